@@ -1,0 +1,37 @@
+# Any base with Python 3.11 or newer, or with apt to get it. torch brings its own CUDA libraries.
+ARG BASE=nvidia/cuda:12.6.3-base-ubuntu24.04
+FROM ${BASE}
+
+RUN python3 -c 'import ensurepip' 2>/dev/null \
+    || (apt-get update \
+        && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
+            ca-certificates python3 python3-venv \
+        && rm -rf /var/lib/apt/lists/*)
+
+ENV VIRTUAL_ENV=/opt/venv PATH=/opt/venv/bin:$PATH UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1
+WORKDIR /opt/recil
+
+# The torch build: a pair of requirements, and the index that has them.
+ARG TORCH="torch torchvision"
+ARG TORCH_INDEX=""
+# The host's version, so that both can use one database.
+ARG MLFLOW_VERSION=""
+
+# The dependencies come before the code, so that a change of code rebuilds in seconds.
+# If there are wheels/ (make wheels), nothing is downloaded.
+COPY pyproject.toml wheel[s] ./wheels/
+RUN mv wheels/pyproject.toml . \
+    && if [ -n "$(ls wheels)" ]; then offline="--no-index --find-links wheels"; fi \
+    && python3 -m venv /opt/venv \
+    && pip install --quiet --no-cache-dir $offline uv \
+    && if [ -n "$TORCH_INDEX" ]; then uv pip install --index-url "$TORCH_INDEX" $TORCH; fi \
+    && uv pip install $offline -r pyproject.toml hatchling $TORCH \
+        "mlflow${MLFLOW_VERSION:+==$MLFLOW_VERSION}"
+
+COPY LICENSE README.md ./
+COPY src src
+RUN uv pip install --offline --no-deps --no-build-isolation .
+
+# It runs as the host's user, who has no home here.
+ENV HOME=/tmp RECIL_CONTAINER=1 PYTHONUNBUFFERED=1 GIT_PYTHON_REFRESH=quiet
+CMD ["recil", "--help"]

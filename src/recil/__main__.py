@@ -1,0 +1,5 @@
+import sys
+
+from recil.cli.main import main
+
+sys.exit(main())

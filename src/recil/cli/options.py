@@ -1,0 +1,52 @@
+"""Makes a command's options from its declared settings."""
+
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from recil.config.presets import PROFILES
+
+_SET_BY_PROFILE = {name for profile in PROFILES.values() for name in profile}
+_METAVARS = {bool: "true|false", int: "N", float: "X"}
+
+
+def add_option(parser: ArgumentParser, name: str, **details: Any) -> None:
+    """Add `--two-words`, and unseen `--two_words`, which is how `mlflow run -P` passes it on."""
+    parser.add_argument(f"--{name.replace('_', '-')}", dest=name, default=SUPPRESS, **details)
+    if "_" in name:
+        parser.add_argument(f"--{name}", default=SUPPRESS, **{**details, "help": SUPPRESS})
+
+
+def add_settings(parser: ArgumentParser, model: type[BaseModel]) -> None:
+    """An option for each described field. All take text, which the model then reads."""
+    for name, field in model.model_fields.items():
+        if field.description:
+            by_profile = "profile" in model.model_fields and name in _SET_BY_PROFILE
+            add_option(
+                parser, name, metavar=_metavar(field.annotation), help=_help(field, by_profile)
+            )
+
+
+def given_options(arguments: Namespace) -> dict[str, Any]:
+    return {name: value for name, value in vars(arguments).items() if name != "command"}
+
+
+def _metavar(annotation: Any) -> str:
+    if get_origin(annotation) is Literal:
+        return "|".join(get_args(annotation))
+    if get_origin(annotation) is dict:
+        return "NAME=VALUE,..."
+    if inner := get_args(annotation):  # optional, or annotated
+        return _metavar(inner[0])
+    return _METAVARS.get(annotation, "TEXT")
+
+
+def _help(field: FieldInfo, by_profile: bool) -> str:
+    text = str(field.description).replace("%", "%%")
+    if by_profile:
+        return f"{text} [by profile]"
+    if field.is_required() or field.default in (None, {}):
+        return text
+    return f"{text} [{str(field.default).lower()}]"

@@ -1,0 +1,1 @@
+"""Typed settings, the paper's experiments, and profiles. Imports no torch."""

@@ -1,0 +1,42 @@
+"""This machine as recil knows it, inside a container or outside one."""
+
+import hashlib
+import os
+import socket
+from pathlib import Path
+
+from recil.errors import InputError
+
+# Docker masks /sys/class/powercap, so a container is given the host's under this prefix.
+HOST_SYS_IN_CONTAINER = Path("/host-sys")
+
+
+def home() -> Path:
+    """The folder for runs, baselines, decoded pixels and downloads."""
+    return Path(os.environ.get("RECIL_HOME") or "~/.recil").expanduser().absolute()
+
+
+def home_folder(name: str) -> Path:
+    """A folder in `home()`, created if need be."""
+    folder = home() / name
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot create {folder}: {error.strerror}.",
+            "Set RECIL_HOME to a folder that you may write to.",
+        ) from None
+    return folder
+
+
+def host_name() -> str:
+    return os.environ.get("RECIL_HOST") or socket.gethostname()
+
+
+def source_digest() -> str:
+    """Identifies the code that is running, whatever its version number says."""
+    package = Path(__file__).parents[1]
+    digest = hashlib.sha256()
+    for path in sorted(package.rglob("*.py")):
+        digest.update(path.relative_to(package).as_posix().encode() + path.read_bytes())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,47 @@
+"""When to retrain on all data so far, instead of learning the new classes alone."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+
+@dataclass(frozen=True)
+class JointUpdates:
+    tasks: tuple[int, ...] = ()
+    every: int | None = None
+    below_percent: float | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        text = text.strip().lower()
+        if text == "none":
+            return cls()
+        if re.fullmatch(r"\d+(\s*,\s*\d+)*", text):
+            return cls(tasks=tuple(sorted({int(task) for task in text.split(",")})))
+        if match := re.fullmatch(r"every:\s*([1-9]\d*)", text):
+            return cls(every=int(match[1]))
+        match = re.fullmatch(r"below:\s*(\d+(?:\.\d+)?)%?", text)
+        # Under 1, a fraction was almost surely meant, and the rule would never fire.
+        if match and 1 <= float(match[1]) <= 100:
+            return cls(below_percent=float(match[1]))
+        raise ValueError(
+            "Give none, task numbers such as 13,20, every:6, "
+            "or below:70 with an accuracy from 1 to 100 percent."
+        )
+
+    def __str__(self) -> str:
+        if self.every:
+            return f"every:{self.every}"
+        if self.below_percent:
+            return f"below:{self.below_percent:g}"
+        return ",".join(map(str, self.tasks)) or "none"
+
+    def is_due(self, task: int, previous_accuracy: float | None) -> bool:
+        """Whether `task` is trained jointly. Task 0 always is."""
+        if task == 0 or task in self.tasks:
+            return True
+        if self.every:
+            return task % self.every == 0
+        if self.below_percent and previous_accuracy is not None:
+            return previous_accuracy < self.below_percent
+        return False

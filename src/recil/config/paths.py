@@ -1,0 +1,33 @@
+"""Which settings name a file or folder."""
+
+from collections.abc import Mapping
+from os.path import abspath
+from pathlib import Path
+from typing import Any
+
+# Each with the words that it takes in place of a path.
+_PATH_SETTINGS = {"data": ("demo",), "class_order": ("sorted", "shuffled"), "out": (), "config": ()}
+
+
+def anchor_paths(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """`values` with every path made absolute, taking relative ones from `folder`."""
+    anchored = dict(values)
+    for name, words in _PATH_SETTINGS.items():
+        value = values.get(name)
+        if isinstance(value, str) and value.lower() in words:
+            anchored[name] = value.lower()
+        elif value and isinstance(value, str | Path):
+            anchored[name] = absolute(value, folder)
+    return anchored
+
+
+def named_paths(values: Mapping[str, Any]) -> list[Path]:
+    """The files and folders that `values` names, the settings file among them."""
+    anchored = anchor_paths(values, Path.cwd())
+    named = [anchored.get(name) for name in _PATH_SETTINGS]
+    return [Path(path) for path in named if isinstance(path, str) and Path(path).is_absolute()]
+
+
+def absolute(path: str | Path, folder: Path) -> str:
+    # Links stay unresolved, so that a folder keeps the name that the user knows it by.
+    return abspath(folder / Path(path).expanduser())  # noqa: PTH100

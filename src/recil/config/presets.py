@@ -1,0 +1,40 @@
+"""The paper's experiments, and the profiles that scale them to a purpose."""
+
+from typing import Any
+
+# New classes per task, task 0 first (Chavan et al. 2023, supplement).
+SEQUENCES = {
+    "exp1": "10" + ",5" * 18,
+    "exp3": "20,4,10,2,9,1,8,16,7,5,8,1,6,3",
+    "exp4": "10,1,2,5,4,3,6,1,2,4,7,8,2,1,3,6,5,4,4,2,1,3,7,4,2,3",
+}
+EXP2_SEQUENCES = {
+    "1": "10,10,10,10,10,4,7,2,14,5,3,9,6",
+    # The supplement prints four 10s, but the authors' plot runs to 100 classes.
+    "2": "7,4,2,5,3,9,6,14,10,10,10,10,10",
+    "2-printed": "7,4,2,5,3,9,6,14,10,10,10,10",
+}
+EXP4_JOINT_UPDATE = "13"
+# exp3 shares the memory of 100 classes from the start: 2,000 exemplars under `paper`.
+EXP3_MEMORY_CLASSES = 100
+
+PROFILES: dict[str, dict[str, Any]] = {
+    "paper": {"memory_per_class": 20},
+    "practical": {
+        "pretrained": True,
+        "lr": 0.01,
+        "epoch_scale": 0.1,
+        "augment": "none",
+        "memory_per_class": 20,
+        "baseline_seconds": 60,
+    },
+    "quick": {
+        "backbone": "tiny",
+        "image_size": 32,
+        "batch_size": 64,
+        "epoch_scale": 0.1,
+        "memory_per_class": 10,
+        "baseline_seconds": 10,
+    },
+}
+BACKBONES_WITHOUT_WEIGHTS = ("tiny", "resnet32")

@@ -1,0 +1,85 @@
+"""Merges a run's settings: options over the settings file, the environment and the profile."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from recil.config import presets
+from recil.config.paths import anchor_paths
+from recil.config.settings import BaselineSettings, MeterSettings, Settings
+from recil.config.settings_file import read_settings_file
+from recil.config.validation import validate
+from recil.errors import InputError
+
+_BUDGETS = {"memory_per_class", "memory_total"}
+
+
+def resolve_settings(experiment: str, options: Mapping[str, Any]) -> Settings:
+    """Validated settings. An option of `None` counts as not given."""
+    chosen = _chosen_by_user(options)
+    named_in_file = chosen.pop("experiment", experiment)
+    default_profile = "quick" if chosen.get("data", "demo") == "demo" else "practical"
+    asked = validate(Settings, {"profile": default_profile, **chosen, "experiment": experiment})
+    if str(named_in_file).lower() != asked.experiment:
+        raise InputError(
+            f"The settings are for {named_in_file}, but {experiment} was started.",
+            "Start that experiment, or take `experiment` out of the settings.",
+        )
+    _refuse_conflicts(asked)
+    given = asked.model_dump(exclude_unset=True)
+    return validate(Settings, {**_defaults(asked), **given, "meter": _meter(asked)})
+
+
+def resolve_baseline_settings(options: Mapping[str, Any]) -> BaselineSettings:
+    return validate(
+        BaselineSettings, {**options, "meter": _meter(validate(BaselineSettings, options))}
+    )
+
+
+def _chosen_by_user(options: Mapping[str, Any]) -> dict[str, Any]:
+    given = {name: value for name, value in options.items() if value is not None}
+    config = given.pop("config", None)
+    from_file = read_settings_file(Path(config)) if config else {}
+    if _BUDGETS & given.keys():
+        from_file = {name: value for name, value in from_file.items() if name not in _BUDGETS}
+    from_environment = {"data": os.environ["RECIL_DATA"]} if os.environ.get("RECIL_DATA") else {}
+    return anchor_paths({**from_environment, **from_file, **given}, Path.cwd())
+
+
+def _meter(asked: MeterSettings) -> str:
+    return (os.environ.get("RECIL_METER") or "auto") if asked.meter == "auto" else asked.meter
+
+
+def _refuse_conflicts(asked: Settings) -> None:
+    if asked.increments and asked.experiment != "custom":
+        raise InputError(
+            f"{asked.experiment} has the paper's increments, so --increments does not apply.",
+            "Run `custom` for increments of your own.",
+        )
+    if asked.sequence and asked.experiment != "exp2":
+        raise InputError("Only exp2 has a choice of sequence.", "Leave --sequence out.")
+    if asked.memory_per_class and asked.memory_total:
+        raise InputError(
+            "There are two exemplar budgets.", "Give either --memory-per-class or --memory-total."
+        )
+
+
+def _defaults(asked: Settings) -> dict[str, Any]:
+    """What the profile and the experiment set."""
+    defaults = dict(presets.PROFILES[asked.profile])
+    if asked.backbone in presets.BACKBONES_WITHOUT_WEIGHTS:
+        defaults["pretrained"] = False
+    if asked.memory_per_class or asked.memory_total:
+        del defaults["memory_per_class"]
+    elif asked.experiment == "exp3":
+        defaults["memory_total"] = defaults.pop("memory_per_class") * presets.EXP3_MEMORY_CLASSES
+
+    if asked.experiment == "exp2":
+        defaults["sequence"] = asked.sequence or "1"
+        defaults["increments"] = presets.EXP2_SEQUENCES[defaults["sequence"]]
+    else:
+        defaults["increments"] = presets.SEQUENCES.get(asked.experiment)
+    if asked.experiment == "exp4":
+        defaults["joint_update"] = presets.EXP4_JOINT_UPDATE
+    return defaults

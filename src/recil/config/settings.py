@@ -1,0 +1,135 @@
+"""Every setting of a run, declared once. Options, YAML keys and MLflow parameters follow from it.
+
+The defaults here are the paper's. A profile replaces some of them.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from recil.config.increments import Increments
+from recil.config.joint_updates import JointUpdates
+from recil.config.meter_address import parse_meter
+
+Experiment = Literal["exp1", "exp2", "exp3", "exp4", "custom"]
+Augment = Literal["flip", "none", "crop"]
+
+
+def _as_text(value: Any) -> str:
+    """The command line's form of a value that YAML or Python gave as a list or a number."""
+    if isinstance(value, list | tuple):
+        return ",".join(map(str, value))
+    if isinstance(value, dict):  # YAML reads `every: 6` as a mapping
+        return ",".join(f"{key}:{item}" for key, item in value.items())
+    return str(value)
+
+
+def _spelled_by(parse: Callable[[str], object]) -> BeforeValidator:
+    return BeforeValidator(lambda value: str(parse(_as_text(value))))
+
+
+def _pairs(value: Any) -> Any:
+    """Read NAME=VALUE,NAME=VALUE. A part without `=` is one more value for the name before it."""
+    if not isinstance(value, str):
+        return value
+    pairs: dict[str, list[str]] = {}
+    name = ""
+    for part in value.split(","):
+        if "=" in part:
+            name, _, part = part.partition("=")
+        if not name.strip() or not part.strip():
+            raise ValueError("Write NAME=VALUE, with commas between several.")
+        pairs.setdefault(name.strip(), []).append(part.strip())
+    return {name: values[0] if len(values) == 1 else values for name, values in pairs.items()}
+
+
+_any_case = BeforeValidator(lambda value: str(value).strip().lower())
+_text = BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)
+_Globs = Annotated[list[str], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)]
+_AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+
+class Declared(BaseModel):
+    """Base of all settings: immutable, and unknown names are errors."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class MeterSettings(Declared):
+    device: Annotated[str, _any_case] = Field(
+        "auto",
+        pattern=r"^(auto|cpu|cuda(:\d+)?)$",
+        description="auto (the best one present), cpu, cuda or cuda:N",
+    )
+    meter: Annotated[str, _spelled_by(parse_meter)] = Field(
+        "auto",
+        description="a Shelly plug's URL, nvml, rapl, estimate, none, or auto: "
+        "RECIL_METER, else NVML and RAPL, else estimate",
+    )
+
+
+class BaselineSettings(MeterSettings):
+    baseline_seconds: float = Field(
+        60, ge=1, description="how long to measure; the paper takes 1800"
+    )
+
+
+class Settings(MeterSettings):
+    experiment: Annotated[Experiment, _any_case]
+    data: Annotated[str, _text] = Field(
+        "demo", min_length=1, description="a folder or zip of class folders, or demo; RECIL_DATA"
+    )
+    method: Annotated[str, _text] = Field("podnet", description="podnet, finetune or joint")
+    method_settings: Annotated[dict[str, Any], BeforeValidator(_pairs)] = Field(
+        {}, description="the method's own settings, such as spatial_weight=3,main.epochs=90"
+    )
+    profile: Annotated[Literal["quick", "practical", "paper"], _any_case] = Field(
+        description="a set of defaults: quick for the demo data, practical for your own"
+    )
+
+    increments: Annotated[str, _spelled_by(Increments.parse)] | None = Field(
+        None, description="new classes per task in `custom`: 10,5,5, or 40,3... to use all classes"
+    )
+    truncate: bool = Field(False, description="cut the sequence to the classes that the data has")
+    sequence: Annotated[Literal["1", "2", "2-printed"], _any_case] | None = Field(
+        None, description="exp2's sequence; 1 unless given"
+    )
+    joint_update: Annotated[str, _spelled_by(JointUpdates.parse)] = Field(
+        "none", description="when to retrain on all data: none, 13,20, every:6 or below:70"
+    )
+
+    context: str | None = Field(None, description="train and validate on this context alone")
+    context_map: Annotated[dict[str, _Globs], BeforeValidator(_pairs)] = Field(
+        {}, description="how folders or files name their context, such as lab=cam1_*,line=cam2_*"
+    )
+    split: Annotated[Literal["photo"], _any_case] = Field(
+        "photo", description="the unit of the 80/20 split, where the data brings none"
+    )
+    class_order: Annotated[str, _text] = Field(
+        "sorted", description="sorted, shuffled, or a file with one class name a line"
+    )
+    order_seed: int = Field(1993, ge=0, description="seed of the shuffled class order")
+    seed: int = Field(1, ge=0, description="seed of the weights and of training")
+
+    backbone: str = Field("resnet18", description="resnet18, resnet32, tiny or timm:NAME")
+    pretrained: bool = Field(False, description="start from the backbone's published weights")
+    image_size: int = Field(224, ge=16, le=2048, description="side of the square, in pixels")
+    batch_size: int = Field(16, ge=2, description="images per training step")
+    lr: float = Field(0.1, gt=0, description="the main learning rate")
+    epoch_scale: float = Field(1, gt=0, description="multiplies all epochs and milestones")
+    augment: Annotated[Augment, _any_case] = Field(
+        "flip", description="a flip merges left- and right-handed parts; crop also flips"
+    )
+    memory_per_class: int | None = Field(None, ge=1, description="exemplars kept of each class")
+    memory_total: int | None = Field(None, ge=1, description="exemplars kept of all classes")
+    engine: Annotated[Literal["fast", "reference"], _any_case] = Field(
+        "reference", description="only reference exists: fast runs, and is recorded, as reference"
+    )
+
+    baseline_seconds: float = Field(1800, ge=1, description="how long to measure idle power")
+    baseline_watts: float | None = Field(None, ge=0, description="idle power, instead of measuring")
+    out: _AbsolutePath | None = Field(
+        None, description="the run folder; a new one under RECIL_HOME/runs unless given"
+    )

@@ -1,0 +1,49 @@
+"""The order in which classes arrive."""
+
+import re
+from collections import Counter
+from collections.abc import Collection
+from pathlib import Path
+from unicodedata import normalize
+
+import numpy as np
+
+from recil.errors import InputError, name_some, suggest
+
+
+def order_classes(names: Collection[str], class_order: str, seed: int) -> list[str]:
+    """`class_order` is `sorted`, `shuffled`, or a file that names some or all of the classes."""
+    ordered = sorted(names, key=_as_people_sort)
+    if class_order == "sorted":
+        return ordered
+    if class_order == "shuffled":
+        # The legacy generator's stream is frozen, so a seed gives one order in every NumPy.
+        return [ordered[index] for index in np.random.RandomState(seed).permutation(len(ordered))]
+    return _read_order(Path(class_order), ordered)
+
+
+def _as_people_sort(name: str) -> tuple[list[str | int], str]:
+    """Without regard to case, and with part2 before part10."""
+    parts = re.split(r"(\d+)", name.casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
+
+
+def _read_order(path: Path, known: list[str]) -> list[str]:
+    try:
+        lines = normalize("NFC", path.read_text(encoding="utf-8-sig")).splitlines()
+    except (OSError, UnicodeError) as error:
+        raise InputError(
+            f"Cannot read the class order from {path}: {error}.",
+            "Give --class-order sorted, shuffled, or a UTF-8 file with one class name a line.",
+        ) from None
+    order = [line.strip() for line in lines if line.strip()]
+    if not order:
+        raise InputError(f"{path} names no class.", "Write one class name a line.")
+    if unknown := [name for name in order if name not in known]:
+        raise InputError(
+            f"{path} names classes that the data does not have: {name_some(unknown)}.",
+            suggest(unknown[0], known, "Write one class folder's name a line, and nothing else."),
+        )
+    if repeated := [name for name, count in Counter(order).items() if count > 1]:
+        raise InputError(f"{path} repeats {name_some(repeated)}.", "Name each class once.")
+    return order

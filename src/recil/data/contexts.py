@@ -1,0 +1,41 @@
+"""A context is the setting that a photo was taken in. Folder and file names tell which."""
+
+import re
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from recil.errors import InputError
+
+# InVar-100's contexts, with the other names that its authors' code has for them.
+_KNOWN_WORDS = {
+    "white": ("white",),
+    "stationary": ("stationary",),
+    "handheld": ("handheld", "hand[_ -]held", "with[_ -]hand"),
+    "cluttered": ("cluttered", "messy"),
+}
+# The word alone, or as a prefix that ends before the next letter: white_39.jpg, not whitewash.jpg.
+_KNOWN_GLOBS = {
+    context: [glob for word in words for glob in (word, f"{word}[!a-z]*")]
+    for context, words in _KNOWN_WORDS.items()
+}
+
+
+class ContextNames:
+    def __init__(self, globs: Mapping[str, Sequence[str]]) -> None:
+        """`globs` is the user's context map. An empty one stands for InVar-100's names."""
+        for context in globs:
+            # The name becomes part of a metric's key, and MLflow allows few characters there.
+            if not re.fullmatch(r"\w[\w .-]{0,99}", context):
+                raise InputError(
+                    f"A context cannot be called {context!r}.",
+                    "In --context-map, name it with letters, digits, spaces, '-', '_' and '.'.",
+                )
+        self._globs = globs or _KNOWN_GLOBS
+
+    def find(self, *names: str) -> str | None:
+        """The context of the first of these folder or file names that has one."""
+        for name in names:
+            for context, globs in self._globs.items():
+                if any(fnmatchcase(name.casefold(), glob.casefold()) for glob in globs):
+                    return context
+        return None

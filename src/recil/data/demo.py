@@ -1,0 +1,83 @@
+"""A synthetic stand-in for InVar-100: drawn parts in its four contexts, with no download."""
+
+from random import Random
+
+from PIL import Image, ImageDraw
+
+from recil.data.demo_parts import FINISHES, SHAPES, Colour, silhouette
+
+PHOTOS_PER_CONTEXT = 15
+# Part of every fingerprint. Raise it when the drawing changes, or stored pixels go stale.
+_VERSION = 1
+# For each context: the background, the part's radius, and how far it strays from the centre.
+_SCENES: dict[str, tuple[Colour, float, float]] = {
+    "white": ((243, 243, 243), 0.42, 0.03),
+    "stationary": ((78, 92, 88), 0.36, 0.14),
+    "handheld": ((200, 205, 190), 0.36, 0.07),
+    "cluttered": ((135, 110, 85), 0.34, 0.12),
+}
+_SKIN = (222, 172, 140)
+
+
+class DemoSource:
+    name = "demo"
+    synthetic = True
+
+    def __init__(self) -> None:
+        # Part numbers in a mixed order, so that a task is not all of one shape or one finish.
+        parts = [(shape, finish) for shape in SHAPES for finish in FINISHES]
+        self._parts = {
+            f"{index * 37 % len(parts):02}-{finish}-{shape}": (shape, finish)
+            for index, (shape, finish) in enumerate(parts)
+        }
+
+    def files(self) -> list[str]:
+        return [
+            f"{part}/{context}/{context}_{shot:02}.png"
+            for part in self._parts
+            for context in _SCENES
+            for shot in range(PHOTOS_PER_CONTEXT)
+        ]
+
+    def fingerprint(self, file: str) -> str:
+        return f"demo {_VERSION} {file}"
+
+    def load(self, file: str, size_px: int) -> Image.Image:
+        part, context, _ = file.split("/")
+        shape, finish = self._parts[part]
+        # Drawn at twice the size, since polygons have no smooth edges of their own.
+        return _photograph(shape, finish, context, 2 * size_px, Random(file)).reduce(2)
+
+
+def _photograph(shape: str, finish: str, context: str, size_px: int, dice: Random) -> Image.Image:
+    background, radius, stray = _SCENES[context]
+    photo = Image.new("RGB", (size_px, size_px), _lit(background, dice))
+    draw = ImageDraw.Draw(photo)
+    x, y = (0.5 + dice.uniform(-stray, stray) for _ in "xy")
+
+    if context == "cluttered":
+        for _ in range(7):
+            place = (dice.random(), dice.random())
+            other = silhouette(dice.choice(list(SHAPES)), size_px, place, 0.14, dice.uniform(0, 6))
+            photo.paste(_lit(dice.choice(list(FINISHES.values())), dice), mask=other)
+    if context == "handheld":
+        draw.circle((x * size_px, (y + 0.3) * size_px), 0.42 * size_px, fill=_lit(_SKIN, dice))
+
+    part = silhouette(
+        shape, size_px, (x, y), radius * dice.uniform(0.9, 1.1), dice.uniform(-0.3, 0.3)
+    )
+    photo.paste(_lit(FINISHES[finish], dice), mask=part)
+
+    if context == "handheld":
+        thumb = ((x + dice.choice((-0.28, 0.28))) * size_px, (y + 0.15) * size_px)
+        draw.circle(thumb, 0.11 * size_px, fill=_lit(_SKIN, dice))
+    if context == "stationary":
+        photo = photo.reduce(3).resize(photo.size, Image.Resampling.BILINEAR)
+    return photo
+
+
+def _lit(colour: Colour, dice: Random) -> Colour:
+    """The colour under a light that differs from shot to shot."""
+    brightness = dice.uniform(0.9, 1.08)
+    red, green, blue = (min(255, int(part * brightness + dice.uniform(0, 8))) for part in colour)
+    return red, green, blue

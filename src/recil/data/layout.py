@@ -1,0 +1,110 @@
+"""Reads class, context and split from the paths of a data set's files."""
+
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import PurePosixPath
+
+from recil.data.contexts import ContextNames
+from recil.data.photo import Photo, Split
+from recil.errors import InputError, name_some
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+_VALIDATION_NAMES = ("val", "valid", "validation", "test")  # the first one present is used
+_SYSTEM_NAMES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
+
+# For each file, the folders above it that have not been explained yet.
+_Folders = dict[str, list[str]]
+
+
+@dataclass
+class Layout:
+    photos: list[Photo] = field(default_factory=list)
+    left_out: dict[str, list[str]] = field(default_factory=dict)  # files, by the reason
+
+    def leave_out(self, file: str, reason: str) -> None:
+        self.left_out.setdefault(reason, []).append(file)
+
+
+def read_layout(files: list[str], contexts: ContextNames) -> Layout:
+    layout = Layout()
+    folders: _Folders = {}
+    for file in sorted(files):
+        # macOS stores an umlaut as two characters, other systems as one.
+        path = PurePosixPath(unicodedata.normalize("NFC", file))
+        if any(part.startswith(".") or part.lower() in _SYSTEM_NAMES for part in path.parts):
+            continue
+        if path.suffix.lower() in IMAGE_SUFFIXES:
+            folders[file] = list(path.parts[:-1])
+        else:
+            layout.leave_out(file, "not in a known image format")
+
+    _drop_wrapping_folders(folders)
+    splits = _take_splits(folders, layout)
+    _drop_wrapping_folders(folders)
+    class_level = _class_level(folders, contexts)
+    for file, names in folders.items():
+        if len(names) <= class_level:
+            layout.leave_out(file, "outside the class folders")
+            continue
+        class_name = names.pop(class_level)
+        file_name = unicodedata.normalize("NFC", PurePosixPath(file).name)
+        # In white-bread/white-bread_1.jpg, `white` is part of the class's name.
+        after_class = file_name.removeprefix(class_name).lstrip("_- ")
+        context = contexts.find(*names, after_class)
+        layout.photos.append(Photo(file, class_name, context, splits.get(file)))
+    return layout
+
+
+def _names_at(folders: _Folders, level: int) -> Counter[str]:
+    return Counter(names[level] for names in folders.values() if len(names) > level)
+
+
+def _drop_wrapping_folders(folders: _Folders) -> None:
+    while len(_names_at(folders, 0)) == 1 and _names_at(folders, 1):
+        for names in folders.values():
+            del names[:1]
+
+
+def _take_splits(folders: _Folders, layout: Layout) -> dict[str, Split]:
+    """Each file's side, if the data has train and validation folders, at whatever depth."""
+    for level in range(max(map(len, folders.values()), default=0)):
+        present = {name.lower() for name in _names_at(folders, level)}
+        validation = next((name for name in _VALIDATION_NAMES if name in present), None)
+        if "train" in present and validation:
+            break
+    else:
+        return {}
+    sides: dict[str, Split] = {"train": "train", validation: "val"}
+    splits = {}
+    for file, names in list(folders.items()):
+        side = sides.get(names.pop(level).lower()) if len(names) > level else None
+        if side:
+            splits[file] = side
+        else:
+            del folders[file]
+            layout.leave_out(file, f"outside train/ and {validation}/")
+    return splits
+
+
+def _class_level(folders: _Folders, contexts: ContextNames) -> int:
+    """0 for CLASS/ and CLASS/CONTEXT/, 1 for CONTEXT/CLASS/."""
+    outer, inner = _names_at(folders, 0), _names_at(folders, 1)
+    if inner.total() <= len(folders) / 2:
+        return 0
+    outer_share, inner_share = (
+        sum(bool(contexts.find(name)) for name in names) / len(names) for names in (outer, inner)
+    )
+    pairs = {tuple(names[:2]) for names in folders.values() if len(names) > 1}
+    inner_names_repeat = len(pairs) > len(inner)
+    if inner_share or not inner_names_repeat:
+        return int(outer_share > max(inner_share, 0.5))
+    if outer_share >= 0.5:
+        return 1
+    if len(inner) > len(outer):
+        raise InputError(
+            f"Cannot tell whether the classes are {name_some(sorted(outer))}, "
+            f"or the folders inside them: {name_some(sorted(inner))}.",
+            "Name the folders that are contexts, with --context-map NAME=FOLDER,NAME=FOLDER.",
+        )
+    return 0

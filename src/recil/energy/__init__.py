@@ -1,0 +1,1 @@
+"""Meters, the idle baseline, and the energy of a window of time."""

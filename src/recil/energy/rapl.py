@@ -1,0 +1,50 @@
+"""The energy of the CPU packages, from Linux's RAPL counters. A zone is one such counter."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from recil.config.host import HOST_SYS_IN_CONTAINER
+from recil.energy.meter import Counter, MeterError
+
+_POWERCAP_FOLDERS = (Path("/sys/class/powercap"), HOST_SYS_IN_CONTAINER / "class/powercap")
+
+
+class RaplCounter(Counter):
+    source = "rapl"
+
+    def __init__(self, folders: Sequence[Path] = _POWERCAP_FOLDERS) -> None:
+        packages = next(filter(None, map(_package_zones, folders)), None)
+        if not packages:
+            raise MeterError("this machine shows no RAPL counters")
+        self.identity = ",".join(packages)
+        self._last_uj = {zone: _read(zone / "energy_uj") for zone in packages.values()}
+        self._total_uj = 0
+
+    def joules(self) -> float:
+        for zone, last_uj in self._last_uj.items():
+            now_uj = _read(zone / "energy_uj")
+            wrapped_uj = _read(zone / "max_energy_range_uj") if now_uj < last_uj else 0
+            self._total_uj += now_uj + wrapped_uj - last_uj
+            self._last_uj[zone] = now_uj
+        return self._total_uj / 1e6
+
+
+def _package_zones(folder: Path) -> dict[str, Path]:
+    """One zone a package. The others lie inside a package, contain it or mirror it."""
+    zones: dict[str, Path] = {}
+    for name_file in sorted(folder.glob("intel-rapl:*/name")):
+        if package := re.match(r"package-\d+", name_file.read_text()):
+            zones.setdefault(package[0], name_file.parent)
+    return zones
+
+
+def _read(path: Path) -> int:
+    try:
+        return int(path.read_text())
+    except PermissionError:
+        raise MeterError(
+            "only root may read RAPL, until: sudo chmod a+r /sys/class/powercap/*/energy_uj"
+        ) from None
+    except (OSError, ValueError) as error:
+        raise MeterError(f"{path} cannot be read ({error})") from None

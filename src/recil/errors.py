@@ -1,0 +1,38 @@
+"""Errors that the user can put right. Each names its cause and a remedy."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+
+class RecilError(Exception):
+    """A run cannot go on. The command prints it without a traceback."""
+
+    exit_status = 1
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.cause = cause
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause}\n{self.remedy}"
+
+
+class InputError(RecilError):
+    """The settings, the data or the machine do not allow what was asked."""
+
+    exit_status = 2
+
+
+def suggest(mistyped: str, known: Iterable[str], otherwise: str | None = None) -> str:
+    """A remedy for an unknown name: the nearest known one, else `otherwise`, else all of them."""
+    names = list(known)
+    if nearest := get_close_matches(mistyped, names, n=1, cutoff=0.7):
+        return f"Did you mean {nearest[0]}?"
+    return otherwise or f"Choose from: {', '.join(names)}."
+
+
+def name_some(names: Sequence[str], most: int = 5) -> str:
+    """The first few of a list that may be long."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -1,0 +1,1 @@
+"""What a model costs besides energy: FLOPs, size and latency."""

@@ -1,0 +1,38 @@
+"""The size and speed of the model that a task leaves."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from pathlib import Path
+
+from torch import Tensor
+
+from recil.config.files import replacing
+from recil.footprint.flops import inference_flops
+from recil.footprint.onnx_model import Deployed, Runtime, export
+from recil.models.backbone import Classifier
+
+_TOLERATED_DEVIATION = 1e-3
+
+
+def export_and_measure(
+    network: Classifier,
+    classes: Sequence[str],
+    notes: Mapping[str, str],
+    pixels: Tensor,
+    path: Path,
+) -> tuple[dict[str, float], list[str]]:
+    """Write the model to `path`, check it on `pixels`, and return metrics and flags."""
+    model = Deployed(deepcopy(network).cpu())
+    with replacing(path) as draft:
+        export(model, pixels.shape[1], classes, notes, draft)
+        runtime = Runtime(draft)
+    metrics = {
+        "flops/inference": inference_flops(model.network, model.normalise(pixels[:1])),
+        "model/params": sum(parameter.numel() for parameter in network.parameters()),
+        "model/onnx_mb": path.stat().st_size / 1e6,
+        "model/latency_ms": runtime.latency_ms(pixels),
+    }
+    deviation = runtime.deviation(model, pixels)
+    if deviation <= _TOLERATED_DEVIATION:
+        return metrics, []
+    return metrics, [f"the ONNX model's logits differ from PyTorch's by {deviation:.1%}"]

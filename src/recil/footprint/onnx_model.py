@@ -1,0 +1,98 @@
+"""The deployable model: one ONNX file that holds its class names and its preprocessing."""
+
+import io
+import json
+import statistics
+import time
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from torch import Tensor, nn
+
+from recil.models.backbone import Classifier
+from recil.models.normalise import Normalise
+
+INPUT, OUTPUT = "pixels", "logits"
+_OPSET = 17
+_LATENCY_RUNS = 11
+
+onnxruntime.disable_telemetry_events()
+
+
+class Deployed(nn.Module):
+    """From uint8 batch × height × width × RGB to one logit a class."""
+
+    def __init__(self, network: Classifier) -> None:
+        super().__init__()
+        self.normalise = Normalise(network.backbone.mean, network.backbone.std)
+        self.network = network
+        self.eval()
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.network(self.normalise(pixels)).logits
+
+
+def export(
+    model: Deployed, size_px: int, classes: Sequence[str], notes: Mapping[str, str], path: Path
+) -> None:
+    graph = io.BytesIO()
+    with warnings.catch_warnings():
+        # The tracing exporter is deprecated, but several times as fast, and this runs every task.
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            model,
+            (torch.zeros(2, size_px, size_px, 3, dtype=torch.uint8),),
+            graph,  # type: ignore[arg-type]
+            input_names=[INPUT],
+            output_names=[OUTPUT],
+            dynamic_axes={INPUT: {0: "batch"}, OUTPUT: {0: "batch"}},
+            opset_version=_OPSET,
+            dynamo=False,
+        )
+    preprocessing = {
+        "before_the_model": "turn upright by EXIF, convert to RGB, resize to a square",
+        "size_px": size_px,
+        "resample": "bilinear, antialiased (Pillow)",
+        "input": "uint8, batch x height x width x RGB",
+        "in_the_model": {"mean": model.network.backbone.mean, "std": model.network.backbone.std},
+    }
+    proto = onnx.load_from_string(graph.getvalue())
+    onnx.helper.set_model_props(
+        proto,
+        {"classes": json.dumps(list(classes)), "preprocessing": json.dumps(preprocessing), **notes},
+    )
+    onnx.save(proto, path)
+
+
+class Runtime:
+    """An exported model under ONNX Runtime, on the CPU."""
+
+    def __init__(self, path: Path) -> None:
+        options = onnxruntime.SessionOptions()
+        # Left to itself it pins threads to cores, which a container may forbid.
+        options.intra_op_num_threads = torch.get_num_threads()
+        self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+
+    def logits(self, pixels: Tensor) -> Tensor:
+        (logits,) = self._session.run([OUTPUT], {INPUT: np.asarray(pixels)})
+        return torch.from_numpy(logits)
+
+    @torch.no_grad()
+    def deviation(self, model: Deployed, pixels: Tensor) -> float:
+        """The largest difference from PyTorch's logits, as a share of the largest logit."""
+        expected = model(pixels)
+        return float((self.logits(pixels) - expected).abs().max() / expected.abs().max().clamp(1))
+
+    def latency_ms(self, pixels: Tensor) -> float:
+        """The median time for one image."""
+        durations_s = []
+        for _ in range(_LATENCY_RUNS):
+            started_s = time.perf_counter()
+            self.logits(pixels[:1])
+            durations_s.append(time.perf_counter() - started_s)
+        return 1000 * statistics.median(durations_s)

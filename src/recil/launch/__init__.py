@@ -1,0 +1,1 @@
+"""Starting recil in a container."""

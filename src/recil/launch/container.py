@@ -1,0 +1,119 @@
+"""What a container needs of the host to act as that host: folders, identity, network and GPU.
+
+This runs in the Python of `mlflow run`, where recil need not be installed. It may import only
+what MLflow itself depends on.
+"""
+
+import getpass
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from shutil import which
+
+from recil.config.host import HOST_SYS_IN_CONTAINER, home, home_folder, host_name, source_digest
+from recil.config.paths import absolute, named_paths
+from recil.config.settings_file import read_settings_file
+from recil.errors import InputError
+
+# No registry can answer for .invalid. MLflow shows only this name when the image is missing.
+IMAGE = "recil.invalid/build-me-with-make-image"
+
+_PASSED_PREFIXES = ("RECIL_", "MLFLOW_", "HF_", "CUDA_", "OMP_")
+_PASSED_NAMES = ("TZ", "NO_COLOR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+_NOT_PASSED = ("HF_HOME",)  # a folder that is not mounted
+_POWERCAP = ("class/powercap", "devices/virtual/powercap")
+_SQLITE = "sqlite:///"
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: Path
+    target: Path
+    read_only: bool
+
+
+@dataclass(frozen=True)
+class Container:
+    mounts: list[Mount]
+    environment: dict[str, str]
+    user: str
+    folder: Path
+    with_gpus: bool
+
+
+def plan_container(command: Sequence[str], rootless_docker: bool) -> Container:
+    """For running `command` as if in the current folder."""
+    options = _options(command)
+    store = os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}mlflow.db"
+    writable = [home_folder("")]
+    if store.startswith(_SQLITE):
+        database = Path(absolute(store.removeprefix(_SQLITE), Path.cwd()))
+        store = f"{_SQLITE}{database}"
+        # The whole folder: SQLite's journal lies beside the file, and a kill without it corrupts.
+        writable += [database.parent, Path.cwd() / "mlruns"]
+    if out := options.pop("out", None):
+        writable.append(Path(absolute(out, Path.cwd())))
+
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if (name.startswith(_PASSED_PREFIXES) or name.upper() in _PASSED_NAMES)
+        and name not in _NOT_PASSED
+    }
+    environment |= {
+        "USER": getpass.getuser(),
+        "MLFLOW_TRACKING_URI": store,
+        "RECIL_HOME": str(home()),
+        "RECIL_HOST": host_name(),
+        "RECIL_HOST_MLFLOW": metadata.version("mlflow"),
+        "RECIL_HOST_SOURCE": source_digest(),
+    }
+    return Container(
+        mounts=[*_mounts(writable, named_paths(options)), *_rapl_mounts()],
+        environment=environment,
+        # Rootless Docker maps the container's root to the user.
+        user="0:0" if rootless_docker else f"{os.getuid()}:{os.getgid()}",
+        folder=Path.cwd(),
+        with_gpus=which("nvidia-smi") is not None and options.get("device") != "cpu",
+    )
+
+
+def _options(command: Sequence[str]) -> dict[str, str]:
+    """The settings that `command` will end up with, as far as they are plain text."""
+    given = {}
+    for word, following in zip(command, [*command[1:], ""], strict=True):
+        if word.startswith("--"):
+            name, equals, value = word.removeprefix("--").partition("=")
+            given[name.replace("-", "_")] = value if equals else following
+    from_file = read_settings_file(Path(given["config"])) if "config" in given else {}
+    return {"data": os.environ.get("RECIL_DATA", ""), **from_file, **given}
+
+
+def _mounts(writable: list[Path], readable: list[Path]) -> Iterator[Mount]:
+    """Each path at its own place, unless a folder above it is there already."""
+    writable = list(map(_created, writable))  # Docker would make a missing one as root
+    readable = [path for path in readable if path.exists()]
+    mounted: list[Path] = []
+    for paths, read_only in ((writable, False), (readable, True)):
+        # A link needs both its own place and the place that it leads to.
+        for target in sorted({*paths, *(path.resolve() for path in paths)}):
+            if target != Path("/") and not any(map(target.is_relative_to, mounted)):
+                mounted.append(target)
+                yield Mount(target.resolve(), target, read_only)
+
+
+def _created(folder: Path) -> Path:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot create {folder}: {error.strerror}.", "Choose a folder that you may write to."
+        ) from None
+    return folder
+
+
+def _rapl_mounts() -> list[Mount]:
+    mounts = [Mount(Path("/sys", part), HOST_SYS_IN_CONTAINER / part, True) for part in _POWERCAP]
+    return mounts if all(mount.source.exists() for mount in mounts) else []

@@ -1,0 +1,94 @@
+"""Builds the image and runs commands in it, through the Docker SDK."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+import docker
+from docker.errors import APIError, DockerException, ImageNotFound
+from docker.types import DeviceRequest, Mount
+
+from recil.errors import InputError, RecilError
+from recil.launch.container import IMAGE, plan_container
+
+_CHECKOUT = Path(__file__).parents[3]
+_STOP_TIMEOUT_S = 30
+
+
+def build_image(build_arguments: Mapping[str, str]) -> None:
+    context = _CHECKOUT if (_CHECKOUT / "MLproject").exists() else Path.cwd()
+    if not (context / "Dockerfile").exists() or not (context / "src/recil").exists():
+        raise InputError(
+            "The image is built from a clone of recil, and this folder is none.",
+            "Run this in a clone.",
+        )
+    events = _client().api.build(
+        path=str(context),
+        tag=IMAGE,
+        buildargs={"MLFLOW_VERSION": metadata.version("mlflow"), **build_arguments},
+        network_mode="host",
+        forcerm=True,
+        decode=True,
+    )
+    for event in events:
+        print(event.get("stream", ""), end="", flush=True)
+        if "error" in event:
+            raise RecilError(
+                f"The image could not be built: {event['error']}",
+                "docs/docker.md says how to choose the base, and how to build without a network.",
+            )
+
+
+def run_in_container(command: Sequence[str]) -> int:
+    """Run `command`, pass its output on, and return its exit status."""
+    client = _client()
+    rootless = any("rootless" in option for option in client.info()["SecurityOptions"] or [])
+    plan = plan_container(command, rootless)
+    gpus = [DeviceRequest(count=-1, capabilities=[["gpu"]])] if plan.with_gpus else None
+    try:
+        container = client.containers.create(
+            IMAGE,
+            list(command),
+            init=True,
+            user=plan.user,
+            working_dir=str(plan.folder),
+            network_mode="host",
+            device_requests=gpus,
+            environment=plan.environment,
+            mounts=[
+                Mount(str(mount.target), str(mount.source), "bind", mount.read_only)
+                for mount in plan.mounts
+            ],
+            tty=sys.stdout.isatty(),
+        )
+    except ImageNotFound:
+        raise InputError("There is no recil image yet.", "Run: recil docker build") from None
+    try:
+        output = container.attach(stream=True, demux=True)
+        container.start()
+        for to_stdout, to_stderr in output:
+            stream = sys.stdout if to_stdout else sys.stderr
+            stream.buffer.write(to_stdout or to_stderr or b"")
+            stream.flush()
+        return container.wait()["StatusCode"]
+    except APIError as error:
+        raise InputError(
+            f"Docker cannot start the container: {error.explanation}",
+            "For a GPU, install the NVIDIA Container Toolkit, or give --device cpu.",
+        ) from None
+    finally:
+        with suppress(APIError):
+            container.stop(timeout=_STOP_TIMEOUT_S)  # time to save the run as interrupted
+            container.remove()
+
+
+def _client() -> docker.DockerClient:
+    try:
+        return docker.from_env()
+    except DockerException as error:
+        raise InputError(
+            f"No Docker engine answers: {error}",
+            "Start Docker, and check that `docker info` works without sudo.",
+        ) from None

@@ -1,0 +1,88 @@
+"""Completes the `docker run` line of `mlflow run`. MLproject says how the line gets here.
+
+MLflow's own line mounts no data, passes no GPU, runs as root, and breaks on a space in a path.
+"""
+
+import csv
+import io
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from recil.errors import InputError
+from recil.launch.container import Container, Mount, plan_container
+
+# The first and last characters of MLproject's `volumes` entry.
+_ENTRY_START, _ENTRY_END = " -v 2>/dev/null ", '"$BASH_EXECUTION_STRING" # '
+
+
+class MlflowLine(NamedTuple):
+    docker_run: list[str]  # with what the user gave to --docker-args
+    volumes: list[str]
+    image: str
+    command: list[str]
+
+
+def parse_line(line: str) -> MlflowLine:
+    before, _, rest = line.partition(_ENTRY_START)
+    words = shlex.split(rest.partition(_ENTRY_END)[2])
+    variables = []
+    while words[:1] == ["-e"]:
+        variables += words[:2]
+        del words[:2]
+    if not words:
+        raise InputError(
+            "This MLflow starts containers in a way that recil does not know.",
+            "Use `recil docker run ...`, or `mlflow run local --env-manager local`.",
+        )
+    docker_run, *volumes = before.split(" -v ")
+    # The store's single file gives way to its folder, and its URI to the host's.
+    volumes = [volume for volume in volumes if not volume.endswith(":/mlflow/tmp/mlruns")]
+    kept = [f"--env={pair}" for pair in variables[1::2] if "MLFLOW_TRACKING_URI=" not in pair]
+    return MlflowLine([*shlex.split(docker_run), *kept], volumes, words[0], words[1:])
+
+
+def docker_arguments(line: MlflowLine, container: Container, interactive: bool) -> list[str]:
+    ours = ["--init", "--user", container.user, "--workdir", str(container.folder)]
+    if "--network" not in line.docker_run:
+        ours += ["--network", "host"]
+    if container.with_gpus and "--gpus" not in line.docker_run:
+        ours += ["--gpus", "all"]
+    if interactive:
+        ours += ["--interactive", "--tty"]
+    ours += [f"--mount={_bind(mount)}" for mount in container.mounts]
+    ours += [f"--volume={volume}" for volume in line.volumes]
+    # By name alone, so that no password shows in the list of processes.
+    ours += [f"--env={name}" for name in container.environment]
+    # The user's own flags come last, and so win.
+    return [*line.docker_run[:2], *ours, *line.docker_run[2:], line.image, *line.command]
+
+
+def _bind(mount: Mount) -> str:
+    fields = ["type=bind", f"source={mount.source}", f"target={mount.target}"]
+    text = io.StringIO()
+    csv.writer(text, lineterminator="").writerow([*fields, f"readonly={int(mount.read_only)}"])
+    return text.getvalue()
+
+
+def main(text: str) -> int:
+    try:
+        line = parse_line(text)
+        security = subprocess.check_output(["docker", "info", "-f", "{{.SecurityOptions}}"])
+        container = plan_container(line.command, rootless_docker=b"rootless" in security)
+    except InputError as error:
+        print(f"recil: {error}", file=sys.stderr)
+        return error.exit_status
+    for volume in line.volumes:
+        source = Path(volume.partition(":")[0])
+        if source.name == "artifacts":
+            source.mkdir(parents=True, exist_ok=True)  # Docker would make it as root
+    arguments = docker_arguments(line, container, sys.stdin.isatty() and sys.stdout.isatty())
+    os.execvpe("docker", arguments, {**os.environ, **container.environment})
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))

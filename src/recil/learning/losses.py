@@ -1,0 +1,39 @@
+"""Losses that methods share. Each is a mean over the batch."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def nca(logits: Tensor, labels: Tensor, margin: Tensor | float = 0) -> Tensor:
+    """PODNet's classification loss, as its authors' code and PyCIL compute it.
+
+    With u = logits − their maximum, it is −u[label] + log(1 + Σ exp u[others]). The margin
+    lowers the true class's logit first.
+    """
+    is_true = F.one_hot(labels, logits.shape[1]).bool()
+    logits = logits - margin * is_true
+    shifted = logits - logits.max(1, keepdim=True).values
+    true = shifted.gather(1, labels[:, None]).squeeze(1)
+    return (shifted.masked_fill(is_true, 0).logsumexp(1) - true).mean()
+
+
+def pool_spatially(feature_map: Tensor) -> Tensor:
+    """A map's squares, summed along its width and along its height, as one unit vector."""
+    squares = feature_map.square()
+    return F.normalize(torch.cat([squares.sum(3).flatten(1), squares.sum(2).flatten(1)], 1))
+
+
+def pod_spatial(maps: Sequence[Tensor], pooled_targets: Sequence[Tensor]) -> Tensor:
+    """The distance of each stage's pooled map from the teacher's, averaged over the stages."""
+    distances = [
+        (pool_spatially(feature_map) - target).norm(dim=1).mean()
+        for feature_map, target in zip(maps, pooled_targets, strict=True)
+    ]
+    return torch.stack(distances).mean()
+
+
+def pod_flat(pooled: Tensor, target: Tensor) -> Tensor:
+    return (1 - F.cosine_similarity(pooled, target)).mean()

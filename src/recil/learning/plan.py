@@ -1,0 +1,102 @@
+"""A task's plan: a list of gradient phases and plain steps.
+
+A plan follows from counts alone. Its entries reach their models through callables, which the
+loop calls as each entry starts.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from recil.learning.schedule import Schedule
+from recil.learning.task import Task
+from recil.models.backbone import Backbone
+
+
+class Data(Enum):
+    """Which images a phase trains on."""
+
+    NEW_AND_EXEMPLARS = auto()
+    EXEMPLARS = auto()
+
+
+class Lifetime(Enum):
+    """How long a frozen function stays the same, and so how long its outputs may be kept."""
+
+    PHASE = auto()
+    TASK = auto()
+    UNTIL_JOINT_UPDATE = auto()
+
+
+@dataclass(frozen=True)
+class Frozen:
+    """A fixed function of one image: `reduce(module(image))`, in eval mode, without gradients."""
+
+    module: nn.Module
+    reduce: Callable[[Any], Sequence[Tensor]]  # to just the tensors that the loss needs
+    lifetime: Lifetime = Lifetime.TASK
+
+
+class Batch(NamedTuple):
+    images: Tensor
+    labels: Tensor
+    frozen: Mapping[str, Sequence[Tensor]]  # each frozen function's outputs, by its name
+
+
+@dataclass(frozen=True)
+class Group:
+    """Parameters that train, at a multiple of the schedule's rate and weight decay."""
+
+    parameters: Sequence[nn.Parameter]
+    lr_factor: float = 1
+    decay_factor: float = 1
+
+
+@dataclass(frozen=True)
+class Objective:
+    """A phase, bound to its models."""
+
+    model: nn.Module  # in train mode, but for `eval_modules` and the frozen functions' modules
+    loss: Callable[[Batch], Tensor]
+    frozen: Mapping[str, Frozen] = field(default_factory=dict)
+    groups: Sequence[Group] | None = None  # unless given, all of `model` that is not frozen
+    eval_modules: Sequence[nn.Module] = ()
+    gradient_limit: float | None = None  # clamps each entry
+
+
+@dataclass(frozen=True)
+class Phase:
+    name: str
+    schedule: Schedule
+    bind: Callable[[Task], Objective]
+    data: Data = Data.NEW_AND_EXEMPLARS
+
+
+@dataclass(frozen=True)
+class Step:
+    """Work on weights, without images or gradients. It changes no shapes."""
+
+    name: str
+    run: Callable[[], None]
+    flops: Callable[[], int] = lambda: 0
+
+
+class ClassFeatures(NamedTuple):
+    ids: Tensor  # of the class's training images
+    pooled: Tensor  # a row for each
+
+
+@dataclass(frozen=True)
+class FeatureStep:
+    """A step that is handed each new class's features, from plain images in eval mode."""
+
+    name: str
+    backbone: Callable[[], Backbone]
+    run: Callable[[list[ClassFeatures]], None]
+    flops: Callable[[], int] = lambda: 0  # besides the forward passes, which the loop counts
+
+
+Plan = Sequence[Phase | Step | FeatureStep]

@@ -1,0 +1,31 @@
+"""Fine-tuning, the lower bound: train on the new classes, and do nothing about forgetting."""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from recil.learning.method import Method, MethodSettings
+from recil.learning.plan import Batch, Objective, Phase, Plan
+from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule
+from recil.learning.task import Task
+
+
+class Finetune(Method):
+    class Settings(MethodSettings):  # PyCIL, models/finetune.py
+        first: Schedule = STANDARD_FIRST_TASK
+        later: Schedule = Schedule(epochs=80, milestones=(40, 70), weight_decay=2e-4)
+
+    settings: Settings
+    keeps_exemplars = False
+
+    def plan(self, task: Task) -> Plan:
+        schedule = self.settings.first if task.is_joint else self.settings.later
+        return [Phase("training", schedule, self.new_classes_only)]
+
+    def new_classes_only(self, task: Task) -> Objective:
+        """With one new class this loss is zero, so such a task teaches nothing."""
+
+        def loss(batch: Batch) -> Tensor:
+            logits = self.network(batch.images).logits[:, task.old_classes :]
+            return F.cross_entropy(logits, batch.labels - task.old_classes)
+
+        return Objective(self.network, loss)

@@ -1,0 +1,1 @@
+"""A run from start to end: checks, the task loop, evaluation."""

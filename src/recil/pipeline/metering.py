@@ -1,0 +1,125 @@
+"""The paper's Algorithm 1: an idle baseline, then one metered window a task."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+
+from recil.config.host import host_name
+from recil.config.settings import Settings
+from recil.energy.baseline import Baseline, measure_baseline, store_baseline, stored_baseline
+from recil.energy.meter import Meter
+from recil.energy.recorder import Recorder, now_s, recording
+from recil.energy.sources import SOURCE_MEANINGS, open_meter
+from recil.energy.utilisation import watch_utilisation
+from recil.energy.window import energy_metrics
+from recil.runs.results import EnergyOrigin
+from recil.terminal.console import progress_bar, say, wait_for_enter, warn
+from recil.training.device import finish_queued_work, gpu_uuid
+
+
+@dataclass
+class Window:
+    start_s: float
+    end_s: float = 0
+    utilisation: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Metering:
+    """Without a meter, a window still has its time and utilisation."""
+
+    device: torch.device
+    recorder: Recorder | None = None
+    origin: EnergyOrigin | None = None
+
+    @contextmanager
+    def window(self) -> Iterator[Window]:
+        with watch_utilisation(gpu_uuid(self.device)) as utilisation:
+            window = Window(self._mark(), utilisation=utilisation)
+            yield window
+            window.end_s = self._mark()
+
+    def measurements(self, window: Window) -> tuple[dict[str, float], list[str]]:
+        """A closed window's metrics and flags."""
+        duration_s = window.end_s - window.start_s
+        metrics = {"time/train_s": duration_s, **window.utilisation}
+        if not (self.recorder and self.origin):
+            return metrics, []
+        integral = self.recorder.integrate(window.start_s, window.end_s)
+        energy, flags = energy_metrics(integral, duration_s, self.origin.baseline_w)
+        if self.device.type == "cuda" and self.origin.source in ("rapl", "estimate"):
+            flags.append("energy leaves out the GPU, which did the training")
+        return {**metrics, **energy}, flags
+
+    def _mark(self) -> float:
+        finish_queued_work(self.device)
+        return self.recorder.mark() if self.recorder else now_s()
+
+
+@contextmanager
+def opened_meter(name: str, device: torch.device) -> Iterator[Meter | None]:
+    meter = open_meter(name, gpu_uuid(device), say)
+    if meter is None:
+        yield None
+        return
+    with closing(meter):
+        say(f"Energy: {meter.source} ({SOURCE_MEANINGS[meter.source]})")
+        yield meter
+
+
+@contextmanager
+def metering(
+    meter: Meter | None, settings: Settings, device: torch.device, power_log: Path
+) -> Iterator[Metering]:
+    """Log power for the length of the block, which starts once the baseline is known."""
+    if meter is None:
+        yield Metering(device)
+        return
+    ask_to_close_programs(meter)
+    with recording(meter, power_log) as recorder:
+        watts, measured = settings.baseline_watts, None
+        if watts is None:
+            seconds = settings.baseline_seconds
+            baseline = _usable_baseline(meter, seconds) or take_baseline(recorder, seconds)
+            watts, measured = baseline.watts, baseline.measured
+        origin = EnergyOrigin(
+            source=meter.source,
+            meter=meter.identity,
+            host=host_name(),
+            baseline_w=watts,
+            baseline_measured=measured,
+        )
+        yield Metering(device, recorder, origin)
+
+
+def ask_to_close_programs(meter: Meter) -> None:
+    say("Close other programs: what they draw would count as the training's energy.")
+    if meter.source != "estimate":  # a guess is not worth waiting for
+        wait_for_enter()
+
+
+def take_baseline(recorder: Recorder, seconds: float) -> Baseline:
+    """Measure the idle power, and store it for later runs."""
+    say(f"Measuring idle power for {seconds:g} s")
+    with progress_bar("Idle baseline", seconds) as bar:
+        baseline = measure_baseline(recorder, seconds, bar.advance)
+    store_baseline(baseline, recorder.meter)
+    say(f"Idle power: {baseline.watts:.1f} W ± {baseline.spread_w:.1f} ({baseline.source})")
+    return baseline
+
+
+def _usable_baseline(meter: Meter, seconds: float) -> Baseline | None:
+    baseline = stored_baseline(meter)
+    if baseline is None:
+        return None
+    if baseline.seconds < seconds:
+        warn(f"the stored baseline of {baseline.seconds:g} s is shorter than --baseline-seconds")
+        return None
+    say(
+        f"Idle power: {baseline.watts:.1f} W ({baseline.source}), stored at "
+        f"{baseline.measured:%Y-%m-%d %H:%M} UTC. `recil baseline` measures it anew."
+    )
+    return baseline

@@ -1,0 +1,73 @@
+"""Names a new run, and writes down what it starts from."""
+
+import os
+import platform
+import re
+import secrets
+from datetime import datetime
+from pathlib import Path
+
+import psutil
+import torch
+
+from recil import __version__
+from recil.config.host import home_folder, host_name, source_digest
+from recil.pipeline.setup import Setup
+from recil.runs.checkpoint import INITIAL_WEIGHTS, save_tensors
+from recil.runs.folder import Run
+from recil.runs.results import Results
+
+
+def create_run(setup: Setup) -> Run:
+    name = _name(setup)
+    folder = setup.settings.out or home_folder("runs") / f"{datetime.now():%Y%m%d-%H%M}-{name}"
+    settings = setup.settings.model_dump(mode="json")
+    settings["method_settings"] = setup.method_settings.model_dump(mode="json")
+    results = Results(
+        name=name,
+        settings=settings,
+        environment=_environment(setup),
+        synthetic_data=setup.catalog.source.synthetic,
+        increments=setup.catalog.increments,
+    )
+    run = Run.create(folder, results)
+    run.save_split(setup.catalog)
+    save_tensors(folder / INITIAL_WEIGHTS, setup.initial_backbone.state_dict())
+    return run
+
+
+def _name(setup: Setup) -> str:
+    """What differs most often comes first, since MLflow's table cuts a name short."""
+    settings = setup.settings
+    parts = (
+        settings.method,
+        settings.experiment + (f".{settings.sequence}" if settings.sequence else ""),
+        settings.context,
+        setup.catalog.source.name[:40],
+        f"s{settings.seed}",
+        secrets.token_hex(2),
+    )
+    return re.sub(r"[^\w.]+", "-", "-".join(filter(None, parts)))
+
+
+def _environment(setup: Setup) -> dict[str, object]:
+    on_gpu = setup.device.type == "cuda"
+    return {
+        "version": __version__,
+        "source_digest": source_digest(),
+        "host": host_name(),
+        "in_container": "RECIL_CONTAINER" in os.environ,
+        "platform": platform.platform(),
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "device": torch.cuda.get_device_name(setup.device) if on_gpu else "cpu",
+        "cpu": _cpu_name(),
+        "threads": torch.get_num_threads(),
+        "memory_gb": round(psutil.virtual_memory().total / 1e9, 1),
+    }
+
+
+def _cpu_name() -> str:
+    cpu_info = Path("/proc/cpuinfo")
+    model = cpu_info.exists() and re.search(r"model name\s*: (.*)", cpu_info.read_text())
+    return model[1] if model else platform.machine()

@@ -1,0 +1,53 @@
+"""Counts a task's FLOPs on a copy of the method, outside the metered window."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import NamedTuple
+
+import torch
+
+from recil.footprint.flops import spent_flops
+from recil.learning.method import Method
+from recil.learning.plan import FeatureStep, Phase, Step
+from recil.learning.task import Task
+from recil.training.feed import Feed
+from recil.training.loop import batch_loss, prepare_modules
+
+_IMAGES = 2  # the fewest that batch normalisation takes
+
+
+class Cost(NamedTuple):
+    """Of one entry of a plan."""
+
+    flops_per_image: int
+    other_flops: int
+
+
+def rehearse(method: Method, task: Task, feed: Feed) -> list[Cost]:
+    stand_in = deepcopy(method)
+    stand_in.grow(task)
+    stand_in.to(feed.device)
+    ids = feed.ids_of(task.new_labels)[:1].repeat(_IMAGES)
+    return [_cost(entry, stand_in, task, feed, ids) for entry in stand_in.plan(task)]
+
+
+def total_flops(costs: Sequence[Cost], images: Sequence[int]) -> int:
+    """`images` is how many each entry really processed."""
+    return sum(
+        cost.flops_per_image * count + cost.other_flops
+        for cost, count in zip(costs, images, strict=True)
+    )
+
+
+def _cost(
+    entry: Phase | Step | FeatureStep, method: Method, task: Task, feed: Feed, ids: torch.Tensor
+) -> Cost:
+    if isinstance(entry, Step):
+        return Cost(0, entry.flops())
+    if isinstance(entry, FeatureStep):
+        forward = spent_flops(lambda: feed.pooled(entry.backbone(), ids))
+        return Cost(forward // _IMAGES, entry.flops())
+    objective = entry.bind(task)
+    prepare_modules(method, objective)
+    step = spent_flops(lambda: batch_loss(objective, feed.images(ids), feed.labels(ids)).backward())
+    return Cost(step // _IMAGES, 0)

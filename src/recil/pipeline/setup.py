@@ -1,0 +1,96 @@
+"""Everything that a run needs, checked before any time or energy is spent on it."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import torch
+
+from recil.config.joint_updates import JointUpdates
+from recil.config.settings import Settings
+from recil.data.catalog import Catalog, build_catalog
+from recil.errors import InputError
+from recil.learning.exemplars import Budget
+from recil.learning.method import Method, MethodSettings
+from recil.learning.task import Task
+from recil.methods.registry import find_method
+from recil.models.backbone import Backbone
+from recil.models.build import build_backbone
+from recil.pipeline.seeds import seed_initial_weights
+from recil.runs.folder import require_unused
+from recil.terminal.console import say, warn
+from recil.training.device import choose_device
+from recil.training.loop import Recipe
+
+
+@dataclass(frozen=True)
+class Setup:
+    settings: Settings
+    catalog: Catalog
+    device: torch.device
+    method_type: type[Method]
+    method_settings: MethodSettings
+    initial_backbone: Backbone
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(self.settings.memory_per_class, self.settings.memory_total)
+
+    @property
+    def recipe(self) -> Recipe:
+        settings = self.settings
+        return Recipe(settings.batch_size, settings.lr, settings.epoch_scale, settings.augment)
+
+    def new_method(self) -> Method:
+        """One that has learned nothing, at the run's initial weights."""
+        return self.method_type(self.method_settings, self.initial_backbone, self.budget)
+
+    def labels_brought_by(self, number: int) -> range:
+        increments = self.catalog.increments
+        return range(sum(increments[:number]), sum(increments[: number + 1]))
+
+    def task(self, number: int, previous_accuracy: float | None = None) -> Task:
+        updates = JointUpdates.parse(self.settings.joint_update)
+        is_joint = self.method_type.always_joint or updates.is_due(number, previous_accuracy)
+        labels = self.labels_brought_by(number)
+        counts = Counter(photo.class_name for photo in self.catalog.train)
+        image_counts = tuple(counts[name] for name in self.catalog.classes[: labels.stop])
+        return Task(0 if is_joint else labels.start, image_counts)
+
+
+def set_up(settings: Settings) -> Setup:
+    if settings.out:
+        require_unused(settings.out)
+    method_type = find_method(settings.method)
+    method_settings = method_type.Settings.with_changes(settings.method_settings)
+    device = choose_device(settings.device)
+    catalog = build_catalog(settings)
+    for note in catalog.notes:
+        say(note)
+    _check_joint_updates(settings, task_count=len(catalog.increments))
+    if method_type.keeps_exemplars:
+        _check_memory(settings, class_count=len(catalog.classes))
+    if settings.engine == "fast":
+        warn("there is no fast engine, so this run uses and records `reference`")
+        settings = settings.model_copy(update={"engine": "reference"})
+
+    seed_initial_weights(settings.seed)
+    backbone = build_backbone(settings.backbone, settings.pretrained, settings.image_size)
+    return Setup(settings, catalog, device, method_type, method_settings, backbone)
+
+
+def _check_joint_updates(settings: Settings, task_count: int) -> None:
+    last_update = max(JointUpdates.parse(settings.joint_update).tasks, default=0)
+    if last_update < task_count:
+        return
+    cause = f"joint update at task {last_update}: the tasks are numbered 0 to {task_count - 1}"
+    if not settings.truncate:
+        raise InputError(f"There can be no {cause}.", "Give --joint-update one of those, or none.")
+    warn(f"there will be no {cause}")
+
+
+def _check_memory(settings: Settings, class_count: int) -> None:
+    if settings.memory_total and settings.memory_total < class_count:
+        raise InputError(
+            f"{settings.memory_total} exemplars are not one for each of {class_count} classes.",
+            f"Raise --memory-total to {class_count} or more.",
+        )

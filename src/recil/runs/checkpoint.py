@@ -1,0 +1,67 @@
+"""What a method needs to go on after a task, as safetensors: data, and no code."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import save
+
+from recil.config.files import replacing
+
+INITIAL_WEIGHTS = "checkpoints/initial.safetensors"
+_STATE = "state."
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    increments: list[int]  # since the last joint task, whose entry is all classes up to it
+    state: Mapping[str, torch.Tensor]
+    exemplars: list[torch.Tensor]  # image ids for each label, best first
+    exemplar_pixels: torch.Tensor  # in that order, so that the run outlives its photos
+
+    def save(self, run_folder: Path, task: int) -> str:
+        """Returns the file's name within the run folder."""
+        tensors = {_STATE + name: tensor for name, tensor in self.state.items()}
+        tensors["exemplar_pixels"] = self.exemplar_pixels
+        counts = {
+            "increments": json.dumps(self.increments),
+            "exemplars": json.dumps([ids.tolist() for ids in self.exemplars]),
+        }
+        save_tensors(run_folder / _name(task), tensors, counts)
+        return _name(task)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        with safe_open(path, "pt") as file:
+            counts = file.metadata()
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        pixels = tensors.pop("exemplar_pixels")
+        return cls(
+            json.loads(counts["increments"]),
+            {name.removeprefix(_STATE): tensor for name, tensor in tensors.items()},
+            [torch.tensor(ids, dtype=torch.int64) for ids in json.loads(counts["exemplars"])],
+            pixels,
+        )
+
+
+def save_tensors(
+    path: Path, tensors: Mapping[str, torch.Tensor], metadata: dict[str, str] | None = None
+) -> None:
+    path.parent.mkdir(exist_ok=True)
+    # Copies, since safetensors refuses tensors that share memory.
+    copies = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+    with replacing(path) as draft:
+        draft.write_bytes(save(copies, metadata))
+
+
+def drop_old_checkpoint(run_folder: Path, task: int) -> None:
+    """Keep this task's and the one before it."""
+    (run_folder / _name(task - 2)).unlink(missing_ok=True)
+
+
+def _name(task: int) -> str:
+    return f"checkpoints/task-{task:03}.safetensors"

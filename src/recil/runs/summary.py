@@ -1,0 +1,46 @@
+"""A run in a few numbers."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+
+from recil.runs.results import Results
+
+_ENERGY_TOTALS = {
+    "summary/energy_net_kwh": "energy/net_kwh",
+    "summary/energy_gross_kwh": "energy/gross_kwh",
+}
+_OTHER_TOTALS = {"summary/time_train_s": "time/train_s", "summary/flops_train": "flops/train"}
+
+
+def summarise(results: Results) -> dict[str, float]:
+    """The `summary/` metrics. A total is left out if a part is unknown, or of another source."""
+    tasks = results.tasks
+    if not tasks:
+        return {}
+    accuracies = [task.metrics["accuracy/top1"] for task in tasks]
+    summary = {"summary/accuracy_avg": fmean(accuracies), "summary/accuracy_last": accuracies[-1]}
+    if len(tasks) > 1:
+        classes = [task.metrics["data/classes"] for task in tasks]
+        area = float(np.trapezoid(accuracies, classes))
+        summary["summary/accuracy_auc"] = area / (classes[-1] - classes[0])
+        summary["summary/forgetting"] = forgetting([task.accuracy_by_task for task in tasks])
+
+    totals = {**_ENERGY_TOTALS, **_OTHER_TOTALS} if results.energy_source else _OTHER_TOTALS
+    for total, part in totals.items():
+        if all(part in task.metrics for task in tasks):
+            summary[total] = sum(task.metrics[part] for task in tasks)
+    return summary
+
+
+def forgetting(accuracy_by_task: Sequence[Sequence[float]]) -> float:
+    """How far each earlier task's classes have fallen from their best, on average.
+
+    `accuracy_by_task[t][j]` is the accuracy, after task t, on the classes that task j brought.
+    """
+    last = accuracy_by_task[-1]
+    return fmean(
+        max(after[task] for after in accuracy_by_task[task:]) - last[task]
+        for task in range(len(last) - 1)
+    )

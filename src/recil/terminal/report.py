@@ -1,0 +1,88 @@
+"""What is printed about a run: a line for each task, and the closing table."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Callable
+
+from rich import box
+from rich.table import Table
+
+from recil.energy.sources import SOURCE_MEANINGS
+from recil.runs.folder import Run
+from recil.runs.results import Results, TaskRecord
+from recil.terminal.console import console, duration, say, warn
+
+
+def energy(kwh: float) -> str:
+    return f"{kwh:.2f} kWh" if abs(kwh) >= 1 else f"{kwh * 1000:.3g} Wh"
+
+
+def flops(count: float) -> str:
+    for unit, size in (("PFLOP", 1e15), ("TFLOP", 1e12), ("GFLOP", 1e9)):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return f"{count / 1e6:.1f} MFLOP"
+
+
+def _percent(value: float) -> str:
+    return f"{value:.1f}%"
+
+
+_SUMMARY_ROWS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "summary/accuracy_avg": ("Average accuracy", _percent),
+    "summary/accuracy_last": ("Last accuracy", _percent),
+    "summary/forgetting": ("Forgetting", lambda points: f"{points:.1f} points"),
+    "summary/energy_net_kwh": ("Net energy", energy),
+    "summary/energy_gross_kwh": ("Gross energy", energy),
+    "summary/time_train_s": ("Training time", duration),
+    "summary/flops_train": ("Training work", flops),
+}
+
+
+def task_line(record: TaskRecord) -> str:
+    metrics = record.metrics
+    parts = [
+        f"Task {record.task:>2}{' joint' if record.kind == 'joint' else '':6}",
+        f"{metrics['data/classes']:3.0f} classes",
+        f"top-1 {metrics['accuracy/top1']:5.1f}%",
+        f"{duration(metrics['time/train_s']):>8}",
+    ]
+    if record.energy and "energy/net_kwh" in metrics:
+        parts.append(f"{energy(metrics['energy/net_kwh']):>10} net, {record.energy.source}")
+    elif record.energy:
+        parts.append("no energy figure")
+    return "  ".join(parts)
+
+
+def print_closing(run: Run) -> None:
+    results = run.results
+    if results.tasks:
+        say(f"\n{results.title}")
+        console.print(_summary_table(results))
+    flagged = defaultdict(list)
+    for task in results.tasks:
+        for flag in task.flags:
+            flagged[flag].append(str(task.task))
+    for flag, tasks in flagged.items():
+        warn(f"{flag} (task {', '.join(tasks)})")
+    say(f"The run folder, with results.json, the model and the plots: {run.folder}")
+    if results.mlflow:
+        store = results.mlflow["tracking_uri"]
+        if store.startswith("http"):
+            say(f"Compare runs at {store}")
+        else:
+            say(f"Compare runs with: mlflow ui --backend-store-uri {shlex.quote(store)}")
+
+
+def _summary_table(results: Results) -> Table:
+    table = Table(box=box.ROUNDED if console.is_terminal else box.ASCII2, show_header=False)
+    table.add_row("Tasks", f"{len(results.tasks)} of {len(results.increments)}, {results.status}")
+    source = results.energy_source
+    for key, (label, spell) in _SUMMARY_ROWS.items():
+        if key in results.summary:
+            meaning = f" ({SOURCE_MEANINGS[source]})" if source and spell is energy else ""
+            table.add_row(label, spell(results.summary[key]) + meaning)
+    last = results.tasks[-1].metrics
+    model = f"{last['model/onnx_mb']:.1f} MB, {flops(last['flops/inference'])} an image"
+    table.add_row("Model", model)
+    return table

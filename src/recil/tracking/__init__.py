@@ -1,0 +1,1 @@
+"""Publishes a run folder. The only package that imports MLflow."""

@@ -1,0 +1,33 @@
+"""Random views of a batch. The dice are the CPU's, so a seed means the same on every device."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from recil.config.settings import Augment
+
+# torchvision's RandomResizedCrop, which the paper's code uses.
+_CROP_AREA = (0.08, 1.0)
+_CROP_LOG_ASPECT = math.log(4 / 3)
+
+
+def augment(images: Tensor, kind: Augment) -> Tensor:
+    if kind == "none":
+        return images
+    if kind == "crop":
+        images = _crop(images)
+    flipped = (torch.rand(len(images)) < 0.5).to(images.device)
+    return torch.where(flipped.view(-1, 1, 1, 1), images.flip(3), images)
+
+
+def _crop(images: Tensor) -> Tensor:
+    count = len(images)
+    area = torch.empty(count).uniform_(*_CROP_AREA)
+    aspect = torch.empty(count).uniform_(-_CROP_LOG_ASPECT, _CROP_LOG_ASPECT).exp()
+    sides = torch.stack([area * aspect, area / aspect], 1).sqrt().clamp(max=1)
+    centres = (1 - sides) * (2 * torch.rand(count, 2) - 1)
+    affine = torch.cat([torch.diag_embed(sides), centres[:, :, None]], 2).to(images.device)
+    grid = F.affine_grid(affine, list(images.shape), align_corners=False)
+    return F.grid_sample(images, grid, padding_mode="border", align_corners=False)

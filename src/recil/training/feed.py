@@ -1,0 +1,42 @@
+"""Brings images from the pixel store to the device."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from recil.data.image_set import ImageSet
+from recil.models.normalise import Normalise
+
+_PIXELS_PER_PLAIN_BATCH = 256 * 32 * 32
+
+
+class Feed:
+    def __init__(self, image_set: ImageSet, normalise: Normalise, device: torch.device) -> None:
+        self.image_set = image_set
+        self.device = device
+        self._normalise = normalise.to(device)
+        self._plain_batch_size = max(16, _PIXELS_PER_PLAIN_BATCH // image_set.store.shape[1] ** 2)
+
+    def ids_of(self, labels: range) -> Tensor:
+        return torch.from_numpy(self.image_set.ids_of(labels))
+
+    def pixels(self, ids: Tensor) -> Tensor:
+        return torch.from_numpy(self.image_set.pixels(ids.numpy()))
+
+    def images(self, ids: Tensor) -> Tensor:
+        return self._normalise(self.pixels(ids).to(self.device))
+
+    def labels(self, ids: Tensor) -> Tensor:
+        return torch.from_numpy(self.image_set.labels[ids.numpy()]).to(self.device)
+
+    @torch.no_grad()
+    def apply(self, function: Callable[[Tensor], Tensor], ids: Tensor) -> Tensor:
+        """`function` of the plain images, a batch at a time."""
+        batches = ids.split(self._plain_batch_size)
+        return torch.cat([function(self.images(batch)) for batch in batches])
+
+    def pooled(self, backbone: nn.Module, ids: Tensor) -> Tensor:
+        """The plain images' features, in eval mode."""
+        backbone.eval()
+        return self.apply(lambda images: backbone(images).pooled, ids)
