@@ -3,7 +3,7 @@
 import os
 from argparse import ArgumentParser, Namespace
 
-from recil.cli.options import add_settings, given_options
+from recil.cli.options import add_settings
 from recil.config.resolve import resolve_baseline_settings
 from recil.config.settings import BaselineSettings
 from recil.errors import InputError
@@ -14,7 +14,7 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    settings = resolve_baseline_settings(given_options(arguments))
+    settings = resolve_baseline_settings(vars(arguments))
 
     from recil.energy.recorder import recording
     from recil.pipeline.metering import ask_to_close_programs, opened_meter, take_baseline

@@ -1,19 +1,26 @@
 """Parses the command line, and turns errors into a message and an exit status."""
 
 import os
+import re
 import signal
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from importlib import import_module
+from types import ModuleType
 from typing import NoReturn
 
 from recil import __version__
-from recil.cli import baseline, docker, plug_sim, run
 from recil.config.host import source_digest
 from recil.errors import InputError, RecilError, suggest
 
-# Each imports what is heavy only when it executes, so that --help answers at once.
-_COMMANDS = {"run": run, "baseline": baseline, "plug-sim": plug_sim, "docker": docker}
+# Only the chosen one's module is imported, so that --help answers at once.
+_COMMANDS = {
+    "run": "run an experiment, and record each task's accuracy and cost",
+    "baseline": "measure the idle power, and store it for this host and meter",
+    "plug-sim": "serve a simulated Shelly plug",
+    "docker": "build the container image, or run another command in it",
+}
 
 
 class _Parser(ArgumentParser):
@@ -23,10 +30,10 @@ class _Parser(ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        arguments = _parse(argv)
+        command, arguments = _parse(sys.argv[1:] if argv is None else argv)
         _refuse_stale_image()
         _interrupt_once_on(signal.SIGINT, signal.SIGTERM)
-        return _COMMANDS[arguments.command].execute(arguments)
+        return command.execute(arguments)
     except RecilError as error:
         print(f"recil: {error}", file=sys.stderr)
         return error.exit_status
@@ -35,27 +42,29 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
 
 
-def _parse(argv: Sequence[str] | None) -> Namespace:
-    parser = _Parser(
+def _parse(argv: Sequence[str]) -> tuple[ModuleType, Namespace]:
+    overview = _Parser(
         prog="recil",
         description="Class-incremental learning experiments that record what each task costs.",
     )
-    parser.add_argument("--version", action="version", version=f"recil {__version__}")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, module in _COMMANDS.items():
-        about = module.__doc__
-        module.declare(commands.add_parser(name, help=about, description=about, allow_abbrev=False))
+    overview.add_argument("--version", action="version", version=f"recil {__version__}")
+    commands = overview.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    name = overview.parse_args(argv[:1]).command
 
-    arguments, unknown = parser.parse_known_args(argv)
+    command = import_module(f"recil.cli.{name.replace('-', '_')}")
+    parser = _Parser(prog=f"recil {name}", description=command.__doc__, allow_abbrev=False)
+    command.declare(parser)
+    arguments, unknown = parser.parse_known_args(argv[1:])
     if unknown:
         option = unknown[0].partition("=")[0]
-        command = commands.choices[arguments.command]
-        known = [word for word in command.format_usage().split("[") if word.startswith("--")]
+        known = re.findall(r"--[\w-]+", parser.format_usage())
         raise InputError(
-            f"`{command.prog}` does not take {option}.",
-            suggest(option, (word.split()[0] for word in known), f"See {command.prog} --help."),
+            f"`{parser.prog}` does not take {option}.",
+            suggest(option, known, f"See {parser.prog} --help."),
         )
-    return arguments
+    return command, arguments
 
 
 def _refuse_stale_image() -> None:

@@ -1,6 +1,6 @@
 """Makes a command's options from its declared settings."""
 
-from argparse import SUPPRESS, ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
@@ -27,10 +27,6 @@ def add_settings(parser: ArgumentParser, model: type[BaseModel]) -> None:
             add_option(
                 parser, name, metavar=_metavar(field.annotation), help=_help(field, by_profile)
             )
-
-
-def given_options(arguments: Namespace) -> dict[str, Any]:
-    return {name: value for name, value in vars(arguments).items() if name != "command"}
 
 
 def _metavar(annotation: Any) -> str:

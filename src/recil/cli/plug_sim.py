@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from pydantic import Field
 
-from recil.cli.options import add_settings, given_options
+from recil.cli.options import add_settings
 from recil.config.settings import Declared
 from recil.config.validation import validate
 from recil.errors import InputError
@@ -25,7 +25,7 @@ def declare(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> int:
     from recil.energy.simulator import SimulatedPlug
 
-    asked = validate(_Settings, given_options(arguments))
+    asked = validate(_Settings(arguments))
     try:
         plug = SimulatedPlug(asked.port, asked.generation, asked.idle_watts, asked.full_watts)
     except OSError as error:

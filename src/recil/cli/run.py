@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from typing import get_args
 
 import recil
-from recil.cli.options import add_option, add_settings, given_options
+from recil.cli.options import add_option, add_settings
 from recil.config.settings import Experiment, Settings
 
 
@@ -19,5 +19,5 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    recil.run(**given_options(arguments))
+    recil.run(**vars(arguments))
     return 0

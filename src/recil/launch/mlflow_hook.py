@@ -10,7 +10,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from recil.errors import InputError
 from recil.launch.container import Container, Mount, plan_container
@@ -68,14 +68,14 @@ def _bind(mount: Mount) -> str:
     return text.getvalue()
 
 
-def main(text: str) -> int:
+def main(text: str) -> NoReturn:
     try:
         line = parse_line(text)
         security = subprocess.check_output(["docker", "info", "-f", "{{.SecurityOptions}}"])
         container = plan_container(line.command, rootless_docker=b"rootless" in security)
     except InputError as error:
         print(f"recil: {error}", file=sys.stderr)
-        return error.exit_status
+        sys.exit(error.exit_status)
     for volume in line.volumes:
         source = Path(volume.partition(":")[0])
         if source.name == "artifacts":
@@ -85,4 +85,4 @@ def main(text: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1]))
+    main(sys.argv[1])

@@ -102,6 +102,6 @@ def resnet32() -> ResNet:
 
 
 def tiny() -> ResNet:
-    """Four million multiply-accumulates at 32 px, for trying things on a CPU."""
+    """Three million multiply-accumulates at 32 px, for trying things on a CPU."""
     conv1 = nn.Conv2d(3, 16, 3, stride=2, padding=1, bias=False)
-    return ResNet(conv1, nn.Identity(), (16, 32, 64, 128), blocks_per_stage=1)
+    return ResNet(conv1, nn.Identity(), (16, 32, 48, 64), blocks_per_stage=1)

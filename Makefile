@@ -1,0 +1,65 @@
+# `make run` and `make test` are each enough on a bare machine: they set up .venv first.
+
+PYTHON ?= python3
+# A torch build other than PyPI's: the pair of requirements, and the index that has them.
+TORCH ?= torch torchvision
+TORCH_INDEX ?=
+# More options for `make run`, such as ARGS="--method finetune".
+ARGS ?=
+# The image's base, where the Dockerfile's CUDA one does not suit.
+BASE ?=
+
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+IMAGE := recil.invalid/build-me-with-make-image
+MLFLOW_VERSION ?= $(shell PATH="$$PATH:$(BIN)" mlflow --version 2>/dev/null | sed 's/.* //')
+
+ifneq ($(shell command -v uv),)
+VENV := uv venv --quiet --allow-existing --python $(PYTHON) .venv
+INSTALL := uv pip install --python $(BIN)/python --compile-bytecode
+else
+VENV := $(PYTHON) -m venv .venv
+INSTALL := $(BIN)/python -m pip install
+endif
+
+.PHONY: run test lint ui setup image wheels test-container
+
+run: $(INSTALLED)
+	$(BIN)/recil run exp4 --data demo $(ARGS)
+
+test: $(INSTALLED)
+	$(BIN)/pytest
+
+test-container: $(INSTALLED)
+	$(BIN)/pytest -m container
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+ui: $(INSTALLED)
+	$(BIN)/mlflow ui --workers 1 --backend-store-uri "$${MLFLOW_TRACKING_URI:-sqlite:///mlflow.db}" $(ARGS)
+
+image:
+	docker build --network host --tag $(IMAGE) $(if $(BASE),--build-arg BASE="$(BASE)") \
+		--build-arg TORCH="$(TORCH)" --build-arg TORCH_INDEX="$(TORCH_INDEX)" \
+		--build-arg MLFLOW_VERSION="$(MLFLOW_VERSION)" .
+
+# For building the image where no package index can be reached. PYTHON must be the base's version.
+wheels:
+	$(PYTHON) -m pip wheel --wheel-dir wheels . uv hatchling $(foreach name,$(TORCH),"$(name)") \
+		$(if $(MLFLOW_VERSION),mlflow==$(MLFLOW_VERSION)) \
+		$(if $(TORCH_INDEX),--extra-index-url $(TORCH_INDEX))
+	rm wheels/recil-*.whl
+
+setup: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' \
+		|| { echo "recil needs Python 3.11 or newer: make PYTHON=python3.12 ..."; exit 2; }
+	$(VENV)
+	$(if $(TORCH_INDEX),$(INSTALL) --index-url $(TORCH_INDEX) $(foreach name,$(TORCH),"$(name)"))
+	$(INSTALL) --editable ".[dev]" $(foreach name,$(TORCH),"$(name)")
+	touch $@

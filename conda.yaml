@@ -1,0 +1,28 @@
+# The dependencies of pyproject.toml, for `mlflow run local`. A test keeps the two in step.
+name: recil
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - pip
+  - pip:
+      - docker>=7
+      - filelock>=3.13
+      - fvcore>=0.1.5.post20221221
+      - huggingface-hub>=0.30
+      - matplotlib>=3.8
+      - mlflow>=3.7
+      - numpy>=2
+      - nvidia-ml-py>=12
+      - onnx>=1.17
+      - onnxruntime>=1.20
+      - pillow>=11
+      - psutil>=6
+      - pydantic>=2.9
+      - pyyaml>=6
+      - requests>=2.32
+      - rich>=13
+      - safetensors>=0.4
+      - timm>=1.0.20
+      - torch>=2.9,<2.17

@@ -1,0 +1,82 @@
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from recil.cli.main import main
+from recil.config.settings import Settings
+from recil.runs.folder import Run
+from tests.support.commands import BIN, call, refusing_url
+from tests.support.fake_plug import FakePlug
+from tests.support.runs import SMALL
+
+
+@pytest.fixture(autouse=True)
+def own_signal_handlers(monkeypatch):
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+
+def test_help_lists_every_setting_and_imports_nothing_heavy():
+    done = call("python", "-X", "importtime", "-m", "recil", "run", "--help")
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "pydantic" in imported
+    assert not imported & {"torch", "mlflow", "numpy", "matplotlib"}
+    for name in Settings.model_fields.keys() - {"experiment"}:
+        assert f"--{name.replace('_', '-')} " in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause", "remedy"),
+    [
+        ("run exp4 --data nowhere", "nowhere does not exist", "one folder of photos per class"),
+        ("run custom --increments 90,20", "needs 110 classes", "--truncate true"),
+        ("run custom --increments 3;2", "cannot be '3;2'", "such as 10,5,5"),
+        ("run exp4 --method podnett", "no method 'podnett'", "Did you mean podnet?"),
+        ("run exp4 --epoch_scal 2", "does not take --epoch_scal", "Did you mean --epoch-scale?"),
+        ("run exp4 --batch_size 1", "'batch_size' cannot be '1'", "greater than or equal to 2"),
+        ("run exp4 --joint-update 26", "no joint update at task 26", "or none"),
+        ("run exp4 --memory-total 99", "not one for each of 100", "Raise --memory-total"),
+        ("run exp4 --method-settings margn=1", "no method setting", "Did you mean margin?"),
+        ("run exp4 --meter {url}", "No Shelly plug", "--meter estimate"),
+        ("run exp5", "cannot be 'exp5'", "'exp4' or 'custom'"),
+        ("run exp4 --seed", "expected one argument", "recil run --help"),
+        ("train", "invalid choice", "recil --help"),
+        ("baseline --meter none", "needs a meter", "--meter"),
+    ],
+)
+def test_bad_input_ends_with_status_2_before_anything_is_made(
+    arguments, cause, remedy, capsys, tmp_path
+):
+    with refusing_url() as url:
+        assert main(arguments.format(url=url).split()) == 2
+    first_line, second_line = capsys.readouterr().err.splitlines()
+    assert cause in first_line
+    assert remedy in second_line
+    assert not (tmp_path / "home").exists()
+
+
+def test_a_stale_image_is_refused(monkeypatch, capsys):
+    monkeypatch.setenv("RECIL_HOST_SOURCE", "0123")
+    assert main(["run", "exp4"]) == 2
+    assert "make image" in capsys.readouterr().err
+
+
+def test_baseline_does_not_wait_without_a_terminal(capsys, tmp_path):
+    with FakePlug(2, lambda _: 48) as plug:
+        assert main(["baseline", "--meter", plug.url, "--baseline-seconds", "1"]) == 0
+    printed = capsys.readouterr().out
+    assert "Close other programs" in printed
+    assert "48.0 W" in printed
+    assert len(list(tmp_path.glob("home/baselines/shelly-*.json"))) == 1
+
+
+def test_sigterm_ends_a_run_as_interrupted(photos, tmp_path):
+    options = {**SMALL, "data": photos, "increments": "1...", "epoch_scale": 0.5, "out": "run"}
+    command = [BIN / "recil", "run", "custom", *(f"--{k}={v}" for k, v in options.items())]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=sys.stderr, text=True) as process:
+        next(line for line in process.stdout if line.startswith("Task  0"))
+        process.terminate()
+        assert "\x1b" not in process.stdout.read()
+    assert process.returncode == 130
+    assert Run.open(tmp_path / "run").results.status == "interrupted"

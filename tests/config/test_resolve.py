@@ -1,0 +1,100 @@
+import pytest
+
+from recil.config.resolve import resolve_settings
+from recil.errors import InputError
+
+
+def test_the_paper_profile_is_the_papers_protocol():
+    settings = resolve_settings("exp4", {"profile": "paper"})
+    assert (settings.backbone, settings.pretrained, settings.image_size) == ("resnet18", False, 224)
+    assert (settings.batch_size, settings.lr, settings.augment) == (16, 0.1, "flip")
+    assert (settings.memory_per_class, settings.baseline_seconds) == (20, 1800)
+    assert (settings.epoch_scale, settings.joint_update, settings.engine) == (1, "13", "reference")
+
+
+def test_exp3_has_a_total_budget_unless_told_otherwise():
+    settings = resolve_settings("exp3", {"profile": "paper"})
+    assert (settings.memory_per_class, settings.memory_total) == (None, 2000)
+    settings = resolve_settings("exp3", {"memory_per_class": 7})
+    assert (settings.memory_per_class, settings.memory_total) == (7, None)
+
+
+def test_the_data_chooses_the_profile(monkeypatch, tmp_path):
+    assert resolve_settings("exp1", {}).profile == "quick"
+    monkeypatch.setenv("RECIL_DATA", "photos")
+    settings = resolve_settings("exp1", {})
+    assert (settings.profile, settings.data) == ("practical", str(tmp_path / "photos"))
+    assert settings.pretrained
+    assert not resolve_settings("exp1", {"backbone": "resnet32"}).pretrained
+
+
+def test_options_beat_the_file_which_beats_the_profile(tmp_path):
+    file = tmp_path / "study" / "run.yaml"
+    file.parent.mkdir()
+    file.write_text("lr: 0.5\nseed: 7\ndata: photos\nprofile: quick\nmemory-total: 300\n")
+    settings = resolve_settings("exp1", {"config": file, "seed": "9", "memory_per_class": 4})
+    assert (settings.lr, settings.seed, settings.backbone) == (0.5, 9, "tiny")
+    assert (settings.memory_per_class, settings.memory_total) == (4, None)
+    assert settings.data == str(file.parent / "photos")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_as_windows_saves_it(tmp_path, encoding):
+    text = "LR: 1e-3\r\nAugment: None\r\nseed: 010\r\ncontext: no\r\nincrements: [3, 2]\r\nout:\r\n"
+    (tmp_path / "run.yaml").write_bytes(text.encode(encoding))
+    settings = resolve_settings("custom", {"config": "run.yaml"})
+    assert (settings.lr, settings.augment, settings.seed) == (0.001, "none", 10)
+    assert (settings.context, settings.increments, settings.out) == ("no", "3,2", None)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("lr: 0.1\nLR: 0.2", "line 2 sets 'lr' a second time"),
+        ("lr=0.1", "no named settings"),
+        ("lr: [", "not valid YAML"),
+        ("lr: 0,1", "'lr' cannot be '0,1'"),
+        ("batchsize: 4", "Did you mean batch_size"),
+        ("experiment: exp2", "for exp2, but exp1"),
+    ],
+)
+def test_a_bad_file_is_explained(tmp_path, text, message):
+    (tmp_path / "run.yaml").write_text(text)
+    with pytest.raises(InputError, match=message):
+        resolve_settings("exp1", {"config": "run.yaml"})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"increments": "3,2"}, "Run `custom`"),
+        ({"sequence": "2"}, "Only exp2"),
+        ({"memory_total": 10, "memory_per_class": 1}, "either"),
+        ({"lr": "nan"}, "'lr' cannot be"),
+        ({"device": "gpu"}, "cuda:N"),
+        ({"meter": "plug"}, "nvml, rapl"),
+        ({"context_map": "lab"}, "NAME=VALUE"),
+        ({"config": "absent.yaml"}, "Cannot read"),
+    ],
+)
+def test_bad_options_are_explained(options, message):
+    with pytest.raises(InputError, match=message):
+        resolve_settings("exp4", options)
+
+
+def test_a_context_map_may_give_a_name_several_globs():
+    settings = resolve_settings("exp1", {"context_map": "lab=a*,b*,line=c*,line=d*,yard=e"})
+    assert settings.context_map == {"lab": ["a*", "b*"], "line": ["c*", "d*"], "yard": ["e"]}
+
+
+def test_a_plugs_url_loses_its_path(monkeypatch):
+    monkeypatch.setenv("RECIL_METER", "127.0.0.1:81/relay/0?turn=off")
+    assert resolve_settings("exp1", {}).meter == "http://127.0.0.1:81"
+    assert resolve_settings("exp1", {"meter": "None"}).meter == "none"
+
+
+def test_a_password_in_the_url_is_refused_without_being_repeated():
+    with pytest.raises(InputError, match="RECIL_METER_PASSWORD") as caught:
+        resolve_settings("exp1", {"meter": "http://admin:hunter2@127.0.0.1"})
+    assert "hunter2" not in str(caught.value)
+    assert caught.value.__context__ is None

@@ -1,0 +1,42 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support.photos import write_photos
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+def isolate(patch, folder):
+    """Keep a test away from the user's home, store and plug."""
+    for name in list(os.environ):
+        if name.startswith(("RECIL_", "MLFLOW_")) and name != "MLFLOW_DISABLE_TELEMETRY":
+            patch.delenv(name)
+    patch.setenv("RECIL_HOME", str(folder / "home"))
+    patch.setenv("HF_HUB_OFFLINE", "1")
+    patch.chdir(folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def session_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("session")
+    with pytest.MonkeyPatch.context() as patch:
+        isolate(patch, folder)
+        # One store for all, since making one takes seconds.
+        patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
+        yield folder
+
+
+@pytest.fixture(autouse=True)
+def own_folder(session_folder, tmp_path, monkeypatch):
+    isolate(monkeypatch, tmp_path)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{session_folder}/mlflow.db")
+
+
+@pytest.fixture(scope="session")
+def photos(session_folder):
+    """Six classes of ten photos, which a tiny network tells apart in a few steps."""
+    return write_photos(session_folder / "my photos", dict.fromkeys("abcdef", 10))

@@ -1,0 +1,63 @@
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from recil.footprint.flops import inference_flops, spent_flops
+from recil.learning.task import Task
+from recil.models.backbone import Backbone, Features
+from recil.pipeline.rehearsal import rehearse, total_flops
+from recil.training.execute import learn_task
+from recil.training.loop import Recipe
+from tests.support.learning import Tally, new_method, noise_feed
+
+
+class TwoConvolutions(Backbone):
+    width = 5
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(3, 4, 3), nn.Conv2d(4, 5, 3)
+
+    def forward(self, images):
+        feature_map = self.second(self.first(images))
+        return Features(feature_map.mean((2, 3)), [feature_map])
+
+
+def test_podnets_training_flops_by_hand():
+    # Multiply-accumulates for an image of 8 px, whose maps have sides of 6 and 4.
+    first, second = 6 * 6 * 4 * 27, 4 * 4 * 5 * 36
+    forward = first + second
+    step = 2 * first + 3 * second  # the image itself needs no gradient
+    head_per_class = 3 * 10 * 5  # ten proxies, forward and two gradients
+
+    method = new_method("podnet", backbone=TwoConvolutions)
+    recipe = Recipe(batch_size=4, lr=0.01, epoch_scale=0.05, augment="flip")  # 8 epochs, then 1
+    feed = noise_feed((6, 6, 7), size_px=8)
+    counted = []
+    for task in (Task(0, (6, 6)), Task(2, (6, 6, 7))):
+        costs = rehearse(method, task, feed)
+        counted.append(total_flops(costs, learn_task(method, task, recipe, feed, Tally())))
+
+    herding_per_image = forward + 2 * 5  # and two picks
+    task_0 = 8 * 12 * (step + 2 * head_per_class) + 12 * herding_per_image
+    with_teacher = step + forward + 3 * head_per_class
+    task_1 = (8 * (7 + 4) + 1 * 6) * with_teacher + 2 * 7 * herding_per_image
+    assert counted == [2 * task_0, 2 * task_1]
+
+
+def test_a_depthwise_convolution_backward():
+    convolution = nn.Conv2d(8, 8, 3, groups=8)
+    images = torch.ones(1, 8, 6, 6, requires_grad=True)
+    assert spent_flops(lambda: convolution(images).sum().backward()) == 3 * 2 * (4 * 4 * 8 * 9)
+
+
+class Attention(nn.Module):
+    def forward(self, tokens):
+        return F.scaled_dot_product_attention(tokens, tokens, tokens)
+
+
+def test_attention_is_counted():
+    tokens = torch.ones(1, 2, 10, 8)  # two heads, ten tokens
+    expected = 2 * (2 * 10 * 10 * 8) * 2  # scores, then values
+    assert inference_flops(Attention(), tokens) == expected
+    assert spent_flops(lambda: Attention()(tokens)) == expected

@@ -1,0 +1,97 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from recil.launch.container import IMAGE, plan_container
+from tests.support.commands import CHECKOUT, call, parameters
+
+
+def mounts(*options):
+    plan = plan_container(["recil", "run", "exp4", *options], rootless_docker=False)
+    return {mount.target: "ro" if mount.read_only else "rw" for mount in plan.mounts}
+
+
+@pytest.fixture
+def elsewhere(tmp_path_factory):
+    return tmp_path_factory.mktemp("elsewhere")
+
+
+def test_what_the_settings_file_names_is_mounted(elsewhere):
+    (elsewhere / "photos").mkdir()
+    (elsewhere / "run.yaml").write_text("data: photos\nout: runs/one\n")
+    found = mounts("--config", str(elsewhere / "run.yaml"))
+    assert {path.name: mode for path, mode in found.items() if elsewhere in path.parents} == {
+        "run.yaml": "ro",
+        "photos": "ro",
+        "one": "rw",
+    }
+    assert (elsewhere / "runs/one").is_dir()
+
+
+def test_a_link_is_mounted_with_its_target(elsewhere, monkeypatch):
+    (elsewhere / "disk").mkdir()
+    (elsewhere / "link").symlink_to("disk")
+    monkeypatch.setenv("RECIL_DATA", str(elsewhere / "link"))
+    assert {elsewhere / "link", elsewhere / "disk"} <= mounts().keys()
+
+
+def test_missing_data_is_not_made(elsewhere):
+    assert elsewhere / "absent" not in mounts(f"--data={elsewhere}/absent")
+    assert not (elsewhere / "absent").exists()
+
+
+def test_the_gpu_is_passed_unless_cpu_was_asked_for(monkeypatch):
+    monkeypatch.setattr("recil.launch.container.which", lambda program: program)
+    assert plan_container(["recil", "run", "exp4"], False).with_gpus
+    assert not plan_container(["recil", "run", "exp4", "--device", "cpu"], False).with_gpus
+
+
+# Stands in for Docker's SDK, of which `mlflow run` needs only the image's name.
+FAKE_SDK = f"""
+from unittest.mock import Mock
+from_env = Mock()
+from_env().images.get.return_value = Mock(id="1", tags=["{IMAGE}:latest"])
+"""
+FAKE_CLIENT = """#!/usr/bin/env python3
+import json, os, sys
+if sys.argv[1] == "run":
+    with open(os.environ["CALLS"], "a") as calls:
+        print(json.dumps({"words": sys.argv[1:], "environment": dict(os.environ)}), file=calls)
+"""
+
+
+def test_mlflows_own_line_is_completed_and_run_once(tmp_path, elsewhere, monkeypatch):
+    """The hook rests on how MLflow pastes its line together, so this runs the real `mlflow run`."""
+    (elsewhere / "docker.py").write_text(FAKE_SDK)
+    (elsewhere / "docker").write_text(FAKE_CLIENT)
+    (elsewhere / "docker").chmod(0o755)
+    data = elsewhere / "my photos, $(new) it's"
+    data.mkdir()
+    study = tmp_path / "a study"
+    study.mkdir()
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    environment = {
+        **os.environ,
+        "PATH": f"{elsewhere}:{os.environ['PATH']}",
+        "PYTHONPATH": str(elsewhere),
+        "CALLS": str(tmp_path / "calls"),
+        "RECIL_METER_PASSWORD": "hunter 2",
+    }
+    typed = ["run", CHECKOUT, "-e", "exp4", "-A", "cpus=1", *parameters(data=data)]
+    done = call("mlflow", *typed, env=environment, cwd=study)
+    assert done.returncode == 0, done.stderr
+
+    (docker,) = map(json.loads, (tmp_path / "calls").read_text().splitlines())
+    words, line = docker["words"], " ".join(docker["words"])
+    assert words[-6:] == [f"{IMAGE}:latest", "recil", "run", "exp4", "--data", str(data)]
+    assert f'--mount=type=bind,"source={data}","target={data}",readonly=1' in words
+    assert f"--mount=type=bind,source={study},target={study},readonly=0" in words
+    for expected in (f"--user {os.getuid()}:", f"--workdir {study}", "--network host", "--cpus 1"):
+        assert expected in line
+    assert docker["environment"]["MLFLOW_TRACKING_URI"] == f"sqlite:///{study}/mlflow.db"
+    assert "--env=RECIL_METER_PASSWORD" in words
+    assert "hunter" not in line + done.stderr
+    (artifacts,) = (word for word in words if word.startswith("--volume="))
+    assert Path(artifacts.split(":")[1]).is_dir()

@@ -1,0 +1,55 @@
+from math import exp, log, sqrt
+
+import pytest
+import torch
+from torch import tensor
+
+from recil.learning.losses import nca, pod_flat, pod_spatial, pool_spatially
+from recil.learning.pod import pod_loss
+from recil.learning.task import Task
+from recil.models.backbone import Output
+
+
+def test_nca():
+    # Less the maximum, the rows are (0, -1, -2) and (-2, 0, -1). The label is 0 in both.
+    first = 0 + log(1 + exp(-1) + exp(-2))
+    second = 2 + log(1 + exp(0) + exp(-1))
+    loss = nca(tensor([[3.0, 2, 1], [0, 2, 1]]), tensor([0, 0]))
+    assert loss.item() == pytest.approx((first + second) / 2)
+
+
+def test_the_margin_lowers_the_true_class_only():
+    # (1, 0.5) becomes (0.4, 0.5), and less the maximum (-0.1, 0).
+    assert nca(tensor([[1.0, 0.5]]), tensor([0]), 0.6).item() == pytest.approx(0.1 + log(2))
+
+
+def test_spatial_pooling():
+    # The squares are [[1, 4], [9, 0]]: rows sum to (5, 9), and columns to (10, 4).
+    pooled = pool_spatially(tensor([[[[1.0, -2], [3, 0]]]]))
+    assert pooled[0].tolist() == pytest.approx([value / sqrt(222) for value in (5, 9, 10, 4)])
+
+
+TOP_LEFT = tensor([[[[3.0, 0], [0, 0]]]])  # pools to (1, 0, 1, 0) / √2
+BOTTOM_RIGHT_POOLED = tensor([[0.0, 1, 0, 1]]) / sqrt(2)
+
+
+def test_pod_spatial_is_the_mean_unsquared_distance():
+    loss = pod_spatial([TOP_LEFT, TOP_LEFT], [BOTTOM_RIGHT_POOLED, pool_spatially(TOP_LEFT)])
+    assert loss.item() == pytest.approx(sqrt(2) / 2)
+
+
+def test_pod_spatial_has_a_gradient_where_student_and_teacher_agree():
+    feature_map = TOP_LEFT.clone().requires_grad_()
+    pod_spatial([feature_map], [pool_spatially(TOP_LEFT)]).backward()
+    assert feature_map.grad.isfinite().all()
+
+
+def test_pod_flat():
+    assert pod_flat(tensor([[3.0, 4]]), tensor([[2.0, 0]])).item() == pytest.approx(1 - 0.6)
+
+
+def test_the_pod_factor_grows_with_the_share_of_old_classes():
+    student = Output(torch.empty(0), tensor([[3.0, 4]]), [TOP_LEFT])
+    targets = [tensor([[2.0, 0]]), BOTTOM_RIGHT_POOLED]
+    loss = pod_loss(student, targets, Task(8, (1,) * 9), spatial_weight=5, flat_weight=1)
+    assert loss.item() == pytest.approx(3 * (5 * sqrt(2) + 0.4))

@@ -1,0 +1,33 @@
+import pytest
+
+from recil.errors import InputError
+from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule
+from recil.methods.podnet import PodNet
+
+
+def test_milestones_scale_with_the_epochs():
+    schedule = STANDARD_FIRST_TASK.scaled(0.1)
+    rates = [schedule.rate(epoch, main_lr=0.5) for epoch in range(schedule.epochs)]
+    assert rates == pytest.approx([0.5] * 6 + [0.05] * 6 + [0.005] * 5 + [0.0005] * 3)
+
+
+def test_the_shortest_schedule_is_one_epoch_at_the_full_rate():
+    schedule = STANDARD_FIRST_TASK.scaled(1e-6)
+    assert (schedule.epochs, schedule.rate(0, main_lr=0.1)) == (1, 0.1)
+
+
+def test_a_cosine_with_its_own_rate():
+    rates = [Schedule(epochs=3, lr=0.004).rate(epoch, main_lr=9) for epoch in range(3)]
+    assert rates == pytest.approx([0.004, 0.003, 0.001])
+
+
+@pytest.mark.parametrize("changes", [{"finetune.epochs": "7"}, {"finetune": {"epochs": "7"}}])
+def test_changing_one_part_of_a_schedule_keeps_the_others(changes):
+    assert PodNet.Settings.with_changes(changes).finetune == Schedule(epochs=7, lr=0.005)
+
+
+def test_a_method_validates_its_settings():
+    with pytest.raises(InputError, match=r"Did you mean main\.epochs"):
+        PodNet.Settings.with_changes({"main.epoch": 3})
+    with pytest.raises(InputError, match="'margin' cannot be -1"):
+        PodNet.Settings.with_changes({"margin": -1})

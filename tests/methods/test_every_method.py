@@ -1,0 +1,54 @@
+"""What must hold for each built-in method."""
+
+import pytest
+import torch
+
+from recil.learning.exemplars import Budget
+from recil.learning.task import Task
+from recil.methods.registry import BUILT_IN
+from recil.runs.checkpoint import Checkpoint
+from recil.training.execute import planned_images
+from tests.support.learning import ONE_EPOCH, learn, new_method, noise_feed
+
+INCREMENTAL = [name for name in BUILT_IN if name != "joint"]
+# A one-class first task, a one-class later task, and a class with fewer images than its quota.
+COUNTS = (6, 2, 5, 6)
+TASKS = [Task(0, COUNTS[:1]), Task(1, COUNTS[:3]), Task(3, COUNTS)]
+
+
+@pytest.mark.parametrize("name", INCREMENTAL)
+@pytest.mark.parametrize(
+    ("budget", "kept"),
+    [
+        (Budget(per_class=3), [[3], [3, 2, 3], [3, 2, 3, 3]]),
+        (Budget(total=12), [[6], [4, 2, 4], [3, 2, 3, 3]]),
+    ],
+)
+def test_awkward_tasks_go_as_planned(name, budget, kept):
+    method = new_method(name, budget)
+    labels = noise_feed(COUNTS).labels
+    for task, counts in zip(TASKS, kept, strict=True):
+        planned = planned_images(method, task, ONE_EPOCH.epoch_scale)
+        assert learn(method, task) == planned
+        assert method.network(torch.randn(2, 3, 16, 16)).logits.isfinite().sum() == 2 * task.classes
+        expected = [[label] * count for label, count in enumerate(counts)]
+        held = [labels(ids.unique()).tolist() for ids in method.exemplars]
+        assert held == (expected if method.keeps_exemplars else [])
+
+
+@pytest.mark.parametrize("name", INCREMENTAL)
+def test_a_method_rebuilt_from_its_checkpoint_goes_on_the_same(name, tmp_path):
+    original, rebuilt = new_method(name), new_method(name)
+    for task in TASKS[:2]:
+        learn(original, task)
+    file = Checkpoint([1, 2], original.state(), original.exemplars, torch.zeros(0)).save(
+        tmp_path, 1
+    )
+    stored = Checkpoint.load(tmp_path / file)
+    rebuilt.restore(stored.increments, COUNTS, stored.state)
+    rebuilt.exemplars = stored.exemplars
+
+    for method in (original, rebuilt):
+        torch.manual_seed(5)
+        learn(method, TASKS[2])
+    torch.testing.assert_close(rebuilt.state(), original.state(), rtol=0, atol=0)

@@ -1,0 +1,52 @@
+import pytest
+import torch
+import torchvision
+
+from recil.errors import InputError
+from recil.models.build import build_backbone
+
+
+def test_resnet18_is_torchvisions():
+    theirs = torchvision.models.resnet18().eval()
+    theirs.fc = torch.nn.Identity()
+    ours = build_backbone("resnet18", False, 64).eval()
+    ours.load_state_dict(theirs.state_dict())
+    images = torch.randn(2, 3, 64, 64)
+    torch.testing.assert_close(ours(images).pooled, theirs(images))
+
+
+def test_resnet32_has_no_parameters_in_its_shortcuts():
+    convolutions = 9 * (3 * 16 + 10 * 16**2 + 16 * 32 + 9 * 32**2 + 32 * 64 + 9 * 64**2)
+    norms = 2 * (11 * 16 + 10 * 32 + 10 * 64)
+    backbone = build_backbone("resnet32", False, 32)
+    assert sum(parameter.numel() for parameter in backbone.parameters()) == convolutions + norms
+
+
+def test_dropping_the_final_relu_changes_the_last_stage_only():
+    backbone = build_backbone("tiny", False, 32)
+    backbone.drop_final_relu()
+    maps = backbone(torch.randn(4, 3, 32, 32)).maps
+    assert [bool(feature_map.min() < 0) for feature_map in maps] == [False, False, False, True]
+
+
+@pytest.mark.parametrize("name", ["resnet10t", "vit_tiny_patch16_224"])
+def test_a_timm_backbone_gives_timms_features_and_four_maps(name):
+    backbone = build_backbone(f"timm:{name}", False, 32).eval()
+    images = torch.randn(2, 3, 32, 32)
+    features = backbone(images)
+    torch.testing.assert_close(features.pooled, backbone.model(images))
+    assert features.pooled.shape == (2, backbone.width)
+    assert [feature_map.dim() for feature_map in features.maps] == [4] * 4
+
+
+@pytest.mark.parametrize(
+    ("name", "pretrained", "message"),
+    [
+        ("resnet-18", False, "Did you mean resnet18"),
+        ("tiny", True, "no pretrained weights"),
+        ("timm:resnet5O", False, "timm has no model"),
+    ],
+)
+def test_refusals(name, pretrained, message):
+    with pytest.raises(InputError, match=message):
+        build_backbone(name, pretrained, 32)

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from recil.data.image_set import ImageSet
+from recil.models.backbone import Backbone, Classifier, Features
+from recil.models.normalise import Normalise
+from recil.pipeline.evaluation import evaluate
+from recil.training.feed import Feed
+from tests.support.learning import new_method
+
+RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)
+
+
+class Colour(Backbone):
+    def forward(self, images):
+        return Features(images.mean((2, 3)), [])
+
+
+def feed(*rows):
+    colours, labels, contexts = map(np.array, zip(*rows, strict=True))
+    images = ImageSet(
+        colours.astype(np.uint8)[:, None, None], np.arange(len(rows)), labels, contexts
+    )
+    return Feed(images, Normalise((0, 0, 0), (1, 1, 1)), torch.device("cpu"))
+
+
+def test_accuracies_by_hand():
+    method = new_method("podnet")
+    method.network = Classifier(Colour(), nn.Identity())  # it answers 0 to red, 1 to green, ...
+    method.exemplars = list(torch.arange(3).split(1))
+    train = feed((GREEN, 0, ""), (RED, 1, ""), (BLUE, 2, ""))  # ... and the means differ
+    val = feed(
+        (RED, 0, "lab"),
+        (RED, 0, "line"),
+        (GREEN, 0, "line"),
+        (GREEN, 1, ""),
+        (RED, 2, "lab"),
+        (BLUE, 2, "lab"),
+        (RED, 3, "yard"),  # not learned yet
+    )
+    metrics, by_task = evaluate(method, [range(1), range(1, 2), range(2, 3)], train, val)
+    assert metrics == pytest.approx(
+        {
+            "accuracy/top1": 400 / 6,
+            "accuracy/old": 75,
+            "accuracy/new": 50,
+            "accuracy/context/lab": 200 / 3,
+            "accuracy/context/line": 50,
+            "accuracy/nme": 200 / 6,
+        }
+    )
+    assert by_task == pytest.approx([200 / 3, 100, 50])

@@ -1,0 +1,52 @@
+import time
+from math import cos, sin
+
+import pytest
+
+from recil.energy.power_log import PowerLog
+from recil.pipeline import task_loop
+from tests.support.fake_plug import FakePlug
+from tests.support.runs import small_run
+
+
+@pytest.mark.parametrize("generation", [1, 2])
+def test_energy_is_within_a_percent_of_the_curves_integral(generation, photos, monkeypatch):
+    """The plug idles at 60 W. From the first task on, it draws 200 + 80 sin(t / 4) W."""
+    began_s = []
+
+    def watts(unix_s):
+        return 200 + 80 * sin((unix_s - began_s[0]) / 4) if began_s else 60
+
+    def rehearse_under_load(*arguments, rehearse=task_loop.rehearse):
+        began_s.append(time.time())
+        return rehearse(*arguments)
+
+    def learn_slowly(*arguments, learn=task_loop.learn_task):
+        time.sleep(3)  # long enough for the curve to bend
+        return learn(*arguments)
+
+    monkeypatch.setattr(task_loop, "rehearse", rehearse_under_load)
+    monkeypatch.setattr(task_loop, "learn_task", learn_slowly)
+    with FakePlug(generation, watts) as plug:
+        run = small_run(photos, [2, 2], meter=plug.url, baseline_seconds=1)
+
+    for task in run.results.tasks:
+        start_s, duration_s = task.started.timestamp() - began_s[0], task.metrics["time/train_s"]
+        gross_j = 200 * duration_s + 320 * (cos(start_s / 4) - cos((start_s + duration_s) / 4))
+        net_j = gross_j - 60 * duration_s
+        assert task.metrics["energy/gross_kwh"] * 3.6e6 == pytest.approx(gross_j, rel=0.01)
+        assert task.metrics["energy/net_kwh"] * 3.6e6 == pytest.approx(net_j, rel=0.01)
+        assert (task.energy.source, task.metrics["energy/coverage"]) == ("shelly", 1)
+    assert PowerLog.read(run.folder / "power.csv").power_w[0] == 60
+
+
+def test_a_stored_baseline_is_used_unless_it_is_too_short_or_one_is_stated(photos):
+    def baseline_w(plug, watts, **options):
+        plug.watts = lambda _: watts
+        return small_run(photos, [2], meter=plug.url, **options).results.tasks[0].energy.baseline_w
+
+    with FakePlug(1) as plug:
+        assert baseline_w(plug, 50, baseline_seconds=1) == pytest.approx(50)
+        assert baseline_w(plug, 70, baseline_seconds=1) == pytest.approx(50)
+        assert baseline_w(plug, 70, baseline_seconds=1.5) == pytest.approx(70)
+        assert baseline_w(plug, 70, baseline_watts=12) == 12

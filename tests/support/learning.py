@@ -1,0 +1,56 @@
+"""A method and a feed, without a run around them."""
+
+import numpy as np
+import torch
+
+from recil.data.image_set import ImageSet
+from recil.learning.exemplars import Budget
+from recil.methods.registry import find_method
+from recil.models.backbone import IMAGENET_MEAN, IMAGENET_STD
+from recil.models.normalise import Normalise
+from recil.models.resnet import tiny
+from recil.training.execute import learn_task
+from recil.training.feed import Feed
+from recil.training.loop import Recipe
+
+ONE_EPOCH = Recipe(batch_size=4, lr=0.05, epoch_scale=1e-6, augment="flip")
+TWO_EACH = Budget(per_class=2)
+
+
+class Tally:
+    images = 0
+
+    def describe(self, activity):
+        pass
+
+    def advance(self, images):
+        self.images += images
+
+
+def noise_feed(image_counts, size_px=16):
+    labels = np.repeat(np.arange(len(image_counts)), image_counts)
+    pixels = np.random.default_rng(0).integers(0, 256, (len(labels), size_px, size_px, 3), np.uint8)
+    images = ImageSet(pixels, np.arange(len(labels)), labels, np.full(len(labels), ""))
+    return Feed(images, Normalise(IMAGENET_MEAN, IMAGENET_STD), torch.device("cpu"))
+
+
+def new_method(name, budget=TWO_EACH, backbone=tiny, **changes):
+    torch.manual_seed(0)
+    method = find_method(name)
+    return method(method.Settings.with_changes(changes), backbone(), budget)
+
+
+def learn(method, task, recipe=ONE_EPOCH):
+    tally = Tally()
+    learn_task(method, task, recipe, noise_feed(task.image_counts), tally)
+    return tally.images
+
+
+def snapshot(module):
+    return {name: tensor.clone() for name, tensor in module.state_dict().items()}
+
+
+def changed(before, module):
+    """The names of the weights and statistics that are no longer as they were."""
+    after = module.state_dict()
+    return {name for name, tensor in before.items() if not torch.equal(tensor, after[name])}

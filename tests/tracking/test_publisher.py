@@ -1,0 +1,56 @@
+import mlflow
+import pytest
+from mlflow import MlflowClient
+
+import recil
+from tests.support.runs import series, small_run
+
+
+def history(run, key):
+    points = MlflowClient().get_metric_history(run.results.mlflow["run_id"], key)
+    return sorted((point.step, point.value) for point in points)
+
+
+def test_mlflow_has_what_the_run_folder_has(photos):
+    run = small_run(photos, [2, 2], meter="estimate", baseline_watts=1)
+    logged = MlflowClient().get_run(run.results.mlflow["run_id"])
+
+    for key in run.results.tasks[1].metrics:
+        expected = [pair for pair in enumerate(series(run, key)) if pair[1] is not None]
+        assert history(run, key) == expected
+    assert run.results.summary.items() <= logged.data.metrics.items()
+    assert (logged.info.status, logged.info.run_name) == ("FINISHED", run.results.name)
+    assert logged.data.params["settings.increments"] == "2,2"
+    assert logged.data.params["settings.method_settings.main.epochs"] == "160"
+    assert logged.data.tags["recil.folder"] == str(run.folder)
+    assert logged.data.tags["recil.energy_source"] == "estimate"
+    artifacts = {file.path for file in MlflowClient().list_artifacts(logged.info.run_id)}
+    assert artifacts == {"results.json", "power.csv", "model.onnx", "curves.png", "power.png"}
+
+
+def test_a_store_that_fails_once_is_caught_up(photos, monkeypatch, capsys):
+    failures = [OSError("the store is away")]
+
+    def flaky(client, run_id, metrics=(), log_batch=MlflowClient.log_batch, **rest):
+        if metrics and failures:
+            raise failures.pop()
+        return log_batch(client, run_id, metrics, **rest)
+
+    monkeypatch.setattr(MlflowClient, "log_batch", flaky)
+    run = small_run(photos, [2, 2])
+    assert history(run, "data/classes") == [(0, 2), (1, 4)]
+    assert "the store is away" in capsys.readouterr().out
+
+
+def test_the_run_that_mlflow_made_is_used_once(photos, monkeypatch):
+    waiting = MlflowClient().create_run("0").info.run_id
+    monkeypatch.setenv("MLFLOW_RUN_ID", waiting)
+    first, second = small_run(photos, [2]), small_run(photos, [2])
+    assert first.results.mlflow["run_id"] == waiting != second.results.mlflow["run_id"]
+    assert first.results.name != second.results.name
+
+
+def test_a_container_with_another_mlflow_leaves_the_hosts_database_alone(photos, monkeypatch):
+    monkeypatch.setenv("RECIL_HOST_MLFLOW", "3.0.0")
+    with pytest.raises(recil.InputError, match=f"image has MLflow {mlflow.__version__}"):
+        small_run(photos, [2])

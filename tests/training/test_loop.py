@@ -1,0 +1,87 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+
+from recil.errors import RecilError
+from recil.learning.plan import Frozen, Group, Objective
+from recil.learning.schedule import Schedule
+from recil.training.augment import augment
+from recil.training.loop import Recipe, train
+from tests.support.learning import changed, noise_feed, snapshot
+
+RECIPE = Recipe(batch_size=4, lr=0.1, epoch_scale=1, augment="none")
+ONE = Schedule(epochs=1, weight_decay=0)
+
+
+def run(objective, schedule=ONE, images=4, recipe=RECIPE):
+    feed, ids = noise_feed([1] * images), torch.arange(images)
+    return train(objective.model, objective, schedule, recipe, feed, ids, lambda count: None)
+
+
+def scalars(count):
+    return nn.ParameterList(nn.Parameter(torch.ones(())) for _ in range(count))
+
+
+def test_two_steps_of_sgd_by_hand():
+    weights = scalars(1)
+    schedule = Schedule(epochs=2, milestones=(1,), weight_decay=0.5)
+    run(Objective(weights, lambda batch: 2 * weights[0]), schedule)
+    # The gradient is 2 + 0.5 × 1, which leaves 0.75. Then it is 2 + 0.375, with momentum.
+    assert weights[0].item() == pytest.approx(0.75 - 0.01 * (0.9 * 2.5 + 2.375))
+
+
+def test_groups_and_the_gradient_limit():
+    weights = scalars(3)
+    groups = [Group([weights[0]]), Group([weights[1]], lr_factor=0.5, decay_factor=0)]
+    objective = Objective(weights, lambda batch: 9 * sum(weights), groups=groups, gradient_limit=2)
+    run(objective, Schedule(epochs=1, weight_decay=1))
+    assert [weight.item() for weight in weights] == pytest.approx([0.7, 0.9, 1])
+
+
+def test_an_epoch_has_each_image_once_and_no_batch_of_one():
+    weights, batches = scalars(1), []
+
+    def loss(batch):
+        batches.append(batch.labels.tolist())
+        return weights[0] * 1
+
+    assert run(Objective(weights, loss), images=9) == 9
+    assert list(map(len, batches)) == [4, 5]
+    assert sorted(batches[0] + batches[1]) == list(range(9)) != batches[0] + batches[1]
+
+
+def test_frozen_functions_see_the_same_view_and_do_not_change():
+    model = nn.ModuleDict({name: nn.BatchNorm2d(3) for name in ("frozen", "still", "plain")})
+    before = snapshot(model)
+
+    def loss(batch):
+        (mean,) = batch.frozen["left edge"]
+        torch.testing.assert_close(mean, batch.images[..., 0], atol=1e-4, rtol=0)
+        return (model["still"](batch.images) + model["plain"](batch.images)).square().mean()
+
+    frozen = {"left edge": Frozen(model["frozen"], lambda output: [output[..., 0]])}
+    objective = Objective(model, loss, frozen, eval_modules=[model["still"]])
+    run(objective, Schedule(epochs=3), recipe=replace(RECIPE, augment="flip"))
+    moved = changed(before, model)
+    assert {"still.weight", "plain.weight", "plain.running_mean"} <= moved
+    assert not {"frozen.weight", "frozen.running_mean", "still.running_mean"} & moved
+
+
+def test_a_diverged_loss_stops_with_a_remedy():
+    weights = scalars(1)
+    with pytest.raises(RecilError, match="lower --lr"):
+        run(Objective(weights, lambda batch: weights[0] / 0))
+
+
+def test_augmentations():
+    torch.manual_seed(0)
+    ramps = torch.arange(8.0).expand(400, 3, 8, 8)
+    flipped = augment(ramps, "flip")
+    assert {tuple(row.tolist()) for row in flipped[:, 0, 0]} == {(*range(8),), (*range(7, -1, -1),)}
+    assert 160 < (flipped[:, 0, 0, 0] == 7).sum() < 240
+    cropped = augment(ramps, "crop")
+    widths = (cropped[:, 0, 0, -1] - cropped[:, 0, 0, 0]).abs() / 7
+    assert 0.24 < widths.min() < 0.35  # the narrowest crop is √(0.08 × 3/4) of the side
+    assert 0.95 < widths.max() <= 1.001
