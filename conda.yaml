@@ -24,5 +24,6 @@ dependencies:
       - requests>=2.32
       - rich>=13
       - safetensors>=0.4
+      - scipy>=1.15
       - timm>=1.0.20
       - torch>=2.9,<2.17

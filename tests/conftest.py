@@ -6,6 +6,8 @@ from hypothesis import settings
 from tests.support.photos import write_photos
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+# The networks here are too small to gain from threads, which crawl on a busy machine.
+os.environ["OMP_NUM_THREADS"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 

@@ -17,13 +17,13 @@ def execute(arguments: Namespace) -> int:
     settings = resolve_baseline_settings(vars(arguments))
 
     from recil.energy.recorder import recording
-    from recil.pipeline.metering import ask_to_close_programs, opened_meter, take_baseline
+    from recil.pipeline.metering import CLOSE_PROGRAMS, opened_meter, take_baseline
     from recil.training.device import choose_device
 
     with opened_meter(settings.meter, choose_device(settings.device)) as meter:
         if meter is None:
             raise InputError("A baseline needs a meter.", "Give --meter another value than none.")
-        ask_to_close_programs(meter)
+        print(CLOSE_PROGRAMS)
         with recording(meter) as recorder:
             baseline = take_baseline(recorder, settings.baseline_seconds)
     print(f"For 24 hours it serves runs whose --baseline-seconds is up to {baseline.seconds:g}.")

@@ -17,6 +17,7 @@ from recil.errors import InputError, RecilError, suggest
 # Only the chosen one's module is imported, so that --help answers at once.
 _COMMANDS = {
     "run": "run an experiment, and record each task's accuracy and cost",
+    "contexts": "train on each context in turn, and validate on all",
     "baseline": "measure the idle power, and store it for this host and meter",
     "plug-sim": "serve a simulated Shelly plug",
     "docker": "build the container image, or run another command in it",

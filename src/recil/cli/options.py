@@ -1,6 +1,7 @@
 """Makes a command's options from its declared settings."""
 
 from argparse import SUPPRESS, ArgumentParser
+from collections.abc import Container
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
@@ -19,10 +20,16 @@ def add_option(parser: ArgumentParser, name: str, **details: Any) -> None:
         parser.add_argument(f"--{name}", default=SUPPRESS, **{**details, "help": SUPPRESS})
 
 
-def add_settings(parser: ArgumentParser, model: type[BaseModel]) -> None:
+def add_config(parser: ArgumentParser) -> None:
+    add_option(parser, "config", metavar="FILE", help="a YAML file of any of the settings below")
+
+
+def add_settings(
+    parser: ArgumentParser, model: type[BaseModel], without: Container[str] = ()
+) -> None:
     """An option for each described field. All take text, which the model then reads."""
     for name, field in model.model_fields.items():
-        if field.description:
+        if field.description and name not in without:
             by_profile = "profile" in model.model_fields and name in _SET_BY_PROFILE
             add_option(
                 parser, name, metavar=_metavar(field.annotation), help=_help(field, by_profile)

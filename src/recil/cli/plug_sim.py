@@ -25,7 +25,7 @@ def declare(parser: ArgumentParser) -> None:
 def execute(arguments: Namespace) -> int:
     from recil.energy.simulator import SimulatedPlug
 
-    asked = validate(_Settings(arguments))
+    asked = validate(_Settings, vars(arguments))
     try:
         plug = SimulatedPlug(asked.port, asked.generation, asked.idle_watts, asked.full_watts)
     except OSError as error:

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from typing import get_args
 
 import recil
-from recil.cli.options import add_option, add_settings
+from recil.cli.options import add_config, add_settings
 from recil.config.settings import Experiment, Settings
 
 
@@ -14,7 +14,7 @@ def declare(parser: ArgumentParser) -> None:
         metavar="|".join(get_args(Experiment)),
         help="the paper's: constant increments, variable ones, one context, six months; or yours",
     )
-    add_option(parser, "config", metavar="FILE", help="a YAML file of any of the settings below")
+    add_config(parser)
     add_settings(parser, Settings)
 
 

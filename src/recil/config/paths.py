@@ -1,12 +1,18 @@
 """Which settings name a file or folder."""
 
+import re
 from collections.abc import Mapping
 from os.path import abspath
 from pathlib import Path
 from typing import Any
 
 # Each with the words that it takes in place of a path.
-_PATH_SETTINGS = {"data": ("demo",), "class_order": ("sorted", "shuffled"), "out": (), "config": ()}
+_PATH_SETTINGS = {
+    "data": ("demo", "invar100"),
+    "class_order": ("sorted", "shuffled"),
+    "out": (),
+    "config": (),
+}
 
 
 def anchor_paths(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
@@ -18,14 +24,25 @@ def anchor_paths(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             anchored[name] = value.lower()
         elif value and isinstance(value, str | Path):
             anchored[name] = absolute(value, folder)
+    method = str(values.get("method", ""))
+    if path := method_file(method):
+        anchored["method"] = absolute(path, folder) + method.rpartition(".py")[2]
     return anchored
 
 
+def method_file(method: str) -> Path | None:
+    """The file of a method given as FILE.py:Class."""
+    match = re.fullmatch(r"(.+\.py)(:\w*)?", method)
+    return Path(match[1]) if match else None
+
+
 def named_paths(values: Mapping[str, Any]) -> list[Path]:
-    """The files and folders that `values` names, the settings file among them."""
+    """The files and folders that `values` names."""
     anchored = anchor_paths(values, Path.cwd())
-    named = [anchored.get(name) for name in _PATH_SETTINGS]
-    return [Path(path) for path in named if isinstance(path, str) and Path(path).is_absolute()]
+    named = [*map(anchored.get, _PATH_SETTINGS), method_file(str(anchored.get("method")))]
+    return [
+        Path(path) for path in named if isinstance(path, str | Path) and Path(path).is_absolute()
+    ]
 
 
 def absolute(path: str | Path, folder: Path) -> str:

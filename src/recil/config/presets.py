@@ -37,4 +37,5 @@ PROFILES: dict[str, dict[str, Any]] = {
         "baseline_seconds": 10,
     },
 }
+PROFILE_OF_DATA = {"demo": "quick", "invar100": "paper"}  # any other data gets `practical`
 BACKBONES_WITHOUT_WEIGHTS = ("tiny", "resnet32")

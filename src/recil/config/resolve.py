@@ -15,11 +15,11 @@ from recil.errors import InputError
 _BUDGETS = {"memory_per_class", "memory_total"}
 
 
-def resolve_settings(experiment: str, options: Mapping[str, Any]) -> Settings:
+def resolve_settings(experiment: str, options: Mapping[str, Any], **defaults: Any) -> Settings:
     """Validated settings. An option of `None` counts as not given."""
-    chosen = _chosen_by_user(options)
+    chosen = {**defaults, **_chosen_by_user(options)}
     named_in_file = chosen.pop("experiment", experiment)
-    default_profile = "quick" if chosen.get("data", "demo") == "demo" else "practical"
+    default_profile = presets.PROFILE_OF_DATA.get(str(chosen.get("data", "demo")), "practical")
     asked = validate(Settings, {"profile": default_profile, **chosen, "experiment": experiment})
     if str(named_in_file).lower() != asked.experiment:
         raise InputError(
@@ -59,6 +59,8 @@ def _refuse_conflicts(asked: Settings) -> None:
         )
     if asked.sequence and asked.experiment != "exp2":
         raise InputError("Only exp2 has a choice of sequence.", "Leave --sequence out.")
+    if asked.context and asked.train_context:
+        raise InputError("There are two contexts.", "Give either --context or --train-context.")
     if asked.memory_per_class and asked.memory_total:
         raise InputError(
             "There are two exemplar budgets.", "Give either --memory-per-class or --memory-total."

@@ -79,14 +79,20 @@ class BaselineSettings(MeterSettings):
 class Settings(MeterSettings):
     experiment: Annotated[Experiment, _any_case]
     data: Annotated[str, _text] = Field(
-        "demo", min_length=1, description="a folder or zip of class folders, or demo; RECIL_DATA"
+        "demo",
+        min_length=1,
+        description="a folder or zip of class folders, demo or invar100; RECIL_DATA",
     )
-    method: Annotated[str, _text] = Field("podnet", description="podnet, finetune or joint")
+    method: Annotated[str, _text] = Field(
+        "podnet",
+        description="podnet, der, foster, pod-aanet, joint, finetune, replay, icarl, wa, "
+        "or your own as FILE.py:Class",
+    )
     method_settings: Annotated[dict[str, Any], BeforeValidator(_pairs)] = Field(
         {}, description="the method's own settings, such as spatial_weight=3,main.epochs=90"
     )
     profile: Annotated[Literal["quick", "practical", "paper"], _any_case] = Field(
-        description="a set of defaults: quick for the demo data, practical for your own"
+        description="defaults: quick for demo, paper for invar100, practical for your own data"
     )
 
     increments: Annotated[str, _spelled_by(Increments.parse)] | None = Field(
@@ -101,6 +107,7 @@ class Settings(MeterSettings):
     )
 
     context: str | None = Field(None, description="train and validate on this context alone")
+    train_context: str | None = Field(None, description="train on this one, and validate on all")
     context_map: Annotated[dict[str, _Globs], BeforeValidator(_pairs)] = Field(
         {}, description="how folders or files name their context, such as lab=cam1_*,line=cam2_*"
     )

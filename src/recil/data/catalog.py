@@ -52,7 +52,11 @@ def build_catalog(settings: Settings) -> Catalog:
     used.sort(key=lambda photo: labels[photo.class_name])
     train = [photo for photo in used if photo.split == "train"]
     val = [photo for photo in used if photo.split == "val"]
-    _require_every_class(classes, train, "training")
+    if settings.train_context:
+        train = _of_context(train, settings.train_context)
+    _require_every_class(
+        classes, train, " ".join(filter(None, (settings.train_context, "training")))
+    )
     _require_every_class(classes, val, "validation")
 
     headline = (

@@ -9,6 +9,7 @@ from typing import IO, Protocol
 import numpy as np
 from PIL import Image, ImageOps
 
+from recil.data import invar100
 from recil.data.demo import DemoSource
 from recil.errors import InputError
 
@@ -31,7 +32,7 @@ class Source(Protocol):
 def open_source(data: str) -> Source:
     if data == "demo":
         return DemoSource()
-    path = Path(data)
+    path = invar100.INVAR100.path if data == "invar100" else Path(data)
     if path.is_dir():
         return FolderSource(path)
     if not path.exists():

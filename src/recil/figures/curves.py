@@ -7,13 +7,14 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from recil.energy.sources import SOURCE_MEANINGS
-from recil.figures.style import BLUE, GREEN, GREY, ORANGE, RED, new_figure, save, tidy
+from recil.figures.style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, new_figure, save, tidy
 from recil.runs.results import Results
 
 _ACCURACIES = {
     "accuracy/old": ("old classes", GREEN),
     "accuracy/new": ("new classes", ORANGE),
     "accuracy/nme": ("all, by nearest mean", GREY),
+    "accuracy/teacher": ("all, by the teacher", PURPLE),
 }
 
 
@@ -53,8 +54,8 @@ def _plot_accuracy(axes: Axes, results: Results) -> None:
     if joint := [task.task for task in results.tasks if task.kind == "joint"]:
         axes.vlines(joint, 0, 100, color=RED, linestyle=":", label="trained jointly")
     for index, task in enumerate(task for task in results.tasks if task.keeps_all_old_data):
-        label = None if index else "all old data kept"
-        axes.axvspan(task.task - 0.5, task.task + 0.5, color=GREY, alpha=0.15, lw=0, label=label)
+        once = None if index else "all old data kept"
+        axes.axvspan(task.task - 0.5, task.task + 0.5, color=GREY, alpha=0.15, lw=0, label=once)
     axes.set_ylim(0, 102)
     axes.set_title("Top-1 accuracy, %")
 

@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 from recil.config.files import replacing
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-BLUE, ORANGE, GREEN, RED, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#777777"
+BLUE, ORANGE, GREEN, RED, PURPLE = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7"
+GREY = "#777777"
 
 
 def new_figure(title: str, width_in: float, height_in: float) -> Figure:

@@ -37,3 +37,19 @@ def pod_spatial(maps: Sequence[Tensor], pooled_targets: Sequence[Tensor]) -> Ten
 
 def pod_flat(pooled: Tensor, target: Tensor) -> Tensor:
     return (1 - F.cosine_similarity(pooled, target)).mean()
+
+
+def distillation(
+    logits: Tensor, teacher_logits: Tensor, temperature: float, class_weights: Tensor | None = None
+) -> Tensor:
+    """Cross-entropy to the teacher's softened answer. As in PyCIL, it is not scaled by T²."""
+    softened = teacher_logits / temperature
+    if class_weights is not None:
+        softened = softened + class_weights.log()
+    return F.cross_entropy(logits / temperature, softened.softmax(1))
+
+
+def balancing_weights(image_counts: Sequence[float], beta: float) -> Tensor:
+    """The inverse of each class's effective number of images (Cui et al. 2019), with mean 1."""
+    weights = torch.tensor([(1 - beta) / (1 - beta**count) for count in image_counts])
+    return weights / weights.mean()

@@ -6,13 +6,12 @@ from copy import deepcopy
 from itertools import accumulate
 from typing import Any, ClassVar, Self
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from recil.config.settings import Declared
 from recil.config.validation import validate
 from recil.learning.exemplars import Budget, herd, herding_flops
-from recil.learning.plan import ClassFeatures, FeatureStep, Objective, Plan
+from recil.learning.plan import ClassFeatures, FeatureStep, Objective, Plan, classifying
 from recil.learning.task import Task
 from recil.models.backbone import Backbone, Classifier
 from recil.models.heads import linear_head
@@ -59,19 +58,19 @@ class Method(nn.Module, ABC):
 
     def grow(self, task: Task) -> None:
         """Give all modules the shapes that `task` needs. It comes before the task's plan."""
-        old_head = None if task.is_joint else self.network.head
-        self.network.head = linear_head(self.network.backbone.width, task.classes, old_head)
+        network = self.network
+        network.head = linear_head(network.backbone.width, task.classes, grown_from=network.head)
 
     @abstractmethod
     def plan(self, task: Task) -> Plan:
         """What to do for `task`, from its counts alone."""
 
     def cross_entropy(self, task: Task) -> Objective:
-        """The plainest objective: all of the network trains, on all classes."""
-        return Objective(
-            self.network,
-            lambda batch: F.cross_entropy(self.network(batch.images).logits, batch.labels),
-        )
+        return classifying(self.network)
+
+    def also_evaluated(self) -> Mapping[str, Classifier]:
+        """Models besides `network` whose accuracy is logged, as `accuracy/NAME`."""
+        return {}
 
     def herding(
         self, task: Task, quota: int | None = None, by: Callable[[], Backbone] | None = None

@@ -9,16 +9,18 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from recil.learning.schedule import Schedule
 from recil.learning.task import Task
-from recil.models.backbone import Backbone
+from recil.models.backbone import Backbone, Classifier
 
 
 class Data(Enum):
-    """Which images a phase trains on."""
+    """Which images an entry of the plan works on."""
 
+    NEW = auto()
     NEW_AND_EXEMPLARS = auto()
     EXEMPLARS = auto()
 
@@ -67,6 +69,13 @@ class Objective:
     gradient_limit: float | None = None  # clamps each entry
 
 
+def classifying(network: Classifier) -> Objective:
+    """The plainest objective: all of the network trains, by cross-entropy on all classes."""
+    return Objective(
+        network, lambda batch: F.cross_entropy(network(batch.images).logits, batch.labels)
+    )
+
+
 @dataclass(frozen=True)
 class Phase:
     name: str
@@ -91,12 +100,13 @@ class ClassFeatures(NamedTuple):
 
 @dataclass(frozen=True)
 class FeatureStep:
-    """A step that is handed each new class's features, from plain images in eval mode."""
+    """A step that is handed each class's features, from plain images in eval mode."""
 
     name: str
     backbone: Callable[[], Backbone]
     run: Callable[[list[ClassFeatures]], None]
     flops: Callable[[], int] = lambda: 0  # besides the forward passes, which the loop counts
+    data: Data = Data.NEW
 
 
 Plan = Sequence[Phase | Step | FeatureStep]

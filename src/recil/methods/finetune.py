@@ -3,10 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from recil.learning.method import Method, MethodSettings
-from recil.learning.plan import Batch, Objective, Phase, Plan
+from recil.learning import Batch, Method, MethodSettings, Objective, Phase, Plan, Task
 from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule
-from recil.learning.task import Task
 
 
 class Finetune(Method):

@@ -1,9 +1,7 @@
 """Cumulative joint training, the upper bound: each task starts afresh, on all data so far."""
 
-from recil.learning.method import Method, MethodSettings
-from recil.learning.plan import Phase, Plan
+from recil.learning import Method, MethodSettings, Phase, Plan, Task
 from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule
-from recil.learning.task import Task
 
 
 class Joint(Method):

@@ -5,12 +5,21 @@ from copy import deepcopy
 from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
+from recil.learning import (
+    Batch,
+    Data,
+    Frozen,
+    Group,
+    Method,
+    MethodSettings,
+    Objective,
+    Phase,
+    Plan,
+    Schedule,
+    Task,
+)
 from recil.learning.losses import nca
-from recil.learning.method import Method, MethodSettings
-from recil.learning.plan import Batch, Data, Frozen, Group, Objective, Phase, Plan
 from recil.learning.pod import pod_loss, pod_targets
-from recil.learning.schedule import Schedule
-from recil.learning.task import Task
 from recil.models.backbone import Backbone, Classifier
 from recil.models.heads import ProxyHead
 

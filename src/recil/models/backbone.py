@@ -23,6 +23,7 @@ class Backbone(nn.Module):
     """Maps normalised images to `Features`."""
 
     width: int
+    pretrained = False
     # Of RGB values from 0 to 1, as the backbone expects them normalised.
     mean: tuple[float, ...] = IMAGENET_MEAN
     std: tuple[float, ...] = IMAGENET_STD

@@ -22,6 +22,7 @@ def build_backbone(name: str, pretrained: bool, size_px: int) -> Backbone:
             "Use --backbone resnet18 or timm:NAME, or leave --pretrained out.",
         )
     backbone = _RESNETS[name]()
+    backbone.pretrained = pretrained
     if pretrained:
         weights = load_file(_download_weights(_RESNET18_WEIGHTS))
         backbone.load_state_dict({key: weights[key] for key in backbone.state_dict()})

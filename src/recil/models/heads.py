@@ -1,6 +1,8 @@
 """Classification heads that gain classes."""
 
 import math
+from collections.abc import Sequence
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -8,15 +10,15 @@ from torch import Tensor, nn
 
 
 def linear_head(width: int, classes: int, grown_from: nn.Module | None = None) -> nn.Linear:
-    """A new linear head. The weights of `grown_from` fill its first rows and columns."""
+    """A new linear head. If `grown_from` is linear, its weights fill the first rows and columns."""
     head = nn.Linear(width, classes)
     nn.init.kaiming_uniform_(head.weight, nonlinearity="linear")
     nn.init.zeros_(head.bias)
-    if grown_from is not None:
-        old_classes, old_width = grown_from.get_parameter("weight").shape
+    if isinstance(grown_from, nn.Linear):
+        old_classes, old_width = grown_from.weight.shape
         with torch.no_grad():
-            head.weight[:old_classes, :old_width] = grown_from.get_parameter("weight")
-            head.bias[:old_classes] = grown_from.get_parameter("bias")
+            head.weight[:old_classes, :old_width] = grown_from.weight
+            head.bias[:old_classes] = grown_from.bias
     return head
 
 
@@ -48,3 +50,26 @@ class ProxyHead(nn.Module):
     def forward(self, pooled: Tensor) -> Tensor:
         similarities = self.similarities(pooled)
         return self.scale * (similarities.softmax(2) * similarities).sum(2)
+
+
+class DistanceProxyHead(ProxyHead):
+    """POD-AANet's variant: a similarity is minus the squared distance of the unit vectors."""
+
+    def similarities(self, pooled: Tensor) -> Tensor:
+        return 2 * super().similarities(pooled) - 2
+
+
+class NearestMeanHead(nn.Module):
+    """The cosine to each class's mean unit feature. The greatest belongs to the nearest mean."""
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+        self.means = nn.Parameter(torch.zeros(classes, width), requires_grad=False)
+
+    def fit(self, pooled_by_class: Sequence[Tensor]) -> Self:
+        means = torch.stack([F.normalize(pooled).mean(0) for pooled in pooled_by_class])
+        self.means.data = F.normalize(means)
+        return self
+
+    def forward(self, pooled: Tensor) -> Tensor:
+        return F.linear(F.normalize(pooled), self.means)

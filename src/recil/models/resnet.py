@@ -68,8 +68,8 @@ class ResNet(Backbone):
                 nn.init.kaiming_normal_(module.weight, mode="fan_out", nonlinearity="relu")
 
     @property
-    def stages(self) -> list[nn.Module]:
-        return [stage for name, stage in self.named_children() if name.startswith("layer")]
+    def stages(self) -> list[nn.Sequential]:
+        return [child for child in self.children() if isinstance(child, nn.Sequential)]
 
     @property
     def blocks(self) -> list[Block]:

@@ -21,6 +21,7 @@ class TimmBackbone(Backbone):
                 f"timm has no model '{name}'.",
                 suggest(name, timm.list_models(), "timm.list_models() names those that it has."),
             )
+        self.pretrained = pretrained
         config = timm.get_pretrained_cfg(name)
         sizing = {"img_size": size_px} if config and config.fixed_input_size else {}
         self.model: Any = timm.create_model(

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
 from recil.learning.method import Method
+from recil.models.heads import NearestMeanHead
 from recil.training.feed import Feed
 
 
@@ -38,18 +38,14 @@ def evaluate(
     for context in sorted(set(contexts) - {""}):
         subsets[f"context/{context}"] = hits[contexts == context]
     if method.exemplars:
-        exemplars = train.pooled(method.network.backbone, torch.cat(method.exemplars))
-        by_class = exemplars.split([len(ids) for ids in method.exemplars])
-        subsets["nme"] = hits_of(nearest_mean_scores(pooled, by_class))
+        means = NearestMeanHead(pooled.shape[1], len(method.exemplars))
+        means.fit(train.pooled_by_class(method.network.backbone, method.exemplars))
+        subsets["nme"] = hits_of(means(pooled))
+    for name, other in method.also_evaluated().items():
+        subsets[name] = hits_of(other.head(val.pooled(other.backbone, ids)))
 
     metrics = {f"accuracy/{name}": _percent(hit) for name, hit in subsets.items() if len(hit)}
     return metrics, [_percent(hits[np.isin(labels, brought)]) for brought in labels_by_task]
-
-
-def nearest_mean_scores(pooled: Tensor, exemplars_by_class: Sequence[Tensor]) -> Tensor:
-    """The cosine to each class's mean unit feature. The greatest belongs to the nearest mean."""
-    means = torch.stack([F.normalize(exemplars).mean(0) for exemplars in exemplars_by_class])
-    return F.normalize(pooled) @ F.normalize(means).T
 
 
 def _percent(hits: NDArray[np.bool_]) -> float:

@@ -19,6 +19,8 @@ from recil.runs.results import EnergyOrigin
 from recil.terminal.console import progress_bar, say, wait_for_enter, warn
 from recil.training.device import finish_queued_work, gpu_uuid
 
+CLOSE_PROGRAMS = "Close other programs: what they draw would count as the training's energy."
+
 
 @dataclass
 class Window:
@@ -78,7 +80,7 @@ def metering(
     if meter is None:
         yield Metering(device)
         return
-    ask_to_close_programs(meter)
+    say(CLOSE_PROGRAMS)
     with recording(meter, power_log) as recorder:
         watts, measured = settings.baseline_watts, None
         if watts is None:
@@ -95,14 +97,10 @@ def metering(
         yield Metering(device, recorder, origin)
 
 
-def ask_to_close_programs(meter: Meter) -> None:
-    say("Close other programs: what they draw would count as the training's energy.")
-    if meter.source != "estimate":  # a guess is not worth waiting for
-        wait_for_enter()
-
-
 def take_baseline(recorder: Recorder, seconds: float) -> Baseline:
     """Measure the idle power, and store it for later runs."""
+    if recorder.meter.source != "estimate":  # a guess is not worth waiting for
+        wait_for_enter()
     say(f"Measuring idle power for {seconds:g} s")
     with progress_bar("Idle baseline", seconds) as bar:
         baseline = measure_baseline(recorder, seconds, bar.advance)

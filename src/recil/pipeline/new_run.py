@@ -3,15 +3,15 @@
 import os
 import platform
 import re
-import secrets
-from datetime import datetime
 from pathlib import Path
 
 import psutil
 import torch
 
 from recil import __version__
-from recil.config.host import home_folder, host_name, source_digest
+from recil.config.host import host_name, source_digest
+from recil.methods.registry import source_sha256
+from recil.pipeline.naming import default_folder, unique_name
 from recil.pipeline.setup import Setup
 from recil.runs.checkpoint import INITIAL_WEIGHTS, save_tensors
 from recil.runs.folder import Run
@@ -20,7 +20,7 @@ from recil.runs.results import Results
 
 def create_run(setup: Setup) -> Run:
     name = _name(setup)
-    folder = setup.settings.out or home_folder("runs") / f"{datetime.now():%Y%m%d-%H%M}-{name}"
+    folder = setup.settings.out or default_folder(name)
     settings = setup.settings.model_dump(mode="json")
     settings["method_settings"] = setup.method_settings.model_dump(mode="json")
     results = Results(
@@ -39,15 +39,13 @@ def create_run(setup: Setup) -> Run:
 def _name(setup: Setup) -> str:
     """What differs most often comes first, since MLflow's table cuts a name short."""
     settings = setup.settings
-    parts = (
-        settings.method,
+    return unique_name(
+        settings.method.rpartition(":")[2],
         settings.experiment + (f".{settings.sequence}" if settings.sequence else ""),
-        settings.context,
-        setup.catalog.source.name[:40],
+        settings.context or settings.train_context,
+        setup.catalog.source.name,
         f"s{settings.seed}",
-        secrets.token_hex(2),
     )
-    return re.sub(r"[^\w.]+", "-", "-".join(filter(None, parts)))
 
 
 def _environment(setup: Setup) -> dict[str, object]:
@@ -55,6 +53,7 @@ def _environment(setup: Setup) -> dict[str, object]:
     return {
         "version": __version__,
         "source_digest": source_digest(),
+        "method_sha256": source_sha256(setup.method_type),
         "host": host_name(),
         "in_container": "RECIL_CONTAINER" in os.environ,
         "platform": platform.platform(),

@@ -1,6 +1,5 @@
 """One run, from its settings to its published results."""
 
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from recil.config.settings import Settings
@@ -11,11 +10,14 @@ from recil.figures.power import plot_power
 from recil.models.normalise import Normalise
 from recil.pipeline.metering import metering, opened_meter
 from recil.pipeline.new_run import create_run
+from recil.pipeline.rehearsal import rehearse
 from recil.pipeline.setup import Setup, set_up
 from recil.pipeline.task_loop import TaskLoop
 from recil.runs.folder import CURVES_PLOT, POWER_LOG, POWER_PLOT, Run
 from recil.terminal.console import progress_bar, say, warn
 from recil.terminal.report import print_closing
+from recil.tracking.optional import connect_if_installed
+from recil.training.device import choose_device
 from recil.training.feed import Feed
 
 if TYPE_CHECKING:
@@ -24,10 +26,12 @@ if TYPE_CHECKING:
 
 
 def run_experiment(settings: Settings) -> Run:
-    setup = set_up(settings)
-    with opened_meter(settings.meter, setup.device) as meter:
-        store = _connect_to_mlflow()
+    device = choose_device(settings.device)
+    with opened_meter(settings.meter, device) as meter:
+        setup = set_up(settings, device)
+        store = connect_if_installed(warn)
         train, val = _decode(setup)
+        _try_out(setup, train)
         run = create_run(setup)
         say(f"Run {run.results.title}: {len(run.results.increments)} tasks on {setup.device}")
         publisher = store and _start_publishing(store, run)
@@ -56,13 +60,14 @@ def _decode(setup: Setup) -> tuple[Feed, Feed]:
     return Feed(train, normalise, setup.device), Feed(val, normalise, setup.device)
 
 
-def _connect_to_mlflow() -> "Store | None":
-    if find_spec("mlflow") is None:
-        warn("MLflow is not installed, so the results go to the run folder only")
-        return None
-    from recil.tracking.store import connect
-
-    return connect()
+def _try_out(setup: Setup, train: Feed) -> None:
+    """A step of the first two tasks, so that a faulty method fails now rather than hours in."""
+    method = setup.new_method()
+    for number in range(min(2, len(setup.catalog.increments))):
+        task = setup.task(number)
+        method = setup.new_method() if task.is_joint else method
+        rehearse(method, task, train)
+        method.grow(task)
 
 
 def _start_publishing(store: "Store", run: Run) -> "Publisher":

@@ -15,10 +15,10 @@ from recil.learning.task import Task
 from recil.methods.registry import find_method
 from recil.models.backbone import Backbone
 from recil.models.build import build_backbone
+from recil.pipeline.fetch import fetch_data
 from recil.pipeline.seeds import seed_initial_weights
 from recil.runs.folder import require_unused
 from recil.terminal.console import say, warn
-from recil.training.device import choose_device
 from recil.training.loop import Recipe
 
 
@@ -42,6 +42,7 @@ class Setup:
 
     def new_method(self) -> Method:
         """One that has learned nothing, at the run's initial weights."""
+        seed_initial_weights(self.settings.seed)
         return self.method_type(self.method_settings, self.initial_backbone, self.budget)
 
     def labels_brought_by(self, number: int) -> range:
@@ -57,12 +58,12 @@ class Setup:
         return Task(0 if is_joint else labels.start, image_counts)
 
 
-def set_up(settings: Settings) -> Setup:
+def set_up(settings: Settings, device: torch.device) -> Setup:
     if settings.out:
         require_unused(settings.out)
     method_type = find_method(settings.method)
     method_settings = method_type.Settings.with_changes(settings.method_settings)
-    device = choose_device(settings.device)
+    fetch_data(settings.data)
     catalog = build_catalog(settings)
     for note in catalog.notes:
         say(note)
@@ -75,7 +76,9 @@ def set_up(settings: Settings) -> Setup:
 
     seed_initial_weights(settings.seed)
     backbone = build_backbone(settings.backbone, settings.pretrained, settings.image_size)
-    return Setup(settings, catalog, device, method_type, method_settings, backbone)
+    setup = Setup(settings, catalog, device, method_type, method_settings, backbone)
+    setup.new_method()  # it refuses a backbone that it cannot use
+    return setup
 
 
 def _check_joint_updates(settings: Settings, task_count: int) -> None:

@@ -8,6 +8,7 @@ from rich import box
 from rich.table import Table
 
 from recil.energy.sources import SOURCE_MEANINGS
+from recil.runs.context_matrix import ContextMatrix
 from recil.runs.folder import Run
 from recil.runs.results import Results, TaskRecord
 from recil.terminal.console import console, duration, say, warn
@@ -74,8 +75,23 @@ def print_closing(run: Run) -> None:
             say(f"Compare runs with: mlflow ui --backend-store-uri {shlex.quote(store)}")
 
 
+def print_context_matrix(matrix: ContextMatrix) -> None:
+    table = Table("trained on", *matrix.contexts, "net energy", box=_lines())
+    for context, run in matrix.runs.items():
+        net_kwh = run.results.summary.get("summary/energy_net_kwh")
+        cost = "unknown" if net_kwh is None else f"{energy(net_kwh)}, {run.results.energy_source}"
+        table.add_row(context, *map(_percent, matrix.row(context)), cost)
+    say(f"\n{matrix.title}: top-1 accuracy on each context")
+    console.print(table)
+    say(f"The table as CSV, its heat map and the runs: {matrix.folder}")
+
+
+def _lines() -> box.Box:
+    return box.ROUNDED if console.is_terminal else box.ASCII2
+
+
 def _summary_table(results: Results) -> Table:
-    table = Table(box=box.ROUNDED if console.is_terminal else box.ASCII2, show_header=False)
+    table = Table(box=_lines(), show_header=False)
     table.add_row("Tasks", f"{len(results.tasks)} of {len(results.increments)}, {results.status}")
     source = results.energy_source
     for key, (label, spell) in _SUMMARY_ROWS.items():

@@ -1,6 +1,5 @@
 """Copies a run folder into an MLflow run."""
 
-import getpass
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,10 +10,9 @@ from mlflow.entities import Metric, Param, RunTag
 from recil.runs import folder
 from recil.runs.folder import Run
 from recil.runs.results import Results
-from recil.tracking.store import FOLDER_TAG, Store
+from recil.tracking.store import FOLDER_TAG, MLFLOW_STATUS, Store
 
 _ARTIFACTS = (folder.RESULTS, folder.POWER_LOG, folder.MODEL, folder.CURVES_PLOT, folder.POWER_PLOT)
-_MLFLOW_STATUS = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
 
 
 class Publisher:
@@ -25,15 +23,7 @@ class Publisher:
         self._run = run
         self._warn = warn
         self._published_tasks = 0
-        if store.waiting_run_id:
-            self.run_id = store.waiting_run_id
-            self._client.update_run(self.run_id, name=run.results.name)
-        else:
-            tags = {"mlflow.user": getpass.getuser(), "mlflow.source.name": "recil"}
-            created = self._client.create_run(
-                store.experiment_id, tags=tags, run_name=run.results.name
-            )
-            self.run_id = created.info.run_id
+        self.run_id = store.start_run(run.results.name)
         self._client.log_batch(self.run_id, params=_parameters(run.results), tags=self._tags())
 
     def publish(self) -> None:
@@ -56,7 +46,7 @@ class Publisher:
                 if (self._run.folder / name).exists():
                     self._client.log_artifact(self.run_id, str(self._run.folder / name))
             self._client.log_batch(self.run_id, tags=self._tags())
-            self._client.set_terminated(self.run_id, _MLFLOW_STATUS[results.status])
+            self._client.set_terminated(self.run_id, MLFLOW_STATUS[results.status])
 
     def _tags(self) -> list[RunTag]:
         results = self._run.results

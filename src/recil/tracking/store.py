@@ -1,5 +1,6 @@
 """Connects to the MLflow store: `MLFLOW_TRACKING_URI`, else mlflow.db in the current folder."""
 
+import getpass
 import logging
 import os
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import mlflow
 from recil.errors import InputError
 
 FOLDER_TAG = "recil.folder"
+MLFLOW_STATUS = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
 _SQLITE = "sqlite:///"
 # Without it, the UI opens an experiment on its pages for language models.
 _KIND_TAG, _KIND = "mlflow.experimentKind", "custom_model_development"
@@ -24,6 +26,14 @@ class Store:
     uri: str  # absolute, and without a password
     experiment_id: str
     waiting_run_id: str | None  # the empty run that `mlflow run` made for this process
+
+    def start_run(self, name: str) -> str:
+        """Take the waiting run or make a new one, and return its id."""
+        if self.waiting_run_id:
+            self.client.update_run(self.waiting_run_id, name=name)
+            return self.waiting_run_id
+        tags = {"mlflow.user": getpass.getuser(), "mlflow.source.name": "recil"}
+        return self.client.create_run(self.experiment_id, tags=tags, run_name=name).info.run_id
 
 
 def connect() -> Store:

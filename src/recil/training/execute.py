@@ -24,26 +24,21 @@ def learn_task(
     """Learn `task`, and return how many images each entry of its plan processed."""
     method.grow(task)
     method.to(feed.device)
-    new_ids = feed.ids_of(task.new_labels)
     processed = []
     for entry in method.plan(task):
         progress.describe(entry.name)
         if isinstance(entry, Phase):
-            if entry.data is Data.EXEMPLARS:
-                ids = torch.cat(method.exemplars)
-            else:
-                ids = torch.cat([new_ids, *method.exemplars[: task.old_classes]])
+            ids = torch.cat(_ids_by_class(entry.data, method, task, feed))
             objective = entry.bind(task)
             processed.append(
                 train(method, objective, entry.schedule, recipe, feed, ids, progress.advance)
             )
         elif isinstance(entry, FeatureStep):
-            # The training images are in label order.
-            counts = list(task.new_image_counts)
-            pooled = feed.pooled(entry.backbone(), new_ids)
+            by_class = _ids_by_class(entry.data, method, task, feed)
+            pooled = feed.pooled_by_class(entry.backbone(), by_class)
             with torch.no_grad():
-                entry.run(list(map(ClassFeatures, new_ids.split(counts), pooled.split(counts))))
-            processed.append(len(new_ids))
+                entry.run(list(map(ClassFeatures, by_class, pooled)))
+            processed.append(sum(map(len, by_class)))
         else:
             with torch.no_grad():
                 entry.run()
@@ -51,10 +46,18 @@ def learn_task(
     return processed
 
 
+def _ids_by_class(data: Data, method: Method, task: Task, feed: Feed) -> list[torch.Tensor]:
+    if data is Data.EXEMPLARS:
+        return method.exemplars
+    new = [feed.ids_of(range(label, label + 1)) for label in task.new_labels]
+    return new if data is Data.NEW else [*method.exemplars[: task.old_classes], *new]
+
+
 def planned_images(method: Method, task: Task, epoch_scale: float) -> int:
     """How many images the task's phases will train on, over all their epochs."""
     quota = method.budget.quota(task.old_classes)
     per_epoch = {
+        Data.NEW: sum(task.new_image_counts),
         Data.EXEMPLARS: kept_count(task.image_counts, quota),
         Data.NEW_AND_EXEMPLARS: sum(task.new_image_counts)
         + kept_count(task.image_counts[: task.old_classes], quota),

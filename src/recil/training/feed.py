@@ -1,6 +1,6 @@
 """Brings images from the pixel store to the device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -40,3 +40,6 @@ class Feed:
         """The plain images' features, in eval mode."""
         backbone.eval()
         return self.apply(lambda images: backbone(images).pooled, ids)
+
+    def pooled_by_class(self, backbone: nn.Module, ids: Sequence[Tensor]) -> Sequence[Tensor]:
+        return self.pooled(backbone, torch.cat(list(ids))).split(list(map(len, ids)))

@@ -1,0 +1,109 @@
+"""Fetches InVar-100 (Chavan et al. 2023, CC BY 4.0) from the Hugging Face hub."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import requests
+from filelock import FileLock
+
+from recil.config.host import home
+from recil.errors import InputError
+
+_CHUNK_BYTES = 1 << 20
+_TIMEOUT_S = 60
+# Room for the decoded photos too: 20,800 of them, at 224 px.
+_PIXEL_STORE_BYTES = 20_800 * 224 * 224 * 3
+
+
+@dataclass(frozen=True)
+class Archive:
+    repository: str
+    revision: str
+    file: str
+    size_bytes: int
+    sha256: str
+
+    @property
+    def path(self) -> Path:
+        """Only a whole and verified download has this name."""
+        return home() / "downloads" / self.file
+
+    @property
+    def partial_path(self) -> Path:
+        return self.path.with_suffix(".partial")
+
+    @property
+    def missing_bytes(self) -> int:
+        started = self.partial_path.exists()
+        return max(0, self.size_bytes - (self.partial_path.stat().st_size if started else 0))
+
+    @property
+    def url(self) -> str:
+        hub = os.environ.get("HF_ENDPOINT", "https://huggingface.co").rstrip("/")
+        return f"{hub}/datasets/{self.repository}/resolve/{self.revision}/{self.file}"
+
+
+INVAR100 = Archive(
+    repository="vivek9chavan/InVar-100",
+    revision="37c999b",
+    file="InVar-100_image_data.zip",
+    size_bytes=31_324_720_162,
+    sha256="0d31db5d6b3889099cc2463900b7623c4fc539835ccb442c35d7de20ca6ed366",
+)
+
+
+def download(archive: Archive, advance: Callable[[int], None]) -> None:
+    """Go on from where an earlier download stopped, and verify the whole.
+
+    The hub's own client is not used, since not all its versions resume after the process ends.
+    """
+    with FileLock(archive.path.with_suffix(".lock")):
+        if archive.path.exists():
+            return
+        if archive.missing_bytes:
+            _require_space(archive)
+            _append_rest(archive, advance)
+        with archive.partial_path.open("rb") as file:
+            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+        if sha256 != archive.sha256:
+            archive.partial_path.unlink()
+            raise InputError(
+                f"The downloaded {archive.file} has the wrong checksum, and was deleted.",
+                "Start again. If it recurs, a proxy may be changing the download.",
+            )
+        archive.partial_path.rename(archive.path)
+
+
+def _require_space(archive: Archive) -> None:
+    needed = archive.missing_bytes + _PIXEL_STORE_BYTES
+    free = shutil.disk_usage(archive.path.parent).free
+    if free < needed:
+        raise InputError(
+            f"InVar-100 needs {needed / 1e9:.1f} GB, but {home()} has {free / 1e9:.1f} GB free.",
+            "Make room, or set RECIL_HOME to a folder on a larger disk.",
+        )
+
+
+def _append_rest(archive: Archive, advance: Callable[[int], None]) -> None:
+    headers = {"Range": f"bytes={archive.size_bytes - archive.missing_bytes}-"}
+    problem = "the connection closed early"
+    try:
+        with requests.get(archive.url, headers=headers, stream=True, timeout=_TIMEOUT_S) as reply:
+            reply.raise_for_status()
+            # A server that ignores the range sends the whole file.
+            with archive.partial_path.open("ab" if reply.status_code == 206 else "wb") as file:
+                for chunk in reply.iter_content(_CHUNK_BYTES):
+                    file.write(chunk)
+                    advance(len(chunk))
+    except OSError as error:  # requests' errors are among these
+        problem = str(error)
+    if archive.missing_bytes:
+        raise InputError(
+            f"The download of {archive.url} stopped with {archive.missing_bytes / 1e9:.1f} GB "
+            f"to go: {problem}",
+            "Start again to resume it, or fetch the file yourself and give it to --data.",
+        )

@@ -1,0 +1,73 @@
+"""DER, Dynamically Expandable Representation (Yan et al., CVPR 2021): a backbone for each task.
+
+As in PyCIL and the RECIL paper's code, there is no pruning, and Align stands in for the retraining.
+"""
+
+from copy import deepcopy
+
+import torch
+import torch.nn.functional as F
+from pydantic import NonNegativeFloat
+from torch import Tensor
+
+from recil.learning import (
+    Batch,
+    Frozen,
+    Lifetime,
+    Method,
+    MethodSettings,
+    Objective,
+    Phase,
+    Plan,
+    Task,
+)
+from recil.learning.alignment import alignment
+from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule
+from recil.models.backbone import Backbone, Classifier
+from recil.models.branches import Branches
+from recil.models.heads import linear_head
+
+
+class Der(Method):
+    class Settings(MethodSettings):  # PyCIL, models/der.py
+        first: Schedule = STANDARD_FIRST_TASK
+        later: Schedule = Schedule(epochs=170, milestones=(80, 120, 150), weight_decay=2e-4)
+        auxiliary_weight: NonNegativeFloat = 1
+
+    settings: Settings
+
+    def build(self, backbone: Backbone) -> Classifier:
+        self.branches = [backbone]
+        return super().build(Branches(self.branches))
+
+    def grow(self, task: Task) -> None:
+        if not task.is_joint:
+            self.branches.append(deepcopy(self.branches[-1]))
+            self.network.backbone = Branches(self.branches)
+            # Tells the new classes from each other and from "any old one", by the new branch alone.
+            self.auxiliary_head = linear_head(self.branches[-1].width, task.new_classes + 1)
+        super().grow(task)
+
+    def plan(self, task: Task) -> Plan:
+        if task.is_joint:
+            return [Phase("training", self.settings.first, self.cross_entropy), self.herding(task)]
+        training = Phase("training", self.settings.later, self.objective)
+        return [training, alignment(self, task), self.herding(task)]
+
+    def objective(self, task: Task) -> Objective:
+        *old_branches, new_branch = self.branches
+        frozen = {
+            f"branch {index}": Frozen(branch, lambda out: [out.pooled], Lifetime.UNTIL_JOINT_UPDATE)
+            for index, branch in enumerate(old_branches)
+        }
+
+        def loss(batch: Batch) -> Tensor:
+            new = new_branch(batch.images).pooled
+            logits = self.network.head(torch.cat([*(batch.frozen[n][0] for n in frozen), new], 1))
+            new_labels = (batch.labels - task.old_classes + 1).clamp(min=0)
+            auxiliary = F.cross_entropy(self.auxiliary_head(new), new_labels)
+            return (
+                F.cross_entropy(logits, batch.labels) + self.settings.auxiliary_weight * auxiliary
+            )
+
+        return Objective(self, loss, frozen)

@@ -1,0 +1,103 @@
+"""FOSTER (Wang et al., ECCV 2022): boost the model with a second branch, then compress it again."""
+
+import math
+from collections.abc import Mapping
+from copy import deepcopy
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, NonNegativeFloat, PositiveFloat
+from torch import Tensor, nn
+
+from recil.learning import (
+    Batch,
+    Frozen,
+    Lifetime,
+    Method,
+    MethodSettings,
+    Objective,
+    Phase,
+    Plan,
+    Schedule,
+    Task,
+)
+from recil.learning.losses import balancing_weights, distillation
+from recil.models.backbone import Classifier
+from recil.models.branches import Branches
+from recil.models.heads import linear_head
+
+
+class Foster(Method):
+    class Settings(MethodSettings):  # PyCIL, models/foster.py and exps/foster.json
+        first: Schedule = Schedule(epochs=200)
+        boosting: Schedule = Schedule(epochs=170)
+        compression: Schedule = Schedule(epochs=130, weight_decay=0)
+        boosting_beta: float = Field(default=0.96, ge=0, lt=1)
+        compression_beta: float = Field(default=0.97, ge=0, lt=1)
+        distillation_weight: NonNegativeFloat = 1
+        temperature: PositiveFloat = 2
+        # The original adds up the images' indices instead, which acts as an endless count.
+        count_new_images: bool = True
+
+    settings: Settings
+
+    def grow(self, task: Task) -> None:
+        """`network` becomes the student: the old backbone, under a grown head."""
+        if task.is_joint:
+            self.boosted = self.network
+        else:
+            self.previous = deepcopy(self.network)
+            self.new_branch = deepcopy(self.network.backbone)
+            both = Branches([self.previous.backbone, self.new_branch])
+            self.boosted = Classifier(
+                both, linear_head(both.width, task.classes, self.previous.head)
+            )
+            self.branch_head = linear_head(self.new_branch.width, task.classes)
+        super().grow(task)
+
+    def plan(self, task: Task) -> Plan:
+        if task.is_joint:
+            return [Phase("training", self.settings.first, self.cross_entropy), self.herding(task)]
+        return [
+            Phase("boosting", self.settings.boosting, self.boosting),
+            Phase("compression", self.settings.compression, self.compression),
+            self.herding(task, by=lambda: self.boosted.backbone),
+        ]
+
+    def also_evaluated(self) -> Mapping[str, Classifier]:
+        return {"teacher": self.boosted}
+
+    def boosting(self, task: Task) -> Objective:
+        settings = self.settings
+        weights = self.class_weights(task, settings.boosting_beta)
+
+        def loss(batch: Batch) -> Tensor:
+            old, old_logits = batch.frozen["previous"]
+            new = self.new_branch(batch.images).pooled
+            logits = self.boosted.head(torch.cat([old, new], 1))
+            kept = distillation(logits[:, : task.old_classes], old_logits, settings.temperature)
+            return (
+                F.cross_entropy(logits / weights, batch.labels)
+                + F.cross_entropy(self.branch_head(new), batch.labels)
+                + settings.distillation_weight * kept
+            )
+
+        previous = Frozen(self.previous, lambda output: [output.pooled, output.logits])
+        return Objective(
+            nn.ModuleList([self.boosted, self.branch_head]), loss, {"previous": previous}
+        )
+
+    def compression(self, task: Task) -> Objective:
+        weights = self.class_weights(task, self.settings.compression_beta)
+
+        def loss(batch: Batch) -> Tensor:
+            logits, (target,) = self.network(batch.images).logits, batch.frozen["teacher"]
+            return distillation(logits, target, self.settings.temperature, weights)
+
+        teacher = Frozen(self.boosted, lambda output: [output.logits], Lifetime.PHASE)
+        return Objective(self.network, loss, {"teacher": teacher})
+
+    def class_weights(self, task: Task, beta: float) -> Tensor:
+        old = [self.budget.quota(task.old_classes)] * task.old_classes
+        new = [n if self.settings.count_new_images else math.inf for n in task.new_image_counts]
+        return balancing_weights([*old, *new], beta).to(next(self.branch_head.parameters()))

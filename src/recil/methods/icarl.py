@@ -1,0 +1,56 @@
+"""iCaRL (Rebuffi et al., CVPR 2017): distil the old model, and classify by the nearest mean."""
+
+from copy import deepcopy
+
+from pydantic import PositiveFloat
+
+from recil.learning import Method, MethodSettings, Task
+from recil.learning.distillation import distilling
+from recil.learning.plan import (
+    ClassFeatures,
+    Data,
+    FeatureStep,
+    Objective,
+    Phase,
+    Plan,
+    classifying,
+)
+from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule
+from recil.models.backbone import Backbone, Classifier
+from recil.models.heads import NearestMeanHead, linear_head
+
+
+class ICaRL(Method):
+    class Settings(MethodSettings):  # PyCIL, models/icarl.py
+        first: Schedule = STANDARD_FIRST_TASK
+        later: Schedule = Schedule(epochs=170, milestones=(80, 120), weight_decay=2e-4)
+        temperature: PositiveFloat = 2
+
+    settings: Settings
+    state_names = ("network", "linear_head")
+
+    def build(self, backbone: Backbone) -> Classifier:
+        # The same backbone, under the linear head that trains it and is not deployed.
+        self.learner = super().build(backbone)
+        return super().build(backbone)
+
+    def grow(self, task: Task) -> None:
+        self.teacher = deepcopy(self.learner)
+        width = self.network.backbone.width
+        self.learner.head = self.linear_head = linear_head(width, task.classes, self.learner.head)
+        self.network.head = self.means = NearestMeanHead(width, task.classes)
+
+    def plan(self, task: Task) -> Plan:
+        schedule = self.settings.first if task.is_joint else self.settings.later
+        means = FeatureStep(
+            "class means", lambda: self.network.backbone, self.set_means, data=Data.EXEMPLARS
+        )
+        return [Phase("training", schedule, self.objective), self.herding(task), means]
+
+    def objective(self, task: Task) -> Objective:
+        if task.is_joint:
+            return classifying(self.learner)
+        return distilling(self.learner, self.teacher, self.settings.temperature)
+
+    def set_means(self, classes: list[ClassFeatures]) -> None:
+        self.means.fit([exemplars.pooled for exemplars in classes])

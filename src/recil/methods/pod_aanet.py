@@ -1,0 +1,100 @@
+"""POD-AANet (Liu et al., CVPR 2021): PODNet's losses, on a stable and a plastic branch.
+
+As in the authors' POD-AANets code, the branches are fused by a plain mean, not by learned weights.
+"""
+
+from copy import deepcopy
+from dataclasses import replace
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import nn
+
+from recil.errors import InputError
+from recil.learning import (
+    ClassFeatures,
+    Data,
+    FeatureStep,
+    Group,
+    Objective,
+    Phase,
+    Plan,
+    Schedule,
+    Task,
+)
+from recil.learning.imprinting import cluster_centres, clustering_flops
+from recil.methods.podnet import PodNet
+from recil.models.aanet import StableAndPlastic, adapt_resnet, trainable_parameters
+from recil.models.backbone import Backbone, Classifier
+from recil.models.heads import DistanceProxyHead
+from recil.models.resnet import ResNet
+
+
+class PodAaNet(PodNet):
+    class Settings(PodNet.Settings):  # POD-AANets' CIFAR-100 options, which have the paper's epochs
+        main: Schedule = Schedule(epochs=160)
+        finetune: Schedule = Schedule(epochs=20, milestones=(), lr=0.05)
+        proxies_per_class: PositiveInt = 10
+        spatial_weight: NonNegativeFloat = 3
+        flat_weight: NonNegativeFloat = 1
+        gradient_limit: PositiveFloat = 5
+        small_stem: bool = True  # 3 × 3 with stride 1 in ResNet-18, so four times the map area
+
+    settings: Settings
+
+    def build(self, backbone: Backbone) -> Classifier:
+        if not isinstance(backbone, ResNet):
+            raise InputError(
+                "pod-aanet fuses its branches after each stage, which this backbone cannot do.",
+                "Use --backbone resnet18, resnet32 or tiny.",
+            )
+        adapt_resnet(backbone, self.settings.small_stem)
+        self.head = DistanceProxyHead(backbone.width, self.settings.proxies_per_class)
+        return Classifier(backbone, self.head)
+
+    def grow(self, task: Task) -> None:
+        backbone = self.network.backbone
+        self.head.add_classes(task.new_classes)
+        if task.is_joint:
+            nn.init.normal_(self.head.proxies[0], std=backbone.width**-0.5)
+            return
+        self.teacher = deepcopy(backbone)
+        if isinstance(backbone, ResNet):  # the second task
+            self.network.backbone = StableAndPlastic(backbone)
+            nn.init.ones_(self.head.scale)
+
+    def plan(self, task: Task) -> Plan:
+        training = Phase("training", self.settings.main, self.objective)
+        if task.is_joint:
+            return [training, self.herding(task)]
+
+        def flops() -> int:
+            proxies = self.settings.proxies_per_class
+            return clustering_flops(task.new_image_counts, proxies, self.head.width)
+
+        return [
+            FeatureStep("imprinting", lambda: self.network.backbone, self.imprint, flops),
+            training,
+            self.herding(task, quota=self.budget.quota(task.old_classes)),
+            Phase("fine-tuning", self.settings.finetune, self.proxies_only, Data.EXEMPLARS),
+            self.herding(task),
+        ]
+
+    def imprint(self, new_classes: list[ClassFeatures]) -> None:
+        *old, new = self.head.proxies
+        centres = [
+            cluster_centres(pooled, self.head.proxies_per_class) for _, pooled in new_classes
+        ]
+        new.copy_(torch.cat(centres) * torch.cat(old).norm(dim=1).mean())
+
+    def objective(self, task: Task) -> Objective:
+        head = self.head
+        trained = Group(
+            [*trainable_parameters(self.network.backbone), head.proxies[-1], head.scale]
+        )
+        limit = self.settings.gradient_limit
+        return replace(super().objective(task), groups=[trained], gradient_limit=limit)
+
+    def proxies_only(self, task: Task) -> Objective:
+        """Batch normalisation stays in train mode, as in the original, so its statistics move."""
+        return replace(self.objective(task), groups=[Group(list(self.head.proxies))])

@@ -1,0 +1,34 @@
+"""WA (Zhao et al., CVPR 2020): distil the old model, then align the new classes' weights."""
+
+from copy import deepcopy
+
+from pydantic import PositiveFloat
+
+from recil.learning import Method, MethodSettings, Objective, Phase, Plan, Task
+from recil.learning.alignment import alignment
+from recil.learning.distillation import distilling
+from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule
+
+
+class WeightAligning(Method):
+    class Settings(MethodSettings):  # PyCIL, models/wa.py
+        first: Schedule = STANDARD_FIRST_TASK
+        later: Schedule = Schedule(epochs=170, milestones=(60, 100, 140), weight_decay=2e-4)
+        temperature: PositiveFloat = 2
+
+    settings: Settings
+
+    def grow(self, task: Task) -> None:
+        self.teacher = deepcopy(self.network)
+        super().grow(task)
+
+    def plan(self, task: Task) -> Plan:
+        if task.is_joint:
+            return [Phase("training", self.settings.first, self.cross_entropy), self.herding(task)]
+        training = Phase("training", self.settings.later, self.objective)
+        return [training, alignment(self, task), self.herding(task)]
+
+    def objective(self, task: Task) -> Objective:
+        old_share = task.old_classes / task.classes
+        temperature = self.settings.temperature
+        return distilling(self.network, self.teacher, temperature, 1 - old_share, old_share)

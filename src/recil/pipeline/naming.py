@@ -1,0 +1,19 @@
+"""Names and folders for runs and studies."""
+
+import re
+import secrets
+from datetime import datetime
+from pathlib import Path
+
+from recil.config.host import home_folder
+
+_LONGEST_PART = 40
+
+
+def unique_name(*parts: str | None) -> str:
+    named = [part[:_LONGEST_PART] for part in parts if part]
+    return re.sub(r"[^\w.]+", "-", "-".join([*named, secrets.token_hex(2)]))
+
+
+def default_folder(name: str) -> Path:
+    return home_folder("runs") / f"{datetime.now():%Y%m%d-%H%M}-{name}"

@@ -1,0 +1,55 @@
+"""The paper's Table 2: train on one context (a row), and validate on each (a column)."""
+
+import csv
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from recil.runs.folder import Run
+
+MATRIX_CSV = "contexts.csv"
+MATRIX_PLOT = "contexts.png"
+_COST_KEYS = ("summary/energy_net_kwh", "summary/energy_gross_kwh", "summary/time_train_s")
+
+
+@dataclass(frozen=True)
+class ContextMatrix:
+    name: str
+    folder: Path
+    runs: Mapping[str, Run]  # by the context that each trained on
+
+    @property
+    def contexts(self) -> list[str]:
+        return list(self.runs)
+
+    @property
+    def synthetic_data(self) -> bool:
+        return any(run.results.synthetic_data for run in self.runs.values())
+
+    @property
+    def title(self) -> str:
+        return self.name + (" (synthetic data)" if self.synthetic_data else "")
+
+    def row(self, trained_on: str) -> list[float]:
+        metrics = self.runs[trained_on].results.tasks[-1].metrics
+        return [metrics[f"accuracy/context/{context}"] for context in self.contexts]
+
+    def save(self) -> None:
+        # With a byte-order mark, without which Excel garbles umlauts.
+        with (self.folder / MATRIX_CSV).open("w", newline="", encoding="utf-8-sig") as file:
+            writer = csv.writer(file)
+            costs = [key.removeprefix("summary/") for key in _COST_KEYS]
+            writer.writerow(
+                ["trained_on", *self.contexts, *costs, "energy_source", "synthetic_data"]
+            )
+            for context, run in self.runs.items():
+                results = run.results
+                writer.writerow(
+                    [
+                        context,
+                        *self.row(context),
+                        *(results.summary.get(key) for key in _COST_KEYS),
+                        results.energy_source,
+                        results.synthetic_data,
+                    ]
+                )

@@ -1,0 +1,76 @@
+"""The paper's Table 2: how well does training on one context carry over to the others?"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from recil.config.resolve import resolve_settings
+from recil.config.settings import Settings
+from recil.data.catalog import build_catalog
+from recil.errors import InputError, name_some
+from recil.figures.context_matrix import plot_context_matrix
+from recil.pipeline.fetch import fetch_data
+from recil.pipeline.naming import default_folder, unique_name
+from recil.pipeline.run import run_experiment
+from recil.runs.context_matrix import MATRIX_PLOT, ContextMatrix
+from recil.runs.folder import require_unused
+from recil.runs.results import Status
+from recil.terminal.console import say, warn
+from recil.terminal.report import print_context_matrix
+from recil.tracking.optional import connect_if_installed
+
+
+def study_contexts(options: Mapping[str, Any]) -> ContextMatrix:
+    """One run of `custom` for each context, by joint training unless `options` say otherwise."""
+    settings = resolve_settings("custom", options, method="joint")
+    if settings.context or settings.train_context:
+        raise InputError("This study trains on each context in turn.", "Name no single context.")
+    fetch_data(settings.data)
+    data_name, contexts = _usable_contexts(settings)
+    name = unique_name("contexts", data_name)
+    folder = settings.out or default_folder(name)
+    require_unused(folder)
+
+    publisher = None
+    if store := connect_if_installed(warn):
+        from recil.tracking.study import StudyPublisher
+
+        publisher = StudyPublisher(store, name, str(folder))
+    runs = {}
+    status: Status = "failed"
+    try:
+        for context in contexts:
+            say(f"\nTraining on {context}")
+            changes = {"train_context": context, "out": folder / context}
+            runs[context] = run_experiment(settings.model_copy(update=changes))
+            if publisher:
+                publisher.adopt(runs[context])
+        matrix = ContextMatrix(name, folder, runs)
+        matrix.save()
+        plot_context_matrix(matrix, folder / MATRIX_PLOT)
+        print_context_matrix(matrix)
+        if publisher:
+            publisher.publish(matrix)
+        status = "finished"
+    finally:
+        if publisher:
+            publisher.close(status)
+    return matrix
+
+
+def _usable_contexts(settings: Settings) -> tuple[str, list[str]]:
+    """The data's name and its contexts. Each row is checked here, so that none fails hours in."""
+    catalog = build_catalog(settings)
+    contexts = sorted({photo.context for photo in catalog.train + catalog.val if photo.context})
+    if len(contexts) < 2:
+        raise InputError(
+            f"This study needs two contexts or more, and the data has {len(contexts)}.",
+            "Say how folders or files name their context, with --context-map NAME=GLOB,NAME=GLOB.",
+        )
+    if unvalidated := sorted(set(contexts) - {photo.context for photo in catalog.val}):
+        raise InputError(
+            f"These contexts have no validation photo: {name_some(unvalidated)}.",
+            "Add photos of them, or leave them out of --context-map.",
+        )
+    for context in contexts:
+        build_catalog(settings.model_copy(update={"train_context": context}))
+    return catalog.source.name, contexts
