@@ -20,11 +20,13 @@ def elsewhere(tmp_path_factory):
 
 def test_what_the_settings_file_names_is_mounted(elsewhere):
     (elsewhere / "photos").mkdir()
-    (elsewhere / "run.yaml").write_text("data: photos\nout: runs/one\n")
+    (elsewhere / "own.py").touch()
+    (elsewhere / "run.yaml").write_text("data: photos\nout: runs/one\nmethod: own.py:Own\n")
     found = mounts("--config", str(elsewhere / "run.yaml"))
     assert {path.name: mode for path, mode in found.items() if elsewhere in path.parents} == {
         "run.yaml": "ro",
         "photos": "ro",
+        "own.py": "ro",
         "one": "rw",
     }
     assert (elsewhere / "runs/one").is_dir()

@@ -1,10 +1,17 @@
-from math import exp, log, sqrt
+from math import exp, inf, log, sqrt
 
 import pytest
 import torch
 from torch import tensor
 
-from recil.learning.losses import nca, pod_flat, pod_spatial, pool_spatially
+from recil.learning.losses import (
+    balancing_weights,
+    distillation,
+    nca,
+    pod_flat,
+    pod_spatial,
+    pool_spatially,
+)
 from recil.learning.pod import pod_loss
 from recil.learning.task import Task
 from recil.models.backbone import Output
@@ -53,3 +60,19 @@ def test_the_pod_factor_grows_with_the_share_of_old_classes():
     targets = [tensor([[2.0, 0]]), BOTTOM_RIGHT_POOLED]
     loss = pod_loss(student, targets, Task(8, (1,) * 9), spatial_weight=5, flat_weight=1)
     assert loss.item() == pytest.approx(3 * (5 * sqrt(2) + 0.4))
+
+
+def test_distillation_has_no_factor_for_the_temperature():
+    # At temperature 2, the teacher says (3/4, 1/4) and the student (1/5, 4/5).
+    student, teacher = tensor([[0, 2 * log(4)]]), tensor([[2 * log(3), 0]])
+    assert distillation(student, teacher, 2).item() == pytest.approx(
+        -0.75 * log(0.2) - 0.25 * log(0.8)
+    )
+    # Weighted by (1, 3), the teacher says (1/2, 1/2).
+    assert distillation(student, teacher, 2, tensor([1.0, 3])).item() == pytest.approx(-log(0.4))
+
+
+def test_balancing_weights():
+    # At β = 1/2, the effective numbers of 1, 2 and endless images are 1, 3/2 and 2.
+    expected = [share * 3 / 13 for share in (6, 4, 3)]
+    assert balancing_weights([1, 2, inf], 0.5).tolist() == pytest.approx(expected)

@@ -33,7 +33,7 @@ PROFILES: dict[str, dict[str, Any]] = {
         "image_size": 32,
         "batch_size": 64,
         "epoch_scale": 0.1,
-        "memory_per_class": 10,
+        "memory_per_class": 5,
         "baseline_seconds": 10,
     },
 }

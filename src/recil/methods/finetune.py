@@ -11,13 +11,16 @@ class Finetune(Method):
     class Settings(MethodSettings):  # PyCIL, models/finetune.py
         first: Schedule = STANDARD_FIRST_TASK
         later: Schedule = Schedule(epochs=80, milestones=(40, 70), weight_decay=2e-4)
+        # PyCIL's loss sees the new classes' logits only. On all, it also pushes the old ones down.
+        all_logits: bool = False
 
     settings: Settings
     keeps_exemplars = False
 
     def plan(self, task: Task) -> Plan:
         schedule = self.settings.first if task.is_joint else self.settings.later
-        return [Phase("training", schedule, self.new_classes_only)]
+        objective = self.cross_entropy if self.settings.all_logits else self.new_classes_only
+        return [Phase("training", schedule, objective)]
 
     def new_classes_only(self, task: Task) -> Objective:
         """With one new class this loss is zero, so such a task teaches nothing."""

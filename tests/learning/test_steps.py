@@ -1,0 +1,28 @@
+import pytest
+import torch
+
+from recil.learning.alignment import alignment
+from recil.learning.imprinting import cluster_centres
+from recil.learning.task import Task
+from tests.support.learning import new_method
+
+
+def test_alignment_by_hand():
+    method, task = new_method("wa"), Task(2, (1, 1, 1, 1))
+    head = method.network.head = torch.nn.Linear(2, 4).requires_grad_(False)
+    # The old rows have lengths 5 and 1, the new ones 10 and 2.
+    head.weight.copy_(torch.tensor([[3, 4], [0, 1], [6, 8], [-2, 0]]))
+    head.bias.fill_(7)
+    alignment(method, task).run()
+    assert head.weight.tolist() == [[3, 4], [0, 1], [3, 4], [-1, 0]]
+    assert head.bias.tolist() == [7] * 4
+
+
+def test_cluster_centres_are_means_of_unit_features():
+    torch.manual_seed(0)
+    features = torch.tensor([[24.0, 7], [48, -14], [-5, 0]])
+    assert cluster_centres(features, 2)[:, 0].sort().values.tolist() == pytest.approx([-1, 0.96])
+
+
+def test_fewer_distinct_images_than_proxies():
+    assert cluster_centres(torch.tensor([[0.0, 2], [0, 3]]), 3).tolist() == [[0, 1]] * 3

@@ -1,0 +1,126 @@
+"""Each method's whole loss, on a network simple enough to follow by hand.
+
+The backbone is the identity, and the one image is the feature (1, 0). So a linear head's logits
+are the first column of its weights, and we set that to the logarithm of the wanted odds.
+"""
+
+from math import e, log, sqrt
+
+import pytest
+import torch
+
+from recil.learning import Phase, Task
+from recil.learning.exemplars import Budget
+from recil.models.backbone import Backbone, Features
+from recil.models.heads import DistanceProxyHead
+from recil.training.loop import batch_loss
+from tests.support.learning import new_method
+
+FIRST, SECOND = Task(0, (5, 5)), Task(2, (5, 5, 2))
+
+
+class Identity(Backbone):
+    width = 2
+
+    def __init__(self):
+        super().__init__()
+        self.offset = torch.nn.Parameter(torch.zeros(2))
+
+    def forward(self, images):
+        pooled = images + self.offset
+        return Features(pooled, [pooled[:, :, None, None]])
+
+
+def answer(head, odds, column=0):
+    head.weight.data.zero_()
+    head.weight.data[:, column] = torch.tensor(odds).log()
+
+
+def second_task(name, head=lambda method: method.network.head, task=SECOND, **changes):
+    """The old model's odds are 9:1, which are 3:1 at temperature 2."""
+    method = new_method(name, Budget(per_class=1), Identity, **changes)
+    method.grow(FIRST)
+    answer(head(method), [9, 1])
+    method.grow(task)
+    return method
+
+
+def losses(method, label, task=SECOND):
+    phases = [entry for entry in method.plan(task) if isinstance(entry, Phase)]
+    image, labels = torch.tensor([[1.0, 0]]), torch.tensor([label])
+    return [batch_loss(phase.bind(task), image, labels).item() for phase in phases]
+
+
+# For a student whose odds are 1:4:5, so 1:2 on the old classes at temperature 2.
+LABEL_LOSS, TEACHER_LOSS = -log(0.5), -0.75 * log(1 / 3) - 0.25 * log(2 / 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "head", "expected"),
+    [
+        ("replay", lambda method: method.network.head, LABEL_LOSS),
+        ("icarl", lambda method: method.learner.head, LABEL_LOSS + TEACHER_LOSS),
+        ("wa", lambda method: method.network.head, LABEL_LOSS / 3 + 2 * TEACHER_LOSS / 3),
+    ],
+)
+def test_the_baselines(name, head, expected):
+    method = second_task(name, head)
+    answer(head(method), [1, 4, 5])
+    assert losses(method, label=2) == pytest.approx([expected])
+
+
+@pytest.mark.parametrize(("all_logits", "chance"), [(False, 3 / 8), (True, 3 / 10)])
+def test_finetune(all_logits, chance):
+    task = Task(2, (5, 5, 5, 5))
+    method = second_task("finetune", task=task, all_logits=all_logits)
+    answer(method.network.head, [1, 1, 3, 5])
+    assert losses(method, label=2, task=task) == pytest.approx([-log(chance)])
+
+
+@pytest.mark.parametrize(
+    ("label", "main", "auxiliary"), [(0, 0.1, 0.2), (1, 0.4, 0.2), (2, 0.5, 0.8)]
+)
+def test_der_counts_all_old_classes_as_one_in_its_auxiliary_loss(label, main, auxiliary):
+    method = second_task("der")
+    answer(method.network.head, [1, 4, 5], column=2)  # from the new branch
+    answer(method.auxiliary_head, [1, 4])
+    assert losses(method, label) == pytest.approx([-log(main) - log(auxiliary)])
+
+
+@pytest.mark.parametrize(
+    ("count_new_images", "weights"), [(True, (9 / 8, 9 / 8, 3 / 4)), (False, (6 / 5, 6 / 5, 3 / 5))]
+)
+def test_foster(count_new_images, weights):
+    # At β = 1/2, one exemplar weighs 1, two new images 2/3, and endless ones 1/2.
+    betas = {"boosting_beta": 0.5, "compression_beta": 0.5}
+    method = second_task("foster", count_new_images=count_new_images, **betas)
+    answer(method.boosted.head, [1, 4, 5])
+    answer(method.branch_head, [1, 1, 6])
+    answer(method.network.head, [1, 4, 49])  # 1:2:7 at temperature 2
+
+    divided = [odds ** (1 / weight) for odds, weight in zip((1, 4, 5), weights, strict=True)]
+    boosting = -log(divided[2] / sum(divided)) - log(6 / 8) + TEACHER_LOSS
+    target = [sqrt(odds) * weight for odds, weight in zip((1, 4, 5), weights, strict=True)]
+    compression = -(target[0] * log(0.1) + target[1] * log(0.2) + target[2] * log(0.7)) / sum(
+        target
+    )
+    assert losses(method, label=2) == pytest.approx([boosting, compression])
+
+
+def test_podnet():
+    method = new_method("podnet", backbone=Identity, proxies_per_class=1)
+    method.grow(FIRST)
+    method.grow(SECOND)
+    method.network.backbone.offset.data = torch.tensor([-1.0, 1])  # its feature turns to (0, 1)
+    method.head.proxies[0].data = torch.tensor([[1.0, 0], [0, -1]])
+    method.head.proxies[1].data = torch.tensor([[0.0, 1]])
+    # The cosines are (0, -1, 1). The pooled maps are √2 apart, and the features at a right angle.
+    expected = log(1 + 1 / e + 1 / e**2) + sqrt(3) * (5 * sqrt(2) + 1)
+    assert losses(method, label=2) == pytest.approx([expected] * 2)
+
+
+def test_pod_aanets_head_is_a_squared_distance():
+    head = DistanceProxyHead(width=2, proxies_per_class=1)
+    head.add_classes(3)
+    head.proxies[0].data = torch.tensor([[2.0, 0], [0, 2], [-2, 0]])
+    assert head(torch.tensor([[3.0, 0]])).tolist() == [[0, -2, -4]]

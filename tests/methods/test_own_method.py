@@ -1,0 +1,57 @@
+import hashlib
+import re
+
+import pytest
+
+from recil.errors import InputError
+from recil.methods.registry import find_method
+from tests.support.commands import CHECKOUT
+from tests.support.runs import series, small_run
+
+EXAMPLE = re.search(r"```python\n(.*?)```", (CHECKOUT / "docs/own-method.md").read_text(), re.S)[1]
+
+
+def test_the_manuals_example(photos, tmp_path):
+    assert len(EXAMPLE.splitlines()) < 40
+    (tmp_path / "anchored.py").write_text(EXAMPLE)
+    options = {"method": "anchored.py:Anchored", "method_settings": "weight=2", "epoch_scale": 0.1}
+    run = small_run(photos, [3, 3], **options)
+    assert min(series(run, "accuracy/top1")) > 60
+    assert run.results.settings["method_settings"]["weight"] == 2
+    assert run.results.environment["method_sha256"] == hashlib.sha256(EXAMPLE.encode()).hexdigest()
+
+
+def test_a_package_adds_a_method_through_an_entry_point(tmp_path, monkeypatch):
+    (tmp_path / "their_package.py").write_text(EXAMPLE)
+    (tmp_path / "theirs-1.dist-info").mkdir()
+    (tmp_path / "theirs-1.dist-info/METADATA").write_text("Name: theirs\nVersion: 1\n")
+    (tmp_path / "theirs-1.dist-info/entry_points.txt").write_text(
+        "[recil.methods]\nanchored = their_package:Anchored\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    assert find_method("anchored").__name__ == "Anchored"
+
+
+@pytest.mark.parametrize(
+    ("source", "name", "message"),
+    [
+        (EXAMPLE, "absent.py:Anchored", "does not exist"),
+        (EXAMPLE, "own.py:Other", "--method own.py:Anchored"),
+        (EXAMPLE, "own.py", "Which class"),
+        (EXAMPLE, "own.py:Schedule", "is not a method"),
+        (EXAMPLE.replace("def plan", "def scheme"), "own.py:Anchored", "give it a plan"),
+        ("def (", "own.py:Anchored", "SyntaxError"),
+    ],
+    ids=range(6),
+)
+def test_a_bad_method_file_is_explained(tmp_path, source, name, message):
+    (tmp_path / "own.py").write_text(source)
+    with pytest.raises(InputError, match=message):
+        find_method(name)
+
+
+def test_a_fault_in_the_second_task_shows_before_the_first_is_learned(photos, tmp_path):
+    (tmp_path / "own.py").write_text(EXAMPLE.replace('batch.frozen["old"]', 'batch.frozen["typo"]'))
+    with pytest.raises(KeyError, match="typo"):
+        small_run(photos, [3, 3], method="own.py:Anchored", out="run")
+    assert not (tmp_path / "run").exists()

@@ -1,0 +1,89 @@
+"""What each method freezes, copies and deploys."""
+
+import pytest
+import torch
+
+from recil.errors import InputError
+from recil.learning import Phase, Task
+from recil.models.build import build_backbone
+from recil.models.resnet import resnet18
+from recil.training.loop import prepare_modules
+from tests.support.learning import changed, learn, new_method, snapshot
+
+TASKS = [Task(0, (6, 6)), Task(2, (6, 6, 6)), Task(3, (6, 6, 6, 6))]
+
+
+def after(name, task_count, **changes):
+    method = new_method(name, **changes)
+    for task in TASKS[:task_count]:
+        learn(method, task)
+    return method
+
+
+def test_der_copies_its_newest_branch_and_freezes_the_older_ones():
+    method = after("der", 2)
+    before = [snapshot(branch) for branch in method.branches]
+    learn(method, TASKS[2])
+    first, second, third = method.network.backbone.branches
+    assert not changed(before[0], first) | changed(before[1], second)
+    assert changed(before[1], third) == before[1].keys()
+    assert method.network.head.weight.shape == (4, 3 * first.width)
+
+    method.grow(Task(4, (6,) * 5))
+    assert not changed(snapshot(third), method.branches[3])
+
+
+@pytest.mark.parametrize("name", ["der", "wa"])
+def test_new_and_old_rows_end_equally_long(name):
+    lengths = after(name, 2).network.head.weight.norm(dim=1)
+    assert lengths[2].item() == pytest.approx(lengths[:2].mean().item())
+
+
+def test_fosters_teacher_keeps_the_old_branch_and_its_student_is_deployed():
+    method = after("foster", 2)
+    old = snapshot(method.network.backbone)
+    learn(method, TASKS[2])
+    frozen, boosting = method.also_evaluated()["teacher"].backbone.branches
+    assert not changed(old, frozen)
+    assert changed(old, boosting) == changed(old, method.network.backbone) == old.keys()
+    assert method.network.backbone.state_dict().keys() == old.keys()
+
+
+def test_pod_aanets_stable_branch_trains_all_but_its_kernels():
+    method = after("pod-aanet", 2)
+    before = snapshot(method.network.backbone)
+    learn(method, TASKS[2])
+    fixed = before.keys() - changed(before, method.network.backbone)
+    assert len(fixed) == 1 + 8 + 3  # the stem, the blocks and the shortcuts
+    assert all(name.startswith("stable.") and name.endswith(".original") for name in fixed)
+    assert before.keys() == method.network.backbone.state_dict().keys()
+
+
+def test_pod_aanets_branches_start_as_the_first_tasks_network():
+    method, images = after("pod-aanet", 1).eval(), torch.randn(2, 3, 16, 16)
+    single = method.network.backbone(images)
+    assert all(feature_map.min() < 0 for feature_map in single.maps[1:])
+    method.grow(TASKS[1])
+    torch.testing.assert_close(method.network.backbone(images), single)
+    assert method.head.scale == 1
+
+
+def test_pod_aanet_fine_tunes_all_proxies_and_nothing_else():
+    method = after("pod-aanet", 2)
+    *_, fine_tuning = (entry for entry in method.plan(TASKS[1]) if isinstance(entry, Phase))
+    prepare_modules(method, fine_tuning.bind(TASKS[1]))
+    trained = [name for name, weight in method.network.named_parameters() if weight.requires_grad]
+    assert trained == ["head.proxies.0", "head.proxies.1"]
+    assert method.network.backbone.stable.bn1.training
+    assert fine_tuning.schedule.rate(19, main_lr=1) == 0.05
+
+
+@pytest.mark.parametrize(("small_stem", "side"), [(True, 16), (False, 8)])
+def test_pod_aanets_stem(small_stem, side):
+    method = new_method("pod-aanet", backbone=resnet18, small_stem=small_stem)
+    assert method.network.backbone(torch.ones(2, 3, 32, 32)).maps[0].shape[2:] == (side, side)
+
+
+def test_pod_aanet_refuses_other_backbones():
+    with pytest.raises(InputError, match="--backbone resnet18"):
+        new_method("pod-aanet", backbone=lambda: build_backbone("timm:resnet10t", False, 32))

@@ -1,0 +1,35 @@
+"""Each method through a run: evaluation, FLOP counting and ONNX export."""
+
+import pytest
+
+from recil.methods.registry import BUILT_IN
+from tests.support.runs import series, small_run
+
+GROWING = {"der": [1, 2, 3, 1, 2], "pod-aanet": [1, 2, 2, 1, 2]}
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_the_deployed_model_has_the_expected_number_of_backbones(name, photos):
+    run = small_run(photos, [1, 2, 1, 1, 1], method=name, joint_update=3)
+    for key in ("flops/inference", "model/onnx_mb"):
+        sizes = series(run, key)
+        assert [round(size / sizes[0]) for size in sizes] == GROWING.get(name, [1] * 5)
+    assert [task.flags for task in run.results.tasks] == [[]] * 5
+    assert (None not in series(run, "accuracy/teacher")) == (name == "foster")
+    if name == "icarl":
+        assert series(run, "accuracy/top1") == series(run, "accuracy/nme")
+
+
+@pytest.mark.parametrize(
+    ("name", "backbone"),
+    [
+        ("podnet", "timm:test_vit"),
+        ("der", "timm:test_efficientnet"),
+        ("foster", "timm:test_convnext"),
+        ("pod-aanet", "resnet32"),
+    ],
+)
+def test_other_backbones(name, backbone, photos):
+    run = small_run(photos, [2, 1], method=name, backbone=backbone, image_size=32, epoch_scale=0.01)
+    assert [task.flags for task in run.results.tasks] == [[], []]
+    assert min(series(run, "flops/train")) > 8 * max(series(run, "flops/inference"))
