@@ -32,8 +32,8 @@ PROFILES: dict[str, dict[str, Any]] = {
         "backbone": "tiny",
         "image_size": 32,
         "batch_size": 64,
-        "epoch_scale": 0.1,
-        "memory_per_class": 5,
+        "epoch_scale": 0.05,
+        "memory_per_class": 10,
         "baseline_seconds": 10,
     },
 }
