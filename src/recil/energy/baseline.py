@@ -16,6 +16,8 @@ from recil.energy.recorder import Recorder, now_s
 from recil.errors import InputError
 
 LIFETIME = timedelta(hours=24)
+# A meter lags, so its first readings still show recil's own start.
+_SETTLING_S = 1.5
 
 
 class Baseline(BaseModel):
@@ -32,6 +34,7 @@ class Baseline(BaseModel):
 def measure_baseline(
     recorder: Recorder, seconds: float, advance: Callable[[float], None]
 ) -> Baseline:
+    time.sleep(_SETTLING_S)
     first_reading = len(recorder.log.power_w)
     start_s = recorder.mark()
     while (left_s := start_s + seconds - now_s()) > 0:

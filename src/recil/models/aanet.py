@@ -19,9 +19,9 @@ def adapt_resnet(resnet: ResNet, small_stem: bool) -> None:
     if small_stem and resnet.conv1.kernel_size != (3, 3):
         resnet.conv1 = nn.Conv2d(3, resnet.conv1.out_channels, 3, padding=1, bias=False)
         nn.init.kaiming_normal_(resnet.conv1.weight, mode="fan_out", nonlinearity="relu")
-    for stage in resnet.stages:
-        stage[-1].ends_in_relu = False
+    last_blocks = [stage[-1] for stage in resnet.stages]
     for block in resnet.blocks:
+        block.ends_in_relu = block not in last_blocks
         nn.init.zeros_(block.bn2.weight)
 
 
