@@ -51,6 +51,7 @@ def test_a_file_as_windows_saves_it(tmp_path, encoding):
     ("text", "message"),
     [
         ("lr: 0.1\nLR: 0.2", "line 2 sets 'lr' a second time"),
+        ("", "no named settings"),
         ("lr=0.1", "no named settings"),
         ("lr: [", "not valid YAML"),
         ("lr: 0,1", "'lr' cannot be '0,1'"),
@@ -80,6 +81,12 @@ def test_a_bad_file_is_explained(tmp_path, text, message):
 def test_bad_options_are_explained(options, message):
     with pytest.raises(InputError, match=message):
         resolve_settings("exp4", options)
+
+
+def test_names_take_any_letter_case():
+    settings = resolve_settings("exp1", {"method": "PODNet", "backbone": "ResNet18"})
+    assert (settings.method, settings.backbone) == ("podnet", "resnet18")
+    assert resolve_settings("exp1", {"method": "My.py:Own"}).method.endswith("/My.py:Own")
 
 
 def test_a_context_map_may_give_a_name_several_globs():

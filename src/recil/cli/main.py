@@ -7,6 +7,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from importlib import import_module
+from io import TextIOWrapper
 from types import ModuleType
 from typing import NoReturn
 
@@ -30,6 +31,8 @@ class _Parser(ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, TextIOWrapper):  # a name that it cannot show must not end a run
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         command, arguments = _parse(sys.argv[1:] if argv is None else argv)
         _refuse_stale_image()

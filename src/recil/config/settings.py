@@ -47,6 +47,10 @@ def _pairs(value: Any) -> Any:
 
 _any_case = BeforeValidator(lambda value: str(value).strip().lower())
 _text = BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)
+# What follows `timm:`, and a method's file, keep their case.
+_Name = Annotated[
+    str, _text, AfterValidator(lambda name: name if ":" in name or "/" in name else name.lower())
+]
 _Globs = Annotated[list[str], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)]
 _AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 
@@ -83,7 +87,7 @@ class Settings(MeterSettings):
         min_length=1,
         description="a folder or zip of class folders, demo or invar100; RECIL_DATA",
     )
-    method: Annotated[str, _text] = Field(
+    method: _Name = Field(
         "podnet",
         description="podnet, der, foster, pod-aanet, joint, finetune, replay, icarl, wa, "
         "or your own as FILE.py:Class",
@@ -120,7 +124,7 @@ class Settings(MeterSettings):
     order_seed: int = Field(1993, ge=0, description="seed of the shuffled class order")
     seed: int = Field(1, ge=0, description="seed of the weights and of training")
 
-    backbone: str = Field("resnet18", description="resnet18, resnet32, tiny or timm:NAME")
+    backbone: _Name = Field("resnet18", description="resnet18, resnet32, tiny or timm:NAME")
     pretrained: bool = Field(False, description="start from the backbone's published weights")
     image_size: int = Field(224, ge=16, le=2048, description="side of the square, in pixels")
     batch_size: int = Field(16, ge=2, description="images per training step")

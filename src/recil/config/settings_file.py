@@ -29,7 +29,7 @@ def read_settings_file(path: Path) -> dict[str, Any]:
     path = path.expanduser().absolute()
     try:
         with path.open("rb") as file:
-            content = yaml.load(file, _TextLoader) or {}
+            content = yaml.load(file, _TextLoader)
     except OSError as error:
         raise InputError(
             f"Cannot read the settings file {path}: {error.strerror}.", "Check --config."

@@ -36,7 +36,7 @@ def find_method(name: str) -> type[Method]:
         installed = metadata.entry_points(group=ENTRY_POINT_GROUP)
         if name not in installed.names:
             known = [*BUILT_IN, *installed.names, "FILE.py:Class"]
-            raise InputError(f"There is no method '{name}'.", suggest(name.lower(), known))
+            raise InputError(f"There is no method '{name}'.", suggest(name, known))
         found = installed[name].load()
     if not _is_method(found) or inspect.isabstract(found):
         raise InputError(
