@@ -7,9 +7,10 @@ export PYTHONPATH
 caller=$1
 shift
 
-# An environment that MLflow has activated comes first. Otherwise it is the one that MLflow is in.
+# An environment that MLflow has activated changes PATH, and comes first.
+# Otherwise it is the one that MLflow is in.
 python=python3
-if [[ -z ${CONDA_PREFIX:-}${VIRTUAL_ENV:-} && -e /proc/$caller ]]; then
+if grep -qszxF "PATH=$PATH" "/proc/$caller/environ"; then
     IFS= read -r -d '' python <"/proc/$caller/cmdline"
 fi
 if [[ -e /proc/$caller ]]; then

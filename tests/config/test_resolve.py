@@ -83,6 +83,18 @@ def test_bad_options_are_explained(options, message):
         resolve_settings("exp4", options)
 
 
+def test_method_settings_are_merged_one_by_one(tmp_path):
+    (tmp_path / "run.yaml").write_text("method_settings: {margin: 1, main: {epochs: 9, lr: 2}}")
+    settings = resolve_settings("exp1", {"config": "run.yaml", "method_settings": "main.lr=3"})
+    assert settings.method_settings == {"margin": "1", "main.epochs": "9", "main.lr": "3"}
+
+
+def test_in_a_container_the_tilde_is_the_hosts_home(monkeypatch):
+    monkeypatch.setenv("RECIL_HOST_HOME", "/users/engineer")
+    settings = resolve_settings("exp1", {"data": "~/photos", "out": "~/run"})
+    assert (settings.data, str(settings.out)) == ("/users/engineer/photos", "/users/engineer/run")
+
+
 def test_names_take_any_letter_case():
     settings = resolve_settings("exp1", {"method": "PODNet", "backbone": "ResNet18"})
     assert (settings.method, settings.backbone) == ("podnet", "resnet18")

@@ -18,7 +18,7 @@ def test_the_demo_has_100_classes_in_four_contexts():
     assert (demo.increments, len(demo.train), len(demo.val)) == ([100], 4800, 1200)
     assert "synthetic" in demo.notes[0]
     assert (
-        demo.notes[1] == "Contexts: cluttered 1,500, handheld 1,500, stationary 1,500, white 1,500"
+        demo.notes[2] == "Contexts: cluttered 1,500, handheld 1,500, stationary 1,500, white 1,500"
     )
 
 
@@ -39,7 +39,15 @@ def test_files_in_no_context_are_named(tmp_path):
     for name in ("a/white_1.png", "a/white_2.png", "a/IMG_7.png", "b/messy_1.png", "b/messy_2.png"):
         write_photo(tmp_path / "data" / name)
     notes = catalog(data="data").notes
-    assert notes[1:] == ["Contexts: cluttered 2, white 2", "In no context (1): a/IMG_7.png"]
+    assert notes[2:] == ["Contexts: cluttered 2, white 2", "In no context (1): a/IMG_7.png"]
+
+
+def test_a_class_that_lacks_the_context_is_named_rather_than_dropped(tmp_path):
+    for shot in range(5):
+        write_photo(tmp_path / f"data/a/white_{shot}.png")
+        write_photo(tmp_path / f"data/b/messy_{shot}.png")
+    with pytest.raises(InputError, match="no training photo in the context 'white': b"):
+        catalog(data="data", context="white")
 
 
 def test_links_are_followed_but_not_in_circles(photos, tmp_path):

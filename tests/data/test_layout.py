@@ -30,7 +30,7 @@ def test_contexts_in_folder_and_file_names(pattern):
 @pytest.mark.parametrize(
     "pattern", ["{side}/{name}/1.jpg", "set/{side}/{name}/1.jpg", "{name}/{side}/1.jpg"]
 )
-@pytest.mark.parametrize("val", ["val", "Valid", "test"])
+@pytest.mark.parametrize("val", ["val", "Valid", "testing"])
 def test_a_split_at_any_depth(pattern, val):
     files = [pattern.format(side=side, name=name) for side in ("Train", val) for name in "ab"]
     assert read(files) == {(name, None, side) for name in "ab" for side in ("train", "val")}
@@ -49,9 +49,26 @@ def test_the_users_own_context_names():
     assert found == {(name, context, None) for name in "abc" for context in ("lab", "line")}
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        [
+            f"{site}/{name}/1.jpg"
+            for site in ("lab", "line")
+            for name in ("bolt", "nut", "white_cap")
+        ],
+        ["docs/logo.png", *(f"images/{name}/1.jpg" for name in "abc")],
+    ],
+)
+def test_a_doubtful_layout_is_refused(files):
+    with pytest.raises(InputError, match="Cannot tell"):
+        read(files)
+
+
 def test_what_is_left_out_is_named_but_system_files_are_not():
     files = ["train/a/1.jpg", "train/b/1.jpg", "val/a/1.jpg", "test/a/1.jpg", "train/x.jpg"]
     files += ["train/a/notes.txt", "train/a/._1.jpg", "__MACOSX/a/1.jpg", "train/a/Thumbs.db"]
+    files += ["mlruns/0/1f/artifacts/curves.png"]
     assert read_layout(files, ContextNames({})).left_out == {
         "not in a known image format": ["train/a/notes.txt"],
         "outside train/ and val/": ["test/a/1.jpg"],

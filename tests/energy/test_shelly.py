@@ -63,6 +63,11 @@ def test_a_bad_reply_is_no_reading_and_leads_nowhere(reply):
         assert set(plug.requested) == {"/shelly", "/status", "/meter/0"}
 
 
+def test_a_plug_that_powers_nothing():
+    with FakePlug(1, lambda _: 0) as plug, pytest.raises(InputError, match="reads 0 W"):
+        ShellyMeter(plug.url)
+
+
 def test_a_plug_that_does_not_answer():
     with refusing_url() as url, pytest.raises(InputError, match="--meter estimate"):
         ShellyMeter(url)

@@ -47,3 +47,17 @@ class Untraceable(torch.nn.Module):
 def test_an_export_that_differs_from_pytorch_is_flagged(tmp_path):
     _, flags = export(Classifier(resnet.tiny(), Untraceable()), "ab", 16, tmp_path / "model.onnx")
     assert "differ from PyTorch's" in flags[0]
+
+
+class Unexportable(torch.nn.Module):
+    def forward(self, pooled):
+        return pooled[:, :2].lgamma()
+
+
+def test_a_failed_export_is_a_flag_and_leaves_the_earlier_file(tmp_path):
+    (tmp_path / "model.onnx").write_text("earlier")
+    network = Classifier(resnet.tiny(), Unexportable())
+    metrics, flags = export(network, "ab", 16, tmp_path / "model.onnx")
+    assert metrics.keys() == {"flops/inference", "model/params"}
+    assert "could not be exported" in flags[0]
+    assert (tmp_path / "model.onnx").read_text() == "earlier"

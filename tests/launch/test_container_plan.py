@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 import pytest
+from mlflow import MlflowClient
 
 from recil.launch.container import IMAGE, plan_container
 from tests.support.commands import CHECKOUT, call, parameters
@@ -37,6 +38,19 @@ def test_a_link_is_mounted_with_its_target(elsewhere, monkeypatch):
     (elsewhere / "link").symlink_to("disk")
     monkeypatch.setenv("RECIL_DATA", str(elsewhere / "link"))
     assert {elsewhere / "link", elsewhere / "disk"} <= mounts().keys()
+
+
+def test_photos_beside_the_store_are_read_only(tmp_path, monkeypatch):
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    (tmp_path / "photos").mkdir()
+    found = mounts("--data", "photos")
+    assert (found[tmp_path], found[tmp_path / "photos"]) == ("rw", "ro")
+
+
+def test_an_experiments_own_artifact_folder_is_mounted(elsewhere, monkeypatch):
+    MlflowClient().create_experiment("far", (elsewhere / "far away").as_uri())
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "far")
+    assert mounts()[elsewhere / "far away"] == "rw"
 
 
 def test_missing_data_is_not_made(elsewhere):

@@ -1,6 +1,7 @@
 import pytest
 
 from recil.errors import InputError
+from recil.learning import MethodSettings
 from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule
 from recil.methods.podnet import PodNet
 
@@ -31,3 +32,17 @@ def test_a_method_validates_its_settings():
         PodNet.Settings.with_changes({"main.epoch": 3})
     with pytest.raises(InputError, match="'margin' cannot be -1"):
         PodNet.Settings.with_changes({"margin": -1})
+
+
+@pytest.mark.parametrize(("typed", "expected"), [("none", None), ("[]", ()), ("4", (4,))])
+def test_milestones_as_text(typed, expected):
+    assert Schedule(epochs=9, milestones=typed).milestones == expected
+
+
+def test_a_setting_in_capitals_and_without_a_default():
+    class Settings(MethodSettings):
+        T: float
+
+    assert Settings.with_changes({"T": "2"}).T == 2
+    with pytest.raises(InputError, match="'T' has no default"):
+        Settings.with_changes({})

@@ -45,7 +45,7 @@ def test_the_matrix_its_energy_and_its_mlflow_run(data):
 def test_a_class_that_lacks_a_context_is_named_before_any_training(data, tmp_path):
     for photo in data.glob("part1/n*"):
         photo.unlink()
-    with pytest.raises(InputError, match="no night training photo: part1"):
+    with pytest.raises(InputError, match="in the context 'night': part1"):
         study_contexts({**OPTIONS, "out": "study"})
     assert not (tmp_path / "study").exists()
 

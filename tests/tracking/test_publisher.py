@@ -3,6 +3,7 @@ import pytest
 from mlflow import MlflowClient
 
 import recil
+from recil.tracking.store import connect
 from tests.support.runs import series, small_run
 
 
@@ -54,3 +55,18 @@ def test_a_container_with_another_mlflow_leaves_the_hosts_database_alone(photos,
     monkeypatch.setenv("RECIL_HOST_MLFLOW", "3.0.0")
     with pytest.raises(recil.InputError, match=f"image has MLflow {mlflow.__version__}"):
         small_run(photos, [2])
+
+
+@pytest.mark.parametrize("chosen", [None, "Week 12"])
+def test_only_mlflows_made_up_name_is_replaced(chosen, monkeypatch):
+    waiting = MlflowClient().create_run("0", run_name=chosen).info.run_id
+    monkeypatch.setenv("MLFLOW_RUN_ID", waiting)
+    connect().start_run("ours")
+    assert MlflowClient().get_run(waiting).info.run_name == (chosen or "ours")
+
+
+def test_a_deleted_experiment_is_explained(monkeypatch):
+    MlflowClient().delete_experiment(MlflowClient().create_experiment("gone"))
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "gone")
+    with pytest.raises(recil.InputError, match="experiments restore"):
+        connect()

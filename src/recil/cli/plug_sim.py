@@ -14,8 +14,8 @@ from recil.errors import InputError
 class _Settings(Declared):
     port: int = Field(8765, ge=0, le=65535, description="0 takes any free one")
     generation: int = Field(1, ge=1, le=4, description="1 is the paper's Plug S; 2 and up use RPC")
-    idle_watts: float = Field(60, ge=0, description="power at no load")
-    full_watts: float = Field(180, ge=0, description="power with all cores busy")
+    idle_watts: float = Field(60, ge=1, description="power at no load")
+    full_watts: float = Field(180, ge=1, description="power with all cores busy")
 
 
 def declare(parser: ArgumentParser) -> None:

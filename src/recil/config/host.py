@@ -5,6 +5,7 @@ import os
 import socket
 from pathlib import Path
 
+from recil.config.paths import absolute
 from recil.errors import InputError
 
 # Docker masks /sys/class/powercap, so a container is given the host's under this prefix.
@@ -13,7 +14,7 @@ HOST_SYS_IN_CONTAINER = Path("/host-sys")
 
 def home() -> Path:
     """The folder for runs, baselines, decoded pixels and downloads."""
-    return Path(os.environ.get("RECIL_HOME") or "~/.recil").expanduser().absolute()
+    return absolute(os.environ.get("RECIL_HOME") or "~/.recil")
 
 
 def home_folder(name: str) -> Path:

@@ -1,8 +1,8 @@
 """Which settings name a file or folder."""
 
+import os
 import re
 from collections.abc import Mapping
-from os.path import abspath
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +23,10 @@ def anchor_paths(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         if isinstance(value, str) and value.lower() in words:
             anchored[name] = value.lower()
         elif value and isinstance(value, str | Path):
-            anchored[name] = absolute(value, folder)
+            anchored[name] = str(absolute(value, folder))
     method = str(values.get("method", ""))
     if path := method_file(method):
-        anchored["method"] = absolute(path, folder) + method.rpartition(".py")[2]
+        anchored["method"] = str(absolute(path, folder)) + method.rpartition(".py")[2]
     return anchored
 
 
@@ -45,6 +45,9 @@ def named_paths(values: Mapping[str, Any]) -> list[Path]:
     ]
 
 
-def absolute(path: str | Path, folder: Path) -> str:
-    # Links stay unresolved, so that a folder keeps the name that the user knows it by.
-    return abspath(folder / Path(path).expanduser())  # noqa: PTH100
+def absolute(path: str | Path, folder: Path = Path()) -> Path:
+    """Links stay unresolved, so that a folder keeps the name that the user knows it by."""
+    path = Path(path)
+    if path.parts[:1] == ("~",):  # in a container, that still means the home on the host
+        path = Path(os.environ.get("RECIL_HOST_HOME") or Path.home(), *path.parts[1:])
+    return Path(os.path.abspath(folder / path))  # noqa: PTH100

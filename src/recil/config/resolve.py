@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from recil.config import presets
+from recil.config.nesting import flatten
 from recil.config.paths import anchor_paths
 from recil.config.settings import BaselineSettings, MeterSettings, Settings
 from recil.config.settings_file import read_settings_file
@@ -43,8 +44,21 @@ def _chosen_by_user(options: Mapping[str, Any]) -> dict[str, Any]:
     from_file = read_settings_file(Path(config)) if config else {}
     if _BUDGETS & given.keys():
         from_file = {name: value for name, value in from_file.items() if name not in _BUDGETS}
+    if "method_settings" in given and "method_settings" in from_file:
+        both = (_method_settings(values) for values in (from_file, given))
+        given["method_settings"] = {name: value for one in both for name, value in one.items()}
     from_environment = {"data": os.environ["RECIL_DATA"]} if os.environ.get("RECIL_DATA") else {}
     return anchor_paths({**from_environment, **from_file, **given}, Path.cwd())
+
+
+def _method_settings(values: Mapping[str, Any]) -> dict[str, Any]:
+    """By dotted name, so that a change to one part of a schedule leaves the file's other parts."""
+    alone = {
+        "experiment": "custom",
+        "profile": "paper",
+        "method_settings": values["method_settings"],
+    }
+    return dict(flatten(validate(Settings, alone).method_settings))
 
 
 def _meter(asked: MeterSettings) -> str:

@@ -52,7 +52,6 @@ _Name = Annotated[
     str, _text, AfterValidator(lambda name: name if ":" in name or "/" in name else name.lower())
 ]
 _Globs = Annotated[list[str], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)]
-_AbsolutePath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 
 
 class Declared(BaseModel):
@@ -141,6 +140,6 @@ class Settings(MeterSettings):
 
     baseline_seconds: float = Field(1800, ge=1, description="how long to measure idle power")
     baseline_watts: float | None = Field(None, ge=0, description="idle power, instead of measuring")
-    out: _AbsolutePath | None = Field(
+    out: Path | None = Field(
         None, description="the run folder; a new one under RECIL_HOME/runs unless given"
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from recil.config.paths import anchor_paths
+from recil.config.paths import absolute, anchor_paths
 from recil.errors import InputError
 
 _UNSET = ("", "~", "null", "Null", "NULL")
@@ -26,7 +26,7 @@ class _TextLoader(yaml.BaseLoader):
 
 def read_settings_file(path: Path) -> dict[str, Any]:
     """The file's settings by name. Its relative paths start at the file's own folder."""
-    path = path.expanduser().absolute()
+    path = absolute(path)
     try:
         with path.open("rb") as file:
             content = yaml.load(file, _TextLoader)

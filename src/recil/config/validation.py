@@ -18,6 +18,8 @@ def validate(model: type[Model], values: Mapping[str, Any], noun: str = "setting
     name = ".".join(str(part) for part in finding["loc"])
     if finding["type"] == "extra_forbidden":
         raise InputError(f"There is no {noun} '{name}'.", suggest(name, _names(model)))
+    if finding["type"] == "missing":
+        raise InputError(f"The {noun} '{name}' has no default.", "Give it a value.")
     remedy = finding["msg"].removeprefix("Value error, ")
     if finding["type"] == "string_pattern_mismatch":
         remedy = f"Give {model.model_fields[name].description}"

@@ -39,8 +39,6 @@ def build_catalog(settings: Settings) -> Catalog:
     brings_split = layout.photos[0].split is not None
     photos = layout.photos if brings_split else split_photos(layout.photos)
     notes += _describe_contexts(photos, mapped=bool(settings.context_map))
-    if settings.context:
-        photos = _of_context(photos, settings.context)
 
     found = {photo.class_name for photo in photos}
     classes = order_classes(found, settings.class_order, settings.order_seed)
@@ -52,12 +50,12 @@ def build_catalog(settings: Settings) -> Catalog:
     used.sort(key=lambda photo: labels[photo.class_name])
     train = [photo for photo in used if photo.split == "train"]
     val = [photo for photo in used if photo.split == "val"]
-    if settings.train_context:
-        train = _of_context(train, settings.train_context)
-    _require_every_class(
-        classes, train, " ".join(filter(None, (settings.train_context, "training")))
-    )
-    _require_every_class(classes, val, "validation")
+    if context := settings.context or settings.train_context:
+        train = _of_context(train, context)
+    if settings.context:
+        val = [photo for photo in val if photo.context == settings.context]
+    _require_every_class(classes, train, "training", context)
+    _require_every_class(classes, val, "validation", settings.context)
 
     headline = (
         f"{source.name}{' (synthetic)' if source.synthetic else ''}: "
@@ -65,7 +63,14 @@ def build_catalog(settings: Settings) -> Catalog:
         f"{len(train):,} training and {len(val):,} validation photos "
         f"({'its own split' if brings_split else 'split 80/20'})"
     )
-    return Catalog(source, classes, increments, train, val, [headline, *notes])
+    return Catalog(
+        source,
+        classes,
+        increments,
+        train,
+        val,
+        [headline, f"Classes: {name_some(classes)}", *notes],
+    )
 
 
 def _describe_contexts(photos: list[Photo], mapped: bool) -> list[str]:
@@ -91,10 +96,13 @@ def _of_context(photos: list[Photo], context: str) -> list[Photo]:
     return [photo for photo in photos if photo.context == context]
 
 
-def _require_every_class(classes: list[str], photos: list[Photo], purpose: str) -> None:
+def _require_every_class(
+    classes: list[str], photos: list[Photo], purpose: str, context: str | None
+) -> None:
     present = {photo.class_name for photo in photos}
     if missing := [name for name in classes if name not in present]:
+        where = f" in the context '{context}'" if context else ""
         raise InputError(
-            f"These classes have no {purpose} photo: {name_some(missing)}.",
+            f"These classes have no {purpose} photo{where}: {name_some(missing)}.",
             "Add photos of them, or move their folders out of the data.",
         )

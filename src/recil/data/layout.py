@@ -10,8 +10,11 @@ from recil.data.photo import Photo, Split
 from recil.errors import InputError, name_some
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
-_VALIDATION_NAMES = ("val", "valid", "validation", "test")  # the first one present is used
-_SYSTEM_NAMES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
+# Of each, the first one present is used.
+_TRAINING_NAMES = ("train", "training")
+_VALIDATION_NAMES = ("val", "valid", "validation", "eval", "test", "testing")
+# What operating systems and MLflow leave in a folder.
+_SYSTEM_NAMES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "mlruns", "mlartifacts")
 
 # For each file, the folders above it that have not been explained yet.
 _Folders = dict[str, list[str]]
@@ -70,12 +73,13 @@ def _take_splits(folders: _Folders, layout: Layout) -> dict[str, Split]:
     """Each file's side, if the data has train and validation folders, at whatever depth."""
     for level in range(max(map(len, folders.values()), default=0)):
         present = {name.lower() for name in _names_at(folders, level)}
+        training = next((name for name in _TRAINING_NAMES if name in present), None)
         validation = next((name for name in _VALIDATION_NAMES if name in present), None)
-        if "train" in present and validation:
+        if training and validation:
             break
     else:
         return {}
-    sides: dict[str, Split] = {"train": "train", validation: "val"}
+    sides: dict[str, Split] = {training: "train", validation: "val"}
     splits = {}
     for file, names in list(folders.items()):
         side = sides.get(names.pop(level).lower()) if len(names) > level else None
@@ -83,7 +87,7 @@ def _take_splits(folders: _Folders, layout: Layout) -> dict[str, Split]:
             splits[file] = side
         else:
             del folders[file]
-            layout.leave_out(file, f"outside train/ and {validation}/")
+            layout.leave_out(file, f"outside {training}/ and {validation}/")
     return splits
 
 
@@ -95,16 +99,19 @@ def _class_level(folders: _Folders, contexts: ContextNames) -> int:
     outer_share, inner_share = (
         sum(bool(contexts.find(name)) for name in names) / len(names) for names in (outer, inner)
     )
+    if inner_share > 0.5:
+        return 0
     pairs = {tuple(names[:2]) for names in folders.values() if len(names) > 1}
     inner_names_repeat = len(pairs) > len(inner)
-    if inner_share or not inner_names_repeat:
-        return int(outer_share > max(inner_share, 0.5))
-    if outer_share >= 0.5:
+    if outer_share > 0.5 or (outer_share == 0.5 and inner_names_repeat):
         return 1
-    if len(inner) > len(outer):
+    # Many folders that recur in few, or that all lie in one, look more like classes.
+    nested_in_one = len({outer_name for outer_name, _ in pairs}) == 1
+    if len(inner) > len(outer) and (inner_names_repeat or nested_in_one):
         raise InputError(
             f"Cannot tell whether the classes are {name_some(sorted(outer))}, "
             f"or the folders inside them: {name_some(sorted(inner))}.",
-            "Name the folders that are contexts, with --context-map NAME=FOLDER,NAME=FOLDER.",
+            "Give --data the folder that holds the class folders, "
+            "or name the folders that are contexts: --context-map NAME=FOLDER,NAME=FOLDER.",
         )
     return 0

@@ -20,6 +20,7 @@ from recil.errors import InputError
 # In the reply of /shelly, from `recil plug-sim` alone.
 SIMULATOR_MARK = "recil_simulated"
 _TIMEOUT_S = 3
+_LEAST_COMPUTER_W = 1
 
 
 class _Channel(NamedTuple):
@@ -66,7 +67,7 @@ class ShellyMeter(Meter):
             else:
                 status = self._get("/rpc/Shelly.GetStatus")
                 self._channel = _metering_channel(status, _GEN2_CHANNELS)
-            self.read()
+            power_w = self.read().power_w
         except _WrongPasswordError:
             raise InputError(
                 f"The plug at {self._url} wants a password, and was not given the right one.",
@@ -78,6 +79,11 @@ class ShellyMeter(Meter):
                 f"Check that {self._url}/shelly opens in a browser on this machine, "
                 "or run without a plug: --meter estimate.",
             ) from None
+        if power_w < _LEAST_COMPUTER_W:
+            raise InputError(
+                f"The plug at {self._url} reads {power_w:g} W, so it does not power this machine.",
+                "Power the workstation from it, or give the address of the plug that does.",
+            )
         self.source = "simulated" if device.get(SIMULATOR_MARK) else "shelly"
         self.identity = str(device.get("mac") or device.get("id") or self._url)
 

@@ -23,15 +23,19 @@ def export_and_measure(
 ) -> tuple[dict[str, float], list[str]]:
     """Write the model to `path`, check it on `pixels`, and return metrics and flags."""
     model = Deployed(deepcopy(network).cpu())
-    with replacing(path) as draft:
-        export(model, pixels.shape[1], classes, notes, draft)
-        runtime = Runtime(draft)
-    metrics = {
+    metrics: dict[str, float] = {
         "flops/inference": inference_flops(model.network, model.normalise(pixels[:1])),
         "model/params": sum(parameter.numel() for parameter in network.parameters()),
-        "model/onnx_mb": path.stat().st_size / 1e6,
-        "model/latency_ms": runtime.latency_ms(pixels),
     }
+    try:
+        with replacing(path) as draft:
+            export(model, pixels.shape[1], classes, notes, draft)
+            runtime = Runtime(draft)
+    except Exception as error:  # such as ONNX's limit of 2 GB, which must not cost a trained task
+        reason = str(error).partition("\n")[0] or type(error).__name__
+        return metrics, [f"the model could not be exported to ONNX: {reason}"]
+    metrics["model/onnx_mb"] = path.stat().st_size / 1e6
+    metrics["model/latency_ms"] = runtime.latency_ms(pixels)
     deviation = runtime.deviation(model, pixels)
     if deviation <= _TOLERATED_DEVIATION:
         return metrics, []

@@ -6,11 +6,14 @@ what MLflow itself depends on.
 
 import getpass
 import os
+import sqlite3
 from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from shutil import which
+from urllib.parse import unquote
 
 from recil.config.host import HOST_SYS_IN_CONTAINER, home, home_folder, host_name, source_digest
 from recil.config.paths import absolute, named_paths
@@ -49,12 +52,12 @@ def plan_container(command: Sequence[str], rootless_docker: bool) -> Container:
     store = os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}mlflow.db"
     writable = [home_folder("")]
     if store.startswith(_SQLITE):
-        database = Path(absolute(store.removeprefix(_SQLITE), Path.cwd()))
+        database = absolute(store.removeprefix(_SQLITE))
         store = f"{_SQLITE}{database}"
         # The whole folder: SQLite's journal lies beside the file, and a kill without it corrupts.
-        writable += [database.parent, Path.cwd() / "mlruns"]
+        writable += [database.parent, *_artifact_folders(database)]
     if out := options.pop("out", None):
-        writable.append(Path(absolute(out, Path.cwd())))
+        writable.append(absolute(out))
 
     environment = {
         name: value
@@ -67,6 +70,7 @@ def plan_container(command: Sequence[str], rootless_docker: bool) -> Container:
         "MLFLOW_TRACKING_URI": store,
         "RECIL_HOME": str(home()),
         "RECIL_HOST": host_name(),
+        "RECIL_HOST_HOME": str(Path.home()),
         "RECIL_HOST_MLFLOW": metadata.version("mlflow"),
         "RECIL_HOST_SOURCE": source_digest(),
     }
@@ -91,15 +95,32 @@ def _options(command: Sequence[str]) -> dict[str, str]:
     return {"data": os.environ.get("RECIL_DATA", ""), **from_file, **given}
 
 
+def _artifact_folders(database: Path) -> list[Path]:
+    """An experiment's is fixed where it was made. A new experiment's goes to the current folder."""
+    query = "SELECT artifact_location FROM experiments WHERE experiment_id = ? OR name = ?"
+    wanted = os.environ.get("MLFLOW_EXPERIMENT_ID")
+    name = None if wanted else os.environ.get("MLFLOW_EXPERIMENT_NAME") or "Default"
+    if database.exists():
+        with suppress(sqlite3.Error), closing(sqlite3.connect(database)) as connection:
+            if row := connection.execute(query, (wanted, name)).fetchone():
+                location = (
+                    unquote(row[0][len("file://") :]) if row[0].startswith("file://") else row[0]
+                )
+                return [] if "://" in location else [absolute(location)]
+    return [absolute("mlruns")]
+
+
 def _mounts(writable: list[Path], readable: list[Path]) -> Iterator[Mount]:
-    """Each path at its own place, unless a folder above it is there already."""
+    """Each path at its own place. A link needs the place that it leads to as well."""
     writable = list(map(_created, writable))  # Docker would make a missing one as root
     readable = [path for path in readable if path.exists()]
     mounted: list[Path] = []
     for paths, read_only in ((writable, False), (readable, True)):
-        # A link needs both its own place and the place that it leads to.
-        for target in sorted({*paths, *(path.resolve() for path in paths)}):
-            if target != Path("/") and not any(map(target.is_relative_to, mounted)):
+        for target in sorted({*paths, *(path.resolve() for path in paths)} - {Path("/")}):
+            in_sight = any(map(target.is_relative_to, mounted))
+            # Photos inside a writable folder are covered by a read-only mount of their own.
+            to_protect = read_only and target == target.resolve() and target not in mounted
+            if to_protect or not in_sight:
                 mounted.append(target)
                 yield Mount(target.resolve(), target, read_only)
 

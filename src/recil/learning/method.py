@@ -21,9 +21,11 @@ class MethodSettings(Declared):
     @classmethod
     def with_changes(cls, changes: Mapping[str, Any]) -> Self:
         """The defaults, but for `changes`. `main.epochs` or a nested mapping changes one part."""
-        values = cls().model_dump()
+        values = cls.model_construct().model_dump()
+        declared = {name.lower(): name for name in cls.model_fields}
         for path, value in changes.items():
-            name, _, part = path.lower().replace("-", "_").partition(".")
+            typed, _, part = path.lower().replace("-", "_").partition(".")
+            name = declared.get(typed, typed)
             change = {part: value} if part else value
             nested = isinstance(change, Mapping) and isinstance(values.get(name), dict)
             values[name] = {**values[name], **change} if nested else change

@@ -7,14 +7,21 @@ from pydantic import BeforeValidator, Field, PositiveInt
 
 from recil.config.settings import Declared
 
-_one_or_many = BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)
+
+def _milestones(value: object) -> object:
+    """Text forms too: `none` or nothing for a cosine, `[]` for a constant rate, or one number."""
+    if not isinstance(value, str | int):
+        return value
+    return {"none": None, "null": None, "~": None, "": None, "[]": ()}.get(
+        str(value).lower(), [value]
+    )
 
 
 class Schedule(Declared):
     """SGD whose rate falls tenfold at each milestone or, with none, along a cosine to zero."""
 
     epochs: PositiveInt
-    milestones: Annotated[tuple[PositiveInt, ...], _one_or_many] | None = None
+    milestones: Annotated[tuple[PositiveInt, ...] | None, BeforeValidator(_milestones)] = None
     lr: float | None = Field(default=None, gt=0)  # None stands for the run's main rate
     weight_decay: float = Field(default=5e-4, ge=0)
     momentum: float = Field(default=0.9, ge=0, lt=1)

@@ -17,7 +17,7 @@ from recil.pipeline.setup import Setup
 from recil.runs.checkpoint import Checkpoint, drop_old_checkpoint
 from recil.runs.folder import MODEL, Run
 from recil.runs.results import TaskRecord
-from recil.terminal.console import Bar, progress_bar, say
+from recil.terminal.console import Bar, progress_bar, say, warn
 from recil.terminal.report import task_line
 from recil.training.execute import learn_task, planned_images
 from recil.training.feed import Feed
@@ -82,6 +82,8 @@ class TaskLoop:
         labels_by_task = [setup.labels_brought_by(earlier) for earlier in range(number + 1)]
         accuracies, accuracy_by_task = evaluate(method, labels_by_task, self._train, self._val)
         footprint, export_flags = self._export(task)
+        for flag in export_flags:
+            warn(flag)
         measured, energy_flags = self._metering.measurements(window)
         return TaskRecord(
             task=number,

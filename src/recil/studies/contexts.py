@@ -51,6 +51,9 @@ def study_contexts(options: Mapping[str, Any]) -> ContextMatrix:
         if publisher:
             publisher.publish(matrix)
         status = "finished"
+    except KeyboardInterrupt:
+        status = "interrupted"
+        raise
     finally:
         if publisher:
             publisher.close(status)

@@ -99,6 +99,6 @@ def _summary_table(results: Results) -> Table:
             meaning = f" ({SOURCE_MEANINGS[source]})" if source and spell is energy else ""
             table.add_row(label, spell(results.summary[key]) + meaning)
     last = results.tasks[-1].metrics
-    model = f"{last['model/onnx_mb']:.1f} MB, {flops(last['flops/inference'])} an image"
-    table.add_row("Model", model)
+    size = f"{last['model/onnx_mb']:.1f} MB" if "model/onnx_mb" in last else "not exported"
+    table.add_row("Model", f"{size}, {flops(last['flops/inference'])} an image")
     return table

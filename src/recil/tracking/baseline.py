@@ -6,8 +6,8 @@ from recil.tracking.store import connect
 
 def publish_baseline(baseline: Baseline) -> None:
     store = connect()
-    if run_id := store.waiting_run_id:
-        store.client.update_run(run_id, name=f"baseline-{baseline.source}")
+    if store.waiting_run_id:
+        run_id = store.start_run(f"baseline-{baseline.source}")
         store.client.set_tag(run_id, "recil.energy_source", baseline.source)
         store.client.set_tag(run_id, "recil.host", baseline.host)
         store.client.log_metric(run_id, "energy/baseline_w", baseline.watts)

@@ -7,6 +7,7 @@ from typing import Any
 
 from mlflow.entities import Metric, Param, RunTag
 
+from recil.config.nesting import flatten
 from recil.runs import folder
 from recil.runs.folder import Run
 from recil.runs.results import Results
@@ -72,15 +73,8 @@ class Publisher:
 
 def _parameters(results: Results) -> list[Param]:
     """Under `settings.`, since `mlflow run` has logged what was typed, and that cannot change."""
-    return [Param(name, _text(value)) for name, value in _flatten("settings", results.settings)]
-
-
-def _flatten(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict):
-        for key, inner in value.items():
-            yield from _flatten(f"{name}.{key}", inner)
-    elif value is not None:
-        yield name, value
+    named = flatten(results.settings, "settings.")
+    return [Param(name, _text(value)) for name, value in named if value is not None]
 
 
 def _text(value: Any) -> str:

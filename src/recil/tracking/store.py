@@ -3,6 +3,7 @@
 import getpass
 import logging
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -13,6 +14,7 @@ from recil.errors import InputError
 
 FOLDER_TAG = "recil.folder"
 MLFLOW_STATUS = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
+_MADE_UP_NAME = r"[a-z]+-[a-z]+-\d+"  # MLflow's, such as bold-fox-12. A user's --run-name stays.
 _SQLITE = "sqlite:///"
 # Without it, the UI opens an experiment on its pages for language models.
 _KIND_TAG, _KIND = "mlflow.experimentKind", "custom_model_development"
@@ -30,7 +32,8 @@ class Store:
     def start_run(self, name: str) -> str:
         """Take the waiting run or make a new one, and return its id."""
         if self.waiting_run_id:
-            self.client.update_run(self.waiting_run_id, name=name)
+            if re.fullmatch(_MADE_UP_NAME, self.client.get_run(self.waiting_run_id).info.run_name):
+                self.client.update_run(self.waiting_run_id, name=name)
             return self.waiting_run_id
         tags = {"mlflow.user": getpass.getuser(), "mlflow.source.name": "recil"}
         return self.client.create_run(self.experiment_id, tags=tags, run_name=name).info.run_id
@@ -53,13 +56,20 @@ def connect() -> Store:
         if run_id and FOLDER_TAG in client.get_run(run_id).data.tags:
             run_id = None
         experiment = client.get_experiment(_experiment_id(client))
-        if _KIND_TAG not in experiment.tags:
+        is_active = experiment.lifecycle_stage == "active"
+        if is_active and _KIND_TAG not in experiment.tags:
             client.set_experiment_tag(experiment.experiment_id, _KIND_TAG, _KIND)
     except Exception as error:  # each kind of store has its own
         raise InputError(
             f"Cannot use the MLflow store {public_uri}: {str(error).replace(uri, public_uri)}",
             "Check MLFLOW_TRACKING_URI, or unset it to use mlflow.db in the current folder.",
         ) from None
+    if not is_active:
+        raise InputError(
+            f"The MLflow experiment '{experiment.name}' has been deleted.",
+            f"Run `mlflow experiments restore -x {experiment.experiment_id}`, "
+            "or set MLFLOW_EXPERIMENT_NAME to another name.",
+        )
     return Store(client, public_uri, experiment.experiment_id, run_id)
 
 
