@@ -31,7 +31,7 @@ PROFILES: dict[str, dict[str, Any]] = {
     "quick": {
         "backbone": "tiny",
         "image_size": 32,
-        "batch_size": 64,
+        "batch_size": 32,
         "epoch_scale": 0.05,
         "memory_per_class": 10,
         "baseline_seconds": 10,
