@@ -17,7 +17,7 @@ ARG TORCH_INDEX=""
 # The host's version, so that both can use one database.
 ARG MLFLOW_VERSION=""
 
-# The dependencies come before the code, so that a change of code rebuilds in seconds.
+# The dependencies come before the code, so that a change of code does not install them again.
 # If there are wheels/ (make wheels), nothing is downloaded.
 COPY pyproject.toml wheel[s] ./wheels/
 RUN mv wheels/pyproject.toml . \

@@ -40,7 +40,9 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 ui: $(INSTALLED)
-	$(BIN)/mlflow ui --workers 1 --backend-store-uri "$${MLFLOW_TRACKING_URI:-sqlite:///mlflow.db}" $(ARGS)
+	@echo "The runs: http://127.0.0.1:5000/#/experiments/0/runs?workflowType=machine_learning"
+	MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false $(BIN)/mlflow ui --workers 1 \
+		--backend-store-uri "$${MLFLOW_TRACKING_URI:-sqlite:///mlflow.db}" $(ARGS)
 
 image:
 	docker build --network host --tag $(IMAGE) $(if $(BASE),--build-arg BASE="$(BASE)") \

@@ -16,8 +16,6 @@ FOLDER_TAG = "recil.folder"
 MLFLOW_STATUS = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
 _MADE_UP_NAME = r"[a-z]+-[a-z]+-\d+"  # MLflow's, such as bold-fox-12. A user's --run-name stays.
 _SQLITE = "sqlite:///"
-# Without it, the UI opens an experiment on its pages for language models.
-_KIND_TAG, _KIND = "mlflow.experimentKind", "custom_model_development"
 # MLflow's own time-out and retries would hold a run up for minutes on a dead server.
 _PATIENCE = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "20", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2"}
 
@@ -56,15 +54,12 @@ def connect() -> Store:
         if run_id and FOLDER_TAG in client.get_run(run_id).data.tags:
             run_id = None
         experiment = client.get_experiment(_experiment_id(client))
-        is_active = experiment.lifecycle_stage == "active"
-        if is_active and _KIND_TAG not in experiment.tags:
-            client.set_experiment_tag(experiment.experiment_id, _KIND_TAG, _KIND)
     except Exception as error:  # each kind of store has its own
         raise InputError(
             f"Cannot use the MLflow store {public_uri}: {str(error).replace(uri, public_uri)}",
             "Check MLFLOW_TRACKING_URI, or unset it to use mlflow.db in the current folder.",
         ) from None
-    if not is_active:
+    if experiment.lifecycle_stage != "active":
         raise InputError(
             f"The MLflow experiment '{experiment.name}' has been deleted.",
             f"Run `mlflow experiments restore -x {experiment.experiment_id}`, "
