@@ -1,6 +1,7 @@
 import pytest
 import torch
 import torchvision
+from safetensors.torch import save_file
 
 from recil.errors import InputError
 from recil.models.build import build_backbone
@@ -27,6 +28,16 @@ def test_dropping_the_final_relu_changes_the_last_stage_only():
     backbone.drop_final_relu()
     maps = backbone(torch.randn(4, 3, 32, 32)).maps
     assert [bool(feature_map.min() < 0) for feature_map in maps] == [False, False, False, True]
+
+
+def test_pretrained_weights_load_and_keep_their_final_relu(monkeypatch):
+    published = torchvision.models.resnet18().state_dict()
+    save_file(published, "weights")
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: "weights")
+    backbone = build_backbone("resnet18", True, 32)
+    backbone.drop_final_relu()
+    assert torch.equal(backbone.layer4[1].conv2.weight, published["layer4.1.conv2.weight"])
+    assert backbone(torch.randn(2, 3, 32, 32)).pooled.min() >= 0
 
 
 @pytest.mark.parametrize("name", ["resnet10t", "vit_tiny_patch16_224"])

@@ -13,7 +13,6 @@ from recil.models.resnet import ResNet
 
 def adapt_resnet(resnet: ResNet, small_stem: bool) -> None:
     """Make it the ResNet of POD-AANets' code, as far as pretrained weights survive that."""
-    resnet.drop_final_relu()
     if resnet.pretrained:
         return
     if small_stem and resnet.conv1.kernel_size != (3, 3):

@@ -87,7 +87,8 @@ class ResNet(Backbone):
         return Features(F.adaptive_avg_pool2d(x, 1).flatten(1), maps)
 
     def drop_final_relu(self) -> None:
-        self.blocks[-1].ends_in_relu = False
+        # Pretrained weights were learned with it, and the paper's code keeps it for them too.
+        self.blocks[-1].ends_in_relu = self.pretrained
 
 
 def resnet18() -> ResNet:
