@@ -7,8 +7,9 @@ from recil.errors import InputError
 from recil.learning import Phase, Task
 from recil.models.build import build_backbone
 from recil.models.resnet import resnet18
+from recil.pipeline.rehearsal import rehearse
 from recil.training.loop import prepare_modules
-from tests.support.learning import changed, learn, new_method, snapshot
+from tests.support.learning import changed, learn, new_method, noise_feed, snapshot
 
 TASKS = [Task(0, (6, 6)), Task(2, (6, 6, 6)), Task(3, (6, 6, 6, 6))]
 
@@ -87,3 +88,14 @@ def test_pod_aanets_stem(small_stem, side):
 def test_pod_aanet_refuses_other_backbones():
     with pytest.raises(InputError, match="--backbone resnet18"):
         new_method("pod-aanet", backbone=lambda: build_backbone("timm:resnet10t", False, 32))
+
+
+def test_ders_cost_per_training_image_grows_by_a_forward_pass_each_task():
+    method, feed = new_method("der"), noise_feed(TASKS[-1].image_counts)
+    costs = []
+    for task in TASKS:
+        training, *_, herding = rehearse(method, task, feed)
+        costs.append((training.flops_per_image, herding.flops_per_image))
+        method.grow(task)
+    (first, forward), (second, _), (third, _) = costs
+    assert [second - first, third - second] == pytest.approx([forward] * 2, rel=0.01)
