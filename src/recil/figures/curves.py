@@ -24,7 +24,9 @@ def plot_curves(results: Results, path: Path) -> None:
     source = results.energy_source
     _plot_accuracy(panels["accuracy"], results)
     _plot_cost(panels["energy"], results, "energy/net_kwh", 1000)
-    panels["energy"].set_title(f"Net energy, Wh\n{SOURCE_MEANINGS[source] if source else 'none'}")
+    panels["energy"].set_title(
+        f"Net energy, Wh\n{SOURCE_MEANINGS[source] if source else 'not recorded'}"
+    )
     for name, key, factor, title in (
         ("time", "time/train_s", 1, "Training time, s"),
         ("flops", "flops/train", 1e-12, "Training work, TFLOP"),
@@ -63,3 +65,5 @@ def _plot_accuracy(axes: Axes, results: Results) -> None:
 def _plot_cost(axes: Axes, results: Results, key: str, factor: float) -> None:
     colours = [RED if task.kind == "joint" else BLUE for task in results.tasks]
     axes.bar(range(len(colours)), _series(results, key, factor), color=colours)
+    if not any(key in task.metrics for task in results.tasks):
+        axes.set_yticks([])  # a scale around zero would suggest a figure
