@@ -18,6 +18,7 @@ dependencies:
       - onnx>=1.17
       - onnxruntime>=1.20
       - pillow>=11
+      - pillow-heif>=1
       - psutil>=6
       - pydantic>=2.9
       - pyyaml>=6
@@ -27,3 +28,4 @@ dependencies:
       - scipy>=1.15
       - timm>=1.0.20
       - torch>=2.9,<2.17
+      - transformers>=5

@@ -1,5 +1,6 @@
 """Class-incremental learning experiments that record what each task costs."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from recil.errors import InputError, RecilError
@@ -8,7 +9,7 @@ if TYPE_CHECKING:
     from recil.runs.folder import Run
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "RecilError", "__version__", "run"]
+__all__ = ["InputError", "RecilError", "__version__", "resume", "run", "sync"]
 
 
 def run(experiment: str, **options: Any) -> "Run":
@@ -29,3 +30,23 @@ def run(experiment: str, **options: Any) -> "Run":
     from recil.pipeline.run import run_experiment
 
     return run_experiment(settings)
+
+
+def resume(run: str | Path, **options: Any) -> "Run":
+    """Go on with a run, given by its folder or its MLflow id, as `recil resume` does."""
+    from recil.config.resolve import resolve_resume_settings
+    from recil.tracking.lookup import find_run
+
+    changes, found = resolve_resume_settings(options), find_run(run)
+
+    from recil.pipeline.resume import resume_run
+
+    return resume_run(found.folder, changes)
+
+
+def sync(run: str | Path, tracking_uri: str | None = None) -> "Run":
+    """Publish what MLflow lacks of a run: to its own store, or to `tracking_uri` from now on."""
+    from recil.pipeline.sync import sync_run
+    from recil.tracking.lookup import find_run
+
+    return sync_run(find_run(run).folder, tracking_uri)

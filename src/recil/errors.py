@@ -1,7 +1,9 @@
 """Errors that the user can put right. Each names its cause and a remedy."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
+from pathlib import Path
 
 
 class RecilError(Exception):
@@ -22,6 +24,18 @@ class InputError(RecilError):
     """The settings, the data or the machine do not allow what was asked."""
 
     exit_status = 2
+
+
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """Turns a full or read-only disk into a cause and a remedy."""
+    try:
+        yield
+    except OSError as error:
+        raise RecilError(
+            f"Cannot write to {folder}: {error.strerror or error}.",
+            "Make room on that disk, and check that you may write there.",
+        ) from None
 
 
 def suggest(mistyped: str, known: Iterable[str], otherwise: str | None = None) -> str:

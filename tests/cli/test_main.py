@@ -53,7 +53,7 @@ def test_bad_input_ends_with_status_2_before_anything_is_made(
     first_line, second_line = capsys.readouterr().err.splitlines()
     assert cause in first_line
     assert remedy in second_line
-    assert not (tmp_path / "home").exists()
+    assert not (tmp_path / "home/runs").exists()
 
 
 def test_a_stale_image_is_refused(monkeypatch, capsys):

@@ -10,7 +10,7 @@ from tests.support.photos import write_photo, write_photos
 
 
 def catalog(**options):
-    return build_catalog(resolve_settings("custom", options))
+    return build_catalog(resolve_settings("custom", {"split": "photo", **options}))
 
 
 def test_the_demo_has_100_classes_in_four_contexts():
@@ -32,7 +32,9 @@ def test_a_zip_gives_what_its_folder_gives(photos):
     archive = shutil.make_archive("packed", "zip", photos.parent, photos.name)
     zipped, plain = catalog(data=archive), catalog(data=photos)
     assert [p.file for p in zipped.val] == [f"my photos/{p.file}" for p in plain.val]
-    assert zipped.source.load(zipped.val[0].file, 16) == plain.source.load(plain.val[0].file, 16)
+    assert (
+        zipped.source.load(zipped.val[0].file, 16)[0] == plain.source.load(plain.val[0].file, 16)[0]
+    )
 
 
 def test_files_in_no_context_are_named(tmp_path):

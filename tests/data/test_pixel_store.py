@@ -1,4 +1,5 @@
-import numpy as np
+from types import SimpleNamespace
+
 import pytest
 from PIL import Image
 
@@ -28,8 +29,8 @@ def source(tmp_path):
 
 def greys(source, *files, size_px=4):
     store = PixelStore(source.root, size_px)
-    rows = store.add(source, files, lambda count: None)
-    return store.pixels()[rows].mean((1, 2, 3)).tolist()
+    stored, _ = store.add(source, files, lambda count: None)
+    return store.pixels()[[stored[file].row for file in files]].mean((1, 2, 3)).tolist()
 
 
 def test_a_photo_is_decoded_once_for_each_size(source):
@@ -49,7 +50,7 @@ def test_a_changed_photo_is_decoded_again(source):
 
 def test_half_a_row_from_a_crash_shifts_nothing(source):
     greys(source, "a.png")
-    for name in ("4px.pixels", "4px.keys"):
+    for name in ("4px.pixels", "4px.index"):
         with (source.root / name).open("ab") as file:
             file.write(b"torn")
     assert greys(source, "b.png", "a.png") == [20, 10]
@@ -59,18 +60,16 @@ def test_half_a_row_from_a_crash_shifts_nothing(source):
 
 def test_corrupt_photos_are_named_and_the_others_kept(source):
     (source.root / "bad.png").write_text("no image")
-    with pytest.raises(InputError, match=r"bad\.png"):
-        greys(source, "a.png", "bad.png", "b.png")
+    files = ["a.png", "bad.png", "gone.png", "b.png"]
+    _, faults = PixelStore(source.root, 4).add(source, files, lambda count: None)
+    assert faults == {"bad.png": "not an image", "gone.png": "not found"}
     source.decoded = 0
     assert greys(source, "a.png", "b.png") == [10, 20]
     assert source.decoded == 0
 
 
-def test_sixteen_bits_and_exif_rotation(source):
-    Image.fromarray(np.full((5, 5), 100 * 257, np.uint16)).save(source.root / "deep.png")
-    assert greys(source, "deep.png") == [100]
-
-    exif = Image.Exif()
-    exif[0x0112] = 3  # upside down
-    Image.fromarray(np.array([[0, 0], [255, 255]], np.uint8)).save("turned.png", exif=exif)
-    assert np.asarray(source.load("turned.png", 2))[:, 0, 0].tolist() == [255, 0]
+def test_a_disk_too_small_is_refused_before_decoding(source, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda folder: SimpleNamespace(free=95))
+    with pytest.raises(InputError, match="larger disk"):
+        greys(source, "a.png", "b.png")
+    assert source.decoded == 0

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from recil.energy.baseline import measure_baseline, store_baseline, stored_baseline
+from recil.energy.baseline import Baseline, measure_baseline, store_baseline, stored_baseline
 from recil.energy.recorder import recording
 from recil.energy.shelly import ShellyMeter
 from tests.support.fake_plug import FakePlug
@@ -22,3 +22,12 @@ def test_a_baseline_serves_the_same_host_and_meter_for_a_day(monkeypatch):
     assert stored_baseline(other_meter) is None
     monkeypatch.setenv("RECIL_HOST", "another")
     assert stored_baseline(meter) is None
+
+
+@pytest.mark.parametrize(
+    ("watts", "spread_w", "drift_w", "is_steady"),
+    [(60, 3, -4, True), (60, 9, 0, False), (60, 4, -8, False), (8, 1.5, 0, True)],
+)
+def test_steadiness(watts, spread_w, drift_w, is_steady):
+    baseline = Baseline.model_construct(watts=watts, spread_w=spread_w, drift_w=drift_w)
+    assert baseline.is_steady == is_steady

@@ -40,6 +40,14 @@ def test_a_failed_rapl_read_is_not_a_wrap(tmp_path):
     assert counter.joules() == 3
 
 
+def test_rapl_set_back_by_sleep_is_not_a_wrap(tmp_path):
+    zone(tmp_path, 0, "package-0", 90_000_000)
+    counter = RaplCounter([tmp_path])
+    zone(tmp_path, 0, "package-0", 1_000_000)
+    (tmp_path / "intel-rapl:0/max_energy_range_uj").write_text("262143328850")
+    assert counter.joules() == 0
+
+
 def unsupported(*_):
     raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
 

@@ -1,7 +1,10 @@
 import threading
+import time
+from types import SimpleNamespace
 
 import pytest
 
+from recil.energy import shelly_client
 from recil.energy.meter import MeterError
 from recil.energy.shelly import ShellyMeter
 from recil.energy.simulator import SimulatedPlug
@@ -17,50 +20,120 @@ from tests.support.fake_plug import FakePlug
 def test_power_and_the_counters_unit(generation, counter_j):
     with FakePlug(generation, lambda _: 182.41) as plug:
         meter = ShellyMeter(plug.url)
-        assert (meter.source, meter.read()) == ("shelly", (182.41, counter_j))
+        assert (meter.source, meter.read()[:2]) == ("shelly", (182.41, counter_j))
+        assert 900 <= meter.read().uptime_s < 990
 
 
 def test_a_relay_without_a_meter_is_passed_over():
     with FakePlug(2) as plug:
-        status = {"switch:0": {"output": True}, "em1:0": {"act_power": 0}}
-        plug.overrides["/rpc/Shelly.GetStatus"] = 200, status
-        plug.overrides["/rpc/EM1.GetStatus?id=0"] = 200, {"act_power": 77}
-        assert ShellyMeter(plug.url).read() == (77, None)
-        del status["em1:0"]
+        status = {"switch:0": {"output": True}, "em1:0": {"act_power": 77}}
+        plug.overrides[plug.status_path] = 200, status | {"em1data:0": {"total_act_energy": 2}}
+        assert ShellyMeter(plug.url).read() == (77, 7200, None)
+        plug.overrides[plug.status_path] = 200, {"switch:0": {"output": True}}
         with pytest.raises(InputError, match="no power meter"):
             ShellyMeter(plug.url)
 
 
 @pytest.mark.parametrize("generation", [1, 2])
 def test_passwords(generation, monkeypatch):
-    with FakePlug(generation, password="right") as plug:
+    with FakePlug(generation, password="größer €") as plug:
         for wrong in ("", "wrong"):
             monkeypatch.setenv("RECIL_METER_PASSWORD", wrong)
             with pytest.raises(InputError, match="RECIL_METER_PASSWORD"):
                 ShellyMeter(plug.url)
-        monkeypatch.setenv("RECIL_METER_PASSWORD", "right")
+        monkeypatch.setenv("RECIL_METER_PASSWORD", "größer €")
         assert ShellyMeter(plug.url).read().power_w == 100
+
+
+@pytest.fixture
+def locked(monkeypatch):
+    """A plug with a Digest password, its meter, and a clock that the test moves."""
+    monkeypatch.setenv("RECIL_METER_PASSWORD", "right")
+    clock = SimpleNamespace(now_s=0)
+    monkeypatch.setattr(shelly_client, "time", SimpleNamespace(monotonic=lambda: clock.now_s))
+    with FakePlug(2, password="right") as plug:
+        yield plug, ShellyMeter(plug.url), clock
+
+
+def requests_for_failures(plug, meter, count):
+    plug.requested.clear()
+    for _ in range(count):
+        with pytest.raises(MeterError):
+            meter.read()
+    return len(plug.requested)
+
+
+def test_one_nonce_serves_until_it_is_stale_or_forgotten(locked):
+    plug, meter, _ = locked
+    assert [meter.read().power_w for _ in range(5)] == [100] * 5
+    assert list(plug.nonces.values()) == [6]
+    plug.expire_nonces()
+    assert meter.read().power_w == 100
+    plug.reboot(away_s=0)
+    assert meter.read().power_w == 100
+
+
+def test_after_a_429_it_pauses_and_takes_a_new_challenge(locked):
+    plug, meter, clock = locked
+    plug.overrides[plug.status_path] = 429, {}
+    assert requests_for_failures(plug, meter, 5) == 1
+    plug.overrides.clear()
+    clock.now_s = 3
+    assert meter.read().power_w == 100
+    assert list(plug.nonces.values()) == [1, 1]
+
+
+def test_a_changed_password_is_not_tried_over_and_over(locked):
+    plug, meter, clock = locked
+    plug.password = "changed"
+    assert requests_for_failures(plug, meter, 50) == 4
+    plug.password, clock.now_s = "right", 601
+    assert meter.read().power_w == 100
 
 
 @pytest.mark.parametrize(
     "reply",
     [
         (200, b"<html>"),
+        (200, b"[" * 100_000),
+        (200, b" " * 10**6 + b'{"meters": [{"power": 5}]}'),
         (200, [1]),
-        (200, {"power": "high"}),
-        (200, b'{"power": NaN}'),
-        (200, {"power": 5, "is_valid": False}),
-        (500, {"power": 5}),
+        (200, {"meters": "high"}),
+        (200, b'{"meters": [{"power": NaN}]}'),
+        *((200, {"meters": [{"power": power}]}) for power in ("high", True, 0, -5, 1e9, 10**400)),
+        (200, {"meters": [{"power": 5, "is_valid": False}]}),
+        (200, {"meters": [{"power": 5}], "mac": "another plug's"}),
+        (500, {"meters": [{"power": 5}]}),
         (302, {}, {"Location": "/relay/0?turn=off"}),
     ],
+    ids=lambda reply: str(reply)[:50],
 )
 def test_a_bad_reply_is_no_reading_and_leads_nowhere(reply):
     with FakePlug(1) as plug:
-        meter = ShellyMeter(plug.url)
-        plug.overrides["/meter/0"] = reply
+        meter = ShellyMeter(f"{plug.url}/relay/0?turn=off")
+        plug.overrides["/status"] = reply
         with pytest.raises(MeterError):
             meter.read()
-        assert set(plug.requested) == {"/shelly", "/status", "/meter/0"}
+        assert set(plug.requested) == {"/shelly", "/status"}
+
+
+def test_no_other_path_can_be_requested():
+    with FakePlug(1) as plug, pytest.raises(ValueError, match="switched on"):
+        shelly_client.ShellyClient(plug.url).get("/relay/0?turn=off")
+    assert plug.requested == []
+
+
+def test_a_plug_with_no_clock_works_and_says_what_it_lacks():
+    with FakePlug(1) as plug:
+        assert ShellyMeter(plug.url).caveat is None
+        plug.has_clock = False
+        assert "no time server" in ShellyMeter(plug.url).caveat
+
+
+def test_a_failed_request_does_not_keep_a_run_from_starting():
+    with FakePlug(1) as plug:
+        plug.away_until_s = time.time() + 0.1
+        assert ShellyMeter(plug.url).read().power_w == 100
 
 
 def test_a_plug_that_powers_nothing():

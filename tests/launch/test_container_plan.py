@@ -7,6 +7,7 @@ from mlflow import MlflowClient
 
 from recil.launch.container import IMAGE, plan_container
 from tests.support.commands import CHECKOUT, call, parameters
+from tests.support.runs import small_run
 
 
 def mounts(*options):
@@ -111,3 +112,23 @@ def test_mlflows_own_line_is_completed_and_run_once(tmp_path, elsewhere, monkeyp
     assert "hunter" not in line + done.stderr
     (artifacts,) = (word for word in words if word.startswith("--volume="))
     assert Path(artifacts.split(":")[1]).is_dir()
+
+
+def test_folders_that_links_in_the_data_lead_to_are_mounted(elsewhere):
+    for name in ("data/b", "disk/a", "camera"):
+        (elsewhere / name).mkdir(parents=True)
+    (elsewhere / "camera/1.jpg").touch()
+    (elsewhere / "data/a").symlink_to("../disk/a")
+    (elsewhere / "data/b/1.jpg").symlink_to(elsewhere / "camera/1.jpg")
+    found = mounts("--data", str(elsewhere / "data"))
+    assert (found[elsewhere / "disk/a"], found[elsewhere / "camera"]) == ("ro", "ro")
+
+
+def test_resume_gets_the_runs_own_folder_data_and_store(
+    photos, elsewhere, session_folder, monkeypatch
+):
+    run = small_run(photos, [2], out=elsewhere / "run")
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    plan = plan_container(["recil", "resume", "--device", "cpu", str(run.folder)], False)
+    found = {mount.target: mount.read_only for mount in plan.mounts}
+    assert (found[run.folder], found[session_folder], found[photos]) == (False, False, True)

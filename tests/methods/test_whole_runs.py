@@ -3,7 +3,7 @@
 import pytest
 
 from recil.methods.registry import BUILT_IN
-from tests.support.runs import series, small_run
+from tests.support.runs import own_flags, series, small_run
 
 GROWING = {"der": [1, 2, 3, 1, 2], "pod-aanet": [1, 2, 2, 1, 2]}
 
@@ -14,7 +14,7 @@ def test_the_deployed_model_has_the_expected_number_of_backbones(name, photos):
     for key in ("flops/inference", "model/onnx_mb"):
         sizes = series(run, key)
         assert [round(size / sizes[0]) for size in sizes] == GROWING.get(name, [1] * 5)
-    assert [task.flags for task in run.results.tasks] == [[]] * 5
+    assert own_flags(run) == []
     assert (None not in series(run, "accuracy/teacher")) == (name == "foster")
     if name == "icarl":
         assert series(run, "accuracy/top1") == series(run, "accuracy/nme")
@@ -31,5 +31,5 @@ def test_the_deployed_model_has_the_expected_number_of_backbones(name, photos):
 )
 def test_other_backbones(name, backbone, photos):
     run = small_run(photos, [2, 1], method=name, backbone=backbone, image_size=32, epoch_scale=0.01)
-    assert [task.flags for task in run.results.tasks] == [[], []]
+    assert own_flags(run) == []
     assert min(series(run, "flops/train")) > 8 * max(series(run, "flops/inference"))

@@ -37,7 +37,7 @@ def test_energy_is_within_a_percent_of_the_curves_integral(generation, photos, m
         assert task.metrics["energy/gross_kwh"] * 3.6e6 == pytest.approx(gross_j, rel=0.01)
         assert task.metrics["energy/net_kwh"] * 3.6e6 == pytest.approx(net_j, rel=0.01)
         assert (task.energy.source, task.metrics["energy/coverage"]) == ("shelly", 1)
-    assert PowerLog.read(run.folder / "power.csv").power_w[0] == 60
+    assert PowerLog.read(run.folder / "power.csv").between().power_w[0] == 60
 
 
 def test_a_stored_baseline_is_used_unless_it_is_too_short_or_one_is_stated(photos):

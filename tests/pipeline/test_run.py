@@ -8,9 +8,8 @@ from PIL import Image
 
 import recil
 from recil.pipeline import task_loop
-from recil.runs.checkpoint import Checkpoint
 from recil.runs.folder import Run
-from tests.support.runs import series, small_run
+from tests.support.runs import series, small_run, weights
 
 
 @pytest.fixture(scope="module")
@@ -18,13 +17,8 @@ def run(photos):
     return small_run(photos, [2, 1, 1, 2], joint_update=2)
 
 
-def weights(run):
-    state = Checkpoint.load(run.folder / run.results.checkpoint).state
-    return {name: tensor.tolist() for name, tensor in state.items()}
-
-
 def test_the_run_folder(run):
-    files = {str(path.relative_to(run.folder)) for path in run.folder.rglob("*.*")}
+    files = {str(path.relative_to(run.folder)) for path in run.folder.rglob("[!.]*.*")}
     assert files == {"results.json", "split.json", "model.onnx", "curves.png"} | {
         f"checkpoints/{name}.safetensors" for name in ("initial", "task-002", "task-003")
     }
@@ -52,7 +46,7 @@ def test_the_exported_model_repeats_the_last_accuracy_from_the_photos(run, photo
     val = json.loads((run.folder / "split.json").read_text())["val"]
     pixels = [Image.open(photos / file).resize((16, 16), Image.BILINEAR) for file, *_ in val]
     answers = session.run(None, {"pixels": np.stack(pixels)})[0].argmax(1)
-    hits = [classes[answer] == name for answer, (_, name, _) in zip(answers, val, strict=True)]
+    hits = [classes[answer] == name for answer, (_, name, *_) in zip(answers, val, strict=True)]
     assert 100 * np.mean(hits) == pytest.approx(run.results.summary["summary/accuracy_last"])
 
 

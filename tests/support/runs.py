@@ -1,6 +1,17 @@
 """Runs that take a second or two."""
 
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+from mlflow import MlflowClient
+
 import recil
+from recil.pipeline import task_loop
+from recil.runs.checkpoint import Checkpoint
+from recil.runs.folder import Run
 
 SMALL = {
     "profile": "quick",
@@ -20,3 +31,47 @@ def small_run(data, increments, **options):
 
 def series(run, key):
     return [task.metrics.get(key) for task in run.results.tasks]
+
+
+def weights(run):
+    state = Checkpoint.load(run.folder / run.results.checkpoint).state
+    return {name: tensor.tolist() for name, tensor in state.items()}
+
+
+def history(run, key):
+    """The steps and values that the run's own store has."""
+    link = run.results.mlflow
+    points = MlflowClient(link["tracking_uri"]).get_metric_history(link["run_id"], key)
+    return sorted((point.step, point.value) for point in points)
+
+
+@contextmanager
+def around_tasks(before=lambda number: None, after=lambda number: None):
+    """Calls these inside each task's window, with the count of tasks started in the block."""
+    numbers = count()
+
+    def learn(*arguments, learn_task=task_loop.learn_task):
+        before(number := next(numbers))
+        result = learn_task(*arguments)
+        after(number)
+        return result
+
+    with patch.object(task_loop, "learn_task", learn):
+        yield
+
+
+def interrupted_run(data, increments, at_task, **options):
+    def interrupt(number):
+        if number == at_task:
+            raise KeyboardInterrupt
+
+    with around_tasks(after=interrupt), pytest.raises(KeyboardInterrupt):
+        small_run(data, increments, **{"out": "run", **options})
+    return Run.open(Path(options.get("out", "run")).absolute())
+
+
+def own_flags(run):
+    """Without the one that a busy test machine earns."""
+    return [
+        flag for task in run.results.tasks for flag in task.flags if "other programs" not in flag
+    ]

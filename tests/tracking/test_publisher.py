@@ -3,13 +3,10 @@ import pytest
 from mlflow import MlflowClient
 
 import recil
-from recil.tracking.store import connect
-from tests.support.runs import series, small_run
-
-
-def history(run, key):
-    points = MlflowClient().get_metric_history(run.results.mlflow["run_id"], key)
-    return sorted((point.step, point.value) for point in points)
+from recil.tracking.link import environment_link
+from recil.tracking.publisher import new_link
+from recil.tracking.store import Store
+from tests.support.runs import history, series, small_run
 
 
 def test_mlflow_has_what_the_run_folder_has(photos):
@@ -61,7 +58,7 @@ def test_a_container_with_another_mlflow_leaves_the_hosts_database_alone(photos,
 def test_only_mlflows_made_up_name_is_replaced(chosen, monkeypatch):
     waiting = MlflowClient().create_run("0", run_name=chosen).info.run_id
     monkeypatch.setenv("MLFLOW_RUN_ID", waiting)
-    connect().start_run("ours")
+    Store(environment_link()).own_run("id", "ours")
     assert MlflowClient().get_run(waiting).info.run_name == (chosen or "ours")
 
 
@@ -69,4 +66,4 @@ def test_a_deleted_experiment_is_explained(monkeypatch):
     MlflowClient().delete_experiment(MlflowClient().create_experiment("gone"))
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "gone")
     with pytest.raises(recil.InputError, match="experiments restore"):
-        connect()
+        new_link(print)

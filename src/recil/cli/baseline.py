@@ -20,7 +20,7 @@ def execute(arguments: Namespace) -> int:
     from recil.pipeline.metering import CLOSE_PROGRAMS, opened_meter, take_baseline
     from recil.training.device import choose_device
 
-    with opened_meter(settings.meter, choose_device(settings.device)) as meter:
+    with opened_meter(settings.meter, choose_device(settings.device), "a baseline") as meter:
         if meter is None:
             raise InputError("A baseline needs a meter.", "Give --meter another value than none.")
         print(CLOSE_PROGRAMS)

@@ -12,12 +12,15 @@ from types import ModuleType
 from typing import NoReturn
 
 from recil import __version__
-from recil.config.host import source_digest
+from recil.config.host import require_same_source
 from recil.errors import InputError, RecilError, suggest
 
 # Only the chosen one's module is imported, so that --help answers at once.
 _COMMANDS = {
     "run": "run an experiment, and record each task's accuracy and cost",
+    "resume": "go on with a run after its last finished task",
+    "sync": "publish to MLflow what it lacks of a run",
+    "doctor": "check the device, Docker, the meter, the store, the data and the disk",
     "contexts": "train on each context in turn, and validate on all",
     "baseline": "measure the idle power, and store it for this host and meter",
     "plug-sim": "serve a simulated Shelly plug",
@@ -35,8 +38,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         command, arguments = _parse(sys.argv[1:] if argv is None else argv)
-        _refuse_stale_image()
-        _interrupt_once_on(signal.SIGINT, signal.SIGTERM)
+        if hosts_digest := os.environ.get("RECIL_HOST_SOURCE"):
+            require_same_source(hosts_digest)
+        _interrupt_once_on(signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
         return command.execute(arguments)
     except RecilError as error:
         print(f"recil: {error}", file=sys.stderr)
@@ -71,16 +75,6 @@ def _parse(argv: Sequence[str]) -> tuple[ModuleType, Namespace]:
     return command, arguments
 
 
-def _refuse_stale_image() -> None:
-    """Otherwise old code would run, and be recorded under the clone's new commit."""
-    hosts = os.environ.get("RECIL_HOST_SOURCE")
-    if hosts and hosts != source_digest():
-        raise InputError(
-            "The container image is stale: it holds other code than the host's recil.",
-            "Rebuild it with `make image` or `recil docker build`.",
-        )
-
-
 def _interrupt_once_on(*signals: signal.Signals) -> None:
     """`mlflow run` follows Ctrl-C with SIGTERM, which must not cut short the saving of the run."""
 
@@ -90,4 +84,5 @@ def _interrupt_once_on(*signals: signal.Signals) -> None:
         raise KeyboardInterrupt
 
     for number in signals:
-        signal.signal(number, interrupt)
+        if not (number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN):  # nohup
+            signal.signal(number, interrupt)

@@ -20,6 +20,10 @@ def add_option(parser: ArgumentParser, name: str, **details: Any) -> None:
         parser.add_argument(f"--{name}", default=SUPPRESS, **{**details, "help": SUPPRESS})
 
 
+def add_run(parser: ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="a run's folder, or its MLflow run id")
+
+
 def add_config(parser: ArgumentParser) -> None:
     add_option(parser, "config", metavar="FILE", help="a YAML file of any of the settings below")
 

@@ -1,8 +1,9 @@
 """Writing files so that a crash leaves the old one or the new one, never a part."""
 
 import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -15,5 +16,21 @@ def replacing(path: Path) -> Iterator[Path]:
         with draft.open("rb") as file:
             os.fsync(file.fileno())
         draft.replace(path)
+        _sync_folder(path.parent)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def is_draft(path: Path) -> bool:
+    """Whether it is what `replacing` leaves when its process is killed."""
+    return bool(re.match(r"\.\d+\.", path.name))
+
+
+def _sync_folder(folder: Path) -> None:
+    """So that a power cut cannot undo this renaming and keep a later one."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # not every file system can
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -34,6 +34,10 @@ def host_name() -> str:
     return os.environ.get("RECIL_HOST") or socket.gethostname()
 
 
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def source_digest() -> str:
     """Identifies the code that is running, whatever its version number says."""
     package = Path(__file__).parents[1]
@@ -41,3 +45,12 @@ def source_digest() -> str:
     for path in sorted(package.rglob("*.py")):
         digest.update(path.relative_to(package).as_posix().encode() + path.read_bytes())
     return digest.hexdigest()[:16]
+
+
+def require_same_source(digest: str) -> None:
+    """Between host and image. Old code would run, and be recorded under the clone's new commit."""
+    if digest != source_digest():
+        raise InputError(
+            "The container image is stale: it holds other code than the host's recil.",
+            "Rebuild it with `make image` or `recil docker build`.",
+        )

@@ -45,3 +45,7 @@ class JointUpdates:
         if self.below_percent and previous_accuracy is not None:
             return previous_accuracy < self.below_percent
         return False
+
+    def may_be_due(self, tasks: range) -> bool:
+        """Whether any of `tasks` is trained jointly, if accuracy falls low enough."""
+        return any(self.is_due(task, previous_accuracy=0) for task in tasks)

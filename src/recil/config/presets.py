@@ -25,6 +25,7 @@ PROFILES: dict[str, dict[str, Any]] = {
         "lr": 0.01,
         "epoch_scale": 0.1,
         "augment": "none",
+        "split": "group",
         "memory_per_class": 20,
         "baseline_seconds": 60,
     },

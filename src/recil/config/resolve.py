@@ -8,7 +8,7 @@ from typing import Any
 from recil.config import presets
 from recil.config.nesting import flatten
 from recil.config.paths import anchor_paths
-from recil.config.settings import BaselineSettings, MeterSettings, Settings
+from recil.config.settings import BaselineSettings, MeterSettings, ResumeSettings, Settings
 from recil.config.settings_file import read_settings_file
 from recil.config.validation import validate
 from recil.errors import InputError
@@ -16,10 +16,16 @@ from recil.errors import InputError
 _BUDGETS = {"memory_per_class", "memory_total"}
 
 
-def resolve_settings(experiment: str, options: Mapping[str, Any], **defaults: Any) -> Settings:
-    """Validated settings. An option of `None` counts as not given."""
+def resolve_settings(
+    experiment: str | None, options: Mapping[str, Any], **defaults: Any
+) -> Settings:
+    """Validated settings. An option of `None` counts as not given.
+
+    Without an `experiment` it is the settings file's, else `custom`.
+    """
     chosen = {**defaults, **_chosen_by_user(options)}
-    named_in_file = chosen.pop("experiment", experiment)
+    named_in_file = chosen.pop("experiment", experiment or "custom")
+    experiment = experiment or named_in_file
     default_profile = presets.PROFILE_OF_DATA.get(str(chosen.get("data", "demo")), "practical")
     asked = validate(Settings, {"profile": default_profile, **chosen, "experiment": experiment})
     if str(named_in_file).lower() != asked.experiment:
@@ -36,6 +42,10 @@ def resolve_baseline_settings(options: Mapping[str, Any]) -> BaselineSettings:
     return validate(
         BaselineSettings, {**options, "meter": _meter(validate(BaselineSettings, options))}
     )
+
+
+def resolve_resume_settings(options: Mapping[str, Any]) -> ResumeSettings:
+    return validate(ResumeSettings, anchor_paths(options, Path.cwd()))
 
 
 def _chosen_by_user(options: Mapping[str, Any]) -> dict[str, Any]:

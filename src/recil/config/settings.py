@@ -51,6 +51,8 @@ _text = BeforeValidator(lambda value: str(value) if isinstance(value, Path) else
 _Name = Annotated[
     str, _text, AfterValidator(lambda name: name if ":" in name or "/" in name else name.lower())
 ]
+_Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), _any_case]
+_Meter = Annotated[str, _spelled_by(parse_meter)]
 _Globs = Annotated[list[str], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)]
 
 
@@ -61,12 +63,11 @@ class Declared(BaseModel):
 
 
 class MeterSettings(Declared):
-    device: Annotated[str, _any_case] = Field(
+    device: _Device = Field(
         "auto",
-        pattern=r"^(auto|cpu|cuda(:\d+)?)$",
         description="auto (the best one present), cpu, cuda or cuda:N",
     )
-    meter: Annotated[str, _spelled_by(parse_meter)] = Field(
+    meter: _Meter = Field(
         "auto",
         description="a Shelly plug's URL, nvml, rapl, estimate, none, or auto: "
         "RECIL_METER, else NVML and RAPL, else estimate",
@@ -77,6 +78,15 @@ class BaselineSettings(MeterSettings):
     baseline_seconds: float = Field(
         60, ge=1, description="how long to measure; the paper takes 1800"
     )
+
+
+class ResumeSettings(Declared):
+    """What may differ from the run's start."""
+
+    data: Annotated[str, _text] | None = Field(None, description="where the photos are now")
+    device: _Device | None = Field(None, description="auto, cpu, cuda or cuda:N")
+    meter: _Meter | None = Field(None, description="such as the plug's new address")
+    method: _Name | None = Field(None, description="the run's own FILE.py:Class, where it is now")
 
 
 class Settings(MeterSettings):
@@ -114,9 +124,10 @@ class Settings(MeterSettings):
     context_map: Annotated[dict[str, _Globs], BeforeValidator(_pairs)] = Field(
         {}, description="how folders or files name their context, such as lab=cam1_*,line=cam2_*"
     )
-    split: Annotated[Literal["photo"], _any_case] = Field(
-        "photo", description="the unit of the 80/20 split, where the data brings none"
+    split: Annotated[Literal["photo", "group"], _any_case] = Field(
+        "photo", description="where the data brings no split; group keeps a burst on one side"
     )
+    skip_unreadable: bool = Field(False, description="go on without photos that cannot be decoded")
     class_order: Annotated[str, _text] = Field(
         "sorted", description="sorted, shuffled, or a file with one class name a line"
     )

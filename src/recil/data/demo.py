@@ -4,6 +4,7 @@ from random import Random
 
 from PIL import Image, ImageDraw
 
+from recil.data.decoding import Decoded
 from recil.data.demo_parts import FINISHES, SHAPES, Colour, silhouette
 
 PHOTOS_PER_CONTEXT = 15
@@ -42,11 +43,11 @@ class DemoSource:
     def fingerprint(self, file: str) -> str:
         return f"demo {_VERSION} {file}"
 
-    def load(self, file: str, size_px: int) -> Image.Image:
+    def load(self, file: str, size_px: int) -> Decoded:
         part, context, _ = file.split("/")
         shape, finish = self._parts[part]
         # Drawn at twice the size, since polygons have no smooth edges of their own.
-        return _photograph(shape, finish, context, 2 * size_px, Random(file)).reduce(2)
+        return Decoded(_photograph(shape, finish, context, 2 * size_px, Random(file)).reduce(2))
 
 
 def _photograph(shape: str, finish: str, context: str, size_px: int, dice: Random) -> Image.Image:

@@ -1,15 +1,17 @@
 """Decoded, labelled images: all that training and evaluation see of the data."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from recil.config.host import home_folder
 from recil.data.catalog import Catalog
 from recil.data.photo import Photo
 from recil.data.pixel_store import PixelStore
+
+# Beyond any store, so that using a photo that is gone fails instead of giving another.
+_NO_ROW = 2**62
 
 
 @dataclass(frozen=True)
@@ -28,21 +30,19 @@ class ImageSet:
         return np.flatnonzero((self.labels >= labels.start) & (self.labels < labels.stop))
 
 
-def decode_catalog(
-    catalog: Catalog, size_px: int, advance: Callable[[int], None]
+def image_sets(
+    catalog: Catalog, store: PixelStore, rows: Mapping[str, int]
 ) -> tuple[ImageSet, ImageSet]:
-    """The training and the validation images."""
-    store = PixelStore(home_folder("pixels"), size_px)
-    rows = store.add(catalog.source, [photo.file for photo in catalog.train + catalog.val], advance)
+    """The training and the validation images. `rows` has each file's row, unless it is gone."""
     labels = {name: label for label, name in enumerate(catalog.classes)}
+    pixels = store.pixels()
 
-    def image_set(photos: list[Photo], rows: NDArray[np.int64]) -> ImageSet:
+    def image_set(photos: list[Photo]) -> ImageSet:
         return ImageSet(
-            store.pixels(),
-            rows,
+            pixels,
+            np.array([rows.get(photo.file, _NO_ROW) for photo in photos], dtype=np.int64),
             np.array([labels[photo.class_name] for photo in photos], dtype=np.int64),
             np.array([photo.context or "" for photo in photos]),
         )
 
-    train_rows, val_rows = np.split(rows, [len(catalog.train)])
-    return image_set(catalog.train, train_rows), image_set(catalog.val, val_rows)
+    return image_set(catalog.train), image_set(catalog.val)

@@ -65,7 +65,7 @@ def download(archive: Archive, advance: Callable[[int], None]) -> None:
         if archive.path.exists():
             return
         if archive.missing_bytes:
-            _require_space(archive)
+            require_space(archive)
             _append_rest(archive, advance)
         with archive.partial_path.open("rb") as file:
             sha256 = hashlib.file_digest(file, "sha256").hexdigest()
@@ -78,7 +78,7 @@ def download(archive: Archive, advance: Callable[[int], None]) -> None:
         archive.partial_path.rename(archive.path)
 
 
-def _require_space(archive: Archive) -> None:
+def require_space(archive: Archive) -> None:
     needed = archive.missing_bytes + _PIXEL_STORE_BYTES
     free = shutil.disk_usage(archive.path.parent).free
     if free < needed:

@@ -5,16 +5,15 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
+from recil.config.folder_walk import is_system_name
 from recil.data.contexts import ContextNames
+from recil.data.decoding import IMAGE_SUFFIXES
 from recil.data.photo import Photo, Split
 from recil.errors import InputError, name_some
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
 # Of each, the first one present is used.
 _TRAINING_NAMES = ("train", "training")
 _VALIDATION_NAMES = ("val", "valid", "validation", "eval", "test", "testing")
-# What operating systems and MLflow leave in a folder.
-_SYSTEM_NAMES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "mlruns", "mlartifacts")
 
 # For each file, the folders above it that have not been explained yet.
 _Folders = dict[str, list[str]]
@@ -24,23 +23,37 @@ _Folders = dict[str, list[str]]
 class Layout:
     photos: list[Photo] = field(default_factory=list)
     left_out: dict[str, list[str]] = field(default_factory=dict)  # files, by the reason
+    empty_folders: list[str] = field(default_factory=list)  # of photos, that is
 
     def leave_out(self, file: str, reason: str) -> None:
         self.left_out.setdefault(reason, []).append(file)
 
 
+def as_text(name: str) -> str:
+    """One spelling for all systems: macOS stores an umlaut as two characters, others as one.
+
+    Bytes that are not UTF-8 become escapes, since JSON and MLflow cannot hold them.
+    """
+    escaped = name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return unicodedata.normalize("NFC", escaped)
+
+
 def read_layout(files: list[str], contexts: ContextNames) -> Layout:
     layout = Layout()
     folders: _Folders = {}
-    for file in sorted(files):
-        # macOS stores an umlaut as two characters, other systems as one.
-        path = PurePosixPath(unicodedata.normalize("NFC", file))
-        if any(part.startswith(".") or part.lower() in _SYSTEM_NAMES for part in path.parts):
+    all_folders: set[tuple[str, ...]] = set()
+    for file in sorted(files, key=as_text):
+        path = PurePosixPath(as_text(file))
+        if any(map(is_system_name, path.parts)):
+            continue
+        all_folders.add(path.parts if file.endswith("/") else path.parts[:-1])
+        if file.endswith("/"):
             continue
         if path.suffix.lower() in IMAGE_SUFFIXES:
             folders[file] = list(path.parts[:-1])
         else:
             layout.leave_out(file, "not in a known image format")
+    layout.empty_folders = _without_photos(all_folders, folders)
 
     _drop_wrapping_folders(folders)
     splits = _take_splits(folders, layout)
@@ -51,12 +64,18 @@ def read_layout(files: list[str], contexts: ContextNames) -> Layout:
             layout.leave_out(file, "outside the class folders")
             continue
         class_name = names.pop(class_level)
-        file_name = unicodedata.normalize("NFC", PurePosixPath(file).name)
+        file_name = as_text(file).rpartition("/")[2]
         # In white-bread/white-bread_1.jpg, `white` is part of the class's name.
         after_class = file_name.removeprefix(class_name).lstrip("_- ")
         context = contexts.find(*names, after_class)
         layout.photos.append(Photo(file, class_name, context, splits.get(file)))
     return layout
+
+
+def _without_photos(all_folders: set[tuple[str, ...]], folders: _Folders) -> list[str]:
+    distinct = set(map(tuple, folders.values()))
+    with_photos = {parts[:depth] for parts in distinct for depth in range(len(parts) + 1)}
+    return sorted("/".join(parts) for parts in all_folders - with_photos if parts)
 
 
 def _names_at(folders: _Folders, level: int) -> Counter[str]:

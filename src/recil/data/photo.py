@@ -1,5 +1,7 @@
-"""One photo of a data set, before it is decoded."""
+"""One photo of a data set, without its pixels."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,3 +14,11 @@ class Photo:
     class_name: str
     context: str | None
     split: Split | None
+    digest: str | None = None  # of its pixels, once it has been decoded
+
+
+def by_class(photos: Iterable[Photo]) -> dict[str, list[Photo]]:
+    members = defaultdict(list)
+    for photo in photos:
+        members[photo.class_name].append(photo)
+    return members

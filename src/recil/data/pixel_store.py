@@ -1,82 +1,148 @@
 """Decoded photos, shared by all runs, so that each photo is decoded once for each size.
 
-Two files grow in step: `pixels` holds one uint8 square a row, and `keys` one digest a row. A key
-is written after its pixels, so a row that a crash cut short has no key, and is overwritten.
+Two files grow in step: `pixels` holds one uint8 square a row, and `index` one record a row. A
+record is written after its pixels, so a row that a crash cut short has none, and is overwritten.
 """
 
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+import shutil
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
+from PIL import Image
 
+from recil.config.host import usable_cores
+from recil.data.decoding import Decoded
 from recil.data.sources import Source
-from recil.errors import InputError, name_some
+from recil.errors import InputError, writing_to
 
-_KEY_BYTES = 16
+_RECORD = np.dtype([("key", "V16"), ("digest", "V8"), ("taken_s", "<f8"), ("brightest", "u1")])
 # Part of every key. Raise it when a file would decode to other pixels than before.
-_DECODER_VERSION = 1
+_DECODER_VERSION = 2
+# Each holds one photo at its full size.
+_MOST_THREADS = 8
+_CHUNK_BYTES = 1 << 25
+_MOST_CHUNK_PHOTOS = 1024
+
+
+class Stored(NamedTuple):
+    row: int
+    digest: str  # of the pixels
+    taken_s: float  # NaN if the file does not say
+    brightest: int
 
 
 class PixelStore:
     def __init__(self, folder: Path, size_px: int) -> None:
         self._size_px = size_px
+        self._row_bytes = 3 * size_px**2
         self._pixels_path = folder / f"{size_px}px.pixels"
-        self._keys_path = folder / f"{size_px}px.keys"
+        self._index_path = folder / f"{size_px}px.index"
         self._lock = FileLock(folder / f"{size_px}px.lock")
 
     def add(
         self, source: Source, files: Sequence[str], advance: Callable[[int], None]
-    ) -> NDArray[np.int64]:
-        """Decode the files that are not stored yet, and return the row of each."""
-        found: list[int] = []
-        unreadable: list[str] = []
-        with self._lock, self._pixels_path.open("ab") as pixels:
-            rows = self._stored_rows()
-            stored_count = len(rows)
-            pixels.truncate(stored_count * self._size_px**2 * 3)
+    ) -> tuple[dict[str, Stored], dict[str, str]]:
+        """Decode the files that are not stored yet. Returns the stored ones, and others' faults."""
+        keys, faults = {}, {}
+        for file in files:
             try:
-                for file in files:
-                    try:
-                        key = _key(source, file)
-                        decoded = None if key in rows else source.load(file, self._size_px)
-                    except Exception as error:  # each decoder and archive format has its own
-                        unreadable.append(f"{file} ({type(error).__name__})")
-                        continue
-                    if decoded is not None:
-                        pixels.write(decoded.tobytes())
-                        rows[key] = len(rows)
-                    found.append(rows[key])
+                keys[file] = _key(os.fsencode(f"{_DECODER_VERSION} {source.fingerprint(file)}"))
+            except (OSError, KeyError):
+                faults[file] = "not found"
+
+        def load(file: str) -> Decoded | None:
+            try:
+                return source.load(file, self._size_px)
+            except Exception as error:  # each decoder and archive format has its own
+                faults[file] = str(error).partition("\n")[0] or type(error).__name__
+                return None
+
+        chunk_size = max(_MOST_THREADS, min(_MOST_CHUNK_PHOTOS, _CHUNK_BYTES // self._row_bytes))
+        # Threads will do: the decoders let go of the interpreter's lock.
+        with self._lock, ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool:
+            stored = self._stored()
+            new = [file for file, key in keys.items() if key not in stored]
+            self._require_space(len(new))
+            advance(len(files) - len(new))
+            for start in range(0, len(new), chunk_size):
+                chunk, decoded = new[start : start + chunk_size], {}
+                for file, photo in zip(chunk, pool.map(load, chunk), strict=True):
+                    if photo:
+                        decoded[keys[file]] = photo
                     advance(1)
-            finally:
-                pixels.flush()
-                os.fsync(pixels.fileno())
-                with self._keys_path.open("ab") as keys:
-                    keys.truncate(stored_count * _KEY_BYTES)
-                    keys.writelines(list(rows)[stored_count:])
-        if unreadable:
-            raise InputError(
-                f"These photos cannot be decoded: {name_some(unreadable, most=20)}.",
-                "Replace them, or move them out of the data. The others need no decoding again.",
-            )
-        return np.array(found, dtype=np.int64)
+                self._append(decoded, stored)
+        return {file: stored[key] for file, key in keys.items() if key in stored}, faults
+
+    def add_pixels(self, squares: Iterable[NDArray[np.uint8]]) -> list[int]:
+        """Store photos whose files may be gone, and return their rows."""
+        keyed = [(_key(square.tobytes()), square) for square in squares]
+        with self._lock:
+            stored = self._stored()
+            new = {key: Decoded(Image.fromarray(one)) for key, one in keyed if key not in stored}
+            self._append(new, stored)
+        return [stored[key].row for key, _ in keyed]
 
     def pixels(self) -> NDArray[np.uint8]:
         """All stored photos, memory-mapped as row × height × width × RGB."""
-        count = self._keys_path.stat().st_size // _KEY_BYTES
-        shape = (count, self._size_px, self._size_px, 3)
+        shape = (self._count(), self._size_px, self._size_px, 3)
+        if not shape[0]:
+            return np.empty(shape, np.uint8)
         return np.asarray(np.memmap(self._pixels_path, np.uint8, "r", shape=shape))
 
-    def _stored_rows(self) -> dict[bytes, int]:
-        keys = self._keys_path.read_bytes() if self._keys_path.exists() else b""
-        rows_on_disk = self._pixels_path.stat().st_size // (self._size_px**2 * 3)
-        count = min(len(keys) // _KEY_BYTES, rows_on_disk)
-        return {keys[row * _KEY_BYTES : (row + 1) * _KEY_BYTES]: row for row in range(count)}
+    def _count(self) -> int:
+        return min(
+            path.stat().st_size // row_bytes if path.exists() else 0
+            for path, row_bytes in (
+                (self._pixels_path, self._row_bytes),
+                (self._index_path, _RECORD.itemsize),
+            )
+        )
+
+    def _stored(self) -> dict[bytes, Stored]:
+        count = self._count()
+        records = np.fromfile(self._index_path, _RECORD, count).tolist() if count else []
+        return {
+            key: Stored(row, digest.hex(), *rest)
+            for row, (key, digest, *rest) in enumerate(records)
+        }
+
+    def _append(self, photos: dict[bytes, Decoded], stored: dict[bytes, Stored]) -> None:
+        count, records = self._count(), []
+        with (
+            writing_to(self._pixels_path.parent),
+            self._index_path.open("ab") as index,
+            self._pixels_path.open("ab") as pixels,
+        ):
+            # The index is cut first, so that no old record can come to describe new pixels.
+            index.truncate(count * _RECORD.itemsize)
+            pixels.truncate(count * self._row_bytes)
+            for row, (key, photo) in enumerate(photos.items(), count):
+                content = photo.square.tobytes()
+                pixels.write(content)
+                digest, brightest = _key(content)[:8], int(np.frombuffer(content, "u1").max())
+                records.append((key, digest, photo.taken_s, brightest))
+                stored[key] = Stored(row, digest.hex(), photo.taken_s, brightest)
+            pixels.flush()
+            os.fsync(pixels.fileno())
+            index.write(np.array(records, _RECORD).tobytes())
+
+    def _require_space(self, photo_count: int) -> None:
+        folder = self._pixels_path.parent
+        needed, free = photo_count * self._row_bytes, shutil.disk_usage(folder).free
+        if needed > free:
+            raise InputError(
+                f"The decoded photos need {needed / 1e9:.2f} GB, "
+                f"but {folder} has {free / 1e9:.2f} GB free.",
+                "Make room, or set RECIL_HOME to a folder on a larger disk.",
+            )
 
 
-def _key(source: Source, file: str) -> bytes:
-    text = f"{_DECODER_VERSION} {source.fingerprint(file)}"
-    return hashlib.blake2b(os.fsencode(text), digest_size=_KEY_BYTES).digest()
+def _key(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[:16]

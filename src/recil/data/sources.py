@@ -1,17 +1,22 @@
 """Where photos come from: a folder, a zip archive or the demo generator."""
 
-import os
+import io
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Protocol
+from typing import Protocol
 
-import numpy as np
-from PIL import Image, ImageOps
-
+from recil.config.folder_walk import walk
 from recil.data import invar100
+from recil.data.decoding import Decoded, decode
 from recil.data.demo import DemoSource
 from recil.errors import InputError
+
+# InVar-100 has 20,800 files of 1.5 MB, and 31 GB in all.
+_MOST_ARCHIVE_FILES = 2_000_000
+_MOST_FILE_BYTES = 2 * 10**9
+_MOST_ARCHIVE_BYTES = 4 * 10**12
+_ENCRYPTED_FLAG, _UTF8_FLAG = 0x1, 0x800
+_MADE_ON_UNIX = 3
 
 
 class Source(Protocol):
@@ -20,13 +25,13 @@ class Source(Protocol):
     name: str
     synthetic: bool
 
-    def files(self) -> list[str]: ...
+    def files(self) -> list[str]:
+        """Folders may be among them, with `/` at the end."""
 
     def fingerprint(self, file: str) -> str:
         """Text that changes whenever the file's content does, and costs no reading of it."""
 
-    def load(self, file: str, size_px: int) -> Image.Image:
-        """The photo as an RGB square."""
+    def load(self, file: str, size_px: int) -> Decoded: ...
 
 
 def open_source(data: str) -> Source:
@@ -42,20 +47,11 @@ def open_source(data: str) -> Source:
         )
     try:
         return ZipSource(path)
-    except (OSError, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, zipfile.BadZipFile) as error:
         raise InputError(
             f"{path} is neither a folder nor a readable zip archive: {error}.",
             "Unpack it, and give --data the folder that holds the class folders.",
         ) from None
-
-
-def decode(file: IO[bytes], size_px: int) -> Image.Image:
-    """Upright, RGB, and squeezed to a square, as the paper resizes."""
-    with Image.open(file) as stored:
-        photo = ImageOps.exif_transpose(stored)
-    if photo.mode.startswith("I;16"):  # `convert` would clip it to white
-        photo = Image.fromarray((np.asarray(photo) >> 8).astype(np.uint8))
-    return photo.convert("RGB").resize((size_px, size_px), Image.Resampling.BILINEAR)
 
 
 class FolderSource:
@@ -67,7 +63,7 @@ class FolderSource:
 
     def files(self) -> list[str]:
         try:
-            return [path.relative_to(self.root).as_posix() for path in _walk(self.root, ())]
+            return [name + "/" * entry.is_dir() for name, entry in walk(self.root)]
         except OSError as error:
             raise InputError(
                 f"Cannot read {error.filename}: {error.strerror}.",
@@ -79,21 +75,9 @@ class FolderSource:
         status = path.stat()
         return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
-    def load(self, file: str, size_px: int) -> Image.Image:
+    def load(self, file: str, size_px: int) -> Decoded:
         with (self.root / file).open("rb") as stream:
             return decode(stream, size_px)
-
-
-def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
-    """All files under `folder`, through links, unless they lead back up."""
-    real = folder.resolve()
-    if real in above:
-        return
-    for entry in os.scandir(folder):
-        if entry.is_dir():
-            yield from _walk(Path(entry), (*above, real))
-        else:
-            yield Path(entry)
 
 
 class ZipSource:
@@ -102,9 +86,9 @@ class ZipSource:
     def __init__(self, path: Path) -> None:
         self.name = path.stem
         self._archive = zipfile.ZipFile(path)
-        # Some Windows tools write backslashes.
-        members = {info.filename.replace("\\", "/"): info for info in self._archive.infolist()}
-        self._members = {file: info for file, info in members.items() if not file.endswith("/")}
+        members = self._archive.infolist()
+        _require_within_limits(path, members)
+        self._members = {_member_name(member): member for member in members}
 
     def files(self) -> list[str]:
         return list(self._members)
@@ -112,6 +96,32 @@ class ZipSource:
     def fingerprint(self, file: str) -> str:
         return f"{file} {self._members[file].file_size} {self._members[file].CRC}"
 
-    def load(self, file: str, size_px: int) -> Image.Image:
-        with self._archive.open(self._members[file]) as stream:
-            return decode(stream, size_px)
+    def load(self, file: str, size_px: int) -> Decoded:
+        # In memory, since decoders seek, which unpacks a member again from its start.
+        return decode(io.BytesIO(self._archive.read(self._members[file])), size_px)
+
+
+def _member_name(member: zipfile.ZipInfo) -> str:
+    name = member.filename.replace("\\", "/")  # as some Windows tools write it
+    # macOS and Linux store a name's own bytes unmarked, which `zipfile` takes for DOS's.
+    if member.create_system == _MADE_ON_UNIX and not member.flag_bits & _UTF8_FLAG:
+        return name.encode("cp437", "replace").decode("utf-8", "surrogateescape")
+    return name
+
+
+def _require_within_limits(path: Path, members: list[zipfile.ZipInfo]) -> None:
+    sizes = [member.file_size for member in members]
+    for is_fault, fault in (
+        (len(members) > _MOST_ARCHIVE_FILES, f"has over {_MOST_ARCHIVE_FILES:,} files"),
+        (sum(sizes) > _MOST_ARCHIVE_BYTES, f"unpacks to over {_MOST_ARCHIVE_BYTES / 1e12:g} TB"),
+        (
+            max(sizes, default=0) > _MOST_FILE_BYTES,
+            f"holds a file of over {_MOST_FILE_BYTES / 1e9:g} GB",
+        ),
+        (any(member.flag_bits & _ENCRYPTED_FLAG for member in members), "is encrypted"),
+    ):
+        if is_fault:
+            raise InputError(
+                f"The archive {path} {fault}.",
+                "If that is as you expect, unpack it, and give --data the folder.",
+            )

@@ -1,31 +1,66 @@
-"""The 80/20 split, stratified by class and context."""
+"""The 80/20 split, stratified by class and context. A group of photos stays on one side."""
 
 import hashlib
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from recil.data.photo import Photo
+import numpy as np
+
+from recil.config.host import home_folder
+from recil.config.progress import Tracker
+from recil.data.bursts import THUMBNAIL_PX, find_bursts
+from recil.data.layout import as_text
+from recil.data.photo import Photo, by_class
+from recil.data.pixel_store import PixelStore
+from recil.data.sources import Source
 
 VALIDATION_SHARE = 0.2
 
+Group = list[Photo]
 
-def split_photos(photos: list[Photo]) -> list[Photo]:
-    """Give each photo a side. A class's split depends on its own files' names, and nothing else."""
-    by_class = defaultdict(list)
-    for photo in photos:
-        by_class[photo.class_name].append(photo)
-    validation = {photo for members in by_class.values() for photo in _held_out(members)}
+
+def split_photos(photos: list[Photo], bursts: Iterable[Group] = ()) -> list[Photo]:
+    """Give each photo a side. A class's split depends on its own files, and nothing else."""
+    burst_of = {photo: burst for burst in bursts for photo in burst}
+    validation: set[Photo] = set()
+    for members in by_class(photos).values():
+        groups = [burst_of.get(photo, [photo]) for photo in members]
+        distinct = list({group[0]: group for group in groups}.values())
+        if len(distinct) == 1:
+            distinct = [[photo] for photo in members]
+        validation.update(photo for group in _held_out(distinct) for photo in group)
     return [replace(photo, split="val" if photo in validation else "train") for photo in photos]
 
 
-def _held_out(members: list[Photo]) -> list[Photo]:
+def group_into_bursts(photos: list[Photo], source: Source, track: Tracker) -> list[Group]:
+    """A photo that is in no burst is one by itself. One that cannot be decoded is in none."""
+    store = PixelStore(home_folder("pixels"), THUMBNAIL_PX)
+    with track("Looking for bursts", 2 * len(photos)) as progress:
+        stored, _ = store.add(source, [photo.file for photo in photos], progress.advance)
+        bursts = defaultdict(list)
+        for name, members in by_class(photo for photo in photos if photo.file in stored).items():
+            rows, _, taken_s, _ = zip(*(stored[photo.file] for photo in members), strict=True)
+            numbers = find_bursts(store.pixels()[list(rows)], np.array(taken_s))
+            for photo, number in zip(members, numbers, strict=True):
+                bursts[name, number].append(photo)
+            progress.advance(len(members))
+    return list(bursts.values())
+
+
+def _held_out(groups: list[Group]) -> list[Group]:
+    count = min(max(1, round(len(groups) * VALIDATION_SHARE)), len(groups) - 1)
+    # A group of twice the share would leave too little to train on.
+    most_photos = max(2 * VALIDATION_SHARE * sum(map(len, groups)), min(map(len, groups)))
     # Evenly spaced picks from a list in context order give each context its share, within one.
-    ordered = sorted(members, key=lambda photo: (photo.context or "", _lot(photo), photo.file))
-    count = min(max(1, round(len(ordered) * VALIDATION_SHARE)), len(ordered) - 1)
+    ordered = sorted(
+        (group for group in groups if len(group) <= most_photos),
+        key=lambda group: min((photo.context or "", _lot(photo), photo.file) for photo in group),
+    )
     return [ordered[int((pick + 0.5) * len(ordered) / count)] for pick in range(count)]
 
 
 def _lot(photo: Photo) -> bytes:
-    name = f"{photo.class_name}/{PurePosixPath(photo.file).stem}"
-    return hashlib.sha256(name.encode(errors="surrogateescape")).digest()
+    name = f"{photo.class_name}/{PurePosixPath(as_text(photo.file)).stem}"
+    return hashlib.sha256(name.encode()).digest()

@@ -1,23 +1,26 @@
 """The idle machine's power, which net energy leaves out."""
 
 import hashlib
-import statistics
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import numpy as np
 from pydantic import AwareDatetime, BaseModel, ValidationError
 
 from recil.config.files import replacing
 from recil.config.host import home_folder, host_name
+from recil.energy.clock import now_s
 from recil.energy.meter import Meter
-from recil.energy.recorder import Recorder, now_s
+from recil.energy.recorder import Recorder
 from recil.errors import InputError
 
 LIFETIME = timedelta(hours=24)
 # A meter lags, so its first readings still show recil's own start.
 _SETTLING_S = 1.5
+# A steady baseline's spread and drift stay below the larger of these.
+_STEADY_W, _STEADY_SHARE = 2, 0.1
 
 
 class Baseline(BaseModel):
@@ -29,23 +32,29 @@ class Baseline(BaseModel):
     seconds: float
     watts: float
     spread_w: float  # the readings' standard deviation
+    drift_w: float = 0  # their second half's mean, less their first half's
+
+    @property
+    def is_steady(self) -> bool:
+        return max(self.spread_w, abs(self.drift_w)) <= max(_STEADY_W, _STEADY_SHARE * self.watts)
 
 
 def measure_baseline(
     recorder: Recorder, seconds: float, advance: Callable[[float], None]
 ) -> Baseline:
     time.sleep(_SETTLING_S)
-    first_reading = len(recorder.log.power_w)
     start_s = recorder.mark()
     while (left_s := start_s + seconds - now_s()) > 0:
         time.sleep(min(left_s, 1))
         advance(min(left_s, 1))
-    integral = recorder.integrate(start_s, recorder.mark())
-    if integral.covered_s < seconds / 2:
+    end_s = recorder.mark()
+    integral, power_w = recorder.integrate(start_s, end_s), recorder.between(start_s, end_s).power_w
+    if integral.covered_s < seconds / 2 or not len(power_w):
         raise InputError(
             "The meter gave readings for less than half of the baseline.",
             "Check its connection, and start again.",
         )
+    half = (len(power_w) + 1) // 2
     return Baseline(
         host=host_name(),
         source=recorder.meter.source,
@@ -53,7 +62,8 @@ def measure_baseline(
         measured=datetime.now(UTC),
         seconds=seconds,
         watts=integral.joules / integral.covered_s,
-        spread_w=statistics.pstdev(recorder.log.power_w[first_reading:]),
+        spread_w=float(np.std(power_w)),
+        drift_w=float(power_w[-half:].mean() - power_w[:half].mean()),
     )
 
 

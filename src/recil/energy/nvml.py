@@ -8,6 +8,7 @@ import pynvml
 
 from recil.energy.meter import Counter, MeterError
 from recil.energy.poller import Poller
+from recil.energy.power_log import LONGEST_GAP_S
 
 # Before Ampere, a power reading is instantaneous rather than a mean.
 _POWER_PERIOD_S = 0.1
@@ -28,6 +29,14 @@ def gpu_busy_percent(uuid: str) -> float | None:
         return pynvml.nvmlDeviceGetUtilizationRates(_handle(uuid)).gpu
     except pynvml.NVMLError:
         return None
+
+
+def gpu_is_shared(uuid: str) -> bool:
+    """By their number, since a container's process ids are not the driver's."""
+    try:
+        return len(pynvml.nvmlDeviceGetComputeRunningProcesses(_handle(uuid))) > 1
+    except pynvml.NVMLError:
+        return False
 
 
 def open_gpu_counter(uuid: str) -> Counter:
@@ -83,5 +92,8 @@ class _PowerIntegral(Counter):
     def _add_interval(self) -> None:
         with suppress(pynvml.NVMLError):
             now_s, power_w = time.monotonic(), self._watts()
-            self._total_j += (now_s - self._read_s) * (self._power_w + power_w) / 2
+            if now_s - self._read_s > LONGEST_GAP_S:  # unknown, which a reset tells the log
+                self._total_j = 0
+            else:
+                self._total_j += (now_s - self._read_s) * (self._power_w + power_w) / 2
             self._read_s, self._power_w = now_s, power_w

@@ -1,64 +1,80 @@
-"""The raw readings, in memory and as CSV, and the energy between two moments."""
+"""The raw readings, in memory and as CSV."""
 
-import csv
 import math
 from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from recil.energy.meter import Reading
 
-COLUMNS = ("unix_s", "power_w", "counter_j")
-# Up to here, the time between two readings is interpolated. A longer gap counts as unknown.
+COLUMNS = ("unix_s", *Reading._fields)
+# Up to here, the time between two readings is interpolated.
 LONGEST_GAP_S = 5.0
 
 
-class Integral(NamedTuple):
-    joules: float
-    covered_s: float  # the part of the window that `joules` accounts for
-    readings: int
+class Readings(NamedTuple):
+    """In order of time. NaN stands for what a meter does not report."""
+
+    times_s: NDArray[np.float64]
+    power_w: NDArray[np.float64]
+    counter_j: NDArray[np.float64]
+    uptime_s: NDArray[np.float64]
 
 
 class PowerLog:
     def __init__(self) -> None:
-        self.times_s = array("d")
-        self.power_w = array("d")
-        self.counter_j = array("d")  # NaN where the meter has none
+        self._columns = [array("d") for _ in COLUMNS]
+        self.times_s = self._columns[0]
 
     @classmethod
     def read(cls, path: Path) -> Self:
         log = cls()
-        with path.open(newline="") as file:
-            for row in csv.DictReader(file):
-                if row["power_w"]:
-                    reading = Reading(float(row["power_w"]), float(row["counter_j"] or "nan"))
-                    log.append(float(row["unix_s"]), reading)
+        for time_s, *values in _rows(path):
+            log.append(time_s, Reading(*values))
         return log
 
     def append(self, time_s: float, reading: Reading) -> None:
-        self.times_s.append(time_s)
-        self.power_w.append(reading.power_w)
-        self.counter_j.append(math.nan if reading.counter_j is None else reading.counter_j)
+        # A run that was resumed after the clock had been set back covers some times twice.
+        if self.times_s and time_s < self.times_s[-1]:
+            kept = bisect_left(self.times_s, time_s)
+            for column in self._columns:
+                del column[kept:]
+        for column, value in zip(self._columns, (time_s, *reading), strict=True):
+            column.append(math.nan if value is None else value)
 
-    def integrate(self, start_s: float, end_s: float, by_counter: bool) -> Integral:
-        """Power is taken as linear between two readings, and a counter as rising evenly."""
-        times_s, power_w = np.array(self.times_s), np.array(self.power_w)
-        if len(times_s) < 2:
-            return Integral(0, 0, 0)
-        intervals_s = np.diff(times_s)
-        begins_s, ends_s = times_s[:-1].clip(start_s, end_s), times_s[1:].clip(start_s, end_s)
-        if by_counter:
-            mean_w = np.diff(self.counter_j) / intervals_s.clip(min=1e-9)
-        else:
-            mean_w = np.interp((begins_s + ends_s) / 2, times_s, power_w)
-        known_s = (ends_s - begins_s) * (intervals_s <= LONGEST_GAP_S)
-        readings = np.count_nonzero((start_s <= times_s) & (times_s <= end_s))
-        return Integral(float(mean_w @ known_s), float(known_s.sum()), int(readings))
+    def between(self, start_s: float = -math.inf, end_s: float = math.inf) -> Readings:
+        rows = slice(bisect_left(self.times_s, start_s), bisect_right(self.times_s, end_s))
+        return Readings(*(np.array(column[rows]) for column in self._columns))
 
 
 def csv_line(time_s: float, reading: Reading | None) -> str:
     """A failed reading keeps its line, with the values empty."""
-    values = (time_s, *(reading or (None, None)))
+    values = (time_s, *(reading or [None] * len(Reading._fields)))
     return ",".join("" if value is None else f"{value:.3f}" for value in values) + "\n"
+
+
+def last_attempt_s(path: Path) -> float | None:
+    """When the meter was last asked, whether or not it answered."""
+    for line in reversed(path.read_bytes().split(b"\n")[:-1] if path.exists() else []):
+        if line.count(b",") == len(COLUMNS) - 1:
+            with suppress(ValueError):
+                return float(line.partition(b",")[0])
+    return None
+
+
+def _rows(path: Path) -> Iterator[list[float]]:
+    """Without the header, failed readings, and what a power cut or a full disk left of a line."""
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        for line in file:
+            fields = line.strip().split(b",")
+            if len(fields) == len(COLUMNS) and fields[1] and line.endswith(b"\n"):
+                with suppress(ValueError):
+                    yield [float(field or "nan") for field in fields]

@@ -1,6 +1,7 @@
 """The energy of the CPU packages, from Linux's RAPL counters. A zone is one such counter."""
 
 import re
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +9,9 @@ from recil.config.host import HOST_SYS_IN_CONTAINER
 from recil.energy.meter import Counter, MeterError
 
 _POWERCAP_FOLDERS = (Path("/sys/class/powercap"), HOST_SYS_IN_CONTAINER / "class/powercap")
+
+# No package draws more. A fall that would mean it did is a reset, as after sleep, and no wrap.
+_MOST_PACKAGE_W = 2000
 
 
 class RaplCounter(Counter):
@@ -20,13 +24,19 @@ class RaplCounter(Counter):
         self.identity = ",".join(packages)
         self._last_uj = {zone: _read(zone / "energy_uj") for zone in packages.values()}
         self._total_uj = 0
+        self._read_s = time.monotonic()
 
     def joules(self) -> float:
+        now_s = time.monotonic()
+        most_uj = 1e6 * _MOST_PACKAGE_W * max(1, now_s - self._read_s)
         for zone, last_uj in self._last_uj.items():
             now_uj = _read(zone / "energy_uj")
-            wrapped_uj = _read(zone / "max_energy_range_uj") if now_uj < last_uj else 0
-            self._total_uj += now_uj + wrapped_uj - last_uj
+            rise_uj = now_uj - last_uj
+            if rise_uj < 0:
+                rise_uj += _read(zone / "max_energy_range_uj")
+            self._total_uj += rise_uj if rise_uj <= most_uj else 0
             self._last_uj[zone] = now_uj
+        self._read_s = now_s
         return self._total_uj / 1e6
 
 

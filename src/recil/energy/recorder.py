@@ -1,33 +1,31 @@
 """Samples a meter in the background, so that training never waits for it."""
 
 import threading
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from recil.energy.meter import Meter, MeterError
+from recil.energy.clock import now_s
+from recil.energy.integration import Integral, integrate
+from recil.energy.meter import Meter, has_exact_counter
 from recil.energy.poller import Poller
-from recil.energy.power_log import COLUMNS, LONGEST_GAP_S, Integral, PowerLog, csv_line
+from recil.energy.power_log import COLUMNS, PowerLog, Readings, csv_line
 
 PERIOD_S = 1.0
-_CLOCK_OFFSET_S = time.time() - time.monotonic()
-
-
-def now_s() -> float:
-    """Unix time that runs on evenly when the system's clock is set."""
-    return _CLOCK_OFFSET_S + time.monotonic()
 
 
 class Recorder:
     def __init__(self, meter: Meter, path: Path | None) -> None:
         self.meter = meter
-        self.log = PowerLog()
+        self._log = PowerLog()
+        self._log_lock = threading.Lock()
         self._path = path
-        self._sampled = threading.Condition()
-        self._write(",".join(COLUMNS) + "\n")
+        self._line_is_cut = False
+        if path and path.exists() and (stored := path.read_bytes()):
+            self._line_is_cut = not stored.endswith(b"\n")
+        else:
+            self._write(",".join(COLUMNS) + "\n")
         self._poller = Poller(self._sample, PERIOD_S)
-        self._await_reading(after_s=0, until_s=now_s() + LONGEST_GAP_S)
 
     def mark(self) -> float:
         """The time of a window's start or end. An extra reading is taken there."""
@@ -36,40 +34,42 @@ class Recorder:
         return time_s
 
     def integrate(self, start_s: float, end_s: float) -> Integral:
-        self._await_reading(after_s=end_s, until_s=end_s + LONGEST_GAP_S)
-        with self._sampled:
-            return self.log.integrate(start_s, end_s, self.meter.has_exact_counter)
+        """From the readings that have come so far."""
+        with self._log_lock:
+            return integrate(self._log, start_s, end_s, has_exact_counter(self.meter.source))
+
+    def between(self, start_s: float, end_s: float) -> Readings:
+        with self._log_lock:
+            return self._log.between(start_s, end_s)
 
     def stop(self) -> None:
         self._poller.stop()
 
-    def _await_reading(self, after_s: float, until_s: float) -> None:
-        times_s = self.log.times_s
-        with self._sampled:
-            self._sampled.wait_for(lambda: times_s and times_s[-1] >= after_s, until_s - now_s())
-
     def _sample(self) -> None:
-        asked_s = now_s()
-        try:
+        asked_s, reading = now_s(), None
+        with suppress(Exception):  # whatever a meter does, the next reading is still taken
             reading = self.meter.read()
-        except MeterError:
-            reading = None
         time_s = (asked_s + now_s()) / 2
-        self._write(csv_line(time_s, reading))
         if reading:
-            with self._sampled:
-                self.log.append(time_s, reading)
-                self._sampled.notify_all()
+            with self._log_lock:
+                self._log.append(time_s, reading)
+        self._write(csv_line(time_s, reading))
 
     def _write(self, line: str) -> None:
-        if self._path:
+        """On a full disk the readings go on in memory."""
+        if not self._path:
+            return
+        try:
             with self._path.open("a") as file:
-                file.write(line)
+                file.write("\n" * self._line_is_cut + line)
+            self._line_is_cut = False
+        except OSError:
+            self._line_is_cut = True
 
 
 @contextmanager
 def recording(meter: Meter, path: Path | None = None) -> Iterator[Recorder]:
-    """Record for the length of the block, to the CSV file `path` too if one is given."""
+    """Record for the length of the block, and add to the CSV file `path` if one is given."""
     recorder = Recorder(meter, path)
     try:
         yield recorder

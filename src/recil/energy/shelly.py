@@ -1,139 +1,149 @@
-"""Reads a Shelly plug or meter, of any generation.
-
-The plug powers the workstation, and a plain GET can switch it off. So only the paths in this file
-are ever requested, and redirects are not followed.
-"""
+"""Reads a Shelly plug or meter, of any generation."""
 
 import math
-import os
-from collections.abc import Mapping
+import time
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
-
-import requests
-from requests.auth import HTTPBasicAuth, HTTPDigestAuth
 
 from recil.config.meter_address import PASSWORD_VARIABLE
 from recil.energy.meter import Meter, MeterError, Reading
+from recil.energy.shelly_client import (
+    DEVICE,
+    GEN1_STATUS,
+    GEN2_STATUS,
+    ShellyClient,
+    WrongPasswordError,
+)
 from recil.errors import InputError
 
 # In the reply of /shelly, from `recil plug-sim` alone.
 SIMULATOR_MARK = "recil_simulated"
-_TIMEOUT_S = 3
-_LEAST_COMPUTER_W = 1
+# No running computer draws less, and no Shelly carries more.
+_LEAST_W, _MOST_W = 1, 30_000
+_OPENING_ATTEMPTS = 5
+_OPENING_PATIENCE_S = 8
+_OPENING_PAUSE_S = 0.2
+
+_Keys = tuple[str | int, ...]  # from the top of the status down to a value
 
 
 class _Channel(NamedTuple):
-    path: str
-    power_field: str
-    counter_fields: tuple[str, ...]  # from the reply's top down to the energy counter
+    component: _Keys
+    power_key: str
+    counter: _Keys
     joules_per_count: float
 
 
-# By their key in the device's status, in the order of preference.
-_GEN1_CHANNELS = {
-    "meters": _Channel("/meter/0", "power", ("total",), 60),  # watt-minutes
-    "emeters": _Channel("/emeter/0", "power", ("total",), 3600),
-}
-_GEN2_CHANNELS = {
-    "switch:0": _Channel("/rpc/Switch.GetStatus?id=0", "apower", ("aenergy", "total"), 3600),
-    "pm1:0": _Channel("/rpc/PM1.GetStatus?id=0", "apower", ("aenergy", "total"), 3600),
-    "em1:0": _Channel("/rpc/EM1.GetStatus?id=0", "act_power", (), 3600),
-}
-
-
-class _WrongPasswordError(MeterError):
-    pass
+# In the order of preference.
+_CHANNELS = (
+    _Channel(("meters", 0), "power", ("meters", 0, "total"), 60),  # watt-minutes
+    _Channel(("emeters", 0), "power", ("emeters", 0, "total"), 3600),
+    _Channel(("switch:0",), "apower", ("switch:0", "aenergy", "total"), 3600),
+    _Channel(("pm1:0",), "apower", ("pm1:0", "aenergy", "total"), 3600),
+    _Channel(("em1:0",), "act_power", ("em1data:0", "total_act_energy"), 3600),
+)
 
 
 class ShellyMeter(Meter):
+    """It reads the whole status, since only that has the uptime, which shows a reboot."""
+
     def __init__(self, url: str) -> None:
         """Find out what the device is, and take one reading. Raises `InputError` if that fails."""
-        parts = urlsplit(url)
-        self._url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
-        self._session = requests.Session()
-        self._session.trust_env = False  # a factory's proxy does not reach its own plugs
+        self._client = ShellyClient(url)
+        url = self._client.url
         try:
-            device = self._get("/shelly")
-            is_gen1 = "gen" not in device
-            if device.get("auth") or device.get("auth_en"):
-                scheme = HTTPBasicAuth if is_gen1 else HTTPDigestAuth
-                password = os.environ.get(PASSWORD_VARIABLE)
-                if not password:
-                    raise _WrongPasswordError
-                self._session.auth = scheme(parts.username or "admin", password)
-            if is_gen1:
-                self._channel = _metering_channel(self._get("/status"), _GEN1_CHANNELS)
-            else:
-                status = self._get("/rpc/Shelly.GetStatus")
-                self._channel = _metering_channel(status, _GEN2_CHANNELS)
-            power_w = self.read().power_w
-        except _WrongPasswordError:
+            power_w = self._open_patiently()
+        except WrongPasswordError:
             raise InputError(
-                f"The plug at {self._url} wants a password, and was not given the right one.",
+                f"The plug at {url} wants a password, and was not given the right one.",
                 f"Set {PASSWORD_VARIABLE}. For a user other than admin, write http://USER@ADDRESS.",
             ) from None
         except MeterError as error:
             raise InputError(
-                f"No Shelly plug gives readings at {self._url}: {error}.",
-                f"Check that {self._url}/shelly opens in a browser on this machine, "
+                f"No Shelly plug gives readings at {url}: {error}.",
+                f"Check that {url}/shelly opens in a browser on this machine, "
                 "or run without a plug: --meter estimate.",
             ) from None
-        if power_w < _LEAST_COMPUTER_W:
+        if power_w < _LEAST_W:
             raise InputError(
-                f"The plug at {self._url} reads {power_w:g} W, so it does not power this machine.",
+                f"The plug at {url} reads {power_w:g} W, so it does not power this machine.",
                 "Power the workstation from it, or give the address of the plug that does.",
             )
-        self.source = "simulated" if device.get(SIMULATOR_MARK) else "shelly"
-        self.identity = str(device.get("mac") or device.get("id") or self._url)
 
     def read(self) -> Reading:
-        reply = self._get(self._channel.path)
-        power_w = _number(reply, self._channel.power_field)
-        if power_w is None or reply.get("is_valid") is False:
-            raise MeterError("its reply holds no valid power")
-        count = _number(reply, *self._channel.counter_fields)
-        return Reading(power_w, None if count is None else count * self._channel.joules_per_count)
+        status = self._client.get(self._status_path)
+        if _section(status).get("mac", self._mac) != self._mac:
+            raise MeterError("another device has taken its address")
+        power_w = self._power_w(status)
+        if power_w < _LEAST_W:
+            raise MeterError("it reads no power, as just after a reboot")
+        count = _number(status, self._channel.counter)
+        counter_j = None if count is None else count * self._channel.joules_per_count
+        return Reading(power_w, counter_j, _number(_section(status), ("uptime",)))
 
     def close(self) -> None:
-        self._session.close()
+        self._client.close()
 
-    def _get(self, path: str) -> dict[str, Any]:
-        try:
-            response = self._session.get(
-                self._url + path, timeout=_TIMEOUT_S, allow_redirects=False
+    def _open_patiently(self) -> float:
+        deadline_s = time.monotonic() + _OPENING_PATIENCE_S
+        for _ in range(_OPENING_ATTEMPTS - 1):
+            try:
+                return self._open()
+            except MeterError as error:
+                pause_s = max(_OPENING_PAUSE_S, self._client.pause_left_s)
+                if isinstance(error, WrongPasswordError) or time.monotonic() + pause_s > deadline_s:
+                    raise
+                time.sleep(pause_s)
+        return self._open()
+
+    def _open(self) -> float:
+        device = self._client.get(DEVICE)
+        is_gen1 = "gen" not in device
+        if device.get("auth") or device.get("auth_en"):
+            self._client.log_in(by_digest=not is_gen1)
+        self._status_path = GEN1_STATUS if is_gen1 else GEN2_STATUS
+        status = self._client.get(self._status_path)
+        self._channel = _metering_channel(status)
+        self._mac = _section(status).get("mac")
+        self.source = "simulated" if device.get(SIMULATOR_MARK) else "shelly"
+        self.identity = str(device.get("mac") or device.get("id") or self._client.url)
+        if is_gen1 and status.get("unixtime") == 0:
+            self.caveat = (
+                "the plug reaches no time server, so it counts no energy, "
+                "and a gap in its readings cannot be bridged"
             )
-        except requests.Timeout:
-            raise MeterError(f"it did not answer within {_TIMEOUT_S} s") from None
-        except requests.exceptions.SSLError:
-            raise MeterError("its certificate is not trusted, so switch its HTTPS off") from None
-        except requests.RequestException:
-            raise MeterError("nothing there takes the connection") from None
-        if response.status_code == 401:
-            raise _WrongPasswordError
-        if response.status_code != 200:
-            raise MeterError(f"it answers {path} with HTTP {response.status_code}")
-        try:
-            reply = response.json()
-        except ValueError:
-            reply = None
-        if not isinstance(reply, dict):
-            raise MeterError(f"its answer to {path} is not a Shelly's")
-        return reply
+        return self._power_w(status)
+
+    def _power_w(self, status: dict[str, Any]) -> float:
+        component = self._channel.component
+        power_w = _number(status, (*component, self._channel.power_key))
+        if power_w is None or power_w > _MOST_W or _at(status, (*component, "is_valid")) is False:
+            raise MeterError("its reply holds no valid power")
+        return power_w
 
 
-def _metering_channel(status: Mapping[str, Any], channels: Mapping[str, _Channel]) -> _Channel:
+def _metering_channel(status: dict[str, Any]) -> _Channel:
     """Chosen by the fields present, not by model: a relay without a meter has no power field."""
-    for key, channel in channels.items():
-        component = status.get(key)
-        if isinstance(component, list) and component:
-            component = component[0]
-        if isinstance(component, dict) and channel.power_field in component:
+    for channel in _CHANNELS:
+        if _at(status, (*channel.component, channel.power_key)) is not None:
             return channel
     raise MeterError("the device has no power meter")
 
 
-def _number(reply: Any, *fields: str) -> float | None:
-    for field in fields:
-        reply = reply.get(field) if isinstance(reply, dict) else None
-    return float(reply) if type(reply) in (int, float) and math.isfinite(reply) else None
+def _section(status: dict[str, Any]) -> dict[str, Any]:
+    """The part about the device itself, which Gen1 has at the top."""
+    section = status.get("sys")
+    return section if isinstance(section, dict) else status
+
+
+def _at(reply: Any, keys: _Keys) -> Any:
+    try:
+        for key in keys:
+            reply = reply[key]
+    except (LookupError, TypeError):
+        return None
+    return reply
+
+
+def _number(reply: Any, keys: _Keys) -> float | None:
+    value = _at(reply, keys)
+    return value if isinstance(value, float) and math.isfinite(value) else None

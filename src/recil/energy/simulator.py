@@ -33,8 +33,9 @@ class SimulatedPlug(ThreadingHTTPServer):
 
     def replies(self) -> dict[str, dict[str, Any]]:
         """What each path answers just now."""
-        # The wattages are in the identity, so that another simulation gets its own baseline.
-        device = {"mac": f"SIM-{self._idle_w:g}-{self._full_load_w:g}", SIMULATOR_MARK: True}
+        # Another simulation is another plug, with its own baseline and lock.
+        mac = f"SIM-{self.server_port}-{self._idle_w:g}-{self._full_load_w:g}"
+        device = {"mac": mac, SIMULATOR_MARK: True}
         power_w, uptime_s = round(self._power_w, 1), int(time.monotonic() - self._booted_s)
         if self._generation == 1:
             meter = {"power": power_w, "is_valid": True, "total": int(self._total_j / 60)}

@@ -1,16 +1,21 @@
 """How busy the machine is."""
 
 import statistics
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import psutil
 
-from recil.energy.nvml import gpu_busy_percent
+from recil.energy.nvml import gpu_busy_percent, gpu_is_shared
 from recil.energy.poller import Poller
 
 _PERIOD_S = 0.5
+# Of other programs' load. A desktop at rest stays below it, and the baseline holds that much.
+_TOLERATED_CORES = 0.3
+_SHORTEST_JUDGED_S = 3  # the kernel counts in ticks, which blurs a shorter window
 
 
 class CpuTime(NamedTuple):
@@ -31,28 +36,42 @@ class CpuTime(NamedTuple):
         return busy_s / (busy_s + idle_s) if busy_s + idle_s > 0 else None
 
 
+@dataclass
+class Utilisation:
+    metrics: dict[str, float] = field(default_factory=dict)  # under `system/`
+    flags: list[str] = field(default_factory=list)
+
+
 @contextmanager
-def watch_utilisation(gpu_uuid: str | None) -> Iterator[dict[str, float]]:
-    """Yields the `system/` metrics, which are filled in when the block ends."""
+def watch_utilisation(gpu_uuid: str | None) -> Iterator[Utilisation]:
+    """What it yields is filled in when the block ends."""
     process = psutil.Process()
     memory_bytes: list[int] = []
     gpu_percent: list[float] = []
+    gpu_shared: list[bool] = []
 
     def sample() -> None:
         memory_bytes.append(process.memory_info().rss)
         if gpu_uuid and (percent := gpu_busy_percent(gpu_uuid)) is not None:
             gpu_percent.append(percent)
+            gpu_shared.append(gpu_is_shared(gpu_uuid))
 
-    metrics: dict[str, float] = {}
-    before = CpuTime.now()
+    found = Utilisation()
+    started_s, own_before_s, before = time.monotonic(), time.process_time(), CpuTime.now()
     poller = Poller(sample, _PERIOD_S)
     try:
-        yield metrics
+        yield found
     finally:
         poller.stop()
     sample()
-    metrics["system/peak_memory_mb"] = max(memory_bytes) / 1e6
-    if (load := CpuTime.now().load_since(before)) is not None:
-        metrics["system/cpu_percent"] = 100 * load
+    after, own_s = CpuTime.now(), time.process_time() - own_before_s
+    found.metrics["system/peak_memory_mb"] = max(memory_bytes) / 1e6
+    if (load := after.load_since(before)) is not None:
+        found.metrics["system/cpu_percent"] = 100 * load
     if gpu_percent:
-        metrics["system/gpu_percent"] = statistics.fmean(gpu_percent)
+        found.metrics["system/gpu_percent"] = statistics.fmean(gpu_percent)
+    tolerated_s = _TOLERATED_CORES * max(time.monotonic() - started_s, _SHORTEST_JUDGED_S)
+    if after.busy_s - before.busy_s - own_s > tolerated_s:
+        found.flags.append("other programs kept the CPU busy, which adds to time and energy")
+    if any(gpu_shared):
+        found.flags.append("another program computed on the GPU, which adds to time and energy")

@@ -1,10 +1,12 @@
 """The energy of one task's window, and any reason to doubt it."""
 
-from recil.energy.power_log import Integral
+from recil.energy.integration import Integral
 
-_JOULES_PER_KWH = 3.6e6
+JOULES_PER_KWH = 3.6e6
+NO_RISE = "power hardly rose above the idle baseline: is the meter on this machine?"
 _LEAST_COVERAGE = 0.5
 _FEWEST_READINGS = 5
+_LEAST_RISE = 1.05
 
 
 def energy_metrics(
@@ -18,13 +20,13 @@ def energy_metrics(
 
     mean_w = integral.joules / integral.covered_s
     metrics["energy/mean_w"] = mean_w
-    metrics["energy/gross_kwh"] = mean_w * duration_s / _JOULES_PER_KWH
-    metrics["energy/net_kwh"] = (mean_w - baseline_w) * duration_s / _JOULES_PER_KWH
+    metrics["energy/gross_kwh"] = mean_w * duration_s / JOULES_PER_KWH
+    metrics["energy/net_kwh"] = (mean_w - baseline_w) * duration_s / JOULES_PER_KWH
     flags = []
     if coverage < 1:
-        flags.append(f"energy is extrapolated: readings cover {coverage:.1%} of the task")
+        flags.append(f"energy is extrapolated: readings cover {coverage:.2%} of the task")
     if integral.readings < _FEWEST_READINGS:
         flags.append(f"energy rests on fewer than {_FEWEST_READINGS} readings: the task is short")
-    if mean_w <= baseline_w:
-        flags.append("power was no higher than the idle baseline")
+    if mean_w <= _LEAST_RISE * baseline_w:
+        flags.append(NO_RISE)
     return metrics, flags

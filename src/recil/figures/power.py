@@ -3,24 +3,25 @@
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
-from recil.energy.power_log import LONGEST_GAP_S, PowerLog
+from recil.energy.power_log import LONGEST_GAP_S, PowerLog, Readings
 from recil.energy.sources import SOURCE_MEANINGS
 from recil.figures.style import BLUE, GREY, RED, new_figure, save, tidy
 from recil.runs.results import EnergyOrigin, Results
 
 # The longest span that each unit serves, and its length, in seconds.
 _TIME_UNITS = {"seconds": (300, 1), "minutes": (3 * 3600, 60), "hours": (np.inf, 3600)}
+# More than the picture has pixels across.
+_MOST_SPANS = 3000
 
 
 def plot_power(results: Results, origin: EnergyOrigin, log: PowerLog, path: Path) -> None:
     zero_s = log.times_s[0]
-    times_s, power_w = np.array(log.times_s) - zero_s, np.array(log.power_w)
-    span_s = times_s[-1]
+    span_s = log.times_s[-1] - zero_s
     unit, unit_s = next((name, s) for name, (up_to_s, s) in _TIME_UNITS.items() if span_s < up_to_s)
-    # NaN breaks the line, so that a gap is not drawn as if it had been read.
-    gaps = np.flatnonzero(np.diff(times_s) > LONGEST_GAP_S) + 1
-    times_s, power_w = np.insert(times_s, gaps, np.nan), np.insert(power_w, gaps, np.nan)
+    times_s, power_w = _outline(log.between())
+    times_s -= zero_s
 
     figure = new_figure(f"{results.title}\nPower, {SOURCE_MEANINGS[origin.source]}", 13, 4.8)
     axes = figure.subplots()
@@ -41,8 +42,26 @@ def plot_power(results: Results, origin: EnergyOrigin, log: PowerLog, path: Path
             above = axes.get_xaxis_transform()
             axes.text(middle_s / unit_s, 1.01, str(task.task), transform=above, ha="center", size=8)
             numbered_s = middle_s
+    for index, lost in enumerate(lost for lost in results.lost_work if lost.seconds):
+        start_s = lost.started.timestamp() - zero_s
+        edges = start_s / unit_s, (start_s + (lost.seconds or 0)) / unit_s
+        axes.axvspan(*edges, color=GREY, alpha=0.3, lw=0, label=None if index else "lost work")
     axes.set(xlabel=unit, ylabel="W", xlim=(0, None))
     axes.set_ylim(0, 1.08 * max(np.nanmax(power_w), origin.baseline_w, 1))
     tidy(axes)
-    figure.legend(loc="outside lower center", ncols=4, frameon=False)
+    figure.legend(loc="outside lower center", ncols=5, frameon=False)
     save(figure, path)
+
+
+def _outline(readings: Readings) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Times and powers to draw: of a long log, each short span's lowest and highest reading."""
+    times_s, power_w = readings.times_s, readings.power_w
+    gaps = np.flatnonzero(np.diff(times_s) > LONGEST_GAP_S) + 1
+    spans = np.union1d(np.arange(0, len(times_s), 1 + len(times_s) // _MOST_SPANS), gaps)
+    extremes = [pick.reduceat(power_w, spans) for pick in (np.minimum, np.maximum)]
+    # NaN breaks the line, so that a gap is not drawn as if it had been read.
+    breaks = 2 * np.searchsorted(spans, gaps)
+    return (
+        np.insert(times_s[spans].repeat(2), breaks, np.nan),
+        np.insert(np.column_stack(extremes).ravel(), breaks, np.nan),
+    )

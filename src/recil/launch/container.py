@@ -11,14 +11,25 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from importlib import metadata
+from itertools import pairwise
 from pathlib import Path
 from shutil import which
 from urllib.parse import unquote
 
+from recil.config.folder_walk import walk
 from recil.config.host import HOST_SYS_IN_CONTAINER, home, home_folder, host_name, source_digest
 from recil.config.paths import absolute, named_paths
 from recil.config.settings_file import read_settings_file
 from recil.errors import InputError
+from recil.runs.folder import Run
+from recil.tracking.link import (
+    Link,
+    environment_link,
+    environment_uri,
+    link_for_stored_run,
+    sqlite_file,
+)
+from recil.tracking.lookup import find_run
 
 # No registry can answer for .invalid. MLflow shows only this name when the image is missing.
 IMAGE = "recil.invalid/build-me-with-make-image"
@@ -27,7 +38,7 @@ _PASSED_PREFIXES = ("RECIL_", "MLFLOW_", "HF_", "CUDA_", "OMP_")
 _PASSED_NAMES = ("TZ", "NO_COLOR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _NOT_PASSED = ("HF_HOME",)  # a folder that is not mounted
 _POWERCAP = ("class/powercap", "devices/virtual/powercap")
-_SQLITE = "sqlite:///"
+_COMMANDS_ON_A_RUN = ("resume", "sync")
 
 
 @dataclass(frozen=True)
@@ -49,15 +60,21 @@ class Container:
 def plan_container(command: Sequence[str], rootless_docker: bool) -> Container:
     """For running `command` as if in the current folder."""
     options = _options(command)
-    store = os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}mlflow.db"
-    writable = [home_folder("")]
-    if store.startswith(_SQLITE):
-        database = absolute(store.removeprefix(_SQLITE))
-        store = f"{_SQLITE}{database}"
-        # The whole folder: SQLite's journal lies beside the file, and a kill without it corrupts.
-        writable += [database.parent, *_artifact_folders(database)]
+    writable, links = [home_folder("")], [environment_link()]
+    if run := _stored_run(command):
+        stored = {name: run.results.settings[name] for name in ("data", "method", "device")}
+        options = {**stored, **_given(command), "out": str(run.folder)}
+        links.append(link_for_stored_run(run.results.mlflow))
+    if "tracking_uri" in options:
+        links.append({**links[0], "tracking_uri": options["tracking_uri"]})
+    for link in links:
+        if database := sqlite_file(link["tracking_uri"]):
+            # The whole folder: SQLite's journal lies beside the file, and a kill needs it.
+            writable += [database.parent, *_artifact_folders(database, link)]
     if out := options.pop("out", None):
         writable.append(absolute(out))
+    readable = named_paths(options)
+    readable += _linked_from(absolute(options["data"])) if options.get("data") else []
 
     environment = {
         name: value
@@ -67,7 +84,7 @@ def plan_container(command: Sequence[str], rootless_docker: bool) -> Container:
     }
     environment |= {
         "USER": getpass.getuser(),
-        "MLFLOW_TRACKING_URI": store,
+        "MLFLOW_TRACKING_URI": environment_uri(),
         "RECIL_HOME": str(home()),
         "RECIL_HOST": host_name(),
         "RECIL_HOST_HOME": str(Path.home()),
@@ -75,7 +92,7 @@ def plan_container(command: Sequence[str], rootless_docker: bool) -> Container:
         "RECIL_HOST_SOURCE": source_digest(),
     }
     return Container(
-        mounts=[*_mounts(writable, named_paths(options)), *_rapl_mounts()],
+        mounts=[*_mounts(writable, readable), *_rapl_mounts()],
         environment=environment,
         # Rootless Docker maps the container's root to the user.
         user="0:0" if rootless_docker else f"{os.getuid()}:{os.getgid()}",
@@ -86,20 +103,46 @@ def plan_container(command: Sequence[str], rootless_docker: bool) -> Container:
 
 def _options(command: Sequence[str]) -> dict[str, str]:
     """The settings that `command` will end up with, as far as they are plain text."""
+    given = _given(command)
+    from_file = read_settings_file(Path(given["config"])) if "config" in given else {}
+    return {"data": os.environ.get("RECIL_DATA", ""), **from_file, **given}
+
+
+def _given(command: Sequence[str]) -> dict[str, str]:
     given = {}
     for word, following in zip(command, [*command[1:], ""], strict=True):
         if word.startswith("--"):
             name, equals, value = word.removeprefix("--").partition("=")
             given[name.replace("-", "_")] = value if equals else following
-    from_file = read_settings_file(Path(given["config"])) if "config" in given else {}
-    return {"data": os.environ.get("RECIL_DATA", ""), **from_file, **given}
+    return given
 
 
-def _artifact_folders(database: Path) -> list[Path]:
+def _stored_run(command: Sequence[str]) -> Run | None:
+    """The run that `command` works on. Every option takes a value, so what is left names it."""
+    if len(command) < 3 or command[1] not in _COMMANDS_ON_A_RUN:
+        return None
+    for before, word in pairwise(command[1:]):
+        if not word.startswith("-") and (not before.startswith("--") or "=" in before):
+            return find_run(word)
+    return None
+
+
+def _linked_from(data: Path) -> list[Path]:
+    """The folders outside the data that links in it lead to."""
+    folders = set()
+    with suppress(OSError):  # no folder, or one that recil will complain of
+        for _, entry in walk(data):
+            if entry.is_symlink():
+                target = absolute(Path(entry).readlink(), Path(entry).parent.resolve())
+                for place in (target, target.resolve()):
+                    folders.add(place if entry.is_dir() else place.parent)
+    return [folder for folder in folders if not folder.is_relative_to(data.resolve())]
+
+
+def _artifact_folders(database: Path, link: Link) -> list[Path]:
     """An experiment's is fixed where it was made. A new experiment's goes to the current folder."""
     query = "SELECT artifact_location FROM experiments WHERE experiment_id = ? OR name = ?"
-    wanted = os.environ.get("MLFLOW_EXPERIMENT_ID")
-    name = None if wanted else os.environ.get("MLFLOW_EXPERIMENT_NAME") or "Default"
+    wanted, name = link.get("experiment_id"), link.get("experiment_name")
     if database.exists():
         with suppress(sqlite3.Error), closing(sqlite3.connect(database)) as connection:
             if row := connection.execute(query, (wanted, name)).fetchone():

@@ -5,16 +5,21 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
+from shutil import which
 
 import docker
 from docker.errors import APIError, DockerException, ImageNotFound
 from docker.types import DeviceRequest, Mount
 
+from recil.config.host import require_same_source
 from recil.errors import InputError, RecilError
 from recil.launch.container import IMAGE, plan_container
 
 _CHECKOUT = Path(__file__).parents[3]
 _STOP_TIMEOUT_S = 30
+_ALL_GPUS = [DeviceRequest(count=-1, capabilities=[["gpu"]])]
+_NO_IMAGE = "There is no recil image yet.", "Run: recil docker build"
+_START_REMEDY = "For a GPU, install the NVIDIA Container Toolkit, or give --device cpu."
 
 
 def build_image(build_arguments: Mapping[str, str]) -> None:
@@ -46,7 +51,7 @@ def run_in_container(command: Sequence[str]) -> int:
     client = _client()
     rootless = any("rootless" in option for option in client.info()["SecurityOptions"] or [])
     plan = plan_container(command, rootless)
-    gpus = [DeviceRequest(count=-1, capabilities=[["gpu"]])] if plan.with_gpus else None
+    gpus = _ALL_GPUS if plan.with_gpus else None
     try:
         container = client.containers.create(
             IMAGE,
@@ -64,7 +69,7 @@ def run_in_container(command: Sequence[str]) -> int:
             tty=sys.stdout.isatty(),
         )
     except ImageNotFound:
-        raise InputError("There is no recil image yet.", "Run: recil docker build") from None
+        raise InputError(*_NO_IMAGE) from None
     try:
         output = container.attach(stream=True, demux=True)
         container.start()
@@ -75,13 +80,34 @@ def run_in_container(command: Sequence[str]) -> int:
         return container.wait()["StatusCode"]
     except APIError as error:
         raise InputError(
-            f"Docker cannot start the container: {error.explanation}",
-            "For a GPU, install the NVIDIA Container Toolkit, or give --device cpu.",
+            f"Docker cannot start the container: {error.explanation}", _START_REMEDY
         ) from None
     finally:
         with suppress(APIError):
             container.stop(timeout=_STOP_TIMEOUT_S)  # time to save the run as interrupted
             container.remove()
+
+
+def describe_image(needs_gpu: bool) -> str:
+    """Raises `InputError` unless a run could start in the image."""
+    client = _client()
+    probe = "from recil.config.host import source_digest; print(source_digest())"
+    with_gpus = needs_gpu and which("nvidia-smi") is not None
+    try:
+        client.images.get(IMAGE)  # `run` would try to pull it
+        digest = client.containers.run(
+            IMAGE,
+            ["python", "-c", probe],
+            remove=True,
+            network_mode="none",
+            device_requests=_ALL_GPUS if with_gpus else None,
+        )
+    except ImageNotFound:
+        raise InputError(*_NO_IMAGE) from None
+    except DockerException as error:
+        raise InputError(f"Docker cannot start the image: {error}.", _START_REMEDY) from None
+    require_same_source(digest.decode().strip())
+    return f"engine {client.version()['Version']}, with an image of this code"
 
 
 def _client() -> docker.DockerClient:

@@ -2,12 +2,14 @@
 
 import hashlib
 import inspect
+import shlex
 import sys
 from importlib import metadata, util
 from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType
 
+from recil.config.host import home, home_folder
 from recil.config.paths import method_file
 from recil.errors import InputError, suggest
 from recil.learning.method import Method
@@ -24,6 +26,7 @@ BUILT_IN = {
     "wa": "recil.methods.wa:WeightAligning",
 }
 ENTRY_POINT_GROUP = "recil.methods"
+_TRUSTED = "trusted-methods"  # an empty file for each one that the user has named, by its hash
 
 
 def find_method(name: str) -> type[Method]:
@@ -46,9 +49,23 @@ def find_method(name: str) -> type[Method]:
     return found
 
 
+def require_trusted(stored_name: str) -> None:
+    """A run folder may be someone else's, so its word alone does not get a file executed."""
+    path = method_file(stored_name)
+    if path and path.is_file() and not (home() / _TRUSTED / _sha256(path)).exists():
+        raise InputError(
+            f"The run's method is in {path}, which has changed, or which you have never run.",
+            f"Read the file. To execute it, add --method {shlex.quote(stored_name)}",
+        )
+
+
 def source_sha256(method: type[Method]) -> str:
     """Of the file that defines it."""
-    return hashlib.sha256(Path(inspect.getfile(method)).read_bytes()).hexdigest()
+    return _sha256(Path(inspect.getfile(method)))
+
+
+def _sha256(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def _is_method(candidate: object) -> bool:
@@ -59,6 +76,7 @@ def _class_in_file(path: Path, class_name: str) -> type[Method]:
     if not path.is_file():
         raise InputError(f"The method file {path} does not exist.", "Check --method FILE.py:Class.")
     module = _import_file(path)
+    (home_folder(_TRUSTED) / _sha256(path)).touch()
     if not hasattr(module, class_name):
         own = [
             f"{path.name}:{name}"

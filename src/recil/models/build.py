@@ -1,8 +1,12 @@
 """Builds the backbone that `--backbone` names."""
 
+from collections.abc import Mapping
+
 from safetensors.torch import load_file
+from torch import Tensor
 
 from recil.config.host import home_folder
+from recil.config.settings import Settings
 from recil.errors import InputError, suggest
 from recil.models import resnet
 from recil.models.backbone import Backbone
@@ -26,6 +30,16 @@ def build_backbone(name: str, pretrained: bool, size_px: int) -> Backbone:
     if pretrained:
         weights = load_file(_download_weights(_RESNET18_WEIGHTS))
         backbone.load_state_dict({key: weights[key] for key in backbone.state_dict()})
+    return backbone
+
+
+def rebuild_backbone(
+    settings: Settings, weights: Mapping[str, Tensor], description: Mapping[str, str]
+) -> Backbone:
+    """A run's initial backbone, from what the run has stored. Nothing is downloaded."""
+    backbone = build_backbone(settings.backbone, False, settings.image_size)
+    backbone.pretrained = settings.pretrained
+    backbone.load_state_dict(weights)
     return backbone
 
 

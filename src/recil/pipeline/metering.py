@@ -1,5 +1,6 @@
 """The paper's Algorithm 1: an idle baseline, then one metered window a task."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -9,17 +10,23 @@ import torch
 
 from recil.config.host import host_name
 from recil.config.settings import Settings
+from recil.energy import clock
 from recil.energy.baseline import Baseline, measure_baseline, store_baseline, stored_baseline
+from recil.energy.exclusive import using_alone
 from recil.energy.meter import Meter
-from recil.energy.recorder import Recorder, now_s, recording
+from recil.energy.recorder import Recorder, recording
 from recil.energy.sources import SOURCE_MEANINGS, open_meter
 from recil.energy.utilisation import watch_utilisation
-from recil.energy.window import energy_metrics
+from recil.energy.window import NO_RISE, energy_metrics
 from recil.runs.results import EnergyOrigin
 from recil.terminal.console import progress_bar, say, wait_for_enter, warn
 from recil.training.device import finish_queued_work, gpu_uuid
 
 CLOSE_PROGRAMS = "Close other programs: what they draw would count as the training's energy."
+_UNSTEADY = "the idle baseline was not steady, so net energy is in doubt"
+_CLOCK_JUMPED = "the host slept or its clock was set: time and energy cover the time awake"
+# A task may take hours, and the wrong plug should not go unnoticed for that long.
+_EARLY_LOOK_S = 60
 
 
 @dataclass
@@ -27,6 +34,7 @@ class Window:
     start_s: float
     end_s: float = 0
     utilisation: dict[str, float] = field(default_factory=dict)
+    flags: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -36,39 +44,59 @@ class Metering:
     device: torch.device
     recorder: Recorder | None = None
     origin: EnergyOrigin | None = None
+    baseline_is_steady: bool = True
 
     @contextmanager
     def window(self) -> Iterator[Window]:
+        lag_s = clock.lag_s()
         with watch_utilisation(gpu_uuid(self.device)) as utilisation:
-            window = Window(self._mark(), utilisation=utilisation)
-            yield window
-            window.end_s = self._mark()
+            window = Window(self._mark())
+            early_look = threading.Timer(_EARLY_LOOK_S, self._warn_unless_power_rose, [window])
+            early_look.daemon = True
+            early_look.start()
+            try:
+                yield window
+                window.end_s = self._mark()
+            finally:
+                early_look.cancel()
+        window.utilisation, window.flags = utilisation.metrics, utilisation.flags
+        if clock.jumped_since(lag_s):
+            window.flags.append(_CLOCK_JUMPED)
 
     def measurements(self, window: Window) -> tuple[dict[str, float], list[str]]:
         """A closed window's metrics and flags."""
         duration_s = window.end_s - window.start_s
         metrics = {"time/train_s": duration_s, **window.utilisation}
         if not (self.recorder and self.origin):
-            return metrics, []
+            return metrics, window.flags
         integral = self.recorder.integrate(window.start_s, window.end_s)
         energy, flags = energy_metrics(integral, duration_s, self.origin.baseline_w)
         if self.device.type == "cuda" and self.origin.source in ("rapl", "estimate"):
             flags.append("energy leaves out the GPU, which did the training")
-        return {**metrics, **energy}, flags
+        if not self.baseline_is_steady:
+            flags.append(_UNSTEADY)
+        return {**metrics, **energy}, flags + window.flags
 
     def _mark(self) -> float:
         finish_queued_work(self.device)
-        return self.recorder.mark() if self.recorder else now_s()
+        return self.recorder.mark() if self.recorder else clock.now_s()
+
+    def _warn_unless_power_rose(self, window: Window) -> None:
+        if NO_RISE in self.measurements(Window(window.start_s, clock.now_s()))[1]:
+            warn(NO_RISE)
 
 
 @contextmanager
-def opened_meter(name: str, device: torch.device) -> Iterator[Meter | None]:
+def opened_meter(name: str, device: torch.device, purpose: str) -> Iterator[Meter | None]:
+    """`purpose` is what another run is told that finds the meter in use."""
     meter = open_meter(name, gpu_uuid(device), say)
     if meter is None:
         yield None
         return
-    with closing(meter):
+    with closing(meter), using_alone(meter, purpose, warn):
         say(f"Energy: {meter.source} ({SOURCE_MEANINGS[meter.source]})")
+        if meter.caveat:
+            warn(meter.caveat)
         yield meter
 
 
@@ -82,11 +110,11 @@ def metering(
         return
     say(CLOSE_PROGRAMS)
     with recording(meter, power_log) as recorder:
-        watts, measured = settings.baseline_watts, None
+        watts, measured, is_steady = settings.baseline_watts, None, True
         if watts is None:
             seconds = settings.baseline_seconds
             baseline = _usable_baseline(meter, seconds) or take_baseline(recorder, seconds)
-            watts, measured = baseline.watts, baseline.measured
+            watts, measured, is_steady = baseline.watts, baseline.measured, baseline.is_steady
         origin = EnergyOrigin(
             source=meter.source,
             meter=meter.identity,
@@ -94,7 +122,7 @@ def metering(
             baseline_w=watts,
             baseline_measured=measured,
         )
-        yield Metering(device, recorder, origin)
+        yield Metering(device, recorder, origin, is_steady)
 
 
 def take_baseline(recorder: Recorder, seconds: float) -> Baseline:
@@ -106,6 +134,8 @@ def take_baseline(recorder: Recorder, seconds: float) -> Baseline:
         baseline = measure_baseline(recorder, seconds, bar.advance)
     store_baseline(baseline, recorder.meter)
     say(f"Idle power: {baseline.watts:.1f} W ± {baseline.spread_w:.1f} ({baseline.source})")
+    if not baseline.is_steady:
+        warn(f"{_UNSTEADY}. Let the machine come to rest, and run `recil baseline`.")
     return baseline
 
 

@@ -3,6 +3,8 @@
 import os
 import platform
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -10,15 +12,21 @@ import torch
 
 from recil import __version__
 from recil.config.host import host_name, source_digest
+from recil.data.layout import as_text
+from recil.errors import writing_to
 from recil.methods.registry import source_sha256
 from recil.pipeline.naming import default_folder, unique_name
 from recil.pipeline.setup import Setup
 from recil.runs.checkpoint import INITIAL_WEIGHTS, save_tensors
+from recil.runs.claim import claimed, require_unused
 from recil.runs.folder import Run
 from recil.runs.results import Results
+from recil.runs.split_file import save_split
+from recil.tracking.link import Link
 
 
-def create_run(setup: Setup) -> Run:
+@contextmanager
+def created_run(setup: Setup, link: Link | None) -> Iterator[Run]:
     name = _name(setup)
     folder = setup.settings.out or default_folder(name)
     settings = setup.settings.model_dump(mode="json")
@@ -26,14 +34,20 @@ def create_run(setup: Setup) -> Run:
     results = Results(
         name=name,
         settings=settings,
-        environment=_environment(setup),
+        environment=describe_environment(setup),
         synthetic_data=setup.catalog.source.synthetic,
         increments=setup.catalog.increments,
+        mlflow=link,
+        data_warnings=list(map(as_text, setup.catalog.warnings)),
     )
-    run = Run.create(folder, results)
-    run.save_split(setup.catalog)
-    save_tensors(folder / INITIAL_WEIGHTS, setup.initial_backbone.state_dict())
-    return run
+    with claimed(folder):
+        require_unused(folder)  # another run may have taken it since the first check
+        with writing_to(folder):
+            save_split(setup.catalog, folder)
+        save_tensors(folder / INITIAL_WEIGHTS, setup.initial_backbone.state_dict())
+        run = Run(folder, results)
+        run.save()  # last, so that a folder with a `results.json` can always be resumed
+        yield run
 
 
 def _name(setup: Setup) -> str:
@@ -48,7 +62,7 @@ def _name(setup: Setup) -> str:
     )
 
 
-def _environment(setup: Setup) -> dict[str, object]:
+def describe_environment(setup: Setup) -> dict[str, object]:
     on_gpu = setup.device.type == "cuda"
     return {
         "version": __version__,

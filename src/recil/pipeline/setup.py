@@ -1,6 +1,7 @@
 """Everything that a run needs, checked before any time or energy is spent on it."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
@@ -8,6 +9,8 @@ import torch
 from recil.config.joint_updates import JointUpdates
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog, build_catalog
+from recil.data.image_set import image_sets
+from recil.data.ingestion import ingest, open_store
 from recil.errors import InputError
 from recil.learning.exemplars import Budget
 from recil.learning.method import Method, MethodSettings
@@ -15,10 +18,12 @@ from recil.learning.task import Task
 from recil.methods.registry import find_method
 from recil.models.backbone import Backbone
 from recil.models.build import build_backbone
+from recil.models.normalise import Normalise
 from recil.pipeline.fetch import fetch_data
 from recil.pipeline.seeds import seed_initial_weights
-from recil.runs.folder import require_unused
-from recil.terminal.console import say, warn
+from recil.runs.claim import require_unused
+from recil.terminal.console import progress_bar, say, warn
+from recil.training.feed import Feed
 from recil.training.loop import Recipe
 
 
@@ -30,6 +35,13 @@ class Setup:
     method_type: type[Method]
     method_settings: MethodSettings
     initial_backbone: Backbone
+    rows: Mapping[str, int]  # of each file, in the pixel store
+
+    def feeds(self) -> tuple[Feed, Feed]:
+        """Of the training and the validation photos."""
+        normalise = Normalise(self.initial_backbone.mean, self.initial_backbone.std)
+        train, val = image_sets(self.catalog, open_store(self.settings), self.rows)
+        return Feed(train, normalise, self.device), Feed(val, normalise, self.device)
 
     @property
     def budget(self) -> Budget:
@@ -64,21 +76,28 @@ def set_up(settings: Settings, device: torch.device) -> Setup:
     method_type = find_method(settings.method)
     method_settings = method_type.Settings.with_changes(settings.method_settings)
     fetch_data(settings.data)
-    catalog = build_catalog(settings)
+    catalog = build_catalog(settings, progress_bar)
     for note in catalog.notes:
         say(note)
-    _check_joint_updates(settings, task_count=len(catalog.increments))
-    if method_type.keeps_exemplars:
-        _check_memory(settings, class_count=len(catalog.classes))
+    check_sequence(settings, catalog, method_type.keeps_exemplars)
     if settings.engine == "fast":
         warn("there is no fast engine, so this run uses and records `reference`")
         settings = settings.model_copy(update={"engine": "reference"})
 
     seed_initial_weights(settings.seed)
     backbone = build_backbone(settings.backbone, settings.pretrained, settings.image_size)
-    setup = Setup(settings, catalog, device, method_type, method_settings, backbone)
-    setup.new_method()  # it refuses a backbone that it cannot use
-    return setup
+    method_type(method_settings, backbone, Budget())  # it refuses a backbone that it cannot use
+    catalog, rows = ingest(catalog, settings, progress_bar)
+    for warning in catalog.warnings:
+        warn(warning)
+    return Setup(settings, catalog, device, method_type, method_settings, backbone, rows)
+
+
+def check_sequence(settings: Settings, catalog: Catalog, keeps_exemplars: bool) -> None:
+    """Refuse now what would only fail at a late task."""
+    _check_joint_updates(settings, task_count=len(catalog.increments))
+    if keeps_exemplars:
+        _check_memory(settings, class_count=len(catalog.classes))
 
 
 def _check_joint_updates(settings: Settings, task_count: int) -> None:

@@ -1,12 +1,13 @@
 """The task loop: learn inside a metered window, then evaluate, export and record."""
 
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
 import torch
 
-from recil.energy.recorder import now_s
+from recil.energy import clock
 from recil.footprint.measure import export_and_measure
 from recil.learning.task import Task
 from recil.pipeline.evaluation import evaluate
@@ -14,57 +15,78 @@ from recil.pipeline.metering import Metering
 from recil.pipeline.rehearsal import rehearse, total_flops
 from recil.pipeline.seeds import seed_task
 from recil.pipeline.setup import Setup
-from recil.runs.checkpoint import Checkpoint, drop_old_checkpoint
-from recil.runs.folder import MODEL, Run
-from recil.runs.results import TaskRecord
+from recil.runs.checkpoint import Checkpoint, drop_old_checkpoints
+from recil.runs.folder import Run
+from recil.runs.results import Attempt, TaskRecord
 from recil.terminal.console import Bar, progress_bar, say, warn
 from recil.terminal.report import task_line
 from recil.training.execute import learn_task, planned_images
-from recil.training.feed import Feed
 from recil.training.loop import warm_up
 
 _ONNX_CHECK_IMAGES = 16
 
 
 class TaskLoop:
-    def __init__(self, setup: Setup, run: Run, train: Feed, val: Feed, metering: Metering) -> None:
+    def __init__(self, setup: Setup, run: Run, flags: Sequence[str] = ()) -> None:
+        """It goes on after the run's last recorded task. `flags` go to every task from there."""
         self._setup = setup
         self._run = run
-        self._train, self._val = train, val
-        self._metering = metering
+        self._flags = list(flags)
+        self._train, self._val = setup.feeds()
         self._method = setup.new_method()
         self._increments: list[int] = []  # since the last joint task
+        if run.results.checkpoint:
+            self._restore(Checkpoint.load(run.folder / run.results.checkpoint))
 
-    def run_all(self, publish: Callable[[], None]) -> None:
+    def run_all(self, metering: Metering, publish: Callable[[Run], None]) -> None:
         setup, results = self._setup, self._run.results
-        numbers = range(len(setup.catalog.increments))
-        planned = [self._planned_images(setup.task(number)) for number in numbers]
-        accuracy = None
-        recorded_s = now_s()
+        numbers = range(len(results.tasks), len(results.increments))
+        planned = {number: self._planned_images(setup.task(number)) for number in numbers}
+        warned: set[str] = set()
+        recorded_s = time.monotonic()
         warm_up(setup.device)
-        with progress_bar("Starting", sum(planned)) as bar:
+        with progress_bar("Starting", sum(planned.values())) as bar:
             for number in numbers:
+                accuracy = results.tasks[-1].metrics["accuracy/top1"] if results.tasks else None
                 task = setup.task(number, accuracy)
                 # A joint update that `below:N` calls for is not known any earlier.
-                bar.total = bar.done + self._planned_images(task) + sum(planned[number + 1 :])
+                bar.total += self._planned_images(task) - planned[number]
                 bar.title = f"Task {number} of 0–{numbers[-1]}"
-                record = self._learn_and_measure(number, task, bar)
+                record = self._learn_and_measure(number, task, metering, bar)
 
-                results.checkpoint = self._checkpoint().save(self._run.folder, number)
-                since_s, recorded_s = recorded_s, now_s()
+                checkpoint = self._checkpoint().save(self._run.folder, number)
+                since_s, recorded_s = recorded_s, time.monotonic()
                 overhead_s = recorded_s - since_s - record.metrics["time/train_s"]
                 record.metrics["time/overhead_s"] = overhead_s
-                results.tasks.append(record)
-                self._run.save()
-                drop_old_checkpoint(self._run.folder, number)
-                publish()
+                self._record(record, checkpoint)
                 say(task_line(record))
-                accuracy = record.metrics["accuracy/top1"]
+                for flag in record.flags:
+                    if flag not in warned and number != numbers[-1]:
+                        warn(flag)
+                warned.update(record.flags)
+                publish(self._run)
+
+    def _record(self, record: TaskRecord, checkpoint: str) -> None:
+        """A task is finished once `results.json` has it, and not before."""
+        results = self._run.results
+        results.tasks.append(record)
+        results.checkpoint, results.attempt = checkpoint, None
+        self._run.save()
+        self._run.deploy_model()
+        drop_old_checkpoints(self._run.folder, record.task)
+
+    def _restore(self, checkpoint: Checkpoint) -> None:
+        image_counts = self._setup.task(len(self._run.results.tasks) - 1).image_counts
+        self._method.restore(checkpoint.increments, image_counts, checkpoint.state)
+        self._method.exemplars = checkpoint.exemplars
+        self._increments = list(checkpoint.increments)
 
     def _planned_images(self, task: Task) -> int:
         return planned_images(self._method, task, self._setup.settings.epoch_scale)
 
-    def _learn_and_measure(self, number: int, task: Task, bar: Bar) -> TaskRecord:
+    def _learn_and_measure(
+        self, number: int, task: Task, metering: Metering, bar: Bar
+    ) -> TaskRecord:
         setup = self._setup
         if task.is_joint:
             self._method, self._increments = setup.new_method(), []
@@ -74,23 +96,27 @@ class TaskLoop:
         keeps_all_old_data = not task.is_joint and _exemplar_count(method.exemplars) == old_images
         costs = rehearse(method, task, self._train)
 
+        clock.catch_up()
+        started = datetime.fromtimestamp(clock.now_s(), UTC)
+        self._run.results.attempt = Attempt(task=number, started=started, energy=metering.origin)
+        self._run.save()
         seed_task(setup.settings.seed, number)
-        with self._metering.window() as window:
+        with metering.window() as window:
             images = learn_task(method, task, setup.recipe, self._train, bar)
 
         bar.describe("evaluation")
         labels_by_task = [setup.labels_brought_by(earlier) for earlier in range(number + 1)]
         accuracies, accuracy_by_task = evaluate(method, labels_by_task, self._train, self._val)
-        footprint, export_flags = self._export(task)
-        for flag in export_flags:
-            warn(flag)
-        measured, energy_flags = self._metering.measurements(window)
+        footprint, export_flags = self._export(number, task)
+        measured, energy_flags = metering.measurements(window)
+        classes = [setup.catalog.classes[label] for label in labels_by_task[-1]]
+        doubts = [doubt for doubt, names in setup.catalog.doubts.items() if set(names) & {*classes}]
         return TaskRecord(
             task=number,
             kind="joint" if task.is_joint else "incremental",
-            classes=[setup.catalog.classes[label] for label in labels_by_task[-1]],
+            classes=classes,
             started=datetime.fromtimestamp(window.start_s, UTC),
-            energy=self._metering.origin,
+            energy=metering.origin,
             metrics={
                 **accuracies,
                 **measured,
@@ -99,19 +125,19 @@ class TaskLoop:
                 "memory/exemplars": _exemplar_count(method.exemplars),
                 "data/classes": task.classes,
             },
-            flags=energy_flags + export_flags,
+            flags=energy_flags + export_flags + doubts + self._flags,
             accuracy_by_task=accuracy_by_task,
             keeps_all_old_data=keeps_all_old_data,
         )
 
-    def _export(self, task: Task) -> tuple[dict[str, float], list[str]]:
+    def _export(self, number: int, task: Task) -> tuple[dict[str, float], list[str]]:
         ids = self._val.ids_of(range(task.classes))
         return export_and_measure(
             self._method.network,
             self._setup.catalog.classes[: task.classes],
             {"run": self._run.results.title},
             self._val.pixels(ids[:: math.ceil(len(ids) / _ONNX_CHECK_IMAGES)]),
-            self._run.folder / MODEL,
+            self._run.pending_model(number),
         )
 
     def _checkpoint(self) -> Checkpoint:

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Self
 
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from recil.config.files import replacing
+from recil.errors import InputError, writing_to
+from recil.runs.folder import CHECKPOINTS
 
-INITIAL_WEIGHTS = "checkpoints/initial.safetensors"
+INITIAL_WEIGHTS = f"{CHECKPOINTS}/initial.safetensors"
 _STATE = "state."
 
 
@@ -36,9 +38,7 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        with safe_open(path, "pt") as file:
-            counts = file.metadata()
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        tensors, counts = load_tensors(path)
         pixels = tensors.pop("exemplar_pixels")
         return cls(
             json.loads(counts["increments"]),
@@ -51,17 +51,32 @@ class Checkpoint:
 def save_tensors(
     path: Path, tensors: Mapping[str, torch.Tensor], metadata: dict[str, str] | None = None
 ) -> None:
-    path.parent.mkdir(exist_ok=True)
     # Copies, since safetensors refuses tensors that share memory.
     copies = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-    with replacing(path) as draft:
-        draft.write_bytes(save(copies, metadata))
+    with writing_to(path.parent):
+        path.parent.mkdir(exist_ok=True)
+        with replacing(path) as draft:
+            draft.write_bytes(save(copies, metadata))
 
 
-def drop_old_checkpoint(run_folder: Path, task: int) -> None:
+def load_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
+    """The tensors and the metadata."""
+    try:
+        with safe_open(path, "pt") as file:
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            return tensors, file.metadata() or {}
+    except (OSError, SafetensorError) as error:
+        raise InputError(
+            f"Cannot read the checkpoint {path}: {error}.",
+            "Copy the whole run folder, or restore it from a backup.",
+        ) from None
+
+
+def drop_old_checkpoints(run_folder: Path, task: int) -> None:
     """Keep this task's and the one before it."""
-    (run_folder / _name(task - 2)).unlink(missing_ok=True)
+    for older in range(task - 1):
+        (run_folder / _name(older)).unlink(missing_ok=True)
 
 
 def _name(task: int) -> str:
-    return f"checkpoints/task-{task:03}.safetensors"
+    return f"{CHECKPOINTS}/task-{task:03}.safetensors"

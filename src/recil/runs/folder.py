@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from recil.config.files import replacing
-from recil.data.catalog import Catalog
-from recil.errors import InputError
+from recil.errors import InputError, writing_to
 from recil.runs.results import FORMAT_VERSION, Results
 from recil.runs.summary import summarise
 
@@ -15,6 +14,7 @@ RESULTS = "results.json"
 POWER_LOG = "power.csv"
 MODEL = "model.onnx"
 SPLIT = "split.json"
+CHECKPOINTS = "checkpoints"
 CURVES_PLOT = "curves.png"
 POWER_PLOT = "power.png"
 
@@ -25,43 +25,35 @@ class Run:
     results: Results
 
     @classmethod
-    def create(cls, folder: Path, results: Results) -> Self:
-        require_unused(folder)
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / RESULTS).touch(exist_ok=False)  # of two runs that start at once, one fails
-        except OSError as error:
-            raise InputError(
-                f"Cannot create the run folder {folder}: {error.strerror}.", "Choose another --out."
-            ) from None
-        run = cls(folder, results)
-        run.save()
-        return run
-
-    @classmethod
     def open(cls, folder: Path) -> Self:
-        stored = json.loads((folder / RESULTS).read_bytes())
-        if stored["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{folder} was written by a newer recil.", "Update recil.")
-        return cls(folder, Results.model_validate(stored))
+        try:
+            stored = json.loads((folder / RESULTS).read_bytes())
+            if stored["format_version"] > FORMAT_VERSION:
+                raise InputError(f"{folder} was written by a newer recil.", "Update recil.")
+            return cls(folder, Results.model_validate(stored))
+        except (FileNotFoundError, NotADirectoryError):
+            raise InputError(
+                f"{folder} holds no run: it has no {RESULTS}.",
+                "Name a run's folder. A run that was killed while it checked its data has "
+                "nothing to go on from, so start it again.",
+            ) from None
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise InputError(
+                f"Cannot read {folder / RESULTS}: {str(error).splitlines()[0]}",
+                "Restore it from a backup, or from the run's artifacts in MLflow.",
+            ) from None
 
     def save(self) -> None:
         self.results.summary = summarise(self.results)
-        with replacing(self.folder / RESULTS) as draft:
-            draft.write_text(self.results.model_dump_json(indent=2), encoding="utf-8")
+        with writing_to(self.folder), replacing(self.folder / RESULTS) as draft:
+            draft.write_text(self.results.as_json(), encoding="utf-8")
 
-    def save_split(self, catalog: Catalog) -> None:
-        """The class order, and each side's photos as file, class and context, in id order."""
-        sides = {
-            side: [[photo.file, photo.class_name, photo.context] for photo in photos]
-            for side, photos in (("train", catalog.train), ("val", catalog.val))
-        }
-        (self.folder / SPLIT).write_text(json.dumps({"classes": catalog.classes, **sides}))
+    def pending_model(self, task: int) -> Path:
+        """Where a task's model waits until the task has been recorded."""
+        return self.folder / CHECKPOINTS / f"task-{task:03}.onnx"
 
-
-def require_unused(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(
-            f"{folder} is already in use, and recil overwrites nothing.",
-            "Give --out a new or empty folder.",
-        )
+    def deploy_model(self) -> None:
+        """Make the last recorded task's model the run's."""
+        pending = self.pending_model(len(self.results.tasks) - 1)
+        if pending.exists():
+            pending.replace(self.folder / MODEL)

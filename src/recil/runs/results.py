@@ -1,12 +1,17 @@
 """The format of `results.json`."""
 
 from typing import Any, Literal
+from uuid import uuid4
 
-from pydantic import AwareDatetime, BaseModel
+from pydantic import AwareDatetime, BaseModel, Field
 
 FORMAT_VERSION = 1
 
 Status = Literal["running", "finished", "interrupted", "failed"]
+
+
+def status_after(error: BaseException) -> Status:
+    return "failed" if isinstance(error, Exception) else "interrupted"
 
 
 class EnergyOrigin(BaseModel):
@@ -31,18 +36,42 @@ class TaskRecord(BaseModel):
     keeps_all_old_data: bool  # every old training image was an exemplar
 
 
+class Attempt(BaseModel):
+    """A task that has been started, and not recorded."""
+
+    task: int
+    started: AwareDatetime
+    energy: EnergyOrigin | None
+
+
+class LostWork(Attempt):
+    seconds: float | None  # None after a kill with no power log to tell when that was
+    metrics: dict[str, float]  # under `energy/`
+
+
 class Results(BaseModel):
     format_version: int = FORMAT_VERSION
     status: Status = "running"
     name: str
+    id: str = Field(default_factory=lambda: uuid4().hex, pattern=r"^\w+$")
     settings: dict[str, Any]
     environment: dict[str, Any]
     synthetic_data: bool
     increments: list[int]  # as fitted to the data
-    mlflow: dict[str, str] | None = None  # tracking_uri and run_id
+    mlflow: dict[str, str] | None = None  # the store, the experiment and, once known, the run_id
     checkpoint: str | None = None  # of the last task
+    data_warnings: list[str] = []
     tasks: list[TaskRecord] = []
+    attempt: Attempt | None = None
+    lost_work: list[LostWork] = []
     summary: dict[str, float] = {}
+
+    def as_json(self) -> str:
+        return self.model_dump_json(indent=2)
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.tasks) == len(self.increments)
 
     @property
     def title(self) -> str:

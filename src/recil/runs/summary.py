@@ -18,7 +18,7 @@ def summarise(results: Results) -> dict[str, float]:
     """The `summary/` metrics. A total is left out if a part is unknown, or of another source."""
     tasks = results.tasks
     if not tasks:
-        return {}
+        return _lost_energy(results)
     accuracies = [task.metrics["accuracy/top1"] for task in tasks]
     summary = {"summary/accuracy_avg": fmean(accuracies), "summary/accuracy_last": accuracies[-1]}
     if len(tasks) > 1:
@@ -31,7 +31,17 @@ def summarise(results: Results) -> dict[str, float]:
     for total, part in totals.items():
         if all(part in task.metrics for task in tasks):
             summary[total] = sum(task.metrics[part] for task in tasks)
-    return summary
+    return summary | _lost_energy(results)
+
+
+def _lost_energy(results: Results) -> dict[str, float]:
+    """Net, and in no other total."""
+    lost = results.lost_work
+    origins = [task.energy for task in results.tasks] + [one.energy for one in lost]
+    sources = {origin and origin.source for origin in origins}
+    if not lost or len(sources) > 1 or any("energy/net_kwh" not in one.metrics for one in lost):
+        return {}
+    return {"summary/energy_lost_kwh": sum(one.metrics["energy/net_kwh"] for one in lost)}
 
 
 def forgetting(accuracy_by_task: Sequence[Sequence[float]]) -> float:

@@ -11,12 +11,11 @@ from recil.figures.context_matrix import plot_context_matrix
 from recil.pipeline.fetch import fetch_data
 from recil.pipeline.naming import default_folder, unique_name
 from recil.pipeline.run import run_experiment
+from recil.runs.claim import require_unused
 from recil.runs.context_matrix import MATRIX_PLOT, ContextMatrix
-from recil.runs.folder import require_unused
-from recil.runs.results import Status
-from recil.terminal.console import say, warn
+from recil.terminal.console import progress_bar, say, warn
 from recil.terminal.report import print_context_matrix
-from recil.tracking.optional import connect_if_installed
+from recil.tracking.study import published_study
 
 
 def study_contexts(options: Mapping[str, Any]) -> ContextMatrix:
@@ -30,39 +29,24 @@ def study_contexts(options: Mapping[str, Any]) -> ContextMatrix:
     folder = settings.out or default_folder(name)
     require_unused(folder)
 
-    publisher = None
-    if store := connect_if_installed(warn):
-        from recil.tracking.study import StudyPublisher
-
-        publisher = StudyPublisher(store, name, str(folder))
     runs = {}
-    status: Status = "failed"
-    try:
+    with published_study(name, folder, warn) as study:
         for context in contexts:
             say(f"\nTraining on {context}")
             changes = {"train_context": context, "out": folder / context}
             runs[context] = run_experiment(settings.model_copy(update=changes))
-            if publisher:
-                publisher.adopt(runs[context])
+            study.adopt(runs[context])
         matrix = ContextMatrix(name, folder, runs)
         matrix.save()
         plot_context_matrix(matrix, folder / MATRIX_PLOT)
         print_context_matrix(matrix)
-        if publisher:
-            publisher.publish(matrix)
-        status = "finished"
-    except KeyboardInterrupt:
-        status = "interrupted"
-        raise
-    finally:
-        if publisher:
-            publisher.close(status)
+        study.publish(matrix)
     return matrix
 
 
 def _usable_contexts(settings: Settings) -> tuple[str, list[str]]:
     """The data's name and its contexts. Each row is checked here, so that none fails hours in."""
-    catalog = build_catalog(settings)
+    catalog = build_catalog(settings, progress_bar)
     contexts = sorted({photo.context for photo in catalog.train + catalog.val if photo.context})
     if len(contexts) < 2:
         raise InputError(

@@ -35,6 +35,7 @@ _SUMMARY_ROWS: dict[str, tuple[str, Callable[[float], str]]] = {
     "summary/forgetting": ("Forgetting", lambda points: f"{points:.1f} points"),
     "summary/energy_net_kwh": ("Net energy", energy),
     "summary/energy_gross_kwh": ("Gross energy", energy),
+    "summary/energy_lost_kwh": ("Lost to interruptions, net", energy),
     "summary/time_train_s": ("Training time", duration),
     "summary/flops_train": ("Training work", flops),
 }
@@ -67,6 +68,8 @@ def print_closing(run: Run) -> None:
     for flag, tasks in flagged.items():
         warn(f"{flag} (task {', '.join(tasks)})")
     say(f"The run folder, with results.json, the model and the plots: {run.folder}")
+    if not results.is_complete:
+        say(f"To go on from task {len(results.tasks)}: recil resume {shlex.quote(str(run.folder))}")
     if results.mlflow:
         store = results.mlflow["tracking_uri"]
         if store.startswith("http"):

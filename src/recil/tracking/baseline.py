@@ -1,13 +1,16 @@
 """Fills the run that `mlflow run -e baseline` has made."""
 
+from uuid import uuid4
+
 from recil.energy.baseline import Baseline
-from recil.tracking.store import connect
+from recil.tracking.link import environment_link
+from recil.tracking.store import Store
 
 
 def publish_baseline(baseline: Baseline) -> None:
-    store = connect()
-    if store.waiting_run_id:
-        run_id = store.start_run(f"baseline-{baseline.source}")
+    store = Store(environment_link())
+    with store.explaining():
+        run_id = store.own_run(uuid4().hex, f"baseline-{baseline.source}").info.run_id
         store.client.set_tag(run_id, "recil.energy_source", baseline.source)
         store.client.set_tag(run_id, "recil.host", baseline.host)
         store.client.log_metric(run_id, "energy/baseline_w", baseline.watts)

@@ -1,81 +1,129 @@
-"""Copies a run folder into an MLflow run."""
+"""Keeps MLflow up to date with a run, without ever holding the run up for long.
 
-import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+This module imports MLflow only when it is needed, since training works without it.
+"""
 
-from mlflow.entities import Metric, Param, RunTag
+import shlex
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from typing import TYPE_CHECKING
 
-from recil.config.nesting import flatten
-from recil.runs import folder
-from recil.runs.folder import Run
-from recil.runs.results import Results
-from recil.tracking.store import FOLDER_TAG, MLFLOW_STATUS, Store
+from recil.errors import InputError, RecilError
+from recil.runs.folder import MODEL, POWER_LOG, Run
+from recil.tracking.background import in_background
+from recil.tracking.link import Link, environment_link, mlflow_is_installed, sqlite_file
 
-_ARTIFACTS = (folder.RESULTS, folder.POWER_LOG, folder.MODEL, folder.CURVES_PLOT, folder.POWER_PLOT)
+if TYPE_CHECKING:
+    from recil.tracking.upload import Uploaded
+
+_CHECK_PATIENCE_S = 5
+# A store that answers within this time is waited for, so that logging stays out of the window.
+_TASK_PATIENCE_S = 2
+_LAST_PATIENCE_S = 30
+_SLOWEST_UPLOAD_BYTES_PER_S = 1e6
+# `docker stop` allows 10 s in all.
+_INTERRUPTED_PATIENCE_S = 3
+
+
+def new_link(warn: Callable[[str], None]) -> Link | None:
+    """Where to publish a new run. A server that is away is no reason not to start."""
+    if not mlflow_is_installed():
+        warn("MLflow is not installed, so the results go to the folder only")
+        return None
+    link = environment_link()
+    if fault := store_fault(link):
+        if sqlite_file(link["tracking_uri"]):
+            raise InputError(fault.cause, fault.remedy)
+        warn(f"{fault.cause} The run goes on, and is published when the store is back.")
+    return link
+
+
+def store_fault(link: Link) -> RecilError | None:
+    """Why the store cannot be used just now. Raises `InputError` if waiting would not help."""
+    from recil.tracking.store import Store, StoreError
+
+    uri = link["tracking_uri"]
+    try:
+        # A new database takes seconds to make.
+        in_background(lambda: Store(link).experiment_id()).result(
+            None if sqlite_file(uri) else _CHECK_PATIENCE_S
+        )
+    except TimeoutError:
+        return StoreError(
+            f"The MLflow store {uri} did not answer within {_CHECK_PATIENCE_S} s.",
+            "Check that it runs, and MLFLOW_TRACKING_URI.",
+        )
+    except StoreError as error:
+        return error
+    return None
 
 
 class Publisher:
-    """A store that fails later costs a warning, not the run: the next call catches up."""
-
-    def __init__(self, store: Store, run: Run, warn: Callable[[str], None]) -> None:
-        self._client = store.client
-        self._run = run
+    def __init__(self, warn: Callable[[str], None]) -> None:
         self._warn = warn
-        self._published_tasks = 0
-        self.run_id = store.start_run(run.results.name)
-        self._client.log_batch(self.run_id, params=_parameters(run.results), tags=self._tags())
+        self._upload: Future[Uploaded] | None = None
+        self._is_prompt = True  # whether the last upload succeeded, and soon
 
-    def publish(self) -> None:
-        """Log the tasks that MLflow does not have yet."""
-        with self._warning_on_failure():
-            for task in self._run.results.tasks[self._published_tasks :]:
-                ended_ms = round(1000 * (task.started.timestamp() + task.metrics["time/train_s"]))
-                metrics = [Metric(*pair, ended_ms, task.task) for pair in task.metrics.items()]
-                self._client.log_batch(self.run_id, metrics=metrics, tags=self._tags())
-                self._published_tasks += 1
+    def publish(self, run: Run) -> None:
+        """A store that has been slow or away is not waited for, until it is prompt again."""
+        if not self._is_due(run) or (self._upload and not self._upload.done()):
+            return
+        if self._upload:
+            self._note_outcome(run)
+        if not self._is_prompt:
+            self._start(run, patience_s=0)
+        elif fault := self._start(run, _TASK_PATIENCE_S):
+            self._warn(f"MLflow is behind, and will be caught up: {fault}")
 
-    def close(self) -> None:
-        """Add the summary and the artifacts, and end the MLflow run."""
-        self.publish()
-        results = self._run.results
-        with self._warning_on_failure():
-            for key, value in results.summary.items():
-                self._client.log_metric(self.run_id, key, value, step=results.tasks[-1].task)
-            for name in _ARTIFACTS:
-                if (self._run.folder / name).exists():
-                    self._client.log_artifact(self.run_id, str(self._run.folder / name))
-            self._client.log_batch(self.run_id, tags=self._tags())
-            self._client.set_terminated(self.run_id, MLFLOW_STATUS[results.status])
+    def close(self, run: Run) -> None:
+        """Publish the run as it has ended, or say how to do that later."""
+        if not self._is_due(run):
+            return
+        if run.results.status == "interrupted":
+            patience_s: float = _INTERRUPTED_PATIENCE_S
+        else:
+            files = [run.folder / name for name in (MODEL, POWER_LOG)]
+            size_bytes = sum(path.stat().st_size for path in files if path.exists())
+            patience_s = _LAST_PATIENCE_S + size_bytes / _SLOWEST_UPLOAD_BYTES_PER_S
+        deadline_s = time.monotonic() + patience_s
+        if self._upload:
+            wait([self._upload], patience_s)
+        if self._upload is None or self._upload.done():
+            fault = self._start(run, deadline_s - time.monotonic())
+        else:
+            fault = self._note_outcome(run)
+        if fault:
+            self._warn(
+                f"MLflow does not have all of the run: {fault} The folder does. "
+                f"Publish the rest with: recil sync {shlex.quote(str(run.folder))}"
+            )
 
-    def _tags(self) -> list[RunTag]:
-        results = self._run.results
-        tags = {
-            FOLDER_TAG: self._run.folder,
-            # `mlflow run` sets MLflow's own status from the exit code.
-            "recil.status": results.status,
-            "recil.synthetic_data": results.synthetic_data,
-            "recil.flagged_tasks": sum(bool(task.flags) for task in results.tasks),
-            **{f"recil.{name}": value for name, value in results.environment.items()},
-        }
-        if results.tasks:
-            tags["recil.energy_source"] = results.energy_source or "none"
-        return [RunTag(name, _text(value)) for name, value in tags.items()]
+    def _is_due(self, run: Run) -> bool:
+        return bool(run.results.mlflow) and mlflow_is_installed()
 
-    @contextmanager
-    def _warning_on_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # each kind of store has its own
-            self._warn(f"MLflow did not take the results, which are safe in the folder: {error}")
+    def _start(self, run: Run, patience_s: float) -> str | None:
+        from recil.tracking.store import Store
+        from recil.tracking.upload import upload
 
+        snapshot = Run(run.folder, run.results.model_copy(deep=True))
 
-def _parameters(results: Results) -> list[Param]:
-    """Under `settings.`, since `mlflow run` has logged what was typed, and that cannot change."""
-    named = flatten(results.settings, "settings.")
-    return [Param(name, _text(value)) for name, value in named if value is not None]
+        def timed_upload() -> "Uploaded":
+            started_s, self._is_prompt = time.monotonic(), False
+            uploaded = upload(Store(snapshot.results.mlflow or {}), snapshot)
+            self._is_prompt = time.monotonic() - started_s < _TASK_PATIENCE_S
+            return uploaded
 
+        self._upload = in_background(timed_upload)
+        wait([self._upload], patience_s)
+        return self._note_outcome(run)
 
-def _text(value: Any) -> str:
-    return json.dumps(value) if isinstance(value, bool | list) else str(value)
+    def _note_outcome(self, run: Run) -> str | None:
+        """Take MLflow's id from an upload that has succeeded, or say why it has not."""
+        assert self._upload and run.results.mlflow
+        if not self._upload.done():
+            return "It is slow to answer."
+        if error := self._upload.exception():
+            return error.cause if isinstance(error, RecilError) else repr(error)
+        run.results.mlflow["run_id"] = self._upload.result().run_id
+        return None

@@ -1,80 +1,98 @@
-"""Connects to the MLflow store: `MLFLOW_TRACKING_URI`, else mlflow.db in the current folder."""
+"""An MLflow store, and the run in it that publishes a folder."""
 
 import getpass
 import logging
 import os
 import re
-from dataclasses import dataclass
-from pathlib import Path
-from urllib.parse import urlsplit
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import mlflow
+from mlflow.entities import Run as MlflowRun
+from mlflow.exceptions import MlflowException
 
-from recil.errors import InputError
+from recil.errors import InputError, RecilError
+from recil.tracking.link import ID_TAG, Link, usable_uri
 
-FOLDER_TAG = "recil.folder"
-MLFLOW_STATUS = {"finished": "FINISHED", "interrupted": "KILLED", "failed": "FAILED"}
 _MADE_UP_NAME = r"[a-z]+-[a-z]+-\d+"  # MLflow's, such as bold-fox-12. A user's --run-name stays.
-_SQLITE = "sqlite:///"
-# MLflow's own time-out and retries would hold a run up for minutes on a dead server.
-_PATIENCE = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "20", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2"}
+# MLflow's own time-out and retries would take minutes to give up on a dead server.
+_PATIENCE = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "20", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1"}
 
 
-@dataclass(frozen=True)
+class StoreError(RecilError):
+    """The store did not do what it was asked. It may later."""
+
+
 class Store:
-    client: mlflow.MlflowClient
-    uri: str  # absolute, and without a password
-    experiment_id: str
-    waiting_run_id: str | None  # the empty run that `mlflow run` made for this process
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        _require_hosts_version(link["tracking_uri"])
+        for name, value in _PATIENCE.items():
+            os.environ.setdefault(name, value)
+        for name in ("alembic", "mlflow.store", "mlflow.tracking"):  # they narrate
+            logging.getLogger(name).setLevel(logging.WARNING)
+        logging.getLogger("urllib3.connectionpool").setLevel(logging.ERROR)
+        os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+        with self.explaining():
+            self.client = mlflow.MlflowClient(usable_uri(link))
 
-    def start_run(self, name: str) -> str:
-        """Take the waiting run or make a new one, and return its id."""
-        if self.waiting_run_id:
-            if re.fullmatch(_MADE_UP_NAME, self.client.get_run(self.waiting_run_id).info.run_name):
-                self.client.update_run(self.waiting_run_id, name=name)
-            return self.waiting_run_id
-        tags = {"mlflow.user": getpass.getuser(), "mlflow.source.name": "recil"}
-        return self.client.create_run(self.experiment_id, tags=tags, run_name=name).info.run_id
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Turns whatever the store raises into a `StoreError`."""
+        try:
+            yield
+        except RecilError:
+            raise
+        except Exception as error:  # each kind of store has its own
+            public_uri = self.link["tracking_uri"]
+            reason = str(error).replace(usable_uri(self.link), public_uri).partition("\n")[0]
+            if "Max retries exceeded" in reason:
+                reason = "it does not answer"
+            raise StoreError(
+                f"Cannot use the MLflow store {public_uri}: {reason.rstrip('.')}.",
+                "Check that it runs, and MLFLOW_TRACKING_URI. Without that, recil uses mlflow.db "
+                "in the current folder.",
+            ) from None
 
+    def experiment_id(self) -> str:
+        with self.explaining():
+            if "experiment_id" in self.link:
+                experiment = self.client.get_experiment(self.link["experiment_id"])
+            else:
+                name = self.link.get("experiment_name", "Default")
+                experiment = self.client.get_experiment_by_name(name)
+                if experiment is None:
+                    return self.client.create_experiment(name)
+        if experiment.lifecycle_stage != "active":
+            raise InputError(
+                f"The MLflow experiment '{experiment.name}' has been deleted.",
+                f"Run `mlflow experiments restore -x {experiment.experiment_id}`, "
+                "or set MLFLOW_EXPERIMENT_NAME to another name.",
+            )
+        return experiment.experiment_id
 
-def connect() -> Store:
-    uri = mlflow.get_tracking_uri()
-    if uri.startswith(_SQLITE):
-        uri = _SQLITE + str(Path(uri.removeprefix(_SQLITE)).absolute())
-    password = urlsplit(uri).password
-    public_uri = uri.replace(f":{password}@", "@") if password else uri
-    _require_hosts_version(uri)
-    for name, value in _PATIENCE.items():
-        os.environ.setdefault(name, value)
-    for name in ("alembic", "mlflow.store"):  # they narrate the making of a new database
-        logging.getLogger(name).setLevel(logging.WARNING)
-    try:
-        client = mlflow.MlflowClient(uri)
-        run_id = os.environ.get("MLFLOW_RUN_ID")
-        if run_id and FOLDER_TAG in client.get_run(run_id).data.tags:
-            run_id = None
-        experiment = client.get_experiment(_experiment_id(client))
-    except Exception as error:  # each kind of store has its own
-        raise InputError(
-            f"Cannot use the MLflow store {public_uri}: {str(error).replace(uri, public_uri)}",
-            "Check MLFLOW_TRACKING_URI, or unset it to use mlflow.db in the current folder.",
-        ) from None
-    if experiment.lifecycle_stage != "active":
-        raise InputError(
-            f"The MLflow experiment '{experiment.name}' has been deleted.",
-            f"Run `mlflow experiments restore -x {experiment.experiment_id}`, "
-            "or set MLFLOW_EXPERIMENT_NAME to another name.",
-        )
-    return Store(client, public_uri, experiment.experiment_id, run_id)
+    def find_run(self, run_id: str) -> MlflowRun | None:
+        try:
+            return self.client.get_run(run_id)
+        except MlflowException as error:
+            if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+                return None
+            raise
 
-
-def _experiment_id(client: mlflow.MlflowClient) -> str:
-    if given := os.environ.get("MLFLOW_EXPERIMENT_ID"):
-        return given
-    # `mlflow run` uses Default too, so runs show side by side however they were started.
-    name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "Default"
-    experiment = client.get_experiment_by_name(name)
-    return experiment.experiment_id if experiment else client.create_experiment(name)
+    def own_run(self, recil_id: str, name: str) -> MlflowRun:
+        """The link's run unless another has it, else the one made earlier, else a new one."""
+        run = self.find_run(self.link["run_id"]) if "run_id" in self.link else None
+        if run and ID_TAG not in run.data.tags:
+            self.client.set_tag(run.info.run_id, ID_TAG, recil_id)
+        if run and run.data.tags.get(ID_TAG, recil_id) == recil_id:
+            if re.fullmatch(_MADE_UP_NAME, run.info.run_name):
+                self.client.update_run(run.info.run_id, name=name)
+            return run
+        experiment_id = self.experiment_id()
+        if earlier := self.client.search_runs([experiment_id], f"tags.`{ID_TAG}` = '{recil_id}'"):
+            return earlier[0]
+        tags = {ID_TAG: recil_id, "mlflow.user": getpass.getuser(), "mlflow.source.name": "recil"}
+        return self.client.create_run(experiment_id, tags=tags, run_name=name)
 
 
 def _require_hosts_version(uri: str) -> None:

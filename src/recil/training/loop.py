@@ -25,6 +25,15 @@ class Recipe:
     augment: Augment
 
 
+class DivergedError(RecilError):
+    def __init__(self, symptom: str, recipe: Recipe) -> None:
+        super().__init__(
+            f"Training diverged: {symptom}.",
+            f"Start again with a lower --lr than {recipe.lr:g}, or a larger --batch-size. "
+            "Resuming would repeat the same steps.",
+        )
+
+
 def train(
     method: Method,
     objective: Objective,
@@ -62,10 +71,9 @@ def train(
             images_seen += len(batch_ids)
             advance(len(batch_ids))
         if not loss_sum.isfinite():
-            raise RecilError(
-                f"Training diverged: the loss is {loss_sum.item()} in epoch {epoch + 1}.",
-                f"Start again with a lower --lr than {recipe.lr:g}, or a larger --batch-size.",
-            )
+            raise DivergedError(f"the loss is {loss_sum.item()} in epoch {epoch + 1}", recipe)
+    if not nn.utils.get_total_norm(parameters).isfinite():  # no loss has seen the last step
+        raise DivergedError("its last step left weights that are not finite", recipe)
     optimiser.zero_grad()
     return images_seen
 

@@ -1,0 +1,35 @@
+"""What a folder of photos holds, less what operating systems and tools leave in it."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+_SYSTEM_NAMES = {
+    "__macosx",
+    "thumbs.db",
+    "desktop.ini",
+    "@eadir",
+    "$recycle.bin",
+    "system volume information",
+    "lost+found",
+    "mlruns",
+    "mlartifacts",
+}
+
+
+def is_system_name(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _SYSTEM_NAMES
+
+
+def walk(
+    folder: Path, prefix: str = "", above: tuple[Path, ...] = ()
+) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Each file and folder with its relative path, through links, unless they lead back up."""
+    above = (*above, folder.resolve())
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if is_system_name(entry.name) or (entry.is_dir() and Path(entry).resolve() in above):
+                continue
+            yield prefix + entry.name, entry
+            if entry.is_dir():
+                yield from walk(Path(entry), f"{prefix}{entry.name}/", above)

@@ -1,0 +1,56 @@
+"""Brings a catalog's photos into the pixel store."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from recil.config.host import home_folder
+from recil.config.progress import Tracker
+from recil.config.settings import Settings
+from recil.data.audit import audit
+from recil.data.catalog import Catalog
+from recil.data.photo import Photo
+from recil.data.pixel_store import PixelStore, Stored
+from recil.errors import InputError, name_some
+
+
+def open_store(settings: Settings) -> PixelStore:
+    return PixelStore(home_folder("pixels"), settings.image_size)
+
+
+def decode_photos(
+    catalog: Catalog, settings: Settings, track: Tracker
+) -> tuple[dict[str, Stored], dict[str, str]]:
+    """By file: the photos that are stored now, and the faults of the others."""
+    files = [photo.file for photo in catalog.photos]
+    with track("Decoding photos", len(files)) as progress:
+        return open_store(settings).add(catalog.source, files, progress.advance)
+
+
+def ingest(catalog: Catalog, settings: Settings, track: Tracker) -> tuple[Catalog, dict[str, int]]:
+    """The catalog as decoding has shown it to be, and each file's row in the store."""
+    stored, faults = decode_photos(catalog, settings, track)
+    warnings = list(catalog.warnings)
+    if faults:
+        named = f"cannot be decoded ({len(faults):,}): {name_faults(faults)}"
+        if not settings.skip_unreadable:
+            raise InputError(
+                f"These photos {named}.",
+                "Replace or remove them, or give --skip-unreadable true. "
+                "The others need no decoding again.",
+            )
+        warnings.append(f"left out, since they {named}")
+
+    def decoded(photos: list[Photo]) -> list[Photo]:
+        return [
+            replace(one, digest=stored[one.file].digest) for one in photos if one.file in stored
+        ]
+
+    catalog = replace(
+        catalog, train=decoded(catalog.train), val=decoded(catalog.val), warnings=warnings
+    )
+    catalog.require_every_class(settings.context or settings.train_context, settings.context)
+    return audit(catalog, stored), {file: entry.row for file, entry in stored.items()}
+
+
+def name_faults(faults: Mapping[str, str]) -> str:
+    return name_some([f"{file} ({fault})" for file, fault in sorted(faults.items())], most=20)

@@ -1,0 +1,1 @@
+"""Checks a machine and its data before a run."""

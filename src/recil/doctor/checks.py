@@ -1,0 +1,137 @@
+"""The checks. Each makes the calls that a run would, so that the two cannot disagree."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+
+import torch
+
+from recil.config.host import home_folder
+from recil.config.settings import Settings
+from recil.data import invar100
+from recil.data.catalog import build_catalog
+from recil.data.ingestion import ingest
+from recil.doctor.findings import Finding
+from recil.energy.baseline import stored_baseline
+from recil.energy.exclusive import using_alone
+from recil.energy.meter import MeterError
+from recil.energy.sources import SOURCE_MEANINGS, open_meter
+from recil.errors import InputError, RecilError
+from recil.launch.engine import describe_image
+from recil.methods.registry import find_method
+from recil.pipeline.setup import check_sequence
+from recil.runs.claim import require_unused
+from recil.terminal.console import progress_bar
+from recil.tracking.link import environment_link, mlflow_is_installed, sqlite_file
+from recil.tracking.publisher import store_fault
+from recil.training.device import choose_device, gpu_uuid
+
+# What a small run needs, and what DER's checkpoints and model come to under `paper`.
+_LEAST_FREE_BYTES, _AMPLE_FREE_BYTES = 0.5e9, 5e9
+
+
+def examine(settings: Settings) -> Iterator[tuple[str, Finding]]:
+    checks: dict[str, Callable[[Settings], Iterator[Finding]]] = {
+        "device": _device,
+        "docker": _docker,
+        "meter": _meter,
+        "store": _store,
+        "data": _data,
+        "disk": _disk,
+    }
+    for topic, check in checks.items():
+        try:
+            for finding in check(settings):
+                yield topic, finding
+        except RecilError as error:
+            yield topic, Finding("fault", error.cause, error.remedy)
+
+
+def _device(settings: Settings) -> Iterator[Finding]:
+    device = choose_device(settings.device)
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
+    yield Finding("ok", f"{name}, {torch.get_num_threads()} threads, torch {torch.__version__}")
+
+
+def _docker(settings: Settings) -> Iterator[Finding]:
+    if "RECIL_CONTAINER" in os.environ:
+        yield Finding("ok", "this is the container")
+        return
+    try:
+        yield Finding("ok", describe_image(needs_gpu=settings.device != "cpu"))
+    except InputError as error:
+        yield Finding("warning", f"{error.cause} Only runs in a container need it.", error.remedy)
+
+
+def _meter(settings: Settings) -> Iterator[Finding]:
+    uuid = None
+    with suppress(InputError):  # the device's own check has said so
+        uuid = gpu_uuid(choose_device(settings.device))
+    remarks: list[str] = []
+    meter = open_meter(settings.meter, uuid, remarks.append)
+    if meter is None:
+        yield Finding("ok", "none, so there will be no energy figures")
+        return
+    with closing(meter), using_alone(meter, "recil doctor", remarks.append):
+        reading = "no reading just now"
+        with suppress(MeterError):
+            reading = f"{meter.read().power_w:.1f} W"
+    text = f"{meter.source} ({SOURCE_MEANINGS[meter.source]}): {reading}"
+    if baseline := stored_baseline(meter):
+        text += f", and a stored baseline of {baseline.watts:.1f} W"
+    if meter.source == "estimate":
+        yield Finding("warning", text, "To measure, give --meter a Shelly plug's URL.")
+    else:
+        yield Finding("ok", text)
+    yield from (Finding("warning", remark) for remark in remarks)
+    if meter.caveat:
+        yield Finding("warning", meter.caveat, "Let it reach a time server, in its own settings.")
+    if baseline and not baseline.is_steady:
+        yield Finding("warning", "that baseline was not steady", "Run `recil baseline` at rest.")
+
+
+def _store(settings: Settings) -> Iterator[Finding]:
+    if not mlflow_is_installed():
+        yield Finding("warning", "MLflow is not installed", "To compare runs: pip install mlflow")
+        return
+    link = environment_link()
+    database = sqlite_file(link["tracking_uri"])
+    if database and not os.access(next(up for up in database.parents if up.exists()), os.W_OK):
+        raise InputError(
+            f"Cannot write to {database.parent}.",
+            "Start in a folder that you may write to, or set MLFLOW_TRACKING_URI.",
+        )
+    if database and not database.exists():
+        yield Finding("ok", f"{database} will be made by the first run")
+    elif fault := store_fault(link):
+        yield Finding("fault" if database else "warning", fault.cause, fault.remedy)
+    else:
+        yield Finding("ok", link["tracking_uri"])
+
+
+def _data(settings: Settings) -> Iterator[Finding]:
+    archive = invar100.INVAR100
+    if settings.data == "invar100" and not archive.path.exists():
+        home_folder("downloads")
+        invar100.require_space(archive)
+        yield Finding("ok", f"InVar-100 will be downloaded: {archive.missing_bytes / 1e9:.1f} GB")
+        return
+    catalog = build_catalog(settings, progress_bar)
+    check_sequence(settings, catalog, find_method(settings.method).keeps_exemplars)
+    catalog, _ = ingest(catalog, settings, progress_bar)
+    yield from (Finding("ok", note) for note in catalog.notes)
+    yield from (Finding("warning", warning) for warning in catalog.warnings)
+
+
+def _disk(settings: Settings) -> Iterator[Finding]:
+    if settings.out:
+        require_unused(settings.out)
+    folder = settings.out or home_folder("runs")
+    free = shutil.disk_usage(next(up for up in (folder, *folder.parents) if up.exists())).free
+    text = f"{free / 1e9:.1f} GB free for {folder}"
+    if free >= _AMPLE_FREE_BYTES:
+        yield Finding("ok", text)
+    else:
+        remedy = "Make room, or set RECIL_HOME or --out to a folder on a larger disk."
+        yield Finding("fault" if free < _LEAST_FREE_BYTES else "warning", text, remedy)

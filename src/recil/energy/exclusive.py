@@ -1,0 +1,27 @@
+"""A meter serves one run at a time, since it cannot tell whose energy it counts."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from recil.config.host import home_folder
+from recil.config.locks import LockHeldError, holding
+from recil.energy.meter import Meter
+from recil.errors import InputError
+
+
+@contextmanager
+def using_alone(meter: Meter, purpose: str, warn: Callable[[str], None]) -> Iterator[None]:
+    with ExitStack() as locks:
+        try:
+            for sensor in meter.sensors:
+                name = hashlib.sha256(sensor.encode()).hexdigest()[:12]
+                locks.enter_context(holding(home_folder("locks") / f"{name}.lock", purpose))
+        except LockHeldError as holder:
+            if meter.source != "estimate":
+                raise InputError(
+                    f"The meter is in use by {holder}, and would count both's energy for each.",
+                    "Wait for that to end, or give --meter none.",
+                ) from None
+            warn(f"the estimate includes the load of {holder}")
+        yield

@@ -1,0 +1,71 @@
+"""Puts a run folder in order when its run stops, or afterwards if the run was killed."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from recil.config.files import is_draft
+from recil.energy.integration import integrate
+from recil.energy.meter import has_exact_counter
+from recil.energy.power_log import PowerLog, last_attempt_s
+from recil.energy.window import energy_metrics
+from recil.errors import writing_to
+from recil.figures.curves import plot_curves
+from recil.figures.power import plot_power
+from recil.runs.claim import claimed
+from recil.runs.folder import CHECKPOINTS, CURVES_PLOT, POWER_LOG, POWER_PLOT, Run
+from recil.runs.results import Attempt, LostWork, Status
+
+
+@contextmanager
+def reopened(folder: Path) -> Iterator[Run]:
+    """Claim a run. One that still says `running` then has no process, so it was killed."""
+    with claimed(folder):
+        run = Run.open(folder)
+        for path in (*folder.iterdir(), *(folder / CHECKPOINTS).glob("*")):
+            if is_draft(path):
+                path.unlink()
+        if run.results.status == "running":
+            record_stop(run, "interrupted", stopped_s=None)
+        yield run
+
+
+def record_stop(run: Run, status: Status, stopped_s: float | None) -> None:
+    """`stopped_s` is None where only the power log can tell."""
+    results = run.results
+    log = PowerLog.read(run.folder / POWER_LOG)
+    if attempt := results.attempt:
+        if stopped_s is None and attempt.energy:
+            stopped_s = last_attempt_s(run.folder / POWER_LOG)
+        # The meter is asked as a task starts. A kill before that has cost nothing.
+        if stopped_s is None or stopped_s > attempt.started.timestamp():
+            results.lost_work.append(_lost_work(attempt, stopped_s, log))
+        run.pending_model(attempt.task).unlink(missing_ok=True)
+    results.attempt = None
+    results.status = "finished" if results.is_complete else status
+    with writing_to(run.folder):
+        run.deploy_model()
+        try:
+            _plot(run, log)  # first, so that a run that says it has stopped has its plots
+        finally:
+            run.save()
+
+
+def _lost_work(attempt: Attempt, stopped_s: float | None, log: PowerLog) -> LostWork:
+    started_s = attempt.started.timestamp()
+    seconds = None if stopped_s is None else stopped_s - started_s
+    metrics: dict[str, float] = {}
+    if attempt.energy and seconds:
+        by_counter = has_exact_counter(attempt.energy.source)
+        integral = integrate(log, started_s, started_s + seconds, by_counter)
+        metrics, _ = energy_metrics(integral, seconds, attempt.energy.baseline_w)
+    return LostWork(**dict(attempt), seconds=seconds, metrics=metrics)
+
+
+def _plot(run: Run, log: PowerLog) -> None:
+    if not run.results.tasks:
+        return
+    plot_curves(run.results, run.folder / CURVES_PLOT)
+    origin = run.results.tasks[-1].energy
+    if origin and log.times_s:
+        plot_power(run.results, origin, log, run.folder / POWER_PLOT)

@@ -1,0 +1,51 @@
+"""A run folder is written by one process at a time, and never overwritten."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from recil.config.files import is_draft
+from recil.config.locks import LockHeldError, holding
+from recil.errors import InputError
+from recil.runs.checkpoint import INITIAL_WEIGHTS
+from recil.runs.folder import CHECKPOINTS, SPLIT
+
+_LOCK = ".recil-lock"
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Be the folder's only writer for the length of the block."""
+    with ExitStack() as lock:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            lock.enter_context(holding(folder / _LOCK, "recil"))
+        except LockHeldError as holder:
+            raise InputError(
+                f"{folder} is being written by {holder}.", "Wait for that to end, or stop it."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to the run folder {folder}: {error.strerror}.",
+                "Use a folder that you may write to.",
+            ) from None
+        yield
+
+
+def require_unused(folder: Path) -> None:
+    if not folder.exists():
+        return
+    if folder.is_dir() and (not any(folder.iterdir()) or _is_a_start_only(folder)):
+        return
+    raise InputError(
+        f"{folder} is already in use, and recil overwrites nothing.",
+        "Give --out a new or empty folder. `recil resume FOLDER` goes on with a run.",
+    )
+
+
+def _is_a_start_only(folder: Path) -> bool:
+    """Whether recil has claimed it, but has not got as far as a `results.json`."""
+    early = {folder / name for name in (SPLIT, CHECKPOINTS, INITIAL_WEIGHTS)}
+    return any(folder.glob(f"{_LOCK}*")) and all(
+        path in early or is_draft(path) or path.name.startswith(_LOCK) for path in folder.rglob("*")
+    )

@@ -1,0 +1,48 @@
+"""Finds the run that a user names, by its folder or by its MLflow id."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from recil.config.host import home
+from recil.config.paths import absolute
+from recil.errors import InputError
+from recil.runs.folder import RESULTS, Run
+from recil.tracking.link import FOLDER_TAG, environment_link, mlflow_is_installed, sqlite_file
+
+
+def find_run(name: str | Path) -> Run:
+    path = absolute(name)
+    if path.exists() or not re.fullmatch(r"[0-9a-f]{32}", str(name)):
+        return Run.open(path.parent if path.name == RESULTS else path)
+    run_id = str(name)
+    if found := _in_home(run_id) or _by_its_tag(run_id):
+        return found
+    raise InputError(
+        f"Neither {home()} nor {environment_link()['tracking_uri']} knows a folder of run {name}.",
+        "Name the run's folder, or set MLFLOW_TRACKING_URI to the store that has it.",
+    )
+
+
+def _in_home(run_id: str) -> Run | None:
+    """This needs no store, and works from any folder."""
+    for path in sorted((home() / "runs").rglob(RESULTS)):
+        with suppress(InputError):
+            run = Run.open(path.parent)
+            if (run.results.mlflow or {}).get("run_id") == run_id:
+                return run
+    return None
+
+
+def _by_its_tag(run_id: str) -> Run | None:
+    link = environment_link()
+    database = sqlite_file(link["tracking_uri"])
+    if not mlflow_is_installed() or (database and not database.exists()):
+        return None
+    from recil.tracking.store import Store
+
+    store = Store(link)
+    with store.explaining():
+        published = store.find_run(run_id)
+    folder = published and published.data.tags.get(FOLDER_TAG)
+    return Run.open(Path(folder)) if folder else None

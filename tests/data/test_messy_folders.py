@@ -1,0 +1,184 @@
+"""Photos as people keep them."""
+
+import os
+import shutil
+import struct
+import zipfile
+import zlib
+from itertools import product
+from pathlib import Path
+from unicodedata import normalize
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import recil
+from recil.config.progress import untracked
+from recil.config.resolve import resolve_settings
+from recil.data import sources
+from recil.data.catalog import build_catalog
+from recil.data.decoding import decode
+from recil.data.ingestion import ingest
+from tests.support.photos import write_photo, write_photos
+from tests.support.runs import small_run, weights
+
+
+def turned(image, path):
+    exif = Image.Exif()
+    exif[0x0112] = 6  # to be shown a quarter turn clockwise
+    image.transpose(Image.Transpose.ROTATE_90).save(path, exif=exif.tobytes(), **LOSSLESS)
+
+
+LOSSLESS = {"lossless": True}
+HEIC = {"quality": -1, "chroma": 444, "matrix_coefficients": 0}
+COLOUR_WAYS = {
+    ".PNG": lambda image, path: image.save(path),
+    ".bmp": lambda image, path: image.save(path),
+    ".TIF": lambda image, path: image.save(path, compression="tiff_lzw"),
+    ".webp": lambda image, path: image.save(path, **LOSSLESS),
+    ".HEIC": lambda image, path: image.save(path, **HEIC),
+    ".cmyk.tiff": lambda image, path: image.convert("CMYK").save(path),
+    ".alpha.png": lambda image, path: image.convert("RGBA").save(path),
+    ".really-png.jpg": lambda image, path: image.save(path, "PNG"),
+    ".turned.png": turned,
+    ".turned.tif": turned,
+    ".turned.webp": turned,
+}
+
+
+def sixteen_bits(order):
+    return lambda image, path: Image.fromarray(
+        (np.asarray(image.convert("L"), np.uint16) * 257).astype(f"{order}u2")
+    ).save(path)
+
+
+GREY_WAYS = {
+    ".grey.png": lambda image, path: image.convert("L").save(path),
+    ".grey-alpha.png": lambda image, path: image.convert("LA").save(path),
+    ".palette.png": lambda image, path: image.convert("L").convert("P").save(path),
+    ".16.png": sixteen_bits("<"),
+    ".16.tif": sixteen_bits(">"),
+}
+
+
+def pixels(path, size_px=8):
+    with Path(path).open("rb") as file:
+        return np.asarray(decode(file, size_px).square)
+
+
+def ingested(data, **options):
+    settings = resolve_settings("custom", {"data": data, "profile": "quick", **options})
+    return ingest(build_catalog(settings), settings, untracked)[0]
+
+
+def test_a_messy_folder_and_its_zip_train_the_weights_of_a_clean_one(tmp_path):
+    rng = np.random.default_rng(0)
+    messy = tmp_path / "Fotos März" / "export"
+    for label, (side, folder) in product((2, 10), (("train", "Train"), ("val", "VALID"))):
+        for place in (tmp_path / f"clean/{side}/{label}", messy / f"{folder}/{label} Öse"):
+            place.mkdir(parents=True)
+        for shot, (suffix, save) in enumerate((COLOUR_WAYS | GREY_WAYS).items()):
+            image = Image.fromarray(rng.integers(0, 256, (20, 26, 3), np.uint8))
+            image = image.convert("L").convert("RGB") if suffix in GREY_WAYS else image
+            image.save(tmp_path / f"clean/{side}/{label}/{shot:02}.png")
+            save(image, messy / f"{folder}/{label} Öse/{shot:02} ä{suffix}")
+    (messy / "Train/2 Öse").rename(tmp_path / "on another disk")
+    (messy / normalize("NFD", "Train/2 Öse")).symlink_to(tmp_path / "on another disk")
+    (messy / "__MACOSX/Train").mkdir(parents=True)
+    for junk in ("__MACOSX/Train/00.png", "VALID/2 Öse/._00.png", "VALID/2 Öse/Thumbs.db"):
+        (messy / junk).write_text("junk")
+    with zipfile.ZipFile("messy.zip", "w") as archive:
+        for folder, _, files in os.walk("Fotos März", followlinks=True):
+            for file in files:
+                archive.write(Path(folder, file))
+    messy.chmod(0o555)
+
+    clean = weights(small_run("clean", [1, 1]))
+    for data in ("Fotos März", "messy.zip"):
+        run = small_run(data, [1, 1])
+        assert weights(run) == clean
+        assert [task.classes for task in run.results.tasks] == [["2 Öse"], ["10 Öse"]]
+        assert run.results.data_warnings == []
+
+
+@pytest.mark.parametrize("name", ["turned.jpg", "turned.heic", "cmyk.jpg"])
+def test_lossy_photos_come_out_upright_and_in_their_colours(name):
+    upright = np.zeros((400, 600, 3), np.uint8)
+    upright[:200, :, 0] = upright[:, :300, 2] = 200
+    image = Image.fromarray(upright)
+    if name == "cmyk.jpg":
+        image.convert("CMYK").save(name)
+    else:
+        turned(image, name)
+    corners = pixels(name)[::7, ::7].astype(int)
+    assert abs(corners - upright[::399, ::599]).max() < 6
+
+
+def test_what_is_transparent_becomes_white():
+    Image.new("RGBA", (8, 8), (9, 99, 0, 0)).save("cut out.png")
+    assert pixels("cut out.png").min() == 255
+
+
+@pytest.mark.parametrize(("system", "encoding"), [(3, "utf-8"), (0, "cp850")], ids=["mac", "dos"])
+def test_umlauts_in_an_archive_that_does_not_mark_them(system, encoding):
+    name = "Müller/1.png".encode(encoding)
+    member = zipfile.ZipInfo("X" * len(name))
+    member.create_system = system
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        archive.writestr(member, "")
+    Path("a.zip").write_bytes(Path("a.zip").read_bytes().replace(b"X" * len(name), name))
+    assert sources.open_source("a.zip").files() == ["Müller/1.png"]
+
+
+def test_a_name_that_is_not_utf_8_can_be_stored(tmp_path):
+    write_photos(tmp_path / "data", {os.fsdecode(b"M\xfcller"): 5, "b": 5})
+    assert small_run("data", [2]).results.tasks[0].classes == ["b", r"M\xfcller"]
+
+
+def test_every_fault_is_named(tmp_path):
+    data = tmp_path / "data"
+    write_photos(data / "train", {"a": 4, "b": 4, "c": 4})
+    for seed, name in enumerate("abc"):
+        write_photo(data / f"val/{name}/0.png", seed=1000 + seed)
+    (data / "train/empty").mkdir()
+    (data / "train/a/cut.png").write_bytes((data / "train/a/0.png").read_bytes()[:200])
+    (data / "train/a/link.png").symlink_to("nowhere")
+    Image.open(data / "train/b/1.png").save(data / "val/b/copy.bmp")
+    shutil.copy(data / "train/b/2.png", data / "train/c/copy.png")
+    Image.fromarray(np.full((9, 9), 4000, np.uint16)).save(data / "train/c/12 bits.png")
+
+    with pytest.raises(recil.InputError, match=r"cut.png \(.*truncated.*link.png \(not found"):
+        ingested(data)
+    run = small_run(data, [1, 2], skip_unreadable=True)
+    empty, unreadable, two_classes, both_sides, dark = run.results.data_warnings
+    assert "no photo (1): train/empty" in empty
+    assert "cannot be decoded (2): train/a/cut.png" in unreadable
+    assert "two classes (1): train/b/2.png = train/c/copy.png" in two_classes
+    assert "and validation (1): train/b/1.png = val/b/copy.bmp" in both_sides
+    assert "nearly black (1): train/c/12 bits.png" in dark
+    assert ["identical photos" in str(task.flags) for task in run.results.tasks] == [False, True]
+
+    (data / "val/b").rename(data / "val/B")
+    with pytest.raises(recil.InputError, match=r"no training photo: B\..*no validation photo: b\."):
+        ingested(data)
+
+
+@pytest.mark.parametrize("side_px", [16_000, 100_000])
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+def test_too_many_pixels_are_refused_from_the_header(side_px, tmp_path):
+    data = write_photos(tmp_path / "data", {"a": 5, "b": 5})
+    content = (data / "a/0.png").read_bytes()
+    header = b"IHDR" + struct.pack(">II", side_px, side_px) + content[24:29]
+    checksum = struct.pack(">I", zlib.crc32(header))
+    (data / "a/0.png").write_bytes(content[:12] + header + checksum + content[33:])
+    with pytest.raises(recil.InputError, match=r"a/0.png \(over the limit of 250 megapixels"):
+        ingested(data)
+
+
+def test_an_archive_past_a_limit_is_refused_from_its_directory():
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        archive.writestr("a/1.png", "")
+        archive.getinfo("a/1.png").file_size = 3 * 10**9
+    with pytest.raises(recil.InputError, match="a file of over 2 GB"):
+        sources.open_source("a.zip")
