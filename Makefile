@@ -11,18 +11,19 @@ BASE ?=
 
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+AVALANCHE := .venv-avalanche/.installed
 IMAGE := recil.invalid/build-me-with-make-image
 MLFLOW_VERSION ?= $(shell PATH="$$PATH:$(BIN)" mlflow --version 2>/dev/null | sed 's/.* //')
 
 ifneq ($(shell command -v uv),)
-VENV := uv venv --quiet --allow-existing --python $(PYTHON) .venv
-INSTALL := uv pip install --python $(BIN)/python --compile-bytecode
+VENV = uv venv --quiet --allow-existing --python $(PYTHON) $(@D)
+INSTALL = uv pip install --python $(@D)/bin/python --compile-bytecode
 else
-VENV := $(PYTHON) -m venv .venv
-INSTALL := $(BIN)/python -m pip install
+VENV = $(PYTHON) -m venv $(@D)
+INSTALL = $(@D)/bin/python -m pip install
 endif
 
-.PHONY: run test lint ui setup image wheels test-container
+.PHONY: run test bench lint ui setup image wheels test-container
 
 run: $(INSTALLED)
 	$(BIN)/recil run exp4 --data demo $(ARGS)
@@ -32,6 +33,9 @@ test: $(INSTALLED)
 
 test-container: $(INSTALLED)
 	$(BIN)/pytest -m container
+
+bench: $(INSTALLED) $(AVALANCHE)
+	$(BIN)/pytest benchmarks --benchmark-columns=mean,stddev,rounds --benchmark-autosave $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
@@ -64,4 +68,11 @@ $(INSTALLED): pyproject.toml
 	$(VENV)
 	$(if $(TORCH_INDEX),$(INSTALL) --index-url $(TORCH_INDEX) $(foreach name,$(TORCH),"$(name)"))
 	$(INSTALL) --editable ".[dev]" $(foreach name,$(TORCH),"$(name)")
+	touch $@
+
+# The peer of the benchmarks, on the same torch. It brings many packages that recil does not want.
+$(AVALANCHE): $(INSTALLED)
+	$(VENV)
+	$(INSTALL) $(if $(TORCH_INDEX),--extra-index-url $(TORCH_INDEX)) avalanche-lib==0.6.0 setuptools \
+		"torch==$$($(BIN)/python -c 'from importlib.metadata import version; print(version("torch"))')"
 	touch $@

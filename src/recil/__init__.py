@@ -1,18 +1,23 @@
 """Class-incremental learning experiments that record what each task costs."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from recil.errors import InputError, RecilError
 
 if TYPE_CHECKING:
     from recil.runs.folder import Run
+    from recil.runs.forecast import Forecast
 
 __version__ = "0.1.0"
 __all__ = ["InputError", "RecilError", "__version__", "resume", "run", "sync"]
 
 
-def run(experiment: str, **options: Any) -> "Run":
+@overload
+def run(experiment: str, *, dry_run: Literal[True], **options: Any) -> "Forecast": ...
+@overload
+def run(experiment: str, **options: Any) -> "Run": ...
+def run(experiment: str, **options: Any) -> "Run | Forecast":
     """Run `exp1` to `exp4` or `custom`, as `recil run` does, and return the finished run.
 
     The options are the command's, with underscores:
@@ -20,12 +25,17 @@ def run(experiment: str, **options: Any) -> "Run":
         run = recil.run("custom", data="photos", increments=[10, 5, 5], epoch_scale=0.2)
         run.results.summary["summary/accuracy_avg"]
 
+    With `dry_run=True` it returns the forecast instead.
     Raises `InputError`, before anything is measured, if the run cannot work as asked.
     """
     # Imported late, and in two steps: a mistyped setting is refused without waiting for torch.
     from recil.config.resolve import resolve_settings
 
     settings = resolve_settings(experiment, options)
+    if settings.dry_run:
+        from recil.pipeline.dry_run import forecast_run
+
+        return forecast_run(settings)
 
     from recil.pipeline.run import run_experiment
 

@@ -54,10 +54,11 @@ class Unexportable(torch.nn.Module):
         return pooled[:, :2].lgamma()
 
 
-def test_a_failed_export_is_a_flag_and_leaves_the_earlier_file(tmp_path):
+def test_a_failed_export_is_a_flag_and_leaves_the_earlier_file(tmp_path, capfd):
     (tmp_path / "model.onnx").write_text("earlier")
     network = Classifier(resnet.tiny(), Unexportable())
     metrics, flags = export(network, "ab", 16, tmp_path / "model.onnx")
     assert metrics.keys() == {"flops/inference", "model/params"}
     assert "could not be exported" in flags[0]
     assert (tmp_path / "model.onnx").read_text() == "earlier"
+    assert capfd.readouterr().out == ""

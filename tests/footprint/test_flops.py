@@ -1,3 +1,4 @@
+import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -6,9 +7,11 @@ from recil.footprint.flops import inference_flops, spent_flops
 from recil.learning.task import Task
 from recil.models.backbone import Backbone, Features
 from recil.pipeline.rehearsal import rehearse, total_flops
+from recil.training.engine import Engine
 from recil.training.execute import learn_task
-from recil.training.loop import Recipe
-from tests.support.learning import Tally, new_method, noise_feed
+from recil.training.frozen_cache import FrozenCache
+from recil.training.recipe import Recipe
+from tests.support.learning import FAST, Tally, new_method, noise_feed
 
 
 class TwoConvolutions(Backbone):
@@ -23,7 +26,9 @@ class TwoConvolutions(Backbone):
         return Features(feature_map.mean((2, 3)), [feature_map])
 
 
-def test_podnets_training_flops_by_hand():
+# Cached, the teacher sees two views of one padded batch. That serves fine-tuning too.
+@pytest.mark.parametrize(("engine", "teacher_passes"), [(Engine(), 8 * 11 + 6), (FAST, 2 * 16)])
+def test_podnets_training_flops_by_hand(engine, teacher_passes):
     # Multiply-accumulates for an image of 8 px, whose maps have sides of 6 and 4.
     first, second = 6 * 6 * 4 * 27, 4 * 4 * 5 * 36
     forward = first + second
@@ -31,17 +36,19 @@ def test_podnets_training_flops_by_hand():
     head_per_class = 3 * 10 * 5  # ten proxies, forward and two gradients
 
     method = new_method("podnet", backbone=TwoConvolutions)
-    recipe = Recipe(batch_size=4, lr=0.01, epoch_scale=0.05, augment="flip")  # 8 epochs, then 1
+    recipe = Recipe(4, lr=0.01, epoch_scale=0.05, augment="flip", engine=engine)  # 8 epochs, then 1
     feed = noise_feed((6, 6, 7), size_px=8)
+    cache = FrozenCache(recipe, feed)
+    cache.fill_size = 16
     counted = []
     for task in (Task(0, (6, 6)), Task(2, (6, 6, 7))):
         costs = rehearse(method, task, feed)
-        counted.append(total_flops(costs, learn_task(method, task, recipe, feed, Tally())))
+        counted.append(total_flops(costs, learn_task(method, task, recipe, feed, cache, Tally())))
 
     herding_per_image = forward + 2 * 5  # and two picks
     task_0 = 8 * 12 * (step + 2 * head_per_class) + 12 * herding_per_image
-    with_teacher = step + forward + 3 * head_per_class
-    task_1 = (8 * (7 + 4) + 1 * 6) * with_teacher + 2 * 7 * herding_per_image
+    student = (8 * (7 + 4) + 1 * 6) * (step + 3 * head_per_class)
+    task_1 = student + teacher_passes * forward + 2 * 7 * herding_per_image
     assert counted == [2 * task_0, 2 * task_1]
 
 

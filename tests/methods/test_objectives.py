@@ -9,11 +9,11 @@ from math import e, log, sqrt
 import pytest
 import torch
 
-from recil.learning import Phase, Task
+from recil.learning import Batch, Phase, Task
 from recil.learning.exemplars import Budget
 from recil.models.backbone import Backbone, Features
 from recil.models.heads import DistanceProxyHead
-from recil.training.loop import batch_loss
+from recil.training.loop import with_all_frozen
 from tests.support.learning import new_method
 
 FIRST, SECOND = Task(0, (5, 5)), Task(2, (5, 5, 2))
@@ -46,9 +46,9 @@ def second_task(name, head=lambda method: method.network.head, task=SECOND, **ch
 
 
 def losses(method, label, task=SECOND):
-    phases = [entry for entry in method.plan(task) if isinstance(entry, Phase)]
-    image, labels = torch.tensor([[1.0, 0]]), torch.tensor([label])
-    return [batch_loss(phase.bind(task), image, labels).item() for phase in phases]
+    objectives = [entry.bind(task) for entry in method.plan(task) if isinstance(entry, Phase)]
+    batch = Batch(torch.tensor([[1.0, 0]]), torch.tensor([label]), {})
+    return [one.loss(with_all_frozen(batch, one)).item() for one in objectives]
 
 
 # For a student whose odds are 1:4:5, so 1:2 on the old classes at temperature 2.

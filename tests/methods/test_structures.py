@@ -95,7 +95,8 @@ def test_ders_cost_per_training_image_grows_by_a_forward_pass_each_task():
     costs = []
     for task in TASKS:
         training, *_, herding = rehearse(method, task, feed)
-        costs.append((training.flops_per_image, herding.flops_per_image))
+        frozen = sum(training.frozen_flops_per_image.values())
+        costs.append((training.flops_per_image + frozen, herding.flops_per_image))
         method.grow(task)
     (first, forward), (second, _), (third, _) = costs
     assert [second - first, third - second] == pytest.approx([forward] * 2, rel=0.01)

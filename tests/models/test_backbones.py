@@ -32,8 +32,8 @@ def test_dropping_the_final_relu_changes_the_last_stage_only():
 
 def test_pretrained_weights_load_and_keep_their_final_relu(monkeypatch):
     published = torchvision.models.resnet18().state_dict()
-    save_file(published, "weights")
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: "weights")
+    save_file(published, "model.safetensors")
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: ".")
     backbone = build_backbone("resnet18", True, 32)
     backbone.drop_final_relu()
     assert torch.equal(backbone.layer4[1].conv2.weight, published["layer4.1.conv2.weight"])

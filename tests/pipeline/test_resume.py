@@ -35,10 +35,20 @@ def own_photos(photos, tmp_path):
     return shutil.copytree(photos, tmp_path / "own")
 
 
-@pytest.mark.parametrize("method", ["der", "foster", "pod-aanet"])
-def test_a_resumed_run_repeats_an_unbroken_one(method, photos):
-    unbroken = small_run(photos, STEPS, method=method)
-    broken = interrupted_run(photos, STEPS, at_task=3, method=method)
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"method": "der"},
+        {"method": "der", "precision": "bf16"},
+        {"method": "foster", "engine": "reference"},
+        {"method": "pod-aanet"},
+        {"method": "ranpac", "pretrained": False, "method_settings": "random_features=30"},
+    ],
+    ids=str,
+)
+def test_a_resumed_run_repeats_an_unbroken_one(options, photos):
+    unbroken = small_run(photos, STEPS, **options)
+    broken = interrupted_run(photos, STEPS, at_task=3, **options)
     resumed = recil.resume("run")
     assert weights(resumed) == weights(unbroken)
     for key in ("accuracy/top1", "accuracy/nme", "flops/train"):

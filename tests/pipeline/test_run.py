@@ -24,7 +24,7 @@ def test_the_run_folder(run):
     }
     stored = json.loads((run.folder / "results.json").read_text())
     assert (stored["format_version"], stored["status"]) == (1, "finished")
-    assert stored["settings"]["engine"] == "reference"
+    assert (stored["settings"]["engine"], stored["settings"]["precision"]) == ("fast", "fp32")
     assert [(task["kind"], task["classes"]) for task in stored["tasks"]] == [
         ("joint", ["a", "b"]),
         ("incremental", ["c"]),

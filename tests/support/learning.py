@@ -9,11 +9,14 @@ from recil.methods.registry import find_method
 from recil.models.backbone import IMAGENET_MEAN, IMAGENET_STD
 from recil.models.normalise import Normalise
 from recil.models.resnet import tiny
+from recil.training.engine import Engine
 from recil.training.execute import learn_task
 from recil.training.feed import Feed
-from recil.training.loop import Recipe
+from recil.training.frozen_cache import FrozenCache
+from recil.training.recipe import Recipe
 
 ONE_EPOCH = Recipe(batch_size=4, lr=0.05, epoch_scale=1e-6, augment="flip")
+FAST = Engine(is_fast=True, cache_bytes=1e9)
 TWO_EACH = Budget(per_class=2)
 
 
@@ -41,8 +44,8 @@ def new_method(name, budget=TWO_EACH, backbone=tiny, **changes):
 
 
 def learn(method, task, recipe=ONE_EPOCH):
-    tally = Tally()
-    learn_task(method, task, recipe, noise_feed(task.image_counts), tally)
+    tally, feed = Tally(), noise_feed(task.image_counts)
+    learn_task(method, task, recipe, feed, FrozenCache(recipe, feed), tally)
     return tally.images
 
 

@@ -20,6 +20,7 @@ SMALL = {
     "lr": 0.02,
     "epoch_scale": 0.03,
     "memory_per_class": 3,
+    "precision": "fp32",
     "meter": "none",
     "device": "cpu",
 }

@@ -8,8 +8,10 @@ from recil.errors import RecilError
 from recil.learning.plan import Frozen, Group, Objective
 from recil.learning.schedule import Schedule
 from recil.training.augment import augment
-from recil.training.loop import Recipe, train
-from tests.support.learning import changed, noise_feed, snapshot
+from recil.training.frozen_cache import FrozenCache
+from recil.training.loop import train
+from recil.training.recipe import Recipe
+from tests.support.learning import FAST, changed, noise_feed, snapshot
 
 RECIPE = Recipe(batch_size=4, lr=0.1, epoch_scale=1, augment="none")
 ONE = Schedule(epochs=1, weight_decay=0)
@@ -17,17 +19,19 @@ ONE = Schedule(epochs=1, weight_decay=0)
 
 def run(objective, schedule=ONE, images=4, recipe=RECIPE):
     feed, ids = noise_feed([1] * images), torch.arange(images)
-    return train(objective.model, objective, schedule, recipe, feed, ids, lambda count: None)
+    cache = FrozenCache(recipe, feed)
+    return train(objective.model, objective, schedule, recipe, feed, cache, ids, lambda _: None)[0]
 
 
 def scalars(count):
     return nn.ParameterList(nn.Parameter(torch.ones(())) for _ in range(count))
 
 
-def test_two_steps_of_sgd_by_hand():
+@pytest.mark.parametrize("recipe", [RECIPE, replace(RECIPE, engine=FAST)])
+def test_two_steps_of_sgd_by_hand(recipe):
     weights = scalars(1)
     schedule = Schedule(epochs=2, milestones=(1,), weight_decay=0.5)
-    run(Objective(weights, lambda batch: 2 * weights[0]), schedule)
+    run(Objective(weights, lambda batch: 2 * weights[0]), schedule, recipe=recipe)
     # The gradient is 2 + 0.5 × 1, which leaves 0.75. Then it is 2 + 0.375, with momentum.
     assert weights[0].item() == pytest.approx(0.75 - 0.01 * (0.9 * 2.5 + 2.375))
 
@@ -78,10 +82,11 @@ def test_a_diverged_loss_stops_with_a_remedy():
 def test_augmentations():
     torch.manual_seed(0)
     ramps = torch.arange(8.0).expand(400, 3, 8, 8)
-    flipped = augment(ramps, "flip")
+    flipped, which = augment(ramps, "flip")
+    assert torch.equal(which, flipped[:, 0, 0, 0] == 7)
     assert {tuple(row.tolist()) for row in flipped[:, 0, 0]} == {(*range(8),), (*range(7, -1, -1),)}
     assert 160 < (flipped[:, 0, 0, 0] == 7).sum() < 240
-    cropped = augment(ramps, "crop")
+    cropped, _ = augment(ramps, "crop")
     widths = (cropped[:, 0, 0, -1] - cropped[:, 0, 0, 0]).abs() / 7
     assert 0.24 < widths.min() < 0.35  # the narrowest crop is √(0.08 × 3/4) of the side
     assert 0.95 < widths.max() <= 1.001

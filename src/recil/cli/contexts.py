@@ -8,7 +8,7 @@ from recil.config.settings import Settings
 
 def declare(parser: ArgumentParser) -> None:
     add_config(parser)
-    add_settings(parser, Settings, without=("context", "train_context", "sequence"))
+    add_settings(parser, Settings, without=("context", "train_context", "sequence", "dry_run"))
     parser.epilog = "The method is joint unless given, and --out is the folder for all the runs."
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import socket
 from pathlib import Path
 
@@ -28,6 +29,11 @@ def home_folder(name: str) -> Path:
             "Set RECIL_HOME to a folder that you may write to.",
         ) from None
     return folder
+
+
+def free_bytes(folder: Path) -> int:
+    """On the disk where `folder` is, or would be."""
+    return shutil.disk_usage(next(up for up in (folder, *folder.parents) if up.exists())).free
 
 
 def host_name() -> str:

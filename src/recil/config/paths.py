@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from recil.config.presets import OWN_BACKBONES
+
 # Each with the words that it takes in place of a path.
 _PATH_SETTINGS = {
     "data": ("demo", "invar100"),
@@ -27,7 +29,18 @@ def anchor_paths(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     method = str(values.get("method", ""))
     if path := method_file(method):
         anchored["method"] = str(absolute(path, folder)) + method.rpartition(".py")[2]
+    if path := _backbone_folder(str(values.get("backbone") or ""), folder):
+        anchored["backbone"] = str(path)
     return anchored
+
+
+def _backbone_folder(backbone: str, folder: Path) -> Path | None:
+    if re.match(r"(timm|hf):[.~/]", backbone):
+        return absolute(backbone.partition(":")[2], folder)
+    if not backbone or re.match(r"timm:|hf:", backbone) or backbone.lower() in OWN_BACKBONES:
+        return None
+    path = absolute(backbone, folder)
+    return path if "/" in backbone or path.is_dir() else None
 
 
 def method_file(method: str) -> Path | None:
@@ -39,7 +52,8 @@ def method_file(method: str) -> Path | None:
 def named_paths(values: Mapping[str, Any]) -> list[Path]:
     """The files and folders that `values` names."""
     anchored = anchor_paths(values, Path.cwd())
-    named = [*map(anchored.get, _PATH_SETTINGS), method_file(str(anchored.get("method")))]
+    named = [anchored.get(name) for name in (*_PATH_SETTINGS, "backbone")]
+    named.append(method_file(str(anchored.get("method"))))
     return [
         Path(path) for path in named if isinstance(path, str | Path) and Path(path).is_absolute()
     ]

@@ -21,6 +21,7 @@ EXP3_MEMORY_CLASSES = 100
 PROFILES: dict[str, dict[str, Any]] = {
     "paper": {"memory_per_class": 20},
     "practical": {
+        "engine": "fast",
         "pretrained": True,
         "lr": 0.01,
         "epoch_scale": 0.1,
@@ -30,6 +31,7 @@ PROFILES: dict[str, dict[str, Any]] = {
         "baseline_seconds": 60,
     },
     "quick": {
+        "engine": "fast",
         "backbone": "tiny",
         "image_size": 32,
         "batch_size": 32,
@@ -40,3 +42,5 @@ PROFILES: dict[str, dict[str, Any]] = {
 }
 PROFILE_OF_DATA = {"demo": "quick", "invar100": "paper"}  # any other data gets `practical`
 BACKBONES_WITHOUT_WEIGHTS = ("tiny", "resnet32")
+OWN_BACKBONES = ("resnet18", *BACKBONES_WITHOUT_WEIGHTS)
+FROZEN_BACKBONE_METHODS = ("simplecil", "ranpac")

@@ -35,7 +35,10 @@ def resolve_settings(
         )
     _refuse_conflicts(asked)
     given = asked.model_dump(exclude_unset=True)
-    return validate(Settings, {**_defaults(asked), **given, "meter": _meter(asked)})
+    settings = validate(Settings, {**_defaults(asked), **given, "meter": _meter(asked)})
+    if settings.engine == "reference" and settings.precision == "bf16":
+        raise InputError("The reference engine computes in fp32.", "Add --engine fast for bf16.")
+    return settings
 
 
 def resolve_baseline_settings(options: Mapping[str, Any]) -> BaselineSettings:
@@ -94,8 +97,13 @@ def _refuse_conflicts(asked: Settings) -> None:
 def _defaults(asked: Settings) -> dict[str, Any]:
     """What the profile and the experiment set."""
     defaults = dict(presets.PROFILES[asked.profile])
-    if asked.backbone in presets.BACKBONES_WITHOUT_WEIGHTS:
+    is_chosen = "backbone" in asked.model_fields_set
+    backbone = asked.backbone if is_chosen else defaults.get("backbone", asked.backbone)
+    names_weights = backbone.startswith("hf:") or Path(backbone).is_absolute()
+    if backbone in presets.BACKBONES_WITHOUT_WEIGHTS:
         defaults["pretrained"] = False
+    elif names_weights or asked.method in presets.FROZEN_BACKBONE_METHODS:
+        defaults["pretrained"] = True
     if asked.memory_per_class or asked.memory_total:
         del defaults["memory_per_class"]
     elif asked.experiment == "exp3":

@@ -99,7 +99,7 @@ class Settings(MeterSettings):
     method: _Name = Field(
         "podnet",
         description="podnet, der, foster, pod-aanet, joint, finetune, replay, icarl, wa, "
-        "or your own as FILE.py:Class",
+        "simplecil, ranpac, or your own as FILE.py:Class",
     )
     method_settings: Annotated[dict[str, Any], BeforeValidator(_pairs)] = Field(
         {}, description="the method's own settings, such as spatial_weight=3,main.epochs=90"
@@ -134,7 +134,10 @@ class Settings(MeterSettings):
     order_seed: int = Field(1993, ge=0, description="seed of the shuffled class order")
     seed: int = Field(1, ge=0, description="seed of the weights and of training")
 
-    backbone: _Name = Field("resnet18", description="resnet18, resnet32, tiny or timm:NAME")
+    backbone: _Name = Field(
+        "resnet18",
+        description="resnet18, resnet32, tiny, timm:NAME, hf:NAME or a folder of weights",
+    )
     pretrained: bool = Field(False, description="start from the backbone's published weights")
     image_size: int = Field(224, ge=16, le=2048, description="side of the square, in pixels")
     batch_size: int = Field(16, ge=2, description="images per training step")
@@ -146,11 +149,19 @@ class Settings(MeterSettings):
     memory_per_class: int | None = Field(None, ge=1, description="exemplars kept of each class")
     memory_total: int | None = Field(None, ge=1, description="exemplars kept of all classes")
     engine: Annotated[Literal["fast", "reference"], _any_case] = Field(
-        "reference", description="only reference exists: fast runs, and is recorded, as reference"
+        "reference", description="reference computes, and so costs, as the originals do"
     )
+    precision: Annotated[Literal["auto", "fp32", "bf16"], _any_case] = Field(
+        "auto", description="of the fast engine; auto is bf16 where the hardware has it"
+    )
+    cache_mb: float = Field(
+        2000, ge=0, description="the most that the fast engine keeps of frozen networks' outputs"
+    )
+    cuda_graphs: bool = Field(True, description="let the fast engine replay a step as one graph")
 
     baseline_seconds: float = Field(1800, ge=1, description="how long to measure idle power")
     baseline_watts: float | None = Field(None, ge=0, description="idle power, instead of measuring")
     out: Path | None = Field(
         None, description="the run folder; a new one under RECIL_HOME/runs unless given"
     )
+    dry_run: bool = Field(False, description="only forecast the time, energy, memory and disk")

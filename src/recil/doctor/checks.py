@@ -1,13 +1,12 @@
 """The checks. Each makes the calls that a run would, so that the two cannot disagree."""
 
 import os
-import shutil
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 
 import torch
 
-from recil.config.host import home_folder
+from recil.config.host import free_bytes, home_folder
 from recil.config.settings import Settings
 from recil.data import invar100
 from recil.data.catalog import build_catalog
@@ -26,6 +25,7 @@ from recil.terminal.console import progress_bar
 from recil.tracking.link import environment_link, mlflow_is_installed, sqlite_file
 from recil.tracking.publisher import store_fault
 from recil.training.device import choose_device, gpu_uuid
+from recil.training.engine import has_bf16
 
 # What a small run needs, and what DER's checkpoints and model come to under `paper`.
 _LEAST_FREE_BYTES, _AMPLE_FREE_BYTES = 0.5e9, 5e9
@@ -51,7 +51,9 @@ def examine(settings: Settings) -> Iterator[tuple[str, Finding]]:
 def _device(settings: Settings) -> Iterator[Finding]:
     device = choose_device(settings.device)
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
-    yield Finding("ok", f"{name}, {torch.get_num_threads()} threads, torch {torch.__version__}")
+    bf16 = "with" if has_bf16(device) else "without"
+    threads = torch.get_num_threads()
+    yield Finding("ok", f"{name}, {bf16} bf16, {threads} threads, torch {torch.__version__}")
 
 
 def _docker(settings: Settings) -> Iterator[Finding]:
@@ -128,7 +130,7 @@ def _disk(settings: Settings) -> Iterator[Finding]:
     if settings.out:
         require_unused(settings.out)
     folder = settings.out or home_folder("runs")
-    free = shutil.disk_usage(next(up for up in (folder, *folder.parents) if up.exists())).free
+    free = free_bytes(folder)
     text = f"{free / 1e9:.1f} GB free for {folder}"
     if free >= _AMPLE_FREE_BYTES:
         yield Finding("ok", text)

@@ -11,6 +11,7 @@ from recil.footprint.flops import inference_flops
 from recil.footprint.onnx_model import Deployed, Runtime, export
 from recil.models.backbone import Classifier
 
+ONNX_CHECK_IMAGES = 16
 _TOLERATED_DEVIATION = 1e-3
 
 

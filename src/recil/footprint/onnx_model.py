@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -41,7 +42,8 @@ def export(
     model: Deployed, size_px: int, classes: Sequence[str], notes: Mapping[str, str], path: Path
 ) -> None:
     graph = io.BytesIO()
-    with warnings.catch_warnings():
+    # When it fails, the exporter would print its whole graph.
+    with warnings.catch_warnings(), patch.object(torch._C, "_jit_set_onnx_log_enabled"):
         # The tracing exporter is deprecated, but several times as fast, and this runs every task.
         warnings.simplefilter("ignore")
         torch.onnx.export(

@@ -22,7 +22,7 @@ def nca(logits: Tensor, labels: Tensor, margin: Tensor | float = 0) -> Tensor:
 
 def pool_spatially(feature_map: Tensor) -> Tensor:
     """A map's squares, summed along its width and along its height, as one unit vector."""
-    squares = feature_map.square()
+    squares = feature_map.float().square()
     return F.normalize(torch.cat([squares.sum(3).flatten(1), squares.sum(2).flatten(1)], 1))
 
 
@@ -36,17 +36,17 @@ def pod_spatial(maps: Sequence[Tensor], pooled_targets: Sequence[Tensor]) -> Ten
 
 
 def pod_flat(pooled: Tensor, target: Tensor) -> Tensor:
-    return (1 - F.cosine_similarity(pooled, target)).mean()
+    return (1 - F.cosine_similarity(pooled.float(), target.float())).mean()
 
 
 def distillation(
     logits: Tensor, teacher_logits: Tensor, temperature: float, class_weights: Tensor | None = None
 ) -> Tensor:
     """Cross-entropy to the teacher's softened answer. As in PyCIL, it is not scaled by T²."""
-    softened = teacher_logits / temperature
+    softened = teacher_logits.float() / temperature
     if class_weights is not None:
         softened = softened + class_weights.log()
-    return F.cross_entropy(logits / temperature, softened.softmax(1))
+    return F.cross_entropy(logits.float() / temperature, softened.softmax(1))
 
 
 def balancing_weights(image_counts: Sequence[float], beta: float) -> Tensor:

@@ -6,6 +6,7 @@ from copy import deepcopy
 from itertools import accumulate
 from typing import Any, ClassVar, Self
 
+import torch
 from torch import Tensor, nn
 
 from recil.config.settings import Declared
@@ -42,6 +43,7 @@ class Method(nn.Module, ABC):
     Settings: ClassVar[type[MethodSettings]] = MethodSettings
     keeps_exemplars: ClassVar[bool] = True
     always_joint: ClassVar[bool] = False
+    trains_backbone: ClassVar[bool] = True  # if not, a validation photo's features are kept
     # The modules that the next task needs. Teachers are copied from them, so are not named.
     state_names: ClassVar[tuple[str, ...]] = ("network",)
 
@@ -53,6 +55,10 @@ class Method(nn.Module, ABC):
         self.budget = budget if self.keeps_exemplars else Budget()
         self.exemplars: list[Tensor] = []  # image ids for each label, best first
         self.network = self.build(deepcopy(backbone))
+
+    @property
+    def exemplar_ids(self) -> Tensor:
+        return torch.cat([torch.empty(0, dtype=torch.int64), *self.exemplars])
 
     def build(self, backbone: Backbone) -> Classifier:
         """The network before its first class."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -38,8 +39,12 @@ class Frozen:
     """A fixed function of one image: `reduce(module(image))`, in eval mode, without gradients."""
 
     module: nn.Module
-    reduce: Callable[[Any], Sequence[Tensor]]  # to just the tensors that the loss needs
+    reduce: Callable[[Any], Sequence[Tensor]]  # to what the loss needs, with a row for each image
     lifetime: Lifetime = Lifetime.TASK
+
+    @torch.no_grad()
+    def __call__(self, images: Tensor) -> Sequence[Tensor]:
+        return self.reduce(self.module(images))
 
 
 class Batch(NamedTuple):

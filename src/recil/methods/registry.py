@@ -24,6 +24,8 @@ BUILT_IN = {
     "replay": "recil.methods.replay:Replay",
     "icarl": "recil.methods.icarl:ICaRL",
     "wa": "recil.methods.wa:WeightAligning",
+    "simplecil": "recil.methods.simplecil:SimpleCil",
+    "ranpac": "recil.methods.ranpac:RanPac",
 }
 ENTRY_POINT_GROUP = "recil.methods"
 _TRUSTED = "trusted-methods"  # an empty file for each one that the user has named, by its hash

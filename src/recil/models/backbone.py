@@ -24,6 +24,7 @@ class Backbone(nn.Module):
 
     width: int
     pretrained = False
+    description: dict[str, str] | None = None  # the files that rebuild it, unless its name does
     # Of RGB values from 0 to 1, as the backbone expects them normalised.
     mean: tuple[float, ...] = IMAGENET_MEAN
     std: tuple[float, ...] = IMAGENET_STD

@@ -1,6 +1,10 @@
 """Builds the backbone that `--backbone` names."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from safetensors.torch import load_file
 from torch import Tensor
@@ -13,22 +17,36 @@ from recil.models.backbone import Backbone
 
 _RESNETS = {"resnet18": resnet.resnet18, "resnet32": resnet.resnet32, "tiny": resnet.tiny}
 _RESNET18_WEIGHTS = "timm/resnet18.a1_in1k"
+_CONFIG, _WEIGHTS = "config.json", "model.safetensors"
+_DESCRIBING_FILES = (_CONFIG, "preprocessor_config.json")
 
 
 def build_backbone(name: str, pretrained: bool, size_px: int) -> Backbone:
     if name.startswith("timm:"):
-        return _from_timm(name.removeprefix("timm:"), pretrained, size_px)
+        with _explaining(name, size_px):
+            from recil.models.timm_backbone import by_name  # timm takes seconds to import
+
+            return by_name(
+                name.removeprefix("timm:"), pretrained, size_px, home_folder("downloads")
+            )
+    if name.startswith("hf:"):
+        return _from_folder(
+            name, _download(name.removeprefix("hf:"), pretrained), pretrained, size_px
+        )
+    if Path(name).is_absolute():
+        return _from_folder(name, Path(name), pretrained, size_px)
     if name not in _RESNETS:
-        raise InputError(f"There is no backbone '{name}'.", suggest(name, [*_RESNETS, "timm:NAME"]))
+        known = [*_RESNETS, "timm:NAME", "hf:NAME", "a folder of weights"]
+        raise InputError(f"There is no backbone '{name}'.", suggest(name, known))
     if pretrained and name != "resnet18":
         raise InputError(
             f"{name} has no pretrained weights.",
-            "Use --backbone resnet18 or timm:NAME, or leave --pretrained out.",
+            "Use --backbone resnet18, timm:NAME or hf:NAME, or leave --pretrained out.",
         )
     backbone = _RESNETS[name]()
     backbone.pretrained = pretrained
     if pretrained:
-        weights = load_file(_download_weights(_RESNET18_WEIGHTS))
+        weights = load_file(_download(_RESNET18_WEIGHTS, with_weights=True) / _WEIGHTS)
         backbone.load_state_dict({key: weights[key] for key in backbone.state_dict()})
     return backbone
 
@@ -37,35 +55,70 @@ def rebuild_backbone(
     settings: Settings, weights: Mapping[str, Tensor], description: Mapping[str, str]
 ) -> Backbone:
     """A run's initial backbone, from what the run has stored. Nothing is downloaded."""
-    backbone = build_backbone(settings.backbone, False, settings.image_size)
+    if _CONFIG in description:
+        with TemporaryDirectory() as folder:
+            for file in description.keys() & _DESCRIBING_FILES:
+                Path(folder, file).write_text(description[file], encoding="utf-8")
+            backbone = _from_folder(settings.backbone, Path(folder), False, settings.image_size)
+    else:
+        backbone = build_backbone(settings.backbone, False, settings.image_size)
     backbone.pretrained = settings.pretrained
     backbone.load_state_dict(weights)
     return backbone
 
 
-def _download_weights(repository: str) -> str:
-    from huggingface_hub import hf_hub_download
+def _download(repository: str, with_weights: bool) -> Path:
+    from huggingface_hub import snapshot_download
 
+    files = [*_DESCRIBING_FILES, *["model*.safetensors*"] * with_weights]
     try:
-        return hf_hub_download(repository, "model.safetensors", cache_dir=home_folder("downloads"))
+        return Path(
+            snapshot_download(repository, allow_patterns=files, cache_dir=home_folder("downloads"))
+        )
     except Exception as error:  # the hub's errors share no base with those of its HTTP client
         raise InputError(
-            f"Cannot download {repository} from the Hugging Face hub: {error}",
-            "Connect once, or copy RECIL_HOME/downloads from a machine that has it, "
-            "or train from scratch with --pretrained false.",
+            f"Cannot download {repository} from the Hugging Face hub: {_first_line(error)}",
+            "Check the name and the connection. Without one, copy RECIL_HOME/downloads from a "
+            "machine that has it, or give --backbone a folder of weights.",
         ) from None
 
 
-def _from_timm(name: str, pretrained: bool, size_px: int) -> Backbone:
-    from recil.models.timm_backbone import TimmBackbone  # timm takes seconds to import
+def _from_folder(name: str, folder: Path, pretrained: bool, size_px: int) -> Backbone:
+    """One that timm or transformers has saved."""
+    if not (folder / _CONFIG).is_file():
+        raise InputError(
+            f"The backbone {name} has no {_CONFIG}.",
+            f"Give --backbone a model that timm or transformers has saved, with {_WEIGHTS}.",
+        )
+    with _explaining(name, size_px):
+        files = [folder / file for file in _DESCRIBING_FILES]
+        description = {path.name: path.read_text("utf-8") for path in files if path.exists()}
+        config = json.loads(description[_CONFIG])
+        if "architecture" in config:
+            from recil.models.timm_backbone import from_folder
 
+            backbone: Backbone = from_folder(folder, config, pretrained, size_px)
+        else:
+            from recil.models.hf_backbone import HfBackbone
+
+            backbone = HfBackbone(folder, pretrained, size_px)
+    backbone.description = description
+    return backbone
+
+
+@contextmanager
+def _explaining(name: str, size_px: int) -> Iterator[None]:
     try:
-        return TimmBackbone(name, pretrained, size_px, home_folder("downloads"))
+        yield
     except InputError:
         raise
     except Exception as error:  # each architecture fails in its own way
         raise InputError(
-            f"Cannot build timm's {name} for {size_px} px: {error}",
-            "Check the name, --image-size and, with --pretrained true, "
-            "the connection to the Hugging Face hub.",
+            f"Cannot build {name} for {size_px} px: {_first_line(error)}",
+            "Check that it is an image model, --image-size and, with --pretrained true, "
+            "that its weights can be reached.",
         ) from None
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]

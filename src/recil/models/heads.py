@@ -48,7 +48,8 @@ class ProxyHead(nn.Module):
         return cosines.reshape(pooled.shape[0], -1, self.proxies_per_class)
 
     def forward(self, pooled: Tensor) -> Tensor:
-        similarities = self.similarities(pooled)
+        with torch.autocast(pooled.device.type, enabled=False):  # bf16 cannot rank close cosines
+            similarities = self.similarities(pooled.float())
         return self.scale * (similarities.softmax(2) * similarities).sum(2)
 
 
@@ -73,3 +74,21 @@ class NearestMeanHead(nn.Module):
 
     def forward(self, pooled: Tensor) -> Tensor:
         return F.linear(F.normalize(pooled), self.means)
+
+
+class RandomFeatureHead(nn.Module):
+    """A fixed random layer with a ReLU, under a linear one that is solved for."""
+
+    def __init__(self, width: int, random_features: int) -> None:
+        super().__init__()
+        self.projection = nn.Parameter(torch.randn(random_features, width), requires_grad=False)
+        self.weight = nn.Parameter(torch.zeros(0, random_features), requires_grad=False)
+
+    def add_classes(self, count: int) -> None:
+        self.weight.data = F.pad(self.weight, (0, 0, 0, count))
+
+    def random_features(self, pooled: Tensor) -> Tensor:
+        return F.linear(pooled, self.projection).relu()
+
+    def forward(self, pooled: Tensor) -> Tensor:
+        return F.linear(self.random_features(pooled), self.weight)

@@ -13,25 +13,36 @@ from recil.models.backbone import Backbone, Features
 _STAGES = 4
 
 
-class TimmBackbone(Backbone):
-    def __init__(self, name: str, pretrained: bool, size_px: int, downloads: Path) -> None:
-        super().__init__()
-        if not timm.is_model(name):
-            raise InputError(
-                f"timm has no model '{name}'.",
-                suggest(name, timm.list_models(), "timm.list_models() names those that it has."),
-            )
-        self.pretrained = pretrained
-        config = timm.get_pretrained_cfg(name)
-        sizing = {"img_size": size_px} if config and config.fixed_input_size else {}
-        self.model: Any = timm.create_model(
-            name, pretrained=pretrained, num_classes=0, cache_dir=downloads, **sizing
+def by_name(name: str, pretrained: bool, size_px: int, downloads: Path) -> Backbone:
+    if not timm.is_model(name):
+        raise InputError(
+            f"timm has no model '{name}'.",
+            suggest(name, timm.list_models(), "timm.list_models() names those that it has."),
         )
+    config = timm.get_pretrained_cfg(name)
+    sizing = {"img_size": size_px} if config and config.fixed_input_size else {}
+    return TimmBackbone(name, pretrained, size_px, cache_dir=downloads, **sizing)
+
+
+def from_folder(folder: Path, config: dict[str, Any], pretrained: bool, size_px: int) -> Backbone:
+    is_fixed = config.get("pretrained_cfg", config).get("fixed_input_size")
+    sizing = {"img_size": size_px} if is_fixed else {}
+    return TimmBackbone(f"local-dir:{folder}", pretrained, size_px, **sizing)
+
+
+class TimmBackbone(Backbone):
+    def __init__(self, name: str, pretrained: bool, size_px: int, **options: Any) -> None:
+        super().__init__()
+        self.pretrained = pretrained
+        self.model: Any = timm.create_model(name, pretrained=pretrained, num_classes=0, **options)
         if not hasattr(self.model, "forward_intermediates"):
             raise InputError(
                 f"timm's {name} does not give out its feature maps.", "Choose another --backbone."
             )
-        self.mean, self.std = self.model.pretrained_cfg["mean"], self.model.pretrained_cfg["std"]
+        if "img_size" not in options and hasattr(self.model, "set_input_size"):
+            # Or it would resample its positions in each pass, which ONNX cannot express.
+            self.model.set_input_size(img_size=(size_px, size_px))
+        self.mean, self.std = (tuple(self.model.pretrained_cfg[key]) for key in ("mean", "std"))
         with torch.no_grad():
             self.width = self.eval()(torch.zeros(1, 3, size_px, size_px)).pooled.shape[1]
 

@@ -14,11 +14,16 @@ from recil.training.feed import Feed
 
 @torch.no_grad()
 def evaluate(
-    method: Method, labels_by_task: Sequence[range], train: Feed, val: Feed
+    method: Method,
+    labels_by_task: Sequence[range],
+    train: Feed,
+    val: Feed,
+    kept: dict[range, Tensor] | None = None,
 ) -> tuple[dict[str, float], list[float]]:
     """The `accuracy/` metrics, and the accuracy on each task's classes.
 
-    Old and new go by the task that brought a class, at a joint update too.
+    Old and new go by the task that brought a class, at a joint update too. `kept` holds the
+    features from one call to the next, for a method whose backbone never changes.
     """
     new_labels = labels_by_task[-1]
     ids = val.ids_of(range(new_labels.stop))
@@ -28,7 +33,13 @@ def evaluate(
         return scores.argmax(1).cpu().numpy() == labels
 
     method.eval()
-    pooled = val.pooled(method.network.backbone, ids)
+    if kept is None or method.trains_backbone:
+        pooled = val.pooled(method.network.backbone, ids)
+    else:
+        for brought in labels_by_task:
+            if brought not in kept:
+                kept[brought] = val.pooled(method.network.backbone, val.ids_of(brought))
+        pooled = torch.cat([kept[brought] for brought in labels_by_task])
     hits = hits_of(method.network.head(pooled))
     subsets = {
         "top1": hits,

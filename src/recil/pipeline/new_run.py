@@ -44,7 +44,8 @@ def created_run(setup: Setup, link: Link | None) -> Iterator[Run]:
         require_unused(folder)  # another run may have taken it since the first check
         with writing_to(folder):
             save_split(setup.catalog, folder)
-        save_tensors(folder / INITIAL_WEIGHTS, setup.initial_backbone.state_dict())
+        backbone = setup.initial_backbone
+        save_tensors(folder / INITIAL_WEIGHTS, backbone.state_dict(), backbone.description)
         run = Run(folder, results)
         run.save()  # last, so that a folder with a `results.json` can always be resumed
         yield run

@@ -1,6 +1,6 @@
 """Counts a task's FLOPs on a copy of the method, outside the metered window."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import NamedTuple
 
@@ -8,10 +8,11 @@ import torch
 
 from recil.footprint.flops import spent_flops
 from recil.learning.method import Method
-from recil.learning.plan import FeatureStep, Phase, Step
+from recil.learning.plan import Batch, FeatureStep, Phase, Step
 from recil.learning.task import Task
+from recil.training.execute import Work
 from recil.training.feed import Feed
-from recil.training.loop import batch_loss, prepare_modules
+from recil.training.loop import prepare_modules
 
 _IMAGES = 2  # the fewest that batch normalisation takes
 
@@ -20,6 +21,7 @@ class Cost(NamedTuple):
     """Of one entry of a plan."""
 
     flops_per_image: int
+    frozen_flops_per_image: Mapping[str, int]
     other_flops: int
 
 
@@ -27,15 +29,16 @@ def rehearse(method: Method, task: Task, feed: Feed) -> list[Cost]:
     stand_in = deepcopy(method)
     stand_in.grow(task)
     stand_in.to(feed.device)
-    ids = feed.ids_of(task.new_labels)[:1].repeat(_IMAGES)
+    ids = feed.ids_of(task.new_labels)[-1:].repeat(_IMAGES)
     return [_cost(entry, stand_in, task, feed, ids) for entry in stand_in.plan(task)]
 
 
-def total_flops(costs: Sequence[Cost], images: Sequence[int]) -> int:
-    """`images` is how many each entry really processed."""
+def total_flops(costs: Sequence[Cost], done: Sequence[Work]) -> int:
     return sum(
-        cost.flops_per_image * count + cost.other_flops
-        for cost, count in zip(costs, images, strict=True)
+        cost.flops_per_image * work.images
+        + sum(flops * work.frozen[name] for name, flops in cost.frozen_flops_per_image.items())
+        + cost.other_flops
+        for cost, work in zip(costs, done, strict=True)
     )
 
 
@@ -43,11 +46,17 @@ def _cost(
     entry: Phase | Step | FeatureStep, method: Method, task: Task, feed: Feed, ids: torch.Tensor
 ) -> Cost:
     if isinstance(entry, Step):
-        return Cost(0, entry.flops())
+        return Cost(0, {}, entry.flops())
     if isinstance(entry, FeatureStep):
         forward = spent_flops(lambda: feed.pooled(entry.backbone(), ids))
-        return Cost(forward // _IMAGES, entry.flops())
+        return Cost(forward // _IMAGES, {}, entry.flops())
     objective = entry.bind(task)
     prepare_modules(method, objective)
-    step = spent_flops(lambda: batch_loss(objective, feed.images(ids), feed.labels(ids)).backward())
-    return Cost(step // _IMAGES, 0)
+    images, outputs = feed.images(ids), dict[str, Sequence[torch.Tensor]]()
+
+    def forward_flops(name: str) -> int:
+        return spent_flops(lambda: outputs.setdefault(name, objective.frozen[name](images)))
+
+    frozen = {name: forward_flops(name) // _IMAGES for name in objective.frozen}
+    step = spent_flops(lambda: objective.loss(Batch(images, feed.labels(ids), outputs)).backward())
+    return Cost(step // _IMAGES, frozen, 0)

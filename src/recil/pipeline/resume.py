@@ -18,6 +18,7 @@ from recil.models.build import rebuild_backbone
 from recil.pipeline.fetch import fetch_data
 from recil.pipeline.metering import opened_meter
 from recil.pipeline.new_run import describe_environment
+from recil.pipeline.pace import measure_pace
 from recil.pipeline.run import carry_out
 from recil.pipeline.setup import Setup
 from recil.pipeline.stopping import reopened
@@ -30,6 +31,7 @@ from recil.tracking.link import link_for_stored_run, mlflow_is_installed
 from recil.tracking.publisher import Publisher
 from recil.tracking.study import nest_waiting_run
 from recil.training.device import choose_device
+from recil.training.engine import with_precision
 
 # With another of these, the later tasks round differently or cost differently.
 _COMPARED = ("host", "device", "cpu", "threads", "torch", "source_digest", "method_sha256")
@@ -53,15 +55,17 @@ def resume_run(folder: Path, changes: ResumeSettings) -> Run:
         stored = results.settings | changes.model_dump(exclude_none=True)
         settings = validate(Settings, stored)
         device = choose_device(settings.device)
+        settings = with_precision(settings, device)
         with opened_meter(settings.meter, device, f"the run {results.name}") as meter:
             setup, flags = _set_up_again(run, settings, device)
             flags += _changes_of_environment(results.environment, describe_environment(setup))
             earlier_sources = {task.energy and task.energy.source for task in results.tasks}
             if earlier_sources - {meter and meter.source}:
                 warn("the earlier tasks' energy is from another source, so there will be no total")
-            say(f"Resuming {results.title} at task {len(results.tasks)}")
+            pace = measure_pace(setup)
+            say(f"Resuming {results.title} at task {len(results.tasks)}, on {setup.computing}")
             results.settings, results.status = stored, "running"
-            return carry_out(run, setup, meter, flags)
+            return carry_out(run, setup, meter, pace, flags)
 
 
 def _set_up_again(run: Run, settings: Settings, device: torch.device) -> tuple[Setup, list[str]]:

@@ -9,7 +9,7 @@ from recil.energy.meter import Meter
 from recil.errors import RecilError
 from recil.pipeline.metering import metering, opened_meter
 from recil.pipeline.new_run import created_run
-from recil.pipeline.rehearsal import rehearse
+from recil.pipeline.pace import Pace, measure_pace
 from recil.pipeline.setup import Setup, set_up
 from recil.pipeline.stopping import record_stop
 from recil.pipeline.task_loop import TaskLoop
@@ -26,14 +26,18 @@ def run_experiment(settings: Settings) -> Run:
     with opened_meter(settings.meter, device, f"a run of {settings.experiment}") as meter:
         setup = set_up(settings, device)
         link = new_link(warn)
-        _try_out(setup)
+        pace = measure_pace(setup)  # with real steps, so a faulty method fails now, not hours in
         with created_run(setup, link) as run:
-            say(f"Run {run.results.title}: {len(run.results.increments)} tasks on {setup.device}")
+            say(
+                f"Run {run.results.title}: {len(run.results.increments)} tasks on {setup.computing}"
+            )
             say(f"Its folder: {run.folder}")
-            return carry_out(run, setup, meter)
+            return carry_out(run, setup, meter, pace)
 
 
-def carry_out(run: Run, setup: Setup, meter: Meter | None, flags: Sequence[str] = ()) -> Run:
+def carry_out(
+    run: Run, setup: Setup, meter: Meter | None, pace: Pace, flags: Sequence[str] = ()
+) -> Run:
     """Learn the tasks that are left of a claimed run, and record how it ends."""
     publisher = Publisher(warn)
     try:
@@ -41,7 +45,7 @@ def carry_out(run: Run, setup: Setup, meter: Meter | None, flags: Sequence[str] 
         run.save()  # with MLflow's id
         loop = TaskLoop(setup, run, flags)
         with metering(meter, setup.settings, setup.device, run.folder / POWER_LOG) as windows:
-            loop.run_all(windows, publisher.publish)
+            loop.run_all(windows, pace, publisher.publish)
     except BaseException as error:
         with suppress(RecilError):  # such as the same full disk, which must not hide the cause
             _end(run, status_after(error), publisher)
@@ -56,14 +60,3 @@ def _end(run: Run, status: Status, publisher: Publisher) -> Run:
     run.save()  # with MLflow's id, if that has come only now
     print_closing(run)
     return run
-
-
-def _try_out(setup: Setup) -> None:
-    """A step of the first two tasks, so that a faulty method fails now rather than hours in."""
-    train, _ = setup.feeds()
-    method = setup.new_method()
-    for number in range(min(2, len(setup.catalog.increments))):
-        task = setup.task(number)
-        method = setup.new_method() if task.is_joint else method
-        rehearse(method, task, train)
-        method.grow(task)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 
@@ -15,7 +16,7 @@ from recil.errors import InputError
 from recil.learning.exemplars import Budget
 from recil.learning.method import Method, MethodSettings
 from recil.learning.task import Task
-from recil.methods.registry import find_method
+from recil.methods.registry import BUILT_IN, find_method
 from recil.models.backbone import Backbone
 from recil.models.build import build_backbone
 from recil.models.normalise import Normalise
@@ -23,8 +24,9 @@ from recil.pipeline.fetch import fetch_data
 from recil.pipeline.seeds import seed_initial_weights
 from recil.runs.claim import require_unused
 from recil.terminal.console import progress_bar, say, warn
+from recil.training.engine import engine_for, with_precision
 from recil.training.feed import Feed
-from recil.training.loop import Recipe
+from recil.training.recipe import Recipe
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,8 @@ class Setup:
 
     def feeds(self) -> tuple[Feed, Feed]:
         """Of the training and the validation photos."""
-        normalise = Normalise(self.initial_backbone.mean, self.initial_backbone.std)
+        backbone = self.initial_backbone
+        normalise = Normalise(backbone.mean, backbone.std, self.recipe.engine.memory_format)
         train, val = image_sets(self.catalog, open_store(self.settings), self.rows)
         return Feed(train, normalise, self.device), Feed(val, normalise, self.device)
 
@@ -50,7 +53,14 @@ class Setup:
     @property
     def recipe(self) -> Recipe:
         settings = self.settings
-        return Recipe(settings.batch_size, settings.lr, settings.epoch_scale, settings.augment)
+        engine = engine_for(settings, self.device, settings.method in BUILT_IN)
+        return Recipe(
+            settings.batch_size, settings.lr, settings.epoch_scale, settings.augment, engine
+        )
+
+    @property
+    def computing(self) -> str:
+        return f"{self.device}, {self.settings.engine} engine, {self.settings.precision}"
 
     def new_method(self) -> Method:
         """One that has learned nothing, at the run's initial weights."""
@@ -65,9 +75,12 @@ class Setup:
         updates = JointUpdates.parse(self.settings.joint_update)
         is_joint = self.method_type.always_joint or updates.is_due(number, previous_accuracy)
         labels = self.labels_brought_by(number)
+        return Task(0 if is_joint else labels.start, self._image_counts[: labels.stop])
+
+    @cached_property
+    def _image_counts(self) -> tuple[int, ...]:
         counts = Counter(photo.class_name for photo in self.catalog.train)
-        image_counts = tuple(counts[name] for name in self.catalog.classes[: labels.stop])
-        return Task(0 if is_joint else labels.start, image_counts)
+        return tuple(counts[name] for name in self.catalog.classes)
 
 
 def set_up(settings: Settings, device: torch.device) -> Setup:
@@ -80,9 +93,9 @@ def set_up(settings: Settings, device: torch.device) -> Setup:
     for note in catalog.notes:
         say(note)
     check_sequence(settings, catalog, method_type.keeps_exemplars)
-    if settings.engine == "fast":
-        warn("there is no fast engine, so this run uses and records `reference`")
-        settings = settings.model_copy(update={"engine": "reference"})
+    if not (method_type.trains_backbone or settings.pretrained):
+        warn(f"{settings.method} never trains its backbone, and this one has random weights")
+    settings = with_precision(settings, device)
 
     seed_initial_weights(settings.seed)
     backbone = build_backbone(settings.backbone, settings.pretrained, settings.image_size)

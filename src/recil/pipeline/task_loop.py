@@ -8,10 +8,12 @@ from datetime import UTC, datetime
 import torch
 
 from recil.energy import clock
-from recil.footprint.measure import export_and_measure
+from recil.footprint.measure import ONNX_CHECK_IMAGES, export_and_measure
 from recil.learning.task import Task
 from recil.pipeline.evaluation import evaluate
+from recil.pipeline.forecast import forecast_tasks
 from recil.pipeline.metering import Metering
+from recil.pipeline.pace import Pace
 from recil.pipeline.rehearsal import rehearse, total_flops
 from recil.pipeline.seeds import seed_task
 from recil.pipeline.setup import Setup
@@ -20,10 +22,8 @@ from recil.runs.folder import Run
 from recil.runs.results import Attempt, TaskRecord
 from recil.terminal.console import Bar, progress_bar, say, warn
 from recil.terminal.report import task_line
-from recil.training.execute import learn_task, planned_images
-from recil.training.loop import warm_up
-
-_ONNX_CHECK_IMAGES = 16
+from recil.training.execute import learn_task, planned_images, refill
+from recil.training.frozen_cache import FrozenCache
 
 
 class TaskLoop:
@@ -33,26 +33,29 @@ class TaskLoop:
         self._run = run
         self._flags = list(flags)
         self._train, self._val = setup.feeds()
-        self._method = setup.new_method()
-        self._increments: list[int] = []  # since the last joint task
-        if run.results.checkpoint:
-            self._restore(Checkpoint.load(run.folder / run.results.checkpoint))
+        self._val_features: dict[range, torch.Tensor] = {}
+        self._start_afresh()
 
-    def run_all(self, metering: Metering, publish: Callable[[Run], None]) -> None:
+    def run_all(self, metering: Metering, pace: Pace, publish: Callable[[Run], None]) -> None:
         setup, results = self._setup, self._run.results
         numbers = range(len(results.tasks), len(results.increments))
-        planned = {number: self._planned_images(setup.task(number)) for number in numbers}
         warned: set[str] = set()
         recorded_s = time.monotonic()
-        warm_up(setup.device)
-        with progress_bar("Starting", sum(planned.values())) as bar:
+        if results.checkpoint:
+            self._restore(Checkpoint.load(self._run.folder / results.checkpoint))
+        with progress_bar("Starting", 1) as bar:
             for number in numbers:
                 accuracy = results.tasks[-1].metrics["accuracy/top1"] if results.tasks else None
                 task = setup.task(number, accuracy)
-                # A joint update that `below:N` calls for is not known any earlier.
-                bar.total += self._planned_images(task) - planned[number]
+                # Anew each time: a joint update that `below:N` calls for is not known any earlier.
+                ahead = forecast_tasks(
+                    setup, pace, self._method, number, task, len(self._increments)
+                )
+                bar.total = bar.done + sum(one.train_s + one.overhead_s for one in ahead)
                 bar.title = f"Task {number} of 0–{numbers[-1]}"
-                record = self._learn_and_measure(number, task, metering, bar)
+                images = planned_images(self._method, task, setup.settings.epoch_scale)
+                with bar.stretch(ahead[0].train_s, images, then=ahead[0].overhead_s):
+                    record = self._learn_and_measure(number, task, metering, bar)
 
                 checkpoint = self._checkpoint().save(self._run.folder, number)
                 since_s, recorded_s = recorded_s, time.monotonic()
@@ -75,25 +78,30 @@ class TaskLoop:
         self._run.deploy_model()
         drop_old_checkpoints(self._run.folder, record.task)
 
+    def _start_afresh(self) -> None:
+        self._method = self._setup.new_method()
+        self._cache = FrozenCache(self._setup.recipe, self._train)
+        self._increments: list[int] = []  # since the last joint task
+
     def _restore(self, checkpoint: Checkpoint) -> None:
         image_counts = self._setup.task(len(self._run.results.tasks) - 1).image_counts
         self._method.restore(checkpoint.increments, image_counts, checkpoint.state)
         self._method.exemplars = checkpoint.exemplars
         self._increments = list(checkpoint.increments)
-
-    def _planned_images(self, task: Task) -> int:
-        return planned_images(self._method, task, self._setup.settings.epoch_scale)
+        self._setup.recipe.engine.place(self._method, self._setup.device)
+        last_task = Task(sum(self._increments[:-1]), image_counts)
+        refill(self._cache, checkpoint.cached, self._method, last_task)
 
     def _learn_and_measure(
         self, number: int, task: Task, metering: Metering, bar: Bar
     ) -> TaskRecord:
         setup = self._setup
         if task.is_joint:
-            self._method, self._increments = setup.new_method(), []
+            self._start_afresh()
         self._increments.append(task.new_classes)
         method = self._method
         old_images = sum(task.image_counts[: task.old_classes])
-        keeps_all_old_data = not task.is_joint and _exemplar_count(method.exemplars) == old_images
+        keeps_all_old_data = not task.is_joint and len(method.exemplar_ids) == old_images
         costs = rehearse(method, task, self._train)
 
         clock.catch_up()
@@ -102,11 +110,13 @@ class TaskLoop:
         self._run.save()
         seed_task(setup.settings.seed, number)
         with metering.window() as window:
-            images = learn_task(method, task, setup.recipe, self._train, bar)
+            done = learn_task(method, task, setup.recipe, self._train, self._cache, bar)
 
         bar.describe("evaluation")
         labels_by_task = [setup.labels_brought_by(earlier) for earlier in range(number + 1)]
-        accuracies, accuracy_by_task = evaluate(method, labels_by_task, self._train, self._val)
+        accuracies, accuracy_by_task = evaluate(
+            method, labels_by_task, self._train, self._val, self._val_features
+        )
         footprint, export_flags = self._export(number, task)
         measured, energy_flags = metering.measurements(window)
         classes = [setup.catalog.classes[label] for label in labels_by_task[-1]]
@@ -121,8 +131,8 @@ class TaskLoop:
                 **accuracies,
                 **measured,
                 **footprint,
-                "flops/train": total_flops(costs, images),
-                "memory/exemplars": _exemplar_count(method.exemplars),
+                "flops/train": total_flops(costs, done),
+                "memory/exemplars": len(method.exemplar_ids),
                 "data/classes": task.classes,
             },
             flags=energy_flags + export_flags + doubts + self._flags,
@@ -136,17 +146,13 @@ class TaskLoop:
             self._method.network,
             self._setup.catalog.classes[: task.classes],
             {"run": self._run.results.title},
-            self._val.pixels(ids[:: math.ceil(len(ids) / _ONNX_CHECK_IMAGES)]),
+            self._val.pixels(ids[:: math.ceil(len(ids) / ONNX_CHECK_IMAGES)]),
             self._run.pending_model(number),
         )
 
     def _checkpoint(self) -> Checkpoint:
-        exemplars = self._method.exemplars
-        ids = torch.cat([torch.empty(0, dtype=torch.int64), *exemplars])
+        method = self._method
+        pixels = self._train.pixels(method.exemplar_ids)
         return Checkpoint(
-            self._increments, self._method.state(), exemplars, self._train.pixels(ids)
+            self._increments, method.state(), method.exemplars, pixels, self._cache.names
         )
-
-
-def _exemplar_count(exemplars: list[torch.Tensor]) -> int:
-    return sum(map(len, exemplars))

@@ -1,7 +1,7 @@
 """What a method needs to go on after a task, as safetensors: data, and no code."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -24,6 +24,7 @@ class Checkpoint:
     state: Mapping[str, torch.Tensor]
     exemplars: list[torch.Tensor]  # image ids for each label, best first
     exemplar_pixels: torch.Tensor  # in that order, so that the run outlives its photos
+    cached: Sequence[str] = ()  # the frozen functions whose outputs the fast engine was keeping
 
     def save(self, run_folder: Path, task: int) -> str:
         """Returns the file's name within the run folder."""
@@ -32,6 +33,7 @@ class Checkpoint:
         counts = {
             "increments": json.dumps(self.increments),
             "exemplars": json.dumps([ids.tolist() for ids in self.exemplars]),
+            "cached": json.dumps(list(self.cached)),
         }
         save_tensors(run_folder / _name(task), tensors, counts)
         return _name(task)
@@ -45,6 +47,7 @@ class Checkpoint:
             {name.removeprefix(_STATE): tensor for name, tensor in tensors.items()},
             [torch.tensor(ids, dtype=torch.int64) for ids in json.loads(counts["exemplars"])],
             pixels,
+            json.loads(counts.get("cached", "[]")),
         )
 
 

@@ -23,6 +23,11 @@ def study_contexts(options: Mapping[str, Any]) -> ContextMatrix:
     settings = resolve_settings("custom", options, method="joint")
     if settings.context or settings.train_context:
         raise InputError("This study trains on each context in turn.", "Name no single context.")
+    if settings.dry_run:
+        raise InputError(
+            "This study has no forecast of its own.",
+            "Forecast one row: recil run custom --method joint --train-context NAME --dry-run true",
+        )
     fetch_data(settings.data)
     data_name, contexts = _usable_contexts(settings)
     name = unique_name("contexts", data_name)

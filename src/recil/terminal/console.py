@@ -38,7 +38,10 @@ def duration(seconds: float) -> str:
 
 
 class Bar:
-    """Progress through `total` units of work, with the time left at the pace so far."""
+    """Progress through `total` units of work, with the time left at the pace so far.
+
+    A run's units are forecast seconds, so its time left is the forecast's, corrected as it goes.
+    """
 
     def __init__(self, progress: Progress, title: str, total: float) -> None:
         self.title = title
@@ -46,6 +49,7 @@ class Bar:
         self.done = 0.0
         self._progress = progress
         self._activity = ""
+        self._units_per_step = 1.0
         self._row = progress.add_task(title, total=total, left="")
         self._started_s = self._printed_s = time.monotonic()
 
@@ -53,8 +57,16 @@ class Bar:
         self._activity = activity
         self.advance(0)
 
+    @contextmanager
+    def stretch(self, units: float, steps: float, then: float) -> Iterator[None]:
+        """In the block, `steps` make `units`. At its end, those and `then` more are done."""
+        end = self.done + units + then
+        self._units_per_step = units / max(steps, 1)
+        yield
+        self.done, self._units_per_step = end, 1
+
     def advance(self, units: float) -> None:
-        self.done += units
+        self.done += units * self._units_per_step
         text = f"{self.title}: {self._activity}" if self._activity else self.title
         left = self.time_left()
         self._progress.update(

@@ -10,6 +10,7 @@ from rich.table import Table
 from recil.energy.sources import SOURCE_MEANINGS
 from recil.runs.context_matrix import ContextMatrix
 from recil.runs.folder import Run
+from recil.runs.forecast import Forecast
 from recil.runs.results import Results, TaskRecord
 from recil.terminal.console import console, duration, say, warn
 
@@ -87,6 +88,43 @@ def print_context_matrix(matrix: ContextMatrix) -> None:
     say(f"\n{matrix.title}: top-1 accuracy on each context")
     console.print(table)
     say(f"The table as CSV, its heat map and the runs: {matrix.folder}")
+
+
+def print_forecast(forecast: Forecast) -> None:
+    table = Table(box=_lines())
+    for heading in ("task", "classes", "training", "overhead", "net energy", "memory", "disk"):
+        table.add_column(heading, justify="right")
+    for task in forecast.tasks:
+        net_kwh = forecast.net_kwh(task.train_s)
+        table.add_row(
+            f"{'joint ' * task.is_joint}{task.task}",
+            str(task.classes),
+            duration(task.train_s),
+            duration(task.overhead_s),
+            "unknown" if net_kwh is None else energy(net_kwh),
+            _gigabytes(task.memory_bytes),
+            _gigabytes(task.disk_bytes),
+        )
+    say("\nA forecast, from a few real steps. Nothing has been trained.")
+    console.print(table)
+    say(
+        f"Time: {duration(forecast.total_s)}, of which {duration(forecast.train_s)} is training "
+        f"and {duration(forecast.baseline_s)} the idle baseline"
+    )
+    if forecast.energy_source and (net_kwh := forecast.net_kwh(forecast.train_s)) is not None:
+        say(
+            f"Energy: {energy(net_kwh)} net, from {forecast.load_w:.1f} W under load and "
+            f"{forecast.idle_w:.1f} W idle ({SOURCE_MEANINGS[forecast.energy_source]})"
+        )
+    memory = _gigabytes(max(task.memory_bytes for task in forecast.tasks))
+    disk = _gigabytes(max(task.disk_bytes for task in forecast.tasks))
+    say(f"At most {memory} of {forecast.memory_kind}, and {disk} of disk besides decoded photos")
+    for caveat in forecast.caveats:
+        warn(caveat)
+
+
+def _gigabytes(size_bytes: float) -> str:
+    return f"{size_bytes / 1e9:.2f} GB"
 
 
 def _lines() -> box.Box:

@@ -7,19 +7,22 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from recil.config.settings import Augment
+from recil.training.feed import send
 
 # torchvision's RandomResizedCrop, which the paper's code uses.
 _CROP_AREA = (0.08, 1.0)
 _CROP_LOG_ASPECT = math.log(4 / 3)
 
 
-def augment(images: Tensor, kind: Augment) -> Tensor:
+def augment(images: Tensor, kind: Augment) -> tuple[Tensor, Tensor]:
+    """The views, and on the CPU which of them are flipped."""
     if kind == "none":
-        return images
+        return images, torch.zeros(len(images), dtype=torch.bool)
     if kind == "crop":
         images = _crop(images)
-    flipped = (torch.rand(len(images)) < 0.5).to(images.device)
-    return torch.where(flipped.view(-1, 1, 1, 1), images.flip(3), images)
+    flipped = torch.rand(len(images)) < 0.5
+    where = send(flipped, images.device).view(-1, 1, 1, 1)
+    return torch.where(where, images.flip(3), images), flipped
 
 
 def _crop(images: Tensor) -> Tensor:
@@ -28,6 +31,6 @@ def _crop(images: Tensor) -> Tensor:
     aspect = torch.empty(count).uniform_(-_CROP_LOG_ASPECT, _CROP_LOG_ASPECT).exp()
     sides = torch.stack([area * aspect, area / aspect], 1).sqrt().clamp(max=1)
     centres = (1 - sides) * (2 * torch.rand(count, 2) - 1)
-    affine = torch.cat([torch.diag_embed(sides), centres[:, :, None]], 2).to(images.device)
+    affine = send(torch.cat([torch.diag_embed(sides), centres[:, :, None]], 2), images.device)
     grid = F.affine_grid(affine, list(images.shape), align_corners=False)
     return F.grid_sample(images, grid, padding_mode="border", align_corners=False)

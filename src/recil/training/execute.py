@@ -1,49 +1,65 @@
 """Carries out a task's plan."""
 
-from typing import Protocol
+import math
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import torch
 
+from recil.config.progress import Progress
 from recil.learning.exemplars import kept_count
 from recil.learning.method import Method
 from recil.learning.plan import ClassFeatures, Data, FeatureStep, Phase
 from recil.learning.task import Task
 from recil.training.feed import Feed
-from recil.training.loop import Recipe, train
+from recil.training.frozen_cache import FrozenCache
+from recil.training.loop import train
+from recil.training.recipe import Recipe
 
 
-class Progress(Protocol):
-    def describe(self, activity: str) -> None: ...
+class Work(NamedTuple):
+    """How many images one entry of a plan really processed."""
 
-    def advance(self, images: int) -> None: ...
+    images: int
+    frozen: Mapping[str, int]  # by each frozen function
 
 
 def learn_task(
-    method: Method, task: Task, recipe: Recipe, feed: Feed, progress: Progress
-) -> list[int]:
-    """Learn `task`, and return how many images each entry of its plan processed."""
+    method: Method, task: Task, recipe: Recipe, feed: Feed, cache: FrozenCache, progress: Progress
+) -> list[Work]:
+    """`cache` lasts as long as `method` does: from one joint task to the next."""
     method.grow(task)
-    method.to(feed.device)
-    processed = []
+    recipe.engine.place(method, feed.device)
+    done = []
     for entry in method.plan(task):
         progress.describe(entry.name)
         if isinstance(entry, Phase):
             ids = torch.cat(_ids_by_class(entry.data, method, task, feed))
             objective = entry.bind(task)
-            processed.append(
-                train(method, objective, entry.schedule, recipe, feed, ids, progress.advance)
+            counts = train(
+                method, objective, entry.schedule, recipe, feed, cache, ids, progress.advance
             )
+            done.append(Work(*counts))
         elif isinstance(entry, FeatureStep):
             by_class = _ids_by_class(entry.data, method, task, feed)
             pooled = feed.pooled_by_class(entry.backbone(), by_class)
             with torch.no_grad():
                 entry.run(list(map(ClassFeatures, by_class, pooled)))
-            processed.append(sum(map(len, by_class)))
+            done.append(Work(sum(map(len, by_class)), {}))
         else:
             with torch.no_grad():
                 entry.run()
-            processed.append(0)
-    return processed
+            done.append(Work(0, {}))
+    cache.end_task(method.exemplar_ids)
+    return done
+
+
+def refill(cache: FrozenCache, names: Collection[str], method: Method, task: Task) -> None:
+    """Give a restored method's cache what it held under `names` when `task` ended."""
+    for entry in method.plan(task):
+        if names and len(method.exemplar_ids) and isinstance(entry, Phase):
+            frozen = {name: one for name, one in entry.bind(task).frozen.items() if name in names}
+            cache.prepare(frozen, method.exemplar_ids, uses=math.inf)
 
 
 def _ids_by_class(data: Data, method: Method, task: Task, feed: Feed) -> list[torch.Tensor]:
@@ -53,17 +69,19 @@ def _ids_by_class(data: Data, method: Method, task: Task, feed: Feed) -> list[to
     return new if data is Data.NEW else [*method.exemplars[: task.old_classes], *new]
 
 
+def image_count(data: Data, method: Method, task: Task) -> int:
+    """How many images `data` will stand for, from counts alone."""
+    quota = method.budget.quota(task.old_classes)
+    if data is Data.EXEMPLARS:
+        return kept_count(task.image_counts, quota)
+    old = 0 if data is Data.NEW else kept_count(task.image_counts[: task.old_classes], quota)
+    return old + sum(task.new_image_counts)
+
+
 def planned_images(method: Method, task: Task, epoch_scale: float) -> int:
     """How many images the task's phases will train on, over all their epochs."""
-    quota = method.budget.quota(task.old_classes)
-    per_epoch = {
-        Data.NEW: sum(task.new_image_counts),
-        Data.EXEMPLARS: kept_count(task.image_counts, quota),
-        Data.NEW_AND_EXEMPLARS: sum(task.new_image_counts)
-        + kept_count(task.image_counts[: task.old_classes], quota),
-    }
     return sum(
-        entry.schedule.scaled(epoch_scale).epochs * per_epoch[entry.data]
+        entry.schedule.scaled(epoch_scale).epochs * image_count(entry.data, method, task)
         for entry in method.plan(task)
         if isinstance(entry, Phase)
     )

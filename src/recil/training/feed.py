@@ -11,12 +11,18 @@ from recil.models.normalise import Normalise
 _PIXELS_PER_PLAIN_BATCH = 256 * 32 * 32
 
 
+def send(tensor: Tensor, device: torch.device) -> Tensor:
+    """A copy from memory that is not pinned would wait for all the work queued on the GPU."""
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
 class Feed:
     def __init__(self, image_set: ImageSet, normalise: Normalise, device: torch.device) -> None:
         self.image_set = image_set
         self.device = device
         self._normalise = normalise.to(device)
-        self._plain_batch_size = max(16, _PIXELS_PER_PLAIN_BATCH // image_set.store.shape[1] ** 2)
+        self.size_px = image_set.store.shape[1]
+        self.plain_batch_size = max(16, _PIXELS_PER_PLAIN_BATCH // self.size_px**2)
 
     def ids_of(self, labels: range) -> Tensor:
         return torch.from_numpy(self.image_set.ids_of(labels))
@@ -25,15 +31,15 @@ class Feed:
         return torch.from_numpy(self.image_set.pixels(ids.numpy()))
 
     def images(self, ids: Tensor) -> Tensor:
-        return self._normalise(self.pixels(ids).to(self.device))
+        return self._normalise(send(self.pixels(ids), self.device))
 
     def labels(self, ids: Tensor) -> Tensor:
-        return torch.from_numpy(self.image_set.labels[ids.numpy()]).to(self.device)
+        return send(torch.from_numpy(self.image_set.labels[ids.numpy()]), self.device)
 
     @torch.no_grad()
     def apply(self, function: Callable[[Tensor], Tensor], ids: Tensor) -> Tensor:
         """`function` of the plain images, a batch at a time."""
-        batches = ids.split(self._plain_batch_size)
+        batches = ids.split(self.plain_batch_size)
         return torch.cat([function(self.images(batch)) for batch in batches])
 
     def pooled(self, backbone: nn.Module, ids: Tensor) -> Tensor:

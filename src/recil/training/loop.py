@@ -1,37 +1,83 @@
-"""The one training loop. It computes as the original implementations do: the reference engine."""
+"""The one training loop."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from recil.config.settings import Augment
 from recil.errors import RecilError
 from recil.learning.method import Method
 from recil.learning.plan import Batch, Group, Objective
 from recil.learning.schedule import Schedule
+from recil.training import graphs
 from recil.training.augment import augment
 from recil.training.feed import Feed
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """What the run sets for every phase of every method."""
-
-    batch_size: int
-    lr: float
-    epoch_scale: float
-    augment: Augment
+from recil.training.frozen_cache import FrozenCache
+from recil.training.recipe import Recipe
 
 
 class DivergedError(RecilError):
     def __init__(self, symptom: str, recipe: Recipe) -> None:
+        precision = ", --precision fp32" * recipe.engine.in_bf16
         super().__init__(
             f"Training diverged: {symptom}.",
-            f"Start again with a lower --lr than {recipe.lr:g}, or a larger --batch-size. "
-            "Resuming would repeat the same steps.",
+            f"Start again with a lower --lr than {recipe.lr:g}{precision} or a larger "
+            "--batch-size. Resuming would repeat the same steps.",
         )
+
+
+class Trainer:
+    """Takes one phase's steps. None of them makes the host wait for the device."""
+
+    def __init__(
+        self,
+        method: Method,
+        objective: Objective,
+        schedule: Schedule,
+        recipe: Recipe,
+        feed: Feed,
+        cache: FrozenCache,
+        full_batches: float,
+    ) -> None:
+        self._objective, self._recipe, self._feed, self._cache = objective, recipe, feed, cache
+        self._groups = prepare_modules(method, objective)
+        self.parameters = [parameter for group in self._groups for parameter in group.parameters]
+        self._optimiser = torch.optim.SGD(
+            [
+                {"params": one.parameters, "weight_decay": schedule.weight_decay * one.decay_factor}
+                for one in self._groups
+            ],
+            lr=0,
+            momentum=schedule.momentum,
+            fused=recipe.engine.is_fast or None,
+        )
+        self._gradients = graphs.Eager(self._backward, self.parameters)
+        if recipe.engine.with_graphs and full_batches >= graphs.LEAST_STEPS:
+            self._gradients = graphs.Graphed(self._backward, self.parameters, recipe.batch_size)
+
+    def set_rate(self, lr: float) -> None:
+        for group, options in zip(self._groups, self._optimiser.param_groups, strict=True):
+            options["lr"] = lr * group.lr_factor
+
+    def step(self, ids: Tensor) -> Tensor:
+        """Returns the loss."""
+        images, flipped = augment(self._feed.images(ids), self._recipe.augment)
+        images = images.contiguous(memory_format=self._recipe.engine.memory_format)
+        cached = self._cache.look_up(self._objective.frozen, ids, flipped)
+        loss = self._gradients(Batch(images, self._feed.labels(ids), cached))
+        if self._objective.gradient_limit:
+            nn.utils.clip_grad_value_(self.parameters, self._objective.gradient_limit)
+        self._optimiser.step()
+        return loss
+
+    def close(self) -> None:
+        self._optimiser.zero_grad()
+
+    def _backward(self, batch: Batch) -> Tensor:
+        with self._recipe.engine.autocast(self._feed.device):
+            loss = self._objective.loss(with_all_frozen(batch, self._objective))
+        loss.backward()
+        return loss.detach()
 
 
 def train(
@@ -40,47 +86,32 @@ def train(
     schedule: Schedule,
     recipe: Recipe,
     feed: Feed,
+    cache: FrozenCache,
     ids: Tensor,
     advance: Callable[[int], None],
-) -> int:
-    """Run one phase on the images `ids`, and return how many images that took in all."""
+) -> tuple[int, dict[str, int]]:
+    """Run one phase on `ids`. Returns how many images it took, and each frozen function did."""
     schedule = schedule.scaled(recipe.epoch_scale)
-    groups = prepare_modules(method, objective)
-    parameters = [parameter for group in groups for parameter in group.parameters]
-    optimiser = torch.optim.SGD(
-        [
-            {"params": group.parameters, "weight_decay": schedule.weight_decay * group.decay_factor}
-            for group in groups
-        ],
-        momentum=schedule.momentum,
-    )
+    passes = cache.prepare(objective.frozen, ids, uses=schedule.epochs * len(ids))
+    full_batches = schedule.epochs * (len(ids) // recipe.batch_size)
+    trainer = Trainer(method, objective, schedule, recipe, feed, cache, full_batches)
     images_seen = 0
     for epoch in range(schedule.epochs):
-        for group, options in zip(groups, optimiser.param_groups, strict=True):
-            options["lr"] = schedule.rate(epoch, recipe.lr) * group.lr_factor
+        trainer.set_rate(schedule.rate(epoch, recipe.lr))
         loss_sum = torch.zeros((), device=feed.device)
         for batch_ids in _shuffled_batches(ids, recipe.batch_size):
-            images = augment(feed.images(batch_ids), recipe.augment)
-            loss = batch_loss(objective, images, feed.labels(batch_ids))
-            optimiser.zero_grad()
-            loss.backward()
-            if objective.gradient_limit:
-                nn.utils.clip_grad_value_(parameters, objective.gradient_limit)
-            optimiser.step()
-            loss_sum += loss.detach()
+            loss_sum += trainer.step(batch_ids)
             images_seen += len(batch_ids)
             advance(len(batch_ids))
         if not loss_sum.isfinite():
             raise DivergedError(f"the loss is {loss_sum.item()} in epoch {epoch + 1}", recipe)
-    if not nn.utils.get_total_norm(parameters).isfinite():  # no loss has seen the last step
+    if not nn.utils.get_total_norm(trainer.parameters).isfinite():  # no loss has seen the last step
         raise DivergedError("its last step left weights that are not finite", recipe)
-    optimiser.zero_grad()
-    return images_seen
-
-
-def warm_up(device: torch.device) -> None:
-    """torch's first optimiser imports for seconds, which would be charged to task 0."""
-    torch.optim.SGD([torch.zeros(1, device=device, requires_grad=True)]).step()
+    trainer.close()
+    for name in passes.keys() - cache.names:
+        passes[name] += images_seen
+    cache.end_phase()
+    return images_seen, passes
 
 
 def prepare_modules(method: Method, objective: Objective) -> list[Group]:
@@ -100,13 +131,13 @@ def prepare_modules(method: Method, objective: Objective) -> list[Group]:
     return list(groups)
 
 
-def batch_loss(objective: Objective, images: Tensor, labels: Tensor) -> Tensor:
-    with torch.no_grad():
-        frozen = {
-            name: function.reduce(function.module(images))
-            for name, function in objective.frozen.items()
-        }
-    return objective.loss(Batch(images, labels, frozen))
+def with_all_frozen(batch: Batch, objective: Objective) -> Batch:
+    """The batch, with the outputs that it does not bring computed."""
+    frozen = {
+        name: batch.frozen[name] if name in batch.frozen else function(batch.images)
+        for name, function in objective.frozen.items()
+    }
+    return batch._replace(frozen=frozen)
 
 
 def _shuffled_batches(ids: Tensor, batch_size: int) -> list[Tensor]:

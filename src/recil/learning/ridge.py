@@ -1,0 +1,70 @@
+"""Ridge regression from features H to one-hot labels Y, which can take rows a task at a time.
+
+All that it needs of the rows so far are HᵀH and HᵀY. It keeps them as factors, `root` and
+`targets`, with no more rows than H has rows or columns. So with few images, the solve is small too.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+# The strengths to choose from, as shares of a row's mean squared length. Above the last, small
+# classes lower the squared error by shrinking all scores, and lose accuracy.
+_RELATIVE_STRENGTHS = torch.logspace(-6, -1.5, 10, dtype=torch.float64)
+
+
+class Ridge(nn.Module):
+    root: Tensor
+    targets: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+        self.register_buffer("root", torch.zeros(0, width))
+        self.register_buffer("targets", torch.zeros(0, 0))
+
+    def make_room(self, rows: int, classes: int) -> None:
+        """For that many in all. Rows of zeros change neither product."""
+        added_rows = min(rows, self.width) - len(self.root)
+        self.root = F.pad(self.root, (0, 0, 0, added_rows))
+        self.targets = F.pad(self.targets, (0, classes - self.targets.shape[1], 0, added_rows))
+
+    def add(self, features: Tensor, labels: Tensor, earlier_rows: int) -> None:
+        one_hot = F.one_hot(labels, self.targets.shape[1]).to(self.targets)
+        root = torch.cat([self.root[:earlier_rows], features])
+        targets = torch.cat([self.targets[:earlier_rows], one_hot])
+        if len(root) > self.width:
+            both = torch.linalg.qr(torch.cat([root, targets], 1).double(), mode="r").R
+            root, targets = both[: self.width].split([self.width, targets.shape[1]], 1)
+        self.root.copy_(root)
+        self.targets.copy_(targets)
+
+    def solve(self, rows: int, strength: float | None = None) -> tuple[Tensor, float]:
+        """The weights, classes × width, and the strength.
+
+        Unless given, that is chosen by generalised cross-validation (Golub, Heath and Wahba 1979)
+        over all `rows` so far. One eigendecomposition serves every candidate.
+        """
+        root = self.root.double()
+        spectrum, basis = torch.linalg.eigh(root @ root.T)
+        spectrum, targets = spectrum.clamp(min=0), basis.T @ self.targets.double()
+        if strength is None:
+            candidates = _RELATIVE_STRENGTHS.to(root) * (spectrum.sum() / rows).clamp(min=1e-12)
+            unexplained = candidates[:, None] / (spectrum + candidates[:, None])
+            # The part of Y that lies outside H's range. A row of Y has length 1.
+            outside = rows - targets.square().sum() if rows > len(root) else 0
+            errors = unexplained.square() @ targets.square().sum(1) + outside
+            freedom = rows - len(root) + unexplained.sum(1)
+            strength = float(candidates[(errors / freedom.square()).argmin()])
+        weights = (basis @ (targets / (spectrum[:, None] + strength))).T @ root
+        return weights.float(), strength
+
+    def flops(self, earlier_rows: int, new_rows: int) -> int:
+        """Of `add` and `solve`. The decompositions go by their textbook counts."""
+        (kept, classes), width = self.targets.shape, self.width
+        stacked, columns = min(earlier_rows, width) + new_rows, width + classes
+        short, long = sorted((stacked, columns))
+        folding = 2 * short**2 * (3 * long - short) // 3 if stacked > width else 0
+        return (
+            folding + 2 * kept**2 * (width + 2 * classes) + 9 * kept**3 + 2 * kept * width * classes
+        )

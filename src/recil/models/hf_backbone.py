@@ -1,0 +1,76 @@
+"""An image model of the transformers library as a backbone."""
+
+import inspect
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+
+from recil.errors import InputError, name_some
+from recil.models.backbone import Backbone, Features
+
+_STAGES = 4
+# Plain attention can be traced and counted. No code from the folder or the hub is run.
+_LOADING = {"attn_implementation": "eager", "trust_remote_code": False, "dtype": torch.float32}
+
+transformers.logging.set_verbosity_error()  # it reports the classifier that is left behind
+transformers.logging.disable_progress_bar()
+
+
+class HfBackbone(Backbone):
+    def __init__(self, folder: Path, pretrained: bool, size_px: int) -> None:
+        super().__init__()
+        self.pretrained = pretrained
+        self.model = _load(folder, pretrained)
+        preprocessing = json.loads((folder / "preprocessor_config.json").read_bytes())
+        if preprocessing.get("do_normalize", True):
+            self.mean, self.std = (tuple(preprocessing[key]) for key in ("image_mean", "image_std"))
+        else:
+            self.mean, self.std = (0, 0, 0), (1, 1, 1)
+        takes = inspect.signature(self.model.forward).parameters
+        self._options = {name: True for name in ("interpolate_pos_encoding",) if name in takes}
+        with torch.no_grad():
+            self.width = self.eval()(torch.zeros(1, 3, size_px, size_px)).pooled.shape[1]
+
+    def forward(self, images: Tensor) -> Features:
+        output = self.model(pixel_values=images, output_hidden_states=True, **self._options)
+        maps = [_as_map(state) for state in output.hidden_states[-_STAGES:]]
+        pooled, last = getattr(output, "pooler_output", None), output.last_hidden_state
+        if pooled is None:
+            has_class_token = last.dim() == 3 and last.shape[1] > _side(last) ** 2
+            pooled = last[:, 0] if has_class_token else _as_map(last).mean((2, 3))
+        return Features(pooled.flatten(1), maps)
+
+
+def _load(folder: Path, pretrained: bool) -> Any:
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    # A classifier's checkpoint has no weights for this layer, which would then be random.
+    takes = inspect.signature(transformers.MODEL_MAPPING[type(config)]).parameters
+    options = {**_LOADING, **{name: False for name in ("add_pooling_layer",) if name in takes}}
+    if not pretrained:
+        model = transformers.AutoModel.from_config(config, **options)
+    else:
+        model, report = transformers.AutoModel.from_pretrained(
+            folder, use_safetensors=True, output_loading_info=True, **options
+        )
+        if missing := sorted(key for key in report["missing_keys"] if "mask_token" not in key):
+            raise InputError(
+                f"The weights in {folder} lack {name_some(missing)}.", "Choose another --backbone."
+            )
+    return getattr(model, "vision_model", model)  # of one that reads text too
+
+
+def _side(tokens: Tensor) -> int:
+    return math.isqrt(int(tokens.shape[1]))
+
+
+def _as_map(state: Tensor) -> Tensor:
+    """Tokens become a square, without the class and register tokens in front."""
+    if state.dim() == 4:
+        return state
+    side = _side(state)
+    return state[:, -side * side :].transpose(1, 2).reshape(-1, state.shape[2], side, side)

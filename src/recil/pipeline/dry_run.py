@@ -1,0 +1,74 @@
+"""Forecasts a run instead of starting it."""
+
+from dataclasses import replace
+
+from recil.config.host import free_bytes, home_folder
+from recil.config.joint_updates import JointUpdates
+from recil.config.settings import Settings
+from recil.energy.baseline import measure_baseline, stored_baseline
+from recil.energy.recorder import Recorder, recording
+from recil.pipeline.forecast import forecast_tasks
+from recil.pipeline.metering import opened_meter
+from recil.pipeline.pace import measure_pace
+from recil.pipeline.setup import Setup, set_up
+from recil.pipeline.stopwatch import Stopwatch
+from recil.runs.forecast import Forecast
+from recil.terminal.console import say
+from recil.terminal.report import print_forecast
+from recil.training.device import choose_device
+
+_SECONDS_EACH = 3  # a plug needs a few readings of each phase
+_GLANCE_S = 3
+
+
+def forecast_run(settings: Settings) -> Forecast:
+    device = choose_device(settings.device)
+    with opened_meter(settings.meter, device, "a forecast") as meter:
+        setup = set_up(settings, device)
+        say(f"Timing a few steps on {setup.computing}")
+        stopwatch = Stopwatch(device, _SECONDS_EACH)
+        if meter is None:
+            forecast = _without_energy(setup, stopwatch)
+        else:
+            with recording(meter) as recorder:
+                idle_w, baseline_s = _idle(recorder, settings)
+                forecast = replace(
+                    _without_energy(setup, stopwatch),
+                    baseline_s=baseline_s,
+                    energy_source=meter.source,
+                    load_w=_mean_w(recorder, stopwatch.spans),
+                    idle_w=idle_w,
+                )
+    print_forecast(forecast)
+    return forecast
+
+
+def _without_energy(setup: Setup, stopwatch: Stopwatch) -> Forecast:
+    pace = measure_pace(setup, stopwatch)
+    tasks = forecast_tasks(setup, pace, setup.new_method(), 0, setup.task(0), depth=0)
+    caveats = []
+    if JointUpdates.parse(setup.settings.joint_update).below_percent:
+        caveats.append("the joint updates that a fall in accuracy will call for are not counted")
+    folder = setup.settings.out or home_folder("runs")
+    if max(task.disk_bytes for task in tasks) > free_bytes(folder):
+        caveats.append(f"{folder} has only {free_bytes(folder) / 1e9:.2f} GB free")
+    memory_kind = "GPU memory" if setup.device.type == "cuda" else "memory"
+    return Forecast(tasks, memory_kind, caveats=caveats)
+
+
+def _idle(recorder: Recorder, settings: Settings) -> tuple[float, float]:
+    """The idle power, and how long the run will spend measuring it."""
+    if settings.baseline_watts is not None:
+        return settings.baseline_watts, 0
+    if stored := stored_baseline(recorder.meter):
+        return stored.watts, settings.baseline_seconds * (
+            stored.seconds < settings.baseline_seconds
+        )
+    glance = measure_baseline(recorder, _GLANCE_S, lambda seconds: None)
+    return glance.watts, settings.baseline_seconds
+
+
+def _mean_w(recorder: Recorder, spans: list[tuple[float, float]]) -> float | None:
+    integrals = [recorder.integrate(*span) for span in spans]
+    covered_s = sum(integral.covered_s for integral in integrals)
+    return sum(integral.joules for integral in integrals) / covered_s if covered_s else None

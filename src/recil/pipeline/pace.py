@@ -1,0 +1,182 @@
+"""Times a few real steps of a few of a run's tasks, on a method that is then thrown away.
+
+A task's depth is the number of tasks since the last joint one. A method's structure, and so its
+pace, follows from that.
+"""
+
+import math
+import resource
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psutil
+import torch
+
+from recil.config.host import home_folder
+from recil.footprint.measure import ONNX_CHECK_IMAGES, export_and_measure
+from recil.learning.method import Method
+from recil.learning.plan import FeatureStep, Lifetime, Phase
+from recil.learning.task import Task
+from recil.pipeline.rehearsal import rehearse
+from recil.pipeline.setup import Setup
+from recil.pipeline.stopwatch import Stopwatch
+from recil.runs.checkpoint import save_tensors
+from recil.training import graphs
+from recil.training.feed import Feed
+from recil.training.frozen_cache import FrozenCache, view_count
+from recil.training.loop import Trainer
+
+_BRIEF_S = 0.02
+_MATRIX_SIDE = 256
+# Of the time that a training step is timed for. These weigh less in a run.
+_MINOR_SHARE = 0.15
+
+
+@dataclass(frozen=True)
+class EntryPace:
+    """Of one entry of a plan. What does not apply is 0."""
+
+    step_s: float = 0  # for a full batch, with frozen outputs cached if the engine caches
+    forward_s: float = 0  # for an image: in a feature step, or through all cached functions
+    cached_bytes: float = 0  # for an image, in all its views
+    lasting_functions: float = 0  # how many of those outlive the task
+    repeats_functions: float = 0  # 1 if an earlier phase of the task has cached them
+    declared_flops: float = 0  # per new image
+
+
+@dataclass(frozen=True)
+class TaskPace:
+    entries: Mapping[str, EntryPace]  # by name
+    evaluation_s: float  # for an image, through the deployed network
+    also_evaluated_s: float
+    memory_bytes: float
+    # Only from a thorough measurement:
+    bookkeeping_s: float = 0  # counting FLOPs, the export and the checkpoint
+    state_bytes: float = 0
+    model_bytes: float = 0
+
+
+@dataclass(frozen=True)
+class Pace:
+    by_depth: Mapping[int, TaskPace]
+    flops_per_s: float  # of a matrix product in fp64, as steps without gradients compute
+
+
+def measure_pace(setup: Setup, stopwatch: Stopwatch | None = None) -> Pace:
+    """With a `stopwatch` it is thorough. Without, it is just good enough for a progress bar."""
+    watch = stopwatch or Stopwatch(setup.device, _BRIEF_S)
+    _, feed = setup.feeds()  # of the validation photos: old training photos may be gone
+    by_depth = {}
+    for depth, method, task in _samples(setup):
+        rehearsal = partial(rehearse, method, task, feed)
+        rehearsal_s = watch.repeatedly(rehearsal, share=0) if stopwatch else 0
+        method.grow(task)
+        setup.recipe.engine.place(method, setup.device)
+        by_depth[depth] = _task_pace(setup, method, task, feed, watch)
+        if stopwatch:
+            by_depth[depth] = _with_bookkeeping(by_depth[depth], method, feed, watch, rehearsal_s)
+    matrix = torch.ones(_MATRIX_SIDE, _MATRIX_SIDE, dtype=torch.float64, device=setup.device)
+    return Pace(
+        by_depth, 2 * _MATRIX_SIDE**3 / watch.repeatedly(lambda: matrix @ matrix, _MINOR_SHARE)
+    )
+
+
+def _samples(setup: Setup) -> Iterator[tuple[int, Method, Task]]:
+    """The first three tasks and the last of the longest stretch, each with the method before it."""
+    tasks = [setup.task(number) for number in range(len(setup.catalog.increments))]
+    starts = [number for number, task in enumerate(tasks) if task.is_joint]
+    stretch = max((tasks[a:b] for a, b in zip(starts, [*starts[1:], None], strict=True)), key=len)
+    method = setup.new_method()
+    for depth, task in enumerate(stretch):
+        if depth in (0, 1, 2, len(stretch) - 1):
+            yield depth, method, task  # which grows it
+        else:
+            method.grow(task)
+
+
+def _task_pace(setup: Setup, method: Method, task: Task, feed: Feed, watch: Stopwatch) -> TaskPace:
+    available = feed.ids_of(range(task.classes))
+
+    def forward_s(backbone: torch.nn.Module) -> float:
+        ids = _repeated(available, feed.plain_batch_size)
+        return watch.repeatedly(lambda: feed.pooled(backbone, ids), _MINOR_SHARE) / len(ids)
+
+    evaluation_s = forward_s(method.network.backbone)
+    entries: dict[str, EntryPace] = {}
+    seen_functions: set[str] = set()
+    memory_bytes = _memory_bytes(feed.device)
+    for entry in method.plan(task):
+        if isinstance(entry, Phase):
+            pace, names, memory_bytes = _phase_pace(setup, method, task, entry, feed, watch)
+            entries[entry.name] = replace(pace, repeats_functions=names <= seen_functions)
+            seen_functions |= names
+            continue
+        pace = EntryPace(declared_flops=entry.flops() / sum(task.new_image_counts))
+        if isinstance(entry, FeatureStep):
+            is_deployed = entry.backbone() is method.network.backbone
+            pace = replace(
+                pace, forward_s=evaluation_s if is_deployed else forward_s(entry.backbone())
+            )
+        entries[entry.name] = pace
+    others_s = sum(forward_s(other.backbone) for other in method.also_evaluated().values())
+    return TaskPace(entries, evaluation_s, others_s, memory_bytes)
+
+
+def _phase_pace(
+    setup: Setup, method: Method, task: Task, phase: Phase, feed: Feed, watch: Stopwatch
+) -> tuple[EntryPace, set[str], int]:
+    """Also the names of its cached functions that outlive it, and the memory in use."""
+    recipe, objective = setup.recipe, phase.bind(task)
+    ids = _repeated(feed.ids_of(task.new_labels), recipe.batch_size)
+    cache, pace = FrozenCache(recipe, feed), EntryPace()
+    cache.prepare(objective.frozen, ids, uses=math.inf)
+    if cache.names:
+        cached = {name: objective.frozen[name] for name in cache.names}
+        fill_s = watch.repeatedly(
+            lambda: FrozenCache(recipe, feed).prepare(cached, ids[:1], math.inf), _MINOR_SHARE, 0
+        )
+        pace = EntryPace(
+            forward_s=fill_s / (cache.fill_size * view_count(recipe)),
+            cached_bytes=cache.size_bytes / len(ids.unique()),
+            lasting_functions=sum(
+                one.lifetime is Lifetime.UNTIL_JOINT_UPDATE for one in cached.values()
+            ),
+        )
+    trainer = Trainer(method, objective, phase.schedule, recipe, feed, cache, full_batches=math.inf)
+    warm_up = graphs.WARM_UP_STEPS + 1 if recipe.engine.with_graphs else 2
+    step_s = watch.repeatedly(lambda: trainer.step(ids), warm_up=warm_up)
+    memory_bytes = _memory_bytes(feed.device)
+    trainer.close()
+    cache.end_phase()
+    return replace(pace, step_s=step_s), set(cache.names) or {phase.name}, memory_bytes
+
+
+def _with_bookkeeping(
+    pace: TaskPace, method: Method, feed: Feed, watch: Stopwatch, rehearsal_s: float
+) -> TaskPace:
+    pixels = feed.pixels(_repeated(feed.ids_of(range(1)), ONNX_CHECK_IMAGES))
+    with TemporaryDirectory(dir=home_folder("")) as folder:
+        model, state = Path(folder, "model.onnx"), Path(folder, "state")
+        export_s = watch.once(lambda: export_and_measure(method.network, [], {}, pixels, model))
+        saving_s = watch.once(lambda: save_tensors(state, method.state()))
+        return replace(
+            pace,
+            memory_bytes=max(pace.memory_bytes, _memory_bytes(feed.device)),
+            bookkeeping_s=rehearsal_s + export_s + saving_s,
+            state_bytes=state.stat().st_size,
+            model_bytes=model.stat().st_size if model.exists() else 0,
+        )
+
+
+def _repeated(ids: torch.Tensor, count: int) -> torch.Tensor:
+    return ids[torch.arange(count) % len(ids)]
+
+
+def _memory_bytes(device: torch.device) -> int:
+    """The most so far."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_reserved(device)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if psutil.MACOS else 1024)

@@ -1,0 +1,58 @@
+"""How the loop computes. `reference` does as the originals do; `fast` does the same for less."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from recil.config.settings import Settings
+
+
+@dataclass(frozen=True)
+class Engine:
+    is_fast: bool = False
+    in_bf16: bool = False
+    cache_bytes: float = 0
+    with_graphs: bool = False
+
+    @property
+    def memory_format(self) -> torch.memory_format:
+        return torch.channels_last if self.is_fast else torch.contiguous_format
+
+    def place(self, module: nn.Module, device: torch.device) -> None:
+        module.to(device, memory_format=self.memory_format)  # type: ignore[call-overload]
+
+    def autocast(self, device: torch.device) -> torch.autocast:
+        """Weights, gradients and the optimiser stay in fp32."""
+        # A CUDA graph cannot hold the cache of cast weights, and each is used once a step anyway.
+        return torch.autocast(device.type, torch.bfloat16, self.in_bf16, cache_enabled=False)
+
+
+def engine_for(settings: Settings, device: torch.device, is_built_in: bool) -> Engine:
+    """Another method's loss may keep state in Python, which a replayed graph would not see."""
+    if settings.engine == "reference":
+        return Engine()
+    return Engine(
+        is_fast=True,
+        in_bf16=settings.precision == "bf16",
+        cache_bytes=settings.cache_mb * 1e6,
+        with_graphs=settings.cuda_graphs and device.type == "cuda" and is_built_in,
+    )
+
+
+def with_precision(settings: Settings, device: torch.device) -> Settings:
+    """`auto` is settled once, so that the run records its precision and keeps it on resume."""
+    if settings.precision != "auto":
+        return settings
+    in_bf16 = settings.engine == "fast" and has_bf16(device)
+    return settings.model_copy(update={"precision": "bf16" if in_bf16 else "fp32"})
+
+
+def has_bf16(device: torch.device) -> bool:
+    """In hardware. torch can emulate it elsewhere, more slowly than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    cpu_info = Path("/proc/cpuinfo")
+    return cpu_info.exists() and bool(re.search(r"\b(avx512|amx)_bf16\b", cpu_info.read_text()))

@@ -1,0 +1,136 @@
+"""Keeps what frozen functions compute. With flips alone, an image has only two views.
+
+A view's outputs do not depend on the images beside it, since every batch that fills the cache has
+one shape. So a cache that is refilled after a resume holds the very same numbers.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from recil.learning.plan import Frozen, Lifetime
+from recil.training.feed import Feed, send
+from recil.training.recipe import Recipe
+
+_VIEWS = {"none": 1, "flip": 2}  # a random crop has no end of them
+_PIXELS_PER_FILL = 64 * 32 * 32
+_LEAST_FILL_IMAGES = 8
+
+
+@dataclass(frozen=True)
+class _Table:
+    module: nn.Module
+    lifetime: Lifetime
+    ids: Tensor  # sorted
+    outputs: list[Tensor]  # each is ids × views × its own shape
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(output.nbytes for output in self.outputs)
+
+    def only(self, ids: Tensor) -> "_Table":
+        kept = torch.isin(self.ids, ids).nonzero().flatten()
+        outputs = [output[kept.to(output.device)] for output in self.outputs]
+        return _Table(self.module, self.lifetime, self.ids[kept], outputs)
+
+
+def view_count(recipe: Recipe) -> float:
+    return _VIEWS.get(recipe.augment, math.inf)
+
+
+def is_worth_filling(recipe: Recipe, missing_images: float, uses: float) -> bool:
+    """Whether that takes fewer forward passes than recomputing at each use."""
+    return recipe.engine.cache_bytes > 0 and missing_images * view_count(recipe) < uses
+
+
+class FrozenCache:
+    def __init__(self, recipe: Recipe, feed: Feed) -> None:
+        self._recipe, self._feed = recipe, feed
+        self._tables: dict[str, _Table] = {}
+        self.fill_size = max(_LEAST_FILL_IMAGES, _PIXELS_PER_FILL // feed.size_px**2)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._tables)
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(table.size_bytes for table in self._tables.values())
+
+    def prepare(self, frozen: Mapping[str, Frozen], ids: Tensor, uses: float) -> dict[str, int]:
+        """Cache the functions for `ids`, as far as that pays and fits in the budget.
+
+        `uses` is how many images the phase will train on. Returns each function's forward passes.
+        """
+        ids = ids.unique()
+        return {name: self._fill(name, function, ids, uses) for name, function in frozen.items()}
+
+    def look_up(
+        self, frozen: Mapping[str, Frozen], ids: Tensor, flipped: Tensor
+    ) -> dict[str, list[Tensor]]:
+        """The outputs of those functions that are cached."""
+        found = {}
+        for name in filter(self._tables.__contains__, frozen):
+            table = self._tables[name]
+            places = torch.stack([torch.searchsorted(table.ids, ids), flipped.long()])
+            rows, views = send(places, self._feed.device)
+            found[name] = [output[rows, views] for output in table.outputs]
+        return found
+
+    def end_phase(self) -> None:
+        self._tables = {
+            name: table for name, table in self._tables.items() if table.lifetime != Lifetime.PHASE
+        }
+
+    def end_task(self, exemplar_ids: Tensor) -> None:
+        """No other image of this task is seen again before a joint update."""
+        self._tables = {
+            name: table.only(exemplar_ids)
+            for name, table in self._tables.items()
+            if table.lifetime == Lifetime.UNTIL_JOINT_UPDATE
+        }
+
+    def _fill(self, name: str, function: Frozen, ids: Tensor, uses: float) -> int:
+        old = self._tables.pop(name, None)
+        if old and old.module is not function.module:
+            old = None
+        missing = ids[~torch.isin(ids, old.ids)] if old else ids
+        if old and not len(missing):
+            self._tables[name] = old
+            return 0
+        if not is_worth_filling(self._recipe, len(missing), uses):
+            return 0
+
+        views, passes = int(view_count(self._recipe)), 0
+        all_ids = torch.cat([old.ids, missing]).sort().values if old else missing
+        outputs: list[Tensor] = []
+        for batch_ids, view, computed in self._computed(function, missing, views):
+            passes += self.fill_size
+            if not outputs:
+                needed_bytes = len(all_ids) * views * sum(one[0].nbytes for one in computed)
+                if self.size_bytes + needed_bytes > self._recipe.engine.cache_bytes:
+                    return passes
+                outputs = [one.new_empty(len(all_ids), views, *one.shape[1:]) for one in computed]
+            rows = torch.searchsorted(all_ids, batch_ids)
+            for output, one in zip(outputs, computed, strict=True):
+                output[rows, view] = one
+        if old:
+            for output, kept in zip(outputs, old.outputs, strict=True):
+                output[torch.searchsorted(all_ids, old.ids)] = kept
+        self._tables[name] = _Table(function.module, function.lifetime, all_ids, outputs)
+        return passes
+
+    def _computed(
+        self, function: Frozen, ids: Tensor, views: int
+    ) -> Iterator[tuple[Tensor, int, list[Tensor]]]:
+        function.module.eval()
+        for batch_ids in ids.split(self.fill_size):
+            padded = batch_ids[torch.arange(self.fill_size) % len(batch_ids)]
+            images = self._feed.images(padded)
+            for view in range(views):
+                with self._recipe.engine.autocast(self._feed.device):
+                    outputs = function(images.flip(3) if view else images)
+                yield batch_ids, view, [output[: len(batch_ids)] for output in outputs]

@@ -1,0 +1,99 @@
+"""Replays a step's kernels as one CUDA graph. At a batch of 16, a GPU mostly waits for launches."""
+
+import warnings
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from recil.learning.plan import Batch
+
+# Capturing costs about as much as some dozens of steps.
+LEAST_STEPS = 100
+# Real steps, in which cuDNN and the allocator settle before the capture.
+WARM_UP_STEPS = 3
+
+# Adds a batch's gradients to the parameters', and returns its loss.
+Backward = Callable[[Batch], Tensor]
+
+
+class Eager:
+    """Leaves a batch's gradients on the parameters, and returns its loss."""
+
+    def __init__(self, backward: Backward, parameters: Sequence[nn.Parameter]) -> None:
+        self._backward, self._parameters = backward, parameters
+
+    def __call__(self, batch: Batch) -> Tensor:
+        self._drop_gradients()
+        return self._backward(batch)
+
+    def _drop_gradients(self) -> None:
+        for parameter in self._parameters:
+            parameter.grad = None
+
+
+class Graphed(Eager):
+    """A graph works on fixed tensors, so each batch is copied in, and gradients stay put."""
+
+    def __init__(
+        self, backward: Backward, parameters: Sequence[nn.Parameter], batch_size: int
+    ) -> None:
+        super().__init__(backward, parameters)
+        self._batch_size = batch_size
+        self._full_batches = 0
+        self._replay: Callable[[], Tensor] | None = None
+        self._inputs: list[Tensor] = []
+
+    def __call__(self, batch: Batch) -> Tensor:
+        if len(batch.labels) == self._batch_size:
+            self._full_batches += 1
+            if self._full_batches <= WARM_UP_STEPS:
+                return _on_a_side_stream(lambda: Eager.__call__(self, batch), batch.labels.device)
+            if self._full_batches == WARM_UP_STEPS + 1:
+                self._capture(batch)
+            if self._replay:
+                for fixed, tensor in zip(self._inputs, _tensors(batch), strict=True):
+                    fixed.copy_(tensor)
+                return self._replay()
+        if not self._replay:
+            return super().__call__(batch)
+        for parameter in self._parameters:  # an epoch's last, shorter batch
+            if parameter.grad is not None:
+                parameter.grad.zero_()
+        return self._backward(batch)
+
+    def _capture(self, batch: Batch) -> None:
+        frozen = {name: [one.clone() for one in outputs] for name, outputs in batch.frozen.items()}
+        fixed = Batch(batch.images.clone(), batch.labels.clone(), frozen)
+        self._inputs = _tensors(fixed)
+        self._drop_gradients()  # so that a replay overwrites them, instead of adding to them
+        try:
+            self._replay = _captured(lambda: self._backward(fixed), batch.labels.device)
+        except RuntimeError as error:
+            warnings.warn(f"Training without a CUDA graph: {error}", stacklevel=1)
+
+
+def _tensors(batch: Batch) -> list[Tensor]:
+    return [batch.images, batch.labels, *(one for ones in batch.frozen.values() for one in ones)]
+
+
+def _on_a_side_stream(work: Callable[[], Tensor], device: torch.device) -> Tensor:
+    main, side = torch.cuda.current_stream(device), torch.cuda.Stream(device)
+    side.wait_stream(main)
+    with torch.cuda.stream(side):
+        result = work()
+    main.wait_stream(side)
+    return result
+
+
+def _captured(work: Callable[[], Tensor], device: torch.device) -> Callable[[], Tensor]:
+    """Capturing runs nothing. Each call of what it returns runs `work`'s kernels."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.device(device), torch.cuda.graph(graph, stream=torch.cuda.Stream(device)):
+        result = work()
+
+    def replay() -> Tensor:
+        graph.replay()
+        return result
+
+    return replay

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+
+from recil.learning import Task
+from recil.training.feed import Feed
+from tests.support.learning import changed, learn, new_method, noise_feed, snapshot
+from tests.support.runs import series, small_run
+
+COUNTS = (7, 2, 5, 1)
+
+
+def learned(name, increments, **changes):
+    """The method, and each image's features and label."""
+    method, old = new_method(name, **changes), 0
+    before = snapshot(method.network.backbone)
+    for step in increments:
+        learn(method, Task(old, COUNTS[: old + step]))
+        old += step
+    assert not changed(before, method.network.backbone)
+    feed = noise_feed(COUNTS)
+    pooled = feed.pooled(method.network.backbone, feed.ids_of(range(4)))
+    return method, pooled, feed.image_set.labels
+
+
+def test_simplecil_scores_by_the_cosine_to_each_mean():
+    method, pooled, labels = learned("simplecil", [1, 2, 1])
+    features = pooled.numpy()
+    means = np.stack([features[labels == label].mean(0) for label in range(4)])
+    lengths = np.outer(np.linalg.norm(features, axis=1), np.linalg.norm(means, axis=1))
+    np.testing.assert_allclose(method.head(pooled), features @ means.T / lengths, atol=1e-5)
+
+
+@pytest.mark.parametrize("increments", [[4], [1, 2, 1]])
+def test_ranpac_ends_at_the_joint_ridge_solution(increments):
+    method, pooled, labels = learned("ranpac", increments, random_features=10, ridge=3)
+    features = np.maximum(pooled.double().numpy() @ method.head.projection.numpy().T, 0)
+    weights = np.linalg.solve(
+        features.T @ features + 3 * np.eye(10), features.T @ np.eye(4)[labels]
+    )
+    np.testing.assert_allclose(method.head(pooled), features @ weights, atol=1e-3)
+
+
+def test_ranpac_learns_one_class_at_a_time_and_sees_each_photo_once(photos, monkeypatch):
+    seen = []
+
+    def pooled(feed, backbone, ids, real=Feed.pooled):
+        if len(ids.unique()) == len(ids):  # rehearsals and timings repeat an image
+            seen.extend(feed.image_set.rows[ids.numpy()].tolist())
+        return real(feed, backbone, ids)
+
+    monkeypatch.setattr(Feed, "pooled", pooled)
+    run = small_run(photos, [1] * 6, method="ranpac")
+    assert series(run, "accuracy/top1") == [100] * 6
+    assert series(run, "memory/exemplars") == [0] * 6
+    assert len(seen) == len(set(seen)) == 60

@@ -1,0 +1,65 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import timm
+import torch
+import transformers
+
+import recil
+from recil.models.build import build_backbone
+from tests.support.runs import interrupted_run, own_flags, series
+
+
+def save_dinov2(folder):
+    config = transformers.Dinov2Config(
+        hidden_size=16, num_hidden_layers=3, num_attention_heads=2, patch_size=8, image_size=64
+    )
+    model = transformers.Dinov2Model(config).eval()
+    model.save_pretrained(folder)
+    preprocessing = {"image_mean": [0.1, 0.2, 0.3], "image_std": [0.4, 0.5, 0.6]}
+    (folder / "preprocessor_config.json").write_text(json.dumps(preprocessing))
+    return model
+
+
+def save_timm(folder):
+    model = timm.create_model("test_vit", num_classes=0).eval()
+    timm.models._hub.save_for_hf(model, folder, safe_serialization=True)
+    return model
+
+
+def test_a_transformers_model_gives_its_own_features_and_normalisation(tmp_path, monkeypatch):
+    model, images = save_dinov2(tmp_path / "saved"), torch.randn(2, 3, 32, 32)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: tmp_path / "saved")
+    backbone = build_backbone("hf:maker/dinov2", True, 32)
+    features = backbone(images)
+    torch.testing.assert_close(features.pooled, model(images).pooler_output)
+    assert [feature_map.shape for feature_map in features.maps] == [(2, 16, 4, 4)] * 4
+    assert (backbone.mean, backbone.std) == ((0.1, 0.2, 0.3), (0.4, 0.5, 0.6))
+
+
+def test_a_timm_folder_gives_its_own_features_and_normalisation(tmp_path):
+    model, images = save_timm(tmp_path / "saved"), torch.randn(2, 3, 160, 160)
+    backbone = build_backbone(str(tmp_path / "saved"), True, 160)
+    torch.testing.assert_close(backbone(images).pooled, model(images))
+    assert backbone.mean == (0.5, 0.5, 0.5)
+
+
+@pytest.mark.parametrize(("save", "method"), [(save_dinov2, "simplecil"), (save_timm, "podnet")])
+def test_a_run_exports_and_outlives_its_weights_folder(save, method, photos):
+    save(Path("weights"))
+    interrupted_run(photos, [2, 2], at_task=1, backbone="weights", method=method, image_size=32)
+    shutil.rmtree("weights")
+    run = recil.resume("run")
+    assert run.results.settings["pretrained"]
+    assert own_flags(run) == []
+    if method == "simplecil":
+        # 16 patches and the class token, through three layers with attention, for 16 images.
+        layer = 17 * 12 * 16**2 + 2 * 17**2 * 16
+        assert series(run, "flops/train") == [2 * 16 * (16 * 192 * 16 + 3 * layer)] * 2
+
+
+def test_a_folder_that_holds_no_model_is_refused(tmp_path):
+    with pytest.raises(recil.InputError, match=r"has no config\.json"):
+        build_backbone(str(tmp_path), True, 32)
