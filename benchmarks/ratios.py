@@ -14,6 +14,7 @@ _RATIOS = [
     ("podnet, fast fp32", "podnet, reference", 1.4),
     ("podnet, fast bf16", "podnet, reference", 3),
     ("podnet, fast fp32", "bare step, channels-last", 0.9),
+    ("podnet, fast bf16", "bare step, channels-last, bf16", None),
     ("podnet, reference", "bare step with a teacher", 0.9),
     ("der with 10 frozen branches, fast fp32", "der with 10 frozen branches, reference", 3),
     ("der with 10 frozen branches, fast bf16", "der with 10 frozen branches, reference", 3),
@@ -36,7 +37,8 @@ _RATIOS = [
 
 def report():
     bf16 = "with" if has_bf16(DEVICE) else "without"
-    yield f"\nOn {DEVICE}, {bf16} bf16, {torch.get_num_threads()} threads, torch {torch.__version__}"
+    threads = torch.get_num_threads()
+    yield f"\nOn {DEVICE}, {bf16} bf16, {threads} threads, torch {torch.__version__}"
     yield from ("", "| Benchmark | Figure |", "|---|---|")
     for name, (value, unit) in FIGURES.items():
         yield f"| {name} | {value:.4g} {unit} |"

@@ -8,8 +8,11 @@ from torchvision.models import resnet18
 from benchmarks.learner import DEVICE
 from benchmarks.protocol import BATCH_SIZE, IMAGE_COUNTS, LR, SIZE_PX
 from recil.training.device import finish_queued_work
+from recil.training.engine import has_bf16
 
 STEPS = 8
+BARE_STEPS = ["bare step", "bare step with a teacher", "bare step, channels-last"]
+BARE_STEPS += ["bare step, channels-last, bf16"] * has_bf16(DEVICE)
 
 
 def test_a_large_matrix_product(rate):
@@ -24,9 +27,7 @@ def test_a_large_matrix_product(rate):
     rate("matrix product, fp32", multiply, "GFLOP", rounds=5, warmup_rounds=1)
 
 
-@pytest.mark.parametrize(
-    "name", ["bare step", "bare step with a teacher", "bare step, channels-last"]
-)
+@pytest.mark.parametrize("name", BARE_STEPS)
 def test_a_bare_step(name, rate):
     is_tuned = "channels-last" in name
     layout = torch.channels_last if is_tuned else torch.contiguous_format
@@ -46,7 +47,9 @@ def test_a_bare_step(name, rate):
                 with torch.no_grad():
                     teacher(images)
             optimiser.zero_grad()
-            F.cross_entropy(student(images), labels).backward()
+            with torch.autocast(DEVICE.type, torch.bfloat16, "bf16" in name):
+                loss = F.cross_entropy(student(images), labels)
+            loss.backward()
             optimiser.step()
         finish_queued_work(DEVICE)
         return STEPS * BATCH_SIZE

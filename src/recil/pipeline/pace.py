@@ -75,7 +75,8 @@ def measure_pace(setup: Setup, stopwatch: Stopwatch | None = None) -> Pace:
         rehearsal_s = watch.repeatedly(rehearsal, share=0) if stopwatch else 0
         method.grow(task)
         setup.recipe.engine.place(method, setup.device)
-        by_depth[depth] = _task_pace(setup, method, task, feed, watch)
+        with setup.recipe.engine.heap():
+            by_depth[depth] = _task_pace(setup, method, task, feed, watch)
         if stopwatch:
             by_depth[depth] = _with_bookkeeping(by_depth[depth], method, feed, watch, rehearsal_s)
     matrix = torch.ones(_MATRIX_SIDE, _MATRIX_SIDE, dtype=torch.float64, device=setup.device)

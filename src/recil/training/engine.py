@@ -1,6 +1,7 @@
 """How the loop computes. `reference` does as the originals do; `fast` does the same for less."""
 
 import re
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import torch
 from torch import nn
 
 from recil.config.settings import Settings
+from recil.training.heap import keeping_freed_memory
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,9 @@ class Engine:
 
     def place(self, module: nn.Module, device: torch.device) -> None:
         module.to(device, memory_format=self.memory_format)  # type: ignore[call-overload]
+
+    def heap(self) -> AbstractContextManager[None]:
+        return keeping_freed_memory() if self.is_fast else nullcontext()
 
     def autocast(self, device: torch.device) -> torch.autocast:
         """Weights, gradients and the optimiser stay in fp32."""

@@ -9,7 +9,7 @@ import torch
 from recil.config.progress import Progress
 from recil.learning.exemplars import kept_count
 from recil.learning.method import Method
-from recil.learning.plan import ClassFeatures, Data, FeatureStep, Phase
+from recil.learning.plan import ClassFeatures, Data, FeatureStep, Phase, Step
 from recil.learning.task import Task
 from recil.training.feed import Feed
 from recil.training.frozen_cache import FrozenCache
@@ -30,28 +30,39 @@ def learn_task(
     """`cache` lasts as long as `method` does: from one joint task to the next."""
     method.grow(task)
     recipe.engine.place(method, feed.device)
-    done = []
-    for entry in method.plan(task):
-        progress.describe(entry.name)
-        if isinstance(entry, Phase):
-            ids = torch.cat(_ids_by_class(entry.data, method, task, feed))
-            objective = entry.bind(task)
-            counts = train(
-                method, objective, entry.schedule, recipe, feed, cache, ids, progress.advance
-            )
-            done.append(Work(*counts))
-        elif isinstance(entry, FeatureStep):
-            by_class = _ids_by_class(entry.data, method, task, feed)
-            pooled = feed.pooled_by_class(entry.backbone(), by_class)
-            with torch.no_grad():
-                entry.run(list(map(ClassFeatures, by_class, pooled)))
-            done.append(Work(sum(map(len, by_class)), {}))
-        else:
-            with torch.no_grad():
-                entry.run()
-            done.append(Work(0, {}))
+    with recipe.engine.heap():
+        done = [
+            _carry_out(entry, method, task, recipe, feed, cache, progress)
+            for entry in method.plan(task)
+        ]
     cache.end_task(method.exemplar_ids)
     return done
+
+
+def _carry_out(
+    entry: Phase | Step | FeatureStep,
+    method: Method,
+    task: Task,
+    recipe: Recipe,
+    feed: Feed,
+    cache: FrozenCache,
+    progress: Progress,
+) -> Work:
+    progress.describe(entry.name)
+    if isinstance(entry, Phase):
+        ids = torch.cat(_ids_by_class(entry.data, method, task, feed))
+        objective = entry.bind(task)
+        return Work(
+            *train(method, objective, entry.schedule, recipe, feed, cache, ids, progress.advance)
+        )
+    with torch.no_grad():
+        if isinstance(entry, Step):
+            entry.run()
+            return Work(0, {})
+        by_class = _ids_by_class(entry.data, method, task, feed)
+        pooled = feed.pooled_by_class(entry.backbone(), by_class)
+        entry.run(list(map(ClassFeatures, by_class, pooled)))
+        return Work(sum(map(len, by_class)), {})
 
 
 def refill(cache: FrozenCache, names: Collection[str], method: Method, task: Task) -> None:
