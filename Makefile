@@ -29,7 +29,7 @@ run: $(INSTALLED)
 	$(BIN)/recil run exp4 --data demo $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest -p no:benchmark --numprocesses 2 --dist loadfile
 
 test-container: $(INSTALLED)
 	$(BIN)/pytest -m container

@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -78,5 +79,19 @@ def test_sigterm_ends_a_run_as_interrupted(photos, tmp_path):
         next(line for line in process.stdout if line.startswith("Task  0"))
         process.terminate()
         assert "\x1b" not in process.stdout.read()
+    assert process.returncode == 130
+    assert Run.open(tmp_path / "run").results.status == "interrupted"
+
+
+def test_a_closed_terminal_ends_a_run_as_interrupted(photos, tmp_path):
+    options = {**SMALL, "data": photos, "increments": "1...", "epoch_scale": 0.5, "out": "run"}
+    command = [BIN / "recil", "run", "custom", *(f"--{k}={v}" for k, v in options.items())]
+    screen, terminal = os.openpty()
+    with subprocess.Popen(command, preexec_fn=lambda: os.login_tty(terminal)) as process:
+        os.close(terminal)
+        shown = b""
+        while b"top-1" not in shown:
+            shown += os.read(screen, 4096)
+        os.close(screen)
     assert process.returncode == 130
     assert Run.open(tmp_path / "run").results.status == "interrupted"

@@ -54,9 +54,15 @@ class Unexportable(torch.nn.Module):
         return pooled[:, :2].lgamma()
 
 
-def test_a_failed_export_is_a_flag_and_leaves_the_earlier_file(tmp_path, capfd):
+class FixedBatch(torch.nn.Module):
+    def forward(self, pooled):
+        return pooled.reshape(int(pooled.shape[0]), 64)[:, :2]
+
+
+@pytest.mark.parametrize("head", [Unexportable, FixedBatch])
+def test_a_failed_export_is_a_flag_and_leaves_the_earlier_file(head, tmp_path, capfd):
     (tmp_path / "model.onnx").write_text("earlier")
-    network = Classifier(resnet.tiny(), Unexportable())
+    network = Classifier(resnet.tiny(), head())
     metrics, flags = export(network, "ab", 16, tmp_path / "model.onnx")
     assert metrics.keys() == {"flops/inference", "model/params"}
     assert "could not be exported" in flags[0]

@@ -6,7 +6,7 @@ import torch
 from recil.config.resolve import resolve_settings
 from recil.pipeline import dry_run
 from recil.pipeline.forecast import forecast_tasks
-from recil.pipeline.pace import EntryPace, Pace, TaskPace
+from recil.pipeline.pace import EntryPace, Pace, StepCosts, TaskPace, measure_pace
 from recil.pipeline.setup import set_up
 from tests.support.fake_plug import FakePlug
 from tests.support.runs import SMALL, small_run
@@ -15,7 +15,8 @@ from tests.support.runs import SMALL, small_run
 def forecast(photos, by_depth, **options):
     given = {**SMALL, "data": photos, "method": "der", "memory_per_class": 4, **options}
     setup = set_up(resolve_settings("custom", given), torch.device("cpu"))
-    return forecast_tasks(setup, Pace(by_depth, 1e9), setup.new_method(), 0, setup.task(0), 0)
+    pace = Pace(by_depth, [StepCosts()] * len(setup.catalog.increments))
+    return forecast_tasks(setup, pace, setup.new_method(), 0, setup.task(0), 0)
 
 
 def pace(**training):
@@ -62,3 +63,11 @@ def test_a_dry_run_prints_each_task_and_leaves_no_run(photos, tmp_path, monkeypa
     folder = small_run(photos, [2, 1, 1], **options).folder
     size_bytes = sum(path.stat().st_size for path in folder.rglob("*"))
     assert size_bytes < made.tasks[-1].disk_bytes < 2 * size_bytes
+
+
+def test_ranpacs_solve_is_forecast_from_all_photos_so_far(photos):
+    given = {**SMALL, "data": photos, "method": "ranpac", "increments": "1,1,1,2,1"}
+    pace = measure_pace(set_up(resolve_settings("custom", given), torch.device("cpu")))
+    assert [step.working_bytes for step in pace.declared] == [
+        8 * rows * (10_000 + 4 * rows) for rows in (8, 16, 24, 40, 48)
+    ]

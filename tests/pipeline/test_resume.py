@@ -183,3 +183,31 @@ def test_a_stored_run_does_not_get_a_strangers_file_executed(photos, tmp_path):
 def test_an_unknown_run(name, message):
     with pytest.raises(recil.InputError, match=message):
         recil.resume(name)
+
+
+def test_another_energy_source_must_be_asked_for(photos, monkeypatch):
+    run = interrupted_run(photos, [2, 2], at_task=1, meter="estimate", baseline_watts=1)
+    run.results.tasks[0].energy.source = "rapl"
+    run.save()
+    with pytest.raises(recil.InputError, match="Make rapl work again"):
+        recil.resume("run")
+    with FakePlug(1) as plug:
+        monkeypatch.setenv("RECIL_METER", plug.url)
+        results = recil.resume("run", meter="auto").results
+    assert results.tasks[1].energy.source == "shelly"
+    assert "summary/energy_net_kwh" not in results.summary
+
+
+def test_a_run_in_bf16_can_go_on_in_fp32(photos):
+    interrupted_run(photos, [2, 2], at_task=1, precision="bf16")
+    tasks = recil.resume("run", precision="fp32").results.tasks
+    assert ["resumed in fp32" in task.flags for task in tasks] == [False, True]
+
+
+def test_no_room_for_the_plots_does_not_fail_a_run(photos, monkeypatch):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("recil.pipeline.stopping.plot_curves", fail)
+    run = small_run(photos, [2])
+    assert (run.results.status, len(history(run, "summary/accuracy_avg"))) == ("finished", 1)

@@ -56,11 +56,12 @@ def test_what_follows_a_joint_update_does_not_depend_on_what_came_before(run, ph
 
 
 def test_finetune_forgets_what_podnet_and_joint_keep(photos):
-    old = {
-        method: series(small_run(photos, [3, 3], method=method, epoch_scale=0.1), "accuracy/old")[1]
-        for method in ("finetune", "podnet", "joint")
-    }
-    assert old["finetune"] <= 50 < min(old["podnet"], old["joint"])
+    def old_accuracy(method, **options):
+        run = small_run(photos, [3, 3], method=method, epoch_scale=0.1, **options)
+        return series(run, "accuracy/old")[1]
+
+    forgetful = old_accuracy("finetune", method_settings={"all_logits": True})
+    assert forgetful <= 50 < min(old_accuracy("podnet"), old_accuracy("joint"))
 
 
 def test_below_triggers_a_joint_update_at_the_next_task(photos):

@@ -67,3 +67,11 @@ def test_a_deleted_experiment_is_explained(monkeypatch):
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "gone")
     with pytest.raises(recil.InputError, match="experiments restore"):
         new_link(print)
+
+
+def test_sync_publishes_anew_a_run_that_was_deleted_in_mlflow(photos):
+    run = small_run(photos, [2])
+    MlflowClient().delete_run(run.results.mlflow["run_id"])
+    synced = recil.sync(run.folder)
+    assert synced.results.mlflow["run_id"] != run.results.mlflow["run_id"]
+    assert history(synced, "data/classes") == [(0, 2)]

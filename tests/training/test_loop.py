@@ -1,3 +1,5 @@
+import gc
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -90,3 +92,15 @@ def test_augmentations():
     widths = (cropped[:, 0, 0, -1] - cropped[:, 0, 0, 0]).abs() / 7
     assert 0.24 < widths.min() < 0.35  # the narrowest crop is √(0.08 × 3/4) of the side
     assert 0.95 < widths.max() <= 1.001
+
+
+def test_a_phases_models_are_freed_without_the_collector(request):
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    weights = scalars(1)
+    objective = Objective(weights, lambda batch: weights[0] * 1)
+    run(objective)
+    run(objective := replace(objective))  # the first optimiser imports, and that keeps frames
+    remains = weakref.ref(objective)
+    del objective
+    assert remains() is None

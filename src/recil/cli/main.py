@@ -78,7 +78,12 @@ def _parse(argv: Sequence[str]) -> tuple[ModuleType, Namespace]:
 def _interrupt_once_on(*signals: signal.Signals) -> None:
     """`mlflow run` follows Ctrl-C with SIGTERM, which must not cut short the saving of the run."""
 
-    def interrupt(*_: object) -> NoReturn:
+    terminals = list(filter(os.isatty, (1, 2)))
+
+    def interrupt(received: int, _: object) -> NoReturn:
+        if received == signal.SIGHUP:  # writing to a closed terminal would fail the run
+            for descriptor in terminals:
+                os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
         for number in signals:
             signal.signal(number, signal.SIG_IGN)
         raise KeyboardInterrupt

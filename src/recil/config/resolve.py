@@ -48,7 +48,11 @@ def resolve_baseline_settings(options: Mapping[str, Any]) -> BaselineSettings:
 
 
 def resolve_resume_settings(options: Mapping[str, Any]) -> ResumeSettings:
-    return validate(ResumeSettings, anchor_paths(options, Path.cwd()))
+    asked = validate(ResumeSettings, anchor_paths(options, Path.cwd()))
+    if asked.meter is None:
+        return asked
+    meter = _meter(MeterSettings(device="auto", meter=asked.meter))
+    return validate(ResumeSettings, {**dict(asked), "meter": meter})
 
 
 def _chosen_by_user(options: Mapping[str, Any]) -> dict[str, Any]:

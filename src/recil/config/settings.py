@@ -86,6 +86,9 @@ class ResumeSettings(Declared):
     data: Annotated[str, _text] | None = Field(None, description="where the photos are now")
     device: _Device | None = Field(None, description="auto, cpu, cuda or cuda:N")
     meter: _Meter | None = Field(None, description="such as the plug's new address")
+    precision: Annotated[Literal["fp32"], _any_case] | None = Field(
+        None, description="for a device that has no bf16"
+    )
     method: _Name | None = Field(None, description="the run's own FILE.py:Class, where it is now")
 
 

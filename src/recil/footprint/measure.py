@@ -24,20 +24,17 @@ def export_and_measure(
 ) -> tuple[dict[str, float], list[str]]:
     """Write the model to `path`, check it on `pixels`, and return metrics and flags."""
     model = Deployed(deepcopy(network).cpu())
-    metrics: dict[str, float] = {
-        "flops/inference": inference_flops(model.network, model.normalise(pixels[:1])),
-        "model/params": sum(parameter.numel() for parameter in network.parameters()),
-    }
+    metrics: dict[str, float] = {"model/params": sum(one.numel() for one in network.parameters())}
     try:
+        metrics["flops/inference"] = inference_flops(model.network, model.normalise(pixels[:1]))
         with replacing(path) as draft:
             export(model, pixels.shape[1], classes, notes, draft)
             runtime = Runtime(draft)
+            latency_ms, deviation = runtime.latency_ms(pixels), runtime.deviation(model, pixels)
     except Exception as error:  # such as ONNX's limit of 2 GB, which must not cost a trained task
         reason = str(error).partition("\n")[0] or type(error).__name__
         return metrics, [f"the model could not be exported to ONNX: {reason}"]
-    metrics["model/onnx_mb"] = path.stat().st_size / 1e6
-    metrics["model/latency_ms"] = runtime.latency_ms(pixels)
-    deviation = runtime.deviation(model, pixels)
+    metrics |= {"model/onnx_mb": path.stat().st_size / 1e6, "model/latency_ms": latency_ms}
     if deviation <= _TOLERATED_DEVIATION:
         return metrics, []
     return metrics, [f"the ONNX model's logits differ from PyTorch's by {deviation:.1%}"]

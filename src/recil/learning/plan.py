@@ -112,6 +112,7 @@ class FeatureStep:
     run: Callable[[list[ClassFeatures]], None]
     flops: Callable[[], int] = lambda: 0  # besides the forward passes, which the loop counts
     data: Data = Data.NEW
+    working_bytes: Callable[[], int] = lambda: 0  # the most that `run` allocates, for the forecast
 
 
 Plan = Sequence[Phase | Step | FeatureStep]

@@ -68,3 +68,9 @@ class Ridge(nn.Module):
         return (
             folding + 2 * kept**2 * (width + 2 * classes) + 9 * kept**3 + 2 * kept * width * classes
         )
+
+    def working_bytes(self, earlier_rows: int, new_rows: int) -> int:
+        """In fp64: three copies of the rows to fold, or the root and four squares to solve."""
+        kept, stacked = len(self.root), min(earlier_rows, self.width) + new_rows
+        folding = 3 * stacked * self.width if stacked > self.width else 0
+        return 8 * max(folding, kept * (self.width + 4 * kept))

@@ -47,4 +47,8 @@ class RanPac(Method):
             projecting = 2 * new_images * self.head.projection.numel()
             return projecting + self.regression.flops(images - new_images, new_images)
 
-        return [FeatureStep("ridge regression", lambda: self.network.backbone, fit, flops)]
+        def working_bytes() -> int:
+            return self.regression.working_bytes(images - new_images, new_images)
+
+        name, backbone = "ridge regression", self.network.backbone
+        return [FeatureStep(name, lambda: backbone, fit, flops, working_bytes=working_bytes)]

@@ -30,7 +30,9 @@ def forecast_tasks(
         task = first_task if number == first else setup.task(number)
         depth = 0 if task.is_joint else depth
         at = _at_depth(pace, depth)
-        train_s, cache_bytes = _training(method, task, setup.recipe, at, pace.flops_per_s)
+        train_s, cache_bytes = _training(method, task, setup.recipe, at)
+        declared = pace.declared[number]
+        train_s += declared.seconds
 
         exemplars = kept_count(task.image_counts, method.budget.quota(task.classes))
         evaluated = (
@@ -49,7 +51,7 @@ def forecast_tasks(
                 classes=task.classes,
                 train_s=train_s,
                 overhead_s=evaluation_s + at.bookkeeping_s,
-                memory_bytes=at.memory_bytes + cache_bytes,
+                memory_bytes=at.memory_bytes + cache_bytes + declared.working_bytes,
                 disk_bytes=disk_bytes + elapsed_s * _POWER_LOG_BYTES_PER_S,
             )
         )
@@ -57,15 +59,12 @@ def forecast_tasks(
     return forecasts
 
 
-def _training(
-    method: Method, task: Task, recipe: Recipe, at: TaskPace, flops_per_s: float
-) -> tuple[float, float]:
+def _training(method: Method, task: Task, recipe: Recipe, at: TaskPace) -> tuple[float, float]:
     """The window's seconds, and the most bytes cached."""
     seconds = cache_bytes = 0.0
     new_images = sum(task.new_image_counts)
     for entry in method.plan(task):
         pace = at.entries.get(entry.name, EntryPace())
-        seconds += pace.declared_flops * new_images / flops_per_s
         if isinstance(entry, FeatureStep):
             seconds += pace.forward_s * image_count(entry.data, method, task)
         if not isinstance(entry, Phase):

@@ -6,7 +6,7 @@ pace, follows from that.
 
 import math
 import resource
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ import torch
 from recil.config.host import home_folder
 from recil.footprint.measure import ONNX_CHECK_IMAGES, export_and_measure
 from recil.learning.method import Method
-from recil.learning.plan import FeatureStep, Lifetime, Phase
+from recil.learning.plan import FeatureStep, Lifetime, Phase, Plan
 from recil.learning.task import Task
 from recil.pipeline.rehearsal import rehearse
 from recil.pipeline.setup import Setup
@@ -44,7 +44,6 @@ class EntryPace:
     cached_bytes: float = 0  # for an image, in all its views
     lasting_functions: float = 0  # how many of those outlive the task
     repeats_functions: float = 0  # 1 if an earlier phase of the task has cached them
-    declared_flops: float = 0  # per new image
 
 
 @dataclass(frozen=True)
@@ -60,42 +59,62 @@ class TaskPace:
 
 
 @dataclass(frozen=True)
+class StepCosts:
+    """What a task's steps say that they take, besides their forward passes."""
+
+    seconds: float = 0
+    working_bytes: int = 0
+
+
+@dataclass(frozen=True)
 class Pace:
     by_depth: Mapping[int, TaskPace]
-    flops_per_s: float  # of a matrix product in fp64, as steps without gradients compute
+    declared: Sequence[StepCosts]  # by task
 
 
 def measure_pace(setup: Setup, stopwatch: Stopwatch | None = None) -> Pace:
     """With a `stopwatch` it is thorough. Without, it is just good enough for a progress bar."""
     watch = stopwatch or Stopwatch(setup.device, _BRIEF_S)
     _, feed = setup.feeds()  # of the validation photos: old training photos may be gone
-    by_depth = {}
-    for depth, method, task in _samples(setup):
-        rehearsal = partial(rehearse, method, task, feed)
-        rehearsal_s = watch.repeatedly(rehearsal, share=0) if stopwatch else 0
+    tasks = [setup.task(number) for number in range(len(setup.catalog.increments))]
+    depths, flops_per_s = _depths_to_time(tasks), _flops_per_s(setup.device, watch)
+    by_depth, declared = {}, []
+    for number, task in enumerate(tasks):
+        if task.is_joint:
+            method = setup.new_method()
+        if stopwatch and number in depths:
+            rehearsal_s = watch.repeatedly(partial(rehearse, method, task, feed), share=0)
         method.grow(task)
+        declared.append(_declared(method.plan(task), flops_per_s))
+        if number not in depths:
+            continue
+        _forget_peak_memory(setup.device)
         setup.recipe.engine.place(method, setup.device)
         with setup.recipe.engine.heap():
-            by_depth[depth] = _task_pace(setup, method, task, feed, watch)
+            pace = _task_pace(setup, method, task, feed, watch)
         if stopwatch:
-            by_depth[depth] = _with_bookkeeping(by_depth[depth], method, feed, watch, rehearsal_s)
-    matrix = torch.ones(_MATRIX_SIDE, _MATRIX_SIDE, dtype=torch.float64, device=setup.device)
-    return Pace(
-        by_depth, 2 * _MATRIX_SIDE**3 / watch.repeatedly(lambda: matrix @ matrix, _MINOR_SHARE)
-    )
+            pace = _with_bookkeeping(pace, method, feed, watch, rehearsal_s)
+        by_depth[depths[number]] = pace
+    return Pace(by_depth, declared)
 
 
-def _samples(setup: Setup) -> Iterator[tuple[int, Method, Task]]:
-    """The first three tasks and the last of the longest stretch, each with the method before it."""
-    tasks = [setup.task(number) for number in range(len(setup.catalog.increments))]
+def _depths_to_time(tasks: Sequence[Task]) -> dict[int, int]:
+    """By task number: the first three and the last of the longest stretch between joint tasks."""
     starts = [number for number, task in enumerate(tasks) if task.is_joint]
-    stretch = max((tasks[a:b] for a, b in zip(starts, [*starts[1:], None], strict=True)), key=len)
-    method = setup.new_method()
-    for depth, task in enumerate(stretch):
-        if depth in (0, 1, 2, len(stretch) - 1):
-            yield depth, method, task  # which grows it
-        else:
-            method.grow(task)
+    stretch = max(map(range, starts, [*starts[1:], len(tasks)]), key=len)
+    return {number: number - stretch.start for number in (*stretch[:3], stretch[-1])}
+
+
+def _flops_per_s(device: torch.device, watch: Stopwatch) -> float:
+    """Of a matrix product in fp64, as steps without gradients compute."""
+    matrix = torch.ones(_MATRIX_SIDE, _MATRIX_SIDE, dtype=torch.float64, device=device)
+    return 2 * _MATRIX_SIDE**3 / watch.repeatedly(lambda: matrix @ matrix, _MINOR_SHARE)
+
+
+def _declared(plan: Plan, flops_per_s: float) -> StepCosts:
+    flops = sum(entry.flops() for entry in plan if not isinstance(entry, Phase))
+    sizes_bytes = [entry.working_bytes() for entry in plan if isinstance(entry, FeatureStep)]
+    return StepCosts(flops / flops_per_s, max(sizes_bytes, default=0))
 
 
 def _task_pace(setup: Setup, method: Method, task: Task, feed: Feed, watch: Stopwatch) -> TaskPace:
@@ -103,7 +122,8 @@ def _task_pace(setup: Setup, method: Method, task: Task, feed: Feed, watch: Stop
 
     def forward_s(backbone: torch.nn.Module) -> float:
         ids = _repeated(available, feed.plain_batch_size)
-        return watch.repeatedly(lambda: feed.pooled(backbone, ids), _MINOR_SHARE) / len(ids)
+        share = _MINOR_SHARE if method.trains_backbone else 1
+        return watch.repeatedly(lambda: feed.pooled(backbone, ids), share) / len(ids)
 
     evaluation_s = forward_s(method.network.backbone)
     entries: dict[str, EntryPace] = {}
@@ -114,14 +134,11 @@ def _task_pace(setup: Setup, method: Method, task: Task, feed: Feed, watch: Stop
             pace, names, memory_bytes = _phase_pace(setup, method, task, entry, feed, watch)
             entries[entry.name] = replace(pace, repeats_functions=names <= seen_functions)
             seen_functions |= names
-            continue
-        pace = EntryPace(declared_flops=entry.flops() / sum(task.new_image_counts))
-        if isinstance(entry, FeatureStep):
+        elif isinstance(entry, FeatureStep):
             is_deployed = entry.backbone() is method.network.backbone
-            pace = replace(
-                pace, forward_s=evaluation_s if is_deployed else forward_s(entry.backbone())
+            entries[entry.name] = EntryPace(
+                forward_s=evaluation_s if is_deployed else forward_s(entry.backbone())
             )
-        entries[entry.name] = pace
     others_s = sum(forward_s(other.backbone) for other in method.also_evaluated().values())
     return TaskPace(entries, evaluation_s, others_s, memory_bytes)
 
@@ -174,6 +191,12 @@ def _with_bookkeeping(
 
 def _repeated(ids: torch.Tensor, count: int) -> torch.Tensor:
     return ids[torch.arange(count) % len(ids)]
+
+
+def _forget_peak_memory(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats(device)
 
 
 def _memory_bytes(device: torch.device) -> int:

@@ -12,6 +12,7 @@ from recil.data.catalog import Catalog
 from recil.data.ingestion import decode_photos, name_faults, open_store
 from recil.data.photo import Photo
 from recil.data.sources import open_source
+from recil.energy.meter import Meter
 from recil.errors import InputError, name_some
 from recil.methods.registry import find_method, require_trusted
 from recil.models.build import rebuild_backbone
@@ -24,6 +25,7 @@ from recil.pipeline.setup import Setup
 from recil.pipeline.stopping import reopened
 from recil.runs.checkpoint import INITIAL_WEIGHTS, Checkpoint, load_tensors
 from recil.runs.folder import Run
+from recil.runs.results import Results
 from recil.runs.split_file import load_split
 from recil.terminal.console import progress_bar, say, warn
 from recil.terminal.report import print_closing
@@ -31,7 +33,7 @@ from recil.tracking.link import link_for_stored_run, mlflow_is_installed
 from recil.tracking.publisher import Publisher
 from recil.tracking.study import nest_waiting_run
 from recil.training.device import choose_device
-from recil.training.engine import with_precision
+from recil.training.engine import has_bf16
 
 # With another of these, the later tasks round differently or cost differently.
 _COMPARED = ("host", "device", "cpu", "threads", "torch", "source_digest", "method_sha256")
@@ -41,7 +43,7 @@ def resume_run(folder: Path, changes: ResumeSettings) -> Run:
     with reopened(folder) as run:
         results = run.results
         if mlflow_is_installed():
-            results.mlflow = link_for_stored_run(results.mlflow)
+            results.mlflow = link_for_stored_run(results.mlflow, warn)
             nest_waiting_run(run, warn)
         if results.is_complete:
             say(f"{results.title} has finished all its tasks.")
@@ -55,17 +57,32 @@ def resume_run(folder: Path, changes: ResumeSettings) -> Run:
         stored = results.settings | changes.model_dump(exclude_none=True)
         settings = validate(Settings, stored)
         device = choose_device(settings.device)
-        settings = with_precision(settings, device)
+        if settings.precision == "bf16" and not has_bf16(device):
+            warn(f"the run is in bf16, which {device} only emulates: --precision fp32 is faster")
         with opened_meter(settings.meter, device, f"the run {results.name}") as meter:
+            _check_energy_source(results, meter, is_chosen=changes.meter is not None)
             setup, flags = _set_up_again(run, settings, device)
             flags += _changes_of_environment(results.environment, describe_environment(setup))
-            earlier_sources = {task.energy and task.energy.source for task in results.tasks}
-            if earlier_sources - {meter and meter.source}:
-                warn("the earlier tasks' energy is from another source, so there will be no total")
+            if settings.precision != results.settings["precision"]:
+                flags.append(f"resumed in {settings.precision}")
             pace = measure_pace(setup)
             say(f"Resuming {results.title} at task {len(results.tasks)}, on {setup.computing}")
             results.settings, results.status = stored, "running"
             return carry_out(run, setup, meter, pace, flags)
+
+
+def _check_energy_source(results: Results, meter: Meter | None, is_chosen: bool) -> None:
+    """A reboot can take RAPL away, and `auto` would then cost the run its total."""
+    earlier, now = results.energy_source, meter.source if meter else "none"
+    if earlier in (None, now):
+        return
+    cause = f"the earlier tasks' energy is from {earlier}, and the later ones' from {now}"
+    if not is_chosen:
+        raise InputError(
+            f"There would be no energy total: {cause}.",
+            f"Make {earlier} work again (see `recil doctor`), or name a --meter to go on with.",
+        )
+    warn(f"there will be no energy total: {cause}")
 
 
 def _set_up_again(run: Run, settings: Settings, device: torch.device) -> tuple[Setup, list[str]]:

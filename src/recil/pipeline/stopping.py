@@ -15,6 +15,7 @@ from recil.figures.power import plot_power
 from recil.runs.claim import claimed
 from recil.runs.folder import CHECKPOINTS, CURVES_PLOT, POWER_LOG, POWER_PLOT, Run
 from recil.runs.results import Attempt, LostWork, Status
+from recil.terminal.console import warn
 
 
 @contextmanager
@@ -45,10 +46,12 @@ def record_stop(run: Run, status: Status, stopped_s: float | None) -> None:
     results.status = "finished" if results.is_complete else status
     with writing_to(run.folder):
         run.deploy_model()
-        try:
-            _plot(run, log)  # first, so that a run that says it has stopped has its plots
-        finally:
-            run.save()
+    try:
+        _plot(run, log)  # first, so that a run that says it has stopped has its plots
+    except OSError as error:
+        warn(f"the plots could not be written: {error.strerror or error}")
+    finally:
+        run.save()
 
 
 def _lost_work(attempt: Attempt, stopped_s: float | None, log: PowerLog) -> LostWork:

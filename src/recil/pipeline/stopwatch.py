@@ -16,7 +16,7 @@ class Stopwatch:
     def __init__(self, device: torch.device, seconds_each: float) -> None:
         self._device = device
         self._seconds_each = seconds_each
-        self.spans: list[tuple[float, float]] = []  # in which the device was kept busy
+        self.spans: list[tuple[float, float]] = []  # of the work that a run mostly consists of
 
     def once(self, work: Callable[[], object]) -> float:
         finish_queued_work(self._device)
@@ -26,12 +26,13 @@ class Stopwatch:
         return now_s() - start_s
 
     def repeatedly(self, work: Callable[[], object], share: float = 1, warm_up: int = 1) -> float:
-        """Seconds a call, over `share` of the time allowed. The first calls set kernels up."""
+        """Seconds a call. Minor work gets a `share` of the time. Warming up sets kernels up."""
         calls = _CALLS_AT_ONCE.get(self._device.type, 1)
         for _ in range(warm_up):
             work()
         start_s, durations_s = now_s(), list[float]()
         while not durations_s or now_s() - start_s < share * self._seconds_each:
             durations_s.append(self.once(lambda: [work() for _ in range(calls)]) / calls)
-        self.spans.append((start_s, now_s()))
+        if share == 1:
+            self.spans.append((start_s, now_s()))
         return statistics.fmean(durations_s)

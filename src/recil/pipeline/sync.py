@@ -5,7 +5,7 @@ from pathlib import Path
 from recil.errors import InputError
 from recil.pipeline.stopping import reopened
 from recil.runs.folder import Run
-from recil.terminal.console import say
+from recil.terminal.console import say, warn
 from recil.tracking.link import anchored, link_for_stored_run, mlflow_is_installed, without_password
 
 
@@ -16,7 +16,7 @@ def sync_run(folder: Path, tracking_uri: str | None) -> Run:
     from recil.tracking.upload import upload
 
     with reopened(folder) as run:
-        link = link_for_stored_run(run.results.mlflow)
+        link = link_for_stored_run(run.results.mlflow, warn)
         if tracking_uri:
             if without_password(tracking_uri) != tracking_uri:
                 raise InputError(

@@ -141,5 +141,6 @@ def _summary_table(results: Results) -> Table:
             table.add_row(label, spell(results.summary[key]) + meaning)
     last = results.tasks[-1].metrics
     size = f"{last['model/onnx_mb']:.1f} MB" if "model/onnx_mb" in last else "not exported"
-    table.add_row("Model", f"{size}, {flops(last['flops/inference'])} an image")
+    work = f", {flops(last['flops/inference'])} an image" if "flops/inference" in last else ""
+    table.add_row("Model", size + work)
     return table

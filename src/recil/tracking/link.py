@@ -4,6 +4,7 @@ A link has `tracking_uri`, `experiment_id` or `experiment_name`, and `run_id` on
 """
 
 import os
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -64,10 +65,11 @@ def usable_uri(link: Link) -> str:
     return ours if without_password(ours) == link["tracking_uri"] else link["tracking_uri"]
 
 
-def link_for_stored_run(stored: Link | None) -> Link:
+def link_for_stored_run(stored: Link | None, warn: Callable[[str], None] = lambda _: None) -> Link:
     """The run's own, unless it has none, or has been moved away from its database."""
     if stored:
         database = sqlite_file(stored["tracking_uri"])
         if database is None or database.exists():
             return stored
+        warn(f"the run's MLflow store {database} is gone, so all of it is published anew")
     return {key: value for key, value in environment_link().items() if key != "run_id"}

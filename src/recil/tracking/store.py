@@ -82,6 +82,8 @@ class Store:
     def own_run(self, recil_id: str, name: str) -> MlflowRun:
         """The link's run unless another has it, else the one made earlier, else a new one."""
         run = self.find_run(self.link["run_id"]) if "run_id" in self.link else None
+        if run and run.info.lifecycle_stage != "active":  # deleted in the UI, and now read-only
+            run = None
         if run and ID_TAG not in run.data.tags:
             self.client.set_tag(run.info.run_id, ID_TAG, recil_id)
         if run and run.data.tags.get(ID_TAG, recil_id) == recil_id:

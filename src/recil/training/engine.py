@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from recil.config.presets import OWN_BACKBONES
 from recil.config.settings import Settings
 from recil.training.heap import keeping_freed_memory
 
@@ -36,14 +37,15 @@ class Engine:
 
 
 def engine_for(settings: Settings, device: torch.device, is_built_in: bool) -> Engine:
-    """Another method's loss may keep state in Python, which a replayed graph would not see."""
     if settings.engine == "reference":
         return Engine()
+    # Other code may keep state in Python, which a replay would not see, or wait for the device.
+    suits_graphs = is_built_in and settings.backbone in OWN_BACKBONES
     return Engine(
         is_fast=True,
         in_bf16=settings.precision == "bf16",
         cache_bytes=settings.cache_mb * 1e6,
-        with_graphs=settings.cuda_graphs and device.type == "cuda" and is_built_in,
+        with_graphs=settings.cuda_graphs and device.type == "cuda" and suits_graphs,
     )
 
 

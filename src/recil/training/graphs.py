@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import torch
 from torch import Tensor, nn
@@ -77,8 +78,14 @@ def _tensors(batch: Batch) -> list[Tensor]:
     return [batch.images, batch.labels, *(one for ones in batch.frozen.values() for one in ones)]
 
 
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """Only one, since each stream keeps the memory that it has freed."""
+    return torch.cuda.Stream(device)
+
+
 def _on_a_side_stream(work: Callable[[], Tensor], device: torch.device) -> Tensor:
-    main, side = torch.cuda.current_stream(device), torch.cuda.Stream(device)
+    main, side = torch.cuda.current_stream(device), _side_stream(device)
     side.wait_stream(main)
     with torch.cuda.stream(side):
         result = work()
@@ -89,7 +96,7 @@ def _on_a_side_stream(work: Callable[[], Tensor], device: torch.device) -> Tenso
 def _captured(work: Callable[[], Tensor], device: torch.device) -> Callable[[], Tensor]:
     """Capturing runs nothing. Each call of what it returns runs `work`'s kernels."""
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.device(device), torch.cuda.graph(graph, stream=torch.cuda.Stream(device)):
+    with torch.cuda.device(device), torch.cuda.graph(graph, stream=_side_stream(device)):
         result = work()
 
     def replay() -> Tensor:

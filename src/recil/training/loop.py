@@ -72,6 +72,7 @@ class Trainer:
 
     def close(self) -> None:
         self._optimiser.zero_grad()
+        del self._gradients  # it refers back here, so a graph's memory would wait for the collector
 
     def _backward(self, batch: Batch) -> Tensor:
         with self._recipe.engine.autocast(self._feed.device):
