@@ -23,7 +23,7 @@ VENV = $(PYTHON) -m venv $(@D)
 INSTALL = $(@D)/bin/python -m pip install
 endif
 
-.PHONY: run test bench lint ui setup image wheels test-container
+.PHONY: run test bench lint ui setup image wheels test-container test-cluster
 
 run: $(INSTALLED)
 	$(BIN)/recil run exp4 --data demo $(ARGS)
@@ -33,6 +33,10 @@ test: $(INSTALLED)
 
 test-container: $(INSTALLED)
 	$(BIN)/pytest -m container
+
+# In a network namespace with no route out, since a starting Ray node probes addresses of its own.
+test-cluster: $(INSTALLED)
+	unshare --map-root-user --net sh -c 'ip link set lo up && $(BIN)/pytest -m cluster'
 
 bench: $(INSTALLED) $(AVALANCHE)
 	$(BIN)/pytest benchmarks --benchmark-columns=mean,stddev,rounds --benchmark-autosave $(ARGS)

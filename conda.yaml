@@ -11,6 +11,7 @@ dependencies:
       - filelock>=3.13
       - fvcore>=0.1.5.post20221221
       - huggingface-hub>=0.30
+      - jinja2>=3.1
       - matplotlib>=3.8
       - mlflow>=3.7
       - numpy>=2
@@ -25,6 +26,7 @@ dependencies:
       - requests>=2.32
       - rich>=13
       - safetensors>=0.4
+      - scikit-learn>=1.4
       - scipy>=1.15
       - timm>=1.0.20
       - torch>=2.9,<2.17

@@ -10,6 +10,7 @@ from mlflow import MlflowClient
 
 from recil.launch.container import IMAGE
 from tests.support.commands import CHECKOUT, call, parameters, plug_sim
+from tests.support.runs import SMALL
 
 IN_A_CONTAINER = pytest.param([CHECKOUT], marks=pytest.mark.container, id="container")
 ON_THE_HOST = pytest.param([CHECKOUT / "local", "--env-manager", "local"], id="local")
@@ -44,7 +45,9 @@ def test_mlflow_run_against_the_simulated_plug(project, photos, tmp_path, monkey
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
     study = tmp_path / "a study"
     study.mkdir()
-    (tmp_path / "run.yaml").write_text(f"data: {photos}\nprofile: quick\nbaseline_seconds: 1\n")
+    (tmp_path / "run.yaml").write_text(
+        f"data: {photos}\nprofile: quick\nbaseline_seconds: 1\ninference_seconds: 1\n"
+    )
     with plug_sim() as url:
         for entry, given in (
             ("baseline", {"baseline_seconds": 1}),
@@ -71,6 +74,23 @@ def test_mlflow_run_against_the_simulated_plug(project, photos, tmp_path, monkey
     original = Path(run.data.tags["recil.folder"]) / "results.json"
     assert copy.read_bytes() == original.read_bytes()
     assert {path.lstat().st_uid for path in tmp_path.rglob("*")} == {os.getuid()}
+
+
+@pytest.mark.parametrize("project", [ON_THE_HOST, IN_A_CONTAINER])
+def test_mlflow_run_sweeps_and_compares(project, photos, tmp_path_factory, monkeypatch):
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    folder = tmp_path_factory.mktemp("elsewhere") / "a sweep"
+    grid = {**SMALL, "data": photos, "increments": "3,3", "method": "finetune,joint"}
+    for entry, given in (("sweep", {**grid, "out": folder}), ("compare", {"runs": folder})):
+        done = call("mlflow", "run", *project, "-e", entry, *parameters(**given))
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    client = MlflowClient("sqlite:///" + str(Path("mlflow.db").absolute()))
+    comparison, *cells, sweep = client.search_runs(["0"])
+    assert [cell.data.tags["mlflow.parentRunId"] for cell in cells] == [sweep.info.run_id] * 2
+    assert comparison.data.tags["recil.finding"] == sweep.data.tags["recil.finding"]
+    for run in (sweep, comparison):
+        assert "report.html" in [file.path for file in client.list_artifacts(run.info.run_id)]
 
 
 @pytest.mark.container

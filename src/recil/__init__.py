@@ -4,13 +4,26 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from recil.errors import InputError, RecilError
+from recil.version import __version__
 
 if TYPE_CHECKING:
+    from recil.planning.plan import Plan
+    from recil.report.writing import Report
     from recil.runs.folder import Run
     from recil.runs.forecast import Forecast
+    from recil.studies.sweep.sweep import Sweep
 
-__version__ = "0.1.0"
-__all__ = ["InputError", "RecilError", "__version__", "resume", "run", "sync"]
+__all__ = [
+    "InputError",
+    "RecilError",
+    "__version__",
+    "compare",
+    "plan",
+    "resume",
+    "run",
+    "sweep",
+    "sync",
+]
 
 
 @overload
@@ -40,6 +53,35 @@ def run(experiment: str, **options: Any) -> "Run | Forecast":
     from recil.pipeline.run import run_experiment
 
     return run_experiment(settings)
+
+
+def sweep(experiment: str | None = None, **options: Any) -> "Sweep":
+    """Run a grid and compare its runs, as `recil sweep` does. A list gives several values:
+
+        sweep = recil.sweep("exp4", data="photos", method=["podnet", "der"], seed=[1, 2, 3])
+
+    A cell that fails raises nothing: `sweep.faults` has its cause.
+    """
+    from recil.studies.sweep.sweep import run_sweep
+
+    return run_sweep({"experiment": experiment, **options})
+
+
+def compare(*runs: str | Path, **options: Any) -> "Report":
+    """Compare run folders, MLflow run ids or experiments, as `recil compare` does."""
+    from recil.studies.compare import compare_runs
+
+    return compare_runs(runs, options)
+
+
+def plan(*runs: str | Path, **options: Any) -> "Plan":
+    """Plan for `min_accuracy` or `budget_kwh`, as `recil plan` does.
+
+    `plan.best` is `None` if no schedule meets the target.
+    """
+    from recil.studies.plan import plan_from_runs
+
+    return plan_from_runs(runs, options)
 
 
 def resume(run: str | Path, **options: Any) -> "Run":

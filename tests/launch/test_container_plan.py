@@ -34,6 +34,16 @@ def test_what_the_settings_file_names_is_mounted(elsewhere):
     assert (elsewhere / "runs/one").is_dir()
 
 
+def test_every_value_of_a_sweep_is_mounted(elsewhere):
+    for name in "abc":
+        (elsewhere / name).mkdir()
+    (elsewhere / "own.py").touch()
+    words = ["--data", f"{elsewhere}/a,{elsewhere}/b", "--grid", f"method={elsewhere}/own.py:X,der"]
+    plan = plan_container(["recil", "sweep", *words, "--grid", "seed=1,2"], rootless_docker=False)
+    targets = [mount.target for mount in plan.mounts if elsewhere in mount.target.parents]
+    assert [target.name for target in targets] == ["a", "b", "own.py"]
+
+
 def test_a_link_is_mounted_with_its_target(elsewhere, monkeypatch):
     (elsewhere / "disk").mkdir()
     (elsewhere / "link").symlink_to("disk")

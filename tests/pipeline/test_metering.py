@@ -4,7 +4,8 @@ from math import cos, sin
 import pytest
 
 from recil.energy.power_log import PowerLog
-from recil.pipeline import task_loop
+from recil.footprint.onnx_model import Runtime
+from recil.pipeline import inference, task_loop
 from tests.support.fake_plug import FakePlug
 from tests.support.runs import small_run
 
@@ -38,6 +39,25 @@ def test_energy_is_within_a_percent_of_the_curves_integral(generation, photos, m
         assert task.metrics["energy/net_kwh"] * 3.6e6 == pytest.approx(net_j, rel=0.01)
         assert (task.energy.source, task.metrics["energy/coverage"]) == ("shelly", 1)
     assert PowerLog.read(run.folder / "power.csv").between().power_w[0] == 60
+
+
+def test_a_prediction_has_its_own_window_and_is_in_no_training_total(photos, monkeypatch):
+    """Each takes 50 ms or a little more, at 100 W above idle."""
+    ended_s = []
+
+    def predict_slowly(runtime, pixels, logits=Runtime.logits):
+        time.sleep(0.05)
+        ended_s.append(time.time())
+        return logits(runtime, pixels)
+
+    monkeypatch.setattr(inference, "Runtime", type("Slow", (Runtime,), {"logits": predict_slowly}))
+    with FakePlug(1, lambda _: 160) as plug:
+        run = small_run(photos, [2], meter=plug.url, baseline_watts=60, inference_seconds=2)
+    window, (task,), summary = run.results.inference, run.results.tasks, run.results.summary
+    inside = [moment for moment in ended_s if moment > window.started.timestamp()]
+    assert window.started.timestamp() > task.started.timestamp() + task.metrics["time/train_s"]
+    assert summary["summary/inference_j"] == pytest.approx(100 * window.seconds / len(inside), 0.05)
+    assert summary["summary/energy_net_kwh"] == task.metrics["energy/net_kwh"]
 
 
 def test_a_stored_baseline_is_used_unless_it_is_too_short_or_one_is_stated(photos):

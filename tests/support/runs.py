@@ -22,6 +22,7 @@ SMALL = {
     "memory_per_class": 3,
     "precision": "fp32",
     "meter": "none",
+    "inference_seconds": 0,
     "device": "cpu",
 }
 

@@ -5,19 +5,22 @@ import re
 import signal
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from io import TextIOWrapper
 from types import ModuleType
 from typing import NoReturn
 
-from recil import __version__
 from recil.config.host import require_same_source
 from recil.errors import InputError, RecilError, suggest
+from recil.version import __version__
 
 # Only the chosen one's module is imported, so that --help answers at once.
 _COMMANDS = {
     "run": "run an experiment, and record each task's accuracy and cost",
+    "sweep": "run a grid of settings, here or on a Ray cluster, and compare the runs",
+    "compare": "compare runs, and write a report",
+    "plan": "find the method and the retraining schedule that meet a target",
     "resume": "go on with a run after its last finished task",
     "sync": "publish to MLflow what it lacks of a run",
     "doctor": "check the device, Docker, the meter, the store, the data and the disk",
@@ -34,14 +37,21 @@ class _Parser(ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, TextIOWrapper):  # a name that it cannot show must not end a run
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
+    def execute() -> int:
         command, arguments = _parse(sys.argv[1:] if argv is None else argv)
         if hosts_digest := os.environ.get("RECIL_HOST_SOURCE"):
             require_same_source(hosts_digest)
-        _interrupt_once_on(signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
         return command.execute(arguments)
+
+    return exit_status_of(execute)
+
+
+def exit_status_of(execute: Callable[[], int]) -> int:
+    if isinstance(sys.stdout, TextIOWrapper):  # a name that it cannot show must not end a run
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        _interrupt_once_on(signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        return execute()
     except RecilError as error:
         print(f"recil: {error}", file=sys.stderr)
         return error.exit_status

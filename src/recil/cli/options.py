@@ -1,12 +1,13 @@
 """Makes a command's options from its declared settings."""
 
-from argparse import SUPPRESS, ArgumentParser
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Container
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from recil.config.paths import comma_separated
 from recil.config.presets import PROFILES
 
 _SET_BY_PROFILE = {name for profile in PROFILES.values() for name in profile}
@@ -22,6 +23,23 @@ def add_option(parser: ArgumentParser, name: str, **details: Any) -> None:
 
 def add_run(parser: ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run's folder, or its MLflow run id")
+
+
+def add_runs(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "run",
+        nargs="*",
+        metavar="RUN",
+        help="a run's folder or MLflow id, a folder of runs, or an MLflow experiment's name or id; "
+        "without any, the current experiment",
+    )
+    add_option(parser, "runs", metavar="RUN,...", help="the same, for `mlflow run -P runs=...`")
+
+
+def split_runs(arguments: Namespace) -> tuple[list[str], dict[str, Any]]:
+    """What `add_runs` has read, and the other options."""
+    options = dict(vars(arguments))
+    return [*options.pop("run"), *comma_separated(options.pop("runs", ""))], options
 
 
 def add_config(parser: ArgumentParser) -> None:

@@ -59,6 +59,13 @@ def named_paths(values: Mapping[str, Any]) -> list[Path]:
     ]
 
 
+def comma_separated(text: str, folder: Path = Path()) -> list[str]:
+    """Its parts. The name of a file or folder that exists stays whole."""
+    if text and os.path.lexists(absolute(text, folder)):
+        return [text]
+    return [part.strip() for part in text.split(",") if part.strip()]
+
+
 def absolute(path: str | Path, folder: Path = Path()) -> Path:
     """Links stay unresolved, so that a folder keeps the name that the user knows it by."""
     path = Path(path)

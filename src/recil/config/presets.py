@@ -38,6 +38,7 @@ PROFILES: dict[str, dict[str, Any]] = {
         "epoch_scale": 0.05,
         "memory_per_class": 10,
         "baseline_seconds": 10,
+        "inference_seconds": 10,
     },
 }
 PROFILE_OF_DATA = {"demo": "quick", "invar100": "paper"}  # any other data gets `practical`

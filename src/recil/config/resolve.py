@@ -35,51 +35,57 @@ def resolve_settings(
         )
     _refuse_conflicts(asked)
     given = asked.model_dump(exclude_unset=True)
-    settings = validate(Settings, {**_defaults(asked), **given, "meter": _meter(asked)})
+    settings = validate(
+        Settings, {**_defaults(asked), **given, "meter": resolve_meter(asked.meter)}
+    )
     if settings.engine == "reference" and settings.precision == "bf16":
         raise InputError("The reference engine computes in fp32.", "Add --engine fast for bf16.")
     return settings
 
 
 def resolve_baseline_settings(options: Mapping[str, Any]) -> BaselineSettings:
-    return validate(
-        BaselineSettings, {**options, "meter": _meter(validate(BaselineSettings, options))}
-    )
+    asked = validate(BaselineSettings, options)
+    return asked.model_copy(update={"meter": resolve_meter(asked.meter)})
 
 
 def resolve_resume_settings(options: Mapping[str, Any]) -> ResumeSettings:
     asked = validate(ResumeSettings, anchor_paths(options, Path.cwd()))
     if asked.meter is None:
         return asked
-    meter = _meter(MeterSettings(device="auto", meter=asked.meter))
-    return validate(ResumeSettings, {**dict(asked), "meter": meter})
+    return asked.model_copy(update={"meter": resolve_meter(asked.meter)})
+
+
+def resolve_meter(name: str) -> str:
+    """`auto` is this machine's RECIL_METER, where that is set."""
+    chosen = (os.environ.get("RECIL_METER") or "auto") if name == "auto" else name
+    return validate(MeterSettings, {"meter": chosen}).meter
+
+
+def overriding(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Either exemplar budget replaces the other, and a method's settings change one by one."""
+    replaced = _BUDGETS if _BUDGETS & changes.keys() else ()
+    merged = {name: value for name, value in base.items() if name not in replaced} | dict(changes)
+    if "method_settings" in base and "method_settings" in changes:
+        merged["method_settings"] = method_settings_of(base) | method_settings_of(changes)
+    return merged
+
+
+def method_settings_of(values: Mapping[str, Any]) -> dict[str, Any]:
+    """By dotted name, so that a change to one part of a schedule leaves its other parts."""
+    alone = {
+        "experiment": "custom",
+        "profile": "paper",
+        "method_settings": values.get("method_settings", {}),
+    }
+    return dict(flatten(validate(Settings, alone).method_settings))
 
 
 def _chosen_by_user(options: Mapping[str, Any]) -> dict[str, Any]:
     given = {name: value for name, value in options.items() if value is not None}
     config = given.pop("config", None)
     from_file = read_settings_file(Path(config)) if config else {}
-    if _BUDGETS & given.keys():
-        from_file = {name: value for name, value in from_file.items() if name not in _BUDGETS}
-    if "method_settings" in given and "method_settings" in from_file:
-        both = (_method_settings(values) for values in (from_file, given))
-        given["method_settings"] = {name: value for one in both for name, value in one.items()}
     from_environment = {"data": os.environ["RECIL_DATA"]} if os.environ.get("RECIL_DATA") else {}
-    return anchor_paths({**from_environment, **from_file, **given}, Path.cwd())
-
-
-def _method_settings(values: Mapping[str, Any]) -> dict[str, Any]:
-    """By dotted name, so that a change to one part of a schedule leaves the file's other parts."""
-    alone = {
-        "experiment": "custom",
-        "profile": "paper",
-        "method_settings": values["method_settings"],
-    }
-    return dict(flatten(validate(Settings, alone).method_settings))
-
-
-def _meter(asked: MeterSettings) -> str:
-    return (os.environ.get("RECIL_METER") or "auto") if asked.meter == "auto" else asked.meter
+    return anchor_paths(from_environment | overriding(from_file, given), Path.cwd())
 
 
 def _refuse_conflicts(asked: Settings) -> None:

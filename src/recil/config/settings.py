@@ -164,6 +164,9 @@ class Settings(MeterSettings):
 
     baseline_seconds: float = Field(1800, ge=1, description="how long to measure idle power")
     baseline_watts: float | None = Field(None, ge=0, description="idle power, instead of measuring")
+    inference_seconds: float = Field(
+        60, ge=0, description="how long to meter the final model's predictions; 0 for not at all"
+    )
     out: Path | None = Field(
         None, description="the run folder; a new one under RECIL_HOME/runs unless given"
     )

@@ -17,7 +17,7 @@ class _TextLoader(yaml.BaseLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:
-            name = _setting_name(key.value)
+            name = setting_name(key.value)
             if name in seen:
                 raise yaml.YAMLError(f"line {key.start_mark.line + 1} sets '{name}' a second time")
             seen.add(name)
@@ -27,6 +27,10 @@ class _TextLoader(yaml.BaseLoader):
 def read_settings_file(path: Path) -> dict[str, Any]:
     """The file's settings by name. Its relative paths start at the file's own folder."""
     path = absolute(path)
+    return anchor_paths(read_named_values(path), path.parent)
+
+
+def read_named_values(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             content = yaml.load(file, _TextLoader)
@@ -44,9 +48,8 @@ def read_settings_file(path: Path) -> dict[str, Any]:
             f"The settings file {path} holds no named settings.",
             "Write one `name: value` a line, with a space after the colon.",
         )
-    values = {_setting_name(key): value for key, value in content.items() if value not in _UNSET}
-    return anchor_paths(values, path.parent)
+    return {setting_name(key): value for key, value in content.items() if value not in _UNSET}
 
 
-def _setting_name(key: object) -> str:
+def setting_name(key: object) -> str:
     return str(key).strip().lower().replace("-", "_")

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from recil.energy.power_log import LONGEST_GAP_S, PowerLog, Readings
 from recil.energy.sources import SOURCE_MEANINGS
-from recil.figures.style import BLUE, GREY, RED, new_figure, save, tidy
+from recil.figures.style import BLUE, GREEN, GREY, RED, new_figure, save, tidy
 from recil.runs.results import EnergyOrigin, Results
 
 # The longest span that each unit serves, and its length, in seconds.
@@ -46,10 +46,14 @@ def plot_power(results: Results, origin: EnergyOrigin, log: PowerLog, path: Path
         start_s = lost.started.timestamp() - zero_s
         edges = start_s / unit_s, (start_s + (lost.seconds or 0)) / unit_s
         axes.axvspan(*edges, color=GREY, alpha=0.3, lw=0, label=None if index else "lost work")
+    if window := results.inference:
+        start_s = window.started.timestamp() - zero_s
+        edges = start_s / unit_s, (start_s + window.seconds) / unit_s
+        axes.axvspan(*edges, color=GREEN, alpha=0.2, lw=0, label="predictions")
     axes.set(xlabel=unit, ylabel="W", xlim=(0, None))
     axes.set_ylim(0, 1.08 * max(np.nanmax(power_w), origin.baseline_w, 1))
     tidy(axes)
-    figure.legend(loc="outside lower center", ncols=5, frameon=False)
+    figure.legend(loc="outside lower center", ncols=6, frameon=False)
     save(figure, path)
 
 

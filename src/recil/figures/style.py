@@ -1,7 +1,9 @@
 """What all figures share."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -10,6 +12,9 @@ from recil.config.files import replacing
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED, PURPLE = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7"
 GREY = "#777777"
+# Their counts have no common factor, so 56 lines can be told apart.
+LINE_COLOURS = (BLUE, ORANGE, GREEN, RED, PURPLE, "#56B4E9", "#000000")
+MARKERS = "osD^vP<>"
 
 
 def new_figure(title: str, width_in: float, height_in: float) -> Figure:
@@ -23,6 +28,16 @@ def tidy(axes: Axes) -> None:
     axes.grid(axis="y", alpha=0.25)
 
 
-def save(figure: Figure, path: Path) -> None:
+def add_legend(
+    figure: Figure, handles: Sequence[Artist], labels: Sequence[str], columns: int
+) -> None:
+    """Below the charts. Users' names stay as they are, even with a $ or a leading _."""
+    blank = [" "] * len(labels)
+    legend = figure.legend(handles, blank, loc="outside lower center", ncols=columns, frameon=False)
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set(text=label, parse_math=False)
+
+
+def save(figure: Figure, path: Path, dpi: int | None = None) -> None:
     with replacing(path) as draft:
-        figure.savefig(draft)
+        figure.savefig(draft, dpi=dpi or figure.dpi)

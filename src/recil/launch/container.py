@@ -14,11 +14,13 @@ from importlib import metadata
 from itertools import pairwise
 from pathlib import Path
 from shutil import which
+from typing import Any
 from urllib.parse import unquote
 
 from recil.config.folder_walk import walk
+from recil.config.grid import read_grid
 from recil.config.host import HOST_SYS_IN_CONTAINER, home, home_folder, host_name, source_digest
-from recil.config.paths import absolute, named_paths
+from recil.config.paths import absolute, comma_separated, named_paths
 from recil.config.settings_file import read_settings_file
 from recil.errors import InputError
 from recil.runs.folder import Run
@@ -39,6 +41,7 @@ _PASSED_NAMES = ("TZ", "NO_COLOR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _NOT_PASSED = ("HF_HOME",)  # a folder that is not mounted
 _POWERCAP = ("class/powercap", "devices/virtual/powercap")
 _COMMANDS_ON_A_RUN = ("resume", "sync")
+_COMMANDS_ON_RUNS = ("compare", "plan")
 
 
 @dataclass(frozen=True)
@@ -73,8 +76,10 @@ def plan_container(command: Sequence[str], rootless_docker: bool) -> Container:
             writable += [database.parent, *_artifact_folders(database, link)]
     if out := options.pop("out", None):
         writable.append(absolute(out))
-    readable = named_paths(options)
-    readable += _linked_from(absolute(options["data"])) if options.get("data") else []
+    readable = _compared_folders(command)
+    for cell in _each_cell(command, options):
+        readable += named_paths(cell)
+        readable += _linked_from(absolute(cell["data"])) if cell.get("data") else []
 
     environment = {
         name: value
@@ -109,22 +114,46 @@ def _options(command: Sequence[str]) -> dict[str, str]:
 
 
 def _given(command: Sequence[str]) -> dict[str, str]:
-    given = {}
+    given: dict[str, str] = {}
     for word, following in zip(command, [*command[1:], ""], strict=True):
         if word.startswith("--"):
             name, equals, value = word.removeprefix("--").partition("=")
-            given[name.replace("-", "_")] = value if equals else following
+            name, value = name.replace("-", "_"), value if equals else following
+            given[name] = f"{given[name]},{value}" if name == "grid" and name in given else value
     return given
 
 
+def _positional(command: Sequence[str]) -> list[str]:
+    """Every option takes a value, so these are what is left."""
+    return [
+        word
+        for before, word in pairwise(command[1:])
+        if not word.startswith("-") and (not before.startswith("--") or "=" in before)
+    ]
+
+
 def _stored_run(command: Sequence[str]) -> Run | None:
-    """The run that `command` works on. Every option takes a value, so what is left names it."""
-    if len(command) < 3 or command[1] not in _COMMANDS_ON_A_RUN:
-        return None
-    for before, word in pairwise(command[1:]):
-        if not word.startswith("-") and (not before.startswith("--") or "=" in before):
-            return find_run(word)
-    return None
+    """The run that `command` works on."""
+    names = _positional(command)
+    return find_run(names[0]) if names and command[1] in _COMMANDS_ON_A_RUN else None
+
+
+def _compared_folders(command: Sequence[str]) -> list[Path]:
+    """A run named by its id is in RECIL_HOME, or has its results in MLflow."""
+    if len(command) < 2 or command[1] not in _COMMANDS_ON_RUNS:
+        return []
+    names = [*_positional(command), *comma_separated(_given(command).get("runs", ""))]
+    return [path.parent if path.is_file() else path for path in map(absolute, names)]
+
+
+def _each_cell(command: Sequence[str], options: dict[str, str]) -> list[dict[str, Any]]:
+    """A sweep's options, once with each value of each axis."""
+    if list(command[1:2]) != ["sweep"]:
+        return [options]
+    given = _given(command)
+    grid = read_grid(given)
+    fixed = {"data": os.environ.get("RECIL_DATA", ""), "config": given.get("config"), **grid.fixed}
+    return [fixed, *({name: one} for name, values in grid.axes.items() for one in values)]
 
 
 def _linked_from(data: Path) -> list[Path]:

@@ -20,17 +20,25 @@ from recil.models.heads import linear_head
 
 class MethodSettings(Declared):
     @classmethod
+    def declares(cls, path: str) -> bool:
+        """Whether it has the setting that `main` or `main.epochs` would change."""
+        return cls._locate(path)[0] in cls.model_fields
+
+    @classmethod
     def with_changes(cls, changes: Mapping[str, Any]) -> Self:
         """The defaults, but for `changes`. `main.epochs` or a nested mapping changes one part."""
         values = cls.model_construct().model_dump()
-        declared = {name.lower(): name for name in cls.model_fields}
         for path, value in changes.items():
-            typed, _, part = path.lower().replace("-", "_").partition(".")
-            name = declared.get(typed, typed)
+            name, part = cls._locate(path)
             change = {part: value} if part else value
             nested = isinstance(change, Mapping) and isinstance(values.get(name), dict)
             values[name] = {**values[name], **change} if nested else change
         return validate(cls, values, noun="method setting")
+
+    @classmethod
+    def _locate(cls, path: str) -> tuple[str, str]:
+        typed, _, part = path.lower().replace("-", "_").partition(".")
+        return {name.lower(): name for name in cls.model_fields}.get(typed, typed), part
 
 
 class Method(nn.Module, ABC):

@@ -8,6 +8,7 @@ from recil.config.settings import Settings
 from recil.energy.baseline import measure_baseline, stored_baseline
 from recil.energy.recorder import Recorder, recording
 from recil.pipeline.forecast import forecast_tasks
+from recil.pipeline.inference import inference_duration_s
 from recil.pipeline.metering import opened_meter
 from recil.pipeline.pace import measure_pace
 from recil.pipeline.setup import Setup, set_up
@@ -35,6 +36,7 @@ def forecast_run(settings: Settings) -> Forecast:
                 forecast = replace(
                     _without_energy(setup, stopwatch),
                     baseline_s=baseline_s,
+                    inference_s=inference_duration_s(settings.inference_seconds, meter.source),
                     energy_source=meter.source,
                     load_w=_mean_w(recorder, stopwatch.spans),
                     idle_w=idle_w,

@@ -15,5 +15,5 @@ def unique_name(*parts: str | None) -> str:
     return re.sub(r"[^\w.]+", "-", "-".join([*named, secrets.token_hex(2)]))
 
 
-def default_folder(name: str) -> Path:
-    return home_folder("runs") / f"{datetime.now():%Y%m%d-%H%M}-{name}"
+def default_folder(name: str, kind: str = "runs") -> Path:
+    return home_folder(kind) / f"{datetime.now():%Y%m%d-%H%M}-{name}"

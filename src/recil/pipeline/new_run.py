@@ -10,7 +10,6 @@ from pathlib import Path
 import psutil
 import torch
 
-from recil import __version__
 from recil.config.host import host_name, source_digest
 from recil.data.layout import as_text
 from recil.errors import writing_to
@@ -23,6 +22,7 @@ from recil.runs.folder import Run
 from recil.runs.results import Results
 from recil.runs.split_file import save_split
 from recil.tracking.link import Link
+from recil.version import __version__
 
 
 @contextmanager

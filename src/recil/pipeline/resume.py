@@ -39,10 +39,10 @@ from recil.training.engine import has_bf16
 _COMPARED = ("host", "device", "cpu", "threads", "torch", "source_digest", "method_sha256")
 
 
-def resume_run(folder: Path, changes: ResumeSettings) -> Run:
+def resume_run(folder: Path, changes: ResumeSettings, publishes: bool = True) -> Run:
     with reopened(folder) as run:
         results = run.results
-        if mlflow_is_installed():
+        if publishes and mlflow_is_installed():
             results.mlflow = link_for_stored_run(results.mlflow, warn)
             nest_waiting_run(run, warn)
         if results.is_complete:

@@ -7,6 +7,7 @@ from recil.config.settings import Settings
 from recil.energy import clock
 from recil.energy.meter import Meter
 from recil.errors import RecilError
+from recil.pipeline.inference import measure_inference
 from recil.pipeline.metering import metering, opened_meter
 from recil.pipeline.new_run import created_run
 from recil.pipeline.pace import Pace, measure_pace
@@ -21,11 +22,11 @@ from recil.tracking.publisher import Publisher, new_link
 from recil.training.device import choose_device
 
 
-def run_experiment(settings: Settings) -> Run:
+def run_experiment(settings: Settings, publishes: bool = True) -> Run:
     device = choose_device(settings.device)
     with opened_meter(settings.meter, device, f"a run of {settings.experiment}") as meter:
         setup = set_up(settings, device)
-        link = new_link(warn)
+        link = new_link(warn) if publishes else None
         pace = measure_pace(setup)  # with real steps, so a faulty method fails now, not hours in
         with created_run(setup, link) as run:
             say(
@@ -46,6 +47,7 @@ def carry_out(
         loop = TaskLoop(setup, run, flags)
         with metering(meter, setup.settings, setup.device, run.folder / POWER_LOG) as windows:
             loop.run_all(windows, pace, publisher.publish)
+            measure_inference(setup, run, windows)
     except BaseException as error:
         with suppress(RecilError):  # such as the same full disk, which must not hide the cause
             _end(run, status_after(error), publisher)

@@ -1,16 +1,17 @@
 """A run folder is written by one process at a time, and never overwritten."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from recil.config.files import is_draft
 from recil.config.locks import LockHeldError, holding
-from recil.errors import InputError
+from recil.errors import InputError, name_some, writing_to
 from recil.runs.checkpoint import INITIAL_WEIGHTS
 from recil.runs.folder import CHECKPOINTS, SPLIT
 
 _LOCK = ".recil-lock"
+_OUTPUT = ".recil-output"  # lists the files that recil has written
 
 
 @contextmanager
@@ -41,6 +42,23 @@ def require_unused(folder: Path) -> None:
         f"{folder} is already in use, and recil overwrites nothing.",
         "Give --out a new or empty folder. `recil resume FOLDER` goes on with a run.",
     )
+
+
+def claim_for_output(folder: Path, files: Sequence[str]) -> None:
+    """For a report or a plan, which is made from runs, and so may replace an earlier one."""
+    listing = folder / _OUTPUT
+    with writing_to(folder):
+        earlier = listing.read_text(encoding="utf-8").splitlines() if listing.exists() else []
+        if taken := [name for name in files if name not in earlier and (folder / name).exists()]:
+            raise InputError(
+                f"{folder} already has {name_some(taken)}, which recil did not write.",
+                "Give --out another folder.",
+            )
+        folder.mkdir(parents=True, exist_ok=True)
+        for stale in set(earlier) - set(files):
+            if (folder / stale).resolve().is_relative_to(folder.resolve()):
+                (folder / stale).unlink(missing_ok=True)
+        listing.write_text("\n".join(files), encoding="utf-8")
 
 
 def _is_a_start_only(folder: Path) -> bool:

@@ -1,10 +1,10 @@
 """The paper's Table 2: train on one context (a row), and validate on each (a column)."""
 
-import csv
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from recil.config.spreadsheet import write_csv
 from recil.runs.folder import Run
 
 MATRIX_CSV = "contexts.csv"
@@ -35,21 +35,16 @@ class ContextMatrix:
         return [metrics[f"accuracy/context/{context}"] for context in self.contexts]
 
     def save(self) -> None:
-        # With a byte-order mark, without which Excel garbles umlauts.
-        with (self.folder / MATRIX_CSV).open("w", newline="", encoding="utf-8-sig") as file:
-            writer = csv.writer(file)
-            costs = [key.removeprefix("summary/") for key in _COST_KEYS]
-            writer.writerow(
-                ["trained_on", *self.contexts, *costs, "energy_source", "synthetic_data"]
-            )
-            for context, run in self.runs.items():
-                results = run.results
-                writer.writerow(
-                    [
-                        context,
-                        *self.row(context),
-                        *(results.summary.get(key) for key in _COST_KEYS),
-                        results.energy_source,
-                        results.synthetic_data,
-                    ]
-                )
+        rows = [
+            {
+                "trained_on": context,
+                **dict(zip(self.contexts, self.row(context), strict=True)),
+                **{
+                    key.removeprefix("summary/"): run.results.summary.get(key) for key in _COST_KEYS
+                },
+                "energy_source": run.results.energy_source,
+                "synthetic_data": run.results.synthetic_data,
+            }
+            for context, run in self.runs.items()
+        ]
+        write_csv(self.folder / MATRIX_CSV, rows)

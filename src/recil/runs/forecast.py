@@ -25,6 +25,7 @@ class Forecast:
     load_w: float | None = None
     idle_w: float | None = None
     caveats: list[str] = field(default_factory=list)
+    inference_s: float = 0
 
     @property
     def train_s(self) -> float:
@@ -32,7 +33,8 @@ class Forecast:
 
     @property
     def total_s(self) -> float:
-        return self.baseline_s + self.train_s + sum(task.overhead_s for task in self.tasks)
+        overhead_s = self.inference_s + sum(task.overhead_s for task in self.tasks)
+        return self.baseline_s + self.train_s + overhead_s
 
     def net_kwh(self, train_s: float) -> float | None:
         if self.load_w is None or self.idle_w is None:

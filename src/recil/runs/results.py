@@ -49,6 +49,18 @@ class LostWork(Attempt):
     metrics: dict[str, float]  # under `energy/`
 
 
+class InferenceRecord(BaseModel):
+    """A window in which the model that `task` left predicted one image after another."""
+
+    task: int
+    started: AwareDatetime
+    seconds: float
+    images: int
+    energy: EnergyOrigin
+    net_j: float | None
+    flags: list[str]
+
+
 class Results(BaseModel):
     format_version: int = FORMAT_VERSION
     status: Status = "running"
@@ -64,6 +76,7 @@ class Results(BaseModel):
     tasks: list[TaskRecord] = []
     attempt: Attempt | None = None
     lost_work: list[LostWork] = []
+    inference: InferenceRecord | None = None
     summary: dict[str, float] = {}
 
     def as_json(self) -> str:

@@ -31,7 +31,14 @@ def summarise(results: Results) -> dict[str, float]:
     for total, part in totals.items():
         if all(part in task.metrics for task in tasks):
             summary[total] = sum(task.metrics[part] for task in tasks)
-    return summary | _lost_energy(results)
+    return summary | _lost_energy(results) | _energy_of_use(results)
+
+
+def _energy_of_use(results: Results) -> dict[str, float]:
+    window = results.inference
+    if not window or window.net_j is None or window.energy.source != results.energy_source:
+        return {}
+    return {"summary/inference_j": window.net_j / window.images}
 
 
 def _lost_energy(results: Results) -> dict[str, float]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
+from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
@@ -25,16 +26,16 @@ def warn(text: str) -> None:
     console.print(f"Warning: {text}", style="yellow")
 
 
+def table_lines() -> box.Box:
+    return box.ROUNDED if console.is_terminal else box.ASCII2
+
+
 def wait_for_enter() -> None:
     """Only where someone can answer, and not for ever, since they may have left."""
     if sys.stdin and sys.stdin.isatty() and console.is_terminal:
         say(f"Press Enter when that is done. It starts by itself in {_PROMPT_TIMEOUT_S} s.")
         if select.select([sys.stdin], [], [], _PROMPT_TIMEOUT_S)[0]:
             sys.stdin.readline()
-
-
-def duration(seconds: float) -> str:
-    return f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
 
 
 class Bar:

@@ -4,7 +4,6 @@ import shlex
 from collections import defaultdict
 from collections.abc import Callable
 
-from rich import box
 from rich.table import Table
 
 from recil.energy.sources import SOURCE_MEANINGS
@@ -12,31 +11,17 @@ from recil.runs.context_matrix import ContextMatrix
 from recil.runs.folder import Run
 from recil.runs.forecast import Forecast
 from recil.runs.results import Results, TaskRecord
-from recil.terminal.console import console, duration, say, warn
-
-
-def energy(kwh: float) -> str:
-    return f"{kwh:.2f} kWh" if abs(kwh) >= 1 else f"{kwh * 1000:.3g} Wh"
-
-
-def flops(count: float) -> str:
-    for unit, size in (("PFLOP", 1e15), ("TFLOP", 1e12), ("GFLOP", 1e9)):
-        if count >= size:
-            return f"{count / size:.1f} {unit}"
-    return f"{count / 1e6:.1f} MFLOP"
-
-
-def _percent(value: float) -> str:
-    return f"{value:.1f}%"
-
+from recil.terminal.console import console, say, table_lines, warn
+from recil.units import duration, energy, flops, joules, percent
 
 _SUMMARY_ROWS: dict[str, tuple[str, Callable[[float], str]]] = {
-    "summary/accuracy_avg": ("Average accuracy", _percent),
-    "summary/accuracy_last": ("Last accuracy", _percent),
+    "summary/accuracy_avg": ("Average accuracy", percent),
+    "summary/accuracy_last": ("Last accuracy", percent),
     "summary/forgetting": ("Forgetting", lambda points: f"{points:.1f} points"),
     "summary/energy_net_kwh": ("Net energy", energy),
     "summary/energy_gross_kwh": ("Gross energy", energy),
     "summary/energy_lost_kwh": ("Lost to interruptions, net", energy),
+    "summary/inference_j": ("Net energy of a prediction", joules),
     "summary/time_train_s": ("Training time", duration),
     "summary/flops_train": ("Training work", flops),
 }
@@ -68,6 +53,8 @@ def print_closing(run: Run) -> None:
             flagged[flag].append(str(task.task))
     for flag, tasks in flagged.items():
         warn(f"{flag} (task {', '.join(tasks)})")
+    for flag in results.inference.flags if results.inference else []:
+        warn(f"{flag} (the predictions' window)")
     say(f"The run folder, with results.json, the model and the plots: {run.folder}")
     if not results.is_complete:
         say(f"To go on from task {len(results.tasks)}: recil resume {shlex.quote(str(run.folder))}")
@@ -80,18 +67,18 @@ def print_closing(run: Run) -> None:
 
 
 def print_context_matrix(matrix: ContextMatrix) -> None:
-    table = Table("trained on", *matrix.contexts, "net energy", box=_lines())
+    table = Table("trained on", *matrix.contexts, "net energy", box=table_lines())
     for context, run in matrix.runs.items():
         net_kwh = run.results.summary.get("summary/energy_net_kwh")
         cost = "unknown" if net_kwh is None else f"{energy(net_kwh)}, {run.results.energy_source}"
-        table.add_row(context, *map(_percent, matrix.row(context)), cost)
+        table.add_row(context, *map(percent, matrix.row(context)), cost)
     say(f"\n{matrix.title}: top-1 accuracy on each context")
     console.print(table)
     say(f"The table as CSV, its heat map and the runs: {matrix.folder}")
 
 
 def print_forecast(forecast: Forecast) -> None:
-    table = Table(box=_lines())
+    table = Table(box=table_lines())
     for heading in ("task", "classes", "training", "overhead", "net energy", "memory", "disk"):
         table.add_column(heading, justify="right")
     for task in forecast.tasks:
@@ -127,17 +114,14 @@ def _gigabytes(size_bytes: float) -> str:
     return f"{size_bytes / 1e9:.2f} GB"
 
 
-def _lines() -> box.Box:
-    return box.ROUNDED if console.is_terminal else box.ASCII2
-
-
 def _summary_table(results: Results) -> Table:
-    table = Table(box=_lines(), show_header=False)
+    table = Table(box=table_lines(), show_header=False)
     table.add_row("Tasks", f"{len(results.tasks)} of {len(results.increments)}, {results.status}")
     source = results.energy_source
     for key, (label, spell) in _SUMMARY_ROWS.items():
         if key in results.summary:
-            meaning = f" ({SOURCE_MEANINGS[source]})" if source and spell is energy else ""
+            is_energy = spell in (energy, joules)
+            meaning = f" ({SOURCE_MEANINGS[source]})" if source and is_energy else ""
             table.add_row(label, spell(results.summary[key]) + meaning)
     last = results.tasks[-1].metrics
     size = f"{last['model/onnx_mb']:.1f} MB" if "model/onnx_mb" in last else "not exported"

@@ -16,6 +16,8 @@ Link = dict[str, str]
 FOLDER_TAG = "recil.folder"
 # By it a run is found again, even if recil died before it had stored MLflow's id.
 ID_TAG = "recil.id"
+# Only runs that learn tasks have it, unlike those of studies and baselines.
+STATUS_TAG = "recil.status"
 MLFLOW_STATUS = {
     "running": "RUNNING",
     "finished": "FINISHED",

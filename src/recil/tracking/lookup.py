@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from recil.config.host import home
 from recil.config.paths import absolute
@@ -10,13 +11,18 @@ from recil.errors import InputError
 from recil.runs.folder import RESULTS, Run
 from recil.tracking.link import FOLDER_TAG, environment_link, mlflow_is_installed, sqlite_file
 
+if TYPE_CHECKING:
+    from recil.tracking.store import Store
+
+RUN_ID = r"[0-9a-f]{32}"
+
 
 def find_run(name: str | Path) -> Run:
     path = absolute(name)
-    if path.exists() or not re.fullmatch(r"[0-9a-f]{32}", str(name)):
+    if path.exists() or not re.fullmatch(RUN_ID, str(name)):
         return Run.open(path.parent if path.name == RESULTS else path)
     run_id = str(name)
-    if found := _in_home(run_id) or _by_its_tag(run_id):
+    if found := run_in_home(run_id) or _by_its_tag(run_id):
         return found
     raise InputError(
         f"Neither {home()} nor {environment_link()['tracking_uri']} knows a folder of run {name}.",
@@ -24,7 +30,7 @@ def find_run(name: str | Path) -> Run:
     )
 
 
-def _in_home(run_id: str) -> Run | None:
+def run_in_home(run_id: str) -> Run | None:
     """This needs no store, and works from any folder."""
     for path in sorted((home() / "runs").rglob(RESULTS)):
         with suppress(InputError):
@@ -34,14 +40,20 @@ def _in_home(run_id: str) -> Run | None:
     return None
 
 
-def _by_its_tag(run_id: str) -> Run | None:
+def existing_store() -> "Store | None":
+    """The environment's, without creating a database just to find it empty."""
     link = environment_link()
     database = sqlite_file(link["tracking_uri"])
     if not mlflow_is_installed() or (database and not database.exists()):
         return None
     from recil.tracking.store import Store
 
-    store = Store(link)
+    return Store(link)
+
+
+def _by_its_tag(run_id: str) -> Run | None:
+    if (store := existing_store()) is None:
+        return None
     with store.explaining():
         published = store.find_run(run_id)
     folder = published and published.data.tags.get(FOLDER_TAG)

@@ -79,6 +79,14 @@ class Store:
                 return None
             raise
 
+    def all_runs(self, experiment_id: str, condition: str = "") -> list[MlflowRun]:
+        """The newest first."""
+        runs = list(page := self.client.search_runs([experiment_id], condition))
+        while page.token:
+            page = self.client.search_runs([experiment_id], condition, page_token=page.token)
+            runs += page
+        return runs
+
     def own_run(self, recil_id: str, name: str) -> MlflowRun:
         """The link's run unless another has it, else the one made earlier, else a new one."""
         run = self.find_run(self.link["run_id"]) if "run_id" in self.link else None

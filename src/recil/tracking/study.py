@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from posixpath import dirname
 from typing import TYPE_CHECKING
 from uuid import uuid4
 
@@ -17,7 +18,11 @@ from recil.tracking.publisher import new_link
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
+    from recil.report.writing import Report
+
 _PATIENCE_S = 10
+_REPORT_PATIENCE_S = 60
+_LONGEST_TAG = 5000
 _PARENT_TAG = "mlflow.parentRunId"
 
 
@@ -27,6 +32,7 @@ class StudyPublisher:
     def __init__(self, link: Link | None, name: str, warn: Callable[[str], None]) -> None:
         self._link, self._name, self._warn = link, name, warn
         self._id = uuid4().hex
+        self.status: Status = "finished"  # how it ends, unless something is raised
 
     def start(self, folder: Path) -> None:
         self._call(lambda client, run_id: client.set_tag(run_id, FOLDER_TAG, str(folder)))
@@ -50,10 +56,25 @@ class StudyPublisher:
 
         self._call(log)
 
+    def publish_report(self, report: "Report") -> None:
+        def log(client: "MlflowClient", run_id: str) -> None:
+            runs = report.comparison.runs
+            sources = sorted({run.energy_source or "none" for run in runs})
+            synthetic = any(run.synthetic_data for run in runs)
+            client.set_tag(run_id, "recil.energy_source", ", ".join(sources))
+            client.set_tag(run_id, "recil.synthetic_data", str(synthetic).lower())
+            client.set_tag(run_id, "recil.finding", report.finding[:_LONGEST_TAG])
+            for name in report.files:
+                client.log_artifact(run_id, str(report.folder / name), dirname(name) or None)
+
+        self._call(log, _REPORT_PATIENCE_S)
+
     def close(self, status: Status) -> None:
         self._call(lambda client, run_id: client.set_terminated(run_id, MLFLOW_STATUS[status]))
 
-    def _call(self, work: Callable[["MlflowClient", str], object]) -> None:
+    def _call(
+        self, work: Callable[["MlflowClient", str], object], patience_s: float = _PATIENCE_S
+    ) -> None:
         if not (link := self._link):
             return
         from recil.tracking.store import Store
@@ -64,7 +85,7 @@ class StudyPublisher:
                 work(store.client, store.own_run(self._id, self._name).info.run_id)
 
         try:
-            in_background(in_own_run).result(_PATIENCE_S)
+            in_background(in_own_run).result(patience_s)
         except (RecilError, TimeoutError):
             self._warn("MLflow did not take the study's own results. Its folder has them.")
 
@@ -80,7 +101,7 @@ def published_study(
     except BaseException as error:
         study.close(status_after(error))
         raise
-    study.close("finished")
+    study.close(study.status)
 
 
 def nest_waiting_run(run: Run, warn: Callable[[str], None]) -> None:

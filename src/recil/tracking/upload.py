@@ -10,7 +10,7 @@ from recil.config.nesting import flatten
 from recil.runs import folder
 from recil.runs.folder import Run
 from recil.runs.results import Results, TaskRecord
-from recil.tracking.link import FOLDER_TAG, MLFLOW_STATUS
+from recil.tracking.link import FOLDER_TAG, MLFLOW_STATUS, STATUS_TAG
 from recil.tracking.store import Store
 
 _ARTIFACTS = (folder.POWER_LOG, folder.MODEL, folder.CURVES_PLOT, folder.POWER_PLOT)
@@ -71,7 +71,7 @@ def _tags(run: Run) -> list[RunTag]:
     tags = {
         FOLDER_TAG: run.folder,
         # `mlflow run` sets MLflow's own status from the exit code.
-        "recil.status": results.status,
+        STATUS_TAG: results.status,
         "recil.synthetic_data": results.synthetic_data,
         "recil.flagged_tasks": sum(bool(task.flags) for task in results.tasks),
         **{f"recil.{name}": value for name, value in results.environment.items()},

@@ -1,0 +1,1 @@
+"""From stored runs to a decision. Nothing here trains, prints or writes."""

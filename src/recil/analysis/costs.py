@@ -1,0 +1,132 @@
+"""What runs are ranked by, and the reasons to doubt that ranking."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from recil import units
+from recil.config.decision_settings import CostSettings
+from recil.energy.sources import SOURCE_MEANINGS
+from recil.energy.window import JOULES_PER_KWH
+from recil.errors import InputError, name_some
+from recil.runs.results import Results, TaskRecord
+
+
+@dataclass(frozen=True)
+class Cost:
+    name: str  # as --cost has it
+    title: str
+    key: str  # of a task's metric
+    spell: Callable[[float], str]
+    units: Mapping[str, float]
+    predictions_per_task: float = 0
+
+    def of_task(self, run: Results, task: TaskRecord) -> float | None:
+        """Learning the task, and using its model until the next."""
+        training = task.metrics.get(self.key)
+        if training is None or not self.predictions_per_task:
+            return training
+        each = self._of_a_prediction(run, task)
+        return None if each is None else training + each * self.predictions_per_task
+
+    def total(self, run: Results, tasks: int | None = None) -> float | None:
+        """Of all its tasks, or of the first few."""
+        costs = [self.of_task(run, task) for task in run.tasks[:tasks]]
+        known = [cost for cost in costs if cost is not None]
+        has_one_source = self.name != "energy" or run.energy_source
+        return sum(known) if has_one_source and len(known) == len(costs) else None
+
+    def _of_a_prediction(self, run: Results, task: TaskRecord) -> float | None:
+        """Only the final model is metered. An earlier one takes its share of that, by FLOPs."""
+        flops = task.metrics.get("flops/inference")
+        if self.name == "flops" or flops is None:
+            return flops
+        final_j = run.summary.get("summary/inference_j")
+        final_flops = run.tasks[-1].metrics.get("flops/inference")
+        if final_j is None or not final_flops:
+            return None
+        return final_j / JOULES_PER_KWH * flops / final_flops
+
+
+ENERGY = Cost("energy", "net energy", "energy/net_kwh", units.energy, units.ENERGY_UNITS)
+TIME = Cost("time", "training time", "time/train_s", units.duration, units.TIME_UNITS)
+FLOPS = Cost("flops", "FLOPs", "flops/train", units.flops, units.FLOP_UNITS)
+
+
+def with_use(cost: Cost, settings: CostSettings) -> Cost:
+    if cost is TIME or not settings.predictions_per_task:
+        return cost
+    title = f"{cost.title} of training and use"
+    return replace(cost, title=title, predictions_per_task=settings.predictions_per_task)
+
+
+def choose_cost(runs: Sequence[Results], settings: CostSettings) -> tuple[Cost, list[str]]:
+    """The cost to rank by, and what a reader of that ranking must know."""
+    asked = {"time": TIME, "flops": FLOPS}.get(settings.cost, ENERGY)
+    cost, caveats = with_use(asked, settings), []
+    if asked is ENERGY:
+        fault = _lacking(runs, ENERGY) or _mixed_sources(runs)
+        if fault and settings.cost == "auto":
+            cost = with_use(FLOPS, settings)
+            caveats.append(f"Energy is not ranked, and FLOPs are instead: {fault}.")
+        elif fault and not _lacking(runs, ENERGY):
+            caveats.append(f"Energy is ranked as asked, but does not compare: {fault}.")
+    if fault := _lacking(runs, cost):
+        raise InputError(
+            f"Cannot rank by {cost.title}: {fault}.",
+            "Leave those runs out, or give --cost flops or --cost time. "
+            "A prediction's energy is known of runs with a meter and --inference-seconds above 0.",
+        )
+    if settings.predictions_per_day and not cost.predictions_per_task:
+        caveats.append("Training time leaves the predictions out.")
+    return cost, caveats + _unequal_conditions(runs, cost)
+
+
+def energy_meaning(runs: Sequence[Results]) -> str:
+    sources = sorted({run.energy_source for run in runs if run.energy_source})
+    if len(sources) > 1:
+        return f"of unlike sources ({', '.join(sources)})"
+    return SOURCE_MEANINGS.get(sources[0], sources[0]) if sources else "not recorded"
+
+
+def bill(kwh: float, settings: CostSettings) -> list[str]:
+    """Money and CO₂, as far as their rates are given."""
+    items = []
+    if settings.price_per_kwh is not None:
+        items.append(units.money(kwh * settings.price_per_kwh, settings.currency))
+    if settings.co2_g_per_kwh is not None:
+        items.append(f"{units.mass(kwh * settings.co2_g_per_kwh)} of CO₂")
+    return items
+
+
+def machines(run: Results) -> set[str]:
+    """A resumed run may have had several."""
+    hosts = {task.energy.host for task in run.tasks if task.energy} or {run.environment["host"]}
+    device = run.environment.get("device", "cpu")
+    hardware = f"{run.environment.get('threads')} threads" if device == "cpu" else device
+    return {f"{host} ({hardware})" for host in hosts}
+
+
+def _lacking(runs: Sequence[Results], cost: Cost) -> str | None:
+    names = [run.name for run in runs if cost.total(run) is None]
+    return f"there is no total for {name_some(names, 3)}" if names else None
+
+
+def _mixed_sources(runs: Sequence[Results]) -> str | None:
+    sources = sorted({str(run.energy_source) for run in runs})
+    return f"it comes from unlike sources ({', '.join(sources)})" if len(sources) > 1 else None
+
+
+def _unequal_conditions(runs: Sequence[Results], cost: Cost) -> list[str]:
+    conditions = {"engines": {run.settings["engine"] for run in runs}}
+    if cost.name != "flops":
+        conditions["machines"] = set().union(*map(machines, runs))
+    if cost.name == "energy":
+        origins = [task.energy for run in runs for task in run.tasks if task.energy]
+        if len(conditions["machines"]) == len({origin.source for origin in origins}) == 1:
+            conditions["meters"] = {origin.meter for origin in origins}
+    return [
+        f"The runs had different {kind} ({name_some(sorted(values))}), "
+        f"so their {cost.title} compares the {kind} as well."
+        for kind, values in conditions.items()
+        if len(values) > 1
+    ]

@@ -1,0 +1,107 @@
+"""A comparison in plain words. A difference within the spread is not called a win."""
+
+from recil.analysis.comparison import Comparison, accuracy
+from recil.analysis.costs import bill
+from recil.analysis.groups import Group
+from recil.units import percent
+
+
+def finding(comparison: Comparison) -> list[str]:
+    """Its sentences, the main one first."""
+    groups = comparison.groups
+    if len(groups) == 1:
+        sentences = [f"{groups[0].label} {_figures(comparison, groups[0])}."]
+    elif not comparison.has_one_sequence:
+        sentences = ["These runs learned unlike tasks, so they name no best setting."]
+        sentences += [f"{group.label} {_figures(comparison, group)}." for group in groups]
+    else:
+        sentences = [_most_accurate(comparison), *_cheaper(comparison), *_beaten(comparison)]
+    if len(groups) > 1 and (single := [one for one in groups if accuracy(one).sd is None]):
+        who = "Each setting" if len(single) == len(groups) else f"{_listed(single)} each"
+        sentences.append(
+            f"{single[0].label if len(single) == 1 else who} ran with one seed and class order, "
+            "so the spread is unknown, and a lead may be chance."
+        )
+    if comparison.cost.name == "energy":
+        sentences.append(f"Energy is {comparison.energy_meaning}.")
+    if any(run.synthetic_data for run in comparison.runs):
+        sentences.append("The data is synthetic, so this says nothing about real photos.")
+    return sentences
+
+
+def _most_accurate(comparison: Comparison) -> str:
+    best, *others = comparison.groups
+    level = [other for other in others if not accuracy(best).clearly_exceeds(accuracy(other))]
+    figures = _figures(comparison, best)
+    if not level:
+        return f"{best.label} wins on accuracy: it {figures}."
+    within = [one for one in level if None not in (accuracy(one).sd, accuracy(best).sd)]
+    tie = f" Its lead over {_listed(within)} is within the spread." if within else ""
+    return f"{best.label} has the highest accuracy: it {figures}.{tie}"
+
+
+def _cheaper(comparison: Comparison) -> list[str]:
+    """The rest of the front, against the most accurate."""
+    *cheaper, best = comparison.front
+    title, best_total = comparison.cost.title, comparison.total(best)
+    if not cheaper:
+        rivals = [one for one in comparison.groups if one is not best]
+        close = [one for one in rivals if _is_close_in_cost(comparison, best, one)]
+        tie = f", though within the spread of {_listed(close)}" if close else ""
+        return [f"It also takes the least {title}{tie}."]
+    sentences = []
+    for group in reversed(cheaper):
+        total = comparison.total(group)
+        if _is_close_in_cost(comparison, group, best) or total.mean <= 0:
+            saving = f"with {title} within the spread of {best.label}'s"
+        else:
+            saving = f"for {total.mean / best_total.mean:.0%} of {best.label}'s {title}"
+        points = accuracy(best).mean - accuracy(group).mean
+        sentences.append(
+            f"{group.label} averages {accuracy(group).spelled(percent)}, {points:.1f} points less, "
+            f"{saving} ({_cost(comparison, group)})."
+        )
+    return sentences
+
+
+def _beaten(comparison: Comparison) -> list[str]:
+    def is_clearly_beaten(group: Group) -> bool:
+        return any(
+            accuracy(other).clearly_exceeds(accuracy(group))
+            and comparison.total(group).clearly_exceeds(comparison.total(other))
+            for other in comparison.groups
+        )
+
+    behind = [group for group in comparison.groups if group not in comparison.front]
+    clear = [group for group in behind if is_clearly_beaten(group)]
+    unclear = [group for group in behind if group not in clear]
+    return [
+        f"{words}: {_listed(groups)}."
+        for words, groups in (
+            ("Beaten on both accuracy and cost", clear),
+            ("Behind another on both accuracy and cost, but not beyond a known spread", unclear),
+        )
+        if groups
+    ]
+
+
+def _is_close_in_cost(comparison: Comparison, cheaper: Group, dearer: Group) -> bool:
+    low, high = comparison.total(cheaper), comparison.total(dearer)
+    return None not in (low.sd, high.sd) and not high.clearly_exceeds(low)
+
+
+def _figures(comparison: Comparison, group: Group) -> str:
+    average = accuracy(group).spelled(percent)
+    return f"averages {average}, for {comparison.cost.title} of {_cost(comparison, group)}"
+
+
+def _cost(comparison: Comparison, group: Group) -> str:
+    total, cost = comparison.total(group), comparison.cost
+    items = bill(total.mean, comparison.settings) if cost.name == "energy" else []
+    return ", ".join([total.spelled(cost.spell), *items])
+
+
+def _listed(groups: list[Group]) -> str:
+    *others, last = [group.label for group in groups]
+    separator = "; " if any("," in label for label in others) else ", "
+    return f"{separator.join(others)} and {last}" if others else last

@@ -1,0 +1,20 @@
+"""The Pareto front of cost and merit."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+Option = TypeVar("Option")
+
+
+def pareto_front(
+    options: Iterable[Option], cost_and_merit: Callable[[Option], tuple[float, float]]
+) -> list[Option]:
+    """The options that none beats on both counts, cheapest first. Of equals, the first stays."""
+    scored = [(*cost_and_merit(option), option) for option in options]
+    front, best = [], -math.inf
+    for _, merit, option in sorted(scored, key=lambda one: (one[0], -one[1])):
+        if merit > best:
+            front.append(option)
+            best = merit
+    return front

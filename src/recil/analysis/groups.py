@@ -1,0 +1,141 @@
+"""Sorts runs into groups: the runs of one setting, which differ in seed and class order alone."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from statistics import fmean
+from typing import Any
+
+from recil.analysis.spread import Spread
+from recil.config.nesting import flatten
+from recil.runs.results import Results
+
+DRAW_SETTINGS = ("seed", "class_order", "order_seed")
+# With another of these the tasks are others, so accuracies do not compare.
+TASK_SETTINGS = ("data", "increments", "context", "train_context", "context_map", "split")
+_BOOKKEEPING = (
+    "out",
+    "dry_run",
+    "meter",
+    "device",
+    "truncate",
+    "baseline_seconds",
+    "baseline_watts",
+    "inference_seconds",
+)
+_NAMED_FIRST = ("data", "experiment", "profile", "backbone", "engine", "joint_update")
+_OWN = "method_settings."
+
+Figure = Callable[[Results], float | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    label: str
+    settings: Mapping[str, str]  # what its runs share, by dotted name
+    runs: Sequence[Results]
+
+    @property
+    def increments(self) -> list[int]:
+        return self.runs[0].increments
+
+    @property
+    def task_settings(self) -> dict[str, str]:
+        named = self.settings.items()
+        return {name: value for name, value in named if name.split(".")[0] in TASK_SETTINGS}
+
+    def spread(self, figure: Figure) -> Spread | None:
+        """None if a run lacks the figure. Repeats of one seed and order count as one value."""
+        by_draw = defaultdict(list)
+        for run in self.runs:
+            if (value := figure(run)) is None:
+                return None
+            by_draw[draw_of(run)].append(value)
+        return Spread.of([fmean(values) for values in by_draw.values()])
+
+    def summary(self, key: str) -> Spread | None:
+        return self.spread(lambda run: run.summary.get(key))
+
+    def at(self, task: int, key: str) -> Spread | None:
+        return self.spread(lambda run: run.tasks[task].metrics.get(key))
+
+    def series(self, key: str) -> list[Spread]:
+        """By task, with NaN for what is unknown."""
+        return [self.at(task, key) or Spread(math.nan) for task in range(len(self.increments))]
+
+
+def group_runs(runs: Sequence[Results], ignoring: Collection[str] = ()) -> list[Group]:
+    """In the order of their first runs. Energy of two sources is never averaged."""
+    grouped: dict[tuple[tuple[str, str], ...], list[Results]] = defaultdict(list)
+    for run in runs:
+        shared = {
+            name: value
+            for name, value in settings_of(run).items()
+            if name not in (*DRAW_SETTINGS, *ignoring)
+        }
+        grouped[tuple(sorted(shared.items()))].append(run)
+    settings = [dict(key) for key in grouped]
+    return list(map(Group, _labels(settings), settings, grouped.values()))
+
+
+def settings_of(run: Results) -> dict[str, str]:
+    """What bears on a run's figures, as text by dotted name."""
+    settings = {name: value for name, value in run.settings.items() if name not in _BOOKKEEPING}
+    settings["increments"] = run.increments
+    settings["device"] = run.environment.get("device")
+    settings["energy_source"] = run.energy_source
+    return {name: _text(value) for name, value in flatten(settings)}
+
+
+def draw_of(run: Results, tasks: int | None = None) -> tuple[int, tuple[str, ...]]:
+    """Its seed and its class order, in all tasks or the first few."""
+    return run.settings["seed"], tuple(name for task in run.tasks[:tasks] for name in task.classes)
+
+
+def differing(settings: Sequence[Mapping[str, str]]) -> list[str]:
+    """The names with several values. A method's own count only among that method's runs."""
+
+    def differs(name: str) -> bool:
+        if not name.startswith(_OWN):
+            return len({one.get(name) for one in settings}) > 1
+        values = {(one["method"], one.get(name)) for one in settings}
+        return len(values) > len({method for method, _ in values})
+
+    names = {name for one in settings for name in one}
+    return list(filter(differs, sorted(names, key=_naming_order)))
+
+
+def _labels(settings: Sequence[Mapping[str, str]]) -> list[str]:
+    """The method, and as few other settings as tell a method's groups apart."""
+    short = _shortener([value for one in settings for value in one.values()])
+    labels = []
+    for own in settings:
+        rivals = [one for one in settings if one["method"] == own["method"]]
+        parts, alike = [short(own["method"])], rivals
+        for name in differing(rivals):
+            if name in differing(alike):
+                parts.append(f"{name.removeprefix(_OWN)}={short(own.get(name, 'none'))}")
+                alike = [one for one in alike if one.get(name) == own.get(name)]
+        labels.append(", ".join(parts))
+    return labels
+
+
+def _shortener(values: Sequence[str]) -> Callable[[str], str]:
+    """Cuts a path to its last part, unless another path ends in the same."""
+    paths = {value: PurePath(value).name for value in values if value.startswith("/")}
+    names = list(paths.values())
+    return lambda value: paths[value] if names.count(paths.get(value, "/")) == 1 else value
+
+
+def _naming_order(name: str) -> tuple[int, str]:
+    order = ("method", *_NAMED_FIRST)
+    return order.index(name) if name in order else len(order), name
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return ",".join(map(str, value))
+    return "none" if value is None else json.dumps(value) if isinstance(value, bool) else str(value)

@@ -1,0 +1,230 @@
+"""A comparison's tables, for the terminal, the report and the CSV files alike."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from recil import units
+from recil.analysis.comparison import Comparison
+from recil.analysis.costs import ENERGY, FLOPS, TIME, machines, with_use
+from recil.analysis.groups import DRAW_SETTINGS, Group, differing, settings_of
+from recil.analysis.spread import Spread
+from recil.runs.results import Results
+
+_CONTEXT = "accuracy/context/"
+_OVERVIEW = (
+    "accuracy_avg",
+    "accuracy_last",
+    "energy_net_kwh",
+    "energy_with_use_kwh",
+    "money",
+    "co2_g",
+    "time_train_s",
+    "flops_train",
+    "last_model_onnx_mb",
+)
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str  # in the CSV file
+    heading: str
+    spell: Callable[[float], str]
+    figure: Callable[[Group], Spread | None]
+
+    def text(self, group: Group) -> str:
+        figure = self.figure(group)
+        return figure.spelled(self.spell) if figure else "–"
+
+
+@dataclass(frozen=True)
+class Table:
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+def columns(comparison: Comparison) -> dict[str, list[Column]]:
+    """By topic. A column that no group has a figure for is left out."""
+    topics = {
+        "accuracy": _accuracy_columns(comparison),
+        "cost": _cost_columns(comparison),
+        "model": [
+            _last("model/onnx_mb", "ONNX model", lambda size_mb: f"{size_mb:.3g} MB"),
+            _last("flops/inference", "FLOPs a prediction", units.flops),
+            _last("model/latency_ms", "Latency", lambda time_ms: f"{time_ms:.3g} ms"),
+            _summary("inference_j", "Net energy a prediction", units.joules),
+        ],
+        "joint": [
+            _against_joint(comparison, "accuracy", "Accuracy", "accuracy/top1"),
+            _against_joint(comparison, "energy", "Net energy", ENERGY.key),
+            _against_joint(comparison, "time", "Time", TIME.key),
+            _against_joint(comparison, "flops", "FLOPs", FLOPS.key),
+        ],
+    }
+    return {
+        topic: [column for column in listed if any(map(column.figure, comparison.groups))]
+        for topic, listed in topics.items()
+    }
+
+
+def figure_table(comparison: Comparison, shown: Sequence[Column]) -> Table:
+    rows = [[one.label, *(column.text(one) for column in shown)] for one in comparison.groups]
+    return Table(["Setting", *(column.heading for column in shown)], rows)
+
+
+def overview_table(comparison: Comparison) -> Table:
+    listed = [column for topic in columns(comparison).values() for column in topic]
+    table = figure_table(comparison, [column for column in listed if column.name in _OVERVIEW])
+    rows = [
+        [*row, str(len(group.runs)), "yes" * (group in comparison.front)]
+        for row, group in zip(table.rows, comparison.groups, strict=True)
+    ]
+    return Table([*table.headings, "Runs", "On the front"], rows)
+
+
+def runs_table(comparison: Comparison) -> Table:
+    """Each run with the settings in which runs differ, and its machine if those do."""
+    named = [(group, run) for group in comparison.groups for run in group.runs]
+    settings = [_settings_and_machine(run) for _, run in named]
+    names = differing(settings)
+    rows = [
+        [run.name, group.label, *(own.get(name, "–") for name in names)]
+        for (group, run), own in zip(named, settings, strict=True)
+    ]
+    return Table(["Run", "Setting", *names], rows)
+
+
+def differing_settings(comparison: Comparison) -> list[str]:
+    return differing(list(map(_settings_and_machine, comparison.runs)))
+
+
+def shared_settings(comparison: Comparison) -> dict[str, str]:
+    first, *others = map(_settings_and_machine, comparison.runs)
+    return {
+        name: value
+        for name, value in first.items()
+        if all(other.get(name) == value for other in others)
+    }
+
+
+def flags_table(comparison: Comparison) -> Table:
+    rows = []
+    for run in comparison.runs:
+        where = defaultdict(list)
+        for task in run.tasks:
+            for flag in task.flags:
+                where[flag].append(str(task.task))
+        for flag in run.inference.flags if run.inference else []:
+            where[flag].append("predictions")
+        rows += [[run.name, ", ".join(tasks), flag] for flag, tasks in where.items()]
+        rows += [[run.name, "data", warning] for warning in run.data_warnings]
+    return Table(["Run", "Tasks", "Why a figure is in doubt"], rows)
+
+
+def classes_tables(comparison: Comparison) -> dict[str, Table]:
+    """The classes that each task brought, by the runs that had them in that order."""
+    orders = defaultdict(list)
+    for run in comparison.runs:
+        orders[tuple(", ".join(task.classes) for task in run.tasks)].append(run.name)
+    return {
+        ", ".join(names): Table(["Task", "New classes"], [[str(n), c] for n, c in enumerate(order)])
+        for order, names in orders.items()
+    }
+
+
+def group_records(comparison: Comparison) -> list[dict[str, object]]:
+    listed = [column for topic in columns(comparison).values() for column in topic]
+    names = [name for name in differing_settings(comparison) if name not in DRAW_SETTINGS]
+    records = []
+    for group in comparison.groups:
+        record: dict[str, object] = {"setting": group.label, "runs": len(group.runs)}
+        record["on_front"] = group in comparison.front
+        for column in listed:
+            figure = column.figure(group)
+            record[column.name] = figure and figure.mean
+            record[f"{column.name}_sd"] = figure and figure.sd
+        record["energy_source"] = group.runs[0].energy_source
+        record["machines"] = ", ".join(sorted(set().union(*map(machines, group.runs))))
+        record["synthetic_data"] = group.runs[0].synthetic_data
+        shared = [name for name in names if name in group.settings]
+        records.append(record | {f"settings.{name}": group.settings[name] for name in shared})
+    return records
+
+
+def task_records(comparison: Comparison) -> list[dict[str, object]]:
+    return [
+        {
+            "setting": group.label,
+            "run": run.name,
+            "data": run.settings["data"],
+            "seed": run.settings["seed"],
+            "task": task.task,
+            "kind": task.kind,
+            "classes": ", ".join(task.classes),
+            "energy_source": task.energy and task.energy.source,
+            "synthetic_data": run.synthetic_data,
+            "flags": " | ".join(task.flags),
+            **task.metrics,
+        }
+        for group in comparison.groups
+        for run in group.runs
+        for task in run.tasks
+    ]
+
+
+def _accuracy_columns(comparison: Comparison) -> list[Column]:
+    last_keys = {key for run in comparison.runs for key in run.tasks[-1].metrics}
+    contexts = sorted(key for key in last_keys if key.startswith(_CONTEXT))
+    return [
+        _summary("accuracy_avg", "Average accuracy", units.percent),
+        _summary("accuracy_last", "Last accuracy", units.percent),
+        _last("accuracy/old", "Last, old classes", units.percent),
+        _last("accuracy/new", "Last, new classes", units.percent),
+        _summary("accuracy_auc", "Area under the curve", units.percent),
+        _summary("forgetting", "Forgetting, points", lambda points: f"{points:.1f}"),
+        *(_last(key, f"Last, {key.removeprefix(_CONTEXT)}", units.percent) for key in contexts),
+    ]
+
+
+def _cost_columns(comparison: Comparison) -> list[Column]:
+    settings = comparison.settings
+
+    def priced(rate: float | None) -> Callable[[Group], Spread | None]:
+        def figure(run: Results) -> float | None:
+            kwh = with_use(ENERGY, settings).total(run)
+            return None if kwh is None or rate is None else kwh * rate
+
+        return lambda group: group.spread(figure)
+
+    money = partial(units.money, currency=settings.currency)
+    with_predictions = priced(1 if settings.predictions_per_day else None)
+    return [
+        _summary("energy_net_kwh", "Net energy", units.energy),
+        _summary("energy_gross_kwh", "Gross energy", units.energy),
+        Column("energy_with_use_kwh", "Net energy with use", units.energy, with_predictions),
+        Column("money", "Money", money, priced(settings.price_per_kwh)),
+        Column("co2_g", "CO₂", units.mass, priced(settings.co2_g_per_kwh)),
+        _summary("time_train_s", "Training time", units.duration),
+        _summary("flops_train", "Training FLOPs", units.flops),
+    ]
+
+
+def _summary(name: str, heading: str, spell: Callable[[float], str]) -> Column:
+    return Column(name, heading, spell, lambda group: group.summary(f"summary/{name}"))
+
+
+def _last(key: str, heading: str, spell: Callable[[float], str]) -> Column:
+    return Column(f"last_{key.replace('/', '_')}", heading, spell, lambda group: group.at(-1, key))
+
+
+def _against_joint(comparison: Comparison, name: str, heading: str, key: str) -> Column:
+    def figure(group: Group) -> Spread | None:
+        share = comparison.area_against_joint(group, key)
+        return None if share is None else Spread(share)
+
+    return Column(f"{name}_area_percent_of_joint", heading, units.percent, figure)
+
+
+def _settings_and_machine(run: Results) -> dict[str, str]:
+    return settings_of(run) | {"machine": ", ".join(sorted(machines(run)))}

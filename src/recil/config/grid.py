@@ -1,0 +1,112 @@
+"""A sweep's options, sorted into those with one value and those with several."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from recil.config.decision_settings import SweepSettings
+from recil.config.nesting import flatten
+from recil.config.paths import absolute, anchor_paths, comma_separated
+from recil.config.resolve import overriding
+from recil.config.settings import Settings
+from recil.config.settings_file import read_named_values, setting_name
+from recil.config.validation import validate
+from recil.errors import InputError
+
+OWN = "method_settings."
+# One value of these has commas itself, so only `grid` gives them several.
+_WITH_COMMAS = ("increments", "joint_update", "method_settings", "context_map")
+_NEVER_VARIED = ("meter", "config", "method_settings", *SweepSettings.model_fields)
+_GRID_REMEDY = "Write NAME=A,B,C, with brackets around a value that has commas: [13,20]."
+
+Axes = dict[str, list[Any]]
+
+
+@dataclass(frozen=True)
+class Grid:
+    settings: SweepSettings
+    fixed: Mapping[str, Any]
+    axes: Axes  # a method's own settings under `method_settings.NAME`
+
+    def points(self) -> Iterator[dict[str, Any]]:
+        """Every combination of the axes' values. The last axis changes fastest."""
+        for values in product(*self.axes.values()):
+            yield dict(zip(self.axes, values, strict=True))
+
+
+def read_grid(options: Mapping[str, Any]) -> Grid:
+    """Options override the settings file, whether either gives one value or several."""
+    given = {name: value for name, value in options.items() if value is not None}
+    config = given.pop("config", None)
+    fixed, axes = _sort(given, Path.cwd())
+    if config:
+        path = absolute(config)
+        file_fixed, file_axes = _sort(read_named_values(path), path.parent)
+        axes = {name: values for name, values in file_axes.items() if name not in fixed} | axes
+        fixed = overriding(file_fixed, fixed)
+    own = {name: fixed.pop(name) for name in SweepSettings.model_fields if name in fixed}
+    return Grid(validate(SweepSettings, own), fixed, axes)
+
+
+def _sort(values: Mapping[str, Any], folder: Path) -> tuple[dict[str, Any], Axes]:
+    fixed = dict(values)
+    axes = _named_axes(fixed.pop("grid", {}), folder)
+    for name, value in list(fixed.items()):
+        if name in axes:
+            raise InputError(f"'{name}' is set both in the grid and beside it.", "Leave one out.")
+        if name in Settings.model_fields and name not in (*_WITH_COMMAS, *_NEVER_VARIED):
+            several = _listed(value, folder)
+            if len(several) == 1:
+                fixed[name] = several[0]
+            else:
+                axes[name] = several
+                del fixed[name]
+    for name, several in axes.items():
+        if not several:
+            raise InputError(f"The grid has no value for '{name}'.", _GRID_REMEDY)
+        axes[name] = [anchor_paths({name: one}, folder)[name] for one in several]
+    return anchor_paths(fixed, folder), axes
+
+
+def _named_axes(grid: Any, folder: Path) -> Axes:
+    if isinstance(grid, Mapping):
+        typed = [
+            (name, _listed(value, folder, splits=setting_name(name) not in _WITH_COMMAS))
+            for name, value in flatten(grid)
+        ]
+    else:
+        typed = _parse(",".join(map(str, grid)) if isinstance(grid, list) else str(grid))
+    axes: Axes = {}
+    for name, values in typed:
+        name = setting_name(name)
+        if name in _NEVER_VARIED:
+            raise InputError(f"A sweep cannot vary '{name}'.", "Give it one value, outside --grid.")
+        if name not in Settings.model_fields:
+            name = OWN + name.removeprefix(OWN)
+        axes.setdefault(name, []).extend(values)
+    return axes
+
+
+def _parse(text: str) -> list[tuple[str, list[Any]]]:
+    """Read NAME=A,B,NAME=C,[D,E]."""
+    if text.count("[") != text.count("]"):
+        raise InputError(f"The grid '{text}' has a bracket without its partner.", _GRID_REMEDY)
+    axes: list[tuple[str, list[Any]]] = []
+    for part in re.findall(r"(?:\[[^\]]*\]|[^,])+", text):
+        if named := re.fullmatch(r"\s*([\w.-]+)\s*=(.*)", part):
+            axes.append((named[1], []))
+            part = named[2]
+        if not axes:
+            raise InputError(f"The grid '{text}' names no setting.", _GRID_REMEDY)
+        if value := part.strip().removeprefix("[").removesuffix("]"):
+            axes[-1][1].append(value)
+    return axes
+
+
+def _listed(value: Any, folder: Path, splits: bool = True) -> list[Any]:
+    if isinstance(value, list | tuple | range):
+        return list(value)
+    return comma_separated(value, folder) if splits and isinstance(value, str) else [value]

@@ -1,0 +1,145 @@
+"""A comparison's charts: one line for each setting, with a band for its spread."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import cycle
+from textwrap import fill
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from recil.analysis.comparison import Comparison, accuracy
+from recil.analysis.costs import ENERGY, FLOPS, TIME, Cost
+from recil.analysis.groups import Group
+from recil.analysis.spread import Spread
+from recil.figures.style import GREY, LINE_COLOURS, MARKERS, add_legend, new_figure, tidy
+from recil.units import fitting_unit
+
+_RING: dict[str, Any] = {"marker": "o", "markersize": 11, "fillstyle": "none", "linestyle": ""}
+_CROSS: dict[str, Any] = {"marker": "x", "markersize": 7, "color": "black", "linestyle": ""}
+
+Series = Callable[[Group], Sequence[Spread]]
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str  # of its files
+    title: str
+    draw: Callable[[Axes], None]
+
+
+def charts(comparison: Comparison) -> dict[str, Chart]:
+    """Those for which some run has figures."""
+    listed = [Chart("front", *_front(comparison)), *_curves(comparison)]
+    return {chart.name: chart for chart in listed}
+
+
+def draw(comparison: Comparison, shown: Sequence[Chart]) -> Figure:
+    """Side by side, over one legend."""
+    labels = [group.label for group in comparison.groups]
+    width_in = 1.2 + 4.4 * len(shown)
+    columns = max(1, int(width_in * 11 / (max(12, *map(len, labels)) + 6)))
+    synthetic = any(run.synthetic_data for run in comparison.runs)
+    height_in = 3.9 + 0.22 * (len(labels) + 2) / columns
+    figure = new_figure("Synthetic data" * synthetic, width_in, height_in)
+    keys: dict[str, Any] = {}
+    for chart, axes in zip(shown, figure.subplots(1, len(shown), squeeze=False)[0], strict=True):
+        axes.set_title(fill(chart.title, 52), fontsize=11)
+        chart.draw(axes)
+        tidy(axes)
+        keys |= {line.get_gid(): line for line in axes.lines if line.get_gid()}
+    handles = [Line2D([], [], **style) for _, style in _styled(comparison)]
+    marks = {"retrained on all data": _RING | {"color": GREY}, "flagged": _CROSS}
+    used = [label for label in marks if label in keys]
+    handles += [Line2D([], [], **marks[label]) for label in used]
+    add_legend(figure, handles, labels + used, columns)
+    return figure
+
+
+def _curves(comparison: Comparison) -> Iterator[Chart]:
+    def metric(key: str) -> Series:
+        return lambda group: group.series(key)
+
+    meaning = comparison.energy_meaning
+    percent, megabytes = {"%": 1.0}, {"MB": 1.0}
+    for name, title, series, units in (
+        ("accuracy", "Accuracy on all classes", metric("accuracy/top1"), percent),
+        ("accuracy-old", "Accuracy on old classes", metric("accuracy/old"), percent),
+        ("accuracy-new", "Accuracy on new classes", metric("accuracy/new"), percent),
+        ("energy", f"Net energy per task ({meaning})", metric(ENERGY.key), ENERGY.units),
+        ("energy-summed", f"Net energy, summed ({meaning})", _summed(ENERGY), ENERGY.units),
+        ("time", "Training time per task", metric(TIME.key), TIME.units),
+        ("flops", "Training FLOPs per task", metric(FLOPS.key), FLOPS.units),
+        ("size", "ONNX model size", metric("model/onnx_mb"), megabytes),
+    ):
+        means = np.array([point.mean for one in comparison.groups for point in series(one)])
+        if np.isfinite(means).any():
+            unit = fitting_unit(np.nanmax(means) / 2, units)
+            flags = name in ("energy", "time")
+            yield Chart(name, title, partial(_draw_curves, comparison, series, unit, flags))
+
+
+def _summed(cost: Cost) -> Series:
+    def so_far(group: Group, task: int) -> Spread:
+        return group.spread(partial(cost.total, tasks=task + 1)) or Spread(np.nan)
+
+    return lambda group: [so_far(group, task) for task in range(len(group.increments))]
+
+
+def _draw_curves(
+    comparison: Comparison, series: Series, unit: tuple[str, float], flags: bool, axes: Axes
+) -> None:
+    by_task = len({tuple(group.increments) for group in comparison.groups}) == 1
+    for group, style in _styled(comparison):
+        points = series(group)
+        x = np.arange(len(points)) if by_task else np.cumsum(group.increments)
+        mean = np.array([point.mean for point in points]) / unit[1]
+        sd = np.array([point.sd or 0 for point in points]) / unit[1]
+        axes.plot(x, mean, **style)
+        axes.fill_between(x, mean - sd, mean + sd, color=style["color"], alpha=0.18, lw=0)
+        by_number = list(zip(*(run.tasks for run in group.runs), strict=True))
+        joint = np.array([any(task.kind == "joint" for task in same) for same in by_number])
+        updates = joint & (x > x[0]) & np.isfinite(mean)
+        if updates.any() and not joint.all():
+            ring = _RING | {"color": style["color"]}
+            axes.plot(x[updates], mean[updates], gid="retrained on all data", **ring)
+        flagged = np.array([any(task.flags for task in same) for same in by_number])
+        if flags and flagged.any():
+            axes.plot(x[flagged], mean[flagged], gid="flagged", **_CROSS)
+    axes.set(xlabel="task" if by_task else "classes learned", ylabel=unit[0])
+    axes.set_ylim(min(0, axes.dataLim.y0), 102 if unit[0] == "%" else 1.08 * axes.dataLim.y1 or 1)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+
+
+def _front(comparison: Comparison) -> tuple[str, Callable[[Axes], None]]:
+    cost = comparison.cost
+    unit, size = fitting_unit(
+        max(comparison.total(one).mean for one in comparison.groups), cost.units
+    )
+
+    def draw_front(axes: Axes) -> None:
+        front = comparison.front
+        totals = [comparison.total(group).mean / size for group in front]
+        means = [accuracy(group).mean for group in front]
+        axes.step(totals, means, where="post", color=GREY, linestyle="--", linewidth=1)
+        for group, style in _styled(comparison):
+            total, average = comparison.total(group), accuracy(group)
+            spread_x = total.sd and total.sd / size
+            point: dict[str, Any] = {**style, "markersize": 9, "linestyle": ""}
+            axes.errorbar(total.mean / size, average.mean, average.sd, spread_x, **point)
+        axes.set(xlabel=f"{cost.title}, {unit}", ylabel="average accuracy, %")
+        axes.margins(0.1)
+        axes.set_xlim(left=min(0, axes.dataLim.x0))
+
+    source = f" ({comparison.energy_meaning})" * (cost.name == "energy")
+    return f"Pareto front of accuracy and {cost.title}{source}", draw_front
+
+
+def _styled(comparison: Comparison) -> Iterator[tuple[Group, dict[str, Any]]]:
+    for group, colour, marker in zip(comparison.groups, cycle(LINE_COLOURS), cycle(MARKERS)):
+        yield group, {"color": colour, "marker": marker, "markersize": 4, "linewidth": 1.6}

@@ -1,0 +1,75 @@
+"""A plan's schedules task by task, beside the front of alternatives."""
+
+from itertools import cycle
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from recil.analysis.costs import energy_meaning
+from recil.figures.style import BLUE, GREY, MARKERS, ORANGE, RED, add_legend, new_figure, tidy
+from recil.planning.plan import Plan
+from recil.planning.schedule import Schedule
+from recil.planning.wording import answers
+from recil.units import fitting_unit
+
+Keys = dict[str, Line2D]
+
+
+def draw_plan(plan: Plan) -> Figure:
+    figure = new_figure("Synthetic data" * any(run.synthetic_data for run in plan.runs), 12, 5)
+    by_task, front = figure.subplots(1, 2)
+    unit, size = fitting_unit(plan.front[-1].cost, plan.cost.units)
+    keys: Keys = {}
+    for (heading, schedule), colour in zip(answers(plan).items(), (BLUE, ORANGE), strict=False):
+        keys[f"{heading}: {schedule.label}, {schedule.rule}"] = _draw_tasks(
+            by_task, schedule, colour
+        )
+        front.plot(schedule.cost / size, min(schedule.accuracies), "*", color=colour, ms=16)
+    keys |= _draw_front(front, plan, size)
+    keys["forecast, with its standard deviation"] = Line2D(
+        [], [], color=GREY, marker="o", markerfacecolor="white", linestyle=""
+    )
+    for axes in (by_task, front):
+        tidy(axes)
+        if floor := plan.settings.min_accuracy:
+            keys["target"] = axes.axhline(floor, color=RED, linestyle=":")
+    if budget := plan.settings.budget_kwh:
+        keys["target"] = front.axvline(budget / size, color=RED, linestyle=":")
+    source = f"\n({energy_meaning(plan.runs)})" * (plan.cost.name == "energy")
+    by_task.set(title="Accuracy on all classes", xlabel="task", ylabel="%", ylim=(0, 102))
+    by_task.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    front.set(title="The front of alternatives", ylabel="lowest accuracy, %")
+    front.set_xlabel(f"{plan.cost.title}, {unit}{source}")
+    add_legend(figure, list(keys.values()), list(keys), columns=2)
+    return figure
+
+
+def _draw_tasks(axes: Axes, schedule: Schedule, colour: str) -> Line2D:
+    tasks, mean = np.arange(len(schedule.starts)), np.array(schedule.accuracies)
+    axes.errorbar(
+        tasks, mean, schedule.along(schedule.segments.accuracy_sd), fmt="none", color=colour
+    )
+    faces = [colour if measured else "white" for measured in schedule.is_measured]
+    axes.scatter(tasks, mean, s=24, facecolors=faces, edgecolors=colour, zorder=3)
+    return axes.plot(tasks, mean, color=colour)[0]
+
+
+def _draw_front(axes: Axes, plan: Plan, unit_size: float) -> Keys:
+    keys = {}
+    for segments, marker in zip(plan.segments, cycle(MARKERS)):
+        for one in (schedule for schedule in plan.front if schedule.segments is segments):
+            worst = int(np.argmin(one.accuracies))
+            axes.errorbar(
+                one.cost / unit_size,
+                one.accuracies[worst],
+                one.along(segments.accuracy_sd)[worst],
+                marker=marker,
+                color=GREY,
+                elinewidth=0.6,
+                markerfacecolor=GREY if all(one.is_measured) else "white",
+            )
+            keys[f"Front: {one.label}"] = Line2D([], [], color=GREY, marker=marker, linestyle="")
+    return keys

@@ -1,0 +1,61 @@
+"""The energy of use: what the final model takes for one prediction."""
+
+from datetime import UTC, datetime
+from itertools import cycle
+
+from recil.energy.clock import now_s
+from recil.energy.window import JOULES_PER_KWH
+from recil.footprint.onnx_model import Runtime
+from recil.pipeline.metering import Metering
+from recil.pipeline.setup import Setup
+from recil.runs.folder import MODEL, Run
+from recil.runs.results import InferenceRecord
+from recil.terminal.console import say, warn
+
+_PHOTOS = 64
+# A meter lags, so the model is already at work when the window opens.
+_LEAD_S = 1.5
+
+
+def inference_duration_s(seconds: float, source: str | None) -> float:
+    """How long the measurement takes. NVML alone cannot see the CPU that ONNX Runtime uses."""
+    return _LEAD_S + seconds if seconds and source not in (None, "nvml") else 0
+
+
+def measure_inference(setup: Setup, run: Run, metering: Metering) -> None:
+    """Predict one photo after another, as a station at the line does, in a window of its own."""
+    origin, last = metering.origin, run.results.tasks[-1]
+    seconds = setup.settings.inference_seconds
+    if not (origin and seconds and "model/onnx_mb" in last.metrics):
+        return
+    if not inference_duration_s(seconds, origin.source):
+        warn("there is no energy of use: the ONNX model runs on the CPU, which NVML leaves out")
+        return
+
+    say(f"Metering the final model's predictions for {seconds:g} s")
+    _, val = setup.feeds()
+    pixels = val.pixels(val.ids_of(range(len(setup.catalog.classes)))[:_PHOTOS])
+    runtime, photos = Runtime(run.folder / MODEL), cycle(pixels.split(1))
+
+    def predict_until(end_s: float) -> int:
+        images = 0
+        while not images or now_s() < end_s:
+            runtime.logits(next(photos))
+            images += 1
+        return images
+
+    predict_until(now_s() + _LEAD_S)
+    with metering.window() as window:
+        images = predict_until(window.start_s + seconds)
+    metrics, flags = metering.measurements(window)
+    net_kwh = metrics.get("energy/net_kwh")
+    run.results.inference = InferenceRecord(
+        task=last.task,
+        started=datetime.fromtimestamp(window.start_s, UTC),
+        seconds=window.end_s - window.start_s,
+        images=images,
+        energy=origin,
+        net_j=None if net_kwh is None else net_kwh * JOULES_PER_KWH,
+        flags=flags,
+    )
+    run.save()

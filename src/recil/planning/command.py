@@ -1,0 +1,53 @@
+"""The command that runs a schedule."""
+
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from recil.config.nesting import flatten
+from recil.config.resolve import resolve_settings
+from recil.config.settings import Settings
+from recil.planning.schedule import Schedule
+
+_ALWAYS_NAMED = ("data", "method", "joint_update")
+_NEVER_NAMED = ("experiment", "method_settings", "out", "dry_run")
+
+
+def command_for(schedule: Schedule) -> str:
+    """It names only what the experiment and the profile would not give."""
+    stored = schedule.segments.group.runs[0].settings | {"joint_update": str(schedule.rule)}
+    experiment = stored["experiment"]
+    if stored["engine"] == "reference":
+        stored["precision"] = "auto"
+    options = {name: stored[name] for name in _ALWAYS_NAMED}
+    for name in ("profile", *Settings.model_fields):
+        implied = resolve_settings(experiment, options).model_dump(mode="json")[name]
+        if name not in _NEVER_NAMED and stored.get(name) not in (None, implied):
+            options[name] = stored[name]
+    if own := _changed_method_settings(stored):
+        options["method_settings"] = own
+    words = ["recil", "run", experiment]
+    for name in sorted(options, key=lambda name: name == "joint_update"):
+        words += [f"--{name.replace('_', '-')}", _typed(options[name])]
+    return shlex.join(words)
+
+
+def _changed_method_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """All of them for a user's method, whose file a plan does not execute."""
+    from recil.methods.registry import BUILT_IN, find_method
+
+    defaults: dict[str, Any] = {}
+    if stored["method"] in BUILT_IN:
+        defaults = dict(flatten(find_method(stored["method"]).Settings().model_dump(mode="json")))
+    named = flatten(stored["method_settings"])
+    return {name: value for name, value in named if value != defaults.get(name)}
+
+
+def _typed(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return ",".join(f"{name}={_typed(item)}" for name, item in value.items())
+    if isinstance(value, list):
+        return ",".join(map(_typed, value)) or "[]"
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value).lower() if isinstance(value, bool | None) else str(value)

@@ -1,0 +1,204 @@
+"""A plan in plain words and in tables. A ~ marks what is forecast."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from recil.analysis.costs import bill, energy_meaning
+from recil.analysis.tables import Table
+from recil.planning.command import command_for
+from recil.planning.plan import Plan
+from recil.planning.schedule import Schedule
+from recil.units import counted, energy, percent
+
+_FRONT_ROWS = 12
+
+
+def answers(plan: Plan) -> dict[str, Schedule]:
+    """By heading. The standing rule leads, since it is what carries over to the months ahead."""
+    found = {"Best standing rule": plan.best_rule, "Best exact schedule": plan.best}
+    return {heading: schedule for heading, schedule in found.items() if schedule}
+
+
+def verdict(plan: Plan) -> list[str]:
+    rule, best, target = plan.best_rule, plan.best, _target(plan)
+    if best is None:
+        return [f"No schedule {target}.", _nearest(plan)]
+    exact = f"{best.label}, {_retraining(best)}"
+    if rule is None:
+        return [
+            f"No standing rule {target}.",
+            f"One exact schedule does: {exact}, {_gives(plan, best)}.",
+        ]
+    lead = f"{rule.label}, {_in_words(rule)}, {target}: {_gives(plan, rule)}."
+    if (rule.segments, rule.updates) == (best.segments, best.updates):
+        return [lead, "No exact schedule does better."]
+    return [lead, f"The best exact schedule is {exact}: {_gives(plan, best)}."]
+
+
+def notes(plan: Plan) -> list[str]:
+    sentences = [
+        "The plan was chosen on the validation photos, so it flatters itself a little. "
+        "Leave room for that in the target."
+    ]
+    if not all(all(one.is_measured) for one in (*answers(plan).values(), *plan.front)):
+        sentences.append(
+            "~ marks a forecast, and ± is its standard deviation. "
+            f"A forecast must clear the target by {plan.settings.margin:g} of those (--margin)."
+        )
+    if (rule := plan.best_rule) and rule.rule.below_percent and not all(rule.is_measured):
+        sentences.append("A `below` rule may fire at other tasks than the forecast has it.")
+    if plan.cost.name == "energy":
+        sentences.append(f"Energy is {energy_meaning(plan.runs)}.")
+    if any(run.synthetic_data for run in plan.runs):
+        sentences.append("The data is synthetic, so this says nothing about real photos.")
+    return sentences
+
+
+def answers_table(plan: Plan) -> Table:
+    rows: dict[str, Callable[[Schedule], str]] = {
+        "Setting": lambda one: one.label,
+        "--joint-update": lambda one: str(one.rule),
+        "Retrains at tasks": lambda one: ", ".join(map(str, one.updates)) or "none",
+        "Lowest accuracy": _lowest,
+        "Average accuracy": _average,
+        _capital(plan.cost.title): lambda one: _cost(plan, one),
+        "Against retraining at every task": lambda one: _saving(plan, one),
+        "Tasks measured": _measured,
+    }
+    shown = answers(plan)
+    return Table(
+        ["", *shown], [[name, *map(spell, shown.values())] for name, spell in rows.items()]
+    )
+
+
+def tasks_table(plan: Plan) -> Table:
+    def spelled(schedule: Schedule, task: int) -> str:
+        joint = "retrain, " * (task in schedule.updates)
+        return joint + _at(schedule, task)
+
+    shown = answers(plan)
+    rows = [
+        [str(task), *(spelled(schedule, task) for schedule in shown.values())]
+        for task in range(plan.segments[0].task_count)
+    ]
+    return Table(["Task", *shown], rows)
+
+
+def front_table(plan: Plan) -> Table:
+    """A long front is thinned evenly."""
+    shown = np.unique(np.linspace(0, len(plan.front) - 1, _FRONT_ROWS).round().astype(int))
+    rows = [
+        [one.label, _ranges(one.updates), _lowest(one), _average(one), _cost(plan, one)]
+        for one in (plan.front[index] for index in shown)
+    ]
+    return Table(["Setting", "Retrains at", "Lowest", "Average", _capital(plan.cost.title)], rows)
+
+
+def plan_records(plan: Plan) -> list[dict[str, object]]:
+    listed = [*answers(plan).items(), *(("Front", schedule) for schedule in plan.front)]
+    return [
+        {
+            "role": role.lower(),
+            "setting": one.label,
+            "joint_update": str(one.rule),
+            "accuracy_lowest": min(one.accuracies),
+            "accuracy_assured": one.assured_accuracy(plan.settings.margin),
+            "accuracy_avg": one.average_accuracy,
+            "accuracy_avg_sd": one.average_accuracy_sd,
+            "cost": one.cost,
+            "cost_sd": one.cost_sd,
+            "cost_metric": plan.cost.key,
+            "predictions_per_task": plan.cost.predictions_per_task,
+            "tasks_forecast": one.is_measured.count(False),
+            "energy_source": one.segments.group.settings["energy_source"],
+            "synthetic_data": one.segments.group.runs[0].synthetic_data,
+            "command": command_for(one),
+        }
+        for role, one in listed
+    ]
+
+
+def _target(plan: Plan) -> str:
+    floor, budget = plan.settings.min_accuracy, plan.settings.budget_kwh
+    holds = [f"holds {floor:g}% at every task"] if floor else []
+    return " and ".join(holds + ([f"stays within {energy(budget)}"] if budget else []))
+
+
+def _nearest(plan: Plan) -> str:
+    floor, margin = plan.settings.min_accuracy, plan.settings.margin
+    holding = [one for one in plan.front if not floor or one.assured_accuracy(margin) >= floor]
+    nearest = holding[0] if holding else plan.front[-1]
+    return f"The nearest is {nearest.label}, {_retraining(nearest)}: {_gives(plan, nearest)}."
+
+
+def _in_words(schedule: Schedule) -> str:
+    rule = schedule.rule
+    if rule.below_percent:
+        return f"retrained whenever accuracy has fallen below {rule.below_percent:g}%"
+    if rule.every:
+        return f"retrained every {counted(rule.every, 'task').removeprefix('1 ')}"
+    return _retraining(schedule)
+
+
+def _retraining(schedule: Schedule) -> str:
+    if not (updates := schedule.updates):
+        return "never retrained"
+    return f"retrained at task{'s' * (len(updates) > 1)} {_ranges(updates)}"
+
+
+def _ranges(tasks: tuple[int, ...]) -> str:
+    stretches = np.split(np.array(tasks), np.flatnonzero(np.diff(tasks) > 1) + 1)
+    parts = [
+        f"{one[0]}–{one[-1]}" if len(one) > 2 else ", ".join(map(str, one)) for one in stretches
+    ]
+    return ", ".join(parts) or "none"
+
+
+def _gives(plan: Plan, schedule: Schedule) -> str:
+    kind = "as measured" if all(schedule.is_measured) else "partly forecast"
+    cost = f"{plan.cost.title} of {_cost(plan, schedule)}"
+    return f"{_lowest(schedule)} at the lowest, for {cost} ({kind})"
+
+
+def _at(schedule: Schedule, task: int) -> str:
+    place, segments = (schedule.starts[task], task), schedule.segments
+    sd = None if segments.is_measured[place] else segments.accuracy_sd[place]
+    return _marked(segments.accuracy[place], sd, percent)
+
+
+def _lowest(schedule: Schedule) -> str:
+    return _at(schedule, int(np.argmin(schedule.accuracies)))
+
+
+def _average(schedule: Schedule) -> str:
+    sd = None if all(schedule.is_measured) else schedule.average_accuracy_sd
+    return _marked(schedule.average_accuracy, sd, percent)
+
+
+def _cost(plan: Plan, schedule: Schedule) -> str:
+    sd = None if all(schedule.is_measured) else schedule.cost_sd
+    items = bill(schedule.cost, plan.settings) if plan.cost.name == "energy" else []
+    return ", ".join([_marked(schedule.cost, sd, plan.cost.spell), *items])
+
+
+def _saving(plan: Plan, schedule: Schedule) -> str:
+    always = plan.retraining_always(schedule)
+    if always is None or always.cost <= 0:
+        return "unknown"
+    share = 1 - schedule.cost / always.cost
+    mark = "" if all(schedule.is_measured + always.is_measured) else "~"
+    whose = f" with {always.label}" * (always.segments is not schedule.segments)
+    return f"{mark}{abs(share):.0%} {'less' if share >= 0 else 'more'}{whose}"
+
+
+def _measured(schedule: Schedule) -> str:
+    return f"{sum(schedule.is_measured)} of {len(schedule.starts)}"
+
+
+def _marked(value: float, forecast_sd: float | None, spell: Callable[[float], str]) -> str:
+    return spell(value) if forecast_sd is None else f"~{spell(value)} ± {spell(forecast_sd)}"
+
+
+def _capital(text: str) -> str:
+    return text[0].upper() + text[1:]

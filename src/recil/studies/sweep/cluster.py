@@ -1,0 +1,153 @@
+"""Runs cells on a Ray cluster: one at a time on a node, and one at a time on a meter."""
+
+import os
+import shutil
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from recil.config.host import source_digest
+from recil.errors import InputError, RecilError, writing_to
+from recil.runs.folder import RESULTS
+from recil.studies.sweep.cells import Cell
+from recil.studies.sweep.node import Files, check_node, read_files, run_on_node, write_files
+from recil.terminal.console import say, warn
+
+_LOOK_FOR_NODES_S = 5
+# A cell that loses its node this often may be the cause, and must not take the rest with it.
+_MOST_LOSSES = 3
+
+
+@dataclass(eq=False)
+class _Node:
+    id: str
+    name: str
+    resources: dict[str, float]
+    sensors: frozenset[str] = frozenset()  # known once it has passed its check
+    cell: Cell | None = None
+
+    def start(self, work: Callable[..., object], *arguments: object) -> Any:
+        """With all its processors, since any other work would count as the run's energy."""
+        remote = ray.remote(
+            num_cpus=self.resources["CPU"],
+            num_gpus=self.resources.get("GPU", 0),
+            scheduling_strategy=NodeAffinitySchedulingStrategy(self.id, soft=False),
+            max_retries=0,
+            max_calls=1,
+        )
+        return remote(work).remote(*arguments)
+
+
+def run_on_cluster(
+    cells: Sequence[Cell], folder: Path, address: str
+) -> Iterator[tuple[Cell, str | None]]:
+    """Yields each cell as it ends, with the cause if it failed."""
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    try:
+        ray.init(address, logging_level="error")
+    except (ConnectionError, ValueError) as error:
+        raise InputError(
+            f"Cannot reach a Ray cluster at {address}: {str(error).splitlines()[0]}",
+            "Start one with `ray start --head`, and give --ray its ADDRESS:PORT.",
+        ) from None
+    try:
+        yield from _Dispatcher(cells, folder).run()
+    finally:
+        ray.shutdown()
+
+
+class _Dispatcher:
+    def __init__(self, cells: Sequence[Cell], folder: Path) -> None:
+        self._waiting = deque(cells)
+        self._all_settings = [cell.settings for cell in cells]
+        self._folder = folder
+        self._digest = source_digest()
+        self._seen: set[str] = set()
+        self._idle: list[_Node] = []
+        self._busy: dict[Any, _Node] = {}  # by the reference to what it works on
+        self._losses: Counter[str] = Counter()
+
+    def run(self) -> Iterator[tuple[Cell, str | None]]:
+        while self._waiting or any(node.cell for node in self._busy.values()):
+            self._check_new_nodes()
+            self._hand_out_cells()
+            if not self._busy:
+                break
+            for reference in ray.wait(list(self._busy), timeout=_LOOK_FOR_NODES_S)[0]:
+                node = self._busy.pop(reference)
+                if node.cell:
+                    yield from self._collect(node, node.cell, reference)
+                else:
+                    self._admit(node, reference)
+        for cell in self._waiting:
+            yield cell, "No node was left that could run it."
+
+    def _check_new_nodes(self) -> None:
+        for entry in ray.nodes():
+            node_id = entry["NodeID"]
+            if entry["Alive"] and entry["Resources"].get("CPU") and node_id not in self._seen:
+                self._seen.add(node_id)
+                name = f"{entry['NodeManagerHostname']} ({node_id[:8]})"
+                node = _Node(node_id, name, entry["Resources"])
+                self._busy[node.start(check_node, self._all_settings, self._digest)] = node
+
+    def _admit(self, node: _Node, reference: Any) -> None:
+        try:
+            node.sensors = ray.get(reference)
+        except RayError as error:
+            warn(f"node {node.name} is left out: {_reason(error)}")
+        else:
+            self._idle.append(node)
+
+    def _hand_out_cells(self) -> None:
+        for node in list(self._idle):
+            is_meter_taken = any(node.sensors & other.sensors for other in self._busy.values())
+            if self._waiting and not is_meter_taken:
+                self._idle.remove(node)
+                node.cell = cell = self._waiting.popleft()
+                begun = read_files(self._folder / cell.name) if cell.stored_in(self._folder) else {}
+                self._busy[node.start(run_on_node, cell.settings, begun, self._digest)] = node
+                say(f"Node {node.name} starts {cell.title}")
+
+    def _collect(
+        self, node: _Node, cell: Cell, reference: Any
+    ) -> Iterator[tuple[Cell, str | None]]:
+        node.cell = None
+        try:
+            outcome = ray.get(reference)
+        except RayError as error:
+            self._seen.remove(node.id)  # if it still lives, it is checked again
+            self._losses[cell.name] += 1
+            if self._losses[cell.name] == _MOST_LOSSES:
+                yield cell, f"It lost its node {_MOST_LOSSES} times. The last: {_reason(error)}"
+            else:
+                warn(f"{cell.title} lost node {node.name}, and waits for another: {_reason(error)}")
+                self._waiting.appendleft(cell)
+            return
+        self._idle.append(node)
+        if RESULTS in outcome.files:
+            _store(outcome.files, self._folder / cell.name)
+        yield cell, outcome.fault
+
+
+def _store(files: Files, folder: Path) -> None:
+    """The folder appears whole, or not at all."""
+    draft = folder.with_name(f".{folder.name}")
+    with writing_to(folder.parent):
+        shutil.rmtree(draft, ignore_errors=True)
+        write_files(draft, files)
+        shutil.rmtree(folder, ignore_errors=True)
+        draft.rename(folder)
+
+
+def _reason(error: RayError) -> str:
+    cause = error.cause if isinstance(error, RayTaskError) else error
+    if isinstance(cause, RecilError):
+        return f"{cause.cause} {cause.remedy}"
+    return f"{type(cause).__name__}: {str(cause).strip().partition(chr(10))[0]}"

@@ -1,0 +1,65 @@
+"""What a node of a cluster does. It needs no folder in common with the sweep, and no MLflow."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from recil.config.host import home_folder, source_digest
+from recil.config.paths import named_paths
+from recil.config.resolve import resolve_meter
+from recil.config.settings import Settings
+from recil.energy.sources import open_meter
+from recil.errors import InputError, name_some
+from recil.studies.sweep.process import Order, run_in_own_process
+from recil.training.device import choose_device, gpu_uuid
+
+Files = Mapping[str, bytes]  # of a run folder, by their paths in it
+
+
+@dataclass(frozen=True)
+class Outcome:
+    files: Files
+    fault: str | None
+
+
+def check_node(all_settings: Sequence[Settings], sweeps_digest: str) -> frozenset[str]:
+    """The sensors that its meter reads. Raises `InputError` if it cannot run these."""
+    if source_digest() != sweeps_digest:
+        raise InputError("It has another recil than the sweep.", "Install the same on all nodes.")
+    paths = {path for settings in all_settings for path in named_paths(dict(settings))}
+    if missing := sorted(str(path) for path in paths if not path.exists()):
+        raise InputError(f"It lacks {name_some(missing)}.", "Put that at the same path there.")
+    sensors: set[str] = set()
+    for name, device in {(settings.meter, settings.device) for settings in all_settings}:
+        if meter := open_meter(resolve_meter(name), gpu_uuid(choose_device(device)), print):
+            with closing(meter):
+                sensors.update(meter.sensors)
+    return frozenset(sensors)
+
+
+def run_on_node(settings: Settings, begun: Files, sweeps_digest: str) -> Outcome:
+    check_node(
+        [settings], sweeps_digest
+    )  # a node whose plug has died must not fail cell after cell
+    with TemporaryDirectory(dir=home_folder("cells")) as name:
+        folder = Path(name)
+        write_files(folder, begun)
+        own = settings.model_copy(update={"out": folder, "meter": resolve_meter(settings.meter)})
+        fault = run_in_own_process(Order(settings=own, publishes=False))
+        return Outcome(read_files(folder), fault)
+
+
+def read_files(folder: Path) -> Files:
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_file() and not path.name.startswith(".")  # locks and drafts
+    }
+
+
+def write_files(folder: Path, files: Files) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)

@@ -1,0 +1,154 @@
+"""A sweep, from its options to its report."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from recil.config.grid import Grid, read_grid
+from recil.config.host import home_folder
+from recil.config.meter_address import METER_NAMES, parse_meter
+from recil.config.spreadsheet import write_csv
+from recil.errors import InputError, RecilError, writing_to
+from recil.pipeline.dry_run import forecast_run
+from recil.pipeline.sync import sync_run
+from recil.report.writing import Report
+from recil.runs.claim import claimed, require_unused
+from recil.runs.folder import Run
+from recil.studies.compare import report_on
+from recil.studies.sweep.cells import Cell, checked_cells
+from recil.studies.sweep.local import run_here
+from recil.terminal.console import say, warn
+from recil.tracking.link import mlflow_is_installed
+from recil.tracking.study import StudyPublisher, published_study
+from recil.units import counted, duration
+
+CELLS_CSV = "cells.csv"
+
+
+@dataclass
+class Sweep:
+    folder: Path
+    cells: Sequence[Cell]
+    faults: dict[str, str] = field(default_factory=dict)  # why a cell failed, by its name
+    report: Report | None = None
+
+    @property
+    def runs(self) -> list[Run]:
+        """The finished ones."""
+        return [run for cell in self.cells if (run := self.finished(cell))]
+
+    def finished(self, cell: Cell) -> Run | None:
+        run = cell.stored_in(self.folder)
+        return run if run and run.results.is_complete else None
+
+    def save(self) -> None:
+        rows = [
+            {
+                "folder": cell.name,
+                "finished": bool(self.finished(cell)),
+                "fault": self.faults.get(cell.name),
+                **{name: str(value) for name, value in cell.point.items()},
+            }
+            for cell in self.cells
+        ]
+        with writing_to(self.folder):
+            write_csv(self.folder / CELLS_CSV, rows)
+
+
+def run_sweep(options: Mapping[str, Any]) -> Sweep:
+    grid = read_grid(options)
+    cells = checked_cells(grid)
+    if grid.settings.ray:
+        cells = _with_the_nodes_meters(cells, grid)
+    sweep = Sweep(grid.settings.out or _default_folder(cells), cells)
+    if not (sweep.folder / CELLS_CSV).exists():
+        require_unused(sweep.folder)
+    left = [cell for cell in cells if not sweep.finished(cell)]
+    earlier = len(cells) - len(left)
+    skipped = f", of which {earlier} finished earlier" * bool(earlier)
+    say(f"A sweep of {counted(len(cells), 'cell')}{skipped}. Its folder: {sweep.folder}")
+    if grid.settings.dry_run:
+        _forecast(left)
+        return sweep
+
+    with claimed(sweep.folder), published_study(sweep.folder.name, sweep.folder, warn) as study:
+        sweep.save()
+        for run in sweep.runs:
+            _publish(run, study)
+        for cell, fault in _outcomes(left, sweep.folder, grid.settings.ray):
+            if fault:
+                sweep.faults[cell.name] = fault
+                warn(f"{cell.title} failed: {fault}")
+            if stored := cell.stored_in(sweep.folder):
+                _publish(stored, study)
+            sweep.save()
+        _conclude(sweep, grid, study)
+    return sweep
+
+
+def _outcomes(
+    cells: Sequence[Cell], folder: Path, ray_address: str | None
+) -> Iterator[tuple[Cell, str | None]]:
+    if not (ray_address and cells):
+        return run_here(cells, folder)
+    from recil.studies.sweep.cluster import run_on_cluster
+
+    return run_on_cluster(cells, folder, ray_address)
+
+
+def _with_the_nodes_meters(cells: Sequence[Cell], grid: Grid) -> list[Cell]:
+    """This machine's RECIL_METER says nothing about a node."""
+    if find_spec("ray") is None:
+        raise InputError("Ray is not installed.", "In recil's clone, run: pip install '.[ray]'")
+    meter = parse_meter(str(grid.fixed.get("meter", "auto")))
+    if meter not in METER_NAMES:
+        raise InputError(
+            "One plug cannot measure a cluster's nodes.",
+            "Leave --meter out, and set RECIL_METER on each node before `ray start`.",
+        )
+    return [
+        replace(one, settings=one.settings.model_copy(update={"meter": meter})) for one in cells
+    ]
+
+
+def _default_folder(cells: Sequence[Cell]) -> Path:
+    """The same for every call, so that a later one finds the finished cells."""
+    first = cells[0].settings
+    name = f"sweep-{first.experiment}-{Path(first.data).name[:40]}"
+    return home_folder("runs") / re.sub(r"[^\w.]+", "-", name)
+
+
+def _forecast(cells: Sequence[Cell]) -> None:
+    total_s = 0.0
+    for cell in cells:
+        say(f"\n{cell.title}")
+        forecast = forecast_run(cell.settings)
+        total_s += forecast.total_s - (forecast.baseline_s if total_s else 0)  # it is taken once
+    say(f"\nOne after another on this machine, the cells take about {duration(total_s)}.")
+
+
+def _publish(run: Run, study: StudyPublisher) -> None:
+    """A cluster's node leaves the publishing to the sweep."""
+    if not run.results.mlflow and mlflow_is_installed():
+        try:
+            run = sync_run(run.folder, tracking_uri=None)
+        except RecilError as error:
+            warn(f"{error.cause} The same command publishes {run.results.name} later.")
+    study.adopt(run)
+
+
+def _conclude(sweep: Sweep, grid: Grid, study: StudyPublisher) -> None:
+    failures = [
+        f"{cell.title} failed: {sweep.faults[cell.name]}"
+        for cell in sweep.cells
+        if cell.name in sweep.faults
+    ]
+    if runs := [run.results for run in sweep.runs]:
+        sweep.report = report_on(runs, grid.settings, sweep.folder / "report", failures)
+        study.publish_report(sweep.report)
+    if failures:
+        study.status = "failed"
+        say(f"{len(failures)} of {len(sweep.cells)} cells failed. The same command retries them.")

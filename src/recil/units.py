@@ -1,0 +1,48 @@
+"""Figures as people read them."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+
+# Each unit's size, smallest first.
+ENERGY_UNITS = {"Wh": 1e-3, "kWh": 1.0}
+FLOP_UNITS = {"MFLOP": 1e6, "GFLOP": 1e9, "TFLOP": 1e12, "PFLOP": 1e15}
+TIME_UNITS = {"s": 1.0, "min": 60.0, "h": 3600.0}
+
+
+def fitting_unit(value: float, units: Mapping[str, float]) -> tuple[str, float]:
+    """The name and size of the largest unit that `value` fills, else of the smallest."""
+    filled = [unit for unit in units.items() if abs(value) >= unit[1]]
+    return filled[-1] if filled else next(iter(units.items()))
+
+
+def energy(kwh: float) -> str:
+    return f"{kwh:.2f} kWh" if abs(kwh) >= 0.9995 else f"{kwh * 1000:.3g} Wh"
+
+
+def joules(value_j: float) -> str:
+    return f"{value_j:.3g} J" if abs(value_j) >= 0.9995 else f"{value_j * 1000:.3g} mJ"
+
+
+def flops(count: float) -> str:
+    unit, size = fitting_unit(count, FLOP_UNITS)
+    return f"{count / size:.1f} {unit}"
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
+
+
+def percent(value: float) -> str:
+    return f"{value:.1f}%"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def money(amount: float, currency: str) -> str:
+    return f"{amount:,.2f} {currency}" if abs(amount) >= 0.1 else f"{amount:.2g} {currency}"
+
+
+def mass(grams: float) -> str:
+    return f"{grams / 1000:,.1f} kg" if abs(grams) >= 999.5 else f"{grams:.3g} g"

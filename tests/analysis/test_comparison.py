@@ -1,0 +1,117 @@
+import pytest
+
+from recil.analysis.comparison import accuracy, compare_results
+from recil.analysis.finding import finding
+from recil.analysis.tables import differing_settings, group_records
+from recil.config.decision_settings import CostSettings
+from recil.errors import InputError
+from tests.support.results import made_up
+
+
+def compared(runs, **settings):
+    return compare_results(runs, CostSettings(**settings))
+
+
+def seeds(method, averages, kwh, **options):
+    return [
+        made_up([average] * 2, [kwh / 2] * 2, method=method, seed=seed, **options)
+        for seed, average in enumerate(averages)
+    ]
+
+
+def test_seeds_become_a_mean_and_a_sample_deviation():
+    (group,) = compared(seeds("der", [60, 62, 67], 4)).groups
+    assert accuracy(group).mean == pytest.approx(63)
+    assert accuracy(group).sd == pytest.approx(13**0.5)
+
+
+def test_a_repeat_of_one_seed_is_no_evidence_of_a_small_spread():
+    (group,) = compared(seeds("der", [60], 4) + seeds("der", [60], 4)).groups
+    assert (len(group.runs), accuracy(group).sd) == (2, None)
+
+
+@pytest.mark.parametrize(
+    ("der", "podnet", "words"),
+    [
+        ([60, 62], [50, 52], "der wins on accuracy"),
+        ([60, 66], [58, 64], "Its lead over podnet is within the spread."),
+        ([90], [10], "a lead may be chance"),
+    ],
+)
+def test_only_a_lead_beyond_the_spread_is_a_win(der, podnet, words):
+    text = " ".join(finding(compared(seeds("der", der, 4) + seeds("podnet", podnet, 1))))
+    assert words in text
+    assert ("wins" in text) == ("wins" in words)
+    assert "25% of der's net energy" in text
+
+
+def test_the_front_leaves_out_what_is_dearer_and_worse():
+    runs = seeds("der", [60], 4) + seeds("podnet", [50], 1) + seeds("foster", [49], 2)
+    assert [group.label for group in compared(runs).front] == ["podnet", "der"]
+
+
+def test_labels_name_only_what_tells_a_methods_settings_apart():
+    runs = seeds("der", [60], 4) + seeds("podnet", [50], 1, memory_per_class=5)
+    comparison = compared(runs + seeds("podnet", [55], 1))
+    assert [group.label for group in comparison.groups] == [
+        "der",
+        "podnet, memory_per_class=20",
+        "podnet, memory_per_class=5",
+    ]
+    assert differing_settings(comparison) == ["method", "memory_per_class"]
+
+
+def test_areas_against_joint_training_are_over_classes():
+    joint = made_up([100, 80, 80], [1, 2, 4], increments=[2, 1, 3], method="joint")
+    podnet = made_up([100, 60, 40], [1, 1, 1], increments=[2, 1, 3])
+    record = group_records(compared([podnet, joint]))[1]
+    assert record["accuracy_area_percent_of_joint"] == pytest.approx(100 * (80 + 150) / (90 + 240))
+    assert record["energy_area_percent_of_joint"] == pytest.approx(100 * 4 / (1.5 + 9))
+
+
+def test_energy_of_unlike_sources_is_ranked_only_when_asked_and_never_silently():
+    runs = seeds("der", [60], 4) + seeds("podnet", [50], 1, source="estimate")
+    by_default, asked = compared(runs), compared(runs, cost="energy")
+    assert (by_default.cost.name, asked.cost.name) == ("flops", "energy")
+    for comparison in (by_default, asked):
+        assert "unlike sources (estimate, shelly)" in comparison.caveats[0]
+
+
+@pytest.mark.parametrize(
+    ("other", "words"),
+    [({"host": "line-2"}, "different machines"), ({"engine": "reference"}, "different engines")],
+)
+def test_unequal_conditions_are_named(other, words):
+    assert compared(seeds("der", [60], 4) + seeds("podnet", [50], 1)).caveats == []
+    (caveat,) = compared(seeds("der", [60], 4) + seeds("podnet", [50], 1, **other)).caveats
+    assert words in caveat
+
+
+def test_unlike_sequences_name_no_winner():
+    runs = seeds("der", [60, 61], 4) + seeds("podnet", [50, 51], 1, increments=[3, 1])
+    assert "no best setting" in finding(compared(runs))[0]
+
+
+def test_use_counts_each_tasks_own_model_and_can_turn_the_ranking():
+    """3.6 J is a millionth of a kWh. DER's first model has half its last one's FLOPs."""
+    der = made_up([50, 50], [1, 1], method="der", prediction_j=7.2, inference_flops=[1e9, 2e9])
+    podnet = made_up([50, 50], [2, 2], prediction_j=3.6)
+    assert [one.label for one in compared([der, podnet]).front] == ["der"]
+    rates = {"price_per_kwh": 0.25, "co2_g_per_kwh": 400}
+    comparison = compared([der, podnet], predictions_per_day=1e6, **rates)
+    assert [one.label for one in comparison.front] == ["podnet"]
+    record = group_records(comparison)[0]
+    assert record["energy_with_use_kwh"] == pytest.approx(2 + 7 * (1 + 2))
+    assert (record["money"], record["co2_g"]) == pytest.approx((5.75, 9200))
+
+
+def test_use_is_never_taken_for_zero_where_it_was_not_measured():
+    with pytest.raises(InputError, match="--inference-seconds"):
+        compared(seeds("der", [60], 4), predictions_per_day=10)
+
+
+def test_an_unfinished_run_is_left_out_and_named():
+    short = made_up([99], [1], increments=[2, 2], method="foster")
+    comparison = compared([short, *seeds("der", [60], 4)])
+    assert [group.label for group in comparison.groups] == ["der"]
+    assert comparison.caveats == ["Left out, as unfinished: foster-s1-none."]
