@@ -1,5 +1,6 @@
 """Figures as people read them."""
 
+import math
 from collections.abc import Mapping
 from datetime import timedelta
 
@@ -41,7 +42,9 @@ def counted(count: int, noun: str) -> str:
 
 
 def money(amount: float, currency: str) -> str:
-    return f"{amount:,.2f} {currency}" if abs(amount) >= 0.1 else f"{amount:.2g} {currency}"
+    """In cents, or to two significant digits where that is finer."""
+    decimals = max(2, 1 - math.floor(math.log10(abs(amount)))) if amount else 2
+    return f"{amount:,.{decimals}f} {currency}"
 
 
 def mass(grams: float) -> str:

@@ -23,7 +23,7 @@ def finding(comparison: Comparison) -> list[str]:
             "so the spread is unknown, and a lead may be chance."
         )
     if comparison.cost.name == "energy":
-        sentences.append(f"Energy is {comparison.energy_meaning}.")
+        sentences += [f"Energy is {comparison.energy_meaning}.", *_bills(comparison)]
     if any(run.synthetic_data for run in comparison.runs):
         sentences.append("The data is synthetic, so this says nothing about real photos.")
     return sentences
@@ -92,13 +92,21 @@ def _is_close_in_cost(comparison: Comparison, cheaper: Group, dearer: Group) -> 
 
 def _figures(comparison: Comparison, group: Group) -> str:
     average = accuracy(group).spelled(percent)
-    return f"averages {average}, for {comparison.cost.title} of {_cost(comparison, group)}"
+    return f"averages {average}, for {_cost(comparison, group)} ({comparison.cost.title})"
 
 
 def _cost(comparison: Comparison, group: Group) -> str:
-    total, cost = comparison.total(group), comparison.cost
-    items = bill(total.mean, comparison.settings) if cost.name == "energy" else []
-    return ", ".join([total.spelled(cost.spell), *items])
+    return comparison.total(group).spelled(comparison.cost.spell)
+
+
+def _bills(comparison: Comparison) -> list[str]:
+    """Of the settings on the front."""
+    priced = [
+        f"{' and '.join(items)} for {group.label}"
+        for group in reversed(comparison.front)
+        if (items := bill(comparison.total(group).mean, comparison.settings))
+    ]
+    return [f"That energy comes to {'; '.join(priced)}."] * bool(priced)
 
 
 def _listed(groups: list[Group]) -> str:

@@ -22,4 +22,4 @@ class Spread:
         return self.mean - other.mean > self.sd + other.sd
 
     def spelled(self, spell: Callable[[float], str]) -> str:
-        return spell(self.mean) + ("" if self.sd is None else f" ± {spell(self.sd)}")
+        return f"{spell(self.mean)} ± {spell(self.sd)}" if self.sd else spell(self.mean)

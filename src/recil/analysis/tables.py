@@ -109,7 +109,8 @@ def shared_settings(comparison: Comparison) -> dict[str, str]:
 
 
 def flags_table(comparison: Comparison) -> Table:
-    rows = []
+    """Runs with the same flag in the same tasks share a row."""
+    runs = defaultdict(list)
     for run in comparison.runs:
         where = defaultdict(list)
         for task in run.tasks:
@@ -117,9 +118,12 @@ def flags_table(comparison: Comparison) -> Table:
                 where[flag].append(str(task.task))
         for flag in run.inference.flags if run.inference else []:
             where[flag].append("predictions")
-        rows += [[run.name, ", ".join(tasks), flag] for flag, tasks in where.items()]
-        rows += [[run.name, "data", warning] for warning in run.data_warnings]
-    return Table(["Run", "Tasks", "Why a figure is in doubt"], rows)
+        for warning in run.data_warnings:
+            where[warning].append("data")
+        for flag, tasks in where.items():
+            runs[flag, ", ".join(tasks)].append(run.name)
+    rows = [[flag, tasks, ", ".join(names)] for (flag, tasks), names in sorted(runs.items())]
+    return Table(["Why a figure is in doubt", "Tasks", "Runs"], rows)
 
 
 def classes_tables(comparison: Comparison) -> dict[str, Table]:
