@@ -6,6 +6,7 @@ from hypothesis import settings
 from tests.support.photos import write_photos
 
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ["HF_HUB_OFFLINE"] = "1"  # read once, as the hub is imported
 # The networks here are too small to gain from threads, which crawl on a busy machine.
 os.environ["OMP_NUM_THREADS"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -18,7 +19,6 @@ def isolate(patch, folder):
         if name.startswith(("RECIL_", "MLFLOW_")) and name != "MLFLOW_DISABLE_TELEMETRY":
             patch.delenv(name)
     patch.setenv("RECIL_HOME", str(folder / "home"))
-    patch.setenv("HF_HUB_OFFLINE", "1")
     patch.chdir(folder)
 
 

@@ -7,8 +7,12 @@ from recil.errors import InputError, RecilError
 from recil.version import __version__
 
 if TYPE_CHECKING:
+    from recil.inference.explanation import Explanation
+    from recil.inference.prediction import Prediction
+    from recil.inspection.findings import Inspection
+    from recil.pipeline.update import Update
     from recil.planning.plan import Plan
-    from recil.report.writing import Report
+    from recil.report.comparison import Report
     from recil.runs.folder import Run
     from recil.runs.forecast import Forecast
     from recil.studies.sweep.sweep import Sweep
@@ -18,11 +22,15 @@ __all__ = [
     "RecilError",
     "__version__",
     "compare",
+    "explain",
+    "inspect",
     "plan",
+    "predict",
     "resume",
     "run",
     "sweep",
     "sync",
+    "update",
 ]
 
 
@@ -84,12 +92,53 @@ def plan(*runs: str | Path, **options: Any) -> "Plan":
     return plan_from_runs(runs, options)
 
 
-def resume(run: str | Path, **options: Any) -> "Run":
-    """Go on with a run, given by its folder or its MLflow id, as `recil resume` does."""
-    from recil.config.resolve import resolve_resume_settings
+def inspect(data: str | Path, **options: Any) -> "Inspection":
+    """Look a data set over, and write its page, as `recil inspect` does."""
+    from recil.studies.inspect import inspect_data
+
+    return inspect_data(data, options)
+
+
+def update(run: str | Path, **options: Any) -> "Update":
+    """Learn the classes that a run's data has gained, as `recil update` does.
+
+    A model below `min_accuracy` raises nothing: `update.is_held_back` says so.
+    """
+    from recil.config.resolve import resolve_options
+    from recil.config.routine_settings import UpdateSettings
     from recil.tracking.lookup import find_run
 
-    changes, found = resolve_resume_settings(options), find_run(run)
+    asked, found = resolve_options(UpdateSettings, options), find_run(run)
+
+    from recil.pipeline.update import update_run
+
+    return update_run(found.folder, asked)
+
+
+def predict(run: str | Path, *images: str | Path, **options: Any) -> "list[Prediction]":
+    """Classify photos and folders of them, as `recil predict` does. It prints no table.
+
+    A photo that cannot be read raises nothing: its prediction has the `fault`.
+    """
+    from recil.studies.predict import predict_with
+
+    return predict_with(run, images, options)
+
+
+def explain(run: str | Path, *images: str | Path, **options: Any) -> "Explanation":
+    """Draw activation maps, and list the most confused classes, as `recil explain` does."""
+    from recil.studies.explain import explain_run
+
+    return explain_run(run, images, options)
+
+
+def resume(run: str | Path, **options: Any) -> "Run":
+    """Go on with a run, given by its folder or its MLflow id, as `recil resume` does."""
+    from recil.config.resolve import resolve_options
+    from recil.config.settings import ResumeSettings
+    from recil.tracking.lookup import find_run
+
+    changes, found = resolve_options(ResumeSettings, options), find_run(run)
 
     from recil.pipeline.resume import resume_run
 

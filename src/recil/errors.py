@@ -33,9 +33,15 @@ def writing_to(folder: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise RecilError(
-            f"Cannot write to {folder}: {error.strerror or error}.",
+            f"Cannot write to {folder}: {reason_for(error)}.",
             "Make room on that disk, and check that you may write there.",
         ) from None
+
+
+def reason_for(error: BaseException) -> str:
+    """Another library's error, in one line."""
+    text = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+    return text.strip().partition("\n")[0] or type(error).__name__
 
 
 def suggest(mistyped: str, known: Iterable[str], otherwise: str | None = None) -> str:

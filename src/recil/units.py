@@ -37,8 +37,8 @@ def percent(value: float) -> str:
     return f"{value:.1f}%"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def money(amount: float, currency: str) -> str:

@@ -44,6 +44,24 @@ def test_every_value_of_a_sweep_is_mounted(elsewhere):
     assert [target.name for target in targets] == ["a", "b", "own.py"]
 
 
+def test_the_routine_gets_its_photos_and_may_write_to_its_run(elsewhere, photos):
+    run = small_run(photos, [2], out=elsewhere / "run")
+    (elsewhere / "new").mkdir()
+    (elsewhere / "parts.csv").touch()
+
+    def modes(*words):
+        plan = plan_container(["recil", *map(str, words)], rootless_docker=False)
+        own = [mount for mount in plan.mounts if elsewhere in mount.target.parents]
+        return {mount.target.name: "ro" if mount.read_only else "rw" for mount in own}
+
+    new, page = elsewhere / "new", elsewhere / "pages/new.html"
+    assert modes("update", run.folder, "--data", new) == {"run": "rw", "new": "ro"}
+    assert modes("predict", run.folder, "--top", 1, new) == {"run": "rw", "new": "ro"}
+    assert modes("predict", run.folder / "model.onnx", new) == {"model.onnx": "ro", "new": "ro"}
+    found = modes("inspect", new, "--metadata", elsewhere / "parts.csv", "--out", page)
+    assert found == {"new": "ro", "parts.csv": "ro", "pages": "rw"}
+
+
 def test_a_link_is_mounted_with_its_target(elsewhere, monkeypatch):
     (elsewhere / "disk").mkdir()
     (elsewhere / "link").symlink_to("disk")

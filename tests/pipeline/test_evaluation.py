@@ -40,7 +40,7 @@ def test_accuracies_by_hand():
         (BLUE, 2, "lab"),
         (RED, 3, "yard"),  # not learned yet
     )
-    metrics, by_task = evaluate(method, [range(1), range(1, 2), range(2, 3)], train, val)
+    metrics, by_task, _ = evaluate(method, [range(1), range(1, 2), range(2, 3)], train, val)
     assert metrics == pytest.approx(
         {
             "accuracy/top1": 400 / 6,
@@ -52,3 +52,8 @@ def test_accuracies_by_hand():
         }
     )
     assert by_task == pytest.approx([200 / 3, 100, 50])
+
+    without_class_1 = feed((RED, 0, "lab"), (RED, 2, "lab"), (BLUE, 2, "lab"))
+    metrics, by_task, _ = evaluate(method, [range(2), range(2, 3)], train, without_class_1)
+    assert metrics == pytest.approx({"accuracy/new": 50, "accuracy/partial": 200 / 3})
+    assert by_task == [None, 50]

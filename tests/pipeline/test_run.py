@@ -19,9 +19,13 @@ def run(photos):
 
 def test_the_run_folder(run):
     files = {str(path.relative_to(run.folder)) for path in run.folder.rglob("[!.]*.*")}
-    assert files == {"results.json", "split.json", "model.onnx", "curves.png"} | {
-        f"checkpoints/{name}.safetensors" for name in ("initial", "task-002", "task-003")
-    }
+    assert files == {
+        "results.json",
+        "split.json",
+        "model.onnx",
+        "curves.png",
+        "checkpoints/task-002.onnx",
+    } | {f"checkpoints/{name}.safetensors" for name in ("initial", "task-002", "task-003")}
     stored = json.loads((run.folder / "results.json").read_text())
     assert (stored["format_version"], stored["status"]) == (1, "finished")
     assert (stored["settings"]["engine"], stored["settings"]["precision"]) == ("fast", "fp32")

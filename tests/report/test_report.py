@@ -1,6 +1,4 @@
-import csv
 import shutil
-from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
@@ -10,29 +8,11 @@ import recil
 from recil.config.spreadsheet import write_csv
 from recil.errors import InputError
 from recil.tracking.collect import collect_results
+from tests.support.outputs import Page, read_csv
 from tests.support.results import made_up, stored
 from tests.support.runs import small_run
 
 NAMES = ("<img src=x>", "=1+1", r"$\frac$")
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.addresses, self.text = set(), [], ""
-        self.feed(path.read_text(encoding="utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.addresses += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.text += data
-
-
-def read_csv(path):
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def test_names_stay_text_in_a_page_that_needs_nothing_else():

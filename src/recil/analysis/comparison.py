@@ -79,6 +79,7 @@ class Comparison:
 
 
 def compare_results(runs: Sequence[Results], settings: CostSettings) -> Comparison:
+    runs, left_out = with_known_accuracy(runs)
     finished = require_finished(runs)
     cost, caveats = choose_cost(finished, settings)
     groups = sorted(group_runs(finished), key=lambda group: -accuracy(group).mean)
@@ -86,7 +87,19 @@ def compare_results(runs: Sequence[Results], settings: CostSettings) -> Comparis
         caveats.insert(0, f"The runs differ in {', '.join(names)}, so they learned unlike tasks.")
     if unfinished := [run.name for run in runs if not run.is_complete]:
         caveats.append(f"Left out, as unfinished: {name_some(unfinished)}.")
-    return Comparison(groups, cost, settings, caveats + flag_caveats(finished))
+    return Comparison(groups, cost, settings, caveats + left_out + flag_caveats(finished))
+
+
+def with_known_accuracy(runs: Sequence[Results]) -> tuple[list[Results], list[str]]:
+    """And a caveat that names the others, which were updated without old validation photos."""
+    known = [run for run in runs if all("accuracy/top1" in task.metrics for task in run.tasks)]
+    if len(known) == len(runs):
+        return known, []
+    names = name_some([run.name for run in runs if run not in known])
+    cause = f"validation photos were gone, so a task has no accuracy on all classes: {names}."
+    if not known:
+        raise InputError(f"No run can be ranked, as {cause}", "Name other runs.")
+    return known, [f"Left out, as {cause}"]
 
 
 def require_finished(runs: Sequence[Results]) -> list[Results]:

@@ -21,6 +21,10 @@ _COMMANDS = {
     "sweep": "run a grid of settings, here or on a Ray cluster, and compare the runs",
     "compare": "compare runs, and write a report",
     "plan": "find the method and the retraining schedule that meet a target",
+    "inspect": "write a page about a data set: counts, look-alikes, duplicates, blur",
+    "update": "learn the classes that a run's data has gained",
+    "predict": "classify photos with a run's model",
+    "explain": "draw class activation maps, and list the most confused classes",
     "resume": "go on with a run after its last finished task",
     "sync": "publish to MLflow what it lacks of a run",
     "doctor": "check the device, Docker, the meter, the store, the data and the disk",
@@ -74,7 +78,7 @@ def _parse(argv: Sequence[str]) -> tuple[ModuleType, Namespace]:
     command = import_module(f"recil.cli.{name.replace('-', '_')}")
     parser = _Parser(prog=f"recil {name}", description=command.__doc__, allow_abbrev=False)
     command.declare(parser)
-    arguments, unknown = parser.parse_known_args(argv[1:])
+    arguments, unknown = parser.parse_known_intermixed_args(argv[1:])
     if unknown:
         option = unknown[0].partition("=")[0]
         known = re.findall(r"--[\w-]+", parser.format_usage())

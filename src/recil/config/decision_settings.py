@@ -1,14 +1,10 @@
 """The settings of `compare`, `plan` and `sweep`."""
 
-from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
-from recil.config.paths import absolute
-from recil.config.settings import Declared
-
-_Folder = Annotated[Path, AfterValidator(absolute)]
+from recil.config.settings import AbsolutePath, Declared
 
 
 class CostSettings(Declared):
@@ -29,7 +25,7 @@ class CostSettings(Declared):
 
 
 class CompareSettings(CostSettings):
-    out: _Folder | None = Field(
+    out: AbsolutePath | None = Field(
         None, description="the report's folder; a new one under RECIL_HOME/reports unless given"
     )
     log: bool | None = Field(
@@ -38,7 +34,7 @@ class CompareSettings(CostSettings):
 
 
 class SweepSettings(CostSettings):
-    out: _Folder | None = Field(
+    out: AbsolutePath | None = Field(
         None, description="the sweep's folder; under RECIL_HOME/runs, by experiment and data"
     )
     ray: str | None = Field(None, description="a Ray cluster to run on: ADDRESS:PORT, or auto")
@@ -53,4 +49,6 @@ class PlanSettings(CostSettings):
     margin: float = Field(
         1, ge=0, description="by how many standard deviations a forecast must clear the target"
     )
-    out: _Folder | None = Field(None, description="a folder for the front, as CSV and as a figure")
+    out: AbsolutePath | None = Field(
+        None, description="a folder for the front, as CSV and as a figure"
+    )

@@ -14,6 +14,7 @@ _PATH_SETTINGS = {
     "class_order": ("sorted", "shuffled"),
     "out": (),
     "config": (),
+    "metadata": (),
 }
 
 
@@ -47,6 +48,11 @@ def method_file(method: str) -> Path | None:
     """The file of a method given as FILE.py:Class."""
     match = re.fullmatch(r"(.+\.py)(:\w*)?", method)
     return Path(match[1]) if match else None
+
+
+def method_name(method: str) -> str:
+    """Without the file, where it has one."""
+    return method.rpartition(":")[2]
 
 
 def named_paths(values: Mapping[str, Any]) -> list[Path]:

@@ -8,9 +8,9 @@ from typing import Any
 from recil.config import presets
 from recil.config.nesting import flatten
 from recil.config.paths import anchor_paths
-from recil.config.settings import BaselineSettings, MeterSettings, ResumeSettings, Settings
+from recil.config.settings import BaselineSettings, MeterSettings, Settings
 from recil.config.settings_file import read_settings_file
-from recil.config.validation import validate
+from recil.config.validation import Model, validate
 from recil.errors import InputError
 
 _BUDGETS = {"memory_per_class", "memory_total"}
@@ -48,11 +48,12 @@ def resolve_baseline_settings(options: Mapping[str, Any]) -> BaselineSettings:
     return asked.model_copy(update={"meter": resolve_meter(asked.meter)})
 
 
-def resolve_resume_settings(options: Mapping[str, Any]) -> ResumeSettings:
-    asked = validate(ResumeSettings, anchor_paths(options, Path.cwd()))
-    if asked.meter is None:
-        return asked
-    return asked.model_copy(update={"meter": resolve_meter(asked.meter)})
+def resolve_options(model: type[Model], options: Mapping[str, Any]) -> Model:
+    """Of a command that starts no run. An option of `None` counts as not given."""
+    given = {name: value for name, value in options.items() if value is not None}
+    asked = validate(model, anchor_paths(given, Path.cwd()))
+    meter = getattr(asked, "meter", None)
+    return asked.model_copy(update={"meter": resolve_meter(meter)}) if meter else asked
 
 
 def resolve_meter(name: str) -> str:

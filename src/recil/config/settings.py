@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from recil.config.increments import Increments
 from recil.config.joint_updates import JointUpdates
 from recil.config.meter_address import parse_meter
+from recil.config.paths import absolute
 
 Experiment = Literal["exp1", "exp2", "exp3", "exp4", "custom"]
 Augment = Literal["flip", "none", "crop"]
@@ -45,15 +46,17 @@ def _pairs(value: Any) -> Any:
     return {name: values[0] if len(values) == 1 else values for name, values in pairs.items()}
 
 
-_any_case = BeforeValidator(lambda value: str(value).strip().lower())
+any_case = BeforeValidator(lambda value: str(value).strip().lower())
 _text = BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)
 # What follows `timm:`, and a method's file, keep their case.
-_Name = Annotated[
+Name = Annotated[
     str, _text, AfterValidator(lambda name: name if ":" in name or "/" in name else name.lower())
 ]
-_Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), _any_case]
+Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), any_case]
 _Meter = Annotated[str, _spelled_by(parse_meter)]
 _Globs = Annotated[list[str], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)]
+ContextMap = Annotated[dict[str, _Globs], BeforeValidator(_pairs)]
+AbsolutePath = Annotated[Path, AfterValidator(absolute)]
 
 
 class Declared(BaseModel):
@@ -63,7 +66,7 @@ class Declared(BaseModel):
 
 
 class MeterSettings(Declared):
-    device: _Device = Field(
+    device: Device = Field(
         "auto",
         description="auto (the best one present), cpu, cuda or cuda:N",
     )
@@ -80,26 +83,29 @@ class BaselineSettings(MeterSettings):
     )
 
 
-class ResumeSettings(Declared):
+class StoredRunSettings(Declared):
     """What may differ from the run's start."""
 
     data: Annotated[str, _text] | None = Field(None, description="where the photos are now")
-    device: _Device | None = Field(None, description="auto, cpu, cuda or cuda:N")
+    device: Device | None = Field(None, description="auto, cpu, cuda or cuda:N")
+    method: Name | None = Field(None, description="the run's own FILE.py:Class, where it is now")
+
+
+class ResumeSettings(StoredRunSettings):
     meter: _Meter | None = Field(None, description="such as the plug's new address")
-    precision: Annotated[Literal["fp32"], _any_case] | None = Field(
+    precision: Annotated[Literal["fp32"], any_case] | None = Field(
         None, description="for a device that has no bf16"
     )
-    method: _Name | None = Field(None, description="the run's own FILE.py:Class, where it is now")
 
 
 class Settings(MeterSettings):
-    experiment: Annotated[Experiment, _any_case]
+    experiment: Annotated[Experiment, any_case]
     data: Annotated[str, _text] = Field(
         "demo",
         min_length=1,
         description="a folder or zip of class folders, demo or invar100; RECIL_DATA",
     )
-    method: _Name = Field(
+    method: Name = Field(
         "podnet",
         description="podnet, der, foster, pod-aanet, joint, finetune, replay, icarl, wa, "
         "simplecil, ranpac, or your own as FILE.py:Class",
@@ -107,7 +113,7 @@ class Settings(MeterSettings):
     method_settings: Annotated[dict[str, Any], BeforeValidator(_pairs)] = Field(
         {}, description="the method's own settings, such as spatial_weight=3,main.epochs=90"
     )
-    profile: Annotated[Literal["quick", "practical", "paper"], _any_case] = Field(
+    profile: Annotated[Literal["quick", "practical", "paper"], any_case] = Field(
         description="defaults: quick for demo, paper for invar100, practical for your own data"
     )
 
@@ -115,7 +121,7 @@ class Settings(MeterSettings):
         None, description="new classes per task in `custom`: 10,5,5, or 40,3... to use all classes"
     )
     truncate: bool = Field(False, description="cut the sequence to the classes that the data has")
-    sequence: Annotated[Literal["1", "2", "2-printed"], _any_case] | None = Field(
+    sequence: Annotated[Literal["1", "2", "2-printed"], any_case] | None = Field(
         None, description="exp2's sequence; 1 unless given"
     )
     joint_update: Annotated[str, _spelled_by(JointUpdates.parse)] = Field(
@@ -124,10 +130,10 @@ class Settings(MeterSettings):
 
     context: str | None = Field(None, description="train and validate on this context alone")
     train_context: str | None = Field(None, description="train on this one, and validate on all")
-    context_map: Annotated[dict[str, _Globs], BeforeValidator(_pairs)] = Field(
+    context_map: ContextMap = Field(
         {}, description="how folders or files name their context, such as lab=cam1_*,line=cam2_*"
     )
-    split: Annotated[Literal["photo", "group"], _any_case] = Field(
+    split: Annotated[Literal["photo", "group"], any_case] = Field(
         "photo", description="where the data brings no split; group keeps a burst on one side"
     )
     skip_unreadable: bool = Field(False, description="go on without photos that cannot be decoded")
@@ -137,7 +143,7 @@ class Settings(MeterSettings):
     order_seed: int = Field(1993, ge=0, description="seed of the shuffled class order")
     seed: int = Field(1, ge=0, description="seed of the weights and of training")
 
-    backbone: _Name = Field(
+    backbone: Name = Field(
         "resnet18",
         description="resnet18, resnet32, tiny, timm:NAME, hf:NAME or a folder of weights",
     )
@@ -146,15 +152,15 @@ class Settings(MeterSettings):
     batch_size: int = Field(16, ge=2, description="images per training step")
     lr: float = Field(0.1, gt=0, description="the main learning rate")
     epoch_scale: float = Field(1, gt=0, description="multiplies all epochs and milestones")
-    augment: Annotated[Augment, _any_case] = Field(
+    augment: Annotated[Augment, any_case] = Field(
         "flip", description="a flip merges left- and right-handed parts; crop also flips"
     )
     memory_per_class: int | None = Field(None, ge=1, description="exemplars kept of each class")
     memory_total: int | None = Field(None, ge=1, description="exemplars kept of all classes")
-    engine: Annotated[Literal["fast", "reference"], _any_case] = Field(
+    engine: Annotated[Literal["fast", "reference"], any_case] = Field(
         "reference", description="reference computes, and so costs, as the originals do"
     )
-    precision: Annotated[Literal["auto", "fp32", "bf16"], _any_case] = Field(
+    precision: Annotated[Literal["auto", "fp32", "bf16"], any_case] = Field(
         "auto", description="of the fast engine; auto is bf16 where the hardware has it"
     )
     cache_mb: float = Field(

@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TextIO
 
 from recil.config.files import replacing
 
@@ -11,14 +12,23 @@ from recil.config.files import replacing
 _FORMULA_START = re.compile(r"(^|[;\t\r\n])(?=[ \"]*[=+\-@])")
 
 
-def write_csv(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
-    """The columns are all the rows' keys. What a row lacks, or has as `None`, stays empty."""
-    columns = list(dict.fromkeys(column for row in rows for column in row))
+Rows = Sequence[Mapping[str, object]]
+
+
+def write_csv(path: Path, rows: Rows, columns: Sequence[str] = ()) -> None:
     # With a byte-order mark, without which Excel garbles umlauts.
     with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8-sig") as file:
-        writer = csv.writer(file)
-        writer.writerow(map(_inert, columns))
-        writer.writerows([_inert(row.get(column)) for column in columns] for row in rows)
+        write_rows(file, rows, columns)
+
+
+def write_rows(
+    file: TextIO, rows: Rows, columns: Sequence[str] = (), line_end: str = "\r\n"
+) -> None:
+    """The columns are all the rows' keys, unless given. What a row lacks stays empty."""
+    columns = columns or list(dict.fromkeys(column for row in rows for column in row))
+    writer = csv.writer(file, lineterminator=line_end)
+    writer.writerow(map(_inert, columns))
+    writer.writerows([_inert(row.get(column)) for column in columns] for row in rows)
 
 
 def _inert(value: object) -> object:

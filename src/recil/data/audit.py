@@ -15,7 +15,8 @@ _NEARLY_BLACK = 16
 def audit(catalog: Catalog, stored: Mapping[str, Stored]) -> Catalog:
     """The catalog, with what was found among its warnings and doubts."""
     copies = defaultdict(list)
-    for photo in catalog.photos:
+    photos = [photo for photo in catalog.photos if photo.file in stored]
+    for photo in photos:
         copies[photo.digest].append(photo)
     warnings, doubts = list(catalog.warnings), dict(catalog.doubts)
     for differing, finding, remedy in (
@@ -29,7 +30,7 @@ def audit(catalog: Catalog, stored: Mapping[str, Stored]) -> Catalog:
             named = [" = ".join(photo.file for photo in same[:4]) for same in found]
             warnings.append(f"{finding} ({len(found):,}): {name_some(named, most=20)}. {remedy}")
             doubts[finding] = sorted({photo.class_name for same in found for photo in same})
-    if dark := [one.file for one in catalog.photos if stored[one.file].brightest < _NEARLY_BLACK]:
+    if dark := [one.file for one in photos if stored[one.file].brightest < _NEARLY_BLACK]:
         warnings.append(
             f"photos are nearly black ({len(dark):,}): {name_some(dark)}. "
             "If they hold 10 or 12 bits in a 16-bit file, scale them to the full range."

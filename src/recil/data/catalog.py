@@ -1,18 +1,17 @@
 """Which photos a run uses, and for what."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from recil.config.increments import Increments
 from recil.config.progress import Tracker, untracked
 from recil.config.settings import Settings
 from recil.data.class_order import order_classes
 from recil.data.contexts import ContextNames
-from recil.data.decoding import IMAGE_SUFFIXES
-from recil.data.layout import Layout, as_text, read_layout
-from recil.data.photo import Photo
+from recil.data.layout import as_text, read_layout
+from recil.data.photo import Photo, by_class
 from recil.data.sources import Source, open_source
-from recil.data.split import group_into_bursts, split_photos
+from recil.data.split import assign_sides
 from recil.errors import InputError, name_some, suggest
 
 _ONE_BURST = "a class has only one burst, so it is validated on near-copies of its training photos"
@@ -56,63 +55,43 @@ class Catalog:
 def build_catalog(settings: Settings, track: Tracker = untracked) -> Catalog:
     source = open_source(settings.data)
     layout = read_layout(source.files(), ContextNames(settings.context_map))
-    warnings = _describe_left_out(layout)
-    if not layout.photos:
-        raise InputError(
-            "\n".join([f"There are no class folders with photos in {settings.data}.", *warnings]),
-            f"Put each class's photos ({' '.join(IMAGE_SUFFIXES)}) into a folder of its own.",
-        )
+    layout.require_photos(settings.data)
     found = {photo.class_name for photo in layout.photos}
     classes = order_classes(found, settings.class_order, settings.order_seed)
     sequence = Increments.parse(settings.increments or str(len(classes)))
     increments = sequence.fit(len(classes), settings.truncate)
     classes = classes[: sum(increments)]
-    labels = {name: label for label, name in enumerate(classes)}
-    used = [photo for photo in layout.photos if photo.class_name in labels]
-    used.sort(key=lambda photo: labels[photo.class_name])
-
-    doubts = {}
-    if used[0].split:
-        how = "its own split"
-    elif settings.split == "photo":
-        used, how = split_photos(used), "split 80/20"
-    else:
-        bursts = group_into_bursts(used, source, track)
-        used = split_photos(used, bursts)
-        how = f"split 80/20, keeping {sum(len(burst) > 1 for burst in bursts):,} bursts whole"
-        counts = Counter(burst[0].class_name for burst in bursts)
-        if single := [name for name in classes if counts[name] == 1]:
-            doubts[_ONE_BURST] = single
-            warnings.append(
-                f"{_ONE_BURST}: {name_some(single, most=20)}. Photograph it in other poses."
-            )
-    train = [photo for photo in used if photo.split == "train"]
-    val = [photo for photo in used if photo.split == "val"]
     if context := settings.context or settings.train_context:
-        train = _of_context(train, context)
-    if settings.context:
-        val = [photo for photo in val if photo.context == settings.context]
+        _require_context(layout.photos, context)
 
+    catalog, how = split_catalog(source, classes, layout.photos, settings, track)
     notes = [
         f"{as_text(source.name)}{' (synthetic)' if source.synthetic else ''}: "
         f"{len(classes)} of {len(found)} classes, "
-        f"{len(train):,} training and {len(val):,} validation photos ({how})",
+        f"{len(catalog.train):,} training and {len(catalog.val):,} validation photos ({how})",
         f"Classes: {name_some(classes)}",
         *_describe_contexts(layout.photos, mapped=bool(settings.context_map)),
     ]
-    catalog = Catalog(source, classes, increments, train, val, notes, warnings, doubts)
     catalog.require_every_class(context, settings.context)
-    return catalog
+    warnings = layout.warnings + catalog.warnings
+    return replace(catalog, increments=increments, notes=notes, warnings=warnings)
 
 
-def _describe_left_out(layout: Layout) -> list[str]:
-    warnings = [
-        f"left out, {reason} ({len(files):,}): {name_some(files)}"
-        for reason, files in layout.left_out.items()
-    ]
-    if empty := layout.empty_folders:
-        warnings.append(f"folders hold no photo ({len(empty):,}): {name_some(empty, most=20)}")
-    return warnings
+def split_catalog(
+    source: Source, classes: list[str], photos: list[Photo], settings: Settings, track: Tracker
+) -> tuple[Catalog, str]:
+    """`classes` as one task, and how their photos came to their sides."""
+    members = by_class(photos)
+    used = [photo for name in classes for photo in members[name]]
+    used, how, single = assign_sides(used, source, settings.split, track)
+    warning = f"{_ONE_BURST}: {name_some(single, most=20)}. Photograph it in other poses."
+    warnings, doubts = ([warning], {_ONE_BURST: single}) if single else ([], {})
+    train_context = settings.context or settings.train_context
+    train, val = (
+        [photo for photo in used if photo.split == side and context in (None, photo.context)]
+        for side, context in (("train", train_context), ("val", settings.context))
+    )
+    return Catalog(source, classes, [len(classes)], train, val, [], warnings, doubts), how
 
 
 def _describe_contexts(photos: list[Photo], mapped: bool) -> list[str]:
@@ -126,7 +105,7 @@ def _describe_contexts(photos: list[Photo], mapped: bool) -> list[str]:
     return notes
 
 
-def _of_context(photos: list[Photo], context: str) -> list[Photo]:
+def _require_context(photos: list[Photo], context: str) -> None:
     present = sorted({photo.context for photo in photos if photo.context})
     if context not in present:
         raise InputError(
@@ -135,4 +114,3 @@ def _of_context(photos: list[Photo], context: str) -> list[Photo]:
             if present
             else "Say how folders or files name their context, with --context-map NAME=GLOB.",
         )
-    return [photo for photo in photos if photo.context == context]

@@ -1,5 +1,6 @@
 """A synthetic stand-in for InVar-100: drawn parts in its four contexts, with no download."""
 
+from collections.abc import Sequence
 from random import Random
 
 from PIL import Image, ImageDraw
@@ -42,6 +43,9 @@ class DemoSource:
 
     def fingerprint(self, file: str) -> str:
         return f"demo {_VERSION} {file}"
+
+    def last_change_s(self, files: Sequence[str]) -> float:
+        return 0
 
     def load(self, file: str, size_px: int) -> Decoded:
         part, context, _ = file.split("/")

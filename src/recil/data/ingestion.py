@@ -1,6 +1,6 @@
 """Brings a catalog's photos into the pixel store."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from recil.config.host import home_folder
@@ -10,6 +10,7 @@ from recil.data.audit import audit
 from recil.data.catalog import Catalog
 from recil.data.photo import Photo
 from recil.data.pixel_store import PixelStore, Stored
+from recil.data.sources import Source
 from recil.errors import InputError, name_some
 
 
@@ -18,27 +19,18 @@ def open_store(settings: Settings) -> PixelStore:
 
 
 def decode_photos(
-    catalog: Catalog, settings: Settings, track: Tracker
+    source: Source, photos: Sequence[Photo], settings: Settings, track: Tracker
 ) -> tuple[dict[str, Stored], dict[str, str]]:
     """By file: the photos that are stored now, and the faults of the others."""
-    files = [photo.file for photo in catalog.photos]
+    files = [photo.file for photo in photos]
     with track("Decoding photos", len(files)) as progress:
-        return open_store(settings).add(catalog.source, files, progress.advance)
+        return open_store(settings).add(source, files, progress.advance)
 
 
 def ingest(catalog: Catalog, settings: Settings, track: Tracker) -> tuple[Catalog, dict[str, int]]:
     """The catalog as decoding has shown it to be, and each file's row in the store."""
-    stored, faults = decode_photos(catalog, settings, track)
-    warnings = list(catalog.warnings)
-    if faults:
-        named = f"cannot be decoded ({len(faults):,}): {name_faults(faults)}"
-        if not settings.skip_unreadable:
-            raise InputError(
-                f"These photos {named}.",
-                "Replace or remove them, or give --skip-unreadable true. "
-                "The others need no decoding again.",
-            )
-        warnings.append(f"left out, since they {named}")
+    stored, faults = decode_photos(catalog.source, catalog.photos, settings, track)
+    warnings = catalog.warnings + left_out_as_unreadable(faults, settings)
 
     def decoded(photos: list[Photo]) -> list[Photo]:
         return [
@@ -50,6 +42,20 @@ def ingest(catalog: Catalog, settings: Settings, track: Tracker) -> tuple[Catalo
     )
     catalog.require_every_class(settings.context or settings.train_context, settings.context)
     return audit(catalog, stored), {file: entry.row for file, entry in stored.items()}
+
+
+def left_out_as_unreadable(faults: Mapping[str, str], settings: Settings) -> list[str]:
+    """The warning, if the settings allow that."""
+    if not faults:
+        return []
+    named = f"cannot be decoded ({len(faults):,}): {name_faults(faults)}"
+    if not settings.skip_unreadable:
+        raise InputError(
+            f"These photos {named}.",
+            "Replace or remove them, or give --skip-unreadable true. "
+            "The others need no decoding again.",
+        )
+    return [f"left out, since they {named}"]
 
 
 def name_faults(faults: Mapping[str, str]) -> str:

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
@@ -28,6 +29,23 @@ class Layout:
     def leave_out(self, file: str, reason: str) -> None:
         self.left_out.setdefault(reason, []).append(file)
 
+    @property
+    def warnings(self) -> list[str]:
+        warnings = [
+            f"left out, {reason} ({len(files):,}): {name_some(files)}"
+            for reason, files in self.left_out.items()
+        ]
+        if empty := self.empty_folders:
+            warnings.append(f"folders hold no photo ({len(empty):,}): {name_some(empty, most=20)}")
+        return warnings
+
+    def require_photos(self, data: str) -> None:
+        if not self.photos:
+            raise InputError(
+                "\n".join([f"There are no class folders with photos in {data}.", *self.warnings]),
+                f"Put each class's photos ({' '.join(IMAGE_SUFFIXES)}) into a folder of its own.",
+            )
+
 
 def as_text(name: str) -> str:
     """One spelling for all systems: macOS stores an umlaut as two characters, others as one.
@@ -49,7 +67,7 @@ def read_layout(files: list[str], contexts: ContextNames) -> Layout:
         all_folders.add(path.parts if file.endswith("/") else path.parts[:-1])
         if file.endswith("/"):
             continue
-        if path.suffix.lower() in IMAGE_SUFFIXES:
+        if is_photo(file):
             folders[file] = list(path.parts[:-1])
         else:
             layout.leave_out(file, "not in a known image format")
@@ -70,6 +88,26 @@ def read_layout(files: list[str], contexts: ContextNames) -> Layout:
         context = contexts.find(*names, after_class)
         layout.photos.append(Photo(file, class_name, context, splits.get(file)))
     return layout
+
+
+def read_layout_beside(known: list[Photo], files: list[str], contexts: ContextNames) -> Layout:
+    """Of files that once included `known`, whose paths still tell what each folder means.
+
+    By itself, the only class that is left would pass for a wrapper, and its contexts for classes.
+    """
+    present, depths = set(files), {photo.file.count("/") for photo in known}
+    with suppress(InputError):
+        layout = read_layout([*present | {photo.file for photo in known}], contexts)
+        read_as = {photo.file: photo.class_name for photo in layout.photos}
+        layout.photos = [photo for photo in layout.photos if photo.file in present]
+        is_alike = any(photo.file.count("/") in depths for photo in layout.photos)
+        if is_alike and any(read_as.get(photo.file) == photo.class_name for photo in known):
+            return layout
+    return read_layout(files, contexts)
+
+
+def is_photo(file: str) -> bool:
+    return PurePosixPath(file).suffix.lower() in IMAGE_SUFFIXES and not file.endswith("/")
 
 
 def _without_photos(all_folders: set[tuple[str, ...]], folders: _Folders) -> list[str]:

@@ -20,7 +20,7 @@ from PIL import Image
 from recil.config.host import usable_cores
 from recil.data.decoding import Decoded
 from recil.data.sources import Source
-from recil.errors import InputError, writing_to
+from recil.errors import InputError, reason_for, writing_to
 
 _RECORD = np.dtype([("key", "V16"), ("digest", "V8"), ("taken_s", "<f8"), ("brightest", "u1")])
 # Part of every key. Raise it when a file would decode to other pixels than before.
@@ -61,7 +61,7 @@ class PixelStore:
             try:
                 return source.load(file, self._size_px)
             except Exception as error:  # each decoder and archive format has its own
-                faults[file] = str(error).partition("\n")[0] or type(error).__name__
+                faults[file] = reason_for(error)
                 return None
 
         chunk_size = max(_MOST_THREADS, min(_MOST_CHUNK_PHOTOS, _CHUNK_BYTES // self._row_bytes))

@@ -1,7 +1,9 @@
 """Where photos come from: a folder, a zip archive or the demo generator."""
 
 import io
+import time
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -30,6 +32,9 @@ class Source(Protocol):
 
     def fingerprint(self, file: str) -> str:
         """Text that changes whenever the file's content does, and costs no reading of it."""
+
+    def last_change_s(self, files: Sequence[str]) -> float:
+        """When any of them last arrived or changed, in Unix time."""
 
     def load(self, file: str, size_px: int) -> Decoded: ...
 
@@ -75,6 +80,14 @@ class FolderSource:
         status = path.stat()
         return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
+    def last_change_s(self, files: Sequence[str]) -> float:
+        """By `ctime`, since a copy may bring its `mtime` along. A new file shows in its folder."""
+        paths = {path for file in files for path in (self.root / file, (self.root / file).parent)}
+        try:
+            return max(path.lstat().st_ctime for path in paths)
+        except FileNotFoundError:  # since it was listed
+            return time.time()
+
     def load(self, file: str, size_px: int) -> Decoded:
         with (self.root / file).open("rb") as stream:
             return decode(stream, size_px)
@@ -95,6 +108,9 @@ class ZipSource:
 
     def fingerprint(self, file: str) -> str:
         return f"{file} {self._members[file].file_size} {self._members[file].CRC}"
+
+    def last_change_s(self, files: Sequence[str]) -> float:
+        return 0  # an archive opens only once it is whole
 
     def load(self, file: str, size_px: int) -> Decoded:
         # In memory, since decoders seek, which unpacks a member again from its start.

@@ -1,7 +1,7 @@
 """The 80/20 split, stratified by class and context. A group of photos stays on one side."""
 
 import hashlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import PurePosixPath
@@ -10,8 +10,9 @@ import numpy as np
 
 from recil.config.host import home_folder
 from recil.config.progress import Tracker
-from recil.data.bursts import THUMBNAIL_PX, find_bursts
+from recil.data.bursts import find_bursts
 from recil.data.layout import as_text
+from recil.data.likeness import THUMBNAIL_PX
 from recil.data.photo import Photo, by_class
 from recil.data.pixel_store import PixelStore
 from recil.data.sources import Source
@@ -19,6 +20,20 @@ from recil.data.sources import Source
 VALIDATION_SHARE = 0.2
 
 Group = list[Photo]
+
+
+def assign_sides(
+    photos: list[Photo], source: Source, unit: str, track: Tracker
+) -> tuple[list[Photo], str, list[str]]:
+    """The photos with their sides, how they came by them, and the classes with only one burst."""
+    if not photos or photos[0].split:
+        return photos, "its own split", []
+    if unit == "photo":
+        return split_photos(photos), "split 80/20", []
+    bursts = group_into_bursts(photos, source, track)
+    how = f"split 80/20, keeping {sum(len(burst) > 1 for burst in bursts):,} bursts whole"
+    counts = Counter(burst[0].class_name for burst in bursts)
+    return split_photos(photos, bursts), how, [name for name in counts if counts[name] == 1]
 
 
 def split_photos(photos: list[Photo], bursts: Iterable[Group] = ()) -> list[Photo]:

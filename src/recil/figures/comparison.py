@@ -21,7 +21,7 @@ from recil.figures.style import GREY, LINE_COLOURS, MARKERS, add_legend, new_fig
 from recil.units import fitting_unit
 
 _RING: dict[str, Any] = {"marker": "o", "markersize": 11, "fillstyle": "none", "linestyle": ""}
-_CROSS: dict[str, Any] = {"marker": "x", "markersize": 7, "color": "black", "linestyle": ""}
+_CROSS: dict[str, Any] = {"marker": "x", "markersize": 5, "color": "black", "linestyle": ""}
 
 Series = Callable[[Group], Sequence[Spread]]
 
@@ -94,6 +94,8 @@ def _summed(cost: Cost) -> Series:
 def _draw_curves(
     comparison: Comparison, series: Series, unit: tuple[str, float], flags: bool, axes: Axes
 ) -> None:
+    # A flag on every task singles none out, and stands beside the finding.
+    shared = set.intersection(*({*task.flags} for run in comparison.runs for task in run.tasks))
     by_task = len({tuple(group.increments) for group in comparison.groups}) == 1
     for group, style in _styled(comparison):
         points = series(group)
@@ -108,7 +110,7 @@ def _draw_curves(
         if updates.any() and not joint.all():
             ring = _RING | {"color": style["color"]}
             axes.plot(x[updates], mean[updates], gid="retrained on all data", **ring)
-        flagged = np.array([any(task.flags for task in same) for same in by_number])
+        flagged = np.array([any({*task.flags} - shared for task in same) for same in by_number])
         if flags and flagged.any():
             axes.plot(x[flagged], mean[flagged], gid="flagged", **_CROSS)
     axes.set(xlabel="task" if by_task else "classes learned", ylabel=unit[0])

@@ -1,9 +1,10 @@
 """The power log, with the tasks marked."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from recil.energy.power_log import LONGEST_GAP_S, PowerLog, Readings
 from recil.energy.sources import SOURCE_MEANINGS
@@ -14,14 +15,23 @@ from recil.runs.results import EnergyOrigin, Results
 _TIME_UNITS = {"seconds": (300, 1), "minutes": (3 * 3600, 60), "hours": (np.inf, 3600)}
 # More than the picture has pixels across.
 _MOST_SPANS = 3000
+# A week lies between two updates, in which their tasks would be too thin to see.
+_LONGEST_PAUSE_S = 600
 
 
 def plot_power(results: Results, origin: EnergyOrigin, log: PowerLog, path: Path) -> None:
-    zero_s = log.times_s[0]
-    span_s = log.times_s[-1] - zero_s
+    logged_s = np.array(log.times_s)
+    pauses_s = np.diff(logged_s, prepend=logged_s[0])
+    is_cut = pauses_s > _LONGEST_PAUSE_S
+    drawn_s = np.where(is_cut, 2 * LONGEST_GAP_S, pauses_s).cumsum()
+
+    def on_axis_s(unix_s: ArrayLike) -> Any:
+        return np.interp(np.asarray(unix_s), logged_s, drawn_s)
+
+    span_s = drawn_s[-1]
     unit, unit_s = next((name, s) for name, (up_to_s, s) in _TIME_UNITS.items() if span_s < up_to_s)
     times_s, power_w = _outline(log.between())
-    times_s -= zero_s
+    times_s = on_axis_s(times_s)
 
     figure = new_figure(f"{results.title}\nPower, {SOURCE_MEANINGS[origin.source]}", 13, 4.8)
     axes = figure.subplots()
@@ -32,7 +42,7 @@ def plot_power(results: Results, origin: EnergyOrigin, log: PowerLog, path: Path
     labels = {"joint": "joint task", "incremental": "incremental task"}
     numbered_s = -np.inf
     for task in results.tasks:
-        start_s = task.started.timestamp() - zero_s
+        start_s = on_axis_s(task.started.timestamp())
         end_s = start_s + task.metrics["time/train_s"]
         colour = RED if task.kind == "joint" else BLUE
         label = labels.pop(task.kind, None)
@@ -43,14 +53,16 @@ def plot_power(results: Results, origin: EnergyOrigin, log: PowerLog, path: Path
             axes.text(middle_s / unit_s, 1.01, str(task.task), transform=above, ha="center", size=8)
             numbered_s = middle_s
     for index, lost in enumerate(lost for lost in results.lost_work if lost.seconds):
-        start_s = lost.started.timestamp() - zero_s
+        start_s = on_axis_s(lost.started.timestamp())
         edges = start_s / unit_s, (start_s + (lost.seconds or 0)) / unit_s
         axes.axvspan(*edges, color=GREY, alpha=0.3, lw=0, label=None if index else "lost work")
     if window := results.inference:
-        start_s = window.started.timestamp() - zero_s
+        start_s = on_axis_s(window.started.timestamp())
         edges = start_s / unit_s, (start_s + window.seconds) / unit_s
         axes.axvspan(*edges, color=GREEN, alpha=0.2, lw=0, label="predictions")
-    axes.set(xlabel=unit, ylabel="W", xlim=(0, None))
+    axes.set(
+        xlabel=unit + ", with long pauses cut" * bool(is_cut.any()), ylabel="W", xlim=(0, None)
+    )
     axes.set_ylim(0, 1.08 * max(np.nanmax(power_w), origin.baseline_w, 1))
     tidy(axes)
     figure.legend(loc="outside lower center", ncols=6, frameon=False)

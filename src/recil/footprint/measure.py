@@ -7,6 +7,7 @@ from pathlib import Path
 from torch import Tensor
 
 from recil.config.files import replacing
+from recil.errors import reason_for
 from recil.footprint.flops import inference_flops
 from recil.footprint.onnx_model import Deployed, Runtime, export
 from recil.models.backbone import Classifier
@@ -32,8 +33,7 @@ def export_and_measure(
             runtime = Runtime(draft)
             latency_ms, deviation = runtime.latency_ms(pixels), runtime.deviation(model, pixels)
     except Exception as error:  # such as ONNX's limit of 2 GB, which must not cost a trained task
-        reason = str(error).partition("\n")[0] or type(error).__name__
-        return metrics, [f"the model could not be exported to ONNX: {reason}"]
+        return metrics, [f"the model could not be exported to ONNX: {reason_for(error)}"]
     metrics |= {"model/onnx_mb": path.stat().st_size / 1e6, "model/latency_ms": latency_ms}
     if deviation <= _TOLERATED_DEVIATION:
         return metrics, []

@@ -23,7 +23,7 @@ from recil.config.host import HOST_SYS_IN_CONTAINER, home, home_folder, host_nam
 from recil.config.paths import absolute, comma_separated, named_paths
 from recil.config.settings_file import read_settings_file
 from recil.errors import InputError
-from recil.runs.folder import Run
+from recil.runs.folder import RESULTS, Run
 from recil.tracking.link import (
     Link,
     environment_link,
@@ -40,8 +40,9 @@ _PASSED_PREFIXES = ("RECIL_", "MLFLOW_", "HF_", "CUDA_", "OMP_")
 _PASSED_NAMES = ("TZ", "NO_COLOR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _NOT_PASSED = ("HF_HOME",)  # a folder that is not mounted
 _POWERCAP = ("class/powercap", "devices/virtual/powercap")
-_COMMANDS_ON_A_RUN = ("resume", "sync")
+_COMMANDS_ON_A_RUN = ("resume", "sync", "update", "predict", "explain")
 _COMMANDS_ON_RUNS = ("compare", "plan")
+_COMMANDS_ON_PHOTOS = ("inspect", "predict", "explain")
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ def plan_container(command: Sequence[str], rootless_docker: bool) -> Container:
     writable, links = [home_folder("")], [environment_link()]
     if run := _stored_run(command):
         stored = {name: run.results.settings[name] for name in ("data", "method", "device")}
-        options = {**stored, **_given(command), "out": str(run.folder)}
+        options = {**stored, **_given(command)}
+        writable.append(run.folder)
         links.append(link_for_stored_run(run.results.mlflow))
     if "tracking_uri" in options:
         links.append({**links[0], "tracking_uri": options["tracking_uri"]})
@@ -75,8 +77,9 @@ def plan_container(command: Sequence[str], rootless_docker: bool) -> Container:
             # The whole folder: SQLite's journal lies beside the file, and a kill needs it.
             writable += [database.parent, *_artifact_folders(database, link)]
     if out := options.pop("out", None):
-        writable.append(absolute(out))
-    readable = _compared_folders(command)
+        is_a_page = command[1] == "inspect" and Path(out).suffix.lower() in (".html", ".htm")
+        writable.append(absolute(out).parent if is_a_page else absolute(out))
+    readable = _compared_folders(command) + _named_photos(command)
     for cell in _each_cell(command, options):
         readable += named_paths(cell)
         readable += _linked_from(absolute(cell["data"])) if cell.get("data") else []
@@ -135,7 +138,16 @@ def _positional(command: Sequence[str]) -> list[str]:
 def _stored_run(command: Sequence[str]) -> Run | None:
     """The run that `command` works on."""
     names = _positional(command)
-    return find_run(names[0]) if names and command[1] in _COMMANDS_ON_A_RUN else None
+    is_run = names and command[1] in _COMMANDS_ON_A_RUN and not names[0].endswith(".onnx")
+    return find_run(names[0]) if is_run else None
+
+
+def _named_photos(command: Sequence[str]) -> list[Path]:
+    """And a model's file."""
+    is_on_photos = len(command) > 1 and command[1] in _COMMANDS_ON_PHOTOS
+    paths = [absolute(name) for name in _positional(command) if is_on_photos]
+    linked = [folder for path in paths for folder in _linked_from(path)]
+    return [path for path in paths if not (path / RESULTS).exists()] + linked
 
 
 def _compared_folders(command: Sequence[str]) -> list[Path]:

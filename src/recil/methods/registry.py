@@ -10,7 +10,7 @@ from pkgutil import resolve_name
 from types import ModuleType
 
 from recil.config.host import home, home_folder
-from recil.config.paths import method_file
+from recil.config.paths import method_file, method_name
 from recil.errors import InputError, suggest
 from recil.learning.method import Method
 
@@ -36,7 +36,7 @@ def find_method(name: str) -> type[Method]:
     if name in BUILT_IN:
         return resolve_name(BUILT_IN[name])
     if path := method_file(name):
-        found = _class_in_file(path, name.rpartition(".py:")[2] if ".py:" in name else "")
+        found = _class_in_file(path, "" if name.endswith(".py") else method_name(name))
     else:
         installed = metadata.entry_points(group=ENTRY_POINT_GROUP)
         if name not in installed.names:

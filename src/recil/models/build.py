@@ -1,6 +1,7 @@
 """Builds the backbone that `--backbone` names."""
 
 import json
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from recil.config.host import home_folder
 from recil.config.settings import Settings
-from recil.errors import InputError, suggest
+from recil.errors import InputError, reason_for, suggest
 from recil.models import resnet
 from recil.models.backbone import Backbone
 
@@ -69,7 +70,10 @@ def rebuild_backbone(
 
 def _download(repository: str, with_weights: bool) -> Path:
     from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
+    if not sys.stderr.isatty():  # cron would mail them
+        disable_progress_bars()
     files = [*_DESCRIBING_FILES, *["model*.safetensors*"] * with_weights]
     try:
         return Path(
@@ -77,7 +81,7 @@ def _download(repository: str, with_weights: bool) -> Path:
         )
     except Exception as error:  # the hub's errors share no base with those of its HTTP client
         raise InputError(
-            f"Cannot download {repository} from the Hugging Face hub: {_first_line(error)}",
+            f"Cannot download {repository} from the Hugging Face hub: {reason_for(error)}",
             "Check the name and the connection. Without one, copy RECIL_HOME/downloads from a "
             "machine that has it, or give --backbone a folder of weights.",
         ) from None
@@ -114,11 +118,7 @@ def _explaining(name: str, size_px: int) -> Iterator[None]:
         raise
     except Exception as error:  # each architecture fails in its own way
         raise InputError(
-            f"Cannot build {name} for {size_px} px: {_first_line(error)}",
+            f"Cannot build {name} for {size_px} px: {reason_for(error)}",
             "Check that it is an image model, --image-size and, with --pretrained true, "
             "that its weights can be reached.",
         ) from None
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]

@@ -6,6 +6,7 @@ from recil.config.host import free_bytes, home_folder
 from recil.config.joint_updates import JointUpdates
 from recil.config.settings import Settings
 from recil.energy.baseline import measure_baseline, stored_baseline
+from recil.energy.meter import Meter
 from recil.energy.recorder import Recorder, recording
 from recil.pipeline.forecast import forecast_tasks
 from recil.pipeline.inference import inference_duration_s
@@ -25,29 +26,35 @@ _GLANCE_S = 3
 def forecast_run(settings: Settings) -> Forecast:
     device = choose_device(settings.device)
     with opened_meter(settings.meter, device, "a forecast") as meter:
-        setup = set_up(settings, device)
-        say(f"Timing a few steps on {setup.computing}")
-        stopwatch = Stopwatch(device, _SECONDS_EACH)
-        if meter is None:
-            forecast = _without_energy(setup, stopwatch)
-        else:
-            with recording(meter) as recorder:
-                idle_w, baseline_s = _idle(recorder, settings)
-                forecast = replace(
-                    _without_energy(setup, stopwatch),
-                    baseline_s=baseline_s,
-                    inference_s=inference_duration_s(settings.inference_seconds, meter.source),
-                    energy_source=meter.source,
-                    load_w=_mean_w(recorder, stopwatch.spans),
-                    idle_w=idle_w,
-                )
+        return forecast_setup(set_up(settings, device), meter)
+
+
+def forecast_setup(setup: Setup, meter: Meter | None, first: int = 0) -> Forecast:
+    """Of its tasks from `first` on. It is printed too."""
+    settings = setup.settings
+    say(f"Timing a few steps on {setup.computing}")
+    stopwatch = Stopwatch(setup.device, _SECONDS_EACH)
+    if meter is None:
+        forecast = _without_energy(setup, stopwatch, first)
+    else:
+        with recording(meter) as recorder:
+            idle_w, baseline_s = _idle(recorder, settings)
+            forecast = replace(
+                _without_energy(setup, stopwatch, first),
+                baseline_s=baseline_s,
+                inference_s=inference_duration_s(settings.inference_seconds, meter.source),
+                energy_source=meter.source,
+                load_w=_mean_w(recorder, stopwatch.spans),
+                idle_w=idle_w,
+            )
     print_forecast(forecast)
     return forecast
 
 
-def _without_energy(setup: Setup, stopwatch: Stopwatch) -> Forecast:
-    pace = measure_pace(setup, stopwatch)
-    tasks = forecast_tasks(setup, pace, setup.new_method(), 0, setup.task(0), depth=0)
+def _without_energy(setup: Setup, stopwatch: Stopwatch, first: int) -> Forecast:
+    pace = measure_pace(setup, stopwatch, first)
+    start = max(number for number in range(first + 1) if setup.task(number).is_joint)
+    tasks = forecast_tasks(setup, pace, setup.new_method(), first, setup.task(first), first - start)
     caveats = []
     if JointUpdates.parse(setup.settings.joint_update).below_percent:
         caveats.append("the joint updates that a fall in accuracy will call for are not counted")

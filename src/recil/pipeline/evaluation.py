@@ -1,15 +1,23 @@
 """Accuracy on the validation images of all classes so far, in percent."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from recil.footprint.calibration import fit_temperature
 from recil.learning.method import Method
 from recil.models.heads import NearestMeanHead
 from recil.training.feed import Feed
+
+
+class Evaluation(NamedTuple):
+    metrics: dict[str, float]  # under `accuracy/`
+    by_task: list[float | None]  # on the classes that each task brought
+    temperature: float  # that makes the deployed model's logits scores
 
 
 @torch.no_grad()
@@ -19,11 +27,11 @@ def evaluate(
     train: Feed,
     val: Feed,
     kept: dict[range, Tensor] | None = None,
-) -> tuple[dict[str, float], list[float]]:
-    """The `accuracy/` metrics, and the accuracy on each task's classes.
+) -> Evaluation:
+    """Old and new go by the task that brought a class, at a joint update too.
 
-    Old and new go by the task that brought a class, at a joint update too. `kept` holds the
-    features from one call to the next, for a method whose backbone never changes.
+    A figure that would leave out a class, for lack of its images, is left out itself. `kept` holds
+    the features from one call to the next, for a method whose backbone never changes.
     """
     new_labels = labels_by_task[-1]
     ids = val.ids_of(range(new_labels.stop))
@@ -33,30 +41,46 @@ def evaluate(
         return scores.argmax(1).cpu().numpy() == labels
 
     method.eval()
-    if kept is None or method.trains_backbone:
-        pooled = val.pooled(method.network.backbone, ids)
-    else:
-        for brought in labels_by_task:
-            if brought not in kept:
-                kept[brought] = val.pooled(method.network.backbone, val.ids_of(brought))
-        pooled = torch.cat([kept[brought] for brought in labels_by_task])
-    hits = hits_of(method.network.head(pooled))
-    subsets = {
-        "top1": hits,
-        "old": hits[labels < new_labels.start],
-        "new": hits[labels >= new_labels.start],
-    }
-    for context in sorted(set(contexts) - {""}):
-        subsets[f"context/{context}"] = hits[contexts == context]
-    if method.exemplars:
-        means = NearestMeanHead(pooled.shape[1], len(method.exemplars))
-        means.fit(train.pooled_by_class(method.network.backbone, method.exemplars))
-        subsets["nme"] = hits_of(means(pooled))
-    for name, other in method.also_evaluated().items():
-        subsets[name] = hits_of(other.head(val.pooled(other.backbone, ids)))
+    logits = method.network.head(pooled := _pooled(method, labels_by_task, val, kept))
+    hits = hits_of(logits)
 
-    metrics = {f"accuracy/{name}": _percent(hit) for name, hit in subsets.items() if len(hit)}
-    return metrics, [_percent(hits[np.isin(labels, brought)]) for brought in labels_by_task]
+    def accuracy_on(classes: range) -> float | None:
+        is_covered = classes and np.isin(classes, labels).all()
+        return _percent(hits[np.isin(labels, classes)]) if is_covered else None
+
+    accuracies = {
+        "top1": accuracy_on(range(new_labels.stop)),
+        "old": accuracy_on(range(new_labels.start)),
+        "new": accuracy_on(new_labels),
+    }
+    if accuracies["top1"] is None:
+        accuracies["partial"] = _percent(hits)
+    else:
+        for context in sorted(set(contexts) - {""}):
+            accuracies[f"context/{context}"] = _percent(hits[contexts == context])
+        if method.exemplars:
+            means = NearestMeanHead(pooled.shape[1], len(method.exemplars))
+            means.fit(train.pooled_by_class(method.network.backbone, method.exemplars))
+            accuracies["nme"] = _percent(hits_of(means(pooled)))
+        for name, other in method.also_evaluated().items():
+            accuracies[name] = _percent(hits_of(other.head(val.pooled(other.backbone, ids))))
+    return Evaluation(
+        {f"accuracy/{name}": value for name, value in accuracies.items() if value is not None},
+        list(map(accuracy_on, labels_by_task)),
+        fit_temperature(logits.cpu().double().numpy(), labels),
+    )
+
+
+def _pooled(
+    method: Method, labels_by_task: Sequence[range], val: Feed, kept: dict[range, Tensor] | None
+) -> Tensor:
+    backbone = method.network.backbone
+    if kept is None or method.trains_backbone:
+        return val.pooled(backbone, val.ids_of(range(labels_by_task[-1].stop)))
+    for brought in labels_by_task:
+        if brought not in kept and len(ids := val.ids_of(brought)):
+            kept[brought] = val.pooled(backbone, ids)
+    return torch.cat([kept[brought] for brought in labels_by_task if brought in kept])
 
 
 def _percent(hits: NDArray[np.bool_]) -> float:

@@ -23,7 +23,9 @@ def forecast_tasks(
 
     `method` is only asked for its plans, which follow from counts.
     """
-    val_counts = np.bincount(setup.feeds()[1].image_set.labels)
+    val_counts = np.bincount(
+        setup.feeds()[1].image_set.labels, minlength=len(setup.catalog.classes)
+    )
     initial_bytes = sum(one.nbytes for one in setup.initial_backbone.state_dict().values())
     forecasts: list[TaskForecast] = []
     for number in range(first, len(setup.catalog.increments)):
@@ -35,15 +37,14 @@ def forecast_tasks(
         train_s += declared.seconds
 
         exemplars = kept_count(task.image_counts, method.budget.quota(task.classes))
-        evaluated = (
-            range(task.classes) if method.trains_backbone else setup.labels_brought_by(number)
-        )
+        sees_all = method.trains_backbone or number == first
+        evaluated = range(task.classes) if sees_all else setup.labels_brought_by(number)
         val_images = int(val_counts[evaluated].sum())
         evaluation_s = (val_images + exemplars) * at.evaluation_s + val_images * at.also_evaluated_s
         checkpoint_bytes = at.state_bytes + exemplars * 3 * setup.settings.image_size**2
         elapsed_s = train_s + sum(one.train_s + one.overhead_s for one in forecasts)
         # A new checkpoint and model are written before the oldest go.
-        disk_bytes = initial_bytes + 3 * checkpoint_bytes + 2 * at.model_bytes
+        disk_bytes = initial_bytes + 3 * checkpoint_bytes + 4 * at.model_bytes
         forecasts.append(
             TaskForecast(
                 task=number,

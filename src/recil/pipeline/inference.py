@@ -26,7 +26,7 @@ def measure_inference(setup: Setup, run: Run, metering: Metering) -> None:
     """Predict one photo after another, as a station at the line does, in a window of its own."""
     origin, last = metering.origin, run.results.tasks[-1]
     seconds = setup.settings.inference_seconds
-    if not (origin and seconds and "model/onnx_mb" in last.metrics):
+    if not (origin and seconds and last.is_deployable):
         return
     if not inference_duration_s(seconds, origin.source):
         warn("there is no energy of use: the ONNX model runs on the CPU, which NVML leaves out")

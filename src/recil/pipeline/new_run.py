@@ -11,14 +11,14 @@ import psutil
 import torch
 
 from recil.config.host import host_name, source_digest
+from recil.config.paths import method_name
 from recil.data.layout import as_text
-from recil.errors import writing_to
 from recil.methods.registry import source_sha256
 from recil.pipeline.naming import default_folder, unique_name
 from recil.pipeline.setup import Setup
 from recil.runs.checkpoint import INITIAL_WEIGHTS, save_tensors
 from recil.runs.claim import claimed, require_unused
-from recil.runs.folder import Run
+from recil.runs.folder import SPLIT, Run
 from recil.runs.results import Results
 from recil.runs.split_file import save_split
 from recil.tracking.link import Link
@@ -42,8 +42,7 @@ def created_run(setup: Setup, link: Link | None) -> Iterator[Run]:
     )
     with claimed(folder):
         require_unused(folder)  # another run may have taken it since the first check
-        with writing_to(folder):
-            save_split(setup.catalog, folder)
+        save_split(setup.catalog, folder / SPLIT)
         backbone = setup.initial_backbone
         save_tensors(folder / INITIAL_WEIGHTS, backbone.state_dict(), backbone.description)
         run = Run(folder, results)
@@ -55,7 +54,7 @@ def _name(setup: Setup) -> str:
     """What differs most often comes first, since MLflow's table cuts a name short."""
     settings = setup.settings
     return unique_name(
-        settings.method.rpartition(":")[2],
+        method_name(settings.method),
         settings.experiment + (f".{settings.sequence}" if settings.sequence else ""),
         settings.context or settings.train_context,
         setup.catalog.source.name,

@@ -72,12 +72,15 @@ class Pace:
     declared: Sequence[StepCosts]  # by task
 
 
-def measure_pace(setup: Setup, stopwatch: Stopwatch | None = None) -> Pace:
-    """With a `stopwatch` it is thorough. Without, it is just good enough for a progress bar."""
+def measure_pace(setup: Setup, stopwatch: Stopwatch | None = None, first: int = 0) -> Pace:
+    """Of the tasks from `first` on.
+
+    With a `stopwatch` it is thorough. Without, it is just good enough for a progress bar.
+    """
     watch = stopwatch or Stopwatch(setup.device, _BRIEF_S)
     _, feed = setup.feeds()  # of the validation photos: old training photos may be gone
     tasks = [setup.task(number) for number in range(len(setup.catalog.increments))]
-    depths, flops_per_s = _depths_to_time(tasks), _flops_per_s(setup.device, watch)
+    depths, flops_per_s = _depths_to_time(tasks, first), _flops_per_s(setup.device, watch)
     by_depth, declared = {}, []
     for number, task in enumerate(tasks):
         if task.is_joint:
@@ -98,11 +101,13 @@ def measure_pace(setup: Setup, stopwatch: Stopwatch | None = None) -> Pace:
     return Pace(by_depth, declared)
 
 
-def _depths_to_time(tasks: Sequence[Task]) -> dict[int, int]:
+def _depths_to_time(tasks: Sequence[Task], first: int) -> dict[int, int]:
     """By task number: the first three and the last of the longest stretch between joint tasks."""
     starts = [number for number, task in enumerate(tasks) if task.is_joint]
-    stretch = max(map(range, starts, [*starts[1:], len(tasks)]), key=len)
-    return {number: number - stretch.start for number in (*stretch[:3], stretch[-1])}
+    stretches = map(range, starts, [*starts[1:], len(tasks)])
+    stretch = max((one for one in stretches if one.stop > first), key=len)
+    timed = (*stretch[:3], stretch[-1])
+    return {number: number - stretch.start for number in timed if number >= first}
 
 
 def _flops_per_s(device: torch.device, watch: Stopwatch) -> float:
@@ -175,7 +180,7 @@ def _phase_pace(
 def _with_bookkeeping(
     pace: TaskPace, method: Method, feed: Feed, watch: Stopwatch, rehearsal_s: float
 ) -> TaskPace:
-    pixels = feed.pixels(_repeated(feed.ids_of(range(1)), ONNX_CHECK_IMAGES))
+    pixels = feed.pixels(_repeated(torch.arange(len(feed.image_set.labels)), ONNX_CHECK_IMAGES))
     with TemporaryDirectory(dir=home_folder("")) as folder:
         model, state = Path(folder, "model.onnx"), Path(folder, "state")
         export_s = watch.once(lambda: export_and_measure(method.network, [], {}, pixels, model))

@@ -37,14 +37,19 @@ def run_experiment(settings: Settings, publishes: bool = True) -> Run:
 
 
 def carry_out(
-    run: Run, setup: Setup, meter: Meter | None, pace: Pace, flags: Sequence[str] = ()
+    run: Run,
+    setup: Setup,
+    meter: Meter | None,
+    pace: Pace,
+    flags: Sequence[str] = (),
+    min_accuracy: float | None = None,
 ) -> Run:
     """Learn the tasks that are left of a claimed run, and record how it ends."""
     publisher = Publisher(warn)
     try:
         publisher.publish(run)
         run.save()  # with MLflow's id
-        loop = TaskLoop(setup, run, flags)
+        loop = TaskLoop(setup, run, flags, min_accuracy)
         with metering(meter, setup.settings, setup.device, run.folder / POWER_LOG) as windows:
             loop.run_all(windows, pace, publisher.publish)
             measure_inference(setup, run, windows)

@@ -22,6 +22,7 @@ from recil.models.build import build_backbone
 from recil.models.normalise import Normalise
 from recil.pipeline.fetch import fetch_data
 from recil.pipeline.seeds import seed_initial_weights
+from recil.runs.checkpoint import Checkpoint
 from recil.runs.claim import require_unused
 from recil.terminal.console import progress_bar, say, warn
 from recil.training.engine import engine_for, with_precision
@@ -67,6 +68,13 @@ class Setup:
         seed_initial_weights(self.settings.seed)
         return self.method_type(self.method_settings, self.initial_backbone, self.budget)
 
+    def restored_method(self, checkpoint: Checkpoint) -> Method:
+        method = self.new_method()
+        method.restore(checkpoint.increments, self._image_counts, checkpoint.state)
+        method.exemplars = checkpoint.exemplars
+        self.recipe.engine.place(method, self.device)
+        return method
+
     def labels_brought_by(self, number: int) -> range:
         increments = self.catalog.increments
         return range(sum(increments[:number]), sum(increments[: number + 1]))
@@ -110,7 +118,7 @@ def check_sequence(settings: Settings, catalog: Catalog, keeps_exemplars: bool) 
     """Refuse now what would only fail at a late task."""
     _check_joint_updates(settings, task_count=len(catalog.increments))
     if keeps_exemplars:
-        _check_memory(settings, class_count=len(catalog.classes))
+        check_memory(settings, len(catalog.classes), "Raise --memory-total to")
 
 
 def _check_joint_updates(settings: Settings, task_count: int) -> None:
@@ -123,9 +131,9 @@ def _check_joint_updates(settings: Settings, task_count: int) -> None:
     warn(f"there will be no {cause}")
 
 
-def _check_memory(settings: Settings, class_count: int) -> None:
+def check_memory(settings: Settings, class_count: int, remedy: str) -> None:
     if settings.memory_total and settings.memory_total < class_count:
         raise InputError(
             f"{settings.memory_total} exemplars are not one for each of {class_count} classes.",
-            f"Raise --memory-total to {class_count} or more.",
+            f"{remedy} {class_count} or more.",
         )

@@ -9,7 +9,7 @@ from recil.energy.integration import integrate
 from recil.energy.meter import has_exact_counter
 from recil.energy.power_log import PowerLog, last_attempt_s
 from recil.energy.window import energy_metrics
-from recil.errors import writing_to
+from recil.errors import reason_for
 from recil.figures.curves import plot_curves
 from recil.figures.power import plot_power
 from recil.runs.claim import claimed
@@ -28,6 +28,7 @@ def reopened(folder: Path) -> Iterator[Run]:
                 path.unlink()
         if run.results.status == "running":
             record_stop(run, "interrupted", stopped_s=None)
+        run.deploy()  # an undo may have been cut short
         yield run
 
 
@@ -41,15 +42,15 @@ def record_stop(run: Run, status: Status, stopped_s: float | None) -> None:
         # The meter is asked as a task starts. A kill before that has cost nothing.
         if stopped_s is None or stopped_s > attempt.started.timestamp():
             results.lost_work.append(_lost_work(attempt, stopped_s, log))
-        run.pending_model(attempt.task).unlink(missing_ok=True)
     results.attempt = None
     results.status = "finished" if results.is_complete else status
-    with writing_to(run.folder):
-        run.deploy_model()
+    for unrecorded in (run.pending_model, run.pending_split):
+        unrecorded(len(results.tasks)).unlink(missing_ok=True)
+    run.deploy()
     try:
         _plot(run, log)  # first, so that a run that says it has stopped has its plots
     except OSError as error:
-        warn(f"the plots could not be written: {error.strerror or error}")
+        warn(f"the plots could not be written: {reason_for(error)}")
     finally:
         run.save()
 

@@ -27,8 +27,14 @@ from recil.training.frozen_cache import FrozenCache
 
 
 class TaskLoop:
-    def __init__(self, setup: Setup, run: Run, flags: Sequence[str] = ()) -> None:
-        """It goes on after the run's last recorded task. `flags` go to every task from there."""
+    def __init__(
+        self, setup: Setup, run: Run, flags: Sequence[str] = (), min_accuracy: float | None = None
+    ) -> None:
+        """It goes on after the run's last recorded task. `flags` go to every task from there.
+
+        A task that ends below `min_accuracy` is recorded, but its model is not deployed.
+        """
+        self._min_accuracy = min_accuracy
         self._setup = setup
         self._run = run
         self._flags = list(flags)
@@ -38,15 +44,14 @@ class TaskLoop:
 
     def run_all(self, metering: Metering, pace: Pace, publish: Callable[[Run], None]) -> None:
         setup, results = self._setup, self._run.results
-        numbers = range(len(results.tasks), len(results.increments))
+        numbers = range(len(results.tasks), len(setup.catalog.increments))
         warned: set[str] = set()
         recorded_s = time.monotonic()
-        if results.checkpoint:
+        if results.checkpoint and not self._task(numbers.start).is_joint:
             self._restore(Checkpoint.load(self._run.folder / results.checkpoint))
         with progress_bar("Starting", 1) as bar:
             for number in numbers:
-                accuracy = results.tasks[-1].metrics["accuracy/top1"] if results.tasks else None
-                task = setup.task(number, accuracy)
+                task = self._task(number)
                 # Anew each time: a joint update that `below:N` calls for is not known any earlier.
                 ahead = forecast_tasks(
                     setup, pace, self._method, number, task, len(self._increments)
@@ -69,14 +74,20 @@ class TaskLoop:
                 warned.update(record.flags)
                 publish(self._run)
 
+    def _task(self, number: int) -> Task:
+        tasks = self._run.results.tasks
+        return self._setup.task(number, tasks[-1].metrics.get("accuracy/top1") if tasks else None)
+
     def _record(self, record: TaskRecord, checkpoint: str) -> None:
         """A task is finished once `results.json` has it, and not before."""
         results = self._run.results
+        self._run.keep_for_undo(record.task)
+        results.increments = self._setup.catalog.increments  # an update has added one
         results.tasks.append(record)
         results.checkpoint, results.attempt = checkpoint, None
         self._run.save()
-        self._run.deploy_model()
-        drop_old_checkpoints(self._run.folder, record.task)
+        self._run.deploy()
+        drop_old_checkpoints(self._run, record.task)
 
     def _start_afresh(self) -> None:
         self._method = self._setup.new_method()
@@ -84,11 +95,9 @@ class TaskLoop:
         self._increments: list[int] = []  # since the last joint task
 
     def _restore(self, checkpoint: Checkpoint) -> None:
-        image_counts = self._setup.task(len(self._run.results.tasks) - 1).image_counts
-        self._method.restore(checkpoint.increments, image_counts, checkpoint.state)
-        self._method.exemplars = checkpoint.exemplars
+        self._method = self._setup.restored_method(checkpoint)
         self._increments = list(checkpoint.increments)
-        self._setup.recipe.engine.place(self._method, self._setup.device)
+        image_counts = self._setup.task(len(self._run.results.tasks) - 1).image_counts
         last_task = Task(sum(self._increments[:-1]), image_counts)
         refill(self._cache, checkpoint.cached, self._method, last_task)
 
@@ -114,10 +123,8 @@ class TaskLoop:
 
         bar.describe("evaluation")
         labels_by_task = [setup.labels_brought_by(earlier) for earlier in range(number + 1)]
-        accuracies, accuracy_by_task = evaluate(
-            method, labels_by_task, self._train, self._val, self._val_features
-        )
-        footprint, export_flags = self._export(number, task)
+        evaluation = evaluate(method, labels_by_task, self._train, self._val, self._val_features)
+        footprint, export_flags = self._export(number, task, evaluation.temperature)
         measured, energy_flags = metering.measurements(window)
         classes = [setup.catalog.classes[label] for label in labels_by_task[-1]]
         doubts = [doubt for doubt, names in setup.catalog.doubts.items() if set(names) & {*classes}]
@@ -128,7 +135,7 @@ class TaskLoop:
             started=datetime.fromtimestamp(window.start_s, UTC),
             energy=metering.origin,
             metrics={
-                **accuracies,
+                **evaluation.metrics,
                 **measured,
                 **footprint,
                 "flops/train": total_flops(costs, done),
@@ -136,16 +143,20 @@ class TaskLoop:
                 "data/classes": task.classes,
             },
             flags=energy_flags + export_flags + doubts + self._flags,
-            accuracy_by_task=accuracy_by_task,
+            accuracy_by_task=evaluation.by_task,
             keeps_all_old_data=keeps_all_old_data,
+            by_update=number == len(self._run.results.increments),
+            held_back=evaluation.metrics.get("accuracy/top1", 0) < (self._min_accuracy or 0),
         )
 
-    def _export(self, number: int, task: Task) -> tuple[dict[str, float], list[str]]:
+    def _export(
+        self, number: int, task: Task, temperature: float
+    ) -> tuple[dict[str, float], list[str]]:
         ids = self._val.ids_of(range(task.classes))
         return export_and_measure(
             self._method.network,
             self._setup.catalog.classes[: task.classes],
-            {"run": self._run.results.title},
+            {"run": self._run.results.title, "task": str(number), "temperature": str(temperature)},
             self._val.pixels(ids[:: math.ceil(len(ids) / ONNX_CHECK_IMAGES)]),
             self._run.pending_model(number),
         )

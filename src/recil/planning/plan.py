@@ -4,7 +4,12 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from recil.analysis.comparison import differing_tasks, flag_caveats, require_finished
+from recil.analysis.comparison import (
+    differing_tasks,
+    flag_caveats,
+    require_finished,
+    with_known_accuracy,
+)
 from recil.analysis.costs import Cost, choose_cost
 from recil.analysis.front import pareto_front
 from recil.analysis.groups import Group, draw_of, group_runs
@@ -40,6 +45,7 @@ class Plan:
 
 def make_plan(runs: Sequence[Results], settings: PlanSettings) -> Plan:
     asked = settings.model_copy(update={"cost": "energy"}) if settings.budget_kwh else settings
+    runs, left_out = with_known_accuracy(runs)
     cost, caveats = choose_cost(require_finished(runs), asked)
     groups = _usable_groups(runs, caveats)
     segments = [segments_of(group, cost) for group in groups]
@@ -53,11 +59,16 @@ def make_plan(runs: Sequence[Results], settings: PlanSettings) -> Plan:
         best=_choose((one for each in segments for one in _finalists(each, settings)), settings),
         best_rule=_choose((one for each in segments for one in standing_rules(each)), settings),
         front=pareto_front(fronts, lambda one: (one.cost, one.assured_accuracy(margin))),
-        caveats=[*caveats, *_limits(segments), *flag_caveats(used)],
+        caveats=[*caveats, *left_out, *_limits(segments), *flag_caveats(used)],
     )
 
 
 def _usable_groups(runs: Sequence[Results], caveats: list[str]) -> list[Group]:
+    if names := [run.name for run in runs if 0 in run.increments]:
+        raise InputError(
+            f"A task of {name_some(names)} brought no class, so it fits into no schedule.",
+            "Plan from runs that `recil update --joint-update now` has not retrained.",
+        )
     groups = group_runs(runs, ignoring=("joint_update",))
     idle = [one for one in groups if not any(run.is_complete for run in one.runs)]
     if names := [run.name for group in idle for run in group.runs]:
@@ -117,6 +128,8 @@ def _limits(all_segments: Sequence[Segments]) -> Iterator[str]:
             "Add a run with --joint-update every:N."
         )
     finished = [[run for run in one.group.runs if run.is_complete] for one in all_segments]
+    if any(task.by_update for runs in finished for run in runs for task in run.tasks):
+        yield "The commands repeat a run's own tasks, without those that updates have added."
     if any(len({draw_of(run) for run in runs}) > 1 for runs in finished):
         yield "Segments are means over seeds or class orders. One run will be off by their spread."
 

@@ -1,1 +1,1 @@
-"""A comparison as files: one HTML page, with CSV tables and figures beside it."""
+"""Pages that work offline: a comparison with its tables and figures, and an inspection."""

@@ -12,7 +12,7 @@ from safetensors.torch import save
 
 from recil.config.files import replacing
 from recil.errors import InputError, writing_to
-from recil.runs.folder import CHECKPOINTS
+from recil.runs.folder import CHECKPOINTS, Run
 
 INITIAL_WEIGHTS = f"{CHECKPOINTS}/initial.safetensors"
 _STATE = "state."
@@ -35,8 +35,8 @@ class Checkpoint:
             "exemplars": json.dumps([ids.tolist() for ids in self.exemplars]),
             "cached": json.dumps(list(self.cached)),
         }
-        save_tensors(run_folder / _name(task), tensors, counts)
-        return _name(task)
+        save_tensors(run_folder / checkpoint_name(task), tensors, counts)
+        return checkpoint_name(task)
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -75,11 +75,12 @@ def load_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
         ) from None
 
 
-def drop_old_checkpoints(run_folder: Path, task: int) -> None:
+def drop_old_checkpoints(run: Run, task: int) -> None:
     """Keep this task's and the one before it."""
     for older in range(task - 1):
-        (run_folder / _name(older)).unlink(missing_ok=True)
+        (run.folder / checkpoint_name(older)).unlink(missing_ok=True)
+        run.pending_split(older).unlink(missing_ok=True)
 
 
-def _name(task: int) -> str:
+def checkpoint_name(task: int) -> str:
     return f"{CHECKPOINTS}/task-{task:03}.safetensors"

@@ -44,8 +44,11 @@ def require_unused(folder: Path) -> None:
     )
 
 
-def claim_for_output(folder: Path, files: Sequence[str]) -> None:
-    """For a report or a plan, which is made from runs, and so may replace an earlier one."""
+def claim_for_output(folder: Path, files: Sequence[str], anew: str | None = None) -> None:
+    """For a report, a plan or a page, which can be made again, and so may replace an earlier one.
+
+    What recil wrote earlier to the subfolder `anew` goes, so that none of it passes for current.
+    """
     listing = folder / _OUTPUT
     with writing_to(folder):
         earlier = listing.read_text(encoding="utf-8").splitlines() if listing.exists() else []
@@ -55,10 +58,11 @@ def claim_for_output(folder: Path, files: Sequence[str]) -> None:
                 "Give --out another folder.",
             )
         folder.mkdir(parents=True, exist_ok=True)
-        for stale in set(earlier) - set(files):
-            if (folder / stale).resolve().is_relative_to(folder.resolve()):
-                (folder / stale).unlink(missing_ok=True)
-        listing.write_text("\n".join(files), encoding="utf-8")
+        stale = {name for name in earlier if Path(name).parent == Path(anew or "/")} - set(files)
+        for name in stale:
+            if (folder / name).resolve().is_relative_to(folder.resolve()):
+                (folder / name).unlink(missing_ok=True)
+        listing.write_text("\n".join(sorted({*earlier, *files} - stale)), encoding="utf-8")
 
 
 def _is_a_start_only(folder: Path) -> bool:

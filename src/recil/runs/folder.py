@@ -1,12 +1,13 @@
 """A run's folder, which is the truth about it. MLflow only publishes it."""
 
 import json
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from recil.config.files import replacing
-from recil.errors import InputError, writing_to
+from recil.errors import InputError, reason_for, writing_to
 from recil.runs.results import FORMAT_VERSION, Results
 from recil.runs.summary import summarise
 
@@ -39,7 +40,7 @@ class Run:
             ) from None
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise InputError(
-                f"Cannot read {folder / RESULTS}: {str(error).splitlines()[0]}",
+                f"Cannot read {folder / RESULTS}: {reason_for(error)}",
                 "Restore it from a backup, or from the run's artifacts in MLflow.",
             ) from None
 
@@ -49,11 +50,38 @@ class Run:
             draft.write_text(self.results.as_json(), encoding="utf-8")
 
     def pending_model(self, task: int) -> Path:
-        """Where a task's model waits until the task has been recorded."""
+        """Where a task's model lies while it is not the run's: not yet, or no longer."""
         return self.folder / CHECKPOINTS / f"task-{task:03}.onnx"
 
-    def deploy_model(self) -> None:
-        """Make the last recorded task's model the run's."""
-        pending = self.pending_model(len(self.results.tasks) - 1)
-        if pending.exists():
-            pending.replace(self.folder / MODEL)
+    def pending_split(self, task: int) -> Path:
+        """The same for the split, which only an update changes."""
+        return self.folder / CHECKPOINTS / f"task-{task:03}.split.json"
+
+    def keep_for_undo(self, next_task: int) -> None:
+        """Copy the files that `next_task`'s are about to replace."""
+        copies = {}
+        if (deployed := self.results.deployed_task) and (self.folder / MODEL).exists():
+            copies[MODEL] = self.pending_model(deployed.task)
+        if self.pending_split(next_task).exists():
+            copies[SPLIT] = self.pending_split(next_task - 1)
+        needed = {
+            *copies.values(),
+            self.pending_model(next_task - 1),
+            self.pending_model(next_task),
+        }
+        with writing_to(self.folder):
+            for model in set((self.folder / CHECKPOINTS).glob("task-*.onnx")) - needed:
+                model.unlink()
+            for name, copy in copies.items():
+                with replacing(copy) as draft:
+                    shutil.copyfile(self.folder / name, draft)
+
+    def deploy(self) -> None:
+        """Make the model and the split those that the recorded tasks call for."""
+        pending = {SPLIT: self.pending_split(len(self.results.tasks) - 1)}
+        if deployed := self.results.deployed_task:
+            pending[MODEL] = self.pending_model(deployed.task)
+        with writing_to(self.folder):
+            for name, path in pending.items():
+                if path.exists():
+                    path.replace(self.folder / name)

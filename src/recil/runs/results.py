@@ -32,8 +32,14 @@ class TaskRecord(BaseModel):
     energy: EnergyOrigin | None
     metrics: dict[str, float]
     flags: list[str]
-    accuracy_by_task: list[float]  # on the classes that task 0, 1, ... brought
+    accuracy_by_task: list[float | None]  # on the classes that task 0, 1, ... brought
     keeps_all_old_data: bool  # every old training image was an exemplar
+    by_update: bool = False
+    held_back: bool = False  # it ended below an update's `min_accuracy`
+
+    @property
+    def is_deployable(self) -> bool:
+        return "model/onnx_mb" in self.metrics and not self.held_back
 
 
 class Attempt(BaseModel):
@@ -47,6 +53,7 @@ class Attempt(BaseModel):
 class LostWork(Attempt):
     seconds: float | None  # None after a kill with no power log to tell when that was
     metrics: dict[str, float]  # under `energy/`
+    undone: AwareDatetime | None = None  # when it was taken back, if it had been finished
 
 
 class InferenceRecord(BaseModel):
@@ -85,6 +92,11 @@ class Results(BaseModel):
     @property
     def is_complete(self) -> bool:
         return len(self.tasks) == len(self.increments)
+
+    @property
+    def deployed_task(self) -> TaskRecord | None:
+        """The one whose model `model.onnx` is."""
+        return next((task for task in reversed(self.tasks) if task.is_deployable), None)
 
     @property
     def title(self) -> str:

@@ -7,16 +7,16 @@ from recil.config.files import replacing
 from recil.data.catalog import Catalog
 from recil.data.photo import Photo, Split
 from recil.data.sources import Source
-from recil.errors import InputError
+from recil.errors import InputError, writing_to
 from recil.runs.folder import SPLIT, Run
 
 
-def save_split(catalog: Catalog, run_folder: Path) -> None:
+def save_split(catalog: Catalog, path: Path) -> None:
     sides = {
         side: [[photo.file, photo.class_name, photo.context, photo.digest] for photo in photos]
         for side, photos in (("train", catalog.train), ("val", catalog.val))
     }
-    with replacing(run_folder / SPLIT) as draft:
+    with writing_to(path.parent), replacing(path) as draft:
         draft.write_text(
             json.dumps({"classes": catalog.classes, "doubts": catalog.doubts, **sides})
         )
@@ -24,21 +24,24 @@ def save_split(catalog: Catalog, run_folder: Path) -> None:
 
 def load_split(run: Run, source: Source) -> Catalog:
     """The run's own catalog, whatever `source` has gained or lost since."""
+    pending = run.pending_split(len(run.results.tasks) - 1)
     try:
-        stored = json.loads((run.folder / SPLIT).read_bytes())
+        stored = json.loads((pending if pending.exists() else run.folder / SPLIT).read_bytes())
     except (OSError, ValueError) as error:
         raise InputError(
             f"Cannot read {run.folder / SPLIT}: {error}.", "Copy the whole run folder."
         ) from None
 
+    classes = stored["classes"][: sum(run.results.increments)]  # less those of an undone task
+    names = set(classes)
+
     def photos(side: Split) -> list[Photo]:
-        return [
-            Photo(file, name, context, side, *rest) for file, name, context, *rest in stored[side]
-        ]
+        rows = (row for row in stored[side] if row[1] in names)
+        return [Photo(file, name, context, side, *rest) for file, name, context, *rest in rows]
 
     return Catalog(
         source,
-        stored["classes"],
+        classes,
         run.results.increments,
         photos("train"),
         photos("val"),

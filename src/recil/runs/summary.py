@@ -1,11 +1,12 @@
 """A run in a few numbers."""
 
+import math
 from collections.abc import Sequence
 from statistics import fmean
 
 import numpy as np
 
-from recil.runs.results import Results
+from recil.runs.results import Results, TaskRecord
 
 _ENERGY_TOTALS = {
     "summary/energy_net_kwh": "energy/net_kwh",
@@ -19,14 +20,7 @@ def summarise(results: Results) -> dict[str, float]:
     tasks = results.tasks
     if not tasks:
         return _lost_energy(results)
-    accuracies = [task.metrics["accuracy/top1"] for task in tasks]
-    summary = {"summary/accuracy_avg": fmean(accuracies), "summary/accuracy_last": accuracies[-1]}
-    if len(tasks) > 1:
-        classes = [task.metrics["data/classes"] for task in tasks]
-        area = float(np.trapezoid(accuracies, classes))
-        summary["summary/accuracy_auc"] = area / (classes[-1] - classes[0])
-        summary["summary/forgetting"] = forgetting([task.accuracy_by_task for task in tasks])
-
+    summary = _accuracies(tasks)
     totals = {**_ENERGY_TOTALS, **_OTHER_TOTALS} if results.energy_source else _OTHER_TOTALS
     for total, part in totals.items():
         if all(part in task.metrics for task in tasks):
@@ -34,9 +28,24 @@ def summarise(results: Results) -> dict[str, float]:
     return summary | _lost_energy(results) | _energy_of_use(results)
 
 
+def _accuracies(tasks: Sequence[TaskRecord]) -> dict[str, float]:
+    accuracies = [task.metrics.get("accuracy/top1", math.nan) for task in tasks]
+    summary = {"summary/accuracy_avg": fmean(accuracies), "summary/accuracy_last": accuracies[-1]}
+    classes = [task.metrics["data/classes"] for task in tasks]
+    if classes[-1] > classes[0]:
+        area = float(np.trapezoid(accuracies, classes))
+        summary["summary/accuracy_auc"] = area / (classes[-1] - classes[0])
+        # A joint update that brought no class has nothing to forget.
+        earlier = [index for index, task in enumerate(tasks[:-1]) if task.classes]
+        summary["summary/forgetting"] = forgetting([one.accuracy_by_task for one in tasks], earlier)
+    return {key: value for key, value in summary.items() if not math.isnan(value)}
+
+
 def _energy_of_use(results: Results) -> dict[str, float]:
     window = results.inference
     if not window or window.net_j is None or window.energy.source != results.energy_source:
+        return {}
+    if window.task != results.tasks[-1].task:  # an update has left another model since
         return {}
     return {"summary/inference_j": window.net_j / window.images}
 
@@ -51,13 +60,15 @@ def _lost_energy(results: Results) -> dict[str, float]:
     return {"summary/energy_lost_kwh": sum(one.metrics["energy/net_kwh"] for one in lost)}
 
 
-def forgetting(accuracy_by_task: Sequence[Sequence[float]]) -> float:
-    """How far each earlier task's classes have fallen from their best, on average.
+def forgetting(
+    accuracy_by_task: Sequence[Sequence[float | None]], earlier: Sequence[int] | None = None
+) -> float:
+    """How far the `earlier` tasks' classes have fallen from their best, on average. NaN if unknown.
 
     `accuracy_by_task[t][j]` is the accuracy, after task t, on the classes that task j brought.
     """
-    last = accuracy_by_task[-1]
-    return fmean(
-        max(after[task] for after in accuracy_by_task[task:]) - last[task]
-        for task in range(len(last) - 1)
+    histories = (
+        np.array([after[task] for after in accuracy_by_task[task:]], dtype=float)
+        for task in earlier or range(len(accuracy_by_task) - 1)
     )
+    return fmean(history.max() - history[-1] for history in histories)

@@ -10,7 +10,7 @@ from recil.analysis.comparison import compare_results
 from recil.config.decision_settings import CompareSettings, CostSettings
 from recil.config.validation import validate
 from recil.pipeline.naming import default_folder, unique_name
-from recil.report.writing import Report, write_report
+from recil.report.comparison import Report, write_report
 from recil.runs.results import Results
 from recil.terminal.comparison import print_comparison
 from recil.terminal.console import say, warn

@@ -26,6 +26,11 @@ def warn(text: str) -> None:
     console.print(f"Warning: {text}", style="yellow")
 
 
+def warn_aside(text: str) -> None:
+    """Where the standard output is another program's input."""
+    print(f"Warning: {text}", file=sys.stderr)
+
+
 def table_lines() -> box.Box:
     return box.ROUNDED if console.is_terminal else box.ASCII2
 

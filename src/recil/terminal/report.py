@@ -20,7 +20,7 @@ _SUMMARY_ROWS: dict[str, tuple[str, Callable[[float], str]]] = {
     "summary/forgetting": ("Forgetting", lambda points: f"{points:.1f} points"),
     "summary/energy_net_kwh": ("Net energy", energy),
     "summary/energy_gross_kwh": ("Gross energy", energy),
-    "summary/energy_lost_kwh": ("Lost to interruptions, net", energy),
+    "summary/energy_lost_kwh": ("Lost or undone, net", energy),
     "summary/inference_j": ("Net energy of a prediction", joules),
     "summary/time_train_s": ("Training time", duration),
     "summary/flops_train": ("Training work", flops),
@@ -32,7 +32,9 @@ def task_line(record: TaskRecord) -> str:
     parts = [
         f"Task {record.task:>2}{' joint' if record.kind == 'joint' else '':6}",
         f"{metrics['data/classes']:3.0f} classes",
-        f"top-1 {metrics['accuracy/top1']:5.1f}%",
+        f"top-1 {metrics['accuracy/top1']:5.1f}%"
+        if "accuracy/top1" in metrics
+        else f"top-1 unknown ({percent(metrics['accuracy/partial'])} on the classes with photos)",
         f"{duration(metrics['time/train_s']):>8}",
     ]
     if record.energy and "energy/net_kwh" in metrics:

@@ -83,7 +83,9 @@ class Publisher:
         if run.results.status == "interrupted":
             patience_s: float = _INTERRUPTED_PATIENCE_S
         else:
-            files = [run.folder / name for name in (MODEL, POWER_LOG)]
+            files = [
+                run.folder / name for name in (MODEL, MODEL, POWER_LOG)
+            ]  # file and MLflow model
             size_bytes = sum(path.stat().st_size for path in files if path.exists())
             patience_s = _LAST_PATIENCE_S + size_bytes / _SLOWEST_UPLOAD_BYTES_PER_S
         deadline_s = time.monotonic() + patience_s

@@ -18,7 +18,7 @@ from recil.tracking.publisher import new_link
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-    from recil.report.writing import Report
+    from recil.report.comparison import Report
 
 _PATIENCE_S = 10
 _REPORT_PATIENCE_S = 60

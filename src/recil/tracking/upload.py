@@ -2,6 +2,9 @@
 
 import hashlib
 import json
+import math
+from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from mlflow.entities import Metric, Param, RunTag
@@ -11,6 +14,7 @@ from recil.runs import folder
 from recil.runs.folder import Run
 from recil.runs.results import Results, TaskRecord
 from recil.tracking.link import FOLDER_TAG, MLFLOW_STATUS, STATUS_TAG
+from recil.tracking.model import log_model
 from recil.tracking.store import Store
 
 _ARTIFACTS = (folder.POWER_LOG, folder.MODEL, folder.CURVES_PLOT, folder.POWER_PLOT)
@@ -32,19 +36,17 @@ def upload(store: Store, run: Run) -> Uploaded:
         run_id = published.info.run_id
         results = run.results.model_copy(update={"mlflow": {**store.link, "run_id": run_id}})
 
-        def lacking(key: str, tasks: list[TaskRecord]) -> list[TaskRecord]:
-            steps = {point.step for point in client.get_metric_history(run_id, key)}
-            return [task for task in tasks if task.task not in steps]
-
         # A parameter cannot change, and a resumed run may have another path to its data.
         parameters = [one for one in _parameters(results) if one.key not in published.data.params]
         client.log_batch(run_id, params=parameters, tags=_tags(run))
-        tasks = lacking("data/classes", results.tasks)
+        # MLflow cannot delete a point, so the step of an undone task is logged again.
+        points = client.get_metric_history(run_id, "data/classes")
+        logged_ms = dict(sorted((point.step, point.timestamp) for point in points))
+        tasks = [task for task in results.tasks if logged_ms.get(task.task, 0) < _ms(task.started)]
         for task in tasks:
-            client.log_batch(run_id, metrics=_points(task.metrics, task))
+            client.log_batch(run_id, metrics=_points(task.metrics, _ended_ms(task), task.task))
         if results.status == "finished":
-            for last in lacking("summary/accuracy_last", results.tasks[-1:]):
-                client.log_batch(run_id, metrics=_points(results.summary, last))
+            client.log_batch(run_id, metrics=_summary(results, published.data.metrics))
 
         text = results.as_json()
         digest = hashlib.sha256(text.encode()).hexdigest()[:16]
@@ -56,14 +58,37 @@ def upload(store: Store, run: Run) -> Uploaded:
             for name in _ARTIFACTS:
                 if (run.folder / name).exists():
                     client.log_artifact(run_id, str(run.folder / name))
+            if results.status == "finished":
+                log_model(client, published, run)
             client.set_tag(run_id, _UPLOADED_TAG, digest)
     return Uploaded(run_id, len(tasks), artifacts)
 
 
-def _points(metrics: dict[str, float], task: TaskRecord) -> list[Metric]:
-    """Timed by the task, so that MLflow takes a request that is repeated for the same one."""
-    ended_ms = round(1000 * (task.started.timestamp() + task.metrics["time/train_s"]))
-    return [Metric(key, value, ended_ms, task.task) for key, value in metrics.items()]
+def _summary(results: Results, published: Mapping[str, float]) -> list[Metric]:
+    """What differs from MLflow's, placed so that it counts as the latest. NaN voids a figure."""
+    known = {key for key, value in published.items() if not math.isnan(value)}
+    voided = {key: math.nan for key in known if key.startswith("summary/")}
+    changed = {
+        key: value
+        for key, value in (voided | results.summary).items()
+        if published.get(key) != value
+    }
+    last = results.tasks[-1]
+    step = max([last.task, *(lost.task for lost in results.lost_work if lost.undone)])
+    return _points(changed, _ms(datetime.now(UTC)) if voided else _ended_ms(last), step)
+
+
+def _points(metrics: Mapping[str, float], time_ms: int, step: int) -> list[Metric]:
+    return [Metric(key, value, time_ms, step) for key, value in metrics.items()]
+
+
+def _ended_ms(task: TaskRecord) -> int:
+    """Points are timed by it, so that MLflow takes a request that is repeated for the same one."""
+    return round(1000 * (task.started.timestamp() + task.metrics["time/train_s"]))
+
+
+def _ms(moment: datetime) -> int:
+    return int(1000 * moment.timestamp())
 
 
 def _tags(run: Run) -> list[RunTag]:
@@ -76,6 +101,10 @@ def _tags(run: Run) -> list[RunTag]:
         "recil.flagged_tasks": sum(bool(task.flags) for task in results.tasks),
         **{f"recil.{name}": value for name, value in results.environment.items()},
     }
+    if deployed := results.deployed_task:
+        tags["recil.deployed_task"] = deployed.task
+    if undone := [lost.task for lost in results.lost_work if lost.undone]:
+        tags["recil.undone_tasks"] = undone
     if results.tasks:
         tags["recil.energy_source"] = results.energy_source or "none"
     return [RunTag(name, _text(value)) for name, value in tags.items()]

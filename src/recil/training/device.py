@@ -3,7 +3,7 @@
 import torch
 
 from recil.energy.nvml import host_gpu_names
-from recil.errors import InputError
+from recil.errors import InputError, reason_for
 
 _CPU_REMEDY = "or give --device cpu to train without it."
 
@@ -45,7 +45,7 @@ def _require_kernels(device: torch.device) -> None:
         raise InputError(
             f"torch {torch.__version__} cannot run on the {torch.cuda.get_device_name(device)} "
             f"(sm_{major}{minor}). It has kernels for {' '.join(torch.cuda.get_arch_list())}, "
-            f"and says: {str(error).splitlines()[0]}",
+            f"and says: {reason_for(error)}",
             f"Install a torch build for this GPU (docs/install.md), {_CPU_REMEDY}",
         ) from None
 

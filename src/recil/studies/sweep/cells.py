@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from recil.config.grid import OWN, Grid
+from recil.config.paths import method_name
 from recil.config.resolve import method_settings_of, overriding, resolve_settings
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog, build_catalog
@@ -89,8 +90,8 @@ def _name(settings: Settings, method: type[Method], catalog: Catalog) -> str:
         [[photo.file for photo in side] for side in (catalog.train, catalog.val)],
     ]
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]
-    method_name = re.sub(r"\W+", "-", settings.method.rpartition(":")[2])
-    return f"{method_name}-s{settings.seed}-{digest}"
+    short_name = re.sub(r"\W+", "-", method_name(settings.method))
+    return f"{short_name}-s{settings.seed}-{digest}"
 
 
 def _refuse_unused_settings(grid: Grid, cells: list[Cell]) -> None:

@@ -13,7 +13,7 @@ from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from recil.config.host import source_digest
-from recil.errors import InputError, RecilError, writing_to
+from recil.errors import InputError, RecilError, reason_for, writing_to
 from recil.runs.folder import RESULTS
 from recil.studies.sweep.cells import Cell
 from recil.studies.sweep.node import Files, check_node, read_files, run_on_node, write_files
@@ -53,7 +53,7 @@ def run_on_cluster(
         ray.init(address, logging_level="error")
     except (ConnectionError, ValueError) as error:
         raise InputError(
-            f"Cannot reach a Ray cluster at {address}: {str(error).splitlines()[0]}",
+            f"Cannot reach a Ray cluster at {address}: {reason_for(error)}",
             "Start one with `ray start --head`, and give --ray its ADDRESS:PORT.",
         ) from None
     try:

@@ -14,7 +14,7 @@ from recil.config.spreadsheet import write_csv
 from recil.errors import InputError, RecilError, writing_to
 from recil.pipeline.dry_run import forecast_run
 from recil.pipeline.sync import sync_run
-from recil.report.writing import Report
+from recil.report.comparison import Report
 from recil.runs.claim import claimed, require_unused
 from recil.runs.folder import Run
 from recil.studies.compare import report_on

@@ -1,23 +1,18 @@
-"""Writes a report's folder."""
+"""Writes a comparison's report, with its tables and figures."""
 
-import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from recil.analysis import tables
 from recil.analysis.comparison import Comparison
 from recil.analysis.finding import finding
-from recil.config.files import replacing
 from recil.config.spreadsheet import write_csv
 from recil.errors import writing_to
 from recil.figures.comparison import Chart, charts, draw
 from recil.figures.style import save
+from recil.report.page import embedded, write_page
 from recil.runs.claim import claim_for_output
-from recil.version import __version__
 
 PAGE = "report.html"
 _FIGURES = "figures"
@@ -46,7 +41,7 @@ def write_report(comparison: Comparison, folder: Path) -> Report:
     figures["overview"] = [drawn[name] for name in main]
     files = [PAGE, "summary.csv", "tasks.csv"]
     files += [f"{_FIGURES}/{name}.{suffix}" for name in figures for suffix in ("png", "pdf")]
-    claim_for_output(folder, files)
+    claim_for_output(folder, files, anew=_FIGURES)
     with writing_to(folder):
         write_csv(folder / "summary.csv", tables.group_records(comparison))
         write_csv(folder / "tasks.csv", tables.task_records(comparison))
@@ -55,20 +50,19 @@ def write_report(comparison: Comparison, folder: Path) -> Report:
             figure = draw(comparison, shown)
             save(figure, folder / _FIGURES / f"{name}.png", dpi=160)
             save(figure, folder / _FIGURES / f"{name}.pdf")
-        with replacing(folder / PAGE) as draft:
-            draft.write_text(_page(comparison, drawn, folder / _FIGURES), encoding="utf-8")
+        _write_page(comparison, drawn, folder)
     return Report(folder, comparison, files)
 
 
-def _page(comparison: Comparison, drawn: dict[str, Chart], figures: Path) -> str:
-    templates = Environment(
-        loader=PackageLoader("recil.report", "."), autoescape=True, undefined=StrictUndefined
-    )
-    return templates.get_template(PAGE).render(
+def _write_page(comparison: Comparison, drawn: dict[str, Chart], folder: Path) -> None:
+    pictures = {name: folder / _FIGURES / f"{name}.png" for name in drawn}
+    write_page(
+        folder / PAGE,
+        "comparison.html",
         comparison=comparison,
         finding=finding(comparison),
         charts=drawn,
-        png_base64=lambda name: base64.b64encode((figures / f"{name}.png").read_bytes()).decode(),
+        pictures={name: embedded(path.read_bytes(), "png") for name, path in pictures.items()},
         overview=tables.overview_table(comparison),
         topics={
             topic: tables.figure_table(comparison, shown)
@@ -78,6 +72,4 @@ def _page(comparison: Comparison, drawn: dict[str, Chart], figures: Path) -> str
         shared=tables.shared_settings(comparison),
         flags=tables.flags_table(comparison),
         classes=tables.classes_tables(comparison),
-        version=__version__,
-        written=f"{datetime.now():%Y-%m-%d %H:%M}",
     )

@@ -1,0 +1,108 @@
+"""Extends a run's catalog by what a survey has found. No photo ever changes its side."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from recil.config.progress import Tracker
+from recil.config.settings import Settings
+from recil.data.audit import audit
+from recil.data.catalog import Catalog, split_catalog
+from recil.data.class_order import order_classes
+from recil.data.ingestion import left_out_as_unreadable
+from recil.data.photo import Photo, by_class
+from recil.data.split import group_into_bursts, split_photos
+from recil.data.survey import Survey
+
+
+def new_classes(survey: Survey, settings: Settings, track: Tracker) -> tuple[Catalog, list[str]]:
+    """A catalog of those that can be learned, and the names of those that lack a side."""
+    found = survey.of_new_classes
+    names = order_classes({photo.class_name for photo in found}, "sorted", seed=0)
+    catalog, _ = split_catalog(survey.known.source, names, found, settings, track)
+    warnings = _unreadable(survey, catalog.photos, settings)
+    train, val = _sides(_as_their_copies(survey, survey.here(catalog.photos)), names)
+    complete = by_class(train).keys() & by_class(val).keys()
+    ready = [name for name in names if name in complete]
+    train, val = _sides(train + val, ready)
+    catalog = replace(
+        catalog, classes=ready, train=train, val=val, warnings=catalog.warnings + warnings
+    )
+    return catalog, [name for name in names if name not in complete]
+
+
+def for_incremental_task(survey: Survey, new: Catalog) -> Catalog:
+    """Photos that are gone keep their places, since exemplars are known by those."""
+    return _joined(survey, new, survey.known.photos, [])
+
+
+def for_joint_task(survey: Survey, new: Catalog, settings: Settings, track: Tracker) -> Catalog:
+    """With the new photos of known classes. Validation photos that are gone may yet come back."""
+    warnings = _unreadable(survey, survey.of_known_classes, settings)
+    known = survey.known
+    edited = survey.edited(known.photos)
+    current = [replace(photo, digest=survey.stored[photo.file].digest) for photo in edited]
+    now = dict(zip(edited, _as_their_copies(survey, current), strict=True))
+    kept = [now.get(photo, photo) for photo in survey.here(known.train) + known.val]
+    added = _as_their_copies(survey, _split_beside_known(survey, settings, track))
+    return _joined(survey, new, kept + added, warnings)
+
+
+def depleted_classes(before: Catalog, after: Catalog) -> list[str]:
+    """Those that are left with less than half of their training photos."""
+    had, has = (Counter(photo.class_name for photo in one.train) for one in (before, after))
+    return [name for name in before.classes if 2 * has[name] < had[name]]
+
+
+def _joined(survey: Survey, new: Catalog, old: list[Photo], warnings: list[str]) -> Catalog:
+    known = survey.known
+    classes = known.classes + new.classes
+    train, val = _sides(old + new.photos, classes)
+    increments = [*known.increments, len(new.classes)]
+    warnings = [*survey.warnings, *new.warnings, *warnings]
+    catalog = Catalog(known.source, classes, increments, train, val, [], warnings, new.doubts)
+    return audit(catalog, survey.stored)
+
+
+def _sides(photos: Sequence[Photo], classes: Sequence[str]) -> tuple[list[Photo], list[Photo]]:
+    """Those of `classes`, in their order."""
+    members = by_class(photos)
+    ordered = [photo for name in classes for photo in members[name]]
+    train, val = ([one for one in ordered if one.split == side] for side in ("train", "val"))
+    return train, val
+
+
+def _split_beside_known(survey: Survey, settings: Settings, track: Tracker) -> list[Photo]:
+    """A new shot of a known photo's burst takes that photo's side. The rest are split anew."""
+    added = survey.here(survey.of_known_classes)
+    if not added or added[0].split:
+        return added
+    groups = [[photo] for photo in added]
+    if settings.split == "group":
+        names = {photo.class_name for photo in added}
+        known = [one for one in survey.here(survey.known.photos) if one.class_name in names]
+        groups = group_into_bursts(known + added, survey.known.source, track)
+    free = [group for group in groups if not any(photo.split for photo in group)]
+    # A class's only new burst goes to training whole, as the class has validation photos.
+    counts = Counter(group[0].class_name for group in free)
+    validated = by_class(survey.here(survey.known.val))
+    free = [
+        one for one in free if counts[one[0].class_name] > 1 or not validated[one[0].class_name]
+    ]
+    drawn = split_photos([photo for group in free for photo in group], free)
+    held_out = {photo.file for photo in drawn if photo.split == "val"}
+    for group in groups:
+        if any(photo.split == "val" for photo in group):
+            held_out.update(photo.file for photo in group)
+    return [replace(one, split="val" if one.file in held_out else "train") for one in added]
+
+
+def _as_their_copies(survey: Survey, photos: Sequence[Photo]) -> list[Photo]:
+    """A photo that the run has had under another class, as after a correction, keeps its side."""
+    sides = {photo.digest: photo.split for photo in survey.known.photos}
+    return [replace(photo, split=sides.get(photo.digest, photo.split)) for photo in photos]
+
+
+def _unreadable(survey: Survey, photos: Sequence[Photo], settings: Settings) -> list[str]:
+    faults = {photo.file: survey.faults[photo.file] for photo in survey.gone(photos)}
+    return left_out_as_unreadable(faults, settings)

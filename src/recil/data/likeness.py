@@ -1,0 +1,65 @@
+"""Finds photos that look nearly the same, whatever their exposure, and under a small shift."""
+
+from collections.abc import Iterator
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter
+
+# Fixed, so that the split does not depend on --image-size.
+THUMBNAIL_PX = 32
+_LONGEST_SHIFT_PX = 3
+_BLUR_PX = 0.8  # which forgives a shift by part of a pixel
+_LEAST_CORRELATION = 0.95
+# Only a photo's nearest few, by a coarse likeness, are compared in full.
+_CANDIDATES = 8
+_COARSE_PX = 4
+_ROWS_AT_ONCE = 512
+
+
+def alike(
+    thumbnails: NDArray[np.uint8], others: NDArray[np.uint8] | None = None
+) -> Iterator[tuple[int, int, float]]:
+    """A thumbnail's index, that of one in `others` or else in its own set, and the correlation."""
+    blurred = _blurred(thumbnails)
+    among = blurred if others is None else _blurred(others)
+    inner_px = THUMBNAIL_PX - 2 * _LONGEST_SHIFT_PX
+    corners = list(product(range(2 * _LONGEST_SHIFT_PX + 1), repeat=2))
+    inner = slice(_LONGEST_SHIFT_PX, -_LONGEST_SHIFT_PX)
+    centres = _unit(among[:, inner, inner])
+    for photo, candidates in enumerate(_nearest(blurred, among)):
+        shifts = np.stack([blurred[photo, y : y + inner_px, x : x + inner_px] for y, x in corners])
+        correlations = (centres[candidates] @ _unit(shifts).T).max(1)
+        for other, correlation in zip(candidates, correlations, strict=True):
+            if correlation >= _LEAST_CORRELATION:
+                yield photo, int(other), float(correlation)
+
+
+def _blurred(thumbnails: NDArray[np.uint8]) -> NDArray[np.float32]:
+    return gaussian_filter(thumbnails.astype(np.float32), _BLUR_PX, axes=(1, 2))
+
+
+def _nearest(images: NDArray[np.float32], among: NDArray[np.float32]) -> NDArray[np.intp]:
+    """With room for the image itself."""
+    own, others = _coarse(images), _coarse(among)
+    count = min(_CANDIDATES + 1, len(among))
+    return np.concatenate(
+        [
+            np.argpartition(-own[start : start + _ROWS_AT_ONCE] @ others.T, count - 1)[:, :count]
+            for start in range(0, len(images), _ROWS_AT_ONCE)
+        ]
+    )
+
+
+def _coarse(images: NDArray[np.float32]) -> NDArray[np.float32]:
+    cell_px = THUMBNAIL_PX // _COARSE_PX
+    cells = images.reshape(len(images), _COARSE_PX, cell_px, _COARSE_PX, cell_px, 3)
+    return _unit(cells.mean((2, 4)))
+
+
+def _unit(images: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Rows whose product is the correlation of two images, whatever their exposure and tint."""
+    planes = images.transpose(0, 3, 1, 2).reshape(len(images), 3, -1)
+    rows = (planes - planes.mean(2, keepdims=True)).reshape(len(images), -1)
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1)

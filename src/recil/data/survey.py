@@ -1,0 +1,113 @@
+"""What has become of a run's data since its last task."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from recil.config.progress import Tracker
+from recil.config.settings import Settings
+from recil.data.catalog import Catalog
+from recil.data.contexts import ContextNames
+from recil.data.ingestion import decode_photos
+from recil.data.layout import read_layout_beside
+from recil.data.photo import Photo, by_class
+from recil.data.pixel_store import Stored
+
+
+@dataclass(frozen=True)
+class Survey:
+    known: Catalog  # the run's, with each photo under the name that it has now
+    stored: Mapping[str, Stored]  # of every file that is here and can be decoded
+    faults: Mapping[str, str]  # of those that cannot
+    renamed: Mapping[str, str]  # the known class whose photos a folder of another name holds
+    of_new_classes: list[Photo]
+    of_known_classes: list[Photo]  # new photos, that is
+    unsettled: Mapping[str, float]  # classes that are left alone, by the seconds since they changed
+    warnings: list[str]
+
+    def here(self, photos: Sequence[Photo]) -> list[Photo]:
+        return [photo for photo in photos if photo.file in self.stored]
+
+    def gone(self, photos: Sequence[Photo]) -> list[Photo]:
+        return [photo for photo in photos if photo.file not in self.stored]
+
+    def edited(self, photos: Sequence[Photo]) -> list[Photo]:
+        here = self.here(photos)
+        return [one for one in here if one.digest not in (None, self.stored[one.file].digest)]
+
+
+def take_survey(known: Catalog, settings: Settings, settle_s: float, track: Tracker) -> Survey:
+    """Photos are recognised by their pixels, so that no renaming makes one new."""
+    source = known.source
+    layout = read_layout_beside(known.photos, source.files(), ContextNames(settings.context_map))
+    stored, faults = decode_photos(source, layout.photos, settings, track)
+    found = [
+        replace(photo, digest=stored[photo.file].digest) if photo.file in stored else photo
+        for photo in layout.photos
+    ]
+    renamed = _renamed(known, found)
+    found = [replace(one, class_name=renamed.get(one.class_name, one.class_name)) for one in found]
+    located = _locate(known.photos, found)
+    known = replace(known, train=located[: len(known.train)], val=located[len(known.train) :])
+
+    files = {photo.file for photo in located}
+    copies = {(photo.class_name, photo.digest) for photo in located if photo.digest}
+    unknown = [
+        photo
+        for photo in found
+        if photo.file not in files and (photo.class_name, photo.digest) not in copies
+    ]
+    ages_s = {
+        name: time.time() - source.last_change_s([photo.file for photo in photos])
+        for name, photos in by_class(unknown).items()
+    }
+    unsettled = {name: age_s for name, age_s in ages_s.items() if max(age_s, 0) < settle_s}
+    settled = [photo for photo in unknown if photo.class_name not in unsettled]
+    learned = set(known.classes)
+    # The run has never listed the photos of other contexts, which are no news for that.
+    context = settings.context or settings.train_context
+    return Survey(
+        known,
+        stored,
+        faults,
+        renamed,
+        [photo for photo in settled if photo.class_name not in learned],
+        [one for one in settled if one.class_name in learned and context in (None, one.context)],
+        unsettled,
+        layout.warnings,
+    )
+
+
+def _renamed(known: Catalog, found: Sequence[Photo]) -> dict[str, str]:
+    """A folder is a known class if they share most of the photos of the smaller of the two."""
+    class_of = {photo.digest: photo.class_name for photo in known.photos if photo.digest}
+    sizes = Counter(class_of.values())
+    renamed = {}
+    for folder, photos in by_class(found).items():
+        digests = {photo.digest for photo in photos}
+        shared = Counter(class_of[digest] for digest in digests if digest in class_of)
+        if folder not in known.classes and shared:
+            ((name, count),) = shared.most_common(1)
+            if 2 * count > min(len(digests), sizes[name]):
+                renamed[folder] = name
+    return renamed
+
+
+def _locate(known: Sequence[Photo], found: Sequence[Photo]) -> list[Photo]:
+    """Each known photo where its pixels are. Failing that, whatever has its name takes its side."""
+    digests = {photo.file: photo.digest for photo in found}
+    files = defaultdict(list)
+    for photo in found:
+        if photo.digest:
+            files[photo.class_name, photo.digest].append(photo.file)
+    places = {
+        photo: photo.file if digests.get(photo.file) == photo.digest else same[0]
+        for photo in known
+        if (same := files.get((photo.class_name, photo.digest or "")))
+    }
+    taken = set(places.values())
+    return [
+        replace(one, file=places.get(one) or one.file + " (gone)" * (one.file in taken))
+        for one in known
+    ]

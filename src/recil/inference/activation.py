@@ -1,0 +1,77 @@
+"""Class activation maps: where in a photo the evidence for a class lies."""
+
+import math
+from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from recil.models.backbone import Classifier
+from recil.models.branches import Branches
+
+_LEAST_CELLS = 4  # across a feature map, below which it says nothing of where
+_COVERED_CELLS = 7
+
+
+class Activation(NamedTuple):
+    weights: Tensor  # height × width, from 0 to 1
+    technique: str
+
+
+def activation_map(network: Classifier, image: Tensor, label: int) -> Activation:
+    """For one normalised image. A branch counts by what it adds to the class's logit."""
+    network.eval()
+    backbone = network.backbone
+    branches = backbone.branches if isinstance(backbone, Branches) else [backbone]
+    with torch.enable_grad():
+        tracked = image[None].detach().requires_grad_()
+        features = [branch(tracked) for branch in branches]
+        maps = [_deepest_usable(one.maps) for one in features]
+        pooled = torch.cat([one.pooled for one in features], 1)
+        evidence = (pooled * _feature_weights(network, pooled.detach(), label)).sum()
+        gradients = torch.autograd.grad(evidence, maps, allow_unused=True)
+    if any(gradient is None for gradient in gradients):  # a transformer's maps lie off its path
+        cells, technique = _by_covering(network, image, label), "occlusion"
+    else:
+        products = [gradient * one.detach() for gradient, one in zip(gradients, maps, strict=True)]
+        cells, technique = torch.cat(products, 1).sum(1)[0], "class activation"
+    weights = F.interpolate(cells[None, None], image.shape[1:], mode="bilinear")[0, 0].relu()
+    return Activation((weights / weights.max().clamp(min=1e-12)).cpu(), technique)
+
+
+def _deepest_usable(maps: Sequence[Tensor]) -> Tensor:
+    return next((one for one in reversed(maps) if one.shape[-1] >= _LEAST_CELLS), maps[0])
+
+
+def _lead(logits: Tensor, label: int) -> Tensor:
+    """Over the mean logit, since only differences decide."""
+    return logits[:, label] - logits.mean(1)
+
+
+def _feature_weights(network: Classifier, pooled: Tensor, label: int) -> Tensor:
+    """Weights whose product with the feature is the class's lead, as a linear head's are.
+
+    A cosine head's gradient alone lacks the part along the feature, and its map would sum to 0.
+    """
+    lead = _lead(network.head(pooled.requires_grad_()), label).sum()
+    (gradient,) = torch.autograd.grad(lead, pooled)
+    missing = lead - (gradient * pooled).sum()
+    return (gradient + missing * pooled / pooled.square().sum().clamp(min=1e-12)).detach()
+
+
+@torch.no_grad()
+def _by_covering(network: Classifier, image: Tensor, label: int) -> Tensor:
+    """How far the lead falls when a grey square covers a cell, and half of each neighbour."""
+    cell_px = image.shape[-1] / _COVERED_CELLS
+    spans = [
+        slice(max(0, math.floor((cell - 0.5) * cell_px)), math.ceil((cell + 1.5) * cell_px))
+        for cell in range(_COVERED_CELLS)
+    ]
+    images = image.repeat(_COVERED_CELLS**2 + 1, 1, 1, 1)
+    for covered, (rows, columns) in zip(images[1:], product(spans, spans), strict=True):
+        covered[:, rows, columns] = 0
+    leads = torch.cat([_lead(network(batch).logits, label) for batch in images.split(10)])
+    return (leads[0] - leads[1:]).view(_COVERED_CELLS, _COVERED_CELLS)

@@ -1,0 +1,36 @@
+"""An exported model, from a photo's file to each class's score.
+
+A logged MLflow model carries a copy of this file under another package's name. So it imports
+from recil relatively, and only what is copied along.
+"""
+
+import json
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from ..data.decoding import decode
+
+onnxruntime.disable_telemetry_events()
+
+
+class Model:
+    def __init__(self, path: Path) -> None:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4  # a container may forbid it to pin threads, and it says so
+        self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        metadata = self._session.get_modelmeta().custom_metadata_map
+        self.classes: list[str] = json.loads(metadata["classes"])
+        self.size_px: int = json.loads(metadata["preprocessing"])["size_px"]
+        self.is_calibrated = "temperature" in metadata
+        self._temperature = float(metadata.get("temperature", 1))
+
+    def scores(self, photo: IO[bytes]) -> NDArray[np.float64]:
+        """They sum to 1."""
+        pixels = np.asarray(decode(photo, self.size_px).square)
+        (logits,) = self._session.run(None, {"pixels": pixels[None]})
+        odds = np.exp((logits[0].astype(float) - logits.max()) / self._temperature)
+        return odds / odds.sum()

@@ -1,0 +1,66 @@
+"""The classes in a backbone's feature space."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.decomposition import PCA
+from sklearn.preprocessing import normalize
+
+from recil.data.photo import Photo, by_class
+
+LEAST_CLASSES = 3  # for a plane
+
+
+class LookAlike(NamedTuple):
+    first: Photo  # of each class, the photo most like the other class
+    second: Photo
+    similarity: float
+
+
+@dataclass(frozen=True)
+class ClassMap:
+    typical: Mapping[str, Photo]  # the one nearest to its class's mean
+    places: Mapping[str, tuple[float, float]]  # from 0 to 1, on the first two principal components
+    explained_share: float  # of the variance between the classes
+    look_alikes: Sequence[LookAlike]  # each class with its nearest, the most alike first
+
+
+def sample(photos: Sequence[Photo], per_class: int) -> list[Photo]:
+    """Evenly spaced in each class, so that each context has its share."""
+    chosen = []
+    for members in by_class(photos).values():
+        members.sort(key=lambda photo: photo.context or "")
+        count = min(per_class, len(members))
+        chosen += [members[int((pick + 0.5) * len(members) / count)] for pick in range(count)]
+    return chosen
+
+
+def map_classes(photos: Sequence[Photo], features: NDArray[np.float32]) -> ClassMap:
+    unit = normalize(features)
+    names = list(by_class(photos))
+    labels = np.array([names.index(photo.class_name) for photo in photos])
+    means = normalize(np.stack([unit[labels == label].mean(0) for label in range(len(names))]))
+
+    def nearest_photo(label: int, to_label: int) -> Photo:
+        own = np.flatnonzero(labels == label)
+        return photos[own[(unit[own] @ means[to_label]).argmax()]]
+
+    similarities = means @ means.T
+    np.fill_diagonal(similarities, -np.inf)
+    pairs = {(min(pair), max(pair)) for pair in enumerate(similarities.argmax(1).tolist())}
+    look_alikes = [
+        LookAlike(nearest_photo(a, b), nearest_photo(b, a), float(similarities[a, b]))
+        for a, b in sorted(pairs, key=lambda pair: -similarities[pair])
+    ]
+    plane = PCA(2, svd_solver="full").fit(means)
+    points = plane.transform(means)
+    points = (points - points.min(0)) / np.ptp(points, axis=0).clip(min=1e-9)
+    return ClassMap(
+        {name: nearest_photo(label, label) for label, name in enumerate(names)},
+        {name: (x, y) for name, (x, y) in zip(names, points.tolist(), strict=True)},
+        float(plane.explained_variance_ratio_.sum()),
+        look_alikes,
+    )

@@ -1,0 +1,85 @@
+"""All that an inspection has found."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from recil.data.class_order import order_classes
+from recil.data.photo import Photo, by_class
+from recil.errors import name_some
+from recil.inspection.class_map import ClassMap
+from recil.inspection.duplicates import Duplicate
+from recil.inspection.metadata import Metadata
+from recil.inspection.quality import BLURRED, BRIGHT, DARK, Flaw
+from recil.units import counted
+
+
+@dataclass(frozen=True)
+class ClassCount:
+    name: str
+    photos: Sequence[Photo]
+    counts: Sequence[int]  # in training, in validation, and in each of the data's contexts
+    in_no_context: int
+    missing: Sequence[str]  # contexts that other classes have, and that it has no photo of
+
+
+@dataclass(frozen=True)
+class Inspection:
+    title: str
+    page: Path
+    photos: Sequence[Photo]  # those that can be decoded
+    split_origin: str
+    unreadable: Mapping[str, str]
+    warnings: Sequence[str]
+    duplicates: Sequence[Duplicate]
+    flaws: Sequence[Flaw]  # the worst of each kind first
+    class_map: ClassMap | None
+    metadata: Metadata | None
+
+    @cached_property
+    def contexts(self) -> list[str]:
+        return sorted({photo.context for photo in self.photos if photo.context})
+
+    @cached_property
+    def classes(self) -> list[ClassCount]:
+        members, classes = by_class(self.photos), []
+        for name in order_classes(members, "sorted", seed=0):
+            sides = Counter(photo.split for photo in members[name])
+            contexts = Counter(photo.context for photo in members[name])
+            missing = [context for context in self.contexts if not contexts[context]]
+            counts = [sides["train"], sides["val"], *(contexts[one] for one in self.contexts)]
+            classes.append(ClassCount(name, members[name], counts, contexts[None], missing))
+        return classes
+
+    @property
+    def headline(self) -> str:
+        sizes = [len(one.photos) for one in self.classes]
+        each = f"{min(sizes):,} to {max(sizes):,}" if len(set(sizes)) > 1 else f"{sizes[0]:,}"
+        classes = counted(len(sizes), "class", "classes")
+        return f"{counted(len(self.photos), 'photo')} of {classes}, {each} each."
+
+    @property
+    def problems(self) -> list[str]:
+        """What stops a run comes first."""
+        lacking_side = [one.name for one in self.classes if not all(one.counts[:2])]
+        lacking = [f"{one.name} ({', '.join(one.missing)})" for one in self.classes if one.missing]
+        found = {
+            "Photos that cannot be decoded": list(self.unreadable),
+            "Classes without training or without validation photos": lacking_side,
+            "Classes that lack a context, and may not be recognised in it": lacking,
+            "Validation photos with a near-duplicate in training": [
+                one.val.file for one in self.duplicates
+            ],
+        }
+        for kind in (BLURRED, DARK, BRIGHT):
+            found[f"Photos that are {kind}"] = [one.photo.file for one in self.flaws_of(kind)]
+        return [
+            f"{what} ({len(names):,}): {name_some(names, 3)}"
+            for what, names in found.items()
+            if names
+        ]
+
+    def flaws_of(self, kind: str) -> list[Flaw]:
+        return [flaw for flaw in self.flaws if flaw.kind == kind]

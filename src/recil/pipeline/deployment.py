@@ -1,0 +1,91 @@
+"""Changes which model a finished run deploys, without learning anything."""
+
+from datetime import UTC, datetime
+
+from recil.config.routine_settings import UpdateSettings
+from recil.errors import InputError, name_some
+from recil.pipeline.stopping import record_stop
+from recil.pipeline.stored_run import relink
+from recil.runs.checkpoint import checkpoint_name
+from recil.runs.folder import Run
+from recil.runs.results import LostWork
+from recil.terminal.console import say, warn
+from recil.terminal.update import print_deployment
+from recil.tracking.publisher import Publisher
+
+
+def undo_last_task(run: Run, asked: UpdateSettings) -> None:
+    """Its energy was spent all the same, so it counts as lost work."""
+    if others := sorted(asked.model_fields_set & {"joint_update", "min_accuracy"}):
+        raise InputError(
+            f"--undo learns nothing, so --{others[0].replace('_', '-')} does not apply.",
+            "Undo first, and then update.",
+        )
+    results = run.results
+    last = results.tasks[-1]
+    _require_way_back(run)
+    what = f"task {last.task} ({name_some(last.classes) or 'a joint update'})"
+    if asked.dry_run:
+        say(f"This would take back {what}.")
+        return
+
+    results.tasks.pop()
+    results.increments.pop()
+    results.checkpoint = checkpoint_name(last.task - 1)
+    results.lost_work.append(
+        LostWork(
+            task=last.task,
+            started=last.started,
+            energy=last.energy,
+            seconds=last.metrics["time/train_s"],
+            metrics={
+                key: value for key, value in last.metrics.items() if key.startswith("energy/")
+            },
+            undone=datetime.now(UTC),
+        )
+    )
+    if results.inference and results.inference.task == last.task:
+        results.inference = None
+    say(f"Taking back {what}. The next update learns whatever the data then has that is new.")
+    _commit(run)
+    (run.folder / checkpoint_name(last.task)).unlink(missing_ok=True)
+
+
+def reconsider_held_back(run: Run, asked: UpdateSettings) -> None:
+    """A lower `min_accuracy` releases the last task's model."""
+    last = run.results.tasks[-1]
+    if not last.held_back:
+        return
+    if asked.min_accuracy is None or last.metrics["accuracy/top1"] < asked.min_accuracy:
+        print_deployment(run, asked.min_accuracy)
+    elif asked.dry_run:
+        say(f"This would deploy the model of task {last.task}.")
+    else:
+        run.keep_for_undo(last.task)
+        last.held_back = False
+        _commit(run)
+
+
+def _require_way_back(run: Run) -> None:
+    *earlier, last = run.results.tasks
+    if not earlier:
+        raise InputError("The run has only its first task.", "Start a new run instead.")
+    deployed = [task.task for task in earlier if task.is_deployable]
+    needed = [run.folder / checkpoint_name(last.task - 1)]
+    if deployed and last.is_deployable:
+        needed.append(run.pending_model(deployed[-1]))
+    if missing := [path.name for path in needed if not path.exists()]:
+        raise InputError(
+            f"Task {last.task} cannot be taken back: the run has not kept {name_some(missing)}.",
+            "A run keeps what it needs for one step back. For more, restore a copy of its folder.",
+        )
+
+
+def _commit(run: Run) -> None:
+    """`results.json` first: whoever opens the run after a crash brings the rest in line with it."""
+    relink(run)
+    run.save()
+    record_stop(run, "finished", stopped_s=None)
+    Publisher(warn).close(run)
+    run.save()
+    print_deployment(run)

@@ -1,0 +1,109 @@
+"""Sets a stored run up again, from what its folder holds."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from recil.config.paths import method_name
+from recil.config.settings import Settings, StoredRunSettings
+from recil.data.catalog import Catalog
+from recil.data.ingestion import open_store
+from recil.data.pixel_store import Stored
+from recil.data.sources import open_source
+from recil.energy.meter import Meter
+from recil.errors import InputError
+from recil.methods.registry import find_method, require_trusted
+from recil.models.build import rebuild_backbone
+from recil.pipeline.fetch import fetch_data
+from recil.pipeline.new_run import describe_environment
+from recil.pipeline.setup import Setup
+from recil.runs.checkpoint import INITIAL_WEIGHTS, Checkpoint, load_tensors
+from recil.runs.folder import Run
+from recil.runs.results import Results
+from recil.runs.split_file import load_split
+from recil.terminal.console import warn
+from recil.tracking.link import link_for_stored_run, mlflow_is_installed
+from recil.tracking.study import nest_waiting_run
+from recil.training.engine import has_bf16
+
+# With another of these, the later tasks round differently or cost differently.
+_COMPARED = ("host", "device", "cpu", "threads", "torch", "source_digest", "method_sha256")
+_CHANGEABLE = {"data", "device", "meter", "precision", "method", "skip_unreadable"}
+
+
+def changed_settings(run: Run, changes: StoredRunSettings) -> dict[str, Any]:
+    """The run's, in the form in which they are stored."""
+    method = run.results.settings["method"]
+    if changes.method is None:
+        require_trusted(method)
+    elif method_name(changes.method) != method_name(method):
+        raise InputError(
+            f"The run's method is {method}, and cannot change.",
+            "--method only says where a method's own file is now.",
+        )
+    return run.results.settings | changes.model_dump(include=_CHANGEABLE, exclude_none=True)
+
+
+def stored_catalog(run: Run, settings: Settings) -> Catalog:
+    fetch_data(settings.data)
+    return load_split(run, open_source(settings.data))
+
+
+def stored_setup(
+    run: Run, settings: Settings, device: torch.device, catalog: Catalog, rows: Mapping[str, int]
+) -> Setup:
+    method_type = find_method(settings.method)
+    method_settings = method_type.Settings.with_changes(settings.method_settings)
+    backbone = rebuild_backbone(settings, *load_tensors(run.folder / INITIAL_WEIGHTS))
+    return Setup(settings, catalog, device, method_type, method_settings, backbone, rows)
+
+
+def rows_of_lost_exemplars(
+    run: Run, catalog: Catalog, settings: Settings, stored: Mapping[str, Stored]
+) -> dict[str, int]:
+    """Brings those whose files are gone or have changed from the checkpoint into the store."""
+    if not run.results.checkpoint:
+        return {}
+    checkpoint = Checkpoint.load(run.folder / run.results.checkpoint)
+    exemplars = [catalog.train[index] for ids in checkpoint.exemplars for index in ids]
+    lost = {
+        photo.file: pixels.numpy()
+        for photo, pixels in zip(exemplars, checkpoint.exemplar_pixels, strict=True)
+        if photo.file not in stored or stored[photo.file].digest != photo.digest
+    }
+    return dict(zip(lost, open_store(settings).add_pixels(lost.values()), strict=True))
+
+
+def relink(run: Run) -> None:
+    """To its own MLflow run, wherever the command was started."""
+    if mlflow_is_installed():
+        run.results.mlflow = link_for_stored_run(run.results.mlflow, warn)
+        nest_waiting_run(run, warn)
+
+
+def check_energy_source(results: Results, meter: Meter | None, is_chosen: bool) -> None:
+    """A reboot can take RAPL away, and `auto` would then cost the run its total."""
+    earlier, now = results.energy_source, meter.source if meter else "none"
+    if earlier in (None, now):
+        return
+    cause = f"the earlier tasks' energy is from {earlier}, and the later ones' from {now}"
+    if not is_chosen:
+        raise InputError(
+            f"There would be no energy total: {cause}.",
+            f"Make {earlier} work again (see `recil doctor`), or name a --meter to go on with.",
+        )
+    warn(f"there will be no energy total: {cause}")
+
+
+def changed_conditions(results: Results, setup: Setup, verb: str) -> list[str]:
+    """Flags for the tasks to come, such as "resumed with another host"."""
+    first, now = results.environment, describe_environment(setup)
+    precision = setup.settings.precision
+    if precision == "bf16" and not has_bf16(setup.device):
+        warn(f"the run is in bf16, which {setup.device} only emulates: --precision fp32 is faster")
+    changed = [f"{key} {now[key]}" for key in _COMPARED if first.get(key, now[key]) != now[key]]
+    flags = [f"{verb} with another {', '.join(changed)}"] * bool(changed)
+    if precision != results.settings.get("precision", precision):
+        flags.append(f"{verb} in {precision}")
+    return flags

@@ -1,0 +1,46 @@
+"""Writes an inspection's page."""
+
+import io
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+from PIL import Image
+
+from recil.config.routine_settings import InspectSettings
+from recil.data.photo import Photo
+from recil.errors import writing_to
+from recil.figures.metadata import draw_histograms
+from recil.inspection.findings import Inspection
+from recil.inspection.quality import BLURRED, BRIGHT, DARK
+from recil.report.page import embedded, write_page
+
+
+def write_inspection(
+    inspection: Inspection, pixels: Mapping[str, NDArray[np.uint8]], settings: InspectSettings
+) -> None:
+    def picture(photo: Photo, size_px: int) -> str:
+        jpeg = io.BytesIO()
+        Image.fromarray(pixels[photo.file]).resize((size_px, size_px)).save(
+            jpeg, "JPEG", quality=85
+        )
+        return embedded(jpeg.getvalue(), "jpeg")
+
+    histograms = draw_histograms(inspection.metadata) if inspection.metadata else {}
+    with writing_to(inspection.page.parent):
+        write_page(
+            inspection.page,
+            "inspection.html",
+            inspection=inspection,
+            settings=settings,
+            picture=picture,
+            flaw_kinds=(BLURRED, DARK, BRIGHT),
+            histograms={title: _png(figure) for title, figure in histograms.items()},
+        )
+
+
+def _png(figure: Figure) -> str:
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=160)
+    return embedded(png.getvalue(), "png")

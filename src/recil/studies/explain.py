@@ -1,0 +1,148 @@
+"""Shows what a run's last model looks at, and which classes it confuses."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from recil.config.resolve import resolve_options
+from recil.config.routine_settings import ExplainSettings
+from recil.config.settings import Settings
+from recil.config.spreadsheet import write_csv
+from recil.config.validation import validate
+from recil.data.catalog import Catalog
+from recil.data.decoding import decode
+from recil.data.demo import DemoSource
+from recil.data.layout import as_text
+from recil.data.survey import take_survey
+from recil.errors import InputError, reason_for, writing_to
+from recil.figures.activation import draw_maps
+from recil.figures.style import save
+from recil.inference.activation import activation_map
+from recil.inference.confusions import Confusion, confusions, telling_photos
+from recil.inference.explanation import CONFUSIONS, MAPS, ClassMap, ExplainedPhoto, Explanation
+from recil.inference.prediction import find_photos
+from recil.models.backbone import Classifier
+from recil.models.normalise import Normalise
+from recil.pipeline import stored_run
+from recil.pipeline.naming import default_folder, unique_name
+from recil.pipeline.setup import Setup
+from recil.runs.checkpoint import Checkpoint
+from recil.runs.claim import claim_for_output
+from recil.runs.folder import Run
+from recil.runs.split_file import load_split
+from recil.terminal.console import progress_bar, warn
+from recil.terminal.explanation import print_explanation
+from recil.tracking.lookup import find_run
+from recil.training.device import choose_device
+
+_MOST_PHOTOS = 100
+
+
+def explain_run(
+    name: str | Path, images: Sequence[str | Path], options: Mapping[str, Any]
+) -> Explanation:
+    asked, run = resolve_options(ExplainSettings, options), find_run(name)
+    results = run.results
+    if not results.checkpoint:
+        raise InputError(f"{results.name} has not finished a task.", "Wait for its first.")
+    settings = validate(Settings, stored_run.changed_settings(run, asked))
+    chosen = _decoded(find_photos(images), settings.image_size)
+    catalog, rows = _validation_photos(run, settings, is_optional=bool(chosen))
+    setup = stored_run.stored_setup(run, settings, choose_device(settings.device), catalog, rows)
+    network = setup.restored_method(Checkpoint.load(run.folder / results.checkpoint)).network.eval()
+    folder = asked.out or default_folder(unique_name("explain", results.name), "reports")
+    claim_for_output(folder, [MAPS, CONFUSIONS])
+
+    pairs, mistakes = _validate(setup, network, asked.count) if catalog.val else ([], [])
+    shown = [(file, pixels, None) for file, pixels in chosen.items()] or mistakes
+    last = results.tasks[-1]
+    explanation = Explanation(
+        f"{results.title}, task {last.task}" + " (held back)" * last.held_back,
+        folder,
+        [_explained(setup, network, *one) for one in shown],
+        pairs,
+        len(catalog.val),
+    )
+    with writing_to(folder):
+        save(draw_maps(explanation), folder / MAPS)
+        write_csv(folder / CONFUSIONS, [pair._asdict() for pair in pairs], Confusion._fields)
+    print_explanation(explanation)
+    return explanation
+
+
+def _decoded(paths: Sequence[Path], size_px: int) -> dict[str, NDArray[np.uint8]]:
+    if len(paths) > _MOST_PHOTOS:
+        raise InputError(
+            f"{len(paths):,} photos do not fit into one picture.", f"Name at most {_MOST_PHOTOS}."
+        )
+    pixels = {}
+    for path in paths:
+        try:
+            with path.open("rb") as file:
+                pixels[as_text(str(path))] = np.array(decode(file, size_px).square)
+        except Exception as error:  # each decoder has its own
+            raise InputError(f"Cannot read {path}: {reason_for(error)}.", "Leave it out.") from None
+    return pixels
+
+
+def _validation_photos(
+    run: Run, settings: Settings, is_optional: bool
+) -> tuple[Catalog, dict[str, int]]:
+    """A catalog with those of the learned classes that are still there, and their rows."""
+    try:
+        survey = take_survey(stored_run.stored_catalog(run, settings), settings, 0, progress_bar)
+        learned = {name for task in run.results.tasks for name in task.classes}
+        val = [photo for photo in survey.known.val if photo.class_name in learned]
+        if not survey.here(val):
+            raise InputError(
+                f"{settings.data} has none of the run's validation photos.",
+                "Give --data the folder where they are now, or name photos to explain.",
+            )
+    except InputError as error:
+        if not is_optional:
+            raise
+        warn(f"no confused pairs are listed: {error.cause}")
+        return replace(load_split(run, DemoSource()), val=[]), {}  # the source is never read
+    if gone := survey.gone(val):
+        warn(f"{len(gone):,} of the {len(val):,} validation photos are gone")
+    rows = {file: entry.row for file, entry in survey.stored.items()}
+    return replace(survey.known, val=survey.here(val)), rows
+
+
+def _validate(
+    setup: Setup, network: Classifier, count: int
+) -> tuple[list[Confusion], list[tuple[str, NDArray[np.uint8], str]]]:
+    """The confused pairs, and the file, pixels and class of the photos to show."""
+    photos, (_, feed) = setup.catalog.val, setup.feeds()
+    logits = feed.apply(lambda images: network(images).logits, torch.arange(len(photos)))
+    truths = [photo.class_name for photo in photos]
+    answers = [setup.catalog.classes[label] for label in logits.argmax(1).tolist()]
+    shown = telling_photos(truths, answers, logits.softmax(1).amax(1).tolist(), count)
+    pixels = feed.pixels(torch.tensor(shown)).numpy()
+    return confusions(truths, answers), [
+        (as_text(photos[index].file), one, truths[index])
+        for index, one in zip(shown, pixels, strict=True)
+    ]
+
+
+def _explained(
+    setup: Setup, network: Classifier, file: str, pixels: NDArray[np.uint8], truth: str | None
+) -> ExplainedPhoto:
+    """With a map for the answer, and one for the truth or else for the runner-up."""
+    classes, backbone = setup.catalog.classes, network.backbone
+    images = Normalise(backbone.mean, backbone.std)(torch.from_numpy(pixels)[None]).to(setup.device)
+    with torch.no_grad():
+        ranked = network(images).logits[0].argsort(descending=True).tolist()
+    labels = dict(zip(("answer", "runner-up"), ranked, strict=False))
+    if truth not in (None, classes[ranked[0]]):
+        labels = {"answer": ranked[0], "truth": classes.index(truth or "")}
+    maps = {role: activation_map(network, images[0], label) for role, label in labels.items()}
+    class_maps = [
+        ClassMap(role, classes[labels[role]], maps[role].weights.numpy()) for role in maps
+    ]
+    return ExplainedPhoto(file, pixels, class_maps, maps["answer"].technique)

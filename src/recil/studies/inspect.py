@@ -1,0 +1,139 @@
+"""Looks a data set over, and writes the page."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from recil.config.host import home_folder
+from recil.config.paths import anchor_paths
+from recil.config.resolve import resolve_options
+from recil.config.routine_settings import InspectSettings
+from recil.data.contexts import ContextNames
+from recil.data.layout import as_text, read_layout
+from recil.data.likeness import THUMBNAIL_PX
+from recil.data.photo import Photo, by_class
+from recil.data.pixel_store import PixelStore
+from recil.data.sources import Source, open_source
+from recil.data.split import assign_sides
+from recil.errors import InputError
+from recil.inspection.class_map import LEAST_CLASSES, ClassMap, map_classes, sample
+from recil.inspection.duplicates import find_duplicates
+from recil.inspection.findings import Inspection
+from recil.inspection.metadata import read_metadata
+from recil.inspection.quality import Flaw, find_flaws, measure_quality
+from recil.models.backbone import Backbone
+from recil.models.build import build_backbone
+from recil.models.normalise import Normalise
+from recil.pipeline.fetch import fetch_data
+from recil.pipeline.naming import default_folder, unique_name
+from recil.report.inspection import write_inspection
+from recil.runs.claim import claim_for_output
+from recil.terminal.console import progress_bar, say, warn
+from recil.training.device import choose_device
+
+_PAGE = "inspection.html"
+_BATCH = 16
+
+Pixels = Mapping[str, NDArray[np.uint8]]  # by file
+
+
+def inspect_data(name: str | Path, options: Mapping[str, Any]) -> Inspection:
+    settings = resolve_options(InspectSettings, options)
+    metadata = read_metadata(settings.metadata, settings.decimal) if settings.metadata else None
+    data = anchor_paths({"data": name}, Path.cwd())["data"]
+    fetch_data(data)
+    source = open_source(data)
+    layout = read_layout(source.files(), ContextNames(settings.context_map))
+    layout.require_photos(data)
+    warnings = list(layout.warnings)
+    backbone = _backbone(settings, len(by_class(layout.photos)), warnings)
+    page = _claimed_page(settings.out, source)
+
+    photos, split_origin, _ = assign_sides(layout.photos, source, settings.split, progress_bar)
+    photos, pixels, faults = _decode(source, photos, settings.image_size)
+    if not photos:
+        raise InputError(f"No photo of {data} can be decoded.", "See `recil doctor --data DATA`.")
+    _, thumbnails, _ = _decode(source, photos, THUMBNAIL_PX)
+    inspection = Inspection(
+        title=as_text(source.name) + " (synthetic data)" * source.synthetic,
+        page=page,
+        photos=photos,
+        split_origin=split_origin,
+        unreadable=faults,
+        warnings=warnings,
+        duplicates=find_duplicates(photos, thumbnails),
+        flaws=_flaws(photos, pixels),
+        class_map=_class_map(backbone, photos, pixels, settings) if backbone else None,
+        metadata=metadata,
+    )
+    write_inspection(inspection, pixels, settings)
+    say(f"{inspection.title}: {inspection.headline}")
+    for text in (*inspection.problems, *warnings):
+        warn(text)
+    say(f"The page: {page}")
+    return inspection
+
+
+def _backbone(settings: InspectSettings, class_count: int, warnings: list[str]) -> Backbone | None:
+    """Off the network the default one is missing, and the rest of the page is still of use."""
+    if settings.backbone == "none" or class_count < LEAST_CLASSES:
+        return None
+    try:
+        return build_backbone(settings.backbone, True, settings.image_size)
+    except InputError as error:
+        if "backbone" in settings.model_fields_set:
+            raise
+        warnings.append(f"there is no map of the classes. {error.cause} {error.remedy}")
+        return None
+
+
+def _claimed_page(out: Path | None, source: Source) -> Path:
+    out = out or default_folder(unique_name("inspect", as_text(source.name)), "reports")
+    page = out if out.suffix.lower() in (".html", ".htm") else out / _PAGE
+    claim_for_output(page.parent, [page.name])
+    return page
+
+
+def _decode(
+    source: Source, photos: Sequence[Photo], size_px: int
+) -> tuple[list[Photo], Pixels, dict[str, str]]:
+    """The readable photos with their digests, their pixels, and the others' faults."""
+    store = PixelStore(home_folder("pixels"), size_px)
+    with progress_bar("Decoding photos", len(photos)) as bar:
+        stored, faults = store.add(source, [photo.file for photo in photos], bar.advance)
+    readable = [
+        replace(one, digest=stored[one.file].digest) for one in photos if one.file in stored
+    ]
+    squares = store.pixels()
+    return readable, {file: squares[entry.row] for file, entry in stored.items()}, faults
+
+
+def _flaws(photos: Sequence[Photo], pixels: Pixels) -> list[Flaw]:
+    qualities = []
+    with progress_bar("Checking sharpness and exposure", len(photos)) as bar:
+        for photo in photos:
+            qualities.append(measure_quality(pixels[photo.file]))
+            bar.advance(1)
+    return find_flaws(photos, qualities)
+
+
+@torch.no_grad()
+def _class_map(
+    backbone: Backbone, photos: Sequence[Photo], pixels: Pixels, settings: InspectSettings
+) -> ClassMap | None:
+    if len(by_class(photos)) < LEAST_CLASSES:
+        return None
+    device, chosen = choose_device(settings.device), sample(photos, settings.photos_per_class)
+    backbone, normalise = backbone.eval().to(device), Normalise(backbone.mean, backbone.std)
+    features = []
+    with progress_bar("Placing the classes", len(chosen)) as bar:
+        for start in range(0, len(chosen), _BATCH):
+            batch = np.stack([pixels[photo.file] for photo in chosen[start : start + _BATCH]])
+            features.append(backbone(normalise(torch.from_numpy(batch)).to(device)).pooled.cpu())
+            bar.advance(len(batch))
+    return map_classes(chosen, torch.cat(features).numpy())

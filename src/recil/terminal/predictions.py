@@ -1,0 +1,56 @@
+"""Prints predictions: a table for people, or CSV or JSON for programs."""
+
+import json
+import sys
+from collections.abc import Callable, Sequence
+
+from recil.analysis.tables import Table
+from recil.config.spreadsheet import write_rows
+from recil.inference.prediction import Prediction
+from recil.terminal.tables import print_table
+
+_SCORE_DIGITS = 4
+
+
+def _as_table(predictions: Sequence[Prediction]) -> None:
+    rows = [
+        [
+            one.file,
+            one.answer or "–",
+            one.fault or ", ".join(f"{guess.name} {guess.score:.2f}" for guess in one.top),
+        ]
+        for one in predictions
+    ]
+    print_table(Table(["Photo", "Answer", "Scores"], rows), names=3)
+
+
+def _as_csv(predictions: Sequence[Prediction]) -> None:
+    rows = [_record(one) for one in predictions]
+    for row, one in zip(rows, predictions, strict=True):
+        for rank, (name, score) in enumerate(one.top, 1):
+            row |= {f"class_{rank}": name, f"score_{rank}": round(score, _SCORE_DIGITS)}
+    write_rows(sys.stdout, rows, line_end="\n")
+
+
+def _as_json(predictions: Sequence[Prediction]) -> None:
+    records = [
+        _record(one)
+        | {
+            "top": [
+                {"class": name, "score": round(score, _SCORE_DIGITS)} for name, score in one.top
+            ]
+        }
+        for one in predictions
+    ]
+    print(json.dumps(records, indent=2))
+
+
+def _record(one: Prediction) -> dict[str, object]:
+    return {"file": one.file, "answer": one.answer, "unsure": one.is_unsure, "error": one.fault}
+
+
+PRINTERS: dict[str, Callable[[Sequence[Prediction]], None]] = {
+    "table": _as_table,
+    "csv": _as_csv,
+    "json": _as_json,
+}

@@ -1,0 +1,80 @@
+"""Logs a run's deployed model as an MLflow model, which can be served and registered.
+
+Each is a logged model of its own, so that an update never changes a registered version.
+"""
+
+import hashlib
+import shutil
+import warnings
+from importlib import metadata
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from mlflow import MlflowClient
+from mlflow.entities import LoggedModelOutput
+from mlflow.entities import Run as MlflowRun
+
+from recil.runs.folder import MODEL, Run
+
+NAME = "model"
+URI_TAG, _DIGEST_TAG = "recil.model_uri", "recil.model_sha256"
+# It brings the code that decodes a photo, so a server needs neither recil nor torch.
+_PACKAGE = "recil_model"
+_CODE = ("data/decoding.py", "inference/model.py", "inference/served.py")
+_REQUIREMENTS = ("mlflow", "numpy", "onnxruntime", "pandas", "pillow", "pillow-heif")
+
+# An example would be one of the user's photos, and the signature says all that it would.
+warnings.filterwarnings("ignore", ".*An input example was not provided")
+
+
+def log_model(client: MlflowClient, published: MlflowRun, run: Run) -> None:
+    """Unless it is the one that was logged last."""
+    deployed, run_id = run.results.deployed_task, published.info.run_id
+    if not (deployed and (run.folder / MODEL).exists()):
+        return
+    with (run.folder / MODEL).open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    if published.data.tags.get(_DIGEST_TAG) == digest:
+        return
+    with TemporaryDirectory() as scratch:
+        folder = _save(run.folder / MODEL, Path(scratch))
+        tags = {
+            "recil.task": str(deployed.task),
+            "recil.synthetic_data": str(run.results.synthetic_data).lower(),
+        }
+        model_id = client.create_logged_model(
+            published.info.experiment_id, NAME, run_id, tags
+        ).model_id
+        client.log_model_artifacts(model_id, str(folder))
+    client.finalize_logged_model(model_id, "READY")
+    # `runs:/ID/model` is registered as the one of the highest step, which an undo must not lower.
+    earlier = published.outputs.model_outputs if published.outputs else []
+    step = max([deployed.task, *(output.step + 1 for output in earlier)])
+    client.log_outputs(run_id, [LoggedModelOutput(model_id, step)])
+    client.set_tag(run_id, URI_TAG, f"models:/{model_id}")
+    client.set_tag(run_id, _DIGEST_TAG, digest)
+
+
+def _save(onnx_file: Path, scratch: Path) -> Path:
+    from mlflow.models import ModelSignature
+    from mlflow.pyfunc import save_model
+    from mlflow.types import ColSpec, Schema
+
+    from recil.inference.served import CLASS, PHOTO, SCORE
+
+    for name in _CODE:
+        copy = scratch / _PACKAGE / name
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(Path(__file__).parents[1] / name, copy)
+    save_model(
+        str(scratch / NAME),
+        loader_module=f"{_PACKAGE}.inference.served",
+        data_path=str(onnx_file),
+        code_paths=[str(scratch / _PACKAGE)],
+        signature=ModelSignature(
+            Schema([ColSpec("binary", PHOTO)]),
+            Schema([ColSpec("string", CLASS), ColSpec("double", SCORE)]),
+        ),
+        pip_requirements=[f"{name}=={metadata.version(name)}" for name in _REQUIREMENTS],
+    )
+    return scratch / NAME

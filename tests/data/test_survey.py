@@ -1,0 +1,63 @@
+"""However photos are renamed, moved, copied and added, none changes its side."""
+
+import shutil
+from pathlib import Path
+from tempfile import mkdtemp
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from recil.config.progress import untracked
+from recil.config.resolve import resolve_settings
+from recil.data import growth
+from recil.data.catalog import build_catalog
+from recil.data.ingestion import ingest
+from recil.data.survey import take_survey
+from tests.support.photos import write_scene
+
+NAMES = st.tuples(st.sampled_from(["a", "b", "new"]), st.integers(0, 7))
+
+
+def learned(split):
+    root = Path(mkdtemp(dir=".")).absolute()
+    for seed in range(12):
+        write_scene(root / "ab"[seed % 2] / f"{seed // 2}.png", seed)
+    options = resolve_settings("custom", {"data": root, "image_size": 16, "split": split})
+    return root, options, ingest(build_catalog(options), options, untracked)[0]
+
+
+def retrained(known, options):
+    survey = take_survey(known, options, 0, untracked)
+    new, _ = growth.new_classes(survey, options, untracked)
+    return growth.for_joint_task(survey, new, options, untracked)
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(st.tuples(st.sampled_from([shutil.move, shutil.copy]), NAMES, NAMES), max_size=12),
+    st.sampled_from(["photo", "group"]),
+)
+def test_no_validation_photo_reaches_training(changes, split):
+    root, options, known = learned(split)
+    for seed in range(3):
+        write_scene(root / "new" / f"{seed}.png", 100 + seed)
+    for change, *places in changes:
+        source, target = (root / name / f"{number}.png" for name, number in places)
+        if source.exists() and source != target:
+            change(source, target)
+    after = retrained(known, options)
+    assert after.classes[:2] == ["a", "b"]
+    assert not {photo.digest for photo in known.val} & {photo.digest for photo in after.train}
+
+
+def test_a_new_shot_joins_the_side_of_its_burst():
+    root, options, known = learned("group")
+    for side, photo in (("val", known.val[0]), ("train", known.train[0])):
+        seed = 2 * int(Path(photo.file).stem)
+        for shift in (1, 2, 3):
+            path = root / "a" / f"like {side} {shift}.png"
+            write_scene(path, seed, lambda scene, px=shift: scene.crop((px, 0, 96, 96)))
+    after = retrained(known, options)
+    shots = [photo for photo in after.photos if "like" in photo.file]
+    assert [photo.split for photo in shots] == [photo.file.split()[1] for photo in shots]
+    assert len(shots) == 6
