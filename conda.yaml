@@ -18,6 +18,7 @@ dependencies:
       - nvidia-ml-py>=12
       - onnx>=1.17
       - onnxruntime>=1.20
+      - pandas>=2
       - pillow>=11
       - pillow-heif>=1
       - psutil>=6

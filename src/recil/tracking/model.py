@@ -4,6 +4,7 @@ Each is a logged model of its own, so that an update never changes a registered 
 """
 
 import hashlib
+import logging
 import shutil
 import warnings
 from importlib import metadata
@@ -25,6 +26,7 @@ _REQUIREMENTS = ("mlflow", "numpy", "onnxruntime", "pandas", "pillow", "pillow-h
 
 # An example would be one of the user's photos, and the signature says all that it would.
 warnings.filterwarnings("ignore", ".*An input example was not provided")
+logging.getLogger("mlflow.utils.environment").setLevel(logging.ERROR)  # uv installs no pip
 
 
 def log_model(client: MlflowClient, published: MlflowRun, run: Run) -> None:
