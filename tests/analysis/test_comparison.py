@@ -25,6 +25,15 @@ def test_seeds_become_a_mean_and_a_sample_deviation():
     assert accuracy(group).sd == pytest.approx(13**0.5)
 
 
+def test_a_good_average_does_not_hide_missed_new_classes():
+    runs = seeds("foster", [60], 1) + seeds("der", [50], 2)
+    for run, on_new in zip(runs, (4, 45), strict=True):
+        run.tasks[1].metrics["accuracy/new"] = on_new
+    assert [text for text in finding(compared(runs)) if "hardly" in text] == [
+        "foster hardly recognises a class in the task that brings it: 4.0% on average."
+    ]
+
+
 def test_a_repeat_of_one_seed_is_no_evidence_of_a_small_spread():
     (group,) = compared(seeds("der", [60], 4) + seeds("der", [60], 4)).groups
     assert (len(group.runs), accuracy(group).sd) == (2, None)

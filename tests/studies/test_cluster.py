@@ -1,6 +1,7 @@
 """Real Ray nodes, each with its own home and simulated plug. Run by `make test-cluster`."""
 
 import os
+import secrets
 import subprocess
 import time
 from contextlib import ExitStack, contextmanager, suppress
@@ -24,6 +25,8 @@ def no_route_out(monkeypatch):
     with Path("/proc/net/route").open() as routes:
         assert len(routes.readlines()) <= 1, "Ray runs only in a namespace: make test-cluster"
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
 
 
 def kill_tree(process):

@@ -1,9 +1,15 @@
 """A comparison in plain words. A difference within the spread is not called a win."""
 
+from collections.abc import Iterator
+from math import isnan
+from statistics import fmean
+
 from recil.analysis.comparison import Comparison, accuracy
 from recil.analysis.costs import bill
 from recil.analysis.groups import Group
 from recil.units import percent
+
+_LEAST_SHARE_FOR_NEW_CLASSES = 1 / 3
 
 
 def finding(comparison: Comparison) -> list[str]:
@@ -16,6 +22,7 @@ def finding(comparison: Comparison) -> list[str]:
         sentences += [f"{group.label} {_figures(comparison, group)}." for group in groups]
     else:
         sentences = [_most_accurate(comparison), *_cheaper(comparison), *_beaten(comparison)]
+    sentences += _neglecting_new_classes(comparison)
     if len(groups) > 1 and (single := [one for one in groups if accuracy(one).sd is None]):
         who = "Each setting" if len(single) == len(groups) else f"{_listed(single)} each"
         sentences.append(
@@ -83,6 +90,17 @@ def _beaten(comparison: Comparison) -> list[str]:
         )
         if groups
     ]
+
+
+def _neglecting_new_classes(comparison: Comparison) -> Iterator[str]:
+    """New classes are few among all, so a setting can miss them and still average well."""
+    for group in comparison.groups:
+        later = [one.mean for one in group.series("accuracy/new")[1:] if not isnan(one.mean)]
+        if later and fmean(later) < _LEAST_SHARE_FOR_NEW_CLASSES * accuracy(group).mean:
+            yield (
+                f"{group.label} hardly recognises a class in the task that brings it: "
+                f"{percent(fmean(later))} on average."
+            )
 
 
 def _is_close_in_cost(comparison: Comparison, cheaper: Group, dearer: Group) -> bool:

@@ -59,6 +59,9 @@ def exit_status_of(execute: Callable[[], int]) -> int:
     except RecilError as error:
         print(f"recil: {error}", file=sys.stderr)
         return error.exit_status
+    except BrokenPipeError:  # `recil predict ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     except KeyboardInterrupt:
         print("recil: interrupted", file=sys.stderr)
         return 130

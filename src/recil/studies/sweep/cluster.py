@@ -51,10 +51,11 @@ def run_on_cluster(
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         ray.init(address, logging_level="error")
-    except (ConnectionError, ValueError) as error:
+    except Exception as error:  # a missing token is another kind in each version of Ray
         raise InputError(
             f"Cannot reach a Ray cluster at {address}: {reason_for(error)}",
-            "Start one with `ray start --head`, and give --ray its ADDRESS:PORT.",
+            "Start one with `ray start --head`, give --ray its ADDRESS:PORT, "
+            "and set RAY_AUTH_TOKEN to its token.",
         ) from None
     try:
         yield from _Dispatcher(cells, folder).run()
