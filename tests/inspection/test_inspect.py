@@ -8,7 +8,7 @@ from PIL import ImageEnhance, ImageFilter
 import recil
 from recil.data.photo import Photo
 from recil.errors import InputError
-from recil.inspection.class_map import map_classes
+from recil.inspection.class_map import map_classes, on_grid
 from tests.support.outputs import Page
 from tests.support.photos import write_scene
 from tests.support.weights import save_dinov2
@@ -73,6 +73,12 @@ def test_a_page_replaces_its_own_kind_only(data):
     for name in ("a.html", "b.html", "a.html"):
         recil.inspect(data, backbone="none", image_size=32, out=name)
     assert sorted(path.name for path in Path().glob("*.html")) == ["a.html", "b.html", "own.html"]
+
+
+def test_crowded_classes_get_cells_of_their_own_nearby():
+    columns, cells = on_grid({"far": (1, 1), **dict.fromkeys("abcd", (0, 0))})
+    assert cells.pop("far") == (columns - 1, 5)
+    assert set(cells.values()) == {(0, 0), (0, 1), (1, 0), (1, 1)}
 
 
 def test_look_alikes_are_the_nearest_means():

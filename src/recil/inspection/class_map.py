@@ -1,17 +1,22 @@
 """The classes in a backbone's feature space."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import normalize
 
 from recil.data.photo import Photo, by_class
 
 LEAST_CLASSES = 3  # for a plane
+_LEAST_ROWS, _CELLS_PER_CLASS, _ASPECT = 6, 3, 1.5
 
 
 class LookAlike(NamedTuple):
@@ -26,6 +31,16 @@ class ClassMap:
     places: Mapping[str, tuple[float, float]]  # from 0 to 1, on the first two principal components
     explained_share: float  # of the variance between the classes
     look_alikes: Sequence[LookAlike]  # each class with its nearest, the most alike first
+
+
+def on_grid(places: Mapping[str, tuple[float, float]]) -> tuple[int, dict[str, tuple[int, int]]]:
+    """The grid's width, and each class's own cell, as near its place as the others allow."""
+    rows = max(_LEAST_ROWS, math.ceil(math.sqrt(len(places) * _CELLS_PER_CLASS / _ASPECT)))
+    columns = round(rows * _ASPECT)
+    cells = list(product(range(columns), range(rows)))
+    wanted = np.array(list(places.values())) * (columns - 1, rows - 1)
+    _, chosen = linear_sum_assignment(cdist(wanted, cells, "sqeuclidean"))
+    return columns, {name: cells[cell] for name, cell in zip(places, chosen, strict=True)}
 
 
 def sample(photos: Sequence[Photo], per_class: int) -> list[Photo]:

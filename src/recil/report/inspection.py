@@ -12,6 +12,7 @@ from recil.config.routine_settings import InspectSettings
 from recil.data.photo import Photo
 from recil.errors import writing_to
 from recil.figures.metadata import draw_histograms
+from recil.inspection.class_map import on_grid
 from recil.inspection.findings import Inspection
 from recil.inspection.quality import BLURRED, BRIGHT, DARK
 from recil.report.page import embedded, write_page
@@ -35,6 +36,7 @@ def write_inspection(
             inspection=inspection,
             settings=settings,
             picture=picture,
+            on_grid=on_grid,
             flaw_kinds=(BLURRED, DARK, BRIGHT),
             histograms={title: _png(figure) for title, figure in histograms.items()},
         )
