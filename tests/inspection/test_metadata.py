@@ -22,6 +22,7 @@ def read(text, encoding="utf-8", **options):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", "\t"),
+        CLEAN.replace("ä", "a\u0308").replace("Length\n", "Length\n,,g,[mm]\n"),
         CLEAN.replace(",", ";").replace(".", ","),
         "sep=;\n" + CLEAN.replace(",", ";").replace(".", ",").replace("1250", "1.250"),
         "Weight, length and more;;;\n;;;\n" + CLEAN.replace(",", ";") + "Total;;1252.5;\n",
@@ -55,6 +56,10 @@ def test_a_table_reads_the_same_however_it_was_saved(text):
 def test_what_is_ambiguous_is_refused_with_its_cause(text, cause):
     with pytest.raises(InputError, match=cause):
         read(text)
+
+
+def test_spellings_of_one_superclass_are_one():
+    assert read("superclass\nGear\nGEAR\ngear.\nNut\n").superclasses == {"Gear": 3, "Nut": 1}
 
 
 def test_another_encoding_is_named():

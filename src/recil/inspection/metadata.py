@@ -4,9 +4,10 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import normalize
 
 from recil.errors import InputError, name_some, reason_for
 from recil.inspection.numbers import Mark, possible_marks, read_number, split_unit
@@ -40,7 +41,7 @@ class Metadata:
 
 def read_metadata(path: Path, decimal: Mark | None = None) -> Metadata:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = normalize("NFKC", path.read_text(encoding="utf-8-sig"))
         tables = {delimiter: _rows(text, delimiter) for delimiter in _DELIMITERS}
     except (OSError, UnicodeError, csv.Error) as error:
         cause = "it is not UTF-8 text" if isinstance(error, UnicodeError) else reason_for(error)
@@ -72,10 +73,16 @@ def read_metadata(path: Path, decimal: Mark | None = None) -> Metadata:
     ]
     return Metadata(
         len(rows),
-        Counter(cells("superclass").values() if "superclass" in columns else ()),
+        _counted(cells("superclass").values() if "superclass" in columns else ()),
         [_measure(path, heading, column, mark) for heading, column in numeric.items() if column],
         notes,
     )
+
+
+def _counted(names: Iterable[str]) -> Counter[str]:
+    """Spellings that differ in letter case or a final stop count under the first."""
+    spellings: dict[str, str] = {}
+    return Counter(spellings.setdefault(name.casefold().rstrip("."), name) for name in names)
 
 
 def _rows(text: str, delimiter: str) -> Rows:
@@ -126,11 +133,11 @@ def _columns(path: Path, header: Sequence[str]) -> dict[str, int]:
 
 
 def _data_rows(path: Path, table: Rows, header_line: int) -> Rows:
-    """Without totals, repeated headers and notes that fill a single cell."""
+    """Without totals, units, repeated headers and notes that fill a single cell."""
     header, rows = table[header_line], {}
     for line, row in table.items():
         filled = [cell for cell in row if cell]
-        is_note = len(row) == 1 < len(header)
+        is_note = len(row) == 1 < len(header) or all(map(_is_unit, filled))
         if (
             line <= header_line
             or row == header
@@ -147,6 +154,10 @@ def _data_rows(path: Path, table: Rows, header_line: int) -> Rows:
     if not rows:
         raise InputError(f"{path} has no row below its header.", "Add a row for each class.")
     return rows
+
+
+def _is_unit(cell: str) -> bool:
+    return bool(re.fullmatch(_UNIT, " " + cell.strip("()[]").lower()))
 
 
 def _decimal_mark(path: Path, columns: Mapping[str, Mapping[int, str]], delimiter: str) -> Mark:
