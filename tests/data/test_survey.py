@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 from tempfile import mkdtemp
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -13,6 +14,7 @@ from recil.data import growth
 from recil.data.catalog import build_catalog
 from recil.data.ingestion import ingest
 from recil.data.survey import take_survey
+from recil.errors import InputError
 from tests.support.photos import write_scene
 
 NAMES = st.tuples(st.sampled_from(["a", "b", "new"]), st.integers(0, 7))
@@ -48,6 +50,46 @@ def test_no_validation_photo_reaches_training(changes, split):
     after = retrained(known, options)
     assert after.classes[:2] == ["a", "b"]
     assert not {photo.digest for photo in known.val} & {photo.digest for photo in after.train}
+
+
+def test_a_fixed_cameras_new_shots_are_split_by_photo():
+    root, options, _ = learned("group")
+
+    def shoot(numbers):
+        for number in numbers:
+            write_scene(
+                root / f"c/{number}.png", 77, lambda one, n=number: one.point(lambda v: v + n)
+            )
+
+    shoot(range(5))
+    known = ingest(build_catalog(options), options, untracked)[0]
+    shoot(range(5, 15))
+    sides = [one.split for one in retrained(known, options).photos if one.class_name == "c"]
+    assert (sides.count("train"), sides.count("val")) == (12, 3)
+
+
+def test_a_retouched_validation_photo_stays_one_beside_its_backup():
+    root, options, known = learned("photo")
+    file = known.val[0].file
+    shutil.copy(root / file, root / "a/backup.png")
+    write_scene(root / file, 2 * int(Path(file).stem), lambda scene: scene.crop((20, 20, 96, 96)))
+    assert {file, "a/backup.png"} <= {photo.file for photo in retrained(known, options).val}
+
+
+def test_a_new_part_under_an_old_name_is_refused():
+    root, options, known = learned("photo")
+    (root / "b").rename(root / "b_old")
+    write_scene(root / "b/0.png", 99)
+    with pytest.raises(InputError, match="b_old holds the photos that were learned as b"):
+        retrained(known, options)
+
+
+def test_a_folder_in_another_layout_does_not_hide_the_rest():
+    root, options, known = learned("photo")
+    for seed, side in enumerate(("train", "val")):
+        write_scene(root / "c" / side / "0.png", 90 + seed)
+    with pytest.raises(InputError, match=r"c/train/0\.png.* another layout"):
+        retrained(known, options)
 
 
 def test_a_new_shot_joins_the_side_of_its_burst():

@@ -2,6 +2,7 @@ import json
 import math
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from mlflow import MlflowClient
@@ -273,6 +274,29 @@ def test_an_interrupted_update_leaves_the_run_as_it_was(run, add):
     assert (results.status, results.increments, len(results.lost_work)) == ("finished", [2], 1)
     assert (deployed_classes(), len(files("val"))) == (["b", "c"], 4)
     assert update().classes == ["a"]
+
+
+def test_other_data_is_remembered_only_with_its_task(run, add):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    add("a")
+    other = shutil.copytree(DATA, Path("other").absolute())
+    with around_tasks(after=interrupt), pytest.raises(KeyboardInterrupt):
+        update(data=other)
+    assert Run.open(RUN).results.settings == run.results.settings
+    assert update(data=other).run.results.settings["data"] == str(other)
+    with patch("recil.pipeline.deployment.record_stop", side_effect=KeyboardInterrupt):
+        assert main(["update", "run", "--undo", "true"]) == 130
+    assert Run.open(RUN).results.settings == run.results.settings
+    assert len(recil.predict(RUN, DATA / "a")[0].top) == 2
+
+
+def test_a_failed_export_is_no_success(run, add):
+    add("a")
+    with patch("recil.footprint.measure.export", side_effect=OSError("No space left")):
+        assert main(["update", "run", "--settle-seconds", "0"]) == 1
+    assert deployed_classes() == ["b", "c"]
 
 
 def test_an_unfinished_run_is_resumed_first(photos):

@@ -81,7 +81,11 @@ def _split_beside_known(survey: Survey, settings: Settings, track: Tracker) -> l
     if settings.split == "group":
         names = {photo.class_name for photo in added}
         known = [one for one in survey.here(survey.known.photos) if one.class_name in names]
-        groups = group_into_bursts(known + added, survey.known.source, track)
+        groups = []
+        for burst in group_into_bursts(known + added, survey.known.source, track):
+            # A fixed camera's one burst has been split by photo, and so are its new shots.
+            is_split = {"train", "val"} <= {photo.split for photo in burst}
+            groups += [[photo] for photo in burst] if is_split else [burst]
     free = [group for group in groups if not any(photo.split for photo in group)]
     # A class's only new burst goes to training whole, as the class has validation photos.
     counts = Counter(group[0].class_name for group in free)

@@ -10,9 +10,10 @@ from recil.config.settings import Settings
 from recil.data.catalog import Catalog
 from recil.data.contexts import ContextNames
 from recil.data.ingestion import decode_photos
-from recil.data.layout import read_layout_beside
+from recil.data.layout import Layout, read_layout_beside
 from recil.data.photo import Photo, by_class
 from recil.data.pixel_store import Stored
+from recil.errors import InputError, name_some
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,9 @@ class Survey:
 def take_survey(known: Catalog, settings: Settings, settle_s: float, track: Tracker) -> Survey:
     """Photos are recognised by their pixels, so that no renaming makes one new."""
     source = known.source
-    layout = read_layout_beside(known.photos, source.files(), ContextNames(settings.context_map))
+    files = source.files()
+    layout = read_layout_beside(known.photos, files, ContextNames(settings.context_map))
+    _require_same_layout(known, files, layout)
     stored, faults = decode_photos(source, layout.photos, settings, track)
     found = [
         replace(photo, digest=stored[photo.file].digest) if photo.file in stored else photo
@@ -49,14 +52,15 @@ def take_survey(known: Catalog, settings: Settings, settle_s: float, track: Trac
     renamed = _renamed(known, found)
     found = [replace(one, class_name=renamed.get(one.class_name, one.class_name)) for one in found]
     located = _locate(known.photos, found)
+    located += _edited_beside_their_originals(known, located, found)
     known = replace(known, train=located[: len(known.train)], val=located[len(known.train) :])
 
-    files = {photo.file for photo in located}
+    placed = {photo.file for photo in located}
     copies = {(photo.class_name, photo.digest) for photo in located if photo.digest}
     unknown = [
         photo
         for photo in found
-        if photo.file not in files and (photo.class_name, photo.digest) not in copies
+        if photo.file not in placed and (photo.class_name, photo.digest) not in copies
     ]
     ages_s = {
         name: time.time() - source.last_change_s([photo.file for photo in photos])
@@ -79,6 +83,16 @@ def take_survey(known: Catalog, settings: Settings, settle_s: float, track: Trac
     )
 
 
+def _require_same_layout(known: Catalog, files: Sequence[str], layout: Layout) -> None:
+    read = {photo.file for photo in layout.photos}
+    if hidden := sorted({photo.file for photo in known.photos} & set(files) - read):
+        raise InputError(
+            f"{name_some(sorted(read), 2)} lie in another layout than the run's photos, "
+            f"such as {hidden[0]}.",
+            "Arrange the new folders as the old ones are.",
+        )
+
+
 def _renamed(known: Catalog, found: Sequence[Photo]) -> dict[str, str]:
     """A folder is a known class if they share most of the photos of the smaller of the two."""
     class_of = {photo.digest: photo.class_name for photo in known.photos if photo.digest}
@@ -91,7 +105,27 @@ def _renamed(known: Catalog, found: Sequence[Photo]) -> dict[str, str]:
             ((name, count),) = shared.most_common(1)
             if 2 * count > min(len(digests), sizes[name]):
                 renamed[folder] = name
+    still_there = {
+        one.class_name for one in found if class_of.get(one.digest or "") == one.class_name
+    }
+    for folder, name in renamed.items():
+        if name not in still_there and any(photo.class_name == name for photo in found):
+            raise InputError(
+                f"{folder} holds the photos that were learned as {name}, and {name} holds others.",
+                "If those show a new part, give their folder a new name. If not, merge the two.",
+            )
     return renamed
+
+
+def _edited_beside_their_originals(
+    known: Catalog, located: Sequence[Photo], found: Sequence[Photo]
+) -> list[Photo]:
+    """New pixels under the name that a validation photo has left may be that photo, retouched."""
+    left = {photo.file for photo in known.val} - {photo.file for photo in located}
+    digests = {None, *(photo.digest for photo in located)}
+    return [
+        replace(one, split="val") for one in found if one.file in left and one.digest not in digests
+    ]
 
 
 def _locate(known: Sequence[Photo], found: Sequence[Photo]) -> list[Photo]:

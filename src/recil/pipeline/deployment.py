@@ -31,6 +31,7 @@ def undo_last_task(run: Run, asked: UpdateSettings) -> None:
 
     results.tasks.pop()
     results.increments.pop()
+    results.settings |= last.replaced_settings
     results.checkpoint = checkpoint_name(last.task - 1)
     results.lost_work.append(
         LostWork(
@@ -54,9 +55,12 @@ def undo_last_task(run: Run, asked: UpdateSettings) -> None:
 def reconsider_held_back(run: Run, asked: UpdateSettings) -> None:
     """A lower `min_accuracy` releases the last task's model."""
     last = run.results.tasks[-1]
-    if not last.held_back:
+    if last.is_deployable:
         return
-    if asked.min_accuracy is None or last.metrics["accuracy/top1"] < asked.min_accuracy:
+    if (
+        not (last.held_back and asked.min_accuracy)
+        or last.metrics["accuracy/top1"] < asked.min_accuracy
+    ):
         print_deployment(run, asked.min_accuracy)
     elif asked.dry_run:
         say(f"This would deploy the model of task {last.task}.")

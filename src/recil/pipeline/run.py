@@ -13,7 +13,7 @@ from recil.pipeline.new_run import created_run
 from recil.pipeline.pace import Pace, measure_pace
 from recil.pipeline.setup import Setup, set_up
 from recil.pipeline.stopping import record_stop
-from recil.pipeline.task_loop import TaskLoop
+from recil.pipeline.task_loop import Amend, TaskLoop
 from recil.runs.folder import POWER_LOG, Run
 from recil.runs.results import Status, status_after
 from recil.terminal.console import say, warn
@@ -42,14 +42,14 @@ def carry_out(
     meter: Meter | None,
     pace: Pace,
     flags: Sequence[str] = (),
-    min_accuracy: float | None = None,
+    amend: Amend | None = None,
 ) -> Run:
     """Learn the tasks that are left of a claimed run, and record how it ends."""
     publisher = Publisher(warn)
     try:
         publisher.publish(run)
         run.save()  # with MLflow's id
-        loop = TaskLoop(setup, run, flags, min_accuracy)
+        loop = TaskLoop(setup, run, flags, amend)
         with metering(meter, setup.settings, setup.device, run.folder / POWER_LOG) as windows:
             loop.run_all(windows, pace, publisher.publish)
             measure_inference(setup, run, windows)

@@ -25,16 +25,18 @@ from recil.terminal.report import task_line
 from recil.training.execute import learn_task, planned_images, refill
 from recil.training.frozen_cache import FrozenCache
 
+Amend = Callable[[TaskRecord], None]
+
 
 class TaskLoop:
     def __init__(
-        self, setup: Setup, run: Run, flags: Sequence[str] = (), min_accuracy: float | None = None
+        self, setup: Setup, run: Run, flags: Sequence[str] = (), amend: Amend | None = None
     ) -> None:
         """It goes on after the run's last recorded task. `flags` go to every task from there.
 
-        A task that ends below `min_accuracy` is recorded, but its model is not deployed.
+        What `amend` changes in the run or the record is saved with the task, or not at all.
         """
-        self._min_accuracy = min_accuracy
+        self._amend = amend
         self._setup = setup
         self._run = run
         self._flags = list(flags)
@@ -82,7 +84,8 @@ class TaskLoop:
         """A task is finished once `results.json` has it, and not before."""
         results = self._run.results
         self._run.keep_for_undo(record.task)
-        results.increments = self._setup.catalog.increments  # an update has added one
+        if self._amend:
+            self._amend(record)
         results.tasks.append(record)
         results.checkpoint, results.attempt = checkpoint, None
         self._run.save()
@@ -145,8 +148,6 @@ class TaskLoop:
             flags=energy_flags + export_flags + doubts + self._flags,
             accuracy_by_task=evaluation.by_task,
             keeps_all_old_data=keeps_all_old_data,
-            by_update=number == len(self._run.results.increments),
-            held_back=evaluation.metrics.get("accuracy/top1", 0) < (self._min_accuracy or 0),
         )
 
     def _export(

@@ -3,7 +3,9 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from recil.config.joint_updates import JointUpdates
 from recil.config.routine_settings import UpdateSettings
@@ -25,7 +27,7 @@ from recil.pipeline.setup import Setup, check_memory
 from recil.pipeline.stopping import reopened
 from recil.runs.folder import Run
 from recil.runs.forecast import Forecast
-from recil.runs.results import Results
+from recil.runs.results import Results, TaskRecord
 from recil.runs.split_file import save_split
 from recil.terminal.console import progress_bar, say, warn
 from recil.terminal.update import print_deployment, print_intention, print_survey
@@ -39,7 +41,7 @@ class Update:
     run: Run
     classes: Sequence[str] = ()
     is_joint: bool = False
-    is_held_back: bool = False  # its model ended below `min_accuracy`
+    is_held_back: bool = False  # its model ended below `min_accuracy`, or could not be exported
     forecast: Forecast | None = None
 
 
@@ -89,19 +91,38 @@ def _learn(
         if asked.dry_run:
             return Update(run, new.classes, is_joint, forecast=forecast_setup(setup, meter, number))
         pace = measure_pace(setup, first=number)
+        stored = stored_run.changed_settings(run, asked)
         stored_run.relink(run)
         save_split(catalog, run.pending_split(number))
-        results.settings, results.status = stored_run.changed_settings(run, asked), "running"
-        results.synthetic_data |= catalog.source.synthetic
-        results.data_warnings += warnings
+        results.status = "running"
+        amend = partial(_amend, results, asked, stored, catalog, warnings)
         try:
-            run = carry_out(run, setup, meter, pace, flags, asked.min_accuracy)
+            run = carry_out(run, setup, meter, pace, flags, amend)
         except BaseException:
             if len(results.tasks) == number:
                 say(f"Task {number} is not learned. The next update starts it again.")
             raise
     print_deployment(run, asked.min_accuracy)
-    return Update(run, new.classes, is_joint, run.results.tasks[-1].held_back)
+    return Update(run, new.classes, is_joint, not run.results.tasks[-1].is_deployable)
+
+
+def _amend(
+    results: Results,
+    asked: UpdateSettings,
+    settings: dict[str, Any],
+    catalog: Catalog,
+    warnings: Sequence[str],
+    record: TaskRecord,
+) -> None:
+    """All that an update changes in a run, besides adding its task."""
+    record.by_update = True
+    record.held_back = record.metrics.get("accuracy/top1", 0) < (asked.min_accuracy or 0)
+    record.replaced_settings = {
+        name: value for name, value in results.settings.items() if settings[name] != value
+    }
+    results.settings, results.increments = settings, catalog.increments
+    results.synthetic_data |= catalog.source.synthetic
+    results.data_warnings += warnings
 
 
 def _is_joint(results: Results, settings: Settings, rule: str) -> bool:

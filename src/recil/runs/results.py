@@ -35,6 +35,7 @@ class TaskRecord(BaseModel):
     accuracy_by_task: list[float | None]  # on the classes that task 0, 1, ... brought
     keeps_all_old_data: bool  # every old training image was an exemplar
     by_update: bool = False
+    replaced_settings: dict[str, Any] = {}  # what the update's options replaced, for undo
     held_back: bool = False  # it ended below an update's `min_accuracy`
 
     @property

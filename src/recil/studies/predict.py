@@ -27,4 +27,6 @@ def _deployed_by(name: str | Path) -> Path:
     deployed = run.results.deployed_task
     if deployed and deployed is not run.results.tasks[-1]:
         warn_aside(f"the deployed model is task {deployed.task}'s, which is not the last")
+    if deployed and (pending := run.pending_model(deployed.task)).exists():
+        return pending  # a crash has come between `results.json` and the model
     return run.folder / MODEL

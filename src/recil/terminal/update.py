@@ -16,6 +16,8 @@ _MOST_NAMES = 20
 
 
 def print_survey(survey: Survey, incomplete: Sequence[str]) -> None:
+    if not survey.stored:
+        warn("the data holds no photo at all. Is its disk mounted?")
     for folder, name in survey.renamed.items():
         say(f"The folder {folder} holds the photos of {name}, so it counts as that class.")
     if added := survey.here(survey.of_known_classes):
@@ -61,6 +63,11 @@ def print_deployment(run: Run, min_accuracy: float | None = None) -> None:
             "so its model is held back.\n"
             f"To retrain on all photos: {command} --joint-update now\n"
             f"To take the task back:    {command} --undo true"
+        )
+    elif not last.is_deployable:
+        warn(
+            f"task {last.task}'s model could not be exported. Remove the cause that its flag "
+            "names, take the task back with --undo true, and update again."
         )
     if deployed:
         known = counted(int(deployed.metrics["data/classes"]), "class", "classes")
