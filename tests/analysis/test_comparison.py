@@ -4,6 +4,7 @@ from recil.analysis.comparison import accuracy, compare_results
 from recil.analysis.finding import finding
 from recil.analysis.tables import differing_settings, group_records
 from recil.config.decision_settings import CostSettings
+from recil.energy.window import NO_RISE
 from recil.errors import InputError
 from tests.support.results import made_up
 
@@ -32,6 +33,15 @@ def test_a_good_average_does_not_hide_missed_new_classes():
     assert [text for text in finding(compared(runs)) if "hardly" in text] == [
         "foster hardly recognises a class in the task that brings it: 4.0% on average."
     ]
+
+
+def test_energy_that_never_rose_above_the_baseline_is_not_ranked():
+    runs = seeds("der", [60], 1) + seeds("podnet", [50], 2)
+    for task in runs[1].tasks:
+        task.flags = [NO_RISE]
+    comparison = compared(runs)
+    assert comparison.cost.name == "flops"
+    assert "hardly rose" in comparison.caveats[0]
 
 
 def test_a_repeat_of_one_seed_is_no_evidence_of_a_small_spread():

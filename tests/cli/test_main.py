@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from recil.cli.main import main
+from recil.cli.main import _COMMANDS, main
 from recil.config.settings import Settings
 from recil.runs.folder import Run
 from tests.support.commands import BIN, call, refusing_url
@@ -95,3 +95,11 @@ def test_a_closed_terminal_ends_a_run_as_interrupted(photos, tmp_path):
         os.close(screen)
     assert process.returncode == 130
     assert Run.open(tmp_path / "run").results.status == "interrupted"
+
+
+@pytest.mark.parametrize("command", _COMMANDS)
+def test_every_command_parses_its_line(command, capsys):
+    with pytest.raises(SystemExit) as stop:
+        main([command, "--help"])
+    assert stop.value.code == 0
+    assert f"usage: recil {command}" in capsys.readouterr().out

@@ -299,6 +299,21 @@ def test_a_failed_export_is_no_success(run, add):
     assert deployed_classes() == ["b", "c"]
 
 
+def test_a_run_without_digests_or_the_fields_of_updates_can_be_updated(run, add):
+    split, results = (
+        json.loads((RUN / name).read_text()) for name in ("split.json", "results.json")
+    )
+    rows = {side: [row[:3] for row in split[side]] for side in ("train", "val")}
+    (RUN / "split.json").write_text(json.dumps({"classes": split["classes"], **rows}))
+    for name in ("by_update", "replaced_settings", "held_back"):
+        del results["tasks"][0][name]
+    (RUN / "results.json").write_text(json.dumps(results))
+    add("a")
+    assert update().run.results.data_warnings == []
+    (DATA / "b").rename(DATA / "bolt")
+    assert not update().classes
+
+
 def test_an_unfinished_run_is_resumed_first(photos):
     interrupted_run(photos, [2, 1], at_task=1)
     with pytest.raises(InputError, match="recil resume"):

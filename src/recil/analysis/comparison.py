@@ -126,7 +126,8 @@ def flag_caveats(runs: Sequence[Results]) -> list[str]:
     tasks = [task for run in runs for task in run.tasks]
     flags = dict.fromkeys(flag for task in tasks for flag in task.flags)
     return [
-        f"Flagged in {sum(flag in task.flags for task in tasks)} of {len(tasks)} tasks: {flag}."
+        f"Flagged in {sum(flag in task.flags for task in tasks)} of {len(tasks)} tasks: {flag}"
+        + "." * (not flag.endswith("?"))
         for flag in list(flags)[:_MOST_FLAGS]
     ] + ["There are other flags too."] * (len(flags) > _MOST_FLAGS)
 

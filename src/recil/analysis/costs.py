@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from recil import units
 from recil.config.decision_settings import CostSettings
 from recil.energy.sources import SOURCE_MEANINGS
-from recil.energy.window import JOULES_PER_KWH
+from recil.energy.window import JOULES_PER_KWH, NO_RISE
 from recil.errors import InputError, name_some
 from recil.runs.results import Results, TaskRecord
 
@@ -64,7 +64,7 @@ def choose_cost(runs: Sequence[Results], settings: CostSettings) -> tuple[Cost, 
     asked = {"time": TIME, "flops": FLOPS}.get(settings.cost, ENERGY)
     cost, caveats = with_use(asked, settings), []
     if asked is ENERGY:
-        fault = _lacking(runs, ENERGY) or _mixed_sources(runs)
+        fault = _lacking(runs, ENERGY) or _mixed_sources(runs) or _no_rise(runs)
         if fault and settings.cost == "auto":
             cost = with_use(FLOPS, settings)
             caveats.append(f"Energy is not ranked, and FLOPs are instead: {fault}.")
@@ -114,6 +114,12 @@ def _lacking(runs: Sequence[Results], cost: Cost) -> str | None:
 def _mixed_sources(runs: Sequence[Results]) -> str | None:
     sources = sorted({str(run.energy_source) for run in runs})
     return f"it comes from unlike sources ({', '.join(sources)})" if len(sources) > 1 else None
+
+
+def _no_rise(runs: Sequence[Results]) -> str | None:
+    """After a baseline on a busy machine, net energy is noise around 0."""
+    names = [run.name for run in runs if all(NO_RISE in task.flags for task in run.tasks)]
+    return f"power hardly rose above the idle baseline in {name_some(names, 3)}" if names else None
 
 
 def _unequal_conditions(runs: Sequence[Results], cost: Cost) -> list[str]:

@@ -81,7 +81,9 @@ def _parse(argv: Sequence[str]) -> tuple[ModuleType, Namespace]:
     command = import_module(f"recil.cli.{name.replace('-', '_')}")
     parser = _Parser(prog=f"recil {name}", description=command.__doc__, allow_abbrev=False)
     command.declare(parser)
-    arguments, unknown = parser.parse_known_intermixed_args(argv[1:])
+    # Options may stand between names, except where the rest of the line is another command.
+    parse = parser.parse_known_args if name == "docker" else parser.parse_known_intermixed_args
+    arguments, unknown = parse(argv[1:])
     if unknown:
         option = unknown[0].partition("=")[0]
         known = re.findall(r"--[\w-]+", parser.format_usage())

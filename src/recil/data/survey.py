@@ -131,6 +131,8 @@ def _edited_beside_their_originals(
 def _locate(known: Sequence[Photo], found: Sequence[Photo]) -> list[Photo]:
     """Each known photo where its pixels are. Failing that, whatever has its name takes its side."""
     digests = {photo.file: photo.digest for photo in found}
+    # A run that stored no digests takes its photos to be as they were.
+    known = [replace(photo, digest=photo.digest or digests.get(photo.file)) for photo in known]
     files = defaultdict(list)
     for photo in found:
         if photo.digest:
