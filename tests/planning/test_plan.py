@@ -86,7 +86,7 @@ def test_it_says_plainly_when_nothing_meets_the_target():
     assert verdict(plan) == [
         "No schedule stays within 12.00 kWh.",
         "The nearest is podnet, never retrained: 35.0% at the lowest, "
-        "for net energy of 13.00 kWh (as measured).",
+        "for net energy of 13.00 kWh (from the runs).",
     ]
 
 

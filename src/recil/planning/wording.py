@@ -64,7 +64,7 @@ def answers_table(plan: Plan) -> Table:
         "Average accuracy": _average,
         _capital(plan.cost.title): lambda one: _cost(plan, one),
         "Against retraining at every task": lambda one: _saving(plan, one),
-        "Tasks measured": _measured,
+        "Tasks from the runs": _measured,
     }
     shown = answers(plan)
     return Table(
@@ -156,7 +156,7 @@ def _ranges(tasks: tuple[int, ...]) -> str:
 
 
 def _gives(plan: Plan, schedule: Schedule) -> str:
-    kind = "as measured" if all(schedule.is_measured) else "partly forecast"
+    kind = "from the runs" if all(schedule.is_measured) else "partly forecast"
     cost = f"{plan.cost.title} of {_cost(plan, schedule)}"
     return f"{_lowest(schedule)} at the lowest, for {cost} ({kind})"
 
