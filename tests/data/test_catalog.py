@@ -88,3 +88,8 @@ def test_a_bad_order_file_is_explained(tmp_path, text, message):
     (tmp_path / "order").write_text(text)
     with pytest.raises(InputError, match=message):
         order_classes(["nut", "bolt"], "order", 0)
+
+
+def test_an_empty_context_is_none():
+    catalog = build_catalog(resolve_settings("custom", {"increments": "2", "context": ""}))
+    assert (len(catalog.train), len(catalog.val)) == (96, 24)

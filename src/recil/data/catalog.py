@@ -89,7 +89,7 @@ def split_catalog(
     train_context = settings.context or settings.train_context
     train, val = (
         [photo for photo in used if photo.split == side and context in (None, photo.context)]
-        for side, context in (("train", train_context), ("val", settings.context))
+        for side, context in (("train", train_context or None), ("val", settings.context or None))
     )
     return Catalog(source, classes, [len(classes)], train, val, [], warnings, doubts), how
 

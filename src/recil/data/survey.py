@@ -70,7 +70,7 @@ def take_survey(known: Catalog, settings: Settings, settle_s: float, track: Trac
     settled = [photo for photo in unknown if photo.class_name not in unsettled]
     learned = set(known.classes)
     # The run has never listed the photos of other contexts, which are no news for that.
-    context = settings.context or settings.train_context
+    context = settings.context or settings.train_context or None
     return Survey(
         known,
         stored,
