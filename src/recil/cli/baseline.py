@@ -4,7 +4,7 @@ import os
 from argparse import ArgumentParser, Namespace
 
 from recil.cli.options import add_settings
-from recil.config.resolve import resolve_baseline_settings
+from recil.config.resolve import resolve_options
 from recil.config.settings import BaselineSettings
 from recil.errors import InputError
 
@@ -14,7 +14,7 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def execute(arguments: Namespace) -> int:
-    settings = resolve_baseline_settings(vars(arguments))
+    settings = resolve_options(BaselineSettings, vars(arguments))
 
     from recil.energy.recorder import recording
     from recil.pipeline.metering import CLOSE_PROGRAMS, opened_meter, take_baseline

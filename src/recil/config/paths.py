@@ -65,6 +65,11 @@ def named_paths(values: Mapping[str, Any]) -> list[Path]:
     ]
 
 
+def is_page(out: str | Path) -> bool:
+    """Whether `inspect` takes its `--out` for a file, and not for a folder."""
+    return Path(out).suffix.lower() in (".html", ".htm")
+
+
 def comma_separated(text: str, folder: Path = Path()) -> list[str]:
     """Its parts. The name of a file or folder that exists stays whole."""
     if text and os.path.lexists(absolute(text, folder)):

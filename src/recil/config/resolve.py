@@ -8,7 +8,7 @@ from typing import Any
 from recil.config import presets
 from recil.config.nesting import flatten
 from recil.config.paths import anchor_paths
-from recil.config.settings import BaselineSettings, MeterSettings, Settings
+from recil.config.settings import MeterSettings, Settings
 from recil.config.settings_file import read_settings_file
 from recil.config.validation import Model, validate
 from recil.errors import InputError
@@ -41,11 +41,6 @@ def resolve_settings(
     if settings.engine == "reference" and settings.precision == "bf16":
         raise InputError("The reference engine computes in fp32.", "Add --engine fast for bf16.")
     return settings
-
-
-def resolve_baseline_settings(options: Mapping[str, Any]) -> BaselineSettings:
-    asked = validate(BaselineSettings, options)
-    return asked.model_copy(update={"meter": resolve_meter(asked.meter)})
 
 
 def resolve_options(model: type[Model], options: Mapping[str, Any]) -> Model:

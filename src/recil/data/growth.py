@@ -9,7 +9,7 @@ from recil.config.settings import Settings
 from recil.data.audit import audit
 from recil.data.catalog import Catalog, split_catalog
 from recil.data.class_order import order_classes
-from recil.data.ingestion import left_out_as_unreadable
+from recil.data.ingestion import left_out_as_unreadable, with_digests
 from recil.data.photo import Photo, by_class
 from recil.data.split import group_into_bursts, split_photos
 from recil.data.survey import Survey
@@ -41,7 +41,7 @@ def for_joint_task(survey: Survey, new: Catalog, settings: Settings, track: Trac
     warnings = _unreadable(survey, survey.of_known_classes, settings)
     known = survey.known
     edited = survey.edited(known.photos)
-    current = [replace(photo, digest=survey.stored[photo.file].digest) for photo in edited]
+    current = with_digests(edited, survey.stored)
     now = dict(zip(edited, _as_their_copies(survey, current), strict=True))
     kept = [now.get(photo, photo) for photo in survey.here(known.train) + known.val]
     added = _as_their_copies(survey, _split_beside_known(survey, settings, track))

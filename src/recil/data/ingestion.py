@@ -14,34 +14,36 @@ from recil.data.sources import Source
 from recil.errors import InputError, name_some
 
 
-def open_store(settings: Settings) -> PixelStore:
-    return PixelStore(home_folder("pixels"), settings.image_size)
+def open_store(size_px: int) -> PixelStore:
+    return PixelStore(home_folder("pixels"), size_px)
 
 
 def decode_photos(
-    source: Source, photos: Sequence[Photo], settings: Settings, track: Tracker
+    source: Source, photos: Sequence[Photo], size_px: int, track: Tracker
 ) -> tuple[dict[str, Stored], dict[str, str]]:
     """By file: the photos that are stored now, and the faults of the others."""
     files = [photo.file for photo in photos]
     with track("Decoding photos", len(files)) as progress:
-        return open_store(settings).add(source, files, progress.advance)
+        return open_store(size_px).add(source, files, progress.advance)
+
+
+def with_digests(photos: Sequence[Photo], stored: Mapping[str, Stored]) -> list[Photo]:
+    """Those that are stored, each with the digest of the pixels that it has now."""
+    return [replace(one, digest=stored[one.file].digest) for one in photos if one.file in stored]
+
+
+def rows_of(stored: Mapping[str, Stored]) -> dict[str, int]:
+    return {file: entry.row for file, entry in stored.items()}
 
 
 def ingest(catalog: Catalog, settings: Settings, track: Tracker) -> tuple[Catalog, dict[str, int]]:
     """The catalog as decoding has shown it to be, and each file's row in the store."""
-    stored, faults = decode_photos(catalog.source, catalog.photos, settings, track)
+    stored, faults = decode_photos(catalog.source, catalog.photos, settings.image_size, track)
     warnings = catalog.warnings + left_out_as_unreadable(faults, settings)
-
-    def decoded(photos: list[Photo]) -> list[Photo]:
-        return [
-            replace(one, digest=stored[one.file].digest) for one in photos if one.file in stored
-        ]
-
-    catalog = replace(
-        catalog, train=decoded(catalog.train), val=decoded(catalog.val), warnings=warnings
-    )
+    train, val = with_digests(catalog.train, stored), with_digests(catalog.val, stored)
+    catalog = replace(catalog, train=train, val=val, warnings=warnings)
     catalog.require_every_class(settings.context or settings.train_context, settings.context)
-    return audit(catalog, stored), {file: entry.row for file, entry in stored.items()}
+    return audit(catalog, stored), rows_of(stored)
 
 
 def left_out_as_unreadable(faults: Mapping[str, str], settings: Settings) -> list[str]:

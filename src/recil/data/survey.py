@@ -44,7 +44,7 @@ def take_survey(known: Catalog, settings: Settings, settle_s: float, track: Trac
     files = source.files()
     layout = read_layout_beside(known.photos, files, ContextNames(settings.context_map))
     _require_same_layout(known, files, layout)
-    stored, faults = decode_photos(source, layout.photos, settings, track)
+    stored, faults = decode_photos(source, layout.photos, settings.image_size, track)
     found = [
         replace(photo, digest=stored[photo.file].digest) if photo.file in stored else photo
         for photo in layout.photos

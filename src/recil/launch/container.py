@@ -20,7 +20,7 @@ from urllib.parse import unquote
 from recil.config.folder_walk import walk
 from recil.config.grid import read_grid
 from recil.config.host import HOST_SYS_IN_CONTAINER, home, home_folder, host_name, source_digest
-from recil.config.paths import absolute, comma_separated, named_paths
+from recil.config.paths import absolute, comma_separated, is_page, named_paths
 from recil.config.settings_file import read_settings_file
 from recil.errors import InputError
 from recil.runs.folder import RESULTS, Run
@@ -77,7 +77,7 @@ def plan_container(command: Sequence[str], rootless_docker: bool) -> Container:
             # The whole folder: SQLite's journal lies beside the file, and a kill needs it.
             writable += [database.parent, *_artifact_folders(database, link)]
     if out := options.pop("out", None):
-        is_a_page = command[1] == "inspect" and Path(out).suffix.lower() in (".html", ".htm")
+        is_a_page = command[1] == "inspect" and is_page(out)
         writable.append(absolute(out).parent if is_a_page else absolute(out))
     readable = _compared_folders(command) + _named_photos(command)
     for cell in _each_cell(command, options):

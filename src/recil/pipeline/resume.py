@@ -6,7 +6,7 @@ from recil.config.joint_updates import JointUpdates
 from recil.config.settings import ResumeSettings, Settings
 from recil.config.validation import validate
 from recil.data.catalog import Catalog
-from recil.data.ingestion import decode_photos, name_faults
+from recil.data.ingestion import decode_photos, name_faults, rows_of
 from recil.errors import InputError, name_some
 from recil.methods.registry import find_method
 from recil.pipeline import stored_run
@@ -52,7 +52,9 @@ def _find_photos(
     run: Run, catalog: Catalog, settings: Settings
 ) -> tuple[dict[str, int], list[str]]:
     """Each file's row, and flags for the tasks that are left."""
-    stored, faults = decode_photos(catalog.source, catalog.photos, settings, progress_bar)
+    stored, faults = decode_photos(
+        catalog.source, catalog.photos, settings.image_size, progress_bar
+    )
     exemplars = stored_run.rows_of_lost_exemplars(run, catalog, settings, stored)
     left = range(len(run.results.tasks), len(catalog.increments))
     updates = JointUpdates.parse(settings.joint_update)
@@ -69,5 +71,5 @@ def _find_photos(
     changed = [one.file for one in needed if one.digest not in (None, stored[one.file].digest)]
     if changed:
         warn(f"photos have changed since the run began ({len(changed):,}): {name_some(changed)}")
-    rows = {file: entry.row for file, entry in stored.items()} | exemplars
+    rows = rows_of(stored) | exemplars
     return rows, ["resumed with photos that had changed"] * bool(changed)

@@ -44,7 +44,7 @@ class Setup:
         """Of the training and the validation photos."""
         backbone = self.initial_backbone
         normalise = Normalise(backbone.mean, backbone.std, self.recipe.engine.memory_format)
-        train, val = image_sets(self.catalog, open_store(self.settings), self.rows)
+        train, val = image_sets(self.catalog, open_store(self.settings.image_size), self.rows)
         return Feed(train, normalise, self.device), Feed(val, normalise, self.device)
 
     @property

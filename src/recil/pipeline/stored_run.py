@@ -72,7 +72,7 @@ def rows_of_lost_exemplars(
         for photo, pixels in zip(exemplars, checkpoint.exemplar_pixels, strict=True)
         if photo.file not in stored or stored[photo.file].digest != photo.digest
     }
-    return dict(zip(lost, open_store(settings).add_pixels(lost.values()), strict=True))
+    return dict(zip(lost, open_store(settings.image_size).add_pixels(lost.values()), strict=True))
 
 
 def relink(run: Run) -> None:

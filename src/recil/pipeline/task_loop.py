@@ -83,7 +83,8 @@ class TaskLoop:
     def _record(self, record: TaskRecord, checkpoint: str) -> None:
         """A task is finished once `results.json` has it, and not before."""
         results = self._run.results
-        self._run.keep_for_undo(record.task)
+        if record.task == len(self._setup.catalog.increments) - 1:  # no other can be undone
+            self._run.keep_for_undo(record.task)
         if self._amend:
             self._amend(record)
         results.tasks.append(record)

@@ -13,6 +13,7 @@ from recil.config.settings import Settings
 from recil.config.validation import validate
 from recil.data import growth
 from recil.data.catalog import Catalog
+from recil.data.ingestion import rows_of
 from recil.data.layout import as_text
 from recil.data.survey import Survey, take_survey
 from recil.errors import InputError, name_some
@@ -167,7 +168,7 @@ def _check_validation_photos(
 def _set_up(
     run: Run, settings: Settings, survey: Survey, catalog: Catalog, is_joint: bool
 ) -> Setup:
-    rows = {file: entry.row for file, entry in survey.stored.items()}
+    rows = rows_of(survey.stored)
     if not is_joint:
         rows |= stored_run.rows_of_lost_exemplars(run, catalog, settings, survey.stored)
     # By their numbers, whichever rules called for them.

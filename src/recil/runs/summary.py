@@ -35,9 +35,7 @@ def _accuracies(tasks: Sequence[TaskRecord]) -> dict[str, float]:
     if classes[-1] > classes[0]:
         area = float(np.trapezoid(accuracies, classes))
         summary["summary/accuracy_auc"] = area / (classes[-1] - classes[0])
-        # A joint update that brought no class has nothing to forget.
-        earlier = [index for index, task in enumerate(tasks[:-1]) if task.classes]
-        summary["summary/forgetting"] = forgetting([one.accuracy_by_task for one in tasks], earlier)
+        summary["summary/forgetting"] = forgetting([task.accuracy_by_task for task in tasks])
     return {key: value for key, value in summary.items() if not math.isnan(value)}
 
 
@@ -60,15 +58,14 @@ def _lost_energy(results: Results) -> dict[str, float]:
     return {"summary/energy_lost_kwh": sum(one.metrics["energy/net_kwh"] for one in lost)}
 
 
-def forgetting(
-    accuracy_by_task: Sequence[Sequence[float | None]], earlier: Sequence[int] | None = None
-) -> float:
-    """How far the `earlier` tasks' classes have fallen from their best, on average. NaN if unknown.
+def forgetting(accuracy_by_task: Sequence[Sequence[float | None]]) -> float:
+    """How far each earlier task's classes have fallen from their best, on average. NaN if unknown.
 
     `accuracy_by_task[t][j]` is the accuracy, after task t, on the classes that task j brought.
     """
     histories = (
         np.array([after[task] for after in accuracy_by_task[task:]], dtype=float)
-        for task in earlier or range(len(accuracy_by_task) - 1)
+        for task in range(len(accuracy_by_task) - 1)
+        if accuracy_by_task[task][task] is not None  # else it brought no class
     )
     return fmean(history.max() - history[-1] for history in histories)

@@ -17,6 +17,7 @@ from recil.config.validation import validate
 from recil.data.catalog import Catalog
 from recil.data.decoding import decode
 from recil.data.demo import DemoSource
+from recil.data.ingestion import rows_of
 from recil.data.layout import as_text
 from recil.data.survey import take_survey
 from recil.errors import InputError, reason_for, writing_to
@@ -110,7 +111,7 @@ def _validation_photos(
         return replace(load_split(run, DemoSource()), val=[]), {}  # the source is never read
     if gone := survey.gone(val):
         warn(f"{len(gone):,} of the {len(val):,} validation photos are gone")
-    rows = {file: entry.row for file, entry in survey.stored.items()}
+    rows = rows_of(survey.stored)
     return replace(survey.known, val=survey.here(val)), rows
 
 

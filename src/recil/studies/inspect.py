@@ -1,7 +1,6 @@
 """Looks a data set over, and writes the page."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +8,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from recil.config.host import home_folder
-from recil.config.paths import anchor_paths
+from recil.config.paths import anchor_paths, is_page
 from recil.config.resolve import resolve_options
 from recil.config.routine_settings import InspectSettings
 from recil.data.contexts import ContextNames
+from recil.data.ingestion import decode_photos, open_store, with_digests
 from recil.data.layout import as_text, read_layout
 from recil.data.likeness import THUMBNAIL_PX
 from recil.data.photo import Photo, by_class
-from recil.data.pixel_store import PixelStore
 from recil.data.sources import Source, open_source
 from recil.data.split import assign_sides
 from recil.errors import InputError
@@ -94,7 +92,7 @@ def _backbone(settings: InspectSettings, class_count: int, warnings: list[str]) 
 
 def _claimed_page(out: Path | None, source: Source) -> Path:
     out = out or default_folder(unique_name("inspect", as_text(source.name)), "reports")
-    page = out if out.suffix.lower() in (".html", ".htm") else out / _PAGE
+    page = out if is_page(out) else out / _PAGE
     claim_for_output(page.parent, [page.name])
     return page
 
@@ -103,14 +101,10 @@ def _decode(
     source: Source, photos: Sequence[Photo], size_px: int
 ) -> tuple[list[Photo], Pixels, dict[str, str]]:
     """The readable photos with their digests, their pixels, and the others' faults."""
-    store = PixelStore(home_folder("pixels"), size_px)
-    with progress_bar("Decoding photos", len(photos)) as bar:
-        stored, faults = store.add(source, [photo.file for photo in photos], bar.advance)
-    readable = [
-        replace(one, digest=stored[one.file].digest) for one in photos if one.file in stored
-    ]
-    squares = store.pixels()
-    return readable, {file: squares[entry.row] for file, entry in stored.items()}, faults
+    stored, faults = decode_photos(source, photos, size_px, progress_bar)
+    squares = open_store(size_px).pixels()
+    pixels = {file: squares[entry.row] for file, entry in stored.items()}
+    return with_digests(photos, stored), pixels, faults
 
 
 def _flaws(photos: Sequence[Photo], pixels: Pixels) -> list[Flaw]:

@@ -151,4 +151,4 @@ def _reason(error: RayError) -> str:
     cause = error.cause if isinstance(error, RayTaskError) else error
     if isinstance(cause, RecilError):
         return f"{cause.cause} {cause.remedy}"
-    return f"{type(cause).__name__}: {str(cause).strip().partition(chr(10))[0]}"
+    return f"{type(cause).__name__}: {reason_for(cause)}"
