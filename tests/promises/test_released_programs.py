@@ -1,0 +1,100 @@
+"""A program or a command line that was written against a release keeps working.
+
+Only public names are used here, so that no change to recil's insides needs a change to this file.
+"""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import onnxruntime
+import pytest
+import yaml
+from mlflow import MlflowClient
+
+import recil
+import recil.learning
+from tests.support.commands import CHECKOUT, call
+from tests.support.photos import COLOURS, write_photo
+
+RELEASED = json.loads(Path(__file__).with_name("format-1-names.json").read_text())
+OPTIONS = {
+    "profile": "quick",
+    "increments": [4, 2],
+    "image_size": 16,
+    "batch_size": 8,
+    "lr": 0.02,
+    "epoch_scale": 0.03,
+    "augment": "flip",
+    "memory_per_class": 3,
+    "engine": "fast",
+    "precision": "fp32",
+    "inference_seconds": 0,
+    "meter": "none",
+    "device": "cpu",
+}
+METRICS = """accuracy/top1 accuracy/old accuracy/new accuracy/nme time/train_s time/overhead_s
+flops/train flops/inference model/onnx_mb model/params model/latency_ms memory/exemplars
+data/classes energy/net_kwh energy/gross_kwh summary/accuracy_avg summary/accuracy_last
+summary/forgetting summary/time_train_s summary/flops_train summary/energy_net_kwh"""
+
+
+def test_the_released_names_are_all_there():
+    assert {*RELEASED["recil"]} <= {*recil.__all__} <= {*dir(recil)}
+    assert {*RELEASED["recil.learning"]} <= {*recil.learning.__all__} <= {*dir(recil.learning)}
+    for project in ("MLproject", "local/MLproject"):
+        entry_points = yaml.safe_load((CHECKOUT / project).read_text())["entry_points"]
+        assert {*RELEASED["entry_points"]} <= {*entry_points}
+
+
+@pytest.mark.parametrize(("command", "options"), RELEASED["options"].items())
+def test_a_command_has_its_released_options(command, options):
+    assert {*options} <= {*re.findall(r"--[\w-]+", call("recil", command, "--help").stdout)}
+
+
+def test_a_program_for_the_weekly_routine(photos):
+    shutil.copytree(photos, "photos")
+    assert len(recil.inspect("photos", backbone="none", out="data.html").classes) == 6
+    options = {**OPTIONS, "data": "photos", "meter": "estimate", "baseline_watts": 0}
+    options["method_settings"] = {"main": {"epochs": 100, "momentum": 0.8}, "finetune.lr": 0.01}
+    forecast = recil.run("custom", dry_run=True, **options | {"meter": "none"})
+    assert [task.classes for task in forecast.tasks] == [4, 6]
+
+    run = recil.run("custom", out="run", **options)
+    assert (run.folder, run.results.status) == (Path("run").absolute(), "finished")
+    assert run.results.settings["method"] == "podnet"
+    link = recil.sync(run.folder).results.mlflow
+    logged = MlflowClient(link["tracking_uri"]).get_run(link["run_id"]).data
+    assert {*METRICS.split()} <= logged.metrics.keys()
+    assert logged.params["settings.method_settings.main.epochs"] == "100"
+    assert logged.tags["recil.energy_source"] == "estimate"
+    assert recil.resume(link["run_id"]).results.summary == run.results.summary
+
+    for shot in range(10):
+        write_photo(Path(f"photos/g/{shot}.png"), COLOURS[0][::-1], seed=900 + shot)
+    update = recil.update("run", settle_seconds=0, joint_update="now", min_accuracy=1)
+    assert (list(update.classes), update.is_joint, update.is_held_back) == (["g"], True, False)
+
+    (prediction,) = recil.predict("run", "photos/a/0.png", top=2, min_score=0)
+    assert (prediction.fault, prediction.is_unsure, len(prediction.top)) == (None, False, 2)
+    assert prediction.answer == prediction.top[0].name
+    assert len(recil.explain("run", "photos/a/0.png", out="maps").photos) == 1
+    model = onnxruntime.InferenceSession("run/model.onnx")
+    assert (model.get_inputs()[0].name, model.get_outputs()[0].name) == ("pixels", "logits")
+    assert json.loads(model.get_modelmeta().custom_metadata_map["classes"]) == list("abcdefg")
+
+
+def test_a_program_for_a_study(photos):
+    sweep = recil.sweep("custom", data=photos, method=["simplecil"], out="study", **OPTIONS)
+    assert (len(sweep.cells), len(sweep.runs), sweep.faults) == (1, 1, {})
+    assert recil.compare("study", cost="flops", out="report").page.exists()
+    assert recil.plan("study", min_accuracy=1, cost="flops").best is not None
+    with pytest.raises(recil.InputError, match="epoch_scale"):
+        recil.run("custom", epohc_scale=1)
+
+
+def test_a_command_line_in_mlflows_spelling(photos):
+    typed = ["run", "custom", "--data", photos, "--dry_run", "true", "--epoch_scale", "0.5"]
+    done = call("recil", *typed, "--memory_per_class", "2", "--memory-total", "9")
+    assert (done.returncode, "two exemplar budgets" in done.stderr) == (2, True)
