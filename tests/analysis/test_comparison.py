@@ -134,3 +134,26 @@ def test_an_unfinished_run_is_left_out_and_named():
     comparison = compared([short, *seeds("der", [60], 4)])
     assert [group.label for group in comparison.groups] == ["der"]
     assert comparison.caveats == ["Left out, as unfinished: foster-s1-none."]
+
+
+def test_a_run_that_did_not_record_a_newer_setting_joins_those_that_left_it_alone():
+    def run(seed, **own):
+        results = made_up([80, 70], [1, 1], seed=seed, profile="paper")
+        results.settings["method_settings"] = {"main": {"epochs": 160, **own}}
+        return results
+
+    old = run(1)
+    del old.settings["resnet18_weights"]
+    runs = [old, run(2, optimiser="sgd", warm_up=0.0), run(3, optimiser="adamw", warm_up=0.0)]
+    groups = compare_results(runs, CostSettings()).groups
+    assert {group.label: len(group.runs) for group in groups} == {
+        "podnet, main.optimiser=sgd": 2,
+        "podnet, main.optimiser=adamw": 1,
+    }
+
+
+def test_a_comparison_names_the_settings_that_were_undertrained():
+    runs = [made_up([80, 70], [1, 1], method=method) for method in ("podnet", "der")]
+    runs[1].tasks[1].diagnosis = {"head": "it is undertrained"}
+    (caveat,) = compare_results(runs, CostSettings()).caveats
+    assert "may rank higher: der." in caveat

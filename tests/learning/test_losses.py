@@ -12,7 +12,7 @@ from recil.learning.losses import (
     pod_spatial,
     pool_spatially,
 )
-from recil.learning.pod import pod_loss
+from recil.learning.pod import pod_losses
 from recil.learning.task import Task
 from recil.models.backbone import Output
 
@@ -58,8 +58,9 @@ def test_pod_flat():
 def test_the_pod_factor_grows_with_the_share_of_old_classes():
     student = Output(torch.empty(0), tensor([[3.0, 4]]), [TOP_LEFT])
     targets = [tensor([[2.0, 0]]), BOTTOM_RIGHT_POOLED]
-    loss = pod_loss(student, targets, Task(8, (1,) * 9), spatial_weight=5, flat_weight=1)
-    assert loss.item() == pytest.approx(3 * (5 * sqrt(2) + 0.4))
+    terms = pod_losses(student, targets, Task(8, (1,) * 9), spatial_weight=5, flat_weight=1)
+    assert terms["pod_spatial"].item() == pytest.approx(3 * 5 * sqrt(2))
+    assert terms["pod_flat"].item() == pytest.approx(3 * 0.4)
 
 
 def test_distillation_has_no_factor_for_the_temperature():

@@ -46,3 +46,15 @@ def test_the_strength_has_the_least_cross_validation_error(parts):
 
     best = min(np.logspace(-6, -1.5, 10) * (features**2).sum(1).mean(), key=error)
     assert fitted(features, labels, parts).solve(count)[1] == pytest.approx(best, rel=1e-4)
+
+
+def test_balanced_scores_are_whitened_cosines_up_to_one_factor():
+    features, labels = rows(20)
+    labels[5:] = np.minimum(labels[5:], 1)  # class 2 keeps one row
+    precision = np.linalg.inv(features.T @ features + 0.5 * np.eye(WIDTH))
+    means = np.stack([features[labels == label].mean(0) for label in range(CLASSES)])
+    expected = means @ precision / np.sqrt(np.diag(means @ precision @ means.T))[:, None]
+    weights, _ = fitted(features, labels, [12, 8]).solve(20, strength=0.5, balanced=True)
+    np.testing.assert_allclose(
+        weights / weights.norm(), expected / np.linalg.norm(expected), atol=1e-5
+    )

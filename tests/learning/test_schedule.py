@@ -46,3 +46,14 @@ def test_a_setting_in_capitals_and_without_a_default():
     assert Settings.with_changes({"T": "2"}).T == 2
     with pytest.raises(InputError, match="'T' has no default"):
         Settings.with_changes({})
+
+
+def test_a_warm_up_rises_within_the_epoch_and_then_follows_the_cosine():
+    schedule = Schedule(epochs=4, lr=1, milestones=(), warm_up=0.25)
+    assert [schedule.rate(epoch, 9) for epoch in (0.25, 0.5, 1, 3.5)] == [0.25, 0.5, 1, 1]
+    assert Schedule(epochs=3, lr=1, warm_up=0.1).rate(1.5, 9) == pytest.approx(0.5)
+    assert Schedule(epochs=3, lr=1).rate(1.5, 9) == pytest.approx(0.75)  # as at epoch 1
+
+
+def test_adamw_takes_a_share_of_the_main_rate():
+    assert Schedule(epochs=1, optimiser="AdamW").rate(0, main_lr=0.01) == pytest.approx(1e-4)

@@ -11,6 +11,7 @@ import torch
 
 from recil.learning import Batch, Phase, Task
 from recil.learning.exemplars import Budget
+from recil.learning.plan import total
 from recil.models.backbone import Backbone, Features
 from recil.models.heads import DistanceProxyHead
 from recil.training.loop import with_all_frozen
@@ -48,7 +49,7 @@ def second_task(name, head=lambda method: method.network.head, task=SECOND, **ch
 def losses(method, label, task=SECOND):
     objectives = [entry.bind(task) for entry in method.plan(task) if isinstance(entry, Phase)]
     batch = Batch(torch.tensor([[1.0, 0]]), torch.tensor([label]), {})
-    return [one.loss(with_all_frozen(batch, one)).item() for one in objectives]
+    return [total(one.loss(with_all_frozen(batch, one))).item() for one in objectives]
 
 
 # For a student whose odds are 1:4:5, so 1:2 on the old classes at temperature 2.

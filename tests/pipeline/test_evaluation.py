@@ -57,3 +57,18 @@ def test_accuracies_by_hand():
     metrics, by_task, _ = evaluate(method, [range(2), range(2, 3)], train, without_class_1)
     assert metrics == pytest.approx({"accuracy/new": 50, "accuracy/partial": 200 / 3})
     assert by_task == [None, 50]
+
+
+class Contrary(Classifier):
+    def forward(self, images):
+        output = super().forward(images)
+        return output._replace(logits=output.logits.roll(1, 1))
+
+
+@pytest.mark.parametrize("name", ["replay", "simplecil"])
+def test_a_network_is_scored_by_its_own_forward_as_it_is_exported(name):
+    method, photos = new_method(name), feed((RED, 1, ""), (GREEN, 2, ""), (BLUE, 0, ""))
+    method.network = Contrary(Colour(), nn.Identity())
+    method.also_evaluated = lambda: {"twin": method.network}
+    metrics = evaluate(method, [range(3)], photos, photos, kept={}).metrics
+    assert metrics["accuracy/top1"] == metrics["accuracy/twin"] == 100

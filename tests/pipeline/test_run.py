@@ -24,6 +24,7 @@ def test_the_run_folder(run):
         "split.json",
         "model.onnx",
         "curves.png",
+        "training.png",
         "checkpoints/task-002.onnx",
     } | {f"checkpoints/{name}.safetensors" for name in ("initial", "task-002", "task-003")}
     stored = json.loads((run.folder / "results.json").read_text())

@@ -9,7 +9,10 @@ import recil
 from recil.cli.main import _parse
 from recil.config.decision_settings import PlanSettings
 from recil.config.joint_updates import JointUpdates
+from recil.config.resolve import resolve_settings
 from recil.errors import InputError
+from recil.methods.defaults import method_settings_for
+from recil.methods.podnet import PodNet
 from recil.planning.command import command_for
 from recil.planning.plan import make_plan
 from recil.planning.schedule import Schedule, standing_rules
@@ -120,3 +123,16 @@ def test_a_plan_from_real_runs_predicts_its_own_command_exactly(photos, capsys):
 def test_a_target_that_cannot_be_planned_for_is_refused(target, words):
     with pytest.raises(InputError, match=words):
         recil.plan(stored(decaying((), source=None), "run"), **target)
+
+
+@pytest.mark.parametrize("own", [{}, {"main": {"epochs": 40, "optimiser": "adamw", "lr": 0.001}}])
+def test_a_plans_command_keeps_the_recipe_that_its_runs_recorded(own):
+    """With no settings of its own, it is a run from before `practical` was tuned."""
+    run = decaying(())
+    run.settings["method_settings"] = own
+    del run.settings["resnet18_weights"]
+    _, arguments = _parse(shlex.split(command_for(planned([run], min_accuracy=1).best))[1:])
+    options = vars(arguments)
+    settings = resolve_settings(options.pop("experiment"), options)
+    assert settings.resnet18_weights == "a1_in1k"
+    assert method_settings_for(PodNet, settings) == PodNet.Settings.with_changes(own)

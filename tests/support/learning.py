@@ -33,6 +33,10 @@ class Tally:
 def noise_feed(image_counts, size_px=16):
     labels = np.repeat(np.arange(len(image_counts)), image_counts)
     pixels = np.random.default_rng(0).integers(0, 256, (len(labels), size_px, size_px, 3), np.uint8)
+    return feed_of(pixels, labels)
+
+
+def feed_of(pixels, labels):
     images = ImageSet(pixels, np.arange(len(labels)), labels, np.full(len(labels), ""))
     return Feed(images, Normalise(IMAGENET_MEAN, IMAGENET_STD), torch.device("cpu"))
 

@@ -23,7 +23,8 @@ def test_mlflow_has_what_the_run_folder_has(photos):
     assert logged.data.tags["recil.folder"] == str(run.folder)
     assert logged.data.tags["recil.energy_source"] == "estimate"
     artifacts = {file.path for file in MlflowClient().list_artifacts(logged.info.run_id)}
-    assert artifacts == {"results.json", "power.csv", "model.onnx", "curves.png", "power.png"}
+    plots = {"curves.png", "power.png", "training.png"}
+    assert artifacts == {"results.json", "power.csv", "model.onnx", *plots}
 
 
 def test_a_store_that_fails_once_is_caught_up(photos, monkeypatch, capsys):

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recil.learning import Batch, Frozen, Lifetime, Phase, Task
+from recil.learning.plan import total
 from recil.models.resnet import tiny
 from recil.training.execute import learn_task
 from recil.training.frozen_cache import FrozenCache
@@ -42,7 +43,7 @@ def test_cached_and_recomputed_losses_and_gradients_agree(name):
         results = []
         for brought in (cached, {}):
             batch = with_all_frozen(Batch(images, feed.labels(ids), brought), objective)
-            loss = objective.loss(batch)
+            loss = total(objective.loss(batch))
             results.append((loss, torch.autograd.grad(loss, trained)))
         torch.testing.assert_close(*results, rtol=1e-4, atol=1e-5)
 

@@ -104,3 +104,50 @@ def test_a_phases_models_are_freed_without_the_collector(request):
     remains = weakref.ref(objective)
     del objective
     assert remains() is None
+
+
+@pytest.mark.parametrize("recipe", [RECIPE, replace(RECIPE, engine=FAST)])
+def test_a_step_of_adamw_by_hand(recipe):
+    weights = scalars(1)
+    schedule = Schedule(epochs=1, lr=0.1, weight_decay=0.5, optimiser="adamw")
+    run(Objective(weights, lambda batch: 7 * weights[0]), schedule, recipe=recipe)
+    # The decay takes 0.1 × 0.5, and a first step is as long as the rate, whatever the gradient.
+    assert weights[0].item() == pytest.approx(0.95 - 0.1)
+
+
+def test_named_terms_are_summed_and_each_is_averaged_over_the_epochs_images():
+    weights, head = scalars(1), nn.Identity()
+
+    def loss(batch):
+        head(torch.eye(6)[batch.labels.clamp(max=1)])  # right for the labels 0 and 1 alone
+        return {"labels": batch.labels.float().mean(), "weight": 2 * weights[0]}
+
+    feed, schedule = noise_feed([1] * 6), Schedule(epochs=1, weight_decay=0, momentum=0)
+    objective, cache = Objective(weights, loss, head=head), FrozenCache(RECIPE, feed)
+    work = train(weights, objective, schedule, RECIPE, feed, cache, torch.arange(6), lambda _: None)
+    (epoch,) = work.epochs
+    # A batch of 4 sees the weight at 1, and a batch of 2 at 0.8.
+    assert epoch.losses == pytest.approx({"labels": 2.5, "weight": (4 * 2 + 2 * 1.6) / 6})
+    assert epoch.accuracy == pytest.approx(100 / 3)
+    assert weights[0].item() == pytest.approx(0.6)
+
+
+def test_a_pass_does_not_keep_the_tensors_that_its_features_are_views_of():
+    feed, alive, most_alive = noise_feed([3]), weakref.WeakSet(), []
+    feed.plain_batch_size = 1
+
+    def class_token(images):
+        most_alive.append(len(alive))
+        tokens = images.flatten(2) + 1
+        alive.add(tokens.untyped_storage())
+        return tokens[:, 0]
+
+    feed.apply(class_token, torch.arange(3))
+    assert most_alive == [0, 0, 0]
+
+
+def test_frozen_statistics_stay_while_the_layers_weights_train():
+    norm = nn.BatchNorm2d(3)
+    before, objective = snapshot(norm), Objective(norm, lambda batch: norm(batch.images).mean())
+    run(objective, Schedule(epochs=1, frozen_statistics=True))
+    assert changed(before, norm) == {"weight", "bias"}

@@ -87,6 +87,11 @@ def compare_results(runs: Sequence[Results], settings: CostSettings) -> Comparis
         caveats.insert(0, f"The runs differ in {', '.join(names)}, so they learned unlike tasks.")
     if unfinished := [run.name for run in runs if not run.is_complete]:
         caveats.append(f"Left out, as unfinished: {name_some(unfinished)}.")
+    if poor := [group.label for group in groups if _is_diagnosed(group)]:
+        caveats.append(
+            f"Undertrained or biased in some tasks, so other settings may rank higher: "
+            f"{name_some(poor)}. Each run's results.json has the diagnosis."
+        )
     return Comparison(groups, cost, settings, caveats + left_out + flag_caveats(finished))
 
 
@@ -130,6 +135,10 @@ def flag_caveats(runs: Sequence[Results]) -> list[str]:
         + "." * (not flag.endswith("?"))
         for flag in list(flags)[:_MOST_FLAGS]
     ] + ["There are other flags too."] * (len(flags) > _MOST_FLAGS)
+
+
+def _is_diagnosed(group: Group) -> bool:
+    return any(task.diagnosis for run in group.runs for task in run.tasks)
 
 
 def _area(group: Group, key: str) -> float:

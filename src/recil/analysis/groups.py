@@ -28,6 +28,18 @@ _BOOKKEEPING = (
 )
 _NAMED_FIRST = ("data", "experiment", "profile", "backbone", "engine", "joint_update")
 _OWN = "method_settings."
+# Older runs did not record these settings, and behaved as these values do.
+_IMPLIED = {
+    "resnet18_weights": "a1_in1k",
+    "optimiser": "sgd",
+    "warm_up": "0.0",
+    "frozen_statistics": "false",
+    "imprint": "false",
+    "initial_scale": "1.0",
+    "balanced": "false",
+    "tune": "false",
+}
+_TUNING_SCHEDULES = (f"{_OWN}adapter_tuning.", f"{_OWN}full_tuning.")
 
 Figure = Callable[[Results], float | None]
 
@@ -87,7 +99,17 @@ def settings_of(run: Results) -> dict[str, str]:
     settings["increments"] = run.increments
     settings["device"] = run.environment.get("device")
     settings["energy_source"] = run.energy_source
-    return {name: _text(value) for name, value in flatten(settings)}
+    texts = {name: _text(value) for name, value in flatten(settings)}
+    is_tuned = texts.get(f"{_OWN}tune") == "true"
+    return {
+        name: text
+        for name, text in texts.items()
+        if text != _implied(name) and (is_tuned or not name.startswith(_TUNING_SCHEDULES))
+    }
+
+
+def _implied(name: str) -> str | None:
+    return _IMPLIED.get(name.rpartition(".")[2])
 
 
 def draw_of(run: Results, tasks: int | None = None) -> tuple[int, tuple[str, ...]]:
@@ -117,7 +139,8 @@ def _labels(settings: Sequence[Mapping[str, str]]) -> list[str]:
         parts, alike = [short(own["method"])], rivals
         for name in differing(rivals):
             if name in differing(alike):
-                parts.append(f"{name.removeprefix(_OWN)}={short(own.get(name, 'none'))}")
+                value = own.get(name, _implied(name) or "none")
+                parts.append(f"{name.removeprefix(_OWN)}={short(value)}")
                 alike = [one for one in alike if one.get(name) == own.get(name)]
         labels.append(", ".join(parts))
     return labels
@@ -132,7 +155,8 @@ def _shortener(values: Sequence[str]) -> Callable[[str], str]:
 
 def _naming_order(name: str) -> tuple[int, str]:
     order = ("method", *_NAMED_FIRST)
-    return order.index(name) if name in order else len(order), name
+    is_tuning_detail = name.startswith(_TUNING_SCHEDULES)  # `tune` itself says more
+    return order.index(name) if name in order else len(order) + is_tuning_detail, name
 
 
 def _text(value: Any) -> str:

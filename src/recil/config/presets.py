@@ -23,6 +23,7 @@ PROFILES: dict[str, dict[str, Any]] = {
     "practical": {
         "engine": "fast",
         "pretrained": True,
+        "resnet18_weights": "tv_in1k",
         "lr": 0.01,
         "epoch_scale": 0.1,
         "augment": "none",
@@ -41,7 +42,15 @@ PROFILES: dict[str, dict[str, Any]] = {
         "inference_seconds": 10,
     },
 }
+# What `recil learn` runs. docs/learn.md has the measurements behind the choice.
+RECOMMENDED: dict[str, Any] = {
+    "profile": "practical",
+    "method": "layer-lda",
+    "backbone": "timm:mobilenetv3_large_100.ra_in1k",
+    "image_size": 160,
+    "inference_seconds": 10,
+}
 PROFILE_OF_DATA = {"demo": "quick", "invar100": "paper"}  # any other data gets `practical`
 BACKBONES_WITHOUT_WEIGHTS = ("tiny", "resnet32")
 OWN_BACKBONES = ("resnet18", *BACKBONES_WITHOUT_WEIGHTS)
-FROZEN_BACKBONE_METHODS = ("simplecil", "ranpac")
+FROZEN_BACKBONE_METHODS = ("simplecil", "ranpac", "layer-lda")

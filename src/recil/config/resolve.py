@@ -43,6 +43,20 @@ def resolve_settings(
     return settings
 
 
+def resolve_learning(options: Mapping[str, Any]) -> Settings:
+    """Return the settings of `recil learn`: those of `custom`, with the recommended defaults."""
+    chosen = _chosen_by_user(options)
+    if not chosen.get("data"):
+        raise InputError(
+            "There are no photos to learn from.",
+            "Name a folder that has a folder for each class: recil learn photos",
+        )
+    is_quick = str(chosen.get("profile")).strip().lower() == "quick"  # it downloads nothing
+    kept = presets.PROFILES["quick"] if is_quick else {}
+    defaults = {name: value for name, value in presets.RECOMMENDED.items() if name not in kept}
+    return resolve_settings("custom", options, **defaults)
+
+
 def resolve_options(model: type[Model], options: Mapping[str, Any]) -> Model:
     """Of a command that starts no run. An option of `None` counts as not given."""
     given = {name: value for name, value in options.items() if value is not None}
@@ -103,13 +117,15 @@ def _refuse_conflicts(asked: Settings) -> None:
 def _defaults(asked: Settings) -> dict[str, Any]:
     """What the profile and the experiment set."""
     defaults = dict(presets.PROFILES[asked.profile])
-    is_chosen = "backbone" in asked.model_fields_set
-    backbone = asked.backbone if is_chosen else defaults.get("backbone", asked.backbone)
+    given = asked.model_fields_set
+    backbone = asked.backbone if "backbone" in given else defaults.get("backbone", asked.backbone)
     names_weights = backbone.startswith("hf:") or Path(backbone).is_absolute()
     if backbone in presets.BACKBONES_WITHOUT_WEIGHTS:
         defaults["pretrained"] = False
     elif names_weights or asked.method in presets.FROZEN_BACKBONE_METHODS:
         defaults["pretrained"] = True
+    if backbone != "resnet18" or ("pretrained" in given and not asked.pretrained):
+        defaults.pop("resnet18_weights", None)  # it has no effect, so must not tell runs apart
     if asked.memory_per_class or asked.memory_total:
         del defaults["memory_per_class"]
     elif asked.experiment == "exp3":

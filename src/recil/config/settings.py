@@ -108,7 +108,7 @@ class Settings(MeterSettings):
     method: Name = Field(
         "podnet",
         description="podnet, der, foster, pod-aanet, joint, finetune, replay, icarl, wa, "
-        "simplecil, ranpac, or your own as FILE.py:Class",
+        "simplecil, ranpac, layer-lda, or your own as FILE.py:Class",
     )
     method_settings: Annotated[dict[str, Any], BeforeValidator(_pairs)] = Field(
         {}, description="the method's own settings, such as spatial_weight=3,main.epochs=90"
@@ -148,6 +148,9 @@ class Settings(MeterSettings):
         description="resnet18, resnet32, tiny, timm:NAME, hf:NAME or a folder of weights",
     )
     pretrained: bool = Field(False, description="start from the backbone's published weights")
+    resnet18_weights: Annotated[Literal["a1_in1k", "tv_in1k"], any_case] = Field(
+        "a1_in1k", description="which of timm's a pretrained resnet18 takes; tv_in1k tunes better"
+    )
     image_size: int = Field(224, ge=16, le=2048, description="side of the square, in pixels")
     batch_size: int = Field(16, ge=2, description="images per training step")
     lr: float = Field(0.1, gt=0, description="the main learning rate")

@@ -29,11 +29,12 @@ def activation_map(network: Classifier, image: Tensor, label: int) -> Activation
     with torch.enable_grad():
         tracked = image[None].detach().requires_grad_()
         features = [branch(tracked) for branch in branches]
-        maps = [_deepest_usable(one.maps) for one in features]
+        maps = [_deepest_usable(one.maps) for one in features if one.maps]
         pooled = torch.cat([one.pooled for one in features], 1)
         evidence = (pooled * _feature_weights(network, pooled.detach(), label)).sum()
-        gradients = torch.autograd.grad(evidence, maps, allow_unused=True)
-    if any(gradient is None for gradient in gradients):  # a transformer's maps lie off its path
+        gradients = torch.autograd.grad(evidence, maps, allow_unused=True) if maps else ()
+    # A transformer's maps lie off its path, and a network's own forward may go any way.
+    if not (maps and network.is_plain) or any(gradient is None for gradient in gradients):
         cells, technique = _by_covering(network, image, label), "occlusion"
     else:
         products = [gradient * one.detach() for gradient, one in zip(gradients, maps, strict=True)]

@@ -1,10 +1,9 @@
 """Learning the labels while keeping the old model's answers."""
 
 import torch.nn.functional as F
-from torch import Tensor
 
 from recil.learning.losses import distillation
-from recil.learning.plan import Batch, Frozen, Objective
+from recil.learning.plan import Batch, Frozen, Loss, Objective
 from recil.models.backbone import Classifier
 
 
@@ -17,10 +16,13 @@ def distilling(
 ) -> Objective:
     """Cross-entropy on all classes, plus distillation on those that the teacher knows."""
 
-    def loss(batch: Batch) -> Tensor:
+    def loss(batch: Batch) -> Loss:
         logits = student(batch.images).logits
         (target,) = batch.frozen["teacher"]
         kept = distillation(logits[:, : target.shape[1]], target, temperature)
-        return label_weight * F.cross_entropy(logits, batch.labels) + teacher_weight * kept
+        return {
+            "classification": label_weight * F.cross_entropy(logits, batch.labels),
+            "distillation": teacher_weight * kept,
+        }
 
     return Objective(student, loss, {"teacher": Frozen(teacher, lambda output: [output.logits])})

@@ -1,15 +1,64 @@
-"""Starts a new class's proxies where its features lie."""
+"""Starts a head where the classes' features lie.
+
+A random head's first gradients are large and meaningless, and spoil pretrained features.
+"""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from scipy.cluster.vq import kmeans2
-from torch import Tensor
+from torch import Tensor, nn
+
+from recil.learning.plan import ClassFeatures, Data, FeatureStep
+from recil.learning.task import Task
+from recil.models.backbone import Backbone
+from recil.models.heads import ProxyHead
 
 _ITERATIONS = 20
+# The logit of a typical feature that points exactly at a class's mean.
+_LINEAR_SCALE = 10
+
+
+def imprinting_linear(
+    backbone: Callable[[], Backbone], fit: Callable[[list[Tensor]], None]
+) -> FeatureStep:
+    """Return the step that hands `fit` the features of each class that the task trains on."""
+
+    def run(classes: list[ClassFeatures]) -> None:
+        fit([pooled for _, pooled in classes])
+
+    return FeatureStep("imprinting", backbone, run, data=Data.NEW_AND_EXEMPLARS)
+
+
+def point_at_means(head: nn.Module, pooled_by_class: Sequence[Tensor]) -> None:
+    """Set a linear head's last rows to the directions of the class means from their centre."""
+    if len(pooled_by_class) < 2:  # a single mean is the centre, and has no direction
+        return
+    means = torch.stack([pooled.mean(0) for pooled in pooled_by_class])
+    centre = means.mean(0)
+    typical_length = (torch.cat(list(pooled_by_class)) - centre).norm(dim=1).mean()
+    rows = _LINEAR_SCALE * F.normalize(means - centre) / typical_length.clamp(min=1e-6)
+    head.get_parameter("weight")[-len(rows) :] = rows
+    head.get_parameter("bias")[-len(rows) :] = -rows @ centre
+
+
+def imprinting_proxies(
+    backbone: Callable[[], Backbone], head: ProxyHead, task: Task
+) -> FeatureStep:
+    """Return the step that moves each new class's proxies to the centres of its clusters."""
+
+    def run(new_classes: list[ClassFeatures]) -> None:
+        *old, new = head.proxies
+        centres = [cluster_centres(pooled, head.proxies_per_class) for _, pooled in new_classes]
+        new.copy_(torch.cat(centres) * (torch.cat(old).norm(dim=1).mean() if old else 1))
+
+    def flops() -> int:
+        return clustering_flops(task.new_image_counts, head.proxies_per_class, head.width)
+
+    return FeatureStep("imprinting", backbone, run, flops)
 
 
 def cluster_centres(pooled: Tensor, count: int) -> Tensor:

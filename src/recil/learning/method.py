@@ -45,15 +45,17 @@ class Method(nn.Module, ABC):
     """One instance lasts from a joint task to the next: a joint update starts a new one.
 
     Modules that are attributes are moved to the device for it. A subclass declares its own
-    `Settings`, and reads them as `self.settings`.
+    `Settings`, and reads them as `self.settings`. It may also declare `Practical`, a subclass of
+    its `Settings` with the defaults for the `practical` profile.
     """
 
     Settings: ClassVar[type[MethodSettings]] = MethodSettings
     keeps_exemplars: ClassVar[bool] = True
     always_joint: ClassVar[bool] = False
-    trains_backbone: ClassVar[bool] = True  # if not, a validation photo's features are kept
+    # If it does not, or in joint tasks alone, a validation photo's features are kept between those.
+    trains_backbone: ClassVar[bool] = True
     # The modules that the next task needs. Teachers are copied from them, so are not named.
-    state_names: ClassVar[tuple[str, ...]] = ("network",)
+    state_names: tuple[str, ...] = ("network",)
 
     network: Classifier  # the model to evaluate and deploy
 

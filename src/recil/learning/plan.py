@@ -7,6 +7,7 @@ loop calls as each entry starts.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import reduce
 from typing import Any, NamedTuple
 
 import torch
@@ -62,16 +63,25 @@ class Group:
     decay_factor: float = 1
 
 
+# One tensor, or terms by name. Training lowers their sum, and logs each.
+Loss = Tensor | Mapping[str, Tensor]
+
+
 @dataclass(frozen=True)
 class Objective:
     """A phase, bound to its models."""
 
     model: nn.Module  # in train mode, but for `eval_modules` and the frozen functions' modules
-    loss: Callable[[Batch], Tensor]
+    loss: Callable[[Batch], Loss]
     frozen: Mapping[str, Frozen] = field(default_factory=dict)
     groups: Sequence[Group] | None = None  # unless given, all of `model` that is not frozen
     eval_modules: Sequence[nn.Module] = ()
     gradient_limit: float | None = None  # clamps each entry
+    head: nn.Module | None = None  # whose logits give the training accuracy, if not the model's
+
+
+def total(loss: Loss) -> Tensor:
+    return loss if isinstance(loss, Tensor) else reduce(torch.add, loss.values())
 
 
 def classifying(network: Classifier) -> Objective:

@@ -39,11 +39,17 @@ class Ridge(nn.Module):
         self.root.copy_(root)
         self.targets.copy_(targets)
 
-    def solve(self, rows: int, strength: float | None = None) -> tuple[Tensor, float]:
+    def solve(
+        self, rows: int, strength: float | None = None, balanced: bool = False
+    ) -> tuple[Tensor, float]:
         """The weights, classes × width, and the strength.
 
         Unless given, that is chosen by generalised cross-validation (Golub, Heath and Wahba 1979)
         over all `rows` so far. One eigendecomposition serves every candidate.
+
+        A class's scores grow with its number of rows. If `balanced`, they are divided by the
+        length of the class's summed rows, once whitened, so that the greatest cosine answers.
+        Weighting the rows would do little, since a wide regression fits them all in any case.
         """
         root = self.root.double()
         spectrum, basis = torch.linalg.eigh(root @ root.T)
@@ -57,6 +63,11 @@ class Ridge(nn.Module):
             freedom = rows - len(root) + unexplained.sum(1)
             strength = float(candidates[(errors / freedom.square()).argmin()])
         weights = (basis @ (targets / (spectrum[:, None] + strength))).T @ root
+        if balanced:
+            lengths = (
+                ((spectrum / (spectrum + strength)) @ targets.square()).sqrt().clamp(min=1e-12)
+            )
+            weights *= (lengths.mean() / lengths)[:, None]
         return weights.float(), strength
 
     def flops(self, earlier_rows: int, new_rows: int) -> int:

@@ -1,11 +1,15 @@
 """How long and how fast a phase trains."""
 
 import math
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt
 
-from recil.config.settings import Declared
+from recil.config.presets import PROFILES
+from recil.config.settings import Declared, any_case
+
+# The run's main rate is one for SGD. AdamW's steps are of a fixed size, and need a lower one.
+_SHARE_OF_MAIN_LR = {"sgd": 1, "adamw": 0.01}
 
 
 def _milestones(value: object) -> object:
@@ -18,13 +22,17 @@ def _milestones(value: object) -> object:
 
 
 class Schedule(Declared):
-    """SGD whose rate falls tenfold at each milestone or, with none, along a cosine to zero."""
+    """A rate that falls tenfold at each milestone or, with none, along a cosine to zero."""
 
     epochs: PositiveInt
     milestones: Annotated[tuple[PositiveInt, ...] | None, BeforeValidator(_milestones)] = None
-    lr: float | None = Field(default=None, gt=0)  # None stands for the run's main rate
+    lr: float | None = Field(default=None, gt=0)  # unless given, it follows the run's main rate
     weight_decay: float = Field(default=5e-4, ge=0)
-    momentum: float = Field(default=0.9, ge=0, lt=1)
+    momentum: float = Field(default=0.9, ge=0, lt=1)  # AdamW's first beta
+    optimiser: Annotated[Literal["sgd", "adamw"], any_case] = "sgd"
+    warm_up: float = Field(default=0, ge=0, lt=1)  # the share of all steps in which the rate rises
+    # Batch normalisation keeps its running statistics, which a task's few classes would skew.
+    frozen_statistics: bool = False
 
     def scaled(self, epoch_scale: float) -> Self:
         def scale(epochs: int) -> int:
@@ -33,8 +41,13 @@ class Schedule(Declared):
         milestones = self.milestones and tuple(map(scale, self.milestones))
         return self.model_copy(update={"epochs": scale(self.epochs), "milestones": milestones})
 
-    def rate(self, epoch: int, main_lr: float) -> float:
-        lr = self.lr or main_lr
+    def rate(self, epoch: float, main_lr: float) -> float:
+        """Return the rate after `epoch` epochs. Only with a warm-up does it change within one."""
+        lr = self.lr or main_lr * _SHARE_OF_MAIN_LR[self.optimiser]
+        if self.warm_up:
+            lr *= min(1, epoch / (self.warm_up * self.epochs))
+        else:
+            epoch = math.floor(epoch)
         if self.milestones is None:
             return lr * (1 + math.cos(math.pi * epoch / self.epochs)) / 2
         return lr * 0.1 ** sum(epoch >= milestone for milestone in self.milestones)
@@ -42,3 +55,11 @@ class Schedule(Declared):
 
 # What PyCIL's methods with a linear head share for their first task.
 STANDARD_FIRST_TASK = Schedule(epochs=200, milestones=(60, 120, 170))
+
+
+def short_adamw(epochs: int, lr: float | None = None) -> Schedule:
+    """Return a fine-tuning for pretrained weights, of `epochs` under the `practical` profile."""
+    unscaled_epochs = round(epochs / PROFILES["practical"]["epoch_scale"])
+    return Schedule(
+        epochs=unscaled_epochs, lr=lr, optimiser="adamw", warm_up=0.15, frozen_statistics=True
+    )

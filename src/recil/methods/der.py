@@ -8,31 +8,35 @@ from copy import deepcopy
 import torch
 import torch.nn.functional as F
 from pydantic import NonNegativeFloat
-from torch import Tensor
 
 from recil.learning import (
     Batch,
     Frozen,
     Lifetime,
-    Method,
-    MethodSettings,
+    Loss,
     Objective,
     Phase,
     Plan,
     Task,
 )
 from recil.learning.alignment import alignment
-from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule
+from recil.learning.linear_method import LinearHeadMethod
+from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule, short_adamw
 from recil.models.backbone import Backbone, Classifier
 from recil.models.branches import Branches
 from recil.models.heads import linear_head
 
 
-class Der(Method):
-    class Settings(MethodSettings):  # PyCIL, models/der.py
+class Der(LinearHeadMethod):
+    class Settings(LinearHeadMethod.Settings):  # PyCIL, models/der.py
         first: Schedule = STANDARD_FIRST_TASK
         later: Schedule = Schedule(epochs=170, milestones=(80, 120, 150), weight_decay=2e-4)
         auxiliary_weight: NonNegativeFloat = 1
+
+    class Practical(Settings):
+        imprint: bool = True
+        first: Schedule = short_adamw(4)
+        later: Schedule = short_adamw(4)
 
     settings: Settings
 
@@ -50,9 +54,10 @@ class Der(Method):
 
     def plan(self, task: Task) -> Plan:
         if task.is_joint:
-            return [Phase("training", self.settings.first, self.cross_entropy), self.herding(task)]
+            training = Phase("training", self.settings.first, self.cross_entropy)
+            return [*self.imprinting(), training, self.herding(task)]
         training = Phase("training", self.settings.later, self.objective)
-        return [training, alignment(self, task), self.herding(task)]
+        return [*self.imprinting(), training, alignment(self, task), self.herding(task)]
 
     def objective(self, task: Task) -> Objective:
         *old_branches, new_branch = self.branches
@@ -61,13 +66,14 @@ class Der(Method):
             for index, branch in enumerate(old_branches)
         }
 
-        def loss(batch: Batch) -> Tensor:
+        def loss(batch: Batch) -> Loss:
             new = new_branch(batch.images).pooled
             logits = self.network.head(torch.cat([*(batch.frozen[n][0] for n in frozen), new], 1))
             new_labels = (batch.labels - task.old_classes + 1).clamp(min=0)
             auxiliary = F.cross_entropy(self.auxiliary_head(new), new_labels)
-            return (
-                F.cross_entropy(logits, batch.labels) + self.settings.auxiliary_weight * auxiliary
-            )
+            return {
+                "classification": F.cross_entropy(logits, batch.labels),
+                "auxiliary": self.settings.auxiliary_weight * auxiliary,
+            }
 
         return Objective(self, loss, frozen)

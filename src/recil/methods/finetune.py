@@ -3,16 +3,22 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from recil.learning import Batch, Method, MethodSettings, Objective, Phase, Plan, Task
-from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule
+from recil.learning import Batch, Objective, Phase, Plan, Task
+from recil.learning.linear_method import LinearHeadMethod
+from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule, short_adamw
 
 
-class Finetune(Method):
-    class Settings(MethodSettings):  # PyCIL, models/finetune.py
+class Finetune(LinearHeadMethod):
+    class Settings(LinearHeadMethod.Settings):  # PyCIL, models/finetune.py
         first: Schedule = STANDARD_FIRST_TASK
         later: Schedule = Schedule(epochs=80, milestones=(40, 70), weight_decay=2e-4)
         # PyCIL's loss sees the new classes' logits only. On all, it also pushes the old ones down.
         all_logits: bool = False
+
+    class Practical(Settings):
+        imprint: bool = True
+        first: Schedule = short_adamw(4)
+        later: Schedule = short_adamw(4)
 
     settings: Settings
     keeps_exemplars = False
@@ -20,7 +26,7 @@ class Finetune(Method):
     def plan(self, task: Task) -> Plan:
         schedule = self.settings.first if task.is_joint else self.settings.later
         objective = self.cross_entropy if self.settings.all_logits else self.new_classes_only
-        return [Phase("training", schedule, objective)]
+        return [*self.imprinting(), Phase("training", schedule, objective)]
 
     def new_classes_only(self, task: Task) -> Objective:
         """With one new class this loss is zero, so such a task teaches nothing."""

@@ -13,22 +13,24 @@ from recil.learning import (
     Batch,
     Frozen,
     Lifetime,
-    Method,
-    MethodSettings,
+    Loss,
     Objective,
     Phase,
     Plan,
     Schedule,
     Task,
 )
+from recil.learning.imprinting import imprinting_linear, point_at_means
+from recil.learning.linear_method import LinearHeadMethod
 from recil.learning.losses import balancing_weights, distillation
+from recil.learning.schedule import short_adamw
 from recil.models.backbone import Classifier
 from recil.models.branches import Branches
 from recil.models.heads import linear_head
 
 
-class Foster(Method):
-    class Settings(MethodSettings):  # PyCIL, models/foster.py and exps/foster.json
+class Foster(LinearHeadMethod):
+    class Settings(LinearHeadMethod.Settings):  # PyCIL, models/foster.py and exps/foster.json
         first: Schedule = Schedule(epochs=200)
         boosting: Schedule = Schedule(epochs=170)
         compression: Schedule = Schedule(epochs=130, weight_decay=0)
@@ -38,6 +40,12 @@ class Foster(Method):
         temperature: PositiveFloat = 2
         # The original adds up the images' indices instead, which acts as an endless count.
         count_new_images: bool = True
+
+    class Practical(Settings):
+        imprint: bool = True
+        first: Schedule = short_adamw(4)
+        boosting: Schedule = short_adamw(3)
+        compression: Schedule = short_adamw(3)
 
     settings: Settings
 
@@ -57,12 +65,21 @@ class Foster(Method):
 
     def plan(self, task: Task) -> Plan:
         if task.is_joint:
-            return [Phase("training", self.settings.first, self.cross_entropy), self.herding(task)]
+            training = Phase("training", self.settings.first, self.cross_entropy)
+            return [*self.imprinting(), training, self.herding(task)]
+        imprinting = imprinting_linear(lambda: self.network.backbone, self.imprint_all_heads)
         return [
+            *([imprinting] if self.settings.imprint else []),
             Phase("boosting", self.settings.boosting, self.boosting),
             Phase("compression", self.settings.compression, self.compression),
             self.herding(task, by=lambda: self.boosted.backbone),
         ]
+
+    def imprint_all_heads(self, pooled_by_class: list[Tensor]) -> None:
+        """Start all three heads from one pass, since all backbones are still the old one."""
+        point_at_means(self.network.head, pooled_by_class)
+        point_at_means(self.branch_head, pooled_by_class)
+        point_at_means(self.boosted.head, [pooled.repeat(1, 2) for pooled in pooled_by_class])
 
     def also_evaluated(self) -> Mapping[str, Classifier]:
         return {"teacher": self.boosted}
@@ -71,28 +88,28 @@ class Foster(Method):
         settings = self.settings
         weights = self.class_weights(task, settings.boosting_beta)
 
-        def loss(batch: Batch) -> Tensor:
+        def loss(batch: Batch) -> Loss:
             old, old_logits = batch.frozen["previous"]
             new = self.new_branch(batch.images).pooled
             logits = self.boosted.head(torch.cat([old, new], 1))
             kept = distillation(logits[:, : task.old_classes], old_logits, settings.temperature)
-            return (
-                F.cross_entropy(logits / weights, batch.labels)
-                + F.cross_entropy(self.branch_head(new), batch.labels)
-                + settings.distillation_weight * kept
-            )
+            return {
+                "classification": F.cross_entropy(logits / weights, batch.labels),
+                "branch": F.cross_entropy(self.branch_head(new), batch.labels),
+                "distillation": settings.distillation_weight * kept,
+            }
 
         previous = Frozen(self.previous, lambda output: [output.pooled, output.logits])
-        return Objective(
-            nn.ModuleList([self.boosted, self.branch_head]), loss, {"previous": previous}
-        )
+        trained = nn.ModuleList([self.boosted, self.branch_head])
+        return Objective(trained, loss, {"previous": previous}, head=self.boosted.head)
 
     def compression(self, task: Task) -> Objective:
         weights = self.class_weights(task, self.settings.compression_beta)
 
-        def loss(batch: Batch) -> Tensor:
+        def loss(batch: Batch) -> Loss:
             logits, (target,) = self.network(batch.images).logits, batch.frozen["teacher"]
-            return distillation(logits, target, self.settings.temperature, weights)
+            learned = distillation(logits, target, self.settings.temperature, weights)
+            return {"distillation": learned}
 
         teacher = Frozen(self.boosted, lambda output: [output.logits], Lifetime.PHASE)
         return Objective(self.network, loss, {"teacher": teacher})

@@ -4,8 +4,9 @@ from copy import deepcopy
 
 from pydantic import PositiveFloat
 
-from recil.learning import Method, MethodSettings, Task
+from recil.learning import Task
 from recil.learning.distillation import distilling
+from recil.learning.linear_method import LinearHeadMethod
 from recil.learning.plan import (
     ClassFeatures,
     Data,
@@ -15,16 +16,21 @@ from recil.learning.plan import (
     Plan,
     classifying,
 )
-from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule
+from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule, short_adamw
 from recil.models.backbone import Backbone, Classifier
 from recil.models.heads import NearestMeanHead, linear_head
 
 
-class ICaRL(Method):
-    class Settings(MethodSettings):  # PyCIL, models/icarl.py
+class ICaRL(LinearHeadMethod):
+    class Settings(LinearHeadMethod.Settings):  # PyCIL, models/icarl.py
         first: Schedule = STANDARD_FIRST_TASK
         later: Schedule = Schedule(epochs=170, milestones=(80, 120), weight_decay=2e-4)
         temperature: PositiveFloat = 2
+
+    class Practical(Settings):
+        imprint: bool = True
+        first: Schedule = short_adamw(4)
+        later: Schedule = short_adamw(4)
 
     settings: Settings
     state_names = ("network", "linear_head")
@@ -45,7 +51,8 @@ class ICaRL(Method):
         means = FeatureStep(
             "class means", lambda: self.network.backbone, self.set_means, data=Data.EXEMPLARS
         )
-        return [Phase("training", schedule, self.objective), self.herding(task), means]
+        training = Phase("training", schedule, self.objective)
+        return [*self.imprinting(self.learner), training, self.herding(task), means]
 
     def objective(self, task: Task) -> Objective:
         if task.is_joint:

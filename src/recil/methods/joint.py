@@ -1,16 +1,21 @@
 """Cumulative joint training, the upper bound: each task starts afresh, on all data so far."""
 
-from recil.learning import Method, MethodSettings, Phase, Plan, Task
-from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule
+from recil.learning import Phase, Plan, Task
+from recil.learning.linear_method import LinearHeadMethod
+from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule, short_adamw
 
 
-class Joint(Method):
-    class Settings(MethodSettings):
+class Joint(LinearHeadMethod):
+    class Settings(LinearHeadMethod.Settings):
         first: Schedule = STANDARD_FIRST_TASK
+
+    class Practical(Settings):
+        imprint: bool = True
+        first: Schedule = short_adamw(4)
 
     settings: Settings
     keeps_exemplars = False
     always_joint = True
 
     def plan(self, task: Task) -> Plan:
-        return [Phase("training", self.settings.first, self.cross_entropy)]
+        return [*self.imprinting(), Phase("training", self.settings.first, self.cross_entropy)]

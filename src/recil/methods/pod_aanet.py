@@ -6,15 +6,12 @@ As in the authors' POD-AANets code, the branches are fused by a plain mean, not 
 from copy import deepcopy
 from dataclasses import replace
 
-import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import nn
 
 from recil.errors import InputError
 from recil.learning import (
-    ClassFeatures,
     Data,
-    FeatureStep,
     Group,
     Objective,
     Phase,
@@ -22,7 +19,7 @@ from recil.learning import (
     Schedule,
     Task,
 )
-from recil.learning.imprinting import cluster_centres, clustering_flops
+from recil.learning.schedule import short_adamw
 from recil.methods.podnet import PodNet
 from recil.models.aanet import StableAndPlastic, adapt_resnet, trainable_parameters
 from recil.models.backbone import Backbone, Classifier
@@ -40,6 +37,12 @@ class PodAaNet(PodNet):
         gradient_limit: PositiveFloat = 5
         small_stem: bool = True  # 3 × 3 with stride 1 in ResNet-18, so four times the map area
 
+    class Practical(Settings):
+        imprint: bool = True
+        initial_scale: PositiveFloat = 15
+        main: Schedule = short_adamw(4)
+        finetune: Schedule = short_adamw(1, lr=3e-5)
+
     settings: Settings
 
     def build(self, backbone: Backbone) -> Classifier:
@@ -50,6 +53,7 @@ class PodAaNet(PodNet):
             )
         adapt_resnet(backbone, self.settings.small_stem)
         self.head = DistanceProxyHead(backbone.width, self.settings.proxies_per_class)
+        nn.init.constant_(self.head.scale, self.settings.initial_scale)
         return Classifier(backbone, self.head)
 
     def grow(self, task: Task) -> None:
@@ -61,31 +65,18 @@ class PodAaNet(PodNet):
         self.teacher = deepcopy(backbone)
         if isinstance(backbone, ResNet):  # the second task
             self.network.backbone = StableAndPlastic(backbone)
-            nn.init.ones_(self.head.scale)
+            nn.init.constant_(self.head.scale, self.settings.initial_scale)
 
     def plan(self, task: Task) -> Plan:
-        training = Phase("training", self.settings.main, self.objective)
         if task.is_joint:
-            return [training, self.herding(task)]
-
-        def flops() -> int:
-            proxies = self.settings.proxies_per_class
-            return clustering_flops(task.new_image_counts, proxies, self.head.width)
-
+            return super().plan(task)
         return [
-            FeatureStep("imprinting", lambda: self.network.backbone, self.imprint, flops),
-            training,
+            self.imprinting(task),  # the original does so from the second task on
+            Phase("training", self.settings.main, self.objective),
             self.herding(task, quota=self.budget.quota(task.old_classes)),
             Phase("fine-tuning", self.settings.finetune, self.proxies_only, Data.EXEMPLARS),
             self.herding(task),
         ]
-
-    def imprint(self, new_classes: list[ClassFeatures]) -> None:
-        *old, new = self.head.proxies
-        centres = [
-            cluster_centres(pooled, self.head.proxies_per_class) for _, pooled in new_classes
-        ]
-        new.copy_(torch.cat(centres) * torch.cat(old).norm(dim=1).mean())
 
     def objective(self, task: Task) -> Objective:
         head = self.head

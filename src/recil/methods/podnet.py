@@ -2,14 +2,16 @@
 
 from copy import deepcopy
 
-from pydantic import NonNegativeFloat, PositiveInt
-from torch import Tensor
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import nn
 
 from recil.learning import (
     Batch,
     Data,
+    FeatureStep,
     Frozen,
     Group,
+    Loss,
     Method,
     MethodSettings,
     Objective,
@@ -18,8 +20,10 @@ from recil.learning import (
     Schedule,
     Task,
 )
+from recil.learning.imprinting import imprinting_proxies
 from recil.learning.losses import nca
-from recil.learning.pod import pod_loss, pod_targets
+from recil.learning.pod import pod_losses, pod_targets
+from recil.learning.schedule import short_adamw
 from recil.models.backbone import Backbone, Classifier
 from recil.models.heads import ProxyHead
 
@@ -33,12 +37,21 @@ class PodNet(Method):
         flat_weight: NonNegativeFloat = 1
         # The original sets 0.6, but takes it from every class, where it cancels.
         margin: NonNegativeFloat = 0
+        imprint: bool = False  # start each new class's proxies among its features
+        initial_scale: PositiveFloat = 1  # of the logits; a short schedule cannot grow it
+
+    class Practical(Settings):
+        imprint: bool = True
+        initial_scale: PositiveFloat = 30
+        main: Schedule = short_adamw(4)
+        finetune: Schedule = short_adamw(1, lr=3e-5)
 
     settings: Settings
 
     def build(self, backbone: Backbone) -> Classifier:
         backbone.drop_final_relu()
         self.head = ProxyHead(backbone.width, self.settings.proxies_per_class)
+        nn.init.constant_(self.head.scale, self.settings.initial_scale)
         return Classifier(backbone, self.head)
 
     def grow(self, task: Task) -> None:
@@ -48,9 +61,11 @@ class PodNet(Method):
 
     def plan(self, task: Task) -> Plan:
         training = Phase("training", self.settings.main, self.objective)
+        start = [self.imprinting(task)] if self.settings.imprint else []
         if task.is_joint:
-            return [training, self.herding(task)]
+            return [*start, training, self.herding(task)]
         return [
+            *start,
             training,
             # As many exemplars as the old classes have, so that fine-tuning is balanced.
             self.herding(task, quota=self.budget.quota(task.old_classes)),
@@ -58,17 +73,21 @@ class PodNet(Method):
             self.herding(task),
         ]
 
+    def imprinting(self, task: Task) -> FeatureStep:
+        return imprinting_proxies(lambda: self.network.backbone, self.head, task)
+
     def objective(self, task: Task) -> Objective:
         settings, head = self.settings, self.head
 
-        def loss(batch: Batch) -> Tensor:
+        def loss(batch: Batch) -> Loss:
             output = self.network(batch.images)
-            classification = nca(output.logits, batch.labels, head.scale * settings.margin)
+            margin = head.scale * settings.margin
+            terms = {"classification": nca(output.logits, batch.labels, margin)}
             if task.is_joint:
-                return classification
+                return terms
             targets = batch.frozen["teacher"]
             weights = settings.spatial_weight, settings.flat_weight
-            return classification + pod_loss(output, targets, task, *weights)
+            return terms | pod_losses(output, targets, task, *weights)
 
         frozen = {} if task.is_joint else {"teacher": Frozen(self.teacher, pod_targets)}
         all_but_old_proxies = [*self.network.backbone.parameters(), head.proxies[-1], head.scale]

@@ -1,38 +1,41 @@
 """RanPAC (McDonnell et al., NeurIPS 2023): a frozen backbone, random features, and a ridge solve.
 
 The original picks the ridge strength on the current task's images, where a one-class task has
-nothing to tell apart. Here all tasks so far decide. Its tuning of adapters is left out.
+nothing to tell apart. Here all tasks so far decide.
 """
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
 
-from recil.learning import ClassFeatures, FeatureStep, Method, MethodSettings, Plan, Task
+from recil.learning import ClassFeatures, FeatureStep, Task
+from recil.learning.frozen_method import FrozenBackboneMethod
 from recil.learning.ridge import Ridge
 from recil.models.backbone import Backbone, Classifier
 from recil.models.heads import RandomFeatureHead
 
 
-class RanPac(Method):
-    class Settings(MethodSettings):  # PILOT, models/ranpac.py
+class RanPac(FrozenBackboneMethod):
+    class Settings(FrozenBackboneMethod.Settings):  # PILOT, models/ranpac.py
         random_features: PositiveInt = 10_000
         ridge: PositiveFloat | None = None  # chosen anew at each task, unless given
+        balanced: bool = False  # give a class with few photos its share of the answers
+
+    class Practical(FrozenBackboneMethod.Practical, Settings):
+        balanced: bool = True
 
     settings: Settings
-    keeps_exemplars = False
-    trains_backbone = False
     state_names = ("head", "regression")
 
-    def build(self, backbone: Backbone) -> Classifier:
+    def build_network(self, backbone: Backbone) -> Classifier:
         self.head = RandomFeatureHead(backbone.width, self.settings.random_features)
         self.regression = Ridge(self.settings.random_features)
         return Classifier(backbone, self.head)
 
-    def grow(self, task: Task) -> None:
+    def grow_head(self, task: Task) -> None:
         self.head.add_classes(task.new_classes)
         self.regression.make_room(sum(task.image_counts), task.classes)
 
-    def plan(self, task: Task) -> Plan:
+    def fitting(self, task: Task) -> FeatureStep:
         images, new_images = sum(task.image_counts), sum(task.new_image_counts)
 
         def fit(new_classes: list[ClassFeatures]) -> None:
@@ -40,7 +43,7 @@ class RanPac(Method):
             counts = torch.tensor(task.new_image_counts)
             labels = torch.tensor(task.new_labels).repeat_interleave(counts)
             self.regression.add(features, labels, earlier_rows=images - new_images)
-            weights, _ = self.regression.solve(images, self.settings.ridge)
+            weights, _ = self.regression.solve(images, self.settings.ridge, self.settings.balanced)
             self.head.weight.copy_(weights)
 
         def flops() -> int:
@@ -51,4 +54,4 @@ class RanPac(Method):
             return self.regression.working_bytes(images - new_images, new_images)
 
         name, backbone = "ridge regression", self.network.backbone
-        return [FeatureStep(name, lambda: backbone, fit, flops, working_bytes=working_bytes)]
+        return FeatureStep(name, lambda: backbone, fit, flops, working_bytes=working_bytes)

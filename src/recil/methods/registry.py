@@ -26,6 +26,7 @@ BUILT_IN = {
     "wa": "recil.methods.wa:WeightAligning",
     "simplecil": "recil.methods.simplecil:SimpleCil",
     "ranpac": "recil.methods.ranpac:RanPac",
+    "layer-lda": "recil.methods.layer_lda:LayerLda",
 }
 ENTRY_POINT_GROUP = "recil.methods"
 _TRUSTED = "trusted-methods"  # an empty file for each one that the user has named, by its hash

@@ -2,26 +2,26 @@
 
 import torch.nn.functional as F
 
-from recil.learning import ClassFeatures, FeatureStep, Method, Plan, Task
+from recil.learning import ClassFeatures, FeatureStep, Task
+from recil.learning.frozen_method import FrozenBackboneMethod
 from recil.models.backbone import Backbone, Classifier
 from recil.models.heads import NearestMeanHead
 
 
-class SimpleCil(Method):
-    keeps_exemplars = False
-    trains_backbone = False
+class SimpleCil(FrozenBackboneMethod):
+    Practical = FrozenBackboneMethod.Practical
     state_names = ("head",)
 
-    def build(self, backbone: Backbone) -> Classifier:
+    def build_network(self, backbone: Backbone) -> Classifier:
         self.head = NearestMeanHead(backbone.width, classes=0)
         return Classifier(backbone, self.head)
 
-    def grow(self, task: Task) -> None:
+    def grow_head(self, task: Task) -> None:
         self.head.means.data = F.pad(self.head.means, (0, 0, 0, task.new_classes))
 
-    def plan(self, task: Task) -> Plan:
+    def fitting(self, task: Task) -> FeatureStep:
         def set_means(new_classes: list[ClassFeatures]) -> None:
             for label, (_, pooled) in zip(task.new_labels, new_classes, strict=True):
                 self.head.means[label] = F.normalize(pooled.mean(0), dim=0)
 
-        return [FeatureStep("class means", lambda: self.network.backbone, set_means)]
+        return FeatureStep("class means", lambda: self.network.backbone, set_means)

@@ -4,17 +4,23 @@ from copy import deepcopy
 
 from pydantic import PositiveFloat
 
-from recil.learning import Method, MethodSettings, Objective, Phase, Plan, Task
+from recil.learning import Objective, Phase, Plan, Task
 from recil.learning.alignment import alignment
 from recil.learning.distillation import distilling
-from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule
+from recil.learning.linear_method import LinearHeadMethod
+from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule, short_adamw
 
 
-class WeightAligning(Method):
-    class Settings(MethodSettings):  # PyCIL, models/wa.py
+class WeightAligning(LinearHeadMethod):
+    class Settings(LinearHeadMethod.Settings):  # PyCIL, models/wa.py
         first: Schedule = STANDARD_FIRST_TASK
         later: Schedule = Schedule(epochs=170, milestones=(60, 100, 140), weight_decay=2e-4)
         temperature: PositiveFloat = 2
+
+    class Practical(Settings):
+        imprint: bool = True
+        first: Schedule = short_adamw(4)
+        later: Schedule = short_adamw(4)
 
     settings: Settings
 
@@ -24,9 +30,10 @@ class WeightAligning(Method):
 
     def plan(self, task: Task) -> Plan:
         if task.is_joint:
-            return [Phase("training", self.settings.first, self.cross_entropy), self.herding(task)]
+            training = Phase("training", self.settings.first, self.cross_entropy)
+            return [*self.imprinting(), training, self.herding(task)]
         training = Phase("training", self.settings.later, self.objective)
-        return [training, alignment(self, task), self.herding(task)]
+        return [*self.imprinting(), training, alignment(self, task), self.herding(task)]
 
     def objective(self, task: Task) -> Objective:
         old_share = task.old_classes / task.classes

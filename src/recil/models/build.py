@@ -17,12 +17,13 @@ from recil.models import resnet
 from recil.models.backbone import Backbone
 
 _RESNETS = {"resnet18": resnet.resnet18, "resnet32": resnet.resnet32, "tiny": resnet.tiny}
-_RESNET18_WEIGHTS = "timm/resnet18.a1_in1k"
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"
 _DESCRIBING_FILES = (_CONFIG, "preprocessor_config.json")
 
 
-def build_backbone(name: str, pretrained: bool, size_px: int) -> Backbone:
+def build_backbone(
+    name: str, pretrained: bool, size_px: int, resnet18_weights: str = "a1_in1k"
+) -> Backbone:
     if name.startswith("timm:"):
         with _explaining(name, size_px):
             from recil.models.timm_backbone import by_name  # timm takes seconds to import
@@ -47,7 +48,8 @@ def build_backbone(name: str, pretrained: bool, size_px: int) -> Backbone:
     backbone = _RESNETS[name]()
     backbone.pretrained = pretrained
     if pretrained:
-        weights = load_file(_download(_RESNET18_WEIGHTS, with_weights=True) / _WEIGHTS)
+        folder = _download(f"timm/resnet18.{resnet18_weights}", with_weights=True)
+        weights = load_file(folder / _WEIGHTS)
         backbone.load_state_dict({key: weights[key] for key in backbone.state_dict()})
     return backbone
 

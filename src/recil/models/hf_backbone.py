@@ -8,10 +8,17 @@ from typing import Any
 
 import torch
 import transformers
-from torch import Tensor
+from torch import Tensor, nn
 
 from recil.errors import InputError, name_some
-from recil.models.backbone import Backbone, Features
+from recil.models.backbone import (
+    Backbone,
+    Depths,
+    Features,
+    evenly_spaced_blocks,
+    means_of_maps,
+    summaries_of_tokens,
+)
 
 _STAGES = 4
 # Plain attention can be traced and counted. No code from the folder or the hub is run.
@@ -24,7 +31,7 @@ transformers.logging.disable_progress_bar()
 class HfBackbone(Backbone):
     def __init__(self, folder: Path, pretrained: bool, size_px: int) -> None:
         super().__init__()
-        self.pretrained = pretrained
+        self.pretrained, self.size_px = pretrained, size_px
         self.model = _load(folder, pretrained)
         preprocessing = json.loads((folder / "preprocessor_config.json").read_bytes())
         if preprocessing.get("do_normalize", True):
@@ -44,6 +51,16 @@ class HfBackbone(Backbone):
             has_class_token = last.dim() == 3 and last.shape[1] > _side(last) ** 2
             pooled = last[:, 0] if has_class_token else _as_map(last).mean((2, 3))
         return Features(pooled.flatten(1), maps)
+
+    def depths(self, images: Tensor) -> Depths:
+        output = self.model(pixel_values=images, output_hidden_states=True, **self._options)
+        embedded, *states = output.hidden_states
+        if embedded.dim() == 4 or embedded.shape != states[-1].shape:  # it has stages
+            return means_of_maps([_as_map(state) for state in output.hidden_states[-_STAGES:]])
+        norms = (getattr(self.model, name, None) for name in ("layernorm", "post_layernorm"))
+        final_norm = next(filter(None, norms), nn.Identity())
+        chosen = [final_norm(states[block]) for block in evenly_spaced_blocks(len(states))]
+        return summaries_of_tokens(chosen, int(embedded.shape[1]) - _side(embedded) ** 2)
 
 
 def _load(folder: Path, pretrained: bool) -> Any:

@@ -1,5 +1,7 @@
 """Any model of the timm library as a backbone."""
 
+import inspect
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +10,14 @@ import torch
 from torch import Tensor
 
 from recil.errors import InputError, suggest
-from recil.models.backbone import Backbone, Features
+from recil.models.backbone import (
+    Backbone,
+    Depths,
+    Features,
+    evenly_spaced_blocks,
+    means_of_maps,
+    summaries_of_tokens,
+)
 
 _STAGES = 4
 
@@ -33,7 +42,7 @@ def from_folder(folder: Path, config: dict[str, Any], pretrained: bool, size_px:
 class TimmBackbone(Backbone):
     def __init__(self, name: str, pretrained: bool, size_px: int, **options: Any) -> None:
         super().__init__()
-        self.pretrained = pretrained
+        self.pretrained, self.size_px = pretrained, size_px
         self.model: Any = timm.create_model(name, pretrained=pretrained, num_classes=0, **options)
         if not hasattr(self.model, "forward_intermediates"):
             raise InputError(
@@ -49,3 +58,18 @@ class TimmBackbone(Backbone):
     def forward(self, images: Tensor) -> Features:
         last, maps = self.model.forward_intermediates(images, indices=_STAGES)
         return Features(self.model.forward_head(last, pre_logits=True), maps)
+
+    def depths(self, images: Tensor) -> Depths:
+        intermediates = partial(self.model.forward_intermediates, images, intermediates_only=True)
+        if "return_prefix_tokens" not in inspect.signature(intermediates).parameters:
+            return means_of_maps(intermediates(indices=_STAGES))
+        states = intermediates(  # of a vision transformer
+            indices=evenly_spaced_blocks(len(self.model.blocks)),
+            norm=True,
+            output_fmt="NLC",
+            return_prefix_tokens=True,
+        )
+        if isinstance(states[0], Tensor):
+            return summaries_of_tokens(states, prefix_tokens=0)
+        joined = [torch.cat([prefix, patches], 1) for patches, prefix in states]
+        return summaries_of_tokens(joined, self.model.num_prefix_tokens)

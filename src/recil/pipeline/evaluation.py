@@ -10,6 +10,7 @@ from torch import Tensor
 
 from recil.footprint.calibration import fit_temperature
 from recil.learning.method import Method
+from recil.models.backbone import Classifier
 from recil.models.heads import NearestMeanHead
 from recil.training.feed import Feed
 
@@ -31,7 +32,7 @@ def evaluate(
     """Old and new go by the task that brought a class, at a joint update too.
 
     A figure that would leave out a class, for lack of its images, is left out itself. `kept` holds
-    the features from one call to the next, for a method whose backbone never changes.
+    the features from one call to the next, for a method whose backbone stays as it is.
     """
     new_labels = labels_by_task[-1]
     ids = val.ids_of(range(new_labels.stop))
@@ -41,7 +42,12 @@ def evaluate(
         return scores.argmax(1).cpu().numpy() == labels
 
     method.eval()
-    logits = method.network.head(pooled := _pooled(method, labels_by_task, val, kept))
+    network = method.network
+    if kept is None or method.trains_backbone or not network.is_plain:
+        logits, pooled = _outputs(network, val, ids)
+    else:
+        pooled = _kept_features(network, labels_by_task, val, kept)
+        logits = network.head(pooled)
     hits = hits_of(logits)
 
     def accuracy_on(classes: range) -> float | None:
@@ -60,10 +66,10 @@ def evaluate(
             accuracies[f"context/{context}"] = _percent(hits[contexts == context])
         if method.exemplars:
             means = NearestMeanHead(pooled.shape[1], len(method.exemplars))
-            means.fit(train.pooled_by_class(method.network.backbone, method.exemplars))
+            means.fit(train.pooled_by_class(network.backbone, method.exemplars))
             accuracies["nme"] = _percent(hits_of(means(pooled)))
         for name, other in method.also_evaluated().items():
-            accuracies[name] = _percent(hits_of(other.head(val.pooled(other.backbone, ids))))
+            accuracies[name] = _percent(hits_of(_outputs(other, val, ids)[0]))
     return Evaluation(
         {f"accuracy/{name}": value for name, value in accuracies.items() if value is not None},
         list(map(accuracy_on, labels_by_task)),
@@ -71,15 +77,21 @@ def evaluate(
     )
 
 
-def _pooled(
-    method: Method, labels_by_task: Sequence[range], val: Feed, kept: dict[range, Tensor] | None
+def _outputs(network: Classifier, val: Feed, ids: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the logits that the exported model will give, and the backbone's features."""
+    pooled = val.pooled(network.backbone, ids)
+    if network.is_plain:
+        return network.head(pooled), pooled
+    network.eval()
+    return val.apply(lambda images: network(images).logits, ids), pooled
+
+
+def _kept_features(
+    network: Classifier, labels_by_task: Sequence[range], val: Feed, kept: dict[range, Tensor]
 ) -> Tensor:
-    backbone = method.network.backbone
-    if kept is None or method.trains_backbone:
-        return val.pooled(backbone, val.ids_of(range(labels_by_task[-1].stop)))
     for brought in labels_by_task:
         if brought not in kept and len(ids := val.ids_of(brought)):
-            kept[brought] = val.pooled(backbone, ids)
+            kept[brought] = val.pooled(network.backbone, ids)
     return torch.cat([kept[brought] for brought in labels_by_task if brought in kept])
 
 

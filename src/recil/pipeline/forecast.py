@@ -37,7 +37,7 @@ def forecast_tasks(
         train_s += declared.seconds
 
         exemplars = kept_count(task.image_counts, method.budget.quota(task.classes))
-        sees_all = method.trains_backbone or number == first
+        sees_all = method.trains_backbone or task.is_joint or number == first
         evaluated = range(task.classes) if sees_all else setup.labels_brought_by(number)
         val_images = int(val_counts[evaluated].sum())
         evaluation_s = (val_images + exemplars) * at.evaluation_s + val_images * at.also_evaluated_s

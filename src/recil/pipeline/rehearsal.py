@@ -8,11 +8,10 @@ import torch
 
 from recil.footprint.flops import spent_flops
 from recil.learning.method import Method
-from recil.learning.plan import Batch, FeatureStep, Phase, Step
+from recil.learning.plan import Batch, FeatureStep, Phase, Step, total
 from recil.learning.task import Task
-from recil.training.execute import Work
 from recil.training.feed import Feed
-from recil.training.loop import prepare_modules
+from recil.training.loop import Work, prepare_modules
 
 _IMAGES = 2  # the fewest that batch normalisation takes
 
@@ -58,5 +57,6 @@ def _cost(
         return spent_flops(lambda: outputs.setdefault(name, objective.frozen[name](images)))
 
     frozen = {name: forward_flops(name) // _IMAGES for name in objective.frozen}
-    step = spent_flops(lambda: objective.loss(Batch(images, feed.labels(ids), outputs)).backward())
+    batch = Batch(images, feed.labels(ids), outputs)
+    step = spent_flops(lambda: total(objective.loss(batch)).backward())
     return Cost(step // _IMAGES, frozen, 0)

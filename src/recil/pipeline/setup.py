@@ -16,6 +16,7 @@ from recil.errors import InputError
 from recil.learning.exemplars import Budget
 from recil.learning.method import Method, MethodSettings
 from recil.learning.task import Task
+from recil.methods.defaults import method_settings_for
 from recil.methods.registry import BUILT_IN, find_method
 from recil.models.backbone import Backbone
 from recil.models.build import build_backbone
@@ -95,7 +96,7 @@ def set_up(settings: Settings, device: torch.device) -> Setup:
     if settings.out:
         require_unused(settings.out)
     method_type = find_method(settings.method)
-    method_settings = method_type.Settings.with_changes(settings.method_settings)
+    method_settings = method_settings_for(method_type, settings)
     fetch_data(settings.data)
     catalog = build_catalog(settings, progress_bar)
     for note in catalog.notes:
@@ -106,7 +107,9 @@ def set_up(settings: Settings, device: torch.device) -> Setup:
     settings = with_precision(settings, device)
 
     seed_initial_weights(settings.seed)
-    backbone = build_backbone(settings.backbone, settings.pretrained, settings.image_size)
+    backbone = build_backbone(
+        settings.backbone, settings.pretrained, settings.image_size, settings.resnet18_weights
+    )
     method_type(method_settings, backbone, Budget())  # it refuses a backbone that it cannot use
     catalog, rows = ingest(catalog, settings, progress_bar)
     for warning in catalog.warnings:

@@ -12,8 +12,9 @@ from recil.energy.window import energy_metrics
 from recil.errors import reason_for
 from recil.figures.curves import plot_curves
 from recil.figures.power import plot_power
+from recil.figures.training import plot_training
 from recil.runs.claim import claimed
-from recil.runs.folder import CHECKPOINTS, CURVES_PLOT, POWER_LOG, POWER_PLOT, Run
+from recil.runs.folder import CHECKPOINTS, CURVES_PLOT, POWER_LOG, POWER_PLOT, TRAINING_PLOT, Run
 from recil.runs.results import Attempt, LostWork, Status
 from recil.terminal.console import warn
 
@@ -70,6 +71,8 @@ def _plot(run: Run, log: PowerLog) -> None:
     if not run.results.tasks:
         return
     plot_curves(run.results, run.folder / CURVES_PLOT)
+    if any(task.phases for task in run.results.tasks):
+        plot_training(run.results, run.folder / TRAINING_PLOT)
     origin = run.results.tasks[-1].energy
     if origin and log.times_s:
         plot_power(run.results, origin, log, run.folder / POWER_PLOT)

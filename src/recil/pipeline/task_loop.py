@@ -10,6 +10,7 @@ import torch
 from recil.energy import clock
 from recil.footprint.measure import ONNX_CHECK_IMAGES, export_and_measure
 from recil.learning.task import Task
+from recil.pipeline.diagnosis import diagnose, phase_records
 from recil.pipeline.evaluation import evaluate
 from recil.pipeline.forecast import forecast_tasks
 from recil.pipeline.metering import Metering
@@ -41,7 +42,6 @@ class TaskLoop:
         self._run = run
         self._flags = list(flags)
         self._train, self._val = setup.feeds()
-        self._val_features: dict[range, torch.Tensor] = {}
         self._start_afresh()
 
     def run_all(self, metering: Metering, pace: Pace, publish: Callable[[Run], None]) -> None:
@@ -73,7 +73,10 @@ class TaskLoop:
                 for flag in record.flags:
                     if flag not in warned and number != numbers[-1]:
                         warn(flag)
-                warned.update(record.flags)
+                for symptom, finding in record.diagnosis.items():
+                    if symptom not in warned and number != numbers[-1]:
+                        warn(f"task {number}: {finding}")
+                warned.update(record.flags, record.diagnosis)
                 publish(self._run)
 
     def _task(self, number: int) -> Task:
@@ -96,6 +99,7 @@ class TaskLoop:
     def _start_afresh(self) -> None:
         self._method = self._setup.new_method()
         self._cache = FrozenCache(self._setup.recipe, self._train)
+        self._val_features: dict[range, torch.Tensor] = {}
         self._increments: list[int] = []  # since the last joint task
 
     def _restore(self, checkpoint: Checkpoint) -> None:
@@ -132,6 +136,8 @@ class TaskLoop:
         measured, energy_flags = metering.measurements(window)
         classes = [setup.catalog.classes[label] for label in labels_by_task[-1]]
         doubts = [doubt for doubt, names in setup.catalog.doubts.items() if set(names) & {*classes}]
+        phases = phase_records(done)
+        validation_photos = len(self._val.ids_of(range(task.classes)))
         return TaskRecord(
             task=number,
             kind="joint" if task.is_joint else "incremental",
@@ -149,6 +155,8 @@ class TaskLoop:
             flags=energy_flags + export_flags + doubts + self._flags,
             accuracy_by_task=evaluation.by_task,
             keeps_all_old_data=keeps_all_old_data,
+            phases=phases,
+            diagnosis=diagnose(evaluation.metrics, phases, validation_photos, setup.settings),
         )
 
     def _export(

@@ -16,6 +16,7 @@ _NEVER_NAMED = ("experiment", "method_settings", "out", "dry_run")
 def command_for(schedule: Schedule) -> str:
     """It names only what the experiment and the profile would not give."""
     stored = schedule.segments.group.runs[0].settings | {"joint_update": str(schedule.rule)}
+    stored.setdefault("resnet18_weights", Settings.model_fields["resnet18_weights"].default)
     experiment = stored["experiment"]
     if stored["engine"] == "reference":
         stored["precision"] = "auto"
@@ -24,7 +25,7 @@ def command_for(schedule: Schedule) -> str:
         implied = resolve_settings(experiment, options).model_dump(mode="json")[name]
         if name not in _NEVER_NAMED and stored.get(name) not in (None, implied):
             options[name] = stored[name]
-    if own := _changed_method_settings(stored):
+    if own := _changed_method_settings(stored, resolve_settings(experiment, options)):
         options["method_settings"] = own
     words = ["recil", "run", experiment]
     for name in sorted(options, key=lambda name: name == "joint_update"):
@@ -32,15 +33,23 @@ def command_for(schedule: Schedule) -> str:
     return shlex.join(words)
 
 
-def _changed_method_settings(stored: Mapping[str, Any]) -> dict[str, Any]:
+def _changed_method_settings(stored: Mapping[str, Any], run: Settings) -> dict[str, Any]:
     """All of them for a user's method, whose file a plan does not execute."""
+    from recil.methods.defaults import method_settings_for
     from recil.methods.registry import BUILT_IN, find_method
 
-    defaults: dict[str, Any] = {}
-    if stored["method"] in BUILT_IN:
-        defaults = dict(flatten(find_method(stored["method"]).Settings().model_dump(mode="json")))
-    named = flatten(stored["method_settings"])
-    return {name: value for name, value in named if value != defaults.get(name)}
+    if stored["method"] not in BUILT_IN:
+        return dict(flatten(stored["method_settings"]))
+    method = find_method(stored["method"])
+    wanted = method.Settings.with_changes(stored["method_settings"]).model_dump(mode="json")
+
+    def unmet_by(changes: dict[str, Any]) -> dict[str, Any]:
+        asked = run.model_copy(update={"method_settings": changes})
+        given = dict(flatten(method_settings_for(method, asked).model_dump(mode="json")))
+        return {name: value for name, value in flatten(wanted) if value != given[name]}
+
+    changes = unmet_by({})
+    return changes | unmet_by(changes)  # naming a rate can change its optimiser
 
 
 def _typed(value: Any) -> str:

@@ -18,6 +18,7 @@ SPLIT = "split.json"
 CHECKPOINTS = "checkpoints"
 CURVES_PLOT = "curves.png"
 POWER_PLOT = "power.png"
+TRAINING_PLOT = "training.png"
 
 
 @dataclass(frozen=True)

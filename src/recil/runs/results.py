@@ -24,6 +24,22 @@ class EnergyOrigin(BaseModel):
     baseline_measured: AwareDatetime | None  # None if the user stated it
 
 
+class PhaseRecord(BaseModel):
+    """A gradient phase of a task. Each list has a mean over the images of each epoch."""
+
+    name: str
+    losses: dict[str, list[float]]  # each term, as weighted in the sum
+    accuracy: list[float]  # on the training batches, in percent; empty if there were no logits
+
+    @property
+    def epochs(self) -> int:
+        return len(self.total_loss)
+
+    @property
+    def total_loss(self) -> list[float]:
+        return [sum(terms) for terms in zip(*self.losses.values(), strict=True)]
+
+
 class TaskRecord(BaseModel):
     task: int
     kind: Literal["joint", "incremental"]
@@ -37,6 +53,8 @@ class TaskRecord(BaseModel):
     by_update: bool = False
     replaced_settings: dict[str, Any] = {}  # what the update's options replaced, for undo
     held_back: bool = False  # it ended below an update's `min_accuracy`
+    phases: list[PhaseRecord] = []
+    diagnosis: dict[str, str] = {}  # why the model is poor and what to change, by symptom
 
     @property
     def is_deployable(self) -> bool:

@@ -128,6 +128,7 @@ def _class_map(
     with progress_bar("Placing the classes", len(chosen)) as bar:
         for start in range(0, len(chosen), _BATCH):
             batch = np.stack([pixels[photo.file] for photo in chosen[start : start + _BATCH]])
-            features.append(backbone(normalise(torch.from_numpy(batch)).to(device)).pooled.cpu())
+            pooled = backbone(normalise(torch.from_numpy(batch)).to(device)).pooled
+            features.append(pooled.to("cpu", copy=True))  # a view would keep all tokens in memory
             bar.advance(len(batch))
     return map_classes(chosen, torch.cat(features).numpy())

@@ -55,6 +55,7 @@ def print_closing(run: Run) -> None:
             flagged[flag].append(str(task.task))
     for flag, tasks in flagged.items():
         warn(f"{flag} (task {', '.join(tasks)})")
+    _print_diagnosis(results)
     for flag in results.inference.flags if results.inference else []:
         warn(f"{flag} (the predictions' window)")
     say(f"The run folder, with results.json, the model and the plots: {run.folder}")
@@ -66,6 +67,18 @@ def print_closing(run: Run) -> None:
             say(f"Compare runs at {store}")
         else:
             say(f"Compare runs with: mlflow ui --backend-store-uri {shlex.quote(store)}")
+
+
+def _print_diagnosis(results: Results) -> None:
+    """Print each symptom once, with the figures of the last task that showed it."""
+    showing = defaultdict(list)
+    for task in results.tasks:
+        for symptom in task.diagnosis:
+            showing[symptom].append(task)
+    for symptom, (*earlier, last) in showing.items():
+        others = ", ".join(str(task.task) for task in earlier)
+        also = f" (and likewise {others})" if earlier else ""
+        warn(f"task {last.task}{also}: {last.diagnosis[symptom]}")
 
 
 def print_context_matrix(matrix: ContextMatrix) -> None:

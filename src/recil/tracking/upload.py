@@ -3,6 +3,8 @@
 import hashlib
 import json
 import math
+import re
+from collections import Counter
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -12,12 +14,18 @@ from mlflow.entities import Metric, Param, RunTag
 from recil.config.nesting import flatten
 from recil.runs import folder
 from recil.runs.folder import Run
-from recil.runs.results import Results, TaskRecord
+from recil.runs.results import PhaseRecord, Results, TaskRecord
 from recil.tracking.link import FOLDER_TAG, MLFLOW_STATUS, STATUS_TAG
 from recil.tracking.model import log_model
 from recil.tracking.store import Store
 
-_ARTIFACTS = (folder.POWER_LOG, folder.MODEL, folder.CURVES_PLOT, folder.POWER_PLOT)
+_ARTIFACTS = (
+    folder.POWER_LOG,
+    folder.MODEL,
+    folder.CURVES_PLOT,
+    folder.POWER_PLOT,
+    folder.TRAINING_PLOT,
+)
 # The digest of the `results.json` whose artifacts have all arrived.
 _UPLOADED_TAG = "recil.uploaded"
 
@@ -44,6 +52,8 @@ def upload(store: Store, run: Run) -> Uploaded:
         logged_ms = dict(sorted((point.step, point.timestamp) for point in points))
         tasks = [task for task in results.tasks if logged_ms.get(task.task, 0) < _ms(task.started)]
         for task in tasks:
+            client.log_batch(run_id, metrics=_epoch_points(results, task))
+            # Last, since these say that the task has been logged.
             client.log_batch(run_id, metrics=_points(task.metrics, _ended_ms(task), task.task))
         if results.status == "finished":
             client.log_batch(run_id, metrics=_summary(results, published.data.metrics))
@@ -78,6 +88,33 @@ def _summary(results: Results, published: Mapping[str, float]) -> list[Metric]:
     return _points(changed, _ms(datetime.now(UTC)) if voided else _ended_ms(last), step)
 
 
+def _epoch_points(results: Results, task: TaskRecord) -> list[Metric]:
+    """Return the task's training curves. A phase's steps count its epochs over all tasks."""
+    epochs_before: Counter[str] = Counter()
+    points = []
+    for one in results.tasks[: task.task + 1]:
+        for phase in one.phases:
+            if one is task:
+                points += [
+                    Metric(key, value, _ended_ms(task), epochs_before[phase.name] + epoch)
+                    for key, values in _curves(phase).items()
+                    for epoch, value in enumerate(values)
+                ]
+            epochs_before[phase.name] += phase.epochs
+    return points
+
+
+def _curves(phase: PhaseRecord) -> dict[str, list[float]]:
+    curves = {f"loss_{term}": values for term, values in phase.losses.items()}
+    curves |= {"loss_total": phase.total_loss, "accuracy": phase.accuracy}
+    return {f"train/{_as_key(phase.name)}/{_as_key(name)}": one for name, one in curves.items()}
+
+
+def _as_key(name: str) -> str:
+    """A user's method may choose names with characters that MLflow refuses."""
+    return re.sub(r"[^\w-]+", "_", name)[:100] or "_"
+
+
 def _points(metrics: Mapping[str, float], time_ms: int, step: int) -> list[Metric]:
     return [Metric(key, value, time_ms, step) for key, value in metrics.items()]
 
@@ -99,6 +136,7 @@ def _tags(run: Run) -> list[RunTag]:
         STATUS_TAG: results.status,
         "recil.synthetic_data": results.synthetic_data,
         "recil.flagged_tasks": sum(bool(task.flags) for task in results.tasks),
+        "recil.diagnosed_tasks": sum(bool(task.diagnosis) for task in results.tasks),
         **{f"recil.{name}": value for name, value in results.environment.items()},
     }
     if deployed := results.deployed_task:

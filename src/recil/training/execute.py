@@ -1,8 +1,7 @@
 """Carries out a task's plan."""
 
 import math
-from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from collections.abc import Collection
 
 import torch
 
@@ -13,15 +12,8 @@ from recil.learning.plan import ClassFeatures, Data, FeatureStep, Phase, Step
 from recil.learning.task import Task
 from recil.training.feed import Feed
 from recil.training.frozen_cache import FrozenCache
-from recil.training.loop import train
+from recil.training.loop import Work, train
 from recil.training.recipe import Recipe
-
-
-class Work(NamedTuple):
-    """How many images one entry of a plan really processed."""
-
-    images: int
-    frozen: Mapping[str, int]  # by each frozen function
 
 
 def learn_task(
@@ -52,9 +44,8 @@ def _carry_out(
     if isinstance(entry, Phase):
         ids = torch.cat(_ids_by_class(entry.data, method, task, feed))
         objective = entry.bind(task)
-        return Work(
-            *train(method, objective, entry.schedule, recipe, feed, cache, ids, progress.advance)
-        )
+        work = train(method, objective, entry.schedule, recipe, feed, cache, ids, progress.advance)
+        return work._replace(phase=entry.name)
     with torch.no_grad():
         if isinstance(entry, Step):
             entry.run()

@@ -40,7 +40,8 @@ class Feed:
     def apply(self, function: Callable[[Tensor], Tensor], ids: Tensor) -> Tensor:
         """`function` of the plain images, a batch at a time."""
         batches = ids.split(self.plain_batch_size)
-        return torch.cat([function(self.images(batch)) for batch in batches])
+        # A copy, since a transformer's class token is a view that keeps all its tokens in memory.
+        return torch.cat([function(self.images(batch)).clone() for batch in batches])
 
     def pooled(self, backbone: nn.Module, ids: Tensor) -> Tensor:
         """The plain images' features, in eval mode."""

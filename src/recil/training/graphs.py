@@ -8,23 +8,24 @@ import torch
 from torch import Tensor, nn
 
 from recil.learning.plan import Batch
+from recil.training.history import StepFigures
 
 # Capturing costs about as much as some dozens of steps.
 LEAST_STEPS = 100
 # Real steps, in which cuDNN and the allocator settle before the capture.
 WARM_UP_STEPS = 3
 
-# Adds a batch's gradients to the parameters', and returns its loss.
-Backward = Callable[[Batch], Tensor]
+# Adds a batch's gradients to the parameters', and returns its figures.
+Backward = Callable[[Batch], StepFigures]
 
 
 class Eager:
-    """Leaves a batch's gradients on the parameters, and returns its loss."""
+    """Leaves a batch's gradients on the parameters, and returns its figures."""
 
     def __init__(self, backward: Backward, parameters: Sequence[nn.Parameter]) -> None:
         self._backward, self._parameters = backward, parameters
 
-    def __call__(self, batch: Batch) -> Tensor:
+    def __call__(self, batch: Batch) -> StepFigures:
         self._drop_gradients()
         return self._backward(batch)
 
@@ -42,10 +43,10 @@ class Graphed(Eager):
         super().__init__(backward, parameters)
         self._batch_size = batch_size
         self._full_batches = 0
-        self._replay: Callable[[], Tensor] | None = None
+        self._replay: Callable[[], StepFigures] | None = None
         self._inputs: list[Tensor] = []
 
-    def __call__(self, batch: Batch) -> Tensor:
+    def __call__(self, batch: Batch) -> StepFigures:
         if len(batch.labels) == self._batch_size:
             self._full_batches += 1
             if self._full_batches <= WARM_UP_STEPS:
@@ -84,7 +85,7 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
-def _on_a_side_stream(work: Callable[[], Tensor], device: torch.device) -> Tensor:
+def _on_a_side_stream(work: Callable[[], StepFigures], device: torch.device) -> StepFigures:
     main, side = torch.cuda.current_stream(device), _side_stream(device)
     side.wait_stream(main)
     with torch.cuda.stream(side):
@@ -93,13 +94,13 @@ def _on_a_side_stream(work: Callable[[], Tensor], device: torch.device) -> Tenso
     return result
 
 
-def _captured(work: Callable[[], Tensor], device: torch.device) -> Callable[[], Tensor]:
+def _captured(work: Callable[[], StepFigures], device: torch.device) -> Callable[[], StepFigures]:
     """Capturing runs nothing. Each call of what it returns runs `work`'s kernels."""
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.device(device), torch.cuda.graph(graph, stream=_side_stream(device)):
         result = work()
 
-    def replay() -> Tensor:
+    def replay() -> StepFigures:
         graph.replay()
         return result
 

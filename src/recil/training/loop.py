@@ -1,18 +1,22 @@
 """The one training loop."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from recil.errors import RecilError
 from recil.learning.method import Method
-from recil.learning.plan import Batch, Group, Objective
+from recil.learning.plan import Batch, Group, Objective, total
 from recil.learning.schedule import Schedule
+from recil.models.backbone import Classifier
 from recil.training import graphs
 from recil.training.augment import augment
 from recil.training.feed import Feed
 from recil.training.frozen_cache import FrozenCache
+from recil.training.history import Epoch, History, StepFigures, step_figures, watching_logits
 from recil.training.recipe import Recipe
 
 
@@ -41,16 +45,11 @@ class Trainer:
     ) -> None:
         self._objective, self._recipe, self._feed, self._cache = objective, recipe, feed, cache
         self._groups = prepare_modules(method, objective)
+        if schedule.frozen_statistics:
+            _freeze_statistics(objective.model)
         self.parameters = [parameter for group in self._groups for parameter in group.parameters]
-        self._optimiser = torch.optim.SGD(
-            [
-                {"params": one.parameters, "weight_decay": schedule.weight_decay * one.decay_factor}
-                for one in self._groups
-            ],
-            lr=0,
-            momentum=schedule.momentum,
-            fused=recipe.engine.is_fast or None,
-        )
+        self._optimiser = _optimiser(self._groups, schedule, fused=recipe.engine.is_fast or None)
+        self._head = _scoring_head(method, objective)
         self._gradients = graphs.Eager(self._backward, self.parameters)
         if recipe.engine.with_graphs and full_batches >= graphs.LEAST_STEPS:
             self._gradients = graphs.Graphed(self._backward, self.parameters, recipe.batch_size)
@@ -59,26 +58,62 @@ class Trainer:
         for group, options in zip(self._groups, self._optimiser.param_groups, strict=True):
             options["lr"] = lr * group.lr_factor
 
-    def step(self, ids: Tensor) -> Tensor:
-        """Returns the loss."""
+    def step(self, ids: Tensor) -> StepFigures:
         images, flipped = augment(self._feed.images(ids), self._recipe.augment)
         images = images.contiguous(memory_format=self._recipe.engine.memory_format)
         cached = self._cache.look_up(self._objective.frozen, ids, flipped)
-        loss = self._gradients(Batch(images, self._feed.labels(ids), cached))
+        figures = self._gradients(Batch(images, self._feed.labels(ids), cached))
         if self._objective.gradient_limit:
             nn.utils.clip_grad_value_(self.parameters, self._objective.gradient_limit)
         self._optimiser.step()
-        return loss
+        return figures
 
     def close(self) -> None:
         self._optimiser.zero_grad()
         del self._gradients  # it refers back here, so a graph's memory would wait for the collector
 
-    def _backward(self, batch: Batch) -> Tensor:
+    def _backward(self, batch: Batch) -> StepFigures:
         with self._recipe.engine.autocast(self._feed.device):
-            loss = self._objective.loss(with_all_frozen(batch, self._objective))
-        loss.backward()
-        return loss.detach()
+            batch = with_all_frozen(batch, self._objective)
+            with watching_logits(self._head) as logits:
+                loss = self._objective.loss(batch)
+        total(loss).backward()
+        return step_figures(loss, logits, batch.labels)
+
+
+def _freeze_statistics(model: nn.Module) -> None:
+    for module in model.modules():
+        if getattr(module, "track_running_stats", False):
+            module.eval()
+
+
+def _optimiser(
+    groups: list[Group], schedule: Schedule, fused: bool | None
+) -> torch.optim.Optimizer:
+    options = [
+        {"params": group.parameters, "weight_decay": schedule.weight_decay * group.decay_factor}
+        for group in groups
+    ]
+    if schedule.optimiser == "adamw":
+        return torch.optim.AdamW(options, lr=0, betas=(schedule.momentum, 0.999), fused=fused)
+    return torch.optim.SGD(options, lr=0, momentum=schedule.momentum, fused=fused)
+
+
+def _scoring_head(method: Method, objective: Objective) -> nn.Module | None:
+    """Return the head that the objective names, else its model's, else the deployed one."""
+    if objective.head is not None:
+        return objective.head
+    networks = (objective.model, getattr(method, "network", None))
+    return next((network.head for network in networks if isinstance(network, Classifier)), None)
+
+
+class Work(NamedTuple):
+    """What one entry of a plan really processed."""
+
+    images: int
+    frozen: dict[str, int]  # images, by each frozen function
+    epochs: Sequence[Epoch] = ()  # none, unless it is a phase
+    phase: str = ""  # its name
 
 
 def train(
@@ -90,29 +125,30 @@ def train(
     cache: FrozenCache,
     ids: Tensor,
     advance: Callable[[int], None],
-) -> tuple[int, dict[str, int]]:
-    """Run one phase on `ids`. Returns how many images it took, and each frozen function did."""
+) -> Work:
+    """Run one phase on the images `ids`."""
     schedule = schedule.scaled(recipe.epoch_scale)
     passes = cache.prepare(objective.frozen, ids, uses=schedule.epochs * len(ids))
     full_batches = schedule.epochs * (len(ids) // recipe.batch_size)
     trainer = Trainer(method, objective, schedule, recipe, feed, cache, full_batches)
-    images_seen = 0
+    images_seen, history = 0, History()
     for epoch in range(schedule.epochs):
-        trainer.set_rate(schedule.rate(epoch, recipe.lr))
-        loss_sum = torch.zeros((), device=feed.device)
-        for batch_ids in _shuffled_batches(ids, recipe.batch_size):
-            loss_sum += trainer.step(batch_ids)
+        batches = _shuffled_batches(ids, recipe.batch_size)
+        for step, batch_ids in enumerate(batches):
+            # Taken at the step's middle, so that neither the first nor the last has a rate of 0.
+            trainer.set_rate(schedule.rate(epoch + (step + 0.5) / len(batches), recipe.lr))
+            history.add_step(trainer.step(batch_ids), len(batch_ids))
             images_seen += len(batch_ids)
             advance(len(batch_ids))
-        if not loss_sum.isfinite():
-            raise DivergedError(f"the loss is {loss_sum.item()} in epoch {epoch + 1}", recipe)
+        if not math.isfinite(loss := history.end_epoch()):
+            raise DivergedError(f"the loss is {loss} in epoch {epoch + 1}", recipe)
     if not nn.utils.get_total_norm(trainer.parameters).isfinite():  # no loss has seen the last step
         raise DivergedError("its last step left weights that are not finite", recipe)
     trainer.close()
     for name in passes.keys() - cache.names:
         passes[name] += images_seen
     cache.end_phase()
-    return images_seen, passes
+    return Work(images_seen, passes, history.epochs)
 
 
 def prepare_modules(method: Method, objective: Objective) -> list[Group]:

@@ -15,6 +15,7 @@ from recil.config.settings import Settings
 from recil.data.catalog import Catalog, build_catalog
 from recil.errors import InputError, suggest
 from recil.learning.method import Method
+from recil.methods.defaults import method_settings_for
 from recil.methods.registry import BUILT_IN, find_method, source_sha256
 from recil.pipeline.fetch import fetch_data
 from recil.pipeline.setup import check_sequence
@@ -81,7 +82,7 @@ def _bears_on(name: str, settings: Settings, method: type[Method]) -> bool:
 
 def _name(settings: Settings, method: type[Method], catalog: Catalog) -> str:
     """Defaults are left out of the digest, so that a new setting in recil renames no cell."""
-    own = method.Settings.with_changes(settings.method_settings)
+    own = method_settings_for(method, settings)
     identity = [
         settings.model_dump(mode="json", exclude=_NO_PART_OF_A_CELL, exclude_defaults=True),
         own.model_dump(mode="json", exclude_defaults=True),

@@ -1,0 +1,84 @@
+"""The base of the methods that fit a head to a frozen backbone's features, without gradients.
+
+They can first tune the backbone on a joint task, as APER and RanPAC do, and then freeze it.
+"""
+
+from abc import abstractmethod
+
+from torch import nn
+
+from recil.learning.exemplars import Budget
+from recil.learning.imprinting import imprinting_proxies
+from recil.learning.method import Method, MethodSettings
+from recil.learning.plan import FeatureStep, Group, Objective, Phase, Plan, classifying
+from recil.learning.schedule import Schedule, short_adamw
+from recil.learning.task import Task
+from recil.models.adapters import add_adapters
+from recil.models.backbone import Backbone, Classifier
+from recil.models.heads import ProxyHead
+
+_TUNING_HEAD_SCALE = 30
+
+
+class FrozenBackboneMethod(Method):
+    class Settings(MethodSettings):
+        tune: bool = False
+        adapter_tuning: Schedule = Schedule(epochs=20, lr=0.01)  # PILOT, exps/ranpac.json
+        full_tuning: Schedule = Schedule(epochs=4, lr=3e-4, optimiser="adamw", warm_up=0.15)
+
+    class Practical(Settings):
+        adapter_tuning: Schedule = short_adamw(4, lr=1e-3)
+        full_tuning: Schedule = short_adamw(3, lr=1e-4)
+
+    settings: Settings
+    keeps_exemplars = False
+    trains_backbone = False
+
+    def __init__(self, settings: MethodSettings, backbone: Backbone, budget: Budget) -> None:
+        super().__init__(settings, backbone, budget)
+        if self.settings.tune:
+            self.state_names = (*self.state_names, "tuned")
+
+    def build(self, backbone: Backbone) -> Classifier:
+        if self.settings.tune:
+            adapters = add_adapters(backbone)
+            self.has_adapters = len(adapters) > 0
+            self.tuned: nn.Module = adapters if self.has_adapters else backbone
+            # A cosine head that serves the tuning alone, and is neither deployed nor stored.
+            self.tuning_head = ProxyHead(backbone.width, proxies_per_class=1)
+            nn.init.constant_(self.tuning_head.scale, _TUNING_HEAD_SCALE)
+            self.learner = Classifier(backbone, self.tuning_head)
+        return self.build_network(backbone)
+
+    def grow(self, task: Task) -> None:
+        if self.settings.tune and task.is_joint:
+            self.tuning_head.add_classes(task.classes)
+        self.grow_head(task)
+
+    def plan(self, task: Task) -> Plan:
+        # One class has nothing to be told apart from, so it cannot tune anything.
+        if not (self.settings.tune and task.is_joint and task.classes > 1):
+            return [self.fitting(task)]
+        settings = self.settings
+        schedule = settings.adapter_tuning if self.has_adapters else settings.full_tuning
+        return [
+            imprinting_proxies(lambda: self.learner.backbone, self.tuning_head, task),
+            Phase("tuning", schedule, self.tuning),
+            self.fitting(task),
+        ]
+
+    def tuning(self, task: Task) -> Objective:
+        trained = Group([*self.tuned.parameters(), *self.tuning_head.parameters()])
+        return Objective(self.learner, classifying(self.learner).loss, groups=[trained])
+
+    @abstractmethod
+    def build_network(self, backbone: Backbone) -> Classifier:
+        """Return the deployed network, before its first class."""
+
+    @abstractmethod
+    def grow_head(self, task: Task) -> None:
+        """Make room for the task's new classes."""
+
+    @abstractmethod
+    def fitting(self, task: Task) -> FeatureStep:
+        """Return the step that fits the head to the new classes' features."""

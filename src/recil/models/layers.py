@@ -1,0 +1,46 @@
+"""Backbones that wrap another, to take more from it than its last features."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from recil.models.backbone import Backbone, Features
+
+
+class AllDepths(Backbone):
+    """Its feature joins the wrapped backbone's from several depths."""
+
+    def __init__(self, backbone: Backbone) -> None:
+        super().__init__()
+        self.inner = backbone
+        self.mean, self.std = backbone.mean, backbone.std
+        with torch.no_grad():
+            blank = torch.zeros(1, 3, backbone.size_px, backbone.size_px)
+            self.part_widths = [part.shape[1] for part in backbone.eval().depths(blank).parts]
+        self.width = sum(self.part_widths)
+
+    def forward(self, images: Tensor) -> Features:
+        parts, maps = self.inner.depths(images)
+        return Features(torch.cat(parts, 1), maps)
+
+
+class Zoomed(Backbone):
+    """Its feature joins those of the whole image and of closer views of its middle."""
+
+    def __init__(self, backbone: Backbone, side_shares: Sequence[float]) -> None:
+        super().__init__()
+        self.inner, self.side_shares = backbone, side_shares
+        self.width = backbone.width * (1 + len(side_shares))
+
+    def forward(self, images: Tensor) -> Features:
+        views = [images, *(_middle(images, share) for share in self.side_shares)]
+        return Features(torch.cat([self.inner(view).pooled for view in views], 1), [])
+
+
+def _middle(images: Tensor, side_share: float) -> Tensor:
+    size_px = images.shape[-1]
+    margin_px = round(size_px * (1 - side_share) / 2)
+    inside = slice(margin_px, size_px - margin_px)
+    return F.interpolate(images[:, :, inside, inside], size_px, mode="bilinear")

@@ -1,0 +1,60 @@
+import pytest
+
+from recil.config.resolve import resolve_settings
+from recil.methods.defaults import method_settings_for
+from recil.methods.podnet import PodNet
+from recil.methods.registry import BUILT_IN, find_method
+
+
+def defaults(method, **options):
+    method = find_method(method) if isinstance(method, str) else method
+    return method_settings_for(method, resolve_settings("custom", {"data": "photos", **options}))
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_practical_has_defaults_of_its_own_and_paper_has_none(name):
+    published = find_method(name).Settings()
+    assert defaults(name, profile="paper", pretrained=True) == published != defaults(name)
+
+
+@pytest.mark.parametrize(
+    "options", [{"pretrained": False}, {"backbone": "tiny"}, {"profile": "quick"}]
+)
+def test_a_network_from_scratch_keeps_the_long_schedules(options):
+    assert defaults("podnet", **options) == PodNet.Settings()
+    assert defaults("ranpac", **options).balanced
+
+
+def test_a_subclass_does_not_inherit_values_that_were_tuned_for_its_parent():
+    class Own(PodNet):
+        pass
+
+    assert defaults(Own) == PodNet.Settings()
+
+
+@pytest.mark.parametrize(
+    ("changes", "optimiser"),
+    [
+        ("main.epochs=90", "adamw"),
+        ("main.lr=0.01", "sgd"),
+        ({"Main": {"lr": 0.01}}, "sgd"),
+        ("main.lr=0.01,main.optimiser=adamw", "adamw"),
+        ({"main": {"lr": 0.01, "optimiser": "adamw"}}, "adamw"),
+    ],
+)
+def test_a_rate_without_an_optimiser_is_for_sgd(changes, optimiser):
+    assert defaults("podnet", method_settings=changes).main.optimiser == optimiser
+
+
+def test_no_practical_phase_is_faster_than_the_main_one():
+    for name in ("podnet", "pod-aanet"):
+        settings = defaults(name)
+        assert settings.finetune.lr < settings.main.rate(0.15 * settings.main.epochs, 0.01)
+
+
+def test_the_weights_that_suit_fine_tuning_are_practicals_alone():
+    def weights(**options):
+        return resolve_settings("custom", {"data": "photos", **options}).resnet18_weights
+
+    assert weights() == "tv_in1k"
+    assert weights(profile="paper", pretrained=True) == weights(pretrained=False) == "a1_in1k"

@@ -1,0 +1,52 @@
+"""A class of 5 photos beside classes of 200."""
+
+import pytest
+import torch
+
+from recil.learning import ClassFeatures, Task
+from recil.models.backbone import Backbone, Features
+from recil.pipeline.rehearsal import rehearse
+from tests.support.learning import new_method, noise_feed
+
+WIDTH, COUNTS = 100, (200,) * 5 + (5,) * 5
+
+
+class Given(Backbone):
+    width = WIDTH
+
+    def forward(self, images):
+        blank = images.new_zeros(len(images), WIDTH, 1, 1)
+        return Features(blank.flatten(1), [blank])
+
+
+def share_of_small_classes(name, **changes):
+    """Return their answers over their photos, among as many fresh photos of every class."""
+    method, task = new_method(name, backbone=Given, **changes), Task(0, COUNTS)
+    means = 0.4 * torch.randn(len(COUNTS), WIDTH)
+    method.grow(task)
+    (step,) = method.plan(task)
+    photos = [mean + torch.randn(count, WIDTH) for mean, count in zip(means, COUNTS, strict=True)]
+    with torch.no_grad():
+        step.run([ClassFeatures(None, rows) for rows in photos])
+        answers = method.network.head(means.repeat(200, 1) + torch.randn(2000, WIDTH)).argmax(1)
+    return (answers >= 5).sum().item() / 1000
+
+
+def test_layer_lda_gives_them_their_share():
+    assert share_of_small_classes("layer-lda") == pytest.approx(1, abs=0.15)
+
+
+def test_ranpac_gives_them_about_their_share_once_it_is_balanced():
+    assert share_of_small_classes("ranpac", random_features=500) < 0.1
+    assert 0.7 < share_of_small_classes("ranpac", random_features=500, balanced=True) < 1.3
+
+
+def test_adding_one_costs_layer_lda_the_same_after_ten_times_the_photos():
+    def flops(old_classes):
+        method, counts = new_method("layer-lda"), (200,) * old_classes
+        method.grow(Task(0, counts))
+        feed = noise_feed((1,) * (old_classes + 1))
+        (cost,) = rehearse(method, Task(old_classes, (*counts, 5)), feed)
+        return 5 * cost.flops_per_image + cost.other_flops
+
+    assert flops(5) < flops(50) < 2 * flops(5)
