@@ -24,6 +24,7 @@ __all__ = [
     "compare",
     "explain",
     "inspect",
+    "learn",
     "plan",
     "predict",
     "resume",
@@ -61,6 +62,34 @@ def run(experiment: str, **options: Any) -> "Run | Forecast":
     from recil.pipeline.run import run_experiment
 
     return run_experiment(settings)
+
+
+@overload
+def learn(
+    data: str | Path | None = None, *, dry_run: Literal[True], **options: Any
+) -> "Forecast": ...
+@overload
+def learn(data: str | Path | None = None, **options: Any) -> "Run": ...
+def learn(data: str | Path | None = None, **options: Any) -> "Run | Forecast":
+    """Learn a model from a folder of class folders, as `recil learn` does, and return its run.
+
+    It is `run("custom")` with the recommended method, backbone and image size, and takes the same
+    options:
+
+        run = recil.learn("photos", out="line1")
+        recil.predict(run.folder, "part.jpg")
+    """
+    from recil.config.resolve import resolve_learning
+
+    settings = resolve_learning({**options, "data": data})
+    if settings.dry_run:
+        from recil.pipeline.dry_run import forecast_run
+
+        return forecast_run(settings)
+
+    from recil.pipeline.learn import learn_model
+
+    return learn_model(settings)
 
 
 def sweep(experiment: str | None = None, **options: Any) -> "Sweep":

@@ -160,3 +160,8 @@ def test_resume_gets_the_runs_own_folder_data_and_store(
     plan = plan_container(["recil", "resume", "--device", "cpu", str(run.folder)], False)
     found = {mount.target: mount.read_only for mount in plan.mounts}
     assert (found[run.folder], found[session_folder], found[photos]) == (False, False, True)
+
+
+def test_the_photos_that_learn_names_are_mounted(elsewhere):
+    plan = plan_container(["recil", "learn", str(elsewhere)], rootless_docker=False)
+    assert [mount.read_only for mount in plan.mounts if mount.target == elsewhere] == [True]

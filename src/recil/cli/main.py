@@ -17,6 +17,7 @@ from recil.version import __version__
 
 # Only the chosen one's module is imported, so that --help answers at once.
 _COMMANDS = {
+    "learn": "learn a model from your photos, in the recommended way",
     "run": "run an experiment, and record each task's accuracy and cost",
     "sweep": "run a grid of settings, here or on a Ray cluster, and compare the runs",
     "compare": "compare runs, and write a report",

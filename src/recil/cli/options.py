@@ -1,7 +1,7 @@
 """Makes a command's options from its declared settings."""
 
 from argparse import SUPPRESS, ArgumentParser, Namespace
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
@@ -47,15 +47,22 @@ def add_config(parser: ArgumentParser) -> None:
 
 
 def add_settings(
-    parser: ArgumentParser, model: type[BaseModel], without: Container[str] = ()
+    parser: ArgumentParser,
+    model: type[BaseModel],
+    without: Container[str] = (),
+    defaults: Mapping[str, Any] | None = None,
 ) -> None:
-    """An option for each described field. All take text, which the model then reads."""
+    """An option for each described field. All take text, which the model then reads.
+
+    The help shows `defaults` in place of the fields' own.
+    """
+    defaults = defaults or {}
     for name, field in model.model_fields.items():
         if field.description and name not in without:
             by_profile = "profile" in model.model_fields and name in _SET_BY_PROFILE
-            add_option(
-                parser, name, metavar=_metavar(field.annotation), help=_help(field, by_profile)
-            )
+            own_default = None if field.is_required() else field.default
+            default = defaults.get(name, "by profile" if by_profile else own_default)
+            add_option(parser, name, metavar=_metavar(field.annotation), help=_help(field, default))
 
 
 def _metavar(annotation: Any) -> str:
@@ -68,10 +75,8 @@ def _metavar(annotation: Any) -> str:
     return _METAVARS.get(annotation, "TEXT")
 
 
-def _help(field: FieldInfo, by_profile: bool) -> str:
+def _help(field: FieldInfo, default: Any) -> str:
     text = str(field.description).replace("%", "%%")
-    if by_profile:
-        return f"{text} [by profile]"
-    if field.is_required() or field.default in (None, {}):
+    if default in (None, {}):
         return text
-    return f"{text} [{str(field.default).lower()}]"
+    return f"{text} [{str(default).lower()}]"

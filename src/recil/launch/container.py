@@ -42,7 +42,7 @@ _NOT_PASSED = ("HF_HOME",)  # a folder that is not mounted
 _POWERCAP = ("class/powercap", "devices/virtual/powercap")
 _COMMANDS_ON_A_RUN = ("resume", "sync", "update", "predict", "explain")
 _COMMANDS_ON_RUNS = ("compare", "plan")
-_COMMANDS_ON_PHOTOS = ("inspect", "predict", "explain")
+_COMMANDS_ON_PHOTOS = ("learn", "inspect", "predict", "explain")
 
 
 @dataclass(frozen=True)
