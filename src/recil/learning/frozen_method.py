@@ -22,12 +22,14 @@ _TUNING_HEAD_SCALE = 30
 
 class FrozenBackboneMethod(Method):
     class Settings(MethodSettings):
-        tune: bool = False
+        tune: bool = False  # a transformer by adapters, and any other network in full
         adapter_tuning: Schedule = Schedule(epochs=20, lr=0.01)  # PILOT, exps/ranpac.json
-        full_tuning: Schedule = Schedule(epochs=4, lr=3e-4, optimiser="adamw", warm_up=0.15)
+        full_tuning: Schedule = Schedule(
+            epochs=3, lr=1e-4, optimiser="adamw", warm_up=0.15, frozen_statistics=True
+        )
 
     class Practical(Settings):
-        adapter_tuning: Schedule = short_adamw(4, lr=1e-3)
+        adapter_tuning: Schedule = short_adamw(3, lr=1e-3)
         full_tuning: Schedule = short_adamw(3, lr=1e-4)
 
     settings: Settings

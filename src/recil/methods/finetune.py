@@ -17,8 +17,8 @@ class Finetune(LinearHeadMethod):
 
     class Practical(Settings):
         imprint: bool = True
-        first: Schedule = short_adamw(4)
-        later: Schedule = short_adamw(4)
+        first: Schedule = short_adamw(3)
+        later: Schedule = short_adamw(2)
 
     settings: Settings
     keeps_exemplars = False

@@ -43,8 +43,8 @@ class Foster(LinearHeadMethod):
 
     class Practical(Settings):
         imprint: bool = True
-        first: Schedule = short_adamw(4)
-        boosting: Schedule = short_adamw(3)
+        first: Schedule = short_adamw(3)
+        boosting: Schedule = short_adamw(2)
         compression: Schedule = short_adamw(3)
 
     settings: Settings

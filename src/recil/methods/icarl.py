@@ -29,8 +29,8 @@ class ICaRL(LinearHeadMethod):
 
     class Practical(Settings):
         imprint: bool = True
-        first: Schedule = short_adamw(4)
-        later: Schedule = short_adamw(4)
+        first: Schedule = short_adamw(3)
+        later: Schedule = short_adamw(2)
 
     settings: Settings
     state_names = ("network", "linear_head")

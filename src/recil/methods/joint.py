@@ -11,7 +11,7 @@ class Joint(LinearHeadMethod):
 
     class Practical(Settings):
         imprint: bool = True
-        first: Schedule = short_adamw(4)
+        first: Schedule = short_adamw(3)
 
     settings: Settings
     keeps_exemplars = False

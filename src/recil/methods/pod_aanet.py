@@ -39,8 +39,8 @@ class PodAaNet(PodNet):
 
     class Practical(Settings):
         imprint: bool = True
-        initial_scale: PositiveFloat = 15
-        main: Schedule = short_adamw(4)
+        initial_scale: PositiveFloat = 10  # its similarities span twice as much as cosines
+        main: Schedule = short_adamw(3)
         finetune: Schedule = short_adamw(1, lr=3e-5)
 
     settings: Settings

@@ -42,8 +42,8 @@ class PodNet(Method):
 
     class Practical(Settings):
         imprint: bool = True
-        initial_scale: PositiveFloat = 30
-        main: Schedule = short_adamw(4)
+        initial_scale: PositiveFloat = 20
+        main: Schedule = short_adamw(3)
         finetune: Schedule = short_adamw(1, lr=3e-5)
 
     settings: Settings

@@ -12,8 +12,8 @@ class Replay(LinearHeadMethod):
 
     class Practical(Settings):
         imprint: bool = True
-        first: Schedule = short_adamw(4)
-        later: Schedule = short_adamw(4)
+        first: Schedule = short_adamw(3)
+        later: Schedule = short_adamw(2)
 
     settings: Settings
 

@@ -103,7 +103,7 @@ def set_up(settings: Settings, device: torch.device) -> Setup:
         say(note)
     check_sequence(settings, catalog, method_type.keeps_exemplars)
     if not (method_type.trains_backbone or settings.pretrained):
-        warn(f"{settings.method} never trains its backbone, and this one has random weights")
+        warn(f"{settings.method} relies on a pretrained backbone, and this one has random weights")
     settings = with_precision(settings, device)
 
     seed_initial_weights(settings.seed)

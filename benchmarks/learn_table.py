@@ -1,0 +1,78 @@
+"""Prints the table of docs/learn.md: accuracy against the energy of training and of use.
+
+    python benchmarks/learn_table.py DATA --meter URL BACKBONE@SIZE[@METHOD_SETTINGS] ...
+
+DATA has `train` and `val` folders. Each model learns all classes. Its accuracy is also given
+apart for every other class, on which defaults are chosen, and for the remaining classes.
+"""
+
+import argparse
+from contextlib import redirect_stdout
+from pathlib import Path
+from statistics import fmean
+from sys import stderr
+
+import recil
+
+HEADINGS = (
+    "Backbone",
+    "Size",
+    "Settings",
+    "All classes",
+    "Every other",
+    "The rest",
+    "Training TFLOP",
+    "Training Wh",
+    "A prediction, ms",
+    "A prediction, J",
+    "ONNX MB",
+)
+
+
+def accuracy_on(classes, predictions):
+    truths = [(Path(one.file).parent.name, one.answer) for one in predictions]
+    return 100 * fmean(truth == answer for truth, answer in truths if truth in classes)
+
+
+def row(data, candidate, **options):
+    backbone, size_px, *own = candidate.split("@")
+    with redirect_stdout(stderr):
+        run = recil.learn(
+            data,
+            backbone=backbone,
+            image_size=size_px,
+            method_settings=",".join(own) or None,
+            **options,
+        )
+    summary, last = run.results.summary, run.results.tasks[-1].metrics
+    classes = sorted(folder.name for folder in (data / "val").iterdir())
+    predictions = recil.predict(run.folder, data / "val")
+    return (
+        f"`{backbone}`",
+        size_px,
+        "".join(f"`{setting}`" for setting in own),
+        f"{last['accuracy/top1']:.1f}",
+        f"{accuracy_on(classes[::2], predictions):.1f}",
+        f"{accuracy_on(classes[1::2], predictions):.1f}",
+        f"{summary['summary/flops_train'] / 1e12:.2f}",
+        f"{1000 * summary['summary/energy_net_kwh']:.2f}",
+        f"{last['model/latency_ms']:.1f}",
+        f"{summary['summary/inference_j']:.2f}",
+        f"{last['model/onnx_mb']:.0f}",
+    )
+
+
+def print_row(cells):
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("candidates", nargs="+")
+    parser.add_argument("--meter", default="auto")
+    arguments = parser.parse_args()
+    print_row(HEADINGS)
+    print_row(["---"] * len(HEADINGS))
+    for candidate in arguments.candidates:
+        print_row(row(arguments.data, candidate, meter=arguments.meter, inference_seconds=5))
