@@ -75,5 +75,7 @@ def test_floors(name, defaults, backbone, recipe):
         recipe = replace(recipe, lr=0.1, epoch_scale=0.2)
     _, (first, last) = learned(kind, settings, backbone(), recipe, [0, 72, 144, 36, 108], tasks)
     assert first["accuracy/top1"] >= 90
-    floor = 30 if name == "finetune" else 70  # it is the lower bound; chance is 20
-    assert min(last["accuracy/new"], last["accuracy/old"]) >= floor
+    if name == "finetune":  # the lower bound keeps either the old classes or the new ones
+        assert max(last["accuracy/new"], last["accuracy/old"]) >= 70
+    else:
+        assert min(last["accuracy/new"], last["accuracy/old"]) >= 70

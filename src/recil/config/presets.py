@@ -47,7 +47,7 @@ RECOMMENDED: dict[str, Any] = {
     "profile": "practical",
     "method": "layer-lda",
     "backbone": "timm:mobilenetv3_large_100.ra_in1k",
-    "image_size": 160,
+    "image_size": 192,
     "inference_seconds": 10,
 }
 PROFILE_OF_DATA = {"demo": "quick", "invar100": "paper"}  # any other data gets `practical`

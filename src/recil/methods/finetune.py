@@ -1,7 +1,9 @@
 """Fine-tuning, the lower bound: train on the new classes, and do nothing about forgetting."""
 
+import math
+
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from recil.learning import Batch, Objective, Phase, Plan, Task
 from recil.learning.linear_method import LinearHeadMethod
@@ -19,6 +21,7 @@ class Finetune(LinearHeadMethod):
         imprint: bool = True
         first: Schedule = short_adamw(3)
         later: Schedule = short_adamw(2)
+        all_logits: bool = True  # or the new classes never outscore the old ones
 
     settings: Settings
     keeps_exemplars = False
@@ -30,9 +33,11 @@ class Finetune(LinearHeadMethod):
 
     def new_classes_only(self, task: Task) -> Objective:
         """With one new class this loss is zero, so such a task teaches nothing."""
+        scored = nn.Identity()  # so that the training accuracy leaves out the old classes too
 
         def loss(batch: Batch) -> Tensor:
             logits = self.network(batch.images).logits[:, task.old_classes :]
+            scored(F.pad(logits, (task.old_classes, 0), value=-math.inf))
             return F.cross_entropy(logits, batch.labels - task.old_classes)
 
-        return Objective(self.network, loss)
+        return Objective(self.network, loss, head=scored)

@@ -20,6 +20,7 @@ from recil.terminal.console import say, warn
 from recil.terminal.report import print_closing
 from recil.tracking.publisher import Publisher, new_link
 from recil.training.device import choose_device
+from recil.units import counted
 
 
 def run_experiment(settings: Settings, publishes: bool = True) -> Run:
@@ -29,9 +30,8 @@ def run_experiment(settings: Settings, publishes: bool = True) -> Run:
         link = new_link(warn) if publishes else None
         pace = measure_pace(setup)  # with real steps, so a faulty method fails now, not hours in
         with created_run(setup, link) as run:
-            say(
-                f"Run {run.results.title}: {len(run.results.increments)} tasks on {setup.computing}"
-            )
+            tasks = counted(len(run.results.increments), "task")
+            say(f"Run {run.results.title}: {tasks} on {setup.computing}")
             say(f"Its folder: {run.folder}")
             return carry_out(run, setup, meter, pace)
 
