@@ -131,7 +131,10 @@ class TaskLoop:
 
         bar.describe("evaluation")
         labels_by_task = [setup.labels_brought_by(earlier) for earlier in range(number + 1)]
-        evaluation = evaluate(method, labels_by_task, self._train, self._val, self._val_features)
+        with setup.recipe.engine.heap():
+            evaluation = evaluate(
+                method, labels_by_task, self._train, self._val, self._val_features
+            )
         footprint, export_flags = self._export(number, task, evaluation.temperature)
         measured, energy_flags = metering.measurements(window)
         classes = [setup.catalog.classes[label] for label in labels_by_task[-1]]
