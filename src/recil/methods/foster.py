@@ -46,6 +46,9 @@ class Foster(LinearHeadMethod):
         first: Schedule = short_adamw(3)
         boosting: Schedule = short_adamw(2)
         compression: Schedule = short_adamw(3)
+        # Heads that start from the class means are nearly balanced, so a higher beta overcorrects.
+        boosting_beta: float = Field(default=0.9, ge=0, lt=1)
+        compression_beta: float = Field(default=0.9, ge=0, lt=1)
 
     settings: Settings
 
