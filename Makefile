@@ -23,7 +23,7 @@ VENV = $(PYTHON) -m venv $(@D)
 INSTALL = $(@D)/bin/python -m pip install
 endif
 
-.PHONY: run test bench lint ui setup image wheels test-container test-cluster
+.PHONY: run test bench lint options ui setup image wheels test-container test-cluster
 
 run: $(INSTALLED)
 	$(BIN)/recil run exp4 --data demo $(ARGS)
@@ -46,6 +46,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/write_options.py --check
+
+options: $(INSTALLED)
+	$(BIN)/python scripts/write_options.py
 
 ui: $(INSTALLED)
 	@echo "The runs: http://127.0.0.1:5000/#/experiments/0/runs?workflowType=machine_learning"

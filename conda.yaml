@@ -7,6 +7,7 @@ dependencies:
   - python=3.11
   - pip
   - pip:
+      - click>=8.1
       - docker>=7
       - filelock>=3.13
       - fvcore>=0.1.5.post20221221

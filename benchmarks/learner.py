@@ -6,22 +6,21 @@ import numpy as np
 import torch
 
 from benchmarks.protocol import BATCH_SIZE, EPOCHS, IMAGE_COUNTS, LR, OLD_CLASSES, SIZE_PX
-from recil.config.progress import Unwatched
 from recil.config.resolve import resolve_settings
 from recil.data.image_set import ImageSet
 from recil.data.pixel_store import PixelStore
 from recil.data.sources import FolderSource
+from recil.experiment.method_lookup import find_method
 from recil.learning import Phase, Task
 from recil.learning.exemplars import Budget
-from recil.methods.registry import find_method
 from recil.models.normalise import Normalise
 from recil.models.resnet import resnet18
+from recil.support.progress import Progress
 from recil.training.device import choose_device, finish_queued_work
-from recil.training.engine import engine_for, has_bf16
+from recil.training.engine import TrainingSetup, engine_for, has_bf16
 from recil.training.execute import learn_task
-from recil.training.feed import Feed
 from recil.training.frozen_cache import FrozenCache
-from recil.training.recipe import Recipe
+from recil.training.loader import ImageLoader
 
 DEVICE = choose_device("auto")
 ENGINES = {
@@ -56,17 +55,19 @@ class Learner:
         phases = [one for one in self._method.plan(self._task) if isinstance(one, Phase)]
         epoch_scale = EPOCHS / phases[0].schedule.epochs if phases else 1
         settings = resolve_settings("custom", ENGINES[engine])
-        self._recipe = Recipe(
+        self._training = TrainingSetup(
             BATCH_SIZE, LR, epoch_scale, "flip", engine_for(settings, DEVICE, True)
         )
 
     def learn(self, image_set):
         """All that a task's window holds, from empty caches. Returns the images trained on."""
         backbone = self._method.network.backbone
-        normalise = Normalise(backbone.mean, backbone.std, self._recipe.engine.memory_format)
-        feed = Feed(image_set, normalise, DEVICE)
-        cache = FrozenCache(self._recipe, feed)
-        done = learn_task(self._method, self._task, self._recipe, feed, cache, Unwatched())
+        normalise = Normalise(backbone.mean, backbone.std, self._training.engine.memory_format)
+        loader = ImageLoader(image_set, normalise, DEVICE)
+        cache = FrozenCache(self._training, loader)
+        done = learn_task(
+            self._method, self._task, self._training, loader, cache, Progress("Learning", 1)
+        )
         finish_queued_work(DEVICE)
         entries = zip(self._method.plan(self._task), done, strict=True)
         trained = sum(work.images for entry, work in entries if isinstance(entry, Phase))

@@ -3,7 +3,7 @@
 import torch
 
 from benchmarks.learner import DEFAULT_FAST, DEVICE
-from recil.methods.registry import BUILT_IN
+from recil.config.presets import BUILT_IN_METHODS
 from recil.training.engine import has_bf16
 
 FIGURES = {}  # a value and its unit, by name
@@ -29,7 +29,7 @@ _RATIOS = [
     ),
     *(
         (f"{name}, {DEFAULT_FAST}", f"{name}, reference", None)
-        for name in BUILT_IN
+        for name in BUILT_IN_METHODS
         if name != "podnet"
     ),
 ]

@@ -11,7 +11,7 @@ from recil.energy.meter import Reading
 from recil.energy.power_log import PowerLog, csv_line
 from recil.energy.recorder import recording
 from recil.energy.shelly import ShellyMeter
-from recil.figures.power import plot_power
+from recil.experiment.figures.power import plot_power
 from recil.runs.results import EnergyOrigin, Results, TaskRecord
 from tests.support.commands import plug_sim
 

@@ -17,13 +17,13 @@ from benchmarks.ratios import FIGURES
 KINDS = ["12 MP, 1 MB", "12 MP, 4 MB"]
 SCAN_AND_DECODE = """
 import sys, time
-from recil.config.progress import untracked
+from recil.support.progress import untracked
 from recil.config.resolve import resolve_settings
 from recil.data.catalog import build_catalog
 from recil.data.ingestion import ingest
 
 settings, started_s = resolve_settings("custom", {"data": sys.argv[1]}), time.perf_counter()
-ingest(build_catalog(settings), settings, untracked)
+ingest(build_catalog(settings), settings)
 status = open("/proc/self/status").read().split()
 print(time.perf_counter() - started_s, int(status[status.index("VmHWM:") + 1]) * 1024 / 1e6)
 """

@@ -3,13 +3,13 @@
 import pytest
 
 from benchmarks.learner import DEFAULT_FAST, ENGINES, Learner
-from recil.methods.registry import BUILT_IN
+from recil.config.presets import BUILT_IN_METHODS
 
 # With the stem of its original, POD-AANet would take four times as long.
 CHANGES = {"pod-aanet": {"small_stem": False}}
 CASES = [("podnet", engine) for engine in ENGINES] + [
     (name, engine)
-    for name in BUILT_IN
+    for name in BUILT_IN_METHODS
     if name != "podnet"
     for engine in ("reference", DEFAULT_FAST)
 ]

@@ -8,7 +8,7 @@ import pytest
 import yaml
 from mlflow import MlflowClient
 
-from recil.launch.container import IMAGE
+from recil.workflows.container.needs import IMAGE
 from tests.support.commands import CHECKOUT, call, parameters, plug_sim
 from tests.support.runs import SMALL
 

@@ -1,25 +1,44 @@
-"""Class-incremental learning experiments that record what each task costs."""
+"""Class-incremental learning experiments that record what each task costs.
+
+Each function does what the command of its name does, and takes that command's options with
+underscores. Nothing is printed: progress and warnings go to the logger "recil". Bad input raises
+`InputError` before anything is measured.
+"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Literal, Unpack, overload
 
-from recil.errors import InputError, RecilError
+from recil import options as typed
+from recil.config.resolve import resolve_learning, resolve_options, resolve_settings
+from recil.config.settings import ResumeSettings, Settings
+from recil.runs.results import TaskHook, TaskRecord
+from recil.support.errors import InputError, RecilError
+from recil.support.signatures import takes_options
 from recil.version import __version__
+from recil.workflows.compare.settings import CompareSettings
+from recil.workflows.explain.settings import ExplainSettings
+from recil.workflows.inspect.settings import InspectSettings
+from recil.workflows.plan.settings import PlanSettings
+from recil.workflows.predict.settings import PredictSettings
+from recil.workflows.sweep.settings import SweepSettings
+from recil.workflows.update.settings import UpdateSettings
 
+# The functions import the rest late, so that a mistyped option is refused without loading torch.
 if TYPE_CHECKING:
-    from recil.inference.explanation import Explanation
-    from recil.inference.prediction import Prediction
-    from recil.inspection.findings import Inspection
-    from recil.pipeline.update import Update
-    from recil.planning.plan import Plan
-    from recil.report.comparison import Report
+    from recil.experiment.forecast.forecast import Forecast
     from recil.runs.folder import Run
-    from recil.runs.forecast import Forecast
-    from recil.studies.sweep.sweep import Sweep
+    from recil.workflows.compare.report import Report
+    from recil.workflows.explain.explanation import Explanation
+    from recil.workflows.inspect.findings import Inspection
+    from recil.workflows.plan.choice import RetrainingPlan
+    from recil.workflows.predict.predict import Prediction
+    from recil.workflows.sweep.sweep import Sweep
+    from recil.workflows.update.update import Update
 
 __all__ = [
     "InputError",
     "RecilError",
+    "TaskRecord",
     "__version__",
     "compare",
     "explain",
@@ -36,147 +55,171 @@ __all__ = [
 
 
 @overload
-def run(experiment: str, *, dry_run: Literal[True], **options: Any) -> "Forecast": ...
+def run(
+    experiment: str, *, dry_run: Literal[True], **options: Unpack[typed.RunOptions]
+) -> "Forecast": ...
 @overload
-def run(experiment: str, **options: Any) -> "Run": ...
-def run(experiment: str, **options: Any) -> "Run | Forecast":
-    """Run `exp1` to `exp4` or `custom`, as `recil run` does, and return the finished run.
+def run(
+    experiment: str,
+    *,
+    dry_run: bool = False,
+    on_task: TaskHook | None = None,
+    **options: Unpack[typed.RunOptions],
+) -> "Run": ...
+@takes_options(Settings)
+def run(
+    experiment: str,
+    *,
+    dry_run: bool | None = None,
+    on_task: TaskHook | None = None,
+    **options: Unpack[typed.RunOptions],
+) -> "Run | Forecast":
+    """Run `exp1` to `exp4` or `custom`, and return the finished run.
 
-    The options are the command's, with underscores:
+        run = recil.run("custom", data="photos", increments=[10, 5, 5], on_task=print)
+        run.results.summary[metric.SUMMARY_ACCURACY_AVG]
 
-        run = recil.run("custom", data="photos", increments=[10, 5, 5], epoch_scale=0.2)
-        run.results.summary["summary/accuracy_avg"]
-
-    With `dry_run=True` it returns the forecast instead.
-    Raises `InputError`, before anything is measured, if the run cannot work as asked.
+    `on_task` is called with each task's record, once that is saved. With `dry_run=True` nothing is
+    trained, and the result is a forecast.
     """
-    # Imported late, and in two steps: a mistyped setting is refused without waiting for torch.
-    from recil.config.resolve import resolve_settings
-
-    settings = resolve_settings(experiment, options)
-    if settings.dry_run:
-        from recil.pipeline.dry_run import forecast_run
-
-        return forecast_run(settings)
-
-    from recil.pipeline.run import run_experiment
-
-    return run_experiment(settings)
+    return _start(resolve_settings(experiment, {**options, "dry_run": dry_run}), on_task)
 
 
 @overload
 def learn(
-    data: str | Path | None = None, *, dry_run: Literal[True], **options: Any
+    data: str | Path | None = None, *, dry_run: Literal[True], **options: Unpack[typed.LearnOptions]
 ) -> "Forecast": ...
 @overload
-def learn(data: str | Path | None = None, **options: Any) -> "Run": ...
-def learn(data: str | Path | None = None, **options: Any) -> "Run | Forecast":
-    """Learn a model from a folder of class folders, as `recil learn` does, and return its run.
+def learn(
+    data: str | Path | None = None,
+    *,
+    dry_run: bool = False,
+    on_task: TaskHook | None = None,
+    **options: Unpack[typed.LearnOptions],
+) -> "Run": ...
+@takes_options(Settings)
+def learn(
+    data: str | Path | None = None,
+    *,
+    dry_run: bool | None = None,
+    on_task: TaskHook | None = None,
+    **options: Unpack[typed.LearnOptions],
+) -> "Run | Forecast":
+    """Learn a model from a folder of class folders, and return its run.
 
-    It is `run("custom")` with the recommended method, backbone and image size, and takes the same
-    options:
+    It is `run("custom")` with the recommended method, backbone and image size:
 
         run = recil.learn("photos", out="line1")
         recil.predict(run.folder, "part.jpg")
     """
-    from recil.config.resolve import resolve_learning
-
-    settings = resolve_learning({**options, "data": data})
-    if settings.dry_run:
-        from recil.pipeline.dry_run import forecast_run
-
-        return forecast_run(settings)
-
-    from recil.pipeline.learn import learn_model
-
-    return learn_model(settings)
+    return _start(resolve_learning({**options, "data": data, "dry_run": dry_run}), on_task)
 
 
-def sweep(experiment: str | None = None, **options: Any) -> "Sweep":
-    """Run a grid and compare its runs, as `recil sweep` does. A list gives several values:
+@takes_options(Settings, SweepSettings)
+def sweep(experiment: str | None = None, **options: Unpack[typed.SweepOptions]) -> "Sweep":
+    """Run each combination of the options' values, and compare the runs.
 
         sweep = recil.sweep("exp4", data="photos", method=["podnet", "der"], seed=[1, 2, 3])
 
     A cell that fails raises nothing: `sweep.faults` has its cause.
     """
-    from recil.studies.sweep.sweep import run_sweep
+    from recil.workflows.sweep.sweep import run_sweep
 
     return run_sweep({"experiment": experiment, **options})
 
 
-def compare(*runs: str | Path, **options: Any) -> "Report":
-    """Compare run folders, MLflow run ids or experiments, as `recil compare` does."""
-    from recil.studies.compare import compare_runs
+@takes_options(CompareSettings)
+def compare(*runs: str | Path, **options: Unpack[typed.CompareOptions]) -> "Report":
+    """Compare run folders, MLflow run ids or experiments, and write a report."""
+    from recil.workflows.compare.compare import compare_runs
 
-    return compare_runs(runs, options)
+    return compare_runs(runs, resolve_options(CompareSettings, options))
 
 
-def plan(*runs: str | Path, **options: Any) -> "Plan":
-    """Plan for `min_accuracy` or `budget_kwh`, as `recil plan` does.
+@takes_options(PlanSettings)
+def plan(*runs: str | Path, **options: Unpack[typed.PlanOptions]) -> "RetrainingPlan":
+    """Find the method and the retraining schedule that meet `min_accuracy` or `budget_kwh`.
 
     `plan.best` is `None` if no schedule meets the target.
     """
-    from recil.studies.plan import plan_from_runs
+    from recil.workflows.plan.plan import plan_from_runs
 
-    return plan_from_runs(runs, options)
-
-
-def inspect(data: str | Path, **options: Any) -> "Inspection":
-    """Look a data set over, and write its page, as `recil inspect` does."""
-    from recil.studies.inspect import inspect_data
-
-    return inspect_data(data, options)
+    return plan_from_runs(runs, resolve_options(PlanSettings, options))
 
 
-def update(run: str | Path, **options: Any) -> "Update":
-    """Learn the classes that a run's data has gained, as `recil update` does.
+@takes_options(InspectSettings)
+def inspect(data: str | Path, **options: Unpack[typed.InspectOptions]) -> "Inspection":
+    """Look for flaws in a data set, and write a page about it."""
+    settings = resolve_options(InspectSettings, options)
+    from recil.workflows.inspect.inspect import inspect_data
+
+    return inspect_data(data, settings)
+
+
+@takes_options(UpdateSettings)
+def update(
+    run: str | Path, *, on_task: TaskHook | None = None, **options: Unpack[typed.UpdateOptions]
+) -> "Update":
+    """Learn the classes that a run's data has gained, as one more task.
 
     A model below `min_accuracy` raises nothing: `update.is_held_back` says so.
     """
-    from recil.config.resolve import resolve_options
-    from recil.config.routine_settings import UpdateSettings
-    from recil.tracking.lookup import find_run
+    settings, folder = resolve_options(UpdateSettings, options), _folder_of(run)
+    from recil.workflows.update.update import update_run
 
-    asked, found = resolve_options(UpdateSettings, options), find_run(run)
-
-    from recil.pipeline.update import update_run
-
-    return update_run(found.folder, asked)
+    return update_run(folder, settings, on_task)
 
 
-def predict(run: str | Path, *images: str | Path, **options: Any) -> "list[Prediction]":
-    """Classify photos and folders of them, as `recil predict` does. It prints no table.
+@takes_options(PredictSettings)
+def predict(
+    run: str | Path, *images: str | Path, **options: Unpack[typed.PredictOptions]
+) -> "list[Prediction]":
+    """Classify photos, and folders of them, with a run's deployed model or a `model.onnx`.
 
     A photo that cannot be read raises nothing: its prediction has the `fault`.
     """
-    from recil.studies.predict import predict_with
+    from recil.workflows.predict.predict import predict_with
 
-    return predict_with(run, images, options)
-
-
-def explain(run: str | Path, *images: str | Path, **options: Any) -> "Explanation":
-    """Draw activation maps, and list the most confused classes, as `recil explain` does."""
-    from recil.studies.explain import explain_run
-
-    return explain_run(run, images, options)
+    return predict_with(run, images, resolve_options(PredictSettings, options))
 
 
-def resume(run: str | Path, **options: Any) -> "Run":
-    """Go on with a run, given by its folder or its MLflow id, as `recil resume` does."""
-    from recil.config.resolve import resolve_options
-    from recil.config.settings import ResumeSettings
-    from recil.tracking.lookup import find_run
+@takes_options(ExplainSettings)
+def explain(
+    run: str | Path, *images: str | Path, **options: Unpack[typed.ExplainOptions]
+) -> "Explanation":
+    """Draw class activation maps, and list the classes that a run's last model confuses."""
+    settings = resolve_options(ExplainSettings, options)
+    from recil.workflows.explain.explain import explain_run
 
-    changes, found = resolve_options(ResumeSettings, options), find_run(run)
+    return explain_run(run, images, settings)
 
-    from recil.pipeline.resume import resume_run
 
-    return resume_run(found.folder, changes)
+@takes_options(ResumeSettings)
+def resume(
+    run: str | Path, *, on_task: TaskHook | None = None, **options: Unpack[typed.ResumeOptions]
+) -> "Run":
+    """Go on with a run, given by its folder or its MLflow id, after its last finished task."""
+    changes, folder = resolve_options(ResumeSettings, options), _folder_of(run)
+    from recil.experiment.resume import resume_run
+
+    return resume_run(folder, changes, on_task=on_task)
 
 
 def sync(run: str | Path, tracking_uri: str | None = None) -> "Run":
     """Publish what MLflow lacks of a run: to its own store, or to `tracking_uri` from now on."""
-    from recil.pipeline.sync import sync_run
-    from recil.tracking.lookup import find_run
+    from recil.experiment.sync import sync_run
 
-    return sync_run(find_run(run).folder, tracking_uri)
+    return sync_run(_folder_of(run), tracking_uri)
+
+
+def _start(settings: Settings, on_task: TaskHook | None) -> "Run | Forecast":
+    from recil.experiment.forecast.dry_run import forecast_run
+    from recil.experiment.run import run_experiment
+
+    return forecast_run(settings) if settings.dry_run else run_experiment(settings, on_task=on_task)
+
+
+def _folder_of(run: str | Path) -> Path:
+    from recil.runs.tracking.lookup import find_run
+
+    return find_run(run).folder

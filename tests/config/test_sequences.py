@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from recil.config.increments import Increments
 from recil.config.joint_updates import JointUpdates
 from recil.config.resolve import resolve_settings
-from recil.errors import InputError
+from recil.support.errors import InputError
 
 
 @pytest.mark.parametrize(

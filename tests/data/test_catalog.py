@@ -5,7 +5,7 @@ import pytest
 from recil.config.resolve import resolve_settings
 from recil.data.catalog import build_catalog
 from recil.data.class_order import order_classes
-from recil.errors import InputError
+from recil.support.errors import InputError
 from tests.support.photos import write_photo, write_photos
 
 

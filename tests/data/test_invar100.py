@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import pytest
 
 from recil.data import invar100
-from recil.errors import InputError
-from recil.pipeline.fetch import fetch_data
+from recil.data.invar100 import fetch_data
+from recil.support.errors import InputError
 from tests.support.runs import series, small_run
 
 PATH = "/datasets/vivek9chavan/InVar-100/resolve/37c999b/InVar-100_image_data.zip"

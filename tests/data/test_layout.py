@@ -2,7 +2,7 @@ import pytest
 
 from recil.data.contexts import ContextNames
 from recil.data.layout import read_layout
-from recil.errors import InputError
+from recil.support.errors import InputError
 
 
 def read(files, context_map=None):

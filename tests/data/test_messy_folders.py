@@ -14,7 +14,6 @@ import pytest
 from PIL import Image
 
 import recil
-from recil.config.progress import untracked
 from recil.config.resolve import resolve_settings
 from recil.data import sources
 from recil.data.catalog import build_catalog
@@ -69,7 +68,7 @@ def pixels(path, size_px=8):
 
 def ingested(data, **options):
     settings = resolve_settings("custom", {"data": data, "profile": "quick", **options})
-    return ingest(build_catalog(settings), settings, untracked)[0]
+    return ingest(build_catalog(settings), settings)[0]
 
 
 def test_a_messy_folder_and_its_zip_train_the_weights_of_a_clean_one(tmp_path):

@@ -5,7 +5,7 @@ from PIL import Image
 
 from recil.data.pixel_store import PixelStore
 from recil.data.sources import FolderSource
-from recil.errors import InputError
+from recil.support.errors import InputError
 
 
 class CountingSource(FolderSource):

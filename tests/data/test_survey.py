@@ -8,13 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from recil.config.progress import untracked
 from recil.config.resolve import resolve_settings
-from recil.data import growth
 from recil.data.catalog import build_catalog
 from recil.data.ingestion import ingest
 from recil.data.survey import take_survey
-from recil.errors import InputError
+from recil.support.errors import InputError
+from recil.workflows.update import growth
 from tests.support.photos import write_scene
 
 NAMES = st.tuples(st.sampled_from(["a", "b", "new"]), st.integers(0, 7))
@@ -25,13 +24,13 @@ def learned(split):
     for seed in range(12):
         write_scene(root / "ab"[seed % 2] / f"{seed // 2}.png", seed)
     options = resolve_settings("custom", {"data": root, "image_size": 16, "split": split})
-    return root, options, ingest(build_catalog(options), options, untracked)[0]
+    return root, options, ingest(build_catalog(options), options)[0]
 
 
 def retrained(known, options):
-    survey = take_survey(known, options, 0, untracked)
-    new, _ = growth.new_classes(survey, options, untracked)
-    return growth.for_joint_task(survey, new, options, untracked)
+    survey = take_survey(known, options, 0)
+    new, _ = growth.new_classes(survey, options)
+    return growth.for_joint_task(survey, new, options)
 
 
 @settings(max_examples=25)
@@ -62,7 +61,7 @@ def test_a_fixed_cameras_new_shots_are_split_by_photo():
             )
 
     shoot(range(5))
-    known = ingest(build_catalog(options), options, untracked)[0]
+    known = ingest(build_catalog(options), options)[0]
     shoot(range(5, 15))
     sides = [one.split for one in retrained(known, options).photos if one.class_name == "c"]
     assert (sides.count("train"), sides.count("val")) == (12, 3)

@@ -9,7 +9,7 @@ from recil.energy.meter import MeterError
 from recil.energy.shelly import ShellyMeter
 from recil.energy.simulator import SimulatedPlug
 from recil.energy.utilisation import CpuTime
-from recil.errors import InputError
+from recil.support.errors import InputError
 from tests.support.commands import refusing_url
 from tests.support.fake_plug import FakePlug
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from recil.footprint.calibration import fit_temperature
+from recil.experiment.calibration import fit_temperature
 
 
 @pytest.mark.parametrize("scale", [0.02, 1, 30])

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from recil.config.resolve import resolve_settings
-from recil.pipeline.diagnosis import diagnose
+from recil.experiment.diagnosis import diagnose
 from recil.runs.results import PhaseRecord
 from tests.support.runs import history, small_run
 

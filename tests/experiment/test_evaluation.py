@@ -4,10 +4,10 @@ import torch
 from torch import nn
 
 from recil.data.image_set import ImageSet
+from recil.experiment.evaluation import evaluate
 from recil.models.backbone import Backbone, Classifier, Features
 from recil.models.normalise import Normalise
-from recil.pipeline.evaluation import evaluate
-from recil.training.feed import Feed
+from recil.training.loader import ImageLoader
 from tests.support.learning import new_method
 
 RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)
@@ -18,20 +18,20 @@ class Colour(Backbone):
         return Features(images.mean((2, 3)), [])
 
 
-def feed(*rows):
+def loader(*rows):
     colours, labels, contexts = map(np.array, zip(*rows, strict=True))
     images = ImageSet(
         colours.astype(np.uint8)[:, None, None], np.arange(len(rows)), labels, contexts
     )
-    return Feed(images, Normalise((0, 0, 0), (1, 1, 1)), torch.device("cpu"))
+    return ImageLoader(images, Normalise((0, 0, 0), (1, 1, 1)), torch.device("cpu"))
 
 
 def test_accuracies_by_hand():
     method = new_method("podnet")
     method.network = Classifier(Colour(), nn.Identity())  # it answers 0 to red, 1 to green, ...
     method.exemplars = list(torch.arange(3).split(1))
-    train = feed((GREEN, 0, ""), (RED, 1, ""), (BLUE, 2, ""))  # ... and the means differ
-    val = feed(
+    train = loader((GREEN, 0, ""), (RED, 1, ""), (BLUE, 2, ""))  # ... and the means differ
+    val = loader(
         (RED, 0, "lab"),
         (RED, 0, "line"),
         (GREEN, 0, "line"),
@@ -53,7 +53,7 @@ def test_accuracies_by_hand():
     )
     assert by_task == pytest.approx([200 / 3, 100, 50])
 
-    without_class_1 = feed((RED, 0, "lab"), (RED, 2, "lab"), (BLUE, 2, "lab"))
+    without_class_1 = loader((RED, 0, "lab"), (RED, 2, "lab"), (BLUE, 2, "lab"))
     metrics, by_task, _ = evaluate(method, [range(2), range(2, 3)], train, without_class_1)
     assert metrics == pytest.approx({"accuracy/new": 50, "accuracy/partial": 200 / 3})
     assert by_task == [None, 50]
@@ -67,7 +67,7 @@ class Contrary(Classifier):
 
 @pytest.mark.parametrize("name", ["replay", "simplecil"])
 def test_a_network_is_scored_by_its_own_forward_as_it_is_exported(name):
-    method, photos = new_method(name), feed((RED, 1, ""), (GREEN, 2, ""), (BLUE, 0, ""))
+    method, photos = new_method(name), loader((RED, 1, ""), (GREEN, 2, ""), (BLUE, 0, ""))
     method.network = Contrary(Colour(), nn.Identity())
     method.also_evaluated = lambda: {"twin": method.network}
     metrics = evaluate(method, [range(3)], photos, photos, kept={}).metrics

@@ -7,7 +7,7 @@ import pytest
 
 import recil
 from recil.energy import clock
-from recil.pipeline import metering
+from recil.experiment import metering
 from recil.runs.folder import Run
 from tests.support.fake_plug import FakePlug
 from tests.support.runs import around_tasks, series, small_run

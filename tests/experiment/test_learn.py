@@ -41,7 +41,7 @@ def test_it_ends_with_the_accuracy_and_commands_that_work(photos, capsys):
 
 
 def test_a_dry_run_only_forecasts(photos, monkeypatch):
-    monkeypatch.setattr("recil.pipeline.dry_run._SECONDS_EACH", 0.01)
+    monkeypatch.setattr("recil.experiment.forecast.dry_run._SECONDS_EACH", 0.01)
     forecast = recil.learn(photos, profile="quick", meter="none", dry_run=True, out="model")
     assert ([task.classes for task in forecast.tasks], Path("model").exists()) == ([6], False)
 

@@ -4,8 +4,8 @@ from math import cos, sin
 import pytest
 
 from recil.energy.power_log import PowerLog
-from recil.footprint.onnx_model import Runtime
-from recil.pipeline import inference, task_loop
+from recil.experiment import energy_of_use, task_loop
+from recil.models.export import Runtime
 from tests.support.fake_plug import FakePlug
 from tests.support.runs import small_run
 
@@ -18,15 +18,15 @@ def test_energy_is_within_a_percent_of_the_curves_integral(generation, photos, m
     def watts(unix_s):
         return 200 + 80 * sin((unix_s - began_s[0]) / 4) if began_s else 60
 
-    def rehearse_under_load(*arguments, rehearse=task_loop.rehearse):
+    def count_under_load(*arguments, count_task_flops=task_loop.count_task_flops):
         began_s.append(time.time())
-        return rehearse(*arguments)
+        return count_task_flops(*arguments)
 
     def learn_slowly(*arguments, learn=task_loop.learn_task):
         time.sleep(3)  # long enough for the curve to bend
         return learn(*arguments)
 
-    monkeypatch.setattr(task_loop, "rehearse", rehearse_under_load)
+    monkeypatch.setattr(task_loop, "count_task_flops", count_under_load)
     monkeypatch.setattr(task_loop, "learn_task", learn_slowly)
     with FakePlug(generation, watts) as plug:
         run = small_run(photos, [2, 2], meter=plug.url, baseline_seconds=1)
@@ -50,7 +50,9 @@ def test_a_prediction_has_its_own_window_and_is_in_no_training_total(photos, mon
         ended_s.append(time.time())
         return logits(runtime, pixels)
 
-    monkeypatch.setattr(inference, "Runtime", type("Slow", (Runtime,), {"logits": predict_slowly}))
+    monkeypatch.setattr(
+        energy_of_use, "Runtime", type("Slow", (Runtime,), {"logits": predict_slowly})
+    )
     with FakePlug(1, lambda _: 160) as plug:
         run = small_run(photos, [2], meter=plug.url, baseline_watts=60, inference_seconds=2)
     window, (task,), summary = run.results.inference, run.results.tasks, run.results.summary

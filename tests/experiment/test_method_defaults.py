@@ -1,9 +1,9 @@
 import pytest
 
+from recil.config.presets import BUILT_IN_METHODS
 from recil.config.resolve import resolve_settings
-from recil.methods.defaults import method_settings_for
+from recil.experiment.method_lookup import find_method, method_settings_for
 from recil.methods.podnet import PodNet
-from recil.methods.registry import BUILT_IN, find_method
 
 
 def defaults(method, **options):
@@ -11,7 +11,7 @@ def defaults(method, **options):
     return method_settings_for(method, resolve_settings("custom", {"data": "photos", **options}))
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", BUILT_IN_METHODS)
 def test_practical_has_defaults_of_its_own_and_paper_has_none(name):
     published = find_method(name).Settings()
     assert defaults(name, profile="paper", pretrained=True) == published != defaults(name)

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import recil
-from recil.pipeline import task_loop
+from recil.experiment import task_loop
 from recil.runs.folder import Run
 from tests.support.runs import series, small_run, weights
 

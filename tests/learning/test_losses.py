@@ -9,10 +9,10 @@ from recil.learning.losses import (
     distillation,
     nca,
     pod_flat,
+    pod_losses,
     pod_spatial,
     pool_spatially,
 )
-from recil.learning.pod import pod_losses
 from recil.learning.task import Task
 from recil.models.backbone import Output
 

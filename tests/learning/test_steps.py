@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from recil.learning.alignment import alignment
 from recil.learning.imprinting import cluster_centres
+from recil.learning.linear_method import alignment
 from recil.learning.task import Task
 from tests.support.learning import new_method
 

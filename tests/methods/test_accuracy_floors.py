@@ -7,20 +7,21 @@ import numpy as np
 import pytest
 import torch
 
+from recil.config.presets import BUILT_IN_METHODS
+from recil.experiment.evaluation import evaluate
+from recil.experiment.method_lookup import find_method
 from recil.learning import Task
 from recil.learning.exemplars import Budget
-from recil.methods.registry import BUILT_IN, find_method
 from recil.models.resnet import tiny
-from recil.pipeline.evaluation import evaluate
+from recil.training.engine import TrainingSetup
 from recil.training.execute import learn_task
 from recil.training.frozen_cache import FrozenCache
-from recil.training.recipe import Recipe
 from tests.support.learning import FAST, Tally, feed_of
 
-GRADIENT_METHODS = [name for name in BUILT_IN if find_method(name).trains_backbone]
+GRADIENT_METHODS = [name for name in BUILT_IN_METHODS if find_method(name).trains_backbone]
 PHOTOS = 24
-FROM_SCRATCH = Recipe(batch_size=16, lr=0.05, epoch_scale=0.06, augment="none", engine=FAST)
-PRACTICAL = Recipe(batch_size=16, lr=0.01, epoch_scale=0.1, augment="none", engine=FAST)
+FROM_SCRATCH = TrainingSetup(batch_size=16, lr=0.05, epoch_scale=0.06, augment="none", engine=FAST)
+PRACTICAL = TrainingSetup(batch_size=16, lr=0.01, epoch_scale=0.1, augment="none", engine=FAST)
 
 
 def stripes(angles_deg, seed):
@@ -35,15 +36,15 @@ def stripes(angles_deg, seed):
     )
 
 
-def learned(kind, settings, backbone, recipe, angles_deg, tasks):
+def learned(kind, settings, backbone, training, angles_deg, tasks):
     """Return the method, and each task's accuracies."""
     torch.manual_seed(0)
     train, val, accuracies = stripes(angles_deg, seed=1), stripes(angles_deg, seed=2), []
     for number, labels in enumerate(tasks):
         task = Task(0 if kind.always_joint else labels.start, (PHOTOS,) * labels.stop)
         if task.is_joint:
-            method, frozen = kind(settings, backbone, Budget(12)), FrozenCache(recipe, train)
-        learn_task(method, task, recipe, train, frozen, Tally())
+            method, frozen = kind(settings, backbone, Budget(12)), FrozenCache(training, train)
+        learn_task(method, task, training, train, frozen, Tally())
         accuracies.append(evaluate(method, tasks[: number + 1], train, val).metrics)
     return method, accuracies
 
@@ -64,16 +65,16 @@ def pretrained():
 
 @pytest.mark.parametrize("name", GRADIENT_METHODS)
 @pytest.mark.parametrize(
-    ("defaults", "backbone", "recipe"),
+    ("defaults", "backbone", "training"),
     [("Settings", untrained, FROM_SCRATCH), ("Practical", pretrained, PRACTICAL)],
     ids=["from scratch", "practical"],
 )
-def test_floors(name, defaults, backbone, recipe):
+def test_floors(name, defaults, backbone, training):
     kind, tasks = find_method(name), [range(3), range(3, 5)]
     settings = getattr(kind, defaults)()
     if (name, defaults) == ("pod-aanet", "Settings"):  # its residual branches start at zero
-        recipe = replace(recipe, lr=0.1, epoch_scale=0.2)
-    _, (first, last) = learned(kind, settings, backbone(), recipe, [0, 72, 144, 36, 108], tasks)
+        training = replace(training, lr=0.1, epoch_scale=0.2)
+    _, (first, last) = learned(kind, settings, backbone(), training, [0, 72, 144, 36, 108], tasks)
     assert first["accuracy/top1"] >= 90
     if name == "finetune":  # the lower bound keeps either the old classes or the new ones
         assert max(last["accuracy/new"], last["accuracy/old"]) >= 70

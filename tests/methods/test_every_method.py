@@ -3,14 +3,14 @@
 import pytest
 import torch
 
+from recil.config.presets import BUILT_IN_METHODS
 from recil.learning.exemplars import Budget
 from recil.learning.task import Task
-from recil.methods.registry import BUILT_IN
 from recil.runs.checkpoint import Checkpoint
 from recil.training.execute import planned_images
 from tests.support.learning import ONE_EPOCH, learn, new_method, noise_feed
 
-INCREMENTAL = [name for name in BUILT_IN if name != "joint"]
+INCREMENTAL = [name for name in BUILT_IN_METHODS if name != "joint"]
 # A one-class first task, a one-class later task, and a class with fewer images than its quota.
 COUNTS = (6, 2, 5, 6)
 TASKS = [Task(0, COUNTS[:1]), Task(1, COUNTS[:3]), Task(3, COUNTS)]

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 import recil
+from recil.experiment import task_loop
 from recil.learning import Task
 from recil.models.adapters import add_adapters
 from recil.models.build import build_backbone
-from recil.pipeline import task_loop
 from tests.support.learning import changed, learn, new_method, snapshot
 from tests.support.runs import interrupted_run, own_flags, series, small_run, weights
 from tests.support.weights import save_dinov2

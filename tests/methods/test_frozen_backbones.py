@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from recil.learning import Task
-from recil.training.feed import Feed
+from recil.training.loader import ImageLoader
 from tests.support.learning import changed, learn, new_method, noise_feed, snapshot
 from tests.support.runs import series, small_run
 
@@ -17,9 +17,9 @@ def learned(name, increments, **changes):
         learn(method, Task(old, COUNTS[: old + step]))
         old += step
     assert not changed(before, method.network.backbone)
-    feed = noise_feed(COUNTS)
-    pooled = feed.pooled(method.network.backbone, feed.ids_of(range(4)))
-    return method, pooled, feed.image_set.labels
+    loader = noise_feed(COUNTS)
+    pooled = loader.pooled(method.network.backbone, loader.ids_of(range(4)))
+    return method, pooled, loader.image_set.labels
 
 
 def test_simplecil_scores_by_the_cosine_to_each_mean():
@@ -43,12 +43,12 @@ def test_ranpac_ends_at_the_joint_ridge_solution(increments):
 def test_ranpac_learns_one_class_at_a_time_and_sees_each_photo_once(photos, monkeypatch):
     seen = []
 
-    def pooled(feed, backbone, ids, real=Feed.pooled):
+    def pooled(loader, backbone, ids, real=ImageLoader.pooled):
         if len(ids.unique()) == len(ids):  # rehearsals and timings repeat an image
-            seen.extend(feed.image_set.rows[ids.numpy()].tolist())
-        return real(feed, backbone, ids)
+            seen.extend(loader.image_set.rows[ids.numpy()].tolist())
+        return real(loader, backbone, ids)
 
-    monkeypatch.setattr(Feed, "pooled", pooled)
+    monkeypatch.setattr(ImageLoader, "pooled", pooled)
     run = small_run(photos, [1] * 6, method="ranpac")
     assert series(run, "accuracy/top1") == [100] * 6
     assert series(run, "memory/exemplars") == [0] * 6

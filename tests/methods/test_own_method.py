@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from recil.errors import InputError
-from recil.methods.registry import find_method
+from recil.experiment.method_lookup import find_method
+from recil.support.errors import InputError
 from tests.support.commands import CHECKOUT
 from tests.support.runs import series, small_run
 

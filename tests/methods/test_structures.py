@@ -3,11 +3,11 @@
 import pytest
 import torch
 
-from recil.errors import InputError
+from recil.experiment.flop_count import count_task_flops
 from recil.learning import Phase, Task
 from recil.models.build import build_backbone
 from recil.models.resnet import resnet18
-from recil.pipeline.rehearsal import rehearse
+from recil.support.errors import InputError
 from recil.training.loop import prepare_modules
 from tests.support.learning import changed, learn, new_method, noise_feed, snapshot
 
@@ -91,10 +91,10 @@ def test_pod_aanet_refuses_other_backbones():
 
 
 def test_ders_cost_per_training_image_grows_by_a_forward_pass_each_task():
-    method, feed = new_method("der"), noise_feed(TASKS[-1].image_counts)
+    method, loader = new_method("der"), noise_feed(TASKS[-1].image_counts)
     costs = []
     for task in TASKS:
-        training, *_, herding = rehearse(method, task, feed)
+        training, *_, herding = count_task_flops(method, task, loader)
         frozen = sum(training.frozen_flops_per_image.values())
         costs.append((training.flops_per_image + frozen, herding.flops_per_image))
         method.grow(task)

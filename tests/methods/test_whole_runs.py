@@ -2,13 +2,13 @@
 
 import pytest
 
-from recil.methods.registry import BUILT_IN
+from recil.config.presets import BUILT_IN_METHODS
 from tests.support.runs import own_flags, series, small_run
 
 GROWING = {"der": [1, 2, 3, 1, 2], "pod-aanet": [1, 2, 2, 1, 2]}
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", BUILT_IN_METHODS)
 def test_the_deployed_model_has_the_expected_number_of_backbones(name, photos):
     run = small_run(photos, [1, 2, 1, 1, 1], method=name, joint_update=3)
     for key in ("flops/inference", "model/onnx_mb"):

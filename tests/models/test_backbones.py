@@ -3,8 +3,8 @@ import torch
 import torchvision
 from safetensors.torch import save_file
 
-from recil.errors import InputError
 from recil.models.build import build_backbone
+from recil.support.errors import InputError
 
 
 def test_resnet18_is_torchvisions():

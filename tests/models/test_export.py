@@ -5,9 +5,9 @@ import onnxruntime
 import pytest
 import torch
 
-from recil.footprint.measure import export_and_measure
 from recil.models import resnet
 from recil.models.backbone import Classifier
+from recil.models.export import export_and_measure
 
 
 def export(network, classes, size_px, path):

@@ -3,14 +3,13 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from recil.footprint.flops import inference_flops, spent_flops
+from recil.experiment.flop_count import count_task_flops, total_flops
 from recil.learning.task import Task
 from recil.models.backbone import Backbone, Features
-from recil.pipeline.rehearsal import rehearse, total_flops
-from recil.training.engine import Engine
+from recil.models.flops import inference_flops, spent_flops
+from recil.training.engine import Engine, TrainingSetup
 from recil.training.execute import learn_task
 from recil.training.frozen_cache import FrozenCache
-from recil.training.recipe import Recipe
 from tests.support.learning import FAST, Tally, new_method, noise_feed
 
 
@@ -36,14 +35,18 @@ def test_podnets_training_flops_by_hand(engine, teacher_passes):
     head_per_class = 3 * 10 * 5  # ten proxies, forward and two gradients
 
     method = new_method("podnet", backbone=TwoConvolutions)
-    recipe = Recipe(4, lr=0.01, epoch_scale=0.05, augment="flip", engine=engine)  # 8 epochs, then 1
-    feed = noise_feed((6, 6, 7), size_px=8)
-    cache = FrozenCache(recipe, feed)
+    training = TrainingSetup(
+        4, lr=0.01, epoch_scale=0.05, augment="flip", engine=engine
+    )  # 8 epochs, then 1
+    loader = noise_feed((6, 6, 7), size_px=8)
+    cache = FrozenCache(training, loader)
     cache.fill_size = 16
     counted = []
     for task in (Task(0, (6, 6)), Task(2, (6, 6, 7))):
-        costs = rehearse(method, task, feed)
-        counted.append(total_flops(costs, learn_task(method, task, recipe, feed, cache, Tally())))
+        costs = count_task_flops(method, task, loader)
+        counted.append(
+            total_flops(costs, learn_task(method, task, training, loader, cache, Tally()))
+        )
 
     herding_per_image = forward + 2 * 5  # and two picks
     task_0 = 8 * 12 * (step + 2 * head_per_class) + 12 * herding_per_image

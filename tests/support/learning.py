@@ -1,21 +1,20 @@
-"""A method and a feed, without a run around them."""
+"""A method and a loader, without a run around them."""
 
 import numpy as np
 import torch
 
 from recil.data.image_set import ImageSet
+from recil.experiment.method_lookup import find_method
 from recil.learning.exemplars import Budget
-from recil.methods.registry import find_method
 from recil.models.backbone import IMAGENET_MEAN, IMAGENET_STD
 from recil.models.normalise import Normalise
 from recil.models.resnet import tiny
-from recil.training.engine import Engine
+from recil.training.engine import Engine, TrainingSetup
 from recil.training.execute import learn_task
-from recil.training.feed import Feed
 from recil.training.frozen_cache import FrozenCache
-from recil.training.recipe import Recipe
+from recil.training.loader import ImageLoader
 
-ONE_EPOCH = Recipe(batch_size=4, lr=0.05, epoch_scale=1e-6, augment="flip")
+ONE_EPOCH = TrainingSetup(batch_size=4, lr=0.05, epoch_scale=1e-6, augment="flip")
 FAST = Engine(is_fast=True, cache_bytes=1e9)
 TWO_EACH = Budget(per_class=2)
 
@@ -38,7 +37,7 @@ def noise_feed(image_counts, size_px=16):
 
 def feed_of(pixels, labels):
     images = ImageSet(pixels, np.arange(len(labels)), labels, np.full(len(labels), ""))
-    return Feed(images, Normalise(IMAGENET_MEAN, IMAGENET_STD), torch.device("cpu"))
+    return ImageLoader(images, Normalise(IMAGENET_MEAN, IMAGENET_STD), torch.device("cpu"))
 
 
 def new_method(name, budget=TWO_EACH, backbone=tiny, **changes):
@@ -47,9 +46,9 @@ def new_method(name, budget=TWO_EACH, backbone=tiny, **changes):
     return method(method.Settings.with_changes(changes), backbone(), budget)
 
 
-def learn(method, task, recipe=ONE_EPOCH):
-    tally, feed = Tally(), noise_feed(task.image_counts)
-    learn_task(method, task, recipe, feed, FrozenCache(recipe, feed), tally)
+def learn(method, task, training=ONE_EPOCH):
+    tally, loader = Tally(), noise_feed(task.image_counts)
+    learn_task(method, task, training, loader, FrozenCache(training, loader), tally)
     return tally.images
 
 

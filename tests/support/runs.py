@@ -9,7 +9,7 @@ import pytest
 from mlflow import MlflowClient
 
 import recil
-from recil.pipeline import task_loop
+from recil.experiment import task_loop
 from recil.runs.checkpoint import Checkpoint
 from recil.runs.folder import Run
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from recil.errors import InputError
+from recil.support.errors import InputError
 from recil.training import device
 
 

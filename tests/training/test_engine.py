@@ -72,10 +72,12 @@ def replays(monkeypatch):
 def test_replayed_steps_train_the_same_weights(replays):
     states = []
     for with_graphs in (False, True):
-        recipe = replace(ONE_EPOCH, epoch_scale=0.03, engine=replace(FAST, with_graphs=with_graphs))
+        training = replace(
+            ONE_EPOCH, epoch_scale=0.03, engine=replace(FAST, with_graphs=with_graphs)
+        )
         method = new_method("podnet")
         for task in (Task(0, (5, 5)), Task(2, (5, 5, 6))):  # each epoch ends in a shorter batch
-            learn(method, task, recipe)
+            learn(method, task, training)
         states.append(method.state())
     assert len(replays) == 2 * (5 * 2 - graphs.WARM_UP_STEPS)
     torch.testing.assert_close(*states, rtol=0, atol=0)

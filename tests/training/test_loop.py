@@ -6,34 +6,36 @@ import pytest
 import torch
 from torch import nn
 
-from recil.errors import RecilError
 from recil.learning.plan import Frozen, Group, Objective
 from recil.learning.schedule import Schedule
+from recil.support.errors import RecilError
 from recil.training.augment import augment
+from recil.training.engine import TrainingSetup
 from recil.training.frozen_cache import FrozenCache
 from recil.training.loop import train
-from recil.training.recipe import Recipe
 from tests.support.learning import FAST, changed, noise_feed, snapshot
 
-RECIPE = Recipe(batch_size=4, lr=0.1, epoch_scale=1, augment="none")
+TRAINING = TrainingSetup(batch_size=4, lr=0.1, epoch_scale=1, augment="none")
 ONE = Schedule(epochs=1, weight_decay=0)
 
 
-def run(objective, schedule=ONE, images=4, recipe=RECIPE):
-    feed, ids = noise_feed([1] * images), torch.arange(images)
-    cache = FrozenCache(recipe, feed)
-    return train(objective.model, objective, schedule, recipe, feed, cache, ids, lambda _: None)[0]
+def run(objective, schedule=ONE, images=4, training=TRAINING):
+    loader, ids = noise_feed([1] * images), torch.arange(images)
+    cache = FrozenCache(training, loader)
+    return train(
+        objective.model, objective, schedule, training, loader, cache, ids, lambda _: None
+    )[0]
 
 
 def scalars(count):
     return nn.ParameterList(nn.Parameter(torch.ones(())) for _ in range(count))
 
 
-@pytest.mark.parametrize("recipe", [RECIPE, replace(RECIPE, engine=FAST)])
-def test_two_steps_of_sgd_by_hand(recipe):
+@pytest.mark.parametrize("training", [TRAINING, replace(TRAINING, engine=FAST)])
+def test_two_steps_of_sgd_by_hand(training):
     weights = scalars(1)
     schedule = Schedule(epochs=2, milestones=(1,), weight_decay=0.5)
-    run(Objective(weights, lambda batch: 2 * weights[0]), schedule, recipe=recipe)
+    run(Objective(weights, lambda batch: 2 * weights[0]), schedule, training=training)
     # The gradient is 2 + 0.5 × 1, which leaves 0.75. Then it is 2 + 0.375, with momentum.
     assert weights[0].item() == pytest.approx(0.75 - 0.01 * (0.9 * 2.5 + 2.375))
 
@@ -69,7 +71,7 @@ def test_frozen_functions_see_the_same_view_and_do_not_change():
 
     frozen = {"left edge": Frozen(model["frozen"], lambda output: [output[..., 0]])}
     objective = Objective(model, loss, frozen, eval_modules=[model["still"]])
-    run(objective, Schedule(epochs=3), recipe=replace(RECIPE, augment="flip"))
+    run(objective, Schedule(epochs=3), training=replace(TRAINING, augment="flip"))
     moved = changed(before, model)
     assert {"still.weight", "plain.weight", "plain.running_mean"} <= moved
     assert not {"frozen.weight", "frozen.running_mean", "still.running_mean"} & moved
@@ -106,11 +108,11 @@ def test_a_phases_models_are_freed_without_the_collector(request):
     assert remains() is None
 
 
-@pytest.mark.parametrize("recipe", [RECIPE, replace(RECIPE, engine=FAST)])
-def test_a_step_of_adamw_by_hand(recipe):
+@pytest.mark.parametrize("training", [TRAINING, replace(TRAINING, engine=FAST)])
+def test_a_step_of_adamw_by_hand(training):
     weights = scalars(1)
     schedule = Schedule(epochs=1, lr=0.1, weight_decay=0.5, optimiser="adamw")
-    run(Objective(weights, lambda batch: 7 * weights[0]), schedule, recipe=recipe)
+    run(Objective(weights, lambda batch: 7 * weights[0]), schedule, training=training)
     # The decay takes 0.1 × 0.5, and a first step is as long as the rate, whatever the gradient.
     assert weights[0].item() == pytest.approx(0.95 - 0.1)
 
@@ -122,9 +124,11 @@ def test_named_terms_are_summed_and_each_is_averaged_over_the_epochs_images():
         head(torch.eye(6)[batch.labels.clamp(max=1)])  # right for the labels 0 and 1 alone
         return {"labels": batch.labels.float().mean(), "weight": 2 * weights[0]}
 
-    feed, schedule = noise_feed([1] * 6), Schedule(epochs=1, weight_decay=0, momentum=0)
-    objective, cache = Objective(weights, loss, head=head), FrozenCache(RECIPE, feed)
-    work = train(weights, objective, schedule, RECIPE, feed, cache, torch.arange(6), lambda _: None)
+    loader, schedule = noise_feed([1] * 6), Schedule(epochs=1, weight_decay=0, momentum=0)
+    objective, cache = Objective(weights, loss, head=head), FrozenCache(TRAINING, loader)
+    work = train(
+        weights, objective, schedule, TRAINING, loader, cache, torch.arange(6), lambda _: None
+    )
     (epoch,) = work.epochs
     # A batch of 4 sees the weight at 1, and a batch of 2 at 0.8.
     assert epoch.losses == pytest.approx({"labels": 2.5, "weight": (4 * 2 + 2 * 1.6) / 6})
@@ -133,8 +137,8 @@ def test_named_terms_are_summed_and_each_is_averaged_over_the_epochs_images():
 
 
 def test_a_pass_does_not_keep_the_tensors_that_its_features_are_views_of():
-    feed, alive, most_alive = noise_feed([3]), weakref.WeakSet(), []
-    feed.plain_batch_size = 1
+    loader, alive, most_alive = noise_feed([3]), weakref.WeakSet(), []
+    loader.plain_batch_size = 1
 
     def class_token(images):
         most_alive.append(len(alive))
@@ -142,7 +146,7 @@ def test_a_pass_does_not_keep_the_tensors_that_its_features_are_views_of():
         alive.add(tokens.untyped_storage())
         return tokens[:, 0]
 
-    feed.apply(class_token, torch.arange(3))
+    loader.apply(class_token, torch.arange(3))
     assert most_alive == [0, 0, 0]
 
 

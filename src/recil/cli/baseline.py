@@ -1,35 +1,22 @@
-"""Measure the idle power, and store it for this host and meter for 24 hours."""
+"""The `recil baseline` command."""
 
 import os
-from argparse import ArgumentParser, Namespace
+from typing import Any
 
-from recil.cli.options import add_settings
+from recil.cli.parsing import command, options_of
 from recil.config.resolve import resolve_options
 from recil.config.settings import BaselineSettings
-from recil.errors import InputError
 
 
-def declare(parser: ArgumentParser) -> None:
-    add_settings(parser, BaselineSettings)
+@command(*options_of(BaselineSettings), example="recil baseline --meter http://PLUG_ADDRESS")
+def baseline(**options: Any) -> None:
+    """Measure the idle power, and store it for this host and meter for 24 hours."""
+    settings = resolve_options(BaselineSettings, options)
+    from recil.experiment.metering import measure_idle_power
 
-
-def execute(arguments: Namespace) -> int:
-    settings = resolve_options(BaselineSettings, vars(arguments))
-
-    from recil.energy.recorder import recording
-    from recil.pipeline.metering import CLOSE_PROGRAMS, opened_meter, take_baseline
-    from recil.training.device import choose_device
-
-    with opened_meter(settings.meter, choose_device(settings.device), "a baseline") as meter:
-        if meter is None:
-            raise InputError("A baseline needs a meter.", "Give --meter another value than none.")
-        print(CLOSE_PROGRAMS)
-        with recording(meter) as recorder:
-            baseline = take_baseline(recorder, settings.baseline_seconds)
-    print(f"For 24 hours it serves runs whose --baseline-seconds is up to {baseline.seconds:g}.")
-
+    idle = measure_idle_power(settings)
+    print(f"For 24 hours it serves runs whose --baseline-seconds is up to {idle.seconds:g}.")
     if "MLFLOW_RUN_ID" in os.environ:
-        from recil.tracking.baseline import publish_baseline
+        from recil.runs.tracking.baseline import publish_baseline
 
-        publish_baseline(baseline)
-    return 0
+        publish_baseline(idle)

@@ -1,38 +1,47 @@
 """The process of one cell of a sweep. It is no command for users."""
 
+import logging
 import os
 import signal
 import sys
 import threading
+from logging.handlers import QueueHandler
+from multiprocessing.connection import Connection
+from types import SimpleNamespace
 
-from recil.cli.main import exit_status_of
+from recil.cli.exit_status import exit_status_of
 from recil.config.settings import ResumeSettings
 from recil.runs.folder import RESULTS
-from recil.studies.sweep.process import Order
+from recil.support.logs import log
 
 
-def _carry_out_order() -> int:
-    order = Order.model_validate_json(sys.stdin.buffer.readline())
+def _run_cell() -> int:
+    sweep = Connection(int(sys.argv[1]))
+    os.set_inheritable(sweep.fileno(), False)
+    settings, publishes, log_levels = sweep.recv()
     threading.Thread(target=_stop_with_the_sweep, daemon=True).start()
+    for name, level in log_levels.items():
+        logging.getLogger(name).setLevel(level)
+    log.addHandler(QueueHandler(SimpleNamespace(put_nowait=sweep.send)))
+    log.propagate = False
 
-    from recil.pipeline.resume import resume_run
-    from recil.pipeline.run import run_experiment
+    from recil.experiment.resume import resume_run
+    from recil.experiment.run import run_experiment
 
-    settings = order.settings
     if settings.out and (settings.out / RESULTS).exists():
         meter = None if settings.meter == "auto" else settings.meter
         changes = ResumeSettings.model_validate({"meter": meter, "method": settings.method})
-        resume_run(settings.out, changes, order.publishes)
+        resume_run(settings.out, changes, publishes)
     else:
-        run_experiment(settings, order.publishes)
+        run_experiment(settings, publishes)
     return 0
 
 
 def _stop_with_the_sweep() -> None:
-    """A killed sweep must not leave a run behind that holds the meter."""
+    """Stop this process if the sweep is killed, so that no run is left holding the meter."""
     os.read(sys.stdin.fileno(), 1)
     os.kill(os.getpid(), signal.SIGTERM)
 
 
 if __name__ == "__main__":
-    sys.exit(exit_status_of(_carry_out_order))
+    sys.exit(exit_status_of(_run_cell))

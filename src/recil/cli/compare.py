@@ -1,18 +1,21 @@
-"""Compare runs, and write a report that says which setting to choose."""
+"""The `recil compare` command."""
 
-from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from typing import Any
 
 import recil
-from recil.cli.options import add_runs, add_settings, split_runs
-from recil.config.decision_settings import CompareSettings
+from recil.cli.parsing import RUNS, command, options_of
+from recil.config.paths import comma_separated
+from recil.workflows.compare.settings import CompareSettings
 
 
-def declare(parser: ArgumentParser) -> None:
-    add_runs(parser)
-    add_settings(parser, CompareSettings)
+@command(*RUNS, *options_of(CompareSettings), example="recil compare study --price-per-kwh 0.28")
+def compare(names: Sequence[str], runs: str | None, **options: Any) -> None:
+    """Compare runs, and write a report that says which setting to choose.
 
+    RUN is a run's folder or MLflow id, a folder of runs, or an MLflow experiment's name or id.
+    Without any, it takes the current experiment.
+    """
+    from recil.workflows.compare.terminal import print_report
 
-def execute(arguments: Namespace) -> int:
-    runs, options = split_runs(arguments)
-    recil.compare(*runs, **options)
-    return 0
+    print_report(recil.compare(*names, *comma_separated(runs or ""), **options))

@@ -1,19 +1,26 @@
-"""Train on each context in turn and validate on all: the paper's Table 2."""
+"""The `recil contexts` command."""
 
-from argparse import ArgumentParser, Namespace
+from typing import Any
 
-from recil.cli.options import add_config, add_settings
+from recil.cli.parsing import CONFIG, command, options_of
 from recil.config.settings import Settings
 
 
-def declare(parser: ArgumentParser) -> None:
-    add_config(parser)
-    add_settings(parser, Settings, without=("context", "train_context", "sequence", "dry_run"))
-    parser.epilog = "The method is joint unless given, and --out is the folder for all the runs."
+@command(
+    CONFIG,
+    *options_of(
+        Settings,
+        without=("context", "train_context", "sequence", "dry_run"),
+        defaults={"method": "joint"},
+    ),
+    example="recil contexts --data photos --context-map 'lab=cam1_*,line=cam2_*'",
+)
+def contexts(**options: Any) -> None:
+    """Train on each context in turn, and validate on all, as in the paper's Table 2.
 
+    --out is the folder for all the runs.
+    """
+    from recil.workflows.contexts.contexts import study_contexts
+    from recil.workflows.contexts.terminal import print_context_matrix
 
-def execute(arguments: Namespace) -> int:
-    from recil.studies.contexts import study_contexts
-
-    study_contexts(vars(arguments))
-    return 0
+    print_context_matrix(study_contexts(options))

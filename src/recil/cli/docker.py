@@ -1,30 +1,59 @@
-"""Build the container image, or run another command in it."""
+"""The `recil docker` command."""
 
-from argparse import REMAINDER, ArgumentParser, Namespace
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from recil.errors import InputError
+import click
 
+from recil.cli.parsing import TEXT, command
+from recil.support.errors import InputError
 
-def declare(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "action",
-        metavar="build|exec|COMMAND",
-        help="`build [NAME=VALUE ...]` with the Dockerfile's arguments, `exec PROGRAM ...`, "
-        "or a recil command, as in `recil docker run exp4 --data photos`",
-    )
-    parser.add_argument("rest", nargs=REMAINDER, metavar="...", help="its arguments")
+if TYPE_CHECKING:
+    from recil.workflows.container.needs import CommandLine
 
 
-def execute(arguments: Namespace) -> int:
-    from recil.launch.engine import build_image, run_in_container
+@command(
+    click.Argument(["action"], metavar="build|exec|COMMAND"),
+    click.Argument(["rest"], nargs=-1, metavar="...", type=TEXT),
+    example="recil docker run exp4 --data photos",
+    allow_interspersed_args=False,
+)
+def docker(action: str, rest: Sequence[str]) -> int:
+    """Build the container image, or run another command in it.
 
-    if arguments.action == "build":
-        if not all("=" in argument for argument in arguments.rest):
+    `build NAME=VALUE ...` takes the Dockerfile's arguments, and `exec PROGRAM ...` runs any
+    program. Any other word starts a recil command.
+    """
+    from recil.workflows.container.engine import build_image, run_in_container
+
+    if action == "build":
+        if not all("=" in argument for argument in rest):
             raise InputError(
                 "A build argument has no value.", "Write NAME=VALUE, such as BASE=ubuntu:24.04."
             )
-        build_image(dict(argument.split("=", 1) for argument in arguments.rest))
+        build_image(dict(argument.split("=", 1) for argument in rest))
         return 0
-    if arguments.action == "exec":
-        return run_in_container(arguments.rest)
-    return run_in_container(["recil", arguments.action, *arguments.rest])
+    words = rest if action == "exec" else ["recil", action, *rest]
+    overview = click.get_current_context().find_root().command
+    return run_in_container(words, read_command_line(overview, words))
+
+
+def read_command_line(overview: click.Command, words: Sequence[str]) -> "CommandLine":
+    """Parse a line as recil in the container will, to learn what that needs of the host."""
+    from recil.workflows.container.needs import CommandLine
+    from recil.workflows.sweep.grid import read_grid
+
+    assert isinstance(overview, click.Group)
+    name = next((word for word in words[1:] if word in overview.commands), None)
+    if not name or Path(words[0]).name != "recil":
+        return CommandLine(None, {})
+    parsed = overview.commands[name].make_context(
+        f"recil {name}", [*words[words.index(name) + 1 :]]
+    )
+    given = {option: value for option, value in parsed.params.items() if value}
+    if name != "sweep":
+        return CommandLine(name, given)
+    grid = read_grid(given)
+    axes = ({axis: one} for axis, values in grid.axes.items() for one in values)
+    return CommandLine(name, given, [{"config": given.get("config"), **grid.fixed}, *axes])

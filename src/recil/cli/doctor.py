@@ -1,26 +1,29 @@
-"""Check all that a run with these settings needs, and give a remedy for each fault."""
+"""The `recil doctor` command."""
 
-from argparse import ArgumentParser, Namespace
+from typing import Any
 
-from recil.cli.options import add_config, add_settings
+import click
+
+from recil.cli.parsing import CONFIG, command, options_of
 from recil.config.resolve import resolve_settings
 from recil.config.settings import Settings
 
 
-def declare(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "experiment", nargs="?", metavar="EXPERIMENT", help="exp1 to exp4, or custom [custom]"
-    )
-    add_config(parser)
-    add_settings(parser, Settings)
-    parser.epilog = "The exit status is 1 if a run could not start."
+@command(
+    click.Argument(["experiment"], required=False),
+    CONFIG,
+    *options_of(Settings),
+    example="recil doctor exp4 --data photos --meter http://PLUG_ADDRESS",
+)
+def doctor(experiment: str | None, **options: Any) -> int:
+    """Check the device, Docker, the meter, the store, the data and the disk.
 
+    It checks what a run with these settings needs, and gives a remedy for each fault. EXPERIMENT
+    is exp1 to exp4, or custom. The exit status is 1 if the run could not start.
+    """
+    settings = resolve_settings(experiment, options)
+    from recil.workflows.container.engine import describe_image
+    from recil.workflows.doctor.checks import examine
+    from recil.workflows.doctor.terminal import print_findings
 
-def execute(arguments: Namespace) -> int:
-    options = vars(arguments)
-    settings = resolve_settings(options.pop("experiment"), options)
-
-    from recil.doctor.checks import examine
-    from recil.doctor.findings import print_findings
-
-    return int(print_findings(examine(settings)))
+    return 1 if print_findings(examine(settings, describe_image)) else 0

@@ -1,19 +1,25 @@
-"""Write one HTML page about a data set, before any energy is spent on learning it."""
+"""The `recil inspect` command."""
 
-from argparse import ArgumentParser, Namespace
+from typing import Any
+
+import click
 
 import recil
-from recil.cli.options import add_settings
-from recil.config.routine_settings import InspectSettings
+from recil.cli.parsing import TEXT, command, options_of
+from recil.workflows.inspect.settings import InspectSettings
 
 
-def declare(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "data", metavar="DATA", help="a folder or zip of class folders, demo or invar100"
-    )
-    add_settings(parser, InspectSettings)
+@command(
+    click.Argument(["data"], type=TEXT),
+    *options_of(InspectSettings),
+    example="recil inspect photos --out photos.html",
+)
+def inspect(**options: Any) -> None:
+    """Write a page about a data set: counts, look-alikes, duplicates and blur.
 
+    DATA is a folder or zip of class folders, demo or invar100.
+    """
+    from recil.support.console import say
 
-def execute(arguments: Namespace) -> int:
-    recil.inspect(**vars(arguments))
-    return 0
+    found = recil.inspect(**options)
+    say("\n".join([f"{found.title}: {found.headline}", *found.problems, f"The page: {found.page}"]))

@@ -1,26 +1,33 @@
-"""Learn a model from photos, with the recommended method, backbone and image size."""
+"""The `recil learn` command."""
 
-from argparse import ArgumentParser, Namespace
+from typing import Any
+
+import click
 
 import recil
-from recil.cli.options import add_config, add_settings
+from recil.cli.parsing import CONFIG, TEXT, command, options_of
 from recil.config.presets import RECOMMENDED
 from recil.config.settings import Settings
-from recil.errors import InputError
+from recil.support.errors import InputError
 
 
-def declare(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "photos", nargs="?", metavar="DATA", help="a folder or zip with a folder for each class"
-    )
-    add_config(parser)
-    add_settings(parser, Settings, defaults={**RECOMMENDED, "data": None})
+@command(
+    click.Argument(["photos"], required=False, metavar="DATA", type=TEXT),
+    CONFIG,
+    *options_of(Settings, defaults={**RECOMMENDED, "data": None}),
+    example="recil learn photos --out line1",
+)
+def learn(photos: str | None, data: str | None, **options: Any) -> None:
+    """Learn a model from your photos, in the recommended way.
 
+    DATA is a folder or zip with a folder for each class.
+    """
+    if photos and data:
+        raise InputError(f"The data is named twice: {photos} and {data}.", "Leave --data out.")
+    outcome = recil.learn(photos or data, **options)
+    from recil.experiment.forecast.forecast import Forecast
+    from recil.experiment.terminal import print_model, print_outcome
 
-def execute(arguments: Namespace) -> int:
-    options = vars(arguments)
-    photos, named = options.pop("photos"), options.pop("data", None)
-    if photos and named:
-        raise InputError(f"The data is named twice: {photos} and {named}.", "Leave --data out.")
-    recil.learn(photos or named, **options)
-    return 0
+    print_outcome(outcome)
+    if not isinstance(outcome, Forecast):
+        print_model(outcome)

@@ -1,113 +1,66 @@
-"""Parses the command line, and turns errors into a message and an exit status."""
+"""The `recil` command, which lists the others and runs one."""
 
 import os
-import re
-import signal
 import sys
-from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Sequence
-from importlib import import_module
-from io import TextIOWrapper
-from types import ModuleType
-from typing import NoReturn
+from collections.abc import Sequence
+from pkgutil import resolve_name
 
-from recil.config.host import require_same_source
-from recil.errors import InputError, RecilError, suggest
+import click
+from click.shell_completion import shell_complete
+
+from recil.cli.exit_status import exit_status_of
+from recil.cli.parsing import CONTEXT_SETTINGS, QUIET, with_switch_values
+from recil.support.host import require_same_source
 from recil.version import __version__
 
-# Only the chosen one's module is imported, so that --help answers at once.
+# Each is the function of that name in the module of that name.
 _COMMANDS = {
-    "learn": "learn a model from your photos, in the recommended way",
-    "run": "run an experiment, and record each task's accuracy and cost",
-    "sweep": "run a grid of settings, here or on a Ray cluster, and compare the runs",
-    "compare": "compare runs, and write a report",
-    "plan": "find the method and the retraining schedule that meet a target",
-    "inspect": "write a page about a data set: counts, look-alikes, duplicates, blur",
-    "update": "learn the classes that a run's data has gained",
-    "predict": "classify photos with a run's model",
-    "explain": "draw class activation maps, and list the most confused classes",
-    "resume": "go on with a run after its last finished task",
-    "sync": "publish to MLflow what it lacks of a run",
-    "doctor": "check the device, Docker, the meter, the store, the data and the disk",
-    "contexts": "train on each context in turn, and validate on all",
-    "baseline": "measure the idle power, and store it for this host and meter",
-    "plug-sim": "serve a simulated Shelly plug",
-    "docker": "build the container image, or run another command in it",
+    "I have photos": ("inspect", "learn", "predict", "explain", "update"),
+    "I compare methods": ("run", "sweep", "compare", "plan", "contexts"),
+    "Set-up and recovery": ("doctor", "baseline", "plug_sim", "docker", "resume", "sync"),
 }
+_COMPLETION_VARIABLE = "_RECIL_COMPLETE"
 
 
-class _Parser(ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message[0].upper()}{message[1:]}.", f"See {self.prog} --help.")
+def _command(name: str) -> click.Command:
+    return resolve_name(f"recil.cli.{name}:{name}")
+
+
+class _Overview(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, with_switch_values(ctx, args))
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, names in _COMMANDS.items():
+            with formatter.section(heading):
+                commands = map(_command, names)
+                formatter.write_dl(
+                    [(str(one.name), one.get_short_help_str(200)) for one in commands]
+                )
+
+
+@click.group(
+    cls=_Overview,
+    commands=[_command(name) for names in _COMMANDS.values() for name in names],
+    params=[QUIET],
+    context_settings=CONTEXT_SETTINGS,
+    no_args_is_help=False,
+    epilog="`recil COMMAND --help` has a command's options and an example.",
+)
+@click.version_option(__version__, message="recil %(version)s")
+def overview(quiet: bool) -> None:
+    """Class-incremental learning experiments that record what each task costs."""
+    if hosts_digest := os.environ.get("RECIL_HOST_SOURCE"):
+        require_same_source(hosts_digest)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if instruction := os.environ.get(_COMPLETION_VARIABLE):
+        return shell_complete(overview, {}, "recil", _COMPLETION_VARIABLE, instruction)
+
+    # Click's own `main` would give an interruption and a closed pipe other exit statuses.
     def execute() -> int:
-        command, arguments = _parse(sys.argv[1:] if argv is None else argv)
-        if hosts_digest := os.environ.get("RECIL_HOST_SOURCE"):
-            require_same_source(hosts_digest)
-        return command.execute(arguments)
+        with overview.make_context("recil", list(sys.argv[1:] if argv is None else argv)) as ctx:
+            return overview.invoke(ctx) or 0
 
     return exit_status_of(execute)
-
-
-def exit_status_of(execute: Callable[[], int]) -> int:
-    if isinstance(sys.stdout, TextIOWrapper):  # a name that it cannot show must not end a run
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        _interrupt_once_on(signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        return execute()
-    except RecilError as error:
-        print(f"recil: {error}", file=sys.stderr)
-        return error.exit_status
-    except BrokenPipeError:  # `recil predict ... | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
-    except KeyboardInterrupt:
-        print("recil: interrupted", file=sys.stderr)
-        return 130
-
-
-def _parse(argv: Sequence[str]) -> tuple[ModuleType, Namespace]:
-    overview = _Parser(
-        prog="recil",
-        description="Class-incremental learning experiments that record what each task costs.",
-    )
-    overview.add_argument("--version", action="version", version=f"recil {__version__}")
-    commands = overview.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, summary in _COMMANDS.items():
-        commands.add_parser(name, help=summary)
-    name = overview.parse_args(argv[:1]).command
-
-    command = import_module(f"recil.cli.{name.replace('-', '_')}")
-    parser = _Parser(prog=f"recil {name}", description=command.__doc__, allow_abbrev=False)
-    command.declare(parser)
-    # Options may stand between names, except where the rest of the line is another command.
-    parse = parser.parse_known_args if name == "docker" else parser.parse_known_intermixed_args
-    arguments, unknown = parse(argv[1:])
-    if unknown:
-        option = unknown[0].partition("=")[0]
-        known = re.findall(r"--[\w-]+", parser.format_usage())
-        raise InputError(
-            f"`{parser.prog}` does not take {option}.",
-            suggest(option, known, f"See {parser.prog} --help."),
-        )
-    return command, arguments
-
-
-def _interrupt_once_on(*signals: signal.Signals) -> None:
-    """`mlflow run` follows Ctrl-C with SIGTERM, which must not cut short the saving of the run."""
-
-    terminals = list(filter(os.isatty, (1, 2)))
-
-    def interrupt(received: int, _: object) -> NoReturn:
-        if received == signal.SIGHUP:  # writing to a closed terminal would fail the run
-            for descriptor in terminals:
-                os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-        for number in signals:
-            signal.signal(number, signal.SIG_IGN)
-        raise KeyboardInterrupt
-
-    for number in signals:
-        if not (number == signal.SIGHUP and signal.getsignal(number) == signal.SIG_IGN):  # nohup
-            signal.signal(number, interrupt)

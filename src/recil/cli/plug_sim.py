@@ -1,14 +1,14 @@
-"""Serve a simulated Shelly plug on 127.0.0.1, whose power follows the CPU's load."""
+"""The `recil plug-sim` command."""
 
-from argparse import ArgumentParser, Namespace
 from contextlib import suppress
+from typing import Any
 
 from pydantic import Field
 
-from recil.cli.options import add_settings
+from recil.cli.parsing import command, options_of
+from recil.config.resolve import resolve_options
 from recil.config.settings import Declared
-from recil.config.validation import validate
-from recil.errors import InputError
+from recil.support.errors import InputError
 
 
 class _Settings(Declared):
@@ -18,14 +18,12 @@ class _Settings(Declared):
     full_watts: float = Field(180, ge=1, description="power with all cores busy")
 
 
-def declare(parser: ArgumentParser) -> None:
-    add_settings(parser, _Settings)
-
-
-def execute(arguments: Namespace) -> int:
+@command(*options_of(_Settings), example="recil plug-sim --port 8765")
+def plug_sim(**options: Any) -> None:
+    """Serve a simulated Shelly plug on 127.0.0.1, whose power follows the CPU's load."""
     from recil.energy.simulator import SimulatedPlug
 
-    asked = validate(_Settings, vars(arguments))
+    asked = resolve_options(_Settings, options)
     try:
         plug = SimulatedPlug(asked.port, asked.generation, asked.idle_watts, asked.full_watts)
     except OSError as error:
@@ -36,4 +34,3 @@ def execute(arguments: Namespace) -> int:
         print(f"A simulated Gen{asked.generation} plug. Use it with --meter {plug.url}", flush=True)
         with suppress(KeyboardInterrupt):
             plug.serve_forever()
-    return 0

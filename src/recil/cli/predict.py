@@ -1,32 +1,36 @@
-"""Classify photos with a run's deployed model."""
+"""The `recil predict` command."""
 
-from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from typing import Any
+
+import click
 
 import recil
-from recil.cli.options import add_settings
-from recil.config.routine_settings import PredictSettings
-from recil.errors import InputError, name_some
+from recil.cli.parsing import RUN, TEXT, Option, command, options_of
+from recil.support.errors import InputError, name_some
+from recil.workflows.predict.settings import PredictSettings
+
+_FORMATS = ("table", "csv", "json")
 
 
-def declare(parser: ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="a run's folder or MLflow id, or a model.onnx")
-    parser.add_argument("images", nargs="+", metavar="IMAGE", help="a photo, or a folder of them")
-    parser.add_argument(
-        "--format", choices=("table", "csv", "json"), default="table", help="[table]"
-    )
-    add_settings(parser, PredictSettings)
+@command(
+    RUN,
+    click.Argument(["images"], nargs=-1, required=True, metavar="IMAGE...", type=TEXT),
+    Option("format", "[table]", type=click.Choice(_FORMATS), choices=_FORMATS, default="table"),
+    *options_of(PredictSettings),
+    example="recil predict line1 new-photos --format csv",
+)
+def predict(run: str, images: Sequence[str], format: str, **options: Any) -> None:
+    """Classify photos with a run's deployed model.
 
+    RUN is a run's folder or MLflow id, or a model.onnx. IMAGE is a photo, or a folder of them.
+    """
+    from recil.workflows.predict.terminal import PRINTERS
 
-def execute(arguments: Namespace) -> int:
-    from recil.terminal.predictions import PRINTERS
-
-    options = dict(vars(arguments))
-    print_all = PRINTERS[options.pop("format")]
-    predictions = recil.predict(options.pop("run"), *options.pop("images"), **options)
-    print_all(predictions)
+    predictions = recil.predict(run, *images, **options)
+    PRINTERS[format](predictions)
     if faults := [f"{one.file} ({one.fault})" for one in predictions if one.fault]:
         raise InputError(
             f"These photos cannot be decoded ({len(faults):,}): {name_some(faults)}.",
             "Replace or remove them. The others have their answers.",
         )
-    return 0

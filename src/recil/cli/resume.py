@@ -1,17 +1,19 @@
-"""Go on with a run after its last finished task, in the same folder and MLflow run."""
+"""The `recil resume` command."""
 
-from argparse import ArgumentParser, Namespace
+from typing import Any
 
 import recil
-from recil.cli.options import add_run, add_settings
+from recil.cli.parsing import RUN, command, options_of
 from recil.config.settings import ResumeSettings
 
 
-def declare(parser: ArgumentParser) -> None:
-    add_run(parser)
-    add_settings(parser, ResumeSettings)
+@command(RUN, *options_of(ResumeSettings), example="recil resume line1 --data /mnt/photos")
+def resume(**options: Any) -> None:
+    """Go on with a run after its last finished task.
 
+    RUN is a run's folder, or its MLflow run id. It keeps its folder and its MLflow run.
+    """
+    run = recil.resume(**options)
+    from recil.experiment.terminal import print_run
 
-def execute(arguments: Namespace) -> int:
-    recil.resume(**vars(arguments))
-    return 0
+    print_run(run)

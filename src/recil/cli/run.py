@@ -1,23 +1,32 @@
-"""Run an experiment, and record each task's accuracy and cost."""
+"""The `recil run` command."""
 
-from argparse import ArgumentParser, Namespace
-from typing import get_args
+from typing import Any, get_args
+
+import click
 
 import recil
-from recil.cli.options import add_config, add_settings
+from recil.cli.parsing import CONFIG, command, completing, options_of
 from recil.config.settings import Experiment, Settings
 
-
-def declare(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "experiment",
-        metavar="|".join(get_args(Experiment)),
-        help="the paper's: constant increments, variable ones, one context, six months; or yours",
-    )
-    add_config(parser)
-    add_settings(parser, Settings)
+_NAMES = get_args(Experiment)
+EXPERIMENT = click.Argument(
+    ["experiment"], metavar="|".join(_NAMES), shell_complete=completing(_NAMES)
+)
 
 
-def execute(arguments: Namespace) -> int:
-    recil.run(**vars(arguments))
-    return 0
+@command(
+    EXPERIMENT,
+    CONFIG,
+    *options_of(Settings),
+    example="recil run custom --data photos --increments 10,5... --method der",
+)
+def run(**options: Any) -> None:
+    """Run an experiment, and record each task's accuracy and cost.
+
+    The paper's experiments have constant increments (exp1), variable ones (exp2), one context
+    (exp3) or six months of parts (exp4). With custom you choose the increments.
+    """
+    outcome = recil.run(**options)
+    from recil.experiment.terminal import print_outcome
+
+    print_outcome(outcome)

@@ -1,34 +1,37 @@
-"""Run a grid of settings, and compare the runs."""
+"""The `recil sweep` command."""
 
-from argparse import SUPPRESS, ArgumentParser, Namespace
-from typing import get_args
+from typing import Any
+
+import click
 
 import recil
-from recil.cli.options import add_config, add_option, add_settings
-from recil.config.decision_settings import SweepSettings
-from recil.config.settings import Experiment, Settings
+from recil.cli.parsing import CONFIG, Option, command, options_of
+from recil.config.settings import Settings
+from recil.workflows.sweep.settings import SweepSettings
 
 
-def declare(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "experiment", nargs="?", default=SUPPRESS, metavar="|".join(get_args(Experiment))
-    )
-    add_option(parser, "experiment", help=SUPPRESS)  # as `mlflow run -P` passes it on
-    add_option(
-        parser,
+@command(
+    click.Argument(["typed_experiment"], required=False, metavar="[EXPERIMENT]"),
+    Option("experiment", "as `mlflow run -P` passes it on", hidden=True),
+    Option(
         "grid",
-        action="append",
+        "values of any setting, a method's own too, such as joint_update=none,[13,20]",
         metavar="NAME=A,B,...",
-        help="values of any setting, a method's own too, such as joint_update=none,[13,20]",
-    )
-    add_config(parser)
-    add_settings(parser, SweepSettings)
-    add_settings(parser, Settings, without=SweepSettings.model_fields)
-    parser.epilog = (
-        "Commas give a setting several values: --method podnet,der --seed 1,2,3. "
-        "The exit status is 1 if a cell failed."
-    )
+        multiple=True,
+    ),
+    CONFIG,
+    *options_of(Settings, without=SweepSettings.model_fields),
+    *options_of(SweepSettings),
+    example="recil sweep exp4 --data photos --method podnet,der --seed 1,2,3 --out study",
+)
+def sweep(typed_experiment: str | None, experiment: str | None, **options: Any) -> int:
+    """Run a grid of settings, here or on a Ray cluster, and compare the runs.
 
+    EXPERIMENT is exp1 to exp4, or custom. Commas give a setting several values. The exit status
+    is 1 if a cell failed.
+    """
+    done = recil.sweep(typed_experiment or experiment, **options)
+    from recil.workflows.sweep.terminal import print_sweep
 
-def execute(arguments: Namespace) -> int:
-    return 1 if recil.sweep(**vars(arguments)).faults else 0
+    print_sweep(done)
+    return 1 if done.faults else 0

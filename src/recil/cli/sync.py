@@ -1,16 +1,17 @@
-"""Publish to MLflow what it lacks of a run, once."""
-
-from argparse import ArgumentParser, Namespace
+"""The `recil sync` command."""
 
 import recil
-from recil.cli.options import add_option, add_run
+from recil.cli.parsing import RUN, Option, command
 
 
-def declare(parser: ArgumentParser) -> None:
-    add_run(parser)
-    add_option(parser, "tracking_uri", metavar="URI", help="another store than the run's own")
+@command(
+    RUN,
+    Option("tracking_uri", "another store than the run's own", metavar="URI"),
+    example="recil sync line1",
+)
+def sync(run: str, tracking_uri: str | None) -> None:
+    """Publish to MLflow what it lacks of a run.
 
-
-def execute(arguments: Namespace) -> int:
-    recil.sync(**vars(arguments))
-    return 0
+    RUN is a run's folder, or its MLflow run id.
+    """
+    recil.sync(run, tracking_uri)

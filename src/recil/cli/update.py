@@ -1,17 +1,22 @@
-"""Learn the classes that the data has gained, as one more task of a finished run."""
+"""The `recil update` command."""
 
-from argparse import ArgumentParser, Namespace
+from typing import Any
 
 import recil
-from recil.cli.options import add_run, add_settings
-from recil.config.routine_settings import UpdateSettings
+from recil.cli.parsing import RUN, command, options_of
+from recil.workflows.update.settings import UpdateSettings
 
 
-def declare(parser: ArgumentParser) -> None:
-    add_run(parser)
-    add_settings(parser, UpdateSettings)
-    parser.epilog = "The exit status is 1 if the new model ends below --min-accuracy."
+@command(RUN, *options_of(UpdateSettings), example="recil update line1 --min-accuracy 80")
+def update(**options: Any) -> int:
+    """Learn the classes that a run's data has gained, as one more task.
 
+    RUN is a run's folder, or its MLflow run id. The exit status is 1 if the new model ends
+    below --min-accuracy.
+    """
+    done = recil.update(**options)
+    from recil.experiment.terminal import print_outcome
 
-def execute(arguments: Namespace) -> int:
-    return 1 if recil.update(**vars(arguments)).is_held_back else 0
+    if done.classes or done.is_joint:
+        print_outcome(done.forecast or done.run)
+    return 1 if done.is_held_back else 0

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
-from recil.errors import InputError
+from recil.support.errors import InputError
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from recil.config.presets import OWN_BACKBONES
+from recil.support.files import absolute
 
 # Each with the words that it takes in place of a path.
 _PATH_SETTINGS = {
@@ -75,11 +76,3 @@ def comma_separated(text: str, folder: Path = Path()) -> list[str]:
     if text and os.path.lexists(absolute(text, folder)):
         return [text]
     return [part.strip() for part in text.split(",") if part.strip()]
-
-
-def absolute(path: str | Path, folder: Path = Path()) -> Path:
-    """Links stay unresolved, so that a folder keeps the name that the user knows it by."""
-    path = Path(path)
-    if path.parts[:1] == ("~",):  # in a container, that still means the home on the host
-        path = Path(os.environ.get("RECIL_HOST_HOME") or Path.home(), *path.parts[1:])
-    return Path(os.path.abspath(folder / path))  # noqa: PTH100

@@ -53,4 +53,23 @@ RECOMMENDED: dict[str, Any] = {
 PROFILE_OF_DATA = {"demo": "quick", "invar100": "paper"}  # any other data gets `practical`
 BACKBONES_WITHOUT_WEIGHTS = ("tiny", "resnet32")
 OWN_BACKBONES = ("resnet18", *BACKBONES_WITHOUT_WEIGHTS)
-FROZEN_BACKBONE_METHODS = ("simplecil", "ranpac", "layer-lda")
+
+# The built-in methods, as MODULE:CLASS in recil.methods. They are named here so that settings can
+# be checked without importing torch. Those with a frozen backbone always get pretrained weights.
+FROZEN_BACKBONE_METHODS = {
+    "simplecil": "simplecil:SimpleCil",
+    "ranpac": "ranpac:RanPac",
+    "layer-lda": "layer_lda:LayerLda",
+}
+BUILT_IN_METHODS = {
+    "podnet": "podnet:PodNet",
+    "der": "der:Der",
+    "foster": "foster:Foster",
+    "pod-aanet": "pod_aanet:PodAaNet",
+    "joint": "joint:Joint",
+    "finetune": "finetune:Finetune",
+    "replay": "replay:Replay",
+    "icarl": "icarl:ICaRL",
+    "wa": "wa:WeightAligning",
+    **FROZEN_BACKBONE_METHODS,
+}

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from recil.config import presets
-from recil.config.nesting import flatten
 from recil.config.paths import anchor_paths
 from recil.config.settings import MeterSettings, Settings
 from recil.config.settings_file import read_settings_file
-from recil.config.validation import Model, validate
-from recil.errors import InputError
+from recil.support.errors import InputError
+from recil.support.nesting import flatten
+from recil.support.validation import AnySettings, validate
 
 _BUDGETS = {"memory_per_class", "memory_total"}
 
@@ -57,7 +57,7 @@ def resolve_learning(options: Mapping[str, Any]) -> Settings:
     return resolve_settings("custom", options, **defaults)
 
 
-def resolve_options(model: type[Model], options: Mapping[str, Any]) -> Model:
+def resolve_options(model: type[AnySettings], options: Mapping[str, Any]) -> AnySettings:
     """Of a command that starts no run. An option of `None` counts as not given."""
     given = {name: value for name, value in options.items() if value is not None}
     asked = validate(model, anchor_paths(given, Path.cwd()))

@@ -1,6 +1,7 @@
 """Every setting of a run, declared once. Options, YAML keys and MLflow parameters follow from it.
 
-The defaults here are the paper's. A profile replaces some of them.
+The defaults here are the paper's. A profile replaces some of them. A field's `title` starts a group
+of options in `--help`. After a change, `make options` writes the types of the Python API again.
 """
 
 from collections.abc import Callable
@@ -12,7 +13,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from recil.config.increments import Increments
 from recil.config.joint_updates import JointUpdates
 from recil.config.meter_address import parse_meter
-from recil.config.paths import absolute
+from recil.config.presets import BUILT_IN_METHODS
+from recil.support.files import absolute
 
 Experiment = Literal["exp1", "exp2", "exp3", "exp4", "custom"]
 Augment = Literal["flip", "none", "crop"]
@@ -68,6 +70,7 @@ class Declared(BaseModel):
 class MeterSettings(Declared):
     device: Device = Field(
         "auto",
+        title="Device and meter",
         description="auto (the best one present), cpu, cuda or cuda:N",
     )
     meter: _Meter = Field(
@@ -86,7 +89,9 @@ class BaselineSettings(MeterSettings):
 class StoredRunSettings(Declared):
     """What may differ from the run's start."""
 
-    data: Annotated[str, _text] | None = Field(None, description="where the photos are now")
+    data: Annotated[str, _text] | None = Field(
+        None, title="What has changed since the run", description="where the photos are now"
+    )
     device: Device | None = Field(None, description="auto, cpu, cuda or cuda:N")
     method: Name | None = Field(None, description="the run's own FILE.py:Class, where it is now")
 
@@ -103,12 +108,12 @@ class Settings(MeterSettings):
     data: Annotated[str, _text] = Field(
         "demo",
         min_length=1,
+        title="Data and method",
         description="a folder or zip of class folders, demo or invar100; RECIL_DATA",
     )
     method: Name = Field(
         "podnet",
-        description="podnet, der, foster, pod-aanet, joint, finetune, replay, icarl, wa, "
-        "simplecil, ranpac, layer-lda, or your own as FILE.py:Class",
+        description=f"{', '.join(BUILT_IN_METHODS)}, or your own as FILE.py:Class",
     )
     method_settings: Annotated[dict[str, Any], BeforeValidator(_pairs)] = Field(
         {}, description="the method's own settings, such as spatial_weight=3,main.epochs=90"
@@ -118,7 +123,9 @@ class Settings(MeterSettings):
     )
 
     increments: Annotated[str, _spelled_by(Increments.parse)] | None = Field(
-        None, description="new classes per task in `custom`: 10,5,5, or 40,3... to use all classes"
+        None,
+        title="Tasks",
+        description="new classes per task in `custom`: 10,5,5, or 40,3... to use all classes",
     )
     truncate: bool = Field(False, description="cut the sequence to the classes that the data has")
     sequence: Annotated[Literal["1", "2", "2-printed"], any_case] | None = Field(
@@ -128,13 +135,15 @@ class Settings(MeterSettings):
         "none", description="when to retrain on all data: none, 13,20, every:6 or below:70"
     )
 
-    context: str | None = Field(None, description="train and validate on this context alone")
+    context: str | None = Field(
+        None, title="Photos and their order", description="train and validate on this context alone"
+    )
     train_context: str | None = Field(None, description="train on this one, and validate on all")
     context_map: ContextMap = Field(
         {}, description="how folders or files name their context, such as lab=cam1_*,line=cam2_*"
     )
     split: Annotated[Literal["photo", "group"], any_case] = Field(
-        "photo", description="where the data brings no split; group keeps a burst on one side"
+        "photo", description="where the data brings no split; group never divides a burst"
     )
     skip_unreadable: bool = Field(False, description="go on without photos that cannot be decoded")
     class_order: Annotated[str, _text] = Field(
@@ -145,6 +154,7 @@ class Settings(MeterSettings):
 
     backbone: Name = Field(
         "resnet18",
+        title="Network and training",
         description="resnet18, resnet32, tiny, timm:NAME, hf:NAME or a folder of weights",
     )
     pretrained: bool = Field(False, description="start from the backbone's published weights")
@@ -161,7 +171,9 @@ class Settings(MeterSettings):
     memory_per_class: int | None = Field(None, ge=1, description="exemplars kept of each class")
     memory_total: int | None = Field(None, ge=1, description="exemplars kept of all classes")
     engine: Annotated[Literal["fast", "reference"], any_case] = Field(
-        "reference", description="reference computes, and so costs, as the originals do"
+        "reference",
+        title="Engine",
+        description="reference computes, and so costs, as the originals do",
     )
     precision: Annotated[Literal["auto", "fp32", "bf16"], any_case] = Field(
         "auto", description="of the fast engine; auto is bf16 where the hardware has it"
@@ -171,12 +183,16 @@ class Settings(MeterSettings):
     )
     cuda_graphs: bool = Field(True, description="let the fast engine replay a step as one graph")
 
-    baseline_seconds: float = Field(1800, ge=1, description="how long to measure idle power")
+    baseline_seconds: float = Field(
+        1800, ge=1, title="Energy", description="how long to measure idle power"
+    )
     baseline_watts: float | None = Field(None, ge=0, description="idle power, instead of measuring")
     inference_seconds: float = Field(
         60, ge=0, description="how long to meter the final model's predictions; 0 for not at all"
     )
     out: Path | None = Field(
-        None, description="the run folder; a new one under RECIL_HOME/runs unless given"
+        None,
+        title="Output",
+        description="the run folder; a new one under RECIL_HOME/runs unless given",
     )
     dry_run: bool = Field(False, description="only forecast the time, energy, memory and disk")

@@ -5,8 +5,9 @@ from typing import Any
 
 import yaml
 
-from recil.config.paths import absolute, anchor_paths
-from recil.errors import InputError
+from recil.config.paths import anchor_paths
+from recil.support.errors import InputError
+from recil.support.files import absolute
 
 _UNSET = ("", "~", "null", "Null", "NULL")
 

@@ -4,15 +4,14 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 
 from recil.config.increments import Increments
-from recil.config.progress import Tracker, untracked
 from recil.config.settings import Settings
 from recil.data.class_order import order_classes
 from recil.data.contexts import ContextNames
 from recil.data.layout import as_text, read_layout
 from recil.data.photo import Photo, by_class
 from recil.data.sources import Source, open_source
-from recil.data.split import assign_sides
-from recil.errors import InputError, name_some, suggest
+from recil.data.split import assign_splits
+from recil.support.errors import InputError, name_some, suggest
 
 _ONE_BURST = "a class has only one burst, so it is validated on near-copies of its training photos"
 
@@ -52,7 +51,7 @@ class Catalog:
             )
 
 
-def build_catalog(settings: Settings, track: Tracker = untracked) -> Catalog:
+def build_catalog(settings: Settings) -> Catalog:
     source = open_source(settings.data)
     layout = read_layout(source.files(), ContextNames(settings.context_map))
     layout.require_photos(settings.data)
@@ -64,7 +63,7 @@ def build_catalog(settings: Settings, track: Tracker = untracked) -> Catalog:
     if context := settings.context or settings.train_context:
         _require_context(layout.photos, context)
 
-    catalog, how = split_catalog(source, classes, layout.photos, settings, track)
+    catalog, how = split_catalog(source, classes, layout.photos, settings)
     notes = [
         f"{as_text(source.name)}{' (synthetic)' if source.synthetic else ''}: "
         f"{len(classes)} of {len(found)} classes, "
@@ -78,12 +77,12 @@ def build_catalog(settings: Settings, track: Tracker = untracked) -> Catalog:
 
 
 def split_catalog(
-    source: Source, classes: list[str], photos: list[Photo], settings: Settings, track: Tracker
+    source: Source, classes: list[str], photos: list[Photo], settings: Settings
 ) -> tuple[Catalog, str]:
     """`classes` as one task, and how their photos came to their sides."""
     members = by_class(photos)
     used = [photo for name in classes for photo in members[name]]
-    used, how, single = assign_sides(used, source, settings.split, track)
+    used, how, single = assign_splits(used, source, settings.split)
     warning = f"{_ONE_BURST}: {name_some(single, most=20)}. Photograph it in other poses."
     warnings, doubts = ([warning], {_ONE_BURST: single}) if single else ([], {})
     train_context = settings.context or settings.train_context

@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from recil.config.host import home_folder
-from recil.config.progress import Tracker
 from recil.config.settings import Settings
 from recil.data.audit import audit
 from recil.data.catalog import Catalog
 from recil.data.photo import Photo
 from recil.data.pixel_store import PixelStore, Stored
 from recil.data.sources import Source
-from recil.errors import InputError, name_some
+from recil.support.errors import InputError, name_some
+from recil.support.host import home_folder
+from recil.support.progress import reporting_progress
 
 
 def open_store(size_px: int) -> PixelStore:
@@ -19,11 +19,11 @@ def open_store(size_px: int) -> PixelStore:
 
 
 def decode_photos(
-    source: Source, photos: Sequence[Photo], size_px: int, track: Tracker
+    source: Source, photos: Sequence[Photo], size_px: int
 ) -> tuple[dict[str, Stored], dict[str, str]]:
     """By file: the photos that are stored now, and the faults of the others."""
     files = [photo.file for photo in photos]
-    with track("Decoding photos", len(files)) as progress:
+    with reporting_progress("Decoding photos", len(files)) as progress:
         return open_store(size_px).add(source, files, progress.advance)
 
 
@@ -36,9 +36,9 @@ def rows_of(stored: Mapping[str, Stored]) -> dict[str, int]:
     return {file: entry.row for file, entry in stored.items()}
 
 
-def ingest(catalog: Catalog, settings: Settings, track: Tracker) -> tuple[Catalog, dict[str, int]]:
+def ingest(catalog: Catalog, settings: Settings) -> tuple[Catalog, dict[str, int]]:
     """The catalog as decoding has shown it to be, and each file's row in the store."""
-    stored, faults = decode_photos(catalog.source, catalog.photos, settings.image_size, track)
+    stored, faults = decode_photos(catalog.source, catalog.photos, settings.image_size)
     warnings = catalog.warnings + left_out_as_unreadable(faults, settings)
     train, val = with_digests(catalog.train, stored), with_digests(catalog.val, stored)
     catalog = replace(catalog, train=train, val=val, warnings=warnings)

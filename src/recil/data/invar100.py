@@ -10,8 +10,10 @@ from pathlib import Path
 import requests
 from filelock import FileLock
 
-from recil.config.host import home
-from recil.errors import InputError
+from recil.support.errors import InputError
+from recil.support.host import home, home_folder
+from recil.support.logs import log
+from recil.support.progress import reporting_progress
 
 _CHUNK_BYTES = 1 << 20
 _TIMEOUT_S = 60
@@ -107,3 +109,16 @@ def _append_rest(archive: Archive, advance: Callable[[int], None]) -> None:
             f"to go: {problem}",
             "Start again to resume it, or fetch the file yourself and give it to --data.",
         )
+
+
+def fetch_data(data: str) -> None:
+    archive = INVAR100
+    if data != "invar100" or archive.path.exists():
+        return
+    log.info(
+        f"InVar-100 (CC BY 4.0) is {archive.size_bytes / 1e9:.1f} GB. "
+        f"Downloading {archive.missing_bytes / 1e9:.1f} GB to {home_folder('downloads')}, "
+        "then verifying it."
+    )
+    with reporting_progress("Downloading", archive.missing_bytes) as bar:
+        download(archive, bar.advance)

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
-from recil.config.folder_walk import is_system_name
 from recil.data.contexts import ContextNames
 from recil.data.decoding import IMAGE_SUFFIXES
 from recil.data.photo import Photo, Split
-from recil.errors import InputError, name_some
+from recil.support.errors import InputError, name_some
+from recil.support.folder_walk import is_system_name
 
 # Of each, the first one present is used.
 _TRAINING_NAMES = ("train", "training")

@@ -17,10 +17,10 @@ from filelock import FileLock
 from numpy.typing import NDArray
 from PIL import Image
 
-from recil.config.host import usable_cores
 from recil.data.decoding import Decoded
 from recil.data.sources import Source
-from recil.errors import InputError, reason_for, writing_to
+from recil.support.errors import InputError, reason_for, writing_to
+from recil.support.host import usable_cores
 
 _RECORD = np.dtype([("key", "V16"), ("digest", "V8"), ("taken_s", "<f8"), ("brightest", "u1")])
 # Part of every key. Raise it when a file would decode to other pixels than before.

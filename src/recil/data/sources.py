@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-from recil.config.folder_walk import walk
 from recil.data import invar100
-from recil.data.decoding import Decoded, decode
+from recil.data.decoding import IMAGE_SUFFIXES, Decoded, decode
 from recil.data.demo import DemoSource
-from recil.errors import InputError
+from recil.data.layout import is_photo
+from recil.support.errors import InputError
+from recil.support.folder_walk import walk
 
 # InVar-100 has 20,800 files of 1.5 MB, and 31 GB in all.
 _MOST_ARCHIVE_FILES = 2_000_000
@@ -141,3 +142,16 @@ def _require_within_limits(path: Path, members: list[zipfile.ZipInfo]) -> None:
                 f"The archive {path} {fault}.",
                 "If that is as you expect, unpack it, and give --data the folder.",
             )
+
+
+def find_photos(names: Sequence[str | Path]) -> list[Path]:
+    """The named files, and the photos at any depth in the named folders."""
+    photos = []
+    for path in map(Path, names):
+        if not path.exists():
+            raise InputError(f"{path} does not exist.", "Name photos, or folders of them.")
+        inside = sorted(filter(is_photo, FolderSource(path).files())) if path.is_dir() else [""]
+        if not inside:
+            raise InputError(f"{path} holds no photo.", f"Photos are {' '.join(IMAGE_SUFFIXES)}.")
+        photos += [path / file for file in inside]
+    return photos

@@ -8,35 +8,35 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from recil.config.host import home_folder
-from recil.config.progress import Tracker
 from recil.data.bursts import find_bursts
 from recil.data.layout import as_text
 from recil.data.likeness import THUMBNAIL_PX
 from recil.data.photo import Photo, by_class
 from recil.data.pixel_store import PixelStore
 from recil.data.sources import Source
+from recil.support.host import home_folder
+from recil.support.progress import reporting_progress
 
 VALIDATION_SHARE = 0.2
 
-Group = list[Photo]
+Burst = list[Photo]
 
 
-def assign_sides(
-    photos: list[Photo], source: Source, unit: str, track: Tracker
+def assign_splits(
+    photos: list[Photo], source: Source, unit: str
 ) -> tuple[list[Photo], str, list[str]]:
     """The photos with their sides, how they came by them, and the classes with only one burst."""
     if not photos or photos[0].split:
         return photos, "its own split", []
     if unit == "photo":
         return split_photos(photos), "split 80/20", []
-    bursts = group_into_bursts(photos, source, track)
+    bursts = group_into_bursts(photos, source)
     how = f"split 80/20, keeping {sum(len(burst) > 1 for burst in bursts):,} bursts whole"
     counts = Counter(burst[0].class_name for burst in bursts)
     return split_photos(photos, bursts), how, [name for name in counts if counts[name] == 1]
 
 
-def split_photos(photos: list[Photo], bursts: Iterable[Group] = ()) -> list[Photo]:
+def split_photos(photos: list[Photo], bursts: Iterable[Burst] = ()) -> list[Photo]:
     """Give each photo a side. A class's split depends on its own files, and nothing else."""
     burst_of = {photo: burst for burst in bursts for photo in burst}
     validation: set[Photo] = set()
@@ -49,10 +49,10 @@ def split_photos(photos: list[Photo], bursts: Iterable[Group] = ()) -> list[Phot
     return [replace(photo, split="val" if photo in validation else "train") for photo in photos]
 
 
-def group_into_bursts(photos: list[Photo], source: Source, track: Tracker) -> list[Group]:
+def group_into_bursts(photos: list[Photo], source: Source) -> list[Burst]:
     """A photo that is in no burst is one by itself. One that cannot be decoded is in none."""
     store = PixelStore(home_folder("pixels"), THUMBNAIL_PX)
-    with track("Looking for bursts", 2 * len(photos)) as progress:
+    with reporting_progress("Looking for bursts", 2 * len(photos)) as progress:
         stored, _ = store.add(source, [photo.file for photo in photos], progress.advance)
         bursts = defaultdict(list)
         for name, members in by_class(photo for photo in photos if photo.file in stored).items():
@@ -64,7 +64,7 @@ def group_into_bursts(photos: list[Photo], source: Source, track: Tracker) -> li
     return list(bursts.values())
 
 
-def _held_out(groups: list[Group]) -> list[Group]:
+def _held_out(groups: list[Burst]) -> list[Burst]:
     count = min(max(1, round(len(groups) * VALIDATION_SHARE)), len(groups) - 1)
     # A group of twice the share would leave too little to train on.
     most_photos = max(2 * VALIDATION_SHARE * sum(map(len, groups)), min(map(len, groups)))

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from recil.config.progress import Tracker
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog
 from recil.data.contexts import ContextNames
@@ -13,7 +12,7 @@ from recil.data.ingestion import decode_photos
 from recil.data.layout import Layout, read_layout_beside
 from recil.data.photo import Photo, by_class
 from recil.data.pixel_store import Stored
-from recil.errors import InputError, name_some
+from recil.support.errors import InputError, name_some
 
 
 @dataclass(frozen=True)
@@ -38,13 +37,13 @@ class Survey:
         return [one for one in here if one.digest not in (None, self.stored[one.file].digest)]
 
 
-def take_survey(known: Catalog, settings: Settings, settle_s: float, track: Tracker) -> Survey:
+def take_survey(known: Catalog, settings: Settings, settle_s: float) -> Survey:
     """Photos are recognised by their pixels, so that no renaming makes one new."""
     source = known.source
     files = source.files()
     layout = read_layout_beside(known.photos, files, ContextNames(settings.context_map))
     _require_same_layout(known, files, layout)
-    stored, faults = decode_photos(source, layout.photos, settings.image_size, track)
+    stored, faults = decode_photos(source, layout.photos, settings.image_size)
     found = [
         replace(photo, digest=stored[photo.file].digest) if photo.file in stored else photo
         for photo in layout.photos

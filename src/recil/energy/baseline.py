@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 from pydantic import AwareDatetime, BaseModel, ValidationError
 
-from recil.config.files import replacing
-from recil.config.host import home_folder, host_name
 from recil.energy.clock import now_s
 from recil.energy.meter import Meter
 from recil.energy.recorder import Recorder
-from recil.errors import InputError
+from recil.support.errors import InputError
+from recil.support.files import replacing
+from recil.support.host import home_folder, host_name
 
 LIFETIME = timedelta(hours=24)
 # A meter lags, so its first readings still show recil's own start.

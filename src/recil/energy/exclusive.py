@@ -4,14 +4,17 @@ import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from recil.config.host import home_folder
-from recil.config.locks import LockHeldError, holding
 from recil.energy.meter import Meter
-from recil.errors import InputError
+from recil.support.errors import InputError
+from recil.support.host import home_folder
+from recil.support.locks import LockHeldError, holding
+from recil.support.logs import log
 
 
 @contextmanager
-def using_alone(meter: Meter, purpose: str, warn: Callable[[str], None]) -> Iterator[None]:
+def using_alone(
+    meter: Meter, purpose: str, warn: Callable[[str], None] = log.warning
+) -> Iterator[None]:
     with ExitStack() as locks:
         try:
             for sensor in meter.sensors:
@@ -20,7 +23,7 @@ def using_alone(meter: Meter, purpose: str, warn: Callable[[str], None]) -> Iter
         except LockHeldError as holder:
             if meter.source != "estimate":
                 raise InputError(
-                    f"The meter is in use by {holder}, and would count both's energy for each.",
+                    f"The meter is in use by {holder}, and cannot tell whose energy it counts.",
                     "Wait for that to end, or give --meter none.",
                 ) from None
             warn(f"the estimate includes the load of {holder}")

@@ -5,8 +5,8 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from recil.config.host import HOST_SYS_IN_CONTAINER
 from recil.energy.meter import Counter, MeterError
+from recil.support.host import HOST_SYS_IN_CONTAINER
 
 _POWERCAP_FOLDERS = (Path("/sys/class/powercap"), HOST_SYS_IN_CONTAINER / "class/powercap")
 

@@ -13,14 +13,14 @@ from recil.energy.shelly_client import (
     ShellyClient,
     WrongPasswordError,
 )
-from recil.errors import InputError
+from recil.support.errors import InputError
 
 # In the reply of /shelly, from `recil plug-sim` alone.
 SIMULATOR_MARK = "recil_simulated"
 # No running computer draws less, and no Shelly carries more.
 _LEAST_W, _MOST_W = 1, 30_000
 _OPENING_ATTEMPTS = 5
-_OPENING_PATIENCE_S = 8
+_OPENING_TIMEOUT_S = 8
 _OPENING_PAUSE_S = 0.2
 
 _Keys = tuple[str | int, ...]  # from the top of the status down to a value
@@ -84,7 +84,7 @@ class ShellyMeter(Meter):
         self._client.close()
 
     def _open_patiently(self) -> float:
-        deadline_s = time.monotonic() + _OPENING_PATIENCE_S
+        deadline_s = time.monotonic() + _OPENING_TIMEOUT_S
         for _ in range(_OPENING_ATTEMPTS - 1):
             try:
                 return self._open()

@@ -7,7 +7,8 @@ from recil.energy.meter import Counter, CounterMeter, Meter, MeterError
 from recil.energy.nvml import open_gpu_counter
 from recil.energy.rapl import RaplCounter
 from recil.energy.shelly import ShellyMeter
-from recil.errors import InputError
+from recil.support.errors import InputError
+from recil.support.logs import log
 
 SOURCE_MEANINGS = {
     "shelly": "measured at the wall plug",
@@ -19,7 +20,9 @@ SOURCE_MEANINGS = {
 }
 
 
-def open_meter(name: str, gpu_uuid: str | None, tell: Callable[[str], None]) -> Meter | None:
+def open_meter(
+    name: str, gpu_uuid: str | None, tell: Callable[[str], None] = log.info
+) -> Meter | None:
     """`gpu_uuid` names the GPU that trains, if one does."""
     if name == "none":
         return None

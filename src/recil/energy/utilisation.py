@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import psutil
 
+from recil import metric
 from recil.energy.nvml import gpu_busy_percent, gpu_is_shared
 from recil.energy.poller import Poller
 
@@ -65,11 +66,11 @@ def watch_utilisation(gpu_uuid: str | None) -> Iterator[Utilisation]:
         poller.stop()
     sample()
     after, own_s = CpuTime.now(), time.process_time() - own_before_s
-    found.metrics["system/peak_memory_mb"] = max(memory_bytes) / 1e6
+    found.metrics[metric.SYSTEM_PEAK_MEMORY_MB] = max(memory_bytes) / 1e6
     if (load := after.load_since(before)) is not None:
-        found.metrics["system/cpu_percent"] = 100 * load
+        found.metrics[metric.SYSTEM_CPU_PERCENT] = 100 * load
     if gpu_percent:
-        found.metrics["system/gpu_percent"] = statistics.fmean(gpu_percent)
+        found.metrics[metric.SYSTEM_GPU_PERCENT] = statistics.fmean(gpu_percent)
     tolerated_s = _TOLERATED_CORES * max(time.monotonic() - started_s, _SHORTEST_JUDGED_S)
     if after.busy_s - before.busy_s - own_s > tolerated_s:
         found.flags.append("other programs kept the CPU busy, which adds to time and energy")

@@ -1,5 +1,6 @@
 """The energy of one task's window, and any reason to doubt it."""
 
+from recil import metric
 from recil.energy.integration import Integral
 
 JOULES_PER_KWH = 3.6e6
@@ -14,14 +15,14 @@ def energy_metrics(
 ) -> tuple[dict[str, float], list[str]]:
     """The `energy/` metrics and flags. A gap is filled with the mean of the rest, and flagged."""
     coverage = min(1.0, round(integral.covered_s / duration_s, 4))
-    metrics = {"energy/coverage": coverage}
+    metrics = {metric.ENERGY_COVERAGE: coverage}
     if coverage < _LEAST_COVERAGE:
         return metrics, [f"no energy figure: readings cover {coverage:.0%} of the task"]
 
     mean_w = integral.joules / integral.covered_s
-    metrics["energy/mean_w"] = mean_w
-    metrics["energy/gross_kwh"] = mean_w * duration_s / JOULES_PER_KWH
-    metrics["energy/net_kwh"] = (mean_w - baseline_w) * duration_s / JOULES_PER_KWH
+    metrics[metric.ENERGY_MEAN_W] = mean_w
+    metrics[metric.ENERGY_GROSS_KWH] = mean_w * duration_s / JOULES_PER_KWH
+    metrics[metric.ENERGY_NET_KWH] = (mean_w - baseline_w) * duration_s / JOULES_PER_KWH
     flags = []
     if coverage < 1:
         flags.append(f"energy is extrapolated: readings cover {coverage:.2%} of the task")

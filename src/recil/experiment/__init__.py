@@ -1,1 +1,1 @@
-"""A run from start to end: checks, the task loop, evaluation."""
+"""One run from start to end: set-up, the task loop, metering, evaluation and resuming."""

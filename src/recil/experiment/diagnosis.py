@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
+from recil import metric
 from recil.config.settings import Settings
 from recil.runs.results import PhaseRecord
+from recil.support.units import counted, percent
 from recil.training.history import Epoch
 from recil.training.loop import Work
-from recil.units import counted, percent
 
 _LEAST_TRAINING_ACCURACY = 70
 # A gap in accuracy counts once it is both this many points and this many validation photos.
@@ -39,21 +40,22 @@ def diagnose(
             f"{percent(main.accuracy[-1])} of its own training photos. {train_longer}. "
             f"If the loss in training.png hardly falls, try another --lr than {settings.lr:g}."
         )
-    if "accuracy/top1" not in metrics:
+    if metric.ACCURACY_TOP1 not in metrics:
         return findings
 
-    top1, old, new = (metrics.get(f"accuracy/{name}", 0) for name in ("top1", "old", "new"))
+    keys = metric.ACCURACY_TOP1, metric.ACCURACY_OLD, metric.ACCURACY_NEW
+    top1, old, new = (metrics.get(key, 0) for key in keys)
     least_gap = max(_GAP_POINTS, 100 * _GAP_PHOTOS / validation_photos)
-    if (nme := metrics.get("accuracy/nme", 0)) - top1 >= least_gap:
+    if (nme := metrics.get(metric.ACCURACY_NME, 0)) - top1 >= least_gap:
         gap = f"its head scores {percent(top1)}, and the nearest class mean {percent(nme)}"
-        if "accuracy/old" in metrics and new - old >= 2 * least_gap:
+        if metric.ACCURACY_OLD in metrics and new - old >= 2 * least_gap:
             findings["bias"] = (
                 f"it favours the new classes ({percent(new)}, against {percent(old)} on the old): "
                 f"{gap}. Keep more exemplars, or use a method that corrects this, such as wa."
             )
         else:
             findings["head"] = f"it is undertrained: {gap}. {train_longer}."
-    if (teacher := metrics.get("accuracy/teacher", 0)) - top1 >= least_gap:
+    if (teacher := metrics.get(metric.ACCURACY_TEACHER, 0)) - top1 >= least_gap:
         findings["student"] = (
             f"it is undertrained: it scores {percent(top1)}, and its teacher {percent(teacher)}. "
             f"{train_longer}."

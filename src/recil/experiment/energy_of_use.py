@@ -3,14 +3,15 @@
 from datetime import UTC, datetime
 from itertools import cycle
 
+from recil import metric
 from recil.energy.clock import now_s
 from recil.energy.window import JOULES_PER_KWH
-from recil.footprint.onnx_model import Runtime
-from recil.pipeline.metering import Metering
-from recil.pipeline.setup import Setup
+from recil.experiment.metering import Metering
+from recil.experiment.setup import Setup
+from recil.models.export import Runtime
 from recil.runs.folder import MODEL, Run
 from recil.runs.results import InferenceRecord
-from recil.terminal.console import say, warn
+from recil.support.logs import log
 
 _PHOTOS = 64
 # A meter lags, so the model is already at work when the window opens.
@@ -29,11 +30,13 @@ def measure_inference(setup: Setup, run: Run, metering: Metering) -> None:
     if not (origin and seconds and last.is_deployable):
         return
     if not inference_duration_s(seconds, origin.source):
-        warn("there is no energy of use: the ONNX model runs on the CPU, which NVML leaves out")
+        log.warning(
+            "there is no energy of use: the ONNX model runs on the CPU, which NVML leaves out"
+        )
         return
 
-    say(f"Metering the final model's predictions for {seconds:g} s")
-    _, val = setup.feeds()
+    log.info(f"Metering the final model's predictions for {seconds:g} s")
+    _, val = setup.loaders()
     pixels = val.pixels(val.ids_of(range(len(setup.catalog.classes)))[:_PHOTOS])
     runtime, photos = Runtime(run.folder / MODEL), cycle(pixels.split(1))
 
@@ -48,7 +51,7 @@ def measure_inference(setup: Setup, run: Run, metering: Metering) -> None:
     with metering.window() as window:
         images = predict_until(window.start_s + seconds)
     metrics, flags = metering.measurements(window)
-    net_kwh = metrics.get("energy/net_kwh")
+    net_kwh = metrics.get(metric.ENERGY_NET_KWH)
     run.results.inference = InferenceRecord(
         task=last.task,
         started=datetime.fromtimestamp(window.start_s, UTC),

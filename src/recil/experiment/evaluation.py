@@ -8,11 +8,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from recil.footprint.calibration import fit_temperature
+from recil import metric
+from recil.experiment.calibration import fit_temperature
 from recil.learning.method import Method
 from recil.models.backbone import Classifier
 from recil.models.heads import NearestMeanHead
-from recil.training.feed import Feed
+from recil.training.loader import ImageLoader
 
 
 class Evaluation(NamedTuple):
@@ -25,8 +26,8 @@ class Evaluation(NamedTuple):
 def evaluate(
     method: Method,
     labels_by_task: Sequence[range],
-    train: Feed,
-    val: Feed,
+    train: ImageLoader,
+    val: ImageLoader,
     kept: dict[range, Tensor] | None = None,
 ) -> Evaluation:
     """Old and new go by the task that brought a class, at a joint update too.
@@ -55,29 +56,29 @@ def evaluate(
         return _percent(hits[np.isin(labels, classes)]) if is_covered else None
 
     accuracies = {
-        "top1": accuracy_on(range(new_labels.stop)),
-        "old": accuracy_on(range(new_labels.start)),
-        "new": accuracy_on(new_labels),
+        metric.ACCURACY_TOP1: accuracy_on(range(new_labels.stop)),
+        metric.ACCURACY_OLD: accuracy_on(range(new_labels.start)),
+        metric.ACCURACY_NEW: accuracy_on(new_labels),
     }
-    if accuracies["top1"] is None:
-        accuracies["partial"] = _percent(hits)
+    if accuracies[metric.ACCURACY_TOP1] is None:
+        accuracies[metric.ACCURACY_PARTIAL] = _percent(hits)
     else:
         for context in sorted(set(contexts) - {""}):
-            accuracies[f"context/{context}"] = _percent(hits[contexts == context])
+            accuracies[metric.ACCURACY_CONTEXT + context] = _percent(hits[contexts == context])
         if method.exemplars:
             means = NearestMeanHead(pooled.shape[1], len(method.exemplars))
             means.fit(train.pooled_by_class(network.backbone, method.exemplars))
-            accuracies["nme"] = _percent(hits_of(means(pooled)))
+            accuracies[metric.ACCURACY_NME] = _percent(hits_of(means(pooled)))
         for name, other in method.also_evaluated().items():
-            accuracies[name] = _percent(hits_of(_outputs(other, val, ids)[0]))
+            accuracies[f"accuracy/{name}"] = _percent(hits_of(_outputs(other, val, ids)[0]))
     return Evaluation(
-        {f"accuracy/{name}": value for name, value in accuracies.items() if value is not None},
+        {key: value for key, value in accuracies.items() if value is not None},
         list(map(accuracy_on, labels_by_task)),
         fit_temperature(logits.cpu().double().numpy(), labels),
     )
 
 
-def _outputs(network: Classifier, val: Feed, ids: Tensor) -> tuple[Tensor, Tensor]:
+def _outputs(network: Classifier, val: ImageLoader, ids: Tensor) -> tuple[Tensor, Tensor]:
     """Return the logits that the exported model will give, and the backbone's features."""
     pooled = val.pooled(network.backbone, ids)
     if network.is_plain:
@@ -87,7 +88,10 @@ def _outputs(network: Classifier, val: Feed, ids: Tensor) -> tuple[Tensor, Tenso
 
 
 def _kept_features(
-    network: Classifier, labels_by_task: Sequence[range], val: Feed, kept: dict[range, Tensor]
+    network: Classifier,
+    labels_by_task: Sequence[range],
+    val: ImageLoader,
+    kept: dict[range, Tensor],
 ) -> Tensor:
     for brought in labels_by_task:
         if brought not in kept and len(ids := val.ids_of(brought)):

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import torch
 
-from recil.footprint.flops import spent_flops
 from recil.learning.method import Method
 from recil.learning.plan import Batch, FeatureStep, Phase, Step, total
 from recil.learning.task import Task
-from recil.training.feed import Feed
+from recil.models.flops import spent_flops
+from recil.training.loader import ImageLoader
 from recil.training.loop import Work, prepare_modules
 
 _IMAGES = 2  # the fewest that batch normalisation takes
 
 
-class Cost(NamedTuple):
+class EntryFlops(NamedTuple):
     """Of one entry of a plan."""
 
     flops_per_image: int
@@ -24,15 +24,15 @@ class Cost(NamedTuple):
     other_flops: int
 
 
-def rehearse(method: Method, task: Task, feed: Feed) -> list[Cost]:
+def count_task_flops(method: Method, task: Task, loader: ImageLoader) -> list[EntryFlops]:
     stand_in = deepcopy(method)
     stand_in.grow(task)
-    stand_in.to(feed.device)
-    ids = feed.ids_of(task.new_labels)[-1:].repeat(_IMAGES)
-    return [_cost(entry, stand_in, task, feed, ids) for entry in stand_in.plan(task)]
+    stand_in.to(loader.device)
+    ids = loader.ids_of(task.new_labels)[-1:].repeat(_IMAGES)
+    return [_entry_flops(entry, stand_in, task, loader, ids) for entry in stand_in.plan(task)]
 
 
-def total_flops(costs: Sequence[Cost], done: Sequence[Work]) -> int:
+def total_flops(costs: Sequence[EntryFlops], done: Sequence[Work]) -> int:
     return sum(
         cost.flops_per_image * work.images
         + sum(flops * work.frozen[name] for name, flops in cost.frozen_flops_per_image.items())
@@ -41,22 +41,26 @@ def total_flops(costs: Sequence[Cost], done: Sequence[Work]) -> int:
     )
 
 
-def _cost(
-    entry: Phase | Step | FeatureStep, method: Method, task: Task, feed: Feed, ids: torch.Tensor
-) -> Cost:
+def _entry_flops(
+    entry: Phase | Step | FeatureStep,
+    method: Method,
+    task: Task,
+    loader: ImageLoader,
+    ids: torch.Tensor,
+) -> EntryFlops:
     if isinstance(entry, Step):
-        return Cost(0, {}, entry.flops())
+        return EntryFlops(0, {}, entry.flops())
     if isinstance(entry, FeatureStep):
-        forward = spent_flops(lambda: feed.pooled(entry.backbone(), ids))
-        return Cost(forward // _IMAGES, {}, entry.flops())
+        forward = spent_flops(lambda: loader.pooled(entry.backbone(), ids))
+        return EntryFlops(forward // _IMAGES, {}, entry.flops())
     objective = entry.bind(task)
     prepare_modules(method, objective)
-    images, outputs = feed.images(ids), dict[str, Sequence[torch.Tensor]]()
+    images, outputs = loader.images(ids), dict[str, Sequence[torch.Tensor]]()
 
     def forward_flops(name: str) -> int:
         return spent_flops(lambda: outputs.setdefault(name, objective.frozen[name](images)))
 
     frozen = {name: forward_flops(name) // _IMAGES for name in objective.frozen}
-    batch = Batch(images, feed.labels(ids), outputs)
+    batch = Batch(images, loader.labels(ids), outputs)
     step = spent_flops(lambda: total(objective.loss(batch)).backward())
-    return Cost(step // _IMAGES, frozen, 0)
+    return EntryFlops(step // _IMAGES, frozen, 0)

@@ -1,5 +1,8 @@
 """The paper's Algorithm 1: an idle baseline, then one metered window a task."""
 
+import logging
+import select
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -8,8 +11,8 @@ from pathlib import Path
 
 import torch
 
-from recil.config.host import host_name
-from recil.config.settings import Settings
+from recil import metric
+from recil.config.settings import BaselineSettings, Settings
 from recil.energy import clock
 from recil.energy.baseline import Baseline, measure_baseline, store_baseline, stored_baseline
 from recil.energy.exclusive import using_alone
@@ -19,14 +22,18 @@ from recil.energy.sources import SOURCE_MEANINGS, open_meter
 from recil.energy.utilisation import watch_utilisation
 from recil.energy.window import NO_RISE, energy_metrics
 from recil.runs.results import EnergyOrigin
-from recil.terminal.console import progress_bar, say, wait_for_enter, warn
-from recil.training.device import finish_queued_work, gpu_uuid
+from recil.support.errors import InputError
+from recil.support.host import host_name
+from recil.support.logs import log, result_log
+from recil.support.progress import reporting_progress
+from recil.training.device import choose_device, finish_queued_work, gpu_uuid
 
-CLOSE_PROGRAMS = "Close other programs: what they draw would count as the training's energy."
+_CLOSE_PROGRAMS = "Close other programs: what they draw would count as the training's energy."
 _UNSTEADY = "the idle baseline was not steady, so net energy is in doubt"
 _CLOCK_JUMPED = "the host slept or its clock was set: time and energy cover the time awake"
 # A task may take hours, and the wrong plug should not go unnoticed for that long.
 _EARLY_LOOK_S = 60
+_PROMPT_TIMEOUT_S = 60
 
 
 @dataclass
@@ -66,7 +73,7 @@ class Metering:
     def measurements(self, window: Window) -> tuple[dict[str, float], list[str]]:
         """A closed window's metrics and flags."""
         duration_s = window.end_s - window.start_s
-        metrics = {"time/train_s": duration_s, **window.utilisation}
+        metrics = {metric.TIME_TRAIN_S: duration_s, **window.utilisation}
         if not (self.recorder and self.origin):
             return metrics, window.flags
         integral = self.recorder.integrate(window.start_s, window.end_s)
@@ -83,20 +90,20 @@ class Metering:
 
     def _warn_unless_power_rose(self, window: Window) -> None:
         if NO_RISE in self.measurements(Window(window.start_s, clock.now_s()))[1]:
-            warn(NO_RISE)
+            log.warning(NO_RISE)
 
 
 @contextmanager
 def opened_meter(name: str, device: torch.device, purpose: str) -> Iterator[Meter | None]:
     """`purpose` is what another run is told that finds the meter in use."""
-    meter = open_meter(name, gpu_uuid(device), say)
+    meter = open_meter(name, gpu_uuid(device))
     if meter is None:
         yield None
         return
-    with closing(meter), using_alone(meter, purpose, warn):
-        say(f"Energy: {meter.source} ({SOURCE_MEANINGS[meter.source]})")
+    with closing(meter), using_alone(meter, purpose):
+        log.info(f"Energy: {meter.source} ({SOURCE_MEANINGS[meter.source]})")
         if meter.caveat:
-            warn(meter.caveat)
+            log.warning(meter.caveat)
         yield meter
 
 
@@ -108,12 +115,12 @@ def metering(
     if meter is None:
         yield Metering(device)
         return
-    say(CLOSE_PROGRAMS)
+    log.info(_CLOSE_PROGRAMS)
     with recording(meter, power_log) as recorder:
         watts, measured, is_steady = settings.baseline_watts, None, True
         if watts is None:
             seconds = settings.baseline_seconds
-            baseline = _usable_baseline(meter, seconds) or take_baseline(recorder, seconds)
+            baseline = _usable_baseline(meter, seconds) or _take_baseline(recorder, seconds)
             watts, measured, is_steady = baseline.watts, baseline.measured, baseline.is_steady
         origin = EnergyOrigin(
             source=meter.source,
@@ -125,17 +132,29 @@ def metering(
         yield Metering(device, recorder, origin, is_steady)
 
 
-def take_baseline(recorder: Recorder, seconds: float) -> Baseline:
+def measure_idle_power(settings: BaselineSettings) -> Baseline:
+    """Take a baseline outside any run, as `recil baseline` does."""
+    with opened_meter(settings.meter, choose_device(settings.device), "a baseline") as meter:
+        if meter is None:
+            raise InputError("A baseline needs a meter.", "Give --meter another value than none.")
+        log.info(_CLOSE_PROGRAMS)
+        with recording(meter) as recorder:
+            return _take_baseline(recorder, settings.baseline_seconds)
+
+
+def _take_baseline(recorder: Recorder, seconds: float) -> Baseline:
     """Measure the idle power, and store it for later runs."""
     if recorder.meter.source != "estimate":  # a guess is not worth waiting for
-        wait_for_enter()
-    say(f"Measuring idle power for {seconds:g} s")
-    with progress_bar("Idle baseline", seconds) as bar:
+        _wait_for_enter()
+    log.info(f"Measuring idle power for {seconds:g} s")
+    with reporting_progress("Idle baseline", seconds) as bar:
         baseline = measure_baseline(recorder, seconds, bar.advance)
     store_baseline(baseline, recorder.meter)
-    say(f"Idle power: {baseline.watts:.1f} W ± {baseline.spread_w:.1f} ({baseline.source})")
+    result_log.info(
+        f"Idle power: {baseline.watts:.1f} W ± {baseline.spread_w:.1f} ({baseline.source})"
+    )
     if not baseline.is_steady:
-        warn(f"{_UNSTEADY}. Let the machine come to rest, and run `recil baseline`.")
+        log.warning(f"{_UNSTEADY}. Let the machine come to rest, and run `recil baseline`.")
     return baseline
 
 
@@ -144,10 +163,20 @@ def _usable_baseline(meter: Meter, seconds: float) -> Baseline | None:
     if baseline is None:
         return None
     if baseline.seconds < seconds:
-        warn(f"the stored baseline of {baseline.seconds:g} s is shorter than --baseline-seconds")
+        log.warning(
+            f"the stored baseline of {baseline.seconds:g} s is shorter than --baseline-seconds"
+        )
         return None
-    say(
+    log.info(
         f"Idle power: {baseline.watts:.1f} W ({baseline.source}), stored at "
         f"{baseline.measured:%Y-%m-%d %H:%M} UTC. `recil baseline` measures it anew."
     )
     return baseline
+
+
+def _wait_for_enter() -> None:
+    """Ask only if someone can see the question, and not for ever, since they may have left."""
+    if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
+        log.info(f"Press Enter when that is done. It starts by itself in {_PROMPT_TIMEOUT_S} s.")
+        if select.select([sys.stdin], [], [], _PROMPT_TIMEOUT_S)[0]:
+            sys.stdin.readline()

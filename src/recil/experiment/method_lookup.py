@@ -1,4 +1,8 @@
-"""Finds the method that `--method` names. Only that one is imported."""
+"""Finds the method that `--method` names, and chooses its defaults for a new run.
+
+A stored run has recorded every setting that its release knew, and takes any later one from the
+method's `Settings`. So those defaults never change, and better ones go into `Practical`.
+"""
 
 import hashlib
 import inspect
@@ -9,39 +13,29 @@ from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType
 
-from recil.config.host import home, home_folder
 from recil.config.paths import method_file, method_name
-from recil.errors import InputError, suggest
-from recil.learning.method import Method
+from recil.config.presets import BUILT_IN_METHODS
+from recil.config.settings import Settings
+from recil.learning.method import Method, MethodSettings
+from recil.learning.schedule import Schedule
+from recil.support.errors import InputError, suggest
+from recil.support.host import home, home_folder
+from recil.support.nesting import flatten
 
-BUILT_IN = {
-    "podnet": "recil.methods.podnet:PodNet",
-    "der": "recil.methods.der:Der",
-    "foster": "recil.methods.foster:Foster",
-    "pod-aanet": "recil.methods.pod_aanet:PodAaNet",
-    "joint": "recil.methods.joint:Joint",
-    "finetune": "recil.methods.finetune:Finetune",
-    "replay": "recil.methods.replay:Replay",
-    "icarl": "recil.methods.icarl:ICaRL",
-    "wa": "recil.methods.wa:WeightAligning",
-    "simplecil": "recil.methods.simplecil:SimpleCil",
-    "ranpac": "recil.methods.ranpac:RanPac",
-    "layer-lda": "recil.methods.layer_lda:LayerLda",
-}
 ENTRY_POINT_GROUP = "recil.methods"
 _TRUSTED = "trusted-methods"  # an empty file for each one that the user has named, by its hash
 
 
 def find_method(name: str) -> type[Method]:
     """A built-in method, an installed package's, or `FILE.py:Class`."""
-    if name in BUILT_IN:
-        return resolve_name(BUILT_IN[name])
+    if name in BUILT_IN_METHODS:
+        return resolve_name(f"recil.methods.{BUILT_IN_METHODS[name]}")
     if path := method_file(name):
         found = _class_in_file(path, "" if name.endswith(".py") else method_name(name))
     else:
         installed = metadata.entry_points(group=ENTRY_POINT_GROUP)
         if name not in installed.names:
-            known = [*BUILT_IN, *installed.names, "FILE.py:Class"]
+            known = [*BUILT_IN_METHODS, *installed.names, "FILE.py:Class"]
             raise InputError(f"There is no method '{name}'.", suggest(name, known))
         found = installed[name].load()
     if not _is_method(found) or inspect.isabstract(found):
@@ -106,3 +100,29 @@ def _import_file(path: Path) -> ModuleType:
             f"`python {path.name}` shows where. It can import installed packages only.",
         ) from None
     return module
+
+
+def method_settings_for(method: type[Method], run: Settings) -> MethodSettings:
+    """Return the defaults of the run's profile, with the changes that the user asked for."""
+    # Not inherited, since values that were tuned for one method say nothing of its subclass.
+    practical = vars(method).get("Practical")
+    if practical is None or not _suits_practical_defaults(method, run):
+        return method.Settings.with_changes(run.method_settings)
+    changes = _optimisers_of_given_rates(method, run) | run.method_settings
+    return method.Settings.model_validate(practical.with_changes(changes).model_dump())
+
+
+def _suits_practical_defaults(method: type[Method], run: Settings) -> bool:
+    if method.trains_backbone:  # a few epochs of AdamW do not train a network from scratch
+        return run.profile == "practical" and run.pretrained
+    return run.profile != "paper"
+
+
+def _optimisers_of_given_rates(method: type[Method], run: Settings) -> dict[str, str]:
+    """A rate that is given without its optimiser means the same under every profile."""
+    given = {path.lower().replace("-", "_") for path, _ in flatten(run.method_settings)}
+    return {
+        f"{name}.optimiser": field.default.optimiser
+        for name, field in method.Settings.model_fields.items()
+        if isinstance(field.default, Schedule) and f"{name}.lr" in given
+    }

@@ -10,18 +10,18 @@ from pathlib import Path
 import psutil
 import torch
 
-from recil.config.host import host_name, source_digest
 from recil.config.paths import method_name
 from recil.data.layout import as_text
-from recil.methods.registry import source_sha256
-from recil.pipeline.naming import default_folder, unique_name
-from recil.pipeline.setup import Setup
-from recil.runs.checkpoint import INITIAL_WEIGHTS, save_tensors
+from recil.experiment.method_lookup import source_sha256
+from recil.experiment.setup import Setup
+from recil.runs.checkpoint import save_tensors
 from recil.runs.claim import claimed, require_unused
-from recil.runs.folder import SPLIT, Run
+from recil.runs.folder import INITIAL_WEIGHTS, SPLIT, Run
+from recil.runs.naming import default_folder, unique_name
 from recil.runs.results import Results
 from recil.runs.split_file import save_split
-from recil.tracking.link import Link
+from recil.runs.tracking.link import Link
+from recil.support.host import host_name, source_digest
 from recil.version import __version__
 
 

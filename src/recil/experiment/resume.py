@@ -4,33 +4,36 @@ from pathlib import Path
 
 from recil.config.joint_updates import JointUpdates
 from recil.config.settings import ResumeSettings, Settings
-from recil.config.validation import validate
 from recil.data.catalog import Catalog
 from recil.data.ingestion import decode_photos, name_faults, rows_of
-from recil.errors import InputError, name_some
-from recil.methods.registry import find_method
-from recil.pipeline import stored_run
-from recil.pipeline.metering import opened_meter
-from recil.pipeline.pace import measure_pace
-from recil.pipeline.run import carry_out
-from recil.pipeline.stopping import reopened
+from recil.experiment import stored_run
+from recil.experiment.forecast.pace import measure_pace
+from recil.experiment.messages import warn_of_findings
+from recil.experiment.metering import opened_meter
+from recil.experiment.method_lookup import find_method
+from recil.experiment.run import carry_out
+from recil.experiment.stopping import reopened
 from recil.runs.folder import Run
-from recil.terminal.console import progress_bar, say, warn
-from recil.terminal.report import print_closing
-from recil.tracking.publisher import Publisher
+from recil.runs.results import TaskHook
+from recil.runs.tracking.publisher import Publisher
+from recil.support.errors import InputError, name_some
+from recil.support.logs import log, result_log
+from recil.support.validation import validate
 from recil.training.device import choose_device
 
 
-def resume_run(folder: Path, changes: ResumeSettings, publishes: bool = True) -> Run:
+def resume_run(
+    folder: Path, changes: ResumeSettings, publishes: bool = True, on_task: TaskHook | None = None
+) -> Run:
     with reopened(folder) as run:
         results = run.results
         if publishes:
             stored_run.relink(run)
         if results.is_complete:
-            say(f"{results.title} has finished all its tasks.")
-            Publisher(warn).close(run)
+            result_log.info(f"{results.title} has finished all its tasks.")
+            Publisher().close(run)
             run.save()
-            print_closing(run)
+            warn_of_findings(run)
             return run
 
         stored = stored_run.changed_settings(run, changes)
@@ -43,18 +46,16 @@ def resume_run(folder: Path, changes: ResumeSettings, publishes: bool = True) ->
             setup = stored_run.stored_setup(run, settings, device, catalog, rows)
             flags += stored_run.changed_conditions(results, setup, "resumed")
             pace = measure_pace(setup)
-            say(f"Resuming {results.title} at task {len(results.tasks)}, on {setup.computing}")
+            log.info(f"Resuming {results.title} at task {len(results.tasks)}, on {setup.computing}")
             results.settings, results.status = stored, "running"
-            return carry_out(run, setup, meter, pace, flags)
+            return carry_out(run, setup, meter, pace, on_task, flags)
 
 
 def _find_photos(
     run: Run, catalog: Catalog, settings: Settings
 ) -> tuple[dict[str, int], list[str]]:
     """Each file's row, and flags for the tasks that are left."""
-    stored, faults = decode_photos(
-        catalog.source, catalog.photos, settings.image_size, progress_bar
-    )
+    stored, faults = decode_photos(catalog.source, catalog.photos, settings.image_size)
     exemplars = stored_run.rows_of_lost_exemplars(run, catalog, settings, stored)
     left = range(len(run.results.tasks), len(catalog.increments))
     updates = JointUpdates.parse(settings.joint_update)
@@ -70,6 +71,8 @@ def _find_photos(
         )
     changed = [one.file for one in needed if one.digest not in (None, stored[one.file].digest)]
     if changed:
-        warn(f"photos have changed since the run began ({len(changed):,}): {name_some(changed)}")
+        log.warning(
+            f"photos have changed since the run began ({len(changed):,}): {name_some(changed)}"
+        )
     rows = rows_of(stored) | exemplars
     return rows, ["resumed with photos that had changed"] * bool(changed)

@@ -6,34 +6,36 @@ from contextlib import suppress
 from recil.config.settings import Settings
 from recil.energy import clock
 from recil.energy.meter import Meter
-from recil.errors import RecilError
-from recil.pipeline.inference import measure_inference
-from recil.pipeline.metering import metering, opened_meter
-from recil.pipeline.new_run import created_run
-from recil.pipeline.pace import Pace, measure_pace
-from recil.pipeline.setup import Setup, set_up
-from recil.pipeline.stopping import record_stop
-from recil.pipeline.task_loop import Amend, TaskLoop
+from recil.experiment.energy_of_use import measure_inference
+from recil.experiment.forecast.pace import Pace, measure_pace
+from recil.experiment.messages import warn_of_findings
+from recil.experiment.metering import metering, opened_meter
+from recil.experiment.new_run import created_run
+from recil.experiment.setup import Setup, set_up
+from recil.experiment.stopping import record_stop
+from recil.experiment.task_loop import TaskLoop
 from recil.runs.folder import POWER_LOG, Run
-from recil.runs.results import Status, status_after
-from recil.terminal.console import say, warn
-from recil.terminal.report import print_closing
-from recil.tracking.publisher import Publisher, new_link
+from recil.runs.results import Status, TaskHook, TaskRecord, status_after
+from recil.runs.tracking.publisher import Publisher, new_link
+from recil.support.errors import RecilError
+from recil.support.logs import log
+from recil.support.units import counted
 from recil.training.device import choose_device
-from recil.units import counted
 
 
-def run_experiment(settings: Settings, publishes: bool = True) -> Run:
+def run_experiment(
+    settings: Settings, publishes: bool = True, on_task: TaskHook | None = None
+) -> Run:
     device = choose_device(settings.device)
     with opened_meter(settings.meter, device, f"a run of {settings.experiment}") as meter:
         setup = set_up(settings, device)
-        link = new_link(warn) if publishes else None
+        link = new_link() if publishes else None
         pace = measure_pace(setup)  # with real steps, so a faulty method fails now, not hours in
         with created_run(setup, link) as run:
             tasks = counted(len(run.results.increments), "task")
-            say(f"Run {run.results.title}: {tasks} on {setup.computing}")
-            say(f"Its folder: {run.folder}")
-            return carry_out(run, setup, meter, pace)
+            log.info(f"Run {run.results.title}: {tasks} on {setup.computing}")
+            log.info(f"Its folder: {run.folder}")
+            return carry_out(run, setup, meter, pace, on_task)
 
 
 def carry_out(
@@ -41,17 +43,24 @@ def carry_out(
     setup: Setup,
     meter: Meter | None,
     pace: Pace,
+    on_task: TaskHook | None,
     flags: Sequence[str] = (),
-    amend: Amend | None = None,
+    amend: TaskHook | None = None,
 ) -> Run:
     """Learn the tasks that are left of a claimed run, and record how it ends."""
-    publisher = Publisher(warn)
+    publisher = Publisher()
+
+    def after_task(record: TaskRecord) -> None:
+        publisher.publish(run)
+        if on_task:
+            on_task(record.model_copy(deep=True))
+
     try:
         publisher.publish(run)
         run.save()  # with MLflow's id
         loop = TaskLoop(setup, run, flags, amend)
         with metering(meter, setup.settings, setup.device, run.folder / POWER_LOG) as windows:
-            loop.run_all(windows, pace, publisher.publish)
+            loop.run_all(windows, pace, after_task)
             measure_inference(setup, run, windows)
     except BaseException as error:
         with suppress(RecilError):  # such as the same full disk, which must not hide the cause
@@ -65,5 +74,5 @@ def _end(run: Run, status: Status, publisher: Publisher) -> Run:
     record_stop(run, status, clock.now_s())
     publisher.close(run)
     run.save()  # with MLflow's id, if that has come only now
-    print_closing(run)
+    warn_of_findings(run)
     return run

@@ -5,30 +5,29 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 
 from recil.config.joint_updates import JointUpdates
+from recil.config.presets import BUILT_IN_METHODS
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog, build_catalog
 from recil.data.image_set import image_sets
 from recil.data.ingestion import ingest, open_store
-from recil.errors import InputError
+from recil.data.invar100 import fetch_data
+from recil.experiment.method_lookup import find_method, method_settings_for
 from recil.learning.exemplars import Budget
 from recil.learning.method import Method, MethodSettings
 from recil.learning.task import Task
-from recil.methods.defaults import method_settings_for
-from recil.methods.registry import BUILT_IN, find_method
 from recil.models.backbone import Backbone
 from recil.models.build import build_backbone
 from recil.models.normalise import Normalise
-from recil.pipeline.fetch import fetch_data
-from recil.pipeline.seeds import seed_initial_weights
 from recil.runs.checkpoint import Checkpoint
 from recil.runs.claim import require_unused
-from recil.terminal.console import progress_bar, say, warn
-from recil.training.engine import engine_for, with_precision
-from recil.training.feed import Feed
-from recil.training.recipe import Recipe
+from recil.support.errors import InputError
+from recil.support.logs import log
+from recil.training.engine import TrainingSetup, engine_for, with_precision
+from recil.training.loader import ImageLoader
 
 
 @dataclass(frozen=True)
@@ -41,22 +40,22 @@ class Setup:
     initial_backbone: Backbone
     rows: Mapping[str, int]  # of each file, in the pixel store
 
-    def feeds(self) -> tuple[Feed, Feed]:
+    def loaders(self) -> tuple[ImageLoader, ImageLoader]:
         """Of the training and the validation photos."""
         backbone = self.initial_backbone
-        normalise = Normalise(backbone.mean, backbone.std, self.recipe.engine.memory_format)
+        normalise = Normalise(backbone.mean, backbone.std, self.training.engine.memory_format)
         train, val = image_sets(self.catalog, open_store(self.settings.image_size), self.rows)
-        return Feed(train, normalise, self.device), Feed(val, normalise, self.device)
+        return ImageLoader(train, normalise, self.device), ImageLoader(val, normalise, self.device)
 
     @property
     def budget(self) -> Budget:
         return Budget(self.settings.memory_per_class, self.settings.memory_total)
 
     @property
-    def recipe(self) -> Recipe:
+    def training(self) -> TrainingSetup:
         settings = self.settings
-        engine = engine_for(settings, self.device, settings.method in BUILT_IN)
-        return Recipe(
+        engine = engine_for(settings, self.device, settings.method in BUILT_IN_METHODS)
+        return TrainingSetup(
             settings.batch_size, settings.lr, settings.epoch_scale, settings.augment, engine
         )
 
@@ -73,7 +72,7 @@ class Setup:
         method = self.new_method()
         method.restore(checkpoint.increments, self._image_counts, checkpoint.state)
         method.exemplars = checkpoint.exemplars
-        self.recipe.engine.place(method, self.device)
+        self.training.engine.place(method, self.device)
         return method
 
     def labels_brought_by(self, number: int) -> range:
@@ -98,12 +97,14 @@ def set_up(settings: Settings, device: torch.device) -> Setup:
     method_type = find_method(settings.method)
     method_settings = method_settings_for(method_type, settings)
     fetch_data(settings.data)
-    catalog = build_catalog(settings, progress_bar)
+    catalog = build_catalog(settings)
     for note in catalog.notes:
-        say(note)
+        log.info(note)
     check_sequence(settings, catalog, method_type.keeps_exemplars)
     if not (method_type.trains_backbone or settings.pretrained):
-        warn(f"{settings.method} relies on a pretrained backbone, and this one has random weights")
+        log.warning(
+            f"{settings.method} relies on a pretrained backbone, and this one has random weights"
+        )
     settings = with_precision(settings, device)
 
     seed_initial_weights(settings.seed)
@@ -111,9 +112,9 @@ def set_up(settings: Settings, device: torch.device) -> Setup:
         settings.backbone, settings.pretrained, settings.image_size, settings.resnet18_weights
     )
     method_type(method_settings, backbone, Budget())  # it refuses a backbone that it cannot use
-    catalog, rows = ingest(catalog, settings, progress_bar)
+    catalog, rows = ingest(catalog, settings)
     for warning in catalog.warnings:
-        warn(warning)
+        log.warning(warning)
     return Setup(settings, catalog, device, method_type, method_settings, backbone, rows)
 
 
@@ -131,7 +132,7 @@ def _check_joint_updates(settings: Settings, task_count: int) -> None:
     cause = f"joint update at task {last_update}: the tasks are numbered 0 to {task_count - 1}"
     if not settings.truncate:
         raise InputError(f"There can be no {cause}.", "Give --joint-update one of those, or none.")
-    warn(f"there will be no {cause}")
+    log.warning(f"there will be no {cause}")
 
 
 def check_memory(settings: Settings, class_count: int, remedy: str) -> None:
@@ -140,3 +141,15 @@ def check_memory(settings: Settings, class_count: int, remedy: str) -> None:
             f"{settings.memory_total} exemplars are not one for each of {class_count} classes.",
             f"{remedy} {class_count} or more.",
         )
+
+
+def seed_initial_weights(seed: int) -> None:
+    _seed_torch(seed, 0)
+
+
+def seed_task(seed: int, task: int) -> None:
+    _seed_torch(seed, task + 1)
+
+
+def _seed_torch(seed: int, stream: int) -> None:
+    torch.manual_seed(int(np.random.SeedSequence([seed, stream]).generate_state(1)[0]))

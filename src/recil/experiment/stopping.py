@@ -4,19 +4,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from recil.config.files import is_draft
 from recil.energy.integration import integrate
 from recil.energy.meter import has_exact_counter
 from recil.energy.power_log import PowerLog, last_attempt_s
 from recil.energy.window import energy_metrics
-from recil.errors import reason_for
-from recil.figures.curves import plot_curves
-from recil.figures.power import plot_power
-from recil.figures.training import plot_training
+from recil.experiment.figures.curves import plot_curves
+from recil.experiment.figures.power import plot_power
+from recil.experiment.figures.training import plot_training
 from recil.runs.claim import claimed
 from recil.runs.folder import CHECKPOINTS, CURVES_PLOT, POWER_LOG, POWER_PLOT, TRAINING_PLOT, Run
 from recil.runs.results import Attempt, LostWork, Status
-from recil.terminal.console import warn
+from recil.support.errors import reason_for
+from recil.support.files import is_draft
 
 
 @contextmanager
@@ -51,7 +50,7 @@ def record_stop(run: Run, status: Status, stopped_s: float | None) -> None:
     try:
         _plot(run, log)  # first, so that a run that says it has stopped has its plots
     except OSError as error:
-        warn(f"the plots could not be written: {reason_for(error)}")
+        log.warning(f"the plots could not be written: {reason_for(error)}")
     finally:
         run.save()
 

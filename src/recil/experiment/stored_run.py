@@ -9,22 +9,22 @@ from recil.config.paths import method_name
 from recil.config.settings import Settings, StoredRunSettings
 from recil.data.catalog import Catalog
 from recil.data.ingestion import open_store
+from recil.data.invar100 import fetch_data
 from recil.data.pixel_store import Stored
 from recil.data.sources import open_source
 from recil.energy.meter import Meter
-from recil.errors import InputError
-from recil.methods.registry import find_method, require_trusted
+from recil.experiment.method_lookup import find_method, require_trusted
+from recil.experiment.new_run import describe_environment
+from recil.experiment.setup import Setup
 from recil.models.build import rebuild_backbone
-from recil.pipeline.fetch import fetch_data
-from recil.pipeline.new_run import describe_environment
-from recil.pipeline.setup import Setup
-from recil.runs.checkpoint import INITIAL_WEIGHTS, Checkpoint, load_tensors
-from recil.runs.folder import Run
+from recil.runs.checkpoint import Checkpoint, load_tensors
+from recil.runs.folder import INITIAL_WEIGHTS, Run
 from recil.runs.results import Results
 from recil.runs.split_file import load_split
-from recil.terminal.console import warn
-from recil.tracking.link import link_for_stored_run, mlflow_is_installed
-from recil.tracking.study import nest_waiting_run
+from recil.runs.tracking.link import link_for_stored_run, mlflow_is_installed
+from recil.runs.tracking.study import nest_waiting_run
+from recil.support.errors import InputError
+from recil.support.logs import log
 from recil.training.engine import has_bf16
 
 # With another of these, the later tasks round differently or cost differently.
@@ -34,7 +34,7 @@ _CHANGEABLE = {"data", "device", "meter", "precision", "method", "skip_unreadabl
 
 def changed_settings(run: Run, changes: StoredRunSettings) -> dict[str, Any]:
     """The run's, in the form in which they are stored."""
-    method = run.results.settings["method"]
+    method = run.results.recipe.method
     if changes.method is None:
         require_trusted(method)
     elif method_name(changes.method) != method_name(method):
@@ -78,8 +78,8 @@ def rows_of_lost_exemplars(
 def relink(run: Run) -> None:
     """To its own MLflow run, wherever the command was started."""
     if mlflow_is_installed():
-        run.results.mlflow = link_for_stored_run(run.results.mlflow, warn)
-        nest_waiting_run(run, warn)
+        run.results.mlflow = link_for_stored_run(run.results.mlflow)
+        nest_waiting_run(run)
 
 
 def check_energy_source(results: Results, meter: Meter | None, is_chosen: bool) -> None:
@@ -93,7 +93,7 @@ def check_energy_source(results: Results, meter: Meter | None, is_chosen: bool) 
             f"There would be no energy total: {cause}.",
             f"Make {earlier} work again (see `recil doctor`), or name a --meter to go on with.",
         )
-    warn(f"there will be no energy total: {cause}")
+    log.warning(f"there will be no energy total: {cause}")
 
 
 def changed_conditions(results: Results, setup: Setup, verb: str) -> list[str]:
@@ -101,7 +101,9 @@ def changed_conditions(results: Results, setup: Setup, verb: str) -> list[str]:
     first, now = results.environment, describe_environment(setup)
     precision = setup.settings.precision
     if precision == "bf16" and not has_bf16(setup.device):
-        warn(f"the run is in bf16, which {setup.device} only emulates: --precision fp32 is faster")
+        log.warning(
+            f"the run is in bf16, which {setup.device} only emulates: --precision fp32 is faster"
+        )
     changed = [f"{key} {now[key]}" for key in _COMPARED if first.get(key, now[key]) != now[key]]
     flags = [f"{verb} with another {', '.join(changed)}"] * bool(changed)
     if precision != results.settings.get("precision", precision):

@@ -2,21 +2,27 @@
 
 from pathlib import Path
 
-from recil.errors import InputError
-from recil.pipeline.stopping import reopened
+from recil.experiment.stopping import reopened
 from recil.runs.folder import Run
-from recil.terminal.console import say, warn
-from recil.tracking.link import anchored, link_for_stored_run, mlflow_is_installed, without_password
+from recil.runs.tracking.link import (
+    anchored,
+    link_for_stored_run,
+    mlflow_is_installed,
+    without_password,
+)
+from recil.support.errors import InputError
+from recil.support.logs import result_log
+from recil.support.units import counted
 
 
 def sync_run(folder: Path, tracking_uri: str | None) -> Run:
     if not mlflow_is_installed():
         raise InputError("MLflow is not installed.", "Run: pip install mlflow")
-    from recil.tracking.store import Store
-    from recil.tracking.upload import upload
+    from recil.runs.tracking.store import Store
+    from recil.runs.tracking.upload import upload
 
     with reopened(folder) as run:
-        link = link_for_stored_run(run.results.mlflow, warn)
+        link = link_for_stored_run(run.results.mlflow)
         if tracking_uri:
             if without_password(tracking_uri) != tracking_uri:
                 raise InputError(
@@ -28,10 +34,9 @@ def sync_run(folder: Path, tracking_uri: str | None) -> Run:
         uploaded = upload(Store(link), run)
         run.results.mlflow = {**link, "run_id": uploaded.run_id}
         run.save()
-    sent = [f"{uploaded.tasks} task{'s' * (uploaded.tasks != 1)}"] * bool(uploaded.tasks)
-    sent += ["the artifacts"] * uploaded.artifacts
-    where = f"MLflow run {uploaded.run_id} in {link['tracking_uri']}"
-    say(
-        f"Published {' and '.join(sent)} to {where}" if sent else f"Nothing is missing from {where}"
-    )
+    sent = [counted(uploaded.tasks, "task")] if uploaded.tasks else []
+    if uploaded.artifacts:
+        sent.append("the artifacts")
+    outcome = f"Published {' and '.join(sent)} to" if sent else "Nothing is missing from"
+    result_log.info(f"{outcome} MLflow run {uploaded.run_id} in {link['tracking_uri']}")
     return run

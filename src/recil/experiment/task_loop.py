@@ -2,36 +2,35 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import torch
 
+from recil import metric
 from recil.energy import clock
-from recil.footprint.measure import ONNX_CHECK_IMAGES, export_and_measure
+from recil.experiment.diagnosis import diagnose, phase_records
+from recil.experiment.evaluation import evaluate
+from recil.experiment.flop_count import count_task_flops, total_flops
+from recil.experiment.forecast.forecast import forecast_tasks
+from recil.experiment.forecast.pace import Pace
+from recil.experiment.messages import task_line
+from recil.experiment.metering import Metering
+from recil.experiment.setup import Setup, seed_task
 from recil.learning.task import Task
-from recil.pipeline.diagnosis import diagnose, phase_records
-from recil.pipeline.evaluation import evaluate
-from recil.pipeline.forecast import forecast_tasks
-from recil.pipeline.metering import Metering
-from recil.pipeline.pace import Pace
-from recil.pipeline.rehearsal import rehearse, total_flops
-from recil.pipeline.seeds import seed_task
-from recil.pipeline.setup import Setup
+from recil.models.export import ONNX_CHECK_IMAGES, export_and_measure
 from recil.runs.checkpoint import Checkpoint, drop_old_checkpoints
 from recil.runs.folder import Run
-from recil.runs.results import Attempt, TaskRecord
-from recil.terminal.console import Bar, progress_bar, say, warn
-from recil.terminal.report import task_line
+from recil.runs.results import Attempt, TaskHook, TaskRecord
+from recil.support.logs import log, result_log
+from recil.support.progress import Progress, reporting_progress
 from recil.training.execute import learn_task, planned_images, refill
 from recil.training.frozen_cache import FrozenCache
-
-Amend = Callable[[TaskRecord], None]
 
 
 class TaskLoop:
     def __init__(
-        self, setup: Setup, run: Run, flags: Sequence[str] = (), amend: Amend | None = None
+        self, setup: Setup, run: Run, flags: Sequence[str] = (), amend: TaskHook | None = None
     ) -> None:
         """It goes on after the run's last recorded task. `flags` go to every task from there.
 
@@ -41,47 +40,49 @@ class TaskLoop:
         self._setup = setup
         self._run = run
         self._flags = list(flags)
-        self._train, self._val = setup.feeds()
+        self._train, self._val = setup.loaders()
         self._start_afresh()
 
-    def run_all(self, metering: Metering, pace: Pace, publish: Callable[[Run], None]) -> None:
+    def run_all(self, metering: Metering, pace: Pace, after_task: TaskHook) -> None:
         setup, results = self._setup, self._run.results
         numbers = range(len(results.tasks), len(setup.catalog.increments))
         warned: set[str] = set()
         recorded_s = time.monotonic()
         if results.checkpoint and not self._task(numbers.start).is_joint:
             self._restore(Checkpoint.load(self._run.folder / results.checkpoint))
-        with progress_bar("Starting", 1) as bar:
+        with reporting_progress("Starting", 1) as progress:
             for number in numbers:
                 task = self._task(number)
                 # Anew each time: a joint update that `below:N` calls for is not known any earlier.
                 ahead = forecast_tasks(
                     setup, pace, self._method, number, task, len(self._increments)
                 )
-                bar.total = bar.done + sum(one.train_s + one.overhead_s for one in ahead)
-                bar.title = f"Task {number} of 0–{numbers[-1]}"
+                progress.total = progress.done + sum(one.train_s + one.overhead_s for one in ahead)
+                progress.title = f"Task {number} of 0–{numbers[-1]}"
                 images = planned_images(self._method, task, setup.settings.epoch_scale)
-                with bar.stretch(ahead[0].train_s, images, then=ahead[0].overhead_s):
-                    record = self._learn_and_measure(number, task, metering, bar)
+                with progress.stage(ahead[0].train_s, images, ahead[0].overhead_s):
+                    record = self._learn_and_measure(number, task, metering, progress)
 
                 checkpoint = self._checkpoint().save(self._run.folder, number)
                 since_s, recorded_s = recorded_s, time.monotonic()
-                overhead_s = recorded_s - since_s - record.metrics["time/train_s"]
-                record.metrics["time/overhead_s"] = overhead_s
+                overhead_s = recorded_s - since_s - record.metrics[metric.TIME_TRAIN_S]
+                record.metrics[metric.TIME_OVERHEAD_S] = overhead_s
                 self._record(record, checkpoint)
-                say(task_line(record))
+                result_log.info(task_line(record))
                 for flag in record.flags:
                     if flag not in warned and number != numbers[-1]:
-                        warn(flag)
+                        log.warning(flag)
                 for symptom, finding in record.diagnosis.items():
                     if symptom not in warned and number != numbers[-1]:
-                        warn(f"task {number}: {finding}")
+                        log.warning(f"task {number}: {finding}")
                 warned.update(record.flags, record.diagnosis)
-                publish(self._run)
+                after_task(record)
 
     def _task(self, number: int) -> Task:
         tasks = self._run.results.tasks
-        return self._setup.task(number, tasks[-1].metrics.get("accuracy/top1") if tasks else None)
+        return self._setup.task(
+            number, tasks[-1].metrics.get(metric.ACCURACY_TOP1) if tasks else None
+        )
 
     def _record(self, record: TaskRecord, checkpoint: str) -> None:
         """A task is finished once `results.json` has it, and not before."""
@@ -98,7 +99,7 @@ class TaskLoop:
 
     def _start_afresh(self) -> None:
         self._method = self._setup.new_method()
-        self._cache = FrozenCache(self._setup.recipe, self._train)
+        self._cache = FrozenCache(self._setup.training, self._train)
         self._val_features: dict[range, torch.Tensor] = {}
         self._increments: list[int] = []  # since the last joint task
 
@@ -110,7 +111,7 @@ class TaskLoop:
         refill(self._cache, checkpoint.cached, self._method, last_task)
 
     def _learn_and_measure(
-        self, number: int, task: Task, metering: Metering, bar: Bar
+        self, number: int, task: Task, metering: Metering, progress: Progress
     ) -> TaskRecord:
         setup = self._setup
         if task.is_joint:
@@ -119,7 +120,7 @@ class TaskLoop:
         method = self._method
         old_images = sum(task.image_counts[: task.old_classes])
         keeps_all_old_data = not task.is_joint and len(method.exemplar_ids) == old_images
-        costs = rehearse(method, task, self._train)
+        costs = count_task_flops(method, task, self._train)
 
         clock.catch_up()
         started = datetime.fromtimestamp(clock.now_s(), UTC)
@@ -127,11 +128,11 @@ class TaskLoop:
         self._run.save()
         seed_task(setup.settings.seed, number)
         with metering.window() as window:
-            done = learn_task(method, task, setup.recipe, self._train, self._cache, bar)
+            done = learn_task(method, task, setup.training, self._train, self._cache, progress)
 
-        bar.describe("evaluation")
+        progress.describe("evaluation")
         labels_by_task = [setup.labels_brought_by(earlier) for earlier in range(number + 1)]
-        with setup.recipe.engine.heap():
+        with setup.training.engine.heap():
             evaluation = evaluate(
                 method, labels_by_task, self._train, self._val, self._val_features
             )
@@ -151,9 +152,9 @@ class TaskLoop:
                 **evaluation.metrics,
                 **measured,
                 **footprint,
-                "flops/train": total_flops(costs, done),
-                "memory/exemplars": len(method.exemplar_ids),
-                "data/classes": task.classes,
+                metric.FLOPS_TRAIN: total_flops(costs, done),
+                metric.MEMORY_EXEMPLARS: len(method.exemplar_ids),
+                metric.DATA_CLASSES: task.classes,
             },
             flags=energy_flags + export_flags + doubts + self._flags,
             accuracy_by_task=evaluation.by_task,

@@ -1,5 +1,18 @@
-"""The terms in which a method describes a task: phases, steps, losses, exemplars."""
+"""All that a method needs, as one import: base classes, phases, steps, losses and networks."""
 
+from recil.learning.discriminant import Discriminant
+from recil.learning.exemplars import Budget
+from recil.learning.frozen_method import FrozenBackboneMethod
+from recil.learning.imprinting import imprinting_linear, imprinting_proxies, point_at_means
+from recil.learning.linear_method import LinearHeadMethod, alignment
+from recil.learning.losses import (
+    balancing_weights,
+    distillation,
+    distilling,
+    nca,
+    pod_losses,
+    pod_targets,
+)
 from recil.learning.method import Method, MethodSettings
 from recil.learning.plan import (
     Batch,
@@ -14,25 +27,75 @@ from recil.learning.plan import (
     Phase,
     Plan,
     Step,
+    classifying,
 )
-from recil.learning.schedule import Schedule
+from recil.learning.ridge import Ridge
+from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule, short_adamw
 from recil.learning.task import Task
+from recil.models.aanet import StableAndPlastic, adapt_resnet, trainable_parameters
+from recil.models.backbone import Backbone, Classifier, Features, Output
+from recil.models.branches import Branches
+from recil.models.heads import (
+    DistanceProxyHead,
+    NearestMeanHead,
+    ProxyHead,
+    RandomFeatureHead,
+    linear_head,
+)
+from recil.models.layers import AllDepths, Zoomed
+from recil.models.resnet import ResNet
+from recil.support.errors import InputError
 
 __all__ = [
+    "STANDARD_FIRST_TASK",
+    "AllDepths",
+    "Backbone",
     "Batch",
+    "Branches",
+    "Budget",
     "ClassFeatures",
+    "Classifier",
     "Data",
+    "Discriminant",
+    "DistanceProxyHead",
     "FeatureStep",
+    "Features",
     "Frozen",
+    "FrozenBackboneMethod",
     "Group",
+    "InputError",
     "Lifetime",
+    "LinearHeadMethod",
     "Loss",
     "Method",
     "MethodSettings",
+    "NearestMeanHead",
     "Objective",
+    "Output",
     "Phase",
     "Plan",
+    "ProxyHead",
+    "RandomFeatureHead",
+    "ResNet",
+    "Ridge",
     "Schedule",
+    "StableAndPlastic",
     "Step",
     "Task",
+    "Zoomed",
+    "adapt_resnet",
+    "alignment",
+    "balancing_weights",
+    "classifying",
+    "distillation",
+    "distilling",
+    "imprinting_linear",
+    "imprinting_proxies",
+    "linear_head",
+    "nca",
+    "pod_losses",
+    "pod_targets",
+    "point_at_means",
+    "short_adamw",
+    "trainable_parameters",
 ]

@@ -1,10 +1,15 @@
 """Losses that methods share. Each is a mean over the batch."""
 
+import math
 from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from recil.learning.plan import Batch, Frozen, Loss, Objective
+from recil.learning.task import Task
+from recil.models.backbone import Classifier, Features, Output
 
 
 def nca(logits: Tensor, labels: Tensor, margin: Tensor | float = 0) -> Tensor:
@@ -53,3 +58,46 @@ def balancing_weights(image_counts: Sequence[float], beta: float) -> Tensor:
     """The inverse of each class's effective number of images (Cui et al. 2019), with mean 1."""
     weights = torch.tensor([(1 - beta) / (1 - beta**count) for count in image_counts])
     return weights / weights.mean()
+
+
+def pod_targets(teacher: Features) -> list[Tensor]:
+    """All that `pod_losses` needs of the teacher's features."""
+    return [teacher.pooled, *map(pool_spatially, teacher.maps)]
+
+
+def pod_losses(
+    student: Output,
+    targets: Sequence[Tensor],
+    task: Task,
+    spatial_weight: float,
+    flat_weight: float,
+) -> dict[str, Tensor]:
+    """Both terms, weighted more as the new classes become a smaller share of all."""
+    spatial = pod_spatial(student.maps, targets[1:])
+    flat = pod_flat(student.pooled, targets[0])
+    factor = math.sqrt(task.classes / task.new_classes)
+    return {
+        "pod_spatial": factor * (spatial_weight * spatial),
+        "pod_flat": factor * (flat_weight * flat),
+    }
+
+
+def distilling(
+    student: Classifier,
+    teacher: Classifier,
+    temperature: float,
+    label_weight: float = 1,
+    teacher_weight: float = 1,
+) -> Objective:
+    """Cross-entropy on all classes, plus distillation on those that the teacher knows."""
+
+    def loss(batch: Batch) -> Loss:
+        logits = student(batch.images).logits
+        (target,) = batch.frozen["teacher"]
+        kept = distillation(logits[:, : target.shape[1]], target, temperature)
+        return {
+            "classification": label_weight * F.cross_entropy(logits, batch.labels),
+            "distillation": teacher_weight * kept,
+        }
+
+    return Objective(student, loss, {"teacher": Frozen(teacher, lambda output: [output.logits])})

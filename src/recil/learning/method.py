@@ -10,12 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from recil.config.settings import Declared
-from recil.config.validation import validate
 from recil.learning.exemplars import Budget, herd, herding_flops
 from recil.learning.plan import ClassFeatures, FeatureStep, Objective, Plan, classifying
 from recil.learning.task import Task
 from recil.models.backbone import Backbone, Classifier
 from recil.models.heads import linear_head
+from recil.support.validation import validate
 
 
 class MethodSettings(Declared):

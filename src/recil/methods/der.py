@@ -10,21 +10,24 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat
 
 from recil.learning import (
+    STANDARD_FIRST_TASK,
+    Backbone,
     Batch,
+    Branches,
+    Classifier,
     Frozen,
     Lifetime,
+    LinearHeadMethod,
     Loss,
     Objective,
     Phase,
     Plan,
+    Schedule,
     Task,
+    alignment,
+    linear_head,
+    short_adamw,
 )
-from recil.learning.alignment import alignment
-from recil.learning.linear_method import LinearHeadMethod
-from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule, short_adamw
-from recil.models.backbone import Backbone, Classifier
-from recil.models.branches import Branches
-from recil.models.heads import linear_head
 
 
 class Der(LinearHeadMethod):

@@ -5,9 +5,17 @@ import math
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from recil.learning import Batch, Objective, Phase, Plan, Task
-from recil.learning.linear_method import LinearHeadMethod
-from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule, short_adamw
+from recil.learning import (
+    STANDARD_FIRST_TASK,
+    Batch,
+    LinearHeadMethod,
+    Objective,
+    Phase,
+    Plan,
+    Schedule,
+    Task,
+    short_adamw,
+)
 
 
 class Finetune(LinearHeadMethod):

@@ -11,22 +11,24 @@ from torch import Tensor, nn
 
 from recil.learning import (
     Batch,
+    Branches,
+    Classifier,
     Frozen,
     Lifetime,
+    LinearHeadMethod,
     Loss,
     Objective,
     Phase,
     Plan,
     Schedule,
     Task,
+    balancing_weights,
+    distillation,
+    imprinting_linear,
+    linear_head,
+    point_at_means,
+    short_adamw,
 )
-from recil.learning.imprinting import imprinting_linear, point_at_means
-from recil.learning.linear_method import LinearHeadMethod
-from recil.learning.losses import balancing_weights, distillation
-from recil.learning.schedule import short_adamw
-from recil.models.backbone import Classifier
-from recil.models.branches import Branches
-from recil.models.heads import linear_head
 
 
 class Foster(LinearHeadMethod):

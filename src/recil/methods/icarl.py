@@ -4,21 +4,25 @@ from copy import deepcopy
 
 from pydantic import PositiveFloat
 
-from recil.learning import Task
-from recil.learning.distillation import distilling
-from recil.learning.linear_method import LinearHeadMethod
-from recil.learning.plan import (
+from recil.learning import (
+    STANDARD_FIRST_TASK,
+    Backbone,
     ClassFeatures,
+    Classifier,
     Data,
     FeatureStep,
+    LinearHeadMethod,
+    NearestMeanHead,
     Objective,
     Phase,
     Plan,
+    Schedule,
+    Task,
     classifying,
+    distilling,
+    linear_head,
+    short_adamw,
 )
-from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule, short_adamw
-from recil.models.backbone import Backbone, Classifier
-from recil.models.heads import NearestMeanHead, linear_head
 
 
 class ICaRL(LinearHeadMethod):

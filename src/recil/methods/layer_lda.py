@@ -8,12 +8,18 @@ import torch
 from pydantic import Field
 from torch import nn
 
-from recil.learning import ClassFeatures, FeatureStep, Task
-from recil.learning.discriminant import Discriminant
-from recil.learning.frozen_method import FrozenBackboneMethod
-from recil.models.backbone import Backbone, Classifier
-from recil.models.heads import linear_head
-from recil.models.layers import AllDepths, Zoomed
+from recil.learning import (
+    AllDepths,
+    Backbone,
+    ClassFeatures,
+    Classifier,
+    Discriminant,
+    FeatureStep,
+    FrozenBackboneMethod,
+    Task,
+    Zoomed,
+    linear_head,
+)
 
 _CLOSEST_VIEW = 0.5  # the share of the side that the zoomed views approach
 

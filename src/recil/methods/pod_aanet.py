@@ -9,22 +9,25 @@ from dataclasses import replace
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import nn
 
-from recil.errors import InputError
 from recil.learning import (
+    Backbone,
+    Classifier,
     Data,
+    DistanceProxyHead,
     Group,
+    InputError,
     Objective,
     Phase,
     Plan,
+    ResNet,
     Schedule,
+    StableAndPlastic,
     Task,
+    adapt_resnet,
+    short_adamw,
+    trainable_parameters,
 )
-from recil.learning.schedule import short_adamw
 from recil.methods.podnet import PodNet
-from recil.models.aanet import StableAndPlastic, adapt_resnet, trainable_parameters
-from recil.models.backbone import Backbone, Classifier
-from recil.models.heads import DistanceProxyHead
-from recil.models.resnet import ResNet
 
 
 class PodAaNet(PodNet):

@@ -6,7 +6,9 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import nn
 
 from recil.learning import (
+    Backbone,
     Batch,
+    Classifier,
     Data,
     FeatureStep,
     Frozen,
@@ -17,15 +19,15 @@ from recil.learning import (
     Objective,
     Phase,
     Plan,
+    ProxyHead,
     Schedule,
     Task,
+    imprinting_proxies,
+    nca,
+    pod_losses,
+    pod_targets,
+    short_adamw,
 )
-from recil.learning.imprinting import imprinting_proxies
-from recil.learning.losses import nca
-from recil.learning.pod import pod_losses, pod_targets
-from recil.learning.schedule import short_adamw
-from recil.models.backbone import Backbone, Classifier
-from recil.models.heads import ProxyHead
 
 
 class PodNet(Method):

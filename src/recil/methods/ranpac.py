@@ -7,11 +7,16 @@ nothing to tell apart. Here all tasks so far decide.
 import torch
 from pydantic import PositiveFloat, PositiveInt
 
-from recil.learning import ClassFeatures, FeatureStep, Task
-from recil.learning.frozen_method import FrozenBackboneMethod
-from recil.learning.ridge import Ridge
-from recil.models.backbone import Backbone, Classifier
-from recil.models.heads import RandomFeatureHead
+from recil.learning import (
+    Backbone,
+    ClassFeatures,
+    Classifier,
+    FeatureStep,
+    FrozenBackboneMethod,
+    RandomFeatureHead,
+    Ridge,
+    Task,
+)
 
 
 class RanPac(FrozenBackboneMethod):

@@ -1,8 +1,14 @@
 """Replay: train on the new images and the exemplars together, and nothing more."""
 
-from recil.learning import Phase, Plan, Task
-from recil.learning.linear_method import LinearHeadMethod
-from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule, short_adamw
+from recil.learning import (
+    STANDARD_FIRST_TASK,
+    LinearHeadMethod,
+    Phase,
+    Plan,
+    Schedule,
+    Task,
+    short_adamw,
+)
 
 
 class Replay(LinearHeadMethod):

@@ -2,10 +2,15 @@
 
 import torch.nn.functional as F
 
-from recil.learning import ClassFeatures, FeatureStep, Task
-from recil.learning.frozen_method import FrozenBackboneMethod
-from recil.models.backbone import Backbone, Classifier
-from recil.models.heads import NearestMeanHead
+from recil.learning import (
+    Backbone,
+    ClassFeatures,
+    Classifier,
+    FeatureStep,
+    FrozenBackboneMethod,
+    NearestMeanHead,
+    Task,
+)
 
 
 class SimpleCil(FrozenBackboneMethod):

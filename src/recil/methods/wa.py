@@ -4,11 +4,18 @@ from copy import deepcopy
 
 from pydantic import PositiveFloat
 
-from recil.learning import Objective, Phase, Plan, Task
-from recil.learning.alignment import alignment
-from recil.learning.distillation import distilling
-from recil.learning.linear_method import LinearHeadMethod
-from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule, short_adamw
+from recil.learning import (
+    STANDARD_FIRST_TASK,
+    LinearHeadMethod,
+    Objective,
+    Phase,
+    Plan,
+    Schedule,
+    Task,
+    alignment,
+    distilling,
+    short_adamw,
+)
 
 
 class WeightAligning(LinearHeadMethod):

@@ -10,11 +10,11 @@ from tempfile import TemporaryDirectory
 from safetensors.torch import load_file
 from torch import Tensor
 
-from recil.config.host import home_folder
 from recil.config.settings import Settings
-from recil.errors import InputError, reason_for, suggest
 from recil.models import resnet
 from recil.models.backbone import Backbone
+from recil.support.errors import InputError, reason_for, suggest
+from recil.support.host import home_folder
 
 _RESNETS = {"resnet18": resnet.resnet18, "resnet32": resnet.resnet32, "tiny": resnet.tiny}
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"

@@ -6,6 +6,7 @@ import statistics
 import time
 import warnings
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
 from unittest.mock import patch
 
@@ -15,14 +16,20 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
+from recil import metric
 from recil.models.backbone import Classifier
+from recil.models.flops import inference_flops
 from recil.models.normalise import Normalise
+from recil.support.errors import reason_for
+from recil.support.files import replacing
 
 INPUT, OUTPUT = "pixels", "logits"
 _OPSET = 17
 _LATENCY_RUNS = 11
 
 onnxruntime.disable_telemetry_events()
+ONNX_CHECK_IMAGES = 16
+_TOLERATED_DEVIATION = 1e-3
 
 
 class Deployed(nn.Module):
@@ -98,3 +105,34 @@ class Runtime:
             self.logits(pixels[:1])
             durations_s.append(time.perf_counter() - started_s)
         return 1000 * statistics.median(durations_s)
+
+
+def export_and_measure(
+    network: Classifier,
+    classes: Sequence[str],
+    notes: Mapping[str, str],
+    pixels: Tensor,
+    path: Path,
+) -> tuple[dict[str, float], list[str]]:
+    """Write the model to `path`, check it on `pixels`, and return metrics and flags."""
+    model = Deployed(deepcopy(network).cpu())
+    metrics: dict[str, float] = {
+        metric.MODEL_PARAMS: sum(one.numel() for one in network.parameters())
+    }
+    try:
+        metrics[metric.FLOPS_INFERENCE] = inference_flops(
+            model.network, model.normalise(pixels[:1])
+        )
+        with replacing(path) as draft:
+            export(model, pixels.shape[1], classes, notes, draft)
+            runtime = Runtime(draft)
+            latency_ms, deviation = runtime.latency_ms(pixels), runtime.deviation(model, pixels)
+    except Exception as error:  # such as ONNX's limit of 2 GB, which must not cost a trained task
+        return metrics, [f"the model could not be exported to ONNX: {reason_for(error)}"]
+    metrics |= {
+        metric.MODEL_ONNX_MB: path.stat().st_size / 1e6,
+        metric.MODEL_LATENCY_MS: latency_ms,
+    }
+    if deviation <= _TOLERATED_DEVIATION:
+        return metrics, []
+    return metrics, [f"the ONNX model's logits differ from PyTorch's by {deviation:.1%}"]

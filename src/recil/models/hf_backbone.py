@@ -10,7 +10,6 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from recil.errors import InputError, name_some
 from recil.models.backbone import (
     Backbone,
     Depths,
@@ -19,6 +18,7 @@ from recil.models.backbone import (
     means_of_maps,
     summaries_of_tokens,
 )
+from recil.support.errors import InputError, name_some
 
 _STAGES = 4
 # Plain attention can be traced and counted. No code from the folder or the hub is run.

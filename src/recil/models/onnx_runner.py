@@ -1,18 +1,15 @@
-"""An exported model, from a photo's file to each class's score.
+"""Runs an exported model, from a photo's pixels to each class's score.
 
 A logged MLflow model carries a copy of this file under another package's name. So it imports
-from recil relatively, and only what is copied along.
+nothing from recil.
 """
 
 import json
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
-
-from ..data.decoding import decode
 
 onnxruntime.disable_telemetry_events()
 
@@ -28,9 +25,8 @@ class Model:
         self.is_calibrated = "temperature" in metadata
         self._temperature = float(metadata.get("temperature", 1))
 
-    def scores(self, photo: IO[bytes]) -> NDArray[np.float64]:
-        """They sum to 1."""
-        pixels = np.asarray(decode(photo, self.size_px).square)
+    def scores(self, pixels: NDArray[np.uint8]) -> NDArray[np.float64]:
+        """Return each class's score for one square photo. The scores sum to 1."""
         (logits,) = self._session.run(None, {"pixels": pixels[None]})
         odds = np.exp((logits[0].astype(float) - logits.max()) / self._temperature)
         return odds / odds.sum()

@@ -10,11 +10,10 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
-from recil.config.files import replacing
-from recil.errors import InputError, writing_to
 from recil.runs.folder import CHECKPOINTS, Run
+from recil.support.errors import InputError, writing_to
+from recil.support.files import replacing
 
-INITIAL_WEIGHTS = f"{CHECKPOINTS}/initial.safetensors"
 _STATE = "state."
 
 

@@ -1,17 +1,15 @@
 """A run folder is written by one process at a time, and never overwritten."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from recil.config.files import is_draft
-from recil.config.locks import LockHeldError, holding
-from recil.errors import InputError, name_some, writing_to
-from recil.runs.checkpoint import INITIAL_WEIGHTS
-from recil.runs.folder import CHECKPOINTS, SPLIT
+from recil.runs.folder import CHECKPOINTS, INITIAL_WEIGHTS, SPLIT
+from recil.support.errors import InputError
+from recil.support.files import is_draft
+from recil.support.locks import LockHeldError, holding
 
 _LOCK = ".recil-lock"
-_OUTPUT = ".recil-output"  # lists the files that recil has written
 
 
 @contextmanager
@@ -42,27 +40,6 @@ def require_unused(folder: Path) -> None:
         f"{folder} is already in use, and recil overwrites nothing.",
         "Give --out a new or empty folder. `recil resume FOLDER` goes on with a run.",
     )
-
-
-def claim_for_output(folder: Path, files: Sequence[str], anew: str | None = None) -> None:
-    """For a report, a plan or a page, which can be made again, and so may replace an earlier one.
-
-    What recil wrote earlier to the subfolder `anew` goes, so that none of it passes for current.
-    """
-    listing = folder / _OUTPUT
-    with writing_to(folder):
-        earlier = listing.read_text(encoding="utf-8").splitlines() if listing.exists() else []
-        if taken := [name for name in files if name not in earlier and (folder / name).exists()]:
-            raise InputError(
-                f"{folder} already has {name_some(taken)}, which recil did not write.",
-                "Give --out another folder.",
-            )
-        folder.mkdir(parents=True, exist_ok=True)
-        stale = {name for name in earlier if Path(name).parent == Path(anew or "/")} - set(files)
-        for name in stale:
-            if (folder / name).resolve().is_relative_to(folder.resolve()):
-                (folder / name).unlink(missing_ok=True)
-        listing.write_text("\n".join(sorted({*earlier, *files} - stale)), encoding="utf-8")
 
 
 def _is_a_start_only(folder: Path) -> bool:

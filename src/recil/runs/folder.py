@@ -6,16 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from recil.config.files import replacing
-from recil.errors import InputError, reason_for, writing_to
 from recil.runs.results import FORMAT_VERSION, Results
 from recil.runs.summary import summarise
+from recil.support.errors import InputError, reason_for, writing_to
+from recil.support.files import replacing
 
 RESULTS = "results.json"
 POWER_LOG = "power.csv"
 MODEL = "model.onnx"
 SPLIT = "split.json"
 CHECKPOINTS = "checkpoints"
+INITIAL_WEIGHTS = f"{CHECKPOINTS}/initial.safetensors"
 CURVES_PLOT = "curves.png"
 POWER_PLOT = "power.png"
 TRAINING_PLOT = "training.png"

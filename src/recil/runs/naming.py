@@ -5,7 +5,7 @@ import secrets
 from datetime import datetime
 from pathlib import Path
 
-from recil.config.host import home_folder
+from recil.support.host import home_folder
 
 _LONGEST_PART = 40
 

@@ -1,9 +1,13 @@
 """The format of `results.json`."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 from uuid import uuid4
 
 from pydantic import AwareDatetime, BaseModel, Field
+
+from recil import metric
+from recil.config.settings import Settings
 
 FORMAT_VERSION = 1
 
@@ -58,7 +62,10 @@ class TaskRecord(BaseModel):
 
     @property
     def is_deployable(self) -> bool:
-        return "model/onnx_mb" in self.metrics and not self.held_back
+        return metric.MODEL_ONNX_MB in self.metrics and not self.held_back
+
+
+TaskHook = Callable[[TaskRecord], object]
 
 
 class Attempt(BaseModel):
@@ -92,7 +99,7 @@ class Results(BaseModel):
     status: Status = "running"
     name: str
     id: str = Field(default_factory=lambda: uuid4().hex, pattern=r"^\w+$")
-    settings: dict[str, Any]
+    settings: dict[str, Any]  # as stored, since a release may know more or fewer; see `recipe`
     environment: dict[str, Any]
     synthetic_data: bool
     increments: list[int]  # as fitted to the data
@@ -107,6 +114,11 @@ class Results(BaseModel):
 
     def as_json(self) -> str:
         return self.model_dump_json(indent=2)
+
+    @property
+    def recipe(self) -> Settings:
+        """The stored settings as a type. One that the run's release lacked has its default."""
+        return Settings.model_construct(**self.settings | {"out": None})
 
     @property
     def is_complete(self) -> bool:

@@ -3,12 +3,12 @@
 import json
 from pathlib import Path
 
-from recil.config.files import replacing
 from recil.data.catalog import Catalog
 from recil.data.photo import Photo, Split
 from recil.data.sources import Source
-from recil.errors import InputError, writing_to
 from recil.runs.folder import SPLIT, Run
+from recil.support.errors import InputError, writing_to
+from recil.support.files import replacing
 
 
 def save_split(catalog: Catalog, path: Path) -> None:

@@ -6,13 +6,17 @@ from statistics import fmean
 
 import numpy as np
 
+from recil import metric
 from recil.runs.results import Results, TaskRecord
 
 _ENERGY_TOTALS = {
-    "summary/energy_net_kwh": "energy/net_kwh",
-    "summary/energy_gross_kwh": "energy/gross_kwh",
+    metric.SUMMARY_ENERGY_NET_KWH: metric.ENERGY_NET_KWH,
+    metric.SUMMARY_ENERGY_GROSS_KWH: metric.ENERGY_GROSS_KWH,
 }
-_OTHER_TOTALS = {"summary/time_train_s": "time/train_s", "summary/flops_train": "flops/train"}
+_OTHER_TOTALS = {
+    metric.SUMMARY_TIME_TRAIN_S: metric.TIME_TRAIN_S,
+    metric.SUMMARY_FLOPS_TRAIN: metric.FLOPS_TRAIN,
+}
 
 
 def summarise(results: Results) -> dict[str, float]:
@@ -29,13 +33,16 @@ def summarise(results: Results) -> dict[str, float]:
 
 
 def _accuracies(tasks: Sequence[TaskRecord]) -> dict[str, float]:
-    accuracies = [task.metrics.get("accuracy/top1", math.nan) for task in tasks]
-    summary = {"summary/accuracy_avg": fmean(accuracies), "summary/accuracy_last": accuracies[-1]}
-    classes = [task.metrics["data/classes"] for task in tasks]
+    accuracies = [task.metrics.get(metric.ACCURACY_TOP1, math.nan) for task in tasks]
+    summary = {
+        metric.SUMMARY_ACCURACY_AVG: fmean(accuracies),
+        metric.SUMMARY_ACCURACY_LAST: accuracies[-1],
+    }
+    classes = [task.metrics[metric.DATA_CLASSES] for task in tasks]
     if classes[-1] > classes[0]:
         area = float(np.trapezoid(accuracies, classes))
-        summary["summary/accuracy_auc"] = area / (classes[-1] - classes[0])
-        summary["summary/forgetting"] = forgetting([task.accuracy_by_task for task in tasks])
+        summary[metric.SUMMARY_ACCURACY_AUC] = area / (classes[-1] - classes[0])
+        summary[metric.SUMMARY_FORGETTING] = forgetting([task.accuracy_by_task for task in tasks])
     return {key: value for key, value in summary.items() if not math.isnan(value)}
 
 
@@ -45,7 +52,7 @@ def _energy_of_use(results: Results) -> dict[str, float]:
         return {}
     if window.task != results.tasks[-1].task:  # an update has left another model since
         return {}
-    return {"summary/inference_j": window.net_j / window.images}
+    return {metric.SUMMARY_INFERENCE_J: window.net_j / window.images}
 
 
 def _lost_energy(results: Results) -> dict[str, float]:
@@ -53,9 +60,13 @@ def _lost_energy(results: Results) -> dict[str, float]:
     lost = results.lost_work
     origins = [task.energy for task in results.tasks] + [one.energy for one in lost]
     sources = {origin and origin.source for origin in origins}
-    if not lost or len(sources) > 1 or any("energy/net_kwh" not in one.metrics for one in lost):
+    if (
+        not lost
+        or len(sources) > 1
+        or any(metric.ENERGY_NET_KWH not in one.metrics for one in lost)
+    ):
         return {}
-    return {"summary/energy_lost_kwh": sum(one.metrics["energy/net_kwh"] for one in lost)}
+    return {metric.SUMMARY_ENERGY_LOST_KWH: sum(one.metrics[metric.ENERGY_NET_KWH] for one in lost)}
 
 
 def forgetting(accuracy_by_task: Sequence[Sequence[float | None]]) -> float:

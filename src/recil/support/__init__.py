@@ -1,1 +1,1 @@
-"""What a person sees while recil works."""
+"""Plumbing that knows nothing of learning: errors, files, locks, logs, tables and page style."""

@@ -34,3 +34,11 @@ def _sync_folder(folder: Path) -> None:
             os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def absolute(path: str | Path, folder: Path = Path()) -> Path:
+    """Links stay unresolved, so that a folder keeps the name that the user knows it by."""
+    path = Path(path)
+    if path.parts[:1] == ("~",):  # in a container, that still means the home on the host
+        path = Path(os.environ.get("RECIL_HOST_HOME") or Path.home(), *path.parts[1:])
+    return Path(os.path.abspath(folder / path))  # noqa: PTH100

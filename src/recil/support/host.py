@@ -6,8 +6,8 @@ import shutil
 import socket
 from pathlib import Path
 
-from recil.config.paths import absolute
-from recil.errors import InputError
+from recil.support.errors import InputError
+from recil.support.files import absolute
 
 # Docker masks /sys/class/powercap, so a container is given the host's under this prefix.
 HOST_SYS_IN_CONTAINER = Path("/host-sys")

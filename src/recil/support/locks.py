@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from recil.config.host import host_name
+from recil.support.host import host_name
 
 
 class LockHeldError(Exception):

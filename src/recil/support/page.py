@@ -6,13 +6,13 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from recil.config.files import replacing
+from recil.support.files import replacing
 from recil.version import __version__
 
 
 def write_page(path: Path, template: str, **values: object) -> None:
     templates = Environment(
-        loader=PackageLoader("recil.report", "."), autoescape=True, undefined=StrictUndefined
+        loader=PackageLoader("recil", "."), autoescape=True, undefined=StrictUndefined
     )
     written = f"{datetime.now():%Y-%m-%d %H:%M}"
     text = templates.get_template(template).render(version=__version__, written=written, **values)

@@ -1,25 +1,64 @@
-"""How long work reports its progress, without knowing of terminals."""
+"""Reports the progress of long work to the log, without knowing how it is shown."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from typing import Protocol
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
 
+from recil.support.logs import progress_log
 
-class Progress(Protocol):
-    def describe(self, activity: str) -> None: ...
-
-    def advance(self, units: float) -> None: ...
-
-
-# From a title and a total number of units.
-Tracker = Callable[[str, float], AbstractContextManager[Progress]]
+_BAR_PERIOD_S = 0.5  # drawing costs energy too
+_LINE_PERIOD_S = 60
 
 
-class Unwatched:
-    def describe(self, activity: str) -> None: ...
+class Progress:
+    """Progress through `total` units of work, with the time left at the pace so far.
 
-    def advance(self, units: float) -> None: ...
+    A run's units are forecast seconds, so its time left is the forecast's, corrected as it goes.
+    """
+
+    def __init__(self, title: str, total: float) -> None:
+        self.title, self.total, self.done = title, total, 0.0
+        self._activity, self._units_per_step = "", 1.0
+        self._started_s = self._last_bar_s = self._last_line_s = time.monotonic()
+
+    def describe(self, activity: str) -> None:
+        self._activity = activity
+        self._report(logging.DEBUG)
+
+    @contextmanager
+    def stage(self, units: float, steps: float, units_after: float) -> Iterator[None]:
+        """Spread `units` over the block's `steps`, and add `units_after` when the block ends."""
+        end = self.done + units + units_after
+        self._units_per_step = units / max(steps, 1)
+        yield
+        self.done, self._units_per_step = end, 1
+
+    def advance(self, steps: float) -> None:
+        self.done += steps * self._units_per_step
+        now_s = time.monotonic()
+        if now_s - self._last_line_s > _LINE_PERIOD_S:
+            self._last_line_s = now_s
+            self._report(logging.INFO)
+        elif now_s - self._last_bar_s > _BAR_PERIOD_S:
+            self._report(logging.DEBUG)
+
+    def _report(self, level: int) -> None:
+        self._last_bar_s = time.monotonic()
+        share = min(1, self.done / self.total) if self.total else 0
+        text = f"{self.title}: {self._activity}" if self._activity else self.title
+        text += f", {share:.0%} of all"
+        if share:
+            left_s = (self._last_bar_s - self._started_s) * (1 / share - 1)
+            text += f", {timedelta(seconds=round(left_s))} left"
+        progress_log.log(level, text, extra={"share_done": share})
 
 
-def untracked(title: str, total: float) -> AbstractContextManager[Progress]:
-    return nullcontext(Unwatched())
+@contextmanager
+def reporting_progress(title: str, total: float) -> Iterator[Progress]:
+    """Yield a `Progress`. A last record without a `share_done` says that the work has ended."""
+    try:
+        yield Progress(title, total)
+    finally:
+        progress_log.debug(f"{title}: ended")

@@ -5,12 +5,14 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from recil.errors import InputError, suggest
+from recil.support.errors import InputError, suggest
 
-Model = TypeVar("Model", bound=BaseModel)
+AnySettings = TypeVar("AnySettings", bound=BaseModel)
 
 
-def validate(model: type[Model], values: Mapping[str, Any], noun: str = "setting") -> Model:
+def validate(
+    model: type[AnySettings], values: Mapping[str, Any], noun: str = "setting"
+) -> AnySettings:
     try:
         return model.model_validate(values)
     except ValidationError as error:

@@ -1,1 +1,1 @@
-"""Executes what a method describes: the one training loop, and what feeds it."""
+"""Executes what a method describes: the one training loop, and what loaders it."""

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from recil.config.settings import Augment
-from recil.training.feed import send
+from recil.training.loader import send
 
 # torchvision's RandomResizedCrop, which the paper's code uses.
 _CROP_AREA = (0.08, 1.0)

@@ -3,7 +3,7 @@
 import torch
 
 from recil.energy.nvml import host_gpu_names
-from recil.errors import InputError, reason_for
+from recil.support.errors import InputError, reason_for
 
 _CPU_REMEDY = "or give --device cpu to train without it."
 

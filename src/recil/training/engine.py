@@ -2,14 +2,14 @@
 
 import re
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
 from torch import nn
 
 from recil.config.presets import OWN_BACKBONES
-from recil.config.settings import Settings
+from recil.config.settings import Augment, Settings
 from recil.training.heap import keeping_freed_memory
 
 
@@ -63,3 +63,14 @@ def has_bf16(device: torch.device) -> bool:
         return torch.cuda.get_device_capability(device) >= (8, 0)
     cpu_info = Path("/proc/cpuinfo")
     return cpu_info.exists() and bool(re.search(r"\b(avx512|amx)_bf16\b", cpu_info.read_text()))
+
+
+@dataclass(frozen=True)
+class TrainingSetup:
+    """What the run sets for every phase of every method."""
+
+    batch_size: int
+    lr: float
+    epoch_scale: float
+    augment: Augment
+    engine: Engine = field(default_factory=Engine)

@@ -5,26 +5,31 @@ from collections.abc import Collection
 
 import torch
 
-from recil.config.progress import Progress
 from recil.learning.exemplars import kept_count
 from recil.learning.method import Method
 from recil.learning.plan import ClassFeatures, Data, FeatureStep, Phase, Step
 from recil.learning.task import Task
-from recil.training.feed import Feed
+from recil.support.progress import Progress
+from recil.training.engine import TrainingSetup
 from recil.training.frozen_cache import FrozenCache
+from recil.training.loader import ImageLoader
 from recil.training.loop import Work, train
-from recil.training.recipe import Recipe
 
 
 def learn_task(
-    method: Method, task: Task, recipe: Recipe, feed: Feed, cache: FrozenCache, progress: Progress
+    method: Method,
+    task: Task,
+    training: TrainingSetup,
+    loader: ImageLoader,
+    cache: FrozenCache,
+    progress: Progress,
 ) -> list[Work]:
     """`cache` lasts as long as `method` does: from one joint task to the next."""
     method.grow(task)
-    recipe.engine.place(method, feed.device)
-    with recipe.engine.heap():
+    training.engine.place(method, loader.device)
+    with training.engine.heap():
         done = [
-            _carry_out(entry, method, task, recipe, feed, cache, progress)
+            _carry_out(entry, method, task, training, loader, cache, progress)
             for entry in method.plan(task)
         ]
     cache.end_task(method.exemplar_ids)
@@ -35,23 +40,25 @@ def _carry_out(
     entry: Phase | Step | FeatureStep,
     method: Method,
     task: Task,
-    recipe: Recipe,
-    feed: Feed,
+    training: TrainingSetup,
+    loader: ImageLoader,
     cache: FrozenCache,
     progress: Progress,
 ) -> Work:
     progress.describe(entry.name)
     if isinstance(entry, Phase):
-        ids = torch.cat(_ids_by_class(entry.data, method, task, feed))
+        ids = torch.cat(_ids_by_class(entry.data, method, task, loader))
         objective = entry.bind(task)
-        work = train(method, objective, entry.schedule, recipe, feed, cache, ids, progress.advance)
+        work = train(
+            method, objective, entry.schedule, training, loader, cache, ids, progress.advance
+        )
         return work._replace(phase=entry.name)
     with torch.no_grad():
         if isinstance(entry, Step):
             entry.run()
             return Work(0, {})
-        by_class = _ids_by_class(entry.data, method, task, feed)
-        pooled = feed.pooled_by_class(entry.backbone(), by_class)
+        by_class = _ids_by_class(entry.data, method, task, loader)
+        pooled = loader.pooled_by_class(entry.backbone(), by_class)
         entry.run(list(map(ClassFeatures, by_class, pooled)))
         return Work(sum(map(len, by_class)), {})
 
@@ -64,10 +71,12 @@ def refill(cache: FrozenCache, names: Collection[str], method: Method, task: Tas
             cache.prepare(frozen, method.exemplar_ids, uses=math.inf)
 
 
-def _ids_by_class(data: Data, method: Method, task: Task, feed: Feed) -> list[torch.Tensor]:
+def _ids_by_class(
+    data: Data, method: Method, task: Task, loader: ImageLoader
+) -> list[torch.Tensor]:
     if data is Data.EXEMPLARS:
         return method.exemplars
-    new = [feed.ids_of(range(label, label + 1)) for label in task.new_labels]
+    new = [loader.ids_of(range(label, label + 1)) for label in task.new_labels]
     return new if data is Data.NEW else [*method.exemplars[: task.old_classes], *new]
 
 

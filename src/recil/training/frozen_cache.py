@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from recil.learning.plan import Frozen, Lifetime
-from recil.training.feed import Feed, send
-from recil.training.recipe import Recipe
+from recil.training.engine import TrainingSetup
+from recil.training.loader import ImageLoader, send
 
 _VIEWS = {"none": 1, "flip": 2}  # a random crop has no end of them
 _PIXELS_PER_FILL = 64 * 32 * 32
@@ -37,20 +37,20 @@ class _Table:
         return _Table(self.module, self.lifetime, self.ids[kept], outputs)
 
 
-def view_count(recipe: Recipe) -> float:
-    return _VIEWS.get(recipe.augment, math.inf)
+def view_count(training: TrainingSetup) -> float:
+    return _VIEWS.get(training.augment, math.inf)
 
 
-def is_worth_filling(recipe: Recipe, missing_images: float, uses: float) -> bool:
+def is_worth_filling(training: TrainingSetup, missing_images: float, uses: float) -> bool:
     """Whether that takes fewer forward passes than recomputing at each use."""
-    return recipe.engine.cache_bytes > 0 and missing_images * view_count(recipe) < uses
+    return training.engine.cache_bytes > 0 and missing_images * view_count(training) < uses
 
 
 class FrozenCache:
-    def __init__(self, recipe: Recipe, feed: Feed) -> None:
-        self._recipe, self._feed = recipe, feed
+    def __init__(self, training: TrainingSetup, loader: ImageLoader) -> None:
+        self._training, self._loader = training, loader
         self._tables: dict[str, _Table] = {}
-        self.fill_size = max(_LEAST_FILL_IMAGES, _PIXELS_PER_FILL // feed.size_px**2)
+        self.fill_size = max(_LEAST_FILL_IMAGES, _PIXELS_PER_FILL // loader.size_px**2)
 
     @property
     def names(self) -> list[str]:
@@ -76,7 +76,7 @@ class FrozenCache:
         for name in filter(self._tables.__contains__, frozen):
             table = self._tables[name]
             places = torch.stack([torch.searchsorted(table.ids, ids), flipped.long()])
-            rows, views = send(places, self._feed.device)
+            rows, views = send(places, self._loader.device)
             found[name] = [output[rows, views] for output in table.outputs]
         return found
 
@@ -101,17 +101,17 @@ class FrozenCache:
         if old and not len(missing):
             self._tables[name] = old
             return 0
-        if not is_worth_filling(self._recipe, len(missing), uses):
+        if not is_worth_filling(self._training, len(missing), uses):
             return 0
 
-        views, passes = int(view_count(self._recipe)), 0
+        views, passes = int(view_count(self._training)), 0
         all_ids = torch.cat([old.ids, missing]).sort().values if old else missing
         outputs: list[Tensor] = []
         for batch_ids, view, computed in self._computed(function, missing, views):
             passes += self.fill_size
             if not outputs:
                 needed_bytes = len(all_ids) * views * sum(one[0].nbytes for one in computed)
-                if self.size_bytes + needed_bytes > self._recipe.engine.cache_bytes:
+                if self.size_bytes + needed_bytes > self._training.engine.cache_bytes:
                     return passes
                 outputs = [one.new_empty(len(all_ids), views, *one.shape[1:]) for one in computed]
             rows = torch.searchsorted(all_ids, batch_ids)
@@ -129,8 +129,8 @@ class FrozenCache:
         function.module.eval()
         for batch_ids in ids.split(self.fill_size):
             padded = batch_ids[torch.arange(self.fill_size) % len(batch_ids)]
-            images = self._feed.images(padded)
+            images = self._loader.images(padded)
             for view in range(views):
-                with self._recipe.engine.autocast(self._feed.device):
+                with self._training.engine.autocast(self._loader.device):
                     outputs = function(images.flip(3) if view else images)
                 yield batch_ids, view, [output[: len(batch_ids)] for output in outputs]

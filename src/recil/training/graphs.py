@@ -72,7 +72,7 @@ class Graphed(Eager):
         try:
             self._replay = _captured(lambda: self._backward(fixed), batch.labels.device)
         except RuntimeError as error:
-            warnings.warn(f"Training without a CUDA graph: {error}", stacklevel=1)
+            warnings.log.warning(f"Training without a CUDA graph: {error}", stacklevel=1)
 
 
 def _tensors(batch: Batch) -> list[Tensor]:

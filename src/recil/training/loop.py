@@ -7,25 +7,25 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from recil.errors import RecilError
 from recil.learning.method import Method
 from recil.learning.plan import Batch, Group, Objective, total
 from recil.learning.schedule import Schedule
 from recil.models.backbone import Classifier
+from recil.support.errors import RecilError
 from recil.training import graphs
 from recil.training.augment import augment
-from recil.training.feed import Feed
+from recil.training.engine import TrainingSetup
 from recil.training.frozen_cache import FrozenCache
 from recil.training.history import Epoch, History, StepFigures, step_figures, watching_logits
-from recil.training.recipe import Recipe
+from recil.training.loader import ImageLoader
 
 
 class DivergedError(RecilError):
-    def __init__(self, symptom: str, recipe: Recipe) -> None:
-        precision = ", --precision fp32" * recipe.engine.in_bf16
+    def __init__(self, symptom: str, training: TrainingSetup) -> None:
+        precision = ", --precision fp32" * training.engine.in_bf16
         super().__init__(
             f"Training diverged: {symptom}.",
-            f"Start again with a lower --lr than {recipe.lr:g}{precision} or a larger "
+            f"Start again with a lower --lr than {training.lr:g}{precision} or a larger "
             "--batch-size. Resuming would repeat the same steps.",
         )
 
@@ -38,31 +38,36 @@ class Trainer:
         method: Method,
         objective: Objective,
         schedule: Schedule,
-        recipe: Recipe,
-        feed: Feed,
+        training: TrainingSetup,
+        loader: ImageLoader,
         cache: FrozenCache,
         full_batches: float,
     ) -> None:
-        self._objective, self._recipe, self._feed, self._cache = objective, recipe, feed, cache
+        self._objective, self._training, self._loader, self._cache = (
+            objective,
+            training,
+            loader,
+            cache,
+        )
         self._groups = prepare_modules(method, objective)
         if schedule.frozen_statistics:
             _freeze_statistics(objective.model)
         self.parameters = [parameter for group in self._groups for parameter in group.parameters]
-        self._optimiser = _optimiser(self._groups, schedule, fused=recipe.engine.is_fast or None)
+        self._optimiser = _optimiser(self._groups, schedule, fused=training.engine.is_fast or None)
         self._head = _scoring_head(method, objective)
         self._gradients = graphs.Eager(self._backward, self.parameters)
-        if recipe.engine.with_graphs and full_batches >= graphs.LEAST_STEPS:
-            self._gradients = graphs.Graphed(self._backward, self.parameters, recipe.batch_size)
+        if training.engine.with_graphs and full_batches >= graphs.LEAST_STEPS:
+            self._gradients = graphs.Graphed(self._backward, self.parameters, training.batch_size)
 
     def set_rate(self, lr: float) -> None:
         for group, options in zip(self._groups, self._optimiser.param_groups, strict=True):
             options["lr"] = lr * group.lr_factor
 
     def step(self, ids: Tensor) -> StepFigures:
-        images, flipped = augment(self._feed.images(ids), self._recipe.augment)
-        images = images.contiguous(memory_format=self._recipe.engine.memory_format)
+        images, flipped = augment(self._loader.images(ids), self._training.augment)
+        images = images.contiguous(memory_format=self._training.engine.memory_format)
         cached = self._cache.look_up(self._objective.frozen, ids, flipped)
-        figures = self._gradients(Batch(images, self._feed.labels(ids), cached))
+        figures = self._gradients(Batch(images, self._loader.labels(ids), cached))
         if self._objective.gradient_limit:
             nn.utils.clip_grad_value_(self.parameters, self._objective.gradient_limit)
         self._optimiser.step()
@@ -73,7 +78,7 @@ class Trainer:
         del self._gradients  # it refers back here, so a graph's memory would wait for the collector
 
     def _backward(self, batch: Batch) -> StepFigures:
-        with self._recipe.engine.autocast(self._feed.device):
+        with self._training.engine.autocast(self._loader.device):
             batch = with_all_frozen(batch, self._objective)
             with watching_logits(self._head) as logits:
                 loss = self._objective.loss(batch)
@@ -120,30 +125,30 @@ def train(
     method: Method,
     objective: Objective,
     schedule: Schedule,
-    recipe: Recipe,
-    feed: Feed,
+    training: TrainingSetup,
+    loader: ImageLoader,
     cache: FrozenCache,
     ids: Tensor,
     advance: Callable[[int], None],
 ) -> Work:
     """Run one phase on the images `ids`."""
-    schedule = schedule.scaled(recipe.epoch_scale)
+    schedule = schedule.scaled(training.epoch_scale)
     passes = cache.prepare(objective.frozen, ids, uses=schedule.epochs * len(ids))
-    full_batches = schedule.epochs * (len(ids) // recipe.batch_size)
-    trainer = Trainer(method, objective, schedule, recipe, feed, cache, full_batches)
+    full_batches = schedule.epochs * (len(ids) // training.batch_size)
+    trainer = Trainer(method, objective, schedule, training, loader, cache, full_batches)
     images_seen, history = 0, History()
     for epoch in range(schedule.epochs):
-        batches = _shuffled_batches(ids, recipe.batch_size)
+        batches = _shuffled_batches(ids, training.batch_size)
         for step, batch_ids in enumerate(batches):
             # Taken at the step's middle, so that neither the first nor the last has a rate of 0.
-            trainer.set_rate(schedule.rate(epoch + (step + 0.5) / len(batches), recipe.lr))
+            trainer.set_rate(schedule.rate(epoch + (step + 0.5) / len(batches), training.lr))
             history.add_step(trainer.step(batch_ids), len(batch_ids))
             images_seen += len(batch_ids)
             advance(len(batch_ids))
         if not math.isfinite(loss := history.end_epoch()):
-            raise DivergedError(f"the loss is {loss} in epoch {epoch + 1}", recipe)
+            raise DivergedError(f"the loss is {loss} in epoch {epoch + 1}", training)
     if not nn.utils.get_total_norm(trainer.parameters).isfinite():  # no loss has seen the last step
-        raise DivergedError("its last step left weights that are not finite", recipe)
+        raise DivergedError("its last step left weights that are not finite", training)
     trainer.close()
     for name in passes.keys() - cache.names:
         passes[name] += images_seen

@@ -1,1 +1,1 @@
-"""Studies that take several runs."""
+"""The features built on runs. Each folder has all of one: settings, logic, figures and output."""

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from recil.config.resolve import resolve_settings
-from recil.pipeline import dry_run
-from recil.pipeline.forecast import forecast_tasks
-from recil.pipeline.pace import EntryPace, Pace, StepCosts, TaskPace, measure_pace
-from recil.pipeline.setup import set_up
+from recil.experiment.forecast import dry_run
+from recil.experiment.forecast.forecast import forecast_tasks
+from recil.experiment.forecast.pace import EntryPace, Pace, StepCosts, TaskPace, measure_pace
+from recil.experiment.setup import set_up
 from tests.support.fake_plug import FakePlug
 from tests.support.runs import SMALL, small_run
 

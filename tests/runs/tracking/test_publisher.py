@@ -3,9 +3,9 @@ import pytest
 from mlflow import MlflowClient
 
 import recil
-from recil.tracking.link import environment_link
-from recil.tracking.publisher import new_link
-from recil.tracking.store import Store
+from recil.runs.tracking.link import environment_link
+from recil.runs.tracking.publisher import new_link
+from recil.runs.tracking.store import Store
 from tests.support.runs import history, series, small_run
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from mlflow import MlflowClient
 
 import recil
-from recil.tracking import publisher, upload
+from recil.runs.tracking import publisher, upload
 from tests.support.commands import mlflow_server, refusing_url
 from tests.support.runs import around_tasks, history, series, small_run
 
@@ -44,7 +44,7 @@ def test_sync_publishes_once_what_a_dead_server_missed(photos, tmp_path, monkeyp
 
 
 def test_a_run_starts_and_ends_while_a_server_hangs(photos, monkeypatch, capsys):
-    for name in ("_CHECK_PATIENCE_S", "_TASK_PATIENCE_S", "_LAST_PATIENCE_S"):
+    for name in ("_CHECK_TIMEOUT_S", "_TASK_TIMEOUT_S", "_LAST_TIMEOUT_S"):
         monkeypatch.setattr(publisher, name, 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv(
@@ -65,7 +65,7 @@ def test_training_goes_on_during_a_slow_upload_which_is_then_caught_up(photos, m
         assert last_task_began.wait(120)
         return upload(*arguments)
 
-    monkeypatch.setattr(publisher, "_TASK_PATIENCE_S", 0.1)
+    monkeypatch.setattr(publisher, "_TASK_TIMEOUT_S", 0.1)
     monkeypatch.setattr(upload, "upload", stall)
     with around_tasks(lambda number: number == 2 and last_task_began.set()):
         run = small_run(photos, [2, 2, 2])

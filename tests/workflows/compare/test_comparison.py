@@ -1,11 +1,11 @@
 import pytest
 
-from recil.analysis.comparison import accuracy, compare_results
-from recil.analysis.finding import finding
-from recil.analysis.tables import differing_settings, group_records
-from recil.config.decision_settings import CostSettings
 from recil.energy.window import NO_RISE
-from recil.errors import InputError
+from recil.support.errors import InputError
+from recil.workflows.compare.comparison import accuracy, compare_results
+from recil.workflows.compare.finding import finding
+from recil.workflows.compare.settings import CostSettings
+from recil.workflows.compare.tables import differing_settings, group_records
 from tests.support.results import made_up
 
 

@@ -5,9 +5,9 @@ import pytest
 from mlflow import MlflowClient
 
 import recil
-from recil.config.spreadsheet import write_csv
-from recil.errors import InputError
-from recil.tracking.collect import collect_results
+from recil.runs.tracking.collect import collect_results
+from recil.support.errors import InputError
+from recil.support.tables import write_csv
 from tests.support.outputs import Page, read_csv
 from tests.support.results import made_up, stored
 from tests.support.runs import small_run

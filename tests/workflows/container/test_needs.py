@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from mlflow import MlflowClient
 
-from recil.launch.container import IMAGE, plan_container
+from recil.workflows.container.needs import IMAGE, plan_container
 from tests.support.commands import CHECKOUT, call, parameters
 from tests.support.runs import small_run
 
@@ -88,7 +88,7 @@ def test_missing_data_is_not_made(elsewhere):
 
 
 def test_the_gpu_is_passed_unless_cpu_was_asked_for(monkeypatch):
-    monkeypatch.setattr("recil.launch.container.which", lambda program: program)
+    monkeypatch.setattr("recil.workflows.container.needs.which", lambda program: program)
     assert plan_container(["recil", "run", "exp4"], False).with_gpus
     assert not plan_container(["recil", "run", "exp4", "--device", "cpu"], False).with_gpus
 

@@ -3,8 +3,8 @@ import csv
 import pytest
 from mlflow import MlflowClient
 
-from recil.errors import InputError
-from recil.studies.contexts import study_contexts
+from recil.support.errors import InputError
+from recil.workflows.contexts.contexts import study_contexts
 from tests.support.photos import COLOURS, write_photo
 from tests.support.runs import SMALL
 

@@ -8,13 +8,13 @@ from PIL import Image
 from torch import nn
 
 import recil
-from recil.errors import InputError
-from recil.inference.activation import activation_map
-from recil.inference.confusions import Confusion, confusions, telling_photos
-from recil.methods.registry import BUILT_IN
+from recil.config.presets import BUILT_IN_METHODS
 from recil.models.backbone import Backbone, Classifier, Features
 from recil.models.branches import Branches
 from recil.models.heads import NearestMeanHead
+from recil.support.errors import InputError
+from recil.workflows.explain.activation import activation_map
+from recil.workflows.explain.explanation import Confusion, confusions, telling_photos
 from tests.support.outputs import read_csv
 from tests.support.runs import series, small_run
 
@@ -63,7 +63,8 @@ def test_pairs_count_both_ways_and_their_surest_mistakes_are_shown():
 
 
 @pytest.mark.parametrize(
-    ("method", "backbone"), [*((name, "tiny") for name in BUILT_IN), ("der", "timm:test_vit")]
+    ("method", "backbone"),
+    [*((name, "tiny") for name in BUILT_IN_METHODS), ("der", "timm:test_vit")],
 )
 def test_every_method_is_explained(method, backbone, photos):
     run = small_run(

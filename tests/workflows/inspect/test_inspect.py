@@ -7,8 +7,8 @@ from PIL import ImageEnhance, ImageFilter
 
 import recil
 from recil.data.photo import Photo
-from recil.errors import InputError
-from recil.inspection.class_map import map_classes, on_grid
+from recil.support.errors import InputError
+from recil.workflows.inspect.class_map import map_classes, on_grid
 from tests.support.outputs import Page
 from tests.support.photos import write_scene
 from tests.support.weights import save_dinov2

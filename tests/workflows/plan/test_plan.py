@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 
 import recil
-from recil.cli.main import _parse
-from recil.config.decision_settings import PlanSettings
 from recil.config.joint_updates import JointUpdates
 from recil.config.resolve import resolve_settings
-from recil.errors import InputError
-from recil.methods.defaults import method_settings_for
+from recil.experiment.method_lookup import method_settings_for
 from recil.methods.podnet import PodNet
-from recil.planning.command import command_for
-from recil.planning.plan import make_plan
-from recil.planning.schedule import Schedule, standing_rules
-from recil.planning.wording import verdict
+from recil.support.errors import InputError
+from recil.workflows.plan.choice import make_plan
+from recil.workflows.plan.command import command_for
+from recil.workflows.plan.schedule import Retraining, standing_rules
+from recil.workflows.plan.settings import PlanSettings
+from recil.workflows.plan.wording import verdict
+from recil.workflows.sweep.grid import _parse
 from tests.support.results import made_up, stored
 from tests.support.runs import series, small_run
 
@@ -68,7 +68,7 @@ def test_the_standing_rule_leads_and_the_exact_schedule_is_cheaper():
 def test_a_below_rule_fires_after_the_task_that_fell_below():
     runs = [decaying(updates, tasks=8) for updates in [(), *((task,) for task in range(1, 8))]]
     (segments,) = planned(runs, min_accuracy=75).segments
-    rule = Schedule(segments, JointUpdates(below_percent=80))
+    rule = Retraining(segments, JointUpdates(below_percent=80))
     assert (rule.updates, rule.accuracies) == ((4, 7), [90, 85, 80, 75, 86, 81, 76, 83])
     (chosen,) = [one.rule for one in standing_rules(segments) if one.updates == (4, 7)]
     assert str(chosen) == "below:78"  # the middle of 76.5 to 80

@@ -6,8 +6,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recil.config.decision_settings import PlanSettings
-from recil.planning.plan import make_plan
+from recil.workflows.plan.choice import make_plan
+from recil.workflows.plan.settings import PlanSettings
 from tests.support.results import made_up
 
 TASKS = 6

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from recil.config.grid import read_grid
-from recil.errors import InputError
+from recil.support.errors import InputError
+from recil.workflows.sweep.grid import read_grid
 
 
 def test_commas_give_several_values_unless_one_value_has_commas():

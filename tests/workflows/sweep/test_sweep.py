@@ -5,9 +5,9 @@ import pytest
 from mlflow import MlflowClient
 
 import recil
-from recil.config.grid import read_grid
-from recil.errors import InputError
-from recil.studies.sweep.cells import checked_cells
+from recil.support.errors import InputError
+from recil.workflows.sweep.cells import checked_cells
+from recil.workflows.sweep.grid import read_grid
 from tests.support.photos import write_photo
 from tests.support.runs import SMALL, series, small_run
 

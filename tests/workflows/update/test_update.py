@@ -9,9 +9,9 @@ from mlflow import MlflowClient
 
 import recil
 from recil.cli.main import main
-from recil.errors import InputError
-from recil.inference.prediction import open_model
 from recil.runs.folder import Run
+from recil.support.errors import InputError
+from recil.workflows.predict.predict import open_model
 from tests.support.commands import call
 from tests.support.fake_plug import FakePlug
 from tests.support.photos import COLOURS, write_photo
@@ -286,7 +286,7 @@ def test_other_data_is_remembered_only_with_its_task(run, add):
         update(data=other)
     assert Run.open(RUN).results.settings == run.results.settings
     assert update(data=other).run.results.settings["data"] == str(other)
-    with patch("recil.pipeline.deployment.record_stop", side_effect=KeyboardInterrupt):
+    with patch("recil.workflows.update.deployment.record_stop", side_effect=KeyboardInterrupt):
         assert main(["update", "run", "--undo", "true"]) == 130
     assert Run.open(RUN).results.settings == run.results.settings
     assert len(recil.predict(RUN, DATA / "a")[0].top) == 2
@@ -294,7 +294,7 @@ def test_other_data_is_remembered_only_with_its_task(run, add):
 
 def test_a_failed_export_is_no_success(run, add):
     add("a")
-    with patch("recil.footprint.measure.export", side_effect=OSError("No space left")):
+    with patch("recil.models.export.export", side_effect=OSError("No space left")):
         assert main(["update", "run", "--settle-seconds", "0"]) == 1
     assert deployed_classes() == ["b", "c"]
 

@@ -6,15 +6,16 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from recil import metric
 from recil.energy.sources import SOURCE_MEANINGS
-from recil.figures.style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, new_figure, save, tidy
 from recil.runs.results import Results
+from recil.support.plot_style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, new_figure, save, tidy
 
 _ACCURACIES = {
-    "accuracy/old": ("old classes", GREEN),
-    "accuracy/new": ("new classes", ORANGE),
-    "accuracy/nme": ("all, by nearest mean", GREY),
-    "accuracy/teacher": ("all, by the teacher", PURPLE),
+    metric.ACCURACY_OLD: ("old classes", GREEN),
+    metric.ACCURACY_NEW: ("new classes", ORANGE),
+    metric.ACCURACY_NME: ("all, by nearest mean", GREY),
+    metric.ACCURACY_TEACHER: ("all, by the teacher", PURPLE),
 }
 
 
@@ -23,14 +24,14 @@ def plot_curves(results: Results, path: Path) -> None:
     panels = figure.subplot_mosaic([["accuracy", "accuracy", "energy"], ["time", "flops", "size"]])
     source = results.energy_source
     _plot_accuracy(panels["accuracy"], results)
-    _plot_cost(panels["energy"], results, "energy/net_kwh", 1000)
+    _plot_cost(panels["energy"], results, metric.ENERGY_NET_KWH, 1000)
     panels["energy"].set_title(
         f"Net energy, Wh\n{SOURCE_MEANINGS[source] if source else 'not recorded'}"
     )
     for name, key, factor, title in (
-        ("time", "time/train_s", 1, "Training time, s"),
-        ("flops", "flops/train", 1e-12, "Training work, TFLOP"),
-        ("size", "model/onnx_mb", 1, "ONNX model, MB"),
+        ("time", metric.TIME_TRAIN_S, 1, "Training time, s"),
+        ("flops", metric.FLOPS_TRAIN, 1e-12, "Training work, TFLOP"),
+        ("size", metric.MODEL_ONNX_MB, 1, "ONNX model, MB"),
     ):
         _plot_cost(panels[name], results, key, factor)
         panels[name].set_title(title)
@@ -48,7 +49,7 @@ def _series(results: Results, key: str, factor: float = 1) -> list[float]:
 
 
 def _plot_accuracy(axes: Axes, results: Results) -> None:
-    top1 = _series(results, "accuracy/top1")
+    top1 = _series(results, metric.ACCURACY_TOP1)
     axes.plot(top1, "o-", color=BLUE, linewidth=2.5, label="all classes", zorder=3, clip_on=False)
     for key, (label, colour) in _ACCURACIES.items():
         if any(key in task.metrics for task in results.tasks):

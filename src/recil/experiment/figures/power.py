@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from recil import metric
 from recil.energy.power_log import LONGEST_GAP_S, PowerLog, Readings
 from recil.energy.sources import SOURCE_MEANINGS
-from recil.figures.style import BLUE, GREEN, GREY, RED, new_figure, save, tidy
 from recil.runs.results import EnergyOrigin, Results
+from recil.support.plot_style import BLUE, GREEN, GREY, RED, new_figure, save, tidy
 
 # The longest span that each unit serves, and its length, in seconds.
 _TIME_UNITS = {"seconds": (300, 1), "minutes": (3 * 3600, 60), "hours": (np.inf, 3600)}
@@ -43,7 +44,7 @@ def plot_power(results: Results, origin: EnergyOrigin, log: PowerLog, path: Path
     numbered_s = -np.inf
     for task in results.tasks:
         start_s = on_axis_s(task.started.timestamp())
-        end_s = start_s + task.metrics["time/train_s"]
+        end_s = start_s + task.metrics[metric.TIME_TRAIN_S]
         colour = RED if task.kind == "joint" else BLUE
         label = labels.pop(task.kind, None)
         axes.axvspan(start_s / unit_s, end_s / unit_s, color=colour, alpha=0.2, lw=0, label=label)

@@ -7,8 +7,8 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from recil.figures.style import BLUE, LINE_COLOURS, new_figure, save, tidy
 from recil.runs.results import Results
+from recil.support.plot_style import BLUE, LINE_COLOURS, new_figure, save, tidy
 
 
 def plot_training(results: Results, path: Path) -> None:

@@ -1,1 +1,1 @@
-"""What a model costs besides energy: FLOPs, size and latency."""
+"""Forecasts a run's time, energy, memory and disk from a few real steps."""

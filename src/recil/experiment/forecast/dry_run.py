@@ -2,21 +2,19 @@
 
 from dataclasses import replace
 
-from recil.config.host import free_bytes, home_folder
 from recil.config.joint_updates import JointUpdates
 from recil.config.settings import Settings
 from recil.energy.baseline import measure_baseline, stored_baseline
 from recil.energy.meter import Meter
 from recil.energy.recorder import Recorder, recording
-from recil.pipeline.forecast import forecast_tasks
-from recil.pipeline.inference import inference_duration_s
-from recil.pipeline.metering import opened_meter
-from recil.pipeline.pace import measure_pace
-from recil.pipeline.setup import Setup, set_up
-from recil.pipeline.stopwatch import Stopwatch
-from recil.runs.forecast import Forecast
-from recil.terminal.console import say
-from recil.terminal.report import print_forecast
+from recil.experiment.energy_of_use import inference_duration_s
+from recil.experiment.forecast.forecast import Forecast, forecast_tasks
+from recil.experiment.forecast.pace import measure_pace
+from recil.experiment.forecast.stopwatch import Stopwatch
+from recil.experiment.metering import opened_meter
+from recil.experiment.setup import Setup, set_up
+from recil.support.host import free_bytes, home_folder
+from recil.support.logs import log
 from recil.training.device import choose_device
 
 _SECONDS_EACH = 3  # a plug needs a few readings of each phase
@@ -30,9 +28,9 @@ def forecast_run(settings: Settings) -> Forecast:
 
 
 def forecast_setup(setup: Setup, meter: Meter | None, first: int = 0) -> Forecast:
-    """Of its tasks from `first` on. It is printed too."""
+    """Forecast the tasks from `first` on."""
     settings = setup.settings
-    say(f"Timing a few steps on {setup.computing}")
+    log.info(f"Timing a few steps on {setup.computing}")
     stopwatch = Stopwatch(setup.device, _SECONDS_EACH)
     if meter is None:
         forecast = _without_energy(setup, stopwatch, first)
@@ -47,7 +45,6 @@ def forecast_setup(setup: Setup, meter: Meter | None, first: int = 0) -> Forecas
                 load_w=_mean_w(recorder, stopwatch.spans),
                 idle_w=idle_w,
             )
-    print_forecast(forecast)
     return forecast
 
 

@@ -15,18 +15,18 @@ from tempfile import TemporaryDirectory
 import psutil
 import torch
 
-from recil.config.host import home_folder
-from recil.footprint.measure import ONNX_CHECK_IMAGES, export_and_measure
+from recil.experiment.flop_count import count_task_flops
+from recil.experiment.forecast.stopwatch import Stopwatch
+from recil.experiment.setup import Setup
 from recil.learning.method import Method
 from recil.learning.plan import FeatureStep, Lifetime, Phase, Plan
 from recil.learning.task import Task
-from recil.pipeline.rehearsal import rehearse
-from recil.pipeline.setup import Setup
-from recil.pipeline.stopwatch import Stopwatch
+from recil.models.export import ONNX_CHECK_IMAGES, export_and_measure
 from recil.runs.checkpoint import save_tensors
+from recil.support.host import home_folder
 from recil.training import graphs
-from recil.training.feed import Feed
 from recil.training.frozen_cache import FrozenCache, view_count
+from recil.training.loader import ImageLoader
 from recil.training.loop import Trainer
 
 _BRIEF_S = 0.02
@@ -78,7 +78,7 @@ def measure_pace(setup: Setup, stopwatch: Stopwatch | None = None, first: int = 
     With a `stopwatch` it is thorough. Without, it is just good enough for a progress bar.
     """
     watch = stopwatch or Stopwatch(setup.device, _BRIEF_S)
-    _, feed = setup.feeds()  # of the validation photos: old training photos may be gone
+    _, loader = setup.loaders()  # of the validation photos: old training photos may be gone
     tasks = [setup.task(number) for number in range(len(setup.catalog.increments))]
     depths, flops_per_s = _depths_to_time(tasks, first), _flops_per_s(setup.device, watch)
     by_depth, declared = {}, []
@@ -86,17 +86,17 @@ def measure_pace(setup: Setup, stopwatch: Stopwatch | None = None, first: int = 
         if task.is_joint:
             method = setup.new_method()
         if stopwatch and number in depths:
-            rehearsal_s = watch.repeatedly(partial(rehearse, method, task, feed), share=0)
+            counting_s = watch.repeatedly(partial(count_task_flops, method, task, loader), share=0)
         method.grow(task)
         declared.append(_declared(method.plan(task), flops_per_s))
         if number not in depths:
             continue
         _forget_peak_memory(setup.device)
-        setup.recipe.engine.place(method, setup.device)
-        with setup.recipe.engine.heap():
-            pace = _task_pace(setup, method, task, feed, watch)
+        setup.training.engine.place(method, setup.device)
+        with setup.training.engine.heap():
+            pace = _task_pace(setup, method, task, loader, watch)
         if stopwatch:
-            pace = _with_bookkeeping(pace, method, feed, watch, rehearsal_s)
+            pace = _with_bookkeeping(pace, method, loader, watch, counting_s)
         by_depth[depths[number]] = pace
     return Pace(by_depth, declared)
 
@@ -122,21 +122,23 @@ def _declared(plan: Plan, flops_per_s: float) -> StepCosts:
     return StepCosts(flops / flops_per_s, max(sizes_bytes, default=0))
 
 
-def _task_pace(setup: Setup, method: Method, task: Task, feed: Feed, watch: Stopwatch) -> TaskPace:
-    available = feed.ids_of(range(task.classes))
+def _task_pace(
+    setup: Setup, method: Method, task: Task, loader: ImageLoader, watch: Stopwatch
+) -> TaskPace:
+    available = loader.ids_of(range(task.classes))
 
     def forward_s(backbone: torch.nn.Module) -> float:
-        ids = _repeated(available, feed.plain_batch_size)
+        ids = _repeated(available, loader.plain_batch_size)
         share = _MINOR_SHARE if method.trains_backbone else 1
-        return watch.repeatedly(lambda: feed.pooled(backbone, ids), share) / len(ids)
+        return watch.repeatedly(lambda: loader.pooled(backbone, ids), share) / len(ids)
 
     evaluation_s = forward_s(method.network.backbone)
     entries: dict[str, EntryPace] = {}
     seen_functions: set[str] = set()
-    memory_bytes = _memory_bytes(feed.device)
+    memory_bytes = _memory_bytes(loader.device)
     for entry in method.plan(task):
         if isinstance(entry, Phase):
-            pace, names, memory_bytes = _phase_pace(setup, method, task, entry, feed, watch)
+            pace, names, memory_bytes = _phase_pace(setup, method, task, entry, loader, watch)
             entries[entry.name] = replace(pace, repeats_functions=names <= seen_functions)
             seen_functions |= names
         elif isinstance(entry, FeatureStep):
@@ -149,46 +151,50 @@ def _task_pace(setup: Setup, method: Method, task: Task, feed: Feed, watch: Stop
 
 
 def _phase_pace(
-    setup: Setup, method: Method, task: Task, phase: Phase, feed: Feed, watch: Stopwatch
+    setup: Setup, method: Method, task: Task, phase: Phase, loader: ImageLoader, watch: Stopwatch
 ) -> tuple[EntryPace, set[str], int]:
     """Also the names of its cached functions that outlive it, and the memory in use."""
-    recipe, objective = setup.recipe, phase.bind(task)
-    ids = _repeated(feed.ids_of(task.new_labels), recipe.batch_size)
-    cache, pace = FrozenCache(recipe, feed), EntryPace()
+    training, objective = setup.training, phase.bind(task)
+    ids = _repeated(loader.ids_of(task.new_labels), training.batch_size)
+    cache, pace = FrozenCache(training, loader), EntryPace()
     cache.prepare(objective.frozen, ids, uses=math.inf)
     if cache.names:
         cached = {name: objective.frozen[name] for name in cache.names}
         fill_s = watch.repeatedly(
-            lambda: FrozenCache(recipe, feed).prepare(cached, ids[:1], math.inf), _MINOR_SHARE, 0
+            lambda: FrozenCache(training, loader).prepare(cached, ids[:1], math.inf),
+            _MINOR_SHARE,
+            0,
         )
         pace = EntryPace(
-            forward_s=fill_s / (cache.fill_size * view_count(recipe)),
+            forward_s=fill_s / (cache.fill_size * view_count(training)),
             cached_bytes=cache.size_bytes / len(ids.unique()),
             lasting_functions=sum(
                 one.lifetime is Lifetime.UNTIL_JOINT_UPDATE for one in cached.values()
             ),
         )
-    trainer = Trainer(method, objective, phase.schedule, recipe, feed, cache, full_batches=math.inf)
-    warm_up = graphs.WARM_UP_STEPS + 1 if recipe.engine.with_graphs else 2
+    trainer = Trainer(
+        method, objective, phase.schedule, training, loader, cache, full_batches=math.inf
+    )
+    warm_up = graphs.WARM_UP_STEPS + 1 if training.engine.with_graphs else 2
     step_s = watch.repeatedly(lambda: trainer.step(ids), warm_up=warm_up)
-    memory_bytes = _memory_bytes(feed.device)
+    memory_bytes = _memory_bytes(loader.device)
     trainer.close()
     cache.end_phase()
     return replace(pace, step_s=step_s), set(cache.names) or {phase.name}, memory_bytes
 
 
 def _with_bookkeeping(
-    pace: TaskPace, method: Method, feed: Feed, watch: Stopwatch, rehearsal_s: float
+    pace: TaskPace, method: Method, loader: ImageLoader, watch: Stopwatch, counting_s: float
 ) -> TaskPace:
-    pixels = feed.pixels(_repeated(torch.arange(len(feed.image_set.labels)), ONNX_CHECK_IMAGES))
+    pixels = loader.pixels(_repeated(torch.arange(len(loader.image_set.labels)), ONNX_CHECK_IMAGES))
     with TemporaryDirectory(dir=home_folder("")) as folder:
         model, state = Path(folder, "model.onnx"), Path(folder, "state")
         export_s = watch.once(lambda: export_and_measure(method.network, [], {}, pixels, model))
         saving_s = watch.once(lambda: save_tensors(state, method.state()))
         return replace(
             pace,
-            memory_bytes=max(pace.memory_bytes, _memory_bytes(feed.device)),
-            bookkeeping_s=rehearsal_s + export_s + saving_s,
+            memory_bytes=max(pace.memory_bytes, _memory_bytes(loader.device)),
+            bookkeeping_s=counting_s + export_s + saving_s,
             state_bytes=state.stat().st_size,
             model_bytes=model.stat().st_size if model.exists() else 0,
         )

@@ -2,9 +2,10 @@
 
 from uuid import uuid4
 
+from recil import metric
 from recil.energy.baseline import Baseline
-from recil.tracking.link import environment_link
-from recil.tracking.store import Store
+from recil.runs.tracking.link import environment_link
+from recil.runs.tracking.store import Store
 
 
 def publish_baseline(baseline: Baseline) -> None:
@@ -13,4 +14,4 @@ def publish_baseline(baseline: Baseline) -> None:
         run_id = store.own_run(uuid4().hex, f"baseline-{baseline.source}").info.run_id
         store.client.set_tag(run_id, "recil.energy_source", baseline.source)
         store.client.set_tag(run_id, "recil.host", baseline.host)
-        store.client.log_metric(run_id, "energy/baseline_w", baseline.watts)
+        store.client.log_metric(run_id, metric.ENERGY_BASELINE_W, baseline.watts)

@@ -1,34 +1,33 @@
 """Finds the results that users name: run folders, folders of them, run ids and experiments."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from recil.config.paths import absolute
-from recil.errors import InputError, suggest
 from recil.runs.folder import RESULTS, Run
 from recil.runs.results import Results
-from recil.tracking.link import FOLDER_TAG, ID_TAG, STATUS_TAG, environment_link
-from recil.tracking.lookup import RUN_ID, existing_store, run_in_home
+from recil.runs.tracking.link import FOLDER_TAG, ID_TAG, STATUS_TAG, environment_link
+from recil.runs.tracking.lookup import RUN_ID, existing_store, run_in_home
+from recil.support.errors import InputError, suggest
+from recil.support.files import absolute
+from recil.support.logs import log
 
 if TYPE_CHECKING:
     from mlflow.entities import Run as MlflowRun
 
-    from recil.tracking.store import Store
-
-Warn = Callable[[str], None]
+    from recil.runs.tracking.store import Store
 
 
-def collect_results(names: Sequence[str | Path], warn: Warn) -> list[Results]:
+def collect_results(names: Sequence[str | Path]) -> list[Results]:
     """Each run once. Without names, those of the experiment that new runs go to."""
     if not names:
         link = environment_link()
         name = link.get("experiment_id") or link["experiment_name"]
-        return _some(name, list(_published(name, warn)))
-    found = [results for name in names for results in _some(name, _named(name, warn))]
+        return _some(name, list(_published(name)))
+    found = [results for name in names for results in _some(name, _named(name))]
     # Of two copies of a run, the one that has got further stays.
     by_id = {results.id: results for results in found}
     return list((by_id | {one.id: one for one in sorted(found, key=_progress)}).values())
@@ -44,26 +43,26 @@ def _some(name: str | Path, found: list[Results]) -> list[Results]:
     return found
 
 
-def _named(name: str | Path, warn: Warn) -> list[Results]:
+def _named(name: str | Path) -> list[Results]:
     path = absolute(name)
     if path.is_file() or (path / RESULTS).exists():
         return [Run.open(path.parent if path.name == RESULTS else path).results]
-    if in_folder := list(_in_folder(path, warn)):
+    if in_folder := list(_in_folder(path)):
         return in_folder
     if re.fullmatch(RUN_ID, str(name)) and (run := run_in_home(str(name))):
         return [run.results]
-    return list(_published(str(name), warn))
+    return list(_published(str(name)))
 
 
-def _in_folder(folder: Path, warn: Warn) -> Iterator[Results]:
+def _in_folder(folder: Path) -> Iterator[Results]:
     for path in sorted(folder.rglob(RESULTS)):
         try:
             yield Run.open(path.parent).results
         except InputError as error:
-            warn(f"a run is left out: {error.cause}")
+            log.warning(f"a run is left out: {error.cause}")
 
 
-def _published(name: str, warn: Warn) -> Iterator[Results]:
+def _published(name: str) -> Iterator[Results]:
     if (store := existing_store()) is None:
         raise _unknown(name, [])
     with store.explaining():
@@ -71,7 +70,7 @@ def _published(name: str, warn: Warn) -> Iterator[Results]:
             try:
                 yield _results_of(store, run)
             except InputError as error:
-                warn(f"{run.info.run_name} is left out: {error.cause}")
+                log.warning(f"{run.info.run_name} is left out: {error.cause}")
 
 
 def _mlflow_runs(store: "Store", name: str) -> "list[MlflowRun]":

@@ -4,12 +4,12 @@ A link has `tracking_uri`, `experiment_id` or `experiment_name`, and `run_id` on
 """
 
 import os
-from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from recil.config.paths import absolute
+from recil.support.files import absolute
+from recil.support.logs import log
 
 Link = dict[str, str]
 
@@ -67,11 +67,14 @@ def usable_uri(link: Link) -> str:
     return ours if without_password(ours) == link["tracking_uri"] else link["tracking_uri"]
 
 
-def link_for_stored_run(stored: Link | None, warn: Callable[[str], None] = lambda _: None) -> Link:
+def link_for_stored_run(stored: Link | None, warns: bool = True) -> Link:
     """The run's own, unless it has none, or has been moved away from its database."""
     if stored:
         database = sqlite_file(stored["tracking_uri"])
         if database is None or database.exists():
             return stored
-        warn(f"the run's MLflow store {database} is gone, so all of it is published anew")
+        if warns:
+            log.warning(
+                f"the run's MLflow store {database} is gone, so all of it is published anew"
+            )
     return {key: value for key, value in environment_link().items() if key != "run_id"}

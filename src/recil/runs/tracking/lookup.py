@@ -5,14 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from recil.config.host import home
-from recil.config.paths import absolute
-from recil.errors import InputError
 from recil.runs.folder import RESULTS, Run
-from recil.tracking.link import FOLDER_TAG, environment_link, mlflow_is_installed, sqlite_file
+from recil.runs.tracking.link import FOLDER_TAG, environment_link, mlflow_is_installed, sqlite_file
+from recil.support.errors import InputError
+from recil.support.files import absolute
+from recil.support.host import home
 
 if TYPE_CHECKING:
-    from recil.tracking.store import Store
+    from recil.runs.tracking.store import Store
 
 RUN_ID = r"[0-9a-f]{32}"
 
@@ -46,7 +46,7 @@ def existing_store() -> "Store | None":
     database = sqlite_file(link["tracking_uri"])
     if not mlflow_is_installed() or (database and not database.exists()):
         return None
-    from recil.tracking.store import Store
+    from recil.runs.tracking.store import Store
 
     return Store(link)
 

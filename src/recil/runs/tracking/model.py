@@ -21,7 +21,7 @@ NAME = "model"
 URI_TAG, _DIGEST_TAG = "recil.model_uri", "recil.model_sha256"
 # It brings the code that decodes a photo, so a server needs neither recil nor torch.
 _PACKAGE = "recil_model"
-_CODE = ("data/decoding.py", "inference/model.py", "inference/served.py")
+_CODE = ("data/decoding.py", "models/onnx_runner.py", "runs/tracking/served.py")
 _REQUIREMENTS = ("mlflow", "numpy", "onnxruntime", "pandas", "pillow", "pillow-heif")
 
 # An example would be one of the user's photos, and the signature says all that it would.
@@ -62,15 +62,15 @@ def _save(onnx_file: Path, scratch: Path) -> Path:
     from mlflow.pyfunc import save_model
     from mlflow.types import ColSpec, Schema
 
-    from recil.inference.served import CLASS, PHOTO, SCORE
+    from recil.runs.tracking.served import CLASS, PHOTO, SCORE
 
     for name in _CODE:
         copy = scratch / _PACKAGE / name
         copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(Path(__file__).parents[1] / name, copy)
+        shutil.copyfile(Path(__file__).parents[2] / name, copy)
     save_model(
         str(scratch / NAME),
-        loader_module=f"{_PACKAGE}.inference.served",
+        loader_module=f"{_PACKAGE}.runs.tracking.served",
         data_path=str(onnx_file),
         code_paths=[str(scratch / _PACKAGE)],
         signature=ModelSignature(

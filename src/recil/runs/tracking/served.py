@@ -1,11 +1,17 @@
-"""What MLflow loads to serve a model. It is copied into each logged one, as `model.py` is."""
+"""The code that MLflow loads to serve a model.
+
+Each logged model has a copy of this file and of the two that it imports, under another package
+name. That is why the imports are relative.
+"""
 
 import io
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from .model import Model
+from ...data.decoding import decode
+from ...models.onnx_runner import Model
 
 PHOTO, CLASS, SCORE = "photo", "class", "score"
 
@@ -16,7 +22,8 @@ class Served:
 
     def predict(self, photos: pd.DataFrame) -> pd.DataFrame:
         """From each file's bytes to its best class."""
-        all_scores = (self._model.scores(io.BytesIO(photo)) for photo in photos[PHOTO])
+        decoded = (decode(io.BytesIO(photo), self._model.size_px) for photo in photos[PHOTO])
+        all_scores = (self._model.scores(np.asarray(one.square)) for one in decoded)
         best = [(self._model.classes[scores.argmax()], scores.max()) for scores in all_scores]
         return pd.DataFrame(best, columns=[CLASS, SCORE])
 

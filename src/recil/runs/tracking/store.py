@@ -11,12 +11,12 @@ import mlflow
 from mlflow.entities import Run as MlflowRun
 from mlflow.exceptions import MlflowException
 
-from recil.errors import InputError, RecilError
-from recil.tracking.link import ID_TAG, Link, usable_uri
+from recil.runs.tracking.link import ID_TAG, Link, usable_uri
+from recil.support.errors import InputError, RecilError
 
 _MADE_UP_NAME = r"[a-z]+-[a-z]+-\d+"  # MLflow's, such as bold-fox-12. A user's --run-name stays.
 # MLflow's own time-out and retries would take minutes to give up on a dead server.
-_PATIENCE = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "20", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1"}
+_HTTP_TIMEOUTS = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "20", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1"}
 
 
 class StoreError(RecilError):
@@ -27,7 +27,7 @@ class Store:
     def __init__(self, link: Link) -> None:
         self.link = link
         _require_hosts_version(link["tracking_uri"])
-        for name, value in _PATIENCE.items():
+        for name, value in _HTTP_TIMEOUTS.items():
             os.environ.setdefault(name, value)
         for name in ("alembic", "mlflow.store", "mlflow.tracking"):  # they narrate
             logging.getLogger(name).setLevel(logging.WARNING)

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 
 from mlflow.entities import Metric, Param, RunTag
 
-from recil.config.nesting import flatten
+from recil import metric
 from recil.runs import folder
 from recil.runs.folder import Run
 from recil.runs.results import PhaseRecord, Results, TaskRecord
-from recil.tracking.link import FOLDER_TAG, MLFLOW_STATUS, STATUS_TAG
-from recil.tracking.model import log_model
-from recil.tracking.store import Store
+from recil.runs.tracking.link import FOLDER_TAG, MLFLOW_STATUS, STATUS_TAG
+from recil.runs.tracking.model import log_model
+from recil.runs.tracking.store import Store
+from recil.support.nesting import flatten
 
 _ARTIFACTS = (
     folder.POWER_LOG,
@@ -48,7 +49,7 @@ def upload(store: Store, run: Run) -> Uploaded:
         parameters = [one for one in _parameters(results) if one.key not in published.data.params]
         client.log_batch(run_id, params=parameters, tags=_tags(run))
         # MLflow cannot delete a point, so the step of an undone task is logged again.
-        points = client.get_metric_history(run_id, "data/classes")
+        points = client.get_metric_history(run_id, metric.DATA_CLASSES)
         logged_ms = dict(sorted((point.step, point.timestamp) for point in points))
         tasks = [task for task in results.tasks if logged_ms.get(task.task, 0) < _ms(task.started)]
         for task in tasks:
@@ -121,7 +122,7 @@ def _points(metrics: Mapping[str, float], time_ms: int, step: int) -> list[Metri
 
 def _ended_ms(task: TaskRecord) -> int:
     """Points are timed by it, so that MLflow takes a request that is repeated for the same one."""
-    return round(1000 * (task.started.timestamp() + task.metrics["time/train_s"]))
+    return round(1000 * (task.started.timestamp() + task.metrics[metric.TIME_TRAIN_S]))
 
 
 def _ms(moment: datetime) -> int:

@@ -1,1 +1,1 @@
-"""From stored runs to a decision. Nothing here trains, prints or writes."""
+"""Compares stored runs, and says which setting to choose."""

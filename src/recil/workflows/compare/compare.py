@@ -1,31 +1,26 @@
 """Compares stored runs, and writes the report."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from recil.analysis.comparison import compare_results
-from recil.config.decision_settings import CompareSettings, CostSettings
-from recil.config.validation import validate
-from recil.pipeline.naming import default_folder, unique_name
-from recil.report.comparison import Report, write_report
+from recil.runs.naming import default_folder, unique_name
 from recil.runs.results import Results
-from recil.terminal.comparison import print_comparison
-from recil.terminal.console import say, warn
-from recil.tracking.collect import collect_results
-from recil.tracking.study import published_study
+from recil.runs.tracking.collect import collect_results
+from recil.runs.tracking.study import StudyPublisher, published_study
+from recil.workflows.compare.comparison import compare_results
+from recil.workflows.compare.report import Report, write_report
+from recil.workflows.compare.settings import CompareSettings, CostSettings
 
 
-def compare_runs(names: Sequence[str | Path], options: Mapping[str, Any]) -> Report:
-    settings = validate(CompareSettings, options)
-    runs = collect_results(names, warn)
+def compare_runs(names: Sequence[str | Path], settings: CompareSettings) -> Report:
+    runs = collect_results(names)
     name = unique_name("compare")
     report = report_on(runs, settings, settings.out or default_folder(name, "reports"))
     if "MLFLOW_RUN_ID" in os.environ if settings.log is None else settings.log:
-        with published_study(name, report.folder, warn) as study:
-            study.publish_report(report)
+        with published_study(name, report.folder) as study:
+            publish_report(report, study)
     return report
 
 
@@ -34,7 +29,8 @@ def report_on(
 ) -> Report:
     comparison = compare_results(runs, settings)
     comparison = replace(comparison, caveats=[*caveats, *comparison.caveats])
-    report = write_report(comparison, folder)
-    print_comparison(comparison)
-    say(f"The report, with its tables and figures beside it: {report.page}")
-    return report
+    return write_report(comparison, folder)
+
+
+def publish_report(report: Report, study: StudyPublisher) -> None:
+    study.publish(report.comparison.runs, report.folder, report.files, finding=report.finding)

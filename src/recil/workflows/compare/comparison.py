@@ -6,21 +6,21 @@ from functools import cached_property
 
 import numpy as np
 
-from recil.analysis.costs import ENERGY, Cost, choose_cost, energy_meaning
-from recil.analysis.front import pareto_front
-from recil.analysis.groups import Group, differing, group_runs
-from recil.analysis.spread import Spread
-from recil.config.decision_settings import CostSettings
-from recil.errors import InputError, name_some
+from recil import metric
 from recil.runs.results import Results
-from recil.units import counted
+from recil.support.errors import InputError, name_some
+from recil.support.units import counted
+from recil.workflows.compare.costs import ENERGY, Cost, choose_cost, energy_meaning
+from recil.workflows.compare.front import pareto_front
+from recil.workflows.compare.groups import RunGroup, Spread, differing, group_runs
+from recil.workflows.compare.settings import CostSettings
 
 _MOST_FLAGS = 3
 
 
 @dataclass(frozen=True)
 class Comparison:
-    groups: Sequence[Group]  # the most accurate first
+    groups: Sequence[RunGroup]  # the most accurate first
     cost: Cost
     settings: CostSettings
     caveats: Sequence[str]
@@ -44,16 +44,16 @@ class Comparison:
         return not differing_tasks(self.groups)
 
     @cached_property
-    def front(self) -> list[Group]:
+    def front(self) -> list[RunGroup]:
         return pareto_front(self.groups, lambda one: (self.total(one).mean, accuracy(one).mean))
 
-    def total(self, group: Group) -> Spread:
+    def total(self, group: RunGroup) -> Spread:
         """Of the cost that is ranked, which every run has."""
         total = group.spread(self.cost.total)
         assert total
         return total
 
-    def area_against_joint(self, group: Group, key: str) -> float | None:
+    def area_against_joint(self, group: RunGroup, key: str) -> float | None:
         """The area under a metric's curve over the classes seen, in percent of joint training's."""
         if (joint := self._joint_training_for(group)) is None:
             return None
@@ -62,7 +62,7 @@ class Comparison:
         own, reference = _area(group, key), _area(joint, key)
         return 100 * own / reference if reference > 0 and np.isfinite(own) else None
 
-    def _joint_training_for(self, group: Group) -> Group | None:
+    def _joint_training_for(self, group: RunGroup) -> RunGroup | None:
         """Of the same tasks, and otherwise as like the group as there is."""
         candidates = [
             other
@@ -71,7 +71,7 @@ class Comparison:
             and all(task.kind == "joint" for run in other.runs for task in run.tasks)
         ]
 
-        def unlikeness(other: Group) -> tuple[bool, int]:
+        def unlikeness(other: RunGroup) -> tuple[bool, int]:
             names = differing([group.settings, other.settings])
             return other.settings["method"] != "joint", len(names)
 
@@ -97,7 +97,7 @@ def compare_results(runs: Sequence[Results], settings: CostSettings) -> Comparis
 
 def with_known_accuracy(runs: Sequence[Results]) -> tuple[list[Results], list[str]]:
     """And a caveat that names the others, which were updated without old validation photos."""
-    known = [run for run in runs if all("accuracy/top1" in task.metrics for task in run.tasks)]
+    known = [run for run in runs if all(metric.ACCURACY_TOP1 in task.metrics for task in run.tasks)]
     if len(known) == len(runs):
         return known, []
     names = name_some([run.name for run in runs if run not in known])
@@ -116,14 +116,14 @@ def require_finished(runs: Sequence[Results]) -> list[Results]:
     )
 
 
-def accuracy(group: Group) -> Spread:
+def accuracy(group: RunGroup) -> Spread:
     """The average over tasks."""
-    average = group.summary("summary/accuracy_avg")
+    average = group.summary(metric.SUMMARY_ACCURACY_AVG)
     assert average
     return average
 
 
-def differing_tasks(groups: Sequence[Group]) -> list[str]:
+def differing_tasks(groups: Sequence[RunGroup]) -> list[str]:
     return differing([group.task_settings for group in groups])
 
 
@@ -137,10 +137,10 @@ def flag_caveats(runs: Sequence[Results]) -> list[str]:
     ] + ["There are other flags too."] * (len(flags) > _MOST_FLAGS)
 
 
-def _is_diagnosed(group: Group) -> bool:
+def _is_diagnosed(group: RunGroup) -> bool:
     return any(task.diagnosis for run in group.runs for task in run.tasks)
 
 
-def _area(group: Group, key: str) -> float:
+def _area(group: RunGroup, key: str) -> float:
     means = [point.mean for point in group.series(key)]
     return float(np.trapezoid(means, np.cumsum(group.increments)))

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from recil import units
-from recil.config.decision_settings import CostSettings
+from recil import metric
 from recil.energy.sources import SOURCE_MEANINGS
 from recil.energy.window import JOULES_PER_KWH, NO_RISE
-from recil.errors import InputError, name_some
 from recil.runs.results import Results, TaskRecord
+from recil.support import units
+from recil.support.errors import InputError, name_some
+from recil.workflows.compare.settings import CostSettings
 
 
 @dataclass(frozen=True)
@@ -37,19 +38,19 @@ class Cost:
 
     def _of_a_prediction(self, run: Results, task: TaskRecord) -> float | None:
         """Only the final model is metered. An earlier one takes its share of that, by FLOPs."""
-        flops = task.metrics.get("flops/inference")
+        flops = task.metrics.get(metric.FLOPS_INFERENCE)
         if self.name == "flops" or flops is None:
             return flops
-        final_j = run.summary.get("summary/inference_j")
-        final_flops = run.tasks[-1].metrics.get("flops/inference")
+        final_j = run.summary.get(metric.SUMMARY_INFERENCE_J)
+        final_flops = run.tasks[-1].metrics.get(metric.FLOPS_INFERENCE)
         if final_j is None or not final_flops:
             return None
         return final_j / JOULES_PER_KWH * flops / final_flops
 
 
-ENERGY = Cost("energy", "net energy", "energy/net_kwh", units.energy, units.ENERGY_UNITS)
-TIME = Cost("time", "training time", "time/train_s", units.duration, units.TIME_UNITS)
-FLOPS = Cost("flops", "FLOPs", "flops/train", units.flops, units.FLOP_UNITS)
+ENERGY = Cost("energy", "net energy", metric.ENERGY_NET_KWH, units.energy, units.ENERGY_UNITS)
+TIME = Cost("time", "training time", metric.TIME_TRAIN_S, units.duration, units.TIME_UNITS)
+FLOPS = Cost("flops", "FLOPs", metric.FLOPS_TRAIN, units.flops, units.FLOP_UNITS)
 
 
 def with_use(cost: Cost, settings: CostSettings) -> Cost:
@@ -123,7 +124,7 @@ def _no_rise(runs: Sequence[Results]) -> str | None:
 
 
 def _unequal_conditions(runs: Sequence[Results], cost: Cost) -> list[str]:
-    conditions = {"engines": {run.settings["engine"] for run in runs}}
+    conditions = {"engines": {run.recipe.engine for run in runs}}
     if cost.name != "flops":
         conditions["machines"] = set().union(*map(machines, runs))
     if cost.name == "energy":

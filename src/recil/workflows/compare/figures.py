@@ -13,17 +13,17 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from recil.analysis.comparison import Comparison, accuracy
-from recil.analysis.costs import ENERGY, FLOPS, TIME, Cost
-from recil.analysis.groups import Group
-from recil.analysis.spread import Spread
-from recil.figures.style import GREY, LINE_COLOURS, MARKERS, add_legend, new_figure, tidy
-from recil.units import fitting_unit
+from recil import metric
+from recil.support.plot_style import GREY, LINE_COLOURS, MARKERS, add_legend, new_figure, tidy
+from recil.support.units import fitting_unit
+from recil.workflows.compare.comparison import Comparison, accuracy
+from recil.workflows.compare.costs import ENERGY, FLOPS, TIME, Cost
+from recil.workflows.compare.groups import RunGroup, Spread
 
 _RING: dict[str, Any] = {"marker": "o", "markersize": 11, "fillstyle": "none", "linestyle": ""}
 _CROSS: dict[str, Any] = {"marker": "x", "markersize": 5, "color": "black", "linestyle": ""}
 
-Series = Callable[[Group], Sequence[Spread]]
+Series = Callable[[RunGroup], Sequence[Spread]]
 
 
 @dataclass(frozen=True)
@@ -62,20 +62,20 @@ def draw(comparison: Comparison, shown: Sequence[Chart]) -> Figure:
 
 
 def _curves(comparison: Comparison) -> Iterator[Chart]:
-    def metric(key: str) -> Series:
+    def series_of(key: str) -> Series:
         return lambda group: group.series(key)
 
     meaning = comparison.energy_meaning
     percent, megabytes = {"%": 1.0}, {"MB": 1.0}
     for name, title, series, units in (
-        ("accuracy", "Accuracy on all classes", metric("accuracy/top1"), percent),
-        ("accuracy-old", "Accuracy on old classes", metric("accuracy/old"), percent),
-        ("accuracy-new", "Accuracy on new classes", metric("accuracy/new"), percent),
-        ("energy", f"Net energy per task ({meaning})", metric(ENERGY.key), ENERGY.units),
+        ("accuracy", "Accuracy on all classes", series_of(metric.ACCURACY_TOP1), percent),
+        ("accuracy-old", "Accuracy on old classes", series_of(metric.ACCURACY_OLD), percent),
+        ("accuracy-new", "Accuracy on new classes", series_of(metric.ACCURACY_NEW), percent),
+        ("energy", f"Net energy per task ({meaning})", series_of(ENERGY.key), ENERGY.units),
         ("energy-summed", f"Net energy, summed ({meaning})", _summed(ENERGY), ENERGY.units),
-        ("time", "Training time per task", metric(TIME.key), TIME.units),
-        ("flops", "Training FLOPs per task", metric(FLOPS.key), FLOPS.units),
-        ("size", "ONNX model size", metric("model/onnx_mb"), megabytes),
+        ("time", "Training time per task", series_of(TIME.key), TIME.units),
+        ("flops", "Training FLOPs per task", series_of(FLOPS.key), FLOPS.units),
+        ("size", "ONNX model size", series_of(metric.MODEL_ONNX_MB), megabytes),
     ):
         means = np.array([point.mean for one in comparison.groups for point in series(one)])
         if np.isfinite(means).any():
@@ -85,7 +85,7 @@ def _curves(comparison: Comparison) -> Iterator[Chart]:
 
 
 def _summed(cost: Cost) -> Series:
-    def so_far(group: Group, task: int) -> Spread:
+    def so_far(group: RunGroup, task: int) -> Spread:
         return group.spread(partial(cost.total, tasks=task + 1)) or Spread(np.nan)
 
     return lambda group: [so_far(group, task) for task in range(len(group.increments))]
@@ -142,6 +142,6 @@ def _front(comparison: Comparison) -> tuple[str, Callable[[Axes], None]]:
     return f"Pareto front of accuracy and {cost.title}{source}", draw_front
 
 
-def _styled(comparison: Comparison) -> Iterator[tuple[Group, dict[str, Any]]]:
+def _styled(comparison: Comparison) -> Iterator[tuple[RunGroup, dict[str, Any]]]:
     for group, colour, marker in zip(comparison.groups, cycle(LINE_COLOURS), cycle(MARKERS)):
         yield group, {"color": colour, "marker": marker, "markersize": 4, "linewidth": 1.6}

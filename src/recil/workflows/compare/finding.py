@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from math import isnan
 from statistics import fmean
 
-from recil.analysis.comparison import Comparison, accuracy
-from recil.analysis.costs import bill
-from recil.analysis.groups import Group
-from recil.units import percent
+from recil import metric
+from recil.support.units import percent
+from recil.workflows.compare.comparison import Comparison, accuracy
+from recil.workflows.compare.costs import bill
+from recil.workflows.compare.groups import RunGroup
 
 _LEAST_SHARE_FOR_NEW_CLASSES = 1 / 3
 
@@ -72,7 +73,7 @@ def _cheaper(comparison: Comparison) -> list[str]:
 
 
 def _beaten(comparison: Comparison) -> list[str]:
-    def is_clearly_beaten(group: Group) -> bool:
+    def is_clearly_beaten(group: RunGroup) -> bool:
         return any(
             accuracy(other).clearly_exceeds(accuracy(group))
             and comparison.total(group).clearly_exceeds(comparison.total(other))
@@ -95,7 +96,7 @@ def _beaten(comparison: Comparison) -> list[str]:
 def _neglecting_new_classes(comparison: Comparison) -> Iterator[str]:
     """New classes are few among all, so a setting can miss them and still average well."""
     for group in comparison.groups:
-        later = [one.mean for one in group.series("accuracy/new")[1:] if not isnan(one.mean)]
+        later = [one.mean for one in group.series(metric.ACCURACY_NEW)[1:] if not isnan(one.mean)]
         if later and fmean(later) < _LEAST_SHARE_FOR_NEW_CLASSES * accuracy(group).mean:
             yield (
                 f"{group.label} hardly recognises a class in the task that brings it: "
@@ -103,17 +104,17 @@ def _neglecting_new_classes(comparison: Comparison) -> Iterator[str]:
             )
 
 
-def _is_close_in_cost(comparison: Comparison, cheaper: Group, dearer: Group) -> bool:
+def _is_close_in_cost(comparison: Comparison, cheaper: RunGroup, dearer: RunGroup) -> bool:
     low, high = comparison.total(cheaper), comparison.total(dearer)
     return None not in (low.sd, high.sd) and not high.clearly_exceeds(low)
 
 
-def _figures(comparison: Comparison, group: Group) -> str:
+def _figures(comparison: Comparison, group: RunGroup) -> str:
     average = accuracy(group).spelled(percent)
     return f"averages {average}, for {_cost(comparison, group)} ({comparison.cost.title})"
 
 
-def _cost(comparison: Comparison, group: Group) -> str:
+def _cost(comparison: Comparison, group: RunGroup) -> str:
     return comparison.total(group).spelled(comparison.cost.spell)
 
 
@@ -127,7 +128,7 @@ def _bills(comparison: Comparison) -> list[str]:
     return [f"That energy comes to {'; '.join(priced)}."] * bool(priced)
 
 
-def _listed(groups: list[Group]) -> str:
+def _listed(groups: list[RunGroup]) -> str:
     *others, last = [group.label for group in groups]
     separator = "; " if any("," in label for label in others) else ", "
     return f"{separator.join(others)} and {last}" if others else last

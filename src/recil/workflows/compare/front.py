@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-Option = TypeVar("Option")
+Choice = TypeVar("Choice")
 
 
 def pareto_front(
-    options: Iterable[Option], cost_and_merit: Callable[[Option], tuple[float, float]]
-) -> list[Option]:
+    options: Iterable[Choice], cost_and_merit: Callable[[Choice], tuple[float, float]]
+) -> list[Choice]:
     """The options that none beats on both counts, cheapest first. Of equals, the first stays."""
     scored = [(*cost_and_merit(option), option) for option in options]
     front, best = [], -math.inf

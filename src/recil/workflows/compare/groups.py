@@ -2,18 +2,18 @@
 
 import json
 import math
+import statistics
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 from statistics import fmean
-from typing import Any
+from typing import Any, Self
 
-from recil.analysis.spread import Spread
-from recil.config.nesting import flatten
 from recil.runs.results import Results
+from recil.support.nesting import flatten
 
-DRAW_SETTINGS = ("seed", "class_order", "order_seed")
+SEED_AND_ORDER_SETTINGS = ("seed", "class_order", "order_seed")
 # With another of these the tasks are others, so accuracies do not compare.
 TASK_SETTINGS = ("data", "increments", "context", "train_context", "context_map", "split")
 _BOOKKEEPING = (
@@ -44,8 +44,27 @@ _TUNING_SCHEDULES = (f"{_OWN}adapter_tuning.", f"{_OWN}full_tuning.")
 Figure = Callable[[Results], float | None]
 
 
+@dataclass(frozen=True)
+class Spread:
+    mean: float
+    sd: float | None = None  # the sample's standard deviation, unknown for a single value
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> Self:
+        return cls(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
+
+    def clearly_exceeds(self, other: "Spread") -> bool:
+        """By more than both spreads together. With an unknown spread nothing is clear."""
+        if self.sd is None or other.sd is None:
+            return False
+        return self.mean - other.mean > self.sd + other.sd
+
+    def spelled(self, spell: Callable[[float], str]) -> str:
+        return f"{spell(self.mean)} ± {spell(self.sd)}" if self.sd else spell(self.mean)
+
+
 @dataclass(frozen=True, eq=False)
-class Group:
+class RunGroup:
     label: str
     settings: Mapping[str, str]  # what its runs share, by dotted name
     runs: Sequence[Results]
@@ -61,12 +80,12 @@ class Group:
 
     def spread(self, figure: Figure) -> Spread | None:
         """None if a run lacks the figure. Repeats of one seed and order count as one value."""
-        by_draw = defaultdict(list)
+        by_repetition = defaultdict(list)
         for run in self.runs:
             if (value := figure(run)) is None:
                 return None
-            by_draw[draw_of(run)].append(value)
-        return Spread.of([fmean(values) for values in by_draw.values()])
+            by_repetition[seed_and_order(run)].append(value)
+        return Spread.of([fmean(values) for values in by_repetition.values()])
 
     def summary(self, key: str) -> Spread | None:
         return self.spread(lambda run: run.summary.get(key))
@@ -79,18 +98,18 @@ class Group:
         return [self.at(task, key) or Spread(math.nan) for task in range(len(self.increments))]
 
 
-def group_runs(runs: Sequence[Results], ignoring: Collection[str] = ()) -> list[Group]:
+def group_runs(runs: Sequence[Results], ignoring: Collection[str] = ()) -> list[RunGroup]:
     """In the order of their first runs. Energy of two sources is never averaged."""
     grouped: dict[tuple[tuple[str, str], ...], list[Results]] = defaultdict(list)
     for run in runs:
         shared = {
             name: value
             for name, value in settings_of(run).items()
-            if name not in (*DRAW_SETTINGS, *ignoring)
+            if name not in (*SEED_AND_ORDER_SETTINGS, *ignoring)
         }
         grouped[tuple(sorted(shared.items()))].append(run)
     settings = [dict(key) for key in grouped]
-    return list(map(Group, _labels(settings), settings, grouped.values()))
+    return list(map(RunGroup, _labels(settings), settings, grouped.values()))
 
 
 def settings_of(run: Results) -> dict[str, str]:
@@ -112,9 +131,9 @@ def _implied(name: str) -> str | None:
     return _IMPLIED.get(name.rpartition(".")[2])
 
 
-def draw_of(run: Results, tasks: int | None = None) -> tuple[int, tuple[str, ...]]:
+def seed_and_order(run: Results, tasks: int | None = None) -> tuple[int, tuple[str, ...]]:
     """Its seed and its class order, in all tasks or the first few."""
-    return run.settings["seed"], tuple(name for task in run.tasks[:tasks] for name in task.classes)
+    return run.recipe.seed, tuple(name for task in run.tasks[:tasks] for name in task.classes)
 
 
 def differing(settings: Sequence[Mapping[str, str]]) -> list[str]:

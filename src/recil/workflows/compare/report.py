@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from recil.analysis import tables
-from recil.analysis.comparison import Comparison
-from recil.analysis.finding import finding
-from recil.config.spreadsheet import write_csv
-from recil.errors import writing_to
-from recil.figures.comparison import Chart, charts, draw
-from recil.figures.style import save
-from recil.report.page import embedded, write_page
-from recil.runs.claim import claim_for_output
+from recil.support.errors import writing_to
+from recil.support.outputs import claim_for_output
+from recil.support.page import embedded, write_page
+from recil.support.plot_style import save
+from recil.support.tables import write_csv
+from recil.workflows.compare import tables
+from recil.workflows.compare.comparison import Comparison
+from recil.workflows.compare.figures import Chart, charts, draw
+from recil.workflows.compare.finding import finding
 
 PAGE = "report.html"
 _FIGURES = "figures"
@@ -58,7 +58,7 @@ def _write_page(comparison: Comparison, drawn: dict[str, Chart], folder: Path) -
     pictures = {name: folder / _FIGURES / f"{name}.png" for name in drawn}
     write_page(
         folder / PAGE,
-        "comparison.html",
+        "workflows/compare/report.html",
         comparison=comparison,
         finding=finding(comparison),
         charts=drawn,

@@ -5,14 +5,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from recil import units
-from recil.analysis.comparison import Comparison
-from recil.analysis.costs import ENERGY, FLOPS, TIME, machines, with_use
-from recil.analysis.groups import DRAW_SETTINGS, Group, differing, settings_of
-from recil.analysis.spread import Spread
+from recil import metric
 from recil.runs.results import Results
+from recil.support import units
+from recil.support.tables import Table
+from recil.workflows.compare.comparison import Comparison
+from recil.workflows.compare.costs import ENERGY, FLOPS, TIME, machines, with_use
+from recil.workflows.compare.groups import (
+    SEED_AND_ORDER_SETTINGS,
+    RunGroup,
+    Spread,
+    differing,
+    settings_of,
+)
 
-_CONTEXT = "accuracy/context/"
 _OVERVIEW = (
     "accuracy_avg",
     "accuracy_last",
@@ -31,17 +37,11 @@ class Column:
     name: str  # in the CSV file
     heading: str
     spell: Callable[[float], str]
-    figure: Callable[[Group], Spread | None]
+    figure: Callable[[RunGroup], Spread | None]
 
-    def text(self, group: Group) -> str:
+    def text(self, group: RunGroup) -> str:
         figure = self.figure(group)
         return figure.spelled(self.spell) if figure else "–"
-
-
-@dataclass(frozen=True)
-class Table:
-    headings: Sequence[str]
-    rows: Sequence[Sequence[str]]
 
 
 def columns(comparison: Comparison) -> dict[str, list[Column]]:
@@ -50,13 +50,13 @@ def columns(comparison: Comparison) -> dict[str, list[Column]]:
         "accuracy": _accuracy_columns(comparison),
         "cost": _cost_columns(comparison),
         "model": [
-            _last("model/onnx_mb", "ONNX model", lambda size_mb: f"{size_mb:.3g} MB"),
-            _last("flops/inference", "FLOPs a prediction", units.flops),
-            _last("model/latency_ms", "Latency", lambda time_ms: f"{time_ms:.3g} ms"),
-            _summary("inference_j", "Net energy a prediction", units.joules),
+            _last(metric.MODEL_ONNX_MB, "ONNX model", lambda size_mb: f"{size_mb:.3g} MB"),
+            _last(metric.FLOPS_INFERENCE, "FLOPs a prediction", units.flops),
+            _last(metric.MODEL_LATENCY_MS, "Latency", lambda time_ms: f"{time_ms:.3g} ms"),
+            _summary(metric.SUMMARY_INFERENCE_J, "Net energy a prediction", units.joules),
         ],
         "joint": [
-            _against_joint(comparison, "accuracy", "Accuracy", "accuracy/top1"),
+            _against_joint(comparison, "accuracy", "Accuracy", metric.ACCURACY_TOP1),
             _against_joint(comparison, "energy", "Net energy", ENERGY.key),
             _against_joint(comparison, "time", "Time", TIME.key),
             _against_joint(comparison, "flops", "FLOPs", FLOPS.key),
@@ -139,7 +139,7 @@ def classes_tables(comparison: Comparison) -> dict[str, Table]:
 
 def group_records(comparison: Comparison) -> list[dict[str, object]]:
     listed = [column for topic in columns(comparison).values() for column in topic]
-    names = [name for name in differing_settings(comparison) if name not in DRAW_SETTINGS]
+    names = [name for name in differing_settings(comparison) if name not in SEED_AND_ORDER_SETTINGS]
     records = []
     for group in comparison.groups:
         record: dict[str, object] = {"setting": group.label, "runs": len(group.runs)}
@@ -161,8 +161,8 @@ def task_records(comparison: Comparison) -> list[dict[str, object]]:
         {
             "setting": group.label,
             "run": run.name,
-            "data": run.settings["data"],
-            "seed": run.settings["seed"],
+            "data": run.recipe.data,
+            "seed": run.recipe.seed,
             "task": task.task,
             "kind": task.kind,
             "classes": ", ".join(task.classes),
@@ -179,22 +179,25 @@ def task_records(comparison: Comparison) -> list[dict[str, object]]:
 
 def _accuracy_columns(comparison: Comparison) -> list[Column]:
     last_keys = {key for run in comparison.runs for key in run.tasks[-1].metrics}
-    contexts = sorted(key for key in last_keys if key.startswith(_CONTEXT))
+    contexts = sorted(key for key in last_keys if key.startswith(metric.ACCURACY_CONTEXT))
     return [
-        _summary("accuracy_avg", "Average accuracy", units.percent),
-        _summary("accuracy_last", "Last accuracy", units.percent),
-        _last("accuracy/old", "Last, old classes", units.percent),
-        _last("accuracy/new", "Last, new classes", units.percent),
-        _summary("accuracy_auc", "Area under the curve", units.percent),
-        _summary("forgetting", "Forgetting, points", lambda points: f"{points:.1f}"),
-        *(_last(key, f"Last, {key.removeprefix(_CONTEXT)}", units.percent) for key in contexts),
+        _summary(metric.SUMMARY_ACCURACY_AVG, "Average accuracy", units.percent),
+        _summary(metric.SUMMARY_ACCURACY_LAST, "Last accuracy", units.percent),
+        _last(metric.ACCURACY_OLD, "Last, old classes", units.percent),
+        _last(metric.ACCURACY_NEW, "Last, new classes", units.percent),
+        _summary(metric.SUMMARY_ACCURACY_AUC, "Area under the curve", units.percent),
+        _summary(metric.SUMMARY_FORGETTING, "Forgetting, points", lambda points: f"{points:.1f}"),
+        *(
+            _last(key, f"Last, {key.removeprefix(metric.ACCURACY_CONTEXT)}", units.percent)
+            for key in contexts
+        ),
     ]
 
 
 def _cost_columns(comparison: Comparison) -> list[Column]:
     settings = comparison.settings
 
-    def priced(rate: float | None) -> Callable[[Group], Spread | None]:
+    def priced(rate: float | None) -> Callable[[RunGroup], Spread | None]:
         def figure(run: Results) -> float | None:
             kwh = with_use(ENERGY, settings).total(run)
             return None if kwh is None or rate is None else kwh * rate
@@ -204,18 +207,18 @@ def _cost_columns(comparison: Comparison) -> list[Column]:
     money = partial(units.money, currency=settings.currency)
     with_predictions = priced(1 if settings.predictions_per_day else None)
     return [
-        _summary("energy_net_kwh", "Net energy", units.energy),
-        _summary("energy_gross_kwh", "Gross energy", units.energy),
+        _summary(metric.SUMMARY_ENERGY_NET_KWH, "Net energy", units.energy),
+        _summary(metric.SUMMARY_ENERGY_GROSS_KWH, "Gross energy", units.energy),
         Column("energy_with_use_kwh", "Net energy with use", units.energy, with_predictions),
         Column("money", "Money", money, priced(settings.price_per_kwh)),
         Column("co2_g", "CO₂", units.mass, priced(settings.co2_g_per_kwh)),
-        _summary("time_train_s", "Training time", units.duration),
-        _summary("flops_train", "Training FLOPs", units.flops),
+        _summary(metric.SUMMARY_TIME_TRAIN_S, "Training time", units.duration),
+        _summary(metric.SUMMARY_FLOPS_TRAIN, "Training FLOPs", units.flops),
     ]
 
 
-def _summary(name: str, heading: str, spell: Callable[[float], str]) -> Column:
-    return Column(name, heading, spell, lambda group: group.summary(f"summary/{name}"))
+def _summary(key: str, heading: str, spell: Callable[[float], str]) -> Column:
+    return Column(key.removeprefix("summary/"), heading, spell, lambda group: group.summary(key))
 
 
 def _last(key: str, heading: str, spell: Callable[[float], str]) -> Column:
@@ -223,7 +226,7 @@ def _last(key: str, heading: str, spell: Callable[[float], str]) -> Column:
 
 
 def _against_joint(comparison: Comparison, name: str, heading: str, key: str) -> Column:
-    def figure(group: Group) -> Spread | None:
+    def figure(group: RunGroup) -> Spread | None:
         share = comparison.area_against_joint(group, key)
         return None if share is None else Spread(share)
 

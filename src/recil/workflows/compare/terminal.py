@@ -1,17 +1,19 @@
 """Prints a comparison."""
 
-from recil.analysis.comparison import Comparison
-from recil.analysis.finding import finding
-from recil.analysis.tables import differing_settings, overview_table
-from recil.terminal.console import say, warn
-from recil.terminal.tables import print_table
+from recil.support.console import print_table, say
+from recil.support.logs import log
+from recil.workflows.compare.finding import finding
+from recil.workflows.compare.report import Report
+from recil.workflows.compare.tables import differing_settings, overview_table
 
 
-def print_comparison(comparison: Comparison) -> None:
+def print_report(report: Report) -> None:
+    comparison = report.comparison
     say(f"\n{comparison.title}")
     print_table(overview_table(comparison))
     if names := differing_settings(comparison):
         say(f"The runs differ in: {', '.join(names)}")
     say("\n" + "\n".join(finding(comparison)))
     for caveat in comparison.caveats:
-        warn(caveat)
+        log.warning(caveat)
+    say(f"The report, with its tables and figures beside it: {report.page}")

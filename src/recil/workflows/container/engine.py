@@ -11,11 +11,12 @@ import docker
 from docker.errors import APIError, DockerException, ImageNotFound
 from docker.types import DeviceRequest, Mount
 
-from recil.config.host import require_same_source
-from recil.errors import InputError, RecilError
-from recil.launch.container import IMAGE, plan_container
+from recil.support.errors import InputError, RecilError
+from recil.support.host import require_same_source
+from recil.support.logs import log
+from recil.workflows.container.needs import IMAGE, CommandLine, plan_container
 
-_CHECKOUT = Path(__file__).parents[3]
+_CHECKOUT = Path(__file__).parents[4]
 _STOP_TIMEOUT_S = 30
 _ALL_GPUS = [DeviceRequest(count=-1, capabilities=[["gpu"]])]
 _NO_IMAGE = "There is no recil image yet.", "Run: recil docker build"
@@ -38,7 +39,8 @@ def build_image(build_arguments: Mapping[str, str]) -> None:
         decode=True,
     )
     for event in events:
-        print(event.get("stream", ""), end="", flush=True)
+        if line := event.get("stream", "").rstrip():
+            log.info(line)
         if "error" in event:
             raise RecilError(
                 f"The image could not be built: {event['error']}",
@@ -46,11 +48,11 @@ def build_image(build_arguments: Mapping[str, str]) -> None:
             )
 
 
-def run_in_container(command: Sequence[str]) -> int:
+def run_in_container(command: Sequence[str], line: CommandLine) -> int:
     """Run `command`, pass its output on, and return its exit status."""
     client = _client()
     rootless = any("rootless" in option for option in client.info()["SecurityOptions"] or [])
-    plan = plan_container(command, rootless)
+    plan = plan_container(line, rootless)
     gpus = _ALL_GPUS if plan.with_gpus else None
     try:
         container = client.containers.create(
@@ -66,7 +68,7 @@ def run_in_container(command: Sequence[str]) -> int:
                 Mount(str(mount.target), str(mount.source), "bind", mount.read_only)
                 for mount in plan.mounts
             ],
-            tty=sys.stdout.isatty(),
+            tty=sys.stdout.isatty() and sys.stderr.isatty(),
         )
     except ImageNotFound:
         raise InputError(*_NO_IMAGE) from None
@@ -91,7 +93,7 @@ def run_in_container(command: Sequence[str]) -> int:
 def describe_image(needs_gpu: bool) -> str:
     """Raises `InputError` unless a run could start in the image."""
     client = _client()
-    probe = "from recil.config.host import source_digest; print(source_digest())"
+    probe = "from recil.support.host import source_digest; print(source_digest())"
     with_gpus = needs_gpu and which("nvidia-smi") is not None
     try:
         client.images.get(IMAGE)  # `run` would try to pull it

@@ -5,15 +5,11 @@ MLflow's own line mounts no data, passes no GPU, runs as root, and breaks on a s
 
 import csv
 import io
-import os
 import shlex
-import subprocess
-import sys
-from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
-from recil.errors import InputError
-from recil.launch.container import Container, Mount, plan_container
+from recil.support.errors import InputError
+from recil.workflows.container.needs import Container, Mount
 
 # The first and last characters of MLproject's `volumes` entry.
 _ENTRY_START, _ENTRY_END = " -v 2>/dev/null ", '"$BASH_EXECUTION_STRING" # '
@@ -66,23 +62,3 @@ def _bind(mount: Mount) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="").writerow([*fields, f"readonly={int(mount.read_only)}"])
     return text.getvalue()
-
-
-def main(text: str) -> NoReturn:
-    try:
-        line = parse_line(text)
-        security = subprocess.check_output(["docker", "info", "-f", "{{.SecurityOptions}}"])
-        container = plan_container(line.command, rootless_docker=b"rootless" in security)
-    except InputError as error:
-        print(f"recil: {error}", file=sys.stderr)
-        sys.exit(error.exit_status)
-    for volume in line.volumes:
-        source = Path(volume.partition(":")[0])
-        if source.name == "artifacts":
-            source.mkdir(parents=True, exist_ok=True)  # Docker would make it as root
-    arguments = docker_arguments(line, container, sys.stdin.isatty() and sys.stdout.isatty())
-    os.execvpe("docker", arguments, {**os.environ, **container.environment})
-
-
-if __name__ == "__main__":
-    main(sys.argv[1])

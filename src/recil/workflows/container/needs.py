@@ -7,31 +7,29 @@ what MLflow itself depends on.
 import getpass
 import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from importlib import metadata
-from itertools import pairwise
 from pathlib import Path
 from shutil import which
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from recil.config.folder_walk import walk
-from recil.config.grid import read_grid
-from recil.config.host import HOST_SYS_IN_CONTAINER, home, home_folder, host_name, source_digest
-from recil.config.paths import absolute, comma_separated, is_page, named_paths
+from recil.config.paths import comma_separated, is_page, named_paths
 from recil.config.settings_file import read_settings_file
-from recil.errors import InputError
-from recil.runs.folder import RESULTS, Run
-from recil.tracking.link import (
+from recil.runs.tracking.link import (
     Link,
     environment_link,
     environment_uri,
     link_for_stored_run,
     sqlite_file,
 )
-from recil.tracking.lookup import find_run
+from recil.runs.tracking.lookup import find_run
+from recil.support.errors import InputError
+from recil.support.files import absolute
+from recil.support.folder_walk import walk
+from recil.support.host import HOST_SYS_IN_CONTAINER, home, home_folder, host_name, source_digest
 
 # No registry can answer for .invalid. MLflow shows only this name when the image is missing.
 IMAGE = "recil.invalid/build-me-with-make-image"
@@ -40,9 +38,6 @@ _PASSED_PREFIXES = ("RECIL_", "MLFLOW_", "HF_", "CUDA_", "OMP_")
 _PASSED_NAMES = ("TZ", "NO_COLOR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _NOT_PASSED = ("HF_HOME",)  # a folder that is not mounted
 _POWERCAP = ("class/powercap", "devices/virtual/powercap")
-_COMMANDS_ON_A_RUN = ("resume", "sync", "update", "predict", "explain")
-_COMMANDS_ON_RUNS = ("compare", "plan")
-_COMMANDS_ON_PHOTOS = ("learn", "inspect", "predict", "explain")
 
 
 @dataclass(frozen=True)
@@ -61,15 +56,25 @@ class Container:
     with_gpus: bool
 
 
-def plan_container(command: Sequence[str], rootless_docker: bool) -> Container:
-    """For running `command` as if in the current folder."""
-    options = _options(command)
+class CommandLine(NamedTuple):
+    """A parsed line. It has no name if it starts another program than recil."""
+
+    name: str | None
+    given: Mapping[str, Any]  # the options and arguments, as text
+    variants: Sequence[Mapping[str, Any]] = ()  # of a sweep: the fixed options, and each grid value
+
+
+def plan_container(line: CommandLine, rootless_docker: bool) -> Container:
+    """Return the container in which the line runs as it would in the current folder."""
+    given, default_data = line.given, {"data": os.environ.get("RECIL_DATA", "")}
+    from_file = read_settings_file(Path(given["config"])) if "config" in given else {}
+    options = {**default_data, **from_file, **given}
     writable, links = [home_folder("")], [environment_link()]
-    if run := _stored_run(command):
-        stored = {name: run.results.settings[name] for name in ("data", "method", "device")}
-        options = {**stored, **_given(command)}
+    if "run" in given and not given["run"].endswith(".onnx"):
+        run = find_run(given["run"])
+        options = {**run.results.recipe.model_dump(include={"data", "method", "device"}), **given}
         writable.append(run.folder)
-        links.append(link_for_stored_run(run.results.mlflow))
+        links.append(link_for_stored_run(run.results.mlflow, warns=False))
     if "tracking_uri" in options:
         links.append({**links[0], "tracking_uri": options["tracking_uri"]})
     for link in links:
@@ -77,10 +82,13 @@ def plan_container(command: Sequence[str], rootless_docker: bool) -> Container:
             # The whole folder: SQLite's journal lies beside the file, and a kill needs it.
             writable += [database.parent, *_artifact_folders(database, link)]
     if out := options.pop("out", None):
-        is_a_page = command[1] == "inspect" and is_page(out)
+        is_a_page = line.name == "inspect" and is_page(out)
         writable.append(absolute(out).parent if is_a_page else absolute(out))
-    readable = _compared_folders(command) + _named_photos(command)
-    for cell in _each_cell(command, options):
+    readable = _named_inputs(given)
+    cells = (
+        [default_data | dict(line.variants[0]), *line.variants[1:]] if line.variants else [options]
+    )
+    for cell in cells:
         readable += named_paths(cell)
         readable += _linked_from(absolute(cell["data"])) if cell.get("data") else []
 
@@ -109,63 +117,15 @@ def plan_container(command: Sequence[str], rootless_docker: bool) -> Container:
     )
 
 
-def _options(command: Sequence[str]) -> dict[str, str]:
-    """The settings that `command` will end up with, as far as they are plain text."""
-    given = _given(command)
-    from_file = read_settings_file(Path(given["config"])) if "config" in given else {}
-    return {"data": os.environ.get("RECIL_DATA", ""), **from_file, **given}
-
-
-def _given(command: Sequence[str]) -> dict[str, str]:
-    given: dict[str, str] = {}
-    for word, following in zip(command, [*command[1:], ""], strict=True):
-        if word.startswith("--"):
-            name, equals, value = word.removeprefix("--").partition("=")
-            name, value = name.replace("-", "_"), value if equals else following
-            given[name] = f"{given[name]},{value}" if name == "grid" and name in given else value
-    return given
-
-
-def _positional(command: Sequence[str]) -> list[str]:
-    """Every option takes a value, so these are what is left."""
-    return [
-        word
-        for before, word in pairwise(command[1:])
-        if not word.startswith("-") and (not before.startswith("--") or "=" in before)
-    ]
-
-
-def _stored_run(command: Sequence[str]) -> Run | None:
-    """The run that `command` works on."""
-    names = _positional(command)
-    is_run = names and command[1] in _COMMANDS_ON_A_RUN and not names[0].endswith(".onnx")
-    return find_run(names[0]) if is_run else None
-
-
-def _named_photos(command: Sequence[str]) -> list[Path]:
-    """And a model's file."""
-    is_on_photos = len(command) > 1 and command[1] in _COMMANDS_ON_PHOTOS
-    paths = [absolute(name) for name in _positional(command) if is_on_photos]
-    linked = [folder for path in paths for folder in _linked_from(path)]
-    return [path for path in paths if not (path / RESULTS).exists()] + linked
-
-
-def _compared_folders(command: Sequence[str]) -> list[Path]:
-    """A run named by its id is in RECIL_HOME, or has its results in MLflow."""
-    if len(command) < 2 or command[1] not in _COMMANDS_ON_RUNS:
-        return []
-    names = [*_positional(command), *comma_separated(_given(command).get("runs", ""))]
-    return [path.parent if path.is_file() else path for path in map(absolute, names)]
-
-
-def _each_cell(command: Sequence[str], options: dict[str, str]) -> list[dict[str, Any]]:
-    """A sweep's options, once with each value of each axis."""
-    if list(command[1:2]) != ["sweep"]:
-        return [options]
-    given = _given(command)
-    grid = read_grid(given)
-    fixed = {"data": os.environ.get("RECIL_DATA", ""), "config": given.get("config"), **grid.fixed}
-    return [fixed, *({name: one} for name, values in grid.axes.items() for one in values)]
+def _named_inputs(given: Mapping[str, Any]) -> list[Path]:
+    """Return the photos, the model file and the runs to compare that the arguments name."""
+    names = [*given.get("images", ()), given.get("photos")]
+    photos = [absolute(name) for name in names if name]
+    model = [absolute(given["run"])] if given.get("run", "").endswith(".onnx") else []
+    # A run that is named by its id is in RECIL_HOME, or has its results in MLflow.
+    runs = map(absolute, [*given.get("names", ()), *comma_separated(given.get("runs", ""))])
+    linked = [folder for path in photos for folder in _linked_from(path)]
+    return [*(path.parent if path.is_file() else path for path in runs), *model, *photos, *linked]
 
 
 def _linked_from(data: Path) -> list[Path]:

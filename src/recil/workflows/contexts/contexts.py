@@ -6,16 +6,15 @@ from typing import Any
 from recil.config.resolve import resolve_settings
 from recil.config.settings import Settings
 from recil.data.catalog import build_catalog
-from recil.errors import InputError, name_some
-from recil.figures.context_matrix import plot_context_matrix
-from recil.pipeline.fetch import fetch_data
-from recil.pipeline.naming import default_folder, unique_name
-from recil.pipeline.run import run_experiment
+from recil.data.invar100 import fetch_data
+from recil.experiment.run import run_experiment
 from recil.runs.claim import require_unused
-from recil.runs.context_matrix import MATRIX_PLOT, ContextMatrix
-from recil.terminal.console import progress_bar, say, warn
-from recil.terminal.report import print_context_matrix
-from recil.tracking.study import published_study
+from recil.runs.naming import default_folder, unique_name
+from recil.runs.tracking.study import published_study
+from recil.support.errors import InputError, name_some
+from recil.support.logs import log
+from recil.workflows.contexts.figures import plot_context_matrix
+from recil.workflows.contexts.matrix import MATRIX_CSV, MATRIX_PLOT, ContextMatrix
 
 
 def study_contexts(options: Mapping[str, Any]) -> ContextMatrix:
@@ -35,23 +34,23 @@ def study_contexts(options: Mapping[str, Any]) -> ContextMatrix:
     require_unused(folder)
 
     runs = {}
-    with published_study(name, folder, warn) as study:
+    with published_study(name, folder) as study:
         for context in contexts:
-            say(f"\nTraining on {context}")
+            log.info(f"Training on {context}")
             changes = {"train_context": context, "out": folder / context}
             runs[context] = run_experiment(settings.model_copy(update=changes))
             study.adopt(runs[context])
         matrix = ContextMatrix(name, folder, runs)
         matrix.save()
         plot_context_matrix(matrix, folder / MATRIX_PLOT)
-        print_context_matrix(matrix)
-        study.publish(matrix)
+        results = [run.results for run in runs.values()]
+        study.publish(results, folder, (MATRIX_CSV, MATRIX_PLOT), matrix.metrics)
     return matrix
 
 
 def _usable_contexts(settings: Settings) -> tuple[str, list[str]]:
     """The data's name and its contexts. Each row is checked here, so that none fails hours in."""
-    catalog = build_catalog(settings, progress_bar)
+    catalog = build_catalog(settings)
     contexts = sorted({photo.context for photo in catalog.train + catalog.val if photo.context})
     if len(contexts) < 2:
         raise InputError(

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from recil import metric
 from recil.energy.sources import SOURCE_MEANINGS
-from recil.figures.style import BLUE, new_figure, save
-from recil.runs.context_matrix import ContextMatrix
+from recil.support.plot_style import BLUE, new_figure, save
+from recil.workflows.contexts.matrix import ContextMatrix
 
 
 def plot_context_matrix(matrix: ContextMatrix, path: Path) -> None:
@@ -25,11 +26,11 @@ def plot_context_matrix(matrix: ContextMatrix, path: Path) -> None:
     heat.set(title="Top-1 accuracy, %", xlabel="validated on", ylabel="trained on")
 
     source = results[0].energy_source
-    if source and all("summary/energy_net_kwh" in run.summary for run in results):
-        costs = [1000 * run.summary["summary/energy_net_kwh"] for run in results]
+    if source and all(metric.SUMMARY_ENERGY_NET_KWH in run.summary for run in results):
+        costs = [1000 * run.summary[metric.SUMMARY_ENERGY_NET_KWH] for run in results]
         cost.set(title="Net energy, Wh", xlabel=SOURCE_MEANINGS[source])
     else:
-        costs = [run.summary["summary/time_train_s"] for run in results]
+        costs = [run.summary[metric.SUMMARY_TIME_TRAIN_S] for run in results]
         cost.set(title="Training time, s")
     cost.bar_label(cost.barh(places, costs, height=0.6, color=BLUE), fmt="%.3g", padding=3)
     cost.margins(x=0.25)

@@ -4,12 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from recil.config.spreadsheet import write_csv
+from recil import metric
 from recil.runs.folder import Run
+from recil.support.tables import write_csv
 
 MATRIX_CSV = "contexts.csv"
 MATRIX_PLOT = "contexts.png"
-_COST_KEYS = ("summary/energy_net_kwh", "summary/energy_gross_kwh", "summary/time_train_s")
+_COST_KEYS = (
+    metric.SUMMARY_ENERGY_NET_KWH,
+    metric.SUMMARY_ENERGY_GROSS_KWH,
+    metric.SUMMARY_TIME_TRAIN_S,
+)
 
 
 @dataclass(frozen=True)
@@ -30,9 +35,17 @@ class ContextMatrix:
     def title(self) -> str:
         return self.name + (" (synthetic data)" if self.synthetic_data else "")
 
+    @property
+    def metrics(self) -> dict[str, float]:
+        return {
+            f"trained_on/{trained_on}/{context}": accuracy
+            for trained_on in self.contexts
+            for context, accuracy in zip(self.contexts, self.row(trained_on), strict=True)
+        }
+
     def row(self, trained_on: str) -> list[float]:
         metrics = self.runs[trained_on].results.tasks[-1].metrics
-        return [metrics[f"accuracy/context/{context}"] for context in self.contexts]
+        return [metrics[metric.ACCURACY_CONTEXT + context] for context in self.contexts]
 
     def save(self) -> None:
         rows = [

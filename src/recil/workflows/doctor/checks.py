@@ -3,38 +3,47 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
+from functools import partial
+from typing import Literal, NamedTuple
 
 import torch
 
-from recil.config.host import free_bytes, home_folder
 from recil.config.settings import Settings
 from recil.data import invar100
 from recil.data.catalog import build_catalog
 from recil.data.ingestion import ingest
-from recil.doctor.findings import Finding
 from recil.energy.baseline import stored_baseline
 from recil.energy.exclusive import using_alone
 from recil.energy.meter import MeterError
 from recil.energy.sources import SOURCE_MEANINGS, open_meter
-from recil.errors import InputError, RecilError
-from recil.launch.engine import describe_image
-from recil.methods.registry import find_method
-from recil.pipeline.setup import check_sequence
+from recil.experiment.method_lookup import find_method
+from recil.experiment.setup import check_sequence
 from recil.runs.claim import require_unused
-from recil.terminal.console import progress_bar
-from recil.tracking.link import environment_link, mlflow_is_installed, sqlite_file
-from recil.tracking.publisher import store_fault
+from recil.runs.tracking.link import environment_link, mlflow_is_installed, sqlite_file
+from recil.runs.tracking.publisher import store_fault
+from recil.support.errors import InputError, RecilError
+from recil.support.host import free_bytes, home_folder
 from recil.training.device import choose_device, gpu_uuid
 from recil.training.engine import has_bf16
 
 # What a small run needs, and what DER's checkpoints and model come to under `paper`.
 _LEAST_FREE_BYTES, _AMPLE_FREE_BYTES = 0.5e9, 5e9
 
+# Given whether a GPU is needed, it describes the container image or raises `InputError`.
+ImageCheck = Callable[[bool], str]
 
-def examine(settings: Settings) -> Iterator[tuple[str, Finding]]:
+
+class Finding(NamedTuple):
+    level: Literal["ok", "warning", "fault"]  # a fault would stop a run
+    text: str
+    remedy: str = ""
+
+
+def examine(settings: Settings, describe_image: ImageCheck) -> Iterator[tuple[str, Finding]]:
+    """Yield each finding with its topic, as it is made."""
     checks: dict[str, Callable[[Settings], Iterator[Finding]]] = {
         "device": _device,
-        "docker": _docker,
+        "docker": partial(_docker, describe_image),
         "meter": _meter,
         "store": _store,
         "data": _data,
@@ -56,12 +65,12 @@ def _device(settings: Settings) -> Iterator[Finding]:
     yield Finding("ok", f"{name}, {bf16} bf16, {threads} threads, torch {torch.__version__}")
 
 
-def _docker(settings: Settings) -> Iterator[Finding]:
+def _docker(describe_image: ImageCheck, settings: Settings) -> Iterator[Finding]:
     if "RECIL_CONTAINER" in os.environ:
         yield Finding("ok", "this is the container")
         return
     try:
-        yield Finding("ok", describe_image(needs_gpu=settings.device != "cpu"))
+        yield Finding("ok", describe_image(settings.device != "cpu"))
     except InputError as error:
         yield Finding("warning", f"{error.cause} Only runs in a container need it.", error.remedy)
 
@@ -119,9 +128,9 @@ def _data(settings: Settings) -> Iterator[Finding]:
         invar100.require_space(archive)
         yield Finding("ok", f"InVar-100 will be downloaded: {archive.missing_bytes / 1e9:.1f} GB")
         return
-    catalog = build_catalog(settings, progress_bar)
+    catalog = build_catalog(settings)
     check_sequence(settings, catalog, find_method(settings.method).keeps_exemplars)
-    catalog, _ = ingest(catalog, settings, progress_bar)
+    catalog, _ = ingest(catalog, settings)
     yield from (Finding("ok", note) for note in catalog.notes)
     yield from (Finding("warning", warning) for warning in catalog.warnings)
 

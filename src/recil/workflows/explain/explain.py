@@ -1,53 +1,58 @@
 """Shows what a run's last model looks at, and which classes it confuses."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from recil.config.resolve import resolve_options
-from recil.config.routine_settings import ExplainSettings
 from recil.config.settings import Settings
-from recil.config.spreadsheet import write_csv
-from recil.config.validation import validate
 from recil.data.catalog import Catalog
 from recil.data.decoding import decode
 from recil.data.demo import DemoSource
 from recil.data.ingestion import rows_of
 from recil.data.layout import as_text
+from recil.data.sources import find_photos
 from recil.data.survey import take_survey
-from recil.errors import InputError, reason_for, writing_to
-from recil.figures.activation import draw_maps
-from recil.figures.style import save
-from recil.inference.activation import activation_map
-from recil.inference.confusions import Confusion, confusions, telling_photos
-from recil.inference.explanation import CONFUSIONS, MAPS, ClassMap, ExplainedPhoto, Explanation
-from recil.inference.prediction import find_photos
+from recil.experiment import stored_run
+from recil.experiment.setup import Setup
 from recil.models.backbone import Classifier
 from recil.models.normalise import Normalise
-from recil.pipeline import stored_run
-from recil.pipeline.naming import default_folder, unique_name
-from recil.pipeline.setup import Setup
 from recil.runs.checkpoint import Checkpoint
-from recil.runs.claim import claim_for_output
 from recil.runs.folder import Run
+from recil.runs.naming import default_folder, unique_name
 from recil.runs.split_file import load_split
-from recil.terminal.console import progress_bar, warn
-from recil.terminal.explanation import print_explanation
-from recil.tracking.lookup import find_run
+from recil.runs.tracking.lookup import find_run
+from recil.support.errors import InputError, reason_for, writing_to
+from recil.support.logs import log
+from recil.support.outputs import claim_for_output
+from recil.support.plot_style import save
+from recil.support.tables import write_csv
+from recil.support.validation import validate
 from recil.training.device import choose_device
+from recil.workflows.explain.activation import activation_map
+from recil.workflows.explain.explanation import (
+    CONFUSIONS,
+    MAPS,
+    ActivationMap,
+    Confusion,
+    ExplainedPhoto,
+    Explanation,
+    confusions,
+    telling_photos,
+)
+from recil.workflows.explain.figures import draw_maps
+from recil.workflows.explain.settings import ExplainSettings
 
 _MOST_PHOTOS = 100
 
 
 def explain_run(
-    name: str | Path, images: Sequence[str | Path], options: Mapping[str, Any]
+    name: str | Path, images: Sequence[str | Path], asked: ExplainSettings
 ) -> Explanation:
-    asked, run = resolve_options(ExplainSettings, options), find_run(name)
+    run = find_run(name)
     results = run.results
     if not results.checkpoint:
         raise InputError(f"{results.name} has not finished a task.", "Wait for its first.")
@@ -72,7 +77,6 @@ def explain_run(
     with writing_to(folder):
         save(draw_maps(explanation), folder / MAPS)
         write_csv(folder / CONFUSIONS, [pair._asdict() for pair in pairs], Confusion._fields)
-    print_explanation(explanation)
     return explanation
 
 
@@ -96,7 +100,7 @@ def _validation_photos(
 ) -> tuple[Catalog, dict[str, int]]:
     """A catalog with those of the learned classes that are still there, and their rows."""
     try:
-        survey = take_survey(stored_run.stored_catalog(run, settings), settings, 0, progress_bar)
+        survey = take_survey(stored_run.stored_catalog(run, settings), settings, 0)
         learned = {name for task in run.results.tasks for name in task.classes}
         val = [photo for photo in survey.known.val if photo.class_name in learned]
         if not survey.here(val):
@@ -107,10 +111,10 @@ def _validation_photos(
     except InputError as error:
         if not is_optional:
             raise
-        warn(f"no confused pairs are listed: {error.cause}")
+        log.warning(f"no confused pairs are listed: {error.cause}")
         return replace(load_split(run, DemoSource()), val=[]), {}  # the source is never read
     if gone := survey.gone(val):
-        warn(f"{len(gone):,} of the {len(val):,} validation photos are gone")
+        log.warning(f"{len(gone):,} of the {len(val):,} validation photos are gone")
     rows = rows_of(survey.stored)
     return replace(survey.known, val=survey.here(val)), rows
 
@@ -119,12 +123,12 @@ def _validate(
     setup: Setup, network: Classifier, count: int
 ) -> tuple[list[Confusion], list[tuple[str, NDArray[np.uint8], str]]]:
     """The confused pairs, and the file, pixels and class of the photos to show."""
-    photos, (_, feed) = setup.catalog.val, setup.feeds()
-    logits = feed.apply(lambda images: network(images).logits, torch.arange(len(photos)))
+    photos, (_, loader) = setup.catalog.val, setup.loaders()
+    logits = loader.apply(lambda images: network(images).logits, torch.arange(len(photos)))
     truths = [photo.class_name for photo in photos]
     answers = [setup.catalog.classes[label] for label in logits.argmax(1).tolist()]
     shown = telling_photos(truths, answers, logits.softmax(1).amax(1).tolist(), count)
-    pixels = feed.pixels(torch.tensor(shown)).numpy()
+    pixels = loader.pixels(torch.tensor(shown)).numpy()
     return confusions(truths, answers), [
         (as_text(photos[index].file), one, truths[index])
         for index, one in zip(shown, pixels, strict=True)
@@ -144,6 +148,6 @@ def _explained(
         labels = {"answer": ranked[0], "truth": classes.index(truth or "")}
     maps = {role: activation_map(network, images[0], label) for role, label in labels.items()}
     class_maps = [
-        ClassMap(role, classes[labels[role]], maps[role].weights.numpy()) for role in maps
+        ActivationMap(role, classes[labels[role]], maps[role].weights.numpy()) for role in maps
     ]
     return ExplainedPhoto(file, pixels, class_maps, maps["answer"].technique)

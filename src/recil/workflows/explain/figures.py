@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from recil.figures.style import new_figure
-from recil.inference.explanation import Explanation
+from recil.support.plot_style import new_figure
+from recil.workflows.explain.explanation import Explanation
 
 _PANELS = 3  # the photo, and two maps
 _PHOTOS_PER_ROW = 2

@@ -1,10 +1,9 @@
 """Prints the pairs of classes that a model confuses."""
 
-from recil.analysis.tables import Table
-from recil.inference.explanation import CONFUSIONS, MAPS, Explanation
-from recil.terminal.console import say
-from recil.terminal.tables import print_table
-from recil.units import counted
+from recil.support.console import print_table, say
+from recil.support.tables import Table
+from recil.support.units import counted
+from recil.workflows.explain.explanation import CONFUSIONS, MAPS, Explanation
 
 _MOST_PAIRS = 10
 
@@ -25,6 +24,8 @@ def print_explanation(explanation: Explanation) -> None:
             ]
             for pair in pairs[:_MOST_PAIRS]
         ]
-        print_table(Table(["Class", "Is taken for", "Photos", "The other way"], rows), names=2)
+        print_table(
+            Table(["Class", "Is taken for", "Photos", "The other way"], rows), text_columns=2
+        )
         say(f"All {counted(len(pairs), 'confused pair')}: {explanation.folder / CONFUSIONS}")
     say(f"The maps of {counted(len(explanation.photos), 'photo')}: {explanation.folder / MAPS}")

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
-from recil.figures.style import BLUE, new_figure, tidy
-from recil.inspection.metadata import Measure, Metadata
+from recil.support.plot_style import BLUE, new_figure, tidy
+from recil.workflows.inspect.metadata import Measure, Metadata
 
 _MOST_SUPERCLASSES = 25
 _BINS = 15

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from recil.data.class_order import order_classes
 from recil.data.photo import Photo, by_class
-from recil.errors import name_some
-from recil.inspection.class_map import ClassMap
-from recil.inspection.duplicates import Duplicate
-from recil.inspection.metadata import Metadata
-from recil.inspection.quality import BLURRED, BRIGHT, DARK, Flaw
-from recil.units import counted
+from recil.support.errors import name_some
+from recil.support.units import counted
+from recil.workflows.inspect.class_map import ClassMap
+from recil.workflows.inspect.duplicates import Duplicate
+from recil.workflows.inspect.metadata import Metadata
+from recil.workflows.inspect.quality import BLURRED, BRIGHT, DARK, Flaw
 
 
 @dataclass(frozen=True)

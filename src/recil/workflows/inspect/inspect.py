@@ -2,37 +2,36 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from recil.config.paths import anchor_paths, is_page
-from recil.config.resolve import resolve_options
-from recil.config.routine_settings import InspectSettings
 from recil.data.contexts import ContextNames
 from recil.data.ingestion import decode_photos, open_store, with_digests
+from recil.data.invar100 import fetch_data
 from recil.data.layout import as_text, read_layout
 from recil.data.likeness import THUMBNAIL_PX
 from recil.data.photo import Photo, by_class
 from recil.data.sources import Source, open_source
-from recil.data.split import assign_sides
-from recil.errors import InputError
-from recil.inspection.class_map import LEAST_CLASSES, ClassMap, map_classes, sample
-from recil.inspection.duplicates import find_duplicates
-from recil.inspection.findings import Inspection
-from recil.inspection.metadata import read_metadata
-from recil.inspection.quality import Flaw, find_flaws, measure_quality
+from recil.data.split import assign_splits
 from recil.models.backbone import Backbone
 from recil.models.build import build_backbone
 from recil.models.normalise import Normalise
-from recil.pipeline.fetch import fetch_data
-from recil.pipeline.naming import default_folder, unique_name
-from recil.report.inspection import write_inspection
-from recil.runs.claim import claim_for_output
-from recil.terminal.console import progress_bar, say, warn
+from recil.runs.naming import default_folder, unique_name
+from recil.support.errors import InputError
+from recil.support.logs import log
+from recil.support.outputs import claim_for_output
+from recil.support.progress import reporting_progress
 from recil.training.device import choose_device
+from recil.workflows.inspect.class_map import LEAST_CLASSES, ClassMap, map_classes, sample
+from recil.workflows.inspect.duplicates import find_duplicates
+from recil.workflows.inspect.findings import Inspection
+from recil.workflows.inspect.metadata import read_metadata
+from recil.workflows.inspect.page import write_inspection
+from recil.workflows.inspect.quality import Flaw, find_flaws, measure_quality
+from recil.workflows.inspect.settings import InspectSettings
 
 _PAGE = "inspection.html"
 _BATCH = 16
@@ -40,8 +39,7 @@ _BATCH = 16
 Pixels = Mapping[str, NDArray[np.uint8]]  # by file
 
 
-def inspect_data(name: str | Path, options: Mapping[str, Any]) -> Inspection:
-    settings = resolve_options(InspectSettings, options)
+def inspect_data(name: str | Path, settings: InspectSettings) -> Inspection:
     metadata = read_metadata(settings.metadata, settings.decimal) if settings.metadata else None
     data = anchor_paths({"data": name}, Path.cwd())["data"]
     fetch_data(data)
@@ -52,7 +50,7 @@ def inspect_data(name: str | Path, options: Mapping[str, Any]) -> Inspection:
     backbone = _backbone(settings, len(by_class(layout.photos)), warnings)
     page = _claimed_page(settings.out, source)
 
-    photos, split_origin, _ = assign_sides(layout.photos, source, settings.split, progress_bar)
+    photos, split_origin, _ = assign_splits(layout.photos, source, settings.split)
     photos, pixels, faults = _decode(source, photos, settings.image_size)
     if not photos:
         raise InputError(f"No photo of {data} can be decoded.", "See `recil doctor --data DATA`.")
@@ -70,10 +68,8 @@ def inspect_data(name: str | Path, options: Mapping[str, Any]) -> Inspection:
         metadata=metadata,
     )
     write_inspection(inspection, pixels, settings)
-    say(f"{inspection.title}: {inspection.headline}")
-    for text in (*inspection.problems, *warnings):
-        warn(text)
-    say(f"The page: {page}")
+    for warning in warnings:
+        log.warning(warning)
     return inspection
 
 
@@ -101,7 +97,7 @@ def _decode(
     source: Source, photos: Sequence[Photo], size_px: int
 ) -> tuple[list[Photo], Pixels, dict[str, str]]:
     """The readable photos with their digests, their pixels, and the others' faults."""
-    stored, faults = decode_photos(source, photos, size_px, progress_bar)
+    stored, faults = decode_photos(source, photos, size_px)
     squares = open_store(size_px).pixels()
     pixels = {file: squares[entry.row] for file, entry in stored.items()}
     return with_digests(photos, stored), pixels, faults
@@ -109,7 +105,7 @@ def _decode(
 
 def _flaws(photos: Sequence[Photo], pixels: Pixels) -> list[Flaw]:
     qualities = []
-    with progress_bar("Checking sharpness and exposure", len(photos)) as bar:
+    with reporting_progress("Checking sharpness and exposure", len(photos)) as bar:
         for photo in photos:
             qualities.append(measure_quality(pixels[photo.file]))
             bar.advance(1)
@@ -125,7 +121,7 @@ def _class_map(
     device, chosen = choose_device(settings.device), sample(photos, settings.photos_per_class)
     backbone, normalise = backbone.eval().to(device), Normalise(backbone.mean, backbone.std)
     features = []
-    with progress_bar("Placing the classes", len(chosen)) as bar:
+    with reporting_progress("Placing the classes", len(chosen)) as bar:
         for start in range(0, len(chosen), _BATCH):
             batch = np.stack([pixels[photo.file] for photo in chosen[start : start + _BATCH]])
             pooled = backbone(normalise(torch.from_numpy(batch)).to(device)).pooled

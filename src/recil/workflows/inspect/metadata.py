@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from unicodedata import normalize
 
-from recil.errors import InputError, name_some, reason_for
-from recil.inspection.numbers import Mark, possible_marks, read_number, split_unit
+from recil.support.errors import InputError, name_some, reason_for
+from recil.workflows.inspect.numbers import Mark, possible_marks, read_number, split_unit
 
 _DELIMITERS = ",;\t|"
 _HEADINGS = {
@@ -22,7 +22,7 @@ _UNIT = r"( (in )?(m?g|kg|grams?|lbs?|oz|[mc]?m|in|inch|inches))?"
 _NO_VALUE = {"", "-", "–", "—", "?", "na", "n/a", "#n/a", "#nv", "nan", "null", "none", "unknown"}
 _TOTAL = r"(grand |sub)?totals?:?|sum|summe|gesamt|mean|average"
 
-Rows = Mapping[int, Sequence[str]]  # by line
+RowsByLine = Mapping[int, Sequence[str]]  # by line
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def _counted(names: Iterable[str]) -> Counter[str]:
     return Counter(spellings.setdefault(name.casefold().rstrip("."), name) for name in names)
 
 
-def _rows(text: str, delimiter: str) -> Rows:
+def _rows(text: str, delimiter: str) -> RowsByLine:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     rows = ((reader.line_num, [" ".join(cell.split()) for cell in row]) for row in reader)
     return {line: row for line, row in rows if any(row)}
@@ -99,7 +99,7 @@ def _fit(heading: str, kind: str) -> int:
     return int(bool(re.search(rf"\b({_HEADINGS[kind]})\b", words)))
 
 
-def _find_header(path: Path, tables: Mapping[str, Rows]) -> tuple[str, int]:
+def _find_header(path: Path, tables: Mapping[str, RowsByLine]) -> tuple[str, int]:
     """The delimiter and the line with the most known headings. A title has fewer cells."""
 
     def likelihood(place: tuple[str, int]) -> tuple[int, int, int]:
@@ -132,7 +132,7 @@ def _columns(path: Path, header: Sequence[str]) -> dict[str, int]:
     return columns
 
 
-def _data_rows(path: Path, table: Rows, header_line: int) -> Rows:
+def _data_rows(path: Path, table: RowsByLine, header_line: int) -> RowsByLine:
     """Without totals, units, repeated headers and notes that fill a single cell."""
     header, rows = table[header_line], {}
     for line, row in table.items():

@@ -8,14 +8,14 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from PIL import Image
 
-from recil.config.routine_settings import InspectSettings
 from recil.data.photo import Photo
-from recil.errors import writing_to
-from recil.figures.metadata import draw_histograms
-from recil.inspection.class_map import on_grid
-from recil.inspection.findings import Inspection
-from recil.inspection.quality import BLURRED, BRIGHT, DARK
-from recil.report.page import embedded, write_page
+from recil.support.errors import writing_to
+from recil.support.page import embedded, write_page
+from recil.workflows.inspect.class_map import on_grid
+from recil.workflows.inspect.figures import draw_histograms
+from recil.workflows.inspect.findings import Inspection
+from recil.workflows.inspect.quality import BLURRED, BRIGHT, DARK
+from recil.workflows.inspect.settings import InspectSettings
 
 
 def write_inspection(
@@ -32,7 +32,7 @@ def write_inspection(
     with writing_to(inspection.page.parent):
         write_page(
             inspection.page,
-            "inspection.html",
+            "workflows/inspect/page.html",
             inspection=inspection,
             settings=settings,
             picture=picture,

@@ -4,46 +4,46 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from recil.analysis.comparison import (
+from recil.config.joint_updates import JointUpdates
+from recil.runs.results import Results
+from recil.support.errors import InputError, name_some
+from recil.workflows.compare.comparison import (
     differing_tasks,
     flag_caveats,
     require_finished,
     with_known_accuracy,
 )
-from recil.analysis.costs import Cost, choose_cost
-from recil.analysis.front import pareto_front
-from recil.analysis.groups import Group, draw_of, group_runs
-from recil.config.decision_settings import PlanSettings
-from recil.config.joint_updates import JointUpdates
-from recil.errors import InputError, name_some
-from recil.planning import search
-from recil.planning.schedule import Schedule, standing_rules
-from recil.planning.segments import Segments, segments_of
-from recil.runs.results import Results
+from recil.workflows.compare.costs import Cost, choose_cost
+from recil.workflows.compare.front import pareto_front
+from recil.workflows.compare.groups import RunGroup, group_runs, seed_and_order
+from recil.workflows.plan import search
+from recil.workflows.plan.schedule import Retraining, standing_rules
+from recil.workflows.plan.segments import Segments, segments_of
+from recil.workflows.plan.settings import PlanSettings
 
 
 @dataclass(frozen=True)
-class Plan:
+class RetrainingPlan:
     settings: PlanSettings
     cost: Cost
     segments: Sequence[Segments]  # of each setting
-    best: Schedule | None  # of all schedules; None if none meets the target
-    best_rule: Schedule | None
-    front: Sequence[Schedule]  # of cost and the accuracy that every task holds, cheapest first
+    best: Retraining | None  # of all schedules; None if none meets the target
+    best_rule: Retraining | None
+    front: Sequence[Retraining]  # of cost and the accuracy that every task holds, cheapest first
     caveats: Sequence[str]
 
     @property
     def runs(self) -> list[Results]:
         return [run for segments in self.segments for run in segments.group.runs]
 
-    def retraining_always(self, like: Schedule) -> Schedule | None:
+    def retraining_always(self, like: Retraining) -> Retraining | None:
         """With the same setting if that is known, else with joint training."""
         joint = [one for one in self.segments if one.group.settings["method"] == "joint"]
-        schedules = (Schedule(one, JointUpdates(every=1)) for one in (like.segments, *joint))
+        schedules = (Retraining(one, JointUpdates(every=1)) for one in (like.segments, *joint))
         return next((schedule for schedule in schedules if schedule.is_known), None)
 
 
-def make_plan(runs: Sequence[Results], settings: PlanSettings) -> Plan:
+def make_plan(runs: Sequence[Results], settings: PlanSettings) -> RetrainingPlan:
     asked = settings.model_copy(update={"cost": "energy"}) if settings.budget_kwh else settings
     runs, left_out = with_known_accuracy(runs)
     cost, caveats = choose_cost(require_finished(runs), asked)
@@ -52,7 +52,7 @@ def make_plan(runs: Sequence[Results], settings: PlanSettings) -> Plan:
     margin = settings.margin
     fronts = [schedule for one in segments for schedule in _front(one, settings)]
     used = [run for group in groups for run in group.runs]
-    return Plan(
+    return RetrainingPlan(
         settings,
         cost,
         segments,
@@ -63,7 +63,7 @@ def make_plan(runs: Sequence[Results], settings: PlanSettings) -> Plan:
     )
 
 
-def _usable_groups(runs: Sequence[Results], caveats: list[str]) -> list[Group]:
+def _usable_groups(runs: Sequence[Results], caveats: list[str]) -> list[RunGroup]:
     if names := [run.name for run in runs if 0 in run.increments]:
         raise InputError(
             f"A task of {name_some(names)} brought no class, so it fits into no schedule.",
@@ -82,7 +82,7 @@ def _usable_groups(runs: Sequence[Results], caveats: list[str]) -> list[Group]:
     return groups
 
 
-def _choose(schedules: Iterable[Schedule], settings: PlanSettings) -> Schedule | None:
+def _choose(schedules: Iterable[Retraining], settings: PlanSettings) -> Retraining | None:
     """For an accuracy the cheapest. For a budget alone, the one whose worst task is best."""
     margin = settings.margin
     meeting = [
@@ -92,7 +92,7 @@ def _choose(schedules: Iterable[Schedule], settings: PlanSettings) -> Schedule |
         and one.assured_cost(margin) <= (settings.budget_kwh or math.inf)
     ]
 
-    def rank(one: Schedule) -> tuple[float, ...]:
+    def rank(one: Retraining) -> tuple[float, ...]:
         if settings.min_accuracy:
             return one.cost, -one.average_accuracy
         return -one.assured_accuracy(margin), -one.average_accuracy, one.cost
@@ -100,12 +100,12 @@ def _choose(schedules: Iterable[Schedule], settings: PlanSettings) -> Schedule |
     return min(meeting, key=rank, default=None)
 
 
-def _front(segments: Segments, settings: PlanSettings) -> list[Schedule]:
+def _front(segments: Segments, settings: PlanSettings) -> list[Retraining]:
     routes = search.by_lowest_accuracy(segments.assured_accuracy(settings.margin), segments.cost)
-    return [Schedule.exact(segments, route.starts) for route in routes]
+    return [Retraining.exact(segments, route.starts) for route in routes]
 
 
-def _finalists(segments: Segments, settings: PlanSettings) -> list[Schedule]:
+def _finalists(segments: Segments, settings: PlanSettings) -> list[Retraining]:
     """Schedules among which a setting's best is."""
     accuracy = segments.assured_accuracy(settings.margin)
     guarded = segments.assured_cost(settings.margin)
@@ -118,7 +118,7 @@ def _finalists(segments: Segments, settings: PlanSettings) -> list[Schedule]:
         routes = [one for one in search.by_lowest_accuracy(accuracy, guarded) if one.cost <= budget]
         if routes:
             routes = search.by_average_accuracy(accuracy, guarded, routes[-1].lowest_accuracy)
-    return [Schedule.exact(segments, route.starts) for route in routes]
+    return [Retraining.exact(segments, route.starts) for route in routes]
 
 
 def _limits(all_segments: Sequence[Segments]) -> Iterator[str]:
@@ -130,7 +130,7 @@ def _limits(all_segments: Sequence[Segments]) -> Iterator[str]:
     finished = [[run for run in one.group.runs if run.is_complete] for one in all_segments]
     if any(task.by_update for runs in finished for run in runs for task in run.tasks):
         yield "The commands repeat a run's own tasks, without those that updates have added."
-    if any(len({draw_of(run) for run in runs}) > 1 for runs in finished):
+    if any(len({seed_and_order(run) for run in runs}) > 1 for runs in finished):
         yield "Segments are means over seeds or class orders. One run will be off by their spread."
 
 

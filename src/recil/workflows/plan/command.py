@@ -4,16 +4,16 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from recil.config.nesting import flatten
 from recil.config.resolve import resolve_settings
 from recil.config.settings import Settings
-from recil.planning.schedule import Schedule
+from recil.support.nesting import flatten
+from recil.workflows.plan.schedule import Retraining
 
 _ALWAYS_NAMED = ("data", "method", "joint_update")
 _NEVER_NAMED = ("experiment", "method_settings", "out", "dry_run")
 
 
-def command_for(schedule: Schedule) -> str:
+def command_for(schedule: Retraining) -> str:
     """It names only what the experiment and the profile would not give."""
     stored = schedule.segments.group.runs[0].settings | {"joint_update": str(schedule.rule)}
     stored.setdefault("resnet18_weights", Settings.model_fields["resnet18_weights"].default)
@@ -35,10 +35,10 @@ def command_for(schedule: Schedule) -> str:
 
 def _changed_method_settings(stored: Mapping[str, Any], run: Settings) -> dict[str, Any]:
     """All of them for a user's method, whose file a plan does not execute."""
-    from recil.methods.defaults import method_settings_for
-    from recil.methods.registry import BUILT_IN, find_method
+    from recil.config.presets import BUILT_IN_METHODS
+    from recil.experiment.method_lookup import find_method, method_settings_for
 
-    if stored["method"] not in BUILT_IN:
+    if stored["method"] not in BUILT_IN_METHODS:
         return dict(flatten(stored["method_settings"]))
     method = find_method(stored["method"])
     wanted = method.Settings.with_changes(stored["method_settings"]).model_dump(mode="json")

@@ -8,17 +8,17 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from recil.analysis.costs import energy_meaning
-from recil.figures.style import BLUE, GREY, MARKERS, ORANGE, RED, add_legend, new_figure, tidy
-from recil.planning.plan import Plan
-from recil.planning.schedule import Schedule
-from recil.planning.wording import answers
-from recil.units import fitting_unit
+from recil.support.plot_style import BLUE, GREY, MARKERS, ORANGE, RED, add_legend, new_figure, tidy
+from recil.support.units import fitting_unit
+from recil.workflows.compare.costs import energy_meaning
+from recil.workflows.plan.choice import RetrainingPlan
+from recil.workflows.plan.schedule import Retraining
+from recil.workflows.plan.wording import answers
 
 Keys = dict[str, Line2D]
 
 
-def draw_plan(plan: Plan) -> Figure:
+def draw_plan(plan: RetrainingPlan) -> Figure:
     figure = new_figure("Synthetic data" * any(run.synthetic_data for run in plan.runs), 12, 5)
     by_task, front = figure.subplots(1, 2)
     unit, size = fitting_unit(plan.front[-1].cost, plan.cost.units)
@@ -47,7 +47,7 @@ def draw_plan(plan: Plan) -> Figure:
     return figure
 
 
-def _draw_tasks(axes: Axes, schedule: Schedule, colour: str) -> Line2D:
+def _draw_tasks(axes: Axes, schedule: Retraining, colour: str) -> Line2D:
     tasks, mean = np.arange(len(schedule.starts)), np.array(schedule.accuracies)
     axes.errorbar(
         tasks, mean, schedule.along(schedule.segments.accuracy_sd), fmt="none", color=colour
@@ -57,7 +57,7 @@ def _draw_tasks(axes: Axes, schedule: Schedule, colour: str) -> Line2D:
     return axes.plot(tasks, mean, color=colour)[0]
 
 
-def _draw_front(axes: Axes, plan: Plan, unit_size: float) -> Keys:
+def _draw_front(axes: Axes, plan: RetrainingPlan, unit_size: float) -> Keys:
     keys = {}
     for segments, marker in zip(plan.segments, cycle(MARKERS)):
         for one in (schedule for schedule in plan.front if schedule.segments is segments):

@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recil.config.joint_updates import JointUpdates
-from recil.planning.forecast import Grid
-from recil.planning.segments import Segments
+from recil.workflows.plan.segment_forecast import SegmentArray
+from recil.workflows.plan.segments import Segments
 
 _THRESHOLDS = [half_points / 2 for half_points in range(2, 201)]
 
 
 @dataclass(frozen=True, eq=False)
-class Schedule:
+class Retraining:
     segments: Segments
     rule: JointUpdates
 
@@ -43,7 +43,7 @@ class Schedule:
     def updates(self) -> tuple[int, ...]:
         return tuple(sorted(set(self.starts) - {0}))
 
-    def along(self, grid: Grid) -> NDArray[np.float64]:
+    def along(self, grid: SegmentArray) -> NDArray[np.float64]:
         """Its own tasks' figures, from one of its segments' arrays."""
         return grid[self.starts, range(len(self.starts))]
 
@@ -84,19 +84,21 @@ class Schedule:
         return self.cost + margin * self.cost_sd
 
 
-def standing_rules(segments: Segments) -> list[Schedule]:
+def standing_rules(segments: Segments) -> list[Retraining]:
     """One rule for each schedule that a rule can give, the simplest first."""
     thresholds = defaultdict(list)
     for percent in _THRESHOLDS:
-        thresholds[Schedule(segments, JointUpdates(below_percent=percent)).updates].append(percent)
+        thresholds[Retraining(segments, JointUpdates(below_percent=percent)).updates].append(
+            percent
+        )
     rules = [
         JointUpdates(),
         *(JointUpdates(every=period) for period in range(1, segments.task_count)),
         # The middle one is the least likely to fire elsewhere when the run is repeated.
         *(JointUpdates(below_percent=median_low(same)) for same in thresholds.values()),
     ]
-    by_updates: dict[tuple[int, ...], Schedule] = {}
+    by_updates: dict[tuple[int, ...], Retraining] = {}
     for rule in rules:
-        schedule = Schedule(segments, rule)
+        schedule = Retraining(segments, rule)
         by_updates.setdefault(schedule.updates, schedule)
     return [schedule for schedule in by_updates.values() if schedule.is_known]

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from recil.analysis.front import pareto_front
-from recil.planning.forecast import Grid
+from recil.workflows.compare.front import pareto_front
+from recil.workflows.plan.segment_forecast import SegmentArray
 
 
 class Route(NamedTuple):
@@ -17,7 +17,7 @@ class Route(NamedTuple):
     summed_accuracy: float
 
 
-def by_lowest_accuracy(accuracy: Grid, cost: Grid) -> list[Route]:
+def by_lowest_accuracy(accuracy: SegmentArray, cost: SegmentArray) -> list[Route]:
     """The front of cost and the accuracy that every task holds, cheapest first."""
     return _search(
         accuracy,
@@ -27,12 +27,12 @@ def by_lowest_accuracy(accuracy: Grid, cost: Grid) -> list[Route]:
     )
 
 
-def cheapest(accuracy: Grid, cost: Grid, floor: float) -> list[Route]:
+def cheapest(accuracy: SegmentArray, cost: SegmentArray, floor: float) -> list[Route]:
     """The one that holds `floor` for the least, if any does. Of equals, the more accurate."""
     return _search(accuracy, cost, floor, lambda routes: _by_average(routes)[:1])
 
 
-def by_average_accuracy(accuracy: Grid, cost: Grid, floor: float) -> list[Route]:
+def by_average_accuracy(accuracy: SegmentArray, cost: SegmentArray, floor: float) -> list[Route]:
     """The front of cost and average accuracy, among those that hold `floor`."""
     return _search(accuracy, cost, floor, _by_average)
 
@@ -42,7 +42,10 @@ def _by_average(routes: list[Route]) -> list[Route]:
 
 
 def _search(
-    accuracy: Grid, cost: Grid, floor: float, keep: Callable[[list[Route]], list[Route]]
+    accuracy: SegmentArray,
+    cost: SegmentArray,
+    floor: float,
+    keep: Callable[[list[Route]], list[Route]],
 ) -> list[Route]:
     """What follows a joint update owes nothing to what came before. So only its best can matter."""
     count = len(accuracy)
@@ -64,7 +67,7 @@ def _search(
 
 
 def _segments_from(
-    start: int, accuracy: Grid, cost: Grid, floor: float
+    start: int, accuracy: SegmentArray, cost: SegmentArray, floor: float
 ) -> Iterator[tuple[int, Route]]:
     """Ever longer ones, each with the task after it, until a task is unknown or too low."""
     spent, lowest, summed = 0.0, math.inf, 0.0

@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, DotProduct, Matern, WhiteKernel
 
-Grid = NDArray[np.float64]  # by [start, task]
+SegmentArray = NDArray[np.float64]  # by [start, task]
 
 # Log-odds grow without bound at 0% and 100%.
 _ACCURACY_RANGE = (0.01, 0.99)
@@ -26,7 +26,7 @@ class Shape(NamedTuple):
     exemplars: NDArray[np.float64]
 
 
-def forecast_accuracy(measured: Grid, shape: Shape) -> tuple[Grid, Grid]:
+def forecast_accuracy(measured: SegmentArray, shape: Shape) -> tuple[SegmentArray, SegmentArray]:
     """A Gaussian process on the log-odds: a linear trend, smooth departures from it, and noise."""
     start, task = np.triu_indices(len(measured))
     log_classes = np.log(shape.classes)
@@ -55,7 +55,7 @@ def forecast_accuracy(measured: Grid, shape: Shape) -> tuple[Grid, Grid]:
     return _grid(100 * expit(mean), len(measured)), _grid(100 * half_range, len(measured))
 
 
-def forecast_cost(measured: Grid, shape: Shape) -> tuple[Grid, Grid]:
+def forecast_cost(measured: SegmentArray, shape: Shape) -> tuple[SegmentArray, SegmentArray]:
     """Cost adds up over what is trained on, and over the branches that a network has grown."""
     start, task = np.triu_indices(len(measured))
     costs, is_joint = measured[start, task], start == task
@@ -76,7 +76,7 @@ def forecast_cost(measured: Grid, shape: Shape) -> tuple[Grid, Grid]:
     return _grid(mean, len(measured)), _grid(mean * error, len(measured))
 
 
-def _fit(features: Grid, costs: NDArray[np.float64]) -> tuple[NDArray[np.float64], float]:
+def _fit(features: SegmentArray, costs: NDArray[np.float64]) -> tuple[NDArray[np.float64], float]:
     """Least relative errors with no negative term: every row's cost, and the typical error."""
     known = costs > 0  # noise can make a short task's net energy negative
     if not known.any():
@@ -87,7 +87,7 @@ def _fit(features: Grid, costs: NDArray[np.float64]) -> tuple[NDArray[np.float64
     return features @ weights, float(error)
 
 
-def _grid(values: NDArray[np.float64], task_count: int) -> Grid:
+def _grid(values: NDArray[np.float64], task_count: int) -> SegmentArray:
     grid = np.full((task_count, task_count), np.nan)
     grid[np.triu_indices(task_count)] = values
     return grid

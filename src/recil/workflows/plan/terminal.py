@@ -1,13 +1,13 @@
 """Prints a plan."""
 
-from recil.planning import wording
-from recil.planning.command import command_for
-from recil.planning.plan import Plan
-from recil.terminal.console import say, warn
-from recil.terminal.tables import print_table
+from recil.support.console import print_table, say
+from recil.support.logs import log
+from recil.workflows.plan import wording
+from recil.workflows.plan.choice import RetrainingPlan
+from recil.workflows.plan.command import command_for
 
 
-def print_plan(plan: Plan) -> None:
+def print_plan(plan: RetrainingPlan) -> None:
     say("\n".join(wording.verdict(plan)) + "\n")
     if answers := wording.answers(plan):
         print_table(wording.answers_table(plan))
@@ -19,4 +19,6 @@ def print_plan(plan: Plan) -> None:
         say(f"\n{heading}:\n{command_for(schedule)}")
     say("\n" + "\n".join(wording.notes(plan)))
     for caveat in plan.caveats:
-        warn(caveat)
+        log.warning(caveat)
+    if plan.settings.out:
+        say(f"The whole front, as CSV and as a figure: {plan.settings.out}")

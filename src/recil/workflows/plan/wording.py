@@ -4,23 +4,23 @@ from collections.abc import Callable
 
 import numpy as np
 
-from recil.analysis.costs import bill, energy_meaning
-from recil.analysis.tables import Table
-from recil.planning.command import command_for
-from recil.planning.plan import Plan
-from recil.planning.schedule import Schedule
-from recil.units import counted, energy, percent
+from recil.support.tables import Table
+from recil.support.units import counted, energy, percent
+from recil.workflows.compare.costs import bill, energy_meaning
+from recil.workflows.plan.choice import RetrainingPlan
+from recil.workflows.plan.command import command_for
+from recil.workflows.plan.schedule import Retraining
 
 _FRONT_ROWS = 12
 
 
-def answers(plan: Plan) -> dict[str, Schedule]:
+def answers(plan: RetrainingPlan) -> dict[str, Retraining]:
     """By heading. The standing rule leads, since it is what carries over to the months ahead."""
     found = {"Best standing rule": plan.best_rule, "Best exact schedule": plan.best}
     return {heading: schedule for heading, schedule in found.items() if schedule}
 
 
-def verdict(plan: Plan) -> list[str]:
+def verdict(plan: RetrainingPlan) -> list[str]:
     rule, best, target = plan.best_rule, plan.best, _target(plan)
     if best is None:
         return [f"No schedule {target}.", _nearest(plan)]
@@ -36,7 +36,7 @@ def verdict(plan: Plan) -> list[str]:
     return [lead, f"The best exact schedule is {exact}: {_gives(plan, best)}."]
 
 
-def notes(plan: Plan) -> list[str]:
+def notes(plan: RetrainingPlan) -> list[str]:
     sentences = [
         "The plan was chosen on the validation photos, so it flatters itself a little. "
         "Leave room for that in the target."
@@ -55,8 +55,8 @@ def notes(plan: Plan) -> list[str]:
     return sentences
 
 
-def answers_table(plan: Plan) -> Table:
-    rows: dict[str, Callable[[Schedule], str]] = {
+def answers_table(plan: RetrainingPlan) -> Table:
+    rows: dict[str, Callable[[Retraining], str]] = {
         "Setting": lambda one: one.label,
         "--joint-update": lambda one: str(one.rule),
         "Retrains at tasks": lambda one: ", ".join(map(str, one.updates)) or "none",
@@ -72,8 +72,8 @@ def answers_table(plan: Plan) -> Table:
     )
 
 
-def tasks_table(plan: Plan) -> Table:
-    def spelled(schedule: Schedule, task: int) -> str:
+def tasks_table(plan: RetrainingPlan) -> Table:
+    def spelled(schedule: Retraining, task: int) -> str:
         joint = "retrain, " * (task in schedule.updates)
         return joint + _at(schedule, task)
 
@@ -85,7 +85,7 @@ def tasks_table(plan: Plan) -> Table:
     return Table(["Task", *shown], rows)
 
 
-def front_table(plan: Plan) -> Table:
+def front_table(plan: RetrainingPlan) -> Table:
     """A long front is thinned evenly."""
     shown = np.unique(np.linspace(0, len(plan.front) - 1, _FRONT_ROWS).round().astype(int))
     rows = [
@@ -95,7 +95,7 @@ def front_table(plan: Plan) -> Table:
     return Table(["Setting", "Retrains at", "Lowest", "Average", _capital(plan.cost.title)], rows)
 
 
-def plan_records(plan: Plan) -> list[dict[str, object]]:
+def plan_records(plan: RetrainingPlan) -> list[dict[str, object]]:
     listed = [*answers(plan).items(), *(("Front", schedule) for schedule in plan.front)]
     return [
         {
@@ -119,20 +119,20 @@ def plan_records(plan: Plan) -> list[dict[str, object]]:
     ]
 
 
-def _target(plan: Plan) -> str:
+def _target(plan: RetrainingPlan) -> str:
     floor, budget = plan.settings.min_accuracy, plan.settings.budget_kwh
     holds = [f"holds {floor:g}% at every task"] if floor else []
     return " and ".join(holds + ([f"stays within {energy(budget)}"] if budget else []))
 
 
-def _nearest(plan: Plan) -> str:
+def _nearest(plan: RetrainingPlan) -> str:
     floor, margin = plan.settings.min_accuracy, plan.settings.margin
     holding = [one for one in plan.front if not floor or one.assured_accuracy(margin) >= floor]
     nearest = holding[0] if holding else plan.front[-1]
     return f"The nearest is {nearest.label}, {_retraining(nearest)}: {_gives(plan, nearest)}."
 
 
-def _in_words(schedule: Schedule) -> str:
+def _in_words(schedule: Retraining) -> str:
     rule = schedule.rule
     if rule.below_percent:
         return f"retrained whenever accuracy has fallen below {rule.below_percent:g}%"
@@ -141,7 +141,7 @@ def _in_words(schedule: Schedule) -> str:
     return _retraining(schedule)
 
 
-def _retraining(schedule: Schedule) -> str:
+def _retraining(schedule: Retraining) -> str:
     if not (updates := schedule.updates):
         return "never retrained"
     return f"retrained at task{'s' * (len(updates) > 1)} {_ranges(updates)}"
@@ -155,34 +155,34 @@ def _ranges(tasks: tuple[int, ...]) -> str:
     return ", ".join(parts) or "none"
 
 
-def _gives(plan: Plan, schedule: Schedule) -> str:
+def _gives(plan: RetrainingPlan, schedule: Retraining) -> str:
     kind = "from the runs" if all(schedule.is_measured) else "partly forecast"
     cost = f"{plan.cost.title} of {_cost(plan, schedule)}"
     return f"{_lowest(schedule)} at the lowest, for {cost} ({kind})"
 
 
-def _at(schedule: Schedule, task: int) -> str:
+def _at(schedule: Retraining, task: int) -> str:
     place, segments = (schedule.starts[task], task), schedule.segments
     sd = None if segments.is_measured[place] else segments.accuracy_sd[place]
     return _marked(segments.accuracy[place], sd, percent)
 
 
-def _lowest(schedule: Schedule) -> str:
+def _lowest(schedule: Retraining) -> str:
     return _at(schedule, int(np.argmin(schedule.accuracies)))
 
 
-def _average(schedule: Schedule) -> str:
+def _average(schedule: Retraining) -> str:
     sd = None if all(schedule.is_measured) else schedule.average_accuracy_sd
     return _marked(schedule.average_accuracy, sd, percent)
 
 
-def _cost(plan: Plan, schedule: Schedule) -> str:
+def _cost(plan: RetrainingPlan, schedule: Retraining) -> str:
     sd = None if all(schedule.is_measured) else schedule.cost_sd
     items = bill(schedule.cost, plan.settings) if plan.cost.name == "energy" else []
     return ", ".join([_marked(schedule.cost, sd, plan.cost.spell), *items])
 
 
-def _saving(plan: Plan, schedule: Schedule) -> str:
+def _saving(plan: RetrainingPlan, schedule: Retraining) -> str:
     always = plan.retraining_always(schedule)
     if always is None or always.cost <= 0:
         return "unknown"
@@ -192,7 +192,7 @@ def _saving(plan: Plan, schedule: Schedule) -> str:
     return f"{mark}{abs(share):.0%} {'less' if share >= 0 else 'more'}{whose}"
 
 
-def _measured(schedule: Schedule) -> str:
+def _measured(schedule: Retraining) -> str:
     return f"{sum(schedule.is_measured)} of {len(schedule.starts)}"
 
 

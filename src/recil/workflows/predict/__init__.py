@@ -1,1 +1,1 @@
-"""Uses a trained model on photos."""
+"""Classifies photos with a run's deployed model."""

@@ -7,12 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recil.config.routine_settings import PredictSettings
-from recil.data.decoding import IMAGE_SUFFIXES
-from recil.data.layout import as_text, is_photo
-from recil.data.sources import FolderSource
-from recil.errors import InputError, reason_for
-from recil.inference.model import Model
+from recil.data.decoding import decode
+from recil.data.layout import as_text
+from recil.data.sources import find_photos
+from recil.models.onnx_runner import Model
+from recil.runs.folder import MODEL
+from recil.runs.tracking.lookup import find_run
+from recil.support.errors import InputError, reason_for
+from recil.support.logs import log
+from recil.workflows.predict.settings import PredictSettings
 
 UNSURE = "unsure"
 
@@ -44,19 +47,6 @@ def open_model(path: Path) -> Model:
         ) from None
 
 
-def find_photos(names: Sequence[str | Path]) -> list[Path]:
-    """The named files, and the photos at any depth in the named folders."""
-    photos = []
-    for path in map(Path, names):
-        if not path.exists():
-            raise InputError(f"{path} does not exist.", "Name photos, or folders of them.")
-        inside = sorted(filter(is_photo, FolderSource(path).files())) if path.is_dir() else [""]
-        if not inside:
-            raise InputError(f"{path} holds no photo.", f"Photos are {' '.join(IMAGE_SUFFIXES)}.")
-        photos += [path / file for file in inside]
-    return photos
-
-
 def classify(
     model: Model, photos: Sequence[Path], settings: PredictSettings
 ) -> Iterator[Prediction]:
@@ -64,10 +54,29 @@ def classify(
         file = as_text(str(path))
         try:
             with path.open("rb") as stream:
-                scores = model.scores(stream)
+                scores = model.scores(np.asarray(decode(stream, model.size_px).square))
         except Exception as error:  # each decoder has its own
             yield Prediction(file, fault=reason_for(error))
             continue
         labels = np.argsort(-scores, kind="stable")[: settings.top]
         top = [Guess(model.classes[label], float(scores[label])) for label in labels]
         yield Prediction(file, top, is_unsure=top[0].score < settings.min_score)
+
+
+def predict_with(
+    name: str | Path, images: Sequence[str | Path], settings: PredictSettings
+) -> list[Prediction]:
+    model = open_model(Path(name) if Path(name).suffix == ".onnx" else _deployed_by(name))
+    if not model.is_calibrated:
+        log.warning("the model has no temperature, so its scores rank but are no probabilities")
+    return list(classify(model, find_photos(images), settings))
+
+
+def _deployed_by(name: str | Path) -> Path:
+    run = find_run(name)
+    deployed = run.results.deployed_task
+    if deployed and deployed is not run.results.tasks[-1]:
+        log.warning(f"the deployed model is task {deployed.task}'s, which is not the last")
+    if deployed and (pending := run.pending_model(deployed.task)).exists():
+        return pending  # a crash has come between `results.json` and the model
+    return run.folder / MODEL

@@ -4,10 +4,9 @@ import json
 import sys
 from collections.abc import Callable, Sequence
 
-from recil.analysis.tables import Table
-from recil.config.spreadsheet import write_rows
-from recil.inference.prediction import Prediction
-from recil.terminal.tables import print_table
+from recil.support.console import print_table
+from recil.support.tables import Table, write_rows
+from recil.workflows.predict.predict import Prediction
 
 _SCORE_DIGITS = 4
 
@@ -21,7 +20,7 @@ def _as_table(predictions: Sequence[Prediction]) -> None:
         ]
         for one in predictions
     ]
-    print_table(Table(["Photo", "Answer", "Scores"], rows), names=3)
+    print_table(Table(["Photo", "Answer", "Scores"], rows), text_columns=3)
 
 
 def _as_csv(predictions: Sequence[Prediction]) -> None:

@@ -8,19 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from recil.config.grid import OWN, Grid
 from recil.config.paths import method_name
+from recil.config.presets import BUILT_IN_METHODS
 from recil.config.resolve import method_settings_of, overriding, resolve_settings
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog, build_catalog
-from recil.errors import InputError, suggest
+from recil.data.invar100 import fetch_data
+from recil.experiment.method_lookup import find_method, method_settings_for, source_sha256
+from recil.experiment.setup import check_sequence
 from recil.learning.method import Method
-from recil.methods.defaults import method_settings_for
-from recil.methods.registry import BUILT_IN, find_method, source_sha256
-from recil.pipeline.fetch import fetch_data
-from recil.pipeline.setup import check_sequence
 from recil.runs.folder import RESULTS, Run
-from recil.terminal.console import progress_bar
+from recil.support.errors import InputError, suggest
+from recil.workflows.sweep.grid import OWN, Grid
 
 # A cell that has finished is not run again for another value of these.
 _NO_PART_OF_A_CELL = {"meter", "baseline_seconds", "baseline_watts", "method_settings"}
@@ -64,7 +63,7 @@ def _cell(grid: Grid, point: Mapping[str, Any]) -> Cell:
     }
     settings = resolve_settings(None, options)
     fetch_data(settings.data)
-    catalog = build_catalog(settings, progress_bar)
+    catalog = build_catalog(settings)
     check_sequence(settings, catalog, method.keeps_exemplars)
     return Cell(_name(settings, method, catalog), point, settings)
 
@@ -86,7 +85,7 @@ def _name(settings: Settings, method: type[Method], catalog: Catalog) -> str:
     identity = [
         settings.model_dump(mode="json", exclude=_NO_PART_OF_A_CELL, exclude_defaults=True),
         own.model_dump(mode="json", exclude_defaults=True),
-        None if settings.method in BUILT_IN else source_sha256(method),
+        None if settings.method in BUILT_IN_METHODS else source_sha256(method),
         catalog.classes,
         [[photo.file for photo in side] for side in (catalog.train, catalog.val)],
     ]

@@ -12,12 +12,12 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from recil.config.host import source_digest
-from recil.errors import InputError, RecilError, reason_for, writing_to
 from recil.runs.folder import RESULTS
-from recil.studies.sweep.cells import Cell
-from recil.studies.sweep.node import Files, check_node, read_files, run_on_node, write_files
-from recil.terminal.console import say, warn
+from recil.support.errors import InputError, RecilError, reason_for, writing_to
+from recil.support.host import source_digest
+from recil.support.logs import log
+from recil.workflows.sweep.cells import Cell
+from recil.workflows.sweep.node import Files, check_node, read_files, run_on_node, write_files
 
 _LOOK_FOR_NODES_S = 5
 # A cell that loses its node this often may be the cause, and must not take the rest with it.
@@ -102,7 +102,7 @@ class _Dispatcher:
         try:
             node.sensors = ray.get(reference)
         except RayError as error:
-            warn(f"node {node.name} is left out: {_reason(error)}")
+            log.warning(f"node {node.name} is left out: {_reason(error)}")
         else:
             self._idle.append(node)
 
@@ -113,8 +113,9 @@ class _Dispatcher:
                 self._idle.remove(node)
                 node.cell = cell = self._waiting.popleft()
                 begun = read_files(self._folder / cell.name) if cell.stored_in(self._folder) else {}
-                self._busy[node.start(run_on_node, cell.settings, begun, self._digest)] = node
-                say(f"Node {node.name} starts {cell.title}")
+                job = cell.settings, begun, self._digest, log.getEffectiveLevel()
+                self._busy[node.start(run_on_node, *job)] = node
+                log.info(f"Node {node.name} starts {cell.title}")
 
     def _collect(
         self, node: _Node, cell: Cell, reference: Any
@@ -128,7 +129,9 @@ class _Dispatcher:
             if self._losses[cell.name] == _MOST_LOSSES:
                 yield cell, f"It lost its node {_MOST_LOSSES} times. The last: {_reason(error)}"
             else:
-                warn(f"{cell.title} lost node {node.name}, and waits for another: {_reason(error)}")
+                log.warning(
+                    f"{cell.title} lost node {node.name}, and waits for another: {_reason(error)}"
+                )
                 self._waiting.appendleft(cell)
             return
         self._idle.append(node)

@@ -7,19 +7,20 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from recil.config.decision_settings import SweepSettings
-from recil.config.nesting import flatten
-from recil.config.paths import absolute, anchor_paths, comma_separated
+from recil.config.paths import anchor_paths, comma_separated
 from recil.config.resolve import overriding
 from recil.config.settings import Settings
 from recil.config.settings_file import read_named_values, setting_name
-from recil.config.validation import validate
-from recil.errors import InputError
+from recil.support.errors import InputError
+from recil.support.files import absolute
+from recil.support.nesting import flatten
+from recil.support.validation import validate
+from recil.workflows.sweep.settings import SweepSettings
 
 OWN = "method_settings."
 # One value of these has commas itself, so only `grid` gives them several.
 _WITH_COMMAS = ("increments", "joint_update", "method_settings", "context_map")
-_NEVER_VARIED = ("meter", "config", "method_settings", *SweepSettings.model_fields)
+NEVER_VARIED = ("meter", "config", "method_settings", *SweepSettings.model_fields)
 _GRID_REMEDY = "Write NAME=A,B,C, with brackets around a value that has commas: [13,20]."
 
 Axes = dict[str, list[Any]]
@@ -57,7 +58,7 @@ def _sort(values: Mapping[str, Any], folder: Path) -> tuple[dict[str, Any], Axes
     for name, value in list(fixed.items()):
         if name in axes:
             raise InputError(f"'{name}' is set both in the grid and beside it.", "Leave one out.")
-        if name in Settings.model_fields and name not in (*_WITH_COMMAS, *_NEVER_VARIED):
+        if name in Settings.model_fields and name not in (*_WITH_COMMAS, *NEVER_VARIED):
             several = _listed(value, folder)
             if len(several) == 1:
                 fixed[name] = several[0]
@@ -78,11 +79,11 @@ def _named_axes(grid: Any, folder: Path) -> Axes:
             for name, value in flatten(grid)
         ]
     else:
-        typed = _parse(",".join(map(str, grid)) if isinstance(grid, list) else str(grid))
+        typed = _parse(",".join(map(str, grid)) if isinstance(grid, list | tuple) else str(grid))
     axes: Axes = {}
     for name, values in typed:
         name = setting_name(name)
-        if name in _NEVER_VARIED:
+        if name in NEVER_VARIED:
             raise InputError(f"A sweep cannot vary '{name}'.", "Give it one value, outside --grid.")
         if name not in Settings.model_fields:
             name = OWN + name.removeprefix(OWN)

@@ -1,19 +1,21 @@
 """What a node of a cluster does. It needs no folder in common with the sweep, and no MLflow."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from recil.config.host import home_folder, source_digest
 from recil.config.paths import named_paths
 from recil.config.resolve import resolve_meter
 from recil.config.settings import Settings
 from recil.energy.sources import open_meter
-from recil.errors import InputError, name_some
-from recil.studies.sweep.process import Order, run_in_own_process
+from recil.support.errors import InputError, name_some
+from recil.support.host import home_folder, source_digest
+from recil.support.logs import log
 from recil.training.device import choose_device, gpu_uuid
+from recil.workflows.sweep.process import run_in_own_process
 
 Files = Mapping[str, bytes]  # of a run folder, by their paths in it
 
@@ -33,21 +35,22 @@ def check_node(all_settings: Sequence[Settings], sweeps_digest: str) -> frozense
         raise InputError(f"It lacks {name_some(missing)}.", "Put that at the same path there.")
     sensors: set[str] = set()
     for name, device in {(settings.meter, settings.device) for settings in all_settings}:
-        if meter := open_meter(resolve_meter(name), gpu_uuid(choose_device(device)), print):
+        if meter := open_meter(resolve_meter(name), gpu_uuid(choose_device(device))):
             with closing(meter):
                 sensors.update(meter.sensors)
     return frozenset(sensors)
 
 
-def run_on_node(settings: Settings, begun: Files, sweeps_digest: str) -> Outcome:
-    check_node(
-        [settings], sweeps_digest
-    )  # a node whose plug has died must not fail cell after cell
+def run_on_node(settings: Settings, begun: Files, sweeps_digest: str, log_level: int) -> Outcome:
+    log.setLevel(log_level)
+    log.addHandler(logging.StreamHandler())  # Ray passes the standard error on to the sweep
+    # A node whose plug has died must not fail cell after cell.
+    check_node([settings], sweeps_digest)
     with TemporaryDirectory(dir=home_folder("cells")) as name:
         folder = Path(name)
         write_files(folder, begun)
         own = settings.model_copy(update={"out": folder, "meter": resolve_meter(settings.meter)})
-        fault = run_in_own_process(Order(settings=own, publishes=False))
+        fault = run_in_own_process(own, publishes=False)
         return Outcome(read_files(folder), fault)
 
 

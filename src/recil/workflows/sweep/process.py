@@ -1,49 +1,88 @@
-"""Runs a cell in a process of its own, so that its crash or its memory cannot end the others."""
+"""Runs each cell in a process of its own, so that its crash or its memory cannot end the others.
+
+The process gets its job through a connection, and sends its log records back. It stops when its
+standard input closes.
+"""
 
 import os
 import signal
 import subprocess
 import sys
-
-from pydantic import BaseModel
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from logging import getLogger
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import NamedTuple
 
 from recil.config.settings import Settings
+from recil.experiment.metering import opened_meter
+from recil.support.logs import log, progress_log, result_log
+from recil.training.device import choose_device
+from recil.workflows.sweep.cells import Cell
 
 
-class Order(BaseModel):
-    """One line on the process's standard input. It stops when that input ends."""
-
+class CellJob(NamedTuple):
     settings: Settings
     publishes: bool
+    log_levels: dict[str, int]
 
 
-def run_in_own_process(order: Order) -> str | None:
-    """Starts the run in `settings.out`, or goes on with it. Returns why it failed, if it did."""
-    # That run is the sweep's own, if `mlflow run` has started it.
-    environment = {name: value for name, value in os.environ.items() if name != "MLFLOW_RUN_ID"}
-    process = subprocess.Popen(
-        [sys.executable, "-P", "-m", "recil.cli.cell"],
-        stdin=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        env=environment,
-        encoding="utf-8",
-        errors="backslashreplace",
-    )
-    assert process.stdin and process.stderr
-    try:
-        print(order.model_dump_json(), file=process.stdin, flush=True)
-        complaints = process.stderr.read()
-        process.wait()
-    finally:
-        process.communicate()  # ends its input, and lets an interrupted run save itself
-    sys.stderr.write(complaints)
+def run_here(cells: Sequence[Cell], folder: Path) -> Iterator[tuple[Cell, str | None]]:
+    """Yields each cell as it ends, with the cause if it failed."""
+    # What would fail every cell is said once, and at once.
+    for meter, device in {(cell.settings.meter, cell.settings.device) for cell in cells}:
+        with opened_meter(meter, choose_device(device), "a sweep"):
+            pass
+    for number, cell in enumerate(cells, start=1):
+        result_log.info(f"Cell {number} of {len(cells)}: {cell.title}")
+        settings = cell.settings.model_copy(update={"out": folder / cell.name})
+        yield cell, run_in_own_process(settings, publishes=True)
+
+
+def run_in_own_process(settings: Settings, publishes: bool) -> str | None:
+    """Start the run in `settings.out`, or resume it. Return why it failed, if it did."""
+    levels = {one.name: one.getEffectiveLevel() for one in (log, result_log, progress_log)}
+    ours, theirs = Pipe()
+    ours.send(CellJob(settings, publishes, levels))
+    with ours, TemporaryFile("w+", encoding="utf-8", errors="backslashreplace") as error_output:
+        with theirs:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "recil.cli.cell", str(theirs.fileno())],
+                stdin=subprocess.PIPE,
+                stderr=error_output,
+                pass_fds=[theirs.fileno()],
+                # That run is the sweep's own, if `mlflow run` has started it.
+                env={name: value for name, value in os.environ.items() if name != "MLFLOW_RUN_ID"},
+            )
+        assert process.stdin
+        with process:
+            try:
+                _relay_log_records(ours)
+                process.wait()
+            finally:
+                process.stdin.close()
+                _relay_log_records(ours)  # while an interrupted run saves itself
+        error_output.seek(0)
+        complaints = error_output.read().strip()
+    if complaints:
+        log.warning(f"the cell's process wrote:\n{complaints}")
     return _cause(process.returncode, complaints) if process.returncode else None
+
+
+def _relay_log_records(connection: Connection) -> None:
+    with suppress(EOFError, OSError):  # the process has ended
+        while True:
+            record = connection.recv()
+            getLogger(record.name).handle(record)
 
 
 def _cause(status: int, complaints: str) -> str:
     if status < 0:
-        guess = ", as happens when memory runs out" * (-status == signal.SIGKILL)
+        guess = ", as happens when memory runs out" if -status == signal.SIGKILL else ""
         return f"Its process was ended by {signal.Signals(-status).name}{guess}."
-    lines = complaints.strip().splitlines() or [f"Its process ended with status {status}."]
+    lines = complaints.splitlines() or [f"Its process ended with status {status}."]
     ours = [line.removeprefix("recil: ") for line in lines if line.startswith("recil: ")]
     return (ours or lines)[-1]

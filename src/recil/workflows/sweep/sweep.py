@@ -7,23 +7,24 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from recil.config.grid import Grid, read_grid
-from recil.config.host import home_folder
 from recil.config.meter_address import METER_NAMES, parse_meter
-from recil.config.spreadsheet import write_csv
-from recil.errors import InputError, RecilError, writing_to
-from recil.pipeline.dry_run import forecast_run
-from recil.pipeline.sync import sync_run
-from recil.report.comparison import Report
+from recil.experiment.forecast.dry_run import forecast_run
+from recil.experiment.forecast.forecast import Forecast
+from recil.experiment.sync import sync_run
 from recil.runs.claim import claimed, require_unused
 from recil.runs.folder import Run
-from recil.studies.compare import report_on
-from recil.studies.sweep.cells import Cell, checked_cells
-from recil.studies.sweep.local import run_here
-from recil.terminal.console import say, warn
-from recil.tracking.link import mlflow_is_installed
-from recil.tracking.study import StudyPublisher, published_study
-from recil.units import counted, duration
+from recil.runs.tracking.link import mlflow_is_installed
+from recil.runs.tracking.study import StudyPublisher, published_study
+from recil.support.errors import InputError, RecilError, writing_to
+from recil.support.host import home_folder
+from recil.support.logs import log
+from recil.support.tables import write_csv
+from recil.support.units import counted
+from recil.workflows.compare.compare import publish_report, report_on
+from recil.workflows.compare.report import Report
+from recil.workflows.sweep.cells import Cell, checked_cells
+from recil.workflows.sweep.grid import Grid, read_grid
+from recil.workflows.sweep.process import run_here
 
 CELLS_CSV = "cells.csv"
 
@@ -34,6 +35,7 @@ class Sweep:
     cells: Sequence[Cell]
     faults: dict[str, str] = field(default_factory=dict)  # why a cell failed, by its name
     report: Report | None = None
+    forecasts: dict[str, Forecast] = field(default_factory=dict)  # of a dry run, by the same name
 
     @property
     def runs(self) -> list[Run]:
@@ -69,19 +71,19 @@ def run_sweep(options: Mapping[str, Any]) -> Sweep:
     left = [cell for cell in cells if not sweep.finished(cell)]
     earlier = len(cells) - len(left)
     skipped = f", of which {earlier} finished earlier" * bool(earlier)
-    say(f"A sweep of {counted(len(cells), 'cell')}{skipped}. Its folder: {sweep.folder}")
+    log.info(f"A sweep of {counted(len(cells), 'cell')}{skipped}. Its folder: {sweep.folder}")
     if grid.settings.dry_run:
-        _forecast(left)
+        sweep.forecasts = {cell.name: forecast_run(cell.settings) for cell in left}
         return sweep
 
-    with claimed(sweep.folder), published_study(sweep.folder.name, sweep.folder, warn) as study:
+    with claimed(sweep.folder), published_study(sweep.folder.name, sweep.folder) as study:
         sweep.save()
         for run in sweep.runs:
             _publish(run, study)
         for cell, fault in _outcomes(left, sweep.folder, grid.settings.ray):
             if fault:
                 sweep.faults[cell.name] = fault
-                warn(f"{cell.title} failed: {fault}")
+                log.warning(f"{cell.title} failed: {fault}")
             if stored := cell.stored_in(sweep.folder):
                 _publish(stored, study)
             sweep.save()
@@ -94,7 +96,7 @@ def _outcomes(
 ) -> Iterator[tuple[Cell, str | None]]:
     if not (ray_address and cells):
         return run_here(cells, folder)
-    from recil.studies.sweep.cluster import run_on_cluster
+    from recil.workflows.sweep.cluster import run_on_cluster
 
     return run_on_cluster(cells, folder, ray_address)
 
@@ -121,22 +123,13 @@ def _default_folder(cells: Sequence[Cell]) -> Path:
     return home_folder("runs") / re.sub(r"[^\w.]+", "-", name)
 
 
-def _forecast(cells: Sequence[Cell]) -> None:
-    total_s = 0.0
-    for cell in cells:
-        say(f"\n{cell.title}")
-        forecast = forecast_run(cell.settings)
-        total_s += forecast.total_s - (forecast.baseline_s if total_s else 0)  # it is taken once
-    say(f"\nOne after another on this machine, the cells take about {duration(total_s)}.")
-
-
 def _publish(run: Run, study: StudyPublisher) -> None:
     """A cluster's node leaves the publishing to the sweep."""
     if not run.results.mlflow and mlflow_is_installed():
         try:
             run = sync_run(run.folder, tracking_uri=None)
         except RecilError as error:
-            warn(f"{error.cause} The same command publishes {run.results.name} later.")
+            log.warning(f"{error.cause} The same command publishes {run.results.name} later.")
     study.adopt(run)
 
 
@@ -148,7 +141,9 @@ def _conclude(sweep: Sweep, grid: Grid, study: StudyPublisher) -> None:
     ]
     if runs := [run.results for run in sweep.runs]:
         sweep.report = report_on(runs, grid.settings, sweep.folder / "report", failures)
-        study.publish_report(sweep.report)
+        publish_report(sweep.report, study)
     if failures:
         study.status = "failed"
-        say(f"{len(failures)} of {len(sweep.cells)} cells failed. The same command retries them.")
+        log.warning(
+            f"{len(failures)} of {len(sweep.cells)} cells failed. The same command retries them."
+        )

@@ -1,1 +1,1 @@
-"""Pages that work offline: a comparison with its tables and figures, and an inspection."""
+"""Teaches a finished run the classes that its data has gained."""

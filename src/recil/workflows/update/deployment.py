@@ -2,16 +2,17 @@
 
 from datetime import UTC, datetime
 
-from recil.config.routine_settings import UpdateSettings
-from recil.errors import InputError, name_some
-from recil.pipeline.stopping import record_stop
-from recil.pipeline.stored_run import relink
+from recil import metric
+from recil.experiment.stopping import record_stop
+from recil.experiment.stored_run import relink
 from recil.runs.checkpoint import checkpoint_name
 from recil.runs.folder import Run
 from recil.runs.results import LostWork
-from recil.terminal.console import say, warn
-from recil.terminal.update import print_deployment
-from recil.tracking.publisher import Publisher
+from recil.runs.tracking.publisher import Publisher
+from recil.support.errors import InputError, name_some
+from recil.support.logs import result_log
+from recil.workflows.update.messages import log_deployment
+from recil.workflows.update.settings import UpdateSettings
 
 
 def undo_last_task(run: Run, asked: UpdateSettings) -> None:
@@ -26,7 +27,7 @@ def undo_last_task(run: Run, asked: UpdateSettings) -> None:
     _require_way_back(run)
     what = f"task {last.task} ({name_some(last.classes) or 'a joint update'})"
     if asked.dry_run:
-        say(f"This would take back {what}.")
+        result_log.info(f"This would take back {what}.")
         return
 
     results.tasks.pop()
@@ -38,7 +39,7 @@ def undo_last_task(run: Run, asked: UpdateSettings) -> None:
             task=last.task,
             started=last.started,
             energy=last.energy,
-            seconds=last.metrics["time/train_s"],
+            seconds=last.metrics[metric.TIME_TRAIN_S],
             metrics={
                 key: value for key, value in last.metrics.items() if key.startswith("energy/")
             },
@@ -47,7 +48,9 @@ def undo_last_task(run: Run, asked: UpdateSettings) -> None:
     )
     if results.inference and results.inference.task == last.task:
         results.inference = None
-    say(f"Taking back {what}. The next update learns whatever the data then has that is new.")
+    result_log.info(
+        f"Taking back {what}. The next update learns whatever the data then has that is new."
+    )
     _commit(run)
     (run.folder / checkpoint_name(last.task)).unlink(missing_ok=True)
 
@@ -59,11 +62,11 @@ def reconsider_held_back(run: Run, asked: UpdateSettings) -> None:
         return
     if (
         not (last.held_back and asked.min_accuracy)
-        or last.metrics["accuracy/top1"] < asked.min_accuracy
+        or last.metrics[metric.ACCURACY_TOP1] < asked.min_accuracy
     ):
-        print_deployment(run, asked.min_accuracy)
+        log_deployment(run, asked.min_accuracy)
     elif asked.dry_run:
-        say(f"This would deploy the model of task {last.task}.")
+        result_log.info(f"This would deploy the model of task {last.task}.")
     else:
         run.keep_for_undo(last.task)
         last.held_back = False
@@ -90,6 +93,6 @@ def _commit(run: Run) -> None:
     relink(run)
     run.save()
     record_stop(run, "finished", stopped_s=None)
-    Publisher(warn).close(run)
+    Publisher().close(run)
     run.save()
-    print_deployment(run)
+    log_deployment(run)

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from recil.config.progress import Tracker
 from recil.config.settings import Settings
 from recil.data.audit import audit
 from recil.data.catalog import Catalog, split_catalog
@@ -15,16 +14,16 @@ from recil.data.split import group_into_bursts, split_photos
 from recil.data.survey import Survey
 
 
-def new_classes(survey: Survey, settings: Settings, track: Tracker) -> tuple[Catalog, list[str]]:
+def new_classes(survey: Survey, settings: Settings) -> tuple[Catalog, list[str]]:
     """A catalog of those that can be learned, and the names of those that lack a side."""
     found = survey.of_new_classes
     names = order_classes({photo.class_name for photo in found}, "sorted", seed=0)
-    catalog, _ = split_catalog(survey.known.source, names, found, settings, track)
+    catalog, _ = split_catalog(survey.known.source, names, found, settings)
     warnings = _unreadable(survey, catalog.photos, settings)
-    train, val = _sides(_as_their_copies(survey, survey.here(catalog.photos)), names)
+    train, val = _train_and_val(_as_their_copies(survey, survey.here(catalog.photos)), names)
     complete = by_class(train).keys() & by_class(val).keys()
     ready = [name for name in names if name in complete]
-    train, val = _sides(train + val, ready)
+    train, val = _train_and_val(train + val, ready)
     catalog = replace(
         catalog, classes=ready, train=train, val=val, warnings=catalog.warnings + warnings
     )
@@ -36,7 +35,7 @@ def for_incremental_task(survey: Survey, new: Catalog) -> Catalog:
     return _joined(survey, new, survey.known.photos, [])
 
 
-def for_joint_task(survey: Survey, new: Catalog, settings: Settings, track: Tracker) -> Catalog:
+def for_joint_task(survey: Survey, new: Catalog, settings: Settings) -> Catalog:
     """With the new photos of known classes. Validation photos that are gone may yet come back."""
     warnings = _unreadable(survey, survey.of_known_classes, settings)
     known = survey.known
@@ -44,7 +43,7 @@ def for_joint_task(survey: Survey, new: Catalog, settings: Settings, track: Trac
     current = with_digests(edited, survey.stored)
     now = dict(zip(edited, _as_their_copies(survey, current), strict=True))
     kept = [now.get(photo, photo) for photo in survey.here(known.train) + known.val]
-    added = _as_their_copies(survey, _split_beside_known(survey, settings, track))
+    added = _as_their_copies(survey, _split_beside_known(survey, settings))
     return _joined(survey, new, kept + added, warnings)
 
 
@@ -57,14 +56,16 @@ def depleted_classes(before: Catalog, after: Catalog) -> list[str]:
 def _joined(survey: Survey, new: Catalog, old: list[Photo], warnings: list[str]) -> Catalog:
     known = survey.known
     classes = known.classes + new.classes
-    train, val = _sides(old + new.photos, classes)
+    train, val = _train_and_val(old + new.photos, classes)
     increments = [*known.increments, len(new.classes)]
     warnings = [*survey.warnings, *new.warnings, *warnings]
     catalog = Catalog(known.source, classes, increments, train, val, [], warnings, new.doubts)
     return audit(catalog, survey.stored)
 
 
-def _sides(photos: Sequence[Photo], classes: Sequence[str]) -> tuple[list[Photo], list[Photo]]:
+def _train_and_val(
+    photos: Sequence[Photo], classes: Sequence[str]
+) -> tuple[list[Photo], list[Photo]]:
     """Those of `classes`, in their order."""
     members = by_class(photos)
     ordered = [photo for name in classes for photo in members[name]]
@@ -72,7 +73,7 @@ def _sides(photos: Sequence[Photo], classes: Sequence[str]) -> tuple[list[Photo]
     return train, val
 
 
-def _split_beside_known(survey: Survey, settings: Settings, track: Tracker) -> list[Photo]:
+def _split_beside_known(survey: Survey, settings: Settings) -> list[Photo]:
     """A new shot of a known photo's burst takes that photo's side. The rest are split anew."""
     added = survey.here(survey.of_known_classes)
     if not added or added[0].split:
@@ -82,7 +83,7 @@ def _split_beside_known(survey: Survey, settings: Settings, track: Tracker) -> l
         names = {photo.class_name for photo in added}
         known = [one for one in survey.here(survey.known.photos) if one.class_name in names]
         groups = []
-        for burst in group_into_bursts(known + added, survey.known.source, track):
+        for burst in group_into_bursts(known + added, survey.known.source):
             # A fixed camera's one burst has been split by photo, and so are its new shots.
             is_split = {"train", "val"} <= {photo.split for photo in burst}
             groups += [[photo] for photo in burst] if is_split else [burst]

@@ -7,32 +7,33 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from recil import metric
 from recil.config.joint_updates import JointUpdates
-from recil.config.routine_settings import UpdateSettings
 from recil.config.settings import Settings
-from recil.config.validation import validate
-from recil.data import growth
 from recil.data.catalog import Catalog
 from recil.data.ingestion import rows_of
 from recil.data.layout import as_text
 from recil.data.survey import Survey, take_survey
-from recil.errors import InputError, name_some
-from recil.methods.registry import find_method
-from recil.pipeline import stored_run
-from recil.pipeline.deployment import reconsider_held_back, undo_last_task
-from recil.pipeline.dry_run import forecast_setup
-from recil.pipeline.metering import opened_meter
-from recil.pipeline.pace import measure_pace
-from recil.pipeline.run import carry_out
-from recil.pipeline.setup import Setup, check_memory
-from recil.pipeline.stopping import reopened
+from recil.experiment import stored_run
+from recil.experiment.forecast.dry_run import forecast_setup
+from recil.experiment.forecast.forecast import Forecast
+from recil.experiment.forecast.pace import measure_pace
+from recil.experiment.metering import opened_meter
+from recil.experiment.method_lookup import find_method
+from recil.experiment.run import carry_out
+from recil.experiment.setup import Setup, check_memory
+from recil.experiment.stopping import reopened
 from recil.runs.folder import Run
-from recil.runs.forecast import Forecast
-from recil.runs.results import Results, TaskRecord
+from recil.runs.results import Results, TaskHook, TaskRecord
 from recil.runs.split_file import save_split
-from recil.terminal.console import progress_bar, say, warn
-from recil.terminal.update import print_deployment, print_intention, print_survey
+from recil.support.errors import InputError, name_some
+from recil.support.logs import log, result_log
+from recil.support.validation import validate
 from recil.training.device import choose_device
+from recil.workflows.update import growth
+from recil.workflows.update.deployment import reconsider_held_back, undo_last_task
+from recil.workflows.update.messages import log_deployment, log_intention, log_survey
+from recil.workflows.update.settings import UpdateSettings
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Update:
     forecast: Forecast | None = None
 
 
-def update_run(folder: Path, asked: UpdateSettings) -> Update:
+def update_run(folder: Path, asked: UpdateSettings, on_task: TaskHook | None) -> Update:
     with reopened(folder) as run:
         if not run.results.is_complete:
             raise InputError(
@@ -59,23 +60,30 @@ def update_run(folder: Path, asked: UpdateSettings) -> Update:
 
         settings = validate(Settings, stored_run.changed_settings(run, asked))
         known = stored_run.stored_catalog(run, settings)
-        survey = take_survey(known, settings, asked.settle_seconds, progress_bar)
-        new, incomplete = growth.new_classes(survey, settings, progress_bar)
-        print_survey(survey, incomplete)
+        survey = take_survey(known, settings, asked.settle_seconds)
+        new, incomplete = growth.new_classes(survey, settings)
+        log_survey(survey, incomplete)
         if new.classes or asked.joint_update == "now":
-            return _learn(run, asked, settings, survey, new)
-        say(f"Nothing new: {settings.data} has no class to learn, beyond {len(known.classes)}.")
+            return _learn(run, asked, settings, survey, new, on_task)
+        result_log.info(
+            f"Nothing new: {settings.data} has no class to learn, beyond {len(known.classes)}."
+        )
         reconsider_held_back(run, asked)
         return Update(run)
 
 
 def _learn(
-    run: Run, asked: UpdateSettings, settings: Settings, survey: Survey, new: Catalog
+    run: Run,
+    asked: UpdateSettings,
+    settings: Settings,
+    survey: Survey,
+    new: Catalog,
+    on_task: TaskHook | None,
 ) -> Update:
     results, number = run.results, len(run.results.tasks)
     is_joint = _is_joint(results, settings, asked.joint_update or settings.joint_update)
     if is_joint:
-        catalog = growth.for_joint_task(survey, new, settings, progress_bar)
+        catalog = growth.for_joint_task(survey, new, settings)
         _require_training_photos(survey, catalog)
     else:
         catalog = growth.for_incremental_task(survey, new)
@@ -85,7 +93,7 @@ def _learn(
     warnings = [
         text for text in map(as_text, catalog.warnings) if text not in results.data_warnings
     ]
-    print_intention(number, survey, new, is_joint, warnings, asked.dry_run)
+    log_intention(number, survey, new, is_joint, warnings, asked.dry_run)
 
     with opened_meter(settings.meter, setup.device, f"an update of {results.name}") as meter:
         stored_run.check_energy_source(results, meter, is_chosen=asked.meter is not None)
@@ -98,12 +106,12 @@ def _learn(
         results.status = "running"
         amend = partial(_amend, results, asked, stored, catalog, warnings)
         try:
-            run = carry_out(run, setup, meter, pace, flags, amend)
+            run = carry_out(run, setup, meter, pace, on_task, flags, amend)
         except BaseException:
             if len(results.tasks) == number:
-                say(f"Task {number} is not learned. The next update starts it again.")
+                log.warning(f"task {number} is not learned. The next update starts it again.")
             raise
-    print_deployment(run, asked.min_accuracy)
+    log_deployment(run, asked.min_accuracy)
     return Update(run, new.classes, is_joint, not run.results.tasks[-1].is_deployable)
 
 
@@ -117,7 +125,7 @@ def _amend(
 ) -> None:
     """All that an update changes in a run, besides adding its task."""
     record.by_update = True
-    record.held_back = record.metrics.get("accuracy/top1", 0) < (asked.min_accuracy or 0)
+    record.held_back = record.metrics.get(metric.ACCURACY_TOP1, 0) < (asked.min_accuracy or 0)
     record.replaced_settings = {
         name: value for name, value in results.settings.items() if settings[name] != value
     }
@@ -129,9 +137,12 @@ def _amend(
 def _is_joint(results: Results, settings: Settings, rule: str) -> bool:
     if rule == "now" or find_method(settings.method).always_joint:
         return True
-    updates, accuracy = JointUpdates.parse(rule), results.tasks[-1].metrics.get("accuracy/top1")
+    updates, accuracy = (
+        JointUpdates.parse(rule),
+        results.tasks[-1].metrics.get(metric.ACCURACY_TOP1),
+    )
     if updates.below_percent and accuracy is None:
-        warn(f"{rule} cannot be applied, since the last task's accuracy is unknown")
+        log.warning(f"{rule} cannot be applied, since the last task's accuracy is unknown")
     return updates.is_due(len(results.tasks), accuracy)
 
 

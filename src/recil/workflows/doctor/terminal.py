@@ -1,17 +1,12 @@
-"""What a check finds, and how that is printed."""
+"""Prints what the checks find."""
 
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
 
-from recil.terminal.console import console, say
+from recil.support.console import console, say
+from recil.support.units import counted
+from recil.workflows.doctor.checks import Finding
 
 _STYLES = {"ok": "green", "warning": "yellow", "fault": "bold red"}
-
-
-class Finding(NamedTuple):
-    level: Literal["ok", "warning", "fault"]  # a fault would stop a run
-    text: str
-    remedy: str = ""
 
 
 def print_findings(findings: Iterable[tuple[str, Finding]]) -> bool:
@@ -23,5 +18,5 @@ def print_findings(findings: Iterable[tuple[str, Finding]]) -> bool:
         if finding.remedy:
             say(f"{'':16}{finding.remedy}")
         faults += finding.level == "fault"
-    say(f"{faults} fault{'s' * (faults > 1)} would stop a run." if faults else "A run can start.")
+    say(f"{counted(faults, 'fault')} would stop a run." if faults else "A run can start.")
     return faults > 0

@@ -16,7 +16,7 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
-class Feed:
+class ImageLoader:
     def __init__(self, image_set: ImageSet, normalise: Normalise, device: torch.device) -> None:
         self.image_set = image_set
         self.device = device

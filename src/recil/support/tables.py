@@ -1,12 +1,12 @@
-"""CSV files that are safe to open in a spreadsheet."""
+"""Tables: as text for the terminal and pages, and as CSV that is safe to open in a spreadsheet."""
 
 import csv
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
-from recil.config.files import replacing
+from recil.support.files import replacing
 
 # Where a formula could start: in a cell, or after what another locale takes for a cell's end.
 _FORMULA_START = re.compile(r"(^|[;\t\r\n])(?=[ \"]*[=+\-@])")
@@ -34,3 +34,8 @@ def write_rows(
 def _inert(value: object) -> object:
     """An apostrophe keeps a name such as =1+1 from being computed."""
     return _FORMULA_START.sub(r"\1'", value) if isinstance(value, str) else value
+
+
+class Table(NamedTuple):
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]

@@ -1,0 +1,70 @@
+"""Shows recil's log: results on the standard output, and all else on the standard error."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.logging import RichHandler
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.text import Text
+
+from recil.support.console import console, say
+from recil.support.logs import log, progress_log, result_log
+
+
+class _Display(RichHandler):
+    def __init__(self) -> None:
+        super().__init__(console=Console(stderr=True, soft_wrap=True))
+        self._bar = Progress(
+            BarColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=self.console,
+            transient=True,
+            auto_refresh=False,
+            redirect_stdout=console.is_terminal,
+        )
+        self._row = self._bar.add_task("", total=1)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.name == result_log.name:
+            self._hide_bar()
+            say(record.getMessage())
+        elif record.name != progress_log.name or not self.console.is_terminal:
+            super().emit(record)
+        elif (share := getattr(record, "share_done", None)) is None:
+            self._hide_bar()
+        else:
+            self._bar.start()
+            self._bar.update(
+                self._row, description=record.getMessage(), completed=share, refresh=True
+            )
+
+    def render(self, *, record: logging.LogRecord, **_: Any) -> Text:
+        """Return a plain line. Rich's columns would break a long path or command in two."""
+        if record.levelno >= logging.WARNING:
+            return Text(f"Warning: {record.getMessage()}", style="yellow")
+        return Text(record.getMessage())
+
+    def _hide_bar(self) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+
+@contextmanager
+def showing_logs(quiet: bool) -> Iterator[None]:
+    display = _Display()
+    log.setLevel(logging.WARNING if quiet else logging.INFO)
+    result_log.setLevel(logging.INFO)
+    if display.console.is_terminal and not quiet:
+        progress_log.setLevel(logging.DEBUG)
+    log.addHandler(display)
+    log.propagate = False  # a library may have given the root logger a handler
+    try:
+        yield
+    finally:
+        log.removeHandler(display)
+        log.propagate = True
+        for logger in (log, result_log, progress_log):
+            logger.setLevel(logging.NOTSET)

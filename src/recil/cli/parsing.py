@@ -1,0 +1,141 @@
+"""Makes Click commands from declared settings, with every spelling that MLflow passes on."""
+
+from collections.abc import Callable, Container, Mapping, Sequence
+from itertools import groupby, pairwise
+from typing import Any, Literal, get_args, get_origin
+
+import click
+from pydantic import BaseModel
+
+from recil.config.presets import BUILT_IN_METHODS, PROFILES
+
+CONTEXT_SETTINGS = {
+    "help_option_names": ["-h", "--help"],
+    "max_content_width": 100,
+    "token_normalize_func": lambda name: name.replace("_", "-"),  # `mlflow run -P` keeps the _
+}
+# It passes any text on, and makes the shell complete file names.
+TEXT = click.Path(readable=False)
+_SET_BY_PROFILE = {name for profile in PROFILES.values() for name in profile}
+_TRUTH_VALUES = ("true", "false", "yes", "no", "on", "off", "1", "0", "t", "f", "y", "n")
+_SWITCH = "[true|false]"
+
+
+def completing(
+    choices: Sequence[str],
+) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+    return lambda _, __, typed: [one for one in choices if one.startswith(typed)]
+
+
+class Option(click.Option):
+    """An option that passes its text on unchecked, since the settings check it."""
+
+    def __init__(
+        self,
+        name: str,
+        text: str,
+        heading: str = "Options",
+        choices: Sequence[str] = (),
+        **details: Any,
+    ) -> None:
+        details = {"type": TEXT, "metavar": "|".join(choices) or "TEXT", **details}
+        if choices:
+            details["shell_complete"] = completing(choices)
+        super().__init__([f"--{name.replace('_', '-')}"], help=text, **details)
+        self.heading = heading
+
+
+QUIET = Option(
+    "quiet", "show results, warnings and errors, but no progress", type=bool, metavar=_SWITCH
+)
+CONFIG = Option("config", "a YAML file of any of the settings below", metavar="FILE")
+RUN = click.Argument(["run"], type=TEXT)
+RUNS = (
+    click.Argument(["names"], nargs=-1, metavar="[RUN]...", type=TEXT),
+    Option("runs", "more runs, for `mlflow run -P runs=...`", metavar="RUN,..."),
+)
+
+
+class Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, with_switch_values(ctx, args))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        from recil.cli.log_display import showing_logs  # the container's launcher may lack Rich
+
+        with showing_logs(quiet=ctx.params.pop("quiet") or ctx.find_root().params["quiet"]):
+            return super().invoke(ctx)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        options = [one for one in self.get_params(ctx) if isinstance(one, click.Option)]
+        options.sort(key=lambda one: getattr(one, "heading", "Options") != "Options")
+        for heading, group in groupby(options, lambda one: getattr(one, "heading", "Options")):
+            with formatter.section(heading):
+                formatter.write_dl([row for one in group if (row := one.get_help_record(ctx))])
+
+
+def command(
+    *parameters: click.Parameter, example: str, **context: bool
+) -> Callable[[Callable[..., int | None]], Command]:
+    """Make a command of a function. Its docstring is the help, and it may return an exit status."""
+    return click.command(
+        cls=Command,
+        params=[*parameters, QUIET],
+        epilog=f"\b\nExample:\n  {example}",
+        context_settings=CONTEXT_SETTINGS | context,
+    )
+
+
+def options_of(
+    model: type[BaseModel], without: Container[str] = (), defaults: Mapping[str, Any] | None = None
+) -> list[Option]:
+    """Return an option for each described field. The help shows `defaults` over the fields' own."""
+    options, heading = [], "Options"
+    for name, field in model.model_fields.items():
+        heading = field.title or heading
+        if not field.description or name in without:
+            continue
+        by_profile = "profile" in model.model_fields and name in _SET_BY_PROFILE
+        own_default = None if field.is_required() else field.default
+        default = (defaults or {}).get(name, "by profile" if by_profile else own_default)
+        text = (
+            field.description
+            if default in (None, {})
+            else f"{field.description} [{str(default).lower()}]"
+        )
+        details = _value_details(field.annotation)
+        if name == "method" and own_default:
+            details["choices"] = list(BUILT_IN_METHODS)
+        options.append(Option(name, text, heading, **details))
+    return options
+
+
+def with_switch_values(ctx: click.Context, words: list[str]) -> list[str]:
+    """Add `true` to each bare switch, so that it does not take the next name for its value."""
+    is_switch = {
+        one.opts[0]: one.metavar == _SWITCH for one in ctx.command.params if isinstance(one, Option)
+    }
+    completed: list[str] = []
+    for index, (word, following) in enumerate(pairwise([*words, ""])):
+        option = word.replace("_", "-")
+        completed.append(word)
+        starts_another_command = not (ctx.allow_interspersed_args or word.startswith("-"))
+        if word == "--" or starts_another_command:
+            return completed + words[index + 1 :]
+        if option not in is_switch:
+            continue
+        if is_switch[option] and following.lower() not in _TRUTH_VALUES:
+            completed.append("true")
+        elif following.startswith("--"):
+            raise click.UsageError(f"Option '{word}' requires an argument.", ctx)
+    return completed
+
+
+def _value_details(annotation: Any) -> dict[str, Any]:
+    if get_origin(annotation) is Literal:
+        return {"choices": get_args(annotation)}
+    if get_origin(annotation) is dict:
+        return {"metavar": "NAME=VALUE,..."}
+    if inner := get_args(annotation):  # optional, or annotated
+        return _value_details(inner[0])
+    return {"metavar": {bool: _SWITCH, int: "N", float: "X"}.get(annotation, "TEXT")}

@@ -1,0 +1,49 @@
+"""What a run logs about its tasks."""
+
+import shlex
+from collections import defaultdict
+
+from recil import metric
+from recil.runs.folder import Run
+from recil.runs.results import TaskRecord
+from recil.support.logs import log
+from recil.support.units import duration, energy, percent
+
+
+def task_line(record: TaskRecord) -> str:
+    metrics = record.metrics
+    parts = [
+        f"Task {record.task:>2}{' joint' if record.kind == 'joint' else '':6}",
+        f"{metrics[metric.DATA_CLASSES]:3.0f} classes",
+        f"top-1 {metrics[metric.ACCURACY_TOP1]:5.1f}%"
+        if metric.ACCURACY_TOP1 in metrics
+        else f"top-1 unknown ({percent(metrics[metric.ACCURACY_PARTIAL])} where photos are left)",
+        f"{duration(metrics[metric.TIME_TRAIN_S]):>8}",
+    ]
+    if record.energy and metric.ENERGY_NET_KWH in metrics:
+        parts.append(f"{energy(metrics[metric.ENERGY_NET_KWH]):>10} net, {record.energy.source}")
+    elif record.energy:
+        parts.append("no energy figure")
+    return "  ".join(parts)
+
+
+def warn_of_findings(run: Run) -> None:
+    """Log each flag and each symptom of a run that has stopped once, with the tasks that had it."""
+    results = run.results
+    flagged, diagnosed = defaultdict(list), defaultdict(list)
+    for task in results.tasks:
+        for flag in task.flags:
+            flagged[flag].append(str(task.task))
+        for symptom in task.diagnosis:
+            diagnosed[symptom].append(task)
+    for flag, tasks in flagged.items():
+        log.warning(f"{flag} (task {', '.join(tasks)})")
+    for symptom, (*earlier, last) in diagnosed.items():
+        others = ", ".join(str(task.task) for task in earlier)
+        also = f" (and likewise {others})" if earlier else ""
+        log.warning(f"task {last.task}{also}: {last.diagnosis[symptom]}")
+    for flag in results.inference.flags if results.inference else []:
+        log.warning(f"{flag} (while metering the predictions)")
+    if not results.is_complete:
+        command = f"recil resume {shlex.quote(str(run.folder))}"
+        log.warning(f"the run has stopped. To go on from task {len(results.tasks)}: {command}")

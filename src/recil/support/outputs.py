@@ -1,0 +1,29 @@
+"""Claims a folder for reports and pages, without overwriting a file of the user's."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from recil.support.errors import InputError, name_some, writing_to
+
+_OUTPUT = ".recil-output"  # lists the files that recil has written
+
+
+def claim_for_output(folder: Path, files: Sequence[str], anew: str | None = None) -> None:
+    """For a report, a plan or a page, which can be made again, and so may replace an earlier one.
+
+    What recil wrote earlier to the subfolder `anew` goes, so that none of it passes for current.
+    """
+    listing = folder / _OUTPUT
+    with writing_to(folder):
+        earlier = listing.read_text(encoding="utf-8").splitlines() if listing.exists() else []
+        if taken := [name for name in files if name not in earlier and (folder / name).exists()]:
+            raise InputError(
+                f"{folder} already has {name_some(taken)}, which recil did not write.",
+                "Give --out another folder.",
+            )
+        folder.mkdir(parents=True, exist_ok=True)
+        stale = {name for name in earlier if Path(name).parent == Path(anew or "/")} - set(files)
+        for name in stale:
+            if (folder / name).resolve().is_relative_to(folder.resolve()):
+                (folder / name).unlink(missing_ok=True)
+        listing.write_text("\n".join(sorted({*earlier, *files} - stale)), encoding="utf-8")

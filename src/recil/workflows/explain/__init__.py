@@ -1,0 +1,1 @@
+"""Shows what a run's model looks at, and which classes it confuses."""

@@ -1,0 +1,14 @@
+"""The options of `recil explain`."""
+
+from pydantic import Field
+
+from recil.config.settings import AbsolutePath, StoredRunSettings
+
+
+class ExplainSettings(StoredRunSettings):
+    count: int = Field(
+        12, ge=1, le=100, title="Output", description="how many misclassified photos to draw"
+    )
+    out: AbsolutePath | None = Field(
+        None, description="a folder; a new one under RECIL_HOME/reports unless given"
+    )
