@@ -1,3 +1,4 @@
+import logging
 import os
 
 import pytest
@@ -42,3 +43,16 @@ def own_folder(session_folder, tmp_path, monkeypatch):
 def photos(session_folder):
     """Six classes of ten photos, which a tiny network tells apart in a few steps."""
     return write_photos(session_folder / "my photos", dict.fromkeys("abcdef", 10))
+
+
+@pytest.fixture
+def logged(caplog):
+    """Return a function that gives what recil has logged since its last call."""
+    caplog.set_level(logging.INFO, "recil")
+
+    def read():
+        text = "\n".join(caplog.messages)
+        caplog.clear()
+        return text
+
+    return read

@@ -1,11 +1,12 @@
 import os
+import shlex
 import signal
 import subprocess
 import sys
 
 import pytest
 
-from recil.cli.main import _COMMANDS, main
+from recil.cli.main import main, overview
 from recil.config.settings import Settings
 from recil.runs.folder import Run
 from tests.support.commands import BIN, call, refusing_url
@@ -41,8 +42,9 @@ def test_help_lists_every_setting_and_imports_nothing_heavy():
         ("run exp4 --method-settings margn=1", "no method setting", "Did you mean margin?"),
         ("run exp4 --meter {url}", "No Shelly plug", "--meter estimate"),
         ("run exp5", "cannot be 'exp5'", "'exp4' or 'custom'"),
-        ("run exp4 --seed", "expected one argument", "recil run --help"),
-        ("train", "invalid choice", "recil --help"),
+        ("run exp4 --seed", "requires an argument", "--help"),
+        ("run exp4 --out --dry-run", "requires an argument", "recil run --help"),
+        ("train", "No such command", "recil --help"),
         ("baseline --meter none", "needs a meter", "--meter"),
     ],
 )
@@ -66,9 +68,9 @@ def test_a_stale_image_is_refused(monkeypatch, capsys):
 def test_baseline_does_not_wait_without_a_terminal(capsys, tmp_path):
     with FakePlug(2, lambda _: 48) as plug:
         assert main(["baseline", "--meter", plug.url, "--baseline-seconds", "1"]) == 0
-    printed = capsys.readouterr().out
-    assert "Close other programs" in printed
-    assert "48.0 W" in printed
+    printed = capsys.readouterr()
+    assert "Close other programs" in printed.err
+    assert "48.0 W" in printed.out
     assert len(list(tmp_path.glob("home/baselines/shelly-*.json"))) == 1
 
 
@@ -97,9 +99,56 @@ def test_a_closed_terminal_ends_a_run_as_interrupted(photos, tmp_path):
     assert Run.open(tmp_path / "run").results.status == "interrupted"
 
 
-@pytest.mark.parametrize("command", _COMMANDS)
-def test_every_command_parses_its_line(command, capsys):
-    with pytest.raises(SystemExit) as stop:
-        main([command, "--help"])
-    assert stop.value.code == 0
-    assert f"usage: recil {command}" in capsys.readouterr().out
+@pytest.mark.parametrize("name", overview.commands)
+def test_every_command_has_an_example_that_parses(name, capsys):
+    assert main([name, "--help"]) == 0
+    program, command, *words = shlex.split(capsys.readouterr().out.partition("Example:")[2])
+    assert (program, command) == ("recil", name)
+    assert any(overview.commands[name].make_context(name, words).params.values())
+
+
+@pytest.mark.parametrize(
+    ("typed", "undo"),
+    [
+        ("line1 --undo", "true"),
+        ("--undo line1", "true"),
+        ("--undo --settle_seconds 0 line1", "true"),
+        ("line1 --undo true", "true"),
+        ("--undo False line1", "False"),
+        ("--undo=no line1", "no"),
+        ("line1", None),
+    ],
+)
+def test_a_switch_may_be_bare_or_have_a_value(typed, undo):
+    parsed = overview.commands["update"].make_context("update", typed.split()).params
+    assert (parsed["run"], parsed["undo"]) == ("line1", undo)
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("recil pre", ["plain,predict"]),
+        ("recil run exp4 --epo", ["plain,--epoch-scale"]),
+        ("recil run exp4 --method po", ["plain,podnet", "plain,pod-aanet"]),
+        ("recil learn --profile q", ["plain,quick"]),
+        ("recil learn ph", ["file,ph"]),
+    ],
+)
+def test_a_shell_can_complete(typed, offered, monkeypatch, capsys):
+    monkeypatch.setenv("_RECIL_COMPLETE", "bash_complete")
+    monkeypatch.setenv("COMP_WORDS", typed)
+    monkeypatch.setenv("COMP_CWORD", str(len(typed.split()) - 1))
+    assert main([]) == 0
+    assert capsys.readouterr().out.split() == offered
+
+
+@pytest.mark.parametrize("start", ["run", "run --quiet", "--quiet run"])
+def test_results_go_to_the_output_and_the_rest_to_the_error_stream(start, photos, capsys):
+    options = {**SMALL, "data": photos, "method": "simplecil"}
+    assert main([*start.split(), "custom", *(f"--{k}={v}" for k, v in options.items())]) == 0
+    printed = capsys.readouterr()
+    assert printed.out.startswith("Task  0 joint")
+    assert "Average accuracy" in printed.out
+    assert "Warning" not in printed.out
+    assert "Warning: simplecil relies on a pretrained backbone" in printed.err
+    assert ("48 training and 12 validation photos" in printed.err) == ("quiet" not in start)

@@ -52,9 +52,9 @@ def hub(photos, monkeypatch):
         server.shutdown()
 
 
-def test_a_run_downloads_once_and_reads_from_the_zip(hub, capsys):
+def test_a_run_downloads_once_and_reads_from_the_zip(hub, logged):
     assert series(small_run("invar100", [4, 2]), "data/classes") == [4, 6]
-    assert "GB. Downloading" in capsys.readouterr().out
+    assert "GB. Downloading" in logged()
     fetch_data("invar100")
     assert hub.starts == [0]
 

@@ -56,13 +56,13 @@ def test_a_task_with_the_plug_gone_has_no_figure_and_the_run_finishes(photos, mo
     assert "summary/energy_net_kwh" not in run.results.summary
 
 
-def test_a_plug_on_another_machine_is_noticed_before_the_task_ends(photos, monkeypatch, capsys):
+def test_a_plug_on_another_machine_is_noticed_before_the_task_ends(photos, monkeypatch, logged):
     printed = []
     monkeypatch.setattr(metering, "_EARLY_LOOK_S", 0.5)
 
     def wait_and_read(number):
         time.sleep(2)
-        printed.append(capsys.readouterr().out)
+        printed.append(logged())
 
     with FakePlug(1, lambda _: 61) as plug, around_tasks(wait_and_read):
         run = small_run(photos, [2], meter=plug.url, baseline_watts=60)

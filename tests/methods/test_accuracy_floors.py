@@ -16,7 +16,7 @@ from recil.models.resnet import tiny
 from recil.training.engine import TrainingSetup
 from recil.training.execute import learn_task
 from recil.training.frozen_cache import FrozenCache
-from tests.support.learning import FAST, Tally, feed_of
+from tests.support.learning import FAST, Tally, loader_of
 
 GRADIENT_METHODS = [name for name in BUILT_IN_METHODS if find_method(name).trains_backbone]
 PHOTOS = 24
@@ -31,7 +31,7 @@ def stripes(angles_deg, seed):
     y, x = np.mgrid[:16, :16]
     waves = np.sin(x * np.cos(angles) + y * np.sin(angles) + dice.uniform(0, 7, angles.shape))
     pixels = 128 + waves[..., None] * dice.uniform(30, 70, (len(labels), 1, 1, 3))
-    return feed_of(
+    return loader_of(
         (pixels + dice.normal(0, 15, pixels.shape)).clip(0, 255).astype(np.uint8), labels
     )
 

@@ -8,7 +8,7 @@ from recil.learning.exemplars import Budget
 from recil.learning.task import Task
 from recil.runs.checkpoint import Checkpoint
 from recil.training.execute import planned_images
-from tests.support.learning import ONE_EPOCH, learn, new_method, noise_feed
+from tests.support.learning import ONE_EPOCH, learn, new_method, noise_loader
 
 INCREMENTAL = [name for name in BUILT_IN_METHODS if name != "joint"]
 # A one-class first task, a one-class later task, and a class with fewer images than its quota.
@@ -26,7 +26,7 @@ TASKS = [Task(0, COUNTS[:1]), Task(1, COUNTS[:3]), Task(3, COUNTS)]
 )
 def test_awkward_tasks_go_as_planned(name, budget, kept):
     method = new_method(name, budget)
-    labels = noise_feed(COUNTS).labels
+    labels = noise_loader(COUNTS).labels
     for task, counts in zip(TASKS, kept, strict=True):
         planned = planned_images(method, task, ONE_EPOCH.epoch_scale)
         assert learn(method, task) == planned

@@ -3,7 +3,7 @@ import pytest
 
 from recil.learning import Task
 from recil.training.loader import ImageLoader
-from tests.support.learning import changed, learn, new_method, noise_feed, snapshot
+from tests.support.learning import changed, learn, new_method, noise_loader, snapshot
 from tests.support.runs import series, small_run
 
 COUNTS = (7, 2, 5, 1)
@@ -17,7 +17,7 @@ def learned(name, increments, **changes):
         learn(method, Task(old, COUNTS[: old + step]))
         old += step
     assert not changed(before, method.network.backbone)
-    loader = noise_feed(COUNTS)
+    loader = noise_loader(COUNTS)
     pooled = loader.pooled(method.network.backbone, loader.ids_of(range(4)))
     return method, pooled, loader.image_set.labels
 

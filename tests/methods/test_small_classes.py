@@ -6,7 +6,7 @@ import torch
 from recil.experiment.flop_count import count_task_flops
 from recil.learning import ClassFeatures, Task
 from recil.models.backbone import Backbone, Features
-from tests.support.learning import new_method, noise_feed
+from tests.support.learning import new_method, noise_loader
 
 WIDTH, COUNTS = 100, (200,) * 5 + (5,) * 5
 
@@ -45,7 +45,7 @@ def test_adding_one_costs_layer_lda_the_same_after_ten_times_the_photos():
     def flops(old_classes):
         method, counts = new_method("layer-lda"), (200,) * old_classes
         method.grow(Task(0, counts))
-        loader = noise_feed((1,) * (old_classes + 1))
+        loader = noise_loader((1,) * (old_classes + 1))
         (cost,) = count_task_flops(method, Task(old_classes, (*counts, 5)), loader)
         return 5 * cost.flops_per_image + cost.other_flops
 

@@ -9,7 +9,7 @@ from recil.models.build import build_backbone
 from recil.models.resnet import resnet18
 from recil.support.errors import InputError
 from recil.training.loop import prepare_modules
-from tests.support.learning import changed, learn, new_method, noise_feed, snapshot
+from tests.support.learning import changed, learn, new_method, noise_loader, snapshot
 
 TASKS = [Task(0, (6, 6)), Task(2, (6, 6, 6)), Task(3, (6, 6, 6, 6))]
 
@@ -91,7 +91,7 @@ def test_pod_aanet_refuses_other_backbones():
 
 
 def test_ders_cost_per_training_image_grows_by_a_forward_pass_each_task():
-    method, loader = new_method("der"), noise_feed(TASKS[-1].image_counts)
+    method, loader = new_method("der"), noise_loader(TASKS[-1].image_counts)
     costs = []
     for task in TASKS:
         training, *_, herding = count_task_flops(method, task, loader)

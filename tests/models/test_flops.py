@@ -10,7 +10,7 @@ from recil.models.flops import inference_flops, spent_flops
 from recil.training.engine import Engine, TrainingSetup
 from recil.training.execute import learn_task
 from recil.training.frozen_cache import FrozenCache
-from tests.support.learning import FAST, Tally, new_method, noise_feed
+from tests.support.learning import FAST, Tally, new_method, noise_loader
 
 
 class TwoConvolutions(Backbone):
@@ -38,7 +38,7 @@ def test_podnets_training_flops_by_hand(engine, teacher_passes):
     training = TrainingSetup(
         4, lr=0.01, epoch_scale=0.05, augment="flip", engine=engine
     )  # 8 epochs, then 1
-    loader = noise_feed((6, 6, 7), size_px=8)
+    loader = noise_loader((6, 6, 7), size_px=8)
     cache = FrozenCache(training, loader)
     cache.fill_size = 16
     counted = []

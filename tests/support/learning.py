@@ -29,13 +29,13 @@ class Tally:
         self.images += images
 
 
-def noise_feed(image_counts, size_px=16):
+def noise_loader(image_counts, size_px=16):
     labels = np.repeat(np.arange(len(image_counts)), image_counts)
     pixels = np.random.default_rng(0).integers(0, 256, (len(labels), size_px, size_px, 3), np.uint8)
-    return feed_of(pixels, labels)
+    return loader_of(pixels, labels)
 
 
-def feed_of(pixels, labels):
+def loader_of(pixels, labels):
     images = ImageSet(pixels, np.arange(len(labels)), labels, np.full(len(labels), ""))
     return ImageLoader(images, Normalise(IMAGENET_MEAN, IMAGENET_STD), torch.device("cpu"))
 
@@ -47,7 +47,7 @@ def new_method(name, budget=TWO_EACH, backbone=tiny, **changes):
 
 
 def learn(method, task, training=ONE_EPOCH):
-    tally, loader = Tally(), noise_feed(task.image_counts)
+    tally, loader = Tally(), noise_loader(task.image_counts)
     learn_task(method, task, training, loader, FrozenCache(training, loader), tally)
     return tally.images
 

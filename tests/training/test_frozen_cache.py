@@ -13,7 +13,7 @@ from recil.models.resnet import tiny
 from recil.training.execute import learn_task
 from recil.training.frozen_cache import FrozenCache
 from recil.training.loop import prepare_modules, with_all_frozen
-from tests.support.learning import FAST, ONE_EPOCH, Tally, learn, new_method, noise_feed
+from tests.support.learning import FAST, ONE_EPOCH, Tally, learn, new_method, noise_loader
 
 CACHING = replace(ONE_EPOCH, engine=FAST)
 FIRST, SECOND = Task(0, (6, 6)), Task(2, (6, 6, 6))
@@ -25,7 +25,7 @@ def pooled(module=None, lifetime=Lifetime.TASK):
 
 @pytest.mark.parametrize("name", ["podnet", "der", "foster", "pod-aanet", "icarl", "wa"])
 def test_cached_and_recomputed_losses_and_gradients_agree(name):
-    method, loader = new_method(name), noise_feed(SECOND.image_counts)
+    method, loader = new_method(name), noise_loader(SECOND.image_counts)
     learn(method, FIRST)
     method.grow(SECOND)
     for parameter in method.network.parameters():  # so that the student is not the teacher
@@ -50,7 +50,7 @@ def test_cached_and_recomputed_losses_and_gradients_agree(name):
 
 @given(st.sets(st.integers(0, 19), min_size=1), st.sets(st.integers(0, 19), min_size=1))
 def test_what_is_cached_does_not_depend_on_the_order_of_filling(first, second):
-    loader, frozen = noise_feed([20]), pooled(tiny().eval())
+    loader, frozen = noise_loader([20]), pooled(tiny().eval())
     ids = torch.tensor(sorted(first | second))
     at_once, in_parts = FrozenCache(CACHING, loader), FrozenCache(CACHING, loader)
     at_once.fill_size = in_parts.fill_size = 8
@@ -73,13 +73,13 @@ def test_what_is_cached_does_not_depend_on_the_order_of_filling(first, second):
     ],
 )
 def test_it_caches_only_what_pays_and_fits(changes, uses, is_cached):
-    cache = FrozenCache(replace(CACHING, **changes), noise_feed([10]))
+    cache = FrozenCache(replace(CACHING, **changes), noise_loader([10]))
     cache.prepare(pooled(), torch.arange(10), uses)
     assert bool(cache.names) == is_cached
 
 
 def test_another_module_under_the_same_name_is_computed_anew():
-    loader, ids, first = noise_feed([4]), torch.arange(4), tiny()
+    loader, ids, first = noise_loader([4]), torch.arange(4), tiny()
     cache, second = FrozenCache(CACHING, loader), deepcopy(first)
     second.conv1.weight.data *= -1
     for module in (first, second):
@@ -90,7 +90,7 @@ def test_another_module_under_the_same_name_is_computed_anew():
 
 def test_ders_old_branches_see_only_images_that_are_new_to_them():
     counts, training = (6, 6, 6, 6), replace(CACHING, epoch_scale=0.03)
-    method, loader = new_method("der"), noise_feed(counts)
+    method, loader = new_method("der"), noise_loader(counts)
     cache = FrozenCache(training, loader)
     cache.fill_size = 2
     for classes in range(1, 5):

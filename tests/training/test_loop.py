@@ -13,14 +13,14 @@ from recil.training.augment import augment
 from recil.training.engine import TrainingSetup
 from recil.training.frozen_cache import FrozenCache
 from recil.training.loop import train
-from tests.support.learning import FAST, changed, noise_feed, snapshot
+from tests.support.learning import FAST, changed, noise_loader, snapshot
 
 TRAINING = TrainingSetup(batch_size=4, lr=0.1, epoch_scale=1, augment="none")
 ONE = Schedule(epochs=1, weight_decay=0)
 
 
 def run(objective, schedule=ONE, images=4, training=TRAINING):
-    loader, ids = noise_feed([1] * images), torch.arange(images)
+    loader, ids = noise_loader([1] * images), torch.arange(images)
     cache = FrozenCache(training, loader)
     return train(
         objective.model, objective, schedule, training, loader, cache, ids, lambda _: None
@@ -124,7 +124,7 @@ def test_named_terms_are_summed_and_each_is_averaged_over_the_epochs_images():
         head(torch.eye(6)[batch.labels.clamp(max=1)])  # right for the labels 0 and 1 alone
         return {"labels": batch.labels.float().mean(), "weight": 2 * weights[0]}
 
-    loader, schedule = noise_feed([1] * 6), Schedule(epochs=1, weight_decay=0, momentum=0)
+    loader, schedule = noise_loader([1] * 6), Schedule(epochs=1, weight_decay=0, momentum=0)
     objective, cache = Objective(weights, loss, head=head), FrozenCache(TRAINING, loader)
     work = train(
         weights, objective, schedule, TRAINING, loader, cache, torch.arange(6), lambda _: None
@@ -137,7 +137,7 @@ def test_named_terms_are_summed_and_each_is_averaged_over_the_epochs_images():
 
 
 def test_a_pass_does_not_keep_the_tensors_that_its_features_are_views_of():
-    loader, alive, most_alive = noise_feed([3]), weakref.WeakSet(), []
+    loader, alive, most_alive = noise_loader([3]), weakref.WeakSet(), []
     loader.plain_batch_size = 1
 
     def class_token(images):

@@ -8,6 +8,7 @@ from recil.experiment.forecast import dry_run
 from recil.experiment.forecast.forecast import forecast_tasks
 from recil.experiment.forecast.pace import EntryPace, Pace, StepCosts, TaskPace, measure_pace
 from recil.experiment.setup import set_up
+from recil.experiment.terminal import print_forecast
 from tests.support.fake_plug import FakePlug
 from tests.support.runs import SMALL, small_run
 
@@ -57,7 +58,9 @@ def test_a_dry_run_prints_each_task_and_leaves_no_run(photos, tmp_path, monkeypa
         )
     assert [task.classes for task in made.tasks] == [2, 3, 4]
     assert made.net_kwh(36) == pytest.approx(0.001)
-    assert "fall in accuracy" in capsys.readouterr().out
+    print_forecast(made)
+    assert "160.0 W under load and 60.0 W idle" in capsys.readouterr().out
+    assert "fall in accuracy" in made.caveats[0]
     assert not list(tmp_path.rglob("results.json"))
 
     folder = small_run(photos, [2, 1, 1], **options).folder

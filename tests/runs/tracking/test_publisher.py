@@ -27,7 +27,7 @@ def test_mlflow_has_what_the_run_folder_has(photos):
     assert artifacts == {"results.json", "power.csv", "model.onnx", *plots}
 
 
-def test_a_store_that_fails_once_is_caught_up(photos, monkeypatch, capsys):
+def test_a_store_that_fails_once_is_caught_up(photos, monkeypatch, logged):
     failures = [OSError("the store is away")]
 
     def flaky(client, run_id, metrics=(), log_batch=MlflowClient.log_batch, **rest):
@@ -38,7 +38,7 @@ def test_a_store_that_fails_once_is_caught_up(photos, monkeypatch, capsys):
     monkeypatch.setattr(MlflowClient, "log_batch", flaky)
     run = small_run(photos, [2, 2])
     assert history(run, "data/classes") == [(0, 2), (1, 4)]
-    assert "the store is away" in capsys.readouterr().out
+    assert "the store is away" in logged()
 
 
 def test_the_run_that_mlflow_made_is_used_once(photos, monkeypatch):
@@ -67,7 +67,7 @@ def test_a_deleted_experiment_is_explained(monkeypatch):
     MlflowClient().delete_experiment(MlflowClient().create_experiment("gone"))
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "gone")
     with pytest.raises(recil.InputError, match="experiments restore"):
-        new_link(print)
+        new_link()
 
 
 def test_sync_publishes_anew_a_run_that_was_deleted_in_mlflow(photos):

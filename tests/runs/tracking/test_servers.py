@@ -12,27 +12,27 @@ from tests.support.commands import mlflow_server, refusing_url
 from tests.support.runs import around_tasks, history, series, small_run
 
 
-def test_sync_publishes_once_what_a_dead_server_missed(photos, tmp_path, monkeypatch, capsys):
+def test_sync_publishes_once_what_a_dead_server_missed(photos, tmp_path, monkeypatch, logged):
     with refusing_url() as url:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", url)
         missed = small_run(photos, [2, 2], out="missed")
     assert missed.results.status == "finished"
-    assert f"recil sync {missed.folder}" in capsys.readouterr().out
+    assert f"recil sync {missed.folder}" in logged()
 
     with mlflow_server(tmp_path, url.rpartition(":")[2]):
         live = small_run(photos, [2, 2], out="live")
         assert history(live, "data/classes") == [(0, 2), (1, 4)]
         assert recil.sync(live.results.mlflow["run_id"]).folder == live.folder
-        assert "Nothing is missing" in capsys.readouterr().out
+        assert "Nothing is missing" in logged()
 
         monkeypatch.delenv("MLFLOW_TRACKING_URI")
         (tmp_path / "another").mkdir()
         monkeypatch.chdir(tmp_path / "another")
         recil.sync(missed.folder)
-        assert "Published 2 tasks and the artifacts" in capsys.readouterr().out
+        assert "Published 2 tasks and the artifacts" in logged()
         missed.save()  # as if it had died before it could store MLflow's id
         synced = recil.sync(missed.folder)
-        assert "Nothing is missing" in capsys.readouterr().out
+        assert "Nothing is missing" in logged()
 
         client, run_id = MlflowClient(url), synced.results.mlflow["run_id"]
         assert [run.info.status for run in client.search_runs(["0"])] == ["FINISHED"] * 2
@@ -43,7 +43,7 @@ def test_sync_publishes_once_what_a_dead_server_missed(photos, tmp_path, monkeyp
             assert fetched.read_bytes() == (missed.folder / name).read_bytes()
 
 
-def test_a_run_starts_and_ends_while_a_server_hangs(photos, monkeypatch, capsys):
+def test_a_run_starts_and_ends_while_a_server_hangs(photos, monkeypatch, logged):
     for name in ("_CHECK_TIMEOUT_S", "_TASK_TIMEOUT_S", "_LAST_TIMEOUT_S"):
         monkeypatch.setattr(publisher, name, 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
@@ -51,7 +51,7 @@ def test_a_run_starts_and_ends_while_a_server_hangs(photos, monkeypatch, capsys)
             "MLFLOW_TRACKING_URI", f"http://u:hunter2@127.0.0.1:{silent.getsockname()[1]}"
         )
         run = small_run(photos, [2, 2, 2])
-    printed = capsys.readouterr().out
+    printed = logged()
     assert run.results.status == "finished"
     assert "did not answer" in printed
     assert printed.count("MLflow is behind") == 1

@@ -62,7 +62,7 @@ def test_runs_are_found_by_folder_id_and_experiment_and_the_report_is_logged(pho
     both = [first.results.id, second.results.id]
 
     def found(*names):
-        return [results.id for results in collect_results(names, pytest.fail)]
+        return [results.id for results in collect_results(names)]
 
     assert found("runs") == found("line 4") == found() == found("runs/1", "line 4") == both
     report = recil.compare(log=True)

@@ -5,13 +5,19 @@ from pathlib import Path
 import pytest
 from mlflow import MlflowClient
 
+from recil.cli.docker import read_command_line
+from recil.cli.main import overview
 from recil.workflows.container.needs import IMAGE, plan_container
 from tests.support.commands import CHECKOUT, call, parameters
 from tests.support.runs import small_run
 
 
+def container_for(words):
+    return plan_container(read_command_line(overview, words), rootless_docker=False)
+
+
 def mounts(*options):
-    plan = plan_container(["recil", "run", "exp4", *options], rootless_docker=False)
+    plan = container_for(["recil", "run", "exp4", *options])
     return {mount.target: "ro" if mount.read_only else "rw" for mount in plan.mounts}
 
 
@@ -39,7 +45,7 @@ def test_every_value_of_a_sweep_is_mounted(elsewhere):
         (elsewhere / name).mkdir()
     (elsewhere / "own.py").touch()
     words = ["--data", f"{elsewhere}/a,{elsewhere}/b", "--grid", f"method={elsewhere}/own.py:X,der"]
-    plan = plan_container(["recil", "sweep", *words, "--grid", "seed=1,2"], rootless_docker=False)
+    plan = container_for(["recil", "sweep", *words, "--grid", "seed=1,2"])
     targets = [mount.target for mount in plan.mounts if elsewhere in mount.target.parents]
     assert [target.name for target in targets] == ["a", "b", "own.py"]
 
@@ -50,7 +56,7 @@ def test_the_routine_gets_its_photos_and_may_write_to_its_run(elsewhere, photos)
     (elsewhere / "parts.csv").touch()
 
     def modes(*words):
-        plan = plan_container(["recil", *map(str, words)], rootless_docker=False)
+        plan = container_for(["recil", *map(str, words)])
         own = [mount for mount in plan.mounts if elsewhere in mount.target.parents]
         return {mount.target.name: "ro" if mount.read_only else "rw" for mount in own}
 
@@ -89,8 +95,8 @@ def test_missing_data_is_not_made(elsewhere):
 
 def test_the_gpu_is_passed_unless_cpu_was_asked_for(monkeypatch):
     monkeypatch.setattr("recil.workflows.container.needs.which", lambda program: program)
-    assert plan_container(["recil", "run", "exp4"], False).with_gpus
-    assert not plan_container(["recil", "run", "exp4", "--device", "cpu"], False).with_gpus
+    assert container_for(["recil", "run", "exp4"]).with_gpus
+    assert not container_for(["recil", "run", "exp4", "--device", "cpu"]).with_gpus
 
 
 # Stands in for Docker's SDK, of which `mlflow run` needs only the image's name.
@@ -157,11 +163,30 @@ def test_resume_gets_the_runs_own_folder_data_and_store(
 ):
     run = small_run(photos, [2], out=elsewhere / "run")
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
-    plan = plan_container(["recil", "resume", "--device", "cpu", str(run.folder)], False)
+    plan = container_for(["recil", "resume", "--device", "cpu", str(run.folder)])
     found = {mount.target: mount.read_only for mount in plan.mounts}
     assert (found[run.folder], found[session_folder], found[photos]) == (False, False, True)
 
 
 def test_the_photos_that_learn_names_are_mounted(elsewhere):
-    plan = plan_container(["recil", "learn", str(elsewhere)], rootless_docker=False)
+    plan = container_for(["recil", "learn", str(elsewhere)])
     assert [mount.read_only for mount in plan.mounts if mount.target == elsewhere] == [True]
+
+
+def test_a_bare_switch_does_not_hide_the_name_after_it(elsewhere):
+    plan = container_for(["recil", "--quiet", "learn", "--dry-run", str(elsewhere)])
+    assert elsewhere in [mount.target for mount in plan.mounts]
+
+
+def test_the_launcher_imports_only_what_mlflow_brings(photos):
+    """It runs on a host that may have nothing but MLflow."""
+    program = f"""
+import sys
+from recil.cli.mlflow_hook import overview, plan_container, read_command_line
+for words in (["sweep", "--seed", "1,2"], ["learn", {str(photos)!r}]):
+    plan_container(read_command_line(overview, ["recil", *words]), False)
+print(*sys.modules)
+"""
+    imported = set(call("python", "-c", program).stdout.split())
+    assert "click" in imported
+    assert not imported & {"rich", "torch", "filelock", "psutil", "onnxruntime", "pillow_heif"}

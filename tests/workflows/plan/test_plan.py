@@ -15,6 +15,7 @@ from recil.workflows.plan.choice import make_plan
 from recil.workflows.plan.command import command_for
 from recil.workflows.plan.schedule import Retraining, standing_rules
 from recil.workflows.plan.settings import PlanSettings
+from recil.workflows.plan.terminal import print_plan
 from recil.workflows.plan.wording import verdict
 from recil.workflows.sweep.grid import _parse
 from tests.support.results import made_up, stored
@@ -103,6 +104,7 @@ def test_a_plan_from_real_runs_predicts_its_own_command_exactly(photos, capsys):
     for update in ("none", "1", "2"):
         small_run(photos, "2,2,2", joint_update=update, method_settings=own, out=f"runs/{update}")
     plan = recil.plan("runs", min_accuracy=1, cost="flops", out="plan")
+    print_plan(plan)
     assert "chosen on the validation photos" in capsys.readouterr().out
     with Path("plan/plan.csv").open(encoding="utf-8-sig") as file:
         assert next(csv.DictReader(file))["command"] == command_for(plan.best_rule)

@@ -71,13 +71,13 @@ def test_an_unreadable_photo_does_not_cost_the_others_their_answers(run, capsys)
     assert "bad.jpg (not an image)" in output.err
 
 
-def test_a_model_without_a_temperature_still_predicts(run, capsys):
+def test_a_model_without_a_temperature_still_predicts(run, logged):
     model = onnx.load(run.folder / "model.onnx")
     kept = {one.key: one.value for one in model.metadata_props if one.key != "temperature"}
     onnx.helper.set_model_props(model, kept)
     onnx.save(model, "old.onnx")
     assert recil.predict("old.onnx", next(iter(validation_photos(run))))[0].answer == "=1+1"
-    assert "no probabilities" in capsys.readouterr().err
+    assert "no probabilities" in logged()
 
 
 def test_a_served_model_gives_the_same_answers(run):

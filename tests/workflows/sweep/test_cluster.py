@@ -75,7 +75,9 @@ def sweeping(photos, seeds):
     del options["meter"]
     words = [f"--{name}={value}" for name, value in options.items()]
     command = [BIN / "recil", "sweep", "custom", *words, f"--ray={HEAD}", "--out=sweep"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as process:
         try:
             yield process
         finally:

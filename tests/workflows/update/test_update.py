@@ -88,41 +88,50 @@ def test_as_cron_starts_it(add, tmp_path_factory, session_folder):
         elsewhere = tmp_path_factory.mktemp("cron")
         environment = {"HOME": str(session_folder), "MLFLOW_DISABLE_TELEMETRY": "true"}
         done = call(
-            "recil", "update", run.folder, "--settle-seconds", 0, cwd=elsewhere, env=environment
+            "recil",
+            "update",
+            run.folder,
+            "--settle-seconds",
+            0,
+            "--quiet",
+            cwd=elsewhere,
+            env=environment,
         )
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0
+    assert all(line.startswith("Warning: ") for line in done.stderr.splitlines())
+    assert "The deployed model is task 1's" in done.stdout
     assert [step for step, _ in history(run, "energy/gross_kwh")] == [0, 1]
     assert list(elsewhere.iterdir()) == []
 
 
-def test_nothing_new_and_a_dry_run_change_nothing(run, add, capsys):
+def test_nothing_new_and_a_dry_run_change_nothing(run, add, logged):
     def contents():
         return {path: path.read_bytes() for path in RUN.rglob("[!.]*.*")}
 
     before = contents()
     assert main(["update", "run"]) == 0
-    assert "Nothing new" in capsys.readouterr().out
+    assert "Nothing new" in logged()
     add("a")
     planned = update(dry_run=True)
     assert (planned.classes, [task.task for task in planned.forecast.tasks]) == (["a"], [1])
     assert contents() == before
 
 
-def test_a_class_that_is_being_copied_waits(run, add, capsys):
+def test_a_class_that_is_being_copied_waits(run, add, logged):
     add("a")  # with the files' old times, as `cp -p` leaves them
     (DATA / "a/half.png").write_bytes(b"\x89PNG")
     assert not update(settle_seconds=3600).classes
-    assert "may still be being copied: a (" in capsys.readouterr().out
+    assert "may still be being copied: a (" in logged()
     with pytest.raises(InputError, match="a/half"):
         update()
     assert update(skip_unreadable=True).classes == ["a"]
 
 
-def test_a_class_without_a_validation_photo_does_not_hold_up_others(run, add, capsys):
+def test_a_class_without_a_validation_photo_does_not_hold_up_others(run, add, logged):
     add("a")
     write_photo(DATA / "lone/0.png")
     assert update().classes == ["a"]
-    assert "both training and validation photos: lone" in capsys.readouterr().out
+    assert "both training and validation photos: lone" in logged()
 
 
 def test_a_renamed_folder_keeps_its_class_and_its_sides(run, add):
@@ -138,14 +147,14 @@ def test_a_renamed_folder_keeps_its_class_and_its_sides(run, add):
     assert "accuracy/top1" in updated.results.tasks[-1].metrics
 
 
-def test_new_photos_of_known_classes_wait_for_a_joint_update(run, add, capsys):
+def test_new_photos_of_known_classes_wait_for_a_joint_update(run, add, logged):
     train, val = files("train"), files("val")
     for shot in range(5):
         write_photo(DATA / f"b/later {shot}.png", COLOURS[1], seed=900 + shot)
     shutil.copy(DATA / val[0], DATA / "b/copy.png")
     shutil.copy(DATA / val[1], DATA / "c/misfiled.png")
     assert not update().classes
-    assert "for the next joint update: b (5), c (1)" in capsys.readouterr().out
+    assert "for the next joint update: b (5), c (1)" in logged()
 
     updated = update(joint_update="now").run
     assert (updated.results.tasks[1].kind, updated.results.increments) == ("joint", [2, 0])
