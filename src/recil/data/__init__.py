@@ -1,1 +1,1 @@
-"""From a folder of photos to labelled pixels."""
+"""Turns a folder of photos into labelled pixels."""

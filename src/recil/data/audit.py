@@ -1,4 +1,4 @@
-"""Names the decoded photos that would make a run's accuracy doubtful."""
+"""Finds duplicate and nearly black photos, which would make a run's accuracy misleading."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -13,15 +13,15 @@ _NEARLY_BLACK = 16
 
 
 def audit(catalog: Catalog, stored: Mapping[str, Stored]) -> Catalog:
-    """The catalog, with what was found among its warnings and doubts."""
+    """Return the catalog with warnings about such photos, and flags on classes with duplicates."""
     copies = defaultdict(list)
     photos = [photo for photo in catalog.photos if photo.file in stored]
     for photo in photos:
         copies[photo.digest].append(photo)
-    warnings, doubts = list(catalog.warnings), dict(catalog.doubts)
+    warnings, flags = list(catalog.warnings), dict(catalog.doubts)
     for differing, finding, remedy in (
         ("class_name", "identical photos are in two classes", "Keep each in its right class."),
-        ("split", "identical photos are in training and validation", "Keep one of each."),
+        ("split", "identical photos are in training and validation", "Keep one copy of each."),
     ):
         found = [
             same for same in copies.values() if len({getattr(one, differing) for one in same}) > 1
@@ -29,10 +29,10 @@ def audit(catalog: Catalog, stored: Mapping[str, Stored]) -> Catalog:
         if found:
             named = [" = ".join(photo.file for photo in same[:4]) for same in found]
             warnings.append(f"{finding} ({len(found):,}): {name_some(named, most=20)}. {remedy}")
-            doubts[finding] = sorted({photo.class_name for same in found for photo in same})
+            flags[finding] = sorted({photo.class_name for same in found for photo in same})
     if dark := [one.file for one in photos if stored[one.file].brightest < _NEARLY_BLACK]:
         warnings.append(
             f"photos are nearly black ({len(dark):,}): {name_some(dark)}. "
             "If they hold 10 or 12 bits in a 16-bit file, scale them to the full range."
         )
-    return replace(catalog, warnings=warnings, doubts=doubts)
+    return replace(catalog, warnings=warnings, doubts=flags)

@@ -11,7 +11,7 @@ _LONGEST_PAUSE_S = 2
 
 
 def find_bursts(thumbnails: NDArray[np.uint8], taken_s: NDArray[np.float64]) -> NDArray[np.int32]:
-    """A number for each photo, which those of one burst share."""
+    """Return a burst number for each photo. Photos of the same burst share a number."""
     by_time = np.argsort(taken_s)
     close = np.flatnonzero(np.diff(taken_s[by_time]) <= _LONGEST_PAUSE_S)
     linked = [*zip(by_time[close], by_time[close + 1], strict=True)]

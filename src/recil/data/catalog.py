@@ -1,4 +1,4 @@
-"""Which photos a run uses, and for what."""
+"""Lists the classes that a run learns, and their training and validation photos."""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -25,7 +25,7 @@ class Catalog:
     val: list[Photo]
     notes: list[str] = field(default_factory=list)  # what was found, for the user to check
     warnings: list[str] = field(default_factory=list)  # what was left out, or looks wrong
-    doubts: dict[str, list[str]] = field(default_factory=dict)  # classes, by what skews accuracy
+    doubts: dict[str, list[str]] = field(default_factory=dict)  # flag -> the classes it affects
 
     @property
     def photos(self) -> list[Photo]:
@@ -79,18 +79,18 @@ def build_catalog(settings: Settings) -> Catalog:
 def split_catalog(
     source: Source, classes: list[str], photos: list[Photo], settings: Settings
 ) -> tuple[Catalog, str]:
-    """`classes` as one task, and how their photos came to their sides."""
+    """Return a catalog with `classes` as one task, and a phrase that says how it was split."""
     members = by_class(photos)
     used = [photo for name in classes for photo in members[name]]
     used, how, single = assign_splits(used, source, settings.split)
     warning = f"{_ONE_BURST}: {name_some(single, most=20)}. Photograph it in other poses."
-    warnings, doubts = ([warning], {_ONE_BURST: single}) if single else ([], {})
+    warnings, flags = ([warning], {_ONE_BURST: single}) if single else ([], {})
     train_context = settings.context or settings.train_context
     train, val = (
-        [photo for photo in used if photo.split == side and context in (None, photo.context)]
-        for side, context in (("train", train_context or None), ("val", settings.context or None))
+        [photo for photo in used if photo.split == split and context in (None, photo.context)]
+        for split, context in (("train", train_context or None), ("val", settings.context or None))
     )
-    return Catalog(source, classes, [len(classes)], train, val, [], warnings, doubts), how
+    return Catalog(source, classes, [len(classes)], train, val, [], warnings, flags), how
 
 
 def _describe_contexts(photos: list[Photo], mapped: bool) -> list[str]:
@@ -111,5 +111,5 @@ def _require_context(photos: list[Photo], context: str) -> None:
             f"No photo is in the context '{context}'.",
             suggest(context, present)
             if present
-            else "Say how folders or files name their context, with --context-map NAME=GLOB.",
+            else "Use --context-map NAME=GLOB to say which folders or files are in which context.",
         )

@@ -1,4 +1,4 @@
-"""The order in which classes arrive."""
+"""Decides the order in which classes are learned."""
 
 import re
 from collections import Counter
@@ -12,18 +12,18 @@ from recil.support.errors import InputError, name_some, suggest
 
 
 def order_classes(names: Collection[str], class_order: str, seed: int) -> list[str]:
-    """`class_order` is `sorted`, `shuffled`, or a file that names some or all of the classes."""
-    ordered = sorted(names, key=_as_people_sort)
+    """Order the classes by `class_order`: `sorted`, `shuffled`, or a file naming some or all."""
+    ordered = sorted(names, key=_natural_sort_key)
     if class_order == "sorted":
         return ordered
     if class_order == "shuffled":
-        # The legacy generator's stream is frozen, so a seed gives one order in every NumPy.
+        # The legacy generator's stream is frozen, so the order is the same in every NumPy.
         return [ordered[index] for index in np.random.RandomState(seed).permutation(len(ordered))]
     return _read_order(Path(class_order), ordered)
 
 
-def _as_people_sort(name: str) -> tuple[list[str | int], str]:
-    """Without regard to case, and with part2 before part10."""
+def _natural_sort_key(name: str) -> tuple[list[str | int], str]:
+    """Return a sort key that ignores case and puts part2 before part10."""
     parts = re.split(r"(\d+)", name.casefold())
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
 
@@ -34,15 +34,15 @@ def _read_order(path: Path, known: list[str]) -> list[str]:
     except (OSError, UnicodeError) as error:
         raise InputError(
             f"Cannot read the class order from {path}: {error}.",
-            "Give --class-order sorted, shuffled, or a UTF-8 file with one class name a line.",
+            "Give --class-order sorted, shuffled, or a UTF-8 file with one class name per line.",
         ) from None
     order = [line.strip() for line in lines if line.strip()]
     if not order:
-        raise InputError(f"{path} names no class.", "Write one class name a line.")
+        raise InputError(f"{path} names no class.", "Write one class name per line.")
     if unknown := [name for name in order if name not in known]:
         raise InputError(
             f"{path} names classes that the data does not have: {name_some(unknown)}.",
-            suggest(unknown[0], known, "Write one class folder's name a line, and nothing else."),
+            suggest(unknown[0], known, "Write one class folder's name per line, and nothing else."),
         )
     if repeated := [name for name, count in Counter(order).items() if count > 1]:
         raise InputError(f"{path} repeats {name_some(repeated)}.", "Name each class once.")

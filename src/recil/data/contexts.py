@@ -1,4 +1,4 @@
-"""A context is the setting that a photo was taken in. Folder and file names tell which."""
+"""Reads a photo's context (the setting it was taken in) from its folder and file names."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ _KNOWN_WORDS = {
     "handheld": ("handheld", "hand[_ -]held", "with[_ -]hand"),
     "cluttered": ("cluttered", "messy"),
 }
-# The word alone, or as a prefix that ends before the next letter: white_39.jpg, not whitewash.jpg.
+# Match the word alone or followed by a non-letter: white_39.jpg, but not whitewash.jpg.
 _KNOWN_GLOBS = {
     context: [glob for word in words for glob in (word, f"{word}[!a-z]*")]
     for context, words in _KNOWN_WORDS.items()
@@ -22,7 +22,7 @@ _KNOWN_GLOBS = {
 
 class ContextNames:
     def __init__(self, globs: Mapping[str, Sequence[str]]) -> None:
-        """`globs` is the user's context map. An empty one stands for InVar-100's names."""
+        """Use the user's context map `globs`, or InVar-100's context names if it is empty."""
         for context in globs:
             # The name becomes part of a metric's key, and MLflow allows few characters there.
             if not re.fullmatch(r"\w[\w .-]{0,99}", context):
@@ -33,7 +33,7 @@ class ContextNames:
         self._globs = globs or _KNOWN_GLOBS
 
     def find(self, *names: str) -> str | None:
-        """The context of the first of these folder or file names that has one."""
+        """Return the context of the first folder or file name that matches one."""
         for name in names:
             for context, globs in self._globs.items():
                 if any(fnmatchcase(name.casefold(), glob.casefold()) for glob in globs):

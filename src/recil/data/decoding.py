@@ -1,4 +1,4 @@
-"""From a photo's file, in whatever form it was saved, to an upright RGB square."""
+"""Decodes a photo of any supported format into an upright RGB square."""
 
 import math
 from contextlib import suppress
@@ -10,11 +10,11 @@ import pillow_heif
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".heic", ".heif")
-# A phone's largest photo has 200 million.
+# A phone's largest photo has 200 million pixels.
 MOST_PIXELS = 250_000_000
-# Whatever the suffix says. Some of Pillow's other formats start programs.
+# Only these are tried, whatever the suffix: some of Pillow's other decoders run external programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "HEIF")
-# JPEG decodes at 1/2, 1/4 or 1/8 of its size. This much over the square keeps the resize smooth.
+# A JPEG can be decoded at 1/2, 1/4 or 1/8 size. This margin over the target keeps resizing smooth.
 _DRAFT_MARGIN = 1.5
 
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
@@ -27,11 +27,11 @@ class Decoded(NamedTuple):
 
 
 class UnusablePhotoError(Exception):
-    """Its text is the reason, in a few words."""
+    """A photo cannot be used. The message gives the reason in a few words."""
 
 
 def decode(file: IO[bytes], size_px: int) -> Decoded:
-    """The photo is squeezed to the square, as the paper resizes."""
+    """Decode a photo and resize it to a square without cropping, as the paper does."""
     with _open(file) as photo:
         taken_s = _capture_time_s(photo)
         photo.draft(None, (math.ceil(_DRAFT_MARGIN * size_px),) * 2)

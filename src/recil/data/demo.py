@@ -9,7 +9,7 @@ from recil.data.decoding import Decoded
 from recil.data.demo_parts import FINISHES, SHAPES, Colour, silhouette
 
 PHOTOS_PER_CONTEXT = 15
-# Part of every fingerprint. Raise it when the drawing changes, or stored pixels go stale.
+# Part of every fingerprint. Increase it when the drawing changes, or stored pixels go stale.
 _VERSION = 1
 # For each context: the background, the part's radius, and how far it strays from the centre.
 _SCENES: dict[str, tuple[Colour, float, float]] = {
@@ -50,39 +50,39 @@ class DemoSource:
     def load(self, file: str, size_px: int) -> Decoded:
         part, context, _ = file.split("/")
         shape, finish = self._parts[part]
-        # Drawn at twice the size, since polygons have no smooth edges of their own.
+        # Drawn at twice the size, since Pillow does not anti-alias polygons.
         return Decoded(_photograph(shape, finish, context, 2 * size_px, Random(file)).reduce(2))
 
 
-def _photograph(shape: str, finish: str, context: str, size_px: int, dice: Random) -> Image.Image:
+def _photograph(shape: str, finish: str, context: str, size_px: int, rng: Random) -> Image.Image:
     background, radius, stray = _SCENES[context]
-    photo = Image.new("RGB", (size_px, size_px), _lit(background, dice))
+    photo = Image.new("RGB", (size_px, size_px), _lit(background, rng))
     draw = ImageDraw.Draw(photo)
-    x, y = (0.5 + dice.uniform(-stray, stray) for _ in "xy")
+    x, y = (0.5 + rng.uniform(-stray, stray) for _ in "xy")
 
     if context == "cluttered":
         for _ in range(7):
-            place = (dice.random(), dice.random())
-            other = silhouette(dice.choice(list(SHAPES)), size_px, place, 0.14, dice.uniform(0, 6))
-            photo.paste(_lit(dice.choice(list(FINISHES.values())), dice), mask=other)
+            place = (rng.random(), rng.random())
+            other = silhouette(rng.choice(list(SHAPES)), size_px, place, 0.14, rng.uniform(0, 6))
+            photo.paste(_lit(rng.choice(list(FINISHES.values())), rng), mask=other)
     if context == "handheld":
-        draw.circle((x * size_px, (y + 0.3) * size_px), 0.42 * size_px, fill=_lit(_SKIN, dice))
+        draw.circle((x * size_px, (y + 0.3) * size_px), 0.42 * size_px, fill=_lit(_SKIN, rng))
 
     part = silhouette(
-        shape, size_px, (x, y), radius * dice.uniform(0.9, 1.1), dice.uniform(-0.3, 0.3)
+        shape, size_px, (x, y), radius * rng.uniform(0.9, 1.1), rng.uniform(-0.3, 0.3)
     )
-    photo.paste(_lit(FINISHES[finish], dice), mask=part)
+    photo.paste(_lit(FINISHES[finish], rng), mask=part)
 
     if context == "handheld":
-        thumb = ((x + dice.choice((-0.28, 0.28))) * size_px, (y + 0.15) * size_px)
-        draw.circle(thumb, 0.11 * size_px, fill=_lit(_SKIN, dice))
+        thumb = ((x + rng.choice((-0.28, 0.28))) * size_px, (y + 0.15) * size_px)
+        draw.circle(thumb, 0.11 * size_px, fill=_lit(_SKIN, rng))
     if context == "stationary":
         photo = photo.reduce(3).resize(photo.size, Image.Resampling.BILINEAR)
     return photo
 
 
-def _lit(colour: Colour, dice: Random) -> Colour:
-    """The colour under a light that differs from shot to shot."""
-    brightness = dice.uniform(0.9, 1.08)
-    red, green, blue = (min(255, int(part * brightness + dice.uniform(0, 8))) for part in colour)
+def _lit(colour: Colour, rng: Random) -> Colour:
+    """Return the colour under random lighting, which differs from shot to shot."""
+    brightness = rng.uniform(0.9, 1.08)
+    red, green, blue = (min(255, int(part * brightness + rng.uniform(0, 8))) for part in colour)
     return red, green, blue

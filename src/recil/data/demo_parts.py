@@ -9,7 +9,7 @@ Outline = list[tuple[float, float]]  # within the unit circle
 
 
 def _star(points: int, *radii: float) -> Outline:
-    """A round outline that runs through `radii` once for each of its points."""
+    """Return a star with `points` points. Within each, the corners lie at `radii` in turn."""
     corners = points * len(radii)
     angles = (2 * math.pi * corner / corners for corner in range(corners))
     return [
@@ -62,7 +62,7 @@ FINISHES: dict[str, Colour] = {
 def silhouette(
     shape: str, size_px: int, centre: tuple[float, float], radius: float, angle: float
 ) -> Image.Image:
-    """A mask of the shape. `centre` and `radius` are shares of the side, `angle` is in radians."""
+    """Return a mask. `centre` and `radius` are fractions of `size_px`; `angle` is in radians."""
     mask = Image.new("L", (size_px, size_px))
     draw = ImageDraw.Draw(mask)
     turn = radius * complex(math.cos(angle), math.sin(angle))

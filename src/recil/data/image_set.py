@@ -10,13 +10,13 @@ from recil.data.catalog import Catalog
 from recil.data.photo import Photo
 from recil.data.pixel_store import PixelStore
 
-# Beyond any store, so that using a photo that is gone fails instead of giving another.
+# Out of range for any store, so that reading a missing photo fails instead of returning another.
 _NO_ROW = 2**62
 
 
 @dataclass(frozen=True)
 class ImageSet:
-    """One side of the split. An image's id is its index into `rows`, `labels` and `contexts`."""
+    """The training or the validation images. An image's id indexes `rows`, `labels`, `contexts`."""
 
     store: NDArray[np.uint8]
     rows: NDArray[np.int64]
@@ -33,7 +33,7 @@ class ImageSet:
 def image_sets(
     catalog: Catalog, store: PixelStore, rows: Mapping[str, int]
 ) -> tuple[ImageSet, ImageSet]:
-    """The training and the validation images. `rows` has each file's row, unless it is gone."""
+    """Return the training and validation images. `rows` maps each existing file to its row."""
     labels = {name: label for label, name in enumerate(catalog.classes)}
     pixels = store.pixels()
 

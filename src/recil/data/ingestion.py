@@ -1,4 +1,4 @@
-"""Brings a catalog's photos into the pixel store."""
+"""Decodes a catalog's photos into the pixel store."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -21,14 +21,14 @@ def open_store(size_px: int) -> PixelStore:
 def decode_photos(
     source: Source, photos: Sequence[Photo], size_px: int
 ) -> tuple[dict[str, Stored], dict[str, str]]:
-    """By file: the photos that are stored now, and the faults of the others."""
+    """Decode photos into the store. Return the stored ones and the others' errors, by file."""
     files = [photo.file for photo in photos]
     with reporting_progress("Decoding photos", len(files)) as progress:
         return open_store(size_px).add(source, files, progress.advance)
 
 
 def with_digests(photos: Sequence[Photo], stored: Mapping[str, Stored]) -> list[Photo]:
-    """Those that are stored, each with the digest of the pixels that it has now."""
+    """Return the photos that are in `stored`, each with the digest of its current pixels."""
     return [replace(one, digest=stored[one.file].digest) for one in photos if one.file in stored]
 
 
@@ -37,7 +37,7 @@ def rows_of(stored: Mapping[str, Stored]) -> dict[str, int]:
 
 
 def ingest(catalog: Catalog, settings: Settings) -> tuple[Catalog, dict[str, int]]:
-    """The catalog as decoding has shown it to be, and each file's row in the store."""
+    """Decode and audit the photos. Return the updated catalog and each file's row in the store."""
     stored, faults = decode_photos(catalog.source, catalog.photos, settings.image_size)
     warnings = catalog.warnings + left_out_as_unreadable(faults, settings)
     train, val = with_digests(catalog.train, stored), with_digests(catalog.val, stored)
@@ -47,7 +47,7 @@ def ingest(catalog: Catalog, settings: Settings) -> tuple[Catalog, dict[str, int
 
 
 def left_out_as_unreadable(faults: Mapping[str, str], settings: Settings) -> list[str]:
-    """The warning, if the settings allow that."""
+    """Return a warning about unreadable photos, or raise if the settings forbid skipping them."""
     if not faults:
         return []
     named = f"cannot be decoded ({len(faults):,}): {name_faults(faults)}"
@@ -55,7 +55,7 @@ def left_out_as_unreadable(faults: Mapping[str, str], settings: Settings) -> lis
         raise InputError(
             f"These photos {named}.",
             "Replace or remove them, or give --skip-unreadable true. "
-            "The others need no decoding again.",
+            "The other photos will not have to be decoded again.",
         )
     return [f"left out, since they {named}"]
 

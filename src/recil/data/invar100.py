@@ -31,7 +31,7 @@ class Archive:
 
     @property
     def path(self) -> Path:
-        """Only a whole and verified download has this name."""
+        """The archive's final path, which exists only once the download is whole and verified."""
         return home() / "downloads" / self.file
 
     @property
@@ -59,7 +59,7 @@ INVAR100 = Archive(
 
 
 def download(archive: Archive, advance: Callable[[int], None]) -> None:
-    """Go on from where an earlier download stopped, and verify the whole.
+    """Download the archive, resuming any earlier attempt, and verify its checksum.
 
     The hub's own client is not used, since not all its versions resume after the process ends.
     """

@@ -12,19 +12,19 @@ from recil.data.photo import Photo, Split
 from recil.support.errors import InputError, name_some
 from recil.support.folder_walk import is_system_name
 
-# Of each, the first one present is used.
+# Names of split folders. From each tuple, the first name that is present is used.
 _TRAINING_NAMES = ("train", "training")
 _VALIDATION_NAMES = ("val", "valid", "validation", "eval", "test", "testing")
 
-# For each file, the folders above it that have not been explained yet.
+# For each file, the folders above it whose role (wrapper, split, class, context) is still unknown.
 _Folders = dict[str, list[str]]
 
 
 @dataclass
 class Layout:
     photos: list[Photo] = field(default_factory=list)
-    left_out: dict[str, list[str]] = field(default_factory=dict)  # files, by the reason
-    empty_folders: list[str] = field(default_factory=list)  # of photos, that is
+    left_out: dict[str, list[str]] = field(default_factory=dict)  # reason -> files
+    empty_folders: list[str] = field(default_factory=list)  # folders that hold no photo
 
     def leave_out(self, file: str, reason: str) -> None:
         self.left_out.setdefault(reason, []).append(file)
@@ -48,7 +48,7 @@ class Layout:
 
 
 def as_text(name: str) -> str:
-    """One spelling for all systems: macOS stores an umlaut as two characters, others as one.
+    """Normalise a file name, since macOS stores an umlaut as two characters and others as one.
 
     Bytes that are not UTF-8 become escapes, since JSON and MLflow cannot hold them.
     """
@@ -91,9 +91,10 @@ def read_layout(files: list[str], contexts: ContextNames) -> Layout:
 
 
 def read_layout_beside(known: list[Photo], files: list[str], contexts: ContextNames) -> Layout:
-    """Of files that once included `known`, whose paths still tell what each folder means.
+    """Read the layout of `files`, using the paths of `known` photos to tell what folders mean.
 
-    By itself, the only class that is left would pass for a wrapper, and its contexts for classes.
+    Those photos may be gone. Without their paths, a single remaining class would be mistaken for a
+    wrapping folder, and its contexts for classes.
     """
     present, depths = set(files), {photo.file.count("/") for photo in known}
     with suppress(InputError):
@@ -127,7 +128,7 @@ def _drop_wrapping_folders(folders: _Folders) -> None:
 
 
 def _take_splits(folders: _Folders, layout: Layout) -> dict[str, Split]:
-    """Each file's side, if the data has train and validation folders, at whatever depth."""
+    """Return each file's split, and strip the split folders, if the data has them at any depth."""
     for level in range(max(map(len, folders.values()), default=0)):
         present = {name.lower() for name in _names_at(folders, level)}
         training = next((name for name in _TRAINING_NAMES if name in present), None)
@@ -136,12 +137,12 @@ def _take_splits(folders: _Folders, layout: Layout) -> dict[str, Split]:
             break
     else:
         return {}
-    sides: dict[str, Split] = {training: "train", validation: "val"}
+    split_of: dict[str, Split] = {training: "train", validation: "val"}
     splits = {}
     for file, names in list(folders.items()):
-        side = sides.get(names.pop(level).lower()) if len(names) > level else None
-        if side:
-            splits[file] = side
+        split = split_of.get(names.pop(level).lower()) if len(names) > level else None
+        if split:
+            splits[file] = split
         else:
             del folders[file]
             layout.leave_out(file, f"outside {training}/ and {validation}/")
@@ -149,7 +150,7 @@ def _take_splits(folders: _Folders, layout: Layout) -> dict[str, Split]:
 
 
 def _class_level(folders: _Folders, contexts: ContextNames) -> int:
-    """0 for CLASS/ and CLASS/CONTEXT/, 1 for CONTEXT/CLASS/."""
+    """Return the class folders' depth: 0 for CLASS/ and CLASS/CONTEXT/, 1 for CONTEXT/CLASS/."""
     outer, inner = _names_at(folders, 0), _names_at(folders, 1)
     if inner.total() <= len(folders) / 2:
         return 0
@@ -162,7 +163,7 @@ def _class_level(folders: _Folders, contexts: ContextNames) -> int:
     inner_names_repeat = len(pairs) > len(inner)
     if outer_share > 0.5 or (outer_share == 0.5 and inner_names_repeat):
         return 1
-    # Many folders that recur in few, or that all lie in one, look more like classes.
+    # Inner folders may be the classes if they outnumber the outer ones, and recur or share one.
     nested_in_one = len({outer_name for outer_name, _ in pairs}) == 1
     if len(inner) > len(outer) and (inner_names_repeat or nested_in_one):
         raise InputError(

@@ -10,9 +10,9 @@ from scipy.ndimage import gaussian_filter
 # Fixed, so that the split does not depend on --image-size.
 THUMBNAIL_PX = 32
 _LONGEST_SHIFT_PX = 3
-_BLUR_PX = 0.8  # which forgives a shift by part of a pixel
+_BLUR_PX = 0.8  # tolerates shifts of less than a pixel
 _LEAST_CORRELATION = 0.95
-# Only a photo's nearest few, by a coarse likeness, are compared in full.
+# Only a photo's nearest neighbours at a coarse resolution are compared in full.
 _CANDIDATES = 8
 _COARSE_PX = 4
 _ROWS_AT_ONCE = 512
@@ -21,16 +21,19 @@ _ROWS_AT_ONCE = 512
 def alike(
     thumbnails: NDArray[np.uint8], others: NDArray[np.uint8] | None = None
 ) -> Iterator[tuple[int, int, float]]:
-    """A thumbnail's index, that of one in `others` or else in its own set, and the correlation."""
+    """Yield (index, other index, correlation) for each pair of near-duplicate thumbnails.
+
+    The other index refers to `others` if that is given, and otherwise to `thumbnails`.
+    """
     blurred = _blurred(thumbnails)
     among = blurred if others is None else _blurred(others)
     inner_px = THUMBNAIL_PX - 2 * _LONGEST_SHIFT_PX
     corners = list(product(range(2 * _LONGEST_SHIFT_PX + 1), repeat=2))
     inner = slice(_LONGEST_SHIFT_PX, -_LONGEST_SHIFT_PX)
-    centres = _unit(among[:, inner, inner])
+    centres = _unit_rows(among[:, inner, inner])
     for photo, candidates in enumerate(_nearest(blurred, among)):
         shifts = np.stack([blurred[photo, y : y + inner_px, x : x + inner_px] for y, x in corners])
-        correlations = (centres[candidates] @ _unit(shifts).T).max(1)
+        correlations = (centres[candidates] @ _unit_rows(shifts).T).max(1)
         for other, correlation in zip(candidates, correlations, strict=True):
             if correlation >= _LEAST_CORRELATION:
                 yield photo, int(other), float(correlation)
@@ -41,7 +44,7 @@ def _blurred(thumbnails: NDArray[np.uint8]) -> NDArray[np.float32]:
 
 
 def _nearest(images: NDArray[np.float32], among: NDArray[np.float32]) -> NDArray[np.intp]:
-    """With room for the image itself."""
+    """Return the indices of each image's nearest neighbours, plus one as it may match itself."""
     own, others = _coarse(images), _coarse(among)
     count = min(_CANDIDATES + 1, len(among))
     return np.concatenate(
@@ -55,11 +58,11 @@ def _nearest(images: NDArray[np.float32], among: NDArray[np.float32]) -> NDArray
 def _coarse(images: NDArray[np.float32]) -> NDArray[np.float32]:
     cell_px = THUMBNAIL_PX // _COARSE_PX
     cells = images.reshape(len(images), _COARSE_PX, cell_px, _COARSE_PX, cell_px, 3)
-    return _unit(cells.mean((2, 4)))
+    return _unit_rows(cells.mean((2, 4)))
 
 
-def _unit(images: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Rows whose product is the correlation of two images, whatever their exposure and tint."""
+def _unit_rows(images: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Return one row per image. Their dot products are correlations, ignoring exposure and tint."""
     planes = images.transpose(0, 3, 1, 2).reshape(len(images), 3, -1)
     rows = (planes - planes.mean(2, keepdims=True)).reshape(len(images), -1)
     return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1)

@@ -1,4 +1,4 @@
-"""One photo of a data set, without its pixels."""
+"""Describes the photos of a data set, and groups them by class."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,6 +10,8 @@ Split = Literal["train", "val"]
 
 @dataclass(frozen=True)
 class Photo:
+    """One photo of a data set, without its pixels: its file, class, context and split."""
+
     file: str
     class_name: str
     context: str | None

@@ -1,7 +1,7 @@
-"""Decoded photos, shared by all runs, so that each photo is decoded once for each size.
+"""A cache of decoded photos, shared by all runs, so that each photo is decoded once per size.
 
-Two files grow in step: `pixels` holds one uint8 square a row, and `index` one record a row. A
-record is written after its pixels, so a row that a crash cut short has none, and is overwritten.
+Two files grow in step: `pixels` holds one uint8 square per row, and `index` one record per row.
+A record is written after its pixels, so a row cut short by a crash has none, and is overwritten.
 """
 
 import hashlib
@@ -23,9 +23,9 @@ from recil.support.errors import InputError, reason_for, writing_to
 from recil.support.host import usable_cores
 
 _RECORD = np.dtype([("key", "V16"), ("digest", "V8"), ("taken_s", "<f8"), ("brightest", "u1")])
-# Part of every key. Raise it when a file would decode to other pixels than before.
+# Part of every key. Increase it when a change to decoding changes the pixels.
 _DECODER_VERSION = 2
-# Each holds one photo at its full size.
+# Limits memory, since each thread holds one photo at full size.
 _MOST_THREADS = 8
 _CHUNK_BYTES = 1 << 25
 _MOST_CHUNK_PHOTOS = 1024
@@ -49,7 +49,7 @@ class PixelStore:
     def add(
         self, source: Source, files: Sequence[str], advance: Callable[[int], None]
     ) -> tuple[dict[str, Stored], dict[str, str]]:
-        """Decode the files that are not stored yet. Returns the stored ones, and others' faults."""
+        """Decode the files not yet stored. Return the stored ones and the others' errors."""
         keys, faults = {}, {}
         for file in files:
             try:
@@ -60,12 +60,12 @@ class PixelStore:
         def load(file: str) -> Decoded | None:
             try:
                 return source.load(file, self._size_px)
-            except Exception as error:  # each decoder and archive format has its own
+            except Exception as error:  # each decoder and archive format raises its own type
                 faults[file] = reason_for(error)
                 return None
 
         chunk_size = max(_MOST_THREADS, min(_MOST_CHUNK_PHOTOS, _CHUNK_BYTES // self._row_bytes))
-        # Threads will do: the decoders let go of the interpreter's lock.
+        # Threads are enough, since the decoders release the GIL.
         with self._lock, ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool:
             stored = self._stored()
             new = [file for file, key in keys.items() if key not in stored]
@@ -90,7 +90,7 @@ class PixelStore:
         return [stored[key].row for key, _ in keyed]
 
     def pixels(self) -> NDArray[np.uint8]:
-        """All stored photos, memory-mapped as row × height × width × RGB."""
+        """Return all stored photos, memory-mapped as row × height × width × RGB."""
         shape = (self._count(), self._size_px, self._size_px, 3)
         if not shape[0]:
             return np.empty(shape, np.uint8)
@@ -120,7 +120,7 @@ class PixelStore:
             self._index_path.open("ab") as index,
             self._pixels_path.open("ab") as pixels,
         ):
-            # The index is cut first, so that no old record can come to describe new pixels.
+            # Truncate the index first, so that a stale record can never describe new pixels.
             index.truncate(count * _RECORD.itemsize)
             pixels.truncate(count * self._row_bytes)
             for row, (key, photo) in enumerate(photos.items(), count):

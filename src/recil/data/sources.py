@@ -23,19 +23,19 @@ _MADE_ON_UNIX = 3
 
 
 class Source(Protocol):
-    """Files by their path inside the source, with `/` between its parts."""
+    """A collection of files, each named by its `/`-separated path inside the source."""
 
     name: str
     synthetic: bool
 
     def files(self) -> list[str]:
-        """Folders may be among them, with `/` at the end."""
+        """List all files. The list may include folders, which end in `/`."""
 
     def fingerprint(self, file: str) -> str:
-        """Text that changes whenever the file's content does, and costs no reading of it."""
+        """Return text that changes whenever the file's content does, without reading the file."""
 
     def last_change_s(self, files: Sequence[str]) -> float:
-        """When any of them last arrived or changed, in Unix time."""
+        """Return the Unix time at which any of `files` was last added or changed."""
 
     def load(self, file: str, size_px: int) -> Decoded: ...
 
@@ -69,11 +69,11 @@ class FolderSource:
 
     def files(self) -> list[str]:
         try:
-            return [name + "/" * entry.is_dir() for name, entry in walk(self.root)]
+            return [f"{name}/" if entry.is_dir() else name for name, entry in walk(self.root)]
         except OSError as error:
             raise InputError(
                 f"Cannot read {error.filename}: {error.strerror}.",
-                "Give yourself the right to read it, or move it out of the data.",
+                "Make it readable, or move it out of the data.",
             ) from None
 
     def fingerprint(self, file: str) -> str:
@@ -82,11 +82,14 @@ class FolderSource:
         return f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
     def last_change_s(self, files: Sequence[str]) -> float:
-        """By `ctime`, since a copy may bring its `mtime` along. A new file shows in its folder."""
+        """Return the latest `ctime` of the files and of their folders, which reveal new files.
+
+        `mtime` would not do, since a copy may keep the original's.
+        """
         paths = {path for file in files for path in (self.root / file, (self.root / file).parent)}
         try:
             return max(path.lstat().st_ctime for path in paths)
-        except FileNotFoundError:  # since it was listed
+        except FileNotFoundError:  # it was removed after being listed
             return time.time()
 
     def load(self, file: str, size_px: int) -> Decoded:
@@ -111,16 +114,16 @@ class ZipSource:
         return f"{file} {self._members[file].file_size} {self._members[file].CRC}"
 
     def last_change_s(self, files: Sequence[str]) -> float:
-        return 0  # an archive opens only once it is whole
+        return 0  # a zip that is still being written cannot be opened
 
     def load(self, file: str, size_px: int) -> Decoded:
-        # In memory, since decoders seek, which unpacks a member again from its start.
+        # Read it into memory: decoders seek, and a seek unpacks a zip member again from its start.
         return decode(io.BytesIO(self._archive.read(self._members[file])), size_px)
 
 
 def _member_name(member: zipfile.ZipInfo) -> str:
     name = member.filename.replace("\\", "/")  # as some Windows tools write it
-    # macOS and Linux store a name's own bytes unmarked, which `zipfile` takes for DOS's.
+    # macOS and Linux store a name's bytes without the UTF-8 flag, so `zipfile` reads it as cp437.
     if member.create_system == _MADE_ON_UNIX and not member.flag_bits & _UTF8_FLAG:
         return name.encode("cp437", "replace").decode("utf-8", "surrogateescape")
     return name
@@ -140,12 +143,12 @@ def _require_within_limits(path: Path, members: list[zipfile.ZipInfo]) -> None:
         if is_fault:
             raise InputError(
                 f"The archive {path} {fault}.",
-                "If that is as you expect, unpack it, and give --data the folder.",
+                "If that is expected, unpack it, and give --data the folder.",
             )
 
 
 def find_photos(names: Sequence[str | Path]) -> list[Path]:
-    """The named files, and the photos at any depth in the named folders."""
+    """Return the named files, and the photos at any depth in the named folders."""
     photos = []
     for path in map(Path, names):
         if not path.exists():

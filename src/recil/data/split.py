@@ -1,4 +1,7 @@
-"""The 80/20 split, stratified by class and context. A group of photos stays on one side."""
+"""Splits photos 80/20 into training and validation, stratified by class and context.
+
+A burst (near-identical shots of one class) goes whole into one split.
+"""
 
 import hashlib
 from collections import Counter, defaultdict
@@ -25,7 +28,7 @@ Burst = list[Photo]
 def assign_splits(
     photos: list[Photo], source: Source, unit: str
 ) -> tuple[list[Photo], str, list[str]]:
-    """The photos with their sides, how they came by them, and the classes with only one burst."""
+    """Return the photos with their splits, how they were split, and the single-burst classes."""
     if not photos or photos[0].split:
         return photos, "its own split", []
     if unit == "photo":
@@ -37,7 +40,7 @@ def assign_splits(
 
 
 def split_photos(photos: list[Photo], bursts: Iterable[Burst] = ()) -> list[Photo]:
-    """Give each photo a side. A class's split depends on its own files, and nothing else."""
+    """Assign each photo to training or validation. A class's split depends on its files alone."""
     burst_of = {photo: burst for burst in bursts for photo in burst}
     validation: set[Photo] = set()
     for members in by_class(photos).values():
@@ -50,7 +53,7 @@ def split_photos(photos: list[Photo], bursts: Iterable[Burst] = ()) -> list[Phot
 
 
 def group_into_bursts(photos: list[Photo], source: Source) -> list[Burst]:
-    """A photo that is in no burst is one by itself. One that cannot be decoded is in none."""
+    """Group photos into bursts. A lone photo is a burst of one; an unreadable photo is left out."""
     store = PixelStore(home_folder("pixels"), THUMBNAIL_PX)
     with reporting_progress("Looking for bursts", 2 * len(photos)) as progress:
         stored, _ = store.add(source, [photo.file for photo in photos], progress.advance)
@@ -66,16 +69,16 @@ def group_into_bursts(photos: list[Photo], source: Source) -> list[Burst]:
 
 def _held_out(groups: list[Burst]) -> list[Burst]:
     count = min(max(1, round(len(groups) * VALIDATION_SHARE)), len(groups) - 1)
-    # A group of twice the share would leave too little to train on.
+    # Holding out a group of over twice the validation share would leave too little to train on.
     most_photos = max(2 * VALIDATION_SHARE * sum(map(len, groups)), min(map(len, groups)))
-    # Evenly spaced picks from a list in context order give each context its share, within one.
+    # Evenly spaced picks from a list in context order give each context its share, ± 1 group.
     ordered = sorted(
         (group for group in groups if len(group) <= most_photos),
-        key=lambda group: min((photo.context or "", _lot(photo), photo.file) for photo in group),
+        key=lambda group: min((one.context or "", _shuffle_key(one), one.file) for one in group),
     )
     return [ordered[int((pick + 0.5) * len(ordered) / count)] for pick in range(count)]
 
 
-def _lot(photo: Photo) -> bytes:
+def _shuffle_key(photo: Photo) -> bytes:
     name = f"{photo.class_name}/{PurePosixPath(as_text(photo.file)).stem}"
     return hashlib.sha256(name.encode()).digest()

@@ -1,4 +1,4 @@
-"""What has become of a run's data since its last task."""
+"""Finds how a run's data has changed since its last task."""
 
 import time
 from collections import Counter, defaultdict
@@ -17,13 +17,13 @@ from recil.support.errors import InputError, name_some
 
 @dataclass(frozen=True)
 class Survey:
-    known: Catalog  # the run's, with each photo under the name that it has now
-    stored: Mapping[str, Stored]  # of every file that is here and can be decoded
-    faults: Mapping[str, str]  # of those that cannot
-    renamed: Mapping[str, str]  # the known class whose photos a folder of another name holds
+    known: Catalog  # the run's catalog, with each photo under its current file name
+    stored: Mapping[str, Stored]  # every file that is present and can be decoded
+    faults: Mapping[str, str]  # file -> why it cannot be decoded
+    renamed: Mapping[str, str]  # new folder name -> the known class whose photos it holds
     of_new_classes: list[Photo]
-    of_known_classes: list[Photo]  # new photos, that is
-    unsettled: Mapping[str, float]  # classes that are left alone, by the seconds since they changed
+    of_known_classes: list[Photo]  # only their new photos
+    unsettled: Mapping[str, float]  # class skipped as still changing -> seconds since it changed
     warnings: list[str]
 
     def here(self, photos: Sequence[Photo]) -> list[Photo]:
@@ -38,7 +38,7 @@ class Survey:
 
 
 def take_survey(known: Catalog, settings: Settings, settle_s: float) -> Survey:
-    """Photos are recognised by their pixels, so that no renaming makes one new."""
+    """Compare the data with the run's catalog, by pixels, so that a renamed photo is not new."""
     source = known.source
     files = source.files()
     layout = read_layout_beside(known.photos, files, ContextNames(settings.context_map))
@@ -68,7 +68,7 @@ def take_survey(known: Catalog, settings: Settings, settle_s: float) -> Survey:
     unsettled = {name: age_s for name, age_s in ages_s.items() if max(age_s, 0) < settle_s}
     settled = [photo for photo in unknown if photo.class_name not in unsettled]
     learned = set(known.classes)
-    # The run has never listed the photos of other contexts, which are no news for that.
+    # The run's catalog leaves out photos of other contexts, so they must not count as new.
     context = settings.context or settings.train_context or None
     return Survey(
         known,
@@ -86,14 +86,17 @@ def _require_same_layout(known: Catalog, files: Sequence[str], layout: Layout) -
     read = {photo.file for photo in layout.photos}
     if hidden := sorted({photo.file for photo in known.photos} & set(files) - read):
         raise InputError(
-            f"{name_some(sorted(read), 2)} lie in another layout than the run's photos, "
+            f"{name_some(sorted(read), 2)} follow another layout than the run's photos, "
             f"such as {hidden[0]}.",
-            "Arrange the new folders as the old ones are.",
+            "Arrange the new folders like the old ones.",
         )
 
 
 def _renamed(known: Catalog, found: Sequence[Photo]) -> dict[str, str]:
-    """A folder is a known class if they share most of the photos of the smaller of the two."""
+    """Map each renamed folder to its known class.
+
+    A folder matches a class if the two share more than half the photos of the smaller one.
+    """
     class_of = {photo.digest: photo.class_name for photo in known.photos if photo.digest}
     sizes = Counter(class_of.values())
     renamed = {}
@@ -111,7 +114,7 @@ def _renamed(known: Catalog, found: Sequence[Photo]) -> dict[str, str]:
         if name not in still_there and any(photo.class_name == name for photo in found):
             raise InputError(
                 f"{folder} holds the photos that were learned as {name}, and {name} holds others.",
-                "If those show a new part, give their folder a new name. If not, merge the two.",
+                "If the others show a new part, give their folder a new name. If not, merge both.",
             )
     return renamed
 
@@ -119,7 +122,10 @@ def _renamed(known: Catalog, found: Sequence[Photo]) -> dict[str, str]:
 def _edited_beside_their_originals(
     known: Catalog, located: Sequence[Photo], found: Sequence[Photo]
 ) -> list[Photo]:
-    """New pixels under the name that a validation photo has left may be that photo, retouched."""
+    """Return new images that have a moved validation photo's old name, marked as validation.
+
+    Each may be a retouched copy of that photo, so it must not be trained on.
+    """
     left = {photo.file for photo in known.val} - {photo.file for photo in located}
     digests = {None, *(photo.digest for photo in located)}
     return [
@@ -128,9 +134,13 @@ def _edited_beside_their_originals(
 
 
 def _locate(known: Sequence[Photo], found: Sequence[Photo]) -> list[Photo]:
-    """Each known photo where its pixels are. Failing that, whatever has its name takes its side."""
+    """Return the known photos, each under the name of the file that holds its pixels.
+
+    If no file does, the photo keeps its name, so a new image of that name inherits its split.
+    If another known photo has moved to that name, " (gone)" is appended instead.
+    """
     digests = {photo.file: photo.digest for photo in found}
-    # A run that stored no digests takes its photos to be as they were.
+    # If the run stored no digests, assume that its photos are unchanged.
     known = [replace(photo, digest=photo.digest or digests.get(photo.file)) for photo in known]
     files = defaultdict(list)
     for photo in found:
@@ -143,6 +153,6 @@ def _locate(known: Sequence[Photo], found: Sequence[Photo]) -> list[Photo]:
     }
     taken = set(places.values())
     return [
-        replace(one, file=places.get(one) or one.file + " (gone)" * (one.file in taken))
+        replace(one, file=places.get(one, f"{one.file} (gone)" if one.file in taken else one.file))
         for one in known
     ]

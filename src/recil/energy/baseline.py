@@ -1,4 +1,4 @@
-"""The idle machine's power, which net energy leaves out."""
+"""Measures and stores the baseline: the machine's idle power, which net energy subtracts."""
 
 import hashlib
 import time
@@ -17,7 +17,7 @@ from recil.support.files import replacing
 from recil.support.host import home_folder, host_name
 
 LIFETIME = timedelta(hours=24)
-# A meter lags, so its first readings still show recil's own start.
+# A meter lags, so its first readings still show the load of recil's start-up.
 _SETTLING_S = 1.5
 # A steady baseline's spread and drift stay below the larger of these.
 _STEADY_W, _STEADY_SHARE = 2, 0.1
@@ -32,7 +32,7 @@ class Baseline(BaseModel):
     seconds: float
     watts: float
     spread_w: float  # the readings' standard deviation
-    drift_w: float = 0  # their second half's mean, less their first half's
+    drift_w: float = 0  # the mean of their second half minus that of their first half
 
     @property
     def is_steady(self) -> bool:
@@ -74,7 +74,7 @@ def store_baseline(baseline: Baseline, meter: Meter) -> Path:
 
 
 def stored_baseline(meter: Meter) -> Baseline | None:
-    """The last one of this host and meter, unless it is too old."""
+    """Return the last baseline of this host and meter, or None if it is missing or too old."""
     try:
         baseline = Baseline.model_validate_json(_path(meter).read_bytes())
     except (FileNotFoundError, ValidationError):

@@ -1,7 +1,7 @@
-"""The mean power in a gap, from the meter's energy counter, where that can be trusted.
+"""Bridges gaps in the readings: finds their mean power from the meter's energy counter.
 
-Each function returns a value for every interval between two readings, with NaN for unknown.
-A tick is a reading at which a plug's counter has just moved.
+Each function returns a value for every interval between two readings, with NaN where the counter
+cannot be trusted. A tick is a reading at which a plug's counter has just moved.
 """
 
 import numpy as np
@@ -11,11 +11,11 @@ from recil.energy.power_log import LONGEST_GAP_S, Readings
 
 # Some plugs update their counter once a minute, so two ticks lie within this time.
 MARGIN_S = 130
-# RAPL wraps after 65 kJ at the least. In a longer gap, a wrap could go unnoticed.
+# A RAPL counter can wrap after as little as 65 kJ. In a longer gap, a wrap could go unnoticed.
 _LONGEST_EXACT_GAP_S = 120
 _UPTIME_TOLERANCE_S = 3
 _COUNTER_TOLERANCE = 0.05
-# A bridged power outside these multiples of the lowest and highest reading is a counter's fault.
+# A bridged power outside these multiples of the lowest and highest reading means a faulty counter.
 _PLAUSIBLE = (0.5, 1.25)
 
 
@@ -26,10 +26,11 @@ def bridge_exactly(readings: Readings) -> NDArray[np.float64]:
 
 
 def bridge_from_ticks(readings: Readings) -> NDArray[np.float64]:
-    """A plug's counter lags by up to a minute, and is only up to date at a tick.
+    """Return the mean power in each gap, from a plug's counter.
 
-    So a gap's energy is the rise from the tick before it to the tick after it, less what the
-    readings between those two account for.
+    That counter lags by up to a minute, and is only up to date at a tick. So a gap's energy is the
+    rise from the tick before it to the tick after it, minus what the readings between those two
+    account for. The counter is trusted only if it agrees with the readings in spans with no gap.
     """
     intervals_s, rises_j = np.diff(readings.times_s), np.diff(readings.counter_j)
     is_gap = intervals_s > LONGEST_GAP_S
@@ -42,15 +43,15 @@ def bridge_from_ticks(readings: Readings) -> NDArray[np.float64]:
         return np.diff(np.concatenate([[0], np.cumsum(values, dtype=np.float64)])[ticks])
 
     trapezoids_j = intervals_s * (readings.power_w[:-1] + readings.power_w[1:]) / 2
-    read_j = from_tick_to_tick(trapezoids_j * ~is_gap)
+    read_j = from_tick_to_tick(np.where(is_gap, 0, trapezoids_j))
     counted_j = np.diff(readings.counter_j[ticks])
-    unread_s = from_tick_to_tick(intervals_s * is_gap)
+    unread_s = from_tick_to_tick(np.where(is_gap, intervals_s, 0))
     is_usable = from_tick_to_tick(~is_sound) == 0
 
     mean_w = np.full(len(intervals_s), np.nan)
-    is_proof = is_usable & (unread_s == 0)
-    error_j = abs(counted_j[is_proof].sum() - read_j[is_proof].sum())
-    if not error_j < _COUNTER_TOLERANCE * read_j[is_proof].sum():
+    is_gapless = is_usable & (unread_s == 0)
+    error_j = abs(counted_j[is_gapless].sum() - read_j[is_gapless].sum())
+    if not error_j < _COUNTER_TOLERANCE * read_j[is_gapless].sum():
         return mean_w
     for span in np.flatnonzero(is_usable & (unread_s > 0)):
         mean_w[ticks[span] : ticks[span + 1]] = (counted_j[span] - read_j[span]) / unread_s[span]

@@ -1,8 +1,8 @@
-"""The clock of readings and windows: Unix time that ignores sleep and a reset system clock."""
+"""The clock for energy readings: Unix time that ignores host sleep and system clock changes."""
 
 import time
 
-# Less than this is the system clock's own adjustment.
+# A smaller difference is only the system clock's routine adjustment.
 _LEAST_JUMP_S = 5
 
 _offset_s = time.time() - time.monotonic()
@@ -13,7 +13,7 @@ def now_s() -> float:
 
 
 def lag_s() -> float:
-    """How far the system clock is ahead. It changes when the host sleeps or its clock is set."""
+    """Return how far the system clock is ahead, which changes when the host sleeps or it is set."""
     return time.time() - now_s()
 
 
@@ -22,7 +22,10 @@ def jumped_since(earlier_lag_s: float) -> bool:
 
 
 def catch_up() -> None:
-    """Skip the time slept, between two windows. Never backwards, so readings stay in order."""
+    """Move this clock forward to the system clock, to skip the time that the host slept.
+
+    Call it between measurements. It never moves backwards, so readings stay in order.
+    """
     global _offset_s
     if lag_s() > _LEAST_JUMP_S:
         _offset_s += lag_s()

@@ -1,4 +1,4 @@
-"""A guess at the CPU's energy from its load, for machines with no meter at all."""
+"""Estimates the CPU's energy from its load, for machines with no meter at all."""
 
 import time
 
@@ -7,7 +7,7 @@ import psutil
 from recil.energy.meter import Counter
 from recil.energy.utilisation import CpuTime
 
-# CodeCarbon's figures for a CPU that it does not know, and its least for the memory.
+# CodeCarbon's figures for an unknown CPU, and its minimum for the memory.
 _FULL_LOAD_W_PER_THREAD = 4
 _IDLE_SHARE = 0.1
 _MEMORY_W = 10

@@ -1,4 +1,4 @@
-"""A meter serves one run at a time, since it cannot tell whose energy it counts."""
+"""Locks a meter for one run at a time, since it cannot separate the energy of two runs."""
 
 import hashlib
 from collections.abc import Callable, Iterator
@@ -23,7 +23,7 @@ def using_alone(
         except LockHeldError as holder:
             if meter.source != "estimate":
                 raise InputError(
-                    f"The meter is in use by {holder}, and cannot tell whose energy it counts.",
+                    f"The meter is in use by {holder}, and cannot measure two jobs separately.",
                     "Wait for that to end, or give --meter none.",
                 ) from None
             warn(f"the estimate includes the load of {holder}")

@@ -1,4 +1,4 @@
-"""The energy between two moments. A gap is an interval too long to interpolate."""
+"""Integrates power readings into energy. A gap is an interval too long to interpolate."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from recil.energy.bridging import MARGIN_S, bridge_exactly, bridge_from_ticks
 from recil.energy.power_log import LONGEST_GAP_S, PowerLog, Readings
 
-# The reading asked for at a window's end arrives within this time, unless the meter is away.
+# The reading requested at a window's end arrives within this time, unless the meter is offline.
 _LATEST_END_READING_S = 1.5
 
 
@@ -16,12 +16,13 @@ class Integral(NamedTuple):
     joules: float
     covered_s: float  # the part of the window that `joules` accounts for
     readings: int
-    bridged_s: float = 0  # the part of `covered_s` that has no readings, but a counter's rise
+    bridged_s: float = 0  # the part of `covered_s` known from the counter, without readings
 
 
 def integrate(log: PowerLog, start_s: float, end_s: float, by_counter: bool) -> Integral:
-    """Power is taken as linear between two readings, and an exact counter as rising evenly.
+    """Return the energy used from `start_s` to `end_s`.
 
+    Power is taken as linear between two readings or, with `by_counter`, the counter is.
     A gap that reaches beyond the window is never bridged: a counter cannot say which side of the
     window's edge its rise belongs to.
     """
@@ -34,7 +35,7 @@ def integrate(log: PowerLog, start_s: float, end_s: float, by_counter: bool) -> 
     begins_s, ends_s = times_s[:-1].clip(start_s, end_s), times_s[1:].clip(start_s, end_s)
     if by_counter:
         mean_w = np.diff(readings.counter_j) / np.diff(times_s).clip(min=1e-9)
-        mean_w[mean_w < 0] = np.nan  # it was reset
+        mean_w[mean_w < 0] = np.nan  # the counter was reset
     else:
         mean_w = np.interp((begins_s + ends_s) / 2, times_s, readings.power_w)
     mean_w[is_gap] = np.nan
@@ -44,7 +45,7 @@ def integrate(log: PowerLog, start_s: float, end_s: float, by_counter: bool) -> 
         mean_w[inner_gaps] = bridge(readings)[inner_gaps]
 
     known_s = (ends_s - begins_s) * np.isfinite(mean_w)
-    held_j, held_s = _held_to_the_edges(readings, is_gap, start_s, end_s)
+    held_j, held_s = _extrapolate_to_edges(readings, is_gap, start_s, end_s)
     return Integral(
         joules=float(np.nan_to_num(mean_w) @ known_s) + held_j,
         covered_s=float(known_s.sum()) + held_s,
@@ -53,10 +54,13 @@ def integrate(log: PowerLog, start_s: float, end_s: float, by_counter: bool) -> 
     )
 
 
-def _held_to_the_edges(
+def _extrapolate_to_edges(
     readings: Readings, is_gap: NDArray[np.bool_], start_s: float, end_s: float
 ) -> tuple[float, float]:
-    """Joules and seconds at an edge with no reading beyond it, but one just within."""
+    """Return the joules and seconds added by extending the outer readings to the window's edges.
+
+    This applies to an edge that has a reading just inside it, but none close enough outside.
+    """
     times_s = readings.times_s
     first = int(np.searchsorted(times_s, start_s))
     last = int(np.searchsorted(times_s, end_s, "right")) - 1

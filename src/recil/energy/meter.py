@@ -1,4 +1,4 @@
-"""What every meter offers."""
+"""The interfaces of meters and energy counters, and a meter made of counters."""
 
 import time
 from abc import ABC, abstractmethod
@@ -12,37 +12,40 @@ _SHORTEST_MEAN_S = 0.5
 class Reading(NamedTuple):
     power_w: float
     counter_j: float | None = None  # energy since some fixed moment
-    uptime_s: float | None = None  # of a plug
+    uptime_s: float | None = None  # only plugs report it
 
 
 class MeterError(Exception):
-    """One reading failed. The next may not."""
+    """One reading failed. The next may succeed."""
 
 
 def has_exact_counter(source: str) -> bool:
-    """A plug's moves in steps of a watt-minute or more, so its power is integrated instead."""
+    """Return whether this kind of meter has an energy counter fine enough to use directly.
+
+    A plug's counter moves in steps of a watt-minute or more, so its power is integrated instead.
+    """
     return source not in ("shelly", "simulated")
 
 
 class Meter(ABC):
     source: str  # shelly, simulated, nvml, rapl, nvml+rapl or estimate
-    identity: str  # tells it from the host's other meters
-    caveat: str | None = None  # for the user to hear before a run
+    identity: str  # distinguishes it from the host's other meters
+    caveat: str | None = None  # shown to the user before a run
 
     @property
     def sensors(self) -> list[str]:
-        """What it reads, by names that no sensor of another host has."""
+        """The names of the sensors that this meter reads, unique across hosts."""
         return [self.identity]
 
     @abstractmethod
     def read(self) -> Reading: ...
 
     def close(self) -> None:  # noqa: B027
-        """Release what it holds."""
+        """Release the meter's resources."""
 
 
 class Counter(ABC):
-    """Something in the host that counts energy."""
+    """A cumulative energy counter inside the host, such as a CPU's or a GPU's."""
 
     source: str
     identity: str
@@ -51,11 +54,11 @@ class Counter(ABC):
     def joules(self) -> float: ...
 
     def close(self) -> None:  # noqa: B027
-        """Release what it holds."""
+        """Release the counter's resources."""
 
 
 class CounterMeter(Meter):
-    """The sum of some counters. Its power is the mean since the reading before."""
+    """A meter that sums counters. The power it reports is the mean since the previous reading."""
 
     def __init__(self, *counters: Counter) -> None:
         self.source = "+".join(counter.source for counter in counters)
@@ -71,7 +74,7 @@ class CounterMeter(Meter):
 
     def read(self) -> Reading:
         now_s, now_j = time.monotonic(), self._joules()
-        if now_j < self._since_j:  # reset, by a driver's reload or the host's sleep
+        if now_j < self._since_j:  # a driver reload or host sleep has reset a counter
             self._since_s, self._since_j = now_s, now_j
         if now_s - self._since_s >= _SHORTEST_MEAN_S:
             self._power_w = (now_j - self._since_j) / (now_s - self._since_s)

@@ -1,4 +1,4 @@
-"""The energy of one NVIDIA GPU, from its driver."""
+"""Reads the energy of one NVIDIA GPU from its driver."""
 
 import time
 from contextlib import suppress
@@ -32,7 +32,10 @@ def gpu_busy_percent(uuid: str) -> float | None:
 
 
 def gpu_is_shared(uuid: str) -> bool:
-    """By their number, since a container's process ids are not the driver's."""
+    """Return whether more than one process computes on the GPU.
+
+    Processes are counted, not identified, since a container's process ids are not the driver's.
+    """
     try:
         return len(pynvml.nvmlDeviceGetComputeRunningProcesses(_handle(uuid))) > 1
     except pynvml.NVMLError:
@@ -40,7 +43,7 @@ def gpu_is_shared(uuid: str) -> bool:
 
 
 def open_gpu_counter(uuid: str) -> Counter:
-    """The GPU's own energy counter or, before Volta, the integral of its power."""
+    """Open the GPU's own energy counter or, before Volta, one that integrates its power."""
     with suppress(MeterError):
         return _EnergyCounter(uuid)
     try:
@@ -92,7 +95,7 @@ class _PowerIntegral(Counter):
     def _add_interval(self) -> None:
         with suppress(pynvml.NVMLError):
             now_s, power_w = time.monotonic(), self._watts()
-            if now_s - self._read_s > LONGEST_GAP_S:  # unknown, which a reset tells the log
+            if now_s - self._read_s > LONGEST_GAP_S:  # a reset marks the gap's energy as unknown
                 self._total_j = 0
             else:
                 self._total_j += (now_s - self._read_s) * (self._power_w + power_w) / 2

@@ -1,4 +1,4 @@
-"""Calls a function at a steady rate, beside the training."""
+"""Calls a function at a steady rate, in a background thread."""
 
 import threading
 import time

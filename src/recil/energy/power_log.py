@@ -1,4 +1,4 @@
-"""The raw readings, in memory and as CSV."""
+"""Keeps a meter's raw readings, in memory and as CSV."""
 
 import math
 from array import array
@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from recil.energy.meter import Reading
 
 COLUMNS = ("unix_s", *Reading._fields)
-# Up to here, the time between two readings is interpolated.
+# Power is interpolated between readings that are at most this far apart.
 LONGEST_GAP_S = 5.0
 
 
 class Readings(NamedTuple):
-    """In order of time. NaN stands for what a meter does not report."""
+    """A meter's readings in time order. NaN stands for what a meter does not report."""
 
     times_s: NDArray[np.float64]
     power_w: NDArray[np.float64]
@@ -54,13 +54,13 @@ class PowerLog:
 
 
 def csv_line(time_s: float, reading: Reading | None) -> str:
-    """A failed reading keeps its line, with the values empty."""
+    """Format a reading as a CSV line. A failed reading (None) has a time and empty values."""
     values = (time_s, *(reading or [None] * len(Reading._fields)))
     return ",".join("" if value is None else f"{value:.3f}" for value in values) + "\n"
 
 
 def last_attempt_s(path: Path) -> float | None:
-    """When the meter was last asked, whether or not it answered."""
+    """Return when the meter was last polled, whether or not it answered."""
     for line in reversed(path.read_bytes().split(b"\n")[:-1] if path.exists() else []):
         if line.count(b",") == len(COLUMNS) - 1:
             with suppress(ValueError):
@@ -69,7 +69,10 @@ def last_attempt_s(path: Path) -> float | None:
 
 
 def _rows(path: Path) -> Iterator[list[float]]:
-    """Without the header, failed readings, and what a power cut or a full disk left of a line."""
+    """Yield the CSV's rows, except the header, failed readings and partly written lines.
+
+    A power cut or a full disk can leave such a line.
+    """
     if not path.exists():
         return
     with path.open("rb") as file:

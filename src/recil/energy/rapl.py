@@ -1,4 +1,4 @@
-"""The energy of the CPU packages, from Linux's RAPL counters. A zone is one such counter."""
+"""Reads the energy of the CPU packages from Linux's RAPL counters. A zone is one such counter."""
 
 import re
 import time
@@ -10,7 +10,7 @@ from recil.support.host import HOST_SYS_IN_CONTAINER
 
 _POWERCAP_FOLDERS = (Path("/sys/class/powercap"), HOST_SYS_IN_CONTAINER / "class/powercap")
 
-# No package draws more. A fall that would mean it did is a reset, as after sleep, and no wrap.
+# No package draws more. If a wraparound would imply more, the counter was reset, as after sleep.
 _MOST_PACKAGE_W = 2000
 
 
@@ -41,7 +41,7 @@ class RaplCounter(Counter):
 
 
 def _package_zones(folder: Path) -> dict[str, Path]:
-    """One zone a package. The others lie inside a package, contain it or mirror it."""
+    """Return one zone per CPU package. Other zones are part of one, contain it or mirror it."""
     zones: dict[str, Path] = {}
     for name_file in sorted(folder.glob("intel-rapl:*/name")):
         if package := re.match(r"package-\d+", name_file.read_text()):
@@ -54,7 +54,7 @@ def _read(path: Path) -> int:
         return int(path.read_text())
     except PermissionError:
         raise MeterError(
-            "only root may read RAPL, until: sudo chmod a+r /sys/class/powercap/*/energy_uj"
+            "only root may read RAPL until you run: sudo chmod a+r /sys/class/powercap/*/energy_uj"
         ) from None
     except (OSError, ValueError) as error:
         raise MeterError(f"{path} cannot be read ({error})") from None

@@ -28,13 +28,13 @@ class Recorder:
         self._poller = Poller(self._sample, PERIOD_S)
 
     def mark(self) -> float:
-        """The time of a window's start or end. An extra reading is taken there."""
+        """Return the current time as a window's start or end, and request an extra reading."""
         time_s = now_s()
         self._poller.poll_now()
         return time_s
 
     def integrate(self, start_s: float, end_s: float) -> Integral:
-        """From the readings that have come so far."""
+        """Return the energy between two times, from the readings received so far."""
         with self._log_lock:
             return integrate(self._log, start_s, end_s, has_exact_counter(self.meter.source))
 
@@ -56,12 +56,12 @@ class Recorder:
         self._write(csv_line(time_s, reading))
 
     def _write(self, line: str) -> None:
-        """On a full disk the readings go on in memory."""
+        """Append a line to the CSV file. If the disk is full, recording continues in memory."""
         if not self._path:
             return
         try:
             with self._path.open("a") as file:
-                file.write("\n" * self._line_is_cut + line)
+                file.write(f"\n{line}" if self._line_is_cut else line)
             self._line_is_cut = False
         except OSError:
             self._line_is_cut = True
@@ -69,7 +69,7 @@ class Recorder:
 
 @contextmanager
 def recording(meter: Meter, path: Path | None = None) -> Iterator[Recorder]:
-    """Record for the length of the block, and add to the CSV file `path` if one is given."""
+    """Record the meter during the block, and append to the CSV file `path` if one is given."""
     recorder = Recorder(meter, path)
     try:
         yield recorder

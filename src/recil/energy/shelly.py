@@ -15,7 +15,7 @@ from recil.energy.shelly_client import (
 )
 from recil.support.errors import InputError
 
-# In the reply of /shelly, from `recil plug-sim` alone.
+# A key in the reply to /shelly that only `recil plug-sim` sends.
 SIMULATOR_MARK = "recil_simulated"
 # No running computer draws less, and no Shelly carries more.
 _LEAST_W, _MOST_W = 1, 30_000
@@ -23,7 +23,7 @@ _OPENING_ATTEMPTS = 5
 _OPENING_TIMEOUT_S = 8
 _OPENING_PAUSE_S = 0.2
 
-_Keys = tuple[str | int, ...]  # from the top of the status down to a value
+_Keys = tuple[str | int, ...]  # the path to a value in the status JSON
 
 
 class _Channel(NamedTuple):
@@ -44,14 +44,14 @@ _CHANNELS = (
 
 
 class ShellyMeter(Meter):
-    """It reads the whole status, since only that has the uptime, which shows a reboot."""
+    """A Shelly device. Its full status is read, since only that has the uptime to show a reboot."""
 
     def __init__(self, url: str) -> None:
-        """Find out what the device is, and take one reading. Raises `InputError` if that fails."""
+        """Identify the device and take one reading. Raise `InputError` if that fails."""
         self._client = ShellyClient(url)
         url = self._client.url
         try:
-            power_w = self._open_patiently()
+            power_w = self._open_with_retries()
         except WrongPasswordError:
             raise InputError(
                 f"The plug at {url} wants a password, and was not given the right one.",
@@ -71,19 +71,19 @@ class ShellyMeter(Meter):
 
     def read(self) -> Reading:
         status = self._client.get(self._status_path)
-        if _section(status).get("mac", self._mac) != self._mac:
+        if _system_status(status).get("mac", self._mac) != self._mac:
             raise MeterError("another device has taken its address")
         power_w = self._power_w(status)
         if power_w < _LEAST_W:
             raise MeterError("it reads no power, as just after a reboot")
         count = _number(status, self._channel.counter)
         counter_j = None if count is None else count * self._channel.joules_per_count
-        return Reading(power_w, counter_j, _number(_section(status), ("uptime",)))
+        return Reading(power_w, counter_j, _number(_system_status(status), ("uptime",)))
 
     def close(self) -> None:
         self._client.close()
 
-    def _open_patiently(self) -> float:
+    def _open_with_retries(self) -> float:
         deadline_s = time.monotonic() + _OPENING_TIMEOUT_S
         for _ in range(_OPENING_ATTEMPTS - 1):
             try:
@@ -103,7 +103,7 @@ class ShellyMeter(Meter):
         self._status_path = GEN1_STATUS if is_gen1 else GEN2_STATUS
         status = self._client.get(self._status_path)
         self._channel = _metering_channel(status)
-        self._mac = _section(status).get("mac")
+        self._mac = _system_status(status).get("mac")
         self.source = "simulated" if device.get(SIMULATOR_MARK) else "shelly"
         self.identity = str(device.get("mac") or device.get("id") or self._client.url)
         if is_gen1 and status.get("unixtime") == 0:
@@ -122,15 +122,15 @@ class ShellyMeter(Meter):
 
 
 def _metering_channel(status: dict[str, Any]) -> _Channel:
-    """Chosen by the fields present, not by model: a relay without a meter has no power field."""
+    """Choose the channel by its fields, not by model: a relay with no meter has no power field."""
     for channel in _CHANNELS:
         if _at(status, (*channel.component, channel.power_key)) is not None:
             return channel
     raise MeterError("the device has no power meter")
 
 
-def _section(status: dict[str, Any]) -> dict[str, Any]:
-    """The part about the device itself, which Gen1 has at the top."""
+def _system_status(status: dict[str, Any]) -> dict[str, Any]:
+    """Return the status of the device itself: under `sys`, or at the top level on Gen1."""
     section = status.get("sys")
     return section if isinstance(section, dict) else status
 

@@ -1,4 +1,4 @@
-"""HTTP to a Shelly device: passwords, and the manners that keep it from locking recil out.
+"""An HTTP client for Shelly devices, which logs in and backs off so that it is not locked out.
 
 The plug powers the workstation, and a plain GET can switch it off. So only `READ_PATHS` are ever
 requested, and redirects are not followed.
@@ -73,7 +73,7 @@ class ShellyClient:
         except requests.exceptions.SSLError:
             raise MeterError("its certificate is not trusted, so switch its HTTPS off") from None
         except requests.RequestException:
-            raise MeterError("nothing there takes the connection") from None
+            raise MeterError("nothing at that address accepts the connection") from None
         try:
             reply = json.loads(body, parse_int=float)
         except (ValueError, RecursionError):
@@ -88,18 +88,18 @@ class ShellyClient:
     def _require_success(self, response: requests.Response, path: str) -> None:
         status = response.status_code
         if status == 200:
-            if path != DEVICE:  # which needs no password, so proves nothing
+            if path != DEVICE:  # DEVICE needs no password, so it does not prove the login
                 self._busy_pause_s, self._was_refused = _FIRST_BUSY_PAUSE_S, False
             return
         if status == 429:
             self._paused_until_s = time.monotonic() + self._busy_pause_s
             self._busy_pause_s = min(2 * self._busy_pause_s, _LONGEST_BUSY_PAUSE_S)
             if isinstance(self._session.auth, HTTPDigestAuth):
-                self.log_in(by_digest=True)  # replaying a dead nonce would be refused for ever
+                self.log_in(by_digest=True)  # replaying an expired nonce would always be refused
             raise MeterError("it is busy, or locked after wrong passwords (HTTP 429)")
         challenge = response.headers.get("WWW-Authenticate", "").replace('"', "").lower()
         if status == 401 and "stale=true" not in challenge:
-            # Once may be a reboot between challenge and answer. Insisting would lock the plug.
+            # One refusal may be a reboot during the login. Repeated tries would lock the plug.
             if self._was_refused:
                 self._paused_until_s = time.monotonic() + _REFUSED_PAUSE_S
                 raise WrongPasswordError("it refuses the password")

@@ -32,8 +32,8 @@ class SimulatedPlug(ThreadingHTTPServer):
         super().server_close()
 
     def replies(self) -> dict[str, dict[str, Any]]:
-        """What each path answers just now."""
-        # Another simulation is another plug, with its own baseline and lock.
+        """Return the current reply for each URL path."""
+        # Different settings give a different identity, so each has its own baseline and lock.
         mac = f"SIM-{self.server_port}-{self._idle_w:g}-{self._full_load_w:g}"
         device = {"mac": mac, SIMULATOR_MARK: True}
         power_w, uptime_s = round(self._power_w, 1), int(time.monotonic() - self._booted_s)
@@ -73,4 +73,4 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """A line a second would drown the terminal."""
+        """Log nothing, since one line per second would flood the terminal."""

@@ -23,7 +23,7 @@ SOURCE_MEANINGS = {
 def open_meter(
     name: str, gpu_uuid: str | None, tell: Callable[[str], None] = log.info
 ) -> Meter | None:
-    """`gpu_uuid` names the GPU that trains, if one does."""
+    """Open the named meter, or return None for `none`. `gpu_uuid` is the training GPU, if any."""
     if name == "none":
         return None
     if name == "estimate":

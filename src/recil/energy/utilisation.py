@@ -1,4 +1,4 @@
-"""How busy the machine is."""
+"""Measures CPU, GPU and memory use, and flags load from other programs."""
 
 import statistics
 import time
@@ -14,13 +14,13 @@ from recil.energy.nvml import gpu_busy_percent, gpu_is_shared
 from recil.energy.poller import Poller
 
 _PERIOD_S = 0.5
-# Of other programs' load. A desktop at rest stays below it, and the baseline holds that much.
+# Load allowed for other programs. An idle desktop stays below it, and the baseline includes that.
 _TOLERATED_CORES = 0.3
 _SHORTEST_JUDGED_S = 3  # the kernel counts in ticks, which blurs a shorter window
 
 
 class CpuTime(NamedTuple):
-    """Seconds since boot, summed over all cores."""
+    """The CPU's busy and idle seconds since boot, summed over all cores."""
 
     busy_s: float
     idle_s: float
@@ -32,20 +32,20 @@ class CpuTime(NamedTuple):
         return cls(sum(times.get(key, 0) for key in busy), times["idle"] + times.get("iowait", 0))
 
     def load_since(self, earlier: "CpuTime") -> float | None:
-        """From 0 to 1, or None if the kernel's clock has not ticked since."""
+        """Return the CPU load from 0 to 1, or None if the kernel's clock has not ticked since."""
         busy_s, idle_s = self.busy_s - earlier.busy_s, max(0, self.idle_s - earlier.idle_s)
         return busy_s / (busy_s + idle_s) if busy_s + idle_s > 0 else None
 
 
 @dataclass
 class Utilisation:
-    metrics: dict[str, float] = field(default_factory=dict)  # under `system/`
+    metrics: dict[str, float] = field(default_factory=dict)  # keys start with `system/`
     flags: list[str] = field(default_factory=list)
 
 
 @contextmanager
 def watch_utilisation(gpu_uuid: str | None) -> Iterator[Utilisation]:
-    """What it yields is filled in when the block ends."""
+    """Watch the machine during the block. The yielded `Utilisation` is filled in when it ends."""
     process = psutil.Process()
     memory_bytes: list[int] = []
     gpu_percent: list[float] = []

@@ -1,4 +1,4 @@
-"""The energy of one task's window, and any reason to doubt it."""
+"""Computes a task's energy metrics, and flags those that are unreliable."""
 
 from recil import metric
 from recil.energy.integration import Integral
@@ -13,7 +13,7 @@ _LEAST_RISE = 1.05
 def energy_metrics(
     integral: Integral, duration_s: float, baseline_w: float
 ) -> tuple[dict[str, float], list[str]]:
-    """The `energy/` metrics and flags. A gap is filled with the mean of the rest, and flagged."""
+    """Return the `energy/` metrics and flags. Gaps are filled with the mean power, and flagged."""
     coverage = min(1.0, round(integral.covered_s / duration_s, 4))
     metrics = {metric.ENERGY_COVERAGE: coverage}
     if coverage < _LEAST_COVERAGE:

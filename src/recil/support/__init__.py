@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing of learning: errors, files, locks, logs, tables and page style."""
+"""Utilities independent of learning: errors, files, locks, logs, tables and page style."""

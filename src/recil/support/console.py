@@ -16,7 +16,7 @@ def say(text: str) -> None:
 
 
 def print_table(table: Table, text_columns: int = 1) -> None:
-    """Print a table whose first columns hold text. In a narrow terminal a cell folds."""
+    """Print a table with its first `text_columns` aligned left. Cells wrap in a narrow terminal."""
     lines = box.ROUNDED if console.is_terminal else box.ASCII2
     drawn = RichTable(box=lines, show_header=any(table.headings))
     for index, heading in enumerate(table.headings):

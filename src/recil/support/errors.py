@@ -1,4 +1,4 @@
-"""Errors that the user can put right. Each names its cause and a remedy."""
+"""Errors that the user can fix. Each names its cause and a remedy."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 class RecilError(Exception):
-    """A run cannot go on. The command prints it without a traceback."""
+    """An error that stops recil, with a `cause` and a `remedy`. The command shows no traceback."""
 
     exit_status = 1
 
@@ -28,7 +28,7 @@ class InputError(RecilError):
 
 @contextmanager
 def writing_to(folder: Path) -> Iterator[None]:
-    """Turns a full or read-only disk into a cause and a remedy."""
+    """Turn an `OSError` in the block, such as a full or read-only disk, into a `RecilError`."""
     try:
         yield
     except OSError as error:
@@ -39,13 +39,13 @@ def writing_to(folder: Path) -> Iterator[None]:
 
 
 def reason_for(error: BaseException) -> str:
-    """Another library's error, in one line."""
+    """Return another library's error message as one line."""
     text = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
     return text.strip().partition("\n")[0] or type(error).__name__
 
 
 def suggest(mistyped: str, known: Iterable[str], otherwise: str | None = None) -> str:
-    """A remedy for an unknown name: the nearest known one, else `otherwise`, else all of them."""
+    """Return a remedy for an unknown name: the closest match, else `otherwise`, else all names."""
     names = list(known)
     if nearest := get_close_matches(mistyped, names, n=1, cutoff=0.7):
         return f"Did you mean {nearest[0]}?"
@@ -53,6 +53,6 @@ def suggest(mistyped: str, known: Iterable[str], otherwise: str | None = None) -
 
 
 def name_some(names: Sequence[str], most: int = 5) -> str:
-    """The first few of a list that may be long."""
+    """Join the first `most` names with commas, and say how many more there are."""
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest

@@ -1,4 +1,4 @@
-"""Writing files so that a crash leaves the old one or the new one, never a part."""
+"""Writes files atomically, so that a crash leaves the old or the new file, never a partial one."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from pathlib import Path
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path to write to, which takes the place of `path` once it is on the disk."""
+    """Yield a temporary path to write to, which replaces `path` once it is flushed to disk."""
     draft = path.with_name(f".{os.getpid()}.{path.name}")
     try:
         yield draft
@@ -22,22 +22,22 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def is_draft(path: Path) -> bool:
-    """Whether it is what `replacing` leaves when its process is killed."""
+    """Return whether `path` is a temporary file, as `replacing` leaves if its process is killed."""
     return bool(re.match(r"\.\d+\.", path.name))
 
 
 def _sync_folder(folder: Path) -> None:
-    """So that a power cut cannot undo this renaming and keep a later one."""
+    """Flush a folder to disk, so that a power cut cannot undo one rename but keep a later one."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        with suppress(OSError):  # not every file system can
+        with suppress(OSError):  # not every file system can sync a folder
             os.fsync(descriptor)
     finally:
         os.close(descriptor)
 
 
 def absolute(path: str | Path, folder: Path = Path()) -> Path:
-    """Links stay unresolved, so that a folder keeps the name that the user knows it by."""
+    """Make a path absolute without resolving links, so that it keeps the name the user knows."""
     path = Path(path)
     if path.parts[:1] == ("~",):  # in a container, that still means the home on the host
         path = Path(os.environ.get("RECIL_HOST_HOME") or Path.home(), *path.parts[1:])

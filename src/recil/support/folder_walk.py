@@ -1,4 +1,4 @@
-"""What a folder of photos holds, less what operating systems and tools leave in it."""
+"""Lists a folder of photos, skipping the files that operating systems and tools leave in it."""
 
 import os
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ def is_system_name(name: str) -> bool:
 def walk(
     folder: Path, prefix: str = "", above: tuple[Path, ...] = ()
 ) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """Each file and folder with its relative path, through links, unless they lead back up."""
+    """Yield each file and folder with its relative path. Follow links, unless they form a cycle."""
     above = (*above, folder.resolve())
     with os.scandir(folder) as entries:
         for entry in entries:

@@ -1,4 +1,4 @@
-"""This machine as recil knows it, inside a container or outside one."""
+"""Describes the host, from inside or outside a container: recil's home, name, cores and code."""
 
 import hashlib
 import os
@@ -14,12 +14,12 @@ HOST_SYS_IN_CONTAINER = Path("/host-sys")
 
 
 def home() -> Path:
-    """The folder for runs, baselines, decoded pixels and downloads."""
+    """Return the folder for runs, baselines, decoded pixels and downloads."""
     return absolute(os.environ.get("RECIL_HOME") or "~/.recil")
 
 
 def home_folder(name: str) -> Path:
-    """A folder in `home()`, created if need be."""
+    """Return a folder in `home()`, creating it if needed."""
     folder = home() / name
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -32,7 +32,7 @@ def home_folder(name: str) -> Path:
 
 
 def free_bytes(folder: Path) -> int:
-    """On the disk where `folder` is, or would be."""
+    """Return the free space on the disk where `folder` is, or would be created."""
     return shutil.disk_usage(next(up for up in (folder, *folder.parents) if up.exists())).free
 
 
@@ -45,7 +45,7 @@ def usable_cores() -> int:
 
 
 def source_digest() -> str:
-    """Identifies the code that is running, whatever its version number says."""
+    """Return a hash that identifies the running code, whatever its version number says."""
     package = Path(__file__).parents[1]
     digest = hashlib.sha256()
     for path in sorted(package.rglob("*.py")):
@@ -54,9 +54,12 @@ def source_digest() -> str:
 
 
 def require_same_source(digest: str) -> None:
-    """Between host and image. Old code would run, and be recorded under the clone's new commit."""
+    """Raise `InputError` unless the host and the container image hold the same code.
+
+    Otherwise the image's old code would run, and be recorded under the host's newer commit.
+    """
     if digest != source_digest():
         raise InputError(
-            "The container image is stale: it holds other code than the host's recil.",
+            "The container image is stale: its code differs from the host's recil.",
             "Rebuild it with `make image` or `recil docker build`.",
         )

@@ -1,4 +1,4 @@
-"""Locks that the kernel holds for a process, so that a killed one leaves none."""
+"""File locks that the kernel releases, so that a killed process leaves no stale lock."""
 
 import os
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from recil.support.host import host_name
 
 
 class LockHeldError(Exception):
-    """Its text says who holds the lock."""
+    """Another process holds the lock. The message says which."""
 
 
 @contextmanager
@@ -30,7 +30,7 @@ def holding(path: Path, purpose: str) -> Iterator[None]:
     try:
         where = "in a container on" if "RECIL_CONTAINER" in os.environ else "on"
         since = f"{datetime.now():%Y-%m-%d %H:%M}"
-        with suppress(OSError):  # a full disk is for others to report
+        with suppress(OSError):  # a full disk is reported elsewhere
             text = f"{purpose} (process {os.getpid()} {where} {host_name()}, since {since})"
             note.write_text(text, encoding="utf-8")
         yield

@@ -1,4 +1,4 @@
-"""Nested settings under dotted names."""
+"""Flattens nested settings to dotted names."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any

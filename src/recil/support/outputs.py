@@ -1,4 +1,4 @@
-"""Claims a folder for reports and pages, without overwriting a file of the user's."""
+"""Claims a folder for reports and pages, without overwriting the user's own files."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,9 +9,10 @@ _OUTPUT = ".recil-output"  # lists the files that recil has written
 
 
 def claim_for_output(folder: Path, files: Sequence[str], anew: str | None = None) -> None:
-    """For a report, a plan or a page, which can be made again, and so may replace an earlier one.
+    """Reserve `files` in `folder`. Raise `InputError` if one exists and recil did not write it.
 
-    What recil wrote earlier to the subfolder `anew` goes, so that none of it passes for current.
+    Reports, plans and pages can be made again, so they may replace recil's earlier output. Earlier
+    output in the subfolder `anew` is deleted, so that it is not mistaken for current.
     """
     listing = folder / _OUTPUT
     with writing_to(folder):

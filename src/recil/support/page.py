@@ -1,4 +1,4 @@
-"""Fills an HTML template. Every value is escaped, and every picture is in the page itself."""
+"""Fills an HTML template. Every value is escaped, and every picture is embedded in the page."""
 
 import base64
 from datetime import datetime

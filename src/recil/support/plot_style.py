@@ -1,4 +1,4 @@
-"""What all figures share."""
+"""The colours, markers and helpers that all figures share."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +12,7 @@ from recil.support.files import replacing
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, RED, PURPLE = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7"
 GREY = "#777777"
-# Their counts have no common factor, so 56 lines can be told apart.
+# 7 colours and 8 markers have no common factor, so cycling both gives 56 distinct lines.
 LINE_COLOURS = (BLUE, ORANGE, GREEN, RED, PURPLE, "#56B4E9", "#000000")
 MARKERS = "osD^vP<>"
 
@@ -31,7 +31,7 @@ def tidy(axes: Axes) -> None:
 def add_legend(
     figure: Figure, handles: Sequence[Artist], labels: Sequence[str], columns: int
 ) -> None:
-    """Below the charts. Users' names stay as they are, even with a $ or a leading _."""
+    """Add a legend below the charts. Labels are shown verbatim, even with a $ or a leading _."""
     blank = [" "] * len(labels)
     legend = figure.legend(handles, blank, loc="outside lower center", ncols=columns, frameon=False)
     for text, label in zip(legend.get_texts(), labels, strict=True):

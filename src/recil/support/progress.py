@@ -15,7 +15,7 @@ _LINE_PERIOD_S = 60
 class Progress:
     """Progress through `total` units of work, with the time left at the pace so far.
 
-    A run's units are forecast seconds, so its time left is the forecast's, corrected as it goes.
+    For a run, a unit is one forecast second, so the time left is the forecast scaled by that pace.
     """
 
     def __init__(self, title: str, total: float) -> None:
@@ -48,7 +48,7 @@ class Progress:
         self._last_bar_s = time.monotonic()
         share = min(1, self.done / self.total) if self.total else 0
         text = f"{self.title}: {self._activity}" if self._activity else self.title
-        text += f", {share:.0%} of all"
+        text += f", {share:.0%} overall"
         if share:
             left_s = (self._last_bar_s - self._started_s) * (1 / share - 1)
             text += f", {timedelta(seconds=round(left_s))} left"
@@ -57,7 +57,7 @@ class Progress:
 
 @contextmanager
 def reporting_progress(title: str, total: float) -> Iterator[Progress]:
-    """Yield a `Progress`. A last record without a `share_done` says that the work has ended."""
+    """Yield a `Progress`. A final log record without `share_done` marks the end of the work."""
     try:
         yield Progress(title, total)
     finally:

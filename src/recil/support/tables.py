@@ -8,7 +8,7 @@ from typing import NamedTuple, TextIO
 
 from recil.support.files import replacing
 
-# Where a formula could start: in a cell, or after what another locale takes for a cell's end.
+# A formula could start at the start of a cell, or after another locale's cell separator.
 _FORMULA_START = re.compile(r"(^|[;\t\r\n])(?=[ \"]*[=+\-@])")
 
 
@@ -16,7 +16,7 @@ Rows = Sequence[Mapping[str, object]]
 
 
 def write_csv(path: Path, rows: Rows, columns: Sequence[str] = ()) -> None:
-    # With a byte-order mark, without which Excel garbles umlauts.
+    # Excel garbles umlauts unless the file has a byte-order mark.
     with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8-sig") as file:
         write_rows(file, rows, columns)
 
@@ -24,15 +24,15 @@ def write_csv(path: Path, rows: Rows, columns: Sequence[str] = ()) -> None:
 def write_rows(
     file: TextIO, rows: Rows, columns: Sequence[str] = (), line_end: str = "\r\n"
 ) -> None:
-    """The columns are all the rows' keys, unless given. What a row lacks stays empty."""
+    """Write rows as CSV. `columns` defaults to all the rows' keys; missing values stay empty."""
     columns = columns or list(dict.fromkeys(column for row in rows for column in row))
     writer = csv.writer(file, lineterminator=line_end)
-    writer.writerow(map(_inert, columns))
-    writer.writerows([_inert(row.get(column)) for column in columns] for row in rows)
+    writer.writerow(map(_escape_formula, columns))
+    writer.writerows([_escape_formula(row.get(column)) for column in columns] for row in rows)
 
 
-def _inert(value: object) -> object:
-    """An apostrophe keeps a name such as =1+1 from being computed."""
+def _escape_formula(value: object) -> object:
+    """Insert an apostrophe, so that a spreadsheet does not evaluate a name such as =1+1."""
     return _FORMULA_START.sub(r"\1'", value) if isinstance(value, str) else value
 
 

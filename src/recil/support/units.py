@@ -1,4 +1,4 @@
-"""Figures as people read them."""
+"""Formats numbers with readable units."""
 
 import math
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ TIME_UNITS = {"s": 1.0, "min": 60.0, "h": 3600.0}
 
 
 def fitting_unit(value: float, units: Mapping[str, float]) -> tuple[str, float]:
-    """The name and size of the largest unit that `value` fills, else of the smallest."""
+    """Return the name and size of the largest unit not above `value`, or else of the smallest."""
     filled = [unit for unit in units.items() if abs(value) >= unit[1]]
     return filled[-1] if filled else next(iter(units.items()))
 
@@ -42,7 +42,7 @@ def counted(count: int, noun: str, plural: str = "") -> str:
 
 
 def money(amount: float, currency: str) -> str:
-    """In cents, or to two significant digits where that is finer."""
+    """Format an amount with two decimals, or with two significant digits where that is finer."""
     decimals = max(2, 1 - math.floor(math.log10(abs(amount)))) if amount else 2
     return f"{amount:,.{decimals}f} {currency}"
 

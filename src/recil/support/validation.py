@@ -1,4 +1,4 @@
-"""Turns pydantic's findings into a cause and a remedy."""
+"""Turns pydantic's validation errors into an `InputError` with a cause and a remedy."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
