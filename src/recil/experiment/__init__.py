@@ -1,1 +1,1 @@
-"""One run from start to end: set-up, the task loop, metering, evaluation and resuming."""
+"""Carries out one run: set-up, the task loop, metering, evaluation and resuming."""

@@ -1,6 +1,6 @@
-"""Temperature scaling (Guo et al. 2017), so that a score means the same under every head.
+"""Temperature scaling (Guo et al. 2017), which makes scores comparable between kinds of head.
 
-A cosine head's logits lie within ±1, and their plain softmax is nearly even whatever the photo.
+A cosine head's logits lie within ±1, so their plain softmax is nearly uniform for every photo.
 """
 
 import numpy as np
@@ -10,12 +10,12 @@ from scipy.special import logsumexp
 
 
 def fit_temperature(logits: NDArray[np.float64], labels: NDArray[np.int64]) -> float:
-    """The divisor of the logits under which their softmax makes `labels` most likely."""
+    """Return the temperature T that maximises the likelihood of `labels` in softmax(logits / T)."""
     centred = logits - logits.mean(1, keepdims=True)
     spread = float(centred.std())
     if not 0 < spread < np.inf:
         return 1
-    # As if one more photo had been wrong. With none wrong, the best scores would all be 1.
+    # Count one extra photo as wrong: with no errors, the fit would push every top score to 1.
     right = centred[np.arange(len(labels)), labels].sum() / (len(labels) + 1)
 
     def loss(log_factor: float) -> float:

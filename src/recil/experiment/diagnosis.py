@@ -1,4 +1,4 @@
-"""Says when a task's model is worse than its method could be, and what to change."""
+"""Detects when a task's model is worse than its method allows, and says what to change."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,7 +10,7 @@ from recil.training.history import Epoch
 from recil.training.loop import Work
 
 _LEAST_TRAINING_ACCURACY = 70
-# A gap in accuracy counts once it is both this many points and this many validation photos.
+# A gap in accuracy is reported only if it reaches both this many points and this many photos.
 _GAP_POINTS, _GAP_PHOTOS = 10, 4
 _DIGITS = 4
 
@@ -36,9 +36,9 @@ def diagnose(
     main = phases[0]
     if main.accuracy and main.accuracy[-1] < _LEAST_TRAINING_ACCURACY:
         findings["training accuracy"] = (
-            f"it is undertrained: after {counted(main.epochs, 'epoch')} it names only "
-            f"{percent(main.accuracy[-1])} of its own training photos. {train_longer}. "
-            f"If the loss in training.png hardly falls, try another --lr than {settings.lr:g}."
+            f"it is undertrained: after {counted(main.epochs, 'epoch')} it gets only "
+            f"{percent(main.accuracy[-1])} of its own training photos right. {train_longer}. "
+            f"If the loss in training.png hardly falls, try an --lr other than {settings.lr:g}."
         )
     if metric.ACCURACY_TOP1 not in metrics:
         return findings

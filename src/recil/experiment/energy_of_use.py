@@ -1,4 +1,4 @@
-"""The energy of use: what the final model takes for one prediction."""
+"""Measures the energy of use, which is the energy of one prediction by the final model."""
 
 from datetime import UTC, datetime
 from itertools import cycle
@@ -14,24 +14,27 @@ from recil.runs.results import InferenceRecord
 from recil.support.logs import log
 
 _PHOTOS = 64
-# A meter lags, so the model is already at work when the window opens.
+# Meters lag, so the predictions start this long before the metered window opens.
 _LEAD_S = 1.5
 
 
 def inference_duration_s(seconds: float, source: str | None) -> float:
-    """How long the measurement takes. NVML alone cannot see the CPU that ONNX Runtime uses."""
+    """Return how long the measurement takes, or 0 if it is skipped.
+
+    It is skipped with NVML alone, which cannot see the CPU that ONNX Runtime runs on.
+    """
     return _LEAD_S + seconds if seconds and source not in (None, "nvml") else 0
 
 
 def measure_inference(setup: Setup, run: Run, metering: Metering) -> None:
-    """Predict one photo after another, as a station at the line does, in a window of its own."""
+    """Meter the final model as it predicts one photo at a time, as on a production line."""
     origin, last = metering.origin, run.results.tasks[-1]
     seconds = setup.settings.inference_seconds
     if not (origin and seconds and last.is_deployable):
         return
     if not inference_duration_s(seconds, origin.source):
         log.warning(
-            "there is no energy of use: the ONNX model runs on the CPU, which NVML leaves out"
+            "predictions are not metered: the ONNX model runs on the CPU, which NVML cannot see"
         )
         return
 

@@ -1,4 +1,4 @@
-"""Accuracy on the validation images of all classes so far, in percent."""
+"""Measures accuracy, in percent, on the validation images of all classes learned so far."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,9 +17,9 @@ from recil.training.loader import ImageLoader
 
 
 class Evaluation(NamedTuple):
-    metrics: dict[str, float]  # under `accuracy/`
-    by_task: list[float | None]  # on the classes that each task brought
-    temperature: float  # that makes the deployed model's logits scores
+    metrics: dict[str, float]  # the `accuracy/` metrics
+    by_task: list[float | None]  # accuracy on the classes that each task introduced
+    temperature: float  # divides the deployed model's logits, to calibrate their softmax
 
 
 @torch.no_grad()
@@ -30,10 +30,11 @@ def evaluate(
     val: ImageLoader,
     kept: dict[range, Tensor] | None = None,
 ) -> Evaluation:
-    """Old and new go by the task that brought a class, at a joint update too.
+    """Return the method's validation accuracies after the last task of `labels_by_task`.
 
-    A figure that would leave out a class, for lack of its images, is left out itself. `kept` holds
-    the features from one call to the next, for a method whose backbone stays as it is.
+    The "new" classes are those that this task introduced, even in a joint update. An accuracy is
+    omitted if one of its classes has no validation image. `kept` caches the validation features
+    between calls, for a method that does not train its backbone.
     """
     new_labels = labels_by_task[-1]
     ids = val.ids_of(range(new_labels.stop))
@@ -47,7 +48,7 @@ def evaluate(
     if kept is None or method.trains_backbone or not network.is_plain:
         logits, pooled = _outputs(network, val, ids)
     else:
-        pooled = _kept_features(network, labels_by_task, val, kept)
+        pooled = _cached_features(network, labels_by_task, val, kept)
         logits = network.head(pooled)
     hits = hits_of(logits)
 
@@ -87,16 +88,16 @@ def _outputs(network: Classifier, val: ImageLoader, ids: Tensor) -> tuple[Tensor
     return val.apply(lambda images: network(images).logits, ids), pooled
 
 
-def _kept_features(
+def _cached_features(
     network: Classifier,
     labels_by_task: Sequence[range],
     val: ImageLoader,
-    kept: dict[range, Tensor],
+    cache: dict[range, Tensor],
 ) -> Tensor:
-    for brought in labels_by_task:
-        if brought not in kept and len(ids := val.ids_of(brought)):
-            kept[brought] = val.pooled(network.backbone, ids)
-    return torch.cat([kept[brought] for brought in labels_by_task if brought in kept])
+    for labels in labels_by_task:
+        if labels not in cache and len(ids := val.ids_of(labels)):
+            cache[labels] = val.pooled(network.backbone, ids)
+    return torch.cat([cache[labels] for labels in labels_by_task if labels in cache])
 
 
 def _percent(hits: NDArray[np.bool_]) -> float:

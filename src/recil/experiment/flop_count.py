@@ -13,11 +13,11 @@ from recil.models.flops import spent_flops
 from recil.training.loader import ImageLoader
 from recil.training.loop import Work, prepare_modules
 
-_IMAGES = 2  # the fewest that batch normalisation takes
+_IMAGES = 2  # the smallest batch that batch normalisation accepts
 
 
 class EntryFlops(NamedTuple):
-    """Of one entry of a plan."""
+    """The FLOPs of one entry of a method's plan: a `Phase`, a `Step` or a `FeatureStep`."""
 
     flops_per_image: int
     frozen_flops_per_image: Mapping[str, int]

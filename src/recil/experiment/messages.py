@@ -1,4 +1,4 @@
-"""What a run logs about its tasks."""
+"""The messages that a run logs about its tasks."""
 
 import shlex
 from collections import defaultdict
@@ -28,7 +28,7 @@ def task_line(record: TaskRecord) -> str:
 
 
 def warn_of_findings(run: Run) -> None:
-    """Log each flag and each symptom of a run that has stopped once, with the tasks that had it."""
+    """Log each flag and symptom of a stopped run once, naming the tasks that had it."""
     results = run.results
     flagged, diagnosed = defaultdict(list), defaultdict(list)
     for task in results.tasks:
@@ -40,7 +40,7 @@ def warn_of_findings(run: Run) -> None:
         log.warning(f"{flag} (task {', '.join(tasks)})")
     for symptom, (*earlier, last) in diagnosed.items():
         others = ", ".join(str(task.task) for task in earlier)
-        also = f" (and likewise {others})" if earlier else ""
+        also = f" (also task {others})" if earlier else ""
         log.warning(f"task {last.task}{also}: {last.diagnosis[symptom]}")
     for flag in results.inference.flags if results.inference else []:
         log.warning(f"{flag} (while metering the predictions)")

@@ -1,4 +1,8 @@
-"""The paper's Algorithm 1: an idle baseline, then one metered window a task."""
+"""Meters a run as in the paper's Algorithm 1: an idle baseline, then one window per task.
+
+The baseline is the machine's idle power, which net energy leaves out. A window is a span of time
+whose duration, utilisation and energy are recorded.
+"""
 
 import logging
 import select
@@ -28,10 +32,10 @@ from recil.support.logs import log, result_log
 from recil.support.progress import reporting_progress
 from recil.training.device import choose_device, finish_queued_work, gpu_uuid
 
-_CLOSE_PROGRAMS = "Close other programs: what they draw would count as the training's energy."
+_CLOSE_PROGRAMS = "Close other programs: their power use would count as training energy."
 _UNSTEADY = "the idle baseline was not steady, so net energy is in doubt"
 _CLOCK_JUMPED = "the host slept or its clock was set: time and energy cover the time awake"
-# A task may take hours, and the wrong plug should not go unnoticed for that long.
+# Check this early that power has risen: a task may take hours, and the plug may be the wrong one.
 _EARLY_LOOK_S = 60
 _PROMPT_TIMEOUT_S = 60
 
@@ -46,7 +50,7 @@ class Window:
 
 @dataclass(frozen=True)
 class Metering:
-    """Without a meter, a window still has its time and utilisation."""
+    """Measures windows. Without a meter, it records only their duration and utilisation."""
 
     device: torch.device
     recorder: Recorder | None = None
@@ -58,20 +62,20 @@ class Metering:
         lag_s = clock.lag_s()
         with watch_utilisation(gpu_uuid(self.device)) as utilisation:
             window = Window(self._mark())
-            early_look = threading.Timer(_EARLY_LOOK_S, self._warn_unless_power_rose, [window])
-            early_look.daemon = True
-            early_look.start()
+            early_check = threading.Timer(_EARLY_LOOK_S, self._warn_unless_power_rose, [window])
+            early_check.daemon = True
+            early_check.start()
             try:
                 yield window
                 window.end_s = self._mark()
             finally:
-                early_look.cancel()
+                early_check.cancel()
         window.utilisation, window.flags = utilisation.metrics, utilisation.flags
         if clock.jumped_since(lag_s):
             window.flags.append(_CLOCK_JUMPED)
 
     def measurements(self, window: Window) -> tuple[dict[str, float], list[str]]:
-        """A closed window's metrics and flags."""
+        """Return the metrics and flags of a window that has ended."""
         duration_s = window.end_s - window.start_s
         metrics = {metric.TIME_TRAIN_S: duration_s, **window.utilisation}
         if not (self.recorder and self.origin):
@@ -95,7 +99,10 @@ class Metering:
 
 @contextmanager
 def opened_meter(name: str, device: torch.device, purpose: str) -> Iterator[Meter | None]:
-    """`purpose` is what another run is told that finds the meter in use."""
+    """Open the meter for exclusive use, and yield it, or None if there is no meter.
+
+    `purpose` is shown to any other run that finds the meter in use.
+    """
     meter = open_meter(name, gpu_uuid(device))
     if meter is None:
         yield None
@@ -111,7 +118,7 @@ def opened_meter(name: str, device: torch.device, purpose: str) -> Iterator[Mete
 def metering(
     meter: Meter | None, settings: Settings, device: torch.device, power_log: Path
 ) -> Iterator[Metering]:
-    """Log power for the length of the block, which starts once the baseline is known."""
+    """Log power during the block, which starts once the idle baseline is known."""
     if meter is None:
         yield Metering(device)
         return
@@ -136,7 +143,7 @@ def measure_idle_power(settings: BaselineSettings) -> Baseline:
     """Take a baseline outside any run, as `recil baseline` does."""
     with opened_meter(settings.meter, choose_device(settings.device), "a baseline") as meter:
         if meter is None:
-            raise InputError("A baseline needs a meter.", "Give --meter another value than none.")
+            raise InputError("A baseline needs a meter.", "Give --meter a value other than none.")
         log.info(_CLOSE_PROGRAMS)
         with recording(meter) as recorder:
             return _take_baseline(recorder, settings.baseline_seconds)
@@ -144,7 +151,7 @@ def measure_idle_power(settings: BaselineSettings) -> Baseline:
 
 def _take_baseline(recorder: Recorder, seconds: float) -> Baseline:
     """Measure the idle power, and store it for later runs."""
-    if recorder.meter.source != "estimate":  # a guess is not worth waiting for
+    if recorder.meter.source != "estimate":  # an estimate is too rough to be worth the wait
         _wait_for_enter()
     log.info(f"Measuring idle power for {seconds:g} s")
     with reporting_progress("Idle baseline", seconds) as bar:
@@ -154,7 +161,7 @@ def _take_baseline(recorder: Recorder, seconds: float) -> Baseline:
         f"Idle power: {baseline.watts:.1f} W ± {baseline.spread_w:.1f} ({baseline.source})"
     )
     if not baseline.is_steady:
-        log.warning(f"{_UNSTEADY}. Let the machine come to rest, and run `recil baseline`.")
+        log.warning(f"{_UNSTEADY}. Wait until the machine is idle, and run `recil baseline`.")
     return baseline
 
 
@@ -175,7 +182,7 @@ def _usable_baseline(meter: Meter, seconds: float) -> Baseline | None:
 
 
 def _wait_for_enter() -> None:
-    """Ask only if someone can see the question, and not for ever, since they may have left."""
+    """Wait for Enter if the prompt is visible, with a time-out in case the user has left."""
     if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
         log.info(f"Press Enter when that is done. It starts by itself in {_PROMPT_TIMEOUT_S} s.")
         if select.select([sys.stdin], [], [], _PROMPT_TIMEOUT_S)[0]:

@@ -1,7 +1,8 @@
 """Finds the method that `--method` names, and chooses its defaults for a new run.
 
-A stored run has recorded every setting that its release knew, and takes any later one from the
-method's `Settings`. So those defaults never change, and better ones go into `Practical`.
+A stored run records every setting that its release of recil had. A setting added since then takes
+its default from the method's `Settings` class. Those defaults must therefore never change: better
+values go into the method's `Practical` class.
 """
 
 import hashlib
@@ -23,11 +24,11 @@ from recil.support.host import home, home_folder
 from recil.support.nesting import flatten
 
 ENTRY_POINT_GROUP = "recil.methods"
-_TRUSTED = "trusted-methods"  # an empty file for each one that the user has named, by its hash
+_TRUSTED = "trusted-methods"  # holds an empty file per method file the user named, by its hash
 
 
 def find_method(name: str) -> type[Method]:
-    """A built-in method, an installed package's, or `FILE.py:Class`."""
+    """Return the method class for a built-in name, an installed package's, or `FILE.py:Class`."""
     if name in BUILT_IN_METHODS:
         return resolve_name(f"recil.methods.{BUILT_IN_METHODS[name]}")
     if path := method_file(name):
@@ -47,7 +48,10 @@ def find_method(name: str) -> type[Method]:
 
 
 def require_trusted(stored_name: str) -> None:
-    """A run folder may be someone else's, so its word alone does not get a file executed."""
+    """Refuse a stored run's method file, unless the user has run that exact file before.
+
+    A run folder may come from someone else, so it must not be able to get a file executed.
+    """
     path = method_file(stored_name)
     if path and path.is_file() and not (home() / _TRUSTED / _sha256(path)).exists():
         raise InputError(
@@ -57,7 +61,7 @@ def require_trusted(stored_name: str) -> None:
 
 
 def source_sha256(method: type[Method]) -> str:
-    """Of the file that defines it."""
+    """Return the SHA-256 of the file that defines `method`."""
     return _sha256(Path(inspect.getfile(method)))
 
 
@@ -92,7 +96,7 @@ def _import_file(path: Path) -> ModuleType:
     assert spec and spec.loader
     module = sys.modules[spec.name] = util.module_from_spec(spec)
     try:
-        # From the source, not from cached bytecode, so that the logged hash is of what ran.
+        # Compile the source, not cached bytecode, so that the logged hash matches what ran.
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
     except Exception as error:
         raise InputError(
@@ -119,7 +123,10 @@ def _suits_practical_defaults(method: type[Method], run: Settings) -> bool:
 
 
 def _optimisers_of_given_rates(method: type[Method], run: Settings) -> dict[str, str]:
-    """A rate that is given without its optimiser means the same under every profile."""
+    """Return the `Settings` default optimiser of each schedule whose learning rate the user gave.
+
+    A rate that is given without an optimiser then means the same under every profile.
+    """
     given = {path.lower().replace("-", "_") for path, _ in flatten(run.method_settings)}
     return {
         f"{name}.optimiser": field.default.optimiser

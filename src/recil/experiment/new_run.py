@@ -1,4 +1,4 @@
-"""Names a new run, and writes down what it starts from."""
+"""Names a new run, and saves its settings, data split and initial weights."""
 
 import os
 import platform
@@ -27,6 +27,7 @@ from recil.version import __version__
 
 @contextmanager
 def created_run(setup: Setup, link: Link | None) -> Iterator[Run]:
+    """Create a new run's folder and yield the run. The folder is locked during the block."""
     name = _name(setup)
     folder = setup.settings.out or default_folder(name)
     settings = setup.settings.model_dump(mode="json")
@@ -51,7 +52,7 @@ def created_run(setup: Setup, link: Link | None) -> Iterator[Run]:
 
 
 def _name(setup: Setup) -> str:
-    """What differs most often comes first, since MLflow's table cuts a name short."""
+    """Return a run name with the most distinctive parts first, since MLflow truncates names."""
     settings = setup.settings
     return unique_name(
         method_name(settings.method),

@@ -1,4 +1,4 @@
-"""Goes on with a run after its last finished task."""
+"""Resumes a run after its last finished task."""
 
 from pathlib import Path
 
@@ -54,7 +54,7 @@ def resume_run(
 def _find_photos(
     run: Run, catalog: Catalog, settings: Settings
 ) -> tuple[dict[str, int], list[str]]:
-    """Each file's row, and flags for the tasks that are left."""
+    """Return each photo file's row in the pixel store, and flags for the remaining tasks."""
     stored, faults = decode_photos(catalog.source, catalog.photos, settings.image_size)
     exemplars = stored_run.rows_of_lost_exemplars(run, catalog, settings, stored)
     left = range(len(run.results.tasks), len(catalog.increments))
@@ -74,5 +74,5 @@ def _find_photos(
         log.warning(
             f"photos have changed since the run began ({len(changed):,}): {name_some(changed)}"
         )
-    rows = rows_of(stored) | exemplars
-    return rows, ["resumed with photos that had changed"] * bool(changed)
+    flags = ["resumed with photos that had changed"] if changed else []
+    return rows_of(stored) | exemplars, flags

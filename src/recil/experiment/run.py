@@ -1,4 +1,4 @@
-"""One run, from its settings to its published results."""
+"""Carries out one run, from its settings to its published results."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -30,7 +30,7 @@ def run_experiment(
     with opened_meter(settings.meter, device, f"a run of {settings.experiment}") as meter:
         setup = set_up(settings, device)
         link = new_link() if publishes else None
-        pace = measure_pace(setup)  # with real steps, so a faulty method fails now, not hours in
+        pace = measure_pace(setup)  # takes real steps, so a faulty method fails at the start
         with created_run(setup, link) as run:
             tasks = counted(len(run.results.increments), "task")
             log.info(f"Run {run.results.title}: {tasks} on {setup.computing}")
@@ -47,7 +47,10 @@ def carry_out(
     flags: Sequence[str] = (),
     amend: TaskHook | None = None,
 ) -> Run:
-    """Learn the tasks that are left of a claimed run, and record how it ends."""
+    """Learn the remaining tasks of a run whose folder is locked, and record how the run ends.
+
+    `flags` and `amend` are passed to `TaskLoop`.
+    """
     publisher = Publisher()
 
     def after_task(record: TaskRecord) -> None:
@@ -57,22 +60,22 @@ def carry_out(
 
     try:
         publisher.publish(run)
-        run.save()  # with MLflow's id
+        run.save()  # to store MLflow's run id
         loop = TaskLoop(setup, run, flags, amend)
         with metering(meter, setup.settings, setup.device, run.folder / POWER_LOG) as windows:
             loop.run_all(windows, pace, after_task)
             measure_inference(setup, run, windows)
     except BaseException as error:
-        with suppress(RecilError):  # such as the same full disk, which must not hide the cause
+        with suppress(RecilError):  # a second error, as from a full disk, must not hide the first
             _end(run, status_after(error), publisher)
         raise
     return _end(run, "finished", publisher)
 
 
 def _end(run: Run, status: Status, publisher: Publisher) -> Run:
-    run = Run.open(run.folder)  # an interruption may have left the one in memory half changed
+    run = Run.open(run.folder)  # an interruption may have left the run in memory half updated
     record_stop(run, status, clock.now_s())
     publisher.close(run)
-    run.save()  # with MLflow's id, if that has come only now
+    run.save()  # MLflow's run id may have arrived only with the last upload
     warn_of_findings(run)
     return run

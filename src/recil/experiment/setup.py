@@ -1,4 +1,4 @@
-"""Everything that a run needs, checked before any time or energy is spent on it."""
+"""Gathers and checks everything that a run needs, before any time or energy is spent on it."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -38,10 +38,10 @@ class Setup:
     method_type: type[Method]
     method_settings: MethodSettings
     initial_backbone: Backbone
-    rows: Mapping[str, int]  # of each file, in the pixel store
+    rows: Mapping[str, int]  # each photo file's row in the pixel store
 
     def loaders(self) -> tuple[ImageLoader, ImageLoader]:
-        """Of the training and the validation photos."""
+        """Return the loaders of the training photos and of the validation photos."""
         backbone = self.initial_backbone
         normalise = Normalise(backbone.mean, backbone.std, self.training.engine.memory_format)
         train, val = image_sets(self.catalog, open_store(self.settings.image_size), self.rows)
@@ -61,10 +61,11 @@ class Setup:
 
     @property
     def computing(self) -> str:
+        """The device, engine and precision, as text for a message."""
         return f"{self.device}, {self.settings.engine} engine, {self.settings.precision}"
 
     def new_method(self) -> Method:
-        """One that has learned nothing, at the run's initial weights."""
+        """Return a method that has learned nothing, with the run's initial weights."""
         seed_initial_weights(self.settings.seed)
         return self.method_type(self.method_settings, self.initial_backbone, self.budget)
 
@@ -80,6 +81,7 @@ class Setup:
         return range(sum(increments[:number]), sum(increments[: number + 1]))
 
     def task(self, number: int, previous_accuracy: float | None = None) -> Task:
+        """Return task `number`. `previous_accuracy` decides whether a `below:N` rule applies."""
         updates = JointUpdates.parse(self.settings.joint_update)
         is_joint = self.method_type.always_joint or updates.is_due(number, previous_accuracy)
         labels = self.labels_brought_by(number)
@@ -111,7 +113,7 @@ def set_up(settings: Settings, device: torch.device) -> Setup:
     backbone = build_backbone(
         settings.backbone, settings.pretrained, settings.image_size, settings.resnet18_weights
     )
-    method_type(method_settings, backbone, Budget())  # it refuses a backbone that it cannot use
+    method_type(method_settings, backbone, Budget())  # raises if the method cannot use the backbone
     catalog, rows = ingest(catalog, settings)
     for warning in catalog.warnings:
         log.warning(warning)
@@ -119,7 +121,7 @@ def set_up(settings: Settings, device: torch.device) -> Setup:
 
 
 def check_sequence(settings: Settings, catalog: Catalog, keeps_exemplars: bool) -> None:
-    """Refuse now what would only fail at a late task."""
+    """Refuse joint updates and exemplar budgets that would otherwise fail only at a late task."""
     _check_joint_updates(settings, task_count=len(catalog.increments))
     if keeps_exemplars:
         check_memory(settings, len(catalog.classes), "Raise --memory-total to")

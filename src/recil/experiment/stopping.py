@@ -1,4 +1,4 @@
-"""Puts a run folder in order when its run stops, or afterwards if the run was killed."""
+"""Finalises a run's folder when the run stops, or on the next opening if the run was killed."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +20,10 @@ from recil.support.files import is_draft
 
 @contextmanager
 def reopened(folder: Path) -> Iterator[Run]:
-    """Claim a run. One that still says `running` then has no process, so it was killed."""
+    """Lock a run's folder, repair what a crash left behind, and yield the run.
+
+    If the lock is free but the status is still `running`, the run's process was killed.
+    """
     with claimed(folder):
         run = Run.open(folder)
         for path in (*folder.iterdir(), *(folder / CHECKPOINTS).glob("*")):
@@ -33,13 +36,16 @@ def reopened(folder: Path) -> Iterator[Run]:
 
 
 def record_stop(run: Run, status: Status, stopped_s: float | None) -> None:
-    """`stopped_s` is None where only the power log can tell."""
+    """Save the run's final status, any lost work and the plots.
+
+    `stopped_s` is the Unix time of the stop. If it is None, the time is read from the power log.
+    """
     results = run.results
     log = PowerLog.read(run.folder / POWER_LOG)
     if attempt := results.attempt:
         if stopped_s is None and attempt.energy:
             stopped_s = last_attempt_s(run.folder / POWER_LOG)
-        # The meter is asked as a task starts. A kill before that has cost nothing.
+        # The meter is read as a task starts, so a kill before that reading lost no work.
         if stopped_s is None or stopped_s > attempt.started.timestamp():
             results.lost_work.append(_lost_work(attempt, stopped_s, log))
     results.attempt = None
@@ -48,7 +54,7 @@ def record_stop(run: Run, status: Status, stopped_s: float | None) -> None:
         unrecorded(len(results.tasks)).unlink(missing_ok=True)
     run.deploy()
     try:
-        _plot(run, log)  # first, so that a run that says it has stopped has its plots
+        _plot(run, log)  # before saving, so that a run marked as stopped has its plots
     except OSError as error:
         log.warning(f"the plots could not be written: {reason_for(error)}")
     finally:

@@ -1,4 +1,4 @@
-"""Sets a stored run up again, from what its folder holds."""
+"""Rebuilds a run's set-up from its folder, so that it can be resumed or updated."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -27,13 +27,13 @@ from recil.support.errors import InputError
 from recil.support.logs import log
 from recil.training.engine import has_bf16
 
-# With another of these, the later tasks round differently or cost differently.
+# If one of these changes, later tasks differ in floating-point rounding or in cost.
 _COMPARED = ("host", "device", "cpu", "threads", "torch", "source_digest", "method_sha256")
 _CHANGEABLE = {"data", "device", "meter", "precision", "method", "skip_unreadable"}
 
 
 def changed_settings(run: Run, changes: StoredRunSettings) -> dict[str, Any]:
-    """The run's, in the form in which they are stored."""
+    """Return the run's settings with `changes` applied, in the form that `results.json` stores."""
     method = run.results.recipe.method
     if changes.method is None:
         require_trusted(method)
@@ -62,7 +62,10 @@ def stored_setup(
 def rows_of_lost_exemplars(
     run: Run, catalog: Catalog, settings: Settings, stored: Mapping[str, Stored]
 ) -> dict[str, int]:
-    """Brings those whose files are gone or have changed from the checkpoint into the store."""
+    """Restore the exemplars whose files are gone or changed, and return their rows by file.
+
+    Their pixels are copied from the checkpoint into the pixel store.
+    """
     if not run.results.checkpoint:
         return {}
     checkpoint = Checkpoint.load(run.folder / run.results.checkpoint)
@@ -76,28 +79,32 @@ def rows_of_lost_exemplars(
 
 
 def relink(run: Run) -> None:
-    """To its own MLflow run, wherever the command was started."""
+    """Link the run to its own MLflow run, wherever the command was started."""
     if mlflow_is_installed():
         run.results.mlflow = link_for_stored_run(run.results.mlflow)
         nest_waiting_run(run)
 
 
 def check_energy_source(results: Results, meter: Meter | None, is_chosen: bool) -> None:
-    """A reboot can take RAPL away, and `auto` would then cost the run its total."""
+    """Refuse to continue with another energy source, or only warn if the user chose the meter.
+
+    A run with mixed sources has no energy total. This can happen unasked: if a reboot makes RAPL
+    unavailable, `--meter auto` picks another source.
+    """
     earlier, now = results.energy_source, meter.source if meter else "none"
     if earlier in (None, now):
         return
-    cause = f"the earlier tasks' energy is from {earlier}, and the later ones' from {now}"
+    cause = f"the earlier tasks were metered with {earlier}, and the next would use {now}"
     if not is_chosen:
         raise InputError(
             f"There would be no energy total: {cause}.",
-            f"Make {earlier} work again (see `recil doctor`), or name a --meter to go on with.",
+            f"Make {earlier} work again (see `recil doctor`), or give --meter to go on anyway.",
         )
     log.warning(f"there will be no energy total: {cause}")
 
 
 def changed_conditions(results: Results, setup: Setup, verb: str) -> list[str]:
-    """Flags for the tasks to come, such as "resumed with another host"."""
+    """Return flags for the remaining tasks, such as "resumed with another host"."""
     first, now = results.environment, describe_environment(setup)
     precision = setup.settings.precision
     if precision == "bf16" and not has_bf16(setup.device):
@@ -105,7 +112,7 @@ def changed_conditions(results: Results, setup: Setup, verb: str) -> list[str]:
             f"the run is in bf16, which {setup.device} only emulates: --precision fp32 is faster"
         )
     changed = [f"{key} {now[key]}" for key in _COMPARED if first.get(key, now[key]) != now[key]]
-    flags = [f"{verb} with another {', '.join(changed)}"] * bool(changed)
+    flags = [f"{verb} with another {', '.join(changed)}"] if changed else []
     if precision != results.settings.get("precision", precision):
         flags.append(f"{verb} in {precision}")
     return flags

@@ -1,4 +1,4 @@
-"""Publishes what MLflow lacks of a run that is not running."""
+"""Publishes the parts of a stopped run that MLflow does not have yet."""
 
 from pathlib import Path
 
@@ -29,7 +29,7 @@ def sync_run(folder: Path, tracking_uri: str | None) -> Run:
                     "--tracking-uri is stored with the run, so it cannot hold a password.",
                     "Leave the password out there, and put the whole URI in MLFLOW_TRACKING_URI.",
                 )
-            if anchored(tracking_uri) != link["tracking_uri"]:  # an id means nothing in another
+            if anchored(tracking_uri) != link["tracking_uri"]:  # ids differ between stores
                 link = {**link_for_stored_run(None), "tracking_uri": anchored(tracking_uri)}
         uploaded = upload(Store(link), run)
         run.results.mlflow = {**link, "run_id": uploaded.run_id}

@@ -1,4 +1,4 @@
-"""The task loop: learn inside a metered window, then evaluate, export and record."""
+"""The task loop: learns each task in a metered window, then evaluates, exports and records it."""
 
 import math
 import time
@@ -32,9 +32,10 @@ class TaskLoop:
     def __init__(
         self, setup: Setup, run: Run, flags: Sequence[str] = (), amend: TaskHook | None = None
     ) -> None:
-        """It goes on after the run's last recorded task. `flags` go to every task from there.
+        """Prepare to continue after the run's last recorded task.
 
-        What `amend` changes in the run or the record is saved with the task, or not at all.
+        `flags` are added to every remaining task. `amend` is called just before a task is saved, so
+        its changes to the run or the record are saved together with the task, or not at all.
         """
         self._amend = amend
         self._setup = setup
@@ -53,7 +54,7 @@ class TaskLoop:
         with reporting_progress("Starting", 1) as progress:
             for number in numbers:
                 task = self._task(number)
-                # Anew each time: a joint update that `below:N` calls for is not known any earlier.
+                # Forecast at each task, since a `below:N` rule can add a joint update at any time.
                 ahead = forecast_tasks(
                     setup, pace, self._method, number, task, len(self._increments)
                 )
@@ -85,9 +86,9 @@ class TaskLoop:
         )
 
     def _record(self, record: TaskRecord, checkpoint: str) -> None:
-        """A task is finished once `results.json` has it, and not before."""
+        """Save the task and deploy its model. It counts as finished once `results.json` has it."""
         results = self._run.results
-        if record.task == len(self._setup.catalog.increments) - 1:  # no other can be undone
+        if record.task == len(self._setup.catalog.increments) - 1:  # only the last can be undone
             self._run.keep_for_undo(record.task)
         if self._amend:
             self._amend(record)
@@ -101,7 +102,7 @@ class TaskLoop:
         self._method = self._setup.new_method()
         self._cache = FrozenCache(self._setup.training, self._train)
         self._val_features: dict[range, torch.Tensor] = {}
-        self._increments: list[int] = []  # since the last joint task
+        self._increments: list[int] = []  # new classes per task, since the last joint task
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         self._method = self._setup.restored_method(checkpoint)
@@ -139,7 +140,7 @@ class TaskLoop:
         footprint, export_flags = self._export(number, task, evaluation.temperature)
         measured, energy_flags = metering.measurements(window)
         classes = [setup.catalog.classes[label] for label in labels_by_task[-1]]
-        doubts = [doubt for doubt, names in setup.catalog.doubts.items() if set(names) & {*classes}]
+        caveats = [text for text, names in setup.catalog.doubts.items() if set(names) & {*classes}]
         phases = phase_records(done)
         validation_photos = len(self._val.ids_of(range(task.classes)))
         return TaskRecord(
@@ -156,7 +157,7 @@ class TaskLoop:
                 metric.MEMORY_EXEMPLARS: len(method.exemplar_ids),
                 metric.DATA_CLASSES: task.classes,
             },
-            flags=energy_flags + export_flags + doubts + self._flags,
+            flags=energy_flags + export_flags + caveats + self._flags,
             accuracy_by_task=evaluation.by_task,
             keeps_all_old_data=keeps_all_old_data,
             phases=phases,

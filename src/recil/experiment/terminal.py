@@ -21,7 +21,7 @@ _SUMMARY_ROWS: dict[str, tuple[str, Callable[[float], str]]] = {
     metric.SUMMARY_FORGETTING: ("Forgetting", lambda points: f"{points:.1f} points"),
     metric.SUMMARY_ENERGY_NET_KWH: ("Net energy", energy),
     metric.SUMMARY_ENERGY_GROSS_KWH: ("Gross energy", energy),
-    metric.SUMMARY_ENERGY_LOST_KWH: ("Lost or undone, net", energy),
+    metric.SUMMARY_ENERGY_LOST_KWH: ("Net energy lost or undone", energy),
     metric.SUMMARY_INFERENCE_J: ("Net energy of a prediction", joules),
     metric.SUMMARY_TIME_TRAIN_S: ("Training time", duration),
     metric.SUMMARY_FLOPS_TRAIN: ("Training work", flops),
@@ -51,7 +51,7 @@ def print_run(run: Run) -> None:
 
 
 def print_model(run: Run) -> None:
-    """Print how good the model of `recil learn` is, and what to type next."""
+    """Print the accuracy of the model that `recil learn` made, and the commands to run next."""
     metrics, folder = run.results.tasks[-1].metrics, shlex.quote(str(run.folder))
     accuracy, classes = metrics[metric.ACCURACY_TOP1], int(metrics[metric.DATA_CLASSES])
     photos = len(load_split(run, open_source(run.results.recipe.data)).val)
@@ -65,7 +65,7 @@ def print_model(run: Run) -> None:
     if not run.results.tasks[-1].is_deployable:
         say("It could not be exported, for the reason above. Try another --backbone.")
         return
-    say(f"It takes {metrics[metric.MODEL_LATENCY_MS]:.1f} ms a photo here: {run.folder / MODEL}")
+    say(f"It takes {metrics[metric.MODEL_LATENCY_MS]:.1f} ms per photo here: {run.folder / MODEL}")
     say(f"\nTo classify photos:          recil predict {folder} PHOTOS")
     say(f"To see what it confuses:     recil explain {folder}")
     say(f"To learn new class folders:  recil update {folder}")
@@ -80,15 +80,11 @@ def _summary_table(results: Results) -> Table:
             meaning = f" ({SOURCE_MEANINGS[source]})" if source and is_energy else ""
             rows.append([label, spell(results.summary[key]) + meaning])
     last = results.tasks[-1].metrics
-    size = (
-        f"{last[metric.MODEL_ONNX_MB]:.1f} MB" if metric.MODEL_ONNX_MB in last else "not exported"
-    )
-    work = (
-        f", {flops(last[metric.FLOPS_INFERENCE])} an image"
-        if metric.FLOPS_INFERENCE in last
-        else ""
-    )
-    return Table(["", ""], [*rows, ["Model", size + work]])
+    size_mb = last.get(metric.MODEL_ONNX_MB)
+    model = "not exported" if size_mb is None else f"{size_mb:.1f} MB"
+    if metric.FLOPS_INFERENCE in last:
+        model += f", {flops(last[metric.FLOPS_INFERENCE])} an image"
+    return Table(["", ""], [*rows, ["Model", model]])
 
 
 def print_forecast(forecast: Forecast) -> None:

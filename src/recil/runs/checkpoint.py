@@ -1,4 +1,4 @@
-"""What a method needs to go on after a task, as safetensors: data, and no code."""
+"""Saves what a method needs to continue after a task, as safetensors, which hold no code."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -19,41 +19,41 @@ _STATE = "state."
 
 @dataclass(frozen=True)
 class Checkpoint:
-    increments: list[int]  # since the last joint task, whose entry is all classes up to it
+    increments: list[int]  # classes per task since the last joint one, which metadata all so far
     state: Mapping[str, torch.Tensor]
     exemplars: list[torch.Tensor]  # image ids for each label, best first
-    exemplar_pixels: torch.Tensor  # in that order, so that the run outlives its photos
-    cached: Sequence[str] = ()  # the frozen functions whose outputs the fast engine was keeping
+    exemplar_pixels: torch.Tensor  # in that order; lets the run go on if the photos are gone
+    cached: Sequence[str] = ()  # names of the frozen functions that the fast engine had cached
 
     def save(self, run_folder: Path, task: int) -> str:
-        """Returns the file's name within the run folder."""
+        """Write the checkpoint of `task`, and return its path relative to the run folder."""
         tensors = {_STATE + name: tensor for name, tensor in self.state.items()}
         tensors["exemplar_pixels"] = self.exemplar_pixels
-        counts = {
+        metadata = {
             "increments": json.dumps(self.increments),
             "exemplars": json.dumps([ids.tolist() for ids in self.exemplars]),
             "cached": json.dumps(list(self.cached)),
         }
-        save_tensors(run_folder / checkpoint_name(task), tensors, counts)
+        save_tensors(run_folder / checkpoint_name(task), tensors, metadata)
         return checkpoint_name(task)
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        tensors, counts = load_tensors(path)
+        tensors, metadata = load_tensors(path)
         pixels = tensors.pop("exemplar_pixels")
         return cls(
-            json.loads(counts["increments"]),
+            json.loads(metadata["increments"]),
             {name.removeprefix(_STATE): tensor for name, tensor in tensors.items()},
-            [torch.tensor(ids, dtype=torch.int64) for ids in json.loads(counts["exemplars"])],
+            [torch.tensor(ids, dtype=torch.int64) for ids in json.loads(metadata["exemplars"])],
             pixels,
-            json.loads(counts.get("cached", "[]")),
+            json.loads(metadata.get("cached", "[]")),
         )
 
 
 def save_tensors(
     path: Path, tensors: Mapping[str, torch.Tensor], metadata: dict[str, str] | None = None
 ) -> None:
-    # Copies, since safetensors refuses tensors that share memory.
+    # Copy them, since safetensors refuses tensors that share memory.
     copies = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
     with writing_to(path.parent):
         path.parent.mkdir(exist_ok=True)
@@ -62,7 +62,7 @@ def save_tensors(
 
 
 def load_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
-    """The tensors and the metadata."""
+    """Return the tensors and the metadata of a safetensors file."""
     try:
         with safe_open(path, "pt") as file:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
@@ -75,7 +75,7 @@ def load_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
 
 
 def drop_old_checkpoints(run: Run, task: int) -> None:
-    """Keep this task's and the one before it."""
+    """Delete all checkpoints except those of `task` and the task before it."""
     for older in range(task - 1):
         (run.folder / checkpoint_name(older)).unlink(missing_ok=True)
         run.pending_split(older).unlink(missing_ok=True)

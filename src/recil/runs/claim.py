@@ -1,4 +1,4 @@
-"""A run folder is written by one process at a time, and never overwritten."""
+"""Ensures that a run folder is written by one process at a time, and never overwritten."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,7 +14,7 @@ _LOCK = ".recil-lock"
 
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
-    """Be the folder's only writer for the length of the block."""
+    """Create the folder if necessary, and lock it against other writers during the block."""
     with ExitStack() as lock:
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -34,7 +34,7 @@ def claimed(folder: Path) -> Iterator[None]:
 def require_unused(folder: Path) -> None:
     if not folder.exists():
         return
-    if folder.is_dir() and (not any(folder.iterdir()) or _is_a_start_only(folder)):
+    if folder.is_dir() and (not any(folder.iterdir()) or _is_incomplete_start(folder)):
         return
     raise InputError(
         f"{folder} is already in use, and recil overwrites nothing.",
@@ -42,8 +42,8 @@ def require_unused(folder: Path) -> None:
     )
 
 
-def _is_a_start_only(folder: Path) -> bool:
-    """Whether recil has claimed it, but has not got as far as a `results.json`."""
+def _is_incomplete_start(folder: Path) -> bool:
+    """Return whether recil has claimed the folder, but has not yet written a `results.json`."""
     early = {folder / name for name in (SPLIT, CHECKPOINTS, INITIAL_WEIGHTS)}
     return any(folder.glob(f"{_LOCK}*")) and all(
         path in early or is_draft(path) or path.name.startswith(_LOCK) for path in folder.rglob("*")

@@ -1,4 +1,4 @@
-"""A run's folder, which is the truth about it. MLflow only publishes it."""
+"""A run's folder is the authoritative record of the run. MLflow only gets a copy."""
 
 import json
 import shutil
@@ -24,11 +24,14 @@ TRAINING_PLOT = "training.png"
 
 @dataclass(frozen=True)
 class Run:
+    """A run's `folder`, and the `results` that the folder's `results.json` holds."""
+
     folder: Path
     results: Results
 
     @classmethod
     def open(cls, folder: Path) -> Self:
+        """Read the run in `folder`. Raise `InputError` if it holds no readable run."""
         try:
             stored = json.loads((folder / RESULTS).read_bytes())
             if stored["format_version"] > FORMAT_VERSION:
@@ -37,8 +40,8 @@ class Run:
         except (FileNotFoundError, NotADirectoryError):
             raise InputError(
                 f"{folder} holds no run: it has no {RESULTS}.",
-                "Name a run's folder. A run that was killed while it checked its data has "
-                "nothing to go on from, so start it again.",
+                "Name a run's folder. A run that was killed while it checked its data "
+                "cannot be resumed, so start it again.",
             ) from None
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise InputError(
@@ -47,20 +50,24 @@ class Run:
             ) from None
 
     def save(self) -> None:
+        """Recompute the summary, and replace `results.json` atomically."""
         self.results.summary = summarise(self.results)
         with writing_to(self.folder), replacing(self.folder / RESULTS) as draft:
             draft.write_text(self.results.as_json(), encoding="utf-8")
 
     def pending_model(self, task: int) -> Path:
-        """Where a task's model lies while it is not the run's: not yet, or no longer."""
+        """Return the path of a task's model before it is deployed, or after it is replaced."""
         return self.folder / CHECKPOINTS / f"task-{task:03}.onnx"
 
     def pending_split(self, task: int) -> Path:
-        """The same for the split, which only an update changes."""
+        """Return the path of a task's split before it is in use, or after it is replaced.
+
+        Only an update changes the split.
+        """
         return self.folder / CHECKPOINTS / f"task-{task:03}.split.json"
 
     def keep_for_undo(self, next_task: int) -> None:
-        """Copy the files that `next_task`'s are about to replace."""
+        """Copy the model and split that `next_task` will replace, and delete older model copies."""
         copies = {}
         if (deployed := self.results.deployed_task) and (self.folder / MODEL).exists():
             copies[MODEL] = self.pending_model(deployed.task)
@@ -79,7 +86,7 @@ class Run:
                     shutil.copyfile(self.folder / name, draft)
 
     def deploy(self) -> None:
-        """Make the model and the split those that the recorded tasks call for."""
+        """Move the model and the split that match the recorded tasks into place."""
         pending = {SPLIT: self.pending_split(len(self.results.tasks) - 1)}
         if deployed := self.results.deployed_task:
             pending[MODEL] = self.pending_model(deployed.task)

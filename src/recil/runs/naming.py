@@ -1,4 +1,4 @@
-"""Names and folders for runs and studies."""
+"""Chooses names and default folders for runs and studies."""
 
 import re
 import secrets

@@ -19,17 +19,17 @@ def status_after(error: BaseException) -> Status:
 
 
 class EnergyOrigin(BaseModel):
-    """Where a task's energy figures come from."""
+    """The meter, host and idle baseline that a task's energy figures come from."""
 
     source: str
     meter: str
     host: str
     baseline_w: float
-    baseline_measured: AwareDatetime | None  # None if the user stated it
+    baseline_measured: AwareDatetime | None  # None if the user gave the baseline in watts
 
 
 class PhaseRecord(BaseModel):
-    """A gradient phase of a task. Each list has a mean over the images of each epoch."""
+    """The training curves of one phase of a task. Each list has one mean per epoch, over images."""
 
     name: str
     losses: dict[str, list[float]]  # each term, as weighted in the sum
@@ -41,27 +41,31 @@ class PhaseRecord(BaseModel):
 
     @property
     def total_loss(self) -> list[float]:
+        """The sum of the weighted loss terms, for each epoch."""
         return [sum(terms) for terms in zip(*self.losses.values(), strict=True)]
 
 
 class TaskRecord(BaseModel):
+    """The results of one finished task: its `metrics`, and `flags` that cast doubt on them."""
+
     task: int
     kind: Literal["joint", "incremental"]
-    classes: list[str]  # the new ones
+    classes: list[str]  # the classes that this task introduced
     started: AwareDatetime
     energy: EnergyOrigin | None
     metrics: dict[str, float]
     flags: list[str]
-    accuracy_by_task: list[float | None]  # on the classes that task 0, 1, ... brought
+    accuracy_by_task: list[float | None]  # on the classes that task 0, 1, ... introduced
     keeps_all_old_data: bool  # every old training image was an exemplar
     by_update: bool = False
-    replaced_settings: dict[str, Any] = {}  # what the update's options replaced, for undo
-    held_back: bool = False  # it ended below an update's `min_accuracy`
+    replaced_settings: dict[str, Any] = {}  # the settings that an update replaced, for undo
+    held_back: bool = False  # not deployed, since it scored below an update's `min_accuracy`
     phases: list[PhaseRecord] = []
     diagnosis: dict[str, str] = {}  # why the model is poor and what to change, by symptom
 
     @property
     def is_deployable(self) -> bool:
+        """Whether the task's model was exported to ONNX and is not held back."""
         return metric.MODEL_ONNX_MB in self.metrics and not self.held_back
 
 
@@ -69,7 +73,7 @@ TaskHook = Callable[[TaskRecord], object]
 
 
 class Attempt(BaseModel):
-    """A task that has been started, and not recorded."""
+    """A task that has started, but is not yet recorded as finished."""
 
     task: int
     started: AwareDatetime
@@ -77,13 +81,15 @@ class Attempt(BaseModel):
 
 
 class LostWork(Attempt):
-    seconds: float | None  # None after a kill with no power log to tell when that was
-    metrics: dict[str, float]  # under `energy/`
-    undone: AwareDatetime | None = None  # when it was taken back, if it had been finished
+    """The time and energy spent on a task that was interrupted, failed or was undone."""
+
+    seconds: float | None  # None if the run was killed and no power log shows when
+    metrics: dict[str, float]  # the `energy/` metrics
+    undone: AwareDatetime | None = None  # when a finished task was undone
 
 
 class InferenceRecord(BaseModel):
-    """A window in which the model that `task` left predicted one image after another."""
+    """A metered window in which the model of `task` predicted one image at a time."""
 
     task: int
     started: AwareDatetime
@@ -95,16 +101,18 @@ class InferenceRecord(BaseModel):
 
 
 class Results(BaseModel):
+    """The contents of `results.json`: a run's settings, a record per task, and their summary."""
+
     format_version: int = FORMAT_VERSION
     status: Status = "running"
     name: str
     id: str = Field(default_factory=lambda: uuid4().hex, pattern=r"^\w+$")
-    settings: dict[str, Any]  # as stored, since a release may know more or fewer; see `recipe`
+    settings: dict[str, Any]  # untyped, since releases differ in their settings; see `recipe`
     environment: dict[str, Any]
     synthetic_data: bool
-    increments: list[int]  # as fitted to the data
+    increments: list[int]  # new classes per task, as fitted to the data
     mlflow: dict[str, str] | None = None  # the store, the experiment and, once known, the run_id
-    checkpoint: str | None = None  # of the last task
+    checkpoint: str | None = None  # the last task's, relative to the run folder
     data_warnings: list[str] = []
     tasks: list[TaskRecord] = []
     attempt: Attempt | None = None
@@ -117,24 +125,26 @@ class Results(BaseModel):
 
     @property
     def recipe(self) -> Settings:
-        """The stored settings as a type. One that the run's release lacked has its default."""
+        """The stored settings as a `Settings`. Any that the run did not store has its default."""
         return Settings.model_construct(**self.settings | {"out": None})
 
     @property
     def is_complete(self) -> bool:
+        """Whether all of the run's tasks have finished."""
         return len(self.tasks) == len(self.increments)
 
     @property
     def deployed_task(self) -> TaskRecord | None:
-        """The one whose model `model.onnx` is."""
+        """The task whose model is in `model.onnx`, or None if no task is deployable."""
         return next((task for task in reversed(self.tasks) if task.is_deployable), None)
 
     @property
     def title(self) -> str:
+        """The run's name, with a note if its data is synthetic."""
         return self.name + (" (synthetic data)" if self.synthetic_data else "")
 
     @property
     def energy_source(self) -> str | None:
-        """The one source of all tasks' energy, if there is one."""
+        """The energy source that all tasks share, or None if they differ or have none."""
         sources = {task.energy.source if task.energy else None for task in self.tasks}
         return sources.pop() if len(sources) == 1 else None

@@ -1,4 +1,4 @@
-"""The format of `split.json`: the class order, and each side's photos in the order of their ids."""
+"""Reads and writes `split.json`: the class order, and each split's photos in order of their ids."""
 
 import json
 from pathlib import Path
@@ -12,18 +12,18 @@ from recil.support.files import replacing
 
 
 def save_split(catalog: Catalog, path: Path) -> None:
-    sides = {
-        side: [[photo.file, photo.class_name, photo.context, photo.digest] for photo in photos]
-        for side, photos in (("train", catalog.train), ("val", catalog.val))
+    splits = {
+        split: [[photo.file, photo.class_name, photo.context, photo.digest] for photo in photos]
+        for split, photos in (("train", catalog.train), ("val", catalog.val))
     }
     with writing_to(path.parent), replacing(path) as draft:
         draft.write_text(
-            json.dumps({"classes": catalog.classes, "doubts": catalog.doubts, **sides})
+            json.dumps({"classes": catalog.classes, "doubts": catalog.doubts, **splits})
         )
 
 
 def load_split(run: Run, source: Source) -> Catalog:
-    """The run's own catalog, whatever `source` has gained or lost since."""
+    """Return the catalog that the run stored, whatever photos `source` has gained or lost since."""
     pending = run.pending_split(len(run.results.tasks) - 1)
     try:
         stored = json.loads((pending if pending.exists() else run.folder / SPLIT).read_bytes())
@@ -32,12 +32,12 @@ def load_split(run: Run, source: Source) -> Catalog:
             f"Cannot read {run.folder / SPLIT}: {error}.", "Copy the whole run folder."
         ) from None
 
-    classes = stored["classes"][: sum(run.results.increments)]  # less those of an undone task
+    classes = stored["classes"][: sum(run.results.increments)]  # drops an undone task's classes
     names = set(classes)
 
-    def photos(side: Split) -> list[Photo]:
-        rows = (row for row in stored[side] if row[1] in names)
-        return [Photo(file, name, context, side, *rest) for file, name, context, *rest in rows]
+    def photos(split: Split) -> list[Photo]:
+        rows = (row for row in stored[split] if row[1] in names)
+        return [Photo(file, name, context, split, *rest) for file, name, context, *rest in rows]
 
     return Catalog(
         source,

@@ -1,4 +1,4 @@
-"""A run in a few numbers."""
+"""Summarises a run in a few numbers."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,10 @@ _OTHER_TOTALS = {
 
 
 def summarise(results: Results) -> dict[str, float]:
-    """The `summary/` metrics. A total is left out if a part is unknown, or of another source."""
+    """Return the `summary/` metrics.
+
+    A total is omitted if any task lacks its part, or if the tasks' energy sources differ.
+    """
     tasks = results.tasks
     if not tasks:
         return _lost_energy(results)
@@ -50,33 +53,30 @@ def _energy_of_use(results: Results) -> dict[str, float]:
     window = results.inference
     if not window or window.net_j is None or window.energy.source != results.energy_source:
         return {}
-    if window.task != results.tasks[-1].task:  # an update has left another model since
+    if window.task != results.tasks[-1].task:  # an update has replaced the metered model
         return {}
     return {metric.SUMMARY_INFERENCE_J: window.net_j / window.images}
 
 
 def _lost_energy(results: Results) -> dict[str, float]:
-    """Net, and in no other total."""
+    """Return the net energy of lost and undone tasks, which no other total includes."""
     lost = results.lost_work
     origins = [task.energy for task in results.tasks] + [one.energy for one in lost]
     sources = {origin and origin.source for origin in origins}
-    if (
-        not lost
-        or len(sources) > 1
-        or any(metric.ENERGY_NET_KWH not in one.metrics for one in lost)
-    ):
+    is_known = all(metric.ENERGY_NET_KWH in one.metrics for one in lost)
+    if not lost or len(sources) > 1 or not is_known:
         return {}
     return {metric.SUMMARY_ENERGY_LOST_KWH: sum(one.metrics[metric.ENERGY_NET_KWH] for one in lost)}
 
 
 def forgetting(accuracy_by_task: Sequence[Sequence[float | None]]) -> float:
-    """How far each earlier task's classes have fallen from their best, on average. NaN if unknown.
+    """Return the mean drop from best to last accuracy over the earlier tasks, or NaN if unknown.
 
-    `accuracy_by_task[t][j]` is the accuracy, after task t, on the classes that task j brought.
+    `accuracy_by_task[t][j]` is the accuracy, after task t, on the classes that task j introduced.
     """
     histories = (
         np.array([after[task] for after in accuracy_by_task[task:]], dtype=float)
         for task in range(len(accuracy_by_task) - 1)
-        if accuracy_by_task[task][task] is not None  # else it brought no class
+        if accuracy_by_task[task][task] is not None  # skips a task that introduced no class
     )
     return fmean(history.max() - history[-1] for history in histories)

@@ -1,1 +1,1 @@
-"""Plots of a run."""
+"""Draws the plots in a run's folder."""

@@ -1,4 +1,4 @@
-"""A run's accuracy and costs, task by task."""
+"""Plots a run's accuracy and costs, task by task."""
 
 import math
 from pathlib import Path
@@ -67,4 +67,4 @@ def _plot_cost(axes: Axes, results: Results, key: str, factor: float) -> None:
     colours = [RED if task.kind == "joint" else BLUE for task in results.tasks]
     axes.bar(range(len(colours)), _series(results, key, factor), color=colours)
     if not any(key in task.metrics for task in results.tasks):
-        axes.set_yticks([])  # a scale around zero would suggest a figure
+        axes.set_yticks([])  # ticks around zero would suggest a measured value

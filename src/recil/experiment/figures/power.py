@@ -1,4 +1,4 @@
-"""The power log, with the tasks marked."""
+"""Plots the power log, with the tasks marked."""
 
 from pathlib import Path
 from typing import Any
@@ -12,11 +12,11 @@ from recil.energy.sources import SOURCE_MEANINGS
 from recil.runs.results import EnergyOrigin, Results
 from recil.support.plot_style import BLUE, GREEN, GREY, RED, new_figure, save, tidy
 
-# The longest span that each unit serves, and its length, in seconds.
+# For each unit of the time axis: the longest plot that uses it, and its own length, in seconds.
 _TIME_UNITS = {"seconds": (300, 1), "minutes": (3 * 3600, 60), "hours": (np.inf, 3600)}
-# More than the picture has pixels across.
+# A long log is reduced to this many spans, which is more than the plot's width in pixels.
 _MOST_SPANS = 3000
-# A week lies between two updates, in which their tasks would be too thin to see.
+# Longer pauses are cut: next to a week between two updates, a task would be too thin to see.
 _LONGEST_PAUSE_S = 600
 
 
@@ -61,9 +61,8 @@ def plot_power(results: Results, origin: EnergyOrigin, log: PowerLog, path: Path
         start_s = on_axis_s(window.started.timestamp())
         edges = start_s / unit_s, (start_s + window.seconds) / unit_s
         axes.axvspan(*edges, color=GREEN, alpha=0.2, lw=0, label="predictions")
-    axes.set(
-        xlabel=unit + ", with long pauses cut" * bool(is_cut.any()), ylabel="W", xlim=(0, None)
-    )
+    x_label = f"{unit}, with long pauses cut" if is_cut.any() else unit
+    axes.set(xlabel=x_label, ylabel="W", xlim=(0, None))
     axes.set_ylim(0, 1.08 * max(np.nanmax(power_w), origin.baseline_w, 1))
     tidy(axes)
     figure.legend(loc="outside lower center", ncols=6, frameon=False)
@@ -71,12 +70,12 @@ def plot_power(results: Results, origin: EnergyOrigin, log: PowerLog, path: Path
 
 
 def _outline(readings: Readings) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Times and powers to draw: of a long log, each short span's lowest and highest reading."""
+    """Return the times and powers to plot: each short span's lowest and highest reading."""
     times_s, power_w = readings.times_s, readings.power_w
     gaps = np.flatnonzero(np.diff(times_s) > LONGEST_GAP_S) + 1
     spans = np.union1d(np.arange(0, len(times_s), 1 + len(times_s) // _MOST_SPANS), gaps)
     extremes = [pick.reduceat(power_w, spans) for pick in (np.minimum, np.maximum)]
-    # NaN breaks the line, so that a gap is not drawn as if it had been read.
+    # NaN breaks the line, so that a gap is not drawn as if it had been measured.
     breaks = 2 * np.searchsorted(spans, gaps)
     return (
         np.insert(times_s[spans].repeat(2), breaks, np.nan),

@@ -1,4 +1,4 @@
-"""Each phase's loss terms and training accuracy, epoch by epoch."""
+"""Plots each phase's loss terms and training accuracy, epoch by epoch."""
 
 from collections.abc import Sequence
 from itertools import cycle
@@ -12,7 +12,7 @@ from recil.support.plot_style import BLUE, LINE_COLOURS, new_figure, save, tidy
 
 
 def plot_training(results: Results, path: Path) -> None:
-    """Draw a column for each kind of phase. A task's epochs share its stretch of the axis."""
+    """Draw one column per phase name. Each task's epochs are spread over one unit of the x axis."""
     names = dict.fromkeys(phase.name for task in results.tasks for phase in task.phases)
     figure = new_figure(results.title, max(9, 5 * len(names)), 6.5)
     panels = figure.subplots(2, len(names), sharex=True, squeeze=False)

@@ -17,8 +17,8 @@ from recil.support.host import free_bytes, home_folder
 from recil.support.logs import log
 from recil.training.device import choose_device
 
-_SECONDS_EACH = 3  # a plug needs a few readings of each phase
-_GLANCE_S = 3
+_SECONDS_EACH = 3  # long enough for a smart plug to give a few readings of each phase
+_BRIEF_BASELINE_S = 3
 
 
 def forecast_run(settings: Settings) -> Forecast:
@@ -33,19 +33,17 @@ def forecast_setup(setup: Setup, meter: Meter | None, first: int = 0) -> Forecas
     log.info(f"Timing a few steps on {setup.computing}")
     stopwatch = Stopwatch(setup.device, _SECONDS_EACH)
     if meter is None:
-        forecast = _without_energy(setup, stopwatch, first)
-    else:
-        with recording(meter) as recorder:
-            idle_w, baseline_s = _idle(recorder, settings)
-            forecast = replace(
-                _without_energy(setup, stopwatch, first),
-                baseline_s=baseline_s,
-                inference_s=inference_duration_s(settings.inference_seconds, meter.source),
-                energy_source=meter.source,
-                load_w=_mean_w(recorder, stopwatch.spans),
-                idle_w=idle_w,
-            )
-    return forecast
+        return _without_energy(setup, stopwatch, first)
+    with recording(meter) as recorder:
+        idle_w, baseline_s = _idle(recorder, settings)
+        return replace(
+            _without_energy(setup, stopwatch, first),
+            baseline_s=baseline_s,
+            inference_s=inference_duration_s(settings.inference_seconds, meter.source),
+            energy_source=meter.source,
+            load_w=_mean_w(recorder, stopwatch.spans),
+            idle_w=idle_w,
+        )
 
 
 def _without_energy(setup: Setup, stopwatch: Stopwatch, first: int) -> Forecast:
@@ -54,7 +52,7 @@ def _without_energy(setup: Setup, stopwatch: Stopwatch, first: int) -> Forecast:
     tasks = forecast_tasks(setup, pace, setup.new_method(), first, setup.task(first), first - start)
     caveats = []
     if JointUpdates.parse(setup.settings.joint_update).below_percent:
-        caveats.append("the joint updates that a fall in accuracy will call for are not counted")
+        caveats.append("the forecast leaves out joint updates that a fall in accuracy triggers")
     folder = setup.settings.out or home_folder("runs")
     if max(task.disk_bytes for task in tasks) > free_bytes(folder):
         caveats.append(f"{folder} has only {free_bytes(folder) / 1e9:.2f} GB free")
@@ -63,15 +61,14 @@ def _without_energy(setup: Setup, stopwatch: Stopwatch, first: int) -> Forecast:
 
 
 def _idle(recorder: Recorder, settings: Settings) -> tuple[float, float]:
-    """The idle power, and how long the run will spend measuring it."""
+    """Return the idle power in watts, and the seconds that the run will spend measuring it."""
     if settings.baseline_watts is not None:
         return settings.baseline_watts, 0
     if stored := stored_baseline(recorder.meter):
-        return stored.watts, settings.baseline_seconds * (
-            stored.seconds < settings.baseline_seconds
-        )
-    glance = measure_baseline(recorder, _GLANCE_S, lambda seconds: None)
-    return glance.watts, settings.baseline_seconds
+        is_too_short = stored.seconds < settings.baseline_seconds
+        return stored.watts, settings.baseline_seconds if is_too_short else 0.0
+    brief = measure_baseline(recorder, _BRIEF_BASELINE_S, lambda seconds: None)
+    return brief.watts, settings.baseline_seconds
 
 
 def _mean_w(recorder: Recorder, spans: list[tuple[float, float]]) -> float | None:

@@ -1,4 +1,4 @@
-"""Forecasts each task's time, memory and disk, from its counts and the measured pace."""
+"""Forecasts each task's time, memory and disk use, from its image counts and the measured pace."""
 
 from dataclasses import dataclass, field
 
@@ -20,17 +20,21 @@ _POWER_LOG_BYTES_PER_S = 50
 
 @dataclass(frozen=True)
 class TaskForecast:
+    """One task's expected time, peak memory and disk use."""
+
     task: int
     is_joint: bool
     classes: int
     train_s: float
     overhead_s: float
     memory_bytes: float
-    disk_bytes: float  # of the run folder, at its fullest
+    disk_bytes: float  # the run folder's peak size
 
 
 @dataclass(frozen=True)
 class Forecast:
+    """The result of a dry run: each task's expected cost, and the power under load and idle."""
+
     tasks: list[TaskForecast]
     memory_kind: str
     baseline_s: float = 0
@@ -42,14 +46,17 @@ class Forecast:
 
     @property
     def train_s(self) -> float:
+        """The expected training time of all tasks, in seconds."""
         return sum(task.train_s for task in self.tasks)
 
     @property
     def total_s(self) -> float:
+        """The expected time of the whole run, in seconds, with the baseline and all overhead."""
         overhead_s = self.inference_s + sum(task.overhead_s for task in self.tasks)
         return self.baseline_s + self.train_s + overhead_s
 
     def net_kwh(self, train_s: float) -> float | None:
+        """Return the energy above idle of `train_s` seconds of training, or None if unknown."""
         if self.load_w is None or self.idle_w is None:
             return None
         return (self.load_w - self.idle_w) * train_s / JOULES_PER_KWH
@@ -58,9 +65,10 @@ class Forecast:
 def forecast_tasks(
     setup: Setup, pace: Pace, method: Method, first: int, first_task: Task, depth: int
 ) -> list[TaskForecast]:
-    """From task `first` on. `depth` is what that task's would be, unless it is joint.
+    """Forecast the tasks from number `first` on.
 
-    `method` is only asked for its plans, which follow from counts.
+    `depth` is the number of tasks from the last joint task to `first`, and is ignored if `first` is
+    joint. `method` is not trained: only its plans are read, and they depend on counts alone.
     """
     val_counts = np.bincount(
         setup.loaders()[1].image_set.labels, minlength=len(setup.catalog.classes)
@@ -82,7 +90,7 @@ def forecast_tasks(
         evaluation_s = (val_images + exemplars) * at.evaluation_s + val_images * at.also_evaluated_s
         checkpoint_bytes = at.state_bytes + exemplars * 3 * setup.settings.image_size**2
         elapsed_s = train_s + sum(one.train_s + one.overhead_s for one in forecasts)
-        # A new checkpoint and model are written before the oldest go.
+        # A new checkpoint and model are written before the oldest are deleted.
         disk_bytes = initial_bytes + 3 * checkpoint_bytes + 4 * at.model_bytes
         forecasts.append(
             TaskForecast(
@@ -102,7 +110,7 @@ def forecast_tasks(
 def _training_needs(
     method: Method, task: Task, training: TrainingSetup, at: TaskPace
 ) -> tuple[float, float]:
-    """The window's seconds, and the most bytes cached."""
+    """Return the task's training time in seconds, and the peak size of its cache in bytes."""
     seconds = cache_bytes = 0.0
     new_images = sum(task.new_image_counts)
     for entry in method.plan(task):
@@ -115,7 +123,7 @@ def _training_needs(
         epochs = entry.schedule.scaled(training.epoch_scale).epochs
         seconds += epochs * _steps(images, training.batch_size) * pace.step_s
         missing = 0.0 if pace.repeats_functions else images
-        if pace.lasting_functions:  # all but the newest have the exemplars from earlier tasks
+        if pace.lasting_functions:  # all but the newest have cached the exemplars already
             missing = new_images + (images - new_images) / pace.lasting_functions
         fits = images * pace.cached_bytes <= training.engine.cache_bytes
         if pace.cached_bytes and fits and is_worth_filling(training, missing, epochs * images):
@@ -127,13 +135,19 @@ def _training_needs(
 
 
 def _steps(images: int, batch_size: int) -> float:
-    """A last, shorter batch counts by its size, but for the quarter of a step that is fixed."""
+    """Return an epoch's cost in full steps.
+
+    A last, partial batch costs a fixed quarter of a step, plus the rest in proportion to its size.
+    """
     full, rest = divmod(images, batch_size)
     return full + (0.25 + 0.75 * rest / batch_size if rest else 0)
 
 
 def _at_depth(pace: Pace, depth: int) -> TaskPace:
-    """Between two sampled depths, each figure is taken as linear, as DER's are."""
+    """Return the pace at `depth`, interpolated between the measured depths.
+
+    The interpolation is linear, because DER's costs grow linearly with depth.
+    """
     if depth in pace.by_depth:
         return pace.by_depth[depth]
     deepest = max(pace.by_depth)

@@ -1,7 +1,7 @@
-"""Times a few real steps of a few of a run's tasks, on a method that is then thrown away.
+"""Measures a run's pace, by timing a few real steps of a few tasks on a throwaway method.
 
-A task's depth is the number of tasks since the last joint one. A method's structure, and so its
-pace, follows from that.
+A task's depth is the number of tasks since the last joint one. It determines the method's
+structure, and therefore its pace.
 """
 
 import math
@@ -31,28 +31,28 @@ from recil.training.loop import Trainer
 
 _BRIEF_S = 0.02
 _MATRIX_SIDE = 256
-# Of the time that a training step is timed for. These weigh less in a run.
+# Work that takes little of a run is timed for only this share of the time given to a training step.
 _MINOR_SHARE = 0.15
 
 
 @dataclass(frozen=True)
 class EntryPace:
-    """Of one entry of a plan. What does not apply is 0."""
+    """The measured costs of one entry of a method's plan. A field that does not apply is 0."""
 
     step_s: float = 0  # for a full batch, with frozen outputs cached if the engine caches
-    forward_s: float = 0  # for an image: in a feature step, or through all cached functions
-    cached_bytes: float = 0  # for an image, in all its views
-    lasting_functions: float = 0  # how many of those outlive the task
+    forward_s: float = 0  # per image: in a feature step, or through all cached frozen functions
+    cached_bytes: float = 0  # per image, for all its augmented views
+    lasting_functions: float = 0  # how many of the cached functions outlive the task
     repeats_functions: float = 0  # 1 if an earlier phase of the task has cached them
 
 
 @dataclass(frozen=True)
 class TaskPace:
     entries: Mapping[str, EntryPace]  # by name
-    evaluation_s: float  # for an image, through the deployed network
+    evaluation_s: float  # per image, through the deployed network
     also_evaluated_s: float
     memory_bytes: float
-    # Only from a thorough measurement:
+    # Measured only when `measure_pace` is given a stopwatch:
     bookkeeping_s: float = 0  # counting FLOPs, the export and the checkpoint
     state_bytes: float = 0
     model_bytes: float = 0
@@ -60,7 +60,7 @@ class TaskPace:
 
 @dataclass(frozen=True)
 class StepCosts:
-    """What a task's steps say that they take, besides their forward passes."""
+    """The time and memory that a task's steps declare, not counting their forward passes."""
 
     seconds: float = 0
     working_bytes: int = 0
@@ -73,12 +73,13 @@ class Pace:
 
 
 def measure_pace(setup: Setup, stopwatch: Stopwatch | None = None, first: int = 0) -> Pace:
-    """Of the tasks from `first` on.
+    """Measure the pace of the tasks from number `first` on.
 
-    With a `stopwatch` it is thorough. Without, it is just good enough for a progress bar.
+    With a `stopwatch`, the measurement is thorough enough for a forecast. Without one, it is brief
+    and only good enough for a progress bar.
     """
     watch = stopwatch or Stopwatch(setup.device, _BRIEF_S)
-    _, loader = setup.loaders()  # of the validation photos: old training photos may be gone
+    _, loader = setup.loaders()  # validation photos, since old training photos may be gone
     tasks = [setup.task(number) for number in range(len(setup.catalog.increments))]
     depths, flops_per_s = _depths_to_time(tasks, first), _flops_per_s(setup.device, watch)
     by_depth, declared = {}, []
@@ -102,7 +103,10 @@ def measure_pace(setup: Setup, stopwatch: Stopwatch | None = None, first: int = 
 
 
 def _depths_to_time(tasks: Sequence[Task], first: int) -> dict[int, int]:
-    """By task number: the first three and the last of the longest stretch between joint tasks."""
+    """Return the depth of each task that is to be timed, by task number.
+
+    These are the first three tasks and the last of the longest stretch between joint tasks.
+    """
     starts = [number for number, task in enumerate(tasks) if task.is_joint]
     stretches = map(range, starts, [*starts[1:], len(tasks)])
     stretch = max((one for one in stretches if one.stop > first), key=len)
@@ -111,7 +115,7 @@ def _depths_to_time(tasks: Sequence[Task], first: int) -> dict[int, int]:
 
 
 def _flops_per_s(device: torch.device, watch: Stopwatch) -> float:
-    """Of a matrix product in fp64, as steps without gradients compute."""
+    """Return the speed of an fp64 matrix product, the typical work of steps without gradients."""
     matrix = torch.ones(_MATRIX_SIDE, _MATRIX_SIDE, dtype=torch.float64, device=device)
     return 2 * _MATRIX_SIDE**3 / watch.repeatedly(lambda: matrix @ matrix, _MINOR_SHARE)
 
@@ -153,7 +157,7 @@ def _task_pace(
 def _phase_pace(
     setup: Setup, method: Method, task: Task, phase: Phase, loader: ImageLoader, watch: Stopwatch
 ) -> tuple[EntryPace, set[str], int]:
-    """Also the names of its cached functions that outlive it, and the memory in use."""
+    """Return a phase's pace, the names of cached functions that outlive it, and peak memory."""
     training, objective = setup.training, phase.bind(task)
     ids = _repeated(loader.ids_of(task.new_labels), training.batch_size)
     cache, pace = FrozenCache(training, loader), EntryPace()
@@ -211,7 +215,7 @@ def _forget_peak_memory(device: torch.device) -> None:
 
 
 def _memory_bytes(device: torch.device) -> int:
-    """The most so far."""
+    """Return the peak memory use so far: the GPU's on CUDA, otherwise this process's."""
     if device.type == "cuda":
         return torch.cuda.max_memory_reserved(device)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if psutil.MACOS else 1024)

@@ -8,7 +8,7 @@ import torch
 from recil.energy.clock import now_s
 from recil.training.device import finish_queued_work
 
-# Queued together, so that a GPU is timed as it works in a run: without waiting between steps.
+# Calls are queued together, so that a GPU is timed as in a run: without waiting between steps.
 _CALLS_AT_ONCE = {"cuda": 8}
 
 
@@ -16,7 +16,7 @@ class Stopwatch:
     def __init__(self, device: torch.device, seconds_each: float) -> None:
         self._device = device
         self._seconds_each = seconds_each
-        self.spans: list[tuple[float, float]] = []  # of the work that a run mostly consists of
+        self.spans: list[tuple[float, float]] = []  # when the main work ran, to average its power
 
     def once(self, work: Callable[[], object]) -> float:
         finish_queued_work(self._device)
@@ -26,7 +26,11 @@ class Stopwatch:
         return now_s() - start_s
 
     def repeatedly(self, work: Callable[[], object], share: float = 1, warm_up: int = 1) -> float:
-        """Seconds a call. Minor work gets a `share` of the time. Warming up sets kernels up."""
+        """Call `work` repeatedly, and return the mean seconds per call.
+
+        Minor work is timed for only a `share` of the usual time. The first `warm_up` calls
+        initialise the kernels and are not timed.
+        """
         calls = _CALLS_AT_ONCE.get(self._device.type, 1)
         for _ in range(warm_up):
             work()

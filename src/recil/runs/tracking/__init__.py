@@ -1,1 +1,1 @@
-"""Publishes a run folder. The only package that imports MLflow."""
+"""Publishes run folders to MLflow. No other package imports MLflow."""

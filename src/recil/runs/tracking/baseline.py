@@ -1,4 +1,4 @@
-"""Fills the run that `mlflow run -e baseline` has made."""
+"""Logs an idle baseline to the MLflow run that `mlflow run -e baseline` has created."""
 
 from uuid import uuid4
 

@@ -22,13 +22,16 @@ if TYPE_CHECKING:
 
 
 def collect_results(names: Sequence[str | Path]) -> list[Results]:
-    """Each run once. Without names, those of the experiment that new runs go to."""
+    """Return the results of the named runs, each once.
+
+    Without names, return those of the MLflow experiment that new runs are published to.
+    """
     if not names:
         link = environment_link()
         name = link.get("experiment_id") or link["experiment_name"]
-        return _some(name, list(_published(name)))
-    found = [results for name in names for results in _some(name, _named(name))]
-    # Of two copies of a run, the one that has got further stays.
+        return _require_any(name, list(_published(name)))
+    found = [results for name in names for results in _require_any(name, _named(name))]
+    # If there are two copies of a run, keep the one with more finished tasks.
     by_id = {results.id: results for results in found}
     return list((by_id | {one.id: one for one in sorted(found, key=_progress)}).values())
 
@@ -37,7 +40,7 @@ def _progress(results: Results) -> int:
     return len(results.tasks)
 
 
-def _some(name: str | Path, found: list[Results]) -> list[Results]:
+def _require_any(name: str | Path, found: list[Results]) -> list[Results]:
     if not found:
         raise InputError(f"{name} holds no run.", "Name run folders, run ids or an experiment.")
     return found
@@ -74,7 +77,10 @@ def _published(name: str) -> Iterator[Results]:
 
 
 def _mlflow_runs(store: "Store", name: str) -> "list[MlflowRun]":
-    """Of a run's id, a study's id, or an experiment's name or id."""
+    """Return the MLflow runs that `name` means: a run id, a study's id, or an experiment.
+
+    An experiment may be given by its name or its id.
+    """
     if re.fullmatch(RUN_ID, name) and (run := store.find_run(name)):
         if STATUS_TAG in run.data.tags:
             return [run]
@@ -88,7 +94,7 @@ def _mlflow_runs(store: "Store", name: str) -> "list[MlflowRun]":
 
 
 def _results_of(store: "Store", run: "MlflowRun") -> Results:
-    """From its folder, which is the truth, else from MLflow's copy."""
+    """Read an MLflow run's results from its folder if possible, else from MLflow's copy."""
     with suppress(InputError):
         results = Run.open(Path(run.data.tags[FOLDER_TAG])).results
         if results.id == run.data.tags[ID_TAG]:
@@ -103,6 +109,6 @@ def _results_of(store: "Store", run: "MlflowRun") -> Results:
 def _unknown(name: str, experiments: Sequence[str]) -> InputError:
     uri = environment_link()["tracking_uri"]
     return InputError(
-        f"{name} is no folder with runs, and no run or experiment in {uri}.",
+        f"{name} is neither a folder with runs, nor a run or experiment in {uri}.",
         suggest(name, experiments, "Check the name, and MLFLOW_TRACKING_URI."),
     )

@@ -1,6 +1,7 @@
-"""Where a run is published, as `results.json` records it. Nothing here contacts a store.
+"""A link says where in MLflow a run is published. Nothing here contacts a store.
 
-A link has `tracking_uri`, `experiment_id` or `experiment_name`, and `run_id` once that is known.
+A link has `tracking_uri`, `experiment_id` or `experiment_name`, and `run_id` once that is known. It
+is stored in `results.json`.
 """
 
 import os
@@ -14,9 +15,9 @@ from recil.support.logs import log
 Link = dict[str, str]
 
 FOLDER_TAG = "recil.folder"
-# By it a run is found again, even if recil died before it had stored MLflow's id.
+# This tag finds a run again, even if recil died before it had stored MLflow's run id.
 ID_TAG = "recil.id"
-# Only runs that learn tasks have it, unlike those of studies and baselines.
+# Only runs that learn tasks have this tag. The MLflow runs of studies and baselines do not.
 STATUS_TAG = "recil.status"
 MLFLOW_STATUS = {
     "running": "RUNNING",
@@ -32,7 +33,10 @@ def mlflow_is_installed() -> bool:
 
 
 def environment_link() -> Link:
-    """For a new run. `mlflow run` has made one already, and names it."""
+    """Return a new run's link, from the MLFLOW_* environment variables.
+
+    Under `mlflow run`, the MLflow run exists already, and the link has its id.
+    """
     link = {"tracking_uri": without_password(environment_uri())}
     if experiment_id := os.environ.get("MLFLOW_EXPERIMENT_ID"):
         link["experiment_id"] = experiment_id
@@ -48,6 +52,7 @@ def environment_uri() -> str:
 
 
 def anchored(uri: str) -> str:
+    """Return `uri`, with its path made absolute if it names an SQLite file."""
     database = sqlite_file(uri)
     return f"{_SQLITE}{database}" if database else uri
 
@@ -62,13 +67,13 @@ def without_password(uri: str) -> str:
 
 
 def usable_uri(link: Link) -> str:
-    """With the password, if the environment has it for this store."""
+    """Return the link's tracking URI, with the password if the environment has this store's."""
     ours = environment_uri()
     return ours if without_password(ours) == link["tracking_uri"] else link["tracking_uri"]
 
 
 def link_for_stored_run(stored: Link | None, warns: bool = True) -> Link:
-    """The run's own, unless it has none, or has been moved away from its database."""
+    """Return the stored link, or the environment's if there is none or its database is gone."""
     if stored:
         database = sqlite_file(stored["tracking_uri"])
         if database is None or database.exists():

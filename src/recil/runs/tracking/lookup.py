@@ -22,7 +22,7 @@ def find_run(name: str | Path) -> Run:
     if path.exists() or not re.fullmatch(RUN_ID, str(name)):
         return Run.open(path.parent if path.name == RESULTS else path)
     run_id = str(name)
-    if found := run_in_home(run_id) or _by_its_tag(run_id):
+    if found := run_in_home(run_id) or _by_folder_tag(run_id):
         return found
     raise InputError(
         f"Neither {home()} nor {environment_link()['tracking_uri']} knows a folder of run {name}.",
@@ -31,7 +31,7 @@ def find_run(name: str | Path) -> Run:
 
 
 def run_in_home(run_id: str) -> Run | None:
-    """This needs no store, and works from any folder."""
+    """Find a run under RECIL_HOME by its MLflow id. This needs no store, and works anywhere."""
     for path in sorted((home() / "runs").rglob(RESULTS)):
         with suppress(InputError):
             run = Run.open(path.parent)
@@ -41,7 +41,10 @@ def run_in_home(run_id: str) -> Run | None:
 
 
 def existing_store() -> "Store | None":
-    """The environment's, without creating a database just to find it empty."""
+    """Return the environment's store, or None if MLflow or its SQLite database is missing.
+
+    Opening a missing database would create it.
+    """
     link = environment_link()
     database = sqlite_file(link["tracking_uri"])
     if not mlflow_is_installed() or (database and not database.exists()):
@@ -51,7 +54,7 @@ def existing_store() -> "Store | None":
     return Store(link)
 
 
-def _by_its_tag(run_id: str) -> Run | None:
+def _by_folder_tag(run_id: str) -> Run | None:
     if (store := existing_store()) is None:
         return None
     with store.explaining():

@@ -1,6 +1,6 @@
 """Logs a run's deployed model as an MLflow model, which can be served and registered.
 
-Each is a logged model of its own, so that an update never changes a registered version.
+Each deployed model is logged separately, so an update never changes a registered version.
 """
 
 import hashlib
@@ -19,18 +19,18 @@ from recil.runs.folder import MODEL, Run
 
 NAME = "model"
 URI_TAG, _DIGEST_TAG = "recil.model_uri", "recil.model_sha256"
-# It brings the code that decodes a photo, so a server needs neither recil nor torch.
+# The model ships with the code that decodes a photo, so a server needs neither recil nor torch.
 _PACKAGE = "recil_model"
 _CODE = ("data/decoding.py", "models/onnx_runner.py", "runs/tracking/served.py")
 _REQUIREMENTS = ("mlflow", "numpy", "onnxruntime", "pandas", "pillow", "pillow-heif")
 
-# An example would be one of the user's photos, and the signature says all that it would.
+# An input example would be one of the user's photos, and would add nothing to the signature.
 warnings.filterwarnings("ignore", ".*An input example was not provided")
 logging.getLogger("mlflow.utils.environment").setLevel(logging.ERROR)  # uv installs no pip
 
 
 def log_model(client: MlflowClient, published: MlflowRun, run: Run) -> None:
-    """Unless it is the one that was logged last."""
+    """Log the deployed model to MLflow, unless it is the same as the one logged last."""
     deployed, run_id = run.results.deployed_task, published.info.run_id
     if not (deployed and (run.folder / MODEL).exists()):
         return
@@ -49,7 +49,7 @@ def log_model(client: MlflowClient, published: MlflowRun, run: Run) -> None:
         ).model_id
         client.log_model_artifacts(model_id, str(folder))
     client.finalize_logged_model(model_id, "READY")
-    # `runs:/ID/model` is registered as the one of the highest step, which an undo must not lower.
+    # `runs:/ID/model` means the model with the highest step, so the step must rise after an undo.
     earlier = published.outputs.model_outputs if published.outputs else []
     step = max([deployed.task, *(output.step + 1 for output in earlier)])
     client.log_outputs(run_id, [LoggedModelOutput(model_id, step)])

@@ -1,4 +1,4 @@
-"""Keeps MLflow up to date with a run, without ever holding the run up for long.
+"""Keeps MLflow up to date with a run, without ever delaying the run for long.
 
 This module imports MLflow only when it is needed, since training works without it.
 """
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from recil.runs.tracking.upload import Uploaded
 
 _CHECK_TIMEOUT_S = 5
-# A store that answers within this time is waited for, so that logging stays out of the window.
+# Wait this long for an upload, so that it does not run during the next task's metered window.
 _TASK_TIMEOUT_S = 2
 _LAST_TIMEOUT_S = 30
 _SLOWEST_UPLOAD_BYTES_PER_S = 1e6
@@ -29,7 +29,7 @@ Result = TypeVar("Result")
 
 
 def new_link() -> Link | None:
-    """Where to publish a new run. A server that is away is no reason not to start."""
+    """Return where to publish a new run. An unreachable server only causes a warning."""
     if not mlflow_is_installed():
         log.warning("MLflow is not installed, so the results go to the folder only")
         return None
@@ -42,19 +42,19 @@ def new_link() -> Link | None:
 
 
 def store_fault(link: Link) -> RecilError | None:
-    """Why the store cannot be used just now. Raises `InputError` if waiting would not help."""
+    """Return why the store is unusable, or None. Raise `InputError` if waiting would not help."""
     from recil.runs.tracking.store import Store, StoreError
 
     uri = link["tracking_uri"]
     try:
-        # A new database takes seconds to make.
+        # SQLite has no time-out, since creating a new database takes seconds.
         in_background(lambda: Store(link).experiment_id()).result(
             None if sqlite_file(uri) else _CHECK_TIMEOUT_S
         )
     except TimeoutError:
         return StoreError(
             f"The MLflow store {uri} did not answer within {_CHECK_TIMEOUT_S} s.",
-            "Check that it runs, and MLFLOW_TRACKING_URI.",
+            "Check that it is running, and check MLFLOW_TRACKING_URI.",
         )
     except StoreError as error:
         return error
@@ -64,29 +64,28 @@ def store_fault(link: Link) -> RecilError | None:
 class Publisher:
     def __init__(self) -> None:
         self._upload: Future[Uploaded] | None = None
-        self._is_prompt = True  # whether the last upload succeeded, and soon
+        self._is_prompt = True  # whether the last upload succeeded within the time-out
 
     def publish(self, run: Run) -> None:
-        """A store that has been slow or away is not waited for, until it is prompt again."""
-        if not self._is_due(run) or (self._upload and not self._upload.done()):
+        """Start an upload, and wait briefly for it unless the last one was slow or failed."""
+        if not self._can_publish(run) or (self._upload and not self._upload.done()):
             return
         if self._upload:
             self._note_outcome(run)
         if not self._is_prompt:
             self._start(run, timeout_s=0)
         elif fault := self._start(run, _TASK_TIMEOUT_S):
-            log.warning(f"MLflow is behind, and will be caught up: {fault}")
+            log.warning(f"MLflow is behind, and the upload will be retried: {fault}")
 
     def close(self, run: Run) -> None:
-        """Publish the run as it has ended, or say how to do that later."""
-        if not self._is_due(run):
+        """Publish the run's final state, or tell the user how to do that later."""
+        if not self._can_publish(run):
             return
         if run.results.status == "interrupted":
             timeout_s: float = _INTERRUPTED_TIMEOUT_S
         else:
-            files = [
-                run.folder / name for name in (MODEL, MODEL, POWER_LOG)
-            ]  # file and MLflow model
+            # The model is uploaded twice: as an artifact, and as an MLflow model.
+            files = [run.folder / name for name in (MODEL, MODEL, POWER_LOG)]
             size_bytes = sum(path.stat().st_size for path in files if path.exists())
             timeout_s = _LAST_TIMEOUT_S + size_bytes / _SLOWEST_UPLOAD_BYTES_PER_S
         deadline_s = time.monotonic() + timeout_s
@@ -102,7 +101,7 @@ class Publisher:
                 f"Publish the rest with: recil sync {shlex.quote(str(run.folder))}"
             )
 
-    def _is_due(self, run: Run) -> bool:
+    def _can_publish(self, run: Run) -> bool:
         return bool(run.results.mlflow) and mlflow_is_installed()
 
     def _start(self, run: Run, timeout_s: float) -> str | None:
@@ -122,7 +121,7 @@ class Publisher:
         return self._note_outcome(run)
 
     def _note_outcome(self, run: Run) -> str | None:
-        """Take MLflow's id from an upload that has succeeded, or say why it has not."""
+        """Store MLflow's run id if the upload has succeeded. Otherwise return the reason."""
         assert self._upload and run.results.mlflow
         if not self._upload.done():
             return "It is slow to answer."
@@ -133,7 +132,7 @@ class Publisher:
 
 
 def in_background(work: Callable[[], Result]) -> "Future[Result]":
-    """On a daemon thread. An executor's threads would keep the process alive."""
+    """Run `work` on a daemon thread, since an executor's threads would keep the process alive."""
     future: Future[Result] = Future()
 
     def run() -> None:

@@ -21,7 +21,7 @@ class Served:
         self._model = model
 
     def predict(self, photos: pd.DataFrame) -> pd.DataFrame:
-        """From each file's bytes to its best class."""
+        """Return the best class and its score for each photo, given as the bytes of its file."""
         decoded = (decode(io.BytesIO(photo), self._model.size_px) for photo in photos[PHOTO])
         all_scores = (self._model.scores(np.asarray(one.square)) for one in decoded)
         best = [(self._model.classes[scores.argmax()], scores.max()) for scores in all_scores]
@@ -29,5 +29,5 @@ class Served:
 
 
 def _load_pyfunc(path: str) -> Served:
-    """MLflow calls it by this name."""
+    """Load the model. MLflow looks this function up by its name."""
     return Served(Model(Path(path)))

@@ -1,4 +1,4 @@
-"""An MLflow store, and the run in it that publishes a folder."""
+"""Connects to an MLflow store, and finds or creates the MLflow run for a run folder."""
 
 import getpass
 import logging
@@ -14,13 +14,13 @@ from mlflow.exceptions import MlflowException
 from recil.runs.tracking.link import ID_TAG, Link, usable_uri
 from recil.support.errors import InputError, RecilError
 
-_MADE_UP_NAME = r"[a-z]+-[a-z]+-\d+"  # MLflow's, such as bold-fox-12. A user's --run-name stays.
+_MADE_UP_NAME = r"[a-z]+-[a-z]+-\d+"  # MLflow's, as in bold-fox-12, unlike a user's --run-name
 # MLflow's own time-out and retries would take minutes to give up on a dead server.
 _HTTP_TIMEOUTS = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "20", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1"}
 
 
 class StoreError(RecilError):
-    """The store did not do what it was asked. It may later."""
+    """A request to the MLflow store failed. It may succeed later."""
 
 
 class Store:
@@ -29,7 +29,7 @@ class Store:
         _require_hosts_version(link["tracking_uri"])
         for name, value in _HTTP_TIMEOUTS.items():
             os.environ.setdefault(name, value)
-        for name in ("alembic", "mlflow.store", "mlflow.tracking"):  # they narrate
+        for name in ("alembic", "mlflow.store", "mlflow.tracking"):  # too verbose at INFO
             logging.getLogger(name).setLevel(logging.WARNING)
         logging.getLogger("urllib3.connectionpool").setLevel(logging.ERROR)
         os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
@@ -38,20 +38,20 @@ class Store:
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
-        """Turns whatever the store raises into a `StoreError`."""
+        """Turn any exception that the store raises in the block into a `StoreError`."""
         try:
             yield
         except RecilError:
             raise
-        except Exception as error:  # each kind of store has its own
+        except Exception as error:  # each kind of store raises its own exception types
             public_uri = self.link["tracking_uri"]
             reason = str(error).replace(usable_uri(self.link), public_uri).partition("\n")[0]
             if "Max retries exceeded" in reason:
                 reason = "it does not answer"
             raise StoreError(
                 f"Cannot use the MLflow store {public_uri}: {reason.rstrip('.')}.",
-                "Check that it runs, and MLFLOW_TRACKING_URI. Without that, recil uses mlflow.db "
-                "in the current folder.",
+                "Check that it is running, and check MLFLOW_TRACKING_URI. If that is unset, "
+                "recil uses mlflow.db in the current folder.",
             ) from None
 
     def experiment_id(self) -> str:
@@ -80,7 +80,7 @@ class Store:
             raise
 
     def all_runs(self, experiment_id: str, condition: str = "") -> list[MlflowRun]:
-        """The newest first."""
+        """Return all runs of the experiment that meet `condition`, newest first."""
         runs = list(page := self.client.search_runs([experiment_id], condition))
         while page.token:
             page = self.client.search_runs([experiment_id], condition, page_token=page.token)
@@ -88,9 +88,13 @@ class Store:
         return runs
 
     def own_run(self, recil_id: str, name: str) -> MlflowRun:
-        """The link's run unless another has it, else the one made earlier, else a new one."""
+        """Return the MLflow run that belongs to `recil_id`, creating it if necessary.
+
+        That is the link's run, unless it is deleted or belongs to another id. Failing that, it is
+        an earlier run tagged with `recil_id`, or a new one.
+        """
         run = self.find_run(self.link["run_id"]) if "run_id" in self.link else None
-        if run and run.info.lifecycle_stage != "active":  # deleted in the UI, and now read-only
+        if run and run.info.lifecycle_stage != "active":  # deleted in the UI, so read-only
             run = None
         if run and ID_TAG not in run.data.tags:
             self.client.set_tag(run.info.run_id, ID_TAG, recil_id)
@@ -106,7 +110,10 @@ class Store:
 
 
 def _require_hosts_version(uri: str) -> None:
-    """A container's newer MLflow would migrate the database, and lock the host's own out."""
+    """Refuse a database if the container's MLflow version differs from the host's.
+
+    A newer MLflow would migrate the database, which the host's MLflow could then no longer open.
+    """
     hosts = os.environ.get("RECIL_HOST_MLFLOW")
     if hosts and hosts != mlflow.__version__ and not uri.startswith("http"):
         raise InputError(

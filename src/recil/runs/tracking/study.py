@@ -1,4 +1,4 @@
-"""A study's own MLflow run, under which its runs are nested."""
+"""Publishes a study, such as a sweep, as an MLflow run under which its runs can be nested."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -25,17 +25,18 @@ _PARENT_TAG = "mlflow.parentRunId"
 
 
 class StudyPublisher:
-    """A store that fails costs a warning. The study's folder has everything."""
+    """Publishes one study. A failing store only causes a warning, as the folder has everything."""
 
     def __init__(self, link: Link | None, name: str) -> None:
         self._link, self._name = link, name
         self._id = uuid4().hex
-        self.status: Status = "finished"  # how it ends, unless something is raised
+        self.status: Status = "finished"  # the final status, unless an exception is raised
 
     def start(self, folder: Path) -> None:
         self._call(lambda client, run_id: client.set_tag(run_id, FOLDER_TAG, str(folder)))
 
     def adopt(self, run: Run) -> None:
+        """Nest `run` under the study's MLflow run."""
         if child_id := (run.results.mlflow or {}).get("run_id"):
             self._call(lambda client, run_id: client.set_tag(child_id, _PARENT_TAG, run_id))
 
@@ -50,7 +51,7 @@ class StudyPublisher:
         metrics: Mapping[str, float] | None = None,
         finding: str | None = None,
     ) -> None:
-        """Publish what the study has made of `runs`. `files` are paths within `folder`."""
+        """Publish the study's results about `runs`. `files` are paths relative to `folder`."""
         sources = sorted({run.energy_source or "none" for run in runs})
         is_synthetic = any(run.synthetic_data for run in runs)
 
@@ -84,7 +85,7 @@ class StudyPublisher:
         try:
             in_background(in_own_run).result(timeout_s)
         except (RecilError, TimeoutError):
-            log.warning("MLflow did not take the study's own results. Its folder has them.")
+            log.warning("the study's results could not be sent to MLflow. Its folder has them.")
 
 
 @contextmanager
@@ -100,7 +101,7 @@ def published_study(name: str, folder: Path) -> Iterator[StudyPublisher]:
 
 
 def nest_waiting_run(run: Run) -> None:
-    """`mlflow run -e resume` has made a run that stays empty. It goes under the real one."""
+    """Nest the empty MLflow run that `mlflow run -e resume` creates under the resumed run."""
     waiting, own = environment_link(), run.results.mlflow or {}
     if "run_id" in waiting and "run_id" in own and waiting["run_id"] != own["run_id"]:
         StudyPublisher(waiting, f"resume-{run.results.name}").nest_under(own["run_id"])

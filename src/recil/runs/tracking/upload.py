@@ -1,4 +1,4 @@
-"""Copies into MLflow what it lacks of a run folder. Doing so again adds nothing."""
+"""Uploads the parts of a run folder that MLflow lacks. Repeating an upload adds nothing."""
 
 import hashlib
 import json
@@ -27,7 +27,7 @@ _ARTIFACTS = (
     folder.POWER_PLOT,
     folder.TRAINING_PLOT,
 )
-# The digest of the `results.json` whose artifacts have all arrived.
+# Holds the digest of `results.json` as it was when all artifacts were last uploaded.
 _UPLOADED_TAG = "recil.uploaded"
 
 
@@ -38,14 +38,17 @@ class Uploaded(NamedTuple):
 
 
 def upload(store: Store, run: Run) -> Uploaded:
-    """Artifacts go once the run has stopped, and the summary once it has finished."""
+    """Upload what MLflow lacks of the run.
+
+    Artifacts are sent only once the run has stopped, and the summary only once it has finished.
+    """
     with store.explaining():
         client = store.client
         published = store.own_run(run.results.id, run.results.name)
         run_id = published.info.run_id
         results = run.results.model_copy(update={"mlflow": {**store.link, "run_id": run_id}})
 
-        # A parameter cannot change, and a resumed run may have another path to its data.
+        # MLflow refuses to change a parameter, but a resumed run may have another data path.
         parameters = [one for one in _parameters(results) if one.key not in published.data.params]
         client.log_batch(run_id, params=parameters, tags=_tags(run))
         # MLflow cannot delete a point, so the step of an undone task is logged again.
@@ -54,7 +57,7 @@ def upload(store: Store, run: Run) -> Uploaded:
         tasks = [task for task in results.tasks if logged_ms.get(task.task, 0) < _ms(task.started)]
         for task in tasks:
             client.log_batch(run_id, metrics=_epoch_points(results, task))
-            # Last, since these say that the task has been logged.
+            # These go last, since they mark the task as logged.
             client.log_batch(run_id, metrics=_points(task.metrics, _ended_ms(task), task.task))
         if results.status == "finished":
             client.log_batch(run_id, metrics=_summary(results, published.data.metrics))
@@ -76,7 +79,10 @@ def upload(store: Store, run: Run) -> Uploaded:
 
 
 def _summary(results: Results, published: Mapping[str, float]) -> list[Metric]:
-    """What differs from MLflow's, placed so that it counts as the latest. NaN voids a figure."""
+    """Return the summary metrics that differ from MLflow's, as points that count as the latest.
+
+    A metric that the run no longer has is overwritten with NaN.
+    """
     known = {key for key, value in published.items() if not math.isnan(value)}
     voided = {key: math.nan for key in known if key.startswith("summary/")}
     changed = {
@@ -90,7 +96,7 @@ def _summary(results: Results, published: Mapping[str, float]) -> list[Metric]:
 
 
 def _epoch_points(results: Results, task: TaskRecord) -> list[Metric]:
-    """Return the task's training curves. A phase's steps count its epochs over all tasks."""
+    """Return the task's training curves. The step counts a phase's epochs across all tasks."""
     epochs_before: Counter[str] = Counter()
     points = []
     for one in results.tasks[: task.task + 1]:
@@ -112,7 +118,7 @@ def _curves(phase: PhaseRecord) -> dict[str, list[float]]:
 
 
 def _as_key(name: str) -> str:
-    """A user's method may choose names with characters that MLflow refuses."""
+    """Replace the characters that MLflow refuses, which a user's method may have in its names."""
     return re.sub(r"[^\w-]+", "_", name)[:100] or "_"
 
 
@@ -121,7 +127,7 @@ def _points(metrics: Mapping[str, float], time_ms: int, step: int) -> list[Metri
 
 
 def _ended_ms(task: TaskRecord) -> int:
-    """Points are timed by it, so that MLflow takes a request that is repeated for the same one."""
+    """Return when the task ended. With this fixed timestamp, MLflow ignores a repeated point."""
     return round(1000 * (task.started.timestamp() + task.metrics[metric.TIME_TRAIN_S]))
 
 
@@ -133,7 +139,7 @@ def _tags(run: Run) -> list[RunTag]:
     results = run.results
     tags = {
         FOLDER_TAG: run.folder,
-        # `mlflow run` sets MLflow's own status from the exit code.
+        # A tag, since `mlflow run` overwrites MLflow's own status according to the exit code.
         STATUS_TAG: results.status,
         "recil.synthetic_data": results.synthetic_data,
         "recil.flagged_tasks": sum(bool(task.flags) for task in results.tasks),
@@ -150,7 +156,10 @@ def _tags(run: Run) -> list[RunTag]:
 
 
 def _parameters(results: Results) -> list[Param]:
-    """Under `settings.`, since `mlflow run` has logged what was typed, and that cannot change."""
+    """Return the run's settings as MLflow parameters, with the prefix `settings.`.
+
+    Without it they would clash with the unchangeable parameters that `mlflow run` has logged.
+    """
     named = flatten(results.settings, "settings.")
     return [Param(name, _text(value)) for name, value in named if value is not None]
 

@@ -1,4 +1,4 @@
-"""The checks. Each makes the calls that a run would, so that the two cannot disagree."""
+"""The checks of `recil doctor`. Each makes the same calls as a run, so the two cannot disagree."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -26,10 +26,10 @@ from recil.support.host import free_bytes, home_folder
 from recil.training.device import choose_device, gpu_uuid
 from recil.training.engine import has_bf16
 
-# What a small run needs, and what DER's checkpoints and model come to under `paper`.
+# The space that a small run needs, and that DER's checkpoints and model need in profile `paper`.
 _LEAST_FREE_BYTES, _AMPLE_FREE_BYTES = 0.5e9, 5e9
 
-# Given whether a GPU is needed, it describes the container image or raises `InputError`.
+# Takes whether a GPU is needed. Returns a description of the Docker image, or raises `InputError`.
 ImageCheck = Callable[[bool], str]
 
 
@@ -40,7 +40,7 @@ class Finding(NamedTuple):
 
 
 def examine(settings: Settings, describe_image: ImageCheck) -> Iterator[tuple[str, Finding]]:
-    """Yield each finding with its topic, as it is made."""
+    """Run the checks, and yield each finding with its topic as soon as it is known."""
     checks: dict[str, Callable[[Settings], Iterator[Finding]]] = {
         "device": _device,
         "docker": partial(_docker, describe_image),
@@ -77,7 +77,7 @@ def _docker(describe_image: ImageCheck, settings: Settings) -> Iterator[Finding]
 
 def _meter(settings: Settings) -> Iterator[Finding]:
     uuid = None
-    with suppress(InputError):  # the device's own check has said so
+    with suppress(InputError):  # the device check has already reported it
         uuid = gpu_uuid(choose_device(settings.device))
     remarks: list[str] = []
     meter = open_meter(settings.meter, uuid, remarks.append)
@@ -97,9 +97,9 @@ def _meter(settings: Settings) -> Iterator[Finding]:
         yield Finding("ok", text)
     yield from (Finding("warning", remark) for remark in remarks)
     if meter.caveat:
-        yield Finding("warning", meter.caveat, "Let it reach a time server, in its own settings.")
+        yield Finding("warning", meter.caveat, "Give the plug a time server in its settings.")
     if baseline and not baseline.is_steady:
-        yield Finding("warning", "that baseline was not steady", "Run `recil baseline` at rest.")
+        yield Finding("warning", "that baseline was not steady", "Run `recil baseline` when idle.")
 
 
 def _store(settings: Settings) -> Iterator[Finding]:

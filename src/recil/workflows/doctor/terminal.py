@@ -10,7 +10,7 @@ _STYLES = {"ok": "green", "warning": "yellow", "fault": "bold red"}
 
 
 def print_findings(findings: Iterable[tuple[str, Finding]]) -> bool:
-    """Each with its topic, as it comes. Returns whether there was a fault."""
+    """Print each finding with its topic as it arrives, and return whether any was a fault."""
     faults = 0
     for topic, finding in findings:
         console.print(f"{finding.level:8}", style=_STYLES[finding.level], end="")

@@ -1,4 +1,7 @@
-"""A grid's cells. All are checked before the first runs, so that none fails hours in."""
+"""Expands a grid into cells, each of which is one run.
+
+All cells are checked before the first one starts, so that none fails hours later.
+"""
 
 import hashlib
 import json
@@ -21,28 +24,35 @@ from recil.runs.folder import RESULTS, Run
 from recil.support.errors import InputError, suggest
 from recil.workflows.sweep.grid import OWN, Grid
 
-# A cell that has finished is not run again for another value of these.
-_NO_PART_OF_A_CELL = {"meter", "baseline_seconds", "baseline_watts", "method_settings"}
+# Changing these reruns no finished cell, except `method_settings`, which is hashed separately.
+_NOT_HASHED = {"meter", "baseline_seconds", "baseline_watts", "method_settings"}
 
 
 @dataclass(frozen=True)
 class Cell:
-    name: str  # of its folder; the same in every call, as long as settings and photos are
+    """One combination of a sweep's values, and the settings of the run that it stands for."""
+
+    name: str  # its folder's name, which changes only if the settings or photos do
     point: Mapping[str, Any]  # its values of the grid's axes
     settings: Settings
 
     @property
     def title(self) -> str:
+        """The cell's values as `name=value` pairs, or its name if it has none."""
         values = [f"{name.removeprefix(OWN)}={value}" for name, value in self.point.items()]
         return ", ".join(values) or self.name
 
     def stored_in(self, sweep_folder: Path) -> Run | None:
+        """Return the cell's run in `sweep_folder`, finished or not, or None if it has none."""
         folder = sweep_folder / self.name
         return Run.open(folder) if (folder / RESULTS).exists() else None
 
 
 def checked_cells(grid: Grid) -> list[Cell]:
-    """Points that come to the same run, such as joint training with two memories, are one cell."""
+    """Return the grid's cells, after checking the settings of each.
+
+    Grid points that give the same run, such as joint training with two memory sizes, are one cell.
+    """
     cells = {cell.name: cell for cell in (_cell(grid, point) for point in grid.points())}
     _refuse_unused_settings(grid, list(cells.values()))
     return list(cells.values())
@@ -52,14 +62,14 @@ def _cell(grid: Grid, point: Mapping[str, Any]) -> Cell:
     plain = {name: value for name, value in point.items() if not name.startswith(OWN)}
     asked = resolve_settings(None, overriding(grid.fixed, plain))
     method = find_method(asked.method)
-    point = {name: value for name, value in point.items() if _bears_on(name, asked, method)}
+    point = {name: value for name, value in point.items() if _applies_to(name, asked, method)}
 
     own = {OWN + name: value for name, value in method_settings_of(grid.fixed).items()} | point
     options = overriding(grid.fixed, {name: plain[name] for name in plain if name in point})
     options["method_settings"] = {
         name.removeprefix(OWN): value
         for name, value in own.items()
-        if name.startswith(OWN) and _bears_on(name, asked, method)
+        if name.startswith(OWN) and _applies_to(name, asked, method)
     }
     settings = resolve_settings(None, options)
     fetch_data(settings.data)
@@ -68,7 +78,7 @@ def _cell(grid: Grid, point: Mapping[str, Any]) -> Cell:
     return Cell(_name(settings, method, catalog), point, settings)
 
 
-def _bears_on(name: str, settings: Settings, method: type[Method]) -> bool:
+def _applies_to(name: str, settings: Settings, method: type[Method]) -> bool:
     if name.startswith(OWN):
         return method.Settings.declares(name.removeprefix(OWN))
     return {
@@ -80,14 +90,17 @@ def _bears_on(name: str, settings: Settings, method: type[Method]) -> bool:
 
 
 def _name(settings: Settings, method: type[Method], catalog: Catalog) -> str:
-    """Defaults are left out of the digest, so that a new setting in recil renames no cell."""
+    """Return the cell's folder name, from its method, its seed and a digest of what it runs.
+
+    Defaults are left out of the digest, so that a new setting in recil renames no cell.
+    """
     own = method_settings_for(method, settings)
     identity = [
-        settings.model_dump(mode="json", exclude=_NO_PART_OF_A_CELL, exclude_defaults=True),
+        settings.model_dump(mode="json", exclude=_NOT_HASHED, exclude_defaults=True),
         own.model_dump(mode="json", exclude_defaults=True),
         None if settings.method in BUILT_IN_METHODS else source_sha256(method),
         catalog.classes,
-        [[photo.file for photo in side] for side in (catalog.train, catalog.val)],
+        [[photo.file for photo in split] for split in (catalog.train, catalog.val)],
     ]
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]
     short_name = re.sub(r"\W+", "-", method_name(settings.method))

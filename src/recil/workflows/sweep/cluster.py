@@ -1,4 +1,4 @@
-"""Runs cells on a Ray cluster: one at a time on a node, and one at a time on a meter."""
+"""Runs cells on a Ray cluster, with at most one cell at a time on each node and each meter."""
 
 import os
 import shutil
@@ -20,7 +20,7 @@ from recil.workflows.sweep.cells import Cell
 from recil.workflows.sweep.node import Files, check_node, read_files, run_on_node, write_files
 
 _LOOK_FOR_NODES_S = 5
-# A cell that loses its node this often may be the cause, and must not take the rest with it.
+# Give up on a cell that loses its node this often: it may be the cause, and crash the others too.
 _MOST_LOSSES = 3
 
 
@@ -33,7 +33,10 @@ class _Node:
     cell: Cell | None = None
 
     def start(self, work: Callable[..., object], *arguments: object) -> Any:
-        """With all its processors, since any other work would count as the run's energy."""
+        """Start `work` on this node, and return Ray's reference to its result.
+
+        It reserves all CPUs and GPUs, since other work on the node would count as the run's energy.
+        """
         remote = ray.remote(
             num_cpus=self.resources["CPU"],
             num_gpus=self.resources.get("GPU", 0),
@@ -47,11 +50,11 @@ class _Node:
 def run_on_cluster(
     cells: Sequence[Cell], folder: Path, address: str
 ) -> Iterator[tuple[Cell, str | None]]:
-    """Yields each cell as it ends, with the cause if it failed."""
+    """Run the cells on the cluster. Yield each as it ends, with the cause if it failed."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         ray.init(address, logging_level="error")
-    except Exception as error:  # a missing token is another kind in each version of Ray
+    except Exception as error:  # each version of Ray raises another type for a missing token
         raise InputError(
             f"Cannot reach a Ray cluster at {address}: {reason_for(error)}",
             "Start one with `ray start --head`, give --ray its ADDRESS:PORT, "
@@ -71,7 +74,7 @@ class _Dispatcher:
         self._digest = source_digest()
         self._seen: set[str] = set()
         self._idle: list[_Node] = []
-        self._busy: dict[Any, _Node] = {}  # by the reference to what it works on
+        self._busy: dict[Any, _Node] = {}  # by Ray's reference to the node's current job
         self._losses: Counter[str] = Counter()
 
     def run(self) -> Iterator[tuple[Cell, str | None]]:
@@ -127,7 +130,7 @@ class _Dispatcher:
             self._seen.remove(node.id)  # if it still lives, it is checked again
             self._losses[cell.name] += 1
             if self._losses[cell.name] == _MOST_LOSSES:
-                yield cell, f"It lost its node {_MOST_LOSSES} times. The last: {_reason(error)}"
+                yield cell, f"It lost its node {_MOST_LOSSES} times. Last error: {_reason(error)}"
             else:
                 log.warning(
                     f"{cell.title} lost node {node.name}, and waits for another: {_reason(error)}"
@@ -141,7 +144,7 @@ class _Dispatcher:
 
 
 def _store(files: Files, folder: Path) -> None:
-    """The folder appears whole, or not at all."""
+    """Write a run's files to `folder`, which appears either complete or not at all."""
     draft = folder.with_name(f".{folder.name}")
     with writing_to(folder.parent):
         shutil.rmtree(draft, ignore_errors=True)

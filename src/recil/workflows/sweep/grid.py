@@ -1,4 +1,4 @@
-"""A sweep's options, sorted into those with one value and those with several."""
+"""Splits a sweep's options into fixed ones, with one value, and axes, with several."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -18,7 +18,7 @@ from recil.support.validation import validate
 from recil.workflows.sweep.settings import SweepSettings
 
 OWN = "method_settings."
-# One value of these has commas itself, so only `grid` gives them several.
+# A single value of these may contain commas, so only the `grid` option can give them several.
 _WITH_COMMAS = ("increments", "joint_update", "method_settings", "context_map")
 NEVER_VARIED = ("meter", "config", "method_settings", *SweepSettings.model_fields)
 _GRID_REMEDY = "Write NAME=A,B,C, with brackets around a value that has commas: [13,20]."
@@ -30,29 +30,32 @@ Axes = dict[str, list[Any]]
 class Grid:
     settings: SweepSettings
     fixed: Mapping[str, Any]
-    axes: Axes  # a method's own settings under `method_settings.NAME`
+    axes: Axes  # a method's own settings have the key `method_settings.NAME`
 
     def points(self) -> Iterator[dict[str, Any]]:
-        """Every combination of the axes' values. The last axis changes fastest."""
+        """Yield every combination of the axes' values. The last axis changes fastest."""
         for values in product(*self.axes.values()):
             yield dict(zip(self.axes, values, strict=True))
 
 
 def read_grid(options: Mapping[str, Any]) -> Grid:
-    """Options override the settings file, whether either gives one value or several."""
+    """Build the grid from the options and the settings file that they name.
+
+    An option overrides the file, no matter which of them gives one value and which several.
+    """
     given = {name: value for name, value in options.items() if value is not None}
     config = given.pop("config", None)
-    fixed, axes = _sort(given, Path.cwd())
+    fixed, axes = _fixed_and_axes(given, Path.cwd())
     if config:
         path = absolute(config)
-        file_fixed, file_axes = _sort(read_named_values(path), path.parent)
+        file_fixed, file_axes = _fixed_and_axes(read_named_values(path), path.parent)
         axes = {name: values for name, values in file_axes.items() if name not in fixed} | axes
         fixed = overriding(file_fixed, fixed)
     own = {name: fixed.pop(name) for name in SweepSettings.model_fields if name in fixed}
     return Grid(validate(SweepSettings, own), fixed, axes)
 
 
-def _sort(values: Mapping[str, Any], folder: Path) -> tuple[dict[str, Any], Axes]:
+def _fixed_and_axes(values: Mapping[str, Any], folder: Path) -> tuple[dict[str, Any], Axes]:
     fixed = dict(values)
     axes = _named_axes(fixed.pop("grid", {}), folder)
     for name, value in list(fixed.items()):
@@ -92,9 +95,9 @@ def _named_axes(grid: Any, folder: Path) -> Axes:
 
 
 def _parse(text: str) -> list[tuple[str, list[Any]]]:
-    """Read NAME=A,B,NAME=C,[D,E]."""
+    """Parse text of the form NAME=A,B,NAME=C,[D,E] into each name and its values."""
     if text.count("[") != text.count("]"):
-        raise InputError(f"The grid '{text}' has a bracket without its partner.", _GRID_REMEDY)
+        raise InputError(f"The grid '{text}' has an unmatched bracket.", _GRID_REMEDY)
     axes: list[tuple[str, list[Any]]] = []
     for part in re.findall(r"(?:\[[^\]]*\]|[^,])+", text):
         if named := re.fullmatch(r"\s*([\w.-]+)\s*=(.*)", part):

@@ -1,4 +1,4 @@
-"""What a node of a cluster does. It needs no folder in common with the sweep, and no MLflow."""
+"""The code that runs on a cluster's node, which needs neither a shared folder nor MLflow."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ from recil.support.logs import log
 from recil.training.device import choose_device, gpu_uuid
 from recil.workflows.sweep.process import run_in_own_process
 
-Files = Mapping[str, bytes]  # of a run folder, by their paths in it
+Files = Mapping[str, bytes]  # a run folder's file contents, by relative path
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,12 @@ class Outcome:
 
 
 def check_node(all_settings: Sequence[Settings], sweeps_digest: str) -> frozenset[str]:
-    """The sensors that its meter reads. Raises `InputError` if it cannot run these."""
+    """Check that this node can run all the settings, and return the sensors that its meter reads.
+
+    Raise `InputError` if it cannot.
+    """
     if source_digest() != sweeps_digest:
-        raise InputError("It has another recil than the sweep.", "Install the same on all nodes.")
+        raise InputError("Its recil differs from the sweep's.", "Install the same on all nodes.")
     paths = {path for settings in all_settings for path in named_paths(dict(settings))}
     if missing := sorted(str(path) for path in paths if not path.exists()):
         raise InputError(f"It lacks {name_some(missing)}.", "Put that at the same path there.")
@@ -42,9 +45,10 @@ def check_node(all_settings: Sequence[Settings], sweeps_digest: str) -> frozense
 
 
 def run_on_node(settings: Settings, begun: Files, sweeps_digest: str, log_level: int) -> Outcome:
+    """Run one cell, resuming from the files in `begun` if any, and return its folder's files."""
     log.setLevel(log_level)
     log.addHandler(logging.StreamHandler())  # Ray passes the standard error on to the sweep
-    # A node whose plug has died must not fail cell after cell.
+    # Check again, so that a node whose plug has died is dropped instead of failing every cell.
     check_node([settings], sweeps_digest)
     with TemporaryDirectory(dir=home_folder("cells")) as name:
         folder = Path(name)
@@ -58,7 +62,7 @@ def read_files(folder: Path) -> Files:
     return {
         path.relative_to(folder).as_posix(): path.read_bytes()
         for path in folder.rglob("*")
-        if path.is_file() and not path.name.startswith(".")  # locks and drafts
+        if path.is_file() and not path.name.startswith(".")  # skips locks and temporary files
     }
 
 

@@ -1,4 +1,4 @@
-"""Runs each cell in a process of its own, so that its crash or its memory cannot end the others.
+"""Runs each cell in its own process, so that a crash or lack of memory ends only that cell.
 
 The process gets its job through a connection, and sends its log records back. It stops when its
 standard input closes.
@@ -31,8 +31,8 @@ class CellJob(NamedTuple):
 
 
 def run_here(cells: Sequence[Cell], folder: Path) -> Iterator[tuple[Cell, str | None]]:
-    """Yields each cell as it ends, with the cause if it failed."""
-    # What would fail every cell is said once, and at once.
+    """Run the cells in turn, locally. Yield each as it ends, with the cause if it failed."""
+    # A faulty meter or device would fail every cell, so report it once, before the first.
     for meter, device in {(cell.settings.meter, cell.settings.device) for cell in cells}:
         with opened_meter(meter, choose_device(device), "a sweep"):
             pass
@@ -54,7 +54,7 @@ def run_in_own_process(settings: Settings, publishes: bool) -> str | None:
                 stdin=subprocess.PIPE,
                 stderr=error_output,
                 pass_fds=[theirs.fileno()],
-                # That run is the sweep's own, if `mlflow run` has started it.
+                # Under `mlflow run`, that MLflow run belongs to the sweep, not to the cell.
                 env={name: value for name, value in os.environ.items() if name != "MLFLOW_RUN_ID"},
             )
         assert process.stdin
@@ -64,12 +64,12 @@ def run_in_own_process(settings: Settings, publishes: bool) -> str | None:
                 process.wait()
             finally:
                 process.stdin.close()
-                _relay_log_records(ours)  # while an interrupted run saves itself
+                _relay_log_records(ours)  # an interrupted run still logs while it saves
         error_output.seek(0)
-        complaints = error_output.read().strip()
-    if complaints:
-        log.warning(f"the cell's process wrote:\n{complaints}")
-    return _cause(process.returncode, complaints) if process.returncode else None
+        stderr = error_output.read().strip()
+    if stderr:
+        log.warning(f"the cell's process wrote:\n{stderr}")
+    return _cause(process.returncode, stderr) if process.returncode else None
 
 
 def _relay_log_records(connection: Connection) -> None:
@@ -79,10 +79,10 @@ def _relay_log_records(connection: Connection) -> None:
             getLogger(record.name).handle(record)
 
 
-def _cause(status: int, complaints: str) -> str:
+def _cause(status: int, stderr: str) -> str:
     if status < 0:
         guess = ", as happens when memory runs out" if -status == signal.SIGKILL else ""
         return f"Its process was ended by {signal.Signals(-status).name}{guess}."
-    lines = complaints.splitlines() or [f"Its process ended with status {status}."]
+    lines = stderr.splitlines() or [f"Its process ended with status {status}."]
     ours = [line.removeprefix("recil: ") for line in lines if line.startswith("recil: ")]
     return (ours or lines)[-1]

@@ -1,4 +1,4 @@
-"""A sweep, from its options to its report."""
+"""Carries out a sweep, from its options to its report."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -31,22 +31,29 @@ CELLS_CSV = "cells.csv"
 
 @dataclass
 class Sweep:
+    """The result of a sweep: its cells (one run each), their failures, and the comparison.
+
+    After a dry run, it has `forecasts` instead of a `report`.
+    """
+
     folder: Path
     cells: Sequence[Cell]
     faults: dict[str, str] = field(default_factory=dict)  # why a cell failed, by its name
     report: Report | None = None
-    forecasts: dict[str, Forecast] = field(default_factory=dict)  # of a dry run, by the same name
+    forecasts: dict[str, Forecast] = field(default_factory=dict)  # from a dry run, by cell name
 
     @property
     def runs(self) -> list[Run]:
-        """The finished ones."""
+        """The runs of the cells that have finished."""
         return [run for cell in self.cells if (run := self.finished(cell))]
 
     def finished(self, cell: Cell) -> Run | None:
+        """Return the cell's run if it has finished all its tasks, else None."""
         run = cell.stored_in(self.folder)
         return run if run and run.results.is_complete else None
 
     def save(self) -> None:
+        """Write `cells.csv`, which has each cell's folder, outcome and values."""
         rows = [
             {
                 "folder": cell.name,
@@ -70,7 +77,7 @@ def run_sweep(options: Mapping[str, Any]) -> Sweep:
         require_unused(sweep.folder)
     left = [cell for cell in cells if not sweep.finished(cell)]
     earlier = len(cells) - len(left)
-    skipped = f", of which {earlier} finished earlier" * bool(earlier)
+    skipped = f", of which {earlier} finished earlier" if earlier else ""
     log.info(f"A sweep of {counted(len(cells), 'cell')}{skipped}. Its folder: {sweep.folder}")
     if grid.settings.dry_run:
         sweep.forecasts = {cell.name: forecast_run(cell.settings) for cell in left}
@@ -102,7 +109,7 @@ def _outcomes(
 
 
 def _with_the_nodes_meters(cells: Sequence[Cell], grid: Grid) -> list[Cell]:
-    """This machine's RECIL_METER says nothing about a node."""
+    """Return the cells with a meter that each node resolves, ignoring the local RECIL_METER."""
     if find_spec("ray") is None:
         raise InputError("Ray is not installed.", "In recil's clone, run: pip install '.[ray]'")
     meter = parse_meter(str(grid.fixed.get("meter", "auto")))
@@ -117,14 +124,14 @@ def _with_the_nodes_meters(cells: Sequence[Cell], grid: Grid) -> list[Cell]:
 
 
 def _default_folder(cells: Sequence[Cell]) -> Path:
-    """The same for every call, so that a later one finds the finished cells."""
+    """Return a folder that is the same each time, so a repeated sweep finds its finished cells."""
     first = cells[0].settings
     name = f"sweep-{first.experiment}-{Path(first.data).name[:40]}"
     return home_folder("runs") / re.sub(r"[^\w.]+", "-", name)
 
 
 def _publish(run: Run, study: StudyPublisher) -> None:
-    """A cluster's node leaves the publishing to the sweep."""
+    """Nest a cell's run under the sweep in MLflow. Upload it first if a cluster node ran it."""
     if not run.results.mlflow and mlflow_is_installed():
         try:
             run = sync_run(run.folder, tracking_uri=None)

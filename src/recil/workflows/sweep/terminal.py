@@ -13,9 +13,8 @@ def print_sweep(sweep: Sweep) -> None:
         if forecast := sweep.forecasts.get(cell.name):
             say(f"\n{cell.title}")
             print_forecast(forecast)
-            total_s += forecast.total_s - (
-                forecast.baseline_s if total_s else 0
-            )  # it is taken once
+            # The idle baseline is measured only once, before the first cell.
+            total_s += forecast.total_s - (forecast.baseline_s if total_s else 0)
     if sweep.forecasts:
         say(f"\nOne after another on this machine, the cells take about {duration(total_s)}.")
     if sweep.report:

@@ -1,1 +1,1 @@
-"""Teaches a finished run the classes that its data has gained."""
+"""Teaches a finished run the classes that have been added to its data."""

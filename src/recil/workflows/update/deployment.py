@@ -16,7 +16,7 @@ from recil.workflows.update.settings import UpdateSettings
 
 
 def undo_last_task(run: Run, asked: UpdateSettings) -> None:
-    """Its energy was spent all the same, so it counts as lost work."""
+    """Take the run's last task back. The energy that it used is recorded as lost work."""
     if others := sorted(asked.model_fields_set & {"joint_update", "min_accuracy"}):
         raise InputError(
             f"--undo learns nothing, so --{others[0].replace('_', '-')} does not apply.",
@@ -24,7 +24,7 @@ def undo_last_task(run: Run, asked: UpdateSettings) -> None:
         )
     results = run.results
     last = results.tasks[-1]
-    _require_way_back(run)
+    _require_undoable(run)
     what = f"task {last.task} ({name_some(last.classes) or 'a joint update'})"
     if asked.dry_run:
         result_log.info(f"This would take back {what}.")
@@ -49,22 +49,20 @@ def undo_last_task(run: Run, asked: UpdateSettings) -> None:
     if results.inference and results.inference.task == last.task:
         results.inference = None
     result_log.info(
-        f"Taking back {what}. The next update learns whatever the data then has that is new."
+        f"Taking back {what}. The next update learns any new classes that the data then has."
     )
     _commit(run)
     (run.folder / checkpoint_name(last.task)).unlink(missing_ok=True)
 
 
 def reconsider_held_back(run: Run, asked: UpdateSettings) -> None:
-    """A lower `min_accuracy` releases the last task's model."""
+    """Deploy the last task's held-back model, if it meets the `min_accuracy` given this time."""
     last = run.results.tasks[-1]
     if last.is_deployable:
         return
-    if (
-        not (last.held_back and asked.min_accuracy)
-        or last.metrics[metric.ACCURACY_TOP1] < asked.min_accuracy
-    ):
-        log_deployment(run, asked.min_accuracy)
+    minimum = asked.min_accuracy
+    if not (last.held_back and minimum) or last.metrics[metric.ACCURACY_TOP1] < minimum:
+        log_deployment(run, minimum)
     elif asked.dry_run:
         result_log.info(f"This would deploy the model of task {last.task}.")
     else:
@@ -73,7 +71,7 @@ def reconsider_held_back(run: Run, asked: UpdateSettings) -> None:
         _commit(run)
 
 
-def _require_way_back(run: Run) -> None:
+def _require_undoable(run: Run) -> None:
     *earlier, last = run.results.tasks
     if not earlier:
         raise InputError("The run has only its first task.", "Start a new run instead.")
@@ -89,7 +87,10 @@ def _require_way_back(run: Run) -> None:
 
 
 def _commit(run: Run) -> None:
-    """`results.json` first: whoever opens the run after a crash brings the rest in line with it."""
+    """Save the changed run, deploy its model, and publish it.
+
+    `results.json` is saved first: after a crash, reopening the run makes the other files match it.
+    """
     relink(run)
     run.save()
     record_stop(run, "finished", stopped_s=None)

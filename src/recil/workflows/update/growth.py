@@ -1,4 +1,7 @@
-"""Extends a run's catalog by what a survey has found. No photo ever changes its side."""
+"""Extends a run's catalog with the photos that a survey of its data has found.
+
+No photo ever moves between training and validation.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -15,12 +18,15 @@ from recil.data.survey import Survey
 
 
 def new_classes(survey: Survey, settings: Settings) -> tuple[Catalog, list[str]]:
-    """A catalog of those that can be learned, and the names of those that lack a side."""
+    """Return a catalog of the new classes that can be learned, and the names of the others.
+
+    A class can be learned once it has both training and validation photos.
+    """
     found = survey.of_new_classes
     names = order_classes({photo.class_name for photo in found}, "sorted", seed=0)
     catalog, _ = split_catalog(survey.known.source, names, found, settings)
     warnings = _unreadable(survey, catalog.photos, settings)
-    train, val = _train_and_val(_as_their_copies(survey, survey.here(catalog.photos)), names)
+    train, val = _train_and_val(_with_known_splits(survey, survey.here(catalog.photos)), names)
     complete = by_class(train).keys() & by_class(val).keys()
     ready = [name for name in names if name in complete]
     train, val = _train_and_val(train + val, ready)
@@ -31,24 +37,30 @@ def new_classes(survey: Survey, settings: Settings) -> tuple[Catalog, list[str]]
 
 
 def for_incremental_task(survey: Survey, new: Catalog) -> Catalog:
-    """Photos that are gone keep their places, since exemplars are known by those."""
+    """Return the run's catalog with the new classes added.
+
+    Photos that are gone stay listed, because exemplars are identified by their index in the list.
+    """
     return _joined(survey, new, survey.known.photos, [])
 
 
 def for_joint_task(survey: Survey, new: Catalog, settings: Settings) -> Catalog:
-    """With the new photos of known classes. Validation photos that are gone may yet come back."""
+    """Return the run's catalog with the new classes and the new photos of known classes added.
+
+    Training photos that are gone are dropped. Validation photos stay listed, as they may come back.
+    """
     warnings = _unreadable(survey, survey.of_known_classes, settings)
     known = survey.known
     edited = survey.edited(known.photos)
     current = with_digests(edited, survey.stored)
-    now = dict(zip(edited, _as_their_copies(survey, current), strict=True))
+    now = dict(zip(edited, _with_known_splits(survey, current), strict=True))
     kept = [now.get(photo, photo) for photo in survey.here(known.train) + known.val]
-    added = _as_their_copies(survey, _split_beside_known(survey, settings))
+    added = _with_known_splits(survey, _split_added_photos(survey, settings))
     return _joined(survey, new, kept + added, warnings)
 
 
 def depleted_classes(before: Catalog, after: Catalog) -> list[str]:
-    """Those that are left with less than half of their training photos."""
+    """Return the classes that have lost more than half of their training photos."""
     had, has = (Counter(photo.class_name for photo in one.train) for one in (before, after))
     return [name for name in before.classes if 2 * has[name] < had[name]]
 
@@ -66,15 +78,19 @@ def _joined(survey: Survey, new: Catalog, old: list[Photo], warnings: list[str])
 def _train_and_val(
     photos: Sequence[Photo], classes: Sequence[str]
 ) -> tuple[list[Photo], list[Photo]]:
-    """Those of `classes`, in their order."""
+    """Return the training and the validation photos of `classes`, in the order of the classes."""
     members = by_class(photos)
     ordered = [photo for name in classes for photo in members[name]]
-    train, val = ([one for one in ordered if one.split == side] for side in ("train", "val"))
+    train, val = ([one for one in ordered if one.split == split] for split in ("train", "val"))
     return train, val
 
 
-def _split_beside_known(survey: Survey, settings: Settings) -> list[Photo]:
-    """A new shot of a known photo's burst takes that photo's side. The rest are split anew."""
+def _split_added_photos(survey: Survey, settings: Settings) -> list[Photo]:
+    """Return the new photos of known classes, each assigned to training or validation.
+
+    A burst is a series of near-identical shots. A new photo in a known photo's burst joins that
+    photo's split. The others are split among themselves.
+    """
     added = survey.here(survey.of_known_classes)
     if not added or added[0].split:
         return added
@@ -84,28 +100,31 @@ def _split_beside_known(survey: Survey, settings: Settings) -> list[Photo]:
         known = [one for one in survey.here(survey.known.photos) if one.class_name in names]
         groups = []
         for burst in group_into_bursts(known + added, survey.known.source):
-            # A fixed camera's one burst has been split by photo, and so are its new shots.
+            # A burst in both splits, as from a fixed camera, is split photo by photo again.
             is_split = {"train", "val"} <= {photo.split for photo in burst}
             groups += [[photo] for photo in burst] if is_split else [burst]
     free = [group for group in groups if not any(photo.split for photo in group)]
-    # A class's only new burst goes to training whole, as the class has validation photos.
+    # A class's only new burst goes wholly to training, if the class has validation photos.
     counts = Counter(group[0].class_name for group in free)
     validated = by_class(survey.here(survey.known.val))
     free = [
         one for one in free if counts[one[0].class_name] > 1 or not validated[one[0].class_name]
     ]
-    drawn = split_photos([photo for group in free for photo in group], free)
-    held_out = {photo.file for photo in drawn if photo.split == "val"}
+    assigned = split_photos([photo for group in free for photo in group], free)
+    held_out = {photo.file for photo in assigned if photo.split == "val"}
     for group in groups:
         if any(photo.split == "val" for photo in group):
             held_out.update(photo.file for photo in group)
     return [replace(one, split="val" if one.file in held_out else "train") for one in added]
 
 
-def _as_their_copies(survey: Survey, photos: Sequence[Photo]) -> list[Photo]:
-    """A photo that the run has had under another class, as after a correction, keeps its side."""
-    sides = {photo.digest: photo.split for photo in survey.known.photos}
-    return [replace(photo, split=sides.get(photo.digest, photo.split)) for photo in photos]
+def _with_known_splits(survey: Survey, photos: Sequence[Photo]) -> list[Photo]:
+    """Give each photo the split of the known photo with the same pixels, if there is one.
+
+    A photo that was moved to another class, as when a label is corrected, thus keeps its split.
+    """
+    splits = {photo.digest: photo.split for photo in survey.known.photos}
+    return [replace(photo, split=splits.get(photo.digest, photo.split)) for photo in photos]
 
 
 def _unreadable(survey: Survey, photos: Sequence[Photo], settings: Settings) -> list[str]:

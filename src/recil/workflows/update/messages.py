@@ -1,4 +1,4 @@
-"""What an update logs about the photos, its task and the deployed model."""
+"""The messages that an update logs about the photos, its task and the deployed model."""
 
 import shlex
 from collections import Counter
@@ -27,14 +27,14 @@ def log_survey(survey: Survey, incomplete: Sequence[str]) -> None:
         result_log.info(
             f"New photos of known classes, for the next joint update: {_by_class(added)}"
         )
-    for side, photos in (("training", survey.known.train), ("validation", survey.known.val)):
+    for split, photos in (("training", survey.known.train), ("validation", survey.known.val)):
         if gone := survey.gone(photos):
-            result_log.info(f"Old {side} photos that are gone or unreadable: {_by_class(gone)}")
+            result_log.info(f"Old {split} photos that are gone or unreadable: {_by_class(gone)}")
     if survey.unsettled:
         ages = [f"{name} ({max(age_s, 0):.0f} s ago)" for name, age_s in survey.unsettled.items()]
         log.warning(
-            f"these have just changed, and may still be being copied: {name_some(ages)}. "
-            "Their new photos wait for a later update, or for --settle-seconds 0."
+            f"these classes have just changed, and may still be being copied: {name_some(ages)}. "
+            "Their new photos wait for a later update. To use them at once: --settle-seconds 0"
         )
     if incomplete:
         log.warning(
@@ -50,7 +50,7 @@ def log_intention(
     result_log.info(f"Task {task} {'would be' if dry_run else 'is'} {kind}.")
     if new.classes:
         result_log.info(
-            f"New classes ({len(new.classes)}, beside {len(survey.known.classes)}), with "
+            f"New classes ({len(new.classes)}, added to {len(survey.known.classes)}), with "
             f"{len(new.train):,} training and {len(new.val):,} validation photos: "
             + name_some(new.classes, _MOST_NAMES)
         )

@@ -1,4 +1,4 @@
-"""One turn of the paper's Algorithm 1: learn the classes that the data has gained."""
+"""Learns the classes added to a run's data, as one iteration of the paper's Algorithm 1."""
 
 import shlex
 from collections.abc import Sequence
@@ -38,12 +38,12 @@ from recil.workflows.update.settings import UpdateSettings
 
 @dataclass(frozen=True)
 class Update:
-    """What an update did. After a dry run, what it would do."""
+    """The result of an update: what it did or, after a dry run, what it would do."""
 
     run: Run
     classes: Sequence[str] = ()
     is_joint: bool = False
-    is_held_back: bool = False  # its model ended below `min_accuracy`, or could not be exported
+    is_held_back: bool = False  # the model scored below `min_accuracy`, or could not be exported
     forecast: Forecast | None = None
 
 
@@ -51,7 +51,7 @@ def update_run(folder: Path, asked: UpdateSettings, on_task: TaskHook | None) ->
     with reopened(folder) as run:
         if not run.results.is_complete:
             raise InputError(
-                f"{run.results.name} has not finished its own tasks.",
+                f"{run.results.name} has not finished the tasks that it started with.",
                 f"Go on with it first: recil resume {shlex.quote(str(folder))}",
             )
         if asked.undo:
@@ -66,7 +66,7 @@ def update_run(folder: Path, asked: UpdateSettings, on_task: TaskHook | None) ->
         if new.classes or asked.joint_update == "now":
             return _learn(run, asked, settings, survey, new, on_task)
         result_log.info(
-            f"Nothing new: {settings.data} has no class to learn, beyond {len(known.classes)}."
+            f"Nothing new: {settings.data} has no class to add to the {len(known.classes)} known."
         )
         reconsider_held_back(run, asked)
         return Update(run)
@@ -109,7 +109,7 @@ def _learn(
             run = carry_out(run, setup, meter, pace, on_task, flags, amend)
         except BaseException:
             if len(results.tasks) == number:
-                log.warning(f"task {number} is not learned. The next update starts it again.")
+                log.warning(f"task {number} did not finish. The next update starts it again.")
             raise
     log_deployment(run, asked.min_accuracy)
     return Update(run, new.classes, is_joint, not run.results.tasks[-1].is_deployable)
@@ -123,7 +123,7 @@ def _amend(
     warnings: Sequence[str],
     record: TaskRecord,
 ) -> None:
-    """All that an update changes in a run, besides adding its task."""
+    """Apply all of an update's changes to the run and the record, except for adding the task."""
     record.by_update = True
     record.held_back = record.metrics.get(metric.ACCURACY_TOP1, 0) < (asked.min_accuracy or 0)
     record.replaced_settings = {
@@ -137,10 +137,8 @@ def _amend(
 def _is_joint(results: Results, settings: Settings, rule: str) -> bool:
     if rule == "now" or find_method(settings.method).always_joint:
         return True
-    updates, accuracy = (
-        JointUpdates.parse(rule),
-        results.tasks[-1].metrics.get(metric.ACCURACY_TOP1),
-    )
+    updates = JointUpdates.parse(rule)
+    accuracy = results.tasks[-1].metrics.get(metric.ACCURACY_TOP1)
     if updates.below_percent and accuracy is None:
         log.warning(f"{rule} cannot be applied, since the last task's accuracy is unknown")
     return updates.is_due(len(results.tasks), accuracy)
@@ -159,7 +157,10 @@ def _require_training_photos(survey: Survey, catalog: Catalog) -> None:
 def _check_validation_photos(
     survey: Survey, catalog: Catalog, min_accuracy: float | None
 ) -> list[str]:
-    """Flags for what cannot be evaluated as before."""
+    """Return flags for validation photos that are gone or changed.
+
+    Raise `InputError` if none is left, or if a class has none and `min_accuracy` must be checked.
+    """
     validated = {photo.class_name for photo in survey.here(catalog.val)}
     lacking = [name for name in catalog.classes if name not in validated]
     cause = f"no validation photo is left of {name_some(lacking, most=20)}"
@@ -167,13 +168,13 @@ def _check_validation_photos(
         raise InputError(
             f"The new model's accuracy could not be checked: {cause}.",
             "Put them back, or give --data the folder that has them."
-            + " Or leave --min-accuracy out." * bool(validated),
+            + (" Or leave --min-accuracy out." if validated else ""),
         )
     gone, edited = survey.gone(catalog.val), survey.edited(survey.known.val)
-    flags = [f"{len(edited):,} of the old validation photos have changed"] * bool(edited)
+    flags = [f"{len(edited):,} of the old validation photos have changed"] if edited else []
     if lacking:
         return [f"the accuracy on all classes is unknown: {cause}", *flags]
-    return [f"{len(gone):,} of the old validation photos are gone"] * bool(gone) + flags
+    return [f"{len(gone):,} of the old validation photos are gone", *flags] if gone else flags
 
 
 def _set_up(
@@ -182,9 +183,10 @@ def _set_up(
     rows = rows_of(survey.stored)
     if not is_joint:
         rows |= stored_run.rows_of_lost_exemplars(run, catalog, settings, survey.stored)
-    # By their numbers, whichever rules called for them.
-    tasks = run.results.tasks
-    joint = [task.task for task in tasks if task.kind == "joint"] + [len(tasks)] * is_joint
+    # List the joint tasks by number, since each update may have used another rule.
+    joint = [task.task for task in run.results.tasks if task.kind == "joint"]
+    if is_joint:
+        joint.append(len(run.results.tasks))
     settings = settings.model_copy(update={"joint_update": str(JointUpdates(tuple(joint)))})
     evaluable = replace(catalog, val=survey.here(catalog.val))
     setup = stored_run.stored_setup(run, settings, choose_device(settings.device), evaluable, rows)
