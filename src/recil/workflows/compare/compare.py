@@ -15,6 +15,7 @@ from recil.workflows.compare.settings import CompareSettings, CostSettings
 
 
 def compare_runs(names: Sequence[str | Path], settings: CompareSettings) -> Report:
+    """Compare the named runs, write the report, and log it to MLflow if asked."""
     runs = collect_results(names)
     name = unique_name("compare")
     report = report_on(runs, settings, settings.out or default_folder(name, "reports"))
@@ -27,6 +28,7 @@ def compare_runs(names: Sequence[str | Path], settings: CompareSettings) -> Repo
 def report_on(
     runs: Sequence[Results], settings: CostSettings, folder: Path, caveats: Sequence[str] = ()
 ) -> Report:
+    """Compare runs and write the report, with `caveats` ahead of the comparison's own."""
     comparison = compare_results(runs, settings)
     comparison = replace(comparison, caveats=[*caveats, *comparison.caveats])
     return write_report(comparison, folder)

@@ -1,4 +1,4 @@
-"""Groups of runs, side by side."""
+"""Compares groups of runs by accuracy and cost, and collects the caveats."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ _MOST_FLAGS = 3
 
 @dataclass(frozen=True)
 class Comparison:
+    """Groups of runs, one for each setting, with the cost that ranks them and any caveats."""
+
     groups: Sequence[RunGroup]  # the most accurate first
     cost: Cost
     settings: CostSettings
@@ -33,7 +35,7 @@ class Comparison:
     def title(self) -> str:
         synthetic = any(run.synthetic_data for run in self.runs)
         counts = f"{counted(len(self.groups), 'setting')} in {counted(len(self.runs), 'run')}"
-        return counts + " (synthetic data)" * synthetic
+        return f"{counts} (synthetic data)" if synthetic else counts
 
     @property
     def energy_meaning(self) -> str:
@@ -41,20 +43,25 @@ class Comparison:
 
     @property
     def has_one_sequence(self) -> bool:
+        """Whether all groups learned the same tasks, so that their accuracies are comparable."""
         return not differing_tasks(self.groups)
 
     @cached_property
     def front(self) -> list[RunGroup]:
+        """The groups on the Pareto front of cost and average accuracy, cheapest first."""
         return pareto_front(self.groups, lambda one: (self.total(one).mean, accuracy(one).mean))
 
     def total(self, group: RunGroup) -> Spread:
-        """Of the cost that is ranked, which every run has."""
+        """Return a group's total of the cost that is ranked. Every compared run has one."""
         total = group.spread(self.cost.total)
         assert total
         return total
 
     def area_against_joint(self, group: RunGroup, key: str) -> float | None:
-        """The area under a metric's curve over the classes seen, in percent of joint training's."""
+        """Return the area under a metric's curve as a percentage of that of joint training.
+
+        The curve runs over the number of classes learned.
+        """
         if (joint := self._joint_training_for(group)) is None:
             return None
         if key == ENERGY.key and group.settings["energy_source"] != joint.settings["energy_source"]:
@@ -63,7 +70,7 @@ class Comparison:
         return 100 * own / reference if reference > 0 and np.isfinite(own) else None
 
     def _joint_training_for(self, group: RunGroup) -> RunGroup | None:
-        """Of the same tasks, and otherwise as like the group as there is."""
+        """Return the most similar group that trained jointly on each of the same tasks, if any."""
         candidates = [
             other
             for other in self.groups
@@ -71,11 +78,11 @@ class Comparison:
             and all(task.kind == "joint" for run in other.runs for task in run.tasks)
         ]
 
-        def unlikeness(other: RunGroup) -> tuple[bool, int]:
+        def distance(other: RunGroup) -> tuple[bool, int]:
             names = differing([group.settings, other.settings])
             return other.settings["method"] != "joint", len(names)
 
-        return min(candidates, key=unlikeness, default=None)
+        return min(candidates, key=distance, default=None)
 
 
 def compare_results(runs: Sequence[Results], settings: CostSettings) -> Comparison:
@@ -84,7 +91,7 @@ def compare_results(runs: Sequence[Results], settings: CostSettings) -> Comparis
     cost, caveats = choose_cost(finished, settings)
     groups = sorted(group_runs(finished), key=lambda group: -accuracy(group).mean)
     if names := differing_tasks(groups):
-        caveats.insert(0, f"The runs differ in {', '.join(names)}, so they learned unlike tasks.")
+        caveats.insert(0, f"The runs differ in {', '.join(names)}, so their tasks differ too.")
     if unfinished := [run.name for run in runs if not run.is_complete]:
         caveats.append(f"Left out, as unfinished: {name_some(unfinished)}.")
     if poor := [group.label for group in groups if _is_diagnosed(group)]:
@@ -96,7 +103,10 @@ def compare_results(runs: Sequence[Results], settings: CostSettings) -> Comparis
 
 
 def with_known_accuracy(runs: Sequence[Results]) -> tuple[list[Results], list[str]]:
-    """And a caveat that names the others, which were updated without old validation photos."""
+    """Return the runs that have an accuracy for every task, and a caveat naming any others.
+
+    A run lacks one if it was updated after the validation photos of old classes were removed.
+    """
     known = [run for run in runs if all(metric.ACCURACY_TOP1 in task.metrics for task in run.tasks)]
     if len(known) == len(runs):
         return known, []
@@ -112,29 +122,32 @@ def require_finished(runs: Sequence[Results]) -> list[Results]:
         return finished
     raise InputError(
         f"No run has finished all its tasks: {name_some([run.name for run in runs])}.",
-        "Wait for one, or go on with it: recil resume RUN",
+        "Wait for one to finish, or continue one with: recil resume RUN",
     )
 
 
 def accuracy(group: RunGroup) -> Spread:
-    """The average over tasks."""
+    """Return a group's accuracy, averaged over its tasks."""
     average = group.summary(metric.SUMMARY_ACCURACY_AVG)
     assert average
     return average
 
 
 def differing_tasks(groups: Sequence[RunGroup]) -> list[str]:
+    """Return the names of the settings that give the groups different tasks."""
     return differing([group.task_settings for group in groups])
 
 
 def flag_caveats(runs: Sequence[Results]) -> list[str]:
+    """Return a caveat for each of the first few flags, with the number of tasks that have it."""
     tasks = [task for run in runs for task in run.tasks]
     flags = dict.fromkeys(flag for task in tasks for flag in task.flags)
-    return [
+    caveats = [
         f"Flagged in {sum(flag in task.flags for task in tasks)} of {len(tasks)} tasks: {flag}"
-        + "." * (not flag.endswith("?"))
+        + ("" if flag.endswith("?") else ".")
         for flag in list(flags)[:_MOST_FLAGS]
-    ] + ["There are other flags too."] * (len(flags) > _MOST_FLAGS)
+    ]
+    return [*caveats, "There are other flags too."] if len(flags) > _MOST_FLAGS else caveats
 
 
 def _is_diagnosed(group: RunGroup) -> bool:

@@ -1,4 +1,4 @@
-"""What runs are ranked by, and the reasons to doubt that ranking."""
+"""Chooses the cost that ranks runs (energy, time or FLOPs), and lists that ranking's caveats."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,15 +14,17 @@ from recil.workflows.compare.settings import CostSettings
 
 @dataclass(frozen=True)
 class Cost:
-    name: str  # as --cost has it
+    """A measure of cost: net energy, training time or FLOPs, with or without predictions."""
+
+    name: str  # the value of --cost
     title: str
-    key: str  # of a task's metric
-    spell: Callable[[float], str]
+    key: str  # the per-task metric that holds the cost of training
+    spell: Callable[[float], str]  # formats a value with its unit
     units: Mapping[str, float]
     predictions_per_task: float = 0
 
     def of_task(self, run: Results, task: TaskRecord) -> float | None:
-        """Learning the task, and using its model until the next."""
+        """Return the cost of learning a task and of using its model until the next task."""
         training = task.metrics.get(self.key)
         if training is None or not self.predictions_per_task:
             return training
@@ -30,14 +32,17 @@ class Cost:
         return None if each is None else training + each * self.predictions_per_task
 
     def total(self, run: Results, tasks: int | None = None) -> float | None:
-        """Of all its tasks, or of the first few."""
+        """Return the cost of a run's first `tasks` tasks (by default all), or None if unknown."""
         costs = [self.of_task(run, task) for task in run.tasks[:tasks]]
         known = [cost for cost in costs if cost is not None]
         has_one_source = self.name != "energy" or run.energy_source
         return sum(known) if has_one_source and len(known) == len(costs) else None
 
     def _of_a_prediction(self, run: Results, task: TaskRecord) -> float | None:
-        """Only the final model is metered. An earlier one takes its share of that, by FLOPs."""
+        """Return the cost of one prediction by a task's model.
+
+        Only the final model is metered, so an earlier model's energy is scaled from it by FLOPs.
+        """
         flops = task.metrics.get(metric.FLOPS_INFERENCE)
         if self.name == "flops" or flops is None:
             return flops
@@ -54,6 +59,7 @@ FLOPS = Cost("flops", "FLOPs", metric.FLOPS_TRAIN, units.flops, units.FLOP_UNITS
 
 
 def with_use(cost: Cost, settings: CostSettings) -> Cost:
+    """Return `cost` with the predictions that `settings` ask for. Time never includes them."""
     if cost is TIME or not settings.predictions_per_task:
         return cost
     title = f"{cost.title} of training and use"
@@ -61,36 +67,37 @@ def with_use(cost: Cost, settings: CostSettings) -> Cost:
 
 
 def choose_cost(runs: Sequence[Results], settings: CostSettings) -> tuple[Cost, list[str]]:
-    """The cost to rank by, and what a reader of that ranking must know."""
+    """Return the cost to rank by, and the caveats of that ranking."""
     asked = {"time": TIME, "flops": FLOPS}.get(settings.cost, ENERGY)
     cost, caveats = with_use(asked, settings), []
     if asked is ENERGY:
         fault = _lacking(runs, ENERGY) or _mixed_sources(runs) or _no_rise(runs)
         if fault and settings.cost == "auto":
             cost = with_use(FLOPS, settings)
-            caveats.append(f"Energy is not ranked, and FLOPs are instead: {fault}.")
+            caveats.append(f"The runs are ranked by FLOPs instead of energy: {fault}.")
         elif fault and not _lacking(runs, ENERGY):
-            caveats.append(f"Energy is ranked as asked, but does not compare: {fault}.")
+            caveats.append(f"Energy is ranked as asked, but is not comparable: {fault}.")
     if fault := _lacking(runs, cost):
         raise InputError(
             f"Cannot rank by {cost.title}: {fault}.",
             "Leave those runs out, or give --cost flops or --cost time. "
-            "A prediction's energy is known of runs with a meter and --inference-seconds above 0.",
+            "A prediction's energy is known only if a run had a meter and --inference-seconds > 0.",
         )
     if settings.predictions_per_day and not cost.predictions_per_task:
-        caveats.append("Training time leaves the predictions out.")
+        caveats.append("The ranking by training time ignores --predictions-per-day.")
     return cost, caveats + _unequal_conditions(runs, cost)
 
 
 def energy_meaning(runs: Sequence[Results]) -> str:
+    """Return how the runs' energy was obtained, as words that can follow "Energy is"."""
     sources = sorted({run.energy_source for run in runs if run.energy_source})
     if len(sources) > 1:
-        return f"of unlike sources ({', '.join(sources)})"
+        return f"from unlike sources ({', '.join(sources)})"
     return SOURCE_MEANINGS.get(sources[0], sources[0]) if sources else "not recorded"
 
 
 def bill(kwh: float, settings: CostSettings) -> list[str]:
-    """Money and CO₂, as far as their rates are given."""
+    """Return the price and the CO₂ of `kwh` as text, each only if its rate is given."""
     items = []
     if settings.price_per_kwh is not None:
         items.append(units.money(kwh * settings.price_per_kwh, settings.currency))
@@ -100,7 +107,7 @@ def bill(kwh: float, settings: CostSettings) -> list[str]:
 
 
 def machines(run: Results) -> set[str]:
-    """A resumed run may have had several."""
+    """Return the machines that a run trained on. A resumed run may have used several."""
     hosts = {task.energy.host for task in run.tasks if task.energy} or {run.environment["host"]}
     device = run.environment.get("device", "cpu")
     hardware = f"{run.environment.get('threads')} threads" if device == "cpu" else device
@@ -118,7 +125,7 @@ def _mixed_sources(runs: Sequence[Results]) -> str | None:
 
 
 def _no_rise(runs: Sequence[Results]) -> str | None:
-    """After a baseline on a busy machine, net energy is noise around 0."""
+    """Name any runs whose net energy is noise around 0, as after a baseline on a busy machine."""
     names = [run.name for run in runs if all(NO_RISE in task.flags for task in run.tasks)]
     return f"power hardly rose above the idle baseline in {name_some(names, 3)}" if names else None
 
@@ -133,7 +140,7 @@ def _unequal_conditions(runs: Sequence[Results], cost: Cost) -> list[str]:
             conditions["meters"] = {origin.meter for origin in origins}
     return [
         f"The runs had different {kind} ({name_some(sorted(values))}), "
-        f"so their {cost.title} compares the {kind} as well."
+        f"so a difference in {cost.title} may be due to the {kind}."
         for kind, values in conditions.items()
         if len(values) > 1
     ]

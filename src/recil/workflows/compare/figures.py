@@ -1,4 +1,4 @@
-"""A comparison's charts: one line for each setting, with a band for its spread."""
+"""Draws a comparison's charts: a line for each setting, with a band for its spread."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -28,25 +28,25 @@ Series = Callable[[RunGroup], Sequence[Spread]]
 
 @dataclass(frozen=True)
 class Chart:
-    name: str  # of its files
+    name: str  # the stem of its file names
     title: str
     draw: Callable[[Axes], None]
 
 
 def charts(comparison: Comparison) -> dict[str, Chart]:
-    """Those for which some run has figures."""
+    """Return the charts for which some setting has data, keyed by name."""
     listed = [Chart("front", *_front(comparison)), *_curves(comparison)]
     return {chart.name: chart for chart in listed}
 
 
 def draw(comparison: Comparison, shown: Sequence[Chart]) -> Figure:
-    """Side by side, over one legend."""
+    """Draw charts side by side, above one shared legend."""
     labels = [group.label for group in comparison.groups]
     width_in = 1.2 + 4.4 * len(shown)
     columns = max(1, int(width_in * 11 / (max(12, *map(len, labels)) + 6)))
     synthetic = any(run.synthetic_data for run in comparison.runs)
     height_in = 3.9 + 0.22 * (len(labels) + 2) / columns
-    figure = new_figure("Synthetic data" * synthetic, width_in, height_in)
+    figure = new_figure("Synthetic data" if synthetic else "", width_in, height_in)
     keys: dict[str, Any] = {}
     for chart, axes in zip(shown, figure.subplots(1, len(shown), squeeze=False)[0], strict=True):
         axes.set_title(fill(chart.title, 52), fontsize=11)
@@ -94,7 +94,7 @@ def _summed(cost: Cost) -> Series:
 def _draw_curves(
     comparison: Comparison, series: Series, unit: tuple[str, float], flags: bool, axes: Axes
 ) -> None:
-    # A flag on every task singles none out, and stands beside the finding.
+    # A flag that every task has is not marked, since it singles none out. The caveats list it.
     shared = set.intersection(*({*task.flags} for run in comparison.runs for task in run.tasks))
     by_task = len({tuple(group.increments) for group in comparison.groups}) == 1
     for group, style in _styled(comparison):
@@ -138,7 +138,7 @@ def _front(comparison: Comparison) -> tuple[str, Callable[[Axes], None]]:
         axes.margins(0.1)
         axes.set_xlim(left=min(0, axes.dataLim.x0))
 
-    source = f" ({comparison.energy_meaning})" * (cost.name == "energy")
+    source = f" ({comparison.energy_meaning})" if cost.name == "energy" else ""
     return f"Pareto front of accuracy and {cost.title}{source}", draw_front
 
 

@@ -1,4 +1,4 @@
-"""A comparison in plain words. A difference within the spread is not called a win."""
+"""States a comparison's conclusion in words. A lead within the spread is not called a win."""
 
 from collections.abc import Iterator
 from math import isnan
@@ -14,12 +14,12 @@ _LEAST_SHARE_FOR_NEW_CLASSES = 1 / 3
 
 
 def finding(comparison: Comparison) -> list[str]:
-    """Its sentences, the main one first."""
+    """Return the sentences of a comparison's conclusion, the main one first."""
     groups = comparison.groups
     if len(groups) == 1:
         sentences = [f"{groups[0].label} {_figures(comparison, groups[0])}."]
     elif not comparison.has_one_sequence:
-        sentences = ["These runs learned unlike tasks, so they name no best setting."]
+        sentences = ["These runs learned different tasks, so there is no best setting."]
         sentences += [f"{group.label} {_figures(comparison, group)}." for group in groups]
     else:
         sentences = [_most_accurate(comparison), *_cheaper(comparison), *_beaten(comparison)]
@@ -39,17 +39,17 @@ def finding(comparison: Comparison) -> list[str]:
 
 def _most_accurate(comparison: Comparison) -> str:
     best, *others = comparison.groups
-    level = [other for other in others if not accuracy(best).clearly_exceeds(accuracy(other))]
+    unbeaten = [one for one in others if not accuracy(best).clearly_exceeds(accuracy(one))]
     figures = _figures(comparison, best)
-    if not level:
+    if not unbeaten:
         return f"{best.label} wins on accuracy: it {figures}."
-    within = [one for one in level if None not in (accuracy(one).sd, accuracy(best).sd)]
+    within = [one for one in unbeaten if None not in (accuracy(one).sd, accuracy(best).sd)]
     tie = f" Its lead over {_listed(within)} is within the spread." if within else ""
     return f"{best.label} has the highest accuracy: it {figures}.{tie}"
 
 
 def _cheaper(comparison: Comparison) -> list[str]:
-    """The rest of the front, against the most accurate."""
+    """Compare the other settings on the Pareto front with the most accurate one."""
     *cheaper, best = comparison.front
     title, best_total = comparison.cost.title, comparison.total(best)
     if not cheaper:
@@ -73,6 +73,8 @@ def _cheaper(comparison: Comparison) -> list[str]:
 
 
 def _beaten(comparison: Comparison) -> list[str]:
+    """Name the settings that are not on the Pareto front."""
+
     def is_clearly_beaten(group: RunGroup) -> bool:
         return any(
             accuracy(other).clearly_exceeds(accuracy(group))
@@ -87,14 +89,17 @@ def _beaten(comparison: Comparison) -> list[str]:
         f"{words}: {_listed(groups)}."
         for words, groups in (
             ("Beaten on both accuracy and cost", clear),
-            ("Behind another on both accuracy and cost, but not beyond a known spread", unclear),
+            (
+                "Behind on both accuracy and cost, though one gap or both may be chance",
+                unclear,
+            ),
         )
         if groups
     ]
 
 
 def _neglecting_new_classes(comparison: Comparison) -> Iterator[str]:
-    """New classes are few among all, so a setting can miss them and still average well."""
+    """Name the settings that fail on new classes, which are too few to show in the average."""
     for group in comparison.groups:
         later = [one.mean for one in group.series(metric.ACCURACY_NEW)[1:] if not isnan(one.mean)]
         if later and fmean(later) < _LEAST_SHARE_FOR_NEW_CLASSES * accuracy(group).mean:
@@ -104,8 +109,8 @@ def _neglecting_new_classes(comparison: Comparison) -> Iterator[str]:
             )
 
 
-def _is_close_in_cost(comparison: Comparison, cheaper: RunGroup, dearer: RunGroup) -> bool:
-    low, high = comparison.total(cheaper), comparison.total(dearer)
+def _is_close_in_cost(comparison: Comparison, cheaper: RunGroup, costlier: RunGroup) -> bool:
+    low, high = comparison.total(cheaper), comparison.total(costlier)
     return None not in (low.sd, high.sd) and not high.clearly_exceeds(low)
 
 
@@ -119,13 +124,13 @@ def _cost(comparison: Comparison, group: RunGroup) -> str:
 
 
 def _bills(comparison: Comparison) -> list[str]:
-    """Of the settings on the front."""
+    """State the price and the CO₂ of each setting on the Pareto front."""
     priced = [
         f"{' and '.join(items)} for {group.label}"
         for group in reversed(comparison.front)
         if (items := bill(comparison.total(group).mean, comparison.settings))
     ]
-    return [f"That energy comes to {'; '.join(priced)}."] * bool(priced)
+    return [f"That energy comes to {'; '.join(priced)}."] if priced else []
 
 
 def _listed(groups: list[RunGroup]) -> str:

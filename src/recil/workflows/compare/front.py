@@ -1,4 +1,4 @@
-"""The Pareto front of cost and merit."""
+"""Finds the Pareto front: the options that no other beats on both cost and merit."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -10,7 +10,7 @@ Choice = TypeVar("Choice")
 def pareto_front(
     options: Iterable[Choice], cost_and_merit: Callable[[Choice], tuple[float, float]]
 ) -> list[Choice]:
-    """The options that none beats on both counts, cheapest first. Of equals, the first stays."""
+    """Return the options on the Pareto front, cheapest first. Of equal options, keep the first."""
     scored = [(*cost_and_merit(option), option) for option in options]
     front, best = [], -math.inf
     for _, merit, option in sorted(scored, key=lambda one: (one[0], -one[1])):

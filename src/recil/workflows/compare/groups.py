@@ -1,4 +1,4 @@
-"""Sorts runs into groups: the runs of one setting, which differ in seed and class order alone."""
+"""Groups runs by setting, so that the runs of a group differ only in seed and class order."""
 
 import json
 import math
@@ -14,7 +14,7 @@ from recil.runs.results import Results
 from recil.support.nesting import flatten
 
 SEED_AND_ORDER_SETTINGS = ("seed", "class_order", "order_seed")
-# With another of these the tasks are others, so accuracies do not compare.
+# Runs that differ in one of these learn different tasks, so their accuracies are not comparable.
 TASK_SETTINGS = ("data", "increments", "context", "train_context", "context_map", "split")
 _BOOKKEEPING = (
     "out",
@@ -27,7 +27,7 @@ _BOOKKEEPING = (
     "inference_seconds",
 )
 _NAMED_FIRST = ("data", "experiment", "profile", "backbone", "engine", "joint_update")
-_OWN = "method_settings."
+_OWN = "method_settings."  # the prefix of a method's own settings
 # Older runs did not record these settings, and behaved as these values do.
 _IMPLIED = {
     "resnet18_weights": "a1_in1k",
@@ -46,6 +46,8 @@ Figure = Callable[[Results], float | None]
 
 @dataclass(frozen=True)
 class Spread:
+    """A mean over seeds and class orders, with its standard deviation."""
+
     mean: float
     sd: float | None = None  # the sample's standard deviation, unknown for a single value
 
@@ -54,19 +56,25 @@ class Spread:
         return cls(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
 
     def clearly_exceeds(self, other: "Spread") -> bool:
-        """By more than both spreads together. With an unknown spread nothing is clear."""
+        """Return whether the mean exceeds `other`'s by more than the sum of both deviations.
+
+        The answer is False if either deviation is unknown.
+        """
         if self.sd is None or other.sd is None:
             return False
         return self.mean - other.mean > self.sd + other.sd
 
     def spelled(self, spell: Callable[[float], str]) -> str:
+        """Return "mean ± deviation", with each number formatted by `spell`."""
         return f"{spell(self.mean)} ± {spell(self.sd)}" if self.sd else spell(self.mean)
 
 
 @dataclass(frozen=True, eq=False)
 class RunGroup:
+    """The runs of one setting, which differ only in seed and class order."""
+
     label: str
-    settings: Mapping[str, str]  # what its runs share, by dotted name
+    settings: Mapping[str, str]  # the settings that its runs share, keyed by dotted name
     runs: Sequence[Results]
 
     @property
@@ -75,11 +83,15 @@ class RunGroup:
 
     @property
     def task_settings(self) -> dict[str, str]:
+        """The settings that decide which classes and photos the tasks have."""
         named = self.settings.items()
         return {name: value for name, value in named if name.split(".")[0] in TASK_SETTINGS}
 
     def spread(self, figure: Figure) -> Spread | None:
-        """None if a run lacks the figure. Repeats of one seed and order count as one value."""
+        """Return a figure's mean and deviation over the runs, or None if any run lacks it.
+
+        Runs that repeat the same seed and class order count as one value.
+        """
         by_repetition = defaultdict(list)
         for run in self.runs:
             if (value := figure(run)) is None:
@@ -88,18 +100,23 @@ class RunGroup:
         return Spread.of([fmean(values) for values in by_repetition.values()])
 
     def summary(self, key: str) -> Spread | None:
+        """Return the mean and deviation of a summary metric, or None if any run lacks it."""
         return self.spread(lambda run: run.summary.get(key))
 
     def at(self, task: int, key: str) -> Spread | None:
+        """Return the mean and deviation of one task's metric, or None if any run lacks it."""
         return self.spread(lambda run: run.tasks[task].metrics.get(key))
 
     def series(self, key: str) -> list[Spread]:
-        """By task, with NaN for what is unknown."""
+        """Return a metric's mean and deviation for each task. An unknown mean is NaN."""
         return [self.at(task, key) or Spread(math.nan) for task in range(len(self.increments))]
 
 
 def group_runs(runs: Sequence[Results], ignoring: Collection[str] = ()) -> list[RunGroup]:
-    """In the order of their first runs. Energy of two sources is never averaged."""
+    """Group runs by their settings, in order of first appearance.
+
+    The energy source counts as a setting, so energy from two sources is never averaged.
+    """
     grouped: dict[tuple[tuple[str, str], ...], list[Results]] = defaultdict(list)
     for run in runs:
         shared = {
@@ -113,7 +130,7 @@ def group_runs(runs: Sequence[Results], ignoring: Collection[str] = ()) -> list[
 
 
 def settings_of(run: Results) -> dict[str, str]:
-    """What bears on a run's figures, as text by dotted name."""
+    """Return the settings that affect a run's results, as text keyed by dotted name."""
     settings = {name: value for name, value in run.settings.items() if name not in _BOOKKEEPING}
     settings["increments"] = run.increments
     settings["device"] = run.environment.get("device")
@@ -132,12 +149,15 @@ def _implied(name: str) -> str | None:
 
 
 def seed_and_order(run: Results, tasks: int | None = None) -> tuple[int, tuple[str, ...]]:
-    """Its seed and its class order, in all tasks or the first few."""
+    """Return a run's seed, and the class order of its first `tasks` tasks (by default all)."""
     return run.recipe.seed, tuple(name for task in run.tasks[:tasks] for name in task.classes)
 
 
 def differing(settings: Sequence[Mapping[str, str]]) -> list[str]:
-    """The names with several values. A method's own count only among that method's runs."""
+    """Return the names of the settings whose values differ.
+
+    A method's own settings are compared only among the runs of that method.
+    """
 
     def differs(name: str) -> bool:
         if not name.startswith(_OWN):
@@ -150,7 +170,7 @@ def differing(settings: Sequence[Mapping[str, str]]) -> list[str]:
 
 
 def _labels(settings: Sequence[Mapping[str, str]]) -> list[str]:
-    """The method, and as few other settings as tell a method's groups apart."""
+    """Label each group with its method, and only the settings needed to tell it from the rest."""
     short = _shortener([value for one in settings for value in one.values()])
     labels = []
     for own in settings:
@@ -166,7 +186,7 @@ def _labels(settings: Sequence[Mapping[str, str]]) -> list[str]:
 
 
 def _shortener(values: Sequence[str]) -> Callable[[str], str]:
-    """Cuts a path to its last part, unless another path ends in the same."""
+    """Return a function that cuts a path to its last part, unless that would be ambiguous."""
     paths = {value: PurePath(value).name for value in values if value.startswith("/")}
     names = list(paths.values())
     return lambda value: paths[value] if names.count(paths.get(value, "/")) == 1 else value
@@ -174,7 +194,7 @@ def _shortener(values: Sequence[str]) -> Callable[[str], str]:
 
 def _naming_order(name: str) -> tuple[int, str]:
     order = ("method", *_NAMED_FIRST)
-    is_tuning_detail = name.startswith(_TUNING_SCHEDULES)  # `tune` itself says more
+    is_tuning_detail = name.startswith(_TUNING_SCHEDULES)  # after `tune`, which is a better label
     return order.index(name) if name in order else len(order) + is_tuning_detail, name
 
 

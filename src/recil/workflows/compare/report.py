@@ -20,21 +20,25 @@ _FIGURES = "figures"
 
 @dataclass(frozen=True)
 class Report:
+    """A comparison of runs, and the folder that holds its page, CSV tables and figures."""
+
     folder: Path
     comparison: Comparison
-    files: Sequence[str]  # by their paths in the folder
+    files: Sequence[str]  # paths relative to the folder
 
     @property
     def page(self) -> Path:
+        """The path of the HTML report."""
         return self.folder / PAGE
 
     @property
     def finding(self) -> str:
+        """The comparison's conclusion, in a few sentences."""
         return " ".join(finding(self.comparison))
 
 
 def write_report(comparison: Comparison, folder: Path) -> Report:
-    """It replaces an earlier report in the folder, and nothing else."""
+    """Write a report into `folder`. It may replace an earlier report, but no other file."""
     drawn = charts(comparison)
     main = ("accuracy", comparison.cost.name, "front")
     figures = {name: [chart] for name, chart in drawn.items()}

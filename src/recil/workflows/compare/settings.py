@@ -11,15 +11,15 @@ class CostSettings(Declared):
     cost: Literal["auto", "energy", "time", "flops"] = Field(
         "auto",
         title="Cost",
-        description="what to rank by; auto is net energy if all of it has one source",
+        description="the cost to rank by; auto is net energy if it is comparable, else FLOPs",
     )
     predictions_per_day: float | None = Field(
-        None, gt=0, description="adds the model's use to the training's cost"
+        None, gt=0, description="add the cost of this many predictions a day to that of training"
     )
-    days_per_task: float = Field(7, gt=0, description="how long each task's model is in use")
-    price_per_kwh: float | None = Field(None, ge=0, description="adds money")
-    currency: str = Field("EUR", description="the price's")
-    co2_g_per_kwh: float | None = Field(None, ge=0, description="carbon intensity; adds CO2")
+    days_per_task: float = Field(7, gt=0, description="days of predictions after each task")
+    price_per_kwh: float | None = Field(None, ge=0, description="also report money, at this price")
+    currency: str = Field("EUR", description="the currency of that price")
+    co2_g_per_kwh: float | None = Field(None, ge=0, description="also report CO2, at this rate")
 
     @property
     def predictions_per_task(self) -> float:
@@ -30,8 +30,8 @@ class CompareSettings(CostSettings):
     out: AbsolutePath | None = Field(
         None,
         title="Output",
-        description="the report's folder; a new one under RECIL_HOME/reports unless given",
+        description="the report's folder; by default a new one under RECIL_HOME/reports",
     )
     log: bool | None = Field(
-        None, description="log the report to MLflow too, as is the default under `mlflow run`"
+        None, description="also log the report to MLflow; on by default under `mlflow run`"
     )

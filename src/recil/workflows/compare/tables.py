@@ -1,4 +1,4 @@
-"""A comparison's tables, for the terminal, the report and the CSV files alike."""
+"""Builds a comparison's tables, which the terminal, the report and the CSV files share."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -34,7 +34,7 @@ _OVERVIEW = (
 
 @dataclass(frozen=True)
 class Column:
-    name: str  # in the CSV file
+    name: str  # the heading in the CSV file
     heading: str
     spell: Callable[[float], str]
     figure: Callable[[RunGroup], Spread | None]
@@ -45,15 +45,15 @@ class Column:
 
 
 def columns(comparison: Comparison) -> dict[str, list[Column]]:
-    """By topic. A column that no group has a figure for is left out."""
+    """Return the columns of each topic, without those for which no group has a value."""
     topics = {
         "accuracy": _accuracy_columns(comparison),
         "cost": _cost_columns(comparison),
         "model": [
             _last(metric.MODEL_ONNX_MB, "ONNX model", lambda size_mb: f"{size_mb:.3g} MB"),
-            _last(metric.FLOPS_INFERENCE, "FLOPs a prediction", units.flops),
+            _last(metric.FLOPS_INFERENCE, "FLOPs per prediction", units.flops),
             _last(metric.MODEL_LATENCY_MS, "Latency", lambda time_ms: f"{time_ms:.3g} ms"),
-            _summary(metric.SUMMARY_INFERENCE_J, "Net energy a prediction", units.joules),
+            _summary(metric.SUMMARY_INFERENCE_J, "Net energy per prediction", units.joules),
         ],
         "joint": [
             _against_joint(comparison, "accuracy", "Accuracy", metric.ACCURACY_TOP1),
@@ -77,14 +77,14 @@ def overview_table(comparison: Comparison) -> Table:
     listed = [column for topic in columns(comparison).values() for column in topic]
     table = figure_table(comparison, [column for column in listed if column.name in _OVERVIEW])
     rows = [
-        [*row, str(len(group.runs)), "yes" * (group in comparison.front)]
+        [*row, str(len(group.runs)), "yes" if group in comparison.front else ""]
         for row, group in zip(table.rows, comparison.groups, strict=True)
     ]
-    return Table([*table.headings, "Runs", "On the front"], rows)
+    return Table([*table.headings, "Runs", "Pareto front"], rows)
 
 
 def runs_table(comparison: Comparison) -> Table:
-    """Each run with the settings in which runs differ, and its machine if those do."""
+    """Return a table of the runs, with each setting (or the machine) in which they differ."""
     named = [(group, run) for group in comparison.groups for run in group.runs]
     settings = [_settings_and_machine(run) for _, run in named]
     names = differing(settings)
@@ -109,7 +109,7 @@ def shared_settings(comparison: Comparison) -> dict[str, str]:
 
 
 def flags_table(comparison: Comparison) -> Table:
-    """Runs with the same flag in the same tasks share a row."""
+    """Return a table of flags, in which runs with the same flag on the same tasks share a row."""
     runs = defaultdict(list)
     for run in comparison.runs:
         where = defaultdict(list)
@@ -123,11 +123,11 @@ def flags_table(comparison: Comparison) -> Table:
         for flag, tasks in where.items():
             runs[flag, ", ".join(tasks)].append(run.name)
     rows = [[flag, tasks, ", ".join(names)] for (flag, tasks), names in sorted(runs.items())]
-    return Table(["Why a figure is in doubt", "Tasks", "Runs"], rows)
+    return Table(["Flag", "Tasks", "Runs"], rows)
 
 
 def classes_tables(comparison: Comparison) -> dict[str, Table]:
-    """The classes that each task brought, by the runs that had them in that order."""
+    """Return a table of each task's new classes for each class order, keyed by its runs' names."""
     orders = defaultdict(list)
     for run in comparison.runs:
         orders[tuple(", ".join(task.classes) for task in run.tasks)].append(run.name)
@@ -138,6 +138,7 @@ def classes_tables(comparison: Comparison) -> dict[str, Table]:
 
 
 def group_records(comparison: Comparison) -> list[dict[str, object]]:
+    """Return the rows of summary.csv, one for each group."""
     listed = [column for topic in columns(comparison).values() for column in topic]
     names = [name for name in differing_settings(comparison) if name not in SEED_AND_ORDER_SETTINGS]
     records = []
@@ -157,6 +158,7 @@ def group_records(comparison: Comparison) -> list[dict[str, object]]:
 
 
 def task_records(comparison: Comparison) -> list[dict[str, object]]:
+    """Return the rows of tasks.csv, one for each task of each run."""
     return [
         {
             "setting": group.label,

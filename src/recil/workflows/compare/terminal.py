@@ -16,4 +16,4 @@ def print_report(report: Report) -> None:
     say("\n" + "\n".join(finding(comparison)))
     for caveat in comparison.caveats:
         log.warning(caveat)
-    say(f"The report, with its tables and figures beside it: {report.page}")
+    say(f"Report (its CSV tables and figures are in the same folder): {report.page}")

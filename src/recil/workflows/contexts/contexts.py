@@ -1,4 +1,4 @@
-"""The paper's Table 2: how well does training on one context carry over to the others?"""
+"""Measures how well training on one context carries over to the others (the paper's Table 2)."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,14 +18,17 @@ from recil.workflows.contexts.matrix import MATRIX_CSV, MATRIX_PLOT, ContextMatr
 
 
 def study_contexts(options: Mapping[str, Any]) -> ContextMatrix:
-    """One run of `custom` for each context, by joint training unless `options` say otherwise."""
+    """Run `custom` once for each context, and return the matrix of accuracies.
+
+    The method is joint training, unless `options` name another.
+    """
     settings = resolve_settings("custom", options, method="joint")
     if settings.context or settings.train_context:
-        raise InputError("This study trains on each context in turn.", "Name no single context.")
+        raise InputError("This study trains on each context in turn.", "Do not name a context.")
     if settings.dry_run:
         raise InputError(
-            "This study has no forecast of its own.",
-            "Forecast one row: recil run custom --method joint --train-context NAME --dry-run true",
+            "This study does not support a dry run.",
+            "Forecast one run: recil run custom --method joint --train-context NAME --dry-run true",
         )
     fetch_data(settings.data)
     data_name, contexts = _usable_contexts(settings)
@@ -49,7 +52,7 @@ def study_contexts(options: Mapping[str, Any]) -> ContextMatrix:
 
 
 def _usable_contexts(settings: Settings) -> tuple[str, list[str]]:
-    """The data's name and its contexts. Each row is checked here, so that none fails hours in."""
+    """Return the data's name and its contexts, having checked each so that none fails hours in."""
     catalog = build_catalog(settings)
     contexts = sorted({photo.context for photo in catalog.train + catalog.val if photo.context})
     if len(contexts) < 2:

@@ -1,4 +1,4 @@
-"""The heat map of a context study."""
+"""Draws a context study as a heat map of accuracies, beside the cost of each run."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The paper's Table 2: train on one context (a row), and validate on each (a column)."""
+"""Holds the results of a context study, laid out as the paper's Table 2."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,9 +19,11 @@ _COST_KEYS = (
 
 @dataclass(frozen=True)
 class ContextMatrix:
+    """The accuracy of training on one context (a row) and validating on each (a column)."""
+
     name: str
     folder: Path
-    runs: Mapping[str, Run]  # by the context that each trained on
+    runs: Mapping[str, Run]  # keyed by the context that each run trained on
 
     @property
     def contexts(self) -> list[str]:
@@ -44,6 +46,7 @@ class ContextMatrix:
         }
 
     def row(self, trained_on: str) -> list[float]:
+        """Return the last task's accuracy on each context, for the run trained on `trained_on`."""
         metrics = self.runs[trained_on].results.tasks[-1].metrics
         return [metrics[metric.ACCURACY_CONTEXT + context] for context in self.contexts]
 

@@ -15,4 +15,4 @@ def print_context_matrix(matrix: ContextMatrix) -> None:
         rows.append([context, *map(percent, matrix.row(context)), cost])
     say(f"\n{matrix.title}: top-1 accuracy on each context")
     print_table(Table(["trained on", *matrix.contexts, "net energy"], rows))
-    say(f"The table as CSV, its heat map and the runs: {matrix.folder}")
+    say(f"The CSV table, the heat map and the runs are in: {matrix.folder}")

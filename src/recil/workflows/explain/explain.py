@@ -52,10 +52,11 @@ _MOST_PHOTOS = 100
 def explain_run(
     name: str | Path, images: Sequence[str | Path], asked: ExplainSettings
 ) -> Explanation:
+    """Explain a run's last model on `images`, or else on its misclassified validation photos."""
     run = find_run(name)
     results = run.results
     if not results.checkpoint:
-        raise InputError(f"{results.name} has not finished a task.", "Wait for its first.")
+        raise InputError(f"{results.name} has not finished a task.", "Wait until it has.")
     settings = validate(Settings, stored_run.changed_settings(run, asked))
     chosen = _decoded(find_photos(images), settings.image_size)
     catalog, rows = _validation_photos(run, settings, is_optional=bool(chosen))
@@ -68,7 +69,7 @@ def explain_run(
     shown = [(file, pixels, None) for file, pixels in chosen.items()] or mistakes
     last = results.tasks[-1]
     explanation = Explanation(
-        f"{results.title}, task {last.task}" + " (held back)" * last.held_back,
+        f"{results.title}, task {last.task}" + (" (held back)" if last.held_back else ""),
         folder,
         [_explained(setup, network, *one) for one in shown],
         pairs,
@@ -90,7 +91,7 @@ def _decoded(paths: Sequence[Path], size_px: int) -> dict[str, NDArray[np.uint8]
         try:
             with path.open("rb") as file:
                 pixels[as_text(str(path))] = np.array(decode(file, size_px).square)
-        except Exception as error:  # each decoder has its own
+        except Exception as error:  # each image decoder raises its own error types
             raise InputError(f"Cannot read {path}: {reason_for(error)}.", "Leave it out.") from None
     return pixels
 
@@ -98,7 +99,11 @@ def _decoded(paths: Sequence[Path], size_px: int) -> dict[str, NDArray[np.uint8]
 def _validation_photos(
     run: Run, settings: Settings, is_optional: bool
 ) -> tuple[Catalog, dict[str, int]]:
-    """A catalog with those of the learned classes that are still there, and their rows."""
+    """Return a catalog of the learned classes' remaining validation photos, and their rows.
+
+    The rows are those of the pixel store. If no photo remains and `is_optional` is set, warn and
+    return a catalog without validation photos.
+    """
     try:
         survey = take_survey(stored_run.stored_catalog(run, settings), settings, 0)
         learned = {name for task in run.results.tasks for name in task.classes}
@@ -122,7 +127,7 @@ def _validation_photos(
 def _validate(
     setup: Setup, network: Classifier, count: int
 ) -> tuple[list[Confusion], list[tuple[str, NDArray[np.uint8], str]]]:
-    """The confused pairs, and the file, pixels and class of the photos to show."""
+    """Return the confused pairs, and the file, pixels and true class of each photo to show."""
     photos, (_, loader) = setup.catalog.val, setup.loaders()
     logits = loader.apply(lambda images: network(images).logits, torch.arange(len(photos)))
     truths = [photo.class_name for photo in photos]
@@ -138,7 +143,7 @@ def _validate(
 def _explained(
     setup: Setup, network: Classifier, file: str, pixels: NDArray[np.uint8], truth: str | None
 ) -> ExplainedPhoto:
-    """With a map for the answer, and one for the truth or else for the runner-up."""
+    """Map one photo's predicted class, and its true class if that differs, else the runner-up."""
     classes, backbone = setup.catalog.classes, network.backbone
     images = Normalise(backbone.mean, backbone.std)(torch.from_numpy(pixels)[None]).to(setup.device)
     with torch.no_grad():

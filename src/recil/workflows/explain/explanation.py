@@ -1,4 +1,4 @@
-"""What `recil explain` finds: the confused pairs of classes, and the photos to show."""
+"""Holds the findings of `recil explain`: the confused pairs of classes, and the photos to show."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -14,7 +14,10 @@ MAPS, CONFUSIONS = "maps.png", "confusions.csv"
 
 
 class Confusion(NamedTuple):
-    """Of two classes. The first is taken for the second at least as often as the reverse."""
+    """Two classes that the model confuses, with the mistakes and the photos of each.
+
+    The first is mistaken for the second at least as often as the reverse.
+    """
 
     first: str
     second: str
@@ -25,7 +28,7 @@ class Confusion(NamedTuple):
 
 
 def confusions(truths: Sequence[str], answers: Sequence[str]) -> list[Confusion]:
-    """The pairs with the most mistakes first."""
+    """Return the confused pairs of classes, those with the most mistakes first."""
     photos = Counter(truths)
     wrong = Counter(pair for pair in zip(truths, answers, strict=True) if pair[0] != pair[1])
     pairs = [
@@ -39,7 +42,11 @@ def confusions(truths: Sequence[str], answers: Sequence[str]) -> list[Confusion]
 def telling_photos(
     truths: Sequence[str], answers: Sequence[str], scores: Sequence[float], count: int
 ) -> list[int]:
-    """The surest mistake of each confused pair in turn. With no mistake, the least sure photos."""
+    """Return the indices of up to `count` photos to show.
+
+    The confused pairs take turns, each giving its most confident remaining mistake. If there is no
+    mistake, the least confident photos are chosen.
+    """
     by_score = sorted(range(len(scores)), key=lambda index: -scores[index])
     mistakes = defaultdict(list)
     for index in by_score:
@@ -51,21 +58,27 @@ def telling_photos(
 
 @dataclass(frozen=True)
 class ActivationMap:
-    role: str  # such as "answer" or "truth"
-    name: str
-    weights: NDArray[np.float32]  # the size of the photo, from 0 to 1
+    """A heat map of where in a photo the evidence for one class lies."""
+
+    role: str  # "answer", "truth" or "runner-up"
+    name: str  # the class
+    weights: NDArray[np.float32]  # one for each pixel, from 0 to 1
 
 
 @dataclass(frozen=True)
 class ExplainedPhoto:
+    """A photo with its maps, for the predicted class and for the true class or the runner-up."""
+
     file: str
     pixels: NDArray[np.uint8]  # as the model sees them
     maps: Sequence[ActivationMap]
-    technique: str
+    technique: str  # "class activation" or "occlusion"
 
 
 @dataclass(frozen=True)
 class Explanation:
+    """The classes that a run's last model confuses, and maps of what it looks at in some photos."""
+
     title: str
     folder: Path
     photos: Sequence[ExplainedPhoto]

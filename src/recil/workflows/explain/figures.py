@@ -1,4 +1,4 @@
-"""Photos, each beside its class activation maps."""
+"""Draws each explained photo beside its class activation maps."""
 
 import math
 import textwrap
@@ -21,7 +21,7 @@ def draw_maps(explanation: Explanation) -> Figure:
     photos = explanation.photos
     across = min(len(photos), _PHOTOS_PER_ROW)
     rows = math.ceil(len(photos) / across)
-    title = f"{explanation.title}\n{photos[0].technique} maps: bright speaks for the class"
+    title = f"{explanation.title}\n{photos[0].technique} maps: bright is evidence for the class"
     figure = new_figure(title, across * _PANELS * _PANEL_IN, rows * (_PANEL_IN + 0.45) + 0.6)
     panels = figure.subplots(rows, across * _PANELS, squeeze=False).reshape(-1, _PANELS)
     for axes in panels.flat:

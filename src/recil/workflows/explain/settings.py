@@ -10,5 +10,5 @@ class ExplainSettings(StoredRunSettings):
         12, ge=1, le=100, title="Output", description="how many misclassified photos to draw"
     )
     out: AbsolutePath | None = Field(
-        None, description="a folder; a new one under RECIL_HOME/reports unless given"
+        None, description="the output folder; by default a new one under RECIL_HOME/reports"
     )

@@ -24,8 +24,7 @@ def print_explanation(explanation: Explanation) -> None:
             ]
             for pair in pairs[:_MOST_PAIRS]
         ]
-        print_table(
-            Table(["Class", "Is taken for", "Photos", "The other way"], rows), text_columns=2
-        )
+        headings = ["Class", "Mistaken for", "Photos", "The other way"]
+        print_table(Table(headings, rows), text_columns=2)
         say(f"All {counted(len(pairs), 'confused pair')}: {explanation.folder / CONFUSIONS}")
     say(f"The maps of {counted(len(explanation.photos), 'photo')}: {explanation.folder / MAPS}")

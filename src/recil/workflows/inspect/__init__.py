@@ -1,1 +1,1 @@
-"""What is worth knowing of a data set before it is learned."""
+"""Checks a data set for problems before it is learned, and writes a page about it."""

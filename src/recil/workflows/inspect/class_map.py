@@ -1,4 +1,4 @@
-"""The classes in a backbone's feature space."""
+"""Maps the classes in two dimensions by a backbone's features, and finds look-alike classes."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,26 +15,33 @@ from sklearn.preprocessing import normalize
 
 from recil.data.photo import Photo, by_class
 
-LEAST_CLASSES = 3  # for a plane
+LEAST_CLASSES = 3  # fewer do not span two dimensions
 _LEAST_ROWS, _CELLS_PER_CLASS, _ASPECT = 6, 3, 1.5
 
 
 class LookAlike(NamedTuple):
-    first: Photo  # of each class, the photo most like the other class
+    """Two similar classes, each represented by its photo that is most like the other class."""
+
+    first: Photo
     second: Photo
-    similarity: float
+    similarity: float  # the cosine between the two classes' mean features
 
 
 @dataclass(frozen=True)
 class ClassMap:
-    typical: Mapping[str, Photo]  # the one nearest to its class's mean
+    """The classes' positions in a 2D projection of feature space, and the look-alike pairs."""
+
+    typical: Mapping[str, Photo]  # for each class, the photo nearest to its mean feature
     places: Mapping[str, tuple[float, float]]  # from 0 to 1, on the first two principal components
-    explained_share: float  # of the variance between the classes
-    look_alikes: Sequence[LookAlike]  # each class with its nearest, the most alike first
+    explained_share: float  # the share of the variance between classes that the two explain
+    look_alikes: Sequence[LookAlike]  # each class with its nearest neighbour, most similar first
 
 
 def on_grid(places: Mapping[str, tuple[float, float]]) -> tuple[int, dict[str, tuple[int, int]]]:
-    """The grid's width, and each class's own cell, as near its place as the others allow."""
+    """Give each class its own grid cell, as near to its position as the other classes allow.
+
+    Return the number of columns, and each class's column and row.
+    """
     rows = max(_LEAST_ROWS, math.ceil(math.sqrt(len(places) * _CELLS_PER_CLASS / _ASPECT)))
     columns = round(rows * _ASPECT)
     cells = list(product(range(columns), range(rows)))
@@ -44,7 +51,7 @@ def on_grid(places: Mapping[str, tuple[float, float]]) -> tuple[int, dict[str, t
 
 
 def sample(photos: Sequence[Photo], per_class: int) -> list[Photo]:
-    """Evenly spaced in each class, so that each context has its share."""
+    """Pick up to `per_class` photos of each class, evenly spaced so each context has its share."""
     chosen = []
     for members in by_class(photos).values():
         members.sort(key=lambda photo: photo.context or "")

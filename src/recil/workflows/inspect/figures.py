@@ -1,4 +1,4 @@
-"""Histograms of the classes' superclass, weight and length."""
+"""Draws histograms of the classes' superclass, weight and length."""
 
 import textwrap
 from collections import Counter
@@ -40,10 +40,9 @@ def _histogram(measure: Measure) -> Figure:
     figure = new_figure(measure.heading, 5, 3.6)
     axes = figure.subplots()
     low, high = min(measure.values), max(measure.values)
-    if high > _WIDEST_LINEAR_RATIO * low > 0:  # from a washer to a gearbox
-        axes.hist(
-            measure.values, np.geomspace(low, high, _BINS + 1).tolist(), color=BLUE, rwidth=0.9
-        )
+    if high > _WIDEST_LINEAR_RATIO * low > 0:  # values this far apart need a log scale
+        bins = np.geomspace(low, high, _BINS + 1).tolist()
+        axes.hist(measure.values, bins, color=BLUE, rwidth=0.9)
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter(NullFormatter())

@@ -1,4 +1,4 @@
-"""All that an inspection has found."""
+"""Holds the findings of `recil inspect`."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -18,20 +18,24 @@ from recil.workflows.inspect.quality import BLURRED, BRIGHT, DARK, Flaw
 
 @dataclass(frozen=True)
 class ClassCount:
+    """One class's photos, counted by split and by context."""
+
     name: str
     photos: Sequence[Photo]
-    counts: Sequence[int]  # in training, in validation, and in each of the data's contexts
+    counts: Sequence[int]  # its photos in training, in validation, then in each context
     in_no_context: int
-    missing: Sequence[str]  # contexts that other classes have, and that it has no photo of
+    missing: Sequence[str]  # contexts that other classes have photos in, but this one lacks
 
 
 @dataclass(frozen=True)
 class Inspection:
+    """The findings about a data set, and the path of the HTML page that shows them."""
+
     title: str
     page: Path
-    photos: Sequence[Photo]  # those that can be decoded
-    split_origin: str
-    unreadable: Mapping[str, str]
+    photos: Sequence[Photo]  # only the photos that can be decoded
+    split_origin: str  # how the photos were split into training and validation
+    unreadable: Mapping[str, str]  # why each such file cannot be decoded
     warnings: Sequence[str]
     duplicates: Sequence[Duplicate]
     flaws: Sequence[Flaw]  # the worst of each kind first
@@ -46,15 +50,16 @@ class Inspection:
     def classes(self) -> list[ClassCount]:
         members, classes = by_class(self.photos), []
         for name in order_classes(members, "sorted", seed=0):
-            sides = Counter(photo.split for photo in members[name])
+            splits = Counter(photo.split for photo in members[name])
             contexts = Counter(photo.context for photo in members[name])
             missing = [context for context in self.contexts if not contexts[context]]
-            counts = [sides["train"], sides["val"], *(contexts[one] for one in self.contexts)]
+            counts = [splits["train"], splits["val"], *(contexts[one] for one in self.contexts)]
             classes.append(ClassCount(name, members[name], counts, contexts[None], missing))
         return classes
 
     @property
     def headline(self) -> str:
+        """A sentence that counts the photos and the classes."""
         sizes = [len(one.photos) for one in self.classes]
         each = f"{min(sizes):,} to {max(sizes):,}" if len(set(sizes)) > 1 else f"{sizes[0]:,}"
         classes = counted(len(sizes), "class", "classes")
@@ -62,12 +67,12 @@ class Inspection:
 
     @property
     def problems(self) -> list[str]:
-        """What stops a run comes first."""
-        lacking_side = [one.name for one in self.classes if not all(one.counts[:2])]
+        """A line for each kind of problem found, beginning with those that would stop a run."""
+        lacking_split = [one.name for one in self.classes if not all(one.counts[:2])]
         lacking = [f"{one.name} ({', '.join(one.missing)})" for one in self.classes if one.missing]
         found = {
             "Photos that cannot be decoded": list(self.unreadable),
-            "Classes without training or without validation photos": lacking_side,
+            "Classes without training or without validation photos": lacking_split,
             "Classes that lack a context, and may not be recognised in it": lacking,
             "Validation photos with a near-duplicate in training": [
                 one.val.file for one in self.duplicates
@@ -82,4 +87,5 @@ class Inspection:
         ]
 
     def flaws_of(self, kind: str) -> list[Flaw]:
+        """Return the flaws of one kind: "blurred", "too dark" or "too bright"."""
         return [flaw for flaw in self.flaws if flaw.kind == kind]

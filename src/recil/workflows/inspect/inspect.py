@@ -1,4 +1,4 @@
-"""Looks a data set over, and writes the page."""
+"""Runs each check of `recil inspect` on a data set, and writes the page."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -36,10 +36,11 @@ from recil.workflows.inspect.settings import InspectSettings
 _PAGE = "inspection.html"
 _BATCH = 16
 
-Pixels = Mapping[str, NDArray[np.uint8]]  # by file
+Pixels = Mapping[str, NDArray[np.uint8]]  # keyed by file name
 
 
 def inspect_data(name: str | Path, settings: InspectSettings) -> Inspection:
+    """Check a data set, write its page, and return the findings."""
     metadata = read_metadata(settings.metadata, settings.decimal) if settings.metadata else None
     data = anchor_paths({"data": name}, Path.cwd())["data"]
     fetch_data(data)
@@ -56,7 +57,7 @@ def inspect_data(name: str | Path, settings: InspectSettings) -> Inspection:
         raise InputError(f"No photo of {data} can be decoded.", "See `recil doctor --data DATA`.")
     _, thumbnails, _ = _decode(source, photos, THUMBNAIL_PX)
     inspection = Inspection(
-        title=as_text(source.name) + " (synthetic data)" * source.synthetic,
+        title=as_text(source.name) + (" (synthetic data)" if source.synthetic else ""),
         page=page,
         photos=photos,
         split_origin=split_origin,
@@ -74,7 +75,11 @@ def inspect_data(name: str | Path, settings: InspectSettings) -> Inspection:
 
 
 def _backbone(settings: InspectSettings, class_count: int, warnings: list[str]) -> Backbone | None:
-    """Off the network the default one is missing, and the rest of the page is still of use."""
+    """Return the backbone for the class map, or None if there is to be no map.
+
+    If the default backbone cannot be loaded, as when offline, only warn: the rest of the page is
+    still useful.
+    """
     if settings.backbone == "none" or class_count < LEAST_CLASSES:
         return None
     try:
@@ -96,7 +101,7 @@ def _claimed_page(out: Path | None, source: Source) -> Path:
 def _decode(
     source: Source, photos: Sequence[Photo], size_px: int
 ) -> tuple[list[Photo], Pixels, dict[str, str]]:
-    """The readable photos with their digests, their pixels, and the others' faults."""
+    """Return the readable photos with their digests, their pixels, and why each other failed."""
     stored, faults = decode_photos(source, photos, size_px)
     squares = open_store(size_px).pixels()
     pixels = {file: squares[entry.row] for file, entry in stored.items()}
@@ -121,10 +126,10 @@ def _class_map(
     device, chosen = choose_device(settings.device), sample(photos, settings.photos_per_class)
     backbone, normalise = backbone.eval().to(device), Normalise(backbone.mean, backbone.std)
     features = []
-    with reporting_progress("Placing the classes", len(chosen)) as bar:
+    with reporting_progress("Mapping the classes", len(chosen)) as bar:
         for start in range(0, len(chosen), _BATCH):
             batch = np.stack([pixels[photo.file] for photo in chosen[start : start + _BATCH]])
             pooled = backbone(normalise(torch.from_numpy(batch)).to(device)).pooled
-            features.append(pooled.to("cpu", copy=True))  # a view would keep all tokens in memory
+            features.append(pooled.to("cpu", copy=True))  # a view would keep all of a ViT's tokens
             bar.advance(len(batch))
     return map_classes(chosen, torch.cat(features).numpy())

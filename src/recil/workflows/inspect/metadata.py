@@ -1,4 +1,4 @@
-"""Reads a table of the classes' superclass, weight and length, as a spreadsheet has saved it."""
+"""Reads each class's superclass, weight and length from a CSV file that a spreadsheet saved."""
 
 import csv
 import io
@@ -22,20 +22,24 @@ _UNIT = r"( (in )?(m?g|kg|grams?|lbs?|oz|[mc]?m|in|inch|inches))?"
 _NO_VALUE = {"", "-", "–", "—", "?", "na", "n/a", "#n/a", "#nv", "nan", "null", "none", "unknown"}
 _TOTAL = r"(grand |sub)?totals?:?|sum|summe|gesamt|mean|average"
 
-RowsByLine = Mapping[int, Sequence[str]]  # by line
+RowsByLine = Mapping[int, Sequence[str]]
 
 
 @dataclass(frozen=True)
 class Measure:
+    """A numeric column of the metadata table: the classes' weights or their lengths."""
+
     heading: str
     values: Sequence[float]
 
 
 @dataclass(frozen=True)
 class Metadata:
+    """The contents of a metadata table, with notes on its missing columns and cells."""
+
     rows: int
     superclasses: Counter[str]
-    measures: Sequence[Measure]  # of the weight and the length, as far as the table has them
+    measures: Sequence[Measure]  # the weight and the length, if the table has them
     notes: Sequence[str]
 
 
@@ -80,7 +84,7 @@ def read_metadata(path: Path, decimal: Mark | None = None) -> Metadata:
 
 
 def _counted(names: Iterable[str]) -> Counter[str]:
-    """Spellings that differ in letter case or a final stop count under the first."""
+    """Count names, merging those that differ only in case or a final full stop into the first."""
     spellings: dict[str, str] = {}
     return Counter(spellings.setdefault(name.casefold().rstrip("."), name) for name in names)
 
@@ -92,7 +96,7 @@ def _rows(text: str, delimiter: str) -> RowsByLine:
 
 
 def _fit(heading: str, kind: str) -> int:
-    """2 for `Weight (g)`, 1 for `net weight`, else 0."""
+    """Score a heading as a `kind` column: 2 for `Weight (g)`, 1 for `net weight`, else 0."""
     words = " ".join(re.findall(r"[^\W_]+", heading.casefold()))
     if re.fullmatch(rf"({_HEADINGS[kind]}){_UNIT}", words):
         return 2
@@ -100,18 +104,21 @@ def _fit(heading: str, kind: str) -> int:
 
 
 def _find_header(path: Path, tables: Mapping[str, RowsByLine]) -> tuple[str, int]:
-    """The delimiter and the line with the most known headings. A title has fewer cells."""
+    """Return the delimiter and the number of the line with the most known headings.
+
+    Ties go to the line with more filled cells, so that a title is not taken for the header.
+    """
 
     def likelihood(place: tuple[str, int]) -> tuple[int, int, int]:
         row = tables[place[0]][place[1]]
         fits = [max(_fit(cell, kind) for kind in _HEADINGS) for cell in row]
-        return sum(fits), any(fits) * sum(map(bool, row)), -place[1]
+        return sum(fits), sum(map(bool, row)) if any(fits) else 0, -place[1]
 
     places = [(delimiter, line) for delimiter, rows in tables.items() for line in list(rows)[:30]]
     if not places or not likelihood(best := max(places, key=likelihood))[0]:
         raise InputError(
             f"{path} has no column called superclass, weight or length.",
-            "Name its columns so, with the unit if you like: Weight (g).",
+            "Use those words as headings. A unit may follow, as in: Weight (g).",
         )
     return best
 
@@ -133,17 +140,16 @@ def _columns(path: Path, header: Sequence[str]) -> dict[str, int]:
 
 
 def _data_rows(path: Path, table: RowsByLine, header_line: int) -> RowsByLine:
-    """Without totals, units, repeated headers and notes that fill a single cell."""
+    """Return the rows below the header, without totals, units, repeated headers and notes.
+
+    A note is a row with only one cell.
+    """
     header, rows = table[header_line], {}
     for line, row in table.items():
         filled = [cell for cell in row if cell]
         is_note = len(row) == 1 < len(header) or all(map(_is_unit, filled))
-        if (
-            line <= header_line
-            or row == header
-            or is_note
-            or re.fullmatch(_TOTAL, filled[0].lower())
-        ):
+        is_total = re.fullmatch(_TOTAL, filled[0].lower())
+        if line <= header_line or row == header or is_note or is_total:
             continue
         if any(row[len(header) :]):
             raise InputError(
@@ -167,7 +173,7 @@ def _decimal_mark(path: Path, columns: Mapping[str, Mapping[int, str]], delimite
         return marks[0]
     for line, text in cells:
         readings = {read_number(text, mark) for mark in marks}
-        # Between commas, a point is what every program means it to be.
+        # In a comma-separated file, a point is always the decimal mark.
         if len(readings - {None}) > 1 and (delimiter != "," or "," in text):
             raise InputError(
                 f"In line {line} of {path}, {text} could have a decimal or a thousands mark.",
@@ -190,7 +196,7 @@ def _measure(path: Path, heading: str, cells: Mapping[int, str], mark: Mark) -> 
         if len(units) > 1:
             raise InputError(
                 f"In line {line} of {path}, '{cell}' has another unit than the {heading} above it.",
-                "Give a column one unit.",
+                "Use one unit for the whole column.",
             )
         values.append(value)
     (unit,) = units

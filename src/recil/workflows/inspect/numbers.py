@@ -1,4 +1,4 @@
-"""Numbers as spreadsheets write them, with either decimal mark."""
+"""Parses numbers as spreadsheets write them, with a decimal point or a decimal comma."""
 
 import re
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ _NUMBER_AND_UNIT = re.compile(r"(\+?[\d.,'’\s]*\d(?:[eE][+-]?\d+)?)\s*([^\W\d_
 
 
 def split_unit(cell: str) -> tuple[str, str]:
-    """`1,5 kg` is `1,5` and `kg`. Text that is no number has no unit."""
+    """Split `1,5 kg` into `1,5` and `kg`. Return any other text whole, with an empty unit."""
     match = _NUMBER_AND_UNIT.fullmatch(cell)
     return (match[1], match[2]) if match else (cell, "")
 
@@ -27,7 +27,7 @@ def read_number(text: str, mark: Mark) -> float | None:
 
 
 def possible_marks(texts: Iterable[str]) -> list[Mark]:
-    """Those under which the most of them are numbers."""
+    """Return the decimal mark under which the most texts parse as numbers, or both on a tie."""
     listed = list(texts)
     counts = {mark: sum(read_number(one, mark) is not None for one in listed) for mark in _SIGNS}
     return [mark for mark, count in counts.items() if count == max(counts.values())]

@@ -1,4 +1,4 @@
-"""Writes an inspection's page."""
+"""Writes an inspection as one self-contained HTML page."""
 
 import io
 from collections.abc import Mapping
@@ -23,9 +23,8 @@ def write_inspection(
 ) -> None:
     def picture(photo: Photo, size_px: int) -> str:
         jpeg = io.BytesIO()
-        Image.fromarray(pixels[photo.file]).resize((size_px, size_px)).save(
-            jpeg, "JPEG", quality=85
-        )
+        image = Image.fromarray(pixels[photo.file]).resize((size_px, size_px))
+        image.save(jpeg, "JPEG", quality=85)
         return embedded(jpeg.getvalue(), "jpeg")
 
     histograms = draw_histograms(inspection.metadata) if inspection.metadata else {}

@@ -1,4 +1,4 @@
-"""Blurred and badly exposed photos."""
+"""Finds blurred and badly exposed photos."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -19,21 +19,24 @@ _MOST_EXTRA_CLIPPED_SHARE = 0.35
 
 class Quality(NamedTuple):
     sharpness: float
-    shadows: float  # the grey level that 1% of the photo is below
-    highlights: float  # and above
-    clipped_share: float
+    shadows: float  # the 1st percentile of the grey levels
+    highlights: float  # the 99th percentile
+    clipped_share: float  # the share of pixels that are pure white
 
 
 class Flaw(NamedTuple):
+    """A photo that is blurred, too dark or too bright, with the measurement that shows it."""
+
     photo: Photo
     kind: str
     evidence: str
 
 
 def measure_quality(pixels: NDArray[np.uint8]) -> Quality:
-    """Sharpness is the share of their slope that the steepest edges lose under a blur.
+    """Measure a photo's sharpness and exposure.
 
-    So it depends neither on the contrast, nor on how much of the photo is plain.
+    Sharpness is the share of their slope that the steepest edges lose when the photo is blurred. So
+    it depends neither on contrast nor on how much of the photo is featureless.
     """
     grey = np.asarray(Image.fromarray(pixels).convert("L"), dtype=np.float32)
     before, after = _steepest_slope(grey), _steepest_slope(gaussian_filter(grey, len(grey) / 150))
@@ -43,7 +46,11 @@ def measure_quality(pixels: NDArray[np.uint8]) -> Quality:
 
 
 def find_flaws(photos: Sequence[Photo], qualities: Sequence[Quality]) -> list[Flaw]:
-    """Against what is usual in a photo's context: a white table is no overexposure."""
+    """Return the photos' flaws, the worst of each kind first.
+
+    Sharpness and the share of pure white are judged against the median of the photo's context, so
+    that a white table does not count as overexposure.
+    """
     by_context = defaultdict(list)
     for photo, quality in zip(photos, qualities, strict=True):
         by_context[photo.context].append(quality)
@@ -57,7 +64,7 @@ def find_flaws(photos: Sequence[Photo], qualities: Sequence[Quality]) -> list[Fl
 
 
 def _flaws(own: Quality, usual: Quality) -> list[tuple[float, str, str]]:
-    """With how bad each is, among its kind."""
+    """Return the severity, kind and evidence of each flaw. Severity compares only within a kind."""
     if own.highlights < _DARK_HIGHLIGHTS:
         return [(-own.highlights, DARK, f"highlights at {own.highlights:.0f} of 255")]
     flaws = []
@@ -72,7 +79,7 @@ def _flaws(own: Quality, usual: Quality) -> list[tuple[float, str, str]]:
 
 
 def _steepest_slope(grey: NDArray[np.float32]) -> float:
-    """The root mean square of the steepest 1%."""
+    """Return the root mean square of the steepest 1% of an image's gradients."""
     squares = np.diff(grey, axis=0)[:, :-1] ** 2 + np.diff(grey, axis=1)[:-1] ** 2
     count = squares.size // 100
     return float(np.sqrt(np.partition(squares, -count, axis=None)[-count:].mean()))

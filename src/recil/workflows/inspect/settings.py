@@ -4,14 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from recil.config.settings import (
-    AbsolutePath,
-    ContextMap,
-    Declared,
-    Device,
-    Name,
-    any_case,
-)
+from recil.config.settings import AbsolutePath, ContextMap, Declared, Device, Name, any_case
 
 DINO = "hf:facebook/dinov2-small"
 
@@ -20,25 +13,25 @@ class InspectSettings(Declared):
     metadata: AbsolutePath | None = Field(
         None,
         title="Data",
-        description="a CSV file with a row for each class: superclass, weight, length",
+        description="a CSV file with each class's superclass, weight or length, to plot",
     )
     decimal: Annotated[Literal["point", "comma"], any_case] | None = Field(
-        None, description="that file's decimal mark, where its numbers leave that open"
+        None, description="the decimal mark in the metadata file, if its numbers are ambiguous"
     )
-    context_map: ContextMap = Field({}, description="as for `recil run`")
+    context_map: ContextMap = Field({}, description="how folders or files name their context")
     split: Annotated[Literal["photo", "group"], any_case] = Field(
-        "group", description="as for `recil run`, where the data brings no split"
+        "group", description="how to split data that has no split of its own, as in `recil run`"
     )
     backbone: Name = Field(
         DINO,
         title="The map of the classes",
-        description="whose features place the classes; none for no map",
+        description="the network whose features place the classes on the map; none for no map",
     )
-    image_size: int = Field(224, ge=32, le=2048, description="side of the square, in pixels")
-    photos_per_class: int = Field(10, ge=1, description="how many of them go through the backbone")
+    image_size: int = Field(224, ge=32, le=2048, description="resize photos to N by N pixels")
+    photos_per_class: int = Field(10, ge=1, description="how many photos of a class the map uses")
     device: Device = Field("auto", description="auto, cpu, cuda or cuda:N")
     out: AbsolutePath | None = Field(
         None,
         title="Output",
-        description="FILE.html, or a folder; a new one under RECIL_HOME/reports unless given",
+        description="FILE.html or a folder; by default a new folder under RECIL_HOME/reports",
     )

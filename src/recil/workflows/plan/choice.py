@@ -1,4 +1,4 @@
-"""The best setting and schedule for a target."""
+"""Chooses the best setting and retraining schedule for a target accuracy or an energy budget."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,12 +24,17 @@ from recil.workflows.plan.settings import PlanSettings
 
 @dataclass(frozen=True)
 class RetrainingPlan:
+    """The best retraining schedule for a target, the best standing rule, and the alternatives.
+
+    `front` is the Pareto front of cost and the worst task's accuracy, cheapest first.
+    """
+
     settings: PlanSettings
     cost: Cost
-    segments: Sequence[Segments]  # of each setting
-    best: Retraining | None  # of all schedules; None if none meets the target
-    best_rule: Retraining | None
-    front: Sequence[Retraining]  # of cost and the accuracy that every task holds, cheapest first
+    segments: Sequence[Segments]  # one for each setting
+    best: Retraining | None  # the best exact schedule; None if none meets the target
+    best_rule: Retraining | None  # the best of none, every:N and below:A
+    front: Sequence[Retraining]
     caveats: Sequence[str]
 
     @property
@@ -37,7 +42,10 @@ class RetrainingPlan:
         return [run for segments in self.segments for run in segments.group.runs]
 
     def retraining_always(self, like: Retraining) -> Retraining | None:
-        """With the same setting if that is known, else with joint training."""
+        """Return the schedule that retrains at every task, or None if its results are unknown.
+
+        It has the setting of `like` if possible, and otherwise the method `joint`.
+        """
         joint = [one for one in self.segments if one.group.settings["method"] == "joint"]
         schedules = (Retraining(one, JointUpdates(every=1)) for one in (like.segments, *joint))
         return next((schedule for schedule in schedules if schedule.is_known), None)
@@ -66,24 +74,28 @@ def make_plan(runs: Sequence[Results], settings: PlanSettings) -> RetrainingPlan
 def _usable_groups(runs: Sequence[Results], caveats: list[str]) -> list[RunGroup]:
     if names := [run.name for run in runs if 0 in run.increments]:
         raise InputError(
-            f"A task of {name_some(names)} brought no class, so it fits into no schedule.",
+            f"A task of {name_some(names)} added no new class, so it does not fit any schedule.",
             "Plan from runs that `recil update --joint-update now` has not retrained.",
         )
     groups = group_runs(runs, ignoring=("joint_update",))
-    idle = [one for one in groups if not any(run.is_complete for run in one.runs)]
-    if names := [run.name for group in idle for run in group.runs]:
+    unfinished = [one for one in groups if not any(run.is_complete for run in one.runs)]
+    if names := [run.name for group in unfinished for run in group.runs]:
         caveats.append(f"Left out, as no run of their setting has finished: {name_some(names)}.")
         groups = group_runs([run for run in runs if run.name not in names], ("joint_update",))
     if names := differing_tasks(groups):
         raise InputError(
-            f"The runs differ in {', '.join(names)}, so they learned unlike tasks.",
-            "Name runs of one sequence on one data set.",
+            f"The runs differ in {', '.join(names)}, so their tasks differ too.",
+            "Name only runs with the same sequence of tasks on the same data set.",
         )
     return groups
 
 
 def _choose(schedules: Iterable[Retraining], settings: PlanSettings) -> Retraining | None:
-    """For an accuracy the cheapest. For a budget alone, the one whose worst task is best."""
+    """Return the best of the schedules that meet the target, or None if none does.
+
+    With a target accuracy that is the cheapest. With only a budget, it is the one whose worst task
+    is the most accurate.
+    """
     margin = settings.margin
     meeting = [
         one
@@ -106,32 +118,33 @@ def _front(segments: Segments, settings: PlanSettings) -> list[Retraining]:
 
 
 def _finalists(segments: Segments, settings: PlanSettings) -> list[Retraining]:
-    """Schedules among which a setting's best is."""
+    """Return a few schedules that include the setting's best one."""
     accuracy = segments.assured_accuracy(settings.margin)
-    guarded = segments.assured_cost(settings.margin)
+    assured_cost = segments.assured_cost(settings.margin)
     if floor := settings.min_accuracy:
-        # The cheapest may be too uncertain for a budget that the next keeps.
+        # With its margin added, the cheapest may exceed a budget that a more certain one meets.
         routes = search.cheapest(accuracy, segments.cost, floor)
-        routes += search.cheapest(accuracy, guarded, floor)
+        routes += search.cheapest(accuracy, assured_cost, floor)
     else:
         budget = settings.budget_kwh or math.inf
-        routes = [one for one in search.by_lowest_accuracy(accuracy, guarded) if one.cost <= budget]
-        if routes:
-            routes = search.by_average_accuracy(accuracy, guarded, routes[-1].lowest_accuracy)
+        front = search.by_lowest_accuracy(accuracy, assured_cost)
+        if routes := [one for one in front if one.cost <= budget]:
+            routes = search.by_average_accuracy(accuracy, assured_cost, routes[-1].lowest_accuracy)
     return [Retraining.exact(segments, route.starts) for route in routes]
 
 
 def _limits(all_segments: Sequence[Segments]) -> Iterator[str]:
+    """Yield caveats about what the runs leave unknown or uncertain."""
     if one_start := [one.group.label for one in all_segments if _has_one_start(one)]:
         yield (
-            f"No run of {name_some(one_start)} has a joint update, so none is planned for it. "
+            f"No run of {name_some(one_start)} has a joint update, so the plan cannot include one. "
             "Add a run with --joint-update every:N."
         )
     finished = [[run for run in one.group.runs if run.is_complete] for one in all_segments]
     if any(task.by_update for runs in finished for run in runs for task in run.tasks):
-        yield "The commands repeat a run's own tasks, without those that updates have added."
+        yield "The commands repeat a run's original tasks, without those that `recil update` added."
     if any(len({seed_and_order(run) for run in runs}) > 1 for runs in finished):
-        yield "Segments are means over seeds or class orders. One run will be off by their spread."
+        yield "The figures are means over seeds or class orders, so a single run will differ."
 
 
 def _has_one_start(segments: Segments) -> bool:

@@ -1,4 +1,4 @@
-"""The command that runs a schedule."""
+"""Builds the `recil run` command that carries out a schedule."""
 
 import shlex
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ _NEVER_NAMED = ("experiment", "method_settings", "out", "dry_run")
 
 
 def command_for(schedule: Retraining) -> str:
-    """It names only what the experiment and the profile would not give."""
+    """Return the command for a schedule, without options that its experiment and profile imply."""
     stored = schedule.segments.group.runs[0].settings | {"joint_update": str(schedule.rule)}
     stored.setdefault("resnet18_weights", Settings.model_fields["resnet18_weights"].default)
     experiment = stored["experiment"]
@@ -34,7 +34,11 @@ def command_for(schedule: Retraining) -> str:
 
 
 def _changed_method_settings(stored: Mapping[str, Any], run: Settings) -> dict[str, Any]:
-    """All of them for a user's method, whose file a plan does not execute."""
+    """Return the method settings that the command must give to reproduce the stored run.
+
+    For a user's own method that is all of them: its defaults are unknown, because planning never
+    executes its file.
+    """
     from recil.config.presets import BUILT_IN_METHODS
     from recil.experiment.method_lookup import find_method, method_settings_for
 
@@ -49,10 +53,11 @@ def _changed_method_settings(stored: Mapping[str, Any], run: Settings) -> dict[s
         return {name: value for name, value in flatten(wanted) if value != given[name]}
 
     changes = unmet_by({})
-    return changes | unmet_by(changes)  # naming a rate can change its optimiser
+    return changes | unmet_by(changes)  # giving a learning rate can change the default optimiser
 
 
 def _typed(value: Any) -> str:
+    """Return a value as it is typed on the command line."""
     if isinstance(value, Mapping):
         return ",".join(f"{name}={_typed(item)}" for name, item in value.items())
     if isinstance(value, list):

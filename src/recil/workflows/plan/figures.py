@@ -1,4 +1,4 @@
-"""A plan's schedules task by task, beside the front of alternatives."""
+"""Draws a plan: the best schedules' accuracy by task, and the Pareto front of alternatives."""
 
 from itertools import cycle
 
@@ -15,18 +15,18 @@ from recil.workflows.plan.choice import RetrainingPlan
 from recil.workflows.plan.schedule import Retraining
 from recil.workflows.plan.wording import answers
 
-Keys = dict[str, Line2D]
+Keys = dict[str, Line2D]  # legend entries, keyed by label
 
 
 def draw_plan(plan: RetrainingPlan) -> Figure:
-    figure = new_figure("Synthetic data" * any(run.synthetic_data for run in plan.runs), 12, 5)
+    synthetic = any(run.synthetic_data for run in plan.runs)
+    figure = new_figure("Synthetic data" if synthetic else "", 12, 5)
     by_task, front = figure.subplots(1, 2)
     unit, size = fitting_unit(plan.front[-1].cost, plan.cost.units)
     keys: Keys = {}
     for (heading, schedule), colour in zip(answers(plan).items(), (BLUE, ORANGE), strict=False):
-        keys[f"{heading}: {schedule.label}, {schedule.rule}"] = _draw_tasks(
-            by_task, schedule, colour
-        )
+        label = f"{heading}: {schedule.label}, {schedule.rule}"
+        keys[label] = _draw_tasks(by_task, schedule, colour)
         front.plot(schedule.cost / size, min(schedule.accuracies), "*", color=colour, ms=16)
     keys |= _draw_front(front, plan, size)
     keys["forecast, with its standard deviation"] = Line2D(
@@ -38,10 +38,10 @@ def draw_plan(plan: RetrainingPlan) -> Figure:
             keys["target"] = axes.axhline(floor, color=RED, linestyle=":")
     if budget := plan.settings.budget_kwh:
         keys["target"] = front.axvline(budget / size, color=RED, linestyle=":")
-    source = f"\n({energy_meaning(plan.runs)})" * (plan.cost.name == "energy")
+    source = f"\n({energy_meaning(plan.runs)})" if plan.cost.name == "energy" else ""
     by_task.set(title="Accuracy on all classes", xlabel="task", ylabel="%", ylim=(0, 102))
     by_task.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    front.set(title="The front of alternatives", ylabel="lowest accuracy, %")
+    front.set(title="Pareto front of alternatives", ylabel="lowest accuracy, %")
     front.set_xlabel(f"{plan.cost.title}, {unit}{source}")
     add_legend(figure, list(keys.values()), list(keys), columns=2)
     return figure

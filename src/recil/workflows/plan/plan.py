@@ -1,4 +1,4 @@
-"""Plans from stored runs, and says what to run."""
+"""Makes a retraining plan from stored runs, and writes its table and figure."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,6 +17,7 @@ _TABLE, _FIGURES = "plan.csv", ("plan.png", "plan.pdf")
 
 
 def plan_from_runs(names: Sequence[str | Path], settings: PlanSettings) -> RetrainingPlan:
+    """Return the plan for the named runs, and write it to `settings.out` if that is given."""
     if not (settings.min_accuracy or settings.budget_kwh):
         raise InputError("A plan needs a target.", "Give --min-accuracy, --budget-kwh or both.")
     if settings.budget_kwh and settings.cost in ("time", "flops"):

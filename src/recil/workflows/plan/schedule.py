@@ -1,4 +1,4 @@
-"""One setting under one schedule, with what that is expected to give."""
+"""Works out the accuracy and cost to expect from one setting under one retraining schedule."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -19,11 +19,14 @@ _THRESHOLDS = [half_points / 2 for half_points in range(2, 201)]
 
 @dataclass(frozen=True, eq=False)
 class Retraining:
+    """One setting under one retraining schedule, with its expected accuracy and cost."""
+
     segments: Segments
     rule: JointUpdates
 
     @classmethod
     def exact(cls, segments: Segments, starts: Sequence[int]) -> Self:
+        """Return the schedule that trains jointly at `starts`, the first of which is task 0."""
         return cls(segments, JointUpdates(tasks=tuple(starts[1:])))
 
     @property
@@ -32,7 +35,7 @@ class Retraining:
 
     @cached_property
     def starts(self) -> list[int]:
-        """Of each task."""
+        """For each task, the latest jointly trained task, which may be the task itself."""
         starts = [0]
         for task in range(1, self.segments.task_count):
             previous = float(self.segments.accuracy[starts[-1], task - 1])
@@ -41,14 +44,16 @@ class Retraining:
 
     @property
     def updates(self) -> tuple[int, ...]:
+        """The tasks after task 0 at which the model is retrained on all data."""
         return tuple(sorted(set(self.starts) - {0}))
 
-    def along(self, grid: SegmentArray) -> NDArray[np.float64]:
-        """Its own tasks' figures, from one of its segments' arrays."""
-        return grid[self.starts, range(len(self.starts))]
+    def along(self, values: SegmentArray) -> NDArray[np.float64]:
+        """Return each task's value under this schedule, from an array indexed by [start, task]."""
+        return values[self.starts, range(len(self.starts))]
 
     @property
     def is_measured(self) -> list[bool]:
+        """For each task, whether a run has measured it. If not, it is forecast or unknown."""
         return [bool(self.segments.is_measured[place[::-1]]) for place in enumerate(self.starts)]
 
     @property
@@ -57,6 +62,7 @@ class Retraining:
 
     @property
     def is_known(self) -> bool:
+        """Whether every task has a measured or a forecast accuracy."""
         return not np.isnan(self.accuracies).any()
 
     @property
@@ -67,7 +73,7 @@ class Retraining:
     def cost(self) -> float:
         return float(self.along(self.segments.cost).sum())
 
-    # Forecasts come from one fit, so their errors are taken to add up rather than to cancel.
+    # The forecasts share one fit, so their errors are assumed to add up rather than cancel.
     @property
     def average_accuracy_sd(self) -> float:
         return float(self.along(self.segments.accuracy_sd).mean())
@@ -77,24 +83,27 @@ class Retraining:
         return float(self.along(self.segments.cost_sd).sum())
 
     def assured_accuracy(self, margin: float) -> float:
-        """What every task holds, with `margin` standard deviations taken off each forecast."""
+        """Return the worst task's accuracy, with each forecast lowered by `margin` deviations."""
         return float(self.along(self.segments.assured_accuracy(margin)).min())
 
     def assured_cost(self, margin: float) -> float:
+        """Return the total cost, raised by `margin` standard deviations."""
         return self.cost + margin * self.cost_sd
 
 
 def standing_rules(segments: Segments) -> list[Retraining]:
-    """One rule for each schedule that a rule can give, the simplest first."""
+    """Return the schedules that `none`, `every:N` and `below:A` give, the simplest rule first.
+
+    Of rules that retrain at the same tasks, only the first is kept.
+    """
     thresholds = defaultdict(list)
     for percent in _THRESHOLDS:
-        thresholds[Retraining(segments, JointUpdates(below_percent=percent)).updates].append(
-            percent
-        )
+        updates = Retraining(segments, JointUpdates(below_percent=percent)).updates
+        thresholds[updates].append(percent)
     rules = [
         JointUpdates(),
         *(JointUpdates(every=period) for period in range(1, segments.task_count)),
-        # The middle one is the least likely to fire elsewhere when the run is repeated.
+        # The median threshold is the least likely to fire at other tasks in a repeated run.
         *(JointUpdates(below_percent=median_low(same)) for same in thresholds.values()),
     ]
     by_updates: dict[tuple[int, ...], Retraining] = {}

@@ -1,4 +1,4 @@
-"""Searches all schedules, by dynamic programming from the last task back."""
+"""Searches all retraining schedules, by dynamic programming from the last task backwards."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -9,7 +9,7 @@ from recil.workflows.plan.segment_forecast import SegmentArray
 
 
 class Route(NamedTuple):
-    """A schedule from some start to the last task."""
+    """A partial schedule, from one joint update to the last task."""
 
     starts: tuple[int, ...]
     cost: float
@@ -18,7 +18,7 @@ class Route(NamedTuple):
 
 
 def by_lowest_accuracy(accuracy: SegmentArray, cost: SegmentArray) -> list[Route]:
-    """The front of cost and the accuracy that every task holds, cheapest first."""
+    """Return the Pareto front of cost and the worst task's accuracy, cheapest first."""
     return _search(
         accuracy,
         cost,
@@ -28,12 +28,15 @@ def by_lowest_accuracy(accuracy: SegmentArray, cost: SegmentArray) -> list[Route
 
 
 def cheapest(accuracy: SegmentArray, cost: SegmentArray, floor: float) -> list[Route]:
-    """The one that holds `floor` for the least, if any does. Of equals, the more accurate."""
+    """Return a list with the cheapest route that never falls below `floor`, if there is one.
+
+    Of routes with equal cost, the more accurate is chosen.
+    """
     return _search(accuracy, cost, floor, lambda routes: _by_average(routes)[:1])
 
 
 def by_average_accuracy(accuracy: SegmentArray, cost: SegmentArray, floor: float) -> list[Route]:
-    """The front of cost and average accuracy, among those that hold `floor`."""
+    """Return the Pareto front of cost and average accuracy, of routes never below `floor`."""
     return _search(accuracy, cost, floor, _by_average)
 
 
@@ -47,7 +50,11 @@ def _search(
     floor: float,
     keep: Callable[[list[Route]], list[Route]],
 ) -> list[Route]:
-    """What follows a joint update owes nothing to what came before. So only its best can matter."""
+    """Return the routes from task 0 that never fall below `floor` and that `keep` selects.
+
+    The tasks after a joint update do not depend on those before it. So only the best routes from
+    each start need to be kept.
+    """
     count = len(accuracy)
     best_from = {count: [Route((), 0, math.inf, 0)]}
     for start in reversed(range(count)):
@@ -69,7 +76,10 @@ def _search(
 def _segments_from(
     start: int, accuracy: SegmentArray, cost: SegmentArray, floor: float
 ) -> Iterator[tuple[int, Route]]:
-    """Ever longer ones, each with the task after it, until a task is unknown or too low."""
+    """Yield ever longer segments from `start`, each with the number of the task that follows it.
+
+    Stop at the first task whose accuracy is unknown or below `floor`.
+    """
     spent, lowest, summed = 0.0, math.inf, 0.0
     for task in range(start, len(accuracy)):
         value = float(accuracy[start, task])

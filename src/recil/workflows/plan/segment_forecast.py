@@ -1,4 +1,4 @@
-"""Forecasts the segments that no run has, each with its standard deviation."""
+"""Forecasts the accuracy and cost of the segments that no run has measured."""
 
 import warnings
 from typing import NamedTuple
@@ -11,31 +11,35 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import ConstantKernel, DotProduct, Matern, WhiteKernel
 
-SegmentArray = NDArray[np.float64]  # by [start, task]
+SegmentArray = NDArray[np.float64]  # indexed by [start, task]
 
 # Log-odds grow without bound at 0% and 100%.
 _ACCURACY_RANGE = (0.01, 0.99)
-# Assumed, as a share of the cost, where a fit has too few points to show its own error.
+# The relative error that is assumed when a fit has too few points to estimate its own.
 _UNTESTED_COST_ERROR = 0.2
 
 
 class Shape(NamedTuple):
-    """Counts after each task."""
+    """The number of classes and of exemplars after each task."""
 
     classes: NDArray[np.int_]
     exemplars: NDArray[np.float64]
 
 
 def forecast_accuracy(measured: SegmentArray, shape: Shape) -> tuple[SegmentArray, SegmentArray]:
-    """A Gaussian process on the log-odds: a linear trend, smooth departures from it, and noise."""
+    """Return the forecast accuracy for each start and task, and its standard deviation.
+
+    The model is a Gaussian process on the log-odds: a linear trend, smooth departures from it, and
+    noise.
+    """
     start, task = np.triu_indices(len(measured))
     log_classes = np.log(shape.classes)
     features = np.column_stack(
         [
             log_classes[task],  # how hard the task is
             log_classes[task] - log_classes[start],  # how much has been added since the start
-            task > start,  # the first step away from all the data costs most
-            np.log1p(task - start),  # each further one costs less
+            task > start,  # accuracy falls most in the first task after a joint update
+            np.log1p(task - start),  # and by less in each later task
         ]
     )
     features -= features.mean(axis=0)
@@ -52,11 +56,15 @@ def forecast_accuracy(measured: SegmentArray, shape: Shape) -> tuple[SegmentArra
     mean, sd = process.predict(features, return_std=True)
     mean += log_odds.mean()
     half_range = (expit(mean + sd) - expit(mean - sd)) / 2
-    return _grid(100 * expit(mean), len(measured)), _grid(100 * half_range, len(measured))
+    return _as_array(100 * expit(mean), len(measured)), _as_array(100 * half_range, len(measured))
 
 
 def forecast_cost(measured: SegmentArray, shape: Shape) -> tuple[SegmentArray, SegmentArray]:
-    """Cost adds up over what is trained on, and over the branches that a network has grown."""
+    """Return the forecast cost for each start and task, and its standard deviation.
+
+    Cost is modelled as linear in the classes and exemplars that are trained on, and in the number
+    of branches that a network has grown since its start.
+    """
     start, task = np.triu_indices(len(measured))
     costs, is_joint = measured[start, task], start == task
     ones, classes = np.ones(len(task)), shape.classes[task]
@@ -67,17 +75,20 @@ def forecast_cost(measured: SegmentArray, shape: Shape) -> tuple[SegmentArray, S
     mean, error = np.empty((2, len(task)))
     for kind, features in ((is_joint, np.column_stack([ones, classes])), (~is_joint, incremental)):
         mean[kind], error[kind] = _fit(features[kind], costs[kind])
-    # Counts of classes miss how many photos a task has. The same task after another start knows.
+    # The features ignore a task's photo count, so scale to its measured cost after other starts.
     for number in range(1, len(measured)):
         same = ~is_joint & (task == number)
         seen = same & (costs > 0) & (mean > 0)
         if seen.any():
             mean[same] *= costs[seen].sum() / mean[seen].sum()
-    return _grid(mean, len(measured)), _grid(mean * error, len(measured))
+    return _as_array(mean, len(measured)), _as_array(mean * error, len(measured))
 
 
 def _fit(features: SegmentArray, costs: NDArray[np.float64]) -> tuple[NDArray[np.float64], float]:
-    """Least relative errors with no negative term: every row's cost, and the typical error."""
+    """Fit non-negative weights that minimise the squared relative error.
+
+    Return the fitted cost of every row, and the typical relative error.
+    """
     known = costs > 0  # noise can make a short task's net energy negative
     if not known.any():
         return np.zeros(len(costs)), 0
@@ -87,7 +98,7 @@ def _fit(features: SegmentArray, costs: NDArray[np.float64]) -> tuple[NDArray[np
     return features @ weights, float(error)
 
 
-def _grid(values: NDArray[np.float64], task_count: int) -> SegmentArray:
-    grid = np.full((task_count, task_count), np.nan)
-    grid[np.triu_indices(task_count)] = values
-    return grid
+def _as_array(values: NDArray[np.float64], task_count: int) -> SegmentArray:
+    array = np.full((task_count, task_count), np.nan)
+    array[np.triu_indices(task_count)] = values
+    return array

@@ -1,9 +1,9 @@
-"""What is known of one setting's tasks, for every start."""
+"""Collects one setting's accuracy and cost for every task after every possible joint update."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from statistics import mean  # unlike fmean, it gives equal values back exactly
+from statistics import mean  # unlike fmean, it is exact when all values are equal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,11 @@ from recil.workflows.plan.segment_forecast import (
 
 @dataclass(frozen=True, eq=False)
 class Segments:
-    """Each array is by [start, task]. NaN is unknown, and a measured figure has no deviation."""
+    """One setting's accuracy and cost, measured or forecast, in arrays indexed by [start, task].
+
+    The start is the latest jointly trained task. NaN means unknown. A measured value has a standard
+    deviation of 0.
+    """
 
     group: RunGroup
     is_measured: NDArray[np.bool_]
@@ -43,11 +47,14 @@ class Segments:
 
 
 def segments_of(group: RunGroup, cost: Cost) -> Segments:
-    """Unfinished runs give the tasks that they have. One run must have finished."""
+    """Return a group's measured segments, and forecasts of the rest if the runs allow them.
+
+    At least one run must have finished. Unfinished runs contribute the tasks that they have.
+    """
     accuracy, spent = _measured(group, cost)
     is_measured = np.isfinite(accuracy)
     zeros = np.zeros_like(accuracy)
-    # One start says nothing of how much a joint update brings, and joint tasks nothing of others.
+    # A forecast needs two starts, to show what a joint update gains, and an incremental task.
     if is_measured.diagonal().sum() < 2 or not np.triu(is_measured, 1).any():
         return Segments(group, is_measured, accuracy, zeros, spent, zeros)
     tasks = next(run for run in group.runs if run.is_complete).tasks
@@ -61,7 +68,10 @@ def segments_of(group: RunGroup, cost: Cost) -> Segments:
 
 
 def _measured(group: RunGroup, cost: Cost) -> tuple[SegmentArray, SegmentArray]:
-    """Means over seeds and class orders. Runs that repeat a task count as one."""
+    """Return the measured accuracy and cost, as means over seeds and class orders.
+
+    Runs that repeat a task with the same seed and class order count as one.
+    """
     figures: dict[tuple[int, int], dict[object, list[tuple[float, float]]]]
     figures = defaultdict(lambda: defaultdict(list))
     for run in group.runs:
@@ -71,11 +81,11 @@ def _measured(group: RunGroup, cost: Cost) -> tuple[SegmentArray, SegmentArray]:
                 figures[start, task.task][repetition].append(
                     (task.metrics[metric.ACCURACY_TOP1], spent)
                 )
-    grids = np.full((2, len(group.increments), len(group.increments)), np.nan)
+    arrays = np.full((2, len(group.increments), len(group.increments)), np.nan)
     for place, by_repetition in figures.items():
-        for index, grid in enumerate(grids):
-            grid[place] = mean(mean(one[index] for one in same) for same in by_repetition.values())
-    return grids[0], grids[1]
+        for index, array in enumerate(arrays):
+            array[place] = mean(mean(one[index] for one in same) for same in by_repetition.values())
+    return arrays[0], arrays[1]
 
 
 def _with_starts(run: Results) -> Iterator[tuple[int, TaskRecord]]:

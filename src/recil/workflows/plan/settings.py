@@ -12,12 +12,12 @@ class PlanSettings(CostSettings):
         ge=1,
         le=100,
         title="Target",
-        description="the top-1 accuracy, in percent, that every task must hold",
+        description="the top-1 accuracy, in percent, that every task must reach",
     )
-    budget_kwh: float | None = Field(None, gt=0, description="the most net energy for all tasks")
+    budget_kwh: float | None = Field(None, gt=0, description="the limit on all tasks' net energy")
     margin: float = Field(
         1, ge=0, description="by how many standard deviations a forecast must clear the target"
     )
     out: AbsolutePath | None = Field(
-        None, title="Output", description="a folder for the front, as CSV and as a figure"
+        None, title="Output", description="a folder for the Pareto front, as CSV and as a figure"
     )

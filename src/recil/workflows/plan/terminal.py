@@ -13,7 +13,7 @@ def print_plan(plan: RetrainingPlan) -> None:
         print_table(wording.answers_table(plan))
         say("\nAccuracy, task by task")
         print_table(wording.tasks_table(plan))
-    say("\nThe front of alternatives: what a higher lowest accuracy costs")
+    say("\nAlternatives on the Pareto front: what it costs to raise the worst task's accuracy")
     print_table(wording.front_table(plan))
     for heading, schedule in answers.items():
         say(f"\n{heading}:\n{command_for(schedule)}")
@@ -21,4 +21,4 @@ def print_plan(plan: RetrainingPlan) -> None:
     for caveat in plan.caveats:
         log.warning(caveat)
     if plan.settings.out:
-        say(f"The whole front, as CSV and as a figure: {plan.settings.out}")
+        say(f"The whole Pareto front, as CSV and as a figure: {plan.settings.out}")

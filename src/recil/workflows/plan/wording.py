@@ -1,4 +1,4 @@
-"""A plan in plain words and in tables. A ~ marks what is forecast."""
+"""States a plan in words and tables, in which ~ marks a forecast value."""
 
 from collections.abc import Callable
 
@@ -15,12 +15,16 @@ _FRONT_ROWS = 12
 
 
 def answers(plan: RetrainingPlan) -> dict[str, Retraining]:
-    """By heading. The standing rule leads, since it is what carries over to the months ahead."""
+    """Return the best standing rule and the best exact schedule, if any, keyed by heading.
+
+    The rule comes first, because it also applies to future tasks.
+    """
     found = {"Best standing rule": plan.best_rule, "Best exact schedule": plan.best}
     return {heading: schedule for heading, schedule in found.items() if schedule}
 
 
 def verdict(plan: RetrainingPlan) -> list[str]:
+    """Return the sentences that say which schedule meets the target, or that none does."""
     rule, best, target = plan.best_rule, plan.best, _target(plan)
     if best is None:
         return [f"No schedule {target}.", _nearest(plan)]
@@ -38,16 +42,16 @@ def verdict(plan: RetrainingPlan) -> list[str]:
 
 def notes(plan: RetrainingPlan) -> list[str]:
     sentences = [
-        "The plan was chosen on the validation photos, so it flatters itself a little. "
-        "Leave room for that in the target."
+        "The plan was chosen on the validation photos, so its accuracy is a little optimistic. "
+        "Set the target a little higher to allow for that."
     ]
     if not all(all(one.is_measured) for one in (*answers(plan).values(), *plan.front)):
         sentences.append(
-            "~ marks a forecast, and ± is its standard deviation. "
-            f"A forecast must clear the target by {plan.settings.margin:g} of those (--margin)."
+            "~ marks a forecast, and ± is its standard deviation. A forecast must clear the "
+            f"target by {plan.settings.margin:g} × that deviation (--margin)."
         )
     if (rule := plan.best_rule) and rule.rule.below_percent and not all(rule.is_measured):
-        sentences.append("A `below` rule may fire at other tasks than the forecast has it.")
+        sentences.append("A `below` rule may retrain at other tasks than those forecast.")
     if plan.cost.name == "energy":
         sentences.append(f"Energy is {energy_meaning(plan.runs)}.")
     if any(run.synthetic_data for run in plan.runs):
@@ -64,7 +68,7 @@ def answers_table(plan: RetrainingPlan) -> Table:
         "Average accuracy": _average,
         _capital(plan.cost.title): lambda one: _cost(plan, one),
         "Against retraining at every task": lambda one: _saving(plan, one),
-        "Tasks from the runs": _measured,
+        "Tasks measured, not forecast": _measured,
     }
     shown = answers(plan)
     return Table(
@@ -74,7 +78,7 @@ def answers_table(plan: RetrainingPlan) -> Table:
 
 def tasks_table(plan: RetrainingPlan) -> Table:
     def spelled(schedule: Retraining, task: int) -> str:
-        joint = "retrain, " * (task in schedule.updates)
+        joint = "retrain, " if task in schedule.updates else ""
         return joint + _at(schedule, task)
 
     shown = answers(plan)
@@ -86,7 +90,7 @@ def tasks_table(plan: RetrainingPlan) -> Table:
 
 
 def front_table(plan: RetrainingPlan) -> Table:
-    """A long front is thinned evenly."""
+    """Return a table of the Pareto front, with evenly spaced rows of it if it is long."""
     shown = np.unique(np.linspace(0, len(plan.front) - 1, _FRONT_ROWS).round().astype(int))
     rows = [
         [one.label, _ranges(one.updates), _lowest(one), _average(one), _cost(plan, one)]
@@ -96,6 +100,7 @@ def front_table(plan: RetrainingPlan) -> Table:
 
 
 def plan_records(plan: RetrainingPlan) -> list[dict[str, object]]:
+    """Return the rows of plan.csv: the best schedules, then the whole Pareto front."""
     listed = [*answers(plan).items(), *(("Front", schedule) for schedule in plan.front)]
     return [
         {
@@ -144,10 +149,11 @@ def _in_words(schedule: Retraining) -> str:
 def _retraining(schedule: Retraining) -> str:
     if not (updates := schedule.updates):
         return "never retrained"
-    return f"retrained at task{'s' * (len(updates) > 1)} {_ranges(updates)}"
+    return f"retrained at {'tasks' if len(updates) > 1 else 'task'} {_ranges(updates)}"
 
 
 def _ranges(tasks: tuple[int, ...]) -> str:
+    """Return task numbers as text, with runs of three or more shortened: "1, 4–7"."""
     stretches = np.split(np.array(tasks), np.flatnonzero(np.diff(tasks) > 1) + 1)
     parts = [
         f"{one[0]}–{one[-1]}" if len(one) > 2 else ", ".join(map(str, one)) for one in stretches
@@ -188,7 +194,7 @@ def _saving(plan: RetrainingPlan, schedule: Retraining) -> str:
         return "unknown"
     share = 1 - schedule.cost / always.cost
     mark = "" if all(schedule.is_measured + always.is_measured) else "~"
-    whose = f" with {always.label}" * (always.segments is not schedule.segments)
+    whose = "" if always.segments is schedule.segments else f" with {always.label}"
     return f"{mark}{abs(share):.0%} {'less' if share >= 0 else 'more'}{whose}"
 
 

@@ -21,12 +21,16 @@ UNSURE = "unsure"
 
 
 class Guess(NamedTuple):
+    """A class and the model's score for it, which is a probability if the model is calibrated."""
+
     name: str
     score: float
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """The model's best guesses for one photo, or the reason why the photo could not be read."""
+
     file: str
     top: Sequence[Guess] = ()  # the best first
     is_unsure: bool = False
@@ -34,15 +38,16 @@ class Prediction:
 
     @property
     def answer(self) -> str | None:
+        """The best class, "unsure" if it scores below `min_score`, or None if unreadable."""
         return None if self.fault else UNSURE if self.is_unsure else self.top[0].name
 
 
 def open_model(path: Path) -> Model:
     try:
         return Model(path)
-    except Exception as error:  # ONNX Runtime's errors share no base
+    except Exception as error:  # ONNX Runtime's errors have no common base class
         raise InputError(
-            f"{path} is no model that recil has exported: {reason_for(error)}",
+            f"{path} is not a model that recil exported: {reason_for(error)}",
             "Name a run that has finished a task, or a copy of its model.onnx.",
         ) from None
 
@@ -55,7 +60,7 @@ def classify(
         try:
             with path.open("rb") as stream:
                 scores = model.scores(np.asarray(decode(stream, model.size_px).square))
-        except Exception as error:  # each decoder has its own
+        except Exception as error:  # each image decoder raises its own error types
             yield Prediction(file, fault=reason_for(error))
             continue
         labels = np.argsort(-scores, kind="stable")[: settings.top]
@@ -66,17 +71,21 @@ def classify(
 def predict_with(
     name: str | Path, images: Sequence[str | Path], settings: PredictSettings
 ) -> list[Prediction]:
+    """Classify photos with an .onnx file, or with the deployed model of the named run."""
     model = open_model(Path(name) if Path(name).suffix == ".onnx" else _deployed_by(name))
     if not model.is_calibrated:
-        log.warning("the model has no temperature, so its scores rank but are no probabilities")
+        log.warning(
+            "the model is not calibrated: its scores rank classes but give no probabilities"
+        )
     return list(classify(model, find_photos(images), settings))
 
 
 def _deployed_by(name: str | Path) -> Path:
+    """Return the path of a run's deployed model, and warn if it is not the last task's."""
     run = find_run(name)
     deployed = run.results.deployed_task
     if deployed and deployed is not run.results.tasks[-1]:
-        log.warning(f"the deployed model is task {deployed.task}'s, which is not the last")
+        log.warning(f"the deployed model is task {deployed.task}'s, not the last task's")
     if deployed and (pending := run.pending_model(deployed.task)).exists():
-        return pending  # a crash has come between `results.json` and the model
+        return pending  # a crash after results.json was saved kept this from becoming model.onnx
     return run.folder / MODEL

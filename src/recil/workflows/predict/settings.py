@@ -6,5 +6,5 @@ from recil.config.settings import Declared
 
 
 class PredictSettings(Declared):
-    top: int = Field(3, ge=1, description="how many classes to give for each photo")
-    min_score: float = Field(0, ge=0, le=1, description="below this score, the answer is unsure")
+    top: int = Field(3, ge=1, description="how many classes to list for each photo")
+    min_score: float = Field(0, ge=0, le=1, description="answer `unsure` below this top score")

@@ -32,15 +32,10 @@ def _as_csv(predictions: Sequence[Prediction]) -> None:
 
 
 def _as_json(predictions: Sequence[Prediction]) -> None:
-    records = [
-        _record(one)
-        | {
-            "top": [
-                {"class": name, "score": round(score, _SCORE_DIGITS)} for name, score in one.top
-            ]
-        }
-        for one in predictions
-    ]
+    records = []
+    for one in predictions:
+        top = [{"class": name, "score": round(score, _SCORE_DIGITS)} for name, score in one.top]
+        records.append(_record(one) | {"top": top})
     print(json.dumps(records, indent=2))
 
 
