@@ -1,1 +1,1 @@
-"""Typed settings, the paper's experiments, and profiles. Imports no torch."""
+"""Typed settings, the paper's experiments, and profiles. This package does not import torch."""

@@ -1,4 +1,4 @@
-"""How many new classes each task brings."""
+"""Parses `--increments`, the number of new classes in each task."""
 
 import re
 from dataclasses import dataclass
@@ -27,7 +27,10 @@ class Increments:
         return ",".join(map(str, self.steps)) + ("..." if self.repeats_last else "")
 
     def fit(self, class_count: int, truncate: bool) -> list[int]:
-        """The steps for data with `class_count` classes. The last may come out shorter."""
+        """Return each task's new classes for data with `class_count` classes.
+
+        The last task may get fewer than its step asks for.
+        """
         needed = sum(self.steps)
         if needed > class_count and not truncate:
             raise InputError(

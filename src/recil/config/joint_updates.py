@@ -1,4 +1,4 @@
-"""When to retrain on all data so far, instead of learning the new classes alone."""
+"""Parses `--joint-update`: when to retrain on all data so far, not on the new classes alone."""
 
 import re
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class JointUpdates:
         if match := re.fullmatch(r"every:\s*([1-9]\d*)", text):
             return cls(every=int(match[1]))
         match = re.fullmatch(r"below:\s*(\d+(?:\.\d+)?)%?", text)
-        # Under 1, a fraction was almost surely meant, and the rule would never fire.
+        # A value under 1 was almost surely meant as a fraction, and would never trigger an update.
         if match and 1 <= float(match[1]) <= 100:
             return cls(below_percent=float(match[1]))
         raise ValueError(
@@ -37,7 +37,7 @@ class JointUpdates:
         return ",".join(map(str, self.tasks)) or "none"
 
     def is_due(self, task: int, previous_accuracy: float | None) -> bool:
-        """Whether `task` is trained jointly. Task 0 always is."""
+        """Return whether `task` is trained jointly. Task 0 always is."""
         if task == 0 or task in self.tasks:
             return True
         if self.every:
@@ -47,5 +47,5 @@ class JointUpdates:
         return False
 
     def may_be_due(self, tasks: range) -> bool:
-        """Whether any of `tasks` is trained jointly, if accuracy falls low enough."""
+        """Return whether any of `tasks` would be trained jointly if accuracy fell low enough."""
         return any(self.is_due(task, previous_accuracy=0) for task in tasks)

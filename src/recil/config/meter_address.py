@@ -1,4 +1,4 @@
-"""What `--meter` may name."""
+"""Parses `--meter`, which is a meter's name or a smart plug's URL."""
 
 from urllib.parse import urlsplit
 
@@ -7,9 +7,9 @@ METER_NAMES = ("auto", "nvml", "rapl", "estimate", "none")
 
 
 def parse_meter(text: str) -> str:
-    """A meter's name, or a plug's URL cut down to scheme, user, host and port.
+    """Return a meter's name, or a plug's URL cut down to scheme, user, host and port.
 
-    A pasted path is dropped, since a plain GET of some paths switches the plug off.
+    The URL's path is dropped, since a plain GET of some paths switches the plug off.
     """
     text = text.strip()
     if text.lower() in METER_NAMES:

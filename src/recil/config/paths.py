@@ -1,4 +1,4 @@
-"""Which settings name a file or folder."""
+"""Finds the settings that name a file or folder, and makes their paths absolute."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from typing import Any
 from recil.config.presets import OWN_BACKBONES
 from recil.support.files import absolute
 
-# Each with the words that it takes in place of a path.
+# The settings that take a path, each with the keywords that it accepts instead of one.
 _PATH_SETTINGS = {
     "data": ("demo", "invar100"),
     "class_order": ("sorted", "shuffled"),
@@ -20,7 +20,7 @@ _PATH_SETTINGS = {
 
 
 def anchor_paths(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
-    """`values` with every path made absolute, taking relative ones from `folder`."""
+    """Return `values` with every path made absolute. Relative paths start at `folder`."""
     anchored = dict(values)
     for name, words in _PATH_SETTINGS.items():
         value = values.get(name)
@@ -46,18 +46,18 @@ def _backbone_folder(backbone: str, folder: Path) -> Path | None:
 
 
 def method_file(method: str) -> Path | None:
-    """The file of a method given as FILE.py:Class."""
+    """Return the file of a method given as FILE.py:Class, or None for any other method."""
     match = re.fullmatch(r"(.+\.py)(:\w*)?", method)
     return Path(match[1]) if match else None
 
 
 def method_name(method: str) -> str:
-    """Without the file, where it has one."""
+    """Return the method's name, which is the class's name if it is given as FILE.py:Class."""
     return method.rpartition(":")[2]
 
 
 def named_paths(values: Mapping[str, Any]) -> list[Path]:
-    """The files and folders that `values` names."""
+    """Return the absolute paths of the files and folders that the settings `values` name."""
     anchored = anchor_paths(values, Path.cwd())
     named = [anchored.get(name) for name in (*_PATH_SETTINGS, "backbone")]
     named.append(method_file(str(anchored.get("method"))))
@@ -67,12 +67,12 @@ def named_paths(values: Mapping[str, Any]) -> list[Path]:
 
 
 def is_page(out: str | Path) -> bool:
-    """Whether `inspect` takes its `--out` for a file, and not for a folder."""
+    """Return whether `recil inspect` treats this `--out` as an HTML file, not as a folder."""
     return Path(out).suffix.lower() in (".html", ".htm")
 
 
 def comma_separated(text: str, folder: Path = Path()) -> list[str]:
-    """Its parts. The name of a file or folder that exists stays whole."""
+    """Split `text` at commas, unless all of it names an existing file or folder."""
     if text and os.path.lexists(absolute(text, folder)):
         return [text]
     return [part.strip() for part in text.split(",") if part.strip()]

@@ -1,4 +1,4 @@
-"""The paper's experiments, and the profiles that scale them to a purpose."""
+"""The paper's experiments, the profiles (named sets of defaults), and the built-in methods."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ EXP2_SEQUENCES = {
     "2-printed": "7,4,2,5,3,9,6,14,10,10,10,10",
 }
 EXP4_JOINT_UPDATE = "13"
-# exp3 shares the memory of 100 classes from the start: 2,000 exemplars under `paper`.
+# exp3 has the exemplar budget of 100 classes from its first task: 2,000 under `paper`.
 EXP3_MEMORY_CLASSES = 100
 
 PROFILES: dict[str, dict[str, Any]] = {
@@ -42,7 +42,7 @@ PROFILES: dict[str, dict[str, Any]] = {
         "inference_seconds": 10,
     },
 }
-# What `recil learn` runs. docs/learn.md has the measurements behind the choice.
+# `recil learn`'s defaults. docs/learn.md has the measurements behind the choice.
 RECOMMENDED: dict[str, Any] = {
     "profile": "practical",
     "method": "layer-lda",
@@ -55,7 +55,7 @@ BACKBONES_WITHOUT_WEIGHTS = ("tiny", "resnet32")
 OWN_BACKBONES = ("resnet18", *BACKBONES_WITHOUT_WEIGHTS)
 
 # The built-in methods, as MODULE:CLASS in recil.methods. They are named here so that settings can
-# be checked without importing torch. Those with a frozen backbone always get pretrained weights.
+# be checked without importing torch. Those with a frozen backbone default to pretrained weights.
 FROZEN_BACKBONE_METHODS = {
     "simplecil": "simplecil:SimpleCil",
     "ranpac": "ranpac:RanPac",

@@ -1,4 +1,7 @@
-"""Merges a run's settings: options over the settings file, the environment and the profile."""
+"""Merges a run's settings.
+
+Options override the settings file, which overrides the environment, which overrides the profile.
+"""
 
 import os
 from collections.abc import Mapping
@@ -19,9 +22,9 @@ _BUDGETS = {"memory_per_class", "memory_total"}
 def resolve_settings(
     experiment: str | None, options: Mapping[str, Any], **defaults: Any
 ) -> Settings:
-    """Validated settings. An option of `None` counts as not given.
+    """Return a run's merged and validated settings. An option of `None` counts as not given.
 
-    Without an `experiment` it is the settings file's, else `custom`.
+    If `experiment` is None, the settings file names it, and the default is `custom`.
     """
     chosen = {**defaults, **_chosen_by_user(options)}
     named_in_file = chosen.pop("experiment", experiment or "custom")
@@ -51,14 +54,14 @@ def resolve_learning(options: Mapping[str, Any]) -> Settings:
             "There are no photos to learn from.",
             "Name a folder that has a folder for each class: recil learn photos",
         )
-    is_quick = str(chosen.get("profile")).strip().lower() == "quick"  # it downloads nothing
-    kept = presets.PROFILES["quick"] if is_quick else {}
+    is_quick = str(chosen.get("profile")).strip().lower() == "quick"
+    kept = presets.PROFILES["quick"] if is_quick else {}  # so that `quick` downloads nothing
     defaults = {name: value for name, value in presets.RECOMMENDED.items() if name not in kept}
     return resolve_settings("custom", options, **defaults)
 
 
 def resolve_options(model: type[AnySettings], options: Mapping[str, Any]) -> AnySettings:
-    """Of a command that starts no run. An option of `None` counts as not given."""
+    """Validate the options of a command that starts no run. `None` counts as not given."""
     given = {name: value for name, value in options.items() if value is not None}
     asked = validate(model, anchor_paths(given, Path.cwd()))
     meter = getattr(asked, "meter", None)
@@ -66,13 +69,17 @@ def resolve_options(model: type[AnySettings], options: Mapping[str, Any]) -> Any
 
 
 def resolve_meter(name: str) -> str:
-    """`auto` is this machine's RECIL_METER, where that is set."""
+    """Return the validated meter. `auto` becomes the value of RECIL_METER, if that is set."""
     chosen = (os.environ.get("RECIL_METER") or "auto") if name == "auto" else name
     return validate(MeterSettings, {"meter": chosen}).meter
 
 
 def overriding(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Either exemplar budget replaces the other, and a method's settings change one by one."""
+    """Return the settings `base` with `changes` applied.
+
+    Either exemplar budget in `changes` replaces both in `base`. A method's settings are merged one
+    by one.
+    """
     replaced = _BUDGETS if _BUDGETS & changes.keys() else ()
     merged = {name: value for name, value in base.items() if name not in replaced} | dict(changes)
     if "method_settings" in base and "method_settings" in changes:
@@ -81,7 +88,10 @@ def overriding(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str,
 
 
 def method_settings_of(values: Mapping[str, Any]) -> dict[str, Any]:
-    """By dotted name, so that a change to one part of a schedule leaves its other parts."""
+    """Return the method settings in `values`, by dotted name such as `main.epochs`.
+
+    In this form, a change to one part of a schedule keeps its other parts.
+    """
     alone = {
         "experiment": "custom",
         "profile": "paper",
@@ -101,13 +111,13 @@ def _chosen_by_user(options: Mapping[str, Any]) -> dict[str, Any]:
 def _refuse_conflicts(asked: Settings) -> None:
     if asked.increments and asked.experiment != "custom":
         raise InputError(
-            f"{asked.experiment} has the paper's increments, so --increments does not apply.",
+            f"{asked.experiment} uses the paper's increments, so --increments does not apply.",
             "Run `custom` for increments of your own.",
         )
     if asked.sequence and asked.experiment != "exp2":
         raise InputError("Only exp2 has a choice of sequence.", "Leave --sequence out.")
     if asked.context and asked.train_context:
-        raise InputError("There are two contexts.", "Give either --context or --train-context.")
+        raise InputError("--context and --train-context conflict.", "Give either one, not both.")
     if asked.memory_per_class and asked.memory_total:
         raise InputError(
             "There are two exemplar budgets.", "Give either --memory-per-class or --memory-total."
@@ -115,7 +125,7 @@ def _refuse_conflicts(asked: Settings) -> None:
 
 
 def _defaults(asked: Settings) -> dict[str, Any]:
-    """What the profile and the experiment set."""
+    """Return the defaults that follow from the profile, the backbone and the experiment."""
     defaults = dict(presets.PROFILES[asked.profile])
     given = asked.model_fields_set
     backbone = asked.backbone if "backbone" in given else defaults.get("backbone", asked.backbone)
@@ -125,7 +135,7 @@ def _defaults(asked: Settings) -> dict[str, Any]:
     elif names_weights or asked.method in presets.FROZEN_BACKBONE_METHODS:
         defaults["pretrained"] = True
     if backbone != "resnet18" or ("pretrained" in given and not asked.pretrained):
-        defaults.pop("resnet18_weights", None)  # it has no effect, so must not tell runs apart
+        defaults.pop("resnet18_weights", None)  # unused here, so it must not make runs differ
     if asked.memory_per_class or asked.memory_total:
         del defaults["memory_per_class"]
     elif asked.experiment == "exp3":

@@ -1,7 +1,8 @@
 """Every setting of a run, declared once. Options, YAML keys and MLflow parameters follow from it.
 
-The defaults here are the paper's. A profile replaces some of them. A field's `title` starts a group
-of options in `--help`. After a change, `make options` writes the types of the Python API again.
+The defaults here are the paper's, and a profile replaces some of them. A field's `description` is
+its `--help` text, and its `title` starts a group of options there. After a change, run
+`make options` to regenerate the types of the Python API.
 """
 
 from collections.abc import Callable
@@ -21,7 +22,7 @@ Augment = Literal["flip", "none", "crop"]
 
 
 def _as_text(value: Any) -> str:
-    """The command line's form of a value that YAML or Python gave as a list or a number."""
+    """Return the command-line form of a list, mapping or number from YAML or Python."""
     if isinstance(value, list | tuple):
         return ",".join(map(str, value))
     if isinstance(value, dict):  # YAML reads `every: 6` as a mapping
@@ -29,12 +30,13 @@ def _as_text(value: Any) -> str:
     return str(value)
 
 
-def _spelled_by(parse: Callable[[str], object]) -> BeforeValidator:
+def _parsed_by(parse: Callable[[str], object]) -> BeforeValidator:
+    """Return a validator that checks a value with `parse`, and stores its canonical text."""
     return BeforeValidator(lambda value: str(parse(_as_text(value))))
 
 
 def _pairs(value: Any) -> Any:
-    """Read NAME=VALUE,NAME=VALUE. A part without `=` is one more value for the name before it."""
+    """Parse NAME=VALUE,NAME=VALUE. A part without `=` adds a value to the name before it."""
     if not isinstance(value, str):
         return value
     pairs: dict[str, list[str]] = {}
@@ -50,19 +52,19 @@ def _pairs(value: Any) -> Any:
 
 any_case = BeforeValidator(lambda value: str(value).strip().lower())
 _text = BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)
-# What follows `timm:`, and a method's file, keep their case.
+# Names are lower-cased, except those with `:` or `/`, such as timm:NAME and FILE.py:Class.
 Name = Annotated[
     str, _text, AfterValidator(lambda name: name if ":" in name or "/" in name else name.lower())
 ]
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), any_case]
-_Meter = Annotated[str, _spelled_by(parse_meter)]
+_Meter = Annotated[str, _parsed_by(parse_meter)]
 _Globs = Annotated[list[str], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)]
 ContextMap = Annotated[dict[str, _Globs], BeforeValidator(_pairs)]
 AbsolutePath = Annotated[Path, AfterValidator(absolute)]
 
 
 class Declared(BaseModel):
-    """Base of all settings: immutable, and unknown names are errors."""
+    """The base class of all settings. They are immutable, and unknown names are errors."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -75,41 +77,43 @@ class MeterSettings(Declared):
     )
     meter: _Meter = Field(
         "auto",
-        description="a Shelly plug's URL, nvml, rapl, estimate, none, or auto: "
-        "RECIL_METER, else NVML and RAPL, else estimate",
+        description="how to measure power: a Shelly plug's URL, nvml, rapl, estimate, none, "
+        "or auto (RECIL_METER if set, else NVML and RAPL, else estimate)",
     )
 
 
 class BaselineSettings(MeterSettings):
     baseline_seconds: float = Field(
-        60, ge=1, description="how long to measure; the paper takes 1800"
+        60, ge=1, description="how long to measure idle power; the paper uses 1800"
     )
 
 
 class StoredRunSettings(Declared):
-    """What may differ from the run's start."""
+    """The settings that may have changed since a stored run was started."""
 
     data: Annotated[str, _text] | None = Field(
         None, title="What has changed since the run", description="where the photos are now"
     )
     device: Device | None = Field(None, description="auto, cpu, cuda or cuda:N")
-    method: Name | None = Field(None, description="the run's own FILE.py:Class, where it is now")
+    method: Name | None = Field(None, description="where the run's own FILE.py:Class is now")
 
 
 class ResumeSettings(StoredRunSettings):
-    meter: _Meter | None = Field(None, description="such as the plug's new address")
+    meter: _Meter | None = Field(None, description="another meter, or the plug's new address")
     precision: Annotated[Literal["fp32"], any_case] | None = Field(
-        None, description="for a device that has no bf16"
+        None, description="continue in fp32, on a device that has no bf16"
     )
 
 
 class Settings(MeterSettings):
+    """All the settings of one run."""
+
     experiment: Annotated[Experiment, any_case]
     data: Annotated[str, _text] = Field(
         "demo",
         min_length=1,
         title="Data and method",
-        description="a folder or zip of class folders, demo or invar100; RECIL_DATA",
+        description="a folder or zip with a folder per class, demo or invar100; or set RECIL_DATA",
     )
     method: Name = Field(
         "podnet",
@@ -119,38 +123,42 @@ class Settings(MeterSettings):
         {}, description="the method's own settings, such as spatial_weight=3,main.epochs=90"
     )
     profile: Annotated[Literal["quick", "practical", "paper"], any_case] = Field(
-        description="defaults: quick for demo, paper for invar100, practical for your own data"
+        description="a set of defaults: quick for demo, paper for invar100, practical for your data"
     )
 
-    increments: Annotated[str, _spelled_by(Increments.parse)] | None = Field(
+    increments: Annotated[str, _parsed_by(Increments.parse)] | None = Field(
         None,
         title="Tasks",
         description="new classes per task in `custom`: 10,5,5, or 40,3... to use all classes",
     )
-    truncate: bool = Field(False, description="cut the sequence to the classes that the data has")
+    truncate: bool = Field(False, description="cut the tasks short if there are too few classes")
     sequence: Annotated[Literal["1", "2", "2-printed"], any_case] | None = Field(
-        None, description="exp2's sequence; 1 unless given"
+        None, description="which of exp2's task sequences to run; 1 unless given"
     )
-    joint_update: Annotated[str, _spelled_by(JointUpdates.parse)] = Field(
-        "none", description="when to retrain on all data: none, 13,20, every:6 or below:70"
+    joint_update: Annotated[str, _parsed_by(JointUpdates.parse)] = Field(
+        "none",
+        description="when to retrain on all data: none, task numbers (13,20), every:6 (tasks) "
+        "or below:70 (accuracy in percent)",
     )
 
     context: str | None = Field(
-        None, title="Photos and their order", description="train and validate on this context alone"
+        None, title="Photos and their order", description="use only photos taken in this context"
     )
-    train_context: str | None = Field(None, description="train on this one, and validate on all")
+    train_context: str | None = Field(None, description="train on this context, validate on all")
     context_map: ContextMap = Field(
-        {}, description="how folders or files name their context, such as lab=cam1_*,line=cam2_*"
+        {}, description="each context's folder or file names, such as lab=cam1_*,line=cam2_*"
     )
     split: Annotated[Literal["photo", "group"], any_case] = Field(
-        "photo", description="where the data brings no split; group never divides a burst"
+        "photo",
+        description="how to hold out validation photos if the data has no split; "
+        "group keeps each burst of near-identical shots together",
     )
-    skip_unreadable: bool = Field(False, description="go on without photos that cannot be decoded")
+    skip_unreadable: bool = Field(False, description="skip photos that cannot be decoded")
     class_order: Annotated[str, _text] = Field(
-        "sorted", description="sorted, shuffled, or a file with one class name a line"
+        "sorted", description="sorted, shuffled, or a file with one class name per line"
     )
     order_seed: int = Field(1993, ge=0, description="seed of the shuffled class order")
-    seed: int = Field(1, ge=0, description="seed of the weights and of training")
+    seed: int = Field(1, ge=0, description="seed of the initial weights and of training")
 
     backbone: Name = Field(
         "resnet18",
@@ -159,36 +167,36 @@ class Settings(MeterSettings):
     )
     pretrained: bool = Field(False, description="start from the backbone's published weights")
     resnet18_weights: Annotated[Literal["a1_in1k", "tv_in1k"], any_case] = Field(
-        "a1_in1k", description="which of timm's a pretrained resnet18 takes; tv_in1k tunes better"
+        "a1_in1k", description="timm's weights for a pretrained resnet18; tv_in1k fine-tunes better"
     )
-    image_size: int = Field(224, ge=16, le=2048, description="side of the square, in pixels")
+    image_size: int = Field(224, ge=16, le=2048, description="resize photos to N x N pixels")
     batch_size: int = Field(16, ge=2, description="images per training step")
     lr: float = Field(0.1, gt=0, description="the main learning rate")
     epoch_scale: float = Field(1, gt=0, description="multiplies all epochs and milestones")
     augment: Annotated[Augment, any_case] = Field(
-        "flip", description="a flip merges left- and right-handed parts; crop also flips"
+        "flip", description="flip makes left- and right-handed parts look alike; crop also flips"
     )
-    memory_per_class: int | None = Field(None, ge=1, description="exemplars kept of each class")
-    memory_total: int | None = Field(None, ge=1, description="exemplars kept of all classes")
+    memory_per_class: int | None = Field(None, ge=1, description="exemplars (old images) per class")
+    memory_total: int | None = Field(None, ge=1, description="exemplars (old images) in total")
     engine: Annotated[Literal["fast", "reference"], any_case] = Field(
         "reference",
         title="Engine",
-        description="reference computes, and so costs, as the originals do",
+        description="reference computes as each method's original code does; fast costs less",
     )
     precision: Annotated[Literal["auto", "fp32", "bf16"], any_case] = Field(
-        "auto", description="of the fast engine; auto is bf16 where the hardware has it"
+        "auto", description="the fast engine's precision; auto is bf16 where the hardware has it"
     )
     cache_mb: float = Field(
-        2000, ge=0, description="the most that the fast engine keeps of frozen networks' outputs"
+        2000, ge=0, description="size limit of the fast engine's cache of frozen networks' outputs"
     )
-    cuda_graphs: bool = Field(True, description="let the fast engine replay a step as one graph")
+    cuda_graphs: bool = Field(True, description="let the fast engine run a step as one CUDA graph")
 
     baseline_seconds: float = Field(
         1800, ge=1, title="Energy", description="how long to measure idle power"
     )
-    baseline_watts: float | None = Field(None, ge=0, description="idle power, instead of measuring")
+    baseline_watts: float | None = Field(None, ge=0, description="idle power, to skip measuring it")
     inference_seconds: float = Field(
-        60, ge=0, description="how long to meter the final model's predictions; 0 for not at all"
+        60, ge=0, description="how long to measure the final model's inference energy; 0 to skip"
     )
     out: Path | None = Field(
         None,

@@ -13,7 +13,10 @@ _UNSET = ("", "~", "null", "Null", "NULL")
 
 
 class _TextLoader(yaml.BaseLoader):
-    """Leaves every value as text for its setting to read. YAML would make `no` false, `010` 8."""
+    """A YAML loader that leaves every value as text, for its setting to parse.
+
+    YAML's own rules would turn `no` into false, and `010` into 8.
+    """
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -26,7 +29,7 @@ class _TextLoader(yaml.BaseLoader):
 
 
 def read_settings_file(path: Path) -> dict[str, Any]:
-    """The file's settings by name. Its relative paths start at the file's own folder."""
+    """Return the file's settings by name. Relative paths start at the file's own folder."""
     path = absolute(path)
     return anchor_paths(read_named_values(path), path.parent)
 

@@ -1,4 +1,4 @@
-"""All that a method needs, as one import: base classes, phases, steps, losses and networks."""
+"""Everything needed to write a method: base classes, phases, steps, losses and networks."""
 
 from recil.learning.discriminant import Discriminant
 from recil.learning.exemplars import Budget

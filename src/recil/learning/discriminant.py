@@ -1,7 +1,7 @@
-"""Linear discriminant analysis from sums, to which rows can be added and from which removed.
+"""Linear discriminant analysis from running sums, so that rows can be added and removed.
 
-A row is a photo's feature vector, joined from several parts. The solution depends on the rows
-alone, and not on the order or the portions in which they came.
+A row is a photo's feature vector, concatenated from several parts. The solution depends only on the
+rows, not on their order or on how they were batched.
 """
 
 from collections.abc import Sequence
@@ -10,14 +10,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-# The least share of a class mean's squared length that counts as signal, and not as noise.
+# At least this share of a class mean's squared length counts as signal, however noisy the mean.
 _LEAST_SIGNAL_SHARE = 0.1
 _TINY = 1e-12
 
 
 class Discriminant(nn.Module):
-    counts: Tensor  # of each class's rows
-    sums: Tensor  # classes × width
+    """Incremental linear discriminant analysis, on features joined from parts of `part_widths`."""
+
+    counts: Tensor  # the number of rows in each class
+    sums: Tensor  # the sum of each class's rows: classes × width
     products: Tensor  # the sum of each row's outer product with itself
 
     def __init__(self, part_widths: Sequence[int]) -> None:
@@ -34,22 +36,23 @@ class Discriminant(nn.Module):
         self.sums = F.pad(self.sums, (0, 0, 0, count))
 
     def add(self, label: int, rows: Tensor) -> None:
+        """Add feature vectors, one per row, to the class `label`."""
         self._accumulate(label, rows.double(), sign=1)
 
     def remove(self, label: int, rows: Tensor) -> None:
-        """Take out rows that were added. A class that has none left is never the answer."""
+        """Remove rows that were added. A class with no rows left is never predicted."""
         self._accumulate(label, rows.double(), sign=-1)
 
     def solve(self, shrinkage: float, rows_per_photo: int = 1) -> tuple[Tensor, Tensor]:
         """Return a linear head's weight and bias.
 
-        Its greatest logit belongs to the class whose mean has the greatest cosine to the row, once
-        both are centred and whitened by the covariance within the classes.
+        The head predicts the class whose mean has the highest cosine similarity to the row, after
+        both are centred and whitened by the within-class covariance.
         """
         is_known = self.counts > 0
         counts, sums = self.counts[is_known], self.sums[is_known]
         means = sums / counts[:, None]
-        centre = means.mean(0)  # of the classes, so that a large one does not pull it
+        centre = means.mean(0)  # unweighted, so that a large class does not dominate
         scatter = self.products - sums.T @ means
         spreads = scatter.diagonal() + counts @ (means - centre).square()
         scales = self._part_scales(spreads / counts.sum())
@@ -68,10 +71,11 @@ class Discriminant(nn.Module):
         return weight.float(), (-weight @ centre).float().masked_fill(~is_known, -torch.inf)
 
     def flops(self, new_rows: int) -> int:
-        """Count the work of adding rows and solving. The inverse goes by its textbook count."""
+        """Return the FLOPs of adding rows and solving, with the textbook count for the inverse."""
         return (2 * new_rows + 4 * len(self.counts) + self.width) * self.width**2
 
     def working_bytes(self) -> int:
+        """Return an estimate of the peak memory that `solve` allocates."""
         return 5 * self.products.nbytes
 
     def _accumulate(self, label: int, rows: Tensor, sign: int) -> None:
@@ -86,7 +90,7 @@ class Discriminant(nn.Module):
 
 
 def _shrunk_inverse(covariance: Tensor, shrinkage: float) -> Tensor:
-    # With one photo a class there is no variance, and the floor then makes this the identity.
+    # With one photo per class the variance is 0, and the clamp then leaves a scaled identity.
     mean_variance = covariance.diagonal().mean().clamp(min=1e-6 / len(covariance))
     shrunk = (1 - shrinkage) * covariance
     shrunk.diagonal().add_(shrinkage * mean_variance)
@@ -98,10 +102,11 @@ def _squared_noise_of_means(
 ) -> Tensor:
     """Estimate how much of each centred class mean's squared whitened length is sampling noise.
 
-    Noise lengthens the mean of few photos, which lowers all its cosines and costs it answers.
+    Noise lengthens the mean of a class with few photos. That lowers its cosine similarities, so the
+    class would be predicted too rarely.
     """
-    fitted = (precision * covariance).sum()  # the squared distance of a learned row from its mean
-    # The whitening was fitted to the learned rows, so a fresh one lies further out.
+    fitted = (precision * covariance).sum()  # a training row's squared distance from its mean
+    # The whitening was fitted to the training rows, so an unseen row lies further from its mean.
     leverage = (1 - shrinkage) * fitted / (photos.sum() - len(photos)).clamp(min=1)
     variances = fitted / (1 - leverage).clamp(min=0.1) / photos
     return variances * (1 - 2 / len(photos)) + variances.sum() / len(photos) ** 2

@@ -1,4 +1,4 @@
-"""Exemplars: the few images of each old class that a method may train on again."""
+"""Exemplars are the few images of each old class that a method may train on again."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,13 +10,16 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Budget:
-    """A fixed number of exemplars for each class, or in total. With neither, none are kept."""
+    """How many exemplars to keep, per class or in total. If both are None, none are kept."""
 
     per_class: int | None = None
     total: int | None = None
 
     def quota(self, classes: int) -> int:
-        """The most exemplars that each of `classes` may keep. Spare places stay empty."""
+        """Return the most exemplars that a class may keep when there are `classes` classes.
+
+        Places that one class leaves unused do not go to another.
+        """
         return self.total // max(classes, 1) if self.total else self.per_class or 0
 
 
@@ -25,9 +28,10 @@ def kept_count(image_counts: Sequence[int], quota: int) -> int:
 
 
 def herd(pooled: Tensor, quota: int) -> Tensor:
-    """Rows of `pooled`, best first: each keeps the mean of those so far nearest the class's.
+    """Return the indices of up to `quota` rows of `pooled` to keep as exemplars, best first.
 
-    This is iCaRL's herding (Rebuffi et al. 2017, algorithm 4), on unit features.
+    Each pick brings the mean of the picks so far closest to the class's mean. This is iCaRL's
+    herding (Rebuffi et al. 2017, algorithm 4), on normalised features.
     """
     unit = F.normalize(pooled.cpu().double())
     mean = unit.mean(0)
@@ -44,5 +48,5 @@ def herd(pooled: Tensor, quota: int) -> Tensor:
 
 
 def herding_flops(image_counts: Sequence[int], quota: int, width: int) -> int:
-    """One product of a class's features with a vector, for each pick."""
+    """Return the FLOPs of herding: one matrix-vector product for each pick."""
     return sum(2 * count * width * min(count, quota) for count in image_counts)

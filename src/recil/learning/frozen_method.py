@@ -1,7 +1,4 @@
-"""The base of the methods that fit a head to a frozen backbone's features, without gradients.
-
-They can first tune the backbone on a joint task, as APER and RanPAC do, and then freeze it.
-"""
+"""The base class of the methods that fit a head to a frozen backbone's features."""
 
 from abc import abstractmethod
 
@@ -21,8 +18,14 @@ _TUNING_HEAD_SCALE = 30
 
 
 class FrozenBackboneMethod(Method):
+    """The base class of a method that fits a head to frozen features, without gradients.
+
+    With the setting `tune`, it first fine-tunes the backbone in each joint task, as APER and RanPAC
+    do, and then freezes it.
+    """
+
     class Settings(MethodSettings):
-        tune: bool = False  # a transformer by adapters, and any other network in full
+        tune: bool = False  # tunes a transformer through adapters, any other network in full
         adapter_tuning: Schedule = Schedule(epochs=20, lr=0.01)  # PILOT, exps/ranpac.json
         full_tuning: Schedule = Schedule(
             epochs=3, lr=1e-4, optimiser="adamw", warm_up=0.15, frozen_statistics=True
@@ -46,7 +49,7 @@ class FrozenBackboneMethod(Method):
             adapters = add_adapters(backbone)
             self.has_adapters = len(adapters) > 0
             self.tuned: nn.Module = adapters if self.has_adapters else backbone
-            # A cosine head that serves the tuning alone, and is neither deployed nor stored.
+            # This cosine head is used only for tuning, and is neither deployed nor stored.
             self.tuning_head = ProxyHead(backbone.width, proxies_per_class=1)
             nn.init.constant_(self.tuning_head.scale, _TUNING_HEAD_SCALE)
             self.learner = Classifier(backbone, self.tuning_head)
@@ -58,7 +61,7 @@ class FrozenBackboneMethod(Method):
         self.grow_head(task)
 
     def plan(self, task: Task) -> Plan:
-        # One class has nothing to be told apart from, so it cannot tune anything.
+        # Tuning needs at least two classes to tell apart.
         if not (self.settings.tune and task.is_joint and task.classes > 1):
             return [self.fitting(task)]
         settings = self.settings
@@ -70,16 +73,17 @@ class FrozenBackboneMethod(Method):
         ]
 
     def tuning(self, task: Task) -> Objective:
+        """Return the objective that fine-tunes the backbone or its adapters."""
         trained = Group([*self.tuned.parameters(), *self.tuning_head.parameters()])
         return Objective(self.learner, classifying(self.learner).loss, groups=[trained])
 
     @abstractmethod
     def build_network(self, backbone: Backbone) -> Classifier:
-        """Return the deployed network, before its first class."""
+        """Return the network to deploy, before it has any classes."""
 
     @abstractmethod
     def grow_head(self, task: Task) -> None:
-        """Make room for the task's new classes."""
+        """Add the task's new classes to the head."""
 
     @abstractmethod
     def fitting(self, task: Task) -> FeatureStep:

@@ -1,4 +1,4 @@
-"""Starts a head where the classes' features lie.
+"""Imprinting initialises a head's weights from the classes' features, instead of at random.
 
 A random head's first gradients are large and meaningless, and spoil pretrained features.
 """
@@ -17,15 +17,15 @@ from recil.learning.task import Task
 from recil.models.backbone import Backbone
 from recil.models.heads import ProxyHead
 
-_ITERATIONS = 20
-# The logit of a typical feature that points exactly at a class's mean.
+_ITERATIONS = 20  # of k-means
+# The logit of a feature of typical length that points exactly at a class's mean.
 _LINEAR_SCALE = 10
 
 
 def imprinting_linear(
     backbone: Callable[[], Backbone], fit: Callable[[list[Tensor]], None]
 ) -> FeatureStep:
-    """Return the step that hands `fit` the features of each class that the task trains on."""
+    """Return a step that calls `fit` with the features of each class that the task trains on."""
 
     def run(classes: list[ClassFeatures]) -> None:
         fit([pooled for _, pooled in classes])
@@ -34,7 +34,7 @@ def imprinting_linear(
 
 
 def point_at_means(head: nn.Module, pooled_by_class: Sequence[Tensor]) -> None:
-    """Set a linear head's last rows to the directions of the class means from their centre."""
+    """Set a linear head's last rows to the directions of the centred class means."""
     if len(pooled_by_class) < 2:  # a single mean is the centre, and has no direction
         return
     means = torch.stack([pooled.mean(0) for pooled in pooled_by_class])
@@ -48,7 +48,7 @@ def point_at_means(head: nn.Module, pooled_by_class: Sequence[Tensor]) -> None:
 def imprinting_proxies(
     backbone: Callable[[], Backbone], head: ProxyHead, task: Task
 ) -> FeatureStep:
-    """Return the step that moves each new class's proxies to the centres of its clusters."""
+    """Return a step that sets each new class's proxies to the k-means centres of its features."""
 
     def run(new_classes: list[ClassFeatures]) -> None:
         *old, new = head.proxies
@@ -62,7 +62,7 @@ def imprinting_proxies(
 
 
 def cluster_centres(pooled: Tensor, count: int) -> Tensor:
-    """The k-means centres of the unit features. With too few images, some centres repeat."""
+    """Return `count` k-means centres of the normalised features, repeated if images are few."""
     points = np.unique(F.normalize(pooled).double().cpu().numpy(), axis=0)
     seed = int(torch.randint(2**31, ()))
     with warnings.catch_warnings(action="ignore"):  # an empty cluster keeps its last centre

@@ -1,4 +1,4 @@
-"""The base of the methods that train a linear head by gradients."""
+"""The base class of the methods that train a linear head by gradients, and weight alignment."""
 
 from recil.learning.imprinting import imprinting_linear, point_at_means
 from recil.learning.method import Method, MethodSettings
@@ -8,13 +8,18 @@ from recil.models.backbone import Classifier
 
 
 class LinearHeadMethod(Method):
+    """The base class of a method that trains a linear head by gradients."""
+
     class Settings(MethodSettings):
-        imprint: bool = False  # start each task's head from the class means
+        imprint: bool = False  # initialise each task's head from the class means
 
     settings: Settings
 
     def imprinting(self, trained: Classifier | None = None) -> Plan:
-        """Return the steps that start the head of `trained`, or else of the network."""
+        """Return the step that imprints the head, as a list that is empty unless `imprint` is set.
+
+        The head is that of `trained`, by default `self.network`.
+        """
         network = trained or self.network
         step = imprinting_linear(
             lambda: network.backbone, lambda classes: point_at_means(network.head, classes)
@@ -23,7 +28,10 @@ class LinearHeadMethod(Method):
 
 
 def alignment(method: Method, task: Task) -> Step:
-    """Scales the new classes' rows to the old rows' mean length. The biases stay."""
+    """Return a step that rescales the new classes' weights to the old classes' mean norm.
+
+    This is WA's weight aligning. The biases do not change.
+    """
 
     def align() -> None:
         weight = method.network.head.get_parameter("weight")

@@ -13,10 +13,10 @@ from recil.models.backbone import Classifier, Features, Output
 
 
 def nca(logits: Tensor, labels: Tensor, margin: Tensor | float = 0) -> Tensor:
-    """PODNet's classification loss, as its authors' code and PyCIL compute it.
+    """Return PODNet's classification loss (NCA), as its authors' code and PyCIL compute it.
 
-    With u = logits − their maximum, it is −u[label] + log(1 + Σ exp u[others]). The margin
-    lowers the true class's logit first.
+    With u = logits − their maximum, it is −u[label] + log(1 + Σ exp u[others]). The margin is first
+    subtracted from the true class's logit.
     """
     is_true = F.one_hot(labels, logits.shape[1]).bool()
     logits = logits - margin * is_true
@@ -26,13 +26,13 @@ def nca(logits: Tensor, labels: Tensor, margin: Tensor | float = 0) -> Tensor:
 
 
 def pool_spatially(feature_map: Tensor) -> Tensor:
-    """A map's squares, summed along its width and along its height, as one unit vector."""
+    """Sum a squared feature map along its width and along its height, into one unit vector."""
     squares = feature_map.float().square()
     return F.normalize(torch.cat([squares.sum(3).flatten(1), squares.sum(2).flatten(1)], 1))
 
 
 def pod_spatial(maps: Sequence[Tensor], pooled_targets: Sequence[Tensor]) -> Tensor:
-    """The distance of each stage's pooled map from the teacher's, averaged over the stages."""
+    """Return the distance of each stage's pooled map from the teacher's, averaged over stages."""
     distances = [
         (pool_spatially(feature_map) - target).norm(dim=1).mean()
         for feature_map, target in zip(maps, pooled_targets, strict=True)
@@ -47,7 +47,10 @@ def pod_flat(pooled: Tensor, target: Tensor) -> Tensor:
 def distillation(
     logits: Tensor, teacher_logits: Tensor, temperature: float, class_weights: Tensor | None = None
 ) -> Tensor:
-    """Cross-entropy to the teacher's softened answer. As in PyCIL, it is not scaled by T²."""
+    """Return the cross-entropy to the teacher's softened probabilities.
+
+    As in PyCIL, it is not scaled by T². `class_weights` reweights the teacher's probabilities.
+    """
     softened = teacher_logits.float() / temperature
     if class_weights is not None:
         softened = softened + class_weights.log()
@@ -55,13 +58,16 @@ def distillation(
 
 
 def balancing_weights(image_counts: Sequence[float], beta: float) -> Tensor:
-    """The inverse of each class's effective number of images (Cui et al. 2019), with mean 1."""
+    """Return class weights with mean 1, for a class-balanced loss (Cui et al. 2019).
+
+    Each is inversely proportional to the class's effective number of images.
+    """
     weights = torch.tensor([(1 - beta) / (1 - beta**count) for count in image_counts])
     return weights / weights.mean()
 
 
 def pod_targets(teacher: Features) -> list[Tensor]:
-    """All that `pod_losses` needs of the teacher's features."""
+    """Reduce the teacher's features to the targets that `pod_losses` needs."""
     return [teacher.pooled, *map(pool_spatially, teacher.maps)]
 
 
@@ -72,7 +78,10 @@ def pod_losses(
     spatial_weight: float,
     flat_weight: float,
 ) -> dict[str, Tensor]:
-    """Both terms, weighted more as the new classes become a smaller share of all."""
+    """Return PODNet's spatial and flat distillation losses, by name.
+
+    Both weigh more as the new classes become a smaller share of all classes.
+    """
     spatial = pod_spatial(student.maps, targets[1:])
     flat = pod_flat(student.pooled, targets[0])
     factor = math.sqrt(task.classes / task.new_classes)
@@ -89,15 +98,15 @@ def distilling(
     label_weight: float = 1,
     teacher_weight: float = 1,
 ) -> Objective:
-    """Cross-entropy on all classes, plus distillation on those that the teacher knows."""
+    """Return an objective of cross-entropy on all classes plus distillation on the teacher's."""
 
     def loss(batch: Batch) -> Loss:
         logits = student(batch.images).logits
         (target,) = batch.frozen["teacher"]
-        kept = distillation(logits[:, : target.shape[1]], target, temperature)
+        distilled = distillation(logits[:, : target.shape[1]], target, temperature)
         return {
             "classification": label_weight * F.cross_entropy(logits, batch.labels),
-            "distillation": teacher_weight * kept,
+            "distillation": teacher_weight * distilled,
         }
 
     return Objective(student, loss, {"teacher": Frozen(teacher, lambda output: [output.logits])})

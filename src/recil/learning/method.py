@@ -1,4 +1,4 @@
-"""The base of every method. A method describes a task; the loop executes it."""
+"""The base class of every method. A method plans each task, and the training loop runs the plan."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -19,14 +19,20 @@ from recil.support.validation import validate
 
 
 class MethodSettings(Declared):
+    """The base class of a method's typed settings, which `--method-settings` changes."""
+
     @classmethod
     def declares(cls, path: str) -> bool:
-        """Whether it has the setting that `main` or `main.epochs` would change."""
+        """Return whether `path`, such as `main` or `main.epochs`, starts with a declared name."""
         return cls._locate(path)[0] in cls.model_fields
 
     @classmethod
     def with_changes(cls, changes: Mapping[str, Any]) -> Self:
-        """The defaults, but for `changes`. `main.epochs` or a nested mapping changes one part."""
+        """Return the default settings with `changes` applied.
+
+        A dotted name such as `main.epochs`, or a nested mapping, changes one part of a setting and
+        keeps its other parts.
+        """
         values = cls.model_construct().model_dump()
         for path, value in changes.items():
             name, part = cls._locate(path)
@@ -37,24 +43,27 @@ class MethodSettings(Declared):
 
     @classmethod
     def _locate(cls, path: str) -> tuple[str, str]:
+        """Split a path into the setting's declared name and the part after the dot."""
         typed, _, part = path.lower().replace("-", "_").partition(".")
         return {name.lower(): name for name in cls.model_fields}.get(typed, typed), part
 
 
 class Method(nn.Module, ABC):
-    """One instance lasts from a joint task to the next: a joint update starts a new one.
+    """The base class of a class-incremental learning method.
 
-    Modules that are attributes are moved to the device for it. A subclass declares its own
-    `Settings`, and reads them as `self.settings`. It may also declare `Practical`, a subclass of
-    its `Settings` with the defaults for the `practical` profile.
+    An instance lasts from one joint task to the next: each joint update creates a new one. Modules
+    held as attributes are moved to the training device automatically.
+
+    A subclass declares its own `Settings`, and reads them as `self.settings`. It may also declare
+    `Practical`, a subclass of its `Settings` with the defaults for the `practical` profile.
     """
 
     Settings: ClassVar[type[MethodSettings]] = MethodSettings
     keeps_exemplars: ClassVar[bool] = True
     always_joint: ClassVar[bool] = False
-    # If it does not, or in joint tasks alone, a validation photo's features are kept between those.
+    # False if the backbone never changes outside joint tasks. Validation features are then cached.
     trains_backbone: ClassVar[bool] = True
-    # The modules that the next task needs. Teachers are copied from them, so are not named.
+    # The modules that a checkpoint saves. Teachers are copies of these, so need not be listed.
     state_names: tuple[str, ...] = ("network",)
 
     network: Classifier  # the model to evaluate and deploy
@@ -71,29 +80,34 @@ class Method(nn.Module, ABC):
         return torch.cat([torch.empty(0, dtype=torch.int64), *self.exemplars])
 
     def build(self, backbone: Backbone) -> Classifier:
-        """The network before its first class."""
+        """Return the network before it has any classes."""
         return Classifier(backbone, nn.Identity())
 
     def grow(self, task: Task) -> None:
-        """Give all modules the shapes that `task` needs. It comes before the task's plan."""
+        """Resize the modules for the classes of `task`. This is called before `plan`."""
         network = self.network
         network.head = linear_head(network.backbone.width, task.classes, grown_from=network.head)
 
     @abstractmethod
     def plan(self, task: Task) -> Plan:
-        """What to do for `task`, from its counts alone."""
+        """Return the phases and steps that learn `task`, decided from its counts alone."""
 
     def cross_entropy(self, task: Task) -> Objective:
+        """Return the objective that trains the whole network by cross-entropy on all classes."""
         return classifying(self.network)
 
     def also_evaluated(self) -> Mapping[str, Classifier]:
-        """Models besides `network` whose accuracy is logged, as `accuracy/NAME`."""
+        """Return models besides `network` whose accuracy is logged, as `accuracy/NAME`."""
         return {}
 
     def herding(
         self, task: Task, quota: int | None = None, by: Callable[[], Backbone] | None = None
     ) -> FeatureStep:
-        """The step that picks the new classes' exemplars, and cuts the old ones' to the quota."""
+        """Return a step that picks the new classes' exemplars and trims the old classes'.
+
+        Each class keeps at most `quota`, by default its share of the budget. `by` returns the
+        backbone whose features decide, by default the network's.
+        """
         kept = self.budget.quota(task.classes) if quota is None else quota
         backbone = by or (lambda: self.network.backbone)
 
@@ -107,12 +121,17 @@ class Method(nn.Module, ABC):
         return FeatureStep("herding", backbone, pick, flops)
 
     def state(self) -> dict[str, Tensor]:
+        """Return the tensors of the modules in `state_names`, for a checkpoint."""
         return self._state_modules().state_dict()
 
     def restore(
         self, increments: Sequence[int], image_counts: Sequence[int], state: Mapping[str, Tensor]
     ) -> None:
-        """Rebuild a new instance from the increments since the last joint task, and its state."""
+        """Restore a new instance from a checkpoint's `state`.
+
+        It first grows through `increments`, the new classes of each task from the last joint task
+        on, so that the shapes match.
+        """
         for classes, new_classes in zip(accumulate(increments), increments, strict=True):
             self.grow(Task(classes - new_classes, tuple(image_counts[:classes])))
         self._state_modules().load_state_dict(state)

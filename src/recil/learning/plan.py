@@ -1,7 +1,7 @@
-"""A task's plan: a list of gradient phases and plain steps.
+"""A task's plan: a list of phases, which train by gradients, and steps, which do not.
 
-A plan follows from counts alone. Its entries reach their models through callables, which the
-loop calls as each entry starts.
+A plan is made from the task's counts alone. Its entries get their models through callables, which
+the training loop calls as each entry starts.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -28,7 +28,7 @@ class Data(Enum):
 
 
 class Lifetime(Enum):
-    """How long a frozen function stays the same, and so how long its outputs may be kept."""
+    """How long a `Frozen` function stays the same, and so how long its outputs may be cached."""
 
     PHASE = auto()
     TASK = auto()
@@ -37,10 +37,14 @@ class Lifetime(Enum):
 
 @dataclass(frozen=True)
 class Frozen:
-    """A fixed function of one image: `reduce(module(image))`, in eval mode, without gradients."""
+    """A function of an image that training does not change, such as a teacher's logits.
+
+    It computes `reduce(module(images))` in eval mode, without gradients. The loss finds the result
+    in `batch.frozen`.
+    """
 
     module: nn.Module
-    reduce: Callable[[Any], Sequence[Tensor]]  # to what the loss needs, with a row for each image
+    reduce: Callable[[Any], Sequence[Tensor]]  # picks what the loss needs, one row per image
     lifetime: Lifetime = Lifetime.TASK
 
     @torch.no_grad()
@@ -49,6 +53,8 @@ class Frozen:
 
 
 class Batch(NamedTuple):
+    """The input of a loss: images, labels, and the outputs of the frozen functions."""
+
     images: Tensor
     labels: Tensor
     frozen: Mapping[str, Sequence[Tensor]]  # each frozen function's outputs, by its name
@@ -56,28 +62,28 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class Group:
-    """Parameters that train, at a multiple of the schedule's rate and weight decay."""
+    """Parameters to train, with factors on the schedule's learning rate and weight decay."""
 
     parameters: Sequence[nn.Parameter]
     lr_factor: float = 1
     decay_factor: float = 1
 
 
-# One tensor, or terms by name. Training lowers their sum, and logs each.
+# One tensor, or named terms. Training minimises the terms' sum, and logs each term.
 Loss = Tensor | Mapping[str, Tensor]
 
 
 @dataclass(frozen=True)
 class Objective:
-    """A phase, bound to its models."""
+    """What a phase trains: the model, the loss, and the frozen functions that the loss uses."""
 
-    model: nn.Module  # in train mode, but for `eval_modules` and the frozen functions' modules
+    model: nn.Module  # in train mode, except `eval_modules` and the frozen functions' modules
     loss: Callable[[Batch], Loss]
     frozen: Mapping[str, Frozen] = field(default_factory=dict)
-    groups: Sequence[Group] | None = None  # unless given, all of `model` that is not frozen
+    groups: Sequence[Group] | None = None  # if None, all of `model` that is not frozen
     eval_modules: Sequence[nn.Module] = ()
-    gradient_limit: float | None = None  # clamps each entry
-    head: nn.Module | None = None  # whose logits give the training accuracy, if not the model's
+    gradient_limit: float | None = None  # clips each gradient value to ± this
+    head: nn.Module | None = None  # gives the training accuracy; by default the model's head
 
 
 def total(loss: Loss) -> Tensor:
@@ -85,7 +91,7 @@ def total(loss: Loss) -> Tensor:
 
 
 def classifying(network: Classifier) -> Objective:
-    """The plainest objective: all of the network trains, by cross-entropy on all classes."""
+    """Return the objective that trains all of `network` by cross-entropy on all classes."""
     return Objective(
         network, lambda batch: F.cross_entropy(network(batch.images).logits, batch.labels)
     )
@@ -93,6 +99,8 @@ def classifying(network: Classifier) -> Objective:
 
 @dataclass(frozen=True)
 class Phase:
+    """Gradient training on the objective that `bind(task)` returns when the phase starts."""
+
     name: str
     schedule: Schedule
     bind: Callable[[Task], Objective]
@@ -101,7 +109,7 @@ class Phase:
 
 @dataclass(frozen=True)
 class Step:
-    """Work on weights, without images or gradients. It changes no shapes."""
+    """A step that works on weights, without images or gradients. It must not change shapes."""
 
     name: str
     run: Callable[[], None]
@@ -109,20 +117,22 @@ class Step:
 
 
 class ClassFeatures(NamedTuple):
-    ids: Tensor  # of the class's training images
-    pooled: Tensor  # a row for each
+    """The features of one class's training images."""
+
+    ids: Tensor  # the images' ids
+    pooled: Tensor  # one feature vector per image
 
 
 @dataclass(frozen=True)
 class FeatureStep:
-    """A step that is handed each class's features, from plain images in eval mode."""
+    """A step whose `run` gets each class's features, computed in eval mode without augmentation."""
 
     name: str
     backbone: Callable[[], Backbone]
     run: Callable[[list[ClassFeatures]], None]
     flops: Callable[[], int] = lambda: 0  # besides the forward passes, which the loop counts
     data: Data = Data.NEW
-    working_bytes: Callable[[], int] = lambda: 0  # the most that `run` allocates, for the forecast
+    working_bytes: Callable[[], int] = lambda: 0  # the peak memory of `run`, for the forecast
 
 
 Plan = Sequence[Phase | Step | FeatureStep]

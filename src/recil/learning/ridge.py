@@ -1,19 +1,21 @@
-"""Ridge regression from features H to one-hot labels Y, which can take rows a task at a time.
+"""Incremental ridge regression from features H to one-hot labels Y.
 
-All that it needs of the rows so far are HᵀH and HᵀY. It keeps them as factors, `root` and
-`targets`, with no more rows than H has rows or columns. So with few images, the solve is small too.
+The solution needs only HᵀH = rootᵀ·root and HᵀY = rootᵀ·targets. The stored factors `root` and
+`targets` have no more rows than H has rows or columns, so with few images the solve is small too.
 """
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-# The strengths to choose from, as shares of a row's mean squared length. Above the last, small
-# classes lower the squared error by shrinking all scores, and lose accuracy.
+# Candidate regularisation strengths, relative to a row's mean squared length. With small classes,
+# a higher one would lower the squared error by shrinking all scores, and lose accuracy.
 _RELATIVE_STRENGTHS = torch.logspace(-6, -1.5, 10, dtype=torch.float64)
 
 
 class Ridge(nn.Module):
+    """Ridge regression from features to one-hot labels, which takes its rows a task at a time."""
+
     root: Tensor
     targets: Tensor
 
@@ -24,12 +26,16 @@ class Ridge(nn.Module):
         self.register_buffer("targets", torch.zeros(0, 0))
 
     def make_room(self, rows: int, classes: int) -> None:
-        """For that many in all. Rows of zeros change neither product."""
+        """Grow to hold `rows` rows and `classes` classes in total.
+
+        The padding is zeros, which change neither HᵀH nor HᵀY.
+        """
         added_rows = min(rows, self.width) - len(self.root)
         self.root = F.pad(self.root, (0, 0, 0, added_rows))
         self.targets = F.pad(self.targets, (0, classes - self.targets.shape[1], 0, added_rows))
 
     def add(self, features: Tensor, labels: Tensor, earlier_rows: int) -> None:
+        """Add rows of `features` with their `labels`, after the `earlier_rows` added so far."""
         one_hot = F.one_hot(labels, self.targets.shape[1]).to(self.targets)
         root = torch.cat([self.root[:earlier_rows], features])
         targets = torch.cat([self.targets[:earlier_rows], one_hot])
@@ -42,14 +48,14 @@ class Ridge(nn.Module):
     def solve(
         self, rows: int, strength: float | None = None, balanced: bool = False
     ) -> tuple[Tensor, float]:
-        """The weights, classes × width, and the strength.
+        """Return the weights (classes × width) and the regularisation strength.
 
-        Unless given, that is chosen by generalised cross-validation (Golub, Heath and Wahba 1979)
-        over all `rows` so far. One eigendecomposition serves every candidate.
+        If `strength` is None, it is chosen by generalised cross-validation (Golub, Heath and Wahba
+        1979) over all `rows` so far. One eigendecomposition serves every candidate.
 
         A class's scores grow with its number of rows. If `balanced`, they are divided by the
-        length of the class's summed rows, once whitened, so that the greatest cosine answers.
-        Weighting the rows would do little, since a wide regression fits them all in any case.
+        whitened length of the sum of its rows, so that the highest cosine similarity wins.
+        Weighting the rows instead would do little, since a wide regression fits them all anyway.
         """
         root = self.root.double()
         spectrum, basis = torch.linalg.eigh(root @ root.T)
@@ -57,7 +63,7 @@ class Ridge(nn.Module):
         if strength is None:
             candidates = _RELATIVE_STRENGTHS.to(root) * (spectrum.sum() / rows).clamp(min=1e-12)
             unexplained = candidates[:, None] / (spectrum + candidates[:, None])
-            # The part of Y that lies outside H's range. A row of Y has length 1.
+            # The squared norm of Y outside H's column space. Each row of Y has length 1.
             outside = rows - targets.square().sum() if rows > len(root) else 0
             errors = unexplained.square() @ targets.square().sum(1) + outside
             freedom = rows - len(root) + unexplained.sum(1)
@@ -71,17 +77,20 @@ class Ridge(nn.Module):
         return weights.float(), strength
 
     def flops(self, earlier_rows: int, new_rows: int) -> int:
-        """Of `add` and `solve`. The decompositions go by their textbook counts."""
+        """Return the FLOPs of `add` and `solve`, with textbook counts for the decompositions."""
         (kept, classes), width = self.targets.shape, self.width
         stacked, columns = min(earlier_rows, width) + new_rows, width + classes
         short, long = sorted((stacked, columns))
-        folding = 2 * short**2 * (3 * long - short) // 3 if stacked > width else 0
-        return (
-            folding + 2 * kept**2 * (width + 2 * classes) + 9 * kept**3 + 2 * kept * width * classes
-        )
+        qr_flops = 2 * short**2 * (3 * long - short) // 3 if stacked > width else 0
+        solving = 2 * kept**2 * (width + 2 * classes) + 9 * kept**3 + 2 * kept * width * classes
+        return qr_flops + solving
 
     def working_bytes(self, earlier_rows: int, new_rows: int) -> int:
-        """In fp64: three copies of the rows to fold, or the root and four squares to solve."""
+        """Return the peak memory of `add` and `solve`, which compute in fp64.
+
+        The QR decomposition in `add` needs three copies of the stacked rows. `solve` needs `root`
+        and four square matrices.
+        """
         kept, stacked = len(self.root), min(earlier_rows, self.width) + new_rows
-        folding = 3 * stacked * self.width if stacked > self.width else 0
-        return 8 * max(folding, kept * (self.width + 4 * kept))
+        qr_values = 3 * stacked * self.width if stacked > self.width else 0
+        return 8 * max(qr_values, kept * (self.width + 4 * kept))

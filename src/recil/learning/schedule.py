@@ -1,4 +1,4 @@
-"""How long and how fast a phase trains."""
+"""A phase's training schedule: its epochs, optimiser and learning rate."""
 
 import math
 from typing import Annotated, Literal, Self
@@ -8,12 +8,12 @@ from pydantic import BeforeValidator, Field, PositiveInt
 from recil.config.presets import PROFILES
 from recil.config.settings import Declared, any_case
 
-# The run's main rate is one for SGD. AdamW's steps are of a fixed size, and need a lower one.
+# The run's --lr is meant for SGD. AdamW normalises its steps, so it needs a lower learning rate.
 _SHARE_OF_MAIN_LR = {"sgd": 1, "adamw": 0.01}
 
 
 def _milestones(value: object) -> object:
-    """Text forms too: `none` or nothing for a cosine, `[]` for a constant rate, or one number."""
+    """Read milestones from text: `none` or empty (cosine decay), `[]` (constant), or a number."""
     if not isinstance(value, str | int):
         return value
     return {"none": None, "null": None, "~": None, "": None, "[]": ()}.get(
@@ -22,19 +22,25 @@ def _milestones(value: object) -> object:
 
 
 class Schedule(Declared):
-    """A rate that falls tenfold at each milestone or, with none, along a cosine to zero."""
+    """The epochs, optimiser and learning rate of one phase.
+
+    The learning rate falls tenfold at each milestone epoch. If `milestones` is None, it falls along
+    a cosine to zero.
+    """
 
     epochs: PositiveInt
     milestones: Annotated[tuple[PositiveInt, ...] | None, BeforeValidator(_milestones)] = None
-    lr: float | None = Field(default=None, gt=0)  # unless given, it follows the run's main rate
+    lr: float | None = Field(default=None, gt=0)  # if None, derived from the run's --lr
     weight_decay: float = Field(default=5e-4, ge=0)
     momentum: float = Field(default=0.9, ge=0, lt=1)  # AdamW's first beta
     optimiser: Annotated[Literal["sgd", "adamw"], any_case] = "sgd"
-    warm_up: float = Field(default=0, ge=0, lt=1)  # the share of all steps in which the rate rises
-    # Batch normalisation keeps its running statistics, which a task's few classes would skew.
+    warm_up: float = Field(default=0, ge=0, lt=1)  # the share of all steps spent warming up
+    # Freeze batch normalisation's running statistics, which a task's few classes would skew.
     frozen_statistics: bool = False
 
     def scaled(self, epoch_scale: float) -> Self:
+        """Return a copy with the epochs and milestones multiplied by `epoch_scale`."""
+
         def scale(epochs: int) -> int:
             return max(1, round(epochs * epoch_scale))
 
@@ -42,7 +48,10 @@ class Schedule(Declared):
         return self.model_copy(update={"epochs": scale(self.epochs), "milestones": milestones})
 
     def rate(self, epoch: float, main_lr: float) -> float:
-        """Return the rate after `epoch` epochs. Only with a warm-up does it change within one."""
+        """Return the learning rate after `epoch` epochs.
+
+        With a warm-up it changes at every step, and otherwise only between epochs.
+        """
         lr = self.lr or main_lr * _SHARE_OF_MAIN_LR[self.optimiser]
         if self.warm_up:
             lr *= min(1, epoch / (self.warm_up * self.epochs))
@@ -53,12 +62,15 @@ class Schedule(Declared):
         return lr * 0.1 ** sum(epoch >= milestone for milestone in self.milestones)
 
 
-# What PyCIL's methods with a linear head share for their first task.
+# The first task's schedule in PyCIL's methods with a linear head.
 STANDARD_FIRST_TASK = Schedule(epochs=200, milestones=(60, 120, 170))
 
 
 def short_adamw(epochs: int, lr: float | None = None) -> Schedule:
-    """Return a fine-tuning for pretrained weights, of `epochs` under the `practical` profile."""
+    """Return a short AdamW schedule for fine-tuning pretrained weights.
+
+    It lasts `epochs` epochs once the `practical` profile's `epoch_scale` has been applied.
+    """
     unscaled_epochs = round(epochs / PROFILES["practical"]["epoch_scale"])
     return Schedule(
         epochs=unscaled_epochs, lr=lr, optimiser="adamw", warm_up=0.15, frozen_statistics=True

@@ -1,1 +1,1 @@
-"""The learning methods, one a file."""
+"""The built-in learning methods, one per file."""

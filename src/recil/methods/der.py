@@ -1,6 +1,7 @@
 """DER, Dynamically Expandable Representation (Yan et al., CVPR 2021): a backbone for each task.
 
-As in PyCIL and the RECIL paper's code, there is no pruning, and Align stands in for the retraining.
+As in PyCIL and the RECIL paper's code, there is no pruning, and weight alignment replaces the
+retraining of the classifier.
 """
 
 from copy import deepcopy
@@ -51,7 +52,7 @@ class Der(LinearHeadMethod):
         if not task.is_joint:
             self.branches.append(deepcopy(self.branches[-1]))
             self.network.backbone = Branches(self.branches)
-            # Tells the new classes from each other and from "any old one", by the new branch alone.
+            # Sees only the new branch. It has one output per new class, and one for all old ones.
             self.auxiliary_head = linear_head(self.branches[-1].width, task.new_classes + 1)
         super().grow(task)
 

@@ -22,14 +22,14 @@ class Finetune(LinearHeadMethod):
     class Settings(LinearHeadMethod.Settings):  # PyCIL, models/finetune.py
         first: Schedule = STANDARD_FIRST_TASK
         later: Schedule = Schedule(epochs=80, milestones=(40, 70), weight_decay=2e-4)
-        # PyCIL's loss sees the new classes' logits only. On all, it also pushes the old ones down.
+        # PyCIL's loss uses only the new classes' logits. Using all also pushes the old ones down.
         all_logits: bool = False
 
     class Practical(Settings):
         imprint: bool = True
         first: Schedule = short_adamw(3)
         later: Schedule = short_adamw(2)
-        all_logits: bool = True  # or the new classes never outscore the old ones
+        all_logits: bool = True  # otherwise the new classes never outscore the old ones
 
     settings: Settings
     keeps_exemplars = False
@@ -40,7 +40,10 @@ class Finetune(LinearHeadMethod):
         return [*self.imprinting(), Phase("training", schedule, objective)]
 
     def new_classes_only(self, task: Task) -> Objective:
-        """With one new class this loss is zero, so such a task teaches nothing."""
+        """Return the objective of cross-entropy on the new classes' logits only.
+
+        With one new class this loss is zero, so such a task teaches nothing.
+        """
         scored = nn.Identity()  # so that the training accuracy leaves out the old classes too
 
         def loss(batch: Batch) -> Tensor:

@@ -40,7 +40,7 @@ class Foster(LinearHeadMethod):
         compression_beta: float = Field(default=0.97, ge=0, lt=1)
         distillation_weight: NonNegativeFloat = 1
         temperature: PositiveFloat = 2
-        # The original adds up the images' indices instead, which acts as an endless count.
+        # The original code sums the images' indices instead, which acts as an infinite count.
         count_new_images: bool = True
 
     class Practical(Settings):
@@ -55,7 +55,10 @@ class Foster(LinearHeadMethod):
     settings: Settings
 
     def grow(self, task: Task) -> None:
-        """`network` becomes the student: the old backbone, under a grown head."""
+        """Build the two-branch teacher, and make `network` the student.
+
+        The student is the old backbone with a larger head.
+        """
         if task.is_joint:
             self.boosted = self.network
         else:
@@ -81,7 +84,7 @@ class Foster(LinearHeadMethod):
         ]
 
     def imprint_all_heads(self, pooled_by_class: list[Tensor]) -> None:
-        """Start all three heads from one pass, since all backbones are still the old one."""
+        """Imprint all three heads from one pass, since their backbones are still identical."""
         point_at_means(self.network.head, pooled_by_class)
         point_at_means(self.branch_head, pooled_by_class)
         point_at_means(self.boosted.head, [pooled.repeat(1, 2) for pooled in pooled_by_class])
@@ -97,11 +100,11 @@ class Foster(LinearHeadMethod):
             old, old_logits = batch.frozen["previous"]
             new = self.new_branch(batch.images).pooled
             logits = self.boosted.head(torch.cat([old, new], 1))
-            kept = distillation(logits[:, : task.old_classes], old_logits, settings.temperature)
+            kd_loss = distillation(logits[:, : task.old_classes], old_logits, settings.temperature)
             return {
                 "classification": F.cross_entropy(logits / weights, batch.labels),
                 "branch": F.cross_entropy(self.branch_head(new), batch.labels),
-                "distillation": settings.distillation_weight * kept,
+                "distillation": settings.distillation_weight * kd_loss,
             }
 
         previous = Frozen(self.previous, lambda output: [output.pooled, output.logits])
@@ -113,8 +116,8 @@ class Foster(LinearHeadMethod):
 
         def loss(batch: Batch) -> Loss:
             logits, (target,) = self.network(batch.images).logits, batch.frozen["teacher"]
-            learned = distillation(logits, target, self.settings.temperature, weights)
-            return {"distillation": learned}
+            kd_loss = distillation(logits, target, self.settings.temperature, weights)
+            return {"distillation": kd_loss}
 
         teacher = Frozen(self.boosted, lambda output: [output.logits], Lifetime.PHASE)
         return Objective(self.network, loss, {"teacher": teacher})

@@ -40,7 +40,7 @@ class ICaRL(LinearHeadMethod):
     state_names = ("network", "linear_head")
 
     def build(self, backbone: Backbone) -> Classifier:
-        # The same backbone, under the linear head that trains it and is not deployed.
+        # The learner shares the backbone. Its linear head is used for training, and not deployed.
         self.learner = super().build(backbone)
         return super().build(backbone)
 

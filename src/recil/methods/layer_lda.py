@@ -1,7 +1,7 @@
 """Layer LDA: linear discriminant analysis on a frozen backbone's features from several depths.
 
-It joins streaming LDA (Hayes and Kanan, CVPR Workshops 2020) with LayUP's finding (Ahrens et al.,
-TMLR 2024) that earlier layers keep what the last one discards.
+It combines streaming LDA (Hayes and Kanan, CVPR Workshops 2020) with LayUP's finding (Ahrens et
+al., TMLR 2024) that earlier layers keep what the last one discards.
 """
 
 import torch
@@ -21,13 +21,13 @@ from recil.learning import (
     linear_head,
 )
 
-_CLOSEST_VIEW = 0.5  # the share of the side that the zoomed views approach
+_CLOSEST_VIEW = 0.5  # zoomed crops approach this share of the image's side length
 
 
 class LayerLda(FrozenBackboneMethod):
     class Settings(FrozenBackboneMethod.Settings):
-        shrinkage: float = Field(default=0.1, ge=1e-4, le=1)  # of the covariance, to a sphere
-        zooms: int = Field(default=0, ge=0, le=8)  # closer views of each training photo
+        shrinkage: float = Field(default=0.1, ge=1e-4, le=1)  # of the covariance, towards identity
+        zooms: int = Field(default=0, ge=0, le=8)  # extra centre crops of each training photo
 
     class Practical(FrozenBackboneMethod.Practical, Settings):
         pass
@@ -38,7 +38,7 @@ class LayerLda(FrozenBackboneMethod):
     def build_network(self, backbone: Backbone) -> Classifier:
         features = AllDepths(backbone)
         self.discriminant = Discriminant(features.part_widths)
-        # Each learned photo's rows, by class, so that it can be taken out once its file is gone.
+        # Each learned photo's features, by class, so that it can be removed after its file is gone.
         self.learned = nn.ParameterList()
         return Classifier(features, nn.Identity())
 

@@ -31,18 +31,18 @@ from recil.methods.podnet import PodNet
 
 
 class PodAaNet(PodNet):
-    class Settings(PodNet.Settings):  # POD-AANets' CIFAR-100 options, which have the paper's epochs
+    class Settings(PodNet.Settings):  # POD-AANets' CIFAR-100 options; the epochs match the paper
         main: Schedule = Schedule(epochs=160)
         finetune: Schedule = Schedule(epochs=20, milestones=(), lr=0.05)
         proxies_per_class: PositiveInt = 10
         spatial_weight: NonNegativeFloat = 3
         flat_weight: NonNegativeFloat = 1
         gradient_limit: PositiveFloat = 5
-        small_stem: bool = True  # 3 × 3 with stride 1 in ResNet-18, so four times the map area
+        small_stem: bool = True  # a 3 × 3, stride-1 first layer in ResNet-18: 4 × the map area
 
     class Practical(Settings):
         imprint: bool = True
-        initial_scale: PositiveFloat = 10  # its similarities span twice as much as cosines
+        initial_scale: PositiveFloat = 10  # its similarities have twice a cosine's range
         main: Schedule = short_adamw(3)
         finetune: Schedule = short_adamw(1, lr=3e-5)
 
@@ -51,7 +51,7 @@ class PodAaNet(PodNet):
     def build(self, backbone: Backbone) -> Classifier:
         if not isinstance(backbone, ResNet):
             raise InputError(
-                "pod-aanet fuses its branches after each stage, which this backbone cannot do.",
+                "pod-aanet needs a built-in ResNet, since it fuses two branches after each stage.",
                 "Use --backbone resnet18, resnet32 or tiny.",
             )
         adapt_resnet(backbone, self.settings.small_stem)
@@ -74,7 +74,7 @@ class PodAaNet(PodNet):
         if task.is_joint:
             return super().plan(task)
         return [
-            self.imprinting(task),  # the original does so from the second task on
+            self.imprinting(task),  # the original imprints from the second task on
             Phase("training", self.settings.main, self.objective),
             self.herding(task, quota=self.budget.quota(task.old_classes)),
             Phase("fine-tuning", self.settings.finetune, self.proxies_only, Data.EXEMPLARS),
@@ -90,5 +90,8 @@ class PodAaNet(PodNet):
         return replace(super().objective(task), groups=[trained], gradient_limit=limit)
 
     def proxies_only(self, task: Task) -> Objective:
-        """Batch normalisation stays in train mode, as in the original, so its statistics move."""
+        """Return the objective that trains only the head's proxies.
+
+        Batch normalisation stays in train mode, as in the original, so its statistics still change.
+        """
         return replace(self.objective(task), groups=[Group(list(self.head.proxies))])

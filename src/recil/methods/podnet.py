@@ -37,10 +37,10 @@ class PodNet(Method):
         proxies_per_class: PositiveInt = 10
         spatial_weight: NonNegativeFloat = 5
         flat_weight: NonNegativeFloat = 1
-        # The original sets 0.6, but takes it from every class, where it cancels.
+        # The original sets 0.6, but subtracts it from every class's logit, so it has no effect.
         margin: NonNegativeFloat = 0
-        imprint: bool = False  # start each new class's proxies among its features
-        initial_scale: PositiveFloat = 1  # of the logits; a short schedule cannot grow it
+        imprint: bool = False  # initialise each new class's proxies from its features
+        initial_scale: PositiveFloat = 1  # multiplies the logits; too slow to learn in few epochs
 
     class Practical(Settings):
         imprint: bool = True
@@ -69,7 +69,7 @@ class PodNet(Method):
         return [
             *start,
             training,
-            # As many exemplars as the old classes have, so that fine-tuning is balanced.
+            # New classes get as many exemplars as the old ones, so that fine-tuning is balanced.
             self.herding(task, quota=self.budget.quota(task.old_classes)),
             Phase("fine-tuning", self.settings.finetune, self.objective, Data.EXEMPLARS),
             self.herding(task),

@@ -1,7 +1,7 @@
-"""RanPAC (McDonnell et al., NeurIPS 2023): a frozen backbone, random features, and a ridge solve.
+"""RanPAC (McDonnell et al., NeurIPS 2023): a frozen backbone, random features, ridge regression.
 
-The original picks the ridge strength on the current task's images, where a one-class task has
-nothing to tell apart. Here all tasks so far decide.
+The original chooses the regularisation strength on the current task's images, which says nothing in
+a task with one class. Here it is chosen on all tasks so far.
 """
 
 import torch
@@ -22,8 +22,8 @@ from recil.learning import (
 class RanPac(FrozenBackboneMethod):
     class Settings(FrozenBackboneMethod.Settings):  # PILOT, models/ranpac.py
         random_features: PositiveInt = 10_000
-        ridge: PositiveFloat | None = None  # chosen anew at each task, unless given
-        balanced: bool = False  # give a class with few photos its share of the answers
+        ridge: PositiveFloat | None = None  # regularisation strength; if None, chosen at each task
+        balanced: bool = False  # rescale scores so that classes with few photos are predicted too
 
     class Practical(FrozenBackboneMethod.Practical, Settings):
         balanced: bool = True

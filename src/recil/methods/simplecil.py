@@ -1,4 +1,4 @@
-"""SimpleCIL (Zhou et al. 2023): a frozen backbone, and the cosine to each class's mean feature."""
+"""SimpleCIL (Zhou et al. 2023): a frozen backbone, and cosine similarity to the class means."""
 
 import torch.nn.functional as F
 

@@ -1,1 +1,1 @@
-"""Backbones and heads."""
+"""Backbones and heads, counting their FLOPs, and exporting them to ONNX."""

@@ -12,7 +12,10 @@ from recil.models.resnet import ResNet
 
 
 def adapt_resnet(resnet: ResNet, small_stem: bool) -> None:
-    """Make it the ResNet of POD-AANets' code, as far as pretrained weights survive that."""
+    """Change `resnet` in place to match the ResNet in POD-AANets' code.
+
+    A pretrained one is left as it is, since its weights would not survive the changes.
+    """
     if resnet.pretrained:
         return
     if small_stem and resnet.conv1.kernel_size != (3, 3):
@@ -25,7 +28,7 @@ def adapt_resnet(resnet: ResNet, small_stem: bool) -> None:
 
 
 class _KernelScales(nn.Module):
-    """One factor for each pair of output and input channel."""
+    """Scales a convolution's kernels by one learned factor per output and input channel."""
 
     def __init__(self, conv: nn.Conv2d) -> None:
         super().__init__()
@@ -36,9 +39,10 @@ class _KernelScales(nn.Module):
 
 
 class StableAndPlastic(Backbone):
-    """Two copies of a ResNet. After each stage, both go on from the mean of their outputs.
+    """Two copies of a ResNet. After each stage, both continue from the mean of their outputs.
 
-    The stable one may only rescale its kernels, and train its batch normalisation.
+    The plastic copy trains freely. The stable copy learns only a scale for each kernel, and its
+    batch normalisation.
     """
 
     def __init__(self, resnet: ResNet) -> None:
@@ -60,6 +64,6 @@ class StableAndPlastic(Backbone):
 
 
 def trainable_parameters(backbone: Backbone) -> list[nn.Parameter]:
-    """All but a stable branch's kernels."""
+    """Return the backbone's parameters, except the fixed kernels of a stable branch."""
     named = backbone.named_parameters()
     return [parameter for name, parameter in named if not name.endswith("weight.original")]

@@ -13,13 +13,13 @@ _MLP_NORMS = ("norm2", "layernorm_after", "layer_norm2")
 
 
 class Adapter(nn.Module):
-    """It joins a block by hooks, so that the block's own code and weights stay as they are."""
+    """An adapter that attaches to a block by hooks, leaving its code and weights unchanged."""
 
     def __init__(self, block: nn.Module, mlp_norm: nn.LayerNorm) -> None:
         super().__init__()
         (width,) = mlp_norm.normalized_shape
         up = nn.Linear(_BOTTLENECK, width)
-        nn.init.zeros_(up.weight)  # so it starts by changing nothing
+        nn.init.zeros_(up.weight)  # so that a new adapter changes nothing
         nn.init.zeros_(up.bias)
         self.branch = nn.Sequential(
             nn.Linear(width, _BOTTLENECK), nn.ReLU(), nn.Dropout(_DROPOUT), up
@@ -44,7 +44,7 @@ def add_adapters(backbone: Backbone) -> nn.ModuleList:
         Adapter(block, norm)
         for block in backbone.modules()
         for name, norm in block.named_children()
-        # timm's LayerNorm2d works on maps, and not on tokens.
+        # timm's LayerNorm2d works on feature maps, not on tokens.
         if name in _MLP_NORMS and isinstance(norm, nn.LayerNorm) and "2d" not in type(norm).__name__
     )
     backbone.add_module("adapters", adapters)

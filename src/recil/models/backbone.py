@@ -1,4 +1,4 @@
-"""What every backbone offers, and the classifier built on one."""
+"""The interface of every backbone, and the classifier that joins a backbone and a head."""
 
 import math
 from collections.abc import Sequence
@@ -11,38 +11,44 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 class Features(NamedTuple):
+    """A backbone's output: one feature vector per image, and each stage's feature maps."""
+
     pooled: Tensor  # batch × width
     maps: list[Tensor]  # each stage's output, batch × channels × height × width
 
 
 class Depths(NamedTuple):
+    """Feature vectors from several depths of a backbone."""
+
     parts: list[Tensor]  # each is batch × its own width, the shallowest first
-    maps: list[Tensor]  # that the parts are means of; none for a transformer's tokens
+    maps: list[Tensor]  # the feature maps that were averaged; empty for a transformer's tokens
 
 
 class Output(NamedTuple):
+    """A classifier's output: the logits, and its backbone's `Features`."""
+
     logits: Tensor
     pooled: Tensor
     maps: list[Tensor]
 
 
 class Backbone(nn.Module):
-    """Maps normalised images to `Features`."""
+    """The base class of feature extractors, which map normalised images to `Features`."""
 
-    width: int
+    width: int  # the length of the pooled feature vector
     pretrained = False
-    size_px = 32  # of an image that it takes; most backbones take any size
-    description: dict[str, str] | None = None  # the files that rebuild it, unless its name does
-    # Of RGB values from 0 to 1, as the backbone expects them normalised.
+    size_px = 32  # an image size that it accepts; most backbones accept any
+    description: dict[str, str] | None = None  # config files to rebuild it, if a name cannot
+    # The normalisation that the backbone expects, for RGB values from 0 to 1.
     mean: tuple[float, ...] = IMAGENET_MEAN
     std: tuple[float, ...] = IMAGENET_STD
 
     def depths(self, images: Tensor) -> Depths:
-        """Return features from several depths, which by default are the means of the maps."""
+        """Return features from several depths: by default, each feature map's spatial mean."""
         return means_of_maps(self(images).maps)
 
     def drop_final_relu(self) -> None:
-        """Let features go negative, as cosine heads prefer. Not every backbone can."""
+        """Remove the last ReLU where possible, since cosine heads prefer signed features."""
 
 
 def means_of_maps(maps: list[Tensor]) -> Depths:
@@ -55,7 +61,7 @@ def evenly_spaced_blocks(block_count: int) -> list[int]:
 
 
 def summaries_of_tokens(states: Sequence[Tensor], prefix_tokens: int) -> Depths:
-    """Return each state's class token, if it has one, and the mean of its patch tokens."""
+    """Return each hidden state's class token, if it has one, and the mean of its patch tokens."""
     parts = []
     for tokens in states:
         if prefix_tokens:
@@ -65,6 +71,8 @@ def summaries_of_tokens(states: Sequence[Tensor], prefix_tokens: int) -> Depths:
 
 
 class Classifier(nn.Module):
+    """A backbone followed by a head, which maps the pooled features to logits."""
+
     def __init__(self, backbone: Backbone, head: nn.Module) -> None:
         super().__init__()
         self.backbone = backbone
@@ -72,7 +80,7 @@ class Classifier(nn.Module):
 
     @property
     def is_plain(self) -> bool:
-        """Whether the logits are the head's of the pooled features. A subclass may differ."""
+        """Whether the logits are `head(pooled)`, which holds unless `forward` is overridden."""
         return type(self).forward is Classifier.forward
 
     def forward(self, images: Tensor) -> Output:

@@ -9,7 +9,10 @@ from recil.models.backbone import Backbone, Features
 
 
 class Branches(Backbone):
-    """Its feature is the branches' features in a row, and its maps are each branch's last."""
+    """Several backbones run on the same images, with their features concatenated.
+
+    Its feature maps are the last map of each branch.
+    """
 
     def __init__(self, branches: Sequence[Backbone]) -> None:
         super().__init__()

@@ -18,7 +18,7 @@ from recil.support.host import home_folder
 
 _RESNETS = {"resnet18": resnet.resnet18, "resnet32": resnet.resnet32, "tiny": resnet.tiny}
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"
-_DESCRIBING_FILES = (_CONFIG, "preprocessor_config.json")
+_CONFIG_FILES = (_CONFIG, "preprocessor_config.json")
 
 
 def build_backbone(
@@ -57,10 +57,10 @@ def build_backbone(
 def rebuild_backbone(
     settings: Settings, weights: Mapping[str, Tensor], description: Mapping[str, str]
 ) -> Backbone:
-    """A run's initial backbone, from what the run has stored. Nothing is downloaded."""
+    """Rebuild a run's initial backbone from what the run has stored, without downloading."""
     if _CONFIG in description:
         with TemporaryDirectory() as folder:
-            for file in description.keys() & _DESCRIBING_FILES:
+            for file in description.keys() & _CONFIG_FILES:
                 Path(folder, file).write_text(description[file], encoding="utf-8")
             backbone = _from_folder(settings.backbone, Path(folder), False, settings.image_size)
     else:
@@ -74,30 +74,30 @@ def _download(repository: str, with_weights: bool) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
-    if not sys.stderr.isatty():  # cron would mail them
+    if not sys.stderr.isatty():  # progress bars would end up in cron's mail
         disable_progress_bars()
-    files = [*_DESCRIBING_FILES, *["model*.safetensors*"] * with_weights]
+    files = [*_CONFIG_FILES, "model*.safetensors*"] if with_weights else [*_CONFIG_FILES]
     try:
         return Path(
             snapshot_download(repository, allow_patterns=files, cache_dir=home_folder("downloads"))
         )
-    except Exception as error:  # the hub's errors share no base with those of its HTTP client
+    except Exception as error:  # the hub and its HTTP client share no base exception
         raise InputError(
             f"Cannot download {repository} from the Hugging Face hub: {reason_for(error)}",
-            "Check the name and the connection. Without one, copy RECIL_HOME/downloads from a "
-            "machine that has it, or give --backbone a folder of weights.",
+            "Check the name and the connection. If you are offline, copy RECIL_HOME/downloads "
+            "from a machine that has it, or give --backbone a folder of weights.",
         ) from None
 
 
 def _from_folder(name: str, folder: Path, pretrained: bool, size_px: int) -> Backbone:
-    """One that timm or transformers has saved."""
+    """Load a backbone from a folder that timm or transformers has saved."""
     if not (folder / _CONFIG).is_file():
         raise InputError(
             f"The backbone {name} has no {_CONFIG}.",
             f"Give --backbone a model that timm or transformers has saved, with {_WEIGHTS}.",
         )
     with _explaining(name, size_px):
-        files = [folder / file for file in _DESCRIBING_FILES]
+        files = [folder / file for file in _CONFIG_FILES]
         description = {path.name: path.read_text("utf-8") for path in files if path.exists()}
         config = json.loads(description[_CONFIG])
         if "architecture" in config:
@@ -114,6 +114,7 @@ def _from_folder(name: str, folder: Path, pretrained: bool, size_px: int) -> Bac
 
 @contextmanager
 def _explaining(name: str, size_px: int) -> Iterator[None]:
+    """Turn any failure to build the backbone into an `InputError` with a remedy."""
     try:
         yield
     except InputError:
@@ -121,6 +122,6 @@ def _explaining(name: str, size_px: int) -> Iterator[None]:
     except Exception as error:  # each architecture fails in its own way
         raise InputError(
             f"Cannot build {name} for {size_px} px: {reason_for(error)}",
-            "Check that it is an image model, --image-size and, with --pretrained true, "
-            "that its weights can be reached.",
+            "Check that it is an image model, that it supports this --image-size and, "
+            "with --pretrained true, that its weights can be reached.",
         ) from None

@@ -1,4 +1,4 @@
-"""The deployable model: one ONNX file that holds its class names and its preprocessing."""
+"""Exports the deployable model: one ONNX file that holds its class names and preprocessing."""
 
 import io
 import json
@@ -33,7 +33,7 @@ _TOLERATED_DEVIATION = 1e-3
 
 
 class Deployed(nn.Module):
-    """From uint8 batch × height × width × RGB to one logit a class."""
+    """Maps uint8 pixels (batch × height × width × RGB) to one logit per class."""
 
     def __init__(self, network: Classifier) -> None:
         super().__init__()
@@ -49,7 +49,7 @@ def export(
     model: Deployed, size_px: int, classes: Sequence[str], notes: Mapping[str, str], path: Path
 ) -> None:
     graph = io.BytesIO()
-    # When it fails, the exporter would print its whole graph.
+    # The patch stops the exporter from printing its whole graph when it fails.
     with warnings.catch_warnings(), patch.object(torch._C, "_jit_set_onnx_log_enabled"):
         # The tracing exporter is deprecated, but several times as fast, and this runs every task.
         warnings.simplefilter("ignore")
@@ -79,11 +79,11 @@ def export(
 
 
 class Runtime:
-    """An exported model under ONNX Runtime, on the CPU."""
+    """Runs an exported model with ONNX Runtime, on the CPU."""
 
     def __init__(self, path: Path) -> None:
         options = onnxruntime.SessionOptions()
-        # Left to itself it pins threads to cores, which a container may forbid.
+        # Without a thread count it pins threads to cores, which a container may forbid.
         options.intra_op_num_threads = torch.get_num_threads()
         self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
 
@@ -93,12 +93,12 @@ class Runtime:
 
     @torch.no_grad()
     def deviation(self, model: Deployed, pixels: Tensor) -> float:
-        """The largest difference from PyTorch's logits, as a share of the largest logit."""
+        """Return the largest difference from PyTorch's logits, relative to the largest logit."""
         expected = model(pixels)
         return float((self.logits(pixels) - expected).abs().max() / expected.abs().max().clamp(1))
 
     def latency_ms(self, pixels: Tensor) -> float:
-        """The median time for one image."""
+        """Return the median time to classify one image."""
         durations_s = []
         for _ in range(_LATENCY_RUNS):
             started_s = time.perf_counter()
@@ -127,7 +127,7 @@ def export_and_measure(
             export(model, pixels.shape[1], classes, notes, draft)
             runtime = Runtime(draft)
             latency_ms, deviation = runtime.latency_ms(pixels), runtime.deviation(model, pixels)
-    except Exception as error:  # such as ONNX's limit of 2 GB, which must not cost a trained task
+    except Exception as error:  # a failure, such as ONNX's 2 GB limit, must not lose the task
         return metrics, [f"the model could not be exported to ONNX: {reason_for(error)}"]
     metrics |= {
         metric.MODEL_ONNX_MB: path.stat().st_size / 1e6,

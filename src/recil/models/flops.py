@@ -1,4 +1,4 @@
-"""Counts floating-point operations, at 2 for a multiply-accumulate."""
+"""Counts floating-point operations (FLOPs). A multiply-accumulate counts as 2."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -18,7 +18,7 @@ _Shape = Sequence[int]
 
 
 def inference_flops(network: nn.Module, image: Tensor) -> int:
-    """One forward pass of a batch of one, by fvcore, with the attention that it would skip."""
+    """Return the FLOPs of one image's forward pass: fvcore's count, plus the attention it skips."""
     analysis = FlopCountAnalysis(network.eval(), image)
     analysis.unsupported_ops_warnings(False).uncalled_modules_warnings(False)
     analysis.set_op_handle(
@@ -29,7 +29,10 @@ def inference_flops(network: nn.Module, image: Tensor) -> int:
 
 
 def spent_flops(work: Callable[[], object]) -> int:
-    """The convolutions, matrix products and attention that `work` runs, forward and backward."""
+    """Run `work`, and return the FLOPs of its convolutions, matrix products and attention.
+
+    Forward and backward passes both count.
+    """
     aten = torch.ops.aten
     corrections = {
         aten.convolution_backward: _convolution_backward,
@@ -50,14 +53,14 @@ def _attention(query: _Shape, key: _Shape, value: _Shape, *_: Any, **__: Any) ->
 
 
 def _attention_backward(_gradient: _Shape, *arguments: Any, **__: Any) -> int:
-    """Two gradients for each product, and the scores once more, as torch counts it on a GPU."""
+    """Count two gradients per product plus recomputing the scores, as torch does on a GPU."""
     return _attention(*arguments) * 5 // 2
 
 
 def _convolution_backward(
     output: _Shape, image: _Shape, weight: _Shape, *options: Any, **_: Any
 ) -> int:
-    """A forward pass's cost for each gradient. torch's own formula overlooks groups."""
+    """Count one forward pass per requested gradient. torch's own formula overlooks groups."""
     transposed, wanted = options[4], options[7]
     positions = math.prod((image if transposed else output)[2:])
     return 2 * output[0] * positions * math.prod(weight) * sum(wanted[:2])

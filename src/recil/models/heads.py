@@ -1,4 +1,4 @@
-"""Classification heads that gain classes."""
+"""Classification heads that can grow by new classes."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,10 @@ from torch import Tensor, nn
 
 
 def linear_head(width: int, classes: int, grown_from: nn.Module | None = None) -> nn.Linear:
-    """A new linear head. If `grown_from` is linear, its weights fill the first rows and columns."""
+    """Return a new linear head.
+
+    If `grown_from` is a linear layer, its weights are copied into the first rows and columns.
+    """
     head = nn.Linear(width, classes)
     nn.init.kaiming_uniform_(head.weight, nonlinearity="linear")
     nn.init.zeros_(head.bias)
@@ -25,15 +28,15 @@ def linear_head(width: int, classes: int, grown_from: nn.Module | None = None) -
 class ProxyHead(nn.Module):
     """PODNet's local similarity classifier (Douillard et al. 2020, section 3.2).
 
-    A class has several proxies. Its score is their cosine similarity to the feature, averaged
-    with softmax weights, times one learned scale.
+    Each class has several weight vectors, called proxies. The class's score is their cosine
+    similarity to the feature, averaged with softmax weights, times one learned scale.
     """
 
     def __init__(self, width: int, proxies_per_class: int) -> None:
         super().__init__()
         self.width = width
         self.proxies_per_class = proxies_per_class
-        # One entry a task, so that the old ones can be left out of training.
+        # One entry per task, so that the old classes' proxies can be left out of training.
         self.proxies = nn.ParameterList()
         self.scale = nn.Parameter(torch.ones(()))
 
@@ -43,7 +46,7 @@ class ProxyHead(nn.Module):
         self.proxies.append(nn.Parameter(proxies))
 
     def similarities(self, pooled: Tensor) -> Tensor:
-        """To each proxy of each class: batch × classes × proxies."""
+        """Return the cosine similarity to each proxy, as batch × classes × proxies."""
         cosines = F.linear(F.normalize(pooled), F.normalize(torch.cat(list(self.proxies))))
         return cosines.reshape(pooled.shape[0], -1, self.proxies_per_class)
 
@@ -54,20 +57,21 @@ class ProxyHead(nn.Module):
 
 
 class DistanceProxyHead(ProxyHead):
-    """POD-AANet's variant: a similarity is minus the squared distance of the unit vectors."""
+    """POD-AANet's `ProxyHead`, whose similarity is minus the squared distance of unit vectors."""
 
     def similarities(self, pooled: Tensor) -> Tensor:
         return 2 * super().similarities(pooled) - 2
 
 
 class NearestMeanHead(nn.Module):
-    """The cosine to each class's mean unit feature. The greatest belongs to the nearest mean."""
+    """A nearest-class-mean head, whose logits are cosine similarities to the class means."""
 
     def __init__(self, width: int, classes: int) -> None:
         super().__init__()
         self.means = nn.Parameter(torch.zeros(classes, width), requires_grad=False)
 
     def fit(self, pooled_by_class: Sequence[Tensor]) -> Self:
+        """Set each class's mean from its normalised features."""
         means = torch.stack([F.normalize(pooled).mean(0) for pooled in pooled_by_class])
         self.means.data = F.normalize(means)
         return self
@@ -77,7 +81,7 @@ class NearestMeanHead(nn.Module):
 
 
 class RandomFeatureHead(nn.Module):
-    """A fixed random layer with a ReLU, under a linear one that is solved for."""
+    """RanPAC's head: a fixed random layer, a ReLU, and a linear layer fitted in closed form."""
 
     def __init__(self, width: int, random_features: int) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""An image model of the transformers library as a backbone."""
+"""Wraps an image model of the transformers library as a backbone."""
 
 import inspect
 import json
@@ -21,10 +21,10 @@ from recil.models.backbone import (
 from recil.support.errors import InputError, name_some
 
 _STAGES = 4
-# Plain attention can be traced and counted. No code from the folder or the hub is run.
+# Eager attention can be traced and its FLOPs counted. No code from the folder or the hub is run.
 _LOADING = {"attn_implementation": "eager", "trust_remote_code": False, "dtype": torch.float32}
 
-transformers.logging.set_verbosity_error()  # it reports the classifier that is left behind
+transformers.logging.set_verbosity_error()  # or it warns about the unused classifier weights
 transformers.logging.disable_progress_bar()
 
 
@@ -48,24 +48,24 @@ class HfBackbone(Backbone):
         maps = [_as_map(state) for state in output.hidden_states[-_STAGES:]]
         pooled, last = getattr(output, "pooler_output", None), output.last_hidden_state
         if pooled is None:
-            has_class_token = last.dim() == 3 and last.shape[1] > _side(last) ** 2
+            has_class_token = last.dim() == 3 and last.shape[1] > _grid_size(last) ** 2
             pooled = last[:, 0] if has_class_token else _as_map(last).mean((2, 3))
         return Features(pooled.flatten(1), maps)
 
     def depths(self, images: Tensor) -> Depths:
         output = self.model(pixel_values=images, output_hidden_states=True, **self._options)
         embedded, *states = output.hidden_states
-        if embedded.dim() == 4 or embedded.shape != states[-1].shape:  # it has stages
+        if embedded.dim() == 4 or embedded.shape != states[-1].shape:  # a model with stages
             return means_of_maps([_as_map(state) for state in output.hidden_states[-_STAGES:]])
         norms = (getattr(self.model, name, None) for name in ("layernorm", "post_layernorm"))
         final_norm = next(filter(None, norms), nn.Identity())
         chosen = [final_norm(states[block]) for block in evenly_spaced_blocks(len(states))]
-        return summaries_of_tokens(chosen, int(embedded.shape[1]) - _side(embedded) ** 2)
+        return summaries_of_tokens(chosen, int(embedded.shape[1]) - _grid_size(embedded) ** 2)
 
 
 def _load(folder: Path, pretrained: bool) -> Any:
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    # A classifier's checkpoint has no weights for this layer, which would then be random.
+    # A classifier's checkpoint has no weights for the pooling layer, which would then be random.
     takes = inspect.signature(transformers.MODEL_MAPPING[type(config)]).parameters
     options = {**_LOADING, **{name: False for name in ("add_pooling_layer",) if name in takes}}
     if not pretrained:
@@ -78,16 +78,16 @@ def _load(folder: Path, pretrained: bool) -> Any:
             raise InputError(
                 f"The weights in {folder} lack {name_some(missing)}.", "Choose another --backbone."
             )
-    return getattr(model, "vision_model", model)  # of one that reads text too
+    return getattr(model, "vision_model", model)  # only the image half of an image-text model
 
 
-def _side(tokens: Tensor) -> int:
+def _grid_size(tokens: Tensor) -> int:
     return math.isqrt(int(tokens.shape[1]))
 
 
 def _as_map(state: Tensor) -> Tensor:
-    """Tokens become a square, without the class and register tokens in front."""
+    """Reshape patch tokens into a square feature map, dropping class and register tokens."""
     if state.dim() == 4:
         return state
-    side = _side(state)
+    side = _grid_size(state)
     return state[:, -side * side :].transpose(1, 2).reshape(-1, state.shape[2], side, side)

@@ -1,4 +1,4 @@
-"""Backbones that wrap another, to take more from it than its last features."""
+"""Backbones that wrap another backbone, to get more from it than its last features."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from recil.models.backbone import Backbone, Features
 
 
 class AllDepths(Backbone):
-    """Its feature joins the wrapped backbone's from several depths."""
+    """A backbone that concatenates the wrapped backbone's features from several depths."""
 
     def __init__(self, backbone: Backbone) -> None:
         super().__init__()
@@ -27,7 +27,10 @@ class AllDepths(Backbone):
 
 
 class Zoomed(Backbone):
-    """Its feature joins those of the whole image and of closer views of its middle."""
+    """A backbone that concatenates the features of the whole image and of centre crops.
+
+    `side_shares` gives each crop's side length as a share of the image's.
+    """
 
     def __init__(self, backbone: Backbone, side_shares: Sequence[float]) -> None:
         super().__init__()
@@ -35,11 +38,11 @@ class Zoomed(Backbone):
         self.width = backbone.width * (1 + len(side_shares))
 
     def forward(self, images: Tensor) -> Features:
-        views = [images, *(_middle(images, share) for share in self.side_shares)]
+        views = [images, *(_centre_crop(images, share) for share in self.side_shares)]
         return Features(torch.cat([self.inner(view).pooled for view in views], 1), [])
 
 
-def _middle(images: Tensor, side_share: float) -> Tensor:
+def _centre_crop(images: Tensor, side_share: float) -> Tensor:
     size_px = images.shape[-1]
     margin_px = round(size_px * (1 - side_share) / 2)
     inside = slice(margin_px, size_px - margin_px)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 
 class Normalise(nn.Module):
-    """From uint8 batch × height × width × RGB to what a backbone takes."""
+    """Turns uint8 pixels (batch × height × width × RGB) into a backbone's normalised input."""
 
     mean: Tensor
     std: Tensor

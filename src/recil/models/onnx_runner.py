@@ -1,7 +1,7 @@
-"""Runs an exported model, from a photo's pixels to each class's score.
+"""Runs an exported model, turning a photo's pixels into a score for each class.
 
-A logged MLflow model carries a copy of this file under another package's name. So it imports
-nothing from recil.
+A logged MLflow model carries a copy of this file under another package's name, so this file must
+import nothing from recil.
 """
 
 import json
@@ -17,7 +17,7 @@ onnxruntime.disable_telemetry_events()
 class Model:
     def __init__(self, path: Path) -> None:
         options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4  # a container may forbid it to pin threads, and it says so
+        options.log_severity_level = 4  # hides its complaint when a container forbids pinning
         self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         metadata = self._session.get_modelmeta().custom_metadata_map
         self.classes: list[str] = json.loads(metadata["classes"])

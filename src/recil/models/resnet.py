@@ -1,7 +1,7 @@
 """The ResNets that recil builds itself (He et al. 2016).
 
-Layers and their names are torchvision's, so its weights load. Its blocks cannot serve: methods
-here remove single ReLUs from them, and ResNet-32 has shortcuts without parameters.
+The layers have torchvision's shapes and names, so torchvision's weights load. Its block classes are
+not used, because some methods remove single ReLUs and ResNet-32 has shortcuts without parameters.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from recil.models.backbone import Backbone, Features
 
-Shortcut = Callable[[int, int], nn.Module]  # for a block that halves the map: channels in, out
+Shortcut = Callable[[int, int], nn.Module]  # (channels in, channels out) -> halving shortcut
 
 
 class Block(nn.Module):
@@ -46,6 +46,8 @@ class _ZeroPadding(nn.Module):
 
 
 class ResNet(Backbone):
+    """A ResNet of basic blocks, with one stage for each entry of `widths`."""
+
     def __init__(
         self,
         conv1: nn.Conv2d,
@@ -87,7 +89,7 @@ class ResNet(Backbone):
         return Features(F.adaptive_avg_pool2d(x, 1).flatten(1), maps)
 
     def drop_final_relu(self) -> None:
-        # Pretrained weights were learned with it, and the paper's code keeps it for them too.
+        # Pretrained weights were learned with this ReLU, so they keep it, as in the paper's code.
         self.blocks[-1].ends_in_relu = self.pretrained
 
 
@@ -97,12 +99,12 @@ def resnet18() -> ResNet:
 
 
 def resnet32() -> ResNet:
-    """The network for 32 px images."""
+    """Return ResNet-32, which is designed for 32 px images."""
     conv1 = nn.Conv2d(3, 16, 3, padding=1, bias=False)
     return ResNet(conv1, nn.Identity(), (16, 32, 64), blocks_per_stage=5, shortcut=_ZeroPadding)
 
 
 def tiny() -> ResNet:
-    """Three million multiply-accumulates at 32 px, for trying things on a CPU."""
+    """Return a ResNet for trials on a CPU, with 3 million multiply-accumulates at 32 px."""
     conv1 = nn.Conv2d(3, 16, 3, stride=2, padding=1, bias=False)
     return ResNet(conv1, nn.Identity(), (16, 32, 48, 64), blocks_per_stage=1)

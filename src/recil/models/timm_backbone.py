@@ -1,4 +1,4 @@
-"""Any model of the timm library as a backbone."""
+"""Wraps a model of the timm library as a backbone."""
 
 import inspect
 from functools import partial
@@ -26,7 +26,7 @@ def by_name(name: str, pretrained: bool, size_px: int, downloads: Path) -> Backb
     if not timm.is_model(name):
         raise InputError(
             f"timm has no model '{name}'.",
-            suggest(name, timm.list_models(), "timm.list_models() names those that it has."),
+            suggest(name, timm.list_models(), "timm.list_models() lists the valid names."),
         )
     config = timm.get_pretrained_cfg(name)
     sizing = {"img_size": size_px} if config and config.fixed_input_size else {}
@@ -46,10 +46,10 @@ class TimmBackbone(Backbone):
         self.model: Any = timm.create_model(name, pretrained=pretrained, num_classes=0, **options)
         if not hasattr(self.model, "forward_intermediates"):
             raise InputError(
-                f"timm's {name} does not give out its feature maps.", "Choose another --backbone."
+                f"timm's {name} does not expose its feature maps.", "Choose another --backbone."
             )
         if "img_size" not in options and hasattr(self.model, "set_input_size"):
-            # Or it would resample its positions in each pass, which ONNX cannot express.
+            # Otherwise each pass resamples the position embeddings, which ONNX cannot express.
             self.model.set_input_size(img_size=(size_px, size_px))
         self.mean, self.std = (tuple(self.model.pretrained_cfg[key]) for key in ("mean", "std"))
         with torch.no_grad():
@@ -63,7 +63,7 @@ class TimmBackbone(Backbone):
         intermediates = partial(self.model.forward_intermediates, images, intermediates_only=True)
         if "return_prefix_tokens" not in inspect.signature(intermediates).parameters:
             return means_of_maps(intermediates(indices=_STAGES))
-        states = intermediates(  # of a vision transformer
+        states = intermediates(  # a vision transformer's tokens
             indices=evenly_spaced_blocks(len(self.model.blocks)),
             norm=True,
             output_fmt="NLC",

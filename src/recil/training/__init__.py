@@ -1,1 +1,1 @@
-"""Executes what a method describes: the one training loop, and what loaders it."""
+"""Runs the plan that a method describes: the training loop, image loading and the engines."""

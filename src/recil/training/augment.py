@@ -1,4 +1,4 @@
-"""Random views of a batch. The dice are the CPU's, so a seed means the same on every device."""
+"""Augments a batch. Random numbers come from the CPU, so a seed acts alike on every device."""
 
 import math
 
@@ -9,13 +9,13 @@ from torch import Tensor
 from recil.config.settings import Augment
 from recil.training.loader import send
 
-# torchvision's RandomResizedCrop, which the paper's code uses.
+# The defaults of torchvision's RandomResizedCrop, which the paper's code uses.
 _CROP_AREA = (0.08, 1.0)
 _CROP_LOG_ASPECT = math.log(4 / 3)
 
 
 def augment(images: Tensor, kind: Augment) -> tuple[Tensor, Tensor]:
-    """The views, and on the CPU which of them are flipped."""
+    """Return the augmented images, and a mask on the CPU of those that were flipped."""
     if kind == "none":
         return images, torch.zeros(len(images), dtype=torch.bool)
     if kind == "crop":

@@ -1,4 +1,4 @@
-"""Chooses where to train."""
+"""Chooses the device to train on."""
 
 import torch
 
@@ -9,7 +9,10 @@ _CPU_REMEDY = "or give --device cpu to train without it."
 
 
 def choose_device(asked: str) -> torch.device:
-    """A GPU that torch cannot use is an error: days on the CPU would be a costly surprise."""
+    """Return the device that `--device` asks for.
+
+    A GPU that torch cannot use is an error, since falling back to the CPU could take days.
+    """
     if asked == "cpu":
         return torch.device("cpu")
     if not torch.cuda.is_available():
@@ -51,7 +54,7 @@ def _require_kernels(device: torch.device) -> None:
 
 
 def gpu_uuid(device: torch.device) -> str | None:
-    """The name by which NVML finds the device. Its numbering differs from CUDA's."""
+    """Return the GPU's UUID, by which NVML finds it. NVML and CUDA number GPUs differently."""
     if device.type != "cuda":
         return None
     return f"GPU-{torch.cuda.get_device_properties(device).uuid}"

@@ -1,4 +1,7 @@
-"""How the loop computes. `reference` does as the originals do; `fast` does the same for less."""
+"""The engines, which decide how the training loop computes.
+
+`reference` computes as the methods' original code does. `fast` runs the same method at less cost.
+"""
 
 import re
 from contextlib import AbstractContextManager, nullcontext
@@ -15,6 +18,8 @@ from recil.training.heap import keeping_freed_memory
 
 @dataclass(frozen=True)
 class Engine:
+    """The speed-ups that the training loop uses. The defaults are the `reference` engine."""
+
     is_fast: bool = False
     in_bf16: bool = False
     cache_bytes: float = 0
@@ -31,15 +36,15 @@ class Engine:
         return keeping_freed_memory() if self.is_fast else nullcontext()
 
     def autocast(self, device: torch.device) -> torch.autocast:
-        """Weights, gradients and the optimiser stay in fp32."""
-        # A CUDA graph cannot hold the cache of cast weights, and each is used once a step anyway.
+        """Return the mixed-precision context. Weights, gradients and the optimiser stay in fp32."""
+        # CUDA graphs cannot use autocast's weight cache, and a weight is cast once a step anyway.
         return torch.autocast(device.type, torch.bfloat16, self.in_bf16, cache_enabled=False)
 
 
 def engine_for(settings: Settings, device: torch.device, is_built_in: bool) -> Engine:
     if settings.engine == "reference":
         return Engine()
-    # Other code may keep state in Python, which a replay would not see, or wait for the device.
+    # Third-party code may keep state in Python or wait for the GPU, and either breaks a CUDA graph.
     suits_graphs = is_built_in and settings.backbone in OWN_BACKBONES
     return Engine(
         is_fast=True,
@@ -50,7 +55,7 @@ def engine_for(settings: Settings, device: torch.device, is_built_in: bool) -> E
 
 
 def with_precision(settings: Settings, device: torch.device) -> Settings:
-    """`auto` is settled once, so that the run records its precision and keeps it on resume."""
+    """Resolve `--precision auto`, so that the run records its precision and keeps it on resume."""
     if settings.precision != "auto":
         return settings
     in_bf16 = settings.engine == "fast" and has_bf16(device)
@@ -58,7 +63,7 @@ def with_precision(settings: Settings, device: torch.device) -> Settings:
 
 
 def has_bf16(device: torch.device) -> bool:
-    """In hardware. torch can emulate it elsewhere, more slowly than fp32."""
+    """Return whether the device has bf16 in hardware. Emulated bf16 is slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     cpu_info = Path("/proc/cpuinfo")
@@ -67,7 +72,7 @@ def has_bf16(device: torch.device) -> bool:
 
 @dataclass(frozen=True)
 class TrainingSetup:
-    """What the run sets for every phase of every method."""
+    """The run's training settings, which apply to every phase of every method."""
 
     batch_size: int
     lr: float

@@ -24,7 +24,10 @@ def learn_task(
     cache: FrozenCache,
     progress: Progress,
 ) -> list[Work]:
-    """`cache` lasts as long as `method` does: from one joint task to the next."""
+    """Grow `method` for `task`, run its plan, and return the work of each entry.
+
+    `cache` must last as long as `method` does: from one joint task to the next.
+    """
     method.grow(task)
     training.engine.place(method, loader.device)
     with training.engine.heap():
@@ -64,7 +67,7 @@ def _carry_out(
 
 
 def refill(cache: FrozenCache, names: Collection[str], method: Method, task: Task) -> None:
-    """Give a restored method's cache what it held under `names` when `task` ended."""
+    """Recompute, after a resume, the cache entries `names` as they were when `task` ended."""
     for entry in method.plan(task):
         if names and len(method.exemplar_ids) and isinstance(entry, Phase):
             frozen = {name: one for name, one in entry.bind(task).frozen.items() if name in names}
@@ -81,7 +84,7 @@ def _ids_by_class(
 
 
 def image_count(data: Data, method: Method, task: Task) -> int:
-    """How many images `data` will stand for, from counts alone."""
+    """Return how many images `data` will select, from the task's counts alone."""
     quota = method.budget.quota(task.old_classes)
     if data is Data.EXEMPLARS:
         return kept_count(task.image_counts, quota)
@@ -90,7 +93,7 @@ def image_count(data: Data, method: Method, task: Task) -> int:
 
 
 def planned_images(method: Method, task: Task, epoch_scale: float) -> int:
-    """How many images the task's phases will train on, over all their epochs."""
+    """Return how many images the task's phases will train on, over all their epochs."""
     return sum(
         entry.schedule.scaled(epoch_scale).epochs * image_count(entry.data, method, task)
         for entry in method.plan(task)

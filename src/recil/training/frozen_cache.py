@@ -1,7 +1,8 @@
-"""Keeps what frozen functions compute. With flips alone, an image has only two views.
+"""Caches the outputs of frozen functions, such as teachers, for each view of an image.
 
-A view's outputs do not depend on the images beside it, since every batch that fills the cache has
-one shape. So a cache that is refilled after a resume holds the very same numbers.
+A view is an augmented version of an image: with flips alone, there are only two. Every batch that
+fills the cache has the same shape, so a view's outputs do not depend on the other images in its
+batch. A cache that is refilled after a resume therefore holds exactly the same numbers.
 """
 
 import math
@@ -15,7 +16,7 @@ from recil.learning.plan import Frozen, Lifetime
 from recil.training.engine import TrainingSetup
 from recil.training.loader import ImageLoader, send
 
-_VIEWS = {"none": 1, "flip": 2}  # a random crop has no end of them
+_VIEWS = {"none": 1, "flip": 2}  # per image; random crops give infinitely many
 _PIXELS_PER_FILL = 64 * 32 * 32
 _LEAST_FILL_IMAGES = 8
 
@@ -42,7 +43,7 @@ def view_count(training: TrainingSetup) -> float:
 
 
 def is_worth_filling(training: TrainingSetup, missing_images: float, uses: float) -> bool:
-    """Whether that takes fewer forward passes than recomputing at each use."""
+    """Return whether filling the cache takes fewer forward passes than recomputing at each use."""
     return training.engine.cache_bytes > 0 and missing_images * view_count(training) < uses
 
 
@@ -61,9 +62,10 @@ class FrozenCache:
         return sum(table.size_bytes for table in self._tables.values())
 
     def prepare(self, frozen: Mapping[str, Frozen], ids: Tensor, uses: float) -> dict[str, int]:
-        """Cache the functions for `ids`, as far as that pays and fits in the budget.
+        """Cache the functions' outputs for `ids`, where that saves work and fits in `--cache-mb`.
 
-        `uses` is how many images the phase will train on. Returns each function's forward passes.
+        `uses` is how many images the phase will train on, over all epochs. Return how many images
+        each function processed.
         """
         ids = ids.unique()
         return {name: self._fill(name, function, ids, uses) for name, function in frozen.items()}
@@ -71,7 +73,7 @@ class FrozenCache:
     def look_up(
         self, frozen: Mapping[str, Frozen], ids: Tensor, flipped: Tensor
     ) -> dict[str, list[Tensor]]:
-        """The outputs of those functions that are cached."""
+        """Return the batch's cached outputs by name, leaving out functions that are not cached."""
         found = {}
         for name in filter(self._tables.__contains__, frozen):
             table = self._tables[name]
@@ -86,7 +88,10 @@ class FrozenCache:
         }
 
     def end_task(self, exemplar_ids: Tensor) -> None:
-        """No other image of this task is seen again before a joint update."""
+        """Drop all but the exemplars' outputs of functions that last until a joint update.
+
+        No other image of this task is trained on again before then.
+        """
         self._tables = {
             name: table.only(exemplar_ids)
             for name, table in self._tables.items()

@@ -1,4 +1,7 @@
-"""Replays a step's kernels as one CUDA graph. At a batch of 16, a GPU mostly waits for launches."""
+"""Replays a training step's kernels as one CUDA graph.
+
+At a batch size of 16, a GPU would otherwise spend most of its time waiting for kernel launches.
+"""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -10,17 +13,17 @@ from torch import Tensor, nn
 from recil.learning.plan import Batch
 from recil.training.history import StepFigures
 
-# Capturing costs about as much as some dozens of steps.
+# Capturing a graph costs as much as a few dozen steps, so shorter phases go without.
 LEAST_STEPS = 100
-# Real steps, in which cuDNN and the allocator settle before the capture.
+# Ordinary steps before the capture, in which cuDNN and the memory allocator settle.
 WARM_UP_STEPS = 3
 
-# Adds a batch's gradients to the parameters', and returns its figures.
+# Accumulates a batch's gradients on the parameters, and returns its losses and accuracy.
 Backward = Callable[[Batch], StepFigures]
 
 
 class Eager:
-    """Leaves a batch's gradients on the parameters, and returns its figures."""
+    """Computes a batch's gradients without a graph, and returns its losses and accuracy."""
 
     def __init__(self, backward: Backward, parameters: Sequence[nn.Parameter]) -> None:
         self._backward, self._parameters = backward, parameters
@@ -35,7 +38,11 @@ class Eager:
 
 
 class Graphed(Eager):
-    """A graph works on fixed tensors, so each batch is copied in, and gradients stay put."""
+    """Computes a batch's gradients by replaying a CUDA graph.
+
+    A graph works on fixed tensors, so each batch is copied into them, and the gradient tensors must
+    not be replaced.
+    """
 
     def __init__(
         self, backward: Backward, parameters: Sequence[nn.Parameter], batch_size: int
@@ -81,7 +88,7 @@ def _tensors(batch: Batch) -> list[Tensor]:
 
 @cache
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    """Only one, since each stream keeps the memory that it has freed."""
+    """Return the device's one side stream. More would waste memory, as each keeps what it frees."""
     return torch.cuda.Stream(device)
 
 
@@ -95,7 +102,7 @@ def _on_a_side_stream(work: Callable[[], StepFigures], device: torch.device) -> 
 
 
 def _captured(work: Callable[[], StepFigures], device: torch.device) -> Callable[[], StepFigures]:
-    """Capturing runs nothing. Each call of what it returns runs `work`'s kernels."""
+    """Capture `work`'s kernels without running them, and return a function that runs them."""
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.device(device), torch.cuda.graph(graph, stream=_side_stream(device)):
         result = work()

@@ -1,7 +1,7 @@
 """Keeps freed memory in the process while it trains.
 
-glibc gives each large tensor back to the kernel, which has to zero its pages again for the next
-step. On a CPU that can take a fifth of the step.
+glibc returns each large tensor's memory to the operating system, which has to zero the pages again
+for the next step. On a CPU that can take a fifth of the step.
 """
 
 import ctypes
@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 _KEEPING = {_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: -1}
-# Where glibc's own tuning ends up once large tensors have been freed. A `mallopt` turns that off.
+# Any `mallopt` ends glibc's self-tuning, so restore the values it reaches with large tensors.
 _USUAL = {_M_MMAP_MAX: 65536, _M_MMAP_THRESHOLD: 32 << 20, _M_TRIM_THRESHOLD: 64 << 20}
 
 

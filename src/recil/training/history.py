@@ -1,4 +1,4 @@
-"""A phase's loss terms and training accuracy, epoch by epoch."""
+"""Records a phase's loss terms and training accuracy, epoch by epoch."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ UNNAMED_TERM = "total"
 
 
 class StepFigures(NamedTuple):
-    """A batch's means. They stay on the device, so that no step waits for it."""
+    """A batch's mean losses and accuracy. They stay on the device, so no step waits for a copy."""
 
     losses: dict[str, Tensor]
     accuracy: Tensor | None  # in percent; None if the loss computed no logits
@@ -26,7 +26,7 @@ class Epoch(NamedTuple):
 
 @contextmanager
 def watching_logits(head: nn.Module | None) -> Iterator[list[object]]:
-    """Collect the head's outputs, so that a loss need not hand its logits over."""
+    """Collect the head's outputs by a hook, so that a loss need not return its logits."""
     outputs: list[object] = []
     with ExitStack() as hooks:
         if head is not None:
@@ -44,7 +44,7 @@ def step_figures(loss: Loss, head_outputs: Sequence[object], labels: Tensor) -> 
 
 
 class History:
-    """Averages the steps' figures over each epoch's images."""
+    """Averages the steps' losses and accuracy over each epoch's images."""
 
     def __init__(self) -> None:
         self.epochs: list[Epoch] = []

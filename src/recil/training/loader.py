@@ -1,4 +1,4 @@
-"""Brings images from the pixel store to the device."""
+"""Loads images from the store of decoded pixels onto the device."""
 
 from collections.abc import Callable, Sequence
 
@@ -12,11 +12,16 @@ _PIXELS_PER_PLAIN_BATCH = 256 * 32 * 32
 
 
 def send(tensor: Tensor, device: torch.device) -> Tensor:
-    """A copy from memory that is not pinned would wait for all the work queued on the GPU."""
+    """Copy `tensor` to `device` without waiting.
+
+    It is pinned first, since a copy from unpinned memory waits for all work queued on the GPU.
+    """
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
 class ImageLoader:
+    """Loads normalised images and their labels by id, without augmentation."""
+
     def __init__(self, image_set: ImageSet, normalise: Normalise, device: torch.device) -> None:
         self.image_set = image_set
         self.device = device
@@ -38,13 +43,13 @@ class ImageLoader:
 
     @torch.no_grad()
     def apply(self, function: Callable[[Tensor], Tensor], ids: Tensor) -> Tensor:
-        """`function` of the plain images, a batch at a time."""
+        """Apply `function` to the images `ids`, a batch at a time, and concatenate the results."""
         batches = ids.split(self.plain_batch_size)
-        # A copy, since a transformer's class token is a view that keeps all its tokens in memory.
+        # Cloned, since a transformer's class token is a view that keeps all tokens in memory.
         return torch.cat([function(self.images(batch)).clone() for batch in batches])
 
     def pooled(self, backbone: nn.Module, ids: Tensor) -> Tensor:
-        """The plain images' features, in eval mode."""
+        """Return the pooled features of the images `ids`, with `backbone` in eval mode."""
         backbone.eval()
         return self.apply(lambda images: backbone(images).pooled, ids)
 

@@ -1,4 +1,4 @@
-"""The one training loop."""
+"""The training loop that every method uses."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -22,7 +22,7 @@ from recil.training.loader import ImageLoader
 
 class DivergedError(RecilError):
     def __init__(self, symptom: str, training: TrainingSetup) -> None:
-        precision = ", --precision fp32" * training.engine.in_bf16
+        precision = ", --precision fp32" if training.engine.in_bf16 else ""
         super().__init__(
             f"Training diverged: {symptom}.",
             f"Start again with a lower --lr than {training.lr:g}{precision} or a larger "
@@ -31,7 +31,7 @@ class DivergedError(RecilError):
 
 
 class Trainer:
-    """Takes one phase's steps. None of them makes the host wait for the device."""
+    """Takes the training steps of one phase. No step makes the CPU wait for the GPU."""
 
     def __init__(
         self,
@@ -43,12 +43,8 @@ class Trainer:
         cache: FrozenCache,
         full_batches: float,
     ) -> None:
-        self._objective, self._training, self._loader, self._cache = (
-            objective,
-            training,
-            loader,
-            cache,
-        )
+        self._objective, self._training = objective, training
+        self._loader, self._cache = loader, cache
         self._groups = prepare_modules(method, objective)
         if schedule.frozen_statistics:
             _freeze_statistics(objective.model)
@@ -75,7 +71,7 @@ class Trainer:
 
     def close(self) -> None:
         self._optimiser.zero_grad()
-        del self._gradients  # it refers back here, so a graph's memory would wait for the collector
+        del self._gradients  # breaks a reference cycle, to free a CUDA graph's memory at once
 
     def _backward(self, batch: Batch) -> StepFigures:
         with self._training.engine.autocast(self._loader.device):
@@ -105,7 +101,10 @@ def _optimiser(
 
 
 def _scoring_head(method: Method, objective: Objective) -> nn.Module | None:
-    """Return the head that the objective names, else its model's, else the deployed one."""
+    """Return the head whose logits give the training accuracy.
+
+    It is the head that the objective names, else its model's head, else the deployed network's.
+    """
     if objective.head is not None:
         return objective.head
     networks = (objective.model, getattr(method, "network", None))
@@ -113,12 +112,12 @@ def _scoring_head(method: Method, objective: Objective) -> nn.Module | None:
 
 
 class Work(NamedTuple):
-    """What one entry of a plan really processed."""
+    """What one entry of a plan actually processed."""
 
     images: int
-    frozen: dict[str, int]  # images, by each frozen function
-    epochs: Sequence[Epoch] = ()  # none, unless it is a phase
-    phase: str = ""  # its name
+    frozen: dict[str, int]  # how many images each frozen function processed
+    epochs: Sequence[Epoch] = ()  # empty unless the entry is a phase
+    phase: str = ""  # the phase's name
 
 
 def train(
@@ -140,14 +139,14 @@ def train(
     for epoch in range(schedule.epochs):
         batches = _shuffled_batches(ids, training.batch_size)
         for step, batch_ids in enumerate(batches):
-            # Taken at the step's middle, so that neither the first nor the last has a rate of 0.
+            # Use the middle of the step, so that neither the first nor the last has a rate of 0.
             trainer.set_rate(schedule.rate(epoch + (step + 0.5) / len(batches), training.lr))
             history.add_step(trainer.step(batch_ids), len(batch_ids))
             images_seen += len(batch_ids)
             advance(len(batch_ids))
         if not math.isfinite(loss := history.end_epoch()):
             raise DivergedError(f"the loss is {loss} in epoch {epoch + 1}", training)
-    if not nn.utils.get_total_norm(trainer.parameters).isfinite():  # no loss has seen the last step
+    if not nn.utils.get_total_norm(trainer.parameters).isfinite():  # no loss follows the last step
         raise DivergedError("its last step left weights that are not finite", training)
     trainer.close()
     for name in passes.keys() - cache.names:
@@ -157,7 +156,10 @@ def train(
 
 
 def prepare_modules(method: Method, objective: Objective) -> list[Group]:
-    """Set each module's mode, let just the trained parameters take gradients, and return those."""
+    """Set each module's train or eval mode, and return the parameter groups to train.
+
+    Only those parameters are left requiring gradients.
+    """
     method.eval().requires_grad_(False)
     objective.model.train()
     frozen = nn.ModuleList(function.module for function in objective.frozen.values())
@@ -174,7 +176,7 @@ def prepare_modules(method: Method, objective: Objective) -> list[Group]:
 
 
 def with_all_frozen(batch: Batch, objective: Objective) -> Batch:
-    """The batch, with the outputs that it does not bring computed."""
+    """Return the batch with every frozen function's outputs, computing those not cached."""
     frozen = {
         name: batch.frozen[name] if name in batch.frozen else function(batch.images)
         for name, function in objective.frozen.items()
@@ -183,7 +185,10 @@ def with_all_frozen(batch: Batch, objective: Objective) -> Batch:
 
 
 def _shuffled_batches(ids: Tensor, batch_size: int) -> list[Tensor]:
-    """No batch has just one image, which batch normalisation refuses on a 1 × 1 map."""
+    """Split `ids` into shuffled batches of at least two images.
+
+    Batch normalisation refuses a single image on a 1 × 1 feature map.
+    """
     if len(ids) == 1:
         return [ids.repeat(2)]
     batches = list(ids[torch.randperm(len(ids))].split(batch_size))
