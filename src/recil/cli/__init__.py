@@ -1,1 +1,1 @@
-"""The recil command: one module per command, which parses, calls and prints."""
+"""The command line. Each command has a module here, which parses, calls and prints."""

@@ -34,7 +34,10 @@ def exit_status_of(execute: Callable[[], int]) -> int:
 
 
 def _interrupt_once_on(*signals: signal.Signals) -> None:
-    """`mlflow run` follows Ctrl-C with SIGTERM, which must not cut short the saving of the run."""
+    """Turn the first of these signals into `KeyboardInterrupt`, and ignore any later one.
+
+    `mlflow run` follows Ctrl-C with SIGTERM, which must not cut short the saving of the run.
+    """
 
     terminals = list(filter(os.isatty, (1, 2)))
 

@@ -16,6 +16,7 @@ from recil.runs.folder import CHECKPOINTS, CURVES_PLOT, POWER_LOG, POWER_PLOT, T
 from recil.runs.results import Attempt, LostWork, Status
 from recil.support.errors import reason_for
 from recil.support.files import is_draft
+from recil.support.logs import log
 
 
 @contextmanager
@@ -41,43 +42,43 @@ def record_stop(run: Run, status: Status, stopped_s: float | None) -> None:
     `stopped_s` is the Unix time of the stop. If it is None, the time is read from the power log.
     """
     results = run.results
-    log = PowerLog.read(run.folder / POWER_LOG)
+    power_log = PowerLog.read(run.folder / POWER_LOG)
     if attempt := results.attempt:
         if stopped_s is None and attempt.energy:
             stopped_s = last_attempt_s(run.folder / POWER_LOG)
         # The meter is read as a task starts, so a kill before that reading lost no work.
         if stopped_s is None or stopped_s > attempt.started.timestamp():
-            results.lost_work.append(_lost_work(attempt, stopped_s, log))
+            results.lost_work.append(_lost_work(attempt, stopped_s, power_log))
     results.attempt = None
     results.status = "finished" if results.is_complete else status
     for unrecorded in (run.pending_model, run.pending_split):
         unrecorded(len(results.tasks)).unlink(missing_ok=True)
     run.deploy()
     try:
-        _plot(run, log)  # before saving, so that a run marked as stopped has its plots
+        _plot(run, power_log)  # before saving, so that a run marked as stopped has its plots
     except OSError as error:
         log.warning(f"the plots could not be written: {reason_for(error)}")
     finally:
         run.save()
 
 
-def _lost_work(attempt: Attempt, stopped_s: float | None, log: PowerLog) -> LostWork:
+def _lost_work(attempt: Attempt, stopped_s: float | None, power_log: PowerLog) -> LostWork:
     started_s = attempt.started.timestamp()
     seconds = None if stopped_s is None else stopped_s - started_s
     metrics: dict[str, float] = {}
     if attempt.energy and seconds:
         by_counter = has_exact_counter(attempt.energy.source)
-        integral = integrate(log, started_s, started_s + seconds, by_counter)
+        integral = integrate(power_log, started_s, started_s + seconds, by_counter)
         metrics, _ = energy_metrics(integral, seconds, attempt.energy.baseline_w)
     return LostWork(**dict(attempt), seconds=seconds, metrics=metrics)
 
 
-def _plot(run: Run, log: PowerLog) -> None:
+def _plot(run: Run, power_log: PowerLog) -> None:
     if not run.results.tasks:
         return
     plot_curves(run.results, run.folder / CURVES_PLOT)
     if any(task.phases for task in run.results.tasks):
         plot_training(run.results, run.folder / TRAINING_PLOT)
     origin = run.results.tasks[-1].energy
-    if origin and log.times_s:
-        plot_power(run.results, origin, log, run.folder / POWER_PLOT)
+    if origin and power_log.times_s:
+        plot_power(run.results, origin, power_log, run.folder / POWER_PLOT)

@@ -3,7 +3,6 @@
 At a batch size of 16, a GPU would otherwise spend most of its time waiting for kernel launches.
 """
 
-import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
 
@@ -11,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from recil.learning.plan import Batch
+from recil.support.logs import log
 from recil.training.history import StepFigures
 
 # Capturing a graph costs as much as a few dozen steps, so shorter phases go without.
@@ -79,7 +79,7 @@ class Graphed(Eager):
         try:
             self._replay = _captured(lambda: self._backward(fixed), batch.labels.device)
         except RuntimeError as error:
-            warnings.log.warning(f"Training without a CUDA graph: {error}", stacklevel=1)
+            log.warning(f"training goes on without a CUDA graph: {error}")
 
 
 def _tensors(batch: Batch) -> list[Tensor]:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import recil
+from recil.cli.main import overview
 from recil.config.joint_updates import JointUpdates
 from recil.config.resolve import resolve_settings
 from recil.experiment.method_lookup import method_settings_for
@@ -17,7 +18,6 @@ from recil.workflows.plan.schedule import Retraining, standing_rules
 from recil.workflows.plan.settings import PlanSettings
 from recil.workflows.plan.terminal import print_plan
 from recil.workflows.plan.wording import verdict
-from recil.workflows.sweep.grid import _parse
 from tests.support.results import made_up, stored
 from tests.support.runs import series, small_run
 
@@ -99,6 +99,12 @@ def test_runs_of_unlike_tasks_are_refused():
         planned([decaying(()), decaying((), tasks=5)], min_accuracy=10)
 
 
+def options_of_command(retraining):
+    _, name, *words = shlex.split(command_for(retraining))
+    options = overview.commands[name].make_context(name, words).params
+    return {option: value for option, value in options.items() if value is not None}
+
+
 def test_a_plan_from_real_runs_predicts_its_own_command_exactly(photos, capsys):
     own = {"spatial_weight": 2, "main.milestones": "[]"}
     for update in ("none", "1", "2"):
@@ -110,8 +116,7 @@ def test_a_plan_from_real_runs_predicts_its_own_command_exactly(photos, capsys):
         assert next(csv.DictReader(file))["command"] == command_for(plan.best_rule)
 
     always = plan.retraining_always(plan.best)  # which no run has followed
-    _, arguments = _parse(shlex.split(command_for(always))[1:])
-    run = recil.run(**vars(arguments))
+    run = recil.run(**options_of_command(always))
     assert series(run, "accuracy/top1") == always.accuracies
     assert sum(series(run, "flops/train")) == always.cost
     unlike = {"joint_update": "", "out": ""}
@@ -133,8 +138,7 @@ def test_a_plans_command_keeps_the_recipe_that_its_runs_recorded(own):
     run = decaying(())
     run.settings["method_settings"] = own
     del run.settings["resnet18_weights"]
-    _, arguments = _parse(shlex.split(command_for(planned([run], min_accuracy=1).best))[1:])
-    options = vars(arguments)
+    options = options_of_command(planned([run], min_accuracy=1).best)
     settings = resolve_settings(options.pop("experiment"), options)
     assert settings.resnet18_weights == "a1_in1k"
     assert method_settings_for(PodNet, settings) == PodNet.Settings.with_changes(own)

@@ -1,1 +1,1 @@
-"""Starting recil in a container."""
+"""Builds the container image, and starts recil in it."""

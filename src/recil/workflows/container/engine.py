@@ -91,7 +91,7 @@ def run_in_container(command: Sequence[str], line: CommandLine) -> int:
 
 
 def describe_image(needs_gpu: bool) -> str:
-    """Raises `InputError` unless a run could start in the image."""
+    """Describe the engine and the image, or raise `InputError` if no run could start in it."""
     client = _client()
     probe = "from recil.support.host import source_digest; print(source_digest())"
     with_gpus = needs_gpu and which("nvidia-smi") is not None

@@ -1,4 +1,4 @@
-"""What a container needs of the host to act as that host: folders, identity, network and GPU.
+"""Works out what a container needs to act as its host: folders, identity, network and GPU.
 
 This runs in the Python of `mlflow run`, where recil need not be installed. It may import only
 what MLflow itself depends on.
@@ -129,7 +129,7 @@ def _named_inputs(given: Mapping[str, Any]) -> list[Path]:
 
 
 def _linked_from(data: Path) -> list[Path]:
-    """The folders outside the data that links in it lead to."""
+    """Return the folders outside the data that its symbolic links point into."""
     folders = set()
     with suppress(OSError):  # no folder, or one that recil will complain of
         for _, entry in walk(data):
@@ -141,7 +141,7 @@ def _linked_from(data: Path) -> list[Path]:
 
 
 def _artifact_folders(database: Path, link: Link) -> list[Path]:
-    """An experiment's is fixed where it was made. A new experiment's goes to the current folder."""
+    """Return the experiment's local artifact folder, which for a new one is ./mlruns."""
     query = "SELECT artifact_location FROM experiments WHERE experiment_id = ? OR name = ?"
     wanted, name = link.get("experiment_id"), link.get("experiment_name")
     if database.exists():
@@ -155,7 +155,7 @@ def _artifact_folders(database: Path, link: Link) -> list[Path]:
 
 
 def _mounts(writable: list[Path], readable: list[Path]) -> Iterator[Mount]:
-    """Each path at its own place. A link needs the place that it leads to as well."""
+    """Mount each path at the same path in the container, and a symbolic link's target too."""
     writable = list(map(_created, writable))  # Docker would make a missing one as root
     readable = [path for path in readable if path.exists()]
     mounted: list[Path] = []
