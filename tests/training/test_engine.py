@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -80,4 +81,18 @@ def test_replayed_steps_train_the_same_weights(replays):
             learn(method, task, training)
         states.append(method.state())
     assert len(replays) == 2 * (5 * 2 - graphs.WARM_UP_STEPS)
+    torch.testing.assert_close(*states, rtol=0, atol=0)
+
+
+def test_a_capture_that_fails_is_a_warning_and_changes_no_weight(monkeypatch, logged):
+    monkeypatch.setattr(graphs, "_captured", Mock(side_effect=RuntimeError("not capturable")))
+    monkeypatch.setattr(graphs, "_on_a_side_stream", lambda work, device: work())
+    monkeypatch.setattr(graphs, "LEAST_STEPS", 10)
+    states = []
+    for with_graphs in (False, True):
+        engine = replace(FAST, with_graphs=with_graphs)
+        method = new_method("podnet")
+        learn(method, Task(0, (5, 5)), replace(ONE_EPOCH, epoch_scale=0.03, engine=engine))
+        states.append(method.state())
+    assert "without a CUDA graph: not capturable" in logged()
     torch.testing.assert_close(*states, rtol=0, atol=0)
