@@ -55,7 +55,7 @@ __all__ = [
 
 
 @overload
-def run(
+def run(  # type: ignore[overload-overlap]
     experiment: str, *, dry_run: Literal[True], **options: Unpack[typed.RunOptions]
 ) -> "Forecast": ...
 @overload
@@ -86,7 +86,7 @@ def run(
 
 
 @overload
-def learn(
+def learn(  # type: ignore[overload-overlap]
     data: str | Path | None = None, *, dry_run: Literal[True], **options: Unpack[typed.LearnOptions]
 ) -> "Forecast": ...
 @overload

@@ -98,11 +98,8 @@ def options_of(
         by_profile = "profile" in model.model_fields and name in _SET_BY_PROFILE
         own_default = None if field.is_required() else field.default
         default = (defaults or {}).get(name, "by profile" if by_profile else own_default)
-        text = (
-            field.description
-            if default in (None, {})
-            else f"{field.description} [{str(default).lower()}]"
-        )
+        shown = str(default).lower() if isinstance(default, bool) else default
+        text = field.description + ("" if default in (None, {}) else f" [{shown}]")
         details = _value_details(field.annotation)
         if name == "method" and own_default:
             details["choices"] = list(BUILT_IN_METHODS)

@@ -131,7 +131,7 @@ def _no_rise(runs: Sequence[Results]) -> str | None:
 
 
 def _unequal_conditions(runs: Sequence[Results], cost: Cost) -> list[str]:
-    conditions = {"engines": {run.recipe.engine for run in runs}}
+    conditions: dict[str, set[str]] = {"engines": {run.recipe.engine for run in runs}}
     if cost.name != "flops":
         conditions["machines"] = set().union(*map(machines, runs))
     if cost.name == "energy":
