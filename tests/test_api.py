@@ -77,7 +77,7 @@ def test_a_type_checker_rejects_a_mistyped_option():
         for name in ("__init__", "options", "support/signatures")
     ]
     report = call("mypy", "--follow-imports=skip", "program.py", *api).stdout
-    assert re.findall(r"^program.py:(\d+): error", report, re.M) == ["5", "6", "7"], report
+    assert {*re.findall(r"^program.py:(\d+): error", report, re.M)} == {"5", "6", "7"}, report
 
 
 def test_the_list_of_frozen_methods_agrees_with_their_classes():

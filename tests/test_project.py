@@ -56,7 +56,7 @@ def test_mlflow_run_against_the_simulated_plug(project, photos, tmp_path, monkey
             typed = [*project, "-e", entry, *parameters(meter=url, device="cpu", **given)]
             done = call("mlflow", "run", *typed, cwd=study)
             assert done.returncode == 0, done.stdout + done.stderr
-    assert "stored at" in done.stdout
+    assert "stored at" in done.stderr
 
     client = MlflowClient(f"sqlite:///{study}/mlflow.db")
     run, baseline = client.search_runs(["0"])

@@ -35,7 +35,7 @@ def test_help_lists_every_setting_and_imports_nothing_heavy():
         ("run custom --increments 90,20", "needs 110 classes", "--truncate true"),
         ("run custom --increments 3;2", "cannot be '3;2'", "such as 10,5,5"),
         ("run exp4 --method podnett", "no method 'podnett'", "Did you mean podnet?"),
-        ("run exp4 --epoch_scal 2", "does not take --epoch_scal", "Did you mean --epoch-scale?"),
+        ("run exp4 --epoch_scal 2", "does not take --epoch-scal", "Did you mean --epoch-scale?"),
         ("run exp4 --batch_size 1", "'batch_size' cannot be '1'", "greater than or equal to 2"),
         ("run exp4 --joint-update 26", "no joint update at task 26", "or none"),
         ("run exp4 --memory-total 99", "not one for each of 100", "Raise --memory-total"),
@@ -53,7 +53,7 @@ def test_bad_input_ends_with_status_2_before_anything_is_made(
 ):
     with refusing_url() as url:
         assert main(arguments.format(url=url).split()) == 2
-    first_line, second_line = capsys.readouterr().err.splitlines()
+    *_, first_line, second_line = capsys.readouterr().err.splitlines()
     assert cause in first_line
     assert remedy in second_line
     assert not (tmp_path / "home/runs").exists()

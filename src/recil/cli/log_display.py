@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from rich.console import Console
@@ -28,6 +28,10 @@ class _Display(RichHandler):
         self._row = self._bar.add_task("", total=1)
 
     def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):  # a closed terminal stops the run by its signal, not as a failure
+            self._show(record)
+
+    def _show(self, record: logging.LogRecord) -> None:
         if record.name == result_log.name:
             self._hide_bar()
             say(record.getMessage())
@@ -55,6 +59,7 @@ class _Display(RichHandler):
 @contextmanager
 def showing_logs(quiet: bool) -> Iterator[None]:
     display = _Display()
+    earlier_levels = {logger: logger.level for logger in (log, result_log, progress_log)}
     log.setLevel(logging.WARNING if quiet else logging.INFO)
     result_log.setLevel(logging.INFO)
     if display.console.is_terminal and not quiet:
@@ -66,5 +71,5 @@ def showing_logs(quiet: bool) -> Iterator[None]:
     finally:
         log.removeHandler(display)
         log.propagate = True
-        for logger in (log, result_log, progress_log):
-            logger.setLevel(logging.NOTSET)
+        for logger, level in earlier_levels.items():
+            logger.setLevel(level)

@@ -104,13 +104,13 @@ def test_as_cron_starts_it(add, tmp_path_factory, session_folder):
     assert list(elsewhere.iterdir()) == []
 
 
-def test_nothing_new_and_a_dry_run_change_nothing(run, add, logged):
+def test_nothing_new_and_a_dry_run_change_nothing(run, add, capsys):
     def contents():
         return {path: path.read_bytes() for path in RUN.rglob("[!.]*.*")}
 
     before = contents()
     assert main(["update", "run"]) == 0
-    assert "Nothing new" in logged()
+    assert "Nothing new" in capsys.readouterr().out
     add("a")
     planned = update(dry_run=True)
     assert (planned.classes, [task.task for task in planned.forecast.tasks]) == (["a"], [1])
