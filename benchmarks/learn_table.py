@@ -3,7 +3,7 @@
     python benchmarks/learn_table.py DATA --meter URL BACKBONE@SIZE[@METHOD_SETTINGS] ...
 
 DATA has `train` and `val` folders. Each model learns all classes. Its accuracy is also given
-apart for every other class, on which defaults are chosen, and for the remaining classes.
+apart for every second class, on which defaults are chosen, and for the remaining classes.
 """
 
 import argparse
@@ -19,8 +19,8 @@ HEADINGS = (
     "Size",
     "Settings",
     "All classes",
-    "Every other",
-    "The rest",
+    "Tuning half",
+    "Held-out half",
     "Training TFLOP",
     "Training Wh",
     "A prediction, ms",

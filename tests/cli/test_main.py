@@ -116,6 +116,7 @@ def test_every_command_has_an_example_that_parses(name, capsys):
         ("line1 --undo true", "true"),
         ("--undo False line1", "False"),
         ("--undo=no line1", "no"),
+        ("line1 --undo true,false", "true,false"),  # as a sweep varies a switch
         ("line1", None),
     ],
 )

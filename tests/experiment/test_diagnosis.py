@@ -50,7 +50,7 @@ def test_a_run_says_at_once_that_it_is_undertrained(photos, logged):
     Path("idle.py").write_text(IDLE)
     run = small_run(photos, [4, 2], method="idle.py:Idle")
     before_task_1 = logged().partition("Task  1")[0]
-    assert "task 0: it is undertrained" in before_task_1
+    assert "task 0: the model is undertrained" in before_task_1
     assert "Raise --epoch-scale from 0.03" in before_task_1
 
     phases = [phase for task in run.results.tasks for phase in task.phases]

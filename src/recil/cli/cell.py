@@ -13,14 +13,16 @@ from recil.cli.exit_status import exit_status_of
 from recil.config.settings import ResumeSettings
 from recil.runs.folder import RESULTS
 from recil.support.logs import log
+from recil.workflows.sweep.process import CellJob
 
 
 def _run_cell() -> int:
     sweep = Connection(int(sys.argv[1]))
     os.set_inheritable(sweep.fileno(), False)
-    settings, publishes, log_levels = sweep.recv()
+    job = CellJob.model_validate_json(sweep.recv_bytes())
+    settings, publishes = job.settings, job.publishes
     threading.Thread(target=_stop_with_the_sweep, daemon=True).start()
-    for name, level in log_levels.items():
+    for name, level in job.log_levels.items():
         logging.getLogger(name).setLevel(level)
     log.addHandler(QueueHandler(SimpleNamespace(put_nowait=sweep.send)))
     log.propagate = False

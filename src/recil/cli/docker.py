@@ -1,12 +1,14 @@
 """The `recil docker` command."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from recil.cli.parsing import TEXT, command
+from recil.config.settings import Settings
 from recil.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -34,6 +36,7 @@ def docker(action: str, rest: Sequence[str]) -> int:
             )
         build_image(dict(argument.split("=", 1) for argument in rest))
         return 0
+    rest = rest[1:] if rest[:1] == ("--",) else rest
     words = rest if action == "exec" else ["recil", action, *rest]
     overview = click.get_current_context().find_root().command
     return run_in_container(words, read_command_line(overview, words))
@@ -47,7 +50,7 @@ def read_command_line(overview: click.Command, words: Sequence[str]) -> "Command
     assert isinstance(overview, click.Group)
     name = next((word for word in words[1:] if word in overview.commands), None)
     if not name or Path(words[0]).name != "recil":
-        return CommandLine(None, {})
+        return CommandLine(None, _options_of_any_program(words))
     parsed = overview.commands[name].make_context(
         f"recil {name}", [*words[words.index(name) + 1 :]]
     )
@@ -57,3 +60,17 @@ def read_command_line(overview: click.Command, words: Sequence[str]) -> "Command
     grid = read_grid(given)
     axes = ({axis: one} for axis, values in grid.axes.items() for one in values)
     return CommandLine(name, given, [{"config": given.get("config"), **grid.fixed}, *axes])
+
+
+def _options_of_any_program(words: Sequence[str]) -> dict[str, str]:
+    """Return the options that are named like a run's settings, so that their paths are mounted."""
+    parts = [
+        part for word in words for part in (word.split("=", 1) if word[:2] == "--" else [word])
+    ]
+    names = {f"--{name}": name for name in (*Settings.model_fields, "config", "tracking_uri")}
+    typed = (
+        ("--" + word[2:].replace("-", "_"), value)
+        for word, value in pairwise(parts)
+        if word[:2] == "--"
+    )
+    return {names[option]: value for option, value in typed if option in names}

@@ -12,7 +12,7 @@ from recil.support.errors import InputError
 
 
 @command(
-    click.Argument(["photos"], required=False, metavar="DATA", type=TEXT),
+    click.Argument(["photos"], required=False, metavar="[DATA]", type=TEXT),
     CONFIG,
     *options_of(Settings, defaults={**RECOMMENDED, "data": None}),
     example="recil learn photos --out line1",
@@ -20,7 +20,7 @@ from recil.support.errors import InputError
 def learn(photos: str | None, data: str | None, **options: Any) -> None:
     """Learn a model from your photos, in the recommended way.
 
-    DATA is a folder or zip with a folder for each class.
+    DATA is a folder or zip with a folder for each class. --data can name it instead.
     """
     if photos and data:
         raise InputError(f"The data is named twice: {photos} and {data}.", "Leave --data out.")

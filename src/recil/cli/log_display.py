@@ -33,12 +33,12 @@ class _Display(RichHandler):
 
     def _show(self, record: logging.LogRecord) -> None:
         if record.name == result_log.name:
-            self._hide_bar()
+            self.hide_bar()
             say(record.getMessage())
         elif record.name != progress_log.name or not self.console.is_terminal:
             super().emit(record)
         elif (share := getattr(record, "share_done", None)) is None:
-            self._hide_bar()
+            self.hide_bar()
         else:
             self._bar.start()
             self._bar.update(
@@ -51,7 +51,7 @@ class _Display(RichHandler):
             return Text(f"Warning: {record.getMessage()}", style="yellow")
         return Text(record.getMessage())
 
-    def _hide_bar(self) -> None:
+    def hide_bar(self) -> None:
         if self._bar.live.is_started:
             self._bar.stop()
 
@@ -69,6 +69,8 @@ def showing_logs(quiet: bool) -> Iterator[None]:
     try:
         yield
     finally:
+        with suppress(OSError):
+            display.hide_bar()  # a process that was killed has not ended its bar
         log.removeHandler(display)
         log.propagate = True
         for logger, level in earlier_levels.items():

@@ -45,7 +45,8 @@ class _Overview(click.Group):
     params=[QUIET],
     context_settings=CONTEXT_SETTINGS,
     no_args_is_help=False,
-    epilog="`recil COMMAND --help` has a command's options and an example.",
+    epilog="`recil COMMAND --help` has a command's options and an example. A switch "
+    "such as --quiet may stand without its value.",
 )
 @click.version_option(__version__, message="recil %(version)s")
 def overview(quiet: bool) -> None:

@@ -121,11 +121,17 @@ def with_switch_values(ctx: click.Context, words: list[str]) -> list[str]:
             return completed + words[index + 1 :]
         if option not in is_switch:
             continue
-        if is_switch[option] and following.lower() not in _TRUTH_VALUES:
+        if is_switch[option] and not _are_truth_values(following):
             completed.append("true")
         elif following.startswith("--"):
             raise click.UsageError(f"Option '{word}' requires an argument.", ctx)
     return completed
+
+
+def _are_truth_values(text: str) -> bool:
+    """Return whether `text` is one truth value or, as a sweep takes them, several."""
+    values = text.lower().replace(",", " ").split()
+    return bool(values) and all(value in _TRUTH_VALUES for value in values)
 
 
 def _value_details(annotation: Any) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from recil.cli.parsing import RUN, Option, command
     example="recil sync line1",
 )
 def sync(run: str, tracking_uri: str | None) -> None:
-    """Publish to MLflow what it lacks of a run.
+    """Upload a run's missing results to MLflow.
 
     RUN is a run's folder, or its MLflow run id.
     """

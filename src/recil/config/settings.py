@@ -123,7 +123,8 @@ class Settings(MeterSettings):
         {}, description="the method's own settings, such as spatial_weight=3,main.epochs=90"
     )
     profile: Annotated[Literal["quick", "practical", "paper"], any_case] = Field(
-        description="a set of defaults: quick for demo, paper for invar100, practical for your data"
+        description="the defaults: quick (a tiny network, to try commands; for demo), practical "
+        "(for your photos) or paper (for invar100)"
     )
 
     increments: Annotated[str, _parsed_by(Increments.parse)] | None = Field(

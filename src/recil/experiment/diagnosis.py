@@ -36,7 +36,7 @@ def diagnose(
     main = phases[0]
     if main.accuracy and main.accuracy[-1] < _LEAST_TRAINING_ACCURACY:
         findings["training accuracy"] = (
-            f"it is undertrained: after {counted(main.epochs, 'epoch')} it gets only "
+            f"the model is undertrained: after {counted(main.epochs, 'epoch')} it gets only "
             f"{percent(main.accuracy[-1])} of its own training photos right. {train_longer}. "
             f"If the loss in training.png hardly falls, try an --lr other than {settings.lr:g}."
         )
@@ -50,19 +50,22 @@ def diagnose(
         gap = f"its head scores {percent(top1)}, and the nearest class mean {percent(nme)}"
         if metric.ACCURACY_OLD in metrics and new - old >= 2 * least_gap:
             findings["bias"] = (
-                f"it favours the new classes ({percent(new)}, against {percent(old)} on the old): "
+                f"the model favours the new classes ({percent(new)}, against "
+                f"{percent(old)} on the old): "
                 f"{gap}. Keep more exemplars, or use a method that corrects this, such as wa."
             )
         else:
-            findings["head"] = f"it is undertrained: {gap}. {train_longer}."
+            findings["head"] = f"the model is undertrained: {gap}. {train_longer}."
     if (teacher := metrics.get(metric.ACCURACY_TEACHER, 0)) - top1 >= least_gap:
         findings["student"] = (
-            f"it is undertrained: it scores {percent(top1)}, and its teacher {percent(teacher)}. "
+            f"the model is undertrained: it scores {percent(top1)}, and its teacher "
+            f"{percent(teacher)}. "
             f"{train_longer}."
         )
     if new < old / 2 and old - new >= least_gap:
         findings["new classes"] = (
-            f"it has hardly learned its new classes: {percent(new)}, against {percent(old)} on "
+            f"the model has hardly learned its new classes: {percent(new)}, against "
+            f"{percent(old)} on "
             f"the old. {train_longer}, or add photos of the new classes."
         )
     return findings

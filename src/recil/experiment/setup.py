@@ -105,7 +105,9 @@ def set_up(settings: Settings, device: torch.device) -> Setup:
     check_sequence(settings, catalog, method_type.keeps_exemplars)
     if not (method_type.trains_backbone or settings.pretrained):
         log.warning(
-            f"{settings.method} relies on a pretrained backbone, and this one has random weights"
+            f"{settings.method} relies on a pretrained backbone, and {settings.backbone} has "
+            "random weights. For a usable model, choose a pretrained --backbone, and leave out "
+            "--profile quick."
         )
     settings = with_precision(settings, device)
 

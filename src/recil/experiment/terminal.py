@@ -42,12 +42,17 @@ def print_run(run: Run) -> None:
     say(f"\n{results.title}")
     print_table(_summary_table(results), text_columns=2)
     say(f"The run folder, with results.json, the model and the plots: {run.folder}")
-    if results.mlflow:
-        store = results.mlflow["tracking_uri"]
+    print_store(run)
+
+
+def print_store(run: Run) -> None:
+    """Print how to see the run in MLflow, if it is published."""
+    if run.results.mlflow:
+        store = run.results.mlflow["tracking_uri"]
         if store.startswith("http"):
-            say(f"Compare runs at {store}")
+            say(f"See it in MLflow: {store}")
         else:
-            say(f"Compare runs with: mlflow ui --backend-store-uri {shlex.quote(store)}")
+            say(f"See it in MLflow: mlflow ui --backend-store-uri {shlex.quote(store)}")
 
 
 def print_model(run: Run) -> None:
@@ -59,13 +64,16 @@ def print_model(run: Run) -> None:
         f"\nThe model knows {counted(classes, 'class', 'classes')}, and names {percent(accuracy)} "
         f"of {counted(photos, 'validation photo')} correctly."
     )
-    say("It did not learn from those, but photos from another day or camera can score lower.")
-    if accuracy < _GOOD_ENOUGH_PERCENT:
+    say("Those were not used for training. Photos from another day or camera can score lower.")
+    if not run.results.recipe.pretrained:
+        say("To do better, use a pretrained backbone: leave out --profile quick.")
+    elif accuracy < _GOOD_ENOUGH_PERCENT:
         say("To do better, add photos of the classes that it confuses, or see docs/learn.md.")
     if not run.results.tasks[-1].is_deployable:
         say("It could not be exported, for the reason above. Try another --backbone.")
         return
-    say(f"It takes {metrics[metric.MODEL_LATENCY_MS]:.1f} ms per photo here: {run.folder / MODEL}")
+    say(f"The model is {run.folder / MODEL}")
+    say(f"A prediction takes {metrics[metric.MODEL_LATENCY_MS]:.1f} ms on this machine.")
     say(f"\nTo classify photos:          recil predict {folder} PHOTOS")
     say(f"To see what it confuses:     recil explain {folder}")
     say(f"To learn new class folders:  recil update {folder}")

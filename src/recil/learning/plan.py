@@ -75,7 +75,11 @@ Loss = Tensor | Mapping[str, Tensor]
 
 @dataclass(frozen=True)
 class Objective:
-    """What a phase trains: the model, the loss, and the frozen functions that the loss uses."""
+    """What a phase trains: the model, the loss, and the frozen functions that the loss uses.
+
+    `groups` limits training to some parameters, each group at its own rate. `eval_modules` stay in
+    eval mode. `gradient_limit` clips each gradient value. `head` gives the training accuracy.
+    """
 
     model: nn.Module  # in train mode, except `eval_modules` and the frozen functions' modules
     loss: Callable[[Batch], Loss]

@@ -1,3 +1,6 @@
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import mlflow
 import pytest
 from mlflow import MlflowClient
@@ -76,3 +79,17 @@ def test_sync_publishes_anew_a_run_that_was_deleted_in_mlflow(photos):
     synced = recil.sync(run.folder)
     assert synced.results.mlflow["run_id"] != run.results.mlflow["run_id"]
     assert history(synced, "data/classes") == [(0, 2)]
+
+
+def test_a_new_database_is_opened_by_one_at_a_time(monkeypatch):
+    events = []
+
+    def open_slowly(uri):
+        events.append("start")
+        time.sleep(0.2)
+        events.append("end")
+
+    monkeypatch.setattr("mlflow.MlflowClient", open_slowly)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(Store, [{"tracking_uri": "sqlite:///new.db"}] * 2))
+    assert events == ["start", "end", "start", "end"]

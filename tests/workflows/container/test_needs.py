@@ -190,3 +190,9 @@ print(*sys.modules)
     imported = set(call("python", "-c", program).stdout.split())
     assert "click" in imported
     assert not imported & {"rich", "torch", "filelock", "psutil", "onnxruntime", "pillow_heif"}
+
+
+def test_another_programs_data_and_output_are_mounted(elsewhere, photos):
+    plan = container_for(["python", "my.py", "--data", str(photos), f"--out={elsewhere}/a=b"])
+    found = {mount.target: mount.read_only for mount in plan.mounts}
+    assert (found[photos], found[elsewhere / "a=b"]) == (True, False)

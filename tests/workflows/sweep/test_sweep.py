@@ -86,3 +86,14 @@ def test_a_fault_in_any_cell_is_named_before_the_first_runs(photos, options, wor
     with pytest.raises(InputError, match=words):
         recil.sweep(**{**SMALL, "data": photos, "increments": "3,3", "out": "sweep", **options})
     assert not Path("sweep").exists()
+
+
+def test_a_cell_is_another_under_another_recipe_and_the_same_under_an_unchanged_one():
+    def name(**options):
+        (cell,) = checked_cells(read_grid({"data": "demo", "increments": "2,2", **options}))
+        return cell.name
+
+    # As the release of format 1 named them.
+    assert name(profile="paper") == "podnet-s1-2054eff5"
+    assert name(profile="quick", method="der") == "der-s1-bd502099"
+    assert name(profile="practical") != "podnet-s1-4005f466"

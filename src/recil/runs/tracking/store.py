@@ -1,5 +1,6 @@
 """Connects to an MLflow store, and finds or creates the MLflow run for a run folder."""
 
+import fcntl
 import getpass
 import logging
 import os
@@ -11,8 +12,9 @@ import mlflow
 from mlflow.entities import Run as MlflowRun
 from mlflow.exceptions import MlflowException
 
-from recil.runs.tracking.link import ID_TAG, Link, usable_uri
+from recil.runs.tracking.link import ID_TAG, Link, sqlite_file, usable_uri
 from recil.support.errors import InputError, RecilError
+from recil.support.host import home_folder
 
 _MADE_UP_NAME = r"[a-z]+-[a-z]+-\d+"  # MLflow's, as in bold-fox-12, unlike a user's --run-name
 # MLflow's own time-out and retries would take minutes to give up on a dead server.
@@ -33,7 +35,7 @@ class Store:
             logging.getLogger(name).setLevel(logging.WARNING)
         logging.getLogger("urllib3.connectionpool").setLevel(logging.ERROR)
         os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-        with self.explaining():
+        with self.explaining(), _opening_alone(link["tracking_uri"]):
             self.client = mlflow.MlflowClient(usable_uri(link))
 
     @contextmanager
@@ -120,3 +122,15 @@ def _require_hosts_version(uri: str) -> None:
             f"The image has MLflow {mlflow.__version__}, but the host has {hosts}.",
             f"Rebuild the image: make image MLFLOW_VERSION={hosts}",
         )
+
+
+@contextmanager
+def _opening_alone(uri: str) -> Iterator[None]:
+    """Open a SQLite store in one process at a time. Two that create its tables at once ruin it."""
+    if sqlite_file(uri) is None:
+        yield
+        return
+    # Not by filelock, which the host of a container may lack.
+    with (home_folder("locks") / "mlflow.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield

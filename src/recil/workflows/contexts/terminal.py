@@ -1,6 +1,7 @@
 """Prints the table of a context study."""
 
 from recil import metric
+from recil.experiment.terminal import print_store
 from recil.support.console import print_table, say
 from recil.support.tables import Table
 from recil.support.units import energy, percent
@@ -16,3 +17,4 @@ def print_context_matrix(matrix: ContextMatrix) -> None:
     say(f"\n{matrix.title}: top-1 accuracy on each context")
     print_table(Table(["trained on", *matrix.contexts, "net energy"], rows))
     say(f"The CSV table, the heat map and the runs are in: {matrix.folder}")
+    print_store(matrix.runs[matrix.contexts[0]])

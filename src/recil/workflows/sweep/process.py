@@ -8,6 +8,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from logging import getLogger
@@ -15,7 +16,8 @@ from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import NamedTuple
+
+from pydantic import BaseModel
 
 from recil.config.settings import Settings
 from recil.experiment.metering import opened_meter
@@ -23,8 +25,10 @@ from recil.support.logs import log, progress_log, result_log
 from recil.training.device import choose_device
 from recil.workflows.sweep.cells import Cell
 
+_LAST_RECORDS_TIMEOUT_S = 5
 
-class CellJob(NamedTuple):
+
+class CellJob(BaseModel):
     settings: Settings
     publishes: bool
     log_levels: dict[str, int]
@@ -46,8 +50,8 @@ def run_in_own_process(settings: Settings, publishes: bool) -> str | None:
     """Start the run in `settings.out`, or resume it. Return why it failed, if it did."""
     levels = {one.name: one.getEffectiveLevel() for one in (log, result_log, progress_log)}
     ours, theirs = Pipe()
-    ours.send(CellJob(settings, publishes, levels))
-    with ours, TemporaryFile("w+", encoding="utf-8", errors="backslashreplace") as error_output:
+    job = CellJob(settings=settings, publishes=publishes, log_levels=levels)
+    with TemporaryFile("w+", encoding="utf-8", errors="backslashreplace") as error_output:
         with theirs:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "recil.cli.cell", str(theirs.fileno())],
@@ -57,14 +61,14 @@ def run_in_own_process(settings: Settings, publishes: bool) -> str | None:
                 # Under `mlflow run`, that MLflow run belongs to the sweep, not to the cell.
                 env={name: value for name, value in os.environ.items() if name != "MLFLOW_RUN_ID"},
             )
-        assert process.stdin
-        with process:
-            try:
-                _relay_log_records(ours)
-                process.wait()
-            finally:
-                process.stdin.close()
-                _relay_log_records(ours)  # an interrupted run still logs while it saves
+        # In a thread, so that an interruption cannot cut a record in two.
+        relay = threading.Thread(target=_serve, args=[ours, job], daemon=True)
+        relay.start()
+        try:
+            process.wait()
+        finally:
+            process.communicate()  # closes its input, and lets an interrupted run save itself
+            relay.join(_LAST_RECORDS_TIMEOUT_S)
         error_output.seek(0)
         stderr = error_output.read().strip()
     if stderr:
@@ -72,8 +76,10 @@ def run_in_own_process(settings: Settings, publishes: bool) -> str | None:
     return _cause(process.returncode, stderr) if process.returncode else None
 
 
-def _relay_log_records(connection: Connection) -> None:
-    with suppress(EOFError, OSError):  # the process has ended
+def _serve(connection: Connection, job: CellJob) -> None:
+    """Send the job, and pass on the log records that come back until the process ends."""
+    with connection, suppress(EOFError, OSError):
+        connection.send_bytes(job.model_dump_json().encode())
         while True:
             record = connection.recv()
             getLogger(record.name).handle(record)

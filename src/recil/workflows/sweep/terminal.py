@@ -1,6 +1,6 @@
 """Prints a sweep's comparison, or its forecasts."""
 
-from recil.experiment.terminal import print_forecast
+from recil.experiment.terminal import print_forecast, print_store
 from recil.support.console import say
 from recil.support.units import duration
 from recil.workflows.compare.terminal import print_report
@@ -19,3 +19,4 @@ def print_sweep(sweep: Sweep) -> None:
         say(f"\nOne after another on this machine, the cells take about {duration(total_s)}.")
     if sweep.report:
         print_report(sweep.report)
+        print_store(sweep.runs[0])

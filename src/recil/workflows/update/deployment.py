@@ -1,4 +1,4 @@
-"""Changes which model a finished run deploys, without learning anything."""
+"""Undoes a run's last task, or deploys a model that was held back."""
 
 from datetime import UTC, datetime
 
@@ -49,7 +49,7 @@ def undo_last_task(run: Run, asked: UpdateSettings) -> None:
     if results.inference and results.inference.task == last.task:
         results.inference = None
     result_log.info(
-        f"Taking back {what}. The next update learns any new classes that the data then has."
+        f"Taking back {what}. The next update learns its classes again, unless you remove them."
     )
     _commit(run)
     (run.folder / checkpoint_name(last.task)).unlink(missing_ok=True)

@@ -21,7 +21,7 @@ class UpdateSettings(ResumeSettings):
         60,
         ge=0,
         title="The update",
-        description="how long a class's files must have been left alone to be learned",
+        description="skip a class if one of its files changed within this many seconds",
     )
     joint_update: Annotated[str, BeforeValidator(_now_or_rule)] | None = Field(
         None, description="now, none, every:6 or below:70, for this update; else the run's rule"
