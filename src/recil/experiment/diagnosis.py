@@ -50,23 +50,20 @@ def diagnose(
         gap = f"its head scores {percent(top1)}, and the nearest class mean {percent(nme)}"
         if metric.ACCURACY_OLD in metrics and new - old >= 2 * least_gap:
             findings["bias"] = (
-                f"the model favours the new classes ({percent(new)}, against "
-                f"{percent(old)} on the old): "
-                f"{gap}. Keep more exemplars, or use a method that corrects this, such as wa."
+                f"the model favours the new classes ({percent(new)}, against {percent(old)} on the "
+                f"old): {gap}. Keep more exemplars, or use a method that corrects this, such as wa."
             )
         else:
             findings["head"] = f"the model is undertrained: {gap}. {train_longer}."
     if (teacher := metrics.get(metric.ACCURACY_TEACHER, 0)) - top1 >= least_gap:
         findings["student"] = (
             f"the model is undertrained: it scores {percent(top1)}, and its teacher "
-            f"{percent(teacher)}. "
-            f"{train_longer}."
+            f"{percent(teacher)}. {train_longer}."
         )
     if new < old / 2 and old - new >= least_gap:
         findings["new classes"] = (
             f"the model has hardly learned its new classes: {percent(new)}, against "
-            f"{percent(old)} on "
-            f"the old. {train_longer}, or add photos of the new classes."
+            f"{percent(old)} on the old. {train_longer}, or add photos of the new classes."
         )
     return findings
 
