@@ -13,6 +13,8 @@ from tests.support.commands import BIN, call, refusing_url
 from tests.support.fake_plug import FakePlug
 from tests.support.runs import SMALL
 
+SET_HANDLER = signal.signal  # the fixture below replaces it
+
 
 @pytest.fixture(autouse=True)
 def own_signal_handlers(monkeypatch):
@@ -89,7 +91,12 @@ def test_a_closed_terminal_ends_a_run_as_interrupted(photos, tmp_path):
     options = {**SMALL, "data": photos, "increments": "1...", "epoch_scale": 0.5, "out": "run"}
     command = [BIN / "recil", "run", "custom", *(f"--{k}={v}" for k, v in options.items())]
     screen, terminal = os.openpty()
-    with subprocess.Popen(command, preexec_fn=lambda: os.login_tty(terminal)) as process:
+
+    def take_terminal():
+        SET_HANDLER(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
+        os.login_tty(terminal)
+
+    with subprocess.Popen(command, preexec_fn=take_terminal) as process:
         os.close(terminal)
         shown = b""
         while b"top-1" not in shown:

@@ -53,7 +53,8 @@ def test_a_convolutional_network_is_tuned_whole_unless_there_is_one_class():
         method = new_method("simplecil", tune=True)
         before = snapshot(method.network.backbone)
         learn(method, Task(0, counts))
-        assert changed(before, method.network.backbone) == (before.keys() if is_tuned else set())
+        weights = dict(method.network.backbone.named_parameters()).keys()  # statistics are frozen
+        assert changed(before, method.network.backbone) == (weights if is_tuned else set())
 
 
 def test_a_joint_update_tunes_again_and_is_scored_on_the_new_features(photos, monkeypatch):
