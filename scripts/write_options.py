@@ -11,6 +11,7 @@ from typing import Literal, get_args, get_origin
 
 from recil.config.settings import ResumeSettings, Settings
 from recil.workflows.compare.settings import CompareSettings, CostSettings
+from recil.workflows.evaluate.settings import EvaluateSettings
 from recil.workflows.explain.settings import ExplainSettings
 from recil.workflows.inspect.settings import InspectSettings
 from recil.workflows.plan.settings import PlanSettings
@@ -31,7 +32,7 @@ from typing import Any, Literal, TypedDict
 '''
 # Settings that are held as text, and accept more than text.
 ACCEPTED = {
-    **dict.fromkeys(("config", "data", "method", "backbone", "class_order"), "str | Path"),
+    **dict.fromkeys(("config", "data", "test", "method", "backbone", "class_order"), "str | Path"),
     **dict.fromkeys(("increments", "joint_update"), "str | int | Sequence[int]"),
     "sequence": "str | int",
     "grid": "str | Sequence[str] | Mapping[str, Any]",
@@ -84,6 +85,7 @@ def source():
             typed_dict("ResumeOptions", types_of(ResumeSettings)),
             typed_dict("UpdateOptions", update, "ResumeOptions"),
             typed_dict("PredictOptions", types_of(PredictSettings)),
+            typed_dict("EvaluateOptions", types_of(EvaluateSettings)),
             typed_dict("ExplainOptions", types_of(ExplainSettings)),
             typed_dict("InspectOptions", types_of(InspectSettings)),
             typed_dict("CostOptions", types_of(CostSettings)),

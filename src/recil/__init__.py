@@ -13,9 +13,11 @@ from recil.config.resolve import resolve_learning, resolve_options, resolve_sett
 from recil.config.settings import ResumeSettings, Settings
 from recil.runs.results import TaskHook, TaskRecord
 from recil.support.errors import InputError, RecilError
+from recil.support.job_start import Usage, job_starting
 from recil.support.signatures import takes_options
 from recil.version import __version__
 from recil.workflows.compare.settings import CompareSettings
+from recil.workflows.evaluate.settings import EvaluateSettings
 from recil.workflows.explain.settings import ExplainSettings
 from recil.workflows.inspect.settings import InspectSettings
 from recil.workflows.plan.settings import PlanSettings
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from recil.experiment.forecast.forecast import Forecast
     from recil.runs.folder import Run
     from recil.workflows.compare.report import Report
+    from recil.workflows.evaluate.scorecard import Scorecard
     from recil.workflows.explain.explanation import Explanation
     from recil.workflows.inspect.findings import Inspection
     from recil.workflows.plan.choice import RetrainingPlan
@@ -41,6 +44,7 @@ __all__ = [
     "TaskRecord",
     "__version__",
     "compare",
+    "evaluate",
     "explain",
     "inspect",
     "learn",
@@ -165,9 +169,10 @@ def update(
     A model below `min_accuracy` raises nothing: `update.is_held_back` says so.
     """
     settings, folder = resolve_options(UpdateSettings, options), _folder_of(run)
-    from recil.workflows.update.update import update_run
+    with job_starting(Usage.now()):
+        from recil.workflows.update.update import update_run
 
-    return update_run(folder, settings, on_task)
+        return update_run(folder, settings, on_task)
 
 
 @takes_options(PredictSettings)
@@ -181,6 +186,21 @@ def predict(
     from recil.workflows.predict.predict import predict_with
 
     return predict_with(run, images, resolve_options(PredictSettings, options))
+
+
+@takes_options(EvaluateSettings)
+def evaluate(
+    run: str | Path, photos: str | Path, **options: Unpack[typed.EvaluateOptions]
+) -> "Scorecard":
+    """Score a run's deployed model, or a `model.onnx`, on a folder of class folders.
+
+    scorecard = recil.evaluate("line1", "photos-of-another-day")
+    scorecard.accuracy, scorecard.interval, scorecard.classes["bolt"].accuracy
+    """
+    settings = resolve_options(EvaluateSettings, options)
+    from recil.workflows.evaluate.evaluate import evaluate_model
+
+    return evaluate_model(run, photos, settings)
 
 
 @takes_options(ExplainSettings)
@@ -200,9 +220,10 @@ def resume(
 ) -> "Run":
     """Go on with a run, given by its folder or its MLflow id, after its last finished task."""
     changes, folder = resolve_options(ResumeSettings, options), _folder_of(run)
-    from recil.experiment.resume import resume_run
+    with job_starting(Usage.now()):
+        from recil.experiment.resume import resume_run
 
-    return resume_run(folder, changes, on_task=on_task)
+        return resume_run(folder, changes, on_task=on_task)
 
 
 def sync(run: str | Path, tracking_uri: str | None = None) -> "Run":
@@ -213,10 +234,13 @@ def sync(run: str | Path, tracking_uri: str | None = None) -> "Run":
 
 
 def _start(settings: Settings, on_task: TaskHook | None) -> "Run | Forecast":
-    from recil.experiment.forecast.dry_run import forecast_run
-    from recil.experiment.run import run_experiment
+    with job_starting(Usage.now()):
+        from recil.experiment.forecast.dry_run import forecast_run
+        from recil.experiment.run import run_experiment
 
-    return forecast_run(settings) if settings.dry_run else run_experiment(settings, on_task=on_task)
+        if settings.dry_run:
+            return forecast_run(settings)
+        return run_experiment(settings, on_task=on_task)
 
 
 def _folder_of(run: str | Path) -> Path:

@@ -12,6 +12,7 @@ class LearnOptions(TypedDict, total=False):
     config: str | Path | None
     device: str | None
     meter: str | None
+    test: str | Path | None
     method: str | Path | None
     method_settings: str | Mapping[str, Any] | None
     profile: Literal["quick", "practical", "paper"] | None
@@ -22,7 +23,7 @@ class LearnOptions(TypedDict, total=False):
     context: str | None
     train_context: str | None
     context_map: str | Mapping[str, Any] | None
-    split: Literal["photo", "group"] | None
+    split: Literal["photo", "group", "session"] | None
     skip_unreadable: bool | None
     class_order: str | Path | None
     order_seed: int | None
@@ -55,6 +56,7 @@ class ResumeOptions(TypedDict, total=False):
     data: str | Path | None
     device: str | None
     method: str | Path | None
+    test: str | Path | None
     meter: str | None
     precision: Literal["fp32"] | None
 
@@ -73,6 +75,12 @@ class PredictOptions(TypedDict, total=False):
     min_score: float | None
 
 
+class EvaluateOptions(TypedDict, total=False):
+    min_score: float | None
+    skip_unreadable: bool | None
+    out: str | Path | None
+
+
 class ExplainOptions(TypedDict, total=False):
     data: str | Path | None
     device: str | None
@@ -85,7 +93,7 @@ class InspectOptions(TypedDict, total=False):
     metadata: str | Path | None
     decimal: Literal["point", "comma"] | None
     context_map: str | Mapping[str, Any] | None
-    split: Literal["photo", "group"] | None
+    split: Literal["photo", "group", "session"] | None
     backbone: str | Path | None
     image_size: int | None
     photos_per_class: int | None
@@ -119,6 +127,7 @@ class SweepOptions(CostOptions, total=False):
     config: str | Path | None
     device: str | Sequence[str] | None
     meter: str | None
+    test: str | Path | Sequence[str | Path] | None
     method: str | Path | Sequence[str | Path] | None
     method_settings: str | Mapping[str, Any] | None
     profile: str | Sequence[str] | None

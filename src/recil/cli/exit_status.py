@@ -11,6 +11,9 @@ from typing import NoReturn
 import click
 
 from recil.support.errors import InputError, RecilError, suggest
+from recil.support.job_start import Usage, job_starting
+
+_PROCESS_START = Usage.at_process_start()
 
 
 def exit_status_of(execute: Callable[[], int]) -> int:
@@ -18,7 +21,7 @@ def exit_status_of(execute: Callable[[], int]) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _interrupt_once_on(signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        with _explaining_usage():
+        with _explaining_usage(), job_starting(_PROCESS_START):
             return execute()
     except click.exceptions.Exit as stop:  # after --help
         return stop.exit_code

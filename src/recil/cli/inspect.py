@@ -22,4 +22,5 @@ def inspect(**options: Any) -> None:
     from recil.support.console import say
 
     found = recil.inspect(**options)
-    say("\n".join([f"{found.title}: {found.headline}", *found.problems, f"The page: {found.page}"]))
+    lines = [f"{found.title}: {found.headline}", found.upper_bound, *found.problems]
+    say("\n".join([*filter(None, lines), f"The page: {found.page}"]))

@@ -15,7 +15,7 @@ from recil.version import __version__
 
 # Each is the function of that name in the module of that name.
 _COMMANDS = {
-    "I have photos": ("inspect", "learn", "predict", "explain", "update"),
+    "I have photos": ("inspect", "learn", "evaluate", "predict", "explain", "update"),
     "I compare methods": ("run", "sweep", "compare", "plan", "contexts"),
     "Set-up and recovery": ("doctor", "baseline", "plug_sim", "docker", "resume", "sync"),
 }

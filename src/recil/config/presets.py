@@ -27,7 +27,7 @@ PROFILES: dict[str, dict[str, Any]] = {
         "lr": 0.01,
         "epoch_scale": 0.1,
         "augment": "none",
-        "split": "group",
+        "split": "session",
         "memory_per_class": 20,
         "baseline_seconds": 60,
     },
@@ -61,6 +61,8 @@ FROZEN_BACKBONE_METHODS = {
     "ranpac": "ranpac:RanPac",
     "layer-lda": "layer_lda:LayerLda",
 }
+# Unless they tune their backbone, these learn the same model whatever the order of the classes.
+ORDER_FREE_METHODS = ("simplecil", "layer-lda")
 BUILT_IN_METHODS = {
     "podnet": "podnet:PodNet",
     "der": "der:Der",

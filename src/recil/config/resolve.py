@@ -37,7 +37,7 @@ def resolve_settings(
             "Start that experiment, or take `experiment` out of the settings.",
         )
     _refuse_conflicts(asked)
-    given = asked.model_dump(exclude_unset=True)
+    given = asked.model_dump(exclude_unset=True, exclude={"test"} if asked.test == "none" else None)
     settings = validate(
         Settings, {**_defaults(asked), **given, "meter": resolve_meter(asked.meter)}
     )

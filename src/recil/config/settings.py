@@ -60,6 +60,7 @@ Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), any_case]
 _Meter = Annotated[str, _parsed_by(parse_meter)]
 _Globs = Annotated[list[str], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)]
 ContextMap = Annotated[dict[str, _Globs], BeforeValidator(_pairs)]
+SplitUnit = Annotated[Literal["photo", "group", "session"], any_case]
 AbsolutePath = Annotated[Path, AfterValidator(absolute)]
 
 
@@ -99,6 +100,9 @@ class StoredRunSettings(Declared):
 
 
 class ResumeSettings(StoredRunSettings):
+    test: Annotated[str, _text] | None = Field(
+        None, min_length=1, description="the folder of test photos from now on, or none"
+    )
     meter: _Meter | None = Field(None, description="another meter, or the plug's new address")
     precision: Annotated[Literal["fp32"], any_case] | None = Field(
         None, description="continue in fp32, on a device that has no bf16"
@@ -114,6 +118,11 @@ class Settings(MeterSettings):
         min_length=1,
         title="Data and method",
         description="a folder or zip with a folder per class, demo or invar100; or set RECIL_DATA",
+    )
+    test: Annotated[str, _text] | None = Field(
+        None,
+        min_length=1,
+        description="labelled photos to score each task on, and to fit nothing to",
     )
     method: Name = Field(
         "podnet",
@@ -149,10 +158,10 @@ class Settings(MeterSettings):
     context_map: ContextMap = Field(
         {}, description="each context's folder or file names, such as lab=cam1_*,line=cam2_*"
     )
-    split: Annotated[Literal["photo", "group"], any_case] = Field(
+    split: SplitUnit = Field(
         "photo",
-        description="how to hold out validation photos if the data has no split; "
-        "group keeps each burst of near-identical shots together",
+        description="what to hold out for validation if the data has no split: single photos, "
+        "each group of near-identical shots, or whole sessions where a class has several",
     )
     skip_unreadable: bool = Field(False, description="skip photos that cannot be decoded")
     class_order: Annotated[str, _text] = Field(

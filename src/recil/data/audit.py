@@ -1,15 +1,19 @@
-"""Finds duplicate and nearly black photos, which would make a run's accuracy misleading."""
+"""Finds duplicates, nearly black photos and small classes, which make an accuracy misleading."""
 
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from recil.data.catalog import Catalog
+from recil.data.photo import Photo
 from recil.data.pixel_store import Stored
 from recil.support.errors import name_some
 
 # 12-bit values in a 16-bit file stay below this.
 _NEARLY_BLACK = 16
+FEWEST_TO_LEARN = 10
+# Even if all of 4 photos are right, the class's 95% interval reaches down to a half.
+FEWEST_TO_JUDGE = 5
 
 
 def audit(catalog: Catalog, stored: Mapping[str, Stored]) -> Catalog:
@@ -35,4 +39,21 @@ def audit(catalog: Catalog, stored: Mapping[str, Stored]) -> Catalog:
             f"photos are nearly black ({len(dark):,}): {name_some(dark)}. "
             "If they hold 10 or 12 bits in a 16-bit file, scale them to the full range."
         )
+    for what, small in small_classes(catalog.photos).items():
+        warnings.append(
+            f"classes have {what} ({len(small):,}): {name_some(small, most=20)}. Add more."
+        )
     return replace(catalog, warnings=warnings, doubts=flags)
+
+
+def small_classes(photos: Sequence[Photo]) -> dict[str, list[str]]:
+    """Return the classes with too few photos, each with its count, keyed by what they lack."""
+    found = {}
+    for split, fewest, what in (
+        ("train", FEWEST_TO_LEARN, "training photos, too few to learn well"),
+        ("val", FEWEST_TO_JUDGE, "validation photos, too few to judge"),
+    ):
+        counts = Counter(photo.class_name for photo in photos if photo.split == split)
+        if small := sorted((count, name) for name, count in counts.items() if count < fewest):
+            found[f"under {fewest} {what}"] = [f"{name} ({count})" for count, name in small]
+    return found

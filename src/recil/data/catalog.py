@@ -26,6 +26,9 @@ class Catalog:
     notes: list[str] = field(default_factory=list)  # what was found, for the user to check
     warnings: list[str] = field(default_factory=list)  # what was left out, or looks wrong
     doubts: dict[str, list[str]] = field(default_factory=dict)  # flag -> the classes it affects
+    one_session: list[str] = field(
+        default_factory=list
+    )  # classes validated on their training session
 
     @property
     def photos(self) -> list[Photo]:
@@ -82,7 +85,7 @@ def split_catalog(
     """Return a catalog with `classes` as one task, and a phrase that says how it was split."""
     members = by_class(photos)
     used = [photo for name in classes for photo in members[name]]
-    used, how, single = assign_splits(used, source, settings.split)
+    used, how, one_session, single = assign_splits(used, source, settings.split)
     warning = f"{_ONE_BURST}: {name_some(single, most=20)}. Photograph it in other poses."
     warnings, flags = ([warning], {_ONE_BURST: single}) if single else ([], {})
     train_context = settings.context or settings.train_context
@@ -90,7 +93,8 @@ def split_catalog(
         [photo for photo in used if photo.split == split and context in (None, photo.context)]
         for split, context in (("train", train_context or None), ("val", settings.context or None))
     )
-    return Catalog(source, classes, [len(classes)], train, val, [], warnings, flags), how
+    catalog = Catalog(source, classes, [len(classes)], train, val, [], warnings, flags, one_session)
+    return catalog, how
 
 
 def _describe_contexts(photos: list[Photo], mapped: bool) -> list[str]:

@@ -39,23 +39,22 @@ def rows_of(stored: Mapping[str, Stored]) -> dict[str, int]:
 def ingest(catalog: Catalog, settings: Settings) -> tuple[Catalog, dict[str, int]]:
     """Decode and audit the photos. Return the updated catalog and each file's row in the store."""
     stored, faults = decode_photos(catalog.source, catalog.photos, settings.image_size)
-    warnings = catalog.warnings + left_out_as_unreadable(faults, settings)
+    warnings = catalog.warnings + left_out_as_unreadable(faults, settings.skip_unreadable)
     train, val = with_digests(catalog.train, stored), with_digests(catalog.val, stored)
     catalog = replace(catalog, train=train, val=val, warnings=warnings)
     catalog.require_every_class(settings.context or settings.train_context, settings.context)
     return audit(catalog, stored), rows_of(stored)
 
 
-def left_out_as_unreadable(faults: Mapping[str, str], settings: Settings) -> list[str]:
-    """Return a warning about unreadable photos, or raise if the settings forbid skipping them."""
+def left_out_as_unreadable(faults: Mapping[str, str], may_skip: bool) -> list[str]:
+    """Return a warning about unreadable photos, or raise if they may not be skipped."""
     if not faults:
         return []
     named = f"cannot be decoded ({len(faults):,}): {name_faults(faults)}"
-    if not settings.skip_unreadable:
+    if not may_skip:
         raise InputError(
             f"These photos {named}.",
-            "Replace or remove them, or give --skip-unreadable true. "
-            "The other photos will not have to be decoded again.",
+            "Replace or remove them, or give --skip-unreadable.",
         )
     return [f"left out, since they {named}"]
 

@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
@@ -9,12 +10,13 @@ from pathlib import PurePosixPath
 from recil.data.contexts import ContextNames
 from recil.data.decoding import IMAGE_SUFFIXES
 from recil.data.photo import Photo, Split
+from recil.data.sessions import names_a_session
 from recil.support.errors import InputError, name_some
 from recil.support.folder_walk import is_system_name
 
 # Names of split folders. From each tuple, the first name that is present is used.
-_TRAINING_NAMES = ("train", "training")
-_VALIDATION_NAMES = ("val", "valid", "validation", "eval", "test", "testing")
+TRAINING_NAMES = ("train", "training")
+VALIDATION_NAMES = ("val", "valid", "validation", "eval", "test", "testing")
 
 # For each file, the folders above it whose role (wrapper, split, class, context) is still unknown.
 _Folders = dict[str, list[str]]
@@ -107,6 +109,12 @@ def read_layout_beside(known: list[Photo], files: list[str], contexts: ContextNa
     return read_layout(files, contexts)
 
 
+def has_own_split(files: Iterable[str]) -> bool:
+    """Return whether the files lie in both a training and a validation folder."""
+    folders = {name.lower() for file in files for name in file.split("/")[:-1]}
+    return bool(folders & {*TRAINING_NAMES} and folders & {*VALIDATION_NAMES})
+
+
 def is_photo(file: str) -> bool:
     return PurePosixPath(file).suffix.lower() in IMAGE_SUFFIXES and not file.endswith("/")
 
@@ -131,8 +139,8 @@ def _take_splits(folders: _Folders, layout: Layout) -> dict[str, Split]:
     """Return each file's split, and strip the split folders, if the data has them at any depth."""
     for level in range(max(map(len, folders.values()), default=0)):
         present = {name.lower() for name in _names_at(folders, level)}
-        training = next((name for name in _TRAINING_NAMES if name in present), None)
-        validation = next((name for name in _VALIDATION_NAMES if name in present), None)
+        training = next((name for name in TRAINING_NAMES if name in present), None)
+        validation = next((name for name in VALIDATION_NAMES if name in present), None)
         if training and validation:
             break
     else:
@@ -150,17 +158,23 @@ def _take_splits(folders: _Folders, layout: Layout) -> dict[str, Split]:
 
 
 def _class_level(folders: _Folders, contexts: ContextNames) -> int:
-    """Return the class folders' depth: 0 for CLASS/ and CLASS/CONTEXT/, 1 for CONTEXT/CLASS/."""
+    """Return the class folders' depth: 1 for CONTEXT/CLASS/ and SESSION/CLASS/, and else 0."""
     outer, inner = _names_at(folders, 0), _names_at(folders, 1)
     if inner.total() <= len(folders) / 2:
         return 0
     outer_share, inner_share = (
         sum(bool(contexts.find(name)) for name in names) / len(names) for names in (outer, inner)
     )
-    if inner_share > 0.5:
+    if inner_share > 0.5 or all(map(names_a_session, inner)):
         return 0
     pairs = {tuple(names[:2]) for names in folders.values() if len(names) > 1}
     inner_names_repeat = len(pairs) > len(inner)
+    if (
+        inner_names_repeat
+        and all(map(names_a_session, outer))
+        and not any(map(names_a_session, inner))
+    ):
+        return 1
     if outer_share > 0.5 or (outer_share == 0.5 and inner_names_repeat):
         return 1
     # Inner folders may be the classes if they outnumber the outer ones, and recur or share one.

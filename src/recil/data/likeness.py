@@ -1,10 +1,11 @@
 """Finds photos that look nearly the same, whatever their exposure, and under a small shift."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 # Fixed, so that the split does not depend on --image-size.
@@ -16,6 +17,16 @@ _LEAST_CORRELATION = 0.95
 _CANDIDATES = 8
 _COARSE_PX = 4
 _ROWS_AT_ONCE = 512
+
+
+def thumbnails_of(squares: Iterable[NDArray[np.uint8]]) -> NDArray[np.uint8]:
+    size = (THUMBNAIL_PX, THUMBNAIL_PX)
+    return np.stack(
+        [
+            np.asarray(Image.fromarray(one).resize(size, Image.Resampling.BILINEAR))
+            for one in squares
+        ]
+    )
 
 
 def alike(

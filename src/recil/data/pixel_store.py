@@ -96,6 +96,11 @@ class PixelStore:
             return np.empty(shape, np.uint8)
         return np.asarray(np.memmap(self._pixels_path, np.uint8, "r", shape=shape))
 
+    def capture_times_s(self) -> NDArray[np.float64]:
+        """Return each row's capture time, which is NaN if its file did not state one."""
+        count = self._count()
+        return np.fromfile(self._index_path, _RECORD, count)["taken_s"] if count else np.empty(0)
+
     def _count(self) -> int:
         return min(
             path.stat().st_size // row_bytes if path.exists() else 0
@@ -126,7 +131,7 @@ class PixelStore:
             for row, (key, photo) in enumerate(photos.items(), count):
                 content = photo.square.tobytes()
                 pixels.write(content)
-                digest, brightest = _key(content)[:8], int(np.frombuffer(content, "u1").max())
+                digest, brightest = pixels_digest(content), int(np.frombuffer(content, "u1").max())
                 records.append((key, digest, photo.taken_s, brightest))
                 stored[key] = Stored(row, digest.hex(), photo.taken_s, brightest)
             pixels.flush()
@@ -142,6 +147,10 @@ class PixelStore:
                 f"but {folder} has {free / 1e9:.2f} GB free.",
                 "Make room, or set RECIL_HOME to a folder on a larger disk.",
             )
+
+
+def pixels_digest(content: bytes) -> bytes:
+    return _key(content)[:8]
 
 
 def _key(content: bytes) -> bytes:

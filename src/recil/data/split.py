@@ -1,42 +1,66 @@
-"""Splits photos 80/20 into training and validation, stratified by class and context.
+"""Splits photos about 80/20 into training and validation, stratified by class and context.
 
-A burst (near-identical shots of one class) goes whole into one split.
+A session or a burst (near-identical shots of one class) goes whole into one split.
 """
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
-import numpy as np
-
-from recil.data.bursts import find_bursts
+from recil.data.bursts import number_bursts
 from recil.data.layout import as_text
 from recil.data.likeness import THUMBNAIL_PX
 from recil.data.photo import Photo, by_class
-from recil.data.pixel_store import PixelStore
+from recil.data.pixel_store import PixelStore, Stored
+from recil.data.sessions import Session, find_sessions
 from recil.data.sources import Source
 from recil.support.host import home_folder
 from recil.support.progress import reporting_progress
+from recil.support.units import counted
 
 VALIDATION_SHARE = 0.2
+# Held-out sessions must have this share of the photos, or at least this many, to be worth judging.
+_LEAST_SESSION_SHARE, _ENOUGH_SESSION_PHOTOS = 0.1, 10
+_MOST_SESSION_SHARE = 0.6
 
 Burst = list[Photo]
 
 
-def assign_splits(
-    photos: list[Photo], source: Source, unit: str
-) -> tuple[list[Photo], str, list[str]]:
-    """Return the photos with their splits, how they were split, and the single-burst classes."""
+class Division(NamedTuple):
+    photos: list[Photo]  # each with its split
+    how: str  # a phrase for the user
+    one_session: list[str]  # classes that are validated on the session that they are trained on
+    one_burst: list[str]  # of those, the classes whose only burst had to be divided
+
+
+def assign_splits(photos: list[Photo], source: Source, unit: str) -> Division:
+    """Give each photo a split, unless the data has its own. `unit` is the value of --split."""
     if not photos or photos[0].split:
-        return photos, "its own split", []
-    if unit == "photo":
-        return split_photos(photos), "split 80/20", []
-    bursts = group_into_bursts(photos, source)
-    how = f"split 80/20, keeping {sum(len(burst) > 1 for burst in bursts):,} bursts whole"
+        return Division(photos, "its own split", [], [])
+    members = by_class(photos)
+    held_out = _sessions_to_hold_out(members, source) if unit == "session" else {}
+    others = [photo for photo in photos if photo.class_name not in held_out]
+    bursts = [] if unit == "photo" else group_into_bursts(others, source)
+    validation = {photo.file for photo in split_photos(others, bursts) if photo.split == "val"}
+    validation.update(photo.file for chosen in held_out.values() for photo in chosen)
+
+    ways = []
+    if held_out:
+        ways.append(f"whole sessions held out of {counted(len(held_out), 'class', 'classes')}")
+    if others:
+        kept = f", keeping {sum(len(burst) > 1 for burst in bursts):,} bursts whole"
+        rest = "the rest " if held_out else ""
+        ways.append(f"{rest}split 80/20{'' if unit == 'photo' else kept}")
     counts = Counter(burst[0].class_name for burst in bursts)
-    return split_photos(photos, bursts), how, [name for name in counts if counts[name] == 1]
+    return Division(
+        [replace(one, split="val" if one.file in validation else "train") for one in photos],
+        "; ".join(ways),
+        [] if source.synthetic else [name for name in members if name not in held_out],
+        [name for name in counts if counts[name] == 1],
+    )
 
 
 def split_photos(photos: list[Photo], bursts: Iterable[Burst] = ()) -> list[Photo]:
@@ -54,17 +78,61 @@ def split_photos(photos: list[Photo], bursts: Iterable[Burst] = ()) -> list[Phot
 
 def group_into_bursts(photos: list[Photo], source: Source) -> list[Burst]:
     """Group photos into bursts. A lone photo is a burst of one; an unreadable photo is left out."""
-    store = PixelStore(home_folder("pixels"), THUMBNAIL_PX)
-    with reporting_progress("Looking for bursts", 2 * len(photos)) as progress:
-        stored, _ = store.add(source, [photo.file for photo in photos], progress.advance)
-        bursts = defaultdict(list)
-        for name, members in by_class(photo for photo in photos if photo.file in stored).items():
-            rows, _, taken_s, _ = zip(*(stored[photo.file] for photo in members), strict=True)
-            numbers = find_bursts(store.pixels()[list(rows)], np.array(taken_s))
-            for photo, number in zip(members, numbers, strict=True):
-                bursts[name, number].append(photo)
-            progress.advance(len(members))
+    store, stored = _thumbnails(photos, source)
+    readable = [photo for photo in photos if photo.file in stored]
+    numbers = number_bursts(readable, store, [stored[photo.file].row for photo in readable])
+    bursts = defaultdict(list)
+    for photo, number in zip(readable, numbers, strict=True):
+        bursts[number].append(photo)
     return list(bursts.values())
+
+
+def capture_times_s(photos: list[Photo], source: Source) -> dict[str, float]:
+    """Return each readable file's capture time, which is NaN if the file does not state it."""
+    return {file: entry.taken_s for file, entry in _thumbnails(photos, source)[1].items()}
+
+
+def _thumbnails(photos: list[Photo], source: Source) -> tuple[PixelStore, dict[str, Stored]]:
+    store = PixelStore(home_folder("pixels"), THUMBNAIL_PX)
+    with reporting_progress("Looking for sessions and bursts", len(photos)) as progress:
+        return store, store.add(source, [photo.file for photo in photos], progress.advance)[0]
+
+
+def _sessions_to_hold_out(
+    members: Mapping[str, list[Photo]], source: Source
+) -> dict[str, list[Photo]]:
+    """Return the validation photos of each class that has sessions to spare in all its contexts.
+
+    Contexts are often shot in turn, so holding out a class's last session could remove a context.
+    """
+    taken_s = capture_times_s([photo for photos in members.values() for photo in photos], source)
+    held_out = {}
+    for name, photos in members.items():
+        by_context = defaultdict(list)
+        for photo in photos:
+            if photo.file in taken_s:
+                by_context[photo.context].append(photo)
+        chosen = [_latest(find_sessions(same, taken_s), len(same)) for same in by_context.values()]
+        if chosen and all(chosen):
+            held_out[name] = [photo for some in chosen for photo in some]
+    return held_out
+
+
+def _latest(sessions: list[Session], photo_count: int) -> list[Photo]:
+    """Return the photos of the latest sessions that make up about a fifth, or none if none can."""
+    if len(sessions) < 2:
+        return []
+    wanted = VALIDATION_SHARE * photo_count
+    enough = min(_LEAST_SESSION_SHARE * photo_count, _ENOUGH_SESSION_PHOTOS)
+    most = _MOST_SESSION_SHARE * sum(map(len, sessions))
+    chosen: list[Photo] = []
+    for session in reversed(sessions):
+        size = len(chosen) + len(session)
+        if len(chosen) >= enough and size - wanted >= wanted - len(chosen):
+            break
+        if size <= most:
+            chosen += session
+    return chosen if len(chosen) >= enough else []
 
 
 def _held_out(groups: list[Burst]) -> list[Burst]:

@@ -35,8 +35,12 @@ class Baseline(BaseModel):
     drift_w: float = 0  # the mean of their second half minus that of their first half
 
     @property
+    def noise_w(self) -> float:
+        return max(self.spread_w, abs(self.drift_w))
+
+    @property
     def is_steady(self) -> bool:
-        return max(self.spread_w, abs(self.drift_w)) <= max(_STEADY_W, _STEADY_SHARE * self.watts)
+        return self.noise_w <= max(_STEADY_W, _STEADY_SHARE * self.watts)
 
 
 def measure_baseline(

@@ -15,17 +15,30 @@ PERIOD_S = 1.0
 
 
 class Recorder:
-    def __init__(self, meter: Meter, path: Path | None) -> None:
+    def __init__(self, meter: Meter) -> None:
         self.meter = meter
         self._log = PowerLog()
         self._log_lock = threading.Lock()
-        self._path = path
+        self._path: Path | None = None
+        self._path_lock = threading.RLock()
         self._line_is_cut = False
-        if path and path.exists() and (stored := path.read_bytes()):
-            self._line_is_cut = not stored.endswith(b"\n")
-        else:
-            self._write(",".join(COLUMNS) + "\n")
         self._poller = Poller(self._sample, PERIOD_S)
+
+    @contextmanager
+    def writing_to(self, path: Path) -> Iterator[None]:
+        """Append the readings to the CSV file `path` during the block."""
+        with self._path_lock:
+            self._path, self._line_is_cut = path, False
+            if path.exists() and (stored := path.read_bytes()):
+                self._line_is_cut = not stored.endswith(b"\n")
+            else:
+                self._write(",".join(COLUMNS) + "\n")
+        self._poller.poll_now()
+        try:
+            yield
+        finally:
+            with self._path_lock:
+                self._path = None
 
     def mark(self) -> float:
         """Return the current time as a window's start or end, and request an extra reading."""
@@ -53,7 +66,8 @@ class Recorder:
         if reading:
             with self._log_lock:
                 self._log.append(time_s, reading)
-        self._write(csv_line(time_s, reading))
+        with self._path_lock:
+            self._write(csv_line(time_s, reading))
 
     def _write(self, line: str) -> None:
         """Append a line to the CSV file. If the disk is full, recording continues in memory."""
@@ -68,9 +82,8 @@ class Recorder:
 
 
 @contextmanager
-def recording(meter: Meter, path: Path | None = None) -> Iterator[Recorder]:
-    """Record the meter during the block, and append to the CSV file `path` if one is given."""
-    recorder = Recorder(meter, path)
+def recording(meter: Meter) -> Iterator[Recorder]:
+    recorder = Recorder(meter)
     try:
         yield recorder
     finally:

@@ -20,6 +20,11 @@ SOURCE_MEANINGS = {
 }
 
 
+def meaning_of(source: str) -> str:
+    """Return what a source measures. A run from a later release may name one that is new here."""
+    return SOURCE_MEANINGS.get(source, f"from the meter {source}")
+
+
 def open_meter(
     name: str, gpu_uuid: str | None, tell: Callable[[str], None] = log.info
 ) -> Meter | None:

@@ -13,13 +13,18 @@ from recil.experiment.calibration import fit_temperature
 from recil.learning.method import Method
 from recil.models.backbone import Classifier
 from recil.models.heads import NearestMeanHead
+from recil.runs.accuracy import Accuracy
+from recil.runs.answers import accuracy_of_hits
 from recil.training.loader import ImageLoader
+
+_ALL = slice(None)
 
 
 class Evaluation(NamedTuple):
-    metrics: dict[str, float]  # the `accuracy/` metrics
+    metrics: dict[str, float]  # the `accuracy/` metrics, with their evidence
     by_task: list[float | None]  # accuracy on the classes that each task introduced
     temperature: float  # divides the deployed model's logits, to calibrate their softmax
+    logits: Tensor
 
 
 @torch.no_grad()
@@ -28,33 +33,30 @@ def evaluate(
     labels_by_task: Sequence[range],
     train: ImageLoader,
     val: ImageLoader,
+    bursts: NDArray[np.int64],
     kept: dict[range, Tensor] | None = None,
 ) -> Evaluation:
     """Return the method's validation accuracies after the last task of `labels_by_task`.
 
     The "new" classes are those that this task introduced, even in a joint update. An accuracy is
-    omitted if one of its classes has no validation image. `kept` caches the validation features
-    between calls, for a method that does not train its backbone.
+    omitted if one of its classes has no validation image. `bursts` has each image's burst number.
+    `kept` is passed to `logits_and_features`.
     """
     new_labels = labels_by_task[-1]
     ids = val.ids_of(range(new_labels.stop))
     labels, contexts = val.image_set.labels[ids.numpy()], val.image_set.contexts[ids.numpy()]
 
-    def hits_of(scores: Tensor) -> NDArray[np.bool_]:
-        return scores.argmax(1).cpu().numpy() == labels
+    bursts = bursts[ids.numpy()]
 
-    method.eval()
-    network = method.network
-    if kept is None or method.trains_backbone or not network.is_plain:
-        logits, pooled = _outputs(network, val, ids)
-    else:
-        pooled = _cached_features(network, labels_by_task, val, kept)
-        logits = network.head(pooled)
-    hits = hits_of(logits)
+    def accuracy_of(scores: Tensor, chosen: NDArray[np.bool_] | slice = _ALL) -> Accuracy:
+        hits = scores.argmax(1).cpu().numpy() == labels
+        return accuracy_of_hits(hits[chosen].tolist(), bursts[chosen])
 
-    def accuracy_on(classes: range) -> float | None:
+    logits, pooled = logits_and_features(method, labels_by_task, val, kept)
+
+    def accuracy_on(classes: range) -> Accuracy | None:
         is_covered = classes and np.isin(classes, labels).all()
-        return _percent(hits[np.isin(labels, classes)]) if is_covered else None
+        return accuracy_of(logits, np.isin(labels, classes)) if is_covered else None
 
     accuracies = {
         metric.ACCURACY_TOP1: accuracy_on(range(new_labels.stop)),
@@ -62,21 +64,44 @@ def evaluate(
         metric.ACCURACY_NEW: accuracy_on(new_labels),
     }
     if accuracies[metric.ACCURACY_TOP1] is None:
-        accuracies[metric.ACCURACY_PARTIAL] = _percent(hits)
+        accuracies[metric.ACCURACY_PARTIAL] = accuracy_of(logits)
     else:
         for context in sorted(set(contexts) - {""}):
-            accuracies[metric.ACCURACY_CONTEXT + context] = _percent(hits[contexts == context])
+            accuracies[metric.ACCURACY_CONTEXT + context] = accuracy_of(logits, contexts == context)
         if method.exemplars:
             means = NearestMeanHead(pooled.shape[1], len(method.exemplars))
-            means.fit(train.pooled_by_class(network.backbone, method.exemplars))
-            accuracies[metric.ACCURACY_NME] = _percent(hits_of(means(pooled)))
+            means.fit(train.pooled_by_class(method.network.backbone, method.exemplars))
+            accuracies[metric.ACCURACY_NME] = accuracy_of(means(pooled))
         for name, other in method.also_evaluated().items():
-            accuracies[f"accuracy/{name}"] = _percent(hits_of(_outputs(other, val, ids)[0]))
+            accuracies[f"accuracy/{name}"] = accuracy_of(_outputs(other, val, ids)[0])
+    metrics: dict[str, float] = {}
+    for key, accuracy in accuracies.items():
+        metrics |= accuracy.as_metrics(key) if accuracy else {}
     return Evaluation(
-        {key: value for key, value in accuracies.items() if value is not None},
-        list(map(accuracy_on, labels_by_task)),
+        metrics,
+        [one.accuracy if one else None for one in map(accuracy_on, labels_by_task)],
         fit_temperature(logits.cpu().double().numpy(), labels),
+        logits,
     )
+
+
+@torch.no_grad()
+def logits_and_features(
+    method: Method,
+    labels_by_task: Sequence[range],
+    images: ImageLoader,
+    kept: dict[range, Tensor] | None,
+) -> tuple[Tensor, Tensor]:
+    """Return the logits and the backbone's features of the images of all classes so far.
+
+    `kept` caches the features between calls, for a method that does not train its backbone.
+    """
+    method.eval()
+    network = method.network
+    if kept is None or method.trains_backbone or not network.is_plain:
+        return _outputs(network, images, images.ids_of(range(labels_by_task[-1].stop)))
+    pooled = _cached_features(network, labels_by_task, images, kept)
+    return network.head(pooled), pooled
 
 
 def _outputs(network: Classifier, val: ImageLoader, ids: Tensor) -> tuple[Tensor, Tensor]:
@@ -98,7 +123,3 @@ def _cached_features(
         if labels not in cache and len(ids := val.ids_of(labels)):
             cache[labels] = val.pooled(network.backbone, ids)
     return torch.cat([cache[labels] for labels in labels_by_task if labels in cache])
-
-
-def _percent(hits: NDArray[np.bool_]) -> float:
-    return 100 * int(hits.sum()) / len(hits)

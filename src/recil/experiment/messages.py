@@ -4,10 +4,18 @@ import shlex
 from collections import defaultdict
 
 from recil import metric
+from recil.runs import net_energy
 from recil.runs.folder import Run
+from recil.runs.headline import in_brief
 from recil.runs.results import TaskRecord
 from recil.support.logs import log
-from recil.support.units import duration, energy, percent
+from recil.support.units import duration
+
+_ACCURACIES = {
+    metric.ACCURACY_TEST: "test",
+    metric.ACCURACY_TOP1: "top-1",
+    metric.ACCURACY_PARTIAL: "top-1 unknown; where photos are left,",
+}
 
 
 def task_line(record: TaskRecord) -> str:
@@ -15,13 +23,12 @@ def task_line(record: TaskRecord) -> str:
     parts = [
         f"Task {record.task:>2}{' joint' if record.kind == 'joint' else '':6}",
         f"{metrics[metric.DATA_CLASSES]:3.0f} classes",
-        f"top-1 {metrics[metric.ACCURACY_TOP1]:5.1f}%"
-        if metric.ACCURACY_TOP1 in metrics
-        else f"top-1 unknown ({percent(metrics[metric.ACCURACY_PARTIAL])} where photos are left)",
+        *(f"{name} {in_brief(record, key)}" for key, name in _ACCURACIES.items() if key in metrics),
         f"{duration(metrics[metric.TIME_TRAIN_S]):>8}",
     ]
-    if record.energy and metric.ENERGY_NET_KWH in metrics:
-        parts.append(f"{energy(metrics[metric.ENERGY_NET_KWH]):>10} net, {record.energy.source}")
+    if record.energy and (net := net_energy.of_tasks([record])):
+        figure = f"net energy {net}" if net.is_too_small else f"{net!s:>10} net"
+        parts.append(f"{figure}, {record.energy.source}")
     elif record.energy:
         parts.append("no energy figure")
     return "  ".join(parts)

@@ -22,7 +22,7 @@ from recil.energy.baseline import Baseline, measure_baseline, store_baseline, st
 from recil.energy.exclusive import using_alone
 from recil.energy.meter import Meter
 from recil.energy.recorder import Recorder, recording
-from recil.energy.sources import SOURCE_MEANINGS, open_meter
+from recil.energy.sources import meaning_of, open_meter
 from recil.energy.utilisation import watch_utilisation
 from recil.energy.window import NO_RISE, energy_metrics
 from recil.runs.results import EnergyOrigin
@@ -81,7 +81,9 @@ class Metering:
         if not (self.recorder and self.origin):
             return metrics, window.flags
         integral = self.recorder.integrate(window.start_s, window.end_s)
-        energy, flags = energy_metrics(integral, duration_s, self.origin.baseline_w)
+        energy, flags = energy_metrics(
+            integral, duration_s, self.origin.baseline_w, self.origin.baseline_noise_w
+        )
         if self.device.type == "cuda" and self.origin.source in ("rapl", "estimate"):
             flags.append("energy leaves out the GPU, which did the training")
         if not self.baseline_is_steady:
@@ -108,7 +110,7 @@ def opened_meter(name: str, device: torch.device, purpose: str) -> Iterator[Mete
         yield None
         return
     with closing(meter), using_alone(meter, purpose):
-        log.info(f"Energy: {meter.source} ({SOURCE_MEANINGS[meter.source]})")
+        log.info(f"Energy: {meter.source} ({meaning_of(meter.source)})")
         if meter.caveat:
             log.warning(meter.caveat)
         yield meter
@@ -116,25 +118,28 @@ def opened_meter(name: str, device: torch.device, purpose: str) -> Iterator[Mete
 
 @contextmanager
 def metering(
-    meter: Meter | None, settings: Settings, device: torch.device, power_log: Path
+    recorder: Recorder | None, settings: Settings, device: torch.device, power_log: Path
 ) -> Iterator[Metering]:
     """Log power during the block, which starts once the idle baseline is known."""
-    if meter is None:
+    if recorder is None:
         yield Metering(device)
         return
     log.info(_CLOSE_PROGRAMS)
-    with recording(meter, power_log) as recorder:
-        watts, measured, is_steady = settings.baseline_watts, None, True
+    meter = recorder.meter
+    with recorder.writing_to(power_log):
+        watts, measured, is_steady, noise_w = settings.baseline_watts, None, True, 0.0
         if watts is None:
             seconds = settings.baseline_seconds
             baseline = _usable_baseline(meter, seconds) or _take_baseline(recorder, seconds)
             watts, measured, is_steady = baseline.watts, baseline.measured, baseline.is_steady
+            noise_w = baseline.noise_w
         origin = EnergyOrigin(
             source=meter.source,
             meter=meter.identity,
             host=host_name(),
             baseline_w=watts,
             baseline_measured=measured,
+            baseline_noise_w=noise_w,
         )
         yield Metering(device, recorder, origin, is_steady)
 

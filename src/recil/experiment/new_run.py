@@ -32,6 +32,7 @@ def created_run(setup: Setup, link: Link | None) -> Iterator[Run]:
     folder = setup.settings.out or default_folder(name)
     settings = setup.settings.model_dump(mode="json")
     settings["method_settings"] = setup.method_settings.model_dump(mode="json")
+    warnings = setup.catalog.warnings + (setup.test.warnings if setup.test else [])
     results = Results(
         name=name,
         settings=settings,
@@ -39,7 +40,7 @@ def created_run(setup: Setup, link: Link | None) -> Iterator[Run]:
         synthetic_data=setup.catalog.source.synthetic,
         increments=setup.catalog.increments,
         mlflow=link,
-        data_warnings=list(map(as_text, setup.catalog.warnings)),
+        data_warnings=list(map(as_text, warnings)),
     )
     with claimed(folder):
         require_unused(folder)  # another run may have taken it since the first check
@@ -54,12 +55,16 @@ def created_run(setup: Setup, link: Link | None) -> Iterator[Run]:
 def _name(setup: Setup) -> str:
     """Return a run name with the most distinctive parts first, since MLflow truncates names."""
     settings = setup.settings
+    folder = as_text(settings.out.name) if settings.out else ""
+    # The folders of a study's runs are named after the method or the context already.
+    is_own_word = method_name(settings.method) not in folder and folder != settings.train_context
     return unique_name(
         method_name(settings.method),
-        settings.experiment + (f".{settings.sequence}" if settings.sequence else ""),
-        settings.context or settings.train_context,
-        setup.catalog.source.name,
         f"s{settings.seed}",
+        settings.context or settings.train_context,
+        folder if is_own_word else None,
+        settings.experiment + (f".{settings.sequence}" if settings.sequence else ""),
+        setup.catalog.source.name,
     )
 
 

@@ -8,10 +8,11 @@ from recil.data.catalog import Catalog
 from recil.data.ingestion import decode_photos, name_faults, rows_of
 from recil.experiment import stored_run
 from recil.experiment.forecast.pace import measure_pace
+from recil.experiment.job import metered_job
 from recil.experiment.messages import warn_of_findings
-from recil.experiment.metering import opened_meter
 from recil.experiment.method_lookup import find_method
 from recil.experiment.run import carry_out
+from recil.experiment.setup import with_test_photos
 from recil.experiment.stopping import reopened
 from recil.runs.folder import Run
 from recil.runs.results import TaskHook
@@ -39,16 +40,17 @@ def resume_run(
         stored = stored_run.changed_settings(run, changes)
         settings = validate(Settings, stored)
         device = choose_device(settings.device)
-        with opened_meter(settings.meter, device, f"the run {results.name}") as meter:
-            stored_run.check_energy_source(results, meter, is_chosen=changes.meter is not None)
+        with metered_job(settings.meter, device, f"the run {results.name}") as job:
+            stored_run.check_energy_source(results, job.meter, is_chosen=changes.meter is not None)
             catalog = stored_run.stored_catalog(run, settings)
             rows, flags = _find_photos(run, catalog, settings)
             setup = stored_run.stored_setup(run, settings, device, catalog, rows)
+            setup = with_test_photos(setup)
             flags += stored_run.changed_conditions(results, setup, "resumed")
             pace = measure_pace(setup)
             log.info(f"Resuming {results.title} at task {len(results.tasks)}, on {setup.computing}")
             results.settings, results.status = stored, "running"
-            return carry_out(run, setup, meter, pace, on_task, flags)
+            return carry_out(run, setup, job, pace, on_task, flags)
 
 
 def _find_photos(

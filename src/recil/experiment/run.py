@@ -5,11 +5,11 @@ from contextlib import suppress
 
 from recil.config.settings import Settings
 from recil.energy import clock
-from recil.energy.meter import Meter
 from recil.experiment.energy_of_use import measure_inference
 from recil.experiment.forecast.pace import Pace, measure_pace
+from recil.experiment.job import Job, metered_job
 from recil.experiment.messages import warn_of_findings
-from recil.experiment.metering import metering, opened_meter
+from recil.experiment.metering import metering
 from recil.experiment.new_run import created_run
 from recil.experiment.setup import Setup, set_up
 from recil.experiment.stopping import record_stop
@@ -27,7 +27,7 @@ def run_experiment(
     settings: Settings, publishes: bool = True, on_task: TaskHook | None = None
 ) -> Run:
     device = choose_device(settings.device)
-    with opened_meter(settings.meter, device, f"a run of {settings.experiment}") as meter:
+    with metered_job(settings.meter, device, f"a run of {settings.experiment}") as job:
         setup = set_up(settings, device)
         link = new_link() if publishes else None
         pace = measure_pace(setup)  # takes real steps, so a faulty method fails at the start
@@ -35,13 +35,13 @@ def run_experiment(
             tasks = counted(len(run.results.increments), "task")
             log.info(f"Run {run.results.title}: {tasks} on {setup.computing}")
             log.info(f"Its folder: {run.folder}")
-            return carry_out(run, setup, meter, pace, on_task)
+            return carry_out(run, setup, job, pace, on_task)
 
 
 def carry_out(
     run: Run,
     setup: Setup,
-    meter: Meter | None,
+    job: Job,
     pace: Pace,
     on_task: TaskHook | None,
     flags: Sequence[str] = (),
@@ -51,31 +51,35 @@ def carry_out(
 
     `flags` and `amend` are passed to `TaskLoop`.
     """
-    publisher = Publisher()
+    publisher, first_task, origin = Publisher(), len(run.results.tasks), None
 
     def after_task(record: TaskRecord) -> None:
         publisher.publish(run)
         if on_task:
             on_task(record.model_copy(deep=True))
 
+    def end(status: Status) -> Run:
+        ended = Run.open(run.folder)  # an interruption may have left `run` half updated
+        record_stop(ended, status, clock.now_s())
+        publisher.close(ended)
+        ended.results.jobs.append(job.record(ended.results, first_task, origin))
+        ended.save()  # also stores MLflow's run id, which may have come only with the last upload
+        publisher.add_to_closed(ended)
+        warn_of_findings(ended)
+        return ended
+
     try:
         publisher.publish(run)
         run.save()  # to store MLflow's run id
         loop = TaskLoop(setup, run, flags, amend)
-        with metering(meter, setup.settings, setup.device, run.folder / POWER_LOG) as windows:
+        with metering(
+            job.recorder, setup.settings, setup.device, run.folder / POWER_LOG
+        ) as windows:
+            origin = windows.origin
             loop.run_all(windows, pace, after_task)
             measure_inference(setup, run, windows)
     except BaseException as error:
         with suppress(RecilError):  # a second error, as from a full disk, must not hide the first
-            _end(run, status_after(error), publisher)
+            end(status_after(error))
         raise
-    return _end(run, "finished", publisher)
-
-
-def _end(run: Run, status: Status, publisher: Publisher) -> Run:
-    run = Run.open(run.folder)  # an interruption may have left the run in memory half updated
-    record_stop(run, status, clock.now_s())
-    publisher.close(run)
-    run.save()  # MLflow's run id may have arrived only with the last upload
-    warn_of_findings(run)
-    return run
+    return end("finished")

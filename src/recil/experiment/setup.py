@@ -1,9 +1,10 @@
 """Gathers and checks everything that a run needs, before any time or energy is spent on it."""
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,9 +13,12 @@ from recil.config.joint_updates import JointUpdates
 from recil.config.presets import BUILT_IN_METHODS
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog, build_catalog
-from recil.data.image_set import image_sets
+from recil.data.held_out import HeldOut, load_held_out
+from recil.data.image_set import image_set
 from recil.data.ingestion import ingest, open_store
 from recil.data.invar100 import fetch_data
+from recil.data.labelled import read_labelled
+from recil.data.photo import Photo
 from recil.experiment.method_lookup import find_method, method_settings_for
 from recil.learning.exemplars import Budget
 from recil.learning.method import Method, MethodSettings
@@ -39,13 +43,17 @@ class Setup:
     method_settings: MethodSettings
     initial_backbone: Backbone
     rows: Mapping[str, int]  # each photo file's row in the pixel store
+    test: HeldOut | None = None
 
     def loaders(self) -> tuple[ImageLoader, ImageLoader]:
         """Return the loaders of the training photos and of the validation photos."""
-        backbone = self.initial_backbone
+        return self.loader(self.catalog.train, self.rows), self.loader(self.catalog.val, self.rows)
+
+    def loader(self, photos: Sequence[Photo], rows: Mapping[str, int]) -> ImageLoader:
+        backbone, store = self.initial_backbone, open_store(self.settings.image_size)
         normalise = Normalise(backbone.mean, backbone.std, self.training.engine.memory_format)
-        train, val = image_sets(self.catalog, open_store(self.settings.image_size), self.rows)
-        return ImageLoader(train, normalise, self.device), ImageLoader(val, normalise, self.device)
+        images = image_set(photos, self.catalog.classes, store, rows)
+        return ImageLoader(images, normalise, self.device)
 
     @property
     def budget(self) -> Budget:
@@ -103,6 +111,8 @@ def set_up(settings: Settings, device: torch.device) -> Setup:
     for note in catalog.notes:
         log.info(note)
     check_sequence(settings, catalog, method_type.keeps_exemplars)
+    if settings.test:
+        read_labelled(Path(settings.test), catalog.classes)  # refuses it before any decoding
     if not (method_type.trains_backbone or settings.pretrained):
         log.warning(
             f"{settings.method} relies on a pretrained backbone, and {settings.backbone} has "
@@ -119,7 +129,16 @@ def set_up(settings: Settings, device: torch.device) -> Setup:
     catalog, rows = ingest(catalog, settings)
     for warning in catalog.warnings:
         log.warning(warning)
-    return Setup(settings, catalog, device, method_type, method_settings, backbone, rows)
+    setup = Setup(settings, catalog, device, method_type, method_settings, backbone, rows)
+    return with_test_photos(setup)
+
+
+def with_test_photos(setup: Setup) -> Setup:
+    """Return the set-up with the photos of --test, as that folder is now."""
+    test = load_held_out(setup.settings, setup.catalog, setup.rows)
+    for warning in test.warnings if test else []:
+        log.warning(warning)
+    return replace(setup, test=test)
 
 
 def check_sequence(settings: Settings, catalog: Catalog, keeps_exemplars: bool) -> None:

@@ -12,7 +12,15 @@ from recil.experiment.figures.curves import plot_curves
 from recil.experiment.figures.power import plot_power
 from recil.experiment.figures.training import plot_training
 from recil.runs.claim import claimed
-from recil.runs.folder import CHECKPOINTS, CURVES_PLOT, POWER_LOG, POWER_PLOT, TRAINING_PLOT, Run
+from recil.runs.folder import (
+    ANSWERS,
+    CHECKPOINTS,
+    CURVES_PLOT,
+    POWER_LOG,
+    POWER_PLOT,
+    TRAINING_PLOT,
+    Run,
+)
 from recil.runs.results import Attempt, LostWork, Status
 from recil.support.errors import reason_for
 from recil.support.files import is_draft
@@ -27,7 +35,11 @@ def reopened(folder: Path) -> Iterator[Run]:
     """
     with claimed(folder):
         run = Run.open(folder)
-        for path in (*folder.iterdir(), *(folder / CHECKPOINTS).glob("*")):
+        for path in (
+            *folder.iterdir(),
+            *folder.glob(f"{CHECKPOINTS}/*"),
+            *folder.glob(f"{ANSWERS}/*"),
+        ):
             if is_draft(path):
                 path.unlink()
         if run.results.status == "running":
@@ -51,7 +63,7 @@ def record_stop(run: Run, status: Status, stopped_s: float | None) -> None:
             results.lost_work.append(_lost_work(attempt, stopped_s, power_log))
     results.attempt = None
     results.status = "finished" if results.is_complete else status
-    for unrecorded in (run.pending_model, run.pending_split):
+    for unrecorded in (run.pending_model, run.pending_split, run.answers_file):
         unrecorded(len(results.tasks)).unlink(missing_ok=True)
     run.deploy()
     try:

@@ -29,7 +29,7 @@ from recil.training.engine import has_bf16
 
 # If one of these changes, later tasks differ in floating-point rounding or in cost.
 _COMPARED = ("host", "device", "cpu", "threads", "torch", "source_digest", "method_sha256")
-_CHANGEABLE = {"data", "device", "meter", "precision", "method", "skip_unreadable"}
+_CHANGEABLE = {"data", "test", "device", "meter", "precision", "method", "skip_unreadable"}
 
 
 def changed_settings(run: Run, changes: StoredRunSettings) -> dict[str, Any]:
@@ -42,7 +42,8 @@ def changed_settings(run: Run, changes: StoredRunSettings) -> dict[str, Any]:
             f"The run's method is {method}, and cannot change.",
             "--method only says where a method's own file is now.",
         )
-    return run.results.settings | changes.model_dump(include=_CHANGEABLE, exclude_none=True)
+    changed = run.results.settings | changes.model_dump(include=_CHANGEABLE, exclude_none=True)
+    return changed | {"test": None} if changed.get("test") == "none" else changed
 
 
 def stored_catalog(run: Run, settings: Settings) -> Catalog:

@@ -5,20 +5,27 @@ import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-import torch
-
 from recil import metric
 from recil.energy import clock
 from recil.experiment.diagnosis import diagnose, phase_records
-from recil.experiment.evaluation import evaluate
+from recil.experiment.evaluation import evaluate, logits_and_features
 from recil.experiment.flop_count import count_task_flops, total_flops
 from recil.experiment.forecast.forecast import forecast_tasks
 from recil.experiment.forecast.pace import Pace
 from recil.experiment.messages import task_line
 from recil.experiment.metering import Metering
+from recil.experiment.scored_photos import ScoredPhotos
 from recil.experiment.setup import Setup, seed_task
 from recil.learning.task import Task
 from recil.models.export import ONNX_CHECK_IMAGES, export_and_measure
+from recil.runs.answers import (
+    TEST,
+    VALIDATION,
+    Answer,
+    accuracy_by_class,
+    accuracy_of,
+    save_answers,
+)
 from recil.runs.checkpoint import Checkpoint, drop_old_checkpoints
 from recil.runs.folder import Run
 from recil.runs.results import Attempt, TaskHook, TaskRecord
@@ -41,7 +48,9 @@ class TaskLoop:
         self._setup = setup
         self._run = run
         self._flags = list(flags)
-        self._train, self._val = setup.loaders()
+        self._train = setup.loader(setup.catalog.train, setup.rows)
+        self._val = ScoredPhotos(setup, setup.catalog.val, setup.rows)
+        self._test = ScoredPhotos(setup, test.photos, test.rows) if (test := setup.test) else None
         self._start_afresh()
 
     def run_all(self, metering: Metering, pace: Pace, after_task: TaskHook) -> None:
@@ -101,7 +110,8 @@ class TaskLoop:
     def _start_afresh(self) -> None:
         self._method = self._setup.new_method()
         self._cache = FrozenCache(self._setup.training, self._train)
-        self._val_features: dict[range, torch.Tensor] = {}
+        for photos in filter(None, (self._val, self._test)):
+            photos.features.clear()
         self._increments: list[int] = []  # new classes per task, since the last joint task
 
     def _restore(self, checkpoint: Checkpoint) -> None:
@@ -114,7 +124,7 @@ class TaskLoop:
     def _learn_and_measure(
         self, number: int, task: Task, metering: Metering, progress: Progress
     ) -> TaskRecord:
-        setup = self._setup
+        setup, val = self._setup, self._val
         if task.is_joint:
             self._start_afresh()
         self._increments.append(task.new_classes)
@@ -135,14 +145,18 @@ class TaskLoop:
         labels_by_task = [setup.labels_brought_by(earlier) for earlier in range(number + 1)]
         with setup.training.engine.heap():
             evaluation = evaluate(
-                method, labels_by_task, self._train, self._val, self._val_features
+                method, labels_by_task, self._train, val.loader, val.bursts, val.features
             )
         footprint, export_flags = self._export(number, task, evaluation.temperature)
+        validated = val.answers(evaluation.logits, evaluation.temperature)
+        tested = self._test_answers(labels_by_task, evaluation.temperature, not export_flags)
+        save_answers(self._run.answers_file(number), {VALIDATION: validated, TEST: tested})
+        test_metrics = accuracy_of(tested).as_metrics(metric.ACCURACY_TEST) if tested else {}
         measured, energy_flags = metering.measurements(window)
         classes = [setup.catalog.classes[label] for label in labels_by_task[-1]]
         caveats = [text for text, names in setup.catalog.doubts.items() if set(names) & {*classes}]
         phases = phase_records(done)
-        validation_photos = len(self._val.ids_of(range(task.classes)))
+        learned, seen = setup.catalog.classes[: task.classes], setup.test.seen if setup.test else {}
         return TaskRecord(
             task=number,
             kind="joint" if task.is_joint else "incremental",
@@ -151,6 +165,7 @@ class TaskLoop:
             energy=metering.origin,
             metrics={
                 **evaluation.metrics,
+                **test_metrics,
                 **measured,
                 **footprint,
                 metric.FLOPS_TRAIN: total_flops(costs, done),
@@ -161,18 +176,37 @@ class TaskLoop:
             accuracy_by_task=evaluation.by_task,
             keeps_all_old_data=keeps_all_old_data,
             phases=phases,
-            diagnosis=diagnose(evaluation.metrics, phases, validation_photos, setup.settings),
+            diagnosis=diagnose(evaluation.metrics, phases, len(validated), setup.settings),
+            accuracy_by_class=accuracy_by_class(validated),
+            test_accuracy_by_class=accuracy_by_class(tested),
+            one_session_classes=len({*learned} & {*setup.catalog.one_session}),
+            seen_test_photos=sum(one.file in seen for one in tested),
         )
+
+    def _test_answers(
+        self, labels_by_task: Sequence[range], temperature: float, is_faithful: bool
+    ) -> list[Answer]:
+        """Return the task's answers for the test photos, exactly as `recil predict` gives them."""
+        test = self._test
+        if not (test and len(test.ids(labels_by_task[-1].stop))):
+            return []
+        with self._setup.training.engine.heap():
+            logits, _ = logits_and_features(
+                self._method, labels_by_task, test.loader, test.features
+            )
+        if (exported := self._run.pending_model(len(labels_by_task) - 1)).exists():
+            logits = test.as_exported(logits, exported, is_faithful)
+        return test.answers(logits, temperature)
 
     def _export(
         self, number: int, task: Task, temperature: float
     ) -> tuple[dict[str, float], list[str]]:
-        ids = self._val.ids_of(range(task.classes))
+        ids = self._val.ids(task.classes)
         return export_and_measure(
             self._method.network,
             self._setup.catalog.classes[: task.classes],
             {"run": self._run.results.title, "task": str(number), "temperature": str(temperature)},
-            self._val.pixels(ids[:: math.ceil(len(ids) / ONNX_CHECK_IMAGES)]),
+            self._val.loader.pixels(ids[:: math.ceil(len(ids) / ONNX_CHECK_IMAGES)]),
             self._run.pending_model(number),
         )
 

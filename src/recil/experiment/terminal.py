@@ -1,31 +1,33 @@
 """Prints a finished run, or its forecast."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from recil import metric
-from recil.data.sources import open_source
-from recil.energy.sources import SOURCE_MEANINGS
+from recil.energy.sources import meaning_of
 from recil.experiment.forecast.forecast import Forecast
+from recil.runs import net_energy
+from recil.runs.answers import worst_first
 from recil.runs.folder import MODEL, Run
-from recil.runs.results import Results
-from recil.runs.split_file import load_split
+from recil.runs.headline import headline, in_brief, leading_key, why_too_high
+from recil.runs.net_energy import TOO_SMALL
+from recil.runs.results import Results, TaskRecord
+from recil.runs.summary import average_accuracy
 from recil.support.console import print_table, say
 from recil.support.logs import log
 from recil.support.tables import Table
-from recil.support.units import counted, duration, energy, flops, joules, percent
+from recil.support.units import (
+    ENERGY_UNITS,
+    TIME_UNITS,
+    duration,
+    energy,
+    flops,
+    joules,
+    one_unit,
+    percent,
+)
 
-_SUMMARY_ROWS: dict[str, tuple[str, Callable[[float], str]]] = {
-    metric.SUMMARY_ACCURACY_AVG: ("Average accuracy", percent),
-    metric.SUMMARY_ACCURACY_LAST: ("Last accuracy", percent),
-    metric.SUMMARY_FORGETTING: ("Forgetting", lambda points: f"{points:.1f} points"),
-    metric.SUMMARY_ENERGY_NET_KWH: ("Net energy", energy),
-    metric.SUMMARY_ENERGY_GROSS_KWH: ("Gross energy", energy),
-    metric.SUMMARY_ENERGY_LOST_KWH: ("Net energy lost or undone", energy),
-    metric.SUMMARY_INFERENCE_J: ("Net energy of a prediction", joules),
-    metric.SUMMARY_TIME_TRAIN_S: ("Training time", duration),
-    metric.SUMMARY_FLOPS_TRAIN: ("Training work", flops),
-}
+_WEAKEST_CLASSES = 3
 _GOOD_ENOUGH_PERCENT = 95
 
 
@@ -41,6 +43,7 @@ def print_run(run: Run) -> None:
     results = run.results
     say(f"\n{results.title}")
     print_table(_summary_table(results), text_columns=2)
+    say("\n".join(_verdict(results.tasks[-1])))
     say(f"The run folder, with results.json, the model and the plots: {run.folder}")
     print_store(run)
 
@@ -56,15 +59,10 @@ def print_store(run: Run) -> None:
 
 
 def print_model(run: Run) -> None:
-    """Print the accuracy of the model that `recil learn` made, and the commands to run next."""
+    """Print how to improve the model that `recil learn` made, and the commands to run next."""
     metrics, folder = run.results.tasks[-1].metrics, shlex.quote(str(run.folder))
-    accuracy, classes = metrics[metric.ACCURACY_TOP1], int(metrics[metric.DATA_CLASSES])
-    photos = len(load_split(run, open_source(run.results.recipe.data)).val)
-    say(
-        f"\nThe model knows {counted(classes, 'class', 'classes')}, and names {percent(accuracy)} "
-        f"of {counted(photos, 'validation photo')} correctly."
-    )
-    say("Those were not used for training. Photos from another day or camera can score lower.")
+    accuracy = metrics[leading_key(run.results.tasks[-1])]
+    say("")
     if not run.results.recipe.pretrained:
         say("To do better, use a pretrained backbone: leave out --profile quick.")
     elif accuracy < _GOOD_ENOUGH_PERCENT:
@@ -75,38 +73,88 @@ def print_model(run: Run) -> None:
     say(f"The model is {run.folder / MODEL}")
     say(f"A prediction takes {metrics[metric.MODEL_LATENCY_MS]:.1f} ms on this machine.")
     say(f"\nTo classify photos:          recil predict {folder} PHOTOS")
+    say(f"To score it on new photos:   recil evaluate {folder} LABELLED_PHOTOS")
     say(f"To see what it confuses:     recil explain {folder}")
     say(f"To learn new class folders:  recil update {folder}")
 
 
+def _verdict(task: TaskRecord) -> list[str]:
+    weakest = list(worst_first(task.test_accuracy_by_class or task.accuracy_by_class).items())
+    named = [
+        f"{name} {one.brief()}" for name, one in weakest[:_WEAKEST_CLASSES] if one.accuracy < 100
+    ]
+    return headline(task) + ([f"Its weakest classes: {'; '.join(named)}"] if named else [])
+
+
 def _summary_table(results: Results) -> Table:
-    rows = [["Tasks", f"{len(results.tasks)} of {len(results.increments)}, {results.status}"]]
-    source = results.energy_source
-    for key, (label, spell) in _SUMMARY_ROWS.items():
-        if key in results.summary:
-            is_energy = spell in (energy, joules)
-            meaning = f" ({SOURCE_MEANINGS[source]})" if source and is_energy else ""
-            rows.append([label, spell(results.summary[key]) + meaning])
     last = results.tasks[-1].metrics
     size_mb = last.get(metric.MODEL_ONNX_MB)
     model = "not exported" if size_mb is None else f"{size_mb:.1f} MB"
     if metric.FLOPS_INFERENCE in last:
         model += f", {flops(last[metric.FLOPS_INFERENCE])} an image"
-    return Table(["", ""], [*rows, ["Model", model]])
+    rows = [
+        ("Tasks", f"{len(results.tasks)} of {len(results.increments)}, {results.status}"),
+        *_accuracy_rows(results),
+        *_energy_rows(results),
+        ("Training time", duration(results.summary[metric.SUMMARY_TIME_TRAIN_S])),
+        ("Training work", flops(results.summary[metric.SUMMARY_FLOPS_TRAIN])),
+        ("Model", model),
+    ]
+    return Table(["", ""], rows)
+
+
+def _accuracy_rows(results: Results) -> Iterator[tuple[str, str]]:
+    last = results.tasks[-1]
+    for key, name in ((metric.ACCURACY_TEST, "test accuracy"), (metric.ACCURACY_TOP1, "accuracy")):
+        if key in last.metrics:
+            yield f"Last {name}", in_brief(last, key)
+        if len(results.tasks) > 1 and (average := average_accuracy(results.tasks, key)):
+            bound = ", an upper bound" if why_too_high(last, key) else ""
+            yield f"Average {name}", f"{percent(average.accuracy)} ({average.span}){bound}"
+    if (forgetting := results.summary.get(metric.SUMMARY_FORGETTING)) is not None:
+        yield "Forgetting", f"{forgetting:.1f} points"
+
+
+def _energy_rows(results: Results) -> Iterator[tuple[str, str]]:
+    summary, source = results.summary, results.energy_source
+    meaning = f" ({meaning_of(source)})" if source else ""
+    if metric.SUMMARY_ENERGY_NET_KWH in summary:
+        yield "Net energy of training", f"{net_energy.of_tasks(results.tasks)}{meaning}"
+    if job := net_energy.of_jobs(results):
+        yield "Net energy of the whole job", f"{job}{meaning}"
+    if metric.SUMMARY_ENERGY_GROSS_KWH in summary:
+        yield "Gross energy of training", energy(summary[metric.SUMMARY_ENERGY_GROSS_KWH]) + meaning
+    if (lost_kwh := summary.get(metric.SUMMARY_ENERGY_LOST_KWH)) is not None:
+        yield "Net energy lost or undone", (energy(lost_kwh) if lost_kwh else TOO_SMALL) + meaning
+    use = net_energy.of_a_prediction(results.inference)
+    if use and metric.SUMMARY_INFERENCE_J in summary:
+        figure = TOO_SMALL if use.is_too_small else joules(summary[metric.SUMMARY_INFERENCE_J])
+        yield "Net energy of a prediction", figure + meaning
 
 
 def print_forecast(forecast: Forecast) -> None:
+    tasks = forecast.tasks
+    in_time = one_unit(
+        [part for task in tasks for part in (task.train_s, task.overhead_s)], TIME_UNITS
+    )
+    in_energy = one_unit([forecast.net_kwh(task.train_s) or 0 for task in tasks], ENERGY_UNITS)
+
+    def net(train_s: float, spell: Callable[[float], str]) -> str:
+        if (kwh := forecast.net_kwh(train_s)) is None:
+            return "unknown"
+        return TOO_SMALL if forecast.is_too_small_to_measure else spell(kwh)
+
     rows = [
         [
             f"joint {task.task}" if task.is_joint else str(task.task),
             str(task.classes),
-            duration(task.train_s),
-            duration(task.overhead_s),
-            "unknown" if (kwh := forecast.net_kwh(task.train_s)) is None else energy(kwh),
+            in_time(task.train_s),
+            in_time(task.overhead_s),
+            net(task.train_s, in_energy),
             _gigabytes(task.memory_bytes),
             _gigabytes(task.disk_bytes),
         ]
-        for task in forecast.tasks
+        for task in tasks
     ]
     headings = ("task", "classes", "training", "overhead", "net energy", "memory", "disk")
     say("\nA forecast, from a few real steps. Nothing has been trained.")
@@ -115,10 +163,10 @@ def print_forecast(forecast: Forecast) -> None:
         f"Time: {duration(forecast.total_s)}, of which {duration(forecast.train_s)} is training "
         f"and {duration(forecast.baseline_s)} the idle baseline"
     )
-    if forecast.energy_source and (net_kwh := forecast.net_kwh(forecast.train_s)) is not None:
+    if forecast.energy_source and forecast.net_kwh(forecast.train_s) is not None:
         say(
-            f"Energy: {energy(net_kwh)} net, from {forecast.load_w:.1f} W under load and "
-            f"{forecast.idle_w:.1f} W idle ({SOURCE_MEANINGS[forecast.energy_source]})"
+            f"Net energy: {net(forecast.train_s, energy)}, from {forecast.load_w:.1f} W "
+            f"under load and {forecast.idle_w:.1f} W idle ({meaning_of(forecast.energy_source)})"
         )
     memory = _gigabytes(max(task.memory_bytes for task in forecast.tasks))
     disk = _gigabytes(max(task.disk_bytes for task in forecast.tasks))

@@ -29,7 +29,7 @@ _LATENCY_RUNS = 11
 
 onnxruntime.disable_telemetry_events()
 ONNX_CHECK_IMAGES = 16
-_TOLERATED_DEVIATION = 1e-3
+TOLERATED_DEVIATION = 1e-3
 
 
 class Deployed(nn.Module):
@@ -133,6 +133,6 @@ def export_and_measure(
         metric.MODEL_ONNX_MB: path.stat().st_size / 1e6,
         metric.MODEL_LATENCY_MS: latency_ms,
     }
-    if deviation <= _TOLERATED_DEVIATION:
+    if deviation <= TOLERATED_DEVIATION:
         return metrics, []
     return metrics, [f"the ONNX model's logits differ from PyTorch's by {deviation:.1%}"]

@@ -22,11 +22,15 @@ class Model:
         metadata = self._session.get_modelmeta().custom_metadata_map
         self.classes: list[str] = json.loads(metadata["classes"])
         self.size_px: int = json.loads(metadata["preprocessing"])["size_px"]
+        self.title = f"{metadata.get('run', path.name)}, task {metadata.get('task')}"
         self.is_calibrated = "temperature" in metadata
         self._temperature = float(metadata.get("temperature", 1))
 
+    def logits(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
+        return self._session.run(["logits"], {"pixels": pixels[None]})[0][0]
+
     def scores(self, pixels: NDArray[np.uint8]) -> NDArray[np.float64]:
         """Return each class's score for one square photo. The scores sum to 1."""
-        (logits,) = self._session.run(None, {"pixels": pixels[None]})
-        odds = np.exp((logits[0].astype(float) - logits.max()) / self._temperature)
+        logits = self.logits(pixels).astype(float)
+        odds = np.exp((logits - logits.max()) / self._temperature)
         return odds / odds.sum()

@@ -15,6 +15,7 @@ RESULTS = "results.json"
 POWER_LOG = "power.csv"
 MODEL = "model.onnx"
 SPLIT = "split.json"
+ANSWERS = "answers"
 CHECKPOINTS = "checkpoints"
 INITIAL_WEIGHTS = f"{CHECKPOINTS}/initial.safetensors"
 CURVES_PLOT = "curves.png"
@@ -54,6 +55,9 @@ class Run:
         self.results.summary = summarise(self.results)
         with writing_to(self.folder), replacing(self.folder / RESULTS) as draft:
             draft.write_text(self.results.as_json(), encoding="utf-8")
+
+    def answers_file(self, task: int) -> Path:
+        return self.folder / ANSWERS / f"task-{task:03}.json"
 
     def pending_model(self, task: int) -> Path:
         """Return the path of a task's model before it is deployed, or after it is replaced."""

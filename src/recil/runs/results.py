@@ -8,6 +8,7 @@ from pydantic import AwareDatetime, BaseModel, Field
 
 from recil import metric
 from recil.config.settings import Settings
+from recil.runs.accuracy import Accuracy
 
 FORMAT_VERSION = 1
 
@@ -26,6 +27,7 @@ class EnergyOrigin(BaseModel):
     host: str
     baseline_w: float
     baseline_measured: AwareDatetime | None  # None if the user gave the baseline in watts
+    baseline_noise_w: float = 0  # how far the idle power varied while it was measured
 
 
 class PhaseRecord(BaseModel):
@@ -62,6 +64,14 @@ class TaskRecord(BaseModel):
     held_back: bool = False  # not deployed, since it scored below an update's `min_accuracy`
     phases: list[PhaseRecord] = []
     diagnosis: dict[str, str] = {}  # why the model is poor and what to change, by symptom
+    accuracy_by_class: dict[str, Accuracy] = {}  # on the validation photos
+    test_accuracy_by_class: dict[str, Accuracy] = {}
+    one_session_classes: int = 0  # validated on their training session, so their figure is too high
+    seen_test_photos: int = 0  # test photos that also occur in training or validation
+
+    def accuracy(self, key: str) -> Accuracy | None:
+        """Return an `accuracy/` metric with its evidence, or None if the task lacks either."""
+        return Accuracy.in_metrics(self.metrics, key)
 
     @property
     def is_deployable(self) -> bool:
@@ -100,6 +110,15 @@ class InferenceRecord(BaseModel):
     flags: list[str]
 
 
+class JobRecord(BaseModel):
+    """One call of `run`, `resume` or `update`, from its start-up to its last upload."""
+
+    tasks: list[int]  # those that it finished
+    started: AwareDatetime
+    energy: EnergyOrigin | None
+    metrics: dict[str, float]  # the `job/` metrics
+
+
 class Results(BaseModel):
     """The contents of `results.json`: a run's settings, a record per task, and their summary."""
 
@@ -118,6 +137,7 @@ class Results(BaseModel):
     attempt: Attempt | None = None
     lost_work: list[LostWork] = []
     inference: InferenceRecord | None = None
+    jobs: list[JobRecord] = []
     summary: dict[str, float] = {}
 
     def as_json(self) -> str:

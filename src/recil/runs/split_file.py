@@ -1,9 +1,13 @@
 """Reads and writes `split.json`: the class order, and each split's photos in order of their ids."""
 
+import hashlib
 import json
+from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from recil.data.catalog import Catalog
+from recil.data.layout import has_own_split
 from recil.data.photo import Photo, Split
 from recil.data.sources import Source
 from recil.runs.folder import SPLIT, Run
@@ -11,19 +15,40 @@ from recil.support.errors import InputError, writing_to
 from recil.support.files import replacing
 
 
+class StoredSplit(NamedTuple):
+    classes: list[str]
+    train: list[Photo]
+    val: list[Photo]
+    doubts: dict[str, list[str]]
+    one_session: list[str]
+
+    @property
+    def digest(self) -> str:
+        """A short hash of the photos' pixels, classes and splits."""
+        photos = self.train + self.val
+        return digest_of(f"{one.class_name} {one.split} {one.digest}" for one in photos)
+
+
+def digest_of(texts: Iterable[str]) -> str:
+    """Return a short hash of `texts`, whatever their order."""
+    return hashlib.sha256(json.dumps(sorted(texts)).encode()).hexdigest()[:12]
+
+
 def save_split(catalog: Catalog, path: Path) -> None:
-    splits = {
-        split: [[photo.file, photo.class_name, photo.context, photo.digest] for photo in photos]
-        for split, photos in (("train", catalog.train), ("val", catalog.val))
+    stored = {
+        "classes": catalog.classes,
+        "doubts": catalog.doubts,
+        "one_session": catalog.one_session,
+        **{
+            split: [[one.file, one.class_name, one.context, one.digest] for one in photos]
+            for split, photos in (("train", catalog.train), ("val", catalog.val))
+        },
     }
     with writing_to(path.parent), replacing(path) as draft:
-        draft.write_text(
-            json.dumps({"classes": catalog.classes, "doubts": catalog.doubts, **splits})
-        )
+        draft.write_text(json.dumps(stored))
 
 
-def load_split(run: Run, source: Source) -> Catalog:
-    """Return the catalog that the run stored, whatever photos `source` has gained or lost since."""
+def read_split(run: Run) -> StoredSplit:
     pending = run.pending_split(len(run.results.tasks) - 1)
     try:
         stored = json.loads((pending if pending.exists() else run.folder / SPLIT).read_bytes())
@@ -39,11 +64,16 @@ def load_split(run: Run, source: Source) -> Catalog:
         rows = (row for row in stored[split] if row[1] in names)
         return [Photo(file, name, context, split, *rest) for file, name, context, *rest in rows]
 
-    return Catalog(
-        source,
-        classes,
-        run.results.increments,
-        photos("train"),
-        photos("val"),
-        doubts=stored.get("doubts", {}),
-    )
+    train, val = photos("train"), photos("val")
+    if "one_session" not in stored:  # it was split without regard to sessions, if recil split it
+        is_spared = run.results.synthetic_data or has_own_split(one.file for one in train + val)
+        stored["one_session"] = [] if is_spared else classes
+    one_session = [name for name in stored["one_session"] if name in names]
+    return StoredSplit(classes, train, val, stored.get("doubts", {}), one_session)
+
+
+def load_split(run: Run, source: Source) -> Catalog:
+    """Return the catalog that the run stored, whatever photos `source` has gained or lost since."""
+    classes, train, val, doubts, one_session = read_split(run)
+    increments = run.results.increments
+    return Catalog(source, classes, increments, train, val, doubts=doubts, one_session=one_session)

@@ -1,19 +1,28 @@
 """Fills an HTML template. Every value is escaped, and every picture is embedded in the page."""
 
 import base64
+import io
+import re
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+from PIL import Image
 
 from recil.support.files import replacing
 from recil.version import __version__
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def write_page(path: Path, template: str, **values: object) -> None:
     templates = Environment(
         loader=PackageLoader("recil", "."), autoescape=True, undefined=StrictUndefined
     )
+    templates.filters["with_code"] = _with_code
     written = f"{datetime.now():%Y-%m-%d %H:%M}"
     text = templates.get_template(template).render(version=__version__, written=written, **values)
     with replacing(path) as draft:
@@ -22,3 +31,20 @@ def write_page(path: Path, template: str, **values: object) -> None:
 
 def embedded(picture: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"
+
+
+def embedded_photo(photo: Image.Image) -> str:
+    jpeg = io.BytesIO()
+    photo.save(jpeg, "JPEG", quality=85)
+    return embedded(jpeg.getvalue(), "jpeg")
+
+
+def embedded_figure(figure: "Figure") -> str:
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=160)
+    return embedded(png.getvalue(), "png")
+
+
+def _with_code(text: str) -> Markup:
+    """Escape a sentence, and set its `commands` in code type."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))

@@ -1,12 +1,14 @@
 """Formats numbers with readable units."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 
 # Each unit's size, smallest first.
 ENERGY_UNITS = {"Wh": 1e-3, "kWh": 1.0}
 FLOP_UNITS = {"MFLOP": 1e6, "GFLOP": 1e9, "TFLOP": 1e12, "PFLOP": 1e15}
+JOULE_UNITS = {"mJ": 1e-3, "J": 1.0}
+MASS_UNITS = {"g": 1.0, "kg": 1e3}
 TIME_UNITS = {"s": 1.0, "min": 60.0, "h": 3600.0}
 
 
@@ -16,8 +18,20 @@ def fitting_unit(value: float, units: Mapping[str, float]) -> tuple[str, float]:
     return filled[-1] if filled else next(iter(units.items()))
 
 
+def one_unit(values: Iterable[float], units: Mapping[str, float]) -> Callable[[float], str]:
+    """Return a function that formats each of a column's `values` in the same unit."""
+    unit, size = fitting_unit(max(filter(math.isfinite, values), default=0), units)
+    return lambda value: f"{significant(value / size)} {unit}"
+
+
+def significant(value: float) -> str:
+    """Format a number with three significant digits or all its whole ones, and no exponent."""
+    decimals = max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0
+    return f"{value:,.{decimals}f}"
+
+
 def energy(kwh: float) -> str:
-    return f"{kwh:.2f} kWh" if abs(kwh) >= 0.9995 else f"{kwh * 1000:.3g} Wh"
+    return f"{kwh:,.2f} kWh" if abs(kwh) >= 0.9995 else f"{significant(kwh * 1000)} Wh"
 
 
 def joules(value_j: float) -> str:

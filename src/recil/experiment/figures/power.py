@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from recil import metric
 from recil.energy.power_log import LONGEST_GAP_S, PowerLog, Readings
-from recil.energy.sources import SOURCE_MEANINGS
+from recil.energy.sources import meaning_of
 from recil.runs.results import EnergyOrigin, Results
 from recil.support.plot_style import BLUE, GREEN, GREY, RED, new_figure, save, tidy
 
@@ -34,7 +34,7 @@ def plot_power(results: Results, origin: EnergyOrigin, log: PowerLog, path: Path
     times_s, power_w = _outline(log.between())
     times_s = on_axis_s(times_s)
 
-    figure = new_figure(f"{results.title}\nPower, {SOURCE_MEANINGS[origin.source]}", 13, 4.8)
+    figure = new_figure(f"{results.title}\nPower, {meaning_of(origin.source)}", 13, 4.8)
     axes = figure.subplots()
     axes.plot(times_s / unit_s, power_w, color="black", linewidth=0.9, label="power")
     axes.axhline(

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from recil.energy.window import JOULES_PER_KWH
+from recil.energy.window import JOULES_PER_KWH, noise_w
 from recil.experiment.forecast.pace import EntryPace, Pace, TaskPace
 from recil.experiment.setup import Setup
 from recil.learning.exemplars import kept_count
@@ -55,11 +55,18 @@ class Forecast:
         overhead_s = self.inference_s + sum(task.overhead_s for task in self.tasks)
         return self.baseline_s + self.train_s + overhead_s
 
+    @property
+    def is_too_small_to_measure(self) -> bool:
+        """Whether the power under load was within the noise of the idle power."""
+        if self.load_w is None or self.idle_w is None:
+            return False
+        return self.load_w - self.idle_w <= noise_w(self.idle_w, 0)
+
     def net_kwh(self, train_s: float) -> float | None:
         """Return the energy above idle of `train_s` seconds of training, or None if unknown."""
         if self.load_w is None or self.idle_w is None:
             return None
-        return (self.load_w - self.idle_w) * train_s / JOULES_PER_KWH
+        return max(0, self.load_w - self.idle_w) * train_s / JOULES_PER_KWH
 
 
 def forecast_tasks(

@@ -19,6 +19,7 @@ FOLDER_TAG = "recil.folder"
 ID_TAG = "recil.id"
 # Only runs that learn tasks have this tag. The MLflow runs of studies and baselines do not.
 STATUS_TAG = "recil.status"
+PARENT_TAG = "mlflow.parentRunId"
 MLFLOW_STATUS = {
     "running": "RUNNING",
     "finished": "FINISHED",

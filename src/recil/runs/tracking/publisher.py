@@ -101,6 +101,12 @@ class Publisher:
                 f"Publish the rest with: recil sync {shlex.quote(str(run.folder))}"
             )
 
+    def add_to_closed(self, run: Run) -> None:
+        """Publish the little that was recorded after `close`, if that has reached the store."""
+        upload = self._upload
+        if upload and upload.done() and not upload.exception():
+            self._start(run, _INTERRUPTED_TIMEOUT_S)
+
     def _can_publish(self, run: Run) -> bool:
         return bool(run.results.mlflow) and mlflow_is_installed()
 

@@ -5,14 +5,14 @@ import getpass
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import mlflow
 from mlflow.entities import Run as MlflowRun
 from mlflow.exceptions import MlflowException
 
-from recil.runs.tracking.link import ID_TAG, Link, sqlite_file, usable_uri
+from recil.runs.tracking.link import ID_TAG, PARENT_TAG, Link, sqlite_file, usable_uri
 from recil.support.errors import InputError, RecilError
 from recil.support.host import home_folder
 
@@ -88,6 +88,15 @@ class Store:
             page = self.client.search_runs([experiment_id], condition, page_token=page.token)
             runs += page
         return runs
+
+    def parent_of(self, run_ids: Iterable[str | None]) -> MlflowRun | None:
+        """Return the first study of recil's that one of the runs is nested under, if any."""
+        for child in filter(None, map(self.find_run, filter(None, run_ids))):
+            parent_id = child.data.tags.get(PARENT_TAG)
+            parent = self.find_run(parent_id) if parent_id else None
+            if parent and parent.info.lifecycle_stage == "active" and ID_TAG in parent.data.tags:
+                return parent
+        return None
 
     def own_run(self, recil_id: str, name: str) -> MlflowRun:
         """Return the MLflow run that belongs to `recil_id`, creating it if necessary.

@@ -1,7 +1,7 @@
 """Publishes a study, such as a sweep, as an MLflow run under which its runs can be nested."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from posixpath import dirname
 from typing import TYPE_CHECKING
@@ -9,19 +9,27 @@ from uuid import uuid4
 
 from recil.runs.folder import Run
 from recil.runs.results import Results, Status, status_after
-from recil.runs.tracking.link import FOLDER_TAG, MLFLOW_STATUS, Link, environment_link
+from recil.runs.tracking.description import describe
+from recil.runs.tracking.link import (
+    FOLDER_TAG,
+    ID_TAG,
+    MLFLOW_STATUS,
+    PARENT_TAG,
+    Link,
+    environment_link,
+)
 from recil.runs.tracking.publisher import in_background, new_link
 from recil.support.errors import RecilError
 from recil.support.logs import log
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from mlflow.entities import Run as MlflowRun
 
 
 _TIMEOUT_S = 10
 _REPORT_TIMEOUT_S = 60
 _LONGEST_TAG = 5000
-_PARENT_TAG = "mlflow.parentRunId"
 
 
 class StudyPublisher:
@@ -33,15 +41,46 @@ class StudyPublisher:
         self.status: Status = "finished"  # the final status, unless an exception is raised
 
     def start(self, folder: Path) -> None:
-        self._call(lambda client, run_id: client.set_tag(run_id, FOLDER_TAG, str(folder)))
+        def mark(client: "MlflowClient", run_id: str) -> None:
+            client.set_tag(run_id, FOLDER_TAG, str(folder))
+            client.update_run(run_id, status=MLFLOW_STATUS["running"])
 
-    def adopt(self, run: Run) -> None:
-        """Nest `run` under the study's MLflow run."""
+        self._call(mark)
+
+    def continue_parent_of(self, runs: Sequence[Run]) -> None:
+        """Publish to the MLflow run that `runs` are nested under already, if there is one.
+
+        The empty run that `mlflow run` has made for this call is then nested under it too.
+        """
+        if not (link := self._link):
+            return
+        from recil.runs.tracking.store import Store
+
+        def find() -> "MlflowRun | None":
+            store = Store(link)
+            with store.explaining():
+                return store.parent_of([(run.results.mlflow or {}).get("run_id") for run in runs])
+
+        with suppress(RecilError, TimeoutError):
+            if parent := in_background(find).result(_TIMEOUT_S):
+                if link.get("run_id", parent.info.run_id) != parent.info.run_id:
+                    StudyPublisher(link, f"again-{self._name}").nest_under(parent.info.run_id)
+                self._link = {**link, "run_id": parent.info.run_id}
+                self._id = parent.data.tags[ID_TAG]
+
+    def adopt(self, run: Run, name: str | None = None) -> None:
+        """Nest `run` under the study's MLflow run. A `name` replaces the one that recil gave it."""
+
+        def nest(client: "MlflowClient", run_id: str) -> None:
+            client.set_tag(child_id, PARENT_TAG, run_id)
+            if name and client.get_run(child_id).info.run_name == run.results.name:
+                client.update_run(child_id, name=name)
+
         if child_id := (run.results.mlflow or {}).get("run_id"):
-            self._call(lambda client, run_id: client.set_tag(child_id, _PARENT_TAG, run_id))
+            self._call(nest)
 
     def nest_under(self, parent_id: str) -> None:
-        self._call(lambda client, run_id: client.set_tag(run_id, _PARENT_TAG, parent_id))
+        self._call(lambda client, run_id: client.set_tag(run_id, PARENT_TAG, parent_id))
 
     def publish(
         self,
@@ -60,6 +99,7 @@ class StudyPublisher:
             client.set_tag(run_id, "recil.synthetic_data", str(is_synthetic).lower())
             if finding:
                 client.set_tag(run_id, "recil.finding", finding[:_LONGEST_TAG])
+                describe(client, client.get_run(run_id), finding)
             for key, value in (metrics or {}).items():
                 client.log_metric(run_id, key, value)
             for name in files:
@@ -89,8 +129,13 @@ class StudyPublisher:
 
 
 @contextmanager
-def published_study(name: str, folder: Path) -> Iterator[StudyPublisher]:
+def published_study(
+    name: str, folder: Path, earlier: Sequence[Run] = ()
+) -> Iterator[StudyPublisher]:
+    """Publish a study during the block. `earlier` are the runs that an earlier call of it made."""
     study = StudyPublisher(new_link(), name)
+    if earlier:
+        study.continue_parent_of(earlier)
     study.start(folder)
     try:
         yield study

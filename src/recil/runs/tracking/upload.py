@@ -5,7 +5,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -14,7 +14,9 @@ from mlflow.entities import Metric, Param, RunTag
 from recil import metric
 from recil.runs import folder
 from recil.runs.folder import Run
-from recil.runs.results import PhaseRecord, Results, TaskRecord
+from recil.runs.headline import leading_key, why_too_high
+from recil.runs.results import JobRecord, PhaseRecord, Results, TaskRecord
+from recil.runs.tracking.evidence import log_evidence
 from recil.runs.tracking.link import FOLDER_TAG, MLFLOW_STATUS, STATUS_TAG
 from recil.runs.tracking.model import log_model
 from recil.runs.tracking.store import Store
@@ -22,6 +24,7 @@ from recil.support.nesting import flatten
 
 _ARTIFACTS = (
     folder.POWER_LOG,
+    folder.SPLIT,
     folder.MODEL,
     folder.CURVES_PLOT,
     folder.POWER_PLOT,
@@ -29,6 +32,8 @@ _ARTIFACTS = (
 )
 # Holds the digest of `results.json` as it was when all artifacts were last uploaded.
 _UPLOADED_TAG = "recil.uploaded"
+# Holds the number of jobs that MLflow has. A job is recorded after its artifacts are uploaded.
+_JOBS_TAG = "recil.jobs"
 
 
 class Uploaded(NamedTuple):
@@ -57,18 +62,26 @@ def upload(store: Store, run: Run) -> Uploaded:
         tasks = [task for task in results.tasks if logged_ms.get(task.task, 0) < _ms(task.started)]
         for task in tasks:
             client.log_batch(run_id, metrics=_epoch_points(results, task))
+            if (answers := run.answers_file(task.task)).exists():
+                client.log_artifact(run_id, str(answers), folder.ANSWERS)
             # These go last, since they mark the task as logged.
             client.log_batch(run_id, metrics=_points(task.metrics, _ended_ms(task), task.task))
         if results.status == "finished":
             client.log_batch(run_id, metrics=_summary(results, published.data.metrics))
 
-        text = results.as_json()
+        text = results.model_dump_json(exclude={"jobs", "summary"})
         digest = hashlib.sha256(text.encode()).hexdigest()[:16]
+        jobs = results.jobs[int(published.data.tags.get(_JOBS_TAG, 0)) :]
         artifacts = results.status != "running" and published.data.tags.get(_UPLOADED_TAG) != digest
         if published.info.status != MLFLOW_STATUS[results.status] or artifacts:
             client.set_terminated(run_id, MLFLOW_STATUS[results.status])
+        if artifacts or jobs:
+            client.log_text(run_id, results.as_json(), folder.RESULTS)
+        if jobs:
+            count = RunTag(_JOBS_TAG, str(len(results.jobs)))
+            client.log_batch(run_id, metrics=_job_points(jobs), tags=[count])
         if artifacts:
-            client.log_text(run_id, text, folder.RESULTS)
+            log_evidence(client, published, run)
             for name in _ARTIFACTS:
                 if (run.folder / name).exists():
                     client.log_artifact(run_id, str(run.folder / name))
@@ -93,6 +106,14 @@ def _summary(results: Results, published: Mapping[str, float]) -> list[Metric]:
     last = results.tasks[-1]
     step = max([last.task, *(lost.task for lost in results.lost_work if lost.undone)])
     return _points(changed, _ms(datetime.now(UTC)) if voided else _ended_ms(last), step)
+
+
+def _job_points(jobs: Sequence[JobRecord]) -> list[Metric]:
+    """Return each job's metrics at the step of its last task. One that finished none has none."""
+    finished = [job for job in jobs if job.tasks]
+    return [
+        one for job in finished for one in _points(job.metrics, _ms(job.started), job.tasks[-1])
+    ]
 
 
 def _epoch_points(results: Results, task: TaskRecord) -> list[Metric]:
@@ -152,6 +173,8 @@ def _tags(run: Run) -> list[RunTag]:
         tags["recil.undone_tasks"] = undone
     if results.tasks:
         tags["recil.energy_source"] = results.energy_source or "none"
+        last = results.tasks[-1]
+        tags["recil.upper_bound"] = bool(why_too_high(last, leading_key(last)))
     return [RunTag(name, _text(value)) for name, value in tags.items()]
 
 

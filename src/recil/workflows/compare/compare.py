@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from recil.runs.folder import Run
 from recil.runs.naming import default_folder, unique_name
-from recil.runs.results import Results
-from recil.runs.tracking.collect import collect_results
+from recil.runs.tracking.collect import collect_runs
 from recil.runs.tracking.study import StudyPublisher, published_study
 from recil.workflows.compare.comparison import compare_results
 from recil.workflows.compare.report import Report, write_report
@@ -16,7 +16,7 @@ from recil.workflows.compare.settings import CompareSettings, CostSettings
 
 def compare_runs(names: Sequence[str | Path], settings: CompareSettings) -> Report:
     """Compare the named runs, write the report, and log it to MLflow if asked."""
-    runs = collect_results(names)
+    runs = collect_runs(names)
     name = unique_name("compare")
     report = report_on(runs, settings, settings.out or default_folder(name, "reports"))
     if "MLFLOW_RUN_ID" in os.environ if settings.log is None else settings.log:
@@ -26,7 +26,7 @@ def compare_runs(names: Sequence[str | Path], settings: CompareSettings) -> Repo
 
 
 def report_on(
-    runs: Sequence[Results], settings: CostSettings, folder: Path, caveats: Sequence[str] = ()
+    runs: Sequence[Run], settings: CostSettings, folder: Path, caveats: Sequence[str] = ()
 ) -> Report:
     """Compare runs and write the report, with `caveats` ahead of the comparison's own."""
     comparison = compare_results(runs, settings)

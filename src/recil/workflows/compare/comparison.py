@@ -3,15 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 
 from recil import metric
+from recil.runs.folder import Run
 from recil.runs.results import Results
 from recil.support.errors import InputError, name_some
 from recil.support.units import counted
 from recil.workflows.compare.costs import ENERGY, Cost, choose_cost, energy_meaning
+from recil.workflows.compare.evidence import TRAINING, Evidence, evidence_of
 from recil.workflows.compare.front import pareto_front
+from recil.workflows.compare.gaps import accuracy_gap, average_of, cost_gap
 from recil.workflows.compare.groups import RunGroup, Spread, differing, group_runs
 from recil.workflows.compare.settings import CostSettings
 
@@ -42,6 +46,31 @@ class Comparison:
         return energy_meaning(self.runs)
 
     @property
+    def accuracy_key(self) -> str:
+        return self.groups[0].accuracy_key
+
+    @cached_property
+    def leaders(self) -> list[RunGroup]:
+        """The most accurate group, and those that it does not clearly beat."""
+        best, *others = self.groups
+        return [best, *(one for one in others if not accuracy_gap(best, one).is_clear)]
+
+    @cached_property
+    def recommended(self) -> RunGroup | None:
+        """The cheapest of the leaders, or None if the groups learned different tasks.
+
+        Of costs that are equal within their noise, the more accurate group is taken.
+        """
+        if not self.has_one_sequence:
+            return None
+        cheapest = min(self.leaders, key=lambda group: self.total(group).mean)
+        return next(one for one in self.leaders if not self.costs_more(one, cheapest))
+
+    def costs_more(self, group: RunGroup, other: RunGroup) -> bool:
+        """Return whether `group` costs more than `other`, beyond the noise of measuring."""
+        return cost_gap(group, other, self.cost).is_clear
+
+    @cached_property
     def has_one_sequence(self) -> bool:
         """Whether all groups learned the same tasks, so that their accuracies are comparable."""
         return not differing_tasks(self.groups)
@@ -85,14 +114,16 @@ class Comparison:
         return min(candidates, key=distance, default=None)
 
 
-def compare_results(runs: Sequence[Results], settings: CostSettings) -> Comparison:
+def compare_results(runs: Sequence[Run], settings: CostSettings) -> Comparison:
     runs, left_out = with_known_accuracy(runs)
-    finished = require_finished(runs)
+    evidence, limits = evidence_of(require_finished(runs))
+    finished = [one.results for one in evidence]
     cost, caveats = choose_cost(finished, settings)
-    groups = sorted(group_runs(finished), key=lambda group: -accuracy(group).mean)
+    groups = sorted(group_runs(evidence), key=lambda group: -accuracy(group).mean)
+    caveats += limits + other_training_photos(groups)
     if names := differing_tasks(groups):
         caveats.insert(0, f"The runs differ in {', '.join(names)}, so their tasks differ too.")
-    if unfinished := [run.name for run in runs if not run.is_complete]:
+    if unfinished := [run.results.name for run in runs if not run.results.is_complete]:
         caveats.append(f"Left out, as unfinished: {name_some(unfinished)}.")
     if poor := [group.label for group in groups if _is_diagnosed(group)]:
         caveats.append(
@@ -102,40 +133,62 @@ def compare_results(runs: Sequence[Results], settings: CostSettings) -> Comparis
     return Comparison(groups, cost, settings, caveats + left_out + flag_caveats(finished))
 
 
-def with_known_accuracy(runs: Sequence[Results]) -> tuple[list[Results], list[str]]:
+def with_known_accuracy(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
     """Return the runs that have an accuracy for every task, and a caveat naming any others.
 
     A run lacks one if it was updated after the validation photos of old classes were removed.
     """
-    known = [run for run in runs if all(metric.ACCURACY_TOP1 in task.metrics for task in run.tasks)]
+    known = [
+        run
+        for run in runs
+        if all(metric.ACCURACY_TOP1 in task.metrics for task in run.results.tasks)
+    ]
     if len(known) == len(runs):
         return known, []
-    names = name_some([run.name for run in runs if run not in known])
+    names = name_some([run.results.name for run in runs if run not in known])
     cause = f"validation photos were gone, so a task has no accuracy on all classes: {names}."
     if not known:
         raise InputError(f"No run can be ranked, as {cause}", "Name other runs.")
     return known, [f"Left out, as {cause}"]
 
 
-def require_finished(runs: Sequence[Results]) -> list[Results]:
-    if finished := [run for run in runs if run.is_complete]:
+def require_finished(runs: Sequence[Run]) -> list[Run]:
+    if finished := [run for run in runs if run.results.is_complete]:
         return finished
     raise InputError(
-        f"No run has finished all its tasks: {name_some([run.name for run in runs])}.",
+        f"No run has finished all its tasks: {name_some([run.results.name for run in runs])}.",
         "Wait for one to finish, or continue one with: recil resume RUN",
     )
 
 
 def accuracy(group: RunGroup) -> Spread:
     """Return a group's accuracy, averaged over its tasks."""
-    average = group.summary(metric.SUMMARY_ACCURACY_AVG)
+    average = group.spread(average_of(group.accuracy_key))
     assert average
     return average
 
 
 def differing_tasks(groups: Sequence[RunGroup]) -> list[str]:
-    """Return the names of the settings that give the groups different tasks."""
-    return differing([group.task_settings for group in groups])
+    """Return the names of the settings that give the groups different tasks or scored photos."""
+    names = differing([group.task_settings for group in groups])
+    runs = [run for group in groups for run in group.evidence]
+    if _differ_in(runs, runs[0].scored):
+        return names or [f"{runs[0].scored} photos"]
+    if all(run.split for run in runs):  # the same photos are scored, wherever they lie
+        return [name for name in names if name not in ("data", "split")]
+    return names
+
+
+def other_training_photos(groups: Sequence[RunGroup]) -> list[str]:
+    """Return a caveat if the groups are scored on the same photos, but trained on others."""
+    runs = [run for group in groups for run in group.evidence]
+    if differing_tasks(groups) or not _differ_in(runs, TRAINING):
+        return []
+    return ["The runs were trained on different photos, so a gap may be due to the photos."]
+
+
+def _differ_in(runs: Sequence[Evidence], kind: str) -> bool:
+    return any(one.has_other_photos(other, [kind]) for one, other in combinations(runs, 2))
 
 
 def flag_caveats(runs: Sequence[Results]) -> list[str]:

@@ -4,12 +4,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from recil import metric
-from recil.energy.sources import SOURCE_MEANINGS
-from recil.energy.window import JOULES_PER_KWH, NO_RISE
+from recil.energy.sources import meaning_of
+from recil.energy.window import JOULES_PER_KWH, NO_RISE, doubts_metering
+from recil.runs import net_energy
 from recil.runs.results import Results, TaskRecord
 from recil.support import units
 from recil.support.errors import InputError, name_some
 from recil.workflows.compare.settings import CostSettings
+
+# How far a window's energy or time can differ when it is repeated, without and with a flag.
+_NOISE_SHARE, _FLAGGED_NOISE_SHARE = 0.05, 0.25
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,26 @@ class Cost:
         has_one_source = self.name != "energy" or run.energy_source
         return sum(known) if has_one_source and len(known) == len(costs) else None
 
+    def noise(self, run: Results) -> float:
+        """Return how far a run's total can be off by the noise of measuring. FLOPs have none."""
+        return sum(self.noise_of_task(run, task) for task in run.tasks)
+
+    def noise_of_task(self, run: Results, task: TaskRecord) -> float:
+        if self.name == "flops" or (total := self.of_task(run, task)) is None:
+            return 0
+        training = task.metrics[self.key]
+        noise = training * _noise_share(task.flags)
+        if self.name == "energy" and (net := net_energy.of_tasks([task])):
+            noise = max(noise, net.noise_kwh)
+        if run.inference and (use := net_energy.of_a_prediction(run.inference)) and use.kwh:
+            share = max(_noise_share(run.inference.flags), use.noise_kwh / use.kwh)
+            noise += (total - training) * share
+        return noise
+
+    def is_too_small(self, run: Results) -> bool:
+        """Return whether a run's total is an energy that the idle baseline's noise could give."""
+        return self.name == "energy" and (self.total(run) or 0) <= self.noise(run)
+
     def _of_a_prediction(self, run: Results, task: TaskRecord) -> float | None:
         """Return the cost of one prediction by a task's model.
 
@@ -53,6 +77,10 @@ class Cost:
         return final_j / JOULES_PER_KWH * flops / final_flops
 
 
+def _noise_share(flags: Sequence[str]) -> float:
+    return _FLAGGED_NOISE_SHARE if any(map(doubts_metering, flags)) else _NOISE_SHARE
+
+
 ENERGY = Cost("energy", "net energy", metric.ENERGY_NET_KWH, units.energy, units.ENERGY_UNITS)
 TIME = Cost("time", "training time", metric.TIME_TRAIN_S, units.duration, units.TIME_UNITS)
 FLOPS = Cost("flops", "FLOPs", metric.FLOPS_TRAIN, units.flops, units.FLOP_UNITS)
@@ -66,12 +94,21 @@ def with_use(cost: Cost, settings: CostSettings) -> Cost:
     return replace(cost, title=title, predictions_per_task=settings.predictions_per_task)
 
 
+def period(cost: Cost, settings: CostSettings, task_count: int) -> str:
+    """Return what a total cost covers, such as "3 tasks and 21 days of 500 predictions"."""
+    tasks = units.counted(task_count, "task")
+    if not cost.predictions_per_task:
+        return tasks
+    days = task_count * settings.days_per_task
+    return f"{tasks} and {days:,.10g} days of {settings.predictions_per_day:,.10g} predictions"
+
+
 def choose_cost(runs: Sequence[Results], settings: CostSettings) -> tuple[Cost, list[str]]:
     """Return the cost to rank by, and the caveats of that ranking."""
     asked = {"time": TIME, "flops": FLOPS}.get(settings.cost, ENERGY)
     cost, caveats = with_use(asked, settings), []
     if asked is ENERGY:
-        fault = _lacking(runs, ENERGY) or _mixed_sources(runs) or _no_rise(runs)
+        fault = _lacking(runs, ENERGY) or _mixed_sources(runs) or _no_rise(runs, cost)
         if fault and settings.cost == "auto":
             cost = with_use(FLOPS, settings)
             caveats.append(f"The runs are ranked by FLOPs instead of energy: {fault}.")
@@ -93,7 +130,7 @@ def energy_meaning(runs: Sequence[Results]) -> str:
     sources = sorted({run.energy_source for run in runs if run.energy_source})
     if len(sources) > 1:
         return f"from unlike sources ({', '.join(sources)})"
-    return SOURCE_MEANINGS.get(sources[0], sources[0]) if sources else "not recorded"
+    return meaning_of(sources[0]) if sources else "not recorded"
 
 
 def bill(kwh: float, settings: CostSettings) -> list[str]:
@@ -124,10 +161,16 @@ def _mixed_sources(runs: Sequence[Results]) -> str | None:
     return f"it comes from unlike sources ({', '.join(sources)})" if len(sources) > 1 else None
 
 
-def _no_rise(runs: Sequence[Results]) -> str | None:
+def _no_rise(runs: Sequence[Results], cost: Cost) -> str | None:
     """Name any runs whose net energy is noise around 0, as after a baseline on a busy machine."""
-    names = [run.name for run in runs if all(NO_RISE in task.flags for task in run.tasks)]
-    return f"power hardly rose above the idle baseline in {name_some(names, 3)}" if names else None
+
+    def is_noise(run: Results) -> bool:
+        if cost.predictions_per_task and (use := net_energy.of_a_prediction(run.inference)):
+            return use.is_too_small
+        return all(NO_RISE in task.flags for task in run.tasks) or ENERGY.is_too_small(run)
+
+    names = name_some([run.name for run in runs if is_noise(run)], 3)
+    return f"it is {net_energy.TOO_SMALL} in {names}, where power hardly rose" if names else None
 
 
 def _unequal_conditions(runs: Sequence[Results], cost: Cost) -> list[str]:

@@ -14,6 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from recil import metric
+from recil.runs.headline import photo_noun, why_too_high
 from recil.support.plot_style import GREY, LINE_COLOURS, MARKERS, add_legend, new_figure, tidy
 from recil.support.units import fitting_unit
 from recil.workflows.compare.comparison import Comparison, accuracy
@@ -67,8 +68,11 @@ def _curves(comparison: Comparison) -> Iterator[Chart]:
 
     meaning = comparison.energy_meaning
     percent, megabytes = {"%": 1.0}, {"MB": 1.0}
+    key, title = comparison.accuracy_key, _accuracy_title(comparison, metric.ACCURACY_TOP1)
+    validation = [("accuracy-validation", title, series_of(metric.ACCURACY_TOP1), percent)]
     for name, title, series, units in (
-        ("accuracy", "Accuracy on all classes", series_of(metric.ACCURACY_TOP1), percent),
+        ("accuracy", _accuracy_title(comparison, key), series_of(key), percent),
+        *(validation if key == metric.ACCURACY_TEST else []),
         ("accuracy-old", "Accuracy on old classes", series_of(metric.ACCURACY_OLD), percent),
         ("accuracy-new", "Accuracy on new classes", series_of(metric.ACCURACY_NEW), percent),
         ("energy", f"Net energy per task ({meaning})", series_of(ENERGY.key), ENERGY.units),
@@ -82,6 +86,11 @@ def _curves(comparison: Comparison) -> Iterator[Chart]:
             unit = fitting_unit(np.nanmax(means) / 2, units)
             flags = name in ("energy", "time")
             yield Chart(name, title, partial(_draw_curves, comparison, series, unit, flags))
+
+
+def _accuracy_title(comparison: Comparison, key: str) -> str:
+    is_bound = any(why_too_high(run.tasks[-1], key) for run in comparison.runs)
+    return f"Accuracy on the {photo_noun(key)}s" + (", an upper bound" if is_bound else "")
 
 
 def _summed(cost: Cost) -> Series:
@@ -102,7 +111,7 @@ def _draw_curves(
         x = np.arange(len(points)) if by_task else np.cumsum(group.increments)
         mean = np.array([point.mean for point in points]) / unit[1]
         sd = np.array([point.sd or 0 for point in points]) / unit[1]
-        axes.plot(x, mean, **style)
+        axes.plot(x, mean, clip_on=False, **style)
         axes.fill_between(x, mean - sd, mean + sd, color=style["color"], alpha=0.18, lw=0)
         by_number = list(zip(*(run.tasks for run in group.runs), strict=True))
         joint = np.array([any(task.kind == "joint" for task in same) for same in by_number])
@@ -124,6 +133,8 @@ def _front(comparison: Comparison) -> tuple[str, Callable[[Axes], None]]:
         max(comparison.total(one).mean for one in comparison.groups), cost.units
     )
 
+    kind = "test" if comparison.accuracy_key == metric.ACCURACY_TEST else "validation"
+
     def draw_front(axes: Axes) -> None:
         front = comparison.front
         totals = [comparison.total(group).mean / size for group in front]
@@ -132,11 +143,18 @@ def _front(comparison: Comparison) -> tuple[str, Callable[[Axes], None]]:
         for group, style in _styled(comparison):
             total, average = comparison.total(group), accuracy(group)
             spread_x = total.sd and total.sd / size
-            point: dict[str, Any] = {**style, "markersize": 9, "linestyle": ""}
+            point: dict[str, Any] = {
+                **style,
+                "markersize": 9,
+                "linestyle": "",
+                "clip_on": False,
+                "zorder": 3,
+            }
             axes.errorbar(total.mean / size, average.mean, average.sd, spread_x, **point)
-        axes.set(xlabel=f"{cost.title}, {unit}", ylabel="average accuracy, %")
+        axes.set(xlabel=f"{cost.title}, {unit}", ylabel=f"average {kind} accuracy, %")
         axes.margins(0.1)
-        axes.set_xlim(left=min(0, axes.dataLim.x0))
+        reach = axes.dataLim.x1 or 1  # margins are relative to the data's range, not to the axis's
+        axes.set_xlim(min(0, axes.dataLim.x0) - 0.04 * reach, 1.08 * reach)
 
     source = f" ({comparison.energy_meaning})" if cost.name == "energy" else ""
     return f"Pareto front of accuracy and {cost.title}{source}", draw_front

@@ -1,101 +1,143 @@
-"""States a comparison's conclusion in words. A lead within the spread is not called a win."""
+"""States a comparison's conclusion in words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from math import isnan
 from statistics import fmean
 
 from recil import metric
+from recil.runs.headline import photo_noun, upper_bound_warning
+from recil.runs.net_energy import TOO_SMALL
 from recil.support.units import percent
 from recil.workflows.compare.comparison import Comparison, accuracy
-from recil.workflows.compare.costs import bill
+from recil.workflows.compare.costs import bill, period
+from recil.workflows.compare.gaps import accuracy_gap
 from recil.workflows.compare.groups import RunGroup
 
+SYNTHETIC = "The data is synthetic, so this says nothing about real photos."
 _LEAST_SHARE_FOR_NEW_CLASSES = 1 / 3
+# Another seed seldom moves an average accuracy by more than this.
+_SEED_POINTS = 5
 
 
 def finding(comparison: Comparison) -> list[str]:
-    """Return the sentences of a comparison's conclusion, the main one first."""
+    """Return the sentences of a comparison's conclusion, the recommendation first."""
     groups = comparison.groups
-    if len(groups) == 1:
-        sentences = [f"{groups[0].label} {_figures(comparison, groups[0])}."]
-    elif not comparison.has_one_sequence:
-        sentences = ["These runs learned different tasks, so there is no best setting."]
-        sentences += [f"{group.label} {_figures(comparison, group)}." for group in groups]
-    else:
-        sentences = [_most_accurate(comparison), *_cheaper(comparison), *_beaten(comparison)]
-    sentences += _neglecting_new_classes(comparison)
-    if len(groups) > 1 and (single := [one for one in groups if accuracy(one).sd is None]):
-        who = "Each setting" if len(single) == len(groups) else f"{_listed(single)} each"
-        sentences.append(
-            f"{single[0].label if len(single) == 1 else who} ran with one seed and class order, "
-            "so the spread is unknown, and a lead may be chance."
-        )
+    sentences = [recommendation(comparison), *filter(None, [too_high_warning(groups)])]
+    sentences += reasons(comparison)
     if comparison.cost.name == "energy":
         sentences += [f"Energy is {comparison.energy_meaning}.", *_bills(comparison)]
     if any(run.synthetic_data for run in comparison.runs):
-        sentences.append("The data is synthetic, so this says nothing about real photos.")
+        sentences.append(SYNTHETIC)
     return sentences
 
 
-def _most_accurate(comparison: Comparison) -> str:
+def recommendation(comparison: Comparison) -> str:
+    if (chosen := comparison.recommended) is None:
+        bound = (
+            ", and their accuracies are upper bounds" if too_high_warning(comparison.groups) else ""
+        )
+        return f"These runs differ in their tasks or photos, so there is no best setting{bound}."
+    key = chosen.accuracy_key
+    last = chosen.last_accuracy(key)
+    figure = last.in_words(photo_noun(key)) if last else percent(chosen.series(key)[-1].mean)
+    subject = chosen.label if len(comparison.groups) == 1 else f"Choose {chosen.label}. It"
+    bound = (
+        ", which is an upper bound: new photos may score far lower"
+        if too_high_warning([chosen])
+        else ""
+    )
+    return f"{subject} ends at {figure}{bound}."
+
+
+def too_high_warning(groups: Sequence[RunGroup]) -> str | None:
+    """Return why the groups' accuracy is an upper bound, with the remedy, or None if it is not."""
+    tasks = [run.tasks[-1] for group in groups for run in group.runs if run.tasks]
+    warnings = (upper_bound_warning(task, groups[0].accuracy_key) for task in tasks)
+    return next(filter(None, warnings), None)
+
+
+def reasons(comparison: Comparison) -> list[str]:
+    """Return the sentences that weigh the settings against each other."""
+    groups, chosen = comparison.groups, comparison.recommended
+    if chosen is None or len(groups) == 1:
+        sentences = [f"{group.label} {_figures(comparison, group)}." for group in groups]
+    else:
+        sentences = [
+            *_most_accurate(comparison, chosen),
+            *_cheaper(comparison, chosen),
+            *_beaten(comparison, chosen),
+            *one_seed_warning(comparison),
+        ]
+    return [*sentences, *_neglecting_new_classes(comparison)]
+
+
+def one_seed_warning(comparison: Comparison) -> list[str]:
+    """Return a warning if a win is small enough to come from a seed that was never varied."""
     best, *others = comparison.groups
-    unbeaten = [one for one in others if not accuracy(best).clearly_exceeds(accuracy(one))]
-    figures = _figures(comparison, best)
-    if not unbeaten:
-        return f"{best.label} wins on accuracy: it {figures}."
-    within = [one for one in unbeaten if None not in (accuracy(one).sd, accuracy(best).sd)]
-    tie = f" Its lead over {_listed(within)} is within the spread." if within else ""
-    return f"{best.label} has the highest accuracy: it {figures}.{tie}"
-
-
-def _cheaper(comparison: Comparison) -> list[str]:
-    """Compare the other settings on the Pareto front with the most accurate one."""
-    *cheaper, best = comparison.front
-    title, best_total = comparison.cost.title, comparison.total(best)
-    if not cheaper:
-        rivals = [one for one in comparison.groups if one is not best]
-        close = [one for one in rivals if _is_close_in_cost(comparison, best, one)]
-        tie = f", though within the spread of {_listed(close)}" if close else ""
-        return [f"It also takes the least {title}{tie}."]
-    sentences = []
-    for group in reversed(cheaper):
-        total = comparison.total(group)
-        if _is_close_in_cost(comparison, group, best) or total.mean <= 0:
-            saving = f"with {title} within the spread of {best.label}'s"
-        else:
-            saving = f"for {total.mean / best_total.mean:.0%} of {best.label}'s {title}"
-        points = accuracy(best).mean - accuracy(group).mean
-        sentences.append(
-            f"{group.label} averages {accuracy(group).spelled(percent)}, {points:.1f} points less, "
-            f"{saving} ({_cost(comparison, group)})."
-        )
-    return sentences
-
-
-def _beaten(comparison: Comparison) -> list[str]:
-    """Name the settings that are not on the Pareto front."""
-
-    def is_clearly_beaten(group: RunGroup) -> bool:
-        return any(
-            accuracy(other).clearly_exceeds(accuracy(group))
-            and comparison.total(group).clearly_exceeds(comparison.total(other))
-            for other in comparison.groups
-        )
-
-    behind = [group for group in comparison.groups if group not in comparison.front]
-    clear = [group for group in behind if is_clearly_beaten(group)]
-    unclear = [group for group in behind if group not in clear]
-    return [
-        f"{words}: {_listed(groups)}."
-        for words, groups in (
-            ("Beaten on both accuracy and cost", clear),
-            (
-                "Behind on both accuracy and cost, though one gap or both may be chance",
-                unclear,
-            ),
-        )
-        if groups
+    doubtful = [
+        one
+        for one in others
+        if one not in comparison.leaders
+        and None in (accuracy(best).sd, accuracy(one).sd)
+        and accuracy(best).mean - accuracy(one).mean < _SEED_POINTS
     ]
+    if not doubtful:
+        return []
+    return [
+        f"The lead of {best.label} over {_listed(doubtful)} rests on one seed, and another seed "
+        "can move a few points. To be sure, add --seed 1,2,3."
+    ]
+
+
+def _most_accurate(comparison: Comparison, chosen: RunGroup) -> Iterator[str]:
+    best, *tied = comparison.leaders
+    if not tied:
+        second = comparison.groups[1]
+        yield f"{best.label} wins on accuracy: it {_figures(comparison, best)}."
+        yield f"It leads {second.label} by {_points(best, second)}."
+        return
+    rival = tied[0] if chosen is best else chosen
+    yield (
+        f"{_listed(comparison.leaders)} tie on accuracy: {best.label} leads {rival.label} by "
+        f"{_points(best, rival)}."
+    )
+    others = [one for one in comparison.leaders if one is not chosen]
+    if as_cheap := [one for one in others if not comparison.costs_more(one, chosen)]:
+        why = f"costs the same as {_listed(as_cheap)}, within the noise, and scored no lower"
+    else:
+        why = "is the cheapest of them"
+    yield f"{chosen.label} {why}: it {_figures(comparison, chosen)}."
+
+
+def _cheaper(comparison: Comparison, chosen: RunGroup) -> Iterator[str]:
+    """Offer the settings on the Pareto front that save something, at a loss of accuracy."""
+    cheaper = [one for one in comparison.front if comparison.costs_more(chosen, one)]
+    for group in reversed(cheaper):
+        share = comparison.total(group).mean / comparison.total(chosen).mean
+        points = accuracy(chosen).mean - accuracy(group).mean
+        saving = f"{share:.0%} of {chosen.label}'s {comparison.cost.title}"
+        yield (
+            f"{group.label} averages {accuracy(group).spelled(percent)}, {points:.1f} points less, "
+            f"for {saving} ({_cost(comparison, group)})."
+        )
+
+
+def _beaten(comparison: Comparison, chosen: RunGroup) -> Iterator[str]:
+    """Name the less accurate settings that save nothing."""
+    offered = [one for one in comparison.front if comparison.costs_more(chosen, one)]
+    rest = [one for one in comparison.groups if one not in (*comparison.leaders, *offered)]
+    dearer = [one for one in rest if comparison.costs_more(one, chosen)]
+    cheaper = [one for one in rest if comparison.costs_more(chosen, one)]
+    for words, groups in (
+        ("Less accurate, and dearer", dearer),
+        (
+            "Less accurate, at a cost that is the same within the noise",
+            [one for one in rest if one not in (*dearer, *cheaper)],
+        ),
+        (f"Cheaper than {chosen.label}, but behind another cheap setting", cheaper),
+    ):
+        if groups:
+            yield f"{words}: {_listed(groups)}."
 
 
 def _neglecting_new_classes(comparison: Comparison) -> Iterator[str]:
@@ -109,17 +151,21 @@ def _neglecting_new_classes(comparison: Comparison) -> Iterator[str]:
             )
 
 
-def _is_close_in_cost(comparison: Comparison, cheaper: RunGroup, costlier: RunGroup) -> bool:
-    low, high = comparison.total(cheaper), comparison.total(costlier)
-    return None not in (low.sd, high.sd) and not high.clearly_exceeds(low)
+def _points(first: RunGroup, second: RunGroup) -> str:
+    gap = accuracy_gap(first, second)
+    return f"{gap.size:.1f} points on average, where chance can give {gap.margin:.1f}"
 
 
 def _figures(comparison: Comparison, group: RunGroup) -> str:
     average = accuracy(group).spelled(percent)
-    return f"averages {average}, for {_cost(comparison, group)} ({comparison.cost.title})"
+    covered = period(comparison.cost, comparison.settings, len(group.increments))
+    cost = f"{_cost(comparison, group)} ({comparison.cost.title} over {covered})"
+    return f"averages {average}, for {cost}"
 
 
 def _cost(comparison: Comparison, group: RunGroup) -> str:
+    if all(map(comparison.cost.is_too_small, group.runs)):
+        return f"an amount {TOO_SMALL}"
     return comparison.total(group).spelled(comparison.cost.spell)
 
 
@@ -133,7 +179,7 @@ def _bills(comparison: Comparison) -> list[str]:
     return [f"That energy comes to {'; '.join(priced)}."] if priced else []
 
 
-def _listed(groups: list[RunGroup]) -> str:
+def _listed(groups: Sequence[RunGroup]) -> str:
     *others, last = [group.label for group in groups]
     separator = "; " if any("," in label for label in others) else ", "
     return f"{separator.join(others)} and {last}" if others else last

@@ -10,14 +10,18 @@ from pathlib import PurePath
 from statistics import fmean
 from typing import Any, Self
 
+from recil.config.presets import BUILT_IN_METHODS
+from recil.runs.accuracy import Accuracy, mean_accuracy
 from recil.runs.results import Results
 from recil.support.nesting import flatten
+from recil.workflows.compare.evidence import Evidence
 
 SEED_AND_ORDER_SETTINGS = ("seed", "class_order", "order_seed")
 # Runs that differ in one of these learn different tasks, so their accuracies are not comparable.
 TASK_SETTINGS = ("data", "increments", "context", "train_context", "context_map", "split")
 _BOOKKEEPING = (
     "out",
+    "test",
     "dry_run",
     "meter",
     "device",
@@ -42,6 +46,7 @@ _IMPLIED = {
 _TUNING_SCHEDULES = (f"{_OWN}adapter_tuning.", f"{_OWN}full_tuning.")
 
 Figure = Callable[[Results], float | None]
+_Grouped = tuple[dict[str, str], list[Evidence]]  # shared settings, and the runs that have them
 
 
 @dataclass(frozen=True)
@@ -55,15 +60,6 @@ class Spread:
     def of(cls, values: Sequence[float]) -> Self:
         return cls(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
 
-    def clearly_exceeds(self, other: "Spread") -> bool:
-        """Return whether the mean exceeds `other`'s by more than the sum of both deviations.
-
-        The answer is False if either deviation is unknown.
-        """
-        if self.sd is None or other.sd is None:
-            return False
-        return self.mean - other.mean > self.sd + other.sd
-
     def spelled(self, spell: Callable[[float], str]) -> str:
         """Return "mean ± deviation", with each number formatted by `spell`."""
         return f"{spell(self.mean)} ± {spell(self.sd)}" if self.sd else spell(self.mean)
@@ -75,7 +71,16 @@ class RunGroup:
 
     label: str
     settings: Mapping[str, str]  # the settings that its runs share, keyed by dotted name
-    runs: Sequence[Results]
+    evidence: Sequence[Evidence]  # one for each run
+
+    @property
+    def runs(self) -> list[Results]:
+        return [one.results for one in self.evidence]
+
+    @property
+    def accuracy_key(self) -> str:
+        """The accuracy that it is judged by: that on the test or on the validation photos."""
+        return self.evidence[0].key
 
     @property
     def increments(self) -> list[int]:
@@ -88,16 +93,17 @@ class RunGroup:
         return {name: value for name, value in named if name.split(".")[0] in TASK_SETTINGS}
 
     def spread(self, figure: Figure) -> Spread | None:
-        """Return a figure's mean and deviation over the runs, or None if any run lacks it.
+        """Return a figure's mean and deviation over the runs, or None if any run lacks it."""
+        return Spread.of(values) if (values := self.repeats(figure)) else None
 
-        Runs that repeat the same seed and class order count as one value.
-        """
+    def repeats(self, figure: Figure) -> list[float]:
+        """Return a figure for each seed and class order, or nothing if any run lacks it."""
         by_repetition = defaultdict(list)
         for run in self.runs:
             if (value := figure(run)) is None:
-                return None
+                return []
             by_repetition[seed_and_order(run)].append(value)
-        return Spread.of([fmean(values) for values in by_repetition.values()])
+        return [fmean(values) for values in by_repetition.values()]
 
     def summary(self, key: str) -> Spread | None:
         """Return the mean and deviation of a summary metric, or None if any run lacks it."""
@@ -107,26 +113,73 @@ class RunGroup:
         """Return the mean and deviation of one task's metric, or None if any run lacks it."""
         return self.spread(lambda run: run.tasks[task].metrics.get(key))
 
+    def last_accuracy(self, key: str) -> Accuracy | None:
+        """Return an accuracy after the last task with its evidence, as a mean over the runs."""
+        return mean_accuracy([run.tasks[-1].accuracy(key) for run in self.runs])
+
+    def average_accuracy(self, key: str) -> Accuracy | None:
+        """Return an accuracy with its evidence, as a mean over the tasks and the runs."""
+        return mean_accuracy([task.accuracy(key) for run in self.runs for task in run.tasks])
+
     def series(self, key: str) -> list[Spread]:
         """Return a metric's mean and deviation for each task. An unknown mean is NaN."""
         return [self.at(task, key) or Spread(math.nan) for task in range(len(self.increments))]
 
 
-def group_runs(runs: Sequence[Results], ignoring: Collection[str] = ()) -> list[RunGroup]:
-    """Group runs by their settings, in order of first appearance.
+def group_runs(runs: Sequence[Evidence], ignoring: Collection[str] = ()) -> list[RunGroup]:
+    """Group runs by their settings, method code and photos, in order of first appearance.
 
     The energy source counts as a setting, so energy from two sources is never averaged.
     """
-    grouped: dict[tuple[tuple[str, str], ...], list[Results]] = defaultdict(list)
+    grouped: dict[tuple[tuple[str, str], ...], list[Evidence]] = defaultdict(list)
     for run in runs:
-        shared = {
-            name: value
-            for name, value in settings_of(run).items()
-            if name not in (*SEED_AND_ORDER_SETTINGS, *ignoring)
-        }
-        grouped[tuple(sorted(shared.items()))].append(run)
-    settings = [dict(key) for key in grouped]
-    return list(map(RunGroup, _labels(settings), settings, grouped.values()))
+        own = settings_of(run.results)
+        if own.get("split") == "session" and not run.held_out_sessions:
+            own["split"] = "group"  # which it amounted to
+        names = sorted(own.keys() - {*SEED_AND_ORDER_SETTINGS, *ignoring})
+        grouped[tuple((name, own[name]) for name in names)].append(run)
+    groups = [(dict(key), members) for key, members in grouped.items()]
+    groups = _divided(groups, "code", _has_other_code, lambda one: _code(one)[:6])
+    groups = _divided(groups, "photos", _has_other_photos, lambda one: one.photos_digest)
+    settings = [shared for shared, _ in groups]
+    return list(map(RunGroup, _labels(settings), settings, (members for _, members in groups)))
+
+
+def _divided(
+    groups: Sequence[_Grouped],
+    name: str,
+    differ: Callable[[Evidence, Evidence], bool],
+    digest: Callable[[Evidence], str],
+) -> list[_Grouped]:
+    """Divide each group whose runs `differ`. Its parts get a `digest` as the setting `name`."""
+    divided: list[_Grouped] = []
+    for shared, runs in groups:
+        parts: list[list[Evidence]] = []
+        for run in runs:
+            if alike := [part for part in parts if not any(differ(run, one) for one in part)]:
+                alike[0].append(run)
+            else:
+                parts.append([run])
+        if len(parts) == 1:
+            divided.append((shared, runs))
+        else:
+            divided += [(shared | {name: digest(part[0])}, part) for part in parts]
+    return divided
+
+
+def _code(run: Evidence) -> str:
+    return str(run.results.environment.get("method_sha256"))
+
+
+def _has_other_code(run: Evidence, other: Evidence) -> bool:
+    """Return whether the method's file differs. Built-in ones compute alike in all releases."""
+    versions = {one.results.environment.get("version") for one in (run, other)}
+    is_new_release = run.results.recipe.method in BUILT_IN_METHODS and len(versions) > 1
+    return _code(run) != _code(other) and not is_new_release
+
+
+def _has_other_photos(run: Evidence, other: Evidence) -> bool:
+    return run.has_other_photos(other, run.digests)
 
 
 def settings_of(run: Results) -> dict[str, str]:

@@ -11,8 +11,9 @@ from recil.support.plot_style import save
 from recil.support.tables import write_csv
 from recil.workflows.compare import tables
 from recil.workflows.compare.comparison import Comparison
+from recil.workflows.compare.decision import decide
 from recil.workflows.compare.figures import Chart, charts, draw
-from recil.workflows.compare.finding import finding
+from recil.workflows.compare.finding import finding, recommendation
 
 PAGE = "report.html"
 _FIGURES = "figures"
@@ -64,6 +65,8 @@ def _write_page(comparison: Comparison, drawn: dict[str, Chart], folder: Path) -
         folder / PAGE,
         "workflows/compare/report.html",
         comparison=comparison,
+        recommendation=recommendation(comparison),
+        decision=decide(comparison),
         finding=finding(comparison),
         charts=drawn,
         pictures={name: embedded(path.read_bytes(), "png") for name, path in pictures.items()},

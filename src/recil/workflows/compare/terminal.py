@@ -2,6 +2,7 @@
 
 from recil.support.console import print_table, say
 from recil.support.logs import log
+from recil.workflows.compare.decision import decide
 from recil.workflows.compare.finding import finding
 from recil.workflows.compare.report import Report
 from recil.workflows.compare.tables import differing_settings, overview_table
@@ -14,6 +15,8 @@ def print_report(report: Report) -> None:
     if names := differing_settings(comparison):
         say(f"The runs differ in: {', '.join(names)}")
     say("\n" + "\n".join(finding(comparison)))
+    if decision := decide(comparison):
+        say(f"Cost a year: {decision.yearly.figure}. {' '.join(decision.yearly.details)}")
     for caveat in comparison.caveats:
         log.warning(caveat)
     say(f"Report (its CSV tables and figures are in the same folder): {report.page}")

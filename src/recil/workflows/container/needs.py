@@ -72,7 +72,10 @@ def plan_container(line: CommandLine, rootless_docker: bool) -> Container:
     writable, links = [home_folder("")], [environment_link()]
     if "run" in given and not given["run"].endswith(".onnx"):
         run = find_run(given["run"])
-        options = {**run.results.recipe.model_dump(include={"data", "method", "device"}), **given}
+        options = {
+            **run.results.recipe.model_dump(include={"data", "test", "method", "device"}),
+            **given,
+        }
         writable.append(run.folder)
         links.append(link_for_stored_run(run.results.mlflow, warns=False))
     if "tracking_uri" in options:
@@ -90,7 +93,8 @@ def plan_container(line: CommandLine, rootless_docker: bool) -> Container:
     )
     for cell in cells:
         readable += named_paths(cell)
-        readable += _linked_from(absolute(cell["data"])) if cell.get("data") else []
+        for photos in filter(None, (cell.get("data"), cell.get("test"))):
+            readable += _linked_from(absolute(photos))
 
     environment = {
         name: value

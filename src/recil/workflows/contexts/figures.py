@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from recil import metric
-from recil.energy.sources import SOURCE_MEANINGS
+from recil.energy.sources import meaning_of
 from recil.support.plot_style import BLUE, new_figure, save
 from recil.workflows.contexts.matrix import ContextMatrix
 
@@ -28,7 +28,7 @@ def plot_context_matrix(matrix: ContextMatrix, path: Path) -> None:
     source = results[0].energy_source
     if source and all(metric.SUMMARY_ENERGY_NET_KWH in run.summary for run in results):
         costs = [1000 * run.summary[metric.SUMMARY_ENERGY_NET_KWH] for run in results]
-        cost.set(title="Net energy, Wh", xlabel=SOURCE_MEANINGS[source])
+        cost.set(title="Net energy, Wh", xlabel=meaning_of(source))
     else:
         costs = [run.summary[metric.SUMMARY_TIME_TRAIN_S] for run in results]
         cost.set(title="Training time, s")

@@ -11,11 +11,12 @@ import torch
 from recil.config.settings import Settings
 from recil.data import invar100
 from recil.data.catalog import build_catalog
+from recil.data.held_out import load_held_out
 from recil.data.ingestion import ingest
 from recil.energy.baseline import stored_baseline
 from recil.energy.exclusive import using_alone
 from recil.energy.meter import MeterError
-from recil.energy.sources import SOURCE_MEANINGS, open_meter
+from recil.energy.sources import meaning_of, open_meter
 from recil.experiment.method_lookup import find_method
 from recil.experiment.setup import check_sequence
 from recil.runs.claim import require_unused
@@ -88,7 +89,7 @@ def _meter(settings: Settings) -> Iterator[Finding]:
         reading = "no reading just now"
         with suppress(MeterError):
             reading = f"{meter.read().power_w:.1f} W"
-    text = f"{meter.source} ({SOURCE_MEANINGS[meter.source]}): {reading}"
+    text = f"{meter.source} ({meaning_of(meter.source)}): {reading}"
     if baseline := stored_baseline(meter):
         text += f", and a stored baseline of {baseline.watts:.1f} W"
     if meter.source == "estimate":
@@ -130,9 +131,12 @@ def _data(settings: Settings) -> Iterator[Finding]:
         return
     catalog = build_catalog(settings)
     check_sequence(settings, catalog, find_method(settings.method).keeps_exemplars)
-    catalog, _ = ingest(catalog, settings)
+    catalog, rows = ingest(catalog, settings)
     yield from (Finding("ok", note) for note in catalog.notes)
     yield from (Finding("warning", warning) for warning in catalog.warnings)
+    if test := load_held_out(settings, catalog, rows):
+        yield Finding("ok", f"{len(test.photos):,} test photos")
+        yield from (Finding("warning", warning) for warning in test.warnings)
 
 
 def _disk(settings: Settings) -> Iterator[Finding]:

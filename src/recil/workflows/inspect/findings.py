@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from recil.data.audit import small_classes
 from recil.data.class_order import order_classes
 from recil.data.photo import Photo, by_class
+from recil.data.sessions import HOW_TO_GET_A_REAL_FIGURE, one_session_cause
 from recil.support.errors import name_some
 from recil.support.units import counted
 from recil.workflows.inspect.class_map import ClassMap
@@ -35,6 +37,7 @@ class Inspection:
     page: Path
     photos: Sequence[Photo]  # only the photos that can be decoded
     split_origin: str  # how the photos were split into training and validation
+    one_session: Sequence[str]  # classes that would be validated on their training session
     unreadable: Mapping[str, str]  # why each such file cannot be decoded
     warnings: Sequence[str]
     duplicates: Sequence[Duplicate]
@@ -66,6 +69,14 @@ class Inspection:
         return f"{counted(len(self.photos), 'photo')} of {classes}, {each} each."
 
     @property
+    def upper_bound(self) -> str | None:
+        """A warning if a run's accuracy on these photos will be too high, and else None."""
+        if not self.one_session:
+            return None
+        cause = one_session_cause(len(self.one_session), len(self.classes))
+        return f"A run's accuracy will be an upper bound, since {cause}. {HOW_TO_GET_A_REAL_FIGURE}"
+
+    @property
     def problems(self) -> list[str]:
         """A line for each kind of problem found, beginning with those that would stop a run."""
         lacking_split = [one.name for one in self.classes if not all(one.counts[:2])]
@@ -77,6 +88,9 @@ class Inspection:
             "Validation photos with a near-duplicate in training": [
                 one.val.file for one in self.duplicates
             ],
+        }
+        found |= {
+            f"Classes with {what}": small for what, small in small_classes(self.photos).items()
         }
         for kind in (BLURRED, DARK, BRIGHT):
             found[f"Photos that are {kind}"] = [one.photo.file for one in self.flaws_of(kind)]

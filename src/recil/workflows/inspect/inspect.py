@@ -51,7 +51,7 @@ def inspect_data(name: str | Path, settings: InspectSettings) -> Inspection:
     backbone = _backbone(settings, len(by_class(layout.photos)), warnings)
     page = _claimed_page(settings.out, source)
 
-    photos, split_origin, _ = assign_splits(layout.photos, source, settings.split)
+    photos, split_origin, one_session, _ = assign_splits(layout.photos, source, settings.split)
     photos, pixels, faults = _decode(source, photos, settings.image_size)
     if not photos:
         raise InputError(f"No photo of {data} can be decoded.", "See `recil doctor --data DATA`.")
@@ -61,6 +61,7 @@ def inspect_data(name: str | Path, settings: InspectSettings) -> Inspection:
         page=page,
         photos=photos,
         split_origin=split_origin,
+        one_session=one_session,
         unreadable=faults,
         warnings=warnings,
         duplicates=find_duplicates(photos, thumbnails),

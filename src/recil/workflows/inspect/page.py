@@ -1,16 +1,14 @@
 """Writes an inspection as one self-contained HTML page."""
 
-import io
 from collections.abc import Mapping
 
 import numpy as np
-from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from PIL import Image
 
 from recil.data.photo import Photo
 from recil.support.errors import writing_to
-from recil.support.page import embedded, write_page
+from recil.support.page import embedded_figure, embedded_photo, write_page
 from recil.workflows.inspect.class_map import on_grid
 from recil.workflows.inspect.figures import draw_histograms
 from recil.workflows.inspect.findings import Inspection
@@ -22,10 +20,7 @@ def write_inspection(
     inspection: Inspection, pixels: Mapping[str, NDArray[np.uint8]], settings: InspectSettings
 ) -> None:
     def picture(photo: Photo, size_px: int) -> str:
-        jpeg = io.BytesIO()
-        image = Image.fromarray(pixels[photo.file]).resize((size_px, size_px))
-        image.save(jpeg, "JPEG", quality=85)
-        return embedded(jpeg.getvalue(), "jpeg")
+        return embedded_photo(Image.fromarray(pixels[photo.file]).resize((size_px, size_px)))
 
     histograms = draw_histograms(inspection.metadata) if inspection.metadata else {}
     with writing_to(inspection.page.parent):
@@ -37,11 +32,5 @@ def write_inspection(
             picture=picture,
             on_grid=on_grid,
             flaw_kinds=(BLURRED, DARK, BRIGHT),
-            histograms={title: _png(figure) for title, figure in histograms.items()},
+            histograms={title: embedded_figure(figure) for title, figure in histograms.items()},
         )
-
-
-def _png(figure: Figure) -> str:
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=160)
-    return embedded(png.getvalue(), "png")

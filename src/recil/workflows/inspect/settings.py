@@ -4,7 +4,15 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from recil.config.settings import AbsolutePath, ContextMap, Declared, Device, Name, any_case
+from recil.config.settings import (
+    AbsolutePath,
+    ContextMap,
+    Declared,
+    Device,
+    Name,
+    SplitUnit,
+    any_case,
+)
 
 DINO = "hf:facebook/dinov2-small"
 
@@ -19,8 +27,8 @@ class InspectSettings(Declared):
         None, description="the decimal mark in the metadata file, if its numbers are ambiguous"
     )
     context_map: ContextMap = Field({}, description="how folders or files name their context")
-    split: Annotated[Literal["photo", "group"], any_case] = Field(
-        "group", description="how to split data that has no split of its own, as in `recil run`"
+    split: SplitUnit = Field(
+        "session", description="how to split data that has no split of its own, as in `recil run`"
     )
     backbone: Name = Field(
         DINO,

@@ -5,17 +5,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from recil.config.joint_updates import JointUpdates
+from recil.runs.folder import Run
 from recil.runs.results import Results
 from recil.support.errors import InputError, name_some
 from recil.workflows.compare.comparison import (
     differing_tasks,
     flag_caveats,
+    other_training_photos,
     require_finished,
     with_known_accuracy,
 )
 from recil.workflows.compare.costs import Cost, choose_cost
+from recil.workflows.compare.evidence import Evidence, evidence_of
 from recil.workflows.compare.front import pareto_front
 from recil.workflows.compare.groups import RunGroup, group_runs, seed_and_order
+from recil.workflows.compare.retraining import HOW_TO_TRY
 from recil.workflows.plan import search
 from recil.workflows.plan.schedule import Retraining, standing_rules
 from recil.workflows.plan.segments import Segments, segments_of
@@ -51,11 +55,14 @@ class RetrainingPlan:
         return next((schedule for schedule in schedules if schedule.is_known), None)
 
 
-def make_plan(runs: Sequence[Results], settings: PlanSettings) -> RetrainingPlan:
+def make_plan(runs: Sequence[Run], settings: PlanSettings) -> RetrainingPlan:
     asked = settings.model_copy(update={"cost": "energy"}) if settings.budget_kwh else settings
     runs, left_out = with_known_accuracy(runs)
-    cost, caveats = choose_cost(require_finished(runs), asked)
-    groups = _usable_groups(runs, caveats)
+    require_finished(runs)
+    evidence, limits = evidence_of(runs)
+    cost, caveats = choose_cost([one.results for one in evidence if one.results.is_complete], asked)
+    groups = _usable_groups(evidence, caveats)
+    caveats += limits + other_training_photos(groups)
     segments = [segments_of(group, cost) for group in groups]
     margin = settings.margin
     fronts = [schedule for one in segments for schedule in _front(one, settings)]
@@ -67,12 +74,12 @@ def make_plan(runs: Sequence[Results], settings: PlanSettings) -> RetrainingPlan
         best=_choose((one for each in segments for one in _finalists(each, settings)), settings),
         best_rule=_choose((one for each in segments for one in standing_rules(each)), settings),
         front=pareto_front(fronts, lambda one: (one.cost, one.assured_accuracy(margin))),
-        caveats=[*caveats, *left_out, *_limits(segments), *flag_caveats(used)],
+        caveats=[*_limits(segments), *caveats, *left_out, *flag_caveats(used)],
     )
 
 
-def _usable_groups(runs: Sequence[Results], caveats: list[str]) -> list[RunGroup]:
-    if names := [run.name for run in runs if 0 in run.increments]:
+def _usable_groups(runs: Sequence[Evidence], caveats: list[str]) -> list[RunGroup]:
+    if names := [run.results.name for run in runs if 0 in run.results.increments]:
         raise InputError(
             f"A task of {name_some(names)} added no new class, so it does not fit any schedule.",
             "Plan from runs that `recil update --joint-update now` has not retrained.",
@@ -81,7 +88,9 @@ def _usable_groups(runs: Sequence[Results], caveats: list[str]) -> list[RunGroup
     unfinished = [one for one in groups if not any(run.is_complete for run in one.runs)]
     if names := [run.name for group in unfinished for run in group.runs]:
         caveats.append(f"Left out, as no run of their setting has finished: {name_some(names)}.")
-        groups = group_runs([run for run in runs if run.name not in names], ("joint_update",))
+        groups = group_runs(
+            [run for run in runs if run.results.name not in names], ("joint_update",)
+        )
     if names := differing_tasks(groups):
         raise InputError(
             f"The runs differ in {', '.join(names)}, so their tasks differ too.",
@@ -93,8 +102,9 @@ def _usable_groups(runs: Sequence[Results], caveats: list[str]) -> list[RunGroup
 def _choose(schedules: Iterable[Retraining], settings: PlanSettings) -> Retraining | None:
     """Return the best of the schedules that meet the target, or None if none does.
 
-    With a target accuracy that is the cheapest. With only a budget, it is the one whose worst task
-    is the most accurate.
+    With a target accuracy that is the cheapest, or another setting's that is more accurate and
+    costs the same within the noise. With only a budget, it is the one whose worst task is the most
+    accurate.
     """
     margin = settings.margin
     meeting = [
@@ -109,7 +119,17 @@ def _choose(schedules: Iterable[Retraining], settings: PlanSettings) -> Retraini
             return one.cost, -one.average_accuracy
         return -one.assured_accuracy(margin), -one.average_accuracy, one.cost
 
-    return min(meeting, key=rank, default=None)
+    first = min(meeting, key=rank, default=None)
+    if not (first and settings.min_accuracy):
+        return first
+    # One setting's schedules share their measurements, so even a small gap between them is real.
+    cheapest = {one.segments: one for one in sorted(meeting, key=rank)[::-1]}.values()
+    as_cheap = [
+        one
+        for one in cheapest
+        if one.cost - first.cost <= math.hypot(one.cost_noise, first.cost_noise)
+    ]
+    return max(as_cheap, key=lambda one: (one.average_accuracy, -one.cost))
 
 
 def _front(segments: Segments, settings: PlanSettings) -> list[Retraining]:
@@ -135,17 +155,13 @@ def _finalists(segments: Segments, settings: PlanSettings) -> list[Retraining]:
 
 def _limits(all_segments: Sequence[Segments]) -> Iterator[str]:
     """Yield caveats about what the runs leave unknown or uncertain."""
-    if one_start := [one.group.label for one in all_segments if _has_one_start(one)]:
+    if one_start := [one.group.label for one in all_segments if one.lacks_retraining]:
         yield (
             f"No run of {name_some(one_start)} has a joint update, so the plan cannot include one. "
-            "Add a run with --joint-update every:N."
+            + HOW_TO_TRY
         )
     finished = [[run for run in one.group.runs if run.is_complete] for one in all_segments]
     if any(task.by_update for runs in finished for run in runs for task in run.tasks):
         yield "The commands repeat a run's original tasks, without those that `recil update` added."
     if any(len({seed_and_order(run) for run in runs}) > 1 for runs in finished):
         yield "The figures are means over seeds or class orders, so a single run will differ."
-
-
-def _has_one_start(segments: Segments) -> bool:
-    return segments.task_count > 1 and segments.is_measured.diagonal().sum() == 1

@@ -8,12 +8,14 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from recil.runs.headline import photo_noun
 from recil.support.plot_style import BLUE, GREY, MARKERS, ORANGE, RED, add_legend, new_figure, tidy
 from recil.support.units import fitting_unit
 from recil.workflows.compare.costs import energy_meaning
+from recil.workflows.compare.finding import too_high_warning
 from recil.workflows.plan.choice import RetrainingPlan
 from recil.workflows.plan.schedule import Retraining
-from recil.workflows.plan.wording import answers
+from recil.workflows.plan.wording import answers, chosen
 
 Keys = dict[str, Line2D]  # legend entries, keyed by label
 
@@ -39,7 +41,14 @@ def draw_plan(plan: RetrainingPlan) -> Figure:
     if budget := plan.settings.budget_kwh:
         keys["target"] = front.axvline(budget / size, color=RED, linestyle=":")
     source = f"\n({energy_meaning(plan.runs)})" if plan.cost.name == "energy" else ""
-    by_task.set(title="Accuracy on all classes", xlabel="task", ylabel="%", ylim=(0, 102))
+    group = chosen(plan).segments.group
+    bound = ", an upper bound" if too_high_warning([group]) else ""
+    by_task.set(
+        title=f"Accuracy on the {photo_noun(group.accuracy_key)}s{bound}",
+        xlabel="task",
+        ylabel="%",
+        ylim=(0, 102),
+    )
     by_task.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     front.set(title="Pareto front of alternatives", ylabel="lowest accuracy, %")
     front.set_xlabel(f"{plan.cost.title}, {unit}{source}")
@@ -53,7 +62,7 @@ def _draw_tasks(axes: Axes, schedule: Retraining, colour: str) -> Line2D:
         tasks, mean, schedule.along(schedule.segments.accuracy_sd), fmt="none", color=colour
     )
     faces = [colour if measured else "white" for measured in schedule.is_measured]
-    axes.scatter(tasks, mean, s=24, facecolors=faces, edgecolors=colour, zorder=3)
+    axes.scatter(tasks, mean, s=24, facecolors=faces, edgecolors=colour, zorder=3, clip_on=False)
     return axes.plot(tasks, mean, color=colour)[0]
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recil.config.joint_updates import JointUpdates
+from recil.runs.accuracy import Accuracy
 from recil.workflows.plan.segment_forecast import SegmentArray
 from recil.workflows.plan.segments import Segments
 
@@ -38,7 +39,7 @@ class Retraining:
         """For each task, the latest jointly trained task, which may be the task itself."""
         starts = [0]
         for task in range(1, self.segments.task_count):
-            previous = float(self.segments.accuracy[starts[-1], task - 1])
+            previous = float(self.segments.validation_accuracy[starts[-1], task - 1])
             starts.append(task if self.rule.is_due(task, previous) else starts[-1])
         return starts
 
@@ -81,6 +82,16 @@ class Retraining:
     @property
     def cost_sd(self) -> float:
         return float(self.along(self.segments.cost_sd).sum())
+
+    @property
+    def cost_noise(self) -> float:
+        return self.cost * self.segments.noise_share
+
+    @property
+    def lowest_evidence(self) -> Accuracy | None:
+        """The evidence for the worst task's accuracy, or None if that is a forecast."""
+        task = int(np.argmin(self.accuracies))
+        return self.segments.evidence.get((self.starts[task], task))
 
     def assured_accuracy(self, margin: float) -> float:
         """Return the worst task's accuracy, with each forecast lowered by `margin` deviations."""

@@ -89,7 +89,7 @@ def _fit(features: SegmentArray, costs: NDArray[np.float64]) -> tuple[NDArray[np
 
     Return the fitted cost of every row, and the typical relative error.
     """
-    known = costs > 0  # noise can make a short task's net energy negative
+    known = costs > 0  # a short task's net energy can be too small to measure
     if not known.any():
         return np.zeros(len(costs)), 0
     weights, residual = nnls(features[known] / costs[known, None], np.ones(known.sum()))

@@ -19,5 +19,5 @@ class PlanSettings(CostSettings):
         1, ge=0, description="by how many standard deviations a forecast must clear the target"
     )
     out: AbsolutePath | None = Field(
-        None, title="Output", description="a folder for the Pareto front, as CSV and as a figure"
+        None, title="Output", description="a folder for the plan's page, CSV table and figure"
     )

@@ -5,10 +5,15 @@ from recil.support.logs import log
 from recil.workflows.plan import wording
 from recil.workflows.plan.choice import RetrainingPlan
 from recil.workflows.plan.command import command_for
+from recil.workflows.plan.page import PAGE, decide
 
 
 def print_plan(plan: RetrainingPlan) -> None:
-    say("\n".join(wording.verdict(plan)) + "\n")
+    say("\n".join(wording.verdict(plan) + wording.warnings(plan)))
+    for caveat in plan.caveats:
+        log.warning(caveat)
+    yearly = decide(plan).yearly
+    say(f"Cost a year: {yearly.figure}. {' '.join(yearly.details)}\n")
     if answers := wording.answers(plan):
         print_table(wording.answers_table(plan))
         say("\nAccuracy, task by task")
@@ -18,7 +23,5 @@ def print_plan(plan: RetrainingPlan) -> None:
     for heading, schedule in answers.items():
         say(f"\n{heading}:\n{command_for(schedule)}")
     say("\n" + "\n".join(wording.notes(plan)))
-    for caveat in plan.caveats:
-        log.warning(caveat)
     if plan.settings.out:
-        say(f"The whole Pareto front, as CSV and as a figure: {plan.settings.out}")
+        say(f"The page (its table and figure are in the same folder): {plan.settings.out / PAGE}")

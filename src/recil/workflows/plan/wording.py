@@ -4,9 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from recil.config.joint_updates import JointUpdates
+from recil.runs.headline import photo_noun
+from recil.runs.net_energy import TOO_SMALL
 from recil.support.tables import Table
-from recil.support.units import counted, energy, percent
-from recil.workflows.compare.costs import bill, energy_meaning
+from recil.support.units import energy, one_unit, percent
+from recil.workflows.compare.costs import bill, energy_meaning, period
+from recil.workflows.compare.finding import SYNTHETIC, too_high_warning
+from recil.workflows.compare.retraining import ranges, rule_in_words
 from recil.workflows.plan.choice import RetrainingPlan
 from recil.workflows.plan.command import command_for
 from recil.workflows.plan.schedule import Retraining
@@ -27,22 +32,63 @@ def verdict(plan: RetrainingPlan) -> list[str]:
     """Return the sentences that say which schedule meets the target, or that none does."""
     rule, best, target = plan.best_rule, plan.best, _target(plan)
     if best is None:
-        return [f"No schedule {target}.", _nearest(plan)]
+        return [f"No schedule that the runs cover {target}.", _nearest(plan)]
     exact = f"{best.label}, {_retraining(best)}"
     if rule is None:
         return [
-            f"No standing rule {target}.",
-            f"One exact schedule does: {exact}, {_gives(plan, best)}.",
+            f"No standing rule {target}, but one exact schedule does{_reservation(plan, best)}.",
+            f"It is {exact}: {_gives(plan, best)}.",
         ]
-    lead = f"{rule.label}, {_in_words(rule)}, {target}: {_gives(plan, rule)}."
-    if (rule.segments, rule.updates) == (best.segments, best.updates):
-        return [lead, "No exact schedule does better."]
-    return [lead, f"The best exact schedule is {exact}: {_gives(plan, best)}."]
+    lead = f"{rule.label}, {in_words(rule)}, {target}{_reservation(plan, rule)}."
+    sentences = [lead, f"It has {_gives(plan, rule)}."]
+    if (rule.segments, rule.updates) != (best.segments, best.updates):
+        sentences.append(f"The best exact schedule is {exact}: {_gives(plan, best)}.")
+    elif not rule.segments.lacks_retraining:
+        sentences.append("No exact schedule does better.")
+    return sentences
+
+
+def _reservation(plan: RetrainingPlan, schedule: Retraining) -> str:
+    """Return the end of a headline: which photos it is true of, and why it may not hold."""
+    group = schedule.segments.group
+    photos = f" on the {photo_noun(group.accuracy_key)}s"
+    if too_high_warning([group]):
+        return f"{photos}, but that is an upper bound: new photos may score far lower"
+    return (
+        f"{photos}, though they are too few to be sure" if uncertainty(plan, schedule) else photos
+    )
+
+
+def uncertainty(plan: RetrainingPlan, schedule: Retraining) -> str | None:
+    """Return a warning if the schedule meets the target, but its interval reaches below it."""
+    floor, lowest = plan.settings.min_accuracy, schedule.lowest_evidence
+    if not (floor and lowest and lowest.interval[0] < floor <= lowest.accuracy):
+        return None
+    return (
+        f"The worst task's 95% interval ({lowest.span}) reaches below the target of {floor:g}%. "
+        "More labelled photos would narrow it."
+    )
+
+
+def chosen(plan: RetrainingPlan) -> Retraining:
+    """Return the schedule that the verdict is about: the best one, or else the nearest."""
+    floor, margin = plan.settings.min_accuracy, plan.settings.margin
+    holding = [one for one in plan.front if not floor or one.assured_accuracy(margin) >= floor]
+    return plan.best_rule or plan.best or (holding[0] if holding else plan.front[-1])
+
+
+def warnings(plan: RetrainingPlan) -> list[str]:
+    """Return the doubts about the chosen schedule's accuracy."""
+    schedule = chosen(plan)
+    return list(
+        filter(None, [too_high_warning([schedule.segments.group]), uncertainty(plan, schedule)])
+    )
 
 
 def notes(plan: RetrainingPlan) -> list[str]:
+    noun = photo_noun(plan.segments[0].group.accuracy_key)
     sentences = [
-        "The plan was chosen on the validation photos, so its accuracy is a little optimistic. "
+        f"The plan is the best of several on the {noun}s, so its accuracy is a little optimistic. "
         "Set the target a little higher to allow for that."
     ]
     if not all(all(one.is_measured) for one in (*answers(plan).values(), *plan.front)):
@@ -55,7 +101,7 @@ def notes(plan: RetrainingPlan) -> list[str]:
     if plan.cost.name == "energy":
         sentences.append(f"Energy is {energy_meaning(plan.runs)}.")
     if any(run.synthetic_data for run in plan.runs):
-        sentences.append("The data is synthetic, so this says nothing about real photos.")
+        sentences.append(SYNTHETIC)
     return sentences
 
 
@@ -93,7 +139,7 @@ def front_table(plan: RetrainingPlan) -> Table:
     """Return a table of the Pareto front, with evenly spaced rows of it if it is long."""
     shown = np.unique(np.linspace(0, len(plan.front) - 1, _FRONT_ROWS).round().astype(int))
     rows = [
-        [one.label, _ranges(one.updates), _lowest(one), _average(one), _cost(plan, one)]
+        [one.label, ranges(one.updates), _lowest(one), _average(one), _cost(plan, one)]
         for one in (plan.front[index] for index in shown)
     ]
     return Table(["Setting", "Retrains at", "Lowest", "Average", _capital(plan.cost.title)], rows)
@@ -111,6 +157,8 @@ def plan_records(plan: RetrainingPlan) -> list[dict[str, object]]:
             "accuracy_assured": one.assured_accuracy(plan.settings.margin),
             "accuracy_avg": one.average_accuracy,
             "accuracy_avg_sd": one.average_accuracy_sd,
+            "accuracy_metric": one.segments.group.accuracy_key,
+            "accuracy_is_upper_bound": bool(too_high_warning([one.segments.group])),
             "cost": one.cost,
             "cost_sd": one.cost_sd,
             "cost_metric": plan.cost.key,
@@ -131,44 +179,31 @@ def _target(plan: RetrainingPlan) -> str:
 
 
 def _nearest(plan: RetrainingPlan) -> str:
-    floor, margin = plan.settings.min_accuracy, plan.settings.margin
-    holding = [one for one in plan.front if not floor or one.assured_accuracy(margin) >= floor]
-    nearest = holding[0] if holding else plan.front[-1]
+    nearest = chosen(plan)
     return f"The nearest is {nearest.label}, {_retraining(nearest)}: {_gives(plan, nearest)}."
 
 
-def _in_words(schedule: Retraining) -> str:
-    rule = schedule.rule
-    if rule.below_percent:
-        return f"retrained whenever accuracy has fallen below {rule.below_percent:g}%"
-    if rule.every:
-        return f"retrained every {counted(rule.every, 'task').removeprefix('1 ')}"
-    return _retraining(schedule)
+def in_words(schedule: Retraining) -> str:
+    return rule_in_words(schedule.rule) if schedule.updates else _retraining(schedule)
 
 
 def _retraining(schedule: Retraining) -> str:
-    if not (updates := schedule.updates):
-        return "never retrained"
-    return f"retrained at {'tasks' if len(updates) > 1 else 'task'} {_ranges(updates)}"
-
-
-def _ranges(tasks: tuple[int, ...]) -> str:
-    """Return task numbers as text, with runs of three or more shortened: "1, 4–7"."""
-    stretches = np.split(np.array(tasks), np.flatnonzero(np.diff(tasks) > 1) + 1)
-    parts = [
-        f"{one[0]}–{one[-1]}" if len(one) > 2 else ", ".join(map(str, one)) for one in stretches
-    ]
-    return ", ".join(parts) or "none"
+    if schedule.segments.lacks_retraining:
+        return "with no retraining tried"
+    return rule_in_words(JointUpdates(tasks=schedule.updates))
 
 
 def _gives(plan: RetrainingPlan, schedule: Retraining) -> str:
     kind = "from the runs" if all(schedule.is_measured) else "partly forecast"
-    cost = f"{plan.cost.title} of {_cost(plan, schedule)}"
-    return f"{_lowest(schedule)} at the lowest, for {cost} ({kind})"
+    covered = period(plan.cost, plan.settings, len(schedule.starts))
+    cost = f"{_cost(plan, schedule)} ({plan.cost.title} over {covered}, {kind})"
+    return f"{_lowest(schedule)} at the lowest, for {cost}"
 
 
 def _at(schedule: Retraining, task: int) -> str:
     place, segments = (schedule.starts[task], task), schedule.segments
+    if evidence := segments.evidence.get(place):
+        return evidence.model_copy(update={"accuracy": segments.accuracy[place]}).brief()
     sd = None if segments.is_measured[place] else segments.accuracy_sd[place]
     return _marked(segments.accuracy[place], sd, percent)
 
@@ -183,9 +218,12 @@ def _average(schedule: Retraining) -> str:
 
 
 def _cost(plan: RetrainingPlan, schedule: Retraining) -> str:
+    if plan.cost.name == "energy" and schedule.cost <= schedule.cost_noise:
+        return f"an amount {TOO_SMALL}"
+    spell = one_unit([one.cost for one in plan.front], plan.cost.units)
     sd = None if all(schedule.is_measured) else schedule.cost_sd
     items = bill(schedule.cost, plan.settings) if plan.cost.name == "energy" else []
-    return ", ".join([_marked(schedule.cost, sd, plan.cost.spell), *items])
+    return ", ".join([_marked(schedule.cost, sd, spell), *items])
 
 
 def _saving(plan: RetrainingPlan, schedule: Retraining) -> str:

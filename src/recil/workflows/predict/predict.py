@@ -11,10 +11,8 @@ from recil.data.decoding import decode
 from recil.data.layout import as_text
 from recil.data.sources import find_photos
 from recil.models.onnx_runner import Model
-from recil.runs.folder import MODEL
-from recil.runs.tracking.lookup import find_run
-from recil.support.errors import InputError, reason_for
-from recil.support.logs import log
+from recil.runs.deployed import open_deployed
+from recil.support.errors import reason_for
 from recil.workflows.predict.settings import PredictSettings
 
 UNSURE = "unsure"
@@ -42,16 +40,6 @@ class Prediction:
         return None if self.fault else UNSURE if self.is_unsure else self.top[0].name
 
 
-def open_model(path: Path) -> Model:
-    try:
-        return Model(path)
-    except Exception as error:  # ONNX Runtime's errors have no common base class
-        raise InputError(
-            f"{path} is not a model that recil exported: {reason_for(error)}",
-            "Name a run that has finished a task, or a copy of its model.onnx.",
-        ) from None
-
-
 def classify(
     model: Model, photos: Sequence[Path], settings: PredictSettings
 ) -> Iterator[Prediction]:
@@ -72,20 +60,4 @@ def predict_with(
     name: str | Path, images: Sequence[str | Path], settings: PredictSettings
 ) -> list[Prediction]:
     """Classify photos with an .onnx file, or with the deployed model of the named run."""
-    model = open_model(Path(name) if Path(name).suffix == ".onnx" else _deployed_by(name))
-    if not model.is_calibrated:
-        log.warning(
-            "the model is not calibrated: its scores rank classes but give no probabilities"
-        )
-    return list(classify(model, find_photos(images), settings))
-
-
-def _deployed_by(name: str | Path) -> Path:
-    """Return the path of a run's deployed model, and warn if it is not the last task's."""
-    run = find_run(name)
-    deployed = run.results.deployed_task
-    if deployed and deployed is not run.results.tasks[-1]:
-        log.warning(f"the deployed model is task {deployed.task}'s, not the last task's")
-    if deployed and (pending := run.pending_model(deployed.task)).exists():
-        return pending  # a crash after results.json was saved kept this from becoming model.onnx
-    return run.folder / MODEL
+    return list(classify(open_deployed(name).model, find_photos(images), settings))

@@ -17,6 +17,7 @@ from recil.config.resolve import method_settings_of, overriding, resolve_setting
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog, build_catalog
 from recil.data.invar100 import fetch_data
+from recil.data.labelled import read_labelled
 from recil.experiment.method_lookup import find_method, method_settings_for, source_sha256
 from recil.experiment.setup import check_sequence
 from recil.learning.method import Method
@@ -41,6 +42,17 @@ class Cell:
         """The cell's values as `name=value` pairs, or its name if it has none."""
         values = [f"{name.removeprefix(OWN)}={value}" for name, value in self.point.items()]
         return ", ".join(values) or self.name
+
+    @property
+    def run_name(self) -> str:
+        """A name for MLflow, which cuts names short. It starts with what tells the cells apart."""
+        settings = self.settings
+        others = {
+            name: value for name, value in self.point.items() if name not in ("method", "seed")
+        }
+        values = [str(value).rpartition("/")[2] for value in others.values()]
+        names = f" ({', '.join(name.removeprefix(OWN) for name in others)})" if others else ""
+        return " ".join([method_name(settings.method), *values, f"s{settings.seed}"]) + names
 
     def stored_in(self, sweep_folder: Path) -> Run | None:
         """Return the cell's run in `sweep_folder`, finished or not, or None if it has none."""
@@ -102,6 +114,10 @@ def _name(settings: Settings, method: type[Method], catalog: Catalog) -> str:
         catalog.classes,
         [[photo.file for photo in split] for split in (catalog.train, catalog.val)],
     ]
+    if settings.test:
+        identity.append(
+            [one.file for one in read_labelled(Path(settings.test), catalog.classes).photos]
+        )
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]
     short_name = re.sub(r"\W+", "-", method_name(settings.method))
     return f"{short_name}-s{settings.seed}-{digest}"

@@ -13,6 +13,7 @@ from recil.experiment.forecast.forecast import Forecast
 from recil.experiment.sync import sync_run
 from recil.runs.claim import claimed, require_unused
 from recil.runs.folder import Run
+from recil.runs.tracking.collect import runs_in
 from recil.runs.tracking.link import mlflow_is_installed
 from recil.runs.tracking.study import StudyPublisher, published_study
 from recil.support.errors import InputError, RecilError, writing_to
@@ -83,16 +84,18 @@ def run_sweep(options: Mapping[str, Any]) -> Sweep:
         sweep.forecasts = {cell.name: forecast_run(cell.settings) for cell in left}
         return sweep
 
-    with claimed(sweep.folder), published_study(sweep.folder.name, sweep.folder) as study:
+    begun = list(runs_in(sweep.folder))
+    with claimed(sweep.folder), published_study(sweep.folder.name, sweep.folder, begun) as study:
         sweep.save()
-        for run in sweep.runs:
-            _publish(run, study)
+        for cell in cells:
+            if run := sweep.finished(cell):
+                _publish(run, cell, study)
         for cell, fault in _outcomes(left, sweep.folder, grid.settings.ray):
             if fault:
                 sweep.faults[cell.name] = fault
                 log.warning(f"{cell.title} failed: {fault}")
             if stored := cell.stored_in(sweep.folder):
-                _publish(stored, study)
+                _publish(stored, cell, study)
             sweep.save()
         _conclude(sweep, grid, study)
     return sweep
@@ -130,14 +133,14 @@ def _default_folder(cells: Sequence[Cell]) -> Path:
     return home_folder("runs") / re.sub(r"[^\w.]+", "-", name)
 
 
-def _publish(run: Run, study: StudyPublisher) -> None:
+def _publish(run: Run, cell: Cell, study: StudyPublisher) -> None:
     """Nest a cell's run under the sweep in MLflow. Upload it first if a cluster node ran it."""
     if not run.results.mlflow and mlflow_is_installed():
         try:
             run = sync_run(run.folder, tracking_uri=None)
         except RecilError as error:
             log.warning(f"{error.cause} The same command publishes {run.results.name} later.")
-    study.adopt(run)
+    study.adopt(run, cell.run_name)
 
 
 def _conclude(sweep: Sweep, grid: Grid, study: StudyPublisher) -> None:
@@ -146,7 +149,7 @@ def _conclude(sweep: Sweep, grid: Grid, study: StudyPublisher) -> None:
         for cell in sweep.cells
         if cell.name in sweep.faults
     ]
-    if runs := [run.results for run in sweep.runs]:
+    if runs := sweep.runs:
         sweep.report = report_on(runs, grid.settings, sweep.folder / "report", failures)
         publish_report(sweep.report, study)
     if failures:

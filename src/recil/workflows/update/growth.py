@@ -13,6 +13,7 @@ from recil.data.catalog import Catalog, split_catalog
 from recil.data.class_order import order_classes
 from recil.data.ingestion import left_out_as_unreadable, with_digests
 from recil.data.photo import Photo, by_class
+from recil.data.sessions import find_sessions
 from recil.data.split import group_into_bursts, split_photos
 from recil.data.survey import Survey
 
@@ -71,7 +72,17 @@ def _joined(survey: Survey, new: Catalog, old: list[Photo], warnings: list[str])
     train, val = _train_and_val(old + new.photos, classes)
     increments = [*known.increments, len(new.classes)]
     warnings = [*survey.warnings, *new.warnings, *warnings]
-    catalog = Catalog(known.source, classes, increments, train, val, [], warnings, new.doubts)
+    catalog = Catalog(
+        known.source,
+        classes,
+        increments,
+        train,
+        val,
+        [],
+        warnings,
+        new.doubts,
+        known.one_session + new.one_session,
+    )
     return audit(catalog, survey.stored)
 
 
@@ -86,16 +97,37 @@ def _train_and_val(
 
 
 def _split_added_photos(survey: Survey, settings: Settings) -> list[Photo]:
-    """Return the new photos of known classes, each assigned to training or validation.
-
-    A burst is a series of near-identical shots. A new photo in a known photo's burst joins that
-    photo's split. The others are split among themselves.
-    """
+    """Return the new photos of known classes, each assigned to training or validation."""
     added = survey.here(survey.of_known_classes)
     if not added or added[0].split:
         return added
+    by_session = _split_by_session(survey, settings, added)
+    done = by_class(by_session).keys()
+    added = [photo for photo in added if photo.class_name not in done]
+    return by_session + _split_by_burst(survey, settings, added)
+
+
+def _split_by_session(survey: Survey, settings: Settings, added: list[Photo]) -> list[Photo]:
+    """Split the new photos of the classes that are validated on sessions of their own.
+
+    A photo of a validation session joins it. All others are trained on.
+    """
+    if settings.split != "session":
+        return []
+    validated, split = by_class(survey.here(survey.known.val)), []
+    taken_s = {file: entry.taken_s for file, entry in survey.stored.items()}
+    for name, photos in by_class(added).items():
+        if validated[name] and name not in survey.known.one_session:
+            sessions = find_sessions(validated[name] + photos, taken_s)
+            held_out = {one for same in sessions if any(one.split for one in same) for one in same}
+            split += [replace(one, split="val" if one in held_out else "train") for one in photos]
+    return split
+
+
+def _split_by_burst(survey: Survey, settings: Settings, added: list[Photo]) -> list[Photo]:
+    """Split new photos among themselves. One in a known photo's burst joins that photo's split."""
     groups = [[photo] for photo in added]
-    if settings.split == "group":
+    if settings.split != "photo":
         names = {photo.class_name for photo in added}
         known = [one for one in survey.here(survey.known.photos) if one.class_name in names]
         groups = []
@@ -129,4 +161,4 @@ def _with_known_splits(survey: Survey, photos: Sequence[Photo]) -> list[Photo]:
 
 def _unreadable(survey: Survey, photos: Sequence[Photo], settings: Settings) -> list[str]:
     faults = {photo.file: survey.faults[photo.file] for photo in survey.gone(photos)}
-    return left_out_as_unreadable(faults, settings)
+    return left_out_as_unreadable(faults, settings.skip_unreadable)

@@ -9,9 +9,10 @@ from recil.data.catalog import Catalog
 from recil.data.photo import Photo
 from recil.data.survey import Survey
 from recil.runs.folder import MODEL, Run
+from recil.runs.headline import in_brief
 from recil.support.errors import name_some
 from recil.support.logs import log, result_log
-from recil.support.units import counted, percent
+from recil.support.units import counted
 
 _MOST_NAMES = 20
 
@@ -64,7 +65,7 @@ def log_deployment(run: Run, min_accuracy: float | None = None) -> None:
         limit = f", below {min_accuracy:g}%" if min_accuracy else ""
         command = f"recil update {shlex.quote(str(run.folder))}"
         log.warning(
-            f"task {last.task} ended at {percent(last.metrics[metric.ACCURACY_TOP1])}{limit}, "
+            f"task {last.task} ended at {in_brief(last, metric.ACCURACY_TOP1)}{limit}, "
             "so its model is held back.\n"
             f"To retrain on all photos: {command} --joint-update now\n"
             f"To take the task back:    {command} --undo"
@@ -73,6 +74,11 @@ def log_deployment(run: Run, min_accuracy: float | None = None) -> None:
         log.warning(
             f"task {last.task}'s model could not be exported. Remove the cause that its flag "
             "names, take the task back with --undo, and update again."
+        )
+    elif min_accuracy and last.metrics.get(metric.ACCURACY_TEST, min_accuracy) < min_accuracy:
+        log.warning(
+            f"the model has met {min_accuracy:g}% on the validation photos, which decide, but has "
+            f"only {in_brief(last, metric.ACCURACY_TEST)} on the test photos"
         )
     if deployed:
         known = counted(int(deployed.metrics[metric.DATA_CLASSES]), "class", "classes")

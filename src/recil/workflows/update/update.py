@@ -12,16 +12,18 @@ from recil.config.joint_updates import JointUpdates
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog
 from recil.data.ingestion import rows_of
+from recil.data.labelled import read_labelled
 from recil.data.layout import as_text
 from recil.data.survey import Survey, take_survey
 from recil.experiment import stored_run
 from recil.experiment.forecast.dry_run import forecast_setup
 from recil.experiment.forecast.forecast import Forecast
 from recil.experiment.forecast.pace import measure_pace
+from recil.experiment.job import metered_job
 from recil.experiment.metering import opened_meter
 from recil.experiment.method_lookup import find_method
 from recil.experiment.run import carry_out
-from recil.experiment.setup import Setup, check_memory
+from recil.experiment.setup import Setup, check_memory, with_test_photos
 from recil.experiment.stopping import reopened
 from recil.runs.folder import Run
 from recil.runs.results import Results, TaskHook, TaskRecord
@@ -68,6 +70,10 @@ def update_run(folder: Path, asked: UpdateSettings, on_task: TaskHook | None) ->
         result_log.info(
             f"Nothing new: {settings.data} has no class to add to the {len(known.classes)} known."
         )
+        if asked.test and settings.test:
+            read_labelled(Path(settings.test), known.classes)
+            command = shlex.join(["recil", "evaluate", str(folder), settings.test])
+            result_log.info(f"--test is scored with the next task. To score it now: {command}")
         reconsider_held_back(run, asked)
         return Update(run)
 
@@ -95,10 +101,13 @@ def _learn(
     ]
     log_intention(number, survey, new, is_joint, warnings, asked.dry_run)
 
-    with opened_meter(settings.meter, setup.device, f"an update of {results.name}") as meter:
-        stored_run.check_energy_source(results, meter, is_chosen=asked.meter is not None)
-        if asked.dry_run:
+    purpose, is_meter_chosen = f"an update of {results.name}", asked.meter is not None
+    if asked.dry_run:
+        with opened_meter(settings.meter, setup.device, purpose) as meter:
+            stored_run.check_energy_source(results, meter, is_meter_chosen)
             return Update(run, new.classes, is_joint, forecast=forecast_setup(setup, meter, number))
+    with metered_job(settings.meter, setup.device, purpose) as job:
+        stored_run.check_energy_source(results, job.meter, is_meter_chosen)
         pace = measure_pace(setup, first=number)
         stored = stored_run.changed_settings(run, asked)
         stored_run.relink(run)
@@ -106,7 +115,7 @@ def _learn(
         results.status = "running"
         amend = partial(_amend, results, asked, stored, catalog, warnings)
         try:
-            run = carry_out(run, setup, meter, pace, on_task, flags, amend)
+            run = carry_out(run, setup, job, pace, on_task, flags, amend)
         except BaseException:
             if len(results.tasks) == number:
                 log.warning(f"task {number} did not finish. The next update starts it again.")
@@ -127,7 +136,9 @@ def _amend(
     record.by_update = True
     record.held_back = record.metrics.get(metric.ACCURACY_TOP1, 0) < (asked.min_accuracy or 0)
     record.replaced_settings = {
-        name: value for name, value in results.settings.items() if settings[name] != value
+        name: results.settings.get(name)
+        for name, value in settings.items()
+        if results.settings.get(name) != value
     }
     results.settings, results.increments = settings, catalog.increments
     results.synthetic_data |= catalog.source.synthetic
@@ -192,4 +203,4 @@ def _set_up(
     setup = stored_run.stored_setup(run, settings, choose_device(settings.device), evaluable, rows)
     if setup.method_type.keeps_exemplars:
         check_memory(settings, len(catalog.classes), "Start a new run with a --memory-total of")
-    return setup
+    return with_test_photos(setup)

@@ -1,0 +1,95 @@
+"""Reads a folder of labelled photos that a model is to be scored on."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from recil.data.decoding import IMAGE_SUFFIXES
+from recil.data.layout import TRAINING_NAMES, as_text, has_own_split, is_photo
+from recil.data.photo import Photo
+from recil.data.sources import Source, open_source
+from recil.support.errors import InputError, name_some, suggest
+from recil.support.folder_walk import is_system_name
+
+
+class Labelled(NamedTuple):
+    source: Source
+    photos: list[Photo]  # of any class, learned or not
+    warnings: list[str]
+
+
+def read_labelled(path: Path, classes: Collection[str]) -> Labelled:
+    """List the photos in a folder or zip. Raise `InputError` if none is of one of `classes`.
+
+    The class folders are those at the depth where `classes` occur, whatever lies above or below.
+    """
+    if not path.exists():
+        raise InputError(
+            f"{path} does not exist.", "Name a folder that has a folder for each class."
+        )
+    source = open_source(str(path))
+    folders = {
+        file: parts[:-1]
+        for file in sorted(filter(is_photo, source.files()), key=as_text)
+        if not any(map(is_system_name, parts := PurePosixPath(as_text(file)).parts))
+    }
+    depth = _class_depth(path, list(folders.values()), {*classes})
+    unlabelled = [file for file, names in folders.items() if len(names) <= depth]
+    training = []
+    if has_own_split(folders):
+        training = [file for file in folders if {*file.lower().split("/")} & {*TRAINING_NAMES}]
+    left_out = {*unlabelled, *training}
+    photos = [
+        Photo(file, names[depth], None, None)
+        for file, names in folders.items()
+        if file not in left_out
+    ]
+    _require_learned(path, {photo.class_name for photo in photos}, classes)
+    warnings = [
+        f"left out of {as_text(source.name)}, {reason} ({len(files):,}): {name_some(files, 3)}"
+        for reason, files in (
+            ("outside the class folders", unlabelled),
+            ("as training photos of its own split", training),
+        )
+        if files
+    ]
+    return Labelled(source, photos, warnings + _misspelt_classes(photos, classes))
+
+
+def _class_depth(path: Path, folders: Sequence[tuple[str, ...]], classes: set[str]) -> int:
+    if not any(folders):
+        raise InputError(
+            f"{path} has no labelled photo: "
+            + ("its photos lie in no class folder." if folders else "it holds no photo at all."),
+            f"Put each class's photos ({' '.join(IMAGE_SUFFIXES)}) into a folder with that class's "
+            "name, and name the folder above those.",
+        )
+    _require_learned(path, {name for names in folders for name in names}, classes)
+    depths = Counter(
+        depth for names in folders for depth, name in enumerate(names) if name in classes
+    )
+    return max(sorted(depths), key=depths.__getitem__)
+
+
+def _require_learned(path: Path, found: set[str], classes: Collection[str]) -> None:
+    if not found & {*classes}:
+        names, known = sorted(found), name_some(list(classes))
+        raise InputError(
+            f"{path} has photos of none of the model's classes, only of {name_some(names)}.",
+            suggest(names[0], classes, f"Name its folders as the model's classes: {known}."),
+        )
+
+
+def _misspelt_classes(photos: Sequence[Photo], classes: Collection[str]) -> list[str]:
+    """Return a warning if a folder differs from a class's name only in case or punctuation."""
+
+    def letters(name: str) -> str:
+        return re.sub(r"[\W_]", "", name.casefold())
+
+    known = {letters(name): name for name in classes}
+    others = sorted({photo.class_name for photo in photos} - {*classes})
+    pairs = [f"{name} ({known[letters(name)]}?)" for name in others if letters(name) in known]
+    remedy = "Rename them if they are the same classes."
+    return [f"folders count as unlearned classes: {name_some(pairs)}. {remedy}"] if pairs else []

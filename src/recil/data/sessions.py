@@ -1,0 +1,90 @@
+"""Finds sessions: the occasions on which a class was photographed.
+
+Photos of one session share their light, background and specimen. Only another session shows what a
+model will score on new photos.
+"""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import PurePosixPath
+
+from recil.data.photo import Photo
+
+HOW_TO_GET_A_REAL_FIGURE = (
+    "For a real figure, photograph the parts on another day, and give that folder to "
+    "`recil evaluate` or --test."
+)
+_LONGEST_PAUSE_S = 30 * 60
+# 2026-01-05, 20260105_101233, 2026-01-05T10-12-33 or 2026-01-05 at 10.12.33
+_TIME = re.compile(
+    r"(?<!\d)(20\d\d)[-_.]?(\d\d)[-_.]?(\d\d)"
+    r"(?:\D{0,4}(\d\d)[-_.:]?(\d\d)[-_.:]?(\d\d)|(?!\d))"
+)
+_WORDS = "session|shoot|visit|day|week|shift|batch|lot|series"
+_NUMBERED = re.compile(rf"(?<![a-z])(?:{_WORDS})(?:[-_ ]?\d+|[-_ ][a-z](?![a-z]))", re.IGNORECASE)
+_WEEKDAY = re.compile(r"(mon|tues|wednes|thurs|fri|satur|sun)day", re.IGNORECASE)
+_DAY_FIRST = re.compile(r"\d\d?[-_.]\d\d?[-_.]20\d\d")
+
+Session = list[Photo]
+
+
+def one_session_cause(classes: int, of_classes: int) -> str:
+    """Return the reason for calling an accuracy an upper bound, as a clause."""
+    which = "" if classes == of_classes else f" of {classes} of the {of_classes} classes"
+    return f"the validation and training photos{which} look like one session"
+
+
+def names_a_session(folder: str) -> bool:
+    """Return whether a folder is named like `2026-01-05`, `monday` or `session-2`."""
+    is_named = any(pattern.search(folder) for pattern in (_NUMBERED, _WEEKDAY, _DAY_FIRST))
+    return is_named or not math.isnan(_time_in(folder))
+
+
+def find_sessions(photos: Sequence[Photo], taken_s: Mapping[str, float]) -> list[Session]:
+    """Group one class's photos into sessions, the latest last. Leave out those that show none.
+
+    `taken_s` has each file's capture time, or NaN. A name that states a session counts first, then
+    the capture time, and then a time in the file's name.
+    """
+    named, timed = defaultdict(list), []
+    for photo in photos:
+        folders, stem = _names_besides_the_class(photo)
+        name = "/".join([*filter(names_a_session, folders), *_NUMBERED.findall(stem)])
+        time_s = taken_s.get(photo.file, math.nan)
+        if name:
+            named[name.lower()].append(photo)
+        elif not math.isnan(time_s := _time_in(stem) if math.isnan(time_s) else time_s):
+            timed.append((time_s, photo))
+
+    by_time: list[Session] = []
+    previous_s = -math.inf
+    for time_s, photo in sorted(timed, key=lambda one: one[0]):
+        if time_s - previous_s > _LONGEST_PAUSE_S:
+            by_time.append([])
+        by_time[-1].append(photo)
+        previous_s = time_s
+    return by_time + [named[name] for name in sorted(named, key=_with_padded_numbers)]
+
+
+def _names_besides_the_class(photo: Photo) -> tuple[list[str], str]:
+    """Return a photo's folders and its file's stem, without a class name that might mislead."""
+    path = PurePosixPath(photo.file)
+    folders = [folder for folder in path.parts[:-1] if folder != photo.class_name]
+    return folders, path.stem.removeprefix(photo.class_name)
+
+
+def _time_in(name: str) -> float:
+    """Return the Unix time that a name states, or NaN."""
+    for match in _TIME.finditer(name):
+        year, month, day, hour, minute, second = map(int, match.groups("0"))
+        with suppress(ValueError):  # a serial number
+            return datetime(year, month, day, hour, minute, second, tzinfo=UTC).timestamp()
+    return math.nan
+
+
+def _with_padded_numbers(name: str) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(9), name)

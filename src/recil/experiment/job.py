@@ -1,0 +1,63 @@
+"""Meters a whole job: its windows, and also start-up, decoding, evaluation, export and uploads."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from datetime import UTC, datetime
+
+import torch
+
+from recil import metric
+from recil.energy.recorder import Recorder, recording
+from recil.energy.window import JOULES_PER_KWH, energy_metrics
+from recil.experiment.metering import opened_meter
+from recil.runs.net_energy import net_kwh
+from recil.runs.results import EnergyOrigin, JobRecord, Results
+from recil.support.job_start import Usage, take_job_start
+
+
+class Job:
+    def __init__(self, recorder: Recorder | None) -> None:
+        self.recorder = recorder
+        self.meter = recorder.meter if recorder else None
+        self._start = take_job_start()
+        self._metered_from = Usage(recorder.mark() if recorder else 0, Usage.now().cpu_s)
+
+    def record(self, results: Results, first_task: int, origin: EnergyOrigin | None) -> JobRecord:
+        """Return the job's figures up to now. It has learned the tasks from `first_task` on."""
+        end, tasks = Usage.now(), results.tasks[first_task:]
+        cpu_s = end.cpu_s - self._start.cpu_s
+        metrics = {metric.JOB_TIME_S: end.unix_s - self._start.unix_s, metric.JOB_CPU_S: cpu_s}
+        if (metered_kwh := self._metered_kwh(origin)) is not None:
+            # Imports come before the meter can be opened, and are filled in by their CPU time.
+            coverage = (end.cpu_s - self._metered_from.cpu_s) / cpu_s
+            windows = [
+                net_kwh(one.metrics) for one in tasks if metric.ENERGY_NET_KWH in one.metrics
+            ]
+            if (use := results.inference) and use.task >= first_task:
+                windows.append((use.net_j or 0) / JOULES_PER_KWH)
+            metrics[metric.JOB_COVERAGE] = coverage
+            metrics[metric.JOB_NET_KWH] = max(metered_kwh, sum(windows)) / coverage
+        return JobRecord(
+            tasks=[task.task for task in tasks],
+            started=datetime.fromtimestamp(self._start.unix_s, UTC),
+            energy=origin,
+            metrics=metrics,
+        )
+
+    def _metered_kwh(self, origin: EnergyOrigin | None) -> float | None:
+        if not (self.recorder and origin):
+            return None
+        start_s, end_s = self._metered_from.unix_s, self.recorder.mark()
+        integral = self.recorder.integrate(start_s, end_s)
+        metrics, _ = energy_metrics(integral, end_s - start_s, origin.baseline_w)
+        return metrics.get(metric.ENERGY_NET_KWH)
+
+
+@contextmanager
+def metered_job(meter_name: str, device: torch.device, purpose: str) -> Iterator[Job]:
+    """Open the meter for exclusive use, and record it during the block."""
+    with (
+        opened_meter(meter_name, device, purpose) as meter,
+        recording(meter) if meter else nullcontext() as recorder,
+    ):
+        yield Job(recorder)

@@ -1,0 +1,59 @@
+"""States a task's accuracy with its evidence, and with any reason to think that it is too high."""
+
+from recil import metric
+from recil.data.sessions import HOW_TO_GET_A_REAL_FIGURE, one_session_cause
+from recil.runs.results import TaskRecord
+from recil.support.units import counted, percent
+
+
+def leading_key(task: TaskRecord) -> str:
+    """Return the key of the task's most trustworthy accuracy: the test's, if it has one."""
+    keys = (metric.ACCURACY_TEST, metric.ACCURACY_TOP1, metric.ACCURACY_PARTIAL)
+    return next(key for key in keys if key in task.metrics)
+
+
+def photo_noun(key: str) -> str:
+    return "test photo" if key == metric.ACCURACY_TEST else "validation photo"
+
+
+def why_too_high(task: TaskRecord, key: str) -> str | None:
+    """Return a clause that says why an accuracy is an upper bound, or None if it is not."""
+    if key == metric.ACCURACY_TEST:
+        seen = task.seen_test_photos
+        return f"the model has seen {seen:,} of the test photos before" if seen else None
+    if not task.one_session_classes:
+        return None
+    return one_session_cause(task.one_session_classes, int(task.metrics[metric.DATA_CLASSES]))
+
+
+def upper_bound_warning(task: TaskRecord, key: str) -> str | None:
+    """Return sentences that call an accuracy an upper bound and give the remedy, if it is one."""
+    if not (cause := why_too_high(task, key)):
+        return None
+    is_test = key == metric.ACCURACY_TEST
+    remedy = "Take those out of the test folder." if is_test else HOW_TO_GET_A_REAL_FIGURE
+    return f"That is an upper bound, since {cause}. {remedy}"
+
+
+def in_brief(task: TaskRecord, key: str) -> str:
+    """Return an accuracy as "71.2% (66.1–75.9%, 320 photos)", and say if it is an upper bound."""
+    accuracy = task.accuracy(key)
+    text = accuracy.brief() if accuracy else percent(task.metrics[key])
+    return f"{text}, an upper bound" if why_too_high(task, key) else text
+
+
+def headline(task: TaskRecord) -> list[str]:
+    """Return the sentences that say how good a task's model is."""
+    key, classes = leading_key(task), int(task.metrics[metric.DATA_CLASSES])
+    accuracy = task.accuracy(key)
+    figure = accuracy.in_words(photo_noun(key)) if accuracy else percent(task.metrics[key])
+    sentences = [
+        f"The model knows {counted(classes, 'class', 'classes')}, and is right on {figure}."
+    ]
+    if warning := upper_bound_warning(task, key):
+        sentences.append(warning)
+    is_test = key == metric.ACCURACY_TEST
+    covered = len(task.test_accuracy_by_class if is_test else task.accuracy_by_class)
+    if 0 < covered < classes:
+        sentences.append(f"Only {covered:,} of its classes have a {photo_noun(key)}.")
+    return sentences

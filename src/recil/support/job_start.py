@@ -1,0 +1,43 @@
+"""Remembers when the user's command or call began, so that a job's bill includes its start-up."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple, Self
+
+
+class Usage(NamedTuple):
+    """A moment, as a Unix time and as the CPU time that the process had used by then."""
+
+    unix_s: float
+    cpu_s: float
+
+    @classmethod
+    def now(cls) -> Self:
+        return cls(time.time(), time.process_time())
+
+    @classmethod
+    def at_process_start(cls) -> Self:
+        """Return the process's start. Until now it has only imported, which keeps one core busy."""
+        return cls(time.time() - time.process_time(), 0)
+
+
+_start: ContextVar[Usage | None] = ContextVar("start", default=None)
+
+
+@contextmanager
+def job_starting(start: Usage) -> Iterator[None]:
+    """Let the first job in the block begin at `start`, unless an outer block set an earlier one."""
+    token = _start.set(_start.get() or start)
+    try:
+        yield
+    finally:
+        _start.reset(token)
+
+
+def take_job_start() -> Usage:
+    """Return when the current job began. A second job of the same call begins when it asks."""
+    start = _start.get() or Usage.now()
+    _start.set(None)
+    return start

@@ -1,0 +1,1 @@
+"""Scores a deployed model on labelled photos."""

@@ -1,0 +1,137 @@
+"""Holds the findings of `recil evaluate`."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recil.runs.accuracy import Accuracy
+from recil.runs.answers import Answer, accuracy_by_class, accuracy_of, accuracy_of_hits, worst_first
+from recil.workflows.evaluate.scoring import Scored
+
+PAGE = "evaluation.html"
+_TOP = 5
+_REFUSED_PERCENTS = (0, 5, 10, 20, 30, 50)
+
+
+class Refusal(NamedTuple):
+    """What refusing the photos that score below `min_score` does. Shares are in percent."""
+
+    min_score: float
+    refused: float  # of the photos of learned classes
+    accuracy: Accuracy  # on the rest of those
+    unknown_refused: float | None  # of the photos of unlearned classes, if there are any
+
+
+@dataclass(frozen=True)
+class Scorecard:
+    """A model's results on labelled photos, and the folder that holds their page and tables."""
+
+    title: str
+    folder: Path
+    scored: Sequence[Scored]
+    min_score: float
+    untested_classes: Sequence[str]  # learned, but without a photo here
+    seen: Mapping[str, str]  # file -> the training or validation photo with the same pixels
+    warnings: Sequence[str]
+
+    @property
+    def page(self) -> Path:
+        """The path of the HTML page."""
+        return self.folder / PAGE
+
+    @cached_property
+    def answers(self) -> list[Answer]:
+        """The answer for each photo of a learned class."""
+        return [one.answer for one in self.scored if one.rank]
+
+    @cached_property
+    def unknown_answers(self) -> list[Answer]:
+        """The answer for each photo of a class that the model has not learned."""
+        return [one.answer for one in self.scored if not one.rank]
+
+    @cached_property
+    def top1(self) -> Accuracy:
+        """The accuracy on the learned classes, before any refusal."""
+        return accuracy_of(self.answers)
+
+    @property
+    def accuracy(self) -> float:
+        return self.top1.accuracy
+
+    @property
+    def photos(self) -> int:
+        return self.top1.photos
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return self.top1.interval
+
+    @cached_property
+    def top5(self) -> Accuracy:
+        """How often the true class is among the five best."""
+        hits = [one.rank <= _TOP for one in self.scored if one.rank]
+        return accuracy_of_hits(hits, [one.burst for one in self.answers])
+
+    @cached_property
+    def classes(self) -> dict[str, Accuracy]:
+        """The accuracy on each learned class that has photos here, the worst first."""
+        return worst_first(accuracy_by_class(self.answers))
+
+    @cached_property
+    def confusions(self) -> Counter[tuple[str, str]]:
+        """How often each class was given each wrong answer."""
+        return Counter((one.truth, one.answer) for one in self.answers if not one.is_right)
+
+    @property
+    def unknown_refused(self) -> float | None:
+        """The percentage of the unlearned classes' photos that is refused, if there are any."""
+        return _percent_below(self.unknown_answers, self.min_score)
+
+    @property
+    def known_refused(self) -> float:
+        return _percent_below(self.answers, self.min_score) or 0
+
+    @cached_property
+    def refusals(self) -> list[Refusal]:
+        """The effect of a few thresholds, which refuse a rising share of the photos."""
+        scores = [one.score for one in self.answers]
+        # Rounded down as they are shown, so that `predict --min-score` does what a row says.
+        thresholds = np.floor(1000 * np.percentile(scores, _REFUSED_PERCENTS[1:])) / 1000
+        return [
+            Refusal(
+                threshold,
+                _percent_below(self.answers, threshold) or 0,
+                accuracy_of([one for one in self.answers if one.score >= threshold]),
+                _percent_below(self.unknown_answers, threshold),
+            )
+            for threshold in sorted({0.0, *thresholds.tolist()})
+        ]
+
+    @property
+    def headline(self) -> str:
+        text = f"The model is right on {self.top1.in_words()}"
+        if self.seen:
+            return f"{text}. That is an upper bound: it has seen {len(self.seen):,} of them before."
+        return f"{text}."
+
+    def as_record(self) -> dict[str, Any]:
+        """Return what `--format json` prints."""
+        return {
+            **self.top1.model_dump(mode="json"),
+            "top5": self.top5.model_dump(mode="json"),
+            "classes": {name: one.model_dump(mode="json") for name, one in self.classes.items()},
+            "refused": self.known_refused,
+            "unknown": {"photos": len(self.unknown_answers), "refused": self.unknown_refused},
+            "untested_classes": list(self.untested_classes),
+            "seen": dict(self.seen),
+            "page": str(self.page),
+        }
+
+
+def _percent_below(answers: Sequence[Answer], min_score: float) -> float | None:
+    return 100 * sum(one.score < min_score for one in answers) / len(answers) if answers else None

@@ -1,0 +1,16 @@
+"""The options of `recil evaluate`."""
+
+from pydantic import Field
+
+from recil.config.settings import AbsolutePath, Declared
+
+
+class EvaluateSettings(Declared):
+    min_score: float = Field(0, ge=0, le=1, description="count a top score below this as refused")
+    skip_unreadable: bool = Field(False, description="skip photos that cannot be decoded")
+    out: AbsolutePath | None = Field(
+        None,
+        title="Output",
+        description="the folder for the page and the tables; by default a new one under "
+        "RECIL_HOME/reports",
+    )

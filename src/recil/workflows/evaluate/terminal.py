@@ -1,0 +1,43 @@
+"""Prints a scorecard: a table for people, or JSON for programs."""
+
+import json
+from collections.abc import Callable
+
+from recil.support.console import print_table, say
+from recil.support.tables import Table
+from recil.support.units import counted, percent
+from recil.workflows.evaluate.page import commonest_mistakes
+from recil.workflows.evaluate.scorecard import Scorecard
+
+_MOST_ROWS = 20
+
+
+def _as_table(scorecard: Scorecard) -> None:
+    taken_for, classes = commonest_mistakes(scorecard), list(scorecard.classes.items())
+    rows = [
+        [name, taken_for.get(name, ""), f"{one.photos:,}", percent(one.accuracy), one.span]
+        for name, one in classes[:_MOST_ROWS]
+    ]
+    which = (
+        f"the {len(rows)} weakest of {len(classes):,} classes"
+        if len(classes) > len(rows)
+        else "each class"
+    )
+    say(f"{scorecard.title}: {which}")
+    headings = ["Class", "Most often taken for", "Photos", "Right", "95% interval"]
+    print_table(Table(headings, rows), text_columns=2)
+    say(scorecard.headline)
+    say(f"Top-5: {scorecard.top5.brief()}")
+    if (refused := scorecard.unknown_refused) is not None:
+        photos = counted(len(scorecard.unknown_answers), "photo")
+        say(f"Of {photos} of unlearned classes, it refuses {percent(refused)}.")
+    if scorecard.known_refused:
+        say(f"It refuses {percent(scorecard.known_refused)} of the photos of learned classes.")
+    say(f"The page (its CSV tables are in the same folder): {scorecard.page}")
+
+
+def _as_json(scorecard: Scorecard) -> None:
+    print(json.dumps(scorecard.as_record(), indent=2))
+
+
+PRINTERS: dict[str, Callable[[Scorecard], None]] = {"table": _as_table, "json": _as_json}
