@@ -48,8 +48,7 @@ def build_backbone(
     backbone = _RESNETS[name]()
     backbone.pretrained = pretrained
     if pretrained:
-        folder = _download(f"timm/resnet18.{resnet18_weights}", with_weights=True)
-        weights = load_file(folder / _WEIGHTS)
+        weights = load_file(_download_weights(f"timm/resnet18.{resnet18_weights}"))
         backbone.load_state_dict({key: weights[key] for key in backbone.state_dict()})
     return backbone
 
@@ -72,15 +71,29 @@ def rebuild_backbone(
 
 def _download(repository: str, with_weights: bool) -> Path:
     from huggingface_hub import snapshot_download
+
+    files = [*_CONFIG_FILES, "model*.safetensors*"] if with_weights else [*_CONFIG_FILES]
+    with _downloading(repository) as cache:
+        return Path(snapshot_download(repository, allow_patterns=files, cache_dir=cache))
+
+
+def _download_weights(repository: str) -> Path:
+    """Download the one file by its name, which also works with a mirror that lists no files."""
+    from huggingface_hub import hf_hub_download
+
+    with _downloading(repository) as cache:
+        return Path(hf_hub_download(repository, _WEIGHTS, cache_dir=cache))
+
+
+@contextmanager
+def _downloading(repository: str) -> Iterator[Path]:
+    """Yield the folder to download to, and turn a failure into an `InputError`."""
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     if not sys.stderr.isatty():  # progress bars would end up in cron's mail
         disable_progress_bars()
-    files = [*_CONFIG_FILES, "model*.safetensors*"] if with_weights else [*_CONFIG_FILES]
     try:
-        return Path(
-            snapshot_download(repository, allow_patterns=files, cache_dir=home_folder("downloads"))
-        )
+        yield home_folder("downloads")
     except Exception as error:  # the hub and its HTTP client share no base exception
         raise InputError(
             f"Cannot download {repository} from the Hugging Face hub: {reason_for(error)}",
