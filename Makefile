@@ -23,13 +23,17 @@ VENV = $(PYTHON) -m venv $(@D)
 INSTALL = $(@D)/bin/python -m pip install
 endif
 
+UI_METRICS := summary/test_last summary/accuracy_last summary/energy_net_kwh summary/time_train_s
+UI_COLUMNS := attributes.%60Dataset%60$(subst $() ,,$(UI_METRICS:%=,metrics.\%60%\%60))
+UI_LINK := http://127.0.0.1:5000/\#/experiments/0/runs?workflowType=machine_learning&selectedColumns=$(UI_COLUMNS)
+
 .PHONY: run test bench lint options ui setup image wheels test-container test-cluster
 
 run: $(INSTALLED)
 	$(BIN)/recil run exp4 --data demo $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/pytest -p no:benchmark --numprocesses 2 --dist loadfile
+	$(BIN)/pytest -p no:benchmark --numprocesses 2 --dist worksteal
 
 test-container: $(INSTALLED)
 	$(BIN)/pytest -m container
@@ -52,7 +56,7 @@ options: $(INSTALLED)
 	$(BIN)/python scripts/write_options.py
 
 ui: $(INSTALLED)
-	@echo "The runs: http://127.0.0.1:5000/#/experiments/0/runs?workflowType=machine_learning"
+	@echo 'The runs, with their accuracy and energy: $(UI_LINK)'
 	MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false $(BIN)/mlflow ui --workers 1 \
 		--backend-store-uri "$${MLFLOW_TRACKING_URI:-sqlite:///mlflow.db}" $(ARGS)
 

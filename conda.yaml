@@ -13,6 +13,7 @@ dependencies:
       - fvcore>=0.1.5.post20221221
       - huggingface-hub>=0.30
       - jinja2>=3.1
+      - markupsafe>=2
       - matplotlib>=3.8
       - mlflow>=3.7
       - numpy>=2

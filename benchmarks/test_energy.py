@@ -20,7 +20,11 @@ SIX_DAYS_S, TASKS, START_S = 6 * 86_400, 26, 1.7e9
 
 
 def test_sampling_a_plug(tmp_path):
-    with plug_sim() as url, recording(ShellyMeter(url), tmp_path / "power.csv") as recorder:
+    with (
+        plug_sim() as url,
+        recording(ShellyMeter(url)) as recorder,
+        recorder.writing_to(tmp_path / "power.csv"),
+    ):
         cpu_s = time.process_time()
         time.sleep(SAMPLING_S)
         percent = 100 * (time.process_time() - cpu_s) / SAMPLING_S

@@ -30,6 +30,10 @@ def session_folder(tmp_path_factory):
         isolate(patch, folder)
         # One store for all, since making one takes seconds.
         patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
+        # Rendering its plots is a third of a small run's time. They are still laid out here, and
+        # rendered in test_figures.py and in every run that has a process of its own.
+        for plot in ("curves", "power", "training"):
+            patch.setattr(f"recil.experiment.figures.{plot}.save", lambda _, path: path.touch())
         yield folder
 
 

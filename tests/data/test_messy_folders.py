@@ -150,12 +150,13 @@ def test_every_fault_is_named(tmp_path):
     with pytest.raises(recil.InputError, match=r"cut.png \(.*truncated.*link.png \(not found"):
         ingested(data)
     run = small_run(data, [1, 2], skip_unreadable=True)
-    empty, unreadable, two_classes, both_sides, dark = run.results.data_warnings
+    empty, unreadable, two_classes, both_sides, dark, *small = run.results.data_warnings
     assert "no photo (1): train/empty" in empty
     assert "cannot be decoded (2): train/a/cut.png" in unreadable
     assert "two classes (1): train/b/2.png = train/c/copy.png" in two_classes
     assert "and validation (1): train/b/1.png = val/b/copy.bmp" in both_sides
     assert "nearly black (1): train/c/12 bits.png" in dark
+    assert ["too few" in warning for warning in small] == [True, True]
     assert ["identical photos" in str(task.flags) for task in run.results.tasks] == [False, True]
 
     (data / "val/b").rename(data / "val/B")

@@ -28,7 +28,7 @@ def test_a_recorder_adds_to_a_torn_log_and_outlives_any_fault_of_its_meter(tmp_p
         meter = ShellyMeter(plug.url)
         reads = iter([lambda: 1 / 0, *[meter.read] * 99])
         monkeypatch.setattr(meter, "read", lambda: next(reads)())
-        with recording(meter, path) as recorder:
+        with recording(meter) as recorder, recorder.writing_to(path):
             while not len(recorder.between(0, 1e12).power_w):
                 recorder.mark()
                 time.sleep(0.05)

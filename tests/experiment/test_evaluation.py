@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from scipy.stats import binomtest
 from torch import nn
 
 from recil.data.image_set import ImageSet
@@ -26,6 +27,10 @@ def loader(*rows):
     return ImageLoader(images, Normalise((0, 0, 0), (1, 1, 1)), torch.device("cpu"))
 
 
+def accuracies(metrics):
+    return {key: value for key, value in metrics.items() if key.startswith("accuracy/")}
+
+
 def test_accuracies_by_hand():
     method = new_method("podnet")
     method.network = Classifier(Colour(), nn.Identity())  # it answers 0 to red, 1 to green, ...
@@ -40,8 +45,18 @@ def test_accuracies_by_hand():
         (BLUE, 2, "lab"),
         (RED, 3, "yard"),  # not learned yet
     )
-    metrics, by_task, _ = evaluate(method, [range(1), range(1, 2), range(2, 3)], train, val)
-    assert metrics == pytest.approx(
+    tasks = [range(1), range(1, 2), range(2, 3)]
+    metrics, by_task, *_ = evaluate(method, tasks, train, val, np.arange(7))
+    assert [metrics[f"photos/{name}"] for name in ("top1", "old", "new", "context/lab")] == [
+        6,
+        4,
+        2,
+        3,
+    ]
+    wilson = binomtest(4, 6).proportion_ci(method="wilson")
+    interval = metrics["interval_low/top1"], metrics["interval_high/top1"]
+    assert interval == pytest.approx((100 * wilson.low, 100 * wilson.high))
+    assert accuracies(metrics) == pytest.approx(
         {
             "accuracy/top1": 400 / 6,
             "accuracy/old": 75,
@@ -54,8 +69,9 @@ def test_accuracies_by_hand():
     assert by_task == pytest.approx([200 / 3, 100, 50])
 
     without_class_1 = loader((RED, 0, "lab"), (RED, 2, "lab"), (BLUE, 2, "lab"))
-    metrics, by_task, _ = evaluate(method, [range(2), range(2, 3)], train, without_class_1)
-    assert metrics == pytest.approx({"accuracy/new": 50, "accuracy/partial": 200 / 3})
+    tasks = [range(2), range(2, 3)]
+    metrics, by_task, *_ = evaluate(method, tasks, train, without_class_1, np.arange(3))
+    assert accuracies(metrics) == pytest.approx({"accuracy/new": 50, "accuracy/partial": 200 / 3})
     assert by_task == [None, 50]
 
 
@@ -70,5 +86,5 @@ def test_a_network_is_scored_by_its_own_forward_as_it_is_exported(name):
     method, photos = new_method(name), loader((RED, 1, ""), (GREEN, 2, ""), (BLUE, 0, ""))
     method.network = Contrary(Colour(), nn.Identity())
     method.also_evaluated = lambda: {"twin": method.network}
-    metrics = evaluate(method, [range(3)], photos, photos, kept={}).metrics
+    metrics = evaluate(method, [range(3)], photos, photos, np.arange(3), kept={}).metrics
     assert metrics["accuracy/top1"] == metrics["accuracy/twin"] == 100

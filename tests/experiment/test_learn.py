@@ -32,11 +32,11 @@ def test_it_ends_with_the_accuracy_and_commands_that_work(photos, capsys):
     typed = ["learn", str(photos), "--profile", "quick", "--meter", "none", "--out", "my model"]
     assert main(typed) == 0
     said = capsys.readouterr().out
-    assert "knows 6 classes, and names 100.0% of 12 validation photos correctly" in said
-    commands = [shlex.split(line.partition(" recil ")[2]) for line in said.splitlines()[-3:]]
-    assert [command[0] for command in commands] == ["predict", "explain", "update"]
+    assert "knows 6 classes, and is right on 100.0% of 12 validation photos (95%" in said
+    commands = [shlex.split(line.partition(" recil ")[2]) for line in said.splitlines()[-4:]]
+    assert [command[0] for command in commands] == ["predict", "evaluate", "explain", "update"]
     for command in commands:
-        assert main([str(photos / "c") if word == "PHOTOS" else word for word in command]) == 0
+        assert main([str(photos) if word.endswith("PHOTOS") else word for word in command]) == 0
     assert {one.answer for one in recil.predict("my model", photos / "c")} == {"c"}
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from recil.energy.power_log import PowerLog
 from recil.experiment import energy_of_use, task_loop
+from recil.experiment.terminal import print_run
 from recil.models.export import Runtime
 from tests.support.fake_plug import FakePlug
 from tests.support.runs import small_run
@@ -72,3 +73,27 @@ def test_a_stored_baseline_is_used_unless_it_is_too_short_or_one_is_stated(photo
         assert baseline_w(plug, 70, baseline_seconds=1) == pytest.approx(50)
         assert baseline_w(plug, 70, baseline_seconds=1.5) == pytest.approx(70)
         assert baseline_w(plug, 70, baseline_watts=12) == 12
+
+
+def test_the_whole_job_is_billed_beside_its_windows(photos):
+    """The plug shows 100 W above idle from start to end."""
+    with FakePlug(1, lambda _: 160) as plug:
+        started_s = time.time()
+        run = small_run(photos, [2], method="simplecil", meter=plug.url, baseline_watts=60)
+        took_s = time.time() - started_s
+    (job,), summary = run.results.jobs, run.results.summary
+    assert job.metrics["job/time_s"] == pytest.approx(took_s, abs=1)
+    assert summary["summary/energy_jobs_kwh"] * 3.6e6 == pytest.approx(
+        100 * job.metrics["job/time_s"], rel=0.25
+    )
+    assert summary["summary/energy_jobs_kwh"] > 3 * summary["summary/energy_net_kwh"]
+
+
+def test_power_below_the_baseline_is_too_small_to_measure(photos, logged, capsys):
+    with FakePlug(1, lambda _: 50) as plug:
+        run = small_run(photos, [2], meter=plug.url, baseline_watts=60, inference_seconds=0.5)
+    print_run(run)
+    assert "net energy too small to measure" in logged()
+    assert capsys.readouterr().out.count("too small to measure") == 3
+    for key in ("energy_net_kwh", "energy_jobs_kwh", "inference_j"):
+        assert run.results.summary[f"summary/{key}"] == 0

@@ -45,7 +45,8 @@ def learned(kind, settings, backbone, training, angles_deg, tasks):
         if task.is_joint:
             method, frozen = kind(settings, backbone, Budget(12)), FrozenCache(training, train)
         learn_task(method, task, training, train, frozen, Tally())
-        accuracies.append(evaluate(method, tasks[: number + 1], train, val).metrics)
+        bursts = np.arange(len(val.image_set.labels))
+        accuracies.append(evaluate(method, tasks[: number + 1], train, val, bursts).metrics)
     return method, accuracies
 
 

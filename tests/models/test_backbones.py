@@ -33,7 +33,7 @@ def test_dropping_the_final_relu_changes_the_last_stage_only():
 def test_pretrained_weights_load_and_keep_their_final_relu(monkeypatch):
     published = torchvision.models.resnet18().state_dict()
     save_file(published, "model.safetensors")
-    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: ".")
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: "model.safetensors")
     backbone = build_backbone("resnet18", True, 32)
     backbone.drop_final_relu()
     assert torch.equal(backbone.layer4[1].conv2.weight, published["layer4.1.conv2.weight"])

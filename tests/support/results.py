@@ -86,3 +86,8 @@ def stored(results, folder):
     folder.mkdir(parents=True)
     Run(folder, results).save()
     return folder
+
+
+def in_no_folder(all_results):
+    """Runs of which only `results.json` is known."""
+    return [Run(Path("absent"), results) for results in all_results]

@@ -32,7 +32,7 @@ def upper_bound_warning(task: TaskRecord, key: str) -> str | None:
         return None
     is_test = key == metric.ACCURACY_TEST
     remedy = "Take those out of the test folder." if is_test else HOW_TO_GET_A_REAL_FIGURE
-    return f"That is an upper bound, since {cause}. {remedy}"
+    return f"The accuracy is an upper bound, since {cause}. {remedy}"
 
 
 def in_brief(task: TaskRecord, key: str) -> str:
@@ -51,7 +51,7 @@ def headline(task: TaskRecord) -> list[str]:
         f"The model knows {counted(classes, 'class', 'classes')}, and is right on {figure}."
     ]
     if warning := upper_bound_warning(task, key):
-        sentences.append(warning)
+        sentences[0] += f" {warning}"
     is_test = key == metric.ACCURACY_TEST
     covered = len(task.test_accuracy_by_class if is_test else task.accuracy_by_class)
     if 0 < covered < classes:

@@ -38,9 +38,9 @@ def _effective_size(outcomes: np.ndarray, clusters: ArrayLike) -> float:
     residuals = np.bincount(members, outcomes - share)
     variance = residuals @ residuals / total**2 * count / (count - 1)
     seen = variance * (total - 1) / (share * (1 - share))
-    # A few errors cannot show how errors cluster, so a quarter of a wrong cluster is added.
+    # A few errors cannot show how errors cluster, so a sixth of a wrong cluster is added.
     rarer, cluster_size = total * min(share, 1 - share), total / if_clusters_agree
-    design_effect = max(1, np.average([seen, cluster_size], weights=[rarer, cluster_size / 4]))
+    design_effect = max(1, np.average([seen, cluster_size], weights=[rarer, cluster_size / 6]))
     # A variance that rests on few clusters is itself uncertain.
     quantiles = stats.t.ppf(_UPPER_QUANTILE, [total - 1, count - 1])
     return max(if_clusters_agree, total / design_effect * (quantiles[0] / quantiles[1]) ** 2)

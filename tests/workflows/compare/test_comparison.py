@@ -6,11 +6,11 @@ from recil.workflows.compare.comparison import accuracy, compare_results
 from recil.workflows.compare.finding import finding
 from recil.workflows.compare.settings import CostSettings
 from recil.workflows.compare.tables import differing_settings, group_records
-from tests.support.results import made_up
+from tests.support.results import in_no_folder, made_up
 
 
 def compared(runs, **settings):
-    return compare_results(runs, CostSettings(**settings))
+    return compare_results(in_no_folder(runs), CostSettings(**settings))
 
 
 def seeds(method, averages, kwh, **options):
@@ -49,19 +49,10 @@ def test_a_repeat_of_one_seed_is_no_evidence_of_a_small_spread():
     assert (len(group.runs), accuracy(group).sd) == (2, None)
 
 
-@pytest.mark.parametrize(
-    ("der", "podnet", "words"),
-    [
-        ([60, 62], [50, 52], "der wins on accuracy"),
-        ([60, 66], [58, 64], "Its lead over podnet is within the spread."),
-        ([90], [10], "a lead may be chance"),
-    ],
-)
-def test_only_a_lead_beyond_the_spread_is_a_win(der, podnet, words):
-    text = " ".join(finding(compared(seeds("der", der, 4) + seeds("podnet", podnet, 1))))
-    assert words in text
-    assert ("wins" in text) == ("wins" in words)
-    assert "25% of der's net energy" in text
+@pytest.mark.parametrize(("podnet", "is_a_win"), [(36, True), (86, False)])
+def test_runs_without_answers_are_judged_on_the_fewest_photos_that_fit(podnet, is_a_win):
+    text = " ".join(finding(compared(seeds("der", [91], 4) + seeds("podnet", [podnet], 1))))
+    assert ("der wins on accuracy" in text) == ("25% of der's net energy" in text) == is_a_win
 
 
 def test_the_front_leaves_out_what_is_dearer_and_worse():
@@ -145,7 +136,7 @@ def test_a_run_that_did_not_record_a_newer_setting_joins_those_that_left_it_alon
     old = run(1)
     del old.settings["resnet18_weights"]
     runs = [old, run(2, optimiser="sgd", warm_up=0.0), run(3, optimiser="adamw", warm_up=0.0)]
-    groups = compare_results(runs, CostSettings()).groups
+    groups = compared(runs).groups
     assert {group.label: len(group.runs) for group in groups} == {
         "podnet, main.optimiser=sgd": 2,
         "podnet, main.optimiser=adamw": 1,
@@ -155,5 +146,5 @@ def test_a_run_that_did_not_record_a_newer_setting_joins_those_that_left_it_alon
 def test_a_comparison_names_the_settings_that_were_undertrained():
     runs = [made_up([80, 70], [1, 1], method=method) for method in ("podnet", "der")]
     runs[1].tasks[1].diagnosis = {"head": "it is undertrained"}
-    (caveat,) = compare_results(runs, CostSettings()).caveats
+    (caveat,) = compared(runs).caveats
     assert "may rank higher: der." in caveat

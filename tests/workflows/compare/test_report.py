@@ -5,7 +5,7 @@ import pytest
 from mlflow import MlflowClient
 
 import recil
-from recil.runs.tracking.collect import collect_results
+from recil.runs.tracking.collect import collect_runs
 from recil.support.errors import InputError
 from recil.support.tables import write_csv
 from tests.support.outputs import Page, read_csv
@@ -62,7 +62,7 @@ def test_runs_are_found_by_folder_id_and_experiment_and_the_report_is_logged(pho
     both = [first.results.id, second.results.id]
 
     def found(*names):
-        return [results.id for results in collect_results(names)]
+        return [run.results.id for run in collect_runs(names)]
 
     assert found("runs") == found("line 4") == found() == found("runs/1", "line 4") == both
     report = recil.compare(log=True)

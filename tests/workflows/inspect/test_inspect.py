@@ -29,7 +29,8 @@ def test_clean_data_has_no_findings_and_names_stay_text(data):
     save_dinov2(Path("weights"))
     Path("parts.csv").write_text("class;superclass;weight\na;$\\frac$;0,5\nb;<b>;900\n")
     found = recil.inspect(data, backbone="weights", image_size=32, metadata="parts.csv")
-    assert (found.problems, found.headline) == ([], "24 photos of 3 classes, 8 each.")
+    assert (found.upper_bound, found.headline) == (None, "24 photos of 3 classes, 8 each.")
+    assert ["too few" in problem for problem in found.problems] == [True, True]
     assert set(found.class_map.places) == set(NAMES)
     page = Page(found.page)
     assert all(name in page.text for name in NAMES)

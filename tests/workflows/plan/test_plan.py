@@ -18,7 +18,7 @@ from recil.workflows.plan.schedule import Retraining, standing_rules
 from recil.workflows.plan.settings import PlanSettings
 from recil.workflows.plan.terminal import print_plan
 from recil.workflows.plan.wording import verdict
-from tests.support.results import made_up, stored
+from tests.support.results import in_no_folder, made_up, stored
 from tests.support.runs import series, small_run
 
 
@@ -31,7 +31,7 @@ def decaying(updates, tasks=12, **options):
 
 
 def planned(runs, **target):
-    return make_plan(runs, PlanSettings(**target))
+    return make_plan(in_no_folder(runs), PlanSettings(**target))
 
 
 def test_forecasts_are_near_the_truth_and_are_labelled():
@@ -44,7 +44,7 @@ def test_forecasts_are_near_the_truth_and_are_labelled():
     assert plan.best.cost == pytest.approx(truth.summary["summary/energy_net_kwh"])
     deviations = plan.best.along(plan.best.segments.accuracy_sd)
     assert list(deviations == 0) == plan.best.is_measured
-    assert "partly forecast" in verdict(plan)[-1] + verdict(plan)[0]
+    assert "partly forecast" in " ".join(verdict(plan))
 
 
 def test_a_forecast_must_clear_the_target_by_its_margin():
@@ -85,13 +85,50 @@ def test_the_cheaper_method_is_chosen_until_it_cannot_hold_the_target():
 
 def test_it_says_plainly_when_nothing_meets_the_target():
     runs = [decaying(())]
-    assert verdict(planned(runs, min_accuracy=60))[0] == "No schedule holds 60% at every task."
-    plan = planned(runs, budget_kwh=12)
-    assert verdict(plan) == [
-        "No schedule stays within 12.00 kWh.",
-        "The nearest is podnet, never retrained: 35.0% at the lowest, "
-        "for net energy of 13.00 kWh (from the runs).",
+    missed = verdict(planned(runs, min_accuracy=60))[0]
+    assert missed == "No schedule that the runs cover holds 60% at every task."
+    assert verdict(planned(runs, budget_kwh=12)) == [
+        "No schedule that the runs cover stays within 12.00 kWh.",
+        "The nearest is podnet, with no retraining tried: 35.0% at the lowest, "
+        "for 13.0 kWh (net energy over 12 tasks, from the runs).",
     ]
+
+
+def test_never_retrained_is_said_only_if_retraining_was_tried():
+    untried, tried = (
+        planned(runs, min_accuracy=30) for runs in ([decaying(())], [decaying(()), decaying((4,))])
+    )
+    assert verdict(untried)[0].startswith("podnet, with no retraining tried, holds 30%")
+    assert "No exact schedule does better." not in verdict(untried)
+    assert verdict(tried)[0].startswith("podnet, never retrained, holds 30%")
+
+
+@pytest.mark.parametrize(
+    ("joules", "flags", "chosen"),
+    [
+        (2.16, [], "replay"),
+        (2.6, ["other programs used the CPU, and their energy is included"], "replay"),
+        (2.6, [], "ranpac"),
+    ],
+)
+def test_no_accuracy_is_given_up_for_a_saving_within_the_noise(joules, flags, chosen):
+    runs = [
+        made_up([90, 82.3], [1e-4] * 2, method="ranpac", pretrained=True, prediction_j=2.05),
+        made_up([90, 90], [1e-3] * 2, method="replay", prediction_j=joules),
+    ]
+    for run in runs:
+        run.inference.seconds, run.inference.flags = 10, flags
+    plan = planned(runs, min_accuracy=80, predictions_per_day=20_000)
+    assert (plan.cost.name, plan.best.label, plan.best_rule.label) == ("energy", chosen, chosen)
+
+
+def test_with_test_photos_a_below_rule_still_acts_on_the_validation_accuracy():
+    runs = [decaying(updates, tasks=8) for updates in [(), *((task,) for task in range(1, 8))]]
+    for task in (task for run in runs for task in run.tasks):
+        task.metrics["accuracy/test"] = task.metrics["accuracy/top1"] - 20
+    (segments,) = planned(runs, min_accuracy=50).segments
+    rule = Retraining(segments, JointUpdates(below_percent=80))
+    assert (rule.updates, rule.accuracies) == ((4, 7), [70, 65, 60, 55, 66, 61, 56, 63])
 
 
 def test_runs_of_unlike_tasks_are_refused():
@@ -111,7 +148,7 @@ def test_a_plan_from_real_runs_predicts_its_own_command_exactly(photos, capsys):
         small_run(photos, "2,2,2", joint_update=update, method_settings=own, out=f"runs/{update}")
     plan = recil.plan("runs", min_accuracy=1, cost="flops", out="plan")
     print_plan(plan)
-    assert "chosen on the validation photos" in capsys.readouterr().out
+    assert "best of several on the validation photos" in capsys.readouterr().out
     with Path("plan/plan.csv").open(encoding="utf-8-sig") as file:
         assert next(csv.DictReader(file))["command"] == command_for(plan.best_rule)
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from recil.workflows.plan.choice import make_plan
 from recil.workflows.plan.settings import PlanSettings
-from tests.support.results import made_up
+from tests.support.results import in_no_folder, made_up
 
 TASKS = 6
 SCHEDULES = [one for size in range(TASKS) for one in combinations(range(1, TASKS), size)]
@@ -27,7 +27,7 @@ def world(seed):
 
 def planned(outcomes, **target):
     runs = [made_up(*outcomes[one], updates=one) for one in SCHEDULES if len(one) < 2]
-    return make_plan(runs, PlanSettings(**target))
+    return make_plan(in_no_folder(runs), PlanSettings(**target))
 
 
 @given(st.integers(0, 10**6), st.integers(40, 47))

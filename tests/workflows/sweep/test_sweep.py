@@ -40,7 +40,8 @@ def test_a_killed_cell_costs_no_other_and_a_second_call_finishes_it(photos):
     assert "SIGKILL" in fault
     assert fault in first.report.page.read_text(encoding="utf-8")
     client = MlflowClient()
-    assert client.get_parent_run(survivor.results.mlflow["run_id"]).info.status == "FAILED"
+    first_parent = client.get_parent_run(survivor.results.mlflow["run_id"]).info
+    assert first_parent.status == "FAILED"
     begun = first.cells[0].stored_in(first.folder).results
 
     Path("mended").touch()
@@ -50,8 +51,11 @@ def test_a_killed_cell_costs_no_other_and_a_second_call_finishes_it(photos):
     assert (resumed.results.id, resumed.results.tasks[0]) == (begun.id, begun.tasks[0])
     alone = small_run(photos, "3,3", method="finetune")
     assert series(resumed, "accuracy/top1") == series(alone, "accuracy/top1")
-    parent = client.get_parent_run(resumed.results.mlflow["run_id"]).info
-    assert parent.status == "FINISHED"
+    published = client.get_parent_run(resumed.results.mlflow["run_id"])
+    parent = published.info
+    assert (parent.status, parent.run_id) == ("FINISHED", first_parent.run_id)
+    assert published.data.tags["mlflow.note.content"] == second.report.finding
+    assert client.get_run(survivor.results.mlflow["run_id"]).info.run_name == "finetune s1"
     assert "report.html" in [file.path for file in client.list_artifacts(parent.run_id)]
 
 

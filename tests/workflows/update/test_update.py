@@ -9,9 +9,9 @@ from mlflow import MlflowClient
 
 import recil
 from recil.cli.main import main
+from recil.runs.deployed import open_model
 from recil.runs.folder import Run
 from recil.support.errors import InputError
-from recil.workflows.predict.predict import open_model
 from tests.support.commands import call
 from tests.support.fake_plug import FakePlug
 from tests.support.photos import COLOURS, write_photo
@@ -318,7 +318,7 @@ def test_a_run_without_digests_or_the_fields_of_updates_can_be_updated(run, add)
         del results["tasks"][0][name]
     (RUN / "results.json").write_text(json.dumps(results))
     add("a")
-    assert update().run.results.data_warnings == []
+    assert not [text for text in update().run.results.data_warnings if "too few" not in text]
     (DATA / "b").rename(DATA / "bolt")
     assert not update().classes
 

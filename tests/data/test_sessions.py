@@ -1,0 +1,134 @@
+from pathlib import Path
+
+import pytest
+from PIL import ExifTags, Image
+
+from recil.config.resolve import resolve_settings
+from recil.data.catalog import build_catalog
+from recil.data.ingestion import ingest
+from recil.data.sessions import names_a_session
+from tests.support.photos import write_photo
+
+
+def catalog_of(files, **options):
+    for seed, file in enumerate(files):
+        if not Path("data", file).exists():
+            write_photo(Path("data", file), seed=seed)
+    return build_catalog(resolve_settings("custom", {"data": "data", **options}))
+
+
+def validated(catalog):
+    return sorted(photo.file for photo in catalog.val)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "{part}/2026-01-{day:02}/{shot}.png",
+        "2026-01-{day:02}/{part}/{shot}.png",
+        "{part}/Session {day}/{shot}.png",
+        "{part}/day{day}_{shot}.png",
+        "{part}/IMG_202601{day:02}_10{shot:02}00.png",
+        "{part}/{part} 2026-01-{day:02} at 10.{shot:02}.00.png",
+        "{part}/2026.01.{day:02}-{shot}.png",
+    ],
+)
+def test_the_latest_session_is_held_out_whole(pattern):
+    def files(days):
+        places = [(part, day, shot) for part in "ab" for day in days for shot in range(5)]
+        return [pattern.format(part=part, day=day, shot=shot) for part, day, shot in places]
+
+    catalog = catalog_of(files([2, 9, 10]))
+    assert (catalog.classes, catalog.one_session) == (["a", "b"], [])
+    assert validated(catalog) == sorted(files([10]))
+
+
+def test_capture_times_show_sessions():
+    """The names run against the times, and a pause of 20 minutes ends no session."""
+    times = [f"{hour}:{minute:02}:00" for hour in ("09", "15") for minute in (0, 20, 40, 59)]
+    for seed, time in enumerate(reversed(times)):
+        path, exif = Path(f"data/a/{seed}.jpg"), Image.Exif()
+        write_photo(path, seed=seed)
+        exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = f"2026:01:05 {time}"
+        Image.open(path).save(path, exif=exif)
+    assert validated(catalog_of([])) == [f"a/{shot}.jpg" for shot in range(4)]
+
+
+def test_small_sessions_are_held_out_until_they_make_a_fifth():
+    catalog = catalog_of([f"a/day{day}_{shot}.png" for day in range(1, 11) for shot in (0, 1)])
+    assert {photo.file.split("_")[0] for photo in catalog.val} == {"a/day9", "a/day10"}
+
+
+def test_a_session_with_most_of_the_photos_is_trained_on():
+    files = [f"a/day{day}_{shot}.png" for day, count in ((1, 4), (2, 16)) for shot in range(count)]
+    assert validated(catalog_of(files)) == files[:4]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        [f"a/{shot}.png" for shot in range(20)],
+        [f"a/{view}/{shot}.png" for view in ("front", "back") for shot in range(10)],
+        [f"a/2026-01-05/{shot}.png" for shot in range(20)],
+        [f"a/day{1 + (shot == 0)}/{shot}.png" for shot in range(20)],  # one stray photo
+        [
+            f"a/{context}/day{day}_{shot}.png"
+            for day, context in enumerate(("white", "cluttered"))
+            for shot in range(10)
+        ],
+    ],
+)
+def test_a_class_without_a_session_to_spare_is_split_by_bursts_and_marked(files):
+    other = [f"b/day{day}_{shot}.png" for day in (1, 2) for shot in range(5)]
+    catalog = catalog_of(files + other)
+    assert catalog.one_session == ["a"]
+    assert sum(photo.class_name == "a" for photo in catalog.val) == 4
+
+
+def test_a_class_name_is_no_session_and_a_split_of_the_data_is_trusted():
+    assert catalog_of(
+        [f"lot{n}/lot{n}_{shot}.png" for n in (1, 2) for shot in range(5)]
+    ).one_session == ["lot1", "lot2"]
+    own = [
+        f"own/{split}/{part}/{shot}.png"
+        for split in ("train", "val")
+        for part in "ab"
+        for shot in (0, 1)
+    ]
+    assert catalog_of(own, data="data/own").one_session == []
+
+
+def test_the_older_ways_to_split_ignore_sessions_and_say_so():
+    files = [f"{part}/day{day}/{shot}.png" for part in "ab" for day in (1, 2) for shot in range(10)]
+    catalog = catalog_of(files, split="group")
+    assert (len(catalog.val), catalog.one_session) == (8, ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("name", "is_session"),
+    [
+        ("Monday", True),
+        ("05.01.2026", True),
+        ("shift_b", True),
+        ("m4", False),
+        ("slot2", False),
+        ("20269999", False),
+    ],
+)
+def test_which_folders_name_a_session(name, is_session):
+    assert names_a_session(name) == is_session
+
+
+def test_classes_with_too_few_photos_are_named():
+    files = [
+        f"{part}/{shot}.png"
+        for part, count in (("a", 5), ("b", 20), ("c", 25))
+        for shot in range(count)
+    ]
+    catalog, _ = ingest(
+        catalog_of(files), resolve_settings("custom", {"data": "data", "image_size": 16})
+    )
+    assert catalog.warnings == [
+        "classes have under 10 training photos, too few to learn well (1): a (4). Add more.",
+        "classes have under 5 validation photos, too few to judge (2): a (1), b (4). Add more.",
+    ]
