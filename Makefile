@@ -23,10 +23,6 @@ VENV = $(PYTHON) -m venv $(@D)
 INSTALL = $(@D)/bin/python -m pip install
 endif
 
-UI_METRICS := summary/test_last summary/accuracy_last summary/energy_net_kwh summary/time_train_s
-UI_COLUMNS := attributes.%60Dataset%60$(subst $() ,,$(UI_METRICS:%=,metrics.\%60%\%60))
-UI_LINK := http://127.0.0.1:5000/\#/experiments/0/runs?workflowType=machine_learning&selectedColumns=$(UI_COLUMNS)
-
 .PHONY: run test bench lint options ui setup image wheels test-container test-cluster
 
 run: $(INSTALLED)
@@ -56,7 +52,8 @@ options: $(INSTALLED)
 	$(BIN)/python scripts/write_options.py
 
 ui: $(INSTALLED)
-	@echo 'The runs, with their accuracy and energy: $(UI_LINK)'
+	@echo 'The runs, with their accuracy and energy:' \
+		'http://127.0.0.1:5000/#/experiments/0/runs?workflowType=machine_learning&viewStateShareKey=recil'
 	MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false $(BIN)/mlflow ui --workers 1 \
 		--backend-store-uri "$${MLFLOW_TRACKING_URI:-sqlite:///mlflow.db}" $(ARGS)
 

@@ -1,6 +1,6 @@
 """Decodes a run's test photos, which nothing is fitted on, and checks that they are new to it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,7 +25,7 @@ class HeldOut:
 
     photos: list[Photo]
     rows: Mapping[str, int]  # each file's row in the pixel store
-    seen: Mapping[str, str]  # test file -> the training or validation photo that it repeats
+    seen: Mapping[str, str]  # test file -> the photo that it repeats, if that inflates the accuracy
     warnings: list[str]
 
 
@@ -54,25 +54,41 @@ def load_held_out(settings: Settings, catalog: Catalog, rows: Mapping[str, int])
         warnings.append(
             f"classes have no test photo ({len(untested):,}): {name_some(untested, 20)}"
         )
-    seen = _near_copies(photos, rows_of(stored), catalog, rows, settings.image_size)
-    seen |= exact_copies({photo.file: photo.digest for photo in photos}, catalog.photos)
-    return HeldOut(photos, rows_of(stored), seen, warnings + seen_warnings(seen))
+    copies = _near_copies(photos, rows_of(stored), catalog, rows, settings.image_size)
+    copies |= exact_copies({photo.file: photo.digest for photo in photos}, catalog.photos)
+    seen, of_copies = seen_in_training(copies, catalog.one_session)
+    return HeldOut(photos, rows_of(stored), seen, warnings + of_copies)
 
 
-def exact_copies(digests: Mapping[str, str | None], used: Sequence[Photo]) -> dict[str, str]:
-    """Map each file whose pixels have the digest of a photo in `used` to that photo's file."""
-    files: dict[str | None, str] = {photo.digest: photo.file for photo in used if photo.digest}
-    return {file: files[digest] for file, digest in digests.items() if digest in files}
+def exact_copies(digests: Mapping[str, str | None], used: Sequence[Photo]) -> dict[str, Photo]:
+    """Map each file whose pixels have the digest of a photo in `used` to that photo."""
+    by_digest = {photo.digest: photo for photo in reversed(used)}  # training photos come first
+    return {file: by_digest[one] for file, one in digests.items() if one and one in by_digest}
 
 
-def seen_warnings(seen: Mapping[str, str]) -> list[str]:
-    if not seen:
-        return []
-    pairs = [f"{file} = {other}" for file, other in seen.items()]
-    return [
-        f"photos also occur in training or validation, so their accuracy is too high "
-        f"({len(pairs):,}): {name_some(pairs, most=20)}. Take them out of the test photos."
-    ]
+def seen_in_training(
+    copies: Mapping[str, Photo], one_session: Collection[str]
+) -> tuple[dict[str, str], list[str]]:
+    """Return the copies whose accuracy is too high, each with its original's file, and warnings.
+
+    Those repeat a training photo, or a validation photo from the training photos' session.
+    """
+    seen = {
+        file: photo.file
+        for file, photo in copies.items()
+        if photo.split == "train" or photo.class_name in one_session
+    }
+    warnings = []
+    if pairs := [f"{file} = {original}" for file, original in seen.items()]:
+        warnings.append(
+            f"photos also occur in training or its session, so their accuracy is too high "
+            f"({len(pairs):,}): {name_some(pairs, most=20)}. Take them out of the test photos."
+        )
+    if others := [file for file in copies if file not in seen]:
+        warnings.append(
+            f"photos are also the run's validation photos ({len(others):,}): {name_some(others, 3)}"
+        )
+    return seen, warnings
 
 
 def _near_copies(
@@ -81,13 +97,13 @@ def _near_copies(
     catalog: Catalog,
     rows: Mapping[str, int],
     size_px: int,
-) -> dict[str, str]:
+) -> dict[str, Photo]:
     squares, used = open_store(size_px).pixels(), by_class(catalog.photos)
-    found: dict[str, str] = {}
+    found: dict[str, Photo] = {}
     for name, tested in by_class(photos).items():
         if others := [photo for photo in used[name] if photo.file in rows]:
             own = thumbnails_of(squares[own_rows[photo.file]] for photo in tested)
             theirs = thumbnails_of(squares[rows[photo.file]] for photo in others)
             matches = sorted(alike(own, theirs), key=lambda match: match[2])
-            found |= {tested[one].file: others[other].file for one, other, _ in matches}
+            found |= {tested[one].file: others[other] for one, other, _ in matches}
     return found

@@ -26,7 +26,7 @@ _RECORD = np.dtype([("key", "V16"), ("digest", "V8"), ("taken_s", "<f8"), ("brig
 # Part of every key. Increase it when a change to decoding changes the pixels.
 _DECODER_VERSION = 2
 # Limits memory, since each thread holds one photo at full size.
-_MOST_THREADS = 8
+MOST_THREADS = 8
 _CHUNK_BYTES = 1 << 25
 _MOST_CHUNK_PHOTOS = 1024
 
@@ -64,9 +64,9 @@ class PixelStore:
                 faults[file] = reason_for(error)
                 return None
 
-        chunk_size = max(_MOST_THREADS, min(_MOST_CHUNK_PHOTOS, _CHUNK_BYTES // self._row_bytes))
+        chunk_size = max(MOST_THREADS, min(_MOST_CHUNK_PHOTOS, _CHUNK_BYTES // self._row_bytes))
         # Threads are enough, since the decoders release the GIL.
-        with self._lock, ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool:
+        with self._lock, ThreadPoolExecutor(min(usable_cores(), MOST_THREADS)) as pool:
             stored = self._stored()
             new = [file for file, key in keys.items() if key not in stored]
             self._require_space(len(new))

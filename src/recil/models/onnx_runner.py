@@ -15,8 +15,10 @@ onnxruntime.disable_telemetry_events()
 
 
 class Model:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, threads: int = 0) -> None:
+        """Open a model. Each prediction uses `threads` threads, or all cores if that is 0."""
         options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
         options.log_severity_level = 4  # hides its complaint when a container forbids pinning
         self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         metadata = self._session.get_modelmeta().custom_metadata_map

@@ -15,9 +15,9 @@ class Deployed(NamedTuple):
     run: Run | None  # None for a bare file
 
 
-def open_deployed(name: str | Path) -> Deployed:
+def open_deployed(name: str | Path, threads: int = 0) -> Deployed:
     run = None if Path(name).suffix == ".onnx" else find_run(name)
-    model = open_model(_model_file(run) if run else Path(name))
+    model = open_model(_model_file(run) if run else Path(name), threads)
     if not model.is_calibrated:
         log.warning(
             "the model is not calibrated: its scores rank classes but give no probabilities"
@@ -25,9 +25,9 @@ def open_deployed(name: str | Path) -> Deployed:
     return Deployed(model, run)
 
 
-def open_model(path: Path) -> Model:
+def open_model(path: Path, threads: int = 0) -> Model:
     try:
-        return Model(path)
+        return Model(path, threads)
     except Exception as error:  # ONNX Runtime's errors have no common base class
         raise InputError(
             f"{path} is not a model that recil exported: {reason_for(error)}",

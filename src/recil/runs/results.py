@@ -67,7 +67,7 @@ class TaskRecord(BaseModel):
     accuracy_by_class: dict[str, Accuracy] = {}  # on the validation photos
     test_accuracy_by_class: dict[str, Accuracy] = {}
     one_session_classes: int = 0  # validated on their training session, so their figure is too high
-    seen_test_photos: int = 0  # test photos that also occur in training or validation
+    seen_test_photos: int = 0  # test photos that also occur in training, or in its session
 
     def accuracy(self, key: str) -> Accuracy | None:
         """Return an `accuracy/` metric with its evidence, or None if the task lacks either."""

@@ -46,5 +46,5 @@ def embedded_figure(figure: "Figure") -> str:
 
 
 def _with_code(text: str) -> Markup:
-    """Escape a sentence, and set its `commands` in code type."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+    """Escape a sentence, and set its `commands` and its --options in code type."""
+    return Markup(re.sub(r"`([^`]+)`|(?<![\w-])(--[a-z-]+)", r"<code>\1\2</code>", escape(text)))

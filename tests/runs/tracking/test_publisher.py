@@ -27,7 +27,10 @@ def test_mlflow_has_what_the_run_folder_has(photos):
     assert logged.data.tags["recil.energy_source"] == "estimate"
     artifacts = {file.path for file in MlflowClient().list_artifacts(logged.info.run_id)}
     plots = {"curves.png", "power.png", "training.png"}
-    assert artifacts == {"results.json", "power.csv", "model.onnx", *plots}
+    evidence = {"split.json", "answers", "classes.json"}
+    assert artifacts == {"results.json", "power.csv", "model.onnx", *plots, *evidence}
+    view = MlflowClient().get_experiment(logged.info.experiment_id).tags
+    assert "summary/energy_net_kwh" in view["mlflow.sharedViewState.recil"]
 
 
 def test_a_store_that_fails_once_is_caught_up(photos, monkeypatch, logged):

@@ -185,3 +185,8 @@ def test_the_report_opens_with_the_decision():
     ):
         assert words in opening
     assert "Keep in mind: Energy is simulated" in opening
+
+
+def test_of_equal_settings_the_one_with_less_work_is_chosen():
+    runs = answered(right_on(0, 70), 1.01, method="der"), answered(right_on(0, 70), 1)
+    assert compared(*runs).recommended.label == compared(*runs[::-1]).recommended.label == "podnet"

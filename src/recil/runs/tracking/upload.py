@@ -20,6 +20,7 @@ from recil.runs.tracking.evidence import log_evidence
 from recil.runs.tracking.link import FOLDER_TAG, MLFLOW_STATUS, STATUS_TAG
 from recil.runs.tracking.model import log_model
 from recil.runs.tracking.store import Store
+from recil.runs.tracking.view import store_view
 from recil.support.nesting import flatten
 
 _ARTIFACTS = (
@@ -82,6 +83,7 @@ def upload(store: Store, run: Run) -> Uploaded:
             client.log_batch(run_id, metrics=_job_points(jobs), tags=[count])
         if artifacts:
             log_evidence(client, published, run)
+            store_view(client, published.info.experiment_id)
             for name in _ARTIFACTS:
                 if (run.folder / name).exists():
                     client.log_artifact(run_id, str(run.folder / name))

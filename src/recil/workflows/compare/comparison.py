@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
+from statistics import fmean
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from recil.runs.folder import Run
 from recil.runs.results import Results
 from recil.support.errors import InputError, name_some
 from recil.support.units import counted
-from recil.workflows.compare.costs import ENERGY, Cost, choose_cost, energy_meaning
+from recil.workflows.compare.costs import ENERGY, FLOPS, Cost, choose_cost, energy_meaning
 from recil.workflows.compare.evidence import TRAINING, Evidence, evidence_of
 from recil.workflows.compare.front import pareto_front
 from recil.workflows.compare.gaps import accuracy_gap, average_of, cost_gap
@@ -119,7 +120,7 @@ def compare_results(runs: Sequence[Run], settings: CostSettings) -> Comparison:
     evidence, limits = evidence_of(require_finished(runs))
     finished = [one.results for one in evidence]
     cost, caveats = choose_cost(finished, settings)
-    groups = sorted(group_runs(evidence), key=lambda group: -accuracy(group).mean)
+    groups = sorted(group_runs(evidence), key=_rank)
     caveats += limits + other_training_photos(groups)
     if names := differing_tasks(groups):
         caveats.insert(0, f"The runs differ in {', '.join(names)}, so their tasks differ too.")
@@ -201,6 +202,11 @@ def flag_caveats(runs: Sequence[Results]) -> list[str]:
         for flag in list(flags)[:_MOST_FLAGS]
     ]
     return [*caveats, "There are other flags too."] if len(flags) > _MOST_FLAGS else caveats
+
+
+def _rank(group: RunGroup) -> tuple[float, float]:
+    """Order groups by falling accuracy, and equals by FLOPs, which have no noise."""
+    return -round(accuracy(group).mean, 6), fmean(FLOPS.total(run) or 0 for run in group.runs)
 
 
 def _is_diagnosed(group: RunGroup) -> bool:

@@ -40,7 +40,7 @@ def recommendation(comparison: Comparison) -> str:
     key = chosen.accuracy_key
     last = chosen.last_accuracy(key)
     figure = last.in_words(photo_noun(key)) if last else percent(chosen.series(key)[-1].mean)
-    subject = chosen.label if len(comparison.groups) == 1 else f"Choose {chosen.label}. It"
+    subject = chosen.name if len(comparison.groups) == 1 else f"Choose {chosen.name}. It"
     bound = (
         ", which is an upper bound: new photos may score far lower"
         if too_high_warning([chosen])
@@ -60,7 +60,7 @@ def reasons(comparison: Comparison) -> list[str]:
     """Return the sentences that weigh the settings against each other."""
     groups, chosen = comparison.groups, comparison.recommended
     if chosen is None or len(groups) == 1:
-        sentences = [f"{group.label} {_figures(comparison, group)}." for group in groups]
+        sentences = [f"{group.name} {_figures(comparison, group)}." for group in groups]
     else:
         sentences = [
             *_most_accurate(comparison, chosen),
@@ -84,7 +84,7 @@ def one_seed_warning(comparison: Comparison) -> list[str]:
     if not doubtful:
         return []
     return [
-        f"The lead of {best.label} over {_listed(doubtful)} rests on one seed, and another seed "
+        f"The lead of {best.name} over {_listed(doubtful)} rests on one seed, and another seed "
         "can move a few points. To be sure, add --seed 1,2,3."
     ]
 
@@ -93,20 +93,19 @@ def _most_accurate(comparison: Comparison, chosen: RunGroup) -> Iterator[str]:
     best, *tied = comparison.leaders
     if not tied:
         second = comparison.groups[1]
-        yield f"{best.label} wins on accuracy: it {_figures(comparison, best)}."
-        yield f"It leads {second.label} by {_points(best, second)}."
+        yield f"{best.name} wins on accuracy: it {_figures(comparison, best)}."
+        yield f"It leads {second.name} by {_points(best, second)}."
         return
     rival = tied[0] if chosen is best else chosen
-    yield (
-        f"{_listed(comparison.leaders)} tie on accuracy: {best.label} leads {rival.label} by "
-        f"{_points(best, rival)}."
-    )
+    lead = f": {best.name} leads {rival.name} by {_points(best, rival)}"
+    is_level = round(accuracy(best).mean - accuracy(rival).mean, 1) == 0
+    yield f"{_listed(comparison.leaders)} tie on accuracy{'' if is_level else lead}."
     others = [one for one in comparison.leaders if one is not chosen]
     if as_cheap := [one for one in others if not comparison.costs_more(one, chosen)]:
         why = f"costs the same as {_listed(as_cheap)}, within the noise, and scored no lower"
     else:
         why = "is the cheapest of them"
-    yield f"{chosen.label} {why}: it {_figures(comparison, chosen)}."
+    yield f"{chosen.name} {why}: it {_figures(comparison, chosen)}."
 
 
 def _cheaper(comparison: Comparison, chosen: RunGroup) -> Iterator[str]:
@@ -115,9 +114,9 @@ def _cheaper(comparison: Comparison, chosen: RunGroup) -> Iterator[str]:
     for group in reversed(cheaper):
         share = comparison.total(group).mean / comparison.total(chosen).mean
         points = accuracy(chosen).mean - accuracy(group).mean
-        saving = f"{share:.0%} of {chosen.label}'s {comparison.cost.title}"
+        saving = f"{share:.0%} of {chosen.name}'s {comparison.cost.title}"
         yield (
-            f"{group.label} averages {accuracy(group).spelled(percent)}, {points:.1f} points less, "
+            f"{group.name} averages {accuracy(group).spelled(percent)}, {points:.1f} points less, "
             f"for {saving} ({_cost(comparison, group)})."
         )
 
@@ -134,7 +133,7 @@ def _beaten(comparison: Comparison, chosen: RunGroup) -> Iterator[str]:
             "Less accurate, at a cost that is the same within the noise",
             [one for one in rest if one not in (*dearer, *cheaper)],
         ),
-        (f"Cheaper than {chosen.label}, but behind another cheap setting", cheaper),
+        (f"Cheaper than {chosen.name}, but behind another cheap setting", cheaper),
     ):
         if groups:
             yield f"{words}: {_listed(groups)}."
@@ -146,7 +145,7 @@ def _neglecting_new_classes(comparison: Comparison) -> Iterator[str]:
         later = [one.mean for one in group.series(metric.ACCURACY_NEW)[1:] if not isnan(one.mean)]
         if later and fmean(later) < _LEAST_SHARE_FOR_NEW_CLASSES * accuracy(group).mean:
             yield (
-                f"{group.label} hardly recognises a class in the task that brings it: "
+                f"{group.name} hardly recognises a class in the task that brings it: "
                 f"{percent(fmean(later))} on average."
             )
 
@@ -172,7 +171,7 @@ def _cost(comparison: Comparison, group: RunGroup) -> str:
 def _bills(comparison: Comparison) -> list[str]:
     """State the price and the CO₂ of each setting on the Pareto front."""
     priced = [
-        f"{' and '.join(items)} for {group.label}"
+        f"{' and '.join(items)} for {group.name}"
         for group in reversed(comparison.front)
         if (items := bill(comparison.total(group).mean, comparison.settings))
     ]
@@ -180,6 +179,5 @@ def _bills(comparison: Comparison) -> list[str]:
 
 
 def _listed(groups: Sequence[RunGroup]) -> str:
-    *others, last = [group.label for group in groups]
-    separator = "; " if any("," in label for label in others) else ", "
-    return f"{separator.join(others)} and {last}" if others else last
+    *others, last = [group.name for group in groups]
+    return f"{', '.join(others)} and {last}" if others else last

@@ -74,6 +74,12 @@ class RunGroup:
     evidence: Sequence[Evidence]  # one for each run
 
     @property
+    def name(self) -> str:
+        """The label as it reads inside a sentence: "der (joint_update=13)"."""
+        method, _, rest = self.label.partition(", ")
+        return f"{method} ({rest})" if rest else method
+
+    @property
     def runs(self) -> list[Results]:
         return [one.results for one in self.evidence]
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from recil.data.held_out import exact_copies, seen_warnings
+from recil.data.held_out import exact_copies, seen_in_training
 from recil.data.ingestion import left_out_as_unreadable
 from recil.data.labelled import read_labelled
 from recil.data.layout import as_text
@@ -23,7 +23,7 @@ from recil.workflows.evaluate.settings import EvaluateSettings
 
 
 def evaluate_model(name: str | Path, photos: str | Path, settings: EvaluateSettings) -> Scorecard:
-    model, run = open_deployed(name)
+    model, run = open_deployed(name, threads=1)
     source, labelled, warnings = read_labelled(absolute(photos), model.classes)
     if settings.out:
         claim_for_output(settings.out, FILES)
@@ -38,12 +38,12 @@ def evaluate_model(name: str | Path, photos: str | Path, settings: EvaluateSetti
     tested = {one.truth for one in answers}
     if untested := [one for one in model.classes if one not in tested]:
         warnings.append(f"classes have no photo here ({len(untested):,}): {name_some(untested)}")
-    seen = _seen_by(run, answers, model.classes) if run else {}
+    seen, of_copies = _seen_by(run, answers, model.classes) if run else ({}, [])
     folder = settings.out or default_folder(
         unique_name("evaluate", as_text(source.name)), "reports"
     )
     title = f"{model.title}, on {as_text(source.name)}"
-    warnings += seen_warnings(seen)
+    warnings += of_copies
     scorecard = Scorecard(title, folder, scored, settings.min_score, untested, seen, warnings)
     claim_for_output(folder, FILES)
     write_results(scorecard, source)
@@ -52,12 +52,14 @@ def evaluate_model(name: str | Path, photos: str | Path, settings: EvaluateSetti
     return scorecard
 
 
-def _seen_by(run: Run, answers: Sequence[Answer], classes: Sequence[str]) -> dict[str, str]:
+def _seen_by(
+    run: Run, answers: Sequence[Answer], classes: Sequence[str]
+) -> tuple[dict[str, str], list[str]]:
     try:
         split = read_split(run)
     except InputError as error:
-        log.warning(f"the photos are not checked against the training photos: {error.cause}")
-        return {}
+        return {}, [f"the photos are not checked against the training photos: {error.cause}"]
     learned = set(classes)
     used = [photo for photo in split.train + split.val if photo.class_name in learned]
-    return exact_copies({one.file: one.digest for one in answers}, used)
+    copies = exact_copies({one.file: one.digest for one in answers}, used)
+    return seen_in_training(copies, split.one_session)

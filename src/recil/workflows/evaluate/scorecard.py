@@ -36,7 +36,7 @@ class Scorecard:
     scored: Sequence[Scored]
     min_score: float
     untested_classes: Sequence[str]  # learned, but without a photo here
-    seen: Mapping[str, str]  # file -> the training or validation photo with the same pixels
+    seen: Mapping[str, str]  # file -> the same photo in training, or in its session
     warnings: Sequence[str]
 
     @property

@@ -1,18 +1,21 @@
 """Runs a model over labelled photos, keeping only a few photos' pixels in memory at a time."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from recil.data.bursts import find_bursts
 from recil.data.likeness import thumbnails_of
 from recil.data.photo import Photo, by_class
-from recil.data.pixel_store import pixels_digest
+from recil.data.pixel_store import MOST_THREADS, pixels_digest
 from recil.data.sources import Source
 from recil.models.onnx_runner import Model
 from recil.runs.answers import Answer
 from recil.support.errors import reason_for
+from recil.support.host import usable_cores
 from recil.support.progress import reporting_progress
 
 
@@ -21,37 +24,50 @@ class Scored(NamedTuple):
     rank: int | None  # of the true class, from 1; None if the model has not learned it
 
 
+class _Seen(NamedTuple):
+    scored: Scored
+    thumbnail: NDArray[np.uint8]
+    taken_s: float
+
+
 def score_photos(
     model: Model, source: Source, photos: Sequence[Photo]
 ) -> tuple[list[Scored], dict[str, str]]:
-    """Return the result for each readable photo, and why each other file cannot be decoded."""
+    """Return the result for each readable photo, and why each other file cannot be decoded.
+
+    Each core takes one photo at a time, so `model` should use a single thread.
+    """
     labels = {name: label for label, name in enumerate(model.classes)}
     scored: list[Scored] = []
     faults = {}
-    with reporting_progress("Scoring photos", len(photos)) as progress:
-        for name, members in by_class(photos).items():
-            own, thumbnails, taken_s = [], [], []
-            for photo in members:
-                progress.advance(1)
-                try:
-                    decoded = source.load(photo.file, model.size_px)
-                except Exception as error:  # each decoder and archive format raises its own type
-                    faults[photo.file] = reason_for(error)
-                    continue
-                pixels = np.asarray(decoded.square)
-                own.append(_scored(model, photo, pixels, labels.get(name)))
-                thumbnails.append(thumbnails_of([pixels])[0])
-                taken_s.append(decoded.taken_s)
-            if own:
+
+    def look_at(photo: Photo) -> _Seen | None:
+        try:
+            decoded = source.load(photo.file, model.size_px)
+        except Exception as error:  # each decoder and archive format raises its own type
+            faults[photo.file] = reason_for(error)
+            return None
+        pixels = np.asarray(decoded.square)
+        result = _scored(model, photo, pixels, labels.get(photo.class_name))
+        return _Seen(result, thumbnails_of([pixels])[0], decoded.taken_s)
+
+    with (
+        reporting_progress("Scoring photos", len(photos)) as progress,
+        ThreadPoolExecutor(min(usable_cores(), MOST_THREADS)) as pool,
+    ):
+        for members in by_class(photos).values():
+            if seen := list(filter(None, pool.map(look_at, members))):
+                own, thumbnails, taken_s = zip(*seen, strict=True)
                 bursts = len(scored) + find_bursts(np.stack(thumbnails), np.array(taken_s))
                 scored += [
                     one._replace(answer=one.answer._replace(burst=burst))
                     for one, burst in zip(own, bursts.tolist(), strict=True)
                 ]
+            progress.advance(len(members))
     return scored, faults
 
 
-def _scored(model: Model, photo: Photo, pixels: np.ndarray, label: int | None) -> Scored:
+def _scored(model: Model, photo: Photo, pixels: NDArray[np.uint8], label: int | None) -> Scored:
     scores = model.scores(pixels)
     ranked = np.argsort(-scores, kind="stable")
     best, digest = model.classes[ranked[0]], pixels_digest(pixels.tobytes()).hex()

@@ -33,13 +33,13 @@ def verdict(plan: RetrainingPlan) -> list[str]:
     rule, best, target = plan.best_rule, plan.best, _target(plan)
     if best is None:
         return [f"No schedule that the runs cover {target}.", _nearest(plan)]
-    exact = f"{best.label}, {_retraining(best)}"
+    exact = f"{best.segments.group.name}, {_retraining(best)}"
     if rule is None:
         return [
             f"No standing rule {target}, but one exact schedule does{_reservation(plan, best)}.",
             f"It is {exact}: {_gives(plan, best)}.",
         ]
-    lead = f"{rule.label}, {in_words(rule)}, {target}{_reservation(plan, rule)}."
+    lead = f"{rule.segments.group.name}, {in_words(rule)}, {target}{_reservation(plan, rule)}."
     sentences = [lead, f"It has {_gives(plan, rule)}."]
     if (rule.segments, rule.updates) != (best.segments, best.updates):
         sentences.append(f"The best exact schedule is {exact}: {_gives(plan, best)}.")
@@ -180,7 +180,8 @@ def _target(plan: RetrainingPlan) -> str:
 
 def _nearest(plan: RetrainingPlan) -> str:
     nearest = chosen(plan)
-    return f"The nearest is {nearest.label}, {_retraining(nearest)}: {_gives(plan, nearest)}."
+    name = nearest.segments.group.name
+    return f"The nearest is {name}, {_retraining(nearest)}: {_gives(plan, nearest)}."
 
 
 def in_words(schedule: Retraining) -> str:
