@@ -14,7 +14,7 @@ from mlflow.entities import Metric, Param, RunTag
 from recil import metric
 from recil.runs import folder
 from recil.runs.folder import Run
-from recil.runs.headline import leading_key, why_too_high
+from recil.runs.headline import why_too_high
 from recil.runs.results import JobRecord, PhaseRecord, Results, TaskRecord
 from recil.runs.tracking.evidence import log_evidence
 from recil.runs.tracking.link import FOLDER_TAG, MLFLOW_STATUS, STATUS_TAG
@@ -175,8 +175,7 @@ def _tags(run: Run) -> list[RunTag]:
         tags["recil.undone_tasks"] = undone
     if results.tasks:
         tags["recil.energy_source"] = results.energy_source or "none"
-        last = results.tasks[-1]
-        tags["recil.upper_bound"] = bool(why_too_high(last, leading_key(last)))
+        tags["recil.upper_bound"] = bool(why_too_high(results.tasks[-1], metric.ACCURACY_TOP1))
     return [RunTag(name, _text(value)) for name, value in tags.items()]
 
 

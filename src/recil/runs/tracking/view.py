@@ -23,7 +23,6 @@ _COLUMNS = [
     ),
     "tags.`recil.upper_bound`",
     "tags.`recil.energy_source`",
-    "attributes.`Dataset`",
 ]
 
 
