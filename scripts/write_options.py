@@ -32,8 +32,13 @@ from typing import Any, Literal, TypedDict
 '''
 # Settings that are held as text, and accept more than text.
 ACCEPTED = {
-    **dict.fromkeys(("config", "data", "test", "method", "backbone", "class_order"), "str | Path"),
+    **dict.fromkeys(
+        ("config", "data", "test", "threshold_photos", "method", "backbone", "class_order"),
+        "str | Path",
+    ),
     **dict.fromkeys(("increments", "joint_update"), "str | int | Sequence[int]"),
+    **dict.fromkeys(("retire", "restore"), "str | Sequence[str]"),
+    "rename": "str | Sequence[str] | Mapping[str, str]",
     "sequence": "str | int",
     "grid": "str | Sequence[str] | Mapping[str, Any]",
 }

@@ -50,6 +50,12 @@ def photos(session_folder):
 
 
 @pytest.fixture
+def without_mlflow(monkeypatch):
+    """Publish nothing, which halves the time of a small run."""
+    monkeypatch.setattr("recil.runs.tracking.publisher.Publisher._can_publish", lambda *_: False)
+
+
+@pytest.fixture
 def logged(caplog):
     """Return a function that gives what recil has logged since its last call."""
     caplog.set_level(logging.INFO, "recil")

@@ -164,9 +164,11 @@ def inspect(data: str | Path, **options: Unpack[typed.InspectOptions]) -> "Inspe
 def update(
     run: str | Path, *, on_task: TaskHook | None = None, **options: Unpack[typed.UpdateOptions]
 ) -> "Update":
-    """Learn the classes that a run's data has gained, as one more task.
+    """Learn the classes and photos that a run's data has gained, as one more task.
 
-    A model below `min_accuracy` raises nothing: `update.is_held_back` says so.
+        recil.update("line1", retire=["old bolt"], rename={"nut": "nut M6"}, min_accuracy=80)
+
+    A model that fails the gate raises nothing: `update.is_held_back` says so.
     """
     settings, folder = resolve_options(UpdateSettings, options), _folder_of(run)
     with job_starting(Usage.now()):
@@ -244,6 +246,6 @@ def _start(settings: Settings, on_task: TaskHook | None) -> "Run | Forecast":
 
 
 def _folder_of(run: str | Path) -> Path:
-    from recil.runs.tracking.lookup import find_run
+    from recil.runs.tracking.lookup import find_folder
 
-    return find_run(run).folder
+    return find_folder(run)

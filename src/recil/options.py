@@ -42,6 +42,9 @@ class LearnOptions(TypedDict, total=False):
     precision: Literal["auto", "fp32", "bf16"] | None
     cache_mb: float | None
     cuda_graphs: bool | None
+    unknown: bool | None
+    refuse_known: float | None
+    threshold_photos: str | Path | None
     baseline_seconds: float | None
     baseline_watts: float | None
     inference_seconds: float | None
@@ -64,20 +67,30 @@ class ResumeOptions(TypedDict, total=False):
 class UpdateOptions(ResumeOptions, total=False):
     settle_seconds: float | None
     joint_update: str | int | Sequence[int] | None
-    min_accuracy: float | None
     skip_unreadable: bool | None
     undo: bool | None
     dry_run: bool | None
+    retire: str | Sequence[str] | None
+    restore: str | Sequence[str] | None
+    rename: str | Sequence[str] | Mapping[str, str] | None
+    min_accuracy: float | None
+    min_class_accuracy: float | None
+    unknown: bool | None
+    refuse_known: float | None
+    threshold_photos: str | Path | None
 
 
 class PredictOptions(TypedDict, total=False):
     top: int | None
     min_score: float | None
+    review: str | Path | None
 
 
 class EvaluateOptions(TypedDict, total=False):
     min_score: float | None
     skip_unreadable: bool | None
+    refuse_known: float | None
+    refit: bool | None
     out: str | Path | None
 
 
@@ -157,6 +170,9 @@ class SweepOptions(CostOptions, total=False):
     precision: str | Sequence[str] | None
     cache_mb: float | Sequence[float] | str | None
     cuda_graphs: bool | Sequence[bool] | str | None
+    unknown: bool | Sequence[bool] | str | None
+    refuse_known: float | Sequence[float] | str | None
+    threshold_photos: str | Path | Sequence[str | Path] | None
     baseline_seconds: float | Sequence[float] | str | None
     baseline_watts: float | Sequence[float] | str | None
     inference_seconds: float | Sequence[float] | str | None

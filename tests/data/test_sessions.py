@@ -43,6 +43,14 @@ def test_the_latest_session_is_held_out_whole(pattern):
     assert validated(catalog) == sorted(files([10]))
 
 
+@pytest.mark.parametrize("names", [("28.01.2026", "3.02.2026"), ("Tuesday", "Friday")])
+def test_sessions_are_in_the_order_of_time(names):
+    catalog = catalog_of(
+        [f"{part}/{name}/{shot}.png" for part in "ab" for name in names for shot in range(5)]
+    )
+    assert {photo.file.split("/")[1] for photo in catalog.val} == {names[1]}
+
+
 def test_capture_times_show_sessions():
     """The names run against the times, and a pause of 20 minutes ends no session."""
     times = [f"{hour}:{minute:02}:00" for hour in ("09", "15") for minute in (0, 20, 40, 59)]
@@ -68,6 +76,7 @@ def test_a_session_with_most_of_the_photos_is_trained_on():
     "files",
     [
         [f"a/{shot}.png" for shot in range(20)],
+        [f"a/shoot_{shot:03}.png" for shot in range(20)],
         [f"a/{view}/{shot}.png" for view in ("front", "back") for shot in range(10)],
         [f"a/2026-01-05/{shot}.png" for shot in range(20)],
         [f"a/day{1 + (shot == 0)}/{shot}.png" for shot in range(20)],  # one stray photo

@@ -144,7 +144,22 @@ def test_test_photos_that_were_trained_on_are_named(logged):
     run = small_run("data", "2", test="test", image_size=32, **FROZEN)
     assert "(2): a/saved again.jpg = a/1.png, b/copy.png = a/0.png" in logged()
     assert "upper bound" in recil.compare(run.folder).finding.split(". ")[0]
-    assert recil.evaluate(run.folder, "test").seen == {"b/copy.png": "a/0.png"}
+    assert recil.evaluate(run.folder, "test").seen == {
+        "a/saved again.jpg": "a/1.png",
+        "b/copy.png": "a/0.png",
+    }
+
+
+def test_test_photos_of_some_classes_only_or_inside_the_data_do_not_pass_silently():
+    write_photos(Path("data"), dict.fromkeys("abc", 10))
+    run = small_run("data", "3", test=write_test_photos("test", "a"), **FROZEN)
+    assert "cover only 1 of the 3 classes" in recil.compare(run.folder).finding
+    assert (
+        "lack some of the classes"
+        in verdict(recil.plan(run.folder, min_accuracy=5, cost="flops"))[0]
+    )
+    with pytest.raises(recil.InputError, match="the run would train on it"):
+        small_run("data", "4", test=shutil.move("test", "data"), **FROZEN)
 
 
 def test_an_update_takes_test_photos_and_its_gate_does_not_use_them(logged):
@@ -158,6 +173,7 @@ def test_an_update_takes_test_photos_and_its_gate_does_not_use_them(logged):
     )
     assert (update.is_held_back, series(update.run, "photos/test")) == (False, [None, 30])
     assert "on the test photos" in logged()
+    assert "On the test photos it has" in recil.compare(run.folder).finding
     undone = recil.update(run.folder, undo=True).run
     assert (undone.results.recipe.test, undone.answers_file(1).exists()) == (None, False)
 

@@ -26,6 +26,8 @@ def test_the_run_folder(run):
         "curves.png",
         "training.png",
         "checkpoints/task-002.onnx",
+        "checkpoints/spare-results.json",
+        "checkpoints/spare-split.json",
         *(f"answers/task-00{task}.json" for task in range(4)),
     } | {f"checkpoints/{name}.safetensors" for name in ("initial", "task-002", "task-003")}
     stored = json.loads((run.folder / "results.json").read_text())

@@ -99,7 +99,7 @@ def options_of(
         own_default = None if field.is_required() else field.default
         default = (defaults or {}).get(name, "by profile" if by_profile else own_default)
         shown = str(default).lower() if isinstance(default, bool) else default
-        text = field.description + ("" if default in (None, {}) else f" [{shown}]")
+        text = field.description + ("" if default in (None, {}, []) else f" [{shown}]")
         details = _value_details(field.annotation)
         if name == "method" and own_default:
             details["choices"] = list(BUILT_IN_METHODS)
@@ -137,6 +137,8 @@ def _are_truth_values(text: str) -> bool:
 def _value_details(annotation: Any) -> dict[str, Any]:
     if get_origin(annotation) is Literal:
         return {"choices": get_args(annotation)}
+    if get_origin(annotation) is list:
+        return {"metavar": "NAME", "multiple": True}
     if get_origin(annotation) is dict:
         return {"metavar": "NAME=VALUE,..."}
     if inner := get_args(annotation):  # optional, or annotated

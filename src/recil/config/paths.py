@@ -13,6 +13,8 @@ from recil.support.files import absolute
 _PATH_SETTINGS = {
     "data": ("demo", "invar100"),
     "test": ("none",),
+    "threshold_photos": ("none",),
+    "review": (),
     "class_order": ("sorted", "shuffled"),
     "out": (),
     "config": (),

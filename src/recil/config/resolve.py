@@ -10,7 +10,7 @@ from typing import Any
 
 from recil.config import presets
 from recil.config.paths import anchor_paths
-from recil.config.settings import MeterSettings, Settings
+from recil.config.settings import OPTIONAL_FOLDERS, MeterSettings, Settings
 from recil.config.settings_file import read_settings_file
 from recil.support.errors import InputError
 from recil.support.nesting import flatten
@@ -37,7 +37,10 @@ def resolve_settings(
             "Start that experiment, or take `experiment` out of the settings.",
         )
     _refuse_conflicts(asked)
-    given = asked.model_dump(exclude_unset=True, exclude={"test"} if asked.test == "none" else None)
+    given = asked.model_dump(
+        exclude_unset=True,
+        exclude={name for name in OPTIONAL_FOLDERS if getattr(asked, name) == "none"},
+    )
     settings = validate(
         Settings, {**_defaults(asked), **given, "meter": resolve_meter(asked.meter)}
     )
@@ -116,6 +119,8 @@ def _refuse_conflicts(asked: Settings) -> None:
         )
     if asked.sequence and asked.experiment != "exp2":
         raise InputError("Only exp2 has a choice of sequence.", "Leave --sequence out.")
+    if asked.model_fields_set & {"refuse_known", "threshold_photos"} and not asked.unknown:
+        raise InputError("The model is to have no threshold for unknown parts.", "Add --unknown.")
     if asked.context and asked.train_context:
         raise InputError("--context and --train-context conflict.", "Give either one, not both.")
     if asked.memory_per_class and asked.memory_total:

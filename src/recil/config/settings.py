@@ -18,6 +18,8 @@ from recil.config.presets import BUILT_IN_METHODS
 from recil.support.files import absolute
 
 Experiment = Literal["exp1", "exp2", "exp3", "exp4", "custom"]
+# The settings that name a folder, and take `none` for having no such folder.
+OPTIONAL_FOLDERS = ("test", "threshold_photos")
 Augment = Literal["flip", "none", "crop"]
 
 
@@ -61,6 +63,7 @@ _Meter = Annotated[str, _parsed_by(parse_meter)]
 _Globs = Annotated[list[str], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)]
 ContextMap = Annotated[dict[str, _Globs], BeforeValidator(_pairs)]
 SplitUnit = Annotated[Literal["photo", "group", "session"], any_case]
+RefusedPercent = Annotated[float, Field(ge=0, le=50)]
 AbsolutePath = Annotated[Path, AfterValidator(absolute)]
 
 
@@ -200,6 +203,19 @@ class Settings(MeterSettings):
         2000, ge=0, description="size limit of the fast engine's cache of frozen networks' outputs"
     )
     cuda_graphs: bool = Field(True, description="let the fast engine run a step as one CUDA graph")
+
+    unknown: bool = Field(
+        False, title="Unknown parts", description="answer `unknown` for a part that was not learned"
+    )
+    refuse_known: RefusedPercent = Field(
+        5, description="the percentage of known parts that may be called unknown"
+    )
+    threshold_photos: Annotated[str, _text] | None = Field(
+        None,
+        min_length=1,
+        description="labelled photos from another day to fit that threshold on, instead of the "
+        "validation photos",
+    )
 
     baseline_seconds: float = Field(
         1800, ge=1, title="Energy", description="how long to measure idle power"

@@ -19,7 +19,8 @@ FEWEST_TO_JUDGE = 5
 def audit(catalog: Catalog, stored: Mapping[str, Stored]) -> Catalog:
     """Return the catalog with warnings about such photos, and flags on classes with duplicates."""
     copies = defaultdict(list)
-    photos = [photo for photo in catalog.photos if photo.file in stored]
+    in_use = [photo for photo in catalog.photos if photo.class_name not in catalog.retired]
+    photos = [photo for photo in in_use if photo.file in stored]
     for photo in photos:
         copies[photo.digest].append(photo)
     warnings, flags = list(catalog.warnings), dict(catalog.doubts)
@@ -39,7 +40,7 @@ def audit(catalog: Catalog, stored: Mapping[str, Stored]) -> Catalog:
             f"photos are nearly black ({len(dark):,}): {name_some(dark)}. "
             "If they hold 10 or 12 bits in a 16-bit file, scale them to the full range."
         )
-    for what, small in small_classes(catalog.photos).items():
+    for what, small in small_classes(in_use).items():
         warnings.append(
             f"classes have {what} ({len(small):,}): {name_some(small, most=20)}. Add more."
         )

@@ -29,6 +29,13 @@ class Catalog:
     one_session: list[str] = field(
         default_factory=list
     )  # classes validated on their training session
+    # Each retired class, with the digests of the photos that its folder had when it was retired.
+    retired: dict[str, list[str]] = field(default_factory=dict)
+    former_names: dict[str, str] = field(default_factory=dict)  # -> the class's name today
+
+    def answered_labels(self, class_count: int) -> list[int]:
+        """Return the labels, of the first `class_count`, whose classes are not retired."""
+        return [label for label in range(class_count) if self.classes[label] not in self.retired]
 
     @property
     def photos(self) -> list[Photo]:

@@ -34,9 +34,25 @@ def decode(file: IO[bytes], size_px: int) -> Decoded:
     """Decode a photo and resize it to a square without cropping, as the paper does."""
     with _open(file) as photo:
         taken_s = _capture_time_s(photo)
-        photo.draft(None, (math.ceil(_DRAFT_MARGIN * size_px),) * 2)
+        photo.draft(None, (_draft_px(size_px),) * 2)
         ImageOps.exif_transpose(photo, in_place=True)
         return Decoded(_rgb(photo).resize((size_px, size_px), Image.Resampling.BILINEAR), taken_s)
+
+
+def describe_decoding(size_px: int) -> dict[str, object]:
+    """Return all that `decode` does to a photo, for a model's metadata."""
+    return {
+        "before_the_model": "decode a JPEG at 1/8, 1/4 or 1/2 size, the smallest whose sides are "
+        "at least jpeg_draft_px (Pillow's draft); turn upright by EXIF; keep the upper 8 of 16 "
+        "bits; lay transparency on white; convert to RGB, ignoring any colour profile; resize the "
+        "whole photo to a square of size_px",
+        "jpeg_draft_px": _draft_px(size_px),
+        "resample": "bilinear, antialiased (Pillow)",
+    }
+
+
+def _draft_px(size_px: int) -> int:
+    return math.ceil(_DRAFT_MARGIN * size_px)
 
 
 def _open(file: IO[bytes]) -> Image.Image:

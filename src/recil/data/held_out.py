@@ -1,8 +1,12 @@
-"""Decodes a run's test photos, which nothing is fitted on, and checks that they are new to it."""
+"""Decodes a run's test or threshold photos, and checks that they are new to it."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
 
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog
@@ -16,12 +20,13 @@ from recil.data.ingestion import (
 from recil.data.labelled import read_labelled
 from recil.data.likeness import alike, thumbnails_of
 from recil.data.photo import Photo, by_class
+from recil.data.pixel_store import PixelStore
 from recil.support.errors import InputError, name_some
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """The test photos of a run's classes, in the order of those classes."""
+    """The photos of a run's classes, in the order of those classes."""
 
     photos: list[Photo]
     rows: Mapping[str, int]  # each file's row in the pixel store
@@ -29,32 +34,45 @@ class HeldOut:
     warnings: list[str]
 
 
-def load_held_out(settings: Settings, catalog: Catalog, rows: Mapping[str, int]) -> HeldOut | None:
-    """Return the photos of --test, if it is given. `rows` are those of the catalog's photos."""
-    if not settings.test:
-        return None
-    if not Path(settings.test).exists():
+def load_held_out(
+    option: str, settings: Settings, catalog: Catalog, rows: Mapping[str, int]
+) -> HeldOut:
+    """Return the photos of the folder that the setting `option` names. `rows` are the catalog's."""
+    folder = Path(getattr(settings, option))
+    if not folder.exists():
         raise InputError(
-            f"The test photos {settings.test} do not exist.",
-            "Give --test the folder where they are, or `none` to go on without them.",
+            f"The photos {folder} do not exist.",
+            f"Give --{option.replace('_', '-')} the folder where they are, or `none` for none.",
         )
-    source, found, warnings = read_labelled(Path(settings.test), catalog.classes)
-    members = by_class(found)
-    wanted = [photo for name in catalog.classes for photo in members.pop(name, [])]
+    data = Path(settings.data).resolve()
+    if (inside := folder.resolve()).is_relative_to(data) and any(
+        (data / one.file).is_relative_to(inside) for one in catalog.train
+    ):
+        raise InputError(
+            f"{folder} lies in the data, so the run would train on it.", "Move it out of the data."
+        )
+    classes = [name for name in catalog.classes if name not in catalog.retired]
+    source, found, warnings = read_labelled(folder, classes, catalog.former_names)
+    members = by_class(photo for photo in found if photo.class_name not in catalog.retired)
+    wanted = [photo for name in classes for photo in members.pop(name, [])]
     stored, faults = decode_photos(source, wanted, settings.image_size)
     warnings += left_out_as_unreadable(faults, settings.skip_unreadable)
     if not (photos := with_digests(wanted, stored)):
-        raise InputError(f"No photo of {settings.test} can be decoded.", "Name other test photos.")
+        raise InputError(f"No photo of {folder} can be decoded.", "Name other photos.")
     if members:
         warnings.append(
             f"test photos of unlearned classes are not scored: {name_some(list(members))}"
         )
     tested = by_class(photos)
-    if untested := [name for name in catalog.classes if name not in tested]:
+    if untested := [name for name in classes if name not in tested]:
         warnings.append(
             f"classes have no test photo ({len(untested):,}): {name_some(untested, 20)}"
         )
-    copies = _near_copies(photos, rows_of(stored), catalog, rows, settings.image_size)
+    store = open_store(settings.image_size)
+    squares = store.pixels()
+    small = thumbnails_of(squares[stored[photo.file].row] for photo in photos)
+    thumbnails = {one.file: (one.class_name, own) for one, own in zip(photos, small, strict=True)}
+    copies = near_copies(thumbnails, catalog.photos, rows, store)
     copies |= exact_copies({photo.file: photo.digest for photo in photos}, catalog.photos)
     seen, of_copies = seen_in_training(copies, catalog.one_session)
     return HeldOut(photos, rows_of(stored), seen, warnings + of_copies)
@@ -91,19 +109,22 @@ def seen_in_training(
     return seen, warnings
 
 
-def _near_copies(
-    photos: Sequence[Photo],
-    own_rows: Mapping[str, int],
-    catalog: Catalog,
+def near_copies(
+    thumbnails: Mapping[str, tuple[str, NDArray[np.uint8]]],
+    used: Sequence[Photo],
     rows: Mapping[str, int],
-    size_px: int,
+    store: PixelStore,
 ) -> dict[str, Photo]:
-    squares, used = open_store(size_px).pixels(), by_class(catalog.photos)
+    """Map each file, given with its class and thumbnail, to a nearly identical photo in `used`."""
+    files = defaultdict(list)
+    for file, (name, _) in thumbnails.items():
+        files[name].append(file)
     found: dict[str, Photo] = {}
-    for name, tested in by_class(photos).items():
-        if others := [photo for photo in used[name] if photo.file in rows]:
-            own = thumbnails_of(squares[own_rows[photo.file]] for photo in tested)
+    for name, others in by_class(photo for photo in used if photo.file in rows).items():
+        if tested := files[name]:
+            squares = store.pixels()  # mapped anew for each class, so that memory stays flat
+            own = np.stack([thumbnails[file][1] for file in tested])
             theirs = thumbnails_of(squares[rows[photo.file]] for photo in others)
             matches = sorted(alike(own, theirs), key=lambda match: match[2])
-            found |= {tested[one].file: others[other] for one, other, _ in matches}
+            found |= {tested[one]: others[other] for one, other, _ in matches}
     return found

@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
+from zipfile import is_zipfile
 
 from recil.data.decoding import IMAGE_SUFFIXES
-from recil.data.layout import TRAINING_NAMES, as_text, has_own_split, is_photo
+from recil.data.layout import VALIDATION_NAMES, as_text, has_own_split, is_photo
 from recil.data.photo import Photo
 from recil.data.sources import Source, open_source
 from recil.support.errors import InputError, name_some, suggest
@@ -20,29 +21,40 @@ class Labelled(NamedTuple):
     warnings: list[str]
 
 
-def read_labelled(path: Path, classes: Collection[str]) -> Labelled:
+def read_labelled(
+    path: Path, classes: Collection[str], former_names: Mapping[str, str] = {}
+) -> Labelled:
     """List the photos in a folder or zip. Raise `InputError` if none is of one of `classes`.
 
     The class folders are those at the depth where `classes` occur, whatever lies above or below.
+    A folder may still have one of its class's `former_names`.
     """
-    if not path.exists():
-        raise InputError(
-            f"{path} does not exist.", "Name a folder that has a folder for each class."
-        )
+    if not (path.is_dir() or is_zipfile(path)):
+        fault = "is neither a folder nor a zip archive" if path.exists() else "does not exist"
+        raise InputError(f"{path} {fault}.", "Name a folder that has a folder for each class.")
     source = open_source(str(path))
     folders = {
-        file: parts[:-1]
+        file: tuple(former_names.get(name, name) for name in parts[:-1])
         for file in sorted(filter(is_photo, source.files()), key=as_text)
         if not any(map(is_system_name, parts := PurePosixPath(as_text(file)).parts))
     }
     depth = _class_depth(path, list(folders.values()), {*classes})
     unlabelled = [file for file, names in folders.items() if len(names) <= depth]
-    training = []
+    unused = []
     if has_own_split(folders):
-        training = [file for file in folders if {*file.lower().split("/")} & {*TRAINING_NAMES}]
-    left_out = {*unlabelled, *training}
+        above = {file: {*file.lower().split("/")} for file in folders}
+        used = next(
+            name for name in VALIDATION_NAMES[::-1] if any(name in one for one in above.values())
+        )
+        unused = [file for file in folders if used not in above[file]]
+    left_out = {*unlabelled, *unused}
     photos = [
-        Photo(file, names[depth], None, None)
+        Photo(
+            file,
+            next((name for name in names[depth:] if name in classes), names[depth]),
+            None,
+            None,
+        )
         for file, names in folders.items()
         if file not in left_out
     ]
@@ -51,7 +63,7 @@ def read_labelled(path: Path, classes: Collection[str]) -> Labelled:
         f"left out of {as_text(source.name)}, {reason} ({len(files):,}): {name_some(files, 3)}"
         for reason, files in (
             ("outside the class folders", unlabelled),
-            ("as training photos of its own split", training),
+            ("in other parts of its own split", unused),
         )
         if files
     ]

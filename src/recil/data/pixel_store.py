@@ -9,6 +9,7 @@ import os
 import shutil
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,12 +51,8 @@ class PixelStore:
         self, source: Source, files: Sequence[str], advance: Callable[[int], None]
     ) -> tuple[dict[str, Stored], dict[str, str]]:
         """Decode the files not yet stored. Return the stored ones and the others' errors."""
-        keys, faults = {}, {}
-        for file in files:
-            try:
-                keys[file] = _key(os.fsencode(f"{_DECODER_VERSION} {source.fingerprint(file)}"))
-            except (OSError, KeyError):
-                faults[file] = "not found"
+        keys = _keys_of(source, files)
+        faults = {file: "not found" for file in files if file not in keys}
 
         def load(file: str) -> Decoded | None:
             try:
@@ -79,6 +76,11 @@ class PixelStore:
                     advance(1)
                 self._append(decoded, stored)
         return {file: stored[key] for file, key in keys.items() if key in stored}, faults
+
+    def find(self, source: Source, files: Sequence[str]) -> dict[str, Stored]:
+        """Return those of the files that are stored already."""
+        stored = self._stored()
+        return {file: stored[key] for file, key in _keys_of(source, files).items() if key in stored}
 
     def add_pixels(self, squares: Iterable[NDArray[np.uint8]]) -> list[int]:
         """Store photos whose files may be gone, and return their rows."""
@@ -147,6 +149,15 @@ class PixelStore:
                 f"but {folder} has {free / 1e9:.2f} GB free.",
                 "Make room, or set RECIL_HOME to a folder on a larger disk.",
             )
+
+
+def _keys_of(source: Source, files: Sequence[str]) -> dict[str, bytes]:
+    """Return the key of each file that exists."""
+    keys = {}
+    for file in files:
+        with suppress(OSError, KeyError):
+            keys[file] = _key(os.fsencode(f"{_DECODER_VERSION} {source.fingerprint(file)}"))
+    return keys
 
 
 def pixels_digest(content: bytes) -> bytes:

@@ -26,8 +26,9 @@ _TIME = re.compile(
 )
 _WORDS = "session|shoot|visit|day|week|shift|batch|lot|series"
 _NUMBERED = re.compile(rf"(?<![a-z])(?:{_WORDS})(?:[-_ ]?\d+|[-_ ][a-z](?![a-z]))", re.IGNORECASE)
-_WEEKDAY = re.compile(r"(mon|tues|wednes|thurs|fri|satur|sun)day", re.IGNORECASE)
-_DAY_FIRST = re.compile(r"\d\d?[-_.]\d\d?[-_.]20\d\d")
+_WEEKDAYS = ("mon", "tues", "wednes", "thurs", "fri", "satur", "sun")
+_WEEKDAY = re.compile(rf"({'|'.join(_WEEKDAYS)})day", re.IGNORECASE)
+_DAY_FIRST = re.compile(r"(?<!\d)(\d\d?)[-_.](\d\d?)[-_.](20\d\d)(?!\d)")
 
 Session = list[Photo]
 
@@ -51,9 +52,12 @@ def find_sessions(photos: Sequence[Photo], taken_s: Mapping[str, float]) -> list
     the capture time, and then a time in the file's name.
     """
     named, timed = defaultdict(list), []
-    for photo in photos:
+    in_names = [" ".join(_NUMBERED.findall(_names_besides_the_class(one)[1])) for one in photos]
+    # In `shoot_001`, `shoot_002` and so on, the number counts photos, and not sessions.
+    counts_photos = 2 * len({*in_names} - {""}) > sum(map(bool, in_names))
+    for photo, in_name in zip(photos, in_names, strict=True):
         folders, stem = _names_besides_the_class(photo)
-        name = "/".join([*filter(names_a_session, folders), *_NUMBERED.findall(stem)])
+        name = "/".join(filter(names_a_session, folders)) + ("" if counts_photos else in_name)
         time_s = taken_s.get(photo.file, math.nan)
         if name:
             named[name.lower()].append(photo)
@@ -67,7 +71,7 @@ def find_sessions(photos: Sequence[Photo], taken_s: Mapping[str, float]) -> list
             by_time.append([])
         by_time[-1].append(photo)
         previous_s = time_s
-    return by_time + [named[name] for name in sorted(named, key=_with_padded_numbers)]
+    return by_time + [named[name] for name in sorted(named, key=_in_order_of_time)]
 
 
 def _names_besides_the_class(photo: Photo) -> tuple[list[str], str]:
@@ -86,5 +90,8 @@ def _time_in(name: str) -> float:
     return math.nan
 
 
-def _with_padded_numbers(name: str) -> str:
+def _in_order_of_time(name: str) -> str:
+    """Return a sort key for a session's lower-case name, with its dates and numbers in order."""
+    name = _DAY_FIRST.sub(r"\3-\2-\1", name)
+    name = _WEEKDAY.sub(lambda day: str(_WEEKDAYS.index(day[1])), name)
     return re.sub(r"\d+", lambda number: number[0].zfill(9), name)

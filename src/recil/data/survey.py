@@ -21,6 +21,7 @@ class Survey:
     stored: Mapping[str, Stored]  # every file that is present and can be decoded
     faults: Mapping[str, str]  # file -> why it cannot be decoded
     renamed: Mapping[str, str]  # new folder name -> the known class whose photos it holds
+    found: list[Photo]  # every photo of the data, under its class's name
     of_new_classes: list[Photo]
     of_known_classes: list[Photo]  # only their new photos
     unsettled: Mapping[str, float]  # class skipped as still changing -> seconds since it changed
@@ -31,6 +32,17 @@ class Survey:
 
     def gone(self, photos: Sequence[Photo]) -> list[Photo]:
         return [photo for photo in photos if photo.file not in self.stored]
+
+    @property
+    def vanished(self) -> list[str]:
+        """The classes that are not retired, and of which the data has no photo left."""
+        present = {photo.class_name for photo in self.found}
+        return [name for name in self.known.classes if name not in present | {*self.known.retired}]
+
+    def moved(self, arrivals: Sequence[Photo]) -> list[Photo]:
+        """Return the known photos that have left their class for that of one of the `arrivals`."""
+        digests = {photo.digest for photo in arrivals}
+        return [one for one in self.gone(self.known.photos) if one.digest and one.digest in digests]
 
     def edited(self, photos: Sequence[Photo]) -> list[Photo]:
         here = self.here(photos)
@@ -47,6 +59,10 @@ def take_survey(known: Catalog, settings: Settings, settle_s: float) -> Survey:
     found = [
         replace(photo, digest=stored[photo.file].digest) if photo.file in stored else photo
         for photo in layout.photos
+    ]
+    found = [
+        replace(one, class_name=known.former_names.get(one.class_name, one.class_name))
+        for one in found
     ]
     renamed = _renamed(known, found)
     found = [replace(one, class_name=renamed.get(one.class_name, one.class_name)) for one in found]
@@ -75,6 +91,7 @@ def take_survey(known: Catalog, settings: Settings, settle_s: float) -> Survey:
         stored,
         faults,
         renamed,
+        found,
         [photo for photo in settled if photo.class_name not in learned],
         [one for one in settled if one.class_name in learned and context in (None, one.context)],
         unsettled,
@@ -95,23 +112,26 @@ def _require_same_layout(known: Catalog, files: Sequence[str], layout: Layout) -
 def _renamed(known: Catalog, found: Sequence[Photo]) -> dict[str, str]:
     """Map each renamed folder to its known class.
 
-    A folder matches a class if the two share more than half the photos of the smaller one.
+    A folder matches a class if the two share more than half the photos of the smaller one. It does
+    not if they were moved out of a class that keeps most of its photos: they are then a new class.
     """
     class_of = {photo.digest: photo.class_name for photo in known.photos if photo.digest}
     sizes = Counter(class_of.values())
+    in_place = defaultdict(set)
+    for photo in found:
+        if class_of.get(photo.digest or "") == photo.class_name:
+            in_place[photo.class_name].add(photo.digest)
     renamed = {}
     for folder, photos in by_class(found).items():
         digests = {photo.digest for photo in photos}
         shared = Counter(class_of[digest] for digest in digests if digest in class_of)
         if folder not in known.classes and shared:
             ((name, count),) = shared.most_common(1)
-            if 2 * count > min(len(digests), sizes[name]):
+            is_split_off = 2 * len(in_place[name]) >= sizes[name] and not in_place[name] & digests
+            if 2 * count > min(len(digests), sizes[name]) and not is_split_off:
                 renamed[folder] = name
-    still_there = {
-        one.class_name for one in found if class_of.get(one.digest or "") == one.class_name
-    }
     for folder, name in renamed.items():
-        if name not in still_there and any(photo.class_name == name for photo in found):
+        if not in_place[name] and any(photo.class_name == name for photo in found):
             raise InputError(
                 f"{folder} holds the photos that were learned as {name}, and {name} holds others.",
                 "If the others show a new part, give their folder a new name. If not, merge both.",

@@ -60,7 +60,7 @@ def diagnose(
             f"the model is undertrained: it scores {percent(top1)}, and its teacher "
             f"{percent(teacher)}. {train_longer}."
         )
-    if new < old / 2 and old - new >= least_gap:
+    if metric.ACCURACY_NEW in metrics and new < old / 2 and old - new >= least_gap:
         findings["new classes"] = (
             f"the model has hardly learned its new classes: {percent(new)}, against "
             f"{percent(old)} on the old. {train_longer}, or add photos of the new classes."

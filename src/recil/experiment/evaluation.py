@@ -24,7 +24,7 @@ class Evaluation(NamedTuple):
     metrics: dict[str, float]  # the `accuracy/` metrics, with their evidence
     by_task: list[float | None]  # accuracy on the classes that each task introduced
     temperature: float  # divides the deployed model's logits, to calibrate their softmax
-    logits: Tensor
+    logits: Tensor  # of the answered labels
 
 
 @torch.no_grad()
@@ -35,27 +35,31 @@ def evaluate(
     val: ImageLoader,
     bursts: NDArray[np.int64],
     kept: dict[range, Tensor] | None = None,
+    answered: Sequence[int] | None = None,
+    has_grown: bool = True,
 ) -> Evaluation:
     """Return the method's validation accuracies after the last task of `labels_by_task`.
 
     The "new" classes are those that this task introduced, even in a joint update. An accuracy is
     omitted if one of its classes has no validation image. `bursts` has each image's burst number.
-    `kept` is passed to `logits_and_features`.
+    `kept` is passed to `logits_and_features`. `answered` are the labels that are not retired.
+    Other models, such as a teacher, are scored only if the method `has_grown` them in this task.
     """
     new_labels = labels_by_task[-1]
     ids = val.ids_of(range(new_labels.stop))
     labels, contexts = val.image_set.labels[ids.numpy()], val.image_set.contexts[ids.numpy()]
 
-    bursts = bursts[ids.numpy()]
+    bursts, live = bursts[ids.numpy()], np.array(answered or range(new_labels.stop))
 
     def accuracy_of(scores: Tensor, chosen: NDArray[np.bool_] | slice = _ALL) -> Accuracy:
-        hits = scores.argmax(1).cpu().numpy() == labels
+        hits = live[scores.cpu()[:, live].argmax(1).numpy()] == labels
         return accuracy_of_hits(hits[chosen].tolist(), bursts[chosen])
 
     logits, pooled = logits_and_features(method, labels_by_task, val, kept)
 
     def accuracy_on(classes: range) -> Accuracy | None:
-        is_covered = classes and np.isin(classes, labels).all()
+        wanted = np.intersect1d(classes, live)
+        is_covered = len(wanted) and np.isin(wanted, labels).all()
         return accuracy_of(logits, np.isin(labels, classes)) if is_covered else None
 
     accuracies = {
@@ -72,7 +76,7 @@ def evaluate(
             means = NearestMeanHead(pooled.shape[1], len(method.exemplars))
             means.fit(train.pooled_by_class(method.network.backbone, method.exemplars))
             accuracies[metric.ACCURACY_NME] = accuracy_of(means(pooled))
-        for name, other in method.also_evaluated().items():
+        for name, other in method.also_evaluated().items() if has_grown else ():
             accuracies[f"accuracy/{name}"] = accuracy_of(_outputs(other, val, ids)[0])
     metrics: dict[str, float] = {}
     for key, accuracy in accuracies.items():
@@ -80,8 +84,8 @@ def evaluate(
     return Evaluation(
         metrics,
         [one.accuracy if one else None for one in map(accuracy_on, labels_by_task)],
-        fit_temperature(logits.cpu().double().numpy(), labels),
-        logits,
+        fit_temperature(logits.cpu()[:, live].double().numpy(), np.searchsorted(live, labels)),
+        logits.cpu()[:, live],
     )
 
 

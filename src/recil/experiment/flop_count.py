@@ -10,6 +10,7 @@ from recil.learning.method import Method
 from recil.learning.plan import Batch, FeatureStep, Phase, Step, total
 from recil.learning.task import Task
 from recil.models.flops import spent_flops
+from recil.training.execute import entries
 from recil.training.loader import ImageLoader
 from recil.training.loop import Work, prepare_modules
 
@@ -24,12 +25,16 @@ class EntryFlops(NamedTuple):
     other_flops: int
 
 
-def count_task_flops(method: Method, task: Task, loader: ImageLoader) -> list[EntryFlops]:
+def count_task_flops(
+    method: Method, task: Task, loader: ImageLoader, ids: torch.Tensor | None = None
+) -> list[EntryFlops]:
+    """Count on two copies of the last of `ids`, which are by default the new classes' images."""
     stand_in = deepcopy(method)
-    stand_in.grow(task)
-    stand_in.to(loader.device)
-    ids = loader.ids_of(task.new_labels)[-1:].repeat(_IMAGES)
-    return [_entry_flops(entry, stand_in, task, loader, ids) for entry in stand_in.plan(task)]
+    ids = (loader.ids_of(task.new_labels) if ids is None else ids)[-1:].repeat(_IMAGES)
+    return [
+        _entry_flops(entry, stand_in, task, loader, ids)
+        for entry in entries(stand_in, task, lambda: stand_in.to(loader.device))
+    ]
 
 
 def total_flops(costs: Sequence[EntryFlops], done: Sequence[Work]) -> int:

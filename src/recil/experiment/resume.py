@@ -11,6 +11,7 @@ from recil.experiment.forecast.pace import measure_pace
 from recil.experiment.job import metered_job
 from recil.experiment.messages import warn_of_findings
 from recil.experiment.method_lookup import find_method
+from recil.experiment.repair import mend_model, require_checkpoint
 from recil.experiment.run import carry_out
 from recil.experiment.setup import with_test_photos
 from recil.experiment.stopping import reopened
@@ -28,6 +29,8 @@ def resume_run(
 ) -> Run:
     with reopened(folder) as run:
         results = run.results
+        mend_model(run, changes)
+        require_checkpoint(run)
         if publishes:
             stored_run.relink(run)
         if results.is_complete:

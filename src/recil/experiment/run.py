@@ -42,7 +42,7 @@ def carry_out(
     run: Run,
     setup: Setup,
     job: Job,
-    pace: Pace,
+    pace: Pace | None,
     on_task: TaskHook | None,
     flags: Sequence[str] = (),
     amend: TaskHook | None = None,

@@ -1,4 +1,4 @@
-"""The validation or the test photos of a run, and a task's answers for them."""
+"""The validation, test or threshold photos of a run, and a task's answers for them."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,13 +14,14 @@ from recil.experiment.setup import Setup
 from recil.models.export import TOLERATED_DEVIATION
 from recil.models.onnx_runner import Model
 from recil.runs.answers import Answer
+from recil.runs.checkpoint import Deployment
 
 _SCORE_DIGITS = 4
 
 
 class ScoredPhotos:
     def __init__(self, setup: Setup, photos: Sequence[Photo], rows: Mapping[str, int]) -> None:
-        self._photos, self._classes = photos, setup.catalog.classes
+        self._photos = photos
         self.loader = setup.loader(photos, rows)
         store = open_store(setup.settings.image_size)
         self.bursts = np.array(number_bursts(photos, store, [rows[one.file] for one in photos]))
@@ -29,33 +30,39 @@ class ScoredPhotos:
     def ids(self, class_count: int) -> Tensor:
         return self.loader.ids_of(range(class_count))
 
-    def answers(self, logits: Tensor, temperature: float) -> list[Answer]:
-        """Return the answers that `logits` give, for the photos of the classes that they cover."""
-        scores, labels = (logits.cpu().double() / temperature).softmax(1).amax(1), logits.argmax(1)
+    def answers(self, logits: Tensor, class_count: int, deployment: Deployment) -> list[Answer]:
+        """Return the answers for the photos of the first `class_count` classes."""
+        scores = (logits.double() / (deployment.temperature or 1)).softmax(1).amax(1)
+        names = list(deployment.classes.values())
         return [
             Answer(
                 (photo := self._photos[index]).file,
                 photo.class_name,
-                self._classes[label],
+                names[place],
                 round(score, _SCORE_DIGITS),
                 int(self.bursts[index]),
                 photo.digest,
             )
-            for index, label, score in zip(
-                self.ids(logits.shape[1]).tolist(), labels.tolist(), scores.tolist(), strict=True
+            for index, place, score in zip(
+                self.ids(class_count).tolist(),
+                logits.argmax(1).tolist(),
+                scores.tolist(),
+                strict=True,
             )
         ]
 
-    def as_exported(self, logits: Tensor, model_file: Path, is_faithful: bool) -> Tensor:
+    def as_exported(
+        self, logits: Tensor, class_count: int, model_file: Path, is_faithful: bool
+    ) -> Tensor:
         """Return `logits` with the exported model's own wherever it might give another answer.
 
         A faithful export differs by rounding alone, so only the close calls are run again.
         """
-        logits = logits.to("cpu", copy=True)
+        logits = logits.clone()
         best = logits.topk(min(2, logits.shape[1])).values
         reach = 2 * TOLERATED_DEVIATION * logits.abs().max().clamp(1) if is_faithful else torch.inf
         if close := torch.nonzero(best[:, 0] - best[:, -1] <= reach).flatten().tolist():
-            model, ids = Model(model_file), self.ids(logits.shape[1])
+            model, ids = Model(model_file), self.ids(class_count)
             for row in close:
                 pixels = self.loader.pixels(ids[row : row + 1])[0].numpy()
                 logits[row] = torch.from_numpy(model.logits(pixels))

@@ -22,13 +22,14 @@ from recil.data.photo import Photo
 from recil.experiment.method_lookup import find_method, method_settings_for
 from recil.learning.exemplars import Budget
 from recil.learning.method import Method, MethodSettings
-from recil.learning.task import Task
+from recil.learning.task import Revision, Task
 from recil.models.backbone import Backbone
 from recil.models.build import build_backbone
 from recil.models.normalise import Normalise
+from recil.models.onnx_runner import UNKNOWN
 from recil.runs.checkpoint import Checkpoint
 from recil.runs.claim import require_unused
-from recil.support.errors import InputError
+from recil.support.errors import InputError, name_some
 from recil.support.logs import log
 from recil.training.engine import TrainingSetup, engine_for, with_precision
 from recil.training.loader import ImageLoader
@@ -44,6 +45,8 @@ class Setup:
     initial_backbone: Backbone
     rows: Mapping[str, int]  # each photo file's row in the pixel store
     test: HeldOut | None = None
+    threshold_photos: HeldOut | None = None
+    revision: Revision | None = None  # of the last task, in an update
 
     def loaders(self) -> tuple[ImageLoader, ImageLoader]:
         """Return the loaders of the training photos and of the validation photos."""
@@ -79,7 +82,8 @@ class Setup:
 
     def restored_method(self, checkpoint: Checkpoint) -> Method:
         method = self.new_method()
-        method.restore(checkpoint.increments, self._image_counts, checkpoint.state)
+        counts = self.revision.earlier_counts if self.revision else self._image_counts
+        method.restore(checkpoint.increments, checkpoint.image_counts or counts, checkpoint.state)
         method.exemplars = checkpoint.exemplars
         self.training.engine.place(method, self.device)
         return method
@@ -93,7 +97,8 @@ class Setup:
         updates = JointUpdates.parse(self.settings.joint_update)
         is_joint = self.method_type.always_joint or updates.is_due(number, previous_accuracy)
         labels = self.labels_brought_by(number)
-        return Task(0 if is_joint else labels.start, self._image_counts[: labels.stop])
+        revision = self.revision if number == len(self.catalog.increments) - 1 else None
+        return Task(0 if is_joint else labels.start, self._image_counts[: labels.stop], revision)
 
     @cached_property
     def _image_counts(self) -> tuple[int, ...]:
@@ -111,8 +116,9 @@ def set_up(settings: Settings, device: torch.device) -> Setup:
     for note in catalog.notes:
         log.info(note)
     check_sequence(settings, catalog, method_type.keeps_exemplars)
-    if settings.test:
-        read_labelled(Path(settings.test), catalog.classes)  # refuses it before any decoding
+    check_unknown(settings, catalog)
+    for folder in filter(None, (settings.test, settings.threshold_photos)):
+        read_labelled(Path(folder), catalog.classes)  # refuses it before any decoding
     if not (method_type.trains_backbone or settings.pretrained):
         log.warning(
             f"{settings.method} relies on a pretrained backbone, and {settings.backbone} has "
@@ -134,11 +140,27 @@ def set_up(settings: Settings, device: torch.device) -> Setup:
 
 
 def with_test_photos(setup: Setup) -> Setup:
-    """Return the set-up with the photos of --test, as that folder is now."""
-    test = load_held_out(setup.settings, setup.catalog, setup.rows)
-    for warning in test.warnings if test else []:
-        log.warning(warning)
-    return replace(setup, test=test)
+    """Return the set-up with the photos of --test and --threshold-photos, as they are now."""
+    settings, test, threshold_photos = setup.settings, None, None
+    if settings.test:
+        test = load_held_out("test", settings, setup.catalog, setup.rows)
+        for warning in test.warnings:
+            log.warning(warning)
+    if settings.unknown and settings.threshold_photos:
+        threshold_photos = load_held_out("threshold_photos", settings, setup.catalog, setup.rows)
+        if seen := list(threshold_photos.seen):
+            log.warning(
+                f"threshold photos occur in training, so it is too strict: {name_some(seen)}"
+            )
+    return replace(setup, test=test, threshold_photos=threshold_photos)
+
+
+def check_unknown(settings: Settings, catalog: Catalog) -> None:
+    if settings.unknown and UNKNOWN in {*catalog.classes} - {*catalog.retired}:
+        raise InputError(
+            f"A class is called `{UNKNOWN}`, which is the answer for a part that was not learned.",
+            "Rename its folder, or move it out of the data. Or give --unknown false.",
+        )
 
 
 def check_sequence(settings: Settings, catalog: Catalog, keeps_exemplars: bool) -> None:

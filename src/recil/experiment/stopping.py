@@ -18,9 +18,12 @@ from recil.runs.folder import (
     CURVES_PLOT,
     POWER_LOG,
     POWER_PLOT,
+    RESULTS,
+    SPARES,
     TRAINING_PLOT,
     Run,
 )
+from recil.runs.integrity import restore_from_spares
 from recil.runs.results import Attempt, LostWork, Status
 from recil.support.errors import reason_for
 from recil.support.files import is_draft
@@ -33,7 +36,10 @@ def reopened(folder: Path) -> Iterator[Run]:
 
     If the lock is free but the status is still `running`, the run's process was killed.
     """
+    if not (folder / SPARES[RESULTS]).exists():
+        Run.open(folder)  # refuses a folder that holds no run, before claiming would create it
     with claimed(folder):
+        restore_from_spares(folder)
         run = Run.open(folder)
         for path in (
             *folder.iterdir(),

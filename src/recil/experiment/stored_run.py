@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from recil.config.paths import method_name
-from recil.config.settings import Settings, StoredRunSettings
+from recil.config.settings import OPTIONAL_FOLDERS, Settings, StoredRunSettings
 from recil.data.catalog import Catalog
 from recil.data.ingestion import open_store
 from recil.data.invar100 import fetch_data
@@ -29,7 +29,17 @@ from recil.training.engine import has_bf16
 
 # If one of these changes, later tasks differ in floating-point rounding or in cost.
 _COMPARED = ("host", "device", "cpu", "threads", "torch", "source_digest", "method_sha256")
-_CHANGEABLE = {"data", "test", "device", "meter", "precision", "method", "skip_unreadable"}
+UNKNOWN_SETTINGS = ("unknown", "refuse_known", "threshold_photos")
+_CHANGEABLE = {
+    "data",
+    "test",
+    "device",
+    "meter",
+    "precision",
+    "method",
+    "skip_unreadable",
+    *UNKNOWN_SETTINGS,
+}
 
 
 def changed_settings(run: Run, changes: StoredRunSettings) -> dict[str, Any]:
@@ -43,7 +53,7 @@ def changed_settings(run: Run, changes: StoredRunSettings) -> dict[str, Any]:
             "--method only says where a method's own file is now.",
         )
     changed = run.results.settings | changes.model_dump(include=_CHANGEABLE, exclude_none=True)
-    return changed | {"test": None} if changed.get("test") == "none" else changed
+    return changed | {name: None for name in OPTIONAL_FOLDERS if changed.get(name) == "none"}
 
 
 def stored_catalog(run: Run, settings: Settings) -> Catalog:

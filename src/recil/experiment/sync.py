@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from recil.config.settings import StoredRunSettings
+from recil.experiment.repair import mend_model, require_checkpoint
 from recil.experiment.stopping import reopened
 from recil.runs.folder import Run
 from recil.runs.tracking.link import (
@@ -22,6 +24,7 @@ def sync_run(folder: Path, tracking_uri: str | None) -> Run:
     from recil.runs.tracking.upload import upload
 
     with reopened(folder) as run:
+        mend_model(run, StoredRunSettings.model_construct())
         link = link_for_stored_run(run.results.mlflow)
         if tracking_uri:
             if without_password(tracking_uri) != tracking_uri:
@@ -34,6 +37,7 @@ def sync_run(folder: Path, tracking_uri: str | None) -> Run:
         uploaded = upload(Store(link), run)
         run.results.mlflow = {**link, "run_id": uploaded.run_id}
         run.save()
+        require_checkpoint(run)
     sent = [counted(uploaded.tasks, "task")] if uploaded.tasks else []
     if uploaded.artifacts:
         sent.append("the artifacts")

@@ -9,7 +9,7 @@ from recil.experiment.forecast.forecast import Forecast
 from recil.runs import net_energy
 from recil.runs.answers import worst_first
 from recil.runs.folder import MODEL, Run
-from recil.runs.headline import headline, in_brief, leading_key, why_too_high
+from recil.runs.headline import headline, in_brief, leading_key, refusal_in_words, why_too_high
 from recil.runs.net_energy import TOO_SMALL
 from recil.runs.results import Results, TaskRecord
 from recil.runs.summary import average_accuracy
@@ -43,7 +43,8 @@ def print_run(run: Run) -> None:
     results = run.results
     say(f"\n{results.title}")
     print_table(_summary_table(results), text_columns=2)
-    say("\n".join(_verdict(results.tasks[-1])))
+    last = results.tasks[-1]
+    say("\n".join(_verdict(last) + refusal_in_words(last, not results.recipe.threshold_photos)))
     say(f"The run folder, with results.json, the model and the plots: {run.folder}")
     print_store(run)
 

@@ -31,7 +31,7 @@ from recil.learning.plan import (
 )
 from recil.learning.ridge import Ridge
 from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule, short_adamw
-from recil.learning.task import Task
+from recil.learning.task import Revision, Task
 from recil.models.aanet import StableAndPlastic, adapt_resnet, trainable_parameters
 from recil.models.backbone import Backbone, Classifier, Features, Output
 from recil.models.branches import Branches
@@ -77,6 +77,7 @@ __all__ = [
     "ProxyHead",
     "RandomFeatureHead",
     "ResNet",
+    "Revision",
     "Ridge",
     "Schedule",
     "StableAndPlastic",

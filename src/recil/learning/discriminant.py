@@ -50,16 +50,10 @@ class Discriminant(nn.Module):
         both are centred and whitened by the within-class covariance.
         """
         is_known = self.counts > 0
-        counts, sums = self.counts[is_known], self.sums[is_known]
-        means = sums / counts[:, None]
+        photos = self.counts[is_known] / rows_per_photo
+        means, scales, covariance = self._scaled_statistics()
         centre = means.mean(0)  # unweighted, so that a large class does not dominate
-        scatter = self.products - sums.T @ means
-        spreads = scatter.diagonal() + counts @ (means - centre).square()
-        scales = self._part_scales(spreads / counts.sum())
-
-        photos = counts / rows_per_photo
-        covariance = scatter * scales * scales[:, None] / (counts.sum() - len(counts)).clamp(min=1)
-        precision = _shrunk_inverse(covariance, shrinkage)
+        precision = torch.cholesky_inverse(_shrunk_root(covariance, shrinkage))
         offsets = (means - centre) * scales
         directions = offsets @ precision
         squared_lengths = (directions * offsets).sum(1)
@@ -70,6 +64,13 @@ class Discriminant(nn.Module):
         weight[is_known] = directions * scales / signal.clamp(min=_TINY).sqrt()[:, None]
         return weight.float(), (-weight @ centre).float().masked_fill(~is_known, -torch.inf)
 
+    def whitening(self, shrinkage: float) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the matrix that whitens rows, and the known classes' means and row counts."""
+        means, scales, covariance = self._scaled_statistics()
+        root = _shrunk_root(covariance, shrinkage)
+        whitening = torch.linalg.solve_triangular(root, scales.diag(), upper=False).T
+        return whitening, means, self.counts[self.counts > 0]
+
     def flops(self, new_rows: int) -> int:
         """Return the FLOPs of adding rows and solving, with the textbook count for the inverse."""
         return (2 * new_rows + 4 * len(self.counts) + self.width) * self.width**2
@@ -77,6 +78,16 @@ class Discriminant(nn.Module):
     def working_bytes(self) -> int:
         """Return an estimate of the peak memory that `solve` allocates."""
         return 5 * self.products.nbytes
+
+    def _scaled_statistics(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the known classes' means, each column's scale, and the scaled covariance."""
+        counts, sums = self.counts[self.counts > 0], self.sums[self.counts > 0]
+        means = sums / counts[:, None]
+        scatter = self.products - sums.T @ means
+        spreads = scatter.diagonal() + counts @ (means - means.mean(0)).square()
+        scales = self._part_scales(spreads / counts.sum())
+        freedom = (counts.sum() - len(counts)).clamp(min=1)
+        return means, scales, scatter * scales * scales[:, None] / freedom
 
     def _accumulate(self, label: int, rows: Tensor, sign: int) -> None:
         self.counts[label] += sign * len(rows)
@@ -89,12 +100,13 @@ class Discriminant(nn.Module):
         return torch.cat([part.sum().clamp(min=_TINY).rsqrt().expand(len(part)) for part in parts])
 
 
-def _shrunk_inverse(covariance: Tensor, shrinkage: float) -> Tensor:
+def _shrunk_root(covariance: Tensor, shrinkage: float) -> Tensor:
+    """Return the Cholesky factor of the covariance, shrunk towards a scaled identity."""
     # With one photo per class the variance is 0, and the clamp then leaves a scaled identity.
     mean_variance = covariance.diagonal().mean().clamp(min=1e-6 / len(covariance))
     shrunk = (1 - shrinkage) * covariance
     shrunk.diagonal().add_(shrinkage * mean_variance)
-    return torch.cholesky_inverse(torch.linalg.cholesky(shrunk))
+    return torch.linalg.cholesky(shrunk)
 
 
 def _squared_noise_of_means(

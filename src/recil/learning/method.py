@@ -10,12 +10,25 @@ import torch
 from torch import Tensor, nn
 
 from recil.config.settings import Declared
+from recil.learning.discriminant import Discriminant
 from recil.learning.exemplars import Budget, herd, herding_flops
-from recil.learning.plan import ClassFeatures, FeatureStep, Objective, Plan, classifying
-from recil.learning.task import Task
+from recil.learning.plan import (
+    ClassFeatures,
+    Data,
+    FeatureStep,
+    Objective,
+    Phase,
+    Plan,
+    Step,
+    classifying,
+)
+from recil.learning.schedule import short_adamw
+from recil.learning.task import Revision, Task
 from recil.models.backbone import Backbone, Classifier
 from recil.models.heads import linear_head
 from recil.support.validation import validate
+
+_CORRECTING = short_adamw(3)
 
 
 class MethodSettings(Declared):
@@ -91,6 +104,36 @@ class Method(nn.Module, ABC):
     @abstractmethod
     def plan(self, task: Task) -> Plan:
         """Return the phases and steps that learn `task`, decided from its counts alone."""
+
+    def can_revise(self, revision: Revision) -> bool:
+        """Return whether `revising` can learn the revision's added and removed images."""
+        return self.keeps_exemplars
+
+    def revising(self, task: Task, revision: Revision) -> Plan:
+        """Return the entries that learn a revision. They run before the task's `grow` and `plan`.
+
+        The added images are among the exemplars by then, and the removed ones are not. So a task
+        with new classes trains on them anyway.
+        """
+        if task.new_classes or not revision.changes_images:
+            return []
+
+        def trim() -> None:
+            self.exemplars = [ids[: self.budget.quota(task.classes)] for ids in self.exemplars]
+
+        training = Phase("correcting", _CORRECTING, self.correcting, Data.EXEMPLARS)
+        return [training, Step("trimming the exemplars", trim)]
+
+    def correcting(self, task: Task) -> Objective:
+        """Return the objective of a task that brings new images of old classes, but no class."""
+        return self.cross_entropy(task)
+
+    def class_statistics(self) -> Discriminant | None:
+        """Return the sums of the network's pooled training features, if the method keeps them.
+
+        The novelty score then rests on all training images, instead of a few of each class.
+        """
+        return None
 
     def cross_entropy(self, task: Task) -> Objective:
         """Return the objective that trains the whole network by cross-entropy on all classes."""

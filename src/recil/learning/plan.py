@@ -25,6 +25,7 @@ class Data(Enum):
     NEW = auto()
     NEW_AND_EXEMPLARS = auto()
     EXEMPLARS = auto()
+    ADDED = auto()  # the images that a revision adds, for each label of its `added`
 
 
 class Lifetime(Enum):

@@ -78,7 +78,8 @@ class Ridge(nn.Module):
 
     def flops(self, earlier_rows: int, new_rows: int) -> int:
         """Return the FLOPs of `add` and `solve`, with textbook counts for the decompositions."""
-        (kept, classes), width = self.targets.shape, self.width
+        classes, width = self.targets.shape[1], self.width
+        kept = min(earlier_rows + new_rows, width)
         stacked, columns = min(earlier_rows, width) + new_rows, width + classes
         short, long = sorted((stacked, columns))
         qr_flops = 2 * short**2 * (3 * long - short) // 3 if stacked > width else 0

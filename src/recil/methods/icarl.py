@@ -16,6 +16,7 @@ from recil.learning import (
     Objective,
     Phase,
     Plan,
+    Revision,
     Schedule,
     Task,
     classifying,
@@ -52,16 +53,24 @@ class ICaRL(LinearHeadMethod):
 
     def plan(self, task: Task) -> Plan:
         schedule = self.settings.first if task.is_joint else self.settings.later
-        means = FeatureStep(
-            "class means", lambda: self.network.backbone, self.set_means, data=Data.EXEMPLARS
-        )
         training = Phase("training", schedule, self.objective)
-        return [*self.imprinting(self.learner), training, self.herding(task), means]
+        return [*self.imprinting(self.learner), training, self.herding(task), self.averaging()]
+
+    def revising(self, task: Task, revision: Revision) -> Plan:
+        correcting = super().revising(task, revision)
+        return [*correcting, self.averaging()] if correcting else []
+
+    def correcting(self, task: Task) -> Objective:
+        return classifying(self.learner)
 
     def objective(self, task: Task) -> Objective:
         if task.is_joint:
             return classifying(self.learner)
         return distilling(self.learner, self.teacher, self.settings.temperature)
+
+    def averaging(self) -> FeatureStep:
+        backbone = self.network.backbone
+        return FeatureStep("class means", lambda: backbone, self.set_means, data=Data.EXEMPLARS)
 
     def set_means(self, classes: list[ClassFeatures]) -> None:
         self.means.fit([exemplars.pooled for exemplars in classes])

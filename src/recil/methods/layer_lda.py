@@ -4,18 +4,23 @@ It combines streaming LDA (Hayes and Kanan, CVPR Workshops 2020) with LayUP's fi
 al., TMLR 2024) that earlier layers keep what the last one discards.
 """
 
+from collections.abc import Callable
+
 import torch
 from pydantic import Field
-from torch import nn
+from torch import Tensor, nn
 
 from recil.learning import (
     AllDepths,
     Backbone,
     ClassFeatures,
     Classifier,
+    Data,
     Discriminant,
     FeatureStep,
     FrozenBackboneMethod,
+    Plan,
+    Revision,
     Task,
     Zoomed,
     linear_head,
@@ -43,31 +48,73 @@ class LayerLda(FrozenBackboneMethod):
         return Classifier(features, nn.Identity())
 
     def grow_head(self, task: Task) -> None:
-        width, views = self.discriminant.width, 1 + self.settings.zooms
+        width, views = self.discriminant.width, self.views
         self.network.head = self.head = linear_head(width, task.classes)
         self.discriminant.add_classes(task.new_classes)
         for photos in task.new_image_counts:
             self.learned.append(nn.Parameter(torch.zeros(photos, views, width), False))
 
     def fitting(self, task: Task) -> FeatureStep:
-        views = 1 + self.settings.zooms
-
-        def backbone() -> Backbone:
-            shares = [1 - (1 - _CLOSEST_VIEW) * view / views for view in range(1, views)]
-            return Zoomed(self.network.backbone, shares) if shares else self.network.backbone
-
         def fit(new_classes: list[ClassFeatures]) -> None:
             for label, (_, pooled) in zip(task.new_labels, new_classes, strict=True):
-                self.learned[label].copy_(pooled.unflatten(1, (views, -1)))
+                self.learned[label].copy_(pooled.unflatten(1, (self.views, -1)))
                 self.discriminant.add(label, self.learned[label].flatten(0, 1))
-            weight, bias = self.discriminant.solve(self.settings.shrinkage, views)
-            self.head.weight.copy_(weight)
-            self.head.bias.copy_(bias)
+            self.solve()
 
-        return FeatureStep(
-            "discriminant analysis",
-            backbone,
-            fit,
-            lambda: self.discriminant.flops(views * sum(task.new_image_counts)),
-            working_bytes=self.discriminant.working_bytes,
-        )
+        return self.analysis(fit, sum(task.new_image_counts), Data.NEW)
+
+    def can_revise(self, revision: Revision) -> bool:
+        return True
+
+    def revising(self, task: Task, revision: Revision) -> Plan:
+        """Return the step that changes the sums. A retired class's features stay stored."""
+        was_retired = set(torch.nonzero(self.discriminant.counts == 0).flatten().tolist())
+        switched = was_retired ^ revision.retired
+
+        def revise(added: list[ClassFeatures]) -> None:
+            for label in switched:
+                change = self.discriminant.add if label in was_retired else self.discriminant.remove
+                change(label, self.learned[label].flatten(0, 1))
+            for label, places in revision.removed.items():
+                if label not in revision.retired:
+                    self.discriminant.remove(label, self.learned[label][list(places)].flatten(0, 1))
+                self.keep(label, self.learned[label][revision.places_kept(label)])
+            for label, (_, pooled) in zip(revision.added, added, strict=True):
+                rows = pooled.unflatten(1, (self.views, -1))
+                self.discriminant.add(label, rows.flatten(0, 1))
+                self.keep(label, torch.cat([self.learned[label], rows]))
+            self.solve()
+
+        photos = sum(revision.added.values()) + sum(map(len, revision.removed.values()))
+        photos += sum(revision.earlier_counts[label] for label in switched)
+        return [self.analysis(revise, photos, Data.ADDED)] if photos else []
+
+    def class_statistics(self) -> Discriminant:
+        return self.discriminant
+
+    @property
+    def views(self) -> int:
+        return 1 + self.settings.zooms
+
+    def keep(self, label: int, features: Tensor) -> None:
+        self.learned[label] = nn.Parameter(features, False)
+
+    def solve(self) -> None:
+        weight, bias = self.discriminant.solve(self.settings.shrinkage, self.views)
+        self.head.weight.copy_(weight)
+        self.head.bias.copy_(bias)
+
+    def analysis(
+        self, run: Callable[[list[ClassFeatures]], None], photos: int, data: Data
+    ) -> FeatureStep:
+        """Return a step in which `run` adds or removes the views of `photos` photos, and solves."""
+
+        def backbone() -> Backbone:
+            shares = [1 - (1 - _CLOSEST_VIEW) * view / self.views for view in range(1, self.views)]
+            return Zoomed(self.network.backbone, shares) if shares else self.network.backbone
+
+        def flops() -> int:
+            return self.discriminant.flops(self.views * photos)
+
+        working_bytes = self.discriminant.working_bytes
+        return FeatureStep("discriminant analysis", backbone, run, flops, data, working_bytes)

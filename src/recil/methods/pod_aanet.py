@@ -89,6 +89,10 @@ class PodAaNet(PodNet):
         limit = self.settings.gradient_limit
         return replace(super().objective(task), groups=[trained], gradient_limit=limit)
 
+    def correcting(self, task: Task) -> Objective:
+        trained = Group([*trainable_parameters(self.network.backbone), *self.head.parameters()])
+        return replace(self.cross_entropy(task), groups=[trained])
+
     def proxies_only(self, task: Task) -> Objective:
         """Return the objective that trains only the head's proxies.
 

@@ -4,6 +4,8 @@ The original chooses the regularisation strength on the current task's images, w
 a task with one class. Here it is chosen on all tasks so far.
 """
 
+from collections.abc import Mapping
+
 import torch
 from pydantic import PositiveFloat, PositiveInt
 
@@ -11,9 +13,12 @@ from recil.learning import (
     Backbone,
     ClassFeatures,
     Classifier,
+    Data,
     FeatureStep,
     FrozenBackboneMethod,
+    Plan,
     RandomFeatureHead,
+    Revision,
     Ridge,
     Task,
 )
@@ -41,13 +46,28 @@ class RanPac(FrozenBackboneMethod):
         self.regression.make_room(sum(task.image_counts), task.classes)
 
     def fitting(self, task: Task) -> FeatureStep:
-        images, new_images = sum(task.image_counts), sum(task.new_image_counts)
+        added = dict(zip(task.new_labels, task.new_image_counts, strict=True))
+        return self.regressing(added, sum(task.image_counts), task.classes, Data.NEW)
 
-        def fit(new_classes: list[ClassFeatures]) -> None:
-            features = self.head.random_features(torch.cat([pooled for _, pooled in new_classes]))
-            counts = torch.tensor(task.new_image_counts)
-            labels = torch.tensor(task.new_labels).repeat_interleave(counts)
-            self.regression.add(features, labels, earlier_rows=images - new_images)
+    def can_revise(self, revision: Revision) -> bool:
+        return not revision.removed
+
+    def revising(self, task: Task, revision: Revision) -> Plan:
+        images = sum(task.image_counts[: task.old_classes])
+        step = self.regressing(revision.added, images, task.old_classes, Data.ADDED)
+        return [step] if revision.added else []
+
+    def regressing(
+        self, added: Mapping[int, int], images: int, classes: int, data: Data
+    ) -> FeatureStep:
+        """Return a step that adds images, counted by label in `added`, to make `images` in all."""
+        new_images = sum(added.values())
+
+        def fit(by_class: list[ClassFeatures]) -> None:
+            features = self.head.random_features(torch.cat([pooled for _, pooled in by_class]))
+            labels = torch.tensor(list(added)).repeat_interleave(torch.tensor([*added.values()]))
+            self.regression.make_room(images, classes)
+            self.regression.add(features, labels.to(features.device), images - new_images)
             weights, _ = self.regression.solve(images, self.settings.ridge, self.settings.balanced)
             self.head.weight.copy_(weights)
 
@@ -58,5 +78,5 @@ class RanPac(FrozenBackboneMethod):
         def working_bytes() -> int:
             return self.regression.working_bytes(images - new_images, new_images)
 
-        name, backbone = "ridge regression", self.network.backbone
-        return FeatureStep(name, lambda: backbone, fit, flops, working_bytes=working_bytes)
+        backbone = self.network.backbone
+        return FeatureStep("ridge regression", lambda: backbone, fit, flops, data, working_bytes)

@@ -20,10 +20,12 @@ from recil import metric
 from recil.models.backbone import Classifier
 from recil.models.flops import inference_flops
 from recil.models.normalise import Normalise
+from recil.models.novelty import Novelty, output_and_depths
+from recil.models.threshold import NOVELTY, set_threshold
 from recil.support.errors import reason_for
 from recil.support.files import replacing
 
-INPUT, OUTPUT = "pixels", "logits"
+INPUT, OUTPUT, FEATURES = "pixels", "logits", "features"
 _OPSET = 17
 _LATENCY_RUNS = 11
 
@@ -33,22 +35,40 @@ TOLERATED_DEVIATION = 1e-3
 
 
 class Deployed(nn.Module):
-    """Maps uint8 pixels (batch × height × width × RGB) to one logit per class."""
+    """Maps uint8 pixels (batch × height × width × RGB) to one logit for each of `labels`.
 
-    def __init__(self, network: Classifier) -> None:
+    By default those are all labels. With a `novelty` score, it also gives that and its features.
+    """
+
+    def __init__(
+        self,
+        network: Classifier,
+        labels: Sequence[int] | None = None,
+        novelty: Novelty | None = None,
+        threshold: float = 0,
+    ) -> None:
         super().__init__()
         self.normalise = Normalise(network.backbone.mean, network.backbone.std)
-        self.network = network
+        self.network = deepcopy(network).cpu()
+        self.labels, self.novelty, self.threshold = labels, novelty, threshold
         self.eval()
 
-    def forward(self, pixels: Tensor) -> Tensor:
-        return self.network(self.normalise(pixels)).logits
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        images = self.normalise(pixels)
+        if self.novelty is None:
+            return (self._answered(self.network(images).logits),)
+        output, depths = output_and_depths(self.network, images)
+        whitened = self.novelty.whiten(torch.cat(depths, 1))
+        return self._answered(output.logits), self.novelty(whitened), whitened
+
+    def _answered(self, logits: Tensor) -> Tensor:
+        is_all = self.labels is None or len(self.labels) == logits.shape[1]
+        return logits if is_all else logits[:, self.labels]
 
 
-def export(
-    model: Deployed, size_px: int, classes: Sequence[str], notes: Mapping[str, str], path: Path
-) -> None:
+def export(model: Deployed, size_px: int, metadata: Mapping[str, str], path: Path) -> None:
     graph = io.BytesIO()
+    outputs = [OUTPUT, NOVELTY, FEATURES] if model.novelty else [OUTPUT]
     # The patch stops the exporter from printing its whole graph when it fails.
     with warnings.catch_warnings(), patch.object(torch._C, "_jit_set_onnx_log_enabled"):
         # The tracing exporter is deprecated, but several times as fast, and this runs every task.
@@ -58,23 +78,22 @@ def export(
             (torch.zeros(2, size_px, size_px, 3, dtype=torch.uint8),),
             graph,  # type: ignore[arg-type]
             input_names=[INPUT],
-            output_names=[OUTPUT],
-            dynamic_axes={INPUT: {0: "batch"}, OUTPUT: {0: "batch"}},
+            output_names=outputs,
+            dynamic_axes={name: {0: "batch"} for name in (INPUT, *outputs)},
             opset_version=_OPSET,
             dynamo=False,
         )
+    backbone = model.network.backbone
     preprocessing = {
-        "before_the_model": "turn upright by EXIF, convert to RGB, resize to a square",
         "size_px": size_px,
-        "resample": "bilinear, antialiased (Pillow)",
+        **json.loads(metadata.get("preprocessing", "{}")),
         "input": "uint8, batch x height x width x RGB",
-        "in_the_model": {"mean": model.network.backbone.mean, "std": model.network.backbone.std},
+        "in_the_model": {"mean": backbone.mean, "std": backbone.std},
     }
     proto = onnx.load_from_string(graph.getvalue())
-    onnx.helper.set_model_props(
-        proto,
-        {"classes": json.dumps(list(classes)), "preprocessing": json.dumps(preprocessing), **notes},
-    )
+    onnx.helper.set_model_props(proto, {**metadata, "preprocessing": json.dumps(preprocessing)})
+    if model.novelty:
+        set_threshold(proto, model.threshold)
     onnx.save(proto, path)
 
 
@@ -94,7 +113,7 @@ class Runtime:
     @torch.no_grad()
     def deviation(self, model: Deployed, pixels: Tensor) -> float:
         """Return the largest difference from PyTorch's logits, relative to the largest logit."""
-        expected = model(pixels)
+        expected = model(pixels)[0]
         return float((self.logits(pixels) - expected).abs().max() / expected.abs().max().clamp(1))
 
     def latency_ms(self, pixels: Tensor) -> float:
@@ -108,23 +127,21 @@ class Runtime:
 
 
 def export_and_measure(
-    network: Classifier,
-    classes: Sequence[str],
-    notes: Mapping[str, str],
+    model: Deployed,
+    metadata: Mapping[str, str],
     pixels: Tensor,
     path: Path,
 ) -> tuple[dict[str, float], list[str]]:
     """Write the model to `path`, check it on `pixels`, and return metrics and flags."""
-    model = Deployed(deepcopy(network).cpu())
     metrics: dict[str, float] = {
-        metric.MODEL_PARAMS: sum(one.numel() for one in network.parameters())
+        metric.MODEL_PARAMS: sum(one.numel() for one in model.network.parameters())
     }
     try:
         metrics[metric.FLOPS_INFERENCE] = inference_flops(
             model.network, model.normalise(pixels[:1])
-        )
+        ) + (model.novelty.flops if model.novelty else 0)
         with replacing(path) as draft:
-            export(model, pixels.shape[1], classes, notes, draft)
+            export(model, pixels.shape[1], metadata, draft)
             runtime = Runtime(draft)
             latency_ms, deviation = runtime.latency_ms(pixels), runtime.deviation(model, pixels)
     except Exception as error:  # a failure, such as ONNX's 2 GB limit, must not lose the task

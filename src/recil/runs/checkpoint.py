@@ -2,51 +2,76 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 import torch
+from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
-from recil.runs.folder import CHECKPOINTS, Run
+from recil.runs.folder import Run, checkpoint_name
 from recil.support.errors import InputError, writing_to
 from recil.support.files import replacing
 
-_STATE = "state."
+_STATE, _NOVELTY = "state.", "novelty."
+
+
+class Deployment(BaseModel):
+    """What a task's model needs besides its weights, so that it can be exported again."""
+
+    classes: dict[int, str]  # the name of each label that it answers
+    temperature: float | None
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    increments: list[int]  # classes per task since the last joint one, which metadata all so far
+    increments: list[int]  # classes per task since the last joint one, which counts all so far
     state: Mapping[str, torch.Tensor]
     exemplars: list[torch.Tensor]  # image ids for each label, best first
     exemplar_pixels: torch.Tensor  # in that order; lets the run go on if the photos are gone
     cached: Sequence[str] = ()  # names of the frozen functions that the fast engine had cached
+    # Checkpoints of older releases lack the rest.
+    image_counts: Sequence[int] = ()
+    deployment: Deployment | None = None
+    novelty: Mapping[str, torch.Tensor] = field(default_factory=dict)
 
     def save(self, run_folder: Path, task: int) -> str:
         """Write the checkpoint of `task`, and return its path relative to the run folder."""
         tensors = {_STATE + name: tensor for name, tensor in self.state.items()}
+        tensors |= {_NOVELTY + name: tensor for name, tensor in self.novelty.items()}
         tensors["exemplar_pixels"] = self.exemplar_pixels
         metadata = {
             "increments": json.dumps(self.increments),
             "exemplars": json.dumps([ids.tolist() for ids in self.exemplars]),
             "cached": json.dumps(list(self.cached)),
+            "image_counts": json.dumps(list(self.image_counts)),
         }
+        if self.deployment:
+            metadata["deployment"] = self.deployment.model_dump_json()
         save_tensors(run_folder / checkpoint_name(task), tensors, metadata)
         return checkpoint_name(task)
 
     @classmethod
     def load(cls, path: Path) -> Self:
         tensors, metadata = load_tensors(path)
-        pixels = tensors.pop("exemplar_pixels")
+
+        def named(prefix: str) -> dict[str, torch.Tensor]:
+            return {
+                key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)
+            }
+
+        deployment = metadata.get("deployment")
         return cls(
             json.loads(metadata["increments"]),
-            {name.removeprefix(_STATE): tensor for name, tensor in tensors.items()},
+            named(_STATE),
             [torch.tensor(ids, dtype=torch.int64) for ids in json.loads(metadata["exemplars"])],
-            pixels,
+            tensors["exemplar_pixels"],
             json.loads(metadata.get("cached", "[]")),
+            json.loads(metadata.get("image_counts", "[]")),
+            Deployment.model_validate_json(deployment) if deployment else None,
+            named(_NOVELTY),
         )
 
 
@@ -75,11 +100,9 @@ def load_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
 
 
 def drop_old_checkpoints(run: Run, task: int) -> None:
-    """Delete all checkpoints except those of `task` and the task before it."""
+    """Delete all checkpoints except those of `task`, the task before it and the deployed model."""
+    deployed = run.results.deployed_task
     for older in range(task - 1):
-        (run.folder / checkpoint_name(older)).unlink(missing_ok=True)
+        if not (deployed and deployed.task == older):
+            (run.folder / checkpoint_name(older)).unlink(missing_ok=True)
         run.pending_split(older).unlink(missing_ok=True)
-
-
-def checkpoint_name(task: int) -> str:
-    return f"{CHECKPOINTS}/task-{task:03}.safetensors"

@@ -1,5 +1,6 @@
 """A run's folder is the authoritative record of the run. MLflow only gets a copy."""
 
+import filecmp
 import json
 import shutil
 from dataclasses import dataclass
@@ -21,6 +22,12 @@ INITIAL_WEIGHTS = f"{CHECKPOINTS}/initial.safetensors"
 CURVES_PLOT = "curves.png"
 POWER_PLOT = "power.png"
 TRAINING_PLOT = "training.png"
+# Second copies of the two files that nothing else could rebuild.
+SPARES = {name: f"{CHECKPOINTS}/spare-{name}" for name in (RESULTS, SPLIT)}
+
+
+def checkpoint_name(task: int) -> str:
+    return f"{CHECKPOINTS}/task-{task:03}.safetensors"
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,8 @@ class Run:
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise InputError(
                 f"Cannot read {folder / RESULTS}: {reason_for(error)}",
-                "Restore it from a backup, or from the run's artifacts in MLflow.",
+                "`recil sync RUN` restores it from its spare copy. Failing that, take it from a "
+                "backup, or from the run's artifacts in MLflow.",
             ) from None
 
     def save(self) -> None:
@@ -55,6 +63,7 @@ class Run:
         self.results.summary = summarise(self.results)
         with writing_to(self.folder), replacing(self.folder / RESULTS) as draft:
             draft.write_text(self.results.as_json(), encoding="utf-8")
+        self._keep_spare(RESULTS)
 
     def answers_file(self, task: int) -> Path:
         return self.folder / ANSWERS / f"task-{task:03}.json"
@@ -98,3 +107,22 @@ class Run:
             for name, path in pending.items():
                 if path.exists():
                     path.replace(self.folder / name)
+        self._keep_spare(SPLIT)
+
+    def _keep_spare(self, name: str) -> None:
+        path, spare = self.folder / name, self.folder / SPARES[name]
+        if (
+            spare.parent.exists()
+            and is_json(path)
+            and not (spare.exists() and filecmp.cmp(path, spare, shallow=False))
+        ):
+            with writing_to(self.folder), replacing(spare) as draft:
+                shutil.copyfile(path, draft)
+
+
+def is_json(path: Path) -> bool:
+    try:
+        json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return False
+    return True

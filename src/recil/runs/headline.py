@@ -42,6 +42,27 @@ def in_brief(task: TaskRecord, key: str) -> str:
     return f"{text}, an upper bound" if why_too_high(task, key) else text
 
 
+def refusal_in_words(task: TaskRecord, is_on_validation: bool) -> list[str]:
+    """Return sentences about what the model calls unknown, if it has that answer."""
+    metrics = task.metrics
+    if metric.UNKNOWN_KNOWN_REFUSED not in metrics:
+        return []
+    photos = "validation" if is_on_validation else "threshold"
+    refused = percent(metrics[metric.UNKNOWN_KNOWN_REFUSED])
+    text = f"It answers `unknown` for {refused} of the {photos} photos"
+    if (tested := metrics.get(metric.UNKNOWN_TEST_REFUSED)) is not None:
+        text += f" and {percent(tested)} of the test photos"
+    if (lookalikes := metrics.get(metric.UNKNOWN_LOOKALIKES_REFUSED)) is not None:
+        text += f", and for an estimated {lookalikes:.0f}% of unlearned look-alikes"
+    if not (is_on_validation and task.one_session_classes):
+        return [f"{text}."]
+    return [
+        f"{text}.",
+        "On another day it will refuse more known parts. To fit the threshold to such photos: "
+        "recil evaluate RUN FOLDER --refit",
+    ]
+
+
 def headline(task: TaskRecord) -> list[str]:
     """Return the sentences that say how good a task's model is."""
     key, classes = leading_key(task), int(task.metrics[metric.DATA_CLASSES])
@@ -52,8 +73,13 @@ def headline(task: TaskRecord) -> list[str]:
     ]
     if warning := upper_bound_warning(task, key):
         sentences[0] += f" {warning}"
-    is_test = key == metric.ACCURACY_TEST
-    covered = len(task.test_accuracy_by_class if is_test else task.accuracy_by_class)
-    if 0 < covered < classes:
-        sentences.append(f"Only {covered:,} of its classes have a {photo_noun(key)}.")
-    return sentences
+    return [*sentences, *filter(None, [coverage_warning(task, key)])]
+
+
+def coverage_warning(task: TaskRecord, key: str) -> str | None:
+    by_class = (
+        task.test_accuracy_by_class if key == metric.ACCURACY_TEST else task.accuracy_by_class
+    )
+    if not 0 < len(by_class) < (classes := int(task.metrics[metric.DATA_CLASSES])):
+        return None
+    return f"The {photo_noun(key)}s cover only {len(by_class):,} of the {classes:,} classes."

@@ -47,6 +47,16 @@ class PhaseRecord(BaseModel):
         return [sum(terms) for terms in zip(*self.losses.values(), strict=True)]
 
 
+class ClassChanges(BaseModel):
+    """What an update changed about the classes that the run had already."""
+
+    added_photos: dict[str, int] = {}  # by class, including those that were moved to it
+    moved_photos: dict[str, int] = {}  # by the class that they left
+    retired: list[str] = []
+    restored: list[str] = []
+    renamed: dict[str, str] = {}  # old name -> new name
+
+
 class TaskRecord(BaseModel):
     """The results of one finished task: its `metrics`, and `flags` that cast doubt on them."""
 
@@ -61,7 +71,10 @@ class TaskRecord(BaseModel):
     keeps_all_old_data: bool  # every old training image was an exemplar
     by_update: bool = False
     replaced_settings: dict[str, Any] = {}  # the settings that an update replaced, for undo
-    held_back: bool = False  # not deployed, since it scored below an update's `min_accuracy`
+    held_back: bool = False  # not deployed, since it failed an update's gate
+    gate_failures: list[str] = []  # why it was held back
+    changes: ClassChanges = ClassChanges()
+    sha256: dict[str, str] = {}  # of its "model" and its "checkpoint"
     phases: list[PhaseRecord] = []
     diagnosis: dict[str, str] = {}  # why the model is poor and what to change, by symptom
     accuracy_by_class: dict[str, Accuracy] = {}  # on the validation photos

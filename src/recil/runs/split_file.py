@@ -21,6 +21,9 @@ class StoredSplit(NamedTuple):
     val: list[Photo]
     doubts: dict[str, list[str]]
     one_session: list[str]
+    increments: list[int]  # how many of `classes` each task brought
+    retired: dict[str, list[str]]
+    former_names: dict[str, str]
 
     @property
     def digest(self) -> str:
@@ -39,6 +42,9 @@ def save_split(catalog: Catalog, path: Path) -> None:
         "classes": catalog.classes,
         "doubts": catalog.doubts,
         "one_session": catalog.one_session,
+        "increments": catalog.increments,
+        "retired": catalog.retired,
+        "former_names": catalog.former_names,
         **{
             split: [[one.file, one.class_name, one.context, one.digest] for one in photos]
             for split, photos in (("train", catalog.train), ("val", catalog.val))
@@ -54,10 +60,13 @@ def read_split(run: Run) -> StoredSplit:
         stored = json.loads((pending if pending.exists() else run.folder / SPLIT).read_bytes())
     except (OSError, ValueError) as error:
         raise InputError(
-            f"Cannot read {run.folder / SPLIT}: {error}.", "Copy the whole run folder."
+            f"Cannot read {run.folder / SPLIT}: {error}.",
+            "Copy the whole run folder, or try `recil sync RUN`.",
         ) from None
 
-    classes = stored["classes"][: sum(run.results.increments)]  # drops an undone task's classes
+    # A joint update drops retired classes from the split, and an undo drops the last task.
+    increments = stored.get("increments", run.results.increments)[: len(run.results.increments)]
+    classes = stored["classes"][: sum(increments)]
     names = set(classes)
 
     def photos(split: Split) -> list[Photo]:
@@ -69,11 +78,10 @@ def read_split(run: Run) -> StoredSplit:
         is_spared = run.results.synthetic_data or has_own_split(one.file for one in train + val)
         stored["one_session"] = [] if is_spared else classes
     one_session = [name for name in stored["one_session"] if name in names]
-    return StoredSplit(classes, train, val, stored.get("doubts", {}), one_session)
+    doubts, retired, former = (stored.get(key, {}) for key in ("doubts", "retired", "former_names"))
+    return StoredSplit(classes, train, val, doubts, one_session, increments, retired, former)
 
 
 def load_split(run: Run, source: Source) -> Catalog:
     """Return the catalog that the run stored, whatever photos `source` has gained or lost since."""
-    classes, train, val, doubts, one_session = read_split(run)
-    increments = run.results.increments
-    return Catalog(source, classes, increments, train, val, doubts=doubts, one_session=one_session)
+    return Catalog(source, **read_split(run)._asdict())

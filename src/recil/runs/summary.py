@@ -59,10 +59,14 @@ def _accuracies(tasks: Sequence[TaskRecord]) -> dict[str, float]:
         metric.SUMMARY_TEST_LAST: tasks[-1].metrics.get(metric.ACCURACY_TEST, math.nan),
     }
     classes = [task.metrics[metric.DATA_CLASSES] for task in tasks]
-    if classes[-1] > classes[0]:
+    if classes[-1] > classes[0] and classes == sorted(classes):  # none was retired
         area = float(np.trapezoid(accuracies, classes))
         summary[metric.SUMMARY_ACCURACY_AUC] = area / (classes[-1] - classes[0])
-        summary[metric.SUMMARY_FORGETTING] = forgetting([task.accuracy_by_task for task in tasks])
+    if max(classes) > classes[0]:
+        by_task = [task.accuracy_by_task for task in tasks]
+        summary[metric.SUMMARY_FORGETTING] = forgetting(
+            by_task, skips_unknown=not np.isnan(accuracies).any()
+        )
     return {key: value for key, value in summary.items() if not math.isnan(value)}
 
 
@@ -108,14 +112,19 @@ def _lost_energy(results: Results) -> dict[str, float]:
     return {metric.SUMMARY_ENERGY_LOST_KWH: sum(net_kwh(one.metrics) for one in lost)}
 
 
-def forgetting(accuracy_by_task: Sequence[Sequence[float | None]]) -> float:
+def forgetting(
+    accuracy_by_task: Sequence[Sequence[float | None]], skips_unknown: bool = False
+) -> float:
     """Return the mean drop from best to last accuracy over the earlier tasks, or NaN if unknown.
 
     `accuracy_by_task[t][j]` is the accuracy, after task t, on the classes that task j introduced.
+    With `skips_unknown`, a missing accuracy means that those classes were retired then.
     """
     histories = (
         np.array([after[task] for after in accuracy_by_task[task:]], dtype=float)
         for task in range(len(accuracy_by_task) - 1)
         if accuracy_by_task[task][task] is not None  # skips a task that introduced no class
     )
-    return fmean(history.max() - history[-1] for history in histories)
+    if skips_unknown:
+        histories = (one[~np.isnan(one)] for one in histories if not np.isnan(one[-1]))
+    return fmean([history.max() - history[-1] for history in histories] or [math.nan])

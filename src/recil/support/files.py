@@ -1,5 +1,6 @@
 """Writes files atomically, so that a crash leaves the old or the new file, never a partial one."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -19,6 +20,11 @@ def replacing(path: Path) -> Iterator[Path]:
         _sync_folder(path.parent)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def is_draft(path: Path) -> bool:

@@ -14,6 +14,8 @@ def claim_for_output(folder: Path, files: Sequence[str], anew: str | None = None
     Reports, plans and pages can be made again, so they may replace recil's earlier output. Earlier
     output in the subfolder `anew` is deleted, so that it is not mistaken for current.
     """
+    if folder.is_file():
+        raise InputError(f"{folder} is a file.", "Give --out a folder.")
     listing = folder / _OUTPUT
     with writing_to(folder):
         earlier = listing.read_text(encoding="utf-8").splitlines() if listing.exists() else []

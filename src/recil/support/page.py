@@ -47,4 +47,6 @@ def embedded_figure(figure: "Figure") -> str:
 
 def _with_code(text: str) -> Markup:
     """Escape a sentence, and set its `commands` and its --options in code type."""
-    return Markup(re.sub(r"`([^`]+)`|(?<![\w-])(--[a-z-]+)", r"<code>\1\2</code>", escape(text)))
+    return Markup(
+        re.sub(r"`([^`]+)`|(?<![\w-])(--[a-z-]+)", r"<code>\1\2</code>", str(escape(text)))
+    )

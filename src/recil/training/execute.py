@@ -1,14 +1,17 @@
 """Carries out a task's plan."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
+from functools import partial
+from itertools import accumulate, chain, zip_longest
 
 import torch
+from torch import Tensor
 
 from recil.learning.exemplars import kept_count
 from recil.learning.method import Method
 from recil.learning.plan import ClassFeatures, Data, FeatureStep, Phase, Step
-from recil.learning.task import Task
+from recil.learning.task import Revision, Task
 from recil.support.progress import Progress
 from recil.training.engine import TrainingSetup
 from recil.training.frozen_cache import FrozenCache
@@ -28,15 +31,56 @@ def learn_task(
 
     `cache` must last as long as `method` does: from one joint task to the next.
     """
-    method.grow(task)
-    training.engine.place(method, loader.device)
     with training.engine.heap():
         done = [
             _carry_out(entry, method, task, training, loader, cache, progress)
-            for entry in method.plan(task)
+            for entry in entries(
+                method, task, partial(training.engine.place, method, loader.device)
+            )
         ]
     cache.end_task(method.exemplar_ids)
     return done
+
+
+def entries(
+    method: Method, task: Task, place: Callable[[], object]
+) -> Iterator[Phase | Step | FeatureStep]:
+    """Yield the entries of the task's revision, then grow the method and yield those of its plan.
+
+    `place` moves the method to its device.
+    """
+    if revision := task.revision:
+        if method.exemplars:
+            method.exemplars = _revised_exemplars(method.exemplars, task, revision)
+        place()
+        yield from method.revising(task, revision)
+    if task.new_classes:
+        method.grow(task)
+        place()
+        yield from method.plan(task)
+
+
+def _revised_exemplars(exemplars: list[Tensor], task: Task, revision: Revision) -> list[Tensor]:
+    """Return the exemplars under their new ids, without removed images and with the added ones.
+
+    Added and earlier images alternate, so that trimming a class keeps some of each.
+    """
+    earlier_starts = [0, *accumulate(revision.earlier_counts)]
+    starts, added = [0, *accumulate(task.image_counts)], added_ids(task)
+    revised = []
+    for label, ids in enumerate(exemplars):
+        places = enumerate(revision.places_kept(label), starts[label])
+        new_ids = {earlier_starts[label] + place: new_id for new_id, place in places}
+        kept = [new_ids[one] for one in ids.tolist() if one in new_ids]
+        in_turn = chain(*zip_longest(added.get(label, ()), kept))
+        revised.append(torch.tensor([one for one in in_turn if one is not None]))
+    return revised
+
+
+def added_ids(task: Task) -> dict[int, range]:
+    """Return the ids of the images that the task's revision adds. Ids follow the labels' order."""
+    ends, added = list(accumulate(task.image_counts)), task.revision.added if task.revision else {}
+    return {label: range(ends[label] - count, ends[label]) for label, count in added.items()}
 
 
 def _carry_out(
@@ -61,7 +105,7 @@ def _carry_out(
             entry.run()
             return Work(0, {})
         by_class = _ids_by_class(entry.data, method, task, loader)
-        pooled = loader.pooled_by_class(entry.backbone(), by_class)
+        pooled = loader.pooled_by_class(entry.backbone(), by_class) if by_class else []
         entry.run(list(map(ClassFeatures, by_class, pooled)))
         return Work(sum(map(len, by_class)), {})
 
@@ -79,6 +123,8 @@ def _ids_by_class(
 ) -> list[torch.Tensor]:
     if data is Data.EXEMPLARS:
         return method.exemplars
+    if data is Data.ADDED:
+        return [torch.tensor(ids) for ids in added_ids(task).values()]
     new = [loader.ids_of(range(label, label + 1)) for label in task.new_labels]
     return new if data is Data.NEW else [*method.exemplars[: task.old_classes], *new]
 
@@ -96,6 +142,6 @@ def planned_images(method: Method, task: Task, epoch_scale: float) -> int:
     """Return how many images the task's phases will train on, over all their epochs."""
     return sum(
         entry.schedule.scaled(epoch_scale).epochs * image_count(entry.data, method, task)
-        for entry in method.plan(task)
+        for entry in (method.plan(task) if task.new_classes else [])
         if isinstance(entry, Phase)
     )

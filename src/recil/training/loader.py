@@ -32,6 +32,11 @@ class ImageLoader:
     def ids_of(self, labels: range) -> Tensor:
         return torch.from_numpy(self.image_set.ids_of(labels))
 
+    def present_ids_of(self, labels: range) -> Tensor:
+        """Return the ids of those images of `labels` whose photos are not gone."""
+        ids = self.ids_of(labels)
+        return ids[self.image_set.rows[ids.numpy()] < len(self.image_set.store)]
+
     def pixels(self, ids: Tensor) -> Tensor:
         return torch.from_numpy(self.image_set.pixels(ids.numpy()))
 

@@ -184,7 +184,18 @@ def test_the_report_opens_with_the_decision():
         "Retrained at task 2",
     ):
         assert words in opening
-    assert "Keep in mind: Energy is simulated" in opening
+    assert (
+        "Keep in mind: Energy is simulated, not measured. For a real bill, give --meter a"
+        in opening
+    )
+
+
+def test_a_wide_gap_is_no_tie_even_if_the_photos_cannot_prove_it():
+    bursts = np.arange(100) // 25
+    runs = answered(right_on(0, 100), 4, bursts, method="der"), answered(right_on(0, 25), 1, bursts)
+    text = finding(compared(*runs))
+    assert text[0].startswith("Choose der.")
+    assert "too few or too alike to prove it" in text[1]
 
 
 def test_of_equal_settings_the_one_with_less_work_is_chosen():

@@ -9,15 +9,13 @@ from mlflow import MlflowClient
 
 import recil
 from recil.cli.main import main
-from recil.runs.deployed import open_model
 from recil.runs.folder import Run
 from recil.support.errors import InputError
 from tests.support.commands import call
 from tests.support.fake_plug import FakePlug
 from tests.support.photos import COLOURS, write_photo
 from tests.support.runs import around_tasks, history, interrupted_run, series, small_run, weights
-
-DATA, RUN = Path("data"), Path("run")
+from tests.support.station import DATA, RUN, deployed_classes, files, update
 
 
 @pytest.fixture
@@ -34,18 +32,6 @@ def run(add):
     """It has learned b and c."""
     add("b", "c")
     return small_run(DATA, [2], method="replay", out=RUN)
-
-
-def update(**options):
-    return recil.update(RUN, **{"settle_seconds": 0, **options})
-
-
-def files(side):
-    return [row[0] for row in json.loads((RUN / "split.json").read_text())[side]]
-
-
-def deployed_classes():
-    return open_model(RUN / "model.onnx").classes
 
 
 def latest(run):
@@ -147,23 +133,22 @@ def test_a_renamed_folder_keeps_its_class_and_its_sides(run, add):
     assert "accuracy/top1" in updated.results.tasks[-1].metrics
 
 
-def test_new_photos_of_known_classes_wait_for_a_joint_update(run, add, logged):
+def test_a_joint_update_trains_on_all_of_a_few_late_photos(run, add):
     train, val = files("train"), files("val")
     for shot in range(5):
         write_photo(DATA / f"b/later {shot}.png", COLOURS[1], seed=900 + shot)
     shutil.copy(DATA / val[0], DATA / "b/copy.png")
     shutil.copy(DATA / val[1], DATA / "c/misfiled.png")
-    assert not update().classes
-    assert "for the next joint update: b (5), c (1)" in logged()
 
     updated = update(joint_update="now").run
     assert (updated.results.tasks[1].kind, updated.results.increments) == ("joint", [2, 0])
     assert set(val) < set(files("val")) and set(train) < set(files("train"))
-    assert len(files("train")) == len(train) + 4
+    assert len(files("train")) == len(train) + 5
     assert "c/misfiled.png" in files("val")
     add("a")
     assert "summary/forgetting" in update().run.results.summary
     assert recil.compare(RUN).comparison.groups[0].increments == [2, 0, 1]
+    assert recil.plan(RUN, min_accuracy=1, cost="flops").best
 
 
 def test_without_old_training_photos_it_learns_the_same_but_cannot_retrain(run, add):
@@ -237,7 +222,7 @@ def test_a_poor_model_is_held_back_until_the_bar_is_lowered(run):
     look_alike("x")
     look_alike("y")
     assert main(["update", "run", "--settle-seconds", "0", "--min-accuracy", "99"]) == 1
-    assert main(["update", "run", "--min-accuracy", "99"]) == 0
+    assert main(["update", "run", "--min-accuracy", "99"]) == main(["update", "run"]) == 1
     assert (RUN / "model.onnx").read_bytes() == before
     update(min_accuracy=1)
     assert deployed_classes() == list("bcxy")

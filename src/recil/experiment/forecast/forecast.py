@@ -158,7 +158,7 @@ def _at_depth(pace: Pace, depth: int) -> TaskPace:
     if depth in pace.by_depth:
         return pace.by_depth[depth]
     deepest = max(pace.by_depth)
-    if depth > deepest:
+    if not min(pace.by_depth) < depth < deepest:
         return pace.by_depth[deepest]
     below = max(sampled for sampled in pace.by_depth if sampled < depth)
     low, high = pace.by_depth[below], pace.by_depth[deepest]

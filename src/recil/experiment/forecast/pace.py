@@ -21,7 +21,7 @@ from recil.experiment.setup import Setup
 from recil.learning.method import Method
 from recil.learning.plan import FeatureStep, Lifetime, Phase, Plan
 from recil.learning.task import Task
-from recil.models.export import ONNX_CHECK_IMAGES, export_and_measure
+from recil.models.export import ONNX_CHECK_IMAGES, Deployed, export_and_measure
 from recil.runs.checkpoint import save_tensors
 from recil.support.host import home_folder
 from recil.training import graphs
@@ -80,10 +80,15 @@ def measure_pace(setup: Setup, stopwatch: Stopwatch | None = None, first: int = 
     """
     watch = stopwatch or Stopwatch(setup.device, _BRIEF_S)
     _, loader = setup.loaders()  # validation photos, since old training photos may be gone
-    tasks = [setup.task(number) for number in range(len(setup.catalog.increments))]
+    numbers = range(len(setup.catalog.increments))
+    tasks = [replace(setup.task(number), revision=None) for number in numbers]
     depths, flops_per_s = _depths_to_time(tasks, first), _flops_per_s(setup.device, watch)
     by_depth, declared = {}, []
+    start = max(number for number in range(first + 1) if tasks[number].is_joint)
     for number, task in enumerate(tasks):
+        if number < start or not task.new_classes:
+            declared.append(StepCosts())
+            continue
         if task.is_joint:
             method = setup.new_method()
         if stopwatch and number in depths:
@@ -193,7 +198,9 @@ def _with_bookkeeping(
     pixels = loader.pixels(_repeated(torch.arange(len(loader.image_set.labels)), ONNX_CHECK_IMAGES))
     with TemporaryDirectory(dir=home_folder("")) as folder:
         model, state = Path(folder, "model.onnx"), Path(folder, "state")
-        export_s = watch.once(lambda: export_and_measure(method.network, [], {}, pixels, model))
+        export_s = watch.once(
+            lambda: export_and_measure(Deployed(method.network), {}, pixels, model)
+        )
         saving_s = watch.once(lambda: save_tensors(state, method.state()))
         return replace(
             pace,

@@ -5,11 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from recil.runs.folder import RESULTS, Run
+from recil.runs.folder import MODEL, RESULTS, Run
 from recil.runs.tracking.link import FOLDER_TAG, environment_link, mlflow_is_installed, sqlite_file
 from recil.support.errors import InputError
 from recil.support.files import absolute
-from recil.support.host import home
+from recil.support.host import home, home_folder
 
 if TYPE_CHECKING:
     from recil.runs.tracking.store import Store
@@ -18,16 +18,34 @@ RUN_ID = r"[0-9a-f]{32}"
 
 
 def find_run(name: str | Path) -> Run:
+    return Run.open(find_folder(name))
+
+
+def find_folder(name: str | Path) -> Path:
+    """Return a run's folder, without reading a folder that is named directly."""
     path = absolute(name)
     if path.exists() or not re.fullmatch(RUN_ID, str(name)):
-        return Run.open(path.parent if path.name == RESULTS else path)
-    run_id = str(name)
-    if found := run_in_home(run_id) or _by_folder_tag(run_id):
-        return found
+        return path.parent if path.name == RESULTS else path
+    if run := run_in_home(str(name)):
+        return run.folder
+    if folder := _by_folder_tag(str(name)):
+        return folder
     raise InputError(
         f"Neither {home()} nor {environment_link()['tracking_uri']} knows a folder of run {name}.",
         "Name the run's folder, or set MLFLOW_TRACKING_URI to the store that has it.",
     )
+
+
+def download_model(name: str | Path) -> Path | None:
+    """Return a copy of the model that MLflow has of the run with this id, if it has one."""
+    if not re.fullmatch(RUN_ID, run_id := str(name)) or (store := existing_store()) is None:
+        return None
+    with store.explaining():
+        artifacts = store.client.list_artifacts(run_id) if store.find_run(run_id) else []
+        if MODEL not in [file.path for file in artifacts]:
+            return None
+        copy = home_folder(f"downloads/runs/{run_id}")
+        return Path(store.client.download_artifacts(run_id, MODEL, str(copy)))
 
 
 def run_in_home(run_id: str) -> Run | None:
@@ -54,10 +72,10 @@ def existing_store() -> "Store | None":
     return Store(link)
 
 
-def _by_folder_tag(run_id: str) -> Run | None:
+def _by_folder_tag(run_id: str) -> Path | None:
     if (store := existing_store()) is None:
         return None
     with store.explaining():
         published = store.find_run(run_id)
     folder = published and published.data.tags.get(FOLDER_TAG)
-    return Run.open(Path(folder)) if folder else None
+    return Path(folder) if folder else None

@@ -3,7 +3,6 @@
 Each deployed model is logged separately, so an update never changes a registered version.
 """
 
-import hashlib
 import logging
 import shutil
 import warnings
@@ -16,6 +15,7 @@ from mlflow.entities import LoggedModelOutput
 from mlflow.entities import Run as MlflowRun
 
 from recil.runs.folder import MODEL, Run
+from recil.support.files import file_sha256
 
 NAME = "model"
 URI_TAG, _DIGEST_TAG = "recil.model_uri", "recil.model_sha256"
@@ -34,10 +34,10 @@ def log_model(client: MlflowClient, published: MlflowRun, run: Run) -> None:
     deployed, run_id = run.results.deployed_task, published.info.run_id
     if not (deployed and (run.folder / MODEL).exists()):
         return
-    with (run.folder / MODEL).open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    digest = file_sha256(run.folder / MODEL)
     if published.data.tags.get(_DIGEST_TAG) == digest:
         return
+    _delete_half_logged(client, published)
     with TemporaryDirectory() as scratch:
         folder = _save(run.folder / MODEL, Path(scratch))
         tags = {
@@ -57,12 +57,20 @@ def log_model(client: MlflowClient, published: MlflowRun, run: Run) -> None:
     client.set_tag(run_id, _DIGEST_TAG, digest)
 
 
+def _delete_half_logged(client: MlflowClient, published: MlflowRun) -> None:
+    """Delete the models that a killed process began to log for the run, which cannot be loaded."""
+    experiments, run_id = [published.info.experiment_id], published.info.run_id
+    for model in client.search_logged_models(experiments, f"source_run_id = '{run_id}'"):
+        if model.name == NAME and model.status != "READY":
+            client.delete_logged_model(model.model_id)
+
+
 def _save(onnx_file: Path, scratch: Path) -> Path:
     from mlflow.models import ModelSignature
     from mlflow.pyfunc import save_model
-    from mlflow.types import ColSpec, Schema
+    from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
-    from recil.runs.tracking.served import CLASS, PHOTO, SCORE
+    from recil.runs.tracking.served import CLASS, MIN_SCORE, PHOTO, SCORE
 
     for name in _CODE:
         copy = scratch / _PACKAGE / name
@@ -76,6 +84,7 @@ def _save(onnx_file: Path, scratch: Path) -> Path:
         signature=ModelSignature(
             Schema([ColSpec("binary", PHOTO)]),
             Schema([ColSpec("string", CLASS), ColSpec("double", SCORE)]),
+            ParamSchema([ParamSpec(MIN_SCORE, "double", 0.0)]),
         ),
         pip_requirements=[f"{name}=={metadata.version(name)}" for name in _REQUIREMENTS],
     )

@@ -4,28 +4,39 @@ Each logged model has a copy of this file and of the two that it imports, under 
 name. That is why the imports are relative.
 """
 
+import base64
 import io
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from ...data.decoding import decode
-from ...models.onnx_runner import Model
+from ...models.onnx_runner import Model, answer_for
 
-PHOTO, CLASS, SCORE = "photo", "class", "score"
+PHOTO, CLASS, SCORE, MIN_SCORE = "photo", "class", "score", "min_score"
 
 
 class Served:
     def __init__(self, model: Model) -> None:
         self._model = model
 
-    def predict(self, photos: pd.DataFrame) -> pd.DataFrame:
-        """Return the best class and its score for each photo, given as the bytes of its file."""
-        decoded = (decode(io.BytesIO(photo), self._model.size_px) for photo in photos[PHOTO])
-        all_scores = (self._model.scores(np.asarray(one.square)) for one in decoded)
-        best = [(self._model.classes[scores.argmax()], scores.max()) for scores in all_scores]
-        return pd.DataFrame(best, columns=[CLASS, SCORE])
+    def predict(
+        self, photos: pd.DataFrame, params: Mapping[str, float] | None = None
+    ) -> pd.DataFrame:
+        """Return each photo's answer and best score. A photo is its file's bytes, or base64."""
+        min_score = (params or {}).get(MIN_SCORE, 0)
+        return pd.DataFrame(
+            [self._answer(one, min_score) for one in photos[PHOTO]], columns=[CLASS, SCORE]
+        )
+
+    def _answer(self, photo: bytes | str, min_score: float) -> tuple[str, float]:
+        content = base64.b64decode(photo) if isinstance(photo, str) else photo
+        square = decode(io.BytesIO(content), self._model.size_px).square
+        scores, _, is_unknown, _ = self._model.judge(np.asarray(square))
+        best = self._model.classes[scores.argmax()]
+        return answer_for(best, is_unknown, scores.max() < min_score), scores.max()
 
 
 def _load_pyfunc(path: str) -> Served:

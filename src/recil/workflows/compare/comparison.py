@@ -21,6 +21,8 @@ from recil.workflows.compare.groups import RunGroup, Spread, differing, group_ru
 from recil.workflows.compare.settings import CostSettings
 
 _MOST_FLAGS = 3
+# Too few photos can leave any gap unproven. That is no reason to choose the far weaker setting.
+_WIDEST_TIE_POINTS = 10
 
 
 @dataclass(frozen=True)
@@ -52,9 +54,13 @@ class Comparison:
 
     @cached_property
     def leaders(self) -> list[RunGroup]:
-        """The most accurate group, and those that it does not clearly beat."""
+        """The most accurate group, and those that tie with it."""
         best, *others = self.groups
-        return [best, *(one for one in others if not accuracy_gap(best, one).is_clear)]
+        gaps = ((one, accuracy_gap(best, one)) for one in others)
+        return [
+            best,
+            *(one for one, gap in gaps if gap.size <= min(gap.margin, _WIDEST_TIE_POINTS)),
+        ]
 
     @cached_property
     def recommended(self) -> RunGroup | None:

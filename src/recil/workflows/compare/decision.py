@@ -16,7 +16,12 @@ from recil.support.errors import InputError
 from recil.workflows.compare.comparison import Comparison
 from recil.workflows.compare.costs import ENERGY, energy_meaning
 from recil.workflows.compare.evidence import Evidence
-from recil.workflows.compare.finding import SYNTHETIC, one_seed_warning, too_high_warning
+from recil.workflows.compare.finding import (
+    SYNTHETIC,
+    one_seed_warning,
+    too_high_warning,
+    untested_warning,
+)
 from recil.workflows.compare.groups import RunGroup
 from recil.workflows.compare.retraining import retraining_of
 from recil.workflows.compare.yearly import YearlyCost, yearly_cost
@@ -82,7 +87,13 @@ def main_caveat(group: RunGroup, on_accuracy: Sequence[str], others: Sequence[st
     """Return the caveat that matters most. Doubts about accuracy come before those about cost."""
     if any(run.synthetic_data for run in group.runs):
         return SYNTHETIC
-    caveats = [too_high_warning([group]), *on_accuracy, _unmeasured(group.runs), *others]
+    caveats = [
+        too_high_warning([group]),
+        untested_warning(group),
+        *on_accuracy,
+        _unmeasured(group.runs),
+        *others,
+    ]
     return next(filter(None, caveats), None) or (
         f"These figures hold for photos like the {photo_noun(group.accuracy_key)}s. After a change "
         "of camera, light or background, check the model with `recil evaluate`."

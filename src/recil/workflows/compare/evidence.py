@@ -117,9 +117,7 @@ class Evidence:
         if self.split is None:
             return
         sizes, key = Counter(one.class_name for one in self.split.val), metric.ACCURACY_TOP1
-        for task, known in zip(
-            self.results.tasks, accumulate(self.results.increments), strict=False
-        ):
+        for task, known in zip(self.results.tasks, accumulate(self.split.increments), strict=False):
             classes = self.split.classes[:known]
             photos = sum(sizes[name] for name in classes)
             if photos and key in task.metrics and not task.accuracy(key):

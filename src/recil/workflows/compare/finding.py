@@ -5,7 +5,7 @@ from math import isnan
 from statistics import fmean
 
 from recil import metric
-from recil.runs.headline import photo_noun, upper_bound_warning
+from recil.runs.headline import coverage_warning, photo_noun, upper_bound_warning
 from recil.runs.net_energy import TOO_SMALL
 from recil.support.units import percent
 from recil.workflows.compare.comparison import Comparison, accuracy
@@ -46,7 +46,18 @@ def recommendation(comparison: Comparison) -> str:
         if too_high_warning([chosen])
         else ""
     )
-    return f"{subject} ends at {figure}{bound}."
+    sentences = [f"{subject} ends at {figure}{bound}.", untested_warning(chosen)]
+    if key != metric.ACCURACY_TEST and (tested := chosen.last_accuracy(metric.ACCURACY_TEST)):
+        sentences.append(f"On the test photos it has {tested.brief()}.")
+    return " ".join(filter(None, sentences))
+
+
+def untested_warning(group: RunGroup) -> str | None:
+    """Return a warning if the photos that the group is scored on lack some of its classes."""
+    warnings = (
+        coverage_warning(run.tasks[-1], group.accuracy_key) for run in group.runs if run.tasks
+    )
+    return next(filter(None, warnings), None)
 
 
 def too_high_warning(groups: Sequence[RunGroup]) -> str | None:
@@ -93,7 +104,13 @@ def _most_accurate(comparison: Comparison, chosen: RunGroup) -> Iterator[str]:
     best, *tied = comparison.leaders
     if not tied:
         second = comparison.groups[1]
-        yield f"{best.name} wins on accuracy: it {_figures(comparison, best)}."
+        is_proven = all(accuracy_gap(best, one).is_clear for one in comparison.groups[1:])
+        lead = (
+            "wins on accuracy"
+            if is_proven
+            else "is far ahead, though the photos are too few or too alike to prove it"
+        )
+        yield f"{best.name} {lead}: it {_figures(comparison, best)}."
         yield f"It leads {second.name} by {_points(best, second)}."
         return
     rival = tied[0] if chosen is best else chosen

@@ -22,6 +22,8 @@ TASK_SETTINGS = ("data", "increments", "context", "train_context", "context_map"
 _BOOKKEEPING = (
     "out",
     "test",
+    "refuse_known",
+    "threshold_photos",
     "dry_run",
     "meter",
     "device",
@@ -42,6 +44,7 @@ _IMPLIED = {
     "initial_scale": "1.0",
     "balanced": "false",
     "tune": "false",
+    "unknown": "false",
 }
 _TUNING_SCHEDULES = (f"{_OWN}adapter_tuning.", f"{_OWN}full_tuning.")
 

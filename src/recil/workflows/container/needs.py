@@ -73,7 +73,9 @@ def plan_container(line: CommandLine, rootless_docker: bool) -> Container:
     if "run" in given and not given["run"].endswith(".onnx"):
         run = find_run(given["run"])
         options = {
-            **run.results.recipe.model_dump(include={"data", "test", "method", "device"}),
+            **run.results.recipe.model_dump(
+                include={"data", "test", "threshold_photos", "method", "device"}
+            ),
             **given,
         }
         writable.append(run.folder)
@@ -87,13 +89,17 @@ def plan_container(line: CommandLine, rootless_docker: bool) -> Container:
     if out := options.pop("out", None):
         is_a_page = line.name == "inspect" and is_page(out)
         writable.append(absolute(out).parent if is_a_page else absolute(out))
+    if review := options.pop("review", None):
+        writable.append(absolute(review))
     readable = _named_inputs(given)
     cells = (
         [default_data | dict(line.variants[0]), *line.variants[1:]] if line.variants else [options]
     )
     for cell in cells:
         readable += named_paths(cell)
-        for photos in filter(None, (cell.get("data"), cell.get("test"))):
+        for photos in filter(
+            None, (cell.get("data"), cell.get("test"), cell.get("threshold_photos"))
+        ):
             readable += _linked_from(absolute(photos))
 
     environment = {

@@ -134,7 +134,8 @@ def _data(settings: Settings) -> Iterator[Finding]:
     catalog, rows = ingest(catalog, settings)
     yield from (Finding("ok", note) for note in catalog.notes)
     yield from (Finding("warning", warning) for warning in catalog.warnings)
-    if test := load_held_out(settings, catalog, rows):
+    if settings.test:
+        test = load_held_out("test", settings, catalog, rows)
         yield Finding("ok", f"{len(test.photos):,} test photos")
         yield from (Finding("warning", warning) for warning in test.warnings)
 

@@ -1,13 +1,14 @@
 """Writes a scorecard as one self-contained page and as CSV tables."""
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 from functools import partial
 from itertools import chain, zip_longest
 
 from recil.data.layout import as_text
 from recil.data.pictures import picture_of
 from recil.data.sources import Source
-from recil.runs.answers import Answer
+from recil.runs.answers import Answer, accuracy_of
 from recil.support.errors import writing_to
 from recil.support.page import embedded_figure, write_page
 from recil.support.tables import Table, write_csv
@@ -19,6 +20,7 @@ _CLASSES, _ANSWERS, _CONFUSIONS = "classes.csv", "answers.csv", "confusions.csv"
 FILES = (PAGE, _CLASSES, _ANSWERS, _CONFUSIONS)
 # These keep the page readable and small, however many classes and photos there are.
 _MOST_MATRIX_CLASSES, _MOST_PICTURES = 24, 120
+_REFUSED_PERCENTS = (1, 5, 10, 20)
 
 
 def write_results(scorecard: Scorecard, source: Source) -> None:
@@ -42,6 +44,7 @@ def write_results(scorecard: Scorecard, source: Source) -> None:
             picture=partial(picture_of, source),
             refusal_figure=embedded_figure(draw_refusal(scorecard)),
             refusals=_refusal_table(scorecard),
+            thresholds=_threshold_table(scorecard),
             unknown_names=Counter((one.truth, one.answer) for one in scorecard.unknown_answers),
         )
 
@@ -87,6 +90,27 @@ def _refusal_table(scorecard: Scorecard) -> Table:
     return Table([*headings, "Unlearned refused"] if scorecard.unknown_answers else headings, rows)
 
 
+def _threshold_table(scorecard: Scorecard) -> Table | None:
+    if scorecard.threshold is None:
+        return None
+    rows = []
+    for share in _REFUSED_PERCENTS:
+        tried = replace(scorecard, min_score=0, threshold=scorecard.threshold_for(share))
+        kept = accuracy_of(
+            [one.answer for one in tried.scored if one.rank and not tried.refuses(one)]
+        )
+        unlearned = "–" if tried.unknown_refused is None else percent(tried.unknown_refused)
+        rows.append(
+            [
+                str(share),
+                percent(tried.known_refused),
+                f"{percent(kept.accuracy)}\n{kept.span}",
+                unlearned,
+            ]
+        )
+    return Table(["--refuse-known", "Refused", "Accuracy on the rest", "Unlearned refused"], rows)
+
+
 def _class_records(scorecard: Scorecard) -> list[dict[str, object]]:
     return [
         {
@@ -108,8 +132,9 @@ def _answer_records(scorecard: Scorecard) -> list[dict[str, object]]:
             "answer": answer.answer,
             "score": round(answer.score, 4),
             "rank": rank,
+            "novelty": novelty,
             "burst": answer.burst,
             "seen_as": as_text(scorecard.seen.get(answer.file, "")),
         }
-        for answer, rank in scorecard.scored
+        for answer, rank, novelty, _ in scorecard.scored
     ]

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.stats import mannwhitneyu
 
+from recil.models.threshold import fit_threshold
 from recil.runs.accuracy import Accuracy
 from recil.runs.answers import Answer, accuracy_by_class, accuracy_of, accuracy_of_hits, worst_first
 from recil.workflows.evaluate.scoring import Scored
@@ -35,6 +37,7 @@ class Scorecard:
     folder: Path
     scored: Sequence[Scored]
     min_score: float
+    threshold: float | None  # of the novelty score, if the model has one
     untested_classes: Sequence[str]  # learned, but without a photo here
     seen: Mapping[str, str]  # file -> the same photo in training, or in its session
     warnings: Sequence[str]
@@ -90,11 +93,33 @@ class Scorecard:
     @property
     def unknown_refused(self) -> float | None:
         """The percentage of the unlearned classes' photos that is refused, if there are any."""
-        return _percent_below(self.unknown_answers, self.min_score)
+        return self._percent_refused([one for one in self.scored if not one.rank])
 
     @property
     def known_refused(self) -> float:
-        return _percent_below(self.answers, self.min_score) or 0
+        return self._percent_refused([one for one in self.scored if one.rank]) or 0
+
+    @cached_property
+    def auroc(self) -> float | None:
+        """How often an unlearned class's photo is more novel than a learned one's, in percent."""
+        if self.threshold is None or not self.unknown_answers:
+            return None
+        unknown = [one.novelty for one in self.scored if not one.rank]
+        wins = mannwhitneyu(unknown, [one.novelty for one in self.scored if one.rank]).statistic
+        return 100 * float(wins) / len(unknown) / len(self.answers)
+
+    def threshold_for(self, refused_percent: float) -> float:
+        """Return the threshold that refuses this share of the learned classes' photos."""
+        return fit_threshold([one.novelty or 0 for one in self.scored if one.rank], refused_percent)
+
+    def refuses(self, one: Scored) -> bool:
+        is_unknown = self.threshold is not None and np.float32(one.novelty) > np.float32(
+            self.threshold
+        )
+        return bool(is_unknown) or one.answer.score < self.min_score
+
+    def _percent_refused(self, scored: Sequence[Scored]) -> float | None:
+        return 100 * sum(map(self.refuses, scored)) / len(scored) if scored else None
 
     @cached_property
     def refusals(self) -> list[Refusal]:
@@ -126,7 +151,12 @@ class Scorecard:
             "top5": self.top5.model_dump(mode="json"),
             "classes": {name: one.model_dump(mode="json") for name, one in self.classes.items()},
             "refused": self.known_refused,
-            "unknown": {"photos": len(self.unknown_answers), "refused": self.unknown_refused},
+            "unknown": {
+                "photos": len(self.unknown_answers),
+                "refused": self.unknown_refused,
+                "auroc": self.auroc,
+            },
+            "threshold": self.threshold,
             "untested_classes": list(self.untested_classes),
             "seen": dict(self.seen),
             "page": str(self.page),

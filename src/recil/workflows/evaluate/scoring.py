@@ -1,4 +1,4 @@
-"""Runs a model over labelled photos, keeping only a few photos' pixels in memory at a time."""
+"""Runs a model over labelled photos, and keeps only a thumbnail of each in memory."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,12 +22,8 @@ from recil.support.progress import reporting_progress
 class Scored(NamedTuple):
     answer: Answer
     rank: int | None  # of the true class, from 1; None if the model has not learned it
-
-
-class _Seen(NamedTuple):
-    scored: Scored
+    novelty: float | None
     thumbnail: NDArray[np.uint8]
-    taken_s: float
 
 
 def score_photos(
@@ -41,15 +37,14 @@ def score_photos(
     scored: list[Scored] = []
     faults = {}
 
-    def look_at(photo: Photo) -> _Seen | None:
+    def look_at(photo: Photo) -> tuple[Scored, float] | None:
         try:
             decoded = source.load(photo.file, model.size_px)
         except Exception as error:  # each decoder and archive format raises its own type
             faults[photo.file] = reason_for(error)
             return None
         pixels = np.asarray(decoded.square)
-        result = _scored(model, photo, pixels, labels.get(photo.class_name))
-        return _Seen(result, thumbnails_of([pixels])[0], decoded.taken_s)
+        return _scored(model, photo, pixels, labels.get(photo.class_name)), decoded.taken_s
 
     with (
         reporting_progress("Scoring photos", len(photos)) as progress,
@@ -57,8 +52,9 @@ def score_photos(
     ):
         for members in by_class(photos).values():
             if seen := list(filter(None, pool.map(look_at, members))):
-                own, thumbnails, taken_s = zip(*seen, strict=True)
-                bursts = len(scored) + find_bursts(np.stack(thumbnails), np.array(taken_s))
+                own, taken_s = zip(*seen, strict=True)
+                thumbnails = np.stack([one.thumbnail for one in own])
+                bursts = len(scored) + find_bursts(thumbnails, np.array(taken_s))
                 scored += [
                     one._replace(answer=one.answer._replace(burst=burst))
                     for one, burst in zip(own, bursts.tolist(), strict=True)
@@ -68,8 +64,9 @@ def score_photos(
 
 
 def _scored(model: Model, photo: Photo, pixels: NDArray[np.uint8], label: int | None) -> Scored:
-    scores = model.scores(pixels)
+    scores, novelty, _, _ = model.judge(pixels)
     ranked = np.argsort(-scores, kind="stable")
     best, digest = model.classes[ranked[0]], pixels_digest(pixels.tobytes()).hex()
     answer = Answer(photo.file, photo.class_name, best, float(scores[ranked[0]]), 0, digest)
-    return Scored(answer, None if label is None else 1 + int(np.flatnonzero(ranked == label)[0]))
+    rank = None if label is None else 1 + int(np.flatnonzero(ranked == label)[0])
+    return Scored(answer, rank, novelty, thumbnails_of([pixels])[0])

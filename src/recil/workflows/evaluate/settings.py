@@ -2,12 +2,21 @@
 
 from pydantic import Field
 
-from recil.config.settings import AbsolutePath, Declared
+from recil.config.settings import AbsolutePath, Declared, RefusedPercent
 
 
 class EvaluateSettings(Declared):
     min_score: float = Field(0, ge=0, le=1, description="count a top score below this as refused")
     skip_unreadable: bool = Field(False, description="skip photos that cannot be decoded")
+    refuse_known: RefusedPercent | None = Field(
+        None,
+        title="Unknown parts",
+        description="try the threshold that refuses this percentage of these photos' known parts",
+    )
+    refit: bool = Field(
+        False,
+        description="write that threshold into the model; by default for the run's percentage",
+    )
     out: AbsolutePath | None = Field(
         None,
         title="Output",

@@ -31,7 +31,9 @@ def _as_table(scorecard: Scorecard) -> None:
     if (refused := scorecard.unknown_refused) is not None:
         photos = counted(len(scorecard.unknown_answers), "photo")
         say(f"Of {photos} of unlearned classes, it refuses {percent(refused)}.")
-    if scorecard.known_refused:
+    if scorecard.auroc is not None:
+        say(f"Against the learned ones, the novelty score's AUROC is {scorecard.auroc:.1f}.")
+    if scorecard.known_refused or scorecard.threshold is not None:
         say(f"It refuses {percent(scorecard.known_refused)} of the photos of learned classes.")
     say(f"The page (its CSV tables are in the same folder): {scorecard.page}")
 

@@ -62,6 +62,7 @@ def explain_run(
     catalog, rows = _validation_photos(run, settings, is_optional=bool(chosen))
     setup = stored_run.stored_setup(run, settings, choose_device(settings.device), catalog, rows)
     network = setup.restored_method(Checkpoint.load(run.folder / results.checkpoint)).network.eval()
+    _silence_retired(network, catalog)
     folder = asked.out or default_folder(unique_name("explain", results.name), "reports")
     claim_for_output(folder, [MAPS, CONFUSIONS])
 
@@ -79,6 +80,24 @@ def explain_run(
         save(draw_maps(explanation), folder / MAPS)
         write_csv(folder / CONFUSIONS, [pair._asdict() for pair in pairs], Confusion._fields)
     return explanation
+
+
+def _answered_labels(run: Run, catalog: Catalog) -> list[int]:
+    return catalog.answered_labels(sum(catalog.increments[: len(run.results.tasks)]))
+
+
+def _silence_retired(network: Classifier, catalog: Catalog) -> None:
+    """Give retired classes the lowest logit, as the deployed model never answers them."""
+    if retired := [label for label, name in enumerate(catalog.classes) if name in catalog.retired]:
+
+        def lowered(_: object, __: object, logits: torch.Tensor) -> torch.Tensor:
+            is_retired = torch.isin(torch.arange(logits.shape[1]), torch.tensor(retired)).to(
+                logits.device
+            )
+            lowest = logits.masked_fill(is_retired, torch.inf).amin(1, keepdim=True)
+            return torch.where(is_retired, lowest.detach() - 1, logits)
+
+        network.head.register_forward_hook(lowered)
 
 
 def _decoded(paths: Sequence[Path], size_px: int) -> dict[str, NDArray[np.uint8]]:
@@ -106,7 +125,8 @@ def _validation_photos(
     """
     try:
         survey = take_survey(stored_run.stored_catalog(run, settings), settings, 0)
-        learned = {name for task in run.results.tasks for name in task.classes}
+        known = survey.known
+        learned = {known.classes[label] for label in _answered_labels(run, known)}
         val = [photo for photo in survey.known.val if photo.class_name in learned]
         if not survey.here(val):
             raise InputError(

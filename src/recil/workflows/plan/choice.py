@@ -79,11 +79,6 @@ def make_plan(runs: Sequence[Run], settings: PlanSettings) -> RetrainingPlan:
 
 
 def _usable_groups(runs: Sequence[Evidence], caveats: list[str]) -> list[RunGroup]:
-    if names := [run.results.name for run in runs if 0 in run.results.increments]:
-        raise InputError(
-            f"A task of {name_some(names)} added no new class, so it does not fit any schedule.",
-            "Plan from runs that `recil update --joint-update now` has not retrained.",
-        )
     groups = group_runs(runs, ignoring=("joint_update",))
     unfinished = [one for one in groups if not any(run.is_complete for run in one.runs)]
     if names := [run.name for group in unfinished for run in group.runs]:

@@ -10,7 +10,7 @@ from recil.runs.net_energy import TOO_SMALL
 from recil.support.tables import Table
 from recil.support.units import energy, one_unit, percent
 from recil.workflows.compare.costs import bill, energy_meaning, period
-from recil.workflows.compare.finding import SYNTHETIC, too_high_warning
+from recil.workflows.compare.finding import SYNTHETIC, too_high_warning, untested_warning
 from recil.workflows.compare.retraining import ranges, rule_in_words
 from recil.workflows.plan.choice import RetrainingPlan
 from recil.workflows.plan.command import command_for
@@ -54,6 +54,8 @@ def _reservation(plan: RetrainingPlan, schedule: Retraining) -> str:
     photos = f" on the {photo_noun(group.accuracy_key)}s"
     if too_high_warning([group]):
         return f"{photos}, but that is an upper bound: new photos may score far lower"
+    if untested_warning(group):
+        return f"{photos}, but they lack some of the classes"
     return (
         f"{photos}, though they are too few to be sure" if uncertainty(plan, schedule) else photos
     )
@@ -79,9 +81,11 @@ def chosen(plan: RetrainingPlan) -> Retraining:
 
 def warnings(plan: RetrainingPlan) -> list[str]:
     """Return the doubts about the chosen schedule's accuracy."""
-    schedule = chosen(plan)
+    group = (schedule := chosen(plan)).segments.group
     return list(
-        filter(None, [too_high_warning([schedule.segments.group]), uncertainty(plan, schedule)])
+        filter(
+            None, [too_high_warning([group]), untested_warning(group), uncertainty(plan, schedule)]
+        )
     )
 
 

@@ -1,6 +1,6 @@
 """Classifies files and folders of photos."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -10,12 +10,13 @@ import numpy as np
 from recil.data.decoding import decode
 from recil.data.layout import as_text
 from recil.data.sources import find_photos
-from recil.models.onnx_runner import Model
+from recil.models.onnx_runner import Model, answer_for
 from recil.runs.deployed import open_deployed
 from recil.support.errors import reason_for
+from recil.workflows.predict.review import Doubted, check_review_folder, copy_for_review
 from recil.workflows.predict.settings import PredictSettings
 
-UNSURE = "unsure"
+_DOUBTFUL_SCORE = 0.5  # for the review folder, if no --min-score is given
 
 
 class Guess(NamedTuple):
@@ -33,31 +34,43 @@ class Prediction:
     top: Sequence[Guess] = ()  # the best first
     is_unsure: bool = False
     fault: str | None = None  # why the photo could not be read
+    is_unknown: bool = False
+    novelty: float | None = None  # None if the model cannot answer `unknown`
 
     @property
     def answer(self) -> str | None:
-        """The best class, "unsure" if it scores below `min_score`, or None if unreadable."""
-        return None if self.fault else UNSURE if self.is_unsure else self.top[0].name
+        """The best class, "unknown", "unsure" if below `min_score`, or None if unreadable."""
+        return None if self.fault else answer_for(self.top[0].name, self.is_unknown, self.is_unsure)
 
 
-def classify(
-    model: Model, photos: Sequence[Path], settings: PredictSettings
-) -> Iterator[Prediction]:
-    for path in photos:
-        file = as_text(str(path))
-        try:
-            with path.open("rb") as stream:
-                scores = model.scores(np.asarray(decode(stream, model.size_px).square))
-        except Exception as error:  # each image decoder raises its own error types
-            yield Prediction(file, fault=reason_for(error))
-            continue
-        labels = np.argsort(-scores, kind="stable")[: settings.top]
-        top = [Guess(model.classes[label], float(scores[label])) for label in labels]
-        yield Prediction(file, top, is_unsure=top[0].score < settings.min_score)
+def _classify(
+    model: Model, path: Path, settings: PredictSettings
+) -> tuple[Prediction, Doubted | None]:
+    file = as_text(str(path))
+    try:
+        with path.open("rb") as stream:
+            pixels = np.asarray(decode(stream, model.size_px).square)
+    except Exception as error:  # each image decoder raises its own error types
+        return Prediction(file, fault=reason_for(error)), None
+    scores, novelty, is_unknown, features = model.judge(pixels)
+    labels = np.argsort(-scores, kind="stable")[: settings.top]
+    top = [Guess(model.classes[label], float(scores[label])) for label in labels]
+    prediction = Prediction(file, top, top[0].score < settings.min_score, None, is_unknown, novelty)
+    is_doubted = is_unknown or top[0].score < (settings.min_score or _DOUBTFUL_SCORE)
+    return prediction, Doubted(
+        path, top[0].name, features
+    ) if is_doubted and settings.review else None
 
 
 def predict_with(
     name: str | Path, images: Sequence[str | Path], settings: PredictSettings
 ) -> list[Prediction]:
     """Classify photos with an .onnx file, or with the deployed model of the named run."""
-    return list(classify(open_deployed(name).model, find_photos(images), settings))
+    model, run = open_deployed(name)
+    photos = find_photos(images)
+    if settings.review:
+        check_review_folder(settings.review, run)
+    results = [_classify(model, path, settings) for path in photos]
+    if settings.review:
+        copy_for_review([doubted for _, doubted in results if doubted], settings.review)
+    return [prediction for prediction, _ in results]

@@ -2,9 +2,12 @@
 
 from pydantic import Field
 
-from recil.config.settings import Declared
+from recil.config.settings import AbsolutePath, Declared
 
 
 class PredictSettings(Declared):
     top: int = Field(3, ge=1, description="how many classes to list for each photo")
     min_score: float = Field(0, ge=0, le=1, description="answer `unsure` below this top score")
+    review: AbsolutePath | None = Field(
+        None, description="copy the refused and the doubtful photos to this folder, in groups"
+    )

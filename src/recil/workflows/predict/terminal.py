@@ -28,6 +28,7 @@ def _as_csv(predictions: Sequence[Prediction]) -> None:
     for row, one in zip(rows, predictions, strict=True):
         for rank, (name, score) in enumerate(one.top, 1):
             row |= {f"class_{rank}": name, f"score_{rank}": round(score, _SCORE_DIGITS)}
+        row |= _of_unknown(one)
     write_rows(sys.stdout, rows, line_end="\n")
 
 
@@ -35,12 +36,18 @@ def _as_json(predictions: Sequence[Prediction]) -> None:
     records = []
     for one in predictions:
         top = [{"class": name, "score": round(score, _SCORE_DIGITS)} for name, score in one.top]
-        records.append(_record(one) | {"top": top})
+        records.append(_record(one) | {"top": top} | _of_unknown(one))
     print(json.dumps(records, indent=2))
 
 
 def _record(one: Prediction) -> dict[str, object]:
     return {"file": one.file, "answer": one.answer, "unsure": one.is_unsure, "error": one.fault}
+
+
+def _of_unknown(one: Prediction) -> dict[str, object]:
+    if one.novelty is None:
+        return {}
+    return {"unknown": one.is_unknown, "novelty": round(one.novelty, _SCORE_DIGITS)}
 
 
 PRINTERS: dict[str, Callable[[Sequence[Prediction]], None]] = {

@@ -16,6 +16,7 @@ from recil.config.presets import BUILT_IN_METHODS
 from recil.config.resolve import method_settings_of, overriding, resolve_settings
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog, build_catalog
+from recil.data.ingestion import decode_photos
 from recil.data.invar100 import fetch_data
 from recil.data.labelled import read_labelled
 from recil.experiment.method_lookup import find_method, method_settings_for, source_sha256
@@ -107,17 +108,17 @@ def _name(settings: Settings, method: type[Method], catalog: Catalog) -> str:
     Defaults are left out of the digest, so that a new setting in recil renames no cell.
     """
     own = method_settings_for(method, settings)
-    identity = [
+    identity: list[object] = [
         settings.model_dump(mode="json", exclude=_NOT_HASHED, exclude_defaults=True),
         own.model_dump(mode="json", exclude_defaults=True),
         None if settings.method in BUILT_IN_METHODS else source_sha256(method),
         catalog.classes,
         [[photo.file for photo in split] for split in (catalog.train, catalog.val)],
     ]
-    if settings.test:
-        identity.append(
-            [one.file for one in read_labelled(Path(settings.test), catalog.classes).photos]
-        )
+    for folder in filter(None, (settings.test, settings.threshold_photos)):
+        source, photos, _ = read_labelled(Path(folder), catalog.classes)
+        stored, _ = decode_photos(source, photos, settings.image_size)
+        identity.append([(file, entry.digest) for file, entry in stored.items()])
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]
     short_name = re.sub(r"\W+", "-", method_name(settings.method))
     return f"{short_name}-s{settings.seed}-{digest}"

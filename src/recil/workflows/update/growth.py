@@ -6,6 +6,7 @@ No photo ever moves between training and validation.
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
 
 from recil.config.settings import Settings
 from recil.data.audit import audit
@@ -16,6 +17,10 @@ from recil.data.photo import Photo, by_class
 from recil.data.sessions import find_sessions
 from recil.data.split import group_into_bursts, split_photos
 from recil.data.survey import Survey
+from recil.learning.task import Revision
+
+# Fewer new photos of a known class are most likely corrections, and are all trained on.
+_FEWEST_TO_SPLIT = 20
 
 
 def new_classes(survey: Survey, settings: Settings) -> tuple[Catalog, list[str]]:
@@ -26,7 +31,7 @@ def new_classes(survey: Survey, settings: Settings) -> tuple[Catalog, list[str]]
     found = survey.of_new_classes
     names = order_classes({photo.class_name for photo in found}, "sorted", seed=0)
     catalog, _ = split_catalog(survey.known.source, names, found, settings)
-    warnings = _unreadable(survey, catalog.photos, settings)
+    warnings = unreadable(survey, catalog.photos, settings.skip_unreadable)
     train, val = _train_and_val(_with_known_splits(survey, survey.here(catalog.photos)), names)
     complete = by_class(train).keys() & by_class(val).keys()
     ready = [name for name in names if name in complete]
@@ -37,51 +42,104 @@ def new_classes(survey: Survey, settings: Settings) -> tuple[Catalog, list[str]]
     return catalog, [name for name in names if name not in complete]
 
 
-def for_incremental_task(survey: Survey, new: Catalog) -> Catalog:
-    """Return the run's catalog with the new classes added.
+def added_photos(survey: Survey, settings: Settings) -> list[Photo]:
+    """Return the new photos of known classes, each assigned to training or validation."""
+    added = survey.here(survey.of_known_classes)
+    if added and not added[0].split:
+        validated, counts = (
+            by_class(survey.here(survey.known.val)),
+            Counter(one.class_name for one in added),
+        )
+        few = {name for name in counts if counts[name] < _FEWEST_TO_SPLIT and validated[name]}
+        many = [photo for photo in added if photo.class_name not in few]
+        by_session = _split_by_session(survey, settings, many)
+        done = by_class(by_session).keys()
+        added = [
+            *(replace(photo, split="train") for photo in added if photo.class_name in few),
+            *by_session,
+            *_split_by_burst(survey, settings, [one for one in many if one.class_name not in done]),
+        ]
+    return _with_known_splits(survey, added)
 
-    Photos that are gone stay listed, because exemplars are identified by their index in the list.
+
+def for_incremental_task(
+    survey: Survey, new: Catalog, added: Sequence[Photo], moved: Sequence[Photo]
+) -> tuple[Catalog, Revision]:
+    """Return the run's catalog with the new classes and photos, and the old classes' revision.
+
+    Photos that are merely gone stay listed, since the model has still learned them.
     """
-    return _joined(survey, new, survey.known.photos, [])
+    known, left = survey.known, set(moved)
+    kept = [photo for photo in known.photos if photo not in left]
+    catalog = _joined(survey, known, new, [*kept, *added], [])
+    earlier, gained = (
+        by_class(known.train),
+        Counter(one.class_name for one in added if one.split == "train"),
+    )
+    labels = dict(enumerate(known.classes))
+    places = {
+        label: tuple(place for place, photo in enumerate(earlier[name]) if photo in left)
+        for label, name in labels.items()
+    }
+    return catalog, Revision(
+        earlier_counts=tuple(len(earlier[name]) for name in known.classes),
+        added={label: gained[name] for label, name in labels.items() if gained[name]},
+        removed={label: own for label, own in places.items() if own},
+        retired=frozenset(label for label, name in labels.items() if name in known.retired),
+    )
 
 
-def for_joint_task(survey: Survey, new: Catalog, settings: Settings) -> Catalog:
-    """Return the run's catalog with the new classes and the new photos of known classes added.
+def for_joint_task(
+    survey: Survey,
+    new: Catalog,
+    added: Sequence[Photo],
+    moved: Sequence[Photo],
+    warnings: list[str],
+) -> Catalog:
+    """Return the run's catalog with the new classes and photos, and without the retired classes.
 
     Training photos that are gone are dropped. Validation photos stay listed, as they may come back.
     """
-    warnings = _unreadable(survey, survey.of_known_classes, settings)
-    known = survey.known
+    known, left = survey.known, set(moved)
     edited = survey.edited(known.photos)
     current = with_digests(edited, survey.stored)
     now = dict(zip(edited, _with_known_splits(survey, current), strict=True))
-    kept = [now.get(photo, photo) for photo in survey.here(known.train) + known.val]
-    added = _with_known_splits(survey, _split_added_photos(survey, settings))
-    return _joined(survey, new, kept + added, warnings)
+    kept = [now.get(one, one) for one in survey.here(known.train) + known.val if one not in left]
+    ends = list(accumulate(known.increments))
+    answered = [len(known.answered_labels(end)) for end in (0, *ends)]
+    known = replace(
+        known,
+        classes=[name for name in known.classes if name not in known.retired],
+        increments=[after - before for before, after in pairwise(answered)],
+    )
+    return _joined(survey, known, new, [*kept, *added], warnings)
 
 
-def depleted_classes(before: Catalog, after: Catalog) -> list[str]:
-    """Return the classes that have lost more than half of their training photos."""
-    had, has = (Counter(photo.class_name for photo in one.train) for one in (before, after))
-    return [name for name in before.classes if 2 * has[name] < had[name]]
+def depleted_classes(survey: Survey, moved: Sequence[Photo], catalog: Catalog) -> list[str]:
+    """Return the classes of `catalog` that have lost over half of their training photos.
+
+    Photos that were moved to another class are not lost.
+    """
+    left = set(moved)
+    had = Counter(photo.class_name for photo in survey.known.train if photo not in left)
+    has = Counter(photo.class_name for photo in catalog.train)
+    return [name for name in catalog.classes if 2 * has[name] < had[name]]
 
 
-def _joined(survey: Survey, new: Catalog, old: list[Photo], warnings: list[str]) -> Catalog:
-    known = survey.known
+def _joined(
+    survey: Survey, known: Catalog, new: Catalog, old: list[Photo], warnings: list[str]
+) -> Catalog:
     classes = known.classes + new.classes
     train, val = _train_and_val(old + new.photos, classes)
-    increments = [*known.increments, len(new.classes)]
-    warnings = [*survey.warnings, *new.warnings, *warnings]
-    catalog = Catalog(
-        known.source,
-        classes,
-        increments,
-        train,
-        val,
-        [],
-        warnings,
-        new.doubts,
-        known.one_session + new.one_session,
+    catalog = replace(
+        known,
+        classes=classes,
+        increments=[*known.increments, len(new.classes)],
+        train=train,
+        val=val,
+        warnings=[*survey.warnings, *new.warnings, *warnings],
+        doubts=new.doubts,
+        one_session=[name for name in known.one_session if name in classes] + new.one_session,
     )
     return audit(catalog, survey.stored)
 
@@ -94,17 +152,6 @@ def _train_and_val(
     ordered = [photo for name in classes for photo in members[name]]
     train, val = ([one for one in ordered if one.split == split] for split in ("train", "val"))
     return train, val
-
-
-def _split_added_photos(survey: Survey, settings: Settings) -> list[Photo]:
-    """Return the new photos of known classes, each assigned to training or validation."""
-    added = survey.here(survey.of_known_classes)
-    if not added or added[0].split:
-        return added
-    by_session = _split_by_session(survey, settings, added)
-    done = by_class(by_session).keys()
-    added = [photo for photo in added if photo.class_name not in done]
-    return by_session + _split_by_burst(survey, settings, added)
 
 
 def _split_by_session(survey: Survey, settings: Settings, added: list[Photo]) -> list[Photo]:
@@ -159,6 +206,6 @@ def _with_known_splits(survey: Survey, photos: Sequence[Photo]) -> list[Photo]:
     return [replace(photo, split=splits.get(photo.digest, photo.split)) for photo in photos]
 
 
-def _unreadable(survey: Survey, photos: Sequence[Photo], settings: Settings) -> list[str]:
+def unreadable(survey: Survey, photos: Sequence[Photo], may_skip: bool) -> list[str]:
     faults = {photo.file: survey.faults[photo.file] for photo in survey.gone(photos)}
-    return left_out_as_unreadable(faults, settings.skip_unreadable)
+    return left_out_as_unreadable(faults, may_skip)

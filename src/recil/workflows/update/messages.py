@@ -2,14 +2,16 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from recil import metric
-from recil.data.catalog import Catalog
+from recil.data.audit import FEWEST_TO_JUDGE
 from recil.data.photo import Photo
 from recil.data.survey import Survey
+from recil.experiment.setup import Setup
 from recil.runs.folder import MODEL, Run
 from recil.runs.headline import in_brief
+from recil.runs.results import ClassChanges, TaskRecord
 from recil.support.errors import name_some
 from recil.support.logs import log, result_log
 from recil.support.units import counted
@@ -17,20 +19,35 @@ from recil.support.units import counted
 _MOST_NAMES = 20
 
 
-def log_survey(survey: Survey, incomplete: Sequence[str]) -> None:
+def log_survey(survey: Survey, incomplete: Sequence[str], run: Run) -> None:
+    known, command = survey.known, ["recil", "update", str(run.folder)]
     if not survey.stored:
         log.warning("the data holds no photo at all. Is its disk mounted?")
+    elif vanished := survey.vanished:
+        log.warning(
+            f"the data has no photo of {name_some(vanished, _MOST_NAMES)}, which the model still "
+            f"answers. {how_to_retire(vanished)}"
+        )
     for folder, name in survey.renamed.items():
         result_log.info(
-            f"The folder {folder} holds the photos of {name}, so it counts as that class."
+            f"The folder {folder} holds the photos of {name}, so it counts as that class. To take "
+            f"over its name: {shlex.join([*command, '--rename', f'{name}={folder}'])}"
         )
-    if added := survey.here(survey.of_known_classes):
+    if ignored := sorted({photo.class_name for photo in survey.found} & {*known.retired}):
         result_log.info(
-            f"New photos of known classes, for the next joint update: {_by_class(added)}"
+            f"Retired, so their folders are ignored (see --restore): {name_some(ignored)}"
         )
-    for split, photos in (("training", survey.known.train), ("validation", survey.known.val)):
-        if gone := survey.gone(photos):
-            result_log.info(f"Old {split} photos that are gone or unreadable: {_by_class(gone)}")
+    present = {photo.digest for photo in survey.found}
+    for split, photos in (("training", known.train), ("validation", known.val)):
+        gone = [
+            one
+            for one in survey.gone(photos)
+            if one.class_name not in known.retired and one.digest not in present
+        ]
+        if gone:
+            result_log.info(
+                f"Old {split} photos that are gone or unreadable: {by_class_in_words(gone)}"
+            )
     if survey.unsettled:
         ages = [f"{name} ({max(age_s, 0):.0f} s ago)" for name, age_s in survey.unsettled.items()]
         log.warning(
@@ -44,29 +61,66 @@ def log_survey(survey: Survey, incomplete: Sequence[str]) -> None:
         )
 
 
+def how_to_retire(names: Sequence[str]) -> str:
+    options = shlex.join(word for name in names[:3] for word in ("--retire", name))
+    return f"If a part is discontinued, retire it: {options}"
+
+
 def log_intention(
-    task: int, survey: Survey, new: Catalog, is_joint: bool, warnings: Sequence[str], dry_run: bool
+    number: int, setup: Setup, changes: ClassChanges, warnings: Sequence[str], dry_run: bool
 ) -> None:
+    catalog, is_joint = setup.catalog, setup.revision is None
     kind = "a joint update on all photos" if is_joint else "incremental"
-    result_log.info(f"Task {task} {'would be' if dry_run else 'is'} {kind}.")
-    if new.classes:
+    result_log.info(f"Task {number} {'would be' if dry_run else 'is'} {kind}.")
+    if new := [catalog.classes[label] for label in setup.labels_brought_by(number)]:
+        train, val = (
+            sum(one.class_name in new for one in split) for split in (catalog.train, catalog.val)
+        )
         result_log.info(
-            f"New classes ({len(new.classes)}, added to {len(survey.known.classes)}), with "
-            f"{len(new.train):,} training and {len(new.val):,} validation photos: "
-            + name_some(new.classes, _MOST_NAMES)
+            f"New classes ({len(new)}), with {train:,} training and {val:,} validation photos: "
+            + name_some(new, _MOST_NAMES)
+        )
+    for heading, names in (
+        ("New photos of known classes", _with_counts(changes.added_photos)),
+        ("Photos that have moved to another class, from", _with_counts(changes.moved_photos)),
+        ("Renamed", [f"{old} to {name}" for old, name in changes.renamed.items()]),
+        ("Retired", changes.retired),
+        ("Back in use", changes.restored),
+    ):
+        if names:
+            result_log.info(f"{heading}: {name_some(names, _MOST_NAMES)}")
+    if setup.revision and setup.revision.removed and setup.method_type.keeps_exemplars:
+        log.warning(
+            "the moved photos are trained under their new class, but the network may still recall "
+            "the old one. Only a joint update unlearns that"
         )
     for warning in warnings:
         log.warning(warning)
 
 
+def log_new_classes(task: TaskRecord) -> None:
+    for name in dict.fromkeys((*task.classes, *task.changes.restored)):
+        if accuracy := task.accuracy_by_class.get(name):
+            result_log.info(f"{name}: right on {accuracy.in_words('validation photo')}")
+    sizes = {name: one.photos for name, one in task.accuracy_by_class.items()}
+    if unproven := [name for name in task.classes if sizes.get(name, 0) < FEWEST_TO_JUDGE]:
+        log.warning(
+            f"too few validation photos to show that {name_some(unproven, _MOST_NAMES)} will be "
+            "recognised. Add photos, or check on new ones with `recil evaluate`"
+        )
+
+
 def log_deployment(run: Run, min_accuracy: float | None = None) -> None:
     last, deployed = run.results.tasks[-1], run.results.deployed_task
     if last.held_back:
-        limit = f", below {min_accuracy:g}%" if min_accuracy else ""
+        reasons = (
+            ", and ".join(last.gate_failures)
+            or f"it ended at {in_brief(last, metric.ACCURACY_TOP1)}"
+        )
         command = f"recil update {shlex.quote(str(run.folder))}"
         log.warning(
-            f"task {last.task} ended at {in_brief(last, metric.ACCURACY_TOP1)}{limit}, "
-            "so its model is held back.\n"
+            f"the model of task {last.task} is held back: {reasons}.\n"
+            "Add photos of the weak classes and update again, or lower the gate.\n"
             f"To retrain on all photos: {command} --joint-update now\n"
             f"To take the task back:    {command} --undo"
         )
@@ -87,6 +141,9 @@ def log_deployment(run: Run, min_accuracy: float | None = None) -> None:
         )
 
 
-def _by_class(photos: Sequence[Photo]) -> str:
-    counts = Counter(photo.class_name for photo in photos).most_common()
-    return name_some([f"{name} ({count:,})" for name, count in counts], _MOST_NAMES)
+def by_class_in_words(photos: Sequence[Photo]) -> str:
+    return name_some(_with_counts(Counter(photo.class_name for photo in photos)), _MOST_NAMES)
+
+
+def _with_counts(counts: Mapping[str, int]) -> list[str]:
+    return [f"{name} ({count:,})" for name, count in Counter(counts).most_common()]

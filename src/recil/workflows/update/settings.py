@@ -1,11 +1,13 @@
 """The options of `recil update`."""
 
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
 from recil.config.joint_updates import JointUpdates
-from recil.config.settings import ResumeSettings
+from recil.config.settings import RefusedPercent, ResumeSettings
 
 
 def _now_or_rule(value: object) -> str:
@@ -14,6 +16,20 @@ def _now_or_rule(value: object) -> str:
         return text if text == "now" else str(JointUpdates.parse(text))
     except ValueError:
         raise ValueError("Give now, none, or a rule such as every:6 or below:70.") from None
+
+
+def _listed(value: object) -> object:
+    """Accept one name, several, or a mapping of old names to new ones."""
+    return (
+        list(value.items())
+        if isinstance(value, Mapping)
+        else [value]
+        if isinstance(value, str)
+        else value
+    )
+
+
+_Names = Annotated[list[str], BeforeValidator(_listed)]
 
 
 class UpdateSettings(ResumeSettings):
@@ -26,11 +42,39 @@ class UpdateSettings(ResumeSettings):
     joint_update: Annotated[str, BeforeValidator(_now_or_rule)] | None = Field(
         None, description="now, none, every:6 or below:70, for this update; else the run's rule"
     )
-    min_accuracy: float | None = Field(
-        None, ge=1, le=100, description="the top-1 accuracy, in percent, that a new model must have"
-    )
     skip_unreadable: bool | None = Field(
         None, description="go on without photos that cannot be decoded; else as the run did"
     )
     undo: bool = Field(False, description="take the last task back")
     dry_run: bool = Field(False, description="only say what would happen, and what it would cost")
+    retire: _Names = Field(
+        [], title="Classes", description="stop answering this class; may be repeated"
+    )
+    restore: _Names = Field([], description="answer this retired class again; may be repeated")
+    rename: Annotated[list[str | tuple[str, str]], BeforeValidator(_listed)] = Field(
+        [], description="give a class another name, as OLD=NEW; may be repeated"
+    )
+    min_accuracy: float | None = Field(
+        None,
+        ge=1,
+        le=100,
+        title="The gate",
+        description="the top-1 accuracy, in percent, that a new model must have; it must not have "
+        "plainly missed a new class or lost an old one either",
+    )
+    min_class_accuracy: float | None = Field(
+        None, ge=0, le=100, description="the accuracy that no class may be plainly below"
+    )
+    unknown: bool | None = Field(
+        None, title="Unknown parts", description="whether to answer `unknown` from now on"
+    )
+    refuse_known: RefusedPercent | None = Field(
+        None, description="the percentage of known parts that may be called unknown"
+    )
+    threshold_photos: str | Path | None = Field(
+        None, description="labelled photos to fit that threshold on from now on, or none"
+    )
+
+    @property
+    def has_gate(self) -> bool:
+        return bool(self.min_accuracy or self.min_class_accuracy)

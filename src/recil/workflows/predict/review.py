@@ -1,0 +1,98 @@
+"""Copies the photos that a model refused or doubted into groups, for a person to sort."""
+
+import re
+import shutil
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.spatial.distance import pdist
+
+from recil.runs.folder import Run
+from recil.support.errors import InputError, writing_to
+from recil.support.files import file_sha256, replacing
+from recil.support.logs import log
+from recil.support.units import counted
+
+# Photos are one group while their mean cosine distance is below this. docs/measurements.md has
+# the trial.
+_WIDEST_GROUP = 0.7
+_MOST_AT_ONCE = 5000  # clustering needs memory for each pair
+_ALONE = "others"
+
+
+class Doubted(NamedTuple):
+    path: Path
+    nearest_class: str
+    features: NDArray[np.float32]
+
+
+def check_review_folder(folder: Path, run: Run | None) -> None:
+    if run and folder.resolve().is_relative_to(Path(run.results.recipe.data).resolve()):
+        raise InputError(
+            f"{folder} lies in the run's data, so the next update would learn it as a class.",
+            "Give --review a folder outside the data.",
+        )
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file.", "Give --review a folder.")
+
+
+def copy_for_review(photos: Sequence[Doubted], folder: Path) -> None:
+    """Add the photos that `folder` does not hold yet, as new groups. Nothing in it is replaced."""
+    with writing_to(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        photos = _not_yet_in(folder, photos)
+        taken = [re.match(r"group-(\d+)", path.name) for path in folder.iterdir()]
+        numbers = count(1 + max((int(match[1]) for match in taken if match), default=0))
+        groups = [
+            group
+            for start in range(0, len(photos), _MOST_AT_ONCE)
+            for group in _grouped(photos[start : start + _MOST_AT_ONCE])
+        ]
+        for group in sorted(groups, key=len, reverse=True):
+            ((nearest, _),) = Counter(one.nearest_class for one in group).most_common(1)
+            name = (
+                f"group-{next(numbers):02}-like-{_as_file_name(nearest)}"
+                if len(group) > 1
+                else _ALONE
+            )
+            for photo in group:
+                _copy(photo.path, folder / name)
+    log.info(f"For review, {counted(len(photos), 'new photo')} in {folder}")
+
+
+def _not_yet_in(folder: Path, photos: Sequence[Doubted]) -> list[Doubted]:
+    sizes = {one.path.stat().st_size for one in photos}
+    files = (path for path in folder.rglob("*") if path.is_file() and path.stat().st_size in sizes)
+    present = set(map(file_sha256, files))
+    by_content = {file_sha256(one.path): one for one in photos}
+    return [one for digest, one in by_content.items() if digest not in present]
+
+
+def _grouped(photos: Sequence[Doubted]) -> list[list[Doubted]]:
+    if len(photos) < 2:
+        return [list(photos)]
+    distances = np.nan_to_num(pdist(np.stack([one.features for one in photos]), "cosine"), nan=1)
+    groups = defaultdict(list)
+    numbers = fcluster(linkage(distances.clip(0), "average"), _WIDEST_GROUP, "distance")
+    for photo, number in zip(photos, numbers, strict=True):
+        groups[number].append(photo)
+    return list(groups.values())
+
+
+def _copy(path: Path, folder: Path) -> None:
+    folder.mkdir(exist_ok=True)
+    names = (
+        path.name if number == 1 else f"{path.stem}-{number}{path.suffix}" for number in count(1)
+    )
+    with replacing(folder / next(name for name in names if not (folder / name).exists())) as draft:
+        shutil.copyfile(path, draft)
+
+
+def _as_file_name(class_name: str) -> str:
+    return re.sub(r"[^\w-]+", "_", class_name)[:40]
