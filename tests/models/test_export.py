@@ -7,12 +7,14 @@ import torch
 
 from recil.models import resnet
 from recil.models.backbone import Classifier
-from recil.models.export import export_and_measure
+from recil.models.export import Deployed, export_and_measure
 
 
 def export(network, classes, size_px, path):
     pixels = torch.randint(0, 256, (3, size_px, size_px, 3), dtype=torch.uint8)
-    return export_and_measure(network, classes, {}, pixels, path)
+    return export_and_measure(
+        Deployed(network), {"classes": json.dumps(list(classes))}, pixels, path
+    )
 
 
 def test_resnet18s_known_figures(tmp_path):

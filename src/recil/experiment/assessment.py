@@ -50,6 +50,7 @@ class Assessor:
         setup, val, settings = self._setup, self.val, self._setup.settings
         labels_by_task = [setup.labels_brought_by(earlier) for earlier in range(number + 1)]
         answered, novelty, refusing = setup.catalog.answered_labels(task.classes), None, None
+        names = {label: setup.catalog.classes[label] for label in answered}
         with setup.training.engine.heap():
             metrics, by_task, temperature, logits = evaluate(
                 method,
@@ -62,16 +63,24 @@ class Assessor:
                 bool(task.new_classes),
             )
             if settings.unknown:
+                is_one_session = 2 * len({*names.values()} & {*setup.catalog.one_session}) > len(
+                    names
+                )
                 scored = val, self._for_threshold, self._test
                 novelty, of_unknown = fit_refusing(
-                    method, labels_by_task, answered, self._train, scored, settings.refuse_known
+                    method,
+                    labels_by_task,
+                    answered,
+                    self._train,
+                    scored,
+                    settings.refuse_known,
+                    is_one_session,
                 )
                 metrics, refusing = (
                     metrics | of_unknown,
                     (novelty, of_unknown[metric.UNKNOWN_THRESHOLD]),
                 )
 
-        names = {label: setup.catalog.classes[label] for label in answered}
         deployment, ids = Deployment(classes=names, temperature=temperature), val.ids(task.classes)
         pixels = val.loader.pixels(ids[:: math.ceil(len(ids) / ONNX_CHECK_IMAGES)])
         footprint, flags = export_task(

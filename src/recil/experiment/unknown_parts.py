@@ -39,10 +39,12 @@ def fit_refusing(
     train: ImageLoader,
     scored: tuple[ScoredPhotos, ScoredPhotos | None, ScoredPhotos | None],
     refused_percent: float,
+    is_one_session: bool,
 ) -> Refusing:
     """Fit the score to the `answered` labels, and its threshold to photos that were not trained on.
 
-    `scored` are the validation, the threshold and the test photos.
+    `scored` are the validation, the threshold and the test photos. `is_one_session` says that the
+    validation photos were shot with the training photos.
     """
     method.eval()
     val, for_threshold, test = (_rows(method, labels_by_task, photos) for photos in scored)
@@ -50,21 +52,36 @@ def fit_refusing(
     novelty = Novelty(*statistics.whitening(_SHRINKAGE))
     known = for_threshold or val
     assert known
-    threshold = fit_threshold(_scores(novelty, known.features), refused_percent)
+    scores = _scores(novelty, known.features)
+    threshold = fit_threshold(scores, refused_percent)
+    left_out = _scores_if_left_out(novelty, answered, known) if len(answered) > 1 else None
+    if is_one_session and not for_threshold:
+        threshold = _with_room_for_another_day(threshold, scores, left_out)
 
     def percent_refused(scores: Tensor) -> float:
         return 100 * float((scores > threshold).double().mean())
 
     metrics = {
         metric.UNKNOWN_THRESHOLD: threshold,
-        metric.UNKNOWN_KNOWN_REFUSED: percent_refused(_scores(novelty, known.features)),
+        metric.UNKNOWN_KNOWN_REFUSED: percent_refused(scores),
     }
-    if len(answered) > 1:
-        left_out = _scores_if_left_out(novelty, answered, known)
+    if left_out is not None:
         metrics[metric.UNKNOWN_LOOKALIKES_REFUSED] = percent_refused(left_out)
     if test:
         metrics[metric.UNKNOWN_TEST_REFUSED] = percent_refused(_scores(novelty, test.features))
     return Refusing(novelty, metrics)
+
+
+def _with_room_for_another_day(threshold: float, known: Tensor, left_out: Tensor | None) -> float:
+    """Raise a threshold that was fitted on the training session, as it would refuse too many.
+
+    It rises by two standard deviations, but still refuses a quarter of the look-alikes.
+    docs/measurements.md has the trial.
+    """
+    raised = threshold + 2 * float(known.std(correction=0))
+    return (
+        raised if left_out is None else max(threshold, min(raised, float(left_out.quantile(0.75))))
+    )
 
 
 def _scores(novelty: Novelty, features: Tensor) -> Tensor:

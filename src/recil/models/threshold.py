@@ -23,8 +23,8 @@ def fit_threshold(known_scores: ArrayLike, refused_percent: float) -> float:
     accepted = math.ceil((len(scores) + 1) * (1 - refused_percent / 100) - 1e-9)
     if accepted < len(scores):
         return float(scores[accepted - 1 : accepted + 1].mean())
-    # The photos are too few to show that quantile.
-    return float(scores[-1] + (scores.std() or 0.1))
+    # Beyond the highest score, the photos are too few to show the quantile.
+    return float(scores[-1] + (scores.std() or 0.1) * (1 if accepted > len(scores) else 0.01))
 
 
 def set_threshold(model: onnx.ModelProto, threshold: float) -> None:

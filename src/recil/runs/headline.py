@@ -54,11 +54,11 @@ def refusal_in_words(task: TaskRecord, is_on_validation: bool) -> list[str]:
         text += f" and {percent(tested)} of the test photos"
     if (lookalikes := metrics.get(metric.UNKNOWN_LOOKALIKES_REFUSED)) is not None:
         text += f", and for an estimated {lookalikes:.0f}% of unlearned look-alikes"
-    if not (is_on_validation and task.one_session_classes):
+    if not (is_on_validation and 2 * task.one_session_classes > metrics[metric.DATA_CLASSES]):
         return [f"{text}."]
     return [
         f"{text}.",
-        "On another day it will refuse more known parts. To fit the threshold to such photos: "
+        "Its threshold leaves a guessed margin for another day. To fit it to such photos instead: "
         "recil evaluate RUN FOLDER --refit",
     ]
 

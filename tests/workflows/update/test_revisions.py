@@ -58,7 +58,7 @@ def logits_by_class(folder):
 
 
 def assert_as_a_fresh_run(method, places):
-    """`places` maps each file of the run's split to its class. The fresh run learns them at once."""
+    """`places` maps each file of the run's split to its class. A fresh run learns them all."""
     for split in ("train", "val"):
         for file in filter(places.get, files(split)):
             Path("fresh", split, places[file]).mkdir(parents=True, exist_ok=True)
@@ -67,7 +67,7 @@ def assert_as_a_fresh_run(method, places):
     own, expected = logits_by_class(RUN), logits_by_class(fresh.folder)
     assert own.keys() == expected.keys()
     for name, logits in expected.items():
-        assert own[name] == pytest.approx(logits, abs=2e-3 * np.std([*expected.values()]))
+        assert own[name] == pytest.approx(logits, abs=2e-3 * float(np.std([*expected.values()])))
 
 
 def places_in_the_data():
@@ -246,7 +246,7 @@ def test_photos_that_are_moved_out_to_a_new_folder_become_a_class():
 
 @pytest.mark.parametrize("method", ["layer-lda", "replay"])
 def test_two_classes_are_merged_by_moving_the_photos_and_retiring_one(method):
-    start("abc", method, epoch_scale=0.3)
+    start("abc", method, epoch_scale=0.3, lr=0.1)
     for path in list((DATA / "b").iterdir()):
         path.rename(DATA / "a" / path.name)
     with pytest.raises(recil.InputError, match="--retire b"):

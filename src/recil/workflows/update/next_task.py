@@ -50,7 +50,7 @@ def next_task(
             raise InputError(
                 "A joint update needs the old training photos, and most or all are gone of "
                 f"{name_some(depleted, most=20)}.",
-                f"Put them back, or give --data the folder that has them all. With "
+                "Put them back, or give --data the folder that has them all. With "
                 "--joint-update none, an incremental method learns new classes without them. "
                 + how_to_retire(depleted),
             )
