@@ -41,6 +41,7 @@ def row(data, candidate, **options):
             data,
             backbone=backbone,
             image_size=size_px,
+            unknown=False,
             method_settings=",".join(own) or None,
             **options,
         )

@@ -14,7 +14,7 @@ import recil
 from recil.runs.folder import Run
 from tests.promises.test_stored_runs import ARCHIVE
 from tests.support.runs import small_run
-from tests.support.station import DATA, RUN, answers, deployed_classes, shoot, update
+from tests.support.station import COLOUR_OF, DATA, RUN, answers, deployed_classes, shoot, update
 
 
 class Killed(BaseException):
@@ -127,3 +127,35 @@ def test_predict_needs_neither_the_record_nor_the_folder(run):
     assert answers(DATA / "c/c0.png") == ["c"]
     shutil.rmtree(RUN)
     assert answers(DATA / "c/c0.png", run=run.results.mlflow["run_id"]) == ["c"]
+
+
+def test_a_damaged_model_never_replaces_mlflows(run):
+    truncate("model.onnx", run.results.checkpoint)
+    shoot("x", range(10), COLOUR_OF["a"])
+    with pytest.raises(recil.InputError, match="is damaged or missing"):
+        update(joint_update="now", min_accuracy=100)
+    assert served(run, DATA / "c/c0.png") != ["x"]
+    update(min_accuracy=1)
+    assert deployed_classes() == list("abcx")
+
+
+@pytest.mark.usefixtures("without_mlflow")
+def test_damage_that_is_still_json_is_restored_and_the_initial_weights_are_checked(run):
+    for name, key in (("split.json", '"train"'), ("results.json", '"increments": [')):
+        (RUN / name).write_text((RUN / name).read_text().replace(key, key.upper()))
+    assert update().run.results.tasks == run.results.tasks
+    truncate("checkpoints/initial.safetensors")
+    with pytest.raises(recil.InputError, match="initial weights"):
+        update()
+
+
+@pytest.mark.usefixtures("without_mlflow")
+def test_an_older_model_is_rebuilt_with_its_own_classes_behind_a_held_back_task(tmp_path):
+    with tarfile.open(ARCHIVE) as archive:
+        archive.extractall(tmp_path, filter="data")
+    Path("runs/ranpac-updated").rename(RUN)
+    Path("photos").rename(DATA)
+    shoot("x", range(10), COLOUR_OF["a"])
+    assert update(data=DATA, retire="b", joint_update="now", min_accuracy=100).is_held_back
+    truncate("model.onnx")
+    assert (update().is_held_back, deployed_classes()) == (True, list("abcde"))

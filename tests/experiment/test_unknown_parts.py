@@ -100,7 +100,7 @@ def test_the_manuals_script_sees_the_pixels_that_predict_sees(learned):
         )
 
 
-def test_a_refitted_threshold_is_deployed_and_outlasts_an_update(logged):
+def test_a_refitted_threshold_is_deployed_and_outlasts_an_update():
     for name in "ab":
         shoot(name, range(50))
         shoot(name, range(100, 150), tuple(value - 9 for value in COLOUR_OF[name]), folder="dusk")
@@ -116,6 +116,8 @@ def test_a_refitted_threshold_is_deployed_and_outlasts_an_update(logged):
         {"photo": [path.read_bytes() for path in sorted(Path("dusk").glob("*/*"))]}
     )
     assert model.predict(photos)["class"].tolist() == answers("dusk")
+    logged_metrics = mlflow.get_run(run.results.mlflow["run_id"]).data.metrics
+    assert logged_metrics["unknown/threshold"] == open_model(RUN / "model.onnx").threshold
     shoot("c", range(10))
     update()
     assert answers("dusk").count("unknown") == 4

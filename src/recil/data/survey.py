@@ -4,6 +4,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog
@@ -40,8 +41,11 @@ class Survey:
         return [name for name in self.known.classes if name not in present | {*self.known.retired}]
 
     def moved(self, arrivals: Sequence[Photo]) -> list[Photo]:
-        """Return the known photos that have left their class for that of one of the `arrivals`."""
-        digests = {photo.digest for photo in arrivals}
+        """Return the known photos that have left their class, and are now in another one.
+
+        They are among the `arrivals`, or were copied there before an earlier update.
+        """
+        digests = {photo.digest for photo in (*arrivals, *self.here(self.known.photos))}
         return [one for one in self.gone(self.known.photos) if one.digest and one.digest in digests]
 
     def edited(self, photos: Sequence[Photo]) -> list[Photo]:
@@ -116,6 +120,7 @@ def _renamed(known: Catalog, found: Sequence[Photo]) -> dict[str, str]:
     not if they were moved out of a class that keeps most of its photos: they are then a new class.
     """
     class_of = {photo.digest: photo.class_name for photo in known.photos if photo.digest}
+    class_of = {one: name for name, own in known.retired.items() for one in own} | class_of
     sizes = Counter(class_of.values())
     in_place = defaultdict(set)
     for photo in found:
@@ -125,11 +130,12 @@ def _renamed(known: Catalog, found: Sequence[Photo]) -> dict[str, str]:
     for folder, photos in by_class(found).items():
         digests = {photo.digest for photo in photos}
         shared = Counter(class_of[digest] for digest in digests if digest in class_of)
-        if folder not in known.classes and shared:
+        if folder not in (*known.classes, *known.retired) and shared:
             ((name, count),) = shared.most_common(1)
             is_split_off = 2 * len(in_place[name]) >= sizes[name] and not in_place[name] & digests
             if 2 * count > min(len(digests), sizes[name]) and not is_split_off:
                 renamed[folder] = name
+    renamed = _without_halves(renamed, found)
     for folder, name in renamed.items():
         if not in_place[name] and any(photo.class_name == name for photo in found):
             raise InputError(
@@ -137,6 +143,16 @@ def _renamed(known: Catalog, found: Sequence[Photo]) -> dict[str, str]:
                 "If the others show a new part, give their folder a new name. If not, merge both.",
             )
     return renamed
+
+
+def _without_halves(renamed: dict[str, str], found: Sequence[Photo]) -> dict[str, str]:
+    """Leave out the folders among which one class's photos were divided: they are new classes."""
+    members, halves = by_class(found), set[str]()
+    for one, other in combinations(renamed, 2):
+        own, others = ({photo.digest for photo in members[folder]} for folder in (one, other))
+        if renamed[one] == renamed[other] and not own & others:
+            halves |= {one, other}
+    return {folder: name for folder, name in renamed.items() if folder not in halves}
 
 
 def _edited_beside_their_originals(

@@ -2,6 +2,7 @@
 
 import shlex
 from contextlib import suppress
+from dataclasses import replace
 
 import torch
 
@@ -16,8 +17,8 @@ from recil.experiment.setup import Setup
 from recil.models.backbone import Classifier
 from recil.models.novelty import Novelty
 from recil.runs.checkpoint import Checkpoint, Deployment
-from recil.runs.folder import MODEL, Run, checkpoint_name
-from recil.runs.integrity import has_checkpoint, is_model_of
+from recil.runs.folder import INITIAL_WEIGHTS, MODEL, Run, checkpoint_name
+from recil.runs.integrity import has_checkpoint, is_model_of, is_safetensors
 from recil.runs.results import TaskRecord
 from recil.runs.split_file import load_split
 from recil.support.errors import InputError
@@ -31,16 +32,22 @@ def mend_model(run: Run, changes: StoredRunSettings) -> None:
     deployed = run.results.deployed_task
     if deployed is None or is_model_of(deployed, run.folder / MODEL):
         return
-    log.warning(f"{run.folder / MODEL} is damaged or missing, and is rebuilt from its checkpoint")
+    log.warning(f"{run.folder / MODEL} is damaged or missing")
     rebuild_model(run, deployed, changes)
+    log.warning("it has been rebuilt from its checkpoint")
     run.save()
     run.deploy()
 
 
 def require_checkpoint(run: Run) -> None:
-    """Raise `InputError` unless the last task's checkpoint, which the next task needs, is whole."""
+    """Raise `InputError` unless the checkpoints that the next task needs are whole."""
     if run.results.tasks and not has_checkpoint(run, last := run.results.tasks[-1]):
         raise _damaged_checkpoint(run, last)
+    if not is_safetensors(run.folder / INITIAL_WEIGHTS):
+        raise InputError(
+            f"The initial weights {run.folder / INITIAL_WEIGHTS} are damaged or missing.",
+            "Restore them from a backup, or copy them from a new run with the same settings.",
+        )
 
 
 def rebuild_model(run: Run, task: TaskRecord, changes: StoredRunSettings) -> None:
@@ -52,7 +59,7 @@ def rebuild_model(run: Run, task: TaskRecord, changes: StoredRunSettings) -> Non
     setup = stored_run.stored_setup(run, settings, torch.device("cpu"), catalog, {})
     checkpoint = Checkpoint.load(run.folder / checkpoint_name(task.task))
     network = setup.restored_method(checkpoint).network
-    deployment = checkpoint.deployment or _older_deployment(run, setup, network, checkpoint)
+    deployment = checkpoint.deployment or _older_deployment(run, task, setup, network)
     refusing = None
     if checkpoint.novelty:
         refusing = Novelty(**checkpoint.novelty), task.metrics[metric.UNKNOWN_THRESHOLD]
@@ -63,11 +70,11 @@ def rebuild_model(run: Run, task: TaskRecord, changes: StoredRunSettings) -> Non
     task.sha256["model"] = file_sha256(run.pending_model(task.task))
 
 
-def _older_deployment(
-    run: Run, setup: Setup, network: Classifier, checkpoint: Checkpoint
-) -> Deployment:
+def _older_deployment(run: Run, task: TaskRecord, setup: Setup, network: Classifier) -> Deployment:
     """Return what a checkpoint of an older release lacks. The temperature needs its photos."""
-    classes, temperature = setup.catalog.classes[: sum(checkpoint.increments)], None
+    # The split may be that of a later task, which has renamed or dropped classes.
+    classes = [name for one in run.results.tasks[: task.task + 1] for name in one.classes]
+    setup, temperature = replace(setup, catalog=replace(setup.catalog, classes=classes)), None
     with suppress(InputError):
         catalog = stored_run.stored_catalog(run, setup.settings)
         wanted = [photo for photo in catalog.val if photo.class_name in classes]

@@ -100,9 +100,10 @@ def load_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
 
 
 def drop_old_checkpoints(run: Run, task: int) -> None:
-    """Delete all checkpoints except those of `task`, the task before it and the deployed model."""
-    deployed = run.results.deployed_task
+    """Delete the checkpoints that neither the next task, an undo nor a repair could need."""
+    # The model that is deployed after an undo is the one that was deployed before `task`.
+    deployable = [one.task for one in run.results.tasks[:task] if one.is_deployable]
     for older in range(task - 1):
-        if not (deployed and deployed.task == older):
+        if older not in deployable[-1:]:
             (run.folder / checkpoint_name(older)).unlink(missing_ok=True)
         run.pending_split(older).unlink(missing_ok=True)

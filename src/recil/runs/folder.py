@@ -1,6 +1,5 @@
 """A run's folder is the authoritative record of the run. MLflow only gets a copy."""
 
-import filecmp
 import json
 import shutil
 from dataclasses import dataclass
@@ -111,18 +110,22 @@ class Run:
 
     def _keep_spare(self, name: str) -> None:
         path, spare = self.folder / name, self.folder / SPARES[name]
-        if (
-            spare.parent.exists()
-            and is_json(path)
-            and not (spare.exists() and filecmp.cmp(path, spare, shallow=False))
-        ):
+        if not (path.exists() and spare.parent.exists()):
+            return
+        is_current = spare.exists() and spare.read_bytes() == path.read_bytes()
+        if not is_current and (name == RESULTS or is_valid(name, path)):
             with writing_to(self.folder), replacing(spare) as draft:
                 shutil.copyfile(path, draft)
 
 
-def is_json(path: Path) -> bool:
+def is_valid(name: str, path: Path) -> bool:
+    """Return whether `path` has the form of the file `name`, which is `RESULTS` or `SPLIT`."""
     try:
-        json.loads(path.read_bytes())
-    except (OSError, ValueError):
+        stored = json.loads(path.read_bytes())
+        if name == SPLIT:
+            return (
+                all(len(row) > 2 for row in stored["train"] + stored["val"]) and "classes" in stored
+            )
+        return stored["format_version"] > FORMAT_VERSION or bool(Results.model_validate(stored))
+    except (OSError, ValueError, LookupError, TypeError):
         return False
-    return True

@@ -10,7 +10,7 @@ from recil.data.catalog import Catalog
 from recil.data.layout import has_own_split
 from recil.data.photo import Photo, Split
 from recil.data.sources import Source
-from recil.runs.folder import SPLIT, Run
+from recil.runs.folder import SPLIT, Run, is_valid
 from recil.support.errors import InputError, writing_to
 from recil.support.files import replacing
 
@@ -56,13 +56,12 @@ def save_split(catalog: Catalog, path: Path) -> None:
 
 def read_split(run: Run) -> StoredSplit:
     pending = run.pending_split(len(run.results.tasks) - 1)
-    try:
-        stored = json.loads((pending if pending.exists() else run.folder / SPLIT).read_bytes())
-    except (OSError, ValueError) as error:
+    if not is_valid(SPLIT, path := pending if pending.exists() else run.folder / SPLIT):
         raise InputError(
-            f"Cannot read {run.folder / SPLIT}: {error}.",
-            "Copy the whole run folder, or try `recil sync RUN`.",
-        ) from None
+            f"Cannot read {path}: it is damaged or missing.",
+            "Copy the whole run folder, or let `recil sync RUN` restore it from its spare.",
+        )
+    stored = json.loads(path.read_bytes())
 
     # A joint update drops retired classes from the split, and an undo drops the last task.
     increments = stored.get("increments", run.results.increments)[: len(run.results.increments)]

@@ -291,3 +291,48 @@ def test_a_run_of_the_last_release_can_retire_rename_and_take_corrections(name, 
     assert {"a/a50.png", "a/a51.png", "a/a52.png"} <= {*files("train")}
     update(undo=True)
     assert deployed_classes()[:3] == list("abc")
+
+
+def test_a_retired_class_stays_retired_under_another_folder_name_or_when_told_again():
+    start("abc", "simplecil")
+    (DATA / "b").rename(DATA / "b-old")
+    shutil.move(DATA / "c", "attic")
+    update(retire=["b", "c"])
+    update(joint_update="now")
+    shutil.move("attic", DATA / "c")
+    update(retire="c")
+    assert (update().has_task, deployed_classes()) == (False, ["a"])
+    with pytest.raises(recil.InputError, match="retire every class"):
+        update(retire="a")
+
+
+def test_a_photo_that_is_copied_to_another_class_and_deleted_later_is_unlearned():
+    start("abc")
+    photo = DATA / files("train")[0]
+    shutil.copy(photo, DATA / "b")
+    update()
+    photo.unlink()
+    assert update().changes.moved_photos == {"a": 1}
+    assert_as_a_fresh_run("layer-lda", places_in_the_data())
+
+
+def test_a_class_is_split_in_two_and_a_rename_merges_nothing():
+    halves = shoot("a", range(20, 30), COLOUR_OF["d"]), shoot("a", range(10))
+    start("ab")
+    for name, paths in zip(("a1", "a2"), halves, strict=True):
+        (DATA / name).mkdir()
+        for path in paths:
+            path.rename(DATA / name / path.name)
+    shoot("e", range(10))
+    with pytest.raises(recil.InputError, match="a folder of that name holds other photos"):
+        update(rename="b=e")
+    update(retire="a")
+    assert answers(DATA / "a1", DATA / "a2") == ["a1"] * 10 + ["a2"] * 10
+
+
+def test_a_vanished_class_is_refused_before_training_if_its_novelty_needs_photos():
+    start("abc", "simplecil", unknown=True)
+    shutil.rmtree(DATA / "b")
+    shoot("d", range(10))
+    with pytest.raises(recil.InputError, match=r"(?s)needs photos of b.*--retire b"):
+        update()

@@ -32,8 +32,7 @@ logging.getLogger("mlflow.utils.environment").setLevel(logging.ERROR)  # uv inst
 def log_model(client: MlflowClient, published: MlflowRun, run: Run) -> None:
     """Log the deployed model to MLflow, unless it is the same as the one logged last."""
     deployed, run_id = run.results.deployed_task, published.info.run_id
-    if not (deployed and (run.folder / MODEL).exists()):
-        return
+    assert deployed
     digest = file_sha256(run.folder / MODEL)
     if published.data.tags.get(_DIGEST_TAG) == digest:
         return

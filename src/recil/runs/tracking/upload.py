@@ -15,6 +15,7 @@ from recil import metric
 from recil.runs import folder
 from recil.runs.folder import Run
 from recil.runs.headline import why_too_high
+from recil.runs.integrity import is_model_of
 from recil.runs.results import JobRecord, PhaseRecord, Results, TaskRecord
 from recil.runs.tracking.evidence import log_evidence
 from recil.runs.tracking.link import FOLDER_TAG, MLFLOW_STATUS, STATUS_TAG
@@ -68,7 +69,7 @@ def upload(store: Store, run: Run) -> Uploaded:
             # These go last, since they mark the task as logged.
             client.log_batch(run_id, metrics=_points(task.metrics, _ended_ms(task), task.task))
         if results.status == "finished":
-            client.log_batch(run_id, metrics=_summary(results, published.data.metrics))
+            client.log_batch(run_id, metrics=_summary(results, client.get_run(run_id).data.metrics))
 
         text = results.model_dump_json(exclude={"jobs", "summary"})
         digest = hashlib.sha256(text.encode()).hexdigest()[:16]
@@ -84,28 +85,32 @@ def upload(store: Store, run: Run) -> Uploaded:
         if artifacts:
             log_evidence(client, published, run)
             store_view(client, published.info.experiment_id)
+            # A damaged model must not replace the good copy that MLflow has.
+            deployed = results.deployed_task
+            has_model = deployed and is_model_of(deployed, run.folder / folder.MODEL)
             for name in _ARTIFACTS:
-                if (run.folder / name).exists():
+                if (run.folder / name).exists() and (has_model or name != folder.MODEL):
                     client.log_artifact(run_id, str(run.folder / name))
-            if results.status == "finished":
+            if has_model and results.status == "finished":
                 log_model(client, published, run)
             client.set_tag(run_id, _UPLOADED_TAG, digest)
     return Uploaded(run_id, len(tasks), artifacts)
 
 
 def _summary(results: Results, published: Mapping[str, float]) -> list[Metric]:
-    """Return the summary metrics that differ from MLflow's, as points that count as the latest.
+    """Return the summary and `unknown/` metrics that differ from MLflow's, as the latest points.
 
     A metric that the run no longer has is overwritten with NaN.
     """
     known = {key for key, value in published.items() if not math.isnan(value)}
-    voided = {key: math.nan for key in known if key.startswith("summary/")}
+    voided = {key: math.nan for key in known if key.startswith(("summary/", "unknown/"))}
+    last = results.tasks[-1]
+    refittable = {key: value for key, value in last.metrics.items() if key.startswith("unknown/")}
     changed = {
         key: value
-        for key, value in (voided | results.summary).items()
+        for key, value in (voided | results.summary | refittable).items()
         if published.get(key) != value
     }
-    last = results.tasks[-1]
     step = max([last.task, *(lost.task for lost in results.lost_work if lost.undone)])
     return _points(changed, _ms(datetime.now(UTC)) if voided else _ended_ms(last), step)
 

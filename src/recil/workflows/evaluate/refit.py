@@ -29,10 +29,11 @@ def store_threshold(
     with claimed(scored_run.folder):
         run = Run.open(scored_run.folder)
         task = run.results.deployed_task
-        if task is None or run.results != scored_run.results or run.results.status != "finished":
+        is_current = run.results == scored_run.results and run.results.status == "finished"
+        if not (task and is_current and task is run.results.tasks[-1]):
             raise InputError(
-                f"{run.results.name} is unfinished, or has changed meanwhile.",
-                "Resume or update it, and then evaluate again.",
+                f"{run.results.name} is unfinished, has a model held back, or has just changed.",
+                "Resume it, or deploy or undo its last task, and then evaluate again.",
             )
         # As a pending model, so that a crash leaves nothing that the next command cannot mend.
         with writing_to(run.folder):

@@ -75,6 +75,21 @@ def with_names(known: Catalog, renamed: dict[str, str]) -> Catalog:
     )
 
 
+def require_no_merge(survey: Survey, renamed: dict[str, str]) -> None:
+    """Refuse a new name that another part's folder has, while the class's own folder is there."""
+    for old, new in renamed.items():
+        own = [one for one in survey.here(survey.known.photos) if one.class_name == new]
+        has_folder = [
+            any(new in as_text(one.file).split("/")[:-1] for one in photos)
+            for photos in (own, survey.of_known_classes)
+        ]
+        if own and has_folder == [False, True]:
+            raise InputError(
+                f"{old} cannot be renamed to {new}: a folder of that name holds other photos.",
+                "Choose another name. If both folders show one part, merge them first.",
+            )
+
+
 def with_retirements(survey: Survey, asked: UpdateSettings) -> Retirement:
     """Retire and restore classes. One comes back by itself once its folder gains a photo."""
     known, present = survey.known, by_class(survey.here(survey.found))
@@ -92,17 +107,28 @@ def with_retirements(survey: Survey, asked: UpdateSettings) -> Retirement:
             "Put its folder back. The next update then learns it.",
         )
 
+    edited = {photo.file for photo in survey.edited(known.photos)}
+
+    def has_new_photos(name: str) -> bool:
+        digests = {photo.digest for photo in present[name] if photo.file not in edited}
+        return bool(digests - {*known.retired[name]})
+
     def has_come_back(name: str) -> bool:
-        digests = {photo.digest for photo in present[name]}
-        return name not in (*to_retire, *survey.unsettled) and bool(
-            digests - {*known.retired[name]}
-        )
+        return name not in (*to_retire, *survey.unsettled) and has_new_photos(name)
 
     restored = [name for name in known.retired if name in to_restore or has_come_back(name)]
-    retired = [name for name in dict.fromkeys(to_retire) if name not in known.retired]
-    now = {name: digests for name, digests in known.retired.items() if name not in restored}
+    retired = [
+        name
+        for name in dict.fromkeys(to_retire)
+        if name not in known.retired or has_new_photos(name)
+    ]
+    now = {
+        name: own if present[name] else []
+        for name, own in known.retired.items()
+        if name not in restored
+    }
     now |= {name: sorted(str(photo.digest) for photo in present[name]) for name in retired}
-    if not {*known.classes} - now.keys() and not survey.of_new_classes:
+    if not {*known.classes, *by_class(survey.of_new_classes)} - now.keys():
         raise InputError("That would retire every class.", "A model needs at least one.")
     survey = replace(
         survey,

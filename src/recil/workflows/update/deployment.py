@@ -6,7 +6,7 @@ from recil import metric
 from recil.experiment.repair import rebuild_model
 from recil.experiment.stopping import record_stop
 from recil.experiment.stored_run import UNKNOWN_SETTINGS, relink
-from recil.runs.folder import CHECKPOINTS, MODEL, Run, checkpoint_name, is_json
+from recil.runs.folder import CHECKPOINTS, MODEL, SPLIT, Run, checkpoint_name, is_valid
 from recil.runs.integrity import has_checkpoint, is_model_of
 from recil.runs.results import LostWork, Results, TaskRecord
 from recil.runs.tracking.publisher import Publisher
@@ -77,7 +77,7 @@ def _verify(older: Run, last: TaskRecord, asked: UpdateSettings) -> None:
     """Check the files of the run without its `last` task, and rebuild its model if need be."""
     previous, deployed = older.results.tasks[-1], older.results.deployed_task
     lacking = [] if has_checkpoint(older, previous) else [checkpoint_name(previous.task)]
-    if last.by_update and not is_json(split := older.pending_split(previous.task)):
+    if last.by_update and not is_valid(SPLIT, split := older.pending_split(previous.task)):
         lacking.append(f"{CHECKPOINTS}/{split.name}")
     if lacking:
         raise InputError(

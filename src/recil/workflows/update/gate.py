@@ -30,6 +30,8 @@ def _by_class(task: TaskRecord, earlier: list[TaskRecord], asked: UpdateSettings
         floor = min(_HIGHEST_DEFAULT_FLOOR, _FLOOR_SHARE * (asked.min_accuracy or 0))
     if not floor:
         return
+    if not (task.accuracy_by_class or is_default):
+        yield "it was stored without the accuracy of each class"
     new, before = _since_deployment(task, earlier)
     expected = (asked.min_accuracy or 0) if is_default else floor
     missed, lost = {}, {}

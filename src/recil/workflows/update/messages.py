@@ -120,6 +120,7 @@ def log_deployment(run: Run, min_accuracy: float | None = None) -> None:
         command = f"recil update {shlex.quote(str(run.folder))}"
         log.warning(
             f"the model of task {last.task} is held back: {reasons}.\n"
+            "Until it is deployed, no new class, new name or retirement is in effect.\n"
             "Add photos of the weak classes and update again, or lower the gate.\n"
             f"To retrain on all photos: {command} --joint-update now\n"
             f"To take the task back:    {command} --undo"

@@ -3,6 +3,7 @@
 import shlex
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from recil.config.settings import Settings
 from recil.data.catalog import Catalog
 from recil.data.ingestion import rows_of
 from recil.data.layout import as_text
+from recil.data.photo import by_class
 from recil.data.survey import Survey, take_survey
 from recil.experiment import stored_run
 from recil.experiment.forecast.dry_run import forecast_setup
@@ -24,6 +26,7 @@ from recil.experiment.repair import mend_model, require_checkpoint
 from recil.experiment.run import carry_out
 from recil.experiment.setup import Setup, check_memory, check_unknown, with_test_photos
 from recil.experiment.stopping import reopened
+from recil.learning.method import Method
 from recil.runs.folder import Run
 from recil.runs.results import ClassChanges, Results, TaskHook, TaskRecord
 from recil.runs.split_file import save_split
@@ -32,7 +35,7 @@ from recil.support.logs import log, result_log
 from recil.support.validation import validate
 from recil.training.device import choose_device
 from recil.workflows.update import growth
-from recil.workflows.update.classes import renames, with_names, with_retirements
+from recil.workflows.update.classes import renames, require_no_merge, with_names, with_retirements
 from recil.workflows.update.deployment import (
     bring_mlflow_up_to_date,
     reconsider_held_back,
@@ -73,19 +76,13 @@ def update_run(folder: Path, asked: UpdateSettings, on_task: TaskHook | None) ->
         if asked.undo:
             run = undo_last_task(run, asked)
             return Update(run, is_held_back=not run.results.tasks[-1].is_deployable)
-        _mend(run, asked)
-        return _look_and_learn(run, asked, on_task) or _without_task(run, asked)
-
-
-def _mend(run: Run, asked: UpdateSettings) -> None:
-    """Repair the model and MLflow first, so that a refused update leaves them right too."""
-    try:
-        mend_model(run, asked)
-    except InputError:
-        if asked.joint_update != "now":  # which needs neither the model nor the checkpoint
-            raise
-    if not asked.dry_run:
-        bring_mlflow_up_to_date(run)
+        with suppress(InputError):  # a new task can still replace a model that cannot be rebuilt
+            mend_model(run, asked)
+        if not asked.dry_run:  # first, so that even a refused update leaves MLflow right
+            bring_mlflow_up_to_date(run)
+        update = _look_and_learn(run, asked, on_task) or _without_task(run, asked)
+        mend_model(update.run, asked)
+        return update
 
 
 def _look_and_learn(run: Run, asked: UpdateSettings, on_task: TaskHook | None) -> Update | None:
@@ -100,6 +97,7 @@ def _look_and_learn(run: Run, asked: UpdateSettings, on_task: TaskHook | None) -
         raise InputError(
             f"{settings.data} holds no photo at all.", "Check that its disk is mounted."
         )
+    require_no_merge(survey, renamed)
     survey, retired, restored = with_retirements(survey, asked)
     new, incomplete = growth.new_classes(survey, settings)
     log_survey(survey, incomplete, run)
@@ -109,10 +107,10 @@ def _look_and_learn(run: Run, asked: UpdateSettings, on_task: TaskHook | None) -
         getattr(settings, name) != getattr(recipe, name) for name in stored_run.UNKNOWN_SETTINGS
     )
     is_asked = renamed or retired or restored or has_new_threshold or asked.joint_update == "now"
-    if not (is_asked or new.classes or survey.of_known_classes):
+    if not (is_asked or new.classes or survey.of_known_classes or survey.moved([])):
         return None
     task = next_task(run, asked, settings, survey, new)
-    if not (is_asked or new.classes or task.added):
+    if not (is_asked or new.classes or task.added or task.moved):
         return None
     changes = ClassChanges(
         added_photos=Counter(photo.class_name for photo in task.added),
@@ -248,4 +246,20 @@ def _set_up(run: Run, settings: Settings, survey: Survey, task: NextTask) -> Set
     if setup.method_type.keeps_exemplars:
         check_memory(settings, len(catalog.classes), "Start a new run with a --memory-total of")
     check_unknown(settings, catalog)
+    _require_photos_for_novelty(setup, survey)
     return with_test_photos(replace(setup, revision=task.revision))
+
+
+def _require_photos_for_novelty(setup: Setup, survey: Survey) -> None:
+    """Refuse if a class has nothing left that the novelty score could be fitted to."""
+    method = setup.method_type
+    keeps_something = (
+        method.keeps_exemplars or method.class_statistics is not Method.class_statistics
+    )
+    catalog, present = setup.catalog, by_class(survey.here(setup.catalog.photos))
+    lacking = [name for name in catalog.classes if not (present[name] or name in catalog.retired)]
+    if lacking and setup.settings.unknown and not keeps_something:
+        raise InputError(
+            f"To tell unknown parts, {setup.settings.method} needs photos of {name_some(lacking)}.",
+            f"Put them back, or give --unknown false. {how_to_retire(lacking)}",
+        )
