@@ -28,8 +28,9 @@ endif
 run: $(INSTALLED)
 	$(BIN)/recil run exp4 --data demo $(ARGS)
 
+# Three workers keep two cores busy, since tests of meters wait for readings.
 test: $(INSTALLED)
-	$(BIN)/pytest -p no:benchmark --numprocesses 2 --dist worksteal
+	$(BIN)/pytest -p no:benchmark --numprocesses 3 --dist worksteal
 
 test-container: $(INSTALLED)
 	$(BIN)/pytest -m container

@@ -55,6 +55,12 @@ def without_mlflow(monkeypatch):
     monkeypatch.setattr("recil.runs.tracking.publisher.Publisher._can_publish", lambda *_: False)
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name in ("data", "explain", "methods", "models", "training"):
+            item.fixturenames.append("without_mlflow")
+
+
 @pytest.fixture
 def logged(caplog):
     """Return a function that gives what recil has logged since its last call."""

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 from tempfile import mkdtemp
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given, settings
@@ -30,7 +31,9 @@ def learned(split):
 def retrained(known, options):
     survey = take_survey(known, options, 0)
     new, _ = growth.new_classes(survey, options)
-    return growth.for_joint_task(survey, new, options)
+    with patch.object(growth, "_FEWEST_TO_SPLIT", 0):  # as if the new photos were many
+        added = growth.added_photos(survey, options)
+    return growth.for_joint_task(survey, new, added, survey.moved([*added, *new.photos]), [])
 
 
 @settings(max_examples=25)

@@ -73,10 +73,10 @@ def test_whole_sessions_give_no_upper_bound_and_new_photos_keep_them_apart(capsy
     print_run(run)
     assert "upper bound" not in capsys.readouterr().out
     for day in (1, 2, 3):
-        shoot(day, range(20, 25))
+        shoot(day, range(20, 27))
     run = recil.update(run.folder, joint_update="now", settle_seconds=0).run
     files = [one.file for one in load_answers(run, 1, VALIDATION)]
-    assert (len(files), {file.split("/")[1] for file in files}) == (20, {"day2"})
+    assert (len(files), {file.split("/")[1] for file in files}) == (24, {"day2"})
 
 
 def test_the_run_evaluate_and_predict_agree_on_the_test_photos(tested):

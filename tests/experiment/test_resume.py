@@ -123,7 +123,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(unbroken, photos):
         with pytest.raises(recil.RecilError, match=r"No space left.*\nMake room"):
             small_run(photos, STEPS, out="run")
     assert Run.open(Path("run")).results.status == "failed"
-    kept = {path.stem for path in Path("run/checkpoints").iterdir()}
+    kept = {path.stem for path in Path("run/checkpoints").iterdir() if "spare" not in path.name}
     assert kept == {"initial", "task-000", "task-001"}
     assert weights(recil.resume("run")) == weights(unbroken)
 

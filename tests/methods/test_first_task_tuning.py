@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import recil
-from recil.experiment import task_loop
+from recil.experiment import assessment
 from recil.learning import Task
 from recil.models.adapters import add_adapters
 from recil.models.build import build_backbone
@@ -58,12 +58,12 @@ def test_a_convolutional_network_is_tuned_whole_unless_there_is_one_class():
 
 
 def test_a_joint_update_tunes_again_and_is_scored_on_the_new_features(photos, monkeypatch):
-    def evaluate(method, *arguments, real=task_loop.evaluate):
-        kept, fresh = real(method, *arguments), real(method, *arguments[:-1])
+    def evaluate(method, *arguments, real=assessment.evaluate):
+        kept, fresh = real(method, *arguments), real(method, *arguments[:4])
         assert kept.temperature == pytest.approx(fresh.temperature, rel=1e-3)
         return kept
 
-    monkeypatch.setattr(task_loop, "evaluate", evaluate)
+    monkeypatch.setattr(assessment, "evaluate", evaluate)
     own = {"tune": True, "full_tuning.lr": 0.01}
     run = small_run(photos, [2, 2, 2], method="layer-lda", joint_update=2, method_settings=own)
     assert [len(task.phases) for task in run.results.tasks] == [1, 0, 1]

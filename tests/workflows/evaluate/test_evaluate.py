@@ -61,7 +61,7 @@ def test_the_figures_of_a_bare_model_by_hand(model):
         ("green", {"photos": 10, "accuracy": 30, "interval": wilson(3, 10)}),
         ("red", {"photos": 10, "accuracy": 90, "interval": wilson(9, 10)}),
     ]
-    assert (found["unknown"], found["refused"]) == ({"photos": 4, "refused": 75}, 0)
+    assert (found["unknown"], found["refused"]) == ({"photos": 4, "refused": 75, "auroc": None}, 0)
     assert "classes have no photo here (1): blue" in done.stderr
     assert [list(row.values()) for row in read_csv(Path("scores/confusions.csv"))] == [
         ["green", "red", "7"],

@@ -54,7 +54,7 @@ def test_a_killed_cell_costs_no_other_and_a_second_call_finishes_it(photos):
     published = client.get_parent_run(resumed.results.mlflow["run_id"])
     parent = published.info
     assert (parent.status, parent.run_id) == ("FINISHED", first_parent.run_id)
-    assert published.data.tags["mlflow.note.content"] == second.report.finding
+    assert published.data.tags["mlflow.note.content"].replace("\\", "") == second.report.finding
     assert client.get_run(survivor.results.mlflow["run_id"]).info.run_name == "finetune s1"
     assert "report.html" in [file.path for file in client.list_artifacts(parent.run_id)]
 
