@@ -20,6 +20,7 @@ import pandas as pd
 
 import recil
 
+os.environ["MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR"] = "false"
 WEEKS, KILLS, PHOTOS = 26, 10, 25
 
 

@@ -35,6 +35,7 @@ class Store:
             logging.getLogger(name).setLevel(logging.WARNING)
         logging.getLogger("urllib3.connectionpool").setLevel(logging.ERROR)
         os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+        os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
         with self.explaining(), _opening_alone(link["tracking_uri"]):
             self.client = mlflow.MlflowClient(usable_uri(link))
 

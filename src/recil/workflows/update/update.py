@@ -9,12 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from recil.config.joint_updates import JointUpdates
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog
-from recil.data.ingestion import rows_of
 from recil.data.layout import as_text
-from recil.data.photo import by_class
 from recil.data.survey import Survey, take_survey
 from recil.experiment import stored_run
 from recil.experiment.forecast.dry_run import forecast_setup
@@ -24,16 +21,13 @@ from recil.experiment.job import metered_job
 from recil.experiment.metering import opened_meter
 from recil.experiment.repair import mend_model, require_checkpoint
 from recil.experiment.run import carry_out
-from recil.experiment.setup import Setup, check_memory, check_unknown, with_test_photos
 from recil.experiment.stopping import reopened
-from recil.learning.method import Method
 from recil.runs.folder import Run
 from recil.runs.results import ClassChanges, Results, TaskHook, TaskRecord
 from recil.runs.split_file import save_split
-from recil.support.errors import InputError, name_some
+from recil.support.errors import InputError
 from recil.support.logs import log, result_log
 from recil.support.validation import validate
-from recil.training.device import choose_device
 from recil.workflows.update import growth
 from recil.workflows.update.classes import renames, require_no_merge, with_names, with_retirements
 from recil.workflows.update.deployment import (
@@ -43,7 +37,6 @@ from recil.workflows.update.deployment import (
 )
 from recil.workflows.update.gate import gate_failures
 from recil.workflows.update.messages import (
-    how_to_retire,
     log_deployment,
     log_intention,
     log_new_classes,
@@ -51,6 +44,7 @@ from recil.workflows.update.messages import (
 )
 from recil.workflows.update.next_task import NextTask, next_task
 from recil.workflows.update.settings import UpdateSettings
+from recil.workflows.update.task_setup import check_validation_photos, set_up_task
 
 
 @dataclass(frozen=True)
@@ -150,8 +144,8 @@ def _learn(
     on_task: TaskHook | None,
 ) -> Update:
     results, number, catalog = run.results, len(run.results.tasks), task.catalog
-    flags = _check_validation_photos(survey, catalog, asked.has_gate)
-    setup = _set_up(run, settings, survey, task)
+    flags = check_validation_photos(survey, catalog, asked.has_gate)
+    setup = set_up_task(run, settings, survey, task)
     flags += stored_run.changed_conditions(results, setup, "updated")
     warnings = [
         text for text in map(as_text, catalog.warnings) if text not in results.data_warnings
@@ -208,58 +202,3 @@ def _amend(
     results.settings, results.increments = settings, [*results.increments, catalog.increments[-1]]
     results.synthetic_data |= catalog.source.synthetic
     results.data_warnings += warnings
-
-
-def _check_validation_photos(survey: Survey, catalog: Catalog, has_gate: bool) -> list[str]:
-    """Return flags for validation photos that are gone or changed.
-
-    Raise `InputError` if none is left, or if a class has none and a gate must check it.
-    """
-    val = [photo for photo in catalog.val if photo.class_name not in catalog.retired]
-    validated = {photo.class_name for photo in survey.here(val)}
-    lacking = [name for name in catalog.classes if name not in validated | {*catalog.retired}]
-    cause = f"no validation photo is left of {name_some(lacking, most=20)}"
-    if not validated or (lacking and has_gate):
-        raise InputError(
-            f"The new model's accuracy could not be checked: {cause}.",
-            f"Put them back, or give --data the folder that has them. {how_to_retire(lacking)}",
-        )
-    gone, edited = survey.gone(val), survey.edited(survey.known.val)
-    flags = [f"{len(edited):,} of the old validation photos have changed"] if edited else []
-    if lacking:
-        return [f"the accuracy on all classes is unknown: {cause}", *flags]
-    return [f"{len(gone):,} of the old validation photos are gone", *flags] if gone else flags
-
-
-def _set_up(run: Run, settings: Settings, survey: Survey, task: NextTask) -> Setup:
-    rows, catalog = rows_of(survey.stored), task.catalog
-    if not task.is_joint:
-        rows |= stored_run.rows_of_lost_exemplars(run, survey.known, settings, survey.stored)
-    # List the joint tasks by number, since each update may have used another rule.
-    joint = [one.task for one in run.results.tasks if one.kind == "joint"]
-    if task.is_joint:
-        joint.append(len(run.results.tasks))
-    settings = settings.model_copy(update={"joint_update": str(JointUpdates(tuple(joint)))})
-    val = [photo for photo in survey.here(catalog.val) if photo.class_name not in catalog.retired]
-    device = choose_device(settings.device)
-    setup = stored_run.stored_setup(run, settings, device, replace(catalog, val=val), rows)
-    if setup.method_type.keeps_exemplars:
-        check_memory(settings, len(catalog.classes), "Start a new run with a --memory-total of")
-    check_unknown(settings, catalog)
-    _require_photos_for_novelty(setup, survey)
-    return with_test_photos(replace(setup, revision=task.revision))
-
-
-def _require_photos_for_novelty(setup: Setup, survey: Survey) -> None:
-    """Refuse if a class has nothing left that the novelty score could be fitted to."""
-    method = setup.method_type
-    keeps_something = (
-        method.keeps_exemplars or method.class_statistics is not Method.class_statistics
-    )
-    catalog, present = setup.catalog, by_class(survey.here(setup.catalog.photos))
-    lacking = [name for name in catalog.classes if not (present[name] or name in catalog.retired)]
-    if lacking and setup.settings.unknown and not keeps_something:
-        raise InputError(
-            f"To tell unknown parts, {setup.settings.method} needs photos of {name_some(lacking)}.",
-            f"Put them back, or give --unknown false. {how_to_retire(lacking)}",
-        )
