@@ -1,9 +1,9 @@
 """Finds photos that look nearly the same, whatever their exposure, and under a small shift."""
 
 from collections.abc import Iterable, Iterator
-from itertools import product
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from PIL import Image
 from scipy.ndimage import gaussian_filter
@@ -39,12 +39,18 @@ def alike(
     blurred = _blurred(thumbnails)
     among = blurred if others is None else _blurred(others)
     inner_px = THUMBNAIL_PX - 2 * _LONGEST_SHIFT_PX
-    corners = list(product(range(2 * _LONGEST_SHIFT_PX + 1), repeat=2))
     inner = slice(_LONGEST_SHIFT_PX, -_LONGEST_SHIFT_PX)
     centres = _unit_rows(among[:, inner, inner])
     for photo, candidates in enumerate(_nearest(blurred, among)):
-        shifts = np.stack([blurred[photo, y : y + inner_px, x : x + inner_px] for y, x in corners])
-        correlations = (centres[candidates] @ _unit_rows(shifts).T).max(1)
+        planes = np.ascontiguousarray(blurred[photo].transpose(2, 0, 1))
+        windows = sliding_window_view(
+            planes - planes.mean((1, 2), keepdims=True), (inner_px,) * 2, (1, 2)
+        )
+        shifts = windows.transpose(1, 2, 0, 3, 4).reshape(-1, 3 * inner_px**2)
+        # The centres have a mean of 0, so a shift's own mean matters only for its length.
+        sums = shifts.reshape(-1, inner_px**2) @ np.ones(inner_px**2, np.float32)
+        squares = np.vecdot(shifts, shifts) - np.square(sums).reshape(-1, 3).sum(1) / inner_px**2
+        correlations = (centres[candidates] @ shifts.T / np.sqrt(squares.clip(min=1))).max(1)
         for other, correlation in zip(candidates, correlations, strict=True):
             if correlation >= _LEAST_CORRELATION:
                 yield photo, int(other), float(correlation)

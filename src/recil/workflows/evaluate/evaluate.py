@@ -105,11 +105,12 @@ def _seen_by(
     run: Run, split: StoredSplit, scored: Sequence[Scored]
 ) -> tuple[dict[str, str], list[str]]:
     """Find the photos that repeat the run's own. Near copies need those in the pixel store."""
-    used, recipe, copies = split.train + split.val, run.results.recipe, {}
+    used, recipe = split.train + split.val, run.results.recipe
+    copies = exact_copies({one.answer.file: one.answer.digest for one in scored}, used)
+    others = [one for one in scored if one.answer.file not in copies]
     with suppress(InputError):
         store = open_store(recipe.image_size)
         rows = rows_of(store.find(open_source(recipe.data), [photo.file for photo in used]))
-        thumbnails = {one.answer.file: (one.answer.truth, one.thumbnail) for one in scored}
-        copies = near_copies(thumbnails, used, rows, store)
-    copies |= exact_copies({one.answer.file: one.answer.digest for one in scored}, used)
+        thumbnails = {one.answer.file: (one.answer.truth, one.thumbnail) for one in others}
+        copies |= near_copies(thumbnails, used, rows, store)
     return seen_in_training(copies, split.one_session)
