@@ -23,7 +23,7 @@ VENV = $(PYTHON) -m venv $(@D)
 INSTALL = $(@D)/bin/python -m pip install
 endif
 
-.PHONY: run test bench lint options ui setup image wheels test-container test-cluster
+.PHONY: run test bench lint options ui setup image wheels test-slow test-container test-cluster
 
 run: $(INSTALLED)
 	$(BIN)/recil run exp4 --data demo $(ARGS)
@@ -31,6 +31,9 @@ run: $(INSTALLED)
 # Three workers keep two cores busy, since tests of meters wait for readings.
 test: $(INSTALLED)
 	$(BIN)/pytest -p no:benchmark --numprocesses 3 --dist worksteal
+
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -p no:benchmark --numprocesses 2 --dist worksteal -m 'slow and not container'
 
 test-container: $(INSTALLED)
 	$(BIN)/pytest -m container

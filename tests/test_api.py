@@ -47,6 +47,7 @@ def test_a_run_that_a_callback_stops_can_be_resumed(photos):
     assert [record.task for record in later] == [1]
 
 
+@pytest.mark.slow
 def test_a_sweeps_processes_log_through_the_caller(photos, logged, capfd):
     recil.sweep("custom", **SMALL, data=photos, method="simplecil")
     assert "Task  0 joint" in logged()

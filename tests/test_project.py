@@ -77,6 +77,7 @@ def test_mlflow_run_against_the_simulated_plug(project, photos, tmp_path, monkey
 
 
 @pytest.mark.parametrize("project", [ON_THE_HOST, IN_A_CONTAINER])
+@pytest.mark.slow
 def test_mlflow_run_sweeps_and_compares(project, photos, tmp_path_factory, monkeypatch):
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
     folder = tmp_path_factory.mktemp("elsewhere") / "a sweep"

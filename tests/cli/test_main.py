@@ -76,6 +76,7 @@ def test_baseline_does_not_wait_without_a_terminal(capsys, tmp_path):
     assert len(list(tmp_path.glob("home/baselines/shelly-*.json"))) == 1
 
 
+@pytest.mark.slow
 def test_sigterm_ends_a_run_as_interrupted(photos, tmp_path):
     options = {**SMALL, "data": photos, "increments": "1...", "epoch_scale": 0.5, "out": "run"}
     command = [BIN / "recil", "run", "custom", *(f"--{k}={v}" for k, v in options.items())]
@@ -87,6 +88,7 @@ def test_sigterm_ends_a_run_as_interrupted(photos, tmp_path):
     assert Run.open(tmp_path / "run").results.status == "interrupted"
 
 
+@pytest.mark.slow
 def test_a_closed_terminal_ends_a_run_as_interrupted(photos, tmp_path):
     options = {**SMALL, "data": photos, "increments": "1...", "epoch_scale": 0.5, "out": "run"}
     command = [BIN / "recil", "run", "custom", *(f"--{k}={v}" for k, v in options.items())]

@@ -17,6 +17,7 @@ def flags(run):
     return [" ".join(task.flags) for task in run.results.tasks]
 
 
+@pytest.mark.slow
 def test_failing_requests_and_a_reboot_in_mid_task(photos, monkeypatch):
     zero_s = time.time()
 

@@ -46,6 +46,7 @@ def own_photos(photos, tmp_path):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_a_resumed_run_repeats_an_unbroken_one(options, photos):
     unbroken = small_run(photos, STEPS, **options)
     broken = interrupted_run(photos, STEPS, at_task=3, **options)
@@ -58,6 +59,7 @@ def test_a_resumed_run_repeats_an_unbroken_one(options, photos):
     assert history(resumed, "accuracy/top1") == list(enumerate(series(unbroken, "accuracy/top1")))
 
 
+@pytest.mark.slow
 def test_after_kill_9_it_resumes_by_its_id_from_another_folder(
     unbroken, photos, tmp_path, monkeypatch
 ):

@@ -70,6 +70,7 @@ def test_a_joint_update_tunes_again_and_is_scored_on_the_new_features(photos, mo
     assert series(run, "accuracy/top1") == [100] * 3
 
 
+@pytest.mark.slow
 def test_tuned_adapters_are_resumed_and_exported(photos, tmp_path):
     save_dinov2(tmp_path / "weights")
     options = {"method": "ranpac", "backbone": "./weights"}

@@ -9,6 +9,7 @@ GROWING = {"der": [1, 2, 3, 1, 2], "pod-aanet": [1, 2, 2, 1, 2]}
 
 
 @pytest.mark.parametrize("name", BUILT_IN_METHODS)
+@pytest.mark.slow
 def test_the_deployed_model_has_the_expected_number_of_backbones(name, photos):
     run = small_run(photos, [1, 2, 1, 1, 1], method=name, joint_update=3)
     for key in ("flops/inference", "model/onnx_mb"):
@@ -29,6 +30,7 @@ def test_the_deployed_model_has_the_expected_number_of_backbones(name, photos):
         ("pod-aanet", "resnet32"),
     ],
 )
+@pytest.mark.slow
 def test_other_backbones(name, backbone, photos):
     run = small_run(photos, [2, 1], method=name, backbone=backbone, image_size=32, epoch_scale=0.01)
     assert own_flags(run) == []

@@ -4,6 +4,7 @@ import socket
 import threading
 from pathlib import Path
 
+import pytest
 from mlflow import MlflowClient
 
 import recil
@@ -12,6 +13,7 @@ from tests.support.commands import mlflow_server, refusing_url
 from tests.support.runs import around_tasks, history, series, small_run
 
 
+@pytest.mark.slow
 def test_sync_publishes_once_what_a_dead_server_missed(photos, tmp_path, monkeypatch, logged):
     with refusing_url() as url:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", url)

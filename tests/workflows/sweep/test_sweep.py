@@ -30,6 +30,7 @@ def cells(photos, **options):
     return checked_cells(read_grid({**SMALL, "data": photos, "increments": "3,3", **options}))
 
 
+@pytest.mark.slow
 def test_a_killed_cell_costs_no_other_and_a_second_call_finishes_it(photos):
     Path("fragile.py").write_text(FRAGILE)
     options = {**SMALL, "data": photos, "increments": "3,3", "out": "sweep"}

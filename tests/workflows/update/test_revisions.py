@@ -156,6 +156,7 @@ def test_misnamed_photos_are_named_correctly_after_one_update():
 
 
 @pytest.mark.parametrize("method", BUILT_IN_METHODS)
+@pytest.mark.slow
 def test_every_method_takes_a_correction_a_retirement_and_a_new_name_and_goes_on(method, logged):
     start("abc", method, [2, 1], unknown=True)
     shoot("a", range(50, 53))

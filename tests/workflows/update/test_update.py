@@ -66,6 +66,7 @@ def test_updates_repeat_one_run_of_the_same_order(options, photos, add):
     assert latest(updated)["summary/flops_train"] == whole.results.summary["summary/flops_train"]
 
 
+@pytest.mark.slow
 def test_as_cron_starts_it(add, tmp_path_factory, session_folder):
     add("b", "c")
     with FakePlug(1) as plug:
