@@ -23,16 +23,21 @@ class EntryFlops(NamedTuple):
     flops_per_image: int
     frozen_flops_per_image: Mapping[str, int]
     other_flops: int
+    early_flops_per_image: int = 0  # of the frozen early stages, which the others leave out
 
 
 def count_task_flops(
     method: Method, task: Task, loader: ImageLoader, ids: torch.Tensor | None = None
 ) -> list[EntryFlops]:
     """Count on two copies of the last of `ids`, which are by default the new classes' images."""
-    stand_in = deepcopy(method)
+    stand_in = deepcopy(method).to(loader.device)
     ids = (loader.ids_of(task.new_labels) if ids is None else ids)[-1:].repeat(_IMAGES)
+    batch, early_flops = Batch(loader.images(ids), loader.labels(ids), {}), 0
+    if early := stand_in.early_stages:
+        early_flops = spent_flops(lambda: early.eval()(batch.images)) // _IMAGES
+        batch = batch._replace(images=early(batch.images))
     return [
-        _entry_flops(entry, stand_in, task, loader, ids)
+        _entry_flops(entry, stand_in, task, batch)._replace(early_flops_per_image=early_flops)
         for entry in entries(stand_in, task, lambda: stand_in.to(loader.device))
     ]
 
@@ -41,31 +46,28 @@ def total_flops(costs: Sequence[EntryFlops], done: Sequence[Work]) -> int:
     return sum(
         cost.flops_per_image * work.images
         + sum(flops * work.frozen[name] for name, flops in cost.frozen_flops_per_image.items())
+        + cost.early_flops_per_image * work.early_passes
         + cost.other_flops
         for cost, work in zip(costs, done, strict=True)
     )
 
 
 def _entry_flops(
-    entry: Phase | Step | FeatureStep,
-    method: Method,
-    task: Task,
-    loader: ImageLoader,
-    ids: torch.Tensor,
+    entry: Phase | Step | FeatureStep, method: Method, task: Task, batch: Batch
 ) -> EntryFlops:
     if isinstance(entry, Step):
         return EntryFlops(0, {}, entry.flops())
     if isinstance(entry, FeatureStep):
-        forward = spent_flops(lambda: loader.pooled(entry.backbone(), ids))
+        with torch.no_grad():
+            forward = spent_flops(lambda: entry.backbone().eval()(batch.images))
         return EntryFlops(forward // _IMAGES, {}, entry.flops())
     objective = entry.bind(task)
     prepare_modules(method, objective)
-    images, outputs = loader.images(ids), dict[str, Sequence[torch.Tensor]]()
+    outputs = dict[str, Sequence[torch.Tensor]]()
 
     def forward_flops(name: str) -> int:
-        return spent_flops(lambda: outputs.setdefault(name, objective.frozen[name](images)))
+        return spent_flops(lambda: outputs.setdefault(name, objective.frozen[name](batch.images)))
 
     frozen = {name: forward_flops(name) // _IMAGES for name in objective.frozen}
-    batch = Batch(images, loader.labels(ids), outputs)
-    step = spent_flops(lambda: total(objective.loss(batch)).backward())
+    step = spent_flops(lambda: total(objective.loss(batch._replace(frozen=outputs))).backward())
     return EntryFlops(step // _IMAGES, frozen, 0)

@@ -110,12 +110,13 @@ class TaskLoop:
 
     def _start_afresh(self) -> None:
         self._method = self._setup.new_method()
-        self._cache = FrozenCache(self._setup.training, self._train)
+        self._cache = FrozenCache(self._setup.training, self._train, self._method.early_stages)
         self._assessor.forget_features()
         self._increments: list[int] = []  # new classes per task, since the last joint task
 
     def _restore(self, checkpoint: Checkpoint) -> None:
         self._method = self._setup.restored_method(checkpoint)
+        self._cache = FrozenCache(self._setup.training, self._train, self._method.early_stages)
         self._increments = list(checkpoint.increments)
         if self._setup.revision and self._setup.revision.changes_images:
             return  # the exemplars are about to get other ids

@@ -13,7 +13,7 @@ from recil.learning.losses import (
     pod_losses,
     pod_targets,
 )
-from recil.learning.method import Method, MethodSettings
+from recil.learning.method import GradientSettings, Method, MethodSettings
 from recil.learning.plan import (
     Batch,
     ClassFeatures,
@@ -62,6 +62,7 @@ __all__ = [
     "Features",
     "Frozen",
     "FrozenBackboneMethod",
+    "GradientSettings",
     "Group",
     "InputError",
     "Lifetime",

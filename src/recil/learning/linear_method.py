@@ -1,7 +1,7 @@
 """The base class of the methods that train a linear head by gradients, and weight alignment."""
 
 from recil.learning.imprinting import imprinting_linear, point_at_means
-from recil.learning.method import Method, MethodSettings
+from recil.learning.method import GradientSettings, Method
 from recil.learning.plan import Plan, Step
 from recil.learning.task import Task
 from recil.models.backbone import Classifier
@@ -10,7 +10,7 @@ from recil.models.backbone import Classifier
 class LinearHeadMethod(Method):
     """The base class of a method that trains a linear head by gradients."""
 
-    class Settings(MethodSettings):
+    class Settings(GradientSettings):
         imprint: bool = False  # initialise each task's head from the class means
 
     settings: Settings

@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import Any, ClassVar, Self
 
 import torch
+from pydantic import NonNegativeInt
 from torch import Tensor, nn
 
 from recil.config.settings import Declared
@@ -25,6 +26,7 @@ from recil.learning.plan import (
 from recil.learning.schedule import short_adamw
 from recil.learning.task import Revision, Task
 from recil.models.backbone import Backbone, Classifier
+from recil.models.freezing import freeze_stages
 from recil.models.heads import linear_head
 from recil.support.validation import validate
 
@@ -61,6 +63,13 @@ class MethodSettings(Declared):
         return {name.lower(): name for name in cls.model_fields}.get(typed, typed), part
 
 
+class GradientSettings(MethodSettings):
+    """The base class of the settings of a method that trains its backbone by gradients."""
+
+    # These stages keep their initial weights. A batch then holds their output in place of images.
+    frozen_stages: NonNegativeInt = 0
+
+
 class Method(nn.Module, ABC):
     """The base class of a class-incremental learning method.
 
@@ -86,7 +95,10 @@ class Method(nn.Module, ABC):
         self.settings = settings
         self.budget = budget if self.keeps_exemplars else Budget()
         self.exemplars: list[Tensor] = []  # image ids for each label, best first
-        self.network = self.build(deepcopy(backbone))
+        backbone = deepcopy(backbone)
+        self.network = self.build(backbone)
+        frozen_stages = settings.frozen_stages if isinstance(settings, GradientSettings) else 0
+        self.early_stages = freeze_stages(backbone, frozen_stages)
 
     @property
     def exemplar_ids(self) -> Tensor:

@@ -12,10 +12,10 @@ from recil.learning import (
     Data,
     FeatureStep,
     Frozen,
+    GradientSettings,
     Group,
     Loss,
     Method,
-    MethodSettings,
     Objective,
     Phase,
     Plan,
@@ -31,7 +31,7 @@ from recil.learning import (
 
 
 class PodNet(Method):
-    class Settings(MethodSettings):  # PyCIL, models/podnet.py
+    class Settings(GradientSettings):  # PyCIL, models/podnet.py
         main: Schedule = Schedule(epochs=160)
         finetune: Schedule = Schedule(epochs=20, lr=0.005)
         proxies_per_class: PositiveInt = 10

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
 from recil.models.backbone import Backbone, Features
+from recil.models.freezing import is_frozen
 from recil.models.resnet import ResNet
 
 
@@ -51,15 +52,17 @@ class StableAndPlastic(Backbone):
         self.plastic = resnet
         self.stable = deepcopy(resnet)
         for conv in [module for module in self.stable.modules() if isinstance(module, nn.Conv2d)]:
-            parametrize.register_parametrization(conv, "weight", _KernelScales(conv))
+            if not is_frozen(conv):
+                parametrize.register_parametrization(conv, "weight", _KernelScales(conv))
 
     def forward(self, images: Tensor) -> Features:
         maps = []
-        inputs = self.stable.stem(images), self.plastic.stem(images)
-        for stable, plastic in zip(self.stable.stages, self.plastic.stages, strict=True):
+        done = self.plastic.stages_done(images)
+        inputs = [images if done else half.stem(images) for half in (self.stable, self.plastic)]
+        for stable, plastic in [*zip(self.stable.stages, self.plastic.stages, strict=True)][done:]:
             fused = (stable(inputs[0]) + plastic(inputs[1])) / 2
             maps.append(fused)
-            inputs = fused, fused
+            inputs = [fused, fused]
         return Features(F.adaptive_avg_pool2d(maps[-1], 1).flatten(1), maps)
 
 

@@ -50,6 +50,13 @@ class Backbone(nn.Module):
     def drop_final_relu(self) -> None:
         """Remove the last ReLU where possible, since cosine heads prefer signed features."""
 
+    def split_after(self, stages: int) -> nn.Module | None:
+        """Return the first stages as a module, or None if the backbone cannot be split.
+
+        From then on, `forward` takes either images or that module's output.
+        """
+        return None
+
 
 def means_of_maps(maps: list[Tensor]) -> Depths:
     return Depths([one.mean((2, 3)) for one in maps], maps)

@@ -58,6 +58,7 @@ class ResNet(Backbone):
     ) -> None:
         super().__init__()
         self.width = widths[-1]
+        self._early_stages = 0
         self.conv1 = conv1
         self.bn1 = nn.BatchNorm2d(widths[0])
         self.maxpool = maxpool
@@ -82,11 +83,21 @@ class ResNet(Backbone):
 
     def forward(self, images: Tensor) -> Features:
         maps = []
-        x = self.stem(images)
-        for stage in self.stages:
+        done = self.stages_done(images)
+        x = images if done else self.stem(images)
+        for stage in self.stages[done:]:
             x = stage(x)
             maps.append(x)
         return Features(F.adaptive_avg_pool2d(x, 1).flatten(1), maps)
+
+    def split_after(self, stages: int) -> nn.Module:
+        self._early_stages = stages
+        stem = self.conv1, self.bn1, nn.ReLU(inplace=True), self.maxpool
+        return nn.Sequential(*stem, *self.stages[:stages])
+
+    def stages_done(self, inputs: Tensor) -> int:
+        """Return how many stages `inputs` have passed: none if they are RGB images."""
+        return 0 if inputs.shape[1] == self.conv1.in_channels else self._early_stages
 
     def drop_final_relu(self) -> None:
         # Pretrained weights were learned with this ReLU, so they keep it, as in the paper's code.

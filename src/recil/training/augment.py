@@ -16,13 +16,17 @@ _CROP_LOG_ASPECT = math.log(4 / 3)
 
 def augment(images: Tensor, kind: Augment) -> tuple[Tensor, Tensor]:
     """Return the augmented images, and a mask on the CPU of those that were flipped."""
-    if kind == "none":
-        return images, torch.zeros(len(images), dtype=torch.bool)
     if kind == "crop":
         images = _crop(images)
-    flipped = torch.rand(len(images)) < 0.5
+    flipped = draw_flips(len(images), kind)
+    if kind == "none":
+        return images, flipped
     where = send(flipped, images.device).view(-1, 1, 1, 1)
     return torch.where(where, images.flip(3), images), flipped
+
+
+def draw_flips(count: int, kind: Augment) -> Tensor:
+    return torch.zeros(count, dtype=torch.bool) if kind == "none" else torch.rand(count) < 0.5
 
 
 def _crop(images: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import accumulate, chain, zip_longest
 
@@ -14,9 +15,11 @@ from recil.learning.plan import ClassFeatures, Data, FeatureStep, Phase, Step
 from recil.learning.task import Revision, Task
 from recil.support.progress import Progress
 from recil.training.engine import TrainingSetup
-from recil.training.frozen_cache import FrozenCache
+from recil.training.frozen_cache import EARLY_STAGES, FrozenCache
 from recil.training.loader import ImageLoader
 from recil.training.loop import Work, train
+
+FrozenForward = Callable[[], AbstractContextManager[object]]
 
 
 def learn_task(
@@ -26,20 +29,30 @@ def learn_task(
     loader: ImageLoader,
     cache: FrozenCache,
     progress: Progress,
+    frozen_forward: FrozenForward = nullcontext,
 ) -> list[Work]:
     """Grow `method` for `task`, run its plan, and return the work of each entry.
 
-    `cache` must last as long as `method` does: from one joint task to the next.
+    `cache` must last as long as `method` does: from one joint task to the next. The entries that no
+    phase follows run in the context `frozen_forward`.
     """
+    done, phases_left = [], len(phases_of(method, task))
     with training.engine.heap():
-        done = [
-            _carry_out(entry, method, task, training, loader, cache, progress)
-            for entry in entries(
-                method, task, partial(training.engine.place, method, loader.device)
-            )
-        ]
+        for entry in entries(method, task, partial(training.engine.place, method, loader.device)):
+            progress.describe(entry.name)
+            passes_before = cache.early_passes
+            with nullcontext() if phases_left else frozen_forward():
+                work = _carry_out(entry, method, task, training, loader, cache, progress)
+            done.append(work._replace(early_passes=cache.early_passes - passes_before))
+            phases_left -= isinstance(entry, Phase)
     cache.end_task(method.exemplar_ids)
     return done
+
+
+def phases_of(method: Method, task: Task) -> list[Phase]:
+    """Return the phases of the task's plan, without those of a revision."""
+    plan = method.plan(task) if task.new_classes else []
+    return [entry for entry in plan if isinstance(entry, Phase)]
 
 
 def entries(
@@ -92,30 +105,32 @@ def _carry_out(
     cache: FrozenCache,
     progress: Progress,
 ) -> Work:
-    progress.describe(entry.name)
-    if isinstance(entry, Phase):
-        ids = torch.cat(_ids_by_class(entry.data, method, task, loader))
-        objective = entry.bind(task)
-        work = train(
-            method, objective, entry.schedule, training, loader, cache, ids, progress.advance
-        )
-        return work._replace(phase=entry.name)
-    with torch.no_grad():
-        if isinstance(entry, Step):
+    if isinstance(entry, Step):
+        with torch.no_grad():
             entry.run()
-            return Work(0, {})
-        by_class = _ids_by_class(entry.data, method, task, loader)
-        pooled = loader.pooled_by_class(entry.backbone(), by_class) if by_class else []
-        entry.run(list(map(ClassFeatures, by_class, pooled)))
-        return Work(sum(map(len, by_class)), {})
+        return Work(0, {})
+    by_class = _ids_by_class(entry.data, method, task, loader)
+    ids = torch.cat([torch.empty(0, dtype=torch.int64), *by_class])
+    cache.prepare_inputs(ids)
+    if isinstance(entry, FeatureStep):
+        with torch.no_grad():
+            pooled = cache.pooled(entry.backbone(), ids) if by_class else torch.empty(0)
+            entry.run(list(map(ClassFeatures, by_class, pooled.split([*map(len, by_class)]))))
+        return Work(len(ids), {})
+    objective = entry.bind(task)
+    work = train(method, objective, entry.schedule, training, loader, cache, ids, progress.advance)
+    return work._replace(phase=entry.name)
 
 
 def refill(cache: FrozenCache, names: Collection[str], method: Method, task: Task) -> None:
     """Recompute, after a resume, the cache entries `names` as they were when `task` ended."""
-    for entry in method.plan(task):
-        if names and len(method.exemplar_ids) and isinstance(entry, Phase):
-            frozen = {name: one for name, one in entry.bind(task).frozen.items() if name in names}
-            cache.prepare(frozen, method.exemplar_ids, uses=math.inf)
+    if not (names and len(method.exemplar_ids)):
+        return
+    if EARLY_STAGES in names:
+        cache.prepare_inputs(method.exemplar_ids)
+    for phase in phases_of(method, task):
+        frozen = {name: one for name, one in phase.bind(task).frozen.items() if name in names}
+        cache.prepare(frozen, method.exemplar_ids, uses=math.inf)
 
 
 def _ids_by_class(
@@ -141,7 +156,6 @@ def image_count(data: Data, method: Method, task: Task) -> int:
 def planned_images(method: Method, task: Task, epoch_scale: float) -> int:
     """Return how many images the task's phases will train on, over all their epochs."""
     return sum(
-        entry.schedule.scaled(epoch_scale).epochs * image_count(entry.data, method, task)
-        for entry in (method.plan(task) if task.new_classes else [])
-        if isinstance(entry, Phase)
+        phase.schedule.scaled(epoch_scale).epochs * image_count(phase.data, method, task)
+        for phase in phases_of(method, task)
     )

@@ -6,19 +6,21 @@ batch. A cache that is refilled after a resume therefore holds exactly the same 
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from recil.learning.plan import Frozen, Lifetime
+from recil.training.augment import augment, draw_flips
 from recil.training.engine import TrainingSetup
 from recil.training.loader import ImageLoader, send
 
 _VIEWS = {"none": 1, "flip": 2}  # per image; random crops give infinitely many
 _PIXELS_PER_FILL = 64 * 32 * 32
 _LEAST_FILL_IMAGES = 8
+EARLY_STAGES = "early stages"
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,15 @@ def is_worth_filling(training: TrainingSetup, missing_images: float, uses: float
 
 
 class FrozenCache:
-    def __init__(self, training: TrainingSetup, loader: ImageLoader) -> None:
+    def __init__(
+        self, training: TrainingSetup, loader: ImageLoader, early_stages: nn.Module | None = None
+    ) -> None:
+        """Start empty. All networks get the output of `early_stages` in place of images."""
         self._training, self._loader = training, loader
+        self._early = early_stages and Frozen(
+            early_stages.eval(), lambda output: [output], Lifetime.UNTIL_JOINT_UPDATE
+        )
+        self.early_passes = 0  # how many images the early stages have processed
         self._tables: dict[str, _Table] = {}
         self.fill_size = max(_LEAST_FILL_IMAGES, _PIXELS_PER_FILL // loader.size_px**2)
 
@@ -70,8 +79,36 @@ class FrozenCache:
         ids = ids.unique()
         return {name: self._fill(name, function, ids, uses) for name, function in frozen.items()}
 
+    def prepare_inputs(self, ids: Tensor) -> None:
+        """Cache the early stages' outputs for `ids`, if they fit in `--cache-mb`."""
+        if self._early:
+            self.early_passes += self._fill(EARLY_STAGES, self._early, ids.unique(), math.inf)
+
+    def inputs(self, ids: Tensor, is_flipped: bool = False) -> Tensor:
+        """Return what the networks take for the images `ids`."""
+        if EARLY_STAGES in self._tables:
+            return self._cached_inputs(ids, torch.full_like(ids, is_flipped))
+        return self._past_early_stages(self._view(ids, is_flipped))
+
+    def augmented(self, ids: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the inputs for a random view of each image, and a mask of the flipped ones."""
+        if EARLY_STAGES in self._tables:
+            flipped = draw_flips(len(ids), self._training.augment)
+            return self._cached_inputs(ids, flipped), flipped
+        images, flipped = augment(self._loader.images(ids), self._training.augment)
+        return self._past_early_stages(images), flipped
+
+    def pooled(self, backbone: nn.Module, ids: Tensor) -> Tensor:
+        """Return the pooled features of the images `ids`, with `backbone` in eval mode."""
+        if not self._early:
+            return self._loader.pooled(backbone, ids)
+        backbone.eval()
+        with torch.no_grad(), self._training.engine.autocast(self._loader.device):
+            batches = ids.split(self._loader.plain_batch_size)
+            return torch.cat([backbone(self.inputs(batch)).pooled.float() for batch in batches])
+
     def look_up(
-        self, frozen: Mapping[str, Frozen], ids: Tensor, flipped: Tensor
+        self, frozen: Iterable[str], ids: Tensor, flipped: Tensor
     ) -> dict[str, list[Tensor]]:
         """Return the batch's cached outputs by name, leaving out functions that are not cached."""
         found = {}
@@ -98,6 +135,21 @@ class FrozenCache:
             if table.lifetime == Lifetime.UNTIL_JOINT_UPDATE
         }
 
+    def _view(self, ids: Tensor, is_flipped: bool) -> Tensor:
+        images = self._loader.images(ids)
+        return images.flip(3) if is_flipped else images
+
+    def _cached_inputs(self, ids: Tensor, flipped: Tensor) -> Tensor:
+        (inputs,) = self.look_up([EARLY_STAGES], ids, flipped)[EARLY_STAGES]
+        return inputs.contiguous(memory_format=self._training.engine.memory_format)
+
+    def _past_early_stages(self, images: Tensor) -> Tensor:
+        if not self._early:
+            return images
+        self.early_passes += len(images)
+        with self._training.engine.autocast(self._loader.device):
+            return self._early(images)[0]
+
     def _fill(self, name: str, function: Frozen, ids: Tensor, uses: float) -> int:
         old = self._tables.pop(name, None)
         if old and old.module is not function.module:
@@ -112,7 +164,7 @@ class FrozenCache:
         views, passes = int(view_count(self._training)), 0
         all_ids = torch.cat([old.ids, missing]).sort().values if old else missing
         outputs: list[Tensor] = []
-        for batch_ids, view, computed in self._computed(function, missing, views):
+        for batch_ids, view, computed in self.computed(function, missing):
             passes += self.fill_size
             if not outputs:
                 needed_bytes = len(all_ids) * views * sum(one[0].nbytes for one in computed)
@@ -128,14 +180,13 @@ class FrozenCache:
         self._tables[name] = _Table(function.module, function.lifetime, all_ids, outputs)
         return passes
 
-    def _computed(
-        self, function: Frozen, ids: Tensor, views: int
-    ) -> Iterator[tuple[Tensor, int, list[Tensor]]]:
+    def computed(self, function: Frozen, ids: Tensor) -> Iterator[tuple[Tensor, int, list[Tensor]]]:
+        """Yield a batch's ids, a view's number and the function's outputs, without caching them."""
         function.module.eval()
+        inputs = self._view if function is self._early else self.inputs
         for batch_ids in ids.split(self.fill_size):
             padded = batch_ids[torch.arange(self.fill_size) % len(batch_ids)]
-            images = self._loader.images(padded)
-            for view in range(views):
+            for view in range(int(view_count(self._training))):
                 with self._training.engine.autocast(self._loader.device):
-                    outputs = function(images.flip(3) if view else images)
+                    outputs = function(inputs(padded, bool(view)))
                 yield batch_ids, view, [output[: len(batch_ids)] for output in outputs]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -11,9 +12,9 @@ from recil.learning.method import Method
 from recil.learning.plan import Batch, Group, Objective, total
 from recil.learning.schedule import Schedule
 from recil.models.backbone import Classifier
+from recil.models.freezing import FrozenParameter, is_frozen
 from recil.support.errors import RecilError
 from recil.training import graphs
-from recil.training.augment import augment
 from recil.training.engine import TrainingSetup
 from recil.training.frozen_cache import FrozenCache
 from recil.training.history import Epoch, History, StepFigures, step_figures, watching_logits
@@ -60,7 +61,7 @@ class Trainer:
             options["lr"] = lr * group.lr_factor
 
     def step(self, ids: Tensor) -> StepFigures:
-        images, flipped = augment(self._loader.images(ids), self._training.augment)
+        images, flipped = self._cache.augmented(ids)
         images = images.contiguous(memory_format=self._training.engine.memory_format)
         cached = self._cache.look_up(self._objective.frozen, ids, flipped)
         figures = self._gradients(Batch(images, self._loader.labels(ids), cached))
@@ -118,6 +119,7 @@ class Work(NamedTuple):
     frozen: dict[str, int]  # how many images each frozen function processed
     epochs: Sequence[Epoch] = ()  # empty unless the entry is a phase
     phase: str = ""  # the phase's name
+    early_passes: int = 0  # how many images the frozen early stages processed
 
 
 def train(
@@ -163,16 +165,17 @@ def prepare_modules(method: Method, objective: Objective) -> list[Group]:
     method.eval().requires_grad_(False)
     objective.model.train()
     frozen = nn.ModuleList(function.module for function in objective.frozen.values())
-    for module in (frozen, *objective.eval_modules):
+    for module in (frozen, *objective.eval_modules, *filter(is_frozen, method.modules())):
         module.eval()
     fixed = set(frozen.parameters())
     groups = objective.groups or [
         Group([parameter for parameter in objective.model.parameters() if parameter not in fixed])
     ]
+    trained = []
     for group in groups:
-        for parameter in group.parameters:
-            parameter.requires_grad_(True)
-    return list(groups)
+        free = [one for one in group.parameters if not isinstance(one, FrozenParameter)]
+        trained.append(replace(group, parameters=[one.requires_grad_() for one in free]))
+    return trained
 
 
 def with_all_frozen(batch: Batch, objective: Objective) -> Batch:

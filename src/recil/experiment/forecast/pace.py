@@ -25,7 +25,7 @@ from recil.models.export import ONNX_CHECK_IMAGES, Deployed, export_and_measure
 from recil.runs.checkpoint import save_tensors
 from recil.support.host import home_folder
 from recil.training import graphs
-from recil.training.frozen_cache import FrozenCache, view_count
+from recil.training.frozen_cache import EARLY_STAGES, FrozenCache, view_count
 from recil.training.loader import ImageLoader
 from recil.training.loop import Trainer
 
@@ -165,18 +165,16 @@ def _phase_pace(
     """Return a phase's pace, the names of cached functions that outlive it, and peak memory."""
     training, objective = setup.training, phase.bind(task)
     ids = _repeated(loader.ids_of(task.new_labels), training.batch_size)
-    cache, pace = FrozenCache(training, loader), EntryPace()
+    cache, pace = _cache_of_inputs(setup, method, loader, ids), EntryPace()
+    inputs_bytes = cache.size_bytes
     cache.prepare(objective.frozen, ids, uses=math.inf)
-    if cache.names:
-        cached = {name: objective.frozen[name] for name in cache.names}
+    if cached := {name: one for name, one in objective.frozen.items() if name in cache.names}:
         fill_s = watch.repeatedly(
-            lambda: FrozenCache(training, loader).prepare(cached, ids[:1], math.inf),
-            _MINOR_SHARE,
-            0,
+            lambda: [[*cache.computed(one, ids[:1])] for one in cached.values()], _MINOR_SHARE, 0
         )
         pace = EntryPace(
             forward_s=fill_s / (cache.fill_size * view_count(training)),
-            cached_bytes=cache.size_bytes / len(ids.unique()),
+            cached_bytes=(cache.size_bytes - inputs_bytes) / len(ids.unique()),
             lasting_functions=sum(
                 one.lifetime is Lifetime.UNTIL_JOINT_UPDATE for one in cached.values()
             ),
@@ -189,7 +187,19 @@ def _phase_pace(
     memory_bytes = _memory_bytes(loader.device)
     trainer.close()
     cache.end_phase()
-    return replace(pace, step_s=step_s), set(cache.names) or {phase.name}, memory_bytes
+    return (
+        replace(pace, step_s=step_s),
+        {*cache.names} - {EARLY_STAGES} or {phase.name},
+        memory_bytes,
+    )
+
+
+def _cache_of_inputs(
+    setup: Setup, method: Method, loader: ImageLoader, ids: torch.Tensor
+) -> FrozenCache:
+    cache = FrozenCache(setup.training, loader, method.early_stages)
+    cache.prepare_inputs(ids)
+    return cache
 
 
 def _with_bookkeeping(
