@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from recil.workflows.plan.choice import RetrainingPlan
     from recil.workflows.predict.predict import Prediction
     from recil.workflows.sweep.sweep import Sweep
-    from recil.workflows.update.update import Update
+    from recil.workflows.update.outcome import Update
 
 __all__ = [
     "InputError",

@@ -42,12 +42,14 @@ class LearnOptions(TypedDict, total=False):
     precision: Literal["auto", "fp32", "bf16"] | None
     cache_mb: float | None
     cuda_graphs: bool | None
+    deploy_precision: Literal["fp32", "int8", "auto"] | None
     unknown: bool | None
     refuse_known: float | None
     threshold_photos: str | Path | None
     baseline_seconds: float | None
     baseline_watts: float | None
     inference_seconds: float | None
+    predictions_per_second: float | None
     out: str | Path | None
 
 
@@ -75,18 +77,22 @@ class UpdateOptions(ResumeOptions, total=False):
     rename: str | Sequence[str] | Mapping[str, str] | None
     min_accuracy: float | None
     min_class_accuracy: float | None
+    deploy_precision: Literal["fp32", "int8", "auto"] | None
     unknown: bool | None
     refuse_known: float | None
     threshold_photos: str | Path | None
 
 
 class PredictOptions(TypedDict, total=False):
+    runtime: Literal["onnxruntime", "openvino"] | None
     top: int | None
     min_score: float | None
     review: str | Path | None
+    threads: int | None
 
 
 class EvaluateOptions(TypedDict, total=False):
+    runtime: Literal["onnxruntime", "openvino"] | None
     min_score: float | None
     skip_unreadable: bool | None
     refuse_known: float | None
@@ -170,12 +176,14 @@ class SweepOptions(CostOptions, total=False):
     precision: str | Sequence[str] | None
     cache_mb: float | Sequence[float] | str | None
     cuda_graphs: bool | Sequence[bool] | str | None
+    deploy_precision: str | Sequence[str] | None
     unknown: bool | Sequence[bool] | str | None
     refuse_known: float | Sequence[float] | str | None
     threshold_photos: str | Path | Sequence[str | Path] | None
     baseline_seconds: float | Sequence[float] | str | None
     baseline_watts: float | Sequence[float] | str | None
     inference_seconds: float | Sequence[float] | str | None
+    predictions_per_second: float | Sequence[float] | str | None
     out: str | Path | None
     grid: str | Sequence[str] | Mapping[str, Any] | None
     ray: str | None

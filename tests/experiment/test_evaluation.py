@@ -86,5 +86,5 @@ def test_a_network_is_scored_by_its_own_forward_as_it_is_exported(name):
     method, photos = new_method(name), loader((RED, 1, ""), (GREEN, 2, ""), (BLUE, 0, ""))
     method.network = Contrary(Colour(), nn.Identity())
     method.also_evaluated = lambda: {"twin": method.network}
-    metrics = evaluate(method, [range(3)], photos, photos, np.arange(3), kept={}).metrics
+    metrics = evaluate(method, [range(3)], photos, photos, np.arange(3)).metrics
     assert metrics["accuracy/top1"] == metrics["accuracy/twin"] == 100

@@ -4,9 +4,9 @@ from math import cos, sin
 import pytest
 
 from recil.energy.power_log import PowerLog
-from recil.experiment import energy_of_use, task_loop
+from recil.experiment import task_loop
 from recil.experiment.terminal import print_run
-from recil.models.export import Runtime
+from recil.models.onnx_runner import Model
 from tests.support.fake_plug import FakePlug
 from tests.support.runs import small_run
 
@@ -46,14 +46,12 @@ def test_a_prediction_has_its_own_window_and_is_in_no_training_total(photos, mon
     """Each takes 50 ms or a little more, at 100 W above idle."""
     ended_s = []
 
-    def predict_slowly(runtime, pixels, logits=Runtime.logits):
+    def predict_slowly(model, pixels, judge=Model.judge):
         time.sleep(0.05)
         ended_s.append(time.time())
-        return logits(runtime, pixels)
+        return judge(model, pixels)
 
-    monkeypatch.setattr(
-        energy_of_use, "Runtime", type("Slow", (Runtime,), {"logits": predict_slowly})
-    )
+    monkeypatch.setattr(Model, "judge", predict_slowly)
     with FakePlug(1, lambda _: 160) as plug:
         run = small_run(photos, [2], meter=plug.url, baseline_watts=60, inference_seconds=2)
     window, (task,), summary = run.results.inference, run.results.tasks, run.results.summary

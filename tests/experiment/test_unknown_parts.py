@@ -14,8 +14,8 @@ from PIL import ExifTags, Image
 
 import recil
 from recil.models.novelty import Novelty
+from recil.models.onnx_runner import Model
 from recil.models.threshold import fit_threshold
-from recil.runs.deployed import open_model
 from tests.support.commands import CHECKOUT
 from tests.support.photos import write_photos
 from tests.support.runs import small_run
@@ -92,7 +92,7 @@ def test_the_manuals_script_sees_the_pixels_that_predict_sees(learned):
     Image.fromarray(stripes.repeat(2000, 0).astype(np.uint8)).save("striped.jpg", exif=turned)
     Image.fromarray(dice.integers(0, 256, (50, 70, 4), np.uint8)).save("transparent.png")
     Image.fromarray(dice.integers(0, 2**16, (50, 70), np.uint16)).save("deep.png")
-    script, model = manuals_script(learned.folder / "model.onnx"), open_model(Path("model.onnx"))
+    script, model = manuals_script(learned.folder / "model.onnx"), Model(Path("model.onnx"))
     for name in ("striped.jpg", "transparent.png", "deep.png"):
         assert (
             model.judge(script["square"](name)).novelty
@@ -117,7 +117,7 @@ def test_a_refitted_threshold_is_deployed_and_outlasts_an_update():
     )
     assert model.predict(photos)["class"].tolist() == answers("dusk")
     logged_metrics = mlflow.get_run(run.results.mlflow["run_id"]).data.metrics
-    assert logged_metrics["unknown/threshold"] == open_model(RUN / "model.onnx").threshold
+    assert logged_metrics["unknown/threshold"] == Model(RUN / "model.onnx").threshold
     shoot("c", range(10))
     update()
     assert answers("dusk").count("unknown") == 4

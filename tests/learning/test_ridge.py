@@ -4,7 +4,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from recil.learning.recursive_ridge import RecursiveRidge
 from recil.learning.ridge import Ridge
+from recil.models.flops import spent_flops
 
 WIDTH, CLASSES = 12, 3
 
@@ -58,3 +60,53 @@ def test_balanced_scores_are_whitened_cosines_up_to_one_factor():
     np.testing.assert_allclose(
         weights / weights.norm(), expected / np.linalg.norm(expected), atol=1e-5
     )
+
+
+def recursively(features, labels, parts, strength=None):
+    ridge, seen = RecursiveRidge(WIDTH, WIDTH), 0
+    for count in parts:
+        part = slice(seen, seen + count)
+        ridge.make_room(seen + count, CLASSES)
+        inputs = torch.tensor(features[part]).float()
+        ridge.add(inputs, torch.tensor(labels[part]), seen, lambda same: same, strength)
+        seen += count
+    return ridge
+
+
+@given(st.lists(st.integers(1, 15), min_size=1, max_size=8), st.booleans())
+def test_recursive_least_squares_gives_the_direct_solution(parts, balanced):
+    """The parts pass powers of two, the width and the factor's spare rows."""
+    features, labels = rows(sum(parts))
+    targets = features.T @ np.eye(CLASSES)[labels]
+    expected = np.linalg.solve(features.T @ features + 0.5 * np.eye(WIDTH), targets)
+    if balanced:
+        lengths = np.sqrt((targets * expected).sum(0)).clip(min=1e-12)
+        expected *= lengths.mean() / lengths
+    weights = recursively(features, labels, parts, 0.5).head_weights(balanced)
+    np.testing.assert_allclose(weights.T, expected, atol=1e-3)
+
+
+def test_the_recursive_strength_is_chosen_anew_when_the_rows_pass_a_power_of_two():
+    features, labels = rows(11)
+    chosen = {count: fitted(features, labels, [count]).solve(count)[1] for count in (5, 9)}
+    assert chosen[5] != pytest.approx(chosen[9])
+    for parts, chosen_at in (([5, 2], 5), ([5, 2, 2], 9), ([5, 2, 2, 2], 9)):
+        assert recursively(features, labels, parts).strength == pytest.approx(chosen[chosen_at])
+
+
+def test_a_photo_that_is_learned_again_leaves_finite_weights():
+    features, labels = (np.tile(one, (3, 1)[: one.ndim]) for one in rows(4))
+    weights = recursively(features, labels, [8, 2, 2], strength=1e-9).head_weights(True)
+    assert (features @ weights.numpy().T).argmax(1).tolist() == labels.tolist()
+
+
+def test_the_counted_flops_of_new_rows_are_those_that_torch_spends():
+    ridge, project = RecursiveRidge(20, 400), torch.randn(20, 400)
+    ridge.make_room(300, 10)
+    ridge.add(torch.randn(300, 20), torch.arange(300) % 10, 0, lambda rows: rows @ project)
+    ridge.make_room(305, 10)
+    spent = spent_flops(
+        lambda: ridge.add(torch.randn(5, 20), torch.arange(5), 300, lambda rows: rows @ project)
+    )
+    assert ridge.flops(300, 5) == pytest.approx(spent, rel=0.01)
+    assert ridge.flops(300, 5) < ridge.flops(0, 305) / 100

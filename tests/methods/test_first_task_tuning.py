@@ -58,8 +58,8 @@ def test_a_convolutional_network_is_tuned_whole_unless_there_is_one_class():
 
 
 def test_a_joint_update_tunes_again_and_is_scored_on_the_new_features(photos, monkeypatch):
-    def evaluate(method, *arguments, real=assessment.evaluate):
-        kept, fresh = real(method, *arguments), real(method, *arguments[:4])
+    def evaluate(method, *arguments, real=assessment.evaluate, **options):
+        kept, fresh = real(method, *arguments, **options), real(method, *arguments[:4])
         assert kept.temperature == pytest.approx(fresh.temperature, rel=1e-3)
         return kept
 

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 from recil.learning import Task
-from recil.training.loader import ImageLoader
 from tests.support.learning import changed, learn, new_method, noise_loader, snapshot
-from tests.support.runs import series, small_run
+from tests.support.runs import counted_forwards, series, small_run
 
 COUNTS = (7, 2, 5, 1)
 
@@ -40,16 +39,9 @@ def test_ranpac_ends_at_the_joint_ridge_solution(increments):
     np.testing.assert_allclose(method.head(pooled), features @ weights, atol=1e-3)
 
 
-def test_ranpac_learns_one_class_at_a_time_and_sees_each_photo_once(photos, monkeypatch):
-    seen = []
-
-    def pooled(loader, backbone, ids, real=ImageLoader.pooled):
-        if len(ids.unique()) == len(ids):  # rehearsals and timings repeat an image
-            seen.extend(loader.image_set.rows[ids.numpy()].tolist())
-        return real(loader, backbone, ids)
-
-    monkeypatch.setattr(ImageLoader, "pooled", pooled)
-    run = small_run(photos, [1] * 6, method="ranpac")
+def test_ranpac_learns_one_class_at_a_time_and_sees_each_photo_once(photos):
+    with counted_forwards() as forwarded:
+        run = small_run(photos, [1] * 6, method="ranpac")
     assert series(run, "accuracy/top1") == [100] * 6
     assert series(run, "memory/exemplars") == [0] * 6
-    assert len(seen) == len(set(seen)) == 60
+    assert len(forwarded) == len(set(forwarded)) == 60

@@ -6,15 +6,17 @@ import pytest
 import torch
 
 from recil.models import resnet
-from recil.models.backbone import Classifier
+from recil.models.backbone import IMAGENET_MEAN, IMAGENET_STD, Classifier
 from recil.models.export import Deployed, export_and_measure
+from recil.models.extractor import Extractor
+from recil.models.normalise import Normalise
 
 
 def export(network, classes, size_px, path):
     pixels = torch.randint(0, 256, (3, size_px, size_px, 3), dtype=torch.uint8)
-    return export_and_measure(
-        Deployed(network), {"classes": json.dumps(list(classes))}, pixels, path
-    )
+    logits = network.eval()(Normalise(IMAGENET_MEAN, IMAGENET_STD)(pixels)).logits.detach()
+    metadata = {"classes": json.dumps(list(classes))}
+    return export_and_measure(Deployed(Extractor(network)), metadata, pixels, logits, path)
 
 
 def test_resnet18s_known_figures(tmp_path):

@@ -1,5 +1,6 @@
 """Runs that take a second or two."""
 
+import traceback
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -12,6 +13,7 @@ import recil
 from recil.experiment import task_loop
 from recil.runs.checkpoint import Checkpoint
 from recil.runs.folder import Run
+from recil.training.loader import ImageLoader
 
 SMALL = {
     "profile": "quick",
@@ -77,3 +79,19 @@ def own_flags(run):
     return [
         flag for task in run.results.tasks for flag in task.flags if "other programs" not in flag
     ]
+
+
+@contextmanager
+def counted_forwards():
+    """Yields a list that gets the store's row of each photo that is learned or scored."""
+    rows = []
+
+    def images(loader, ids, real=ImageLoader.images):
+        # Checks, calibrations, FLOP counts and timings are left out.
+        callers = {frame.name for frame in traceback.extract_stack()}
+        if callers & {"learn_task", "fit_head", "extract"} and "_images" not in callers:
+            rows.extend(loader.image_set.rows[ids.numpy()].tolist())
+        return real(loader, ids)
+
+    with patch.object(ImageLoader, "images", images):
+        yield rows

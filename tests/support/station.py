@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import recil
-from recil.runs.deployed import open_model
+from recil.models.onnx_runner import Model
 from tests.support.photos import COLOURS, write_photo
 
 DATA, RUN = Path("data"), Path("run")
@@ -28,7 +28,7 @@ def files(split):
 
 
 def deployed_classes():
-    return open_model(RUN / "model.onnx").classes
+    return Model(RUN / "model.onnx").classes
 
 
 def answers(*photos, run=RUN):

@@ -15,8 +15,8 @@ def update(**options: Any) -> int:
     held back.
     """
     done = recil.update(**options)
-    from recil.experiment.terminal import print_outcome
-
     if done.forecast or done.has_task:
+        from recil.experiment.terminal import print_outcome
+
         print_outcome(done.forecast or done.run)
     return 1 if done.is_held_back else 0

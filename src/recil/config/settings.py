@@ -63,6 +63,7 @@ _Meter = Annotated[str, _parsed_by(parse_meter)]
 _Globs = Annotated[list[str], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)]
 ContextMap = Annotated[dict[str, _Globs], BeforeValidator(_pairs)]
 SplitUnit = Annotated[Literal["photo", "group", "session"], any_case]
+DeployPrecision = Annotated[Literal["fp32", "int8", "auto"], any_case]
 RefusedPercent = Annotated[float, Field(ge=0, le=50)]
 AbsolutePath = Annotated[Path, AfterValidator(absolute)]
 
@@ -89,6 +90,12 @@ class MeterSettings(Declared):
 class BaselineSettings(MeterSettings):
     baseline_seconds: float = Field(
         60, ge=1, description="how long to measure idle power; the paper uses 1800"
+    )
+
+
+class RuntimeSettings(Declared):
+    runtime: Annotated[Literal["onnxruntime", "openvino"], any_case] = Field(
+        "onnxruntime", description="what runs the model; openvino is faster on some processors"
     )
 
 
@@ -204,6 +211,12 @@ class Settings(MeterSettings):
     )
     cuda_graphs: bool = Field(True, description="let the fast engine run a step as one CUDA graph")
 
+    deploy_precision: DeployPrecision = Field(
+        "fp32",
+        title="The deployed model",
+        description="of model.onnx; auto keeps int8 if that is faster here and loses under a point",
+    )
+
     unknown: bool = Field(
         False, title="Unknown parts", description="answer `unknown` for a part that was not learned"
     )
@@ -223,6 +236,9 @@ class Settings(MeterSettings):
     baseline_watts: float | None = Field(None, ge=0, description="idle power, to skip measuring it")
     inference_seconds: float = Field(
         60, ge=0, description="how long to measure the final model's inference energy; 0 to skip"
+    )
+    predictions_per_second: float | None = Field(
+        None, ge=0.01, description="also measure it at your station's rate, with decoding"
     )
     out: Path | None = Field(
         None,

@@ -10,9 +10,11 @@ from scipy.sparse.csgraph import connected_components
 
 from recil.data.likeness import alike, thumbnails_of
 from recil.data.photo import Photo
-from recil.data.pixel_store import PixelStore
+from recil.data.pixel_store import PixelStore, pixels_digest
 
 _LONGEST_PAUSE_S = 2
+
+KnownBursts = dict[str, list[int]]  # the burst numbers within a class, by a digest of its photos
 
 
 def find_bursts(thumbnails: NDArray[np.uint8], taken_s: NDArray[np.float64]) -> NDArray[np.int32]:
@@ -25,15 +27,26 @@ def find_bursts(thumbnails: NDArray[np.uint8], taken_s: NDArray[np.float64]) -> 
     return connected_components(links, directed=False)[1]
 
 
-def number_bursts(photos: Sequence[Photo], store: PixelStore, rows: Sequence[int]) -> list[int]:
-    """Return a burst number for each photo of any class. `rows` are their rows in `store`."""
-    squares, taken_s = store.pixels(), store.capture_times_s()
-    by_class = defaultdict(list)
+def number_bursts(
+    photos: Sequence[Photo],
+    store: PixelStore,
+    rows: Sequence[int],
+    known: KnownBursts | None = None,
+) -> list[int]:
+    """Return a burst number for each photo of any class. `rows` are their rows in `store`.
+
+    The photos of a class that is `known` are not looked at. The other classes are added to it.
+    """
+    squares, taken_s, digests = store.pixels(), store.capture_times_s(), store.digests()
+    by_class, known = defaultdict(list), {} if known is None else known
     for index, photo in enumerate(photos):
         by_class[photo.class_name].append(index)
     numbers = np.full(len(photos), -1)
     for indices in by_class.values():
         own = [rows[index] for index in indices]
-        thumbnails = thumbnails_of(squares[row] for row in own)
-        numbers[indices] = numbers.max() + 1 + find_bursts(thumbnails, taken_s[own])
+        key = pixels_digest(digests[own].tobytes() + taken_s[own].tobytes()).hex()
+        if key not in known:
+            thumbnails = thumbnails_of(squares[row] for row in own)
+            known[key] = find_bursts(thumbnails, taken_s[own]).tolist()
+        numbers[indices] = numbers.max() + 1 + np.array(known[key])
     return numbers.tolist()

@@ -103,6 +103,12 @@ class PixelStore:
         count = self._count()
         return np.fromfile(self._index_path, _RECORD, count)["taken_s"] if count else np.empty(0)
 
+    def digests(self) -> NDArray[np.int64]:
+        """Return the digest of each row's pixels, as a number."""
+        count = self._count()
+        records = np.fromfile(self._index_path, _RECORD, count) if count else np.empty(0, _RECORD)
+        return records["digest"].copy().view(np.int64)
+
     def _count(self) -> int:
         return min(
             path.stat().st_size // row_bytes if path.exists() else 0

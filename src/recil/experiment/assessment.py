@@ -1,24 +1,32 @@
 """Assesses a task's model after its window: scores it, fits its threshold, and exports it."""
 
+import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from recil import metric
+from recil.data.bursts import KnownBursts
 from recil.data.held_out import HeldOut
-from recil.experiment.evaluation import evaluate, logits_and_features
+from recil.experiment.evaluation import evaluate
 from recil.experiment.exporting import export_task
+from recil.experiment.reader import Reader
 from recil.experiment.scored_photos import ScoredPhotos
 from recil.experiment.setup import Setup
-from recil.experiment.unknown_parts import fit_refusing
+from recil.experiment.unknown_parts import Refusing, fit_refusing
+from recil.experiment.variants import Choices, choose
 from recil.learning.method import Method
 from recil.learning.task import Task
-from recil.models.export import ONNX_CHECK_IMAGES
+from recil.models.export import ONNX_CHECK_IMAGES, Deployed
 from recil.models.novelty import Novelty
 from recil.runs.answers import TEST, VALIDATION, Answer, accuracy_of, save_answers
+from recil.runs.cache import RunCache
 from recil.runs.checkpoint import Deployment
 from recil.runs.folder import Run
+from recil.runs.results import Precision
 from recil.training.loader import ImageLoader
+
+_BURSTS = "bursts"
 
 
 class Assessment(NamedTuple):
@@ -29,85 +37,93 @@ class Assessment(NamedTuple):
     tested: list[Answer]
     deployment: Deployment
     novelty: Novelty | None
+    precision: Precision
 
 
 class Assessor:
-    def __init__(self, setup: Setup, run: Run, train: ImageLoader) -> None:
+    def __init__(self, setup: Setup, run: Run, train: ImageLoader, cache: RunCache) -> None:
+        bursts: KnownBursts = json.loads(cache.get(_BURSTS, "") or "{}")
+
         def scored(held_out: HeldOut | None) -> ScoredPhotos | None:
-            return ScoredPhotos(setup, held_out.photos, held_out.rows) if held_out else None
+            return ScoredPhotos(setup, held_out.photos, held_out.rows, bursts) if held_out else None
 
         self._setup, self._run, self._train = setup, run, train
-        self.val = ScoredPhotos(setup, setup.catalog.val, setup.rows)
+        self.val = ScoredPhotos(setup, setup.catalog.val, setup.rows, bursts)
         self._test, self._for_threshold = scored(setup.test), scored(setup.threshold_photos)
+        cache.put(_BURSTS, "", json.dumps(bursts).encode())
 
-    def forget_features(self) -> None:
-        """Drop the cached features, since a joint task may change even a frozen backbone."""
-        for photos in filter(None, (self.val, self._test, self._for_threshold)):
-            photos.features.clear()
-
-    def assess(self, method: Method, number: int, task: Task) -> Assessment:
-        """Score the model of task `number`, and write its answers and its pending model."""
-        setup, val, settings = self._setup, self.val, self._setup.settings
+    def assess(self, choices: Choices, number: int, task: Task) -> Assessment:
+        """Choose and score the model of task `number`, and write its answers and pending model."""
+        setup, val = self._setup, self.val
         labels_by_task = [setup.labels_brought_by(earlier) for earlier in range(number + 1)]
-        answered, novelty, refusing = setup.catalog.answered_labels(task.classes), None, None
+        answered = setup.catalog.answered_labels(task.classes)
         names = {label: setup.catalog.classes[label] for label in answered}
-        with setup.training.engine.heap():
-            metrics, by_task, temperature, logits = evaluate(
-                method,
-                labels_by_task,
-                self._train,
-                val.loader,
-                val.bursts,
-                val.features,
-                answered,
-                bool(task.new_classes),
-            )
-            if settings.unknown:
-                is_one_session = 2 * len({*names.values()} & {*setup.catalog.one_session}) > len(
-                    names
-                )
-                scored = val, self._for_threshold, self._test
-                novelty, of_unknown = fit_refusing(
-                    method,
-                    labels_by_task,
-                    answered,
-                    self._train,
-                    scored,
-                    settings.refuse_known,
-                    is_one_session,
-                )
-                metrics, refusing = (
-                    metrics | of_unknown,
-                    (novelty, of_unknown[metric.UNKNOWN_THRESHOLD]),
-                )
+        accuracies = [val.accuracy(one.reader, task.classes, answered) for one in choices.variants]
+        (precision, method, reader, graph), of_choice = choose(choices, accuracies)
+        metrics, by_task, temperature, logits = evaluate(
+            method.eval(),
+            labels_by_task,
+            self._train,
+            val.loader,
+            val.bursts,
+            reader,
+            answered,
+            has_grown=bool(task.new_classes),
+        )
+        novelty, of_unknown = self._refusing(method, reader, task, names) or (None, {})
 
         deployment, ids = Deployment(classes=names, temperature=temperature), val.ids(task.classes)
-        pixels = val.loader.pixels(ids[:: math.ceil(len(ids) / ONNX_CHECK_IMAGES)])
+        threshold = of_unknown.get(metric.UNKNOWN_THRESHOLD, 0)
+        checked = slice(None, None, math.ceil(len(ids) / ONNX_CHECK_IMAGES))
         footprint, flags = export_task(
-            self._run, number, method.network, deployment, refusing, pixels
+            self._run,
+            number,
+            Deployed(reader.extractor, graph, answered, novelty, threshold),
+            deployment,
+            val.loader.pixels(ids[checked]),
+            logits[checked],
         )
         validated = val.answers(logits, task.classes, deployment)
-        if tested := self._test_answers(method, labels_by_task, deployment, is_faithful=not flags):
+        if tested := self._test_answers(reader, number, task, deployment, is_faithful=not flags):
             metrics |= accuracy_of(tested).as_metrics(metric.ACCURACY_TEST)
         save_answers(self._run.answers_file(number), {VALIDATION: validated, TEST: tested})
+        metrics |= of_unknown | of_choice | footprint
         return Assessment(
-            metrics | footprint, flags, by_task, validated, tested, deployment, novelty
+            metrics,
+            choices.flags + flags,
+            by_task,
+            validated,
+            tested,
+            deployment,
+            novelty,
+            precision,
+        )
+
+    def _refusing(
+        self, method: Method, reader: Reader, task: Task, names: Mapping[int, str]
+    ) -> Refusing | None:
+        settings, one_session = self._setup.settings, self._setup.catalog.one_session
+        if not settings.unknown:
+            return None
+        return fit_refusing(
+            method,
+            reader,
+            task.classes,
+            list(names),
+            self._train,
+            (self.val, self._for_threshold, self._test),
+            settings.refuse_known,
+            is_one_session=2 * len({*names.values()} & {*one_session}) > len(names),
         )
 
     def _test_answers(
-        self,
-        method: Method,
-        labels_by_task: Sequence[range],
-        deployment: Deployment,
-        is_faithful: bool,
+        self, reader: Reader, number: int, task: Task, deployment: Deployment, is_faithful: bool
     ) -> list[Answer]:
         """Return the task's answers for the test photos, exactly as `recil predict` gives them."""
-        test, class_count = self._test, labels_by_task[-1].stop
-        if not (test and len(test.ids(class_count))):
+        test = self._test
+        if not (test and len(ids := test.ids(task.classes))):
             return []
-        with self._setup.training.engine.heap():
-            logits, _ = logits_and_features(method, labels_by_task, test.loader, test.features)
-        logits = logits.cpu()[:, list(deployment.classes)]
-        if (exported := self._run.pending_model(len(labels_by_task) - 1)).exists():
-            logits = test.as_exported(logits, class_count, exported, is_faithful)
-        return test.answers(logits, class_count, deployment)
+        logits = reader.read(test.loader, ids).logits.cpu()[:, list(deployment.classes)]
+        if (exported := self._run.pending_model(number)).exists():
+            logits = test.as_exported(logits, task.classes, exported, is_faithful)
+        return test.answers(logits, task.classes, deployment)

@@ -1,14 +1,20 @@
 """Measures the energy of use, which is the energy of one prediction by the final model."""
 
+import math
+import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 from itertools import cycle
 
+import numpy as np
+
 from recil import metric
+from recil.config.settings import Settings
 from recil.energy.clock import now_s
-from recil.energy.window import JOULES_PER_KWH
+from recil.energy.window import JOULES_PER_KWH, NO_RISE
 from recil.experiment.metering import Metering
 from recil.experiment.setup import Setup
-from recil.models.export import Runtime
+from recil.models.onnx_runner import Model
 from recil.runs.folder import MODEL, Run
 from recil.runs.results import InferenceRecord
 from recil.support.logs import log
@@ -16,52 +22,112 @@ from recil.support.logs import log
 _PHOTOS = 64
 # Meters lag, so the predictions start this long before the metered window opens.
 _LEAD_S = 1.5
+_FEWEST_AT_A_STATION = 3
 
 
-def inference_duration_s(seconds: float, source: str | None) -> float:
-    """Return how long the measurement takes, or 0 if it is skipped.
+def inference_duration_s(settings: Settings, source: str | None) -> float:
+    """Return how long the measurements take, or 0 if they are skipped.
 
-    It is skipped with NVML alone, which cannot see the CPU that ONNX Runtime runs on.
+    They are skipped with NVML alone, which cannot see the CPU that ONNX Runtime runs on.
     """
-    return _LEAD_S + seconds if seconds and source not in (None, "nvml") else 0
+    if not settings.inference_seconds or source in (None, "nvml"):
+        return 0
+    rate = settings.predictions_per_second
+    at_station_s = _LEAD_S + _station_predictions(settings, rate) / rate if rate else 0
+    return _LEAD_S + settings.inference_seconds + at_station_s
 
 
 def measure_inference(setup: Setup, run: Run, metering: Metering) -> None:
-    """Meter the final model as it predicts one photo at a time, as on a production line."""
-    origin, last = metering.origin, run.results.tasks[-1]
-    seconds = setup.settings.inference_seconds
-    if not (origin and seconds and last.is_deployable):
+    """Meter the final model as it predicts one photo at a time, as on a production line.
+
+    A measurement of an earlier model is kept if that costs the same.
+    """
+    origin, results, settings = metering.origin, run.results, setup.settings
+    if not (origin and settings.inference_seconds and results.tasks[-1].is_deployable):
         return
-    if not inference_duration_s(seconds, origin.source):
+    if not inference_duration_s(settings, origin.source):
         log.warning(
             "predictions are not metered: the ONNX model runs on the CPU, which NVML cannot see"
         )
         return
 
-    log.info(f"Metering the final model's predictions for {seconds:g} s")
+    def is_due(window: InferenceRecord | None) -> bool:
+        return not (window and results.holds_for_last_model(window))
+
+    if is_due(results.inference):
+        log.info(f"Metering the final model's predictions for {settings.inference_seconds:g} s")
+        results.inference = _back_to_back(setup, run, metering)
+    if (rate := settings.predictions_per_second) and is_due(results.station):
+        log.info(f"Metering {rate:g} predictions a second, with decoding")
+        results.station = _at_a_station(setup, run, metering, rate)
+    run.save()
+
+
+def _back_to_back(setup: Setup, run: Run, metering: Metering) -> InferenceRecord:
     _, val = setup.loaders()
     pixels = val.pixels(val.ids_of(range(len(setup.catalog.classes)))[:_PHOTOS])
-    runtime, photos = Runtime(run.folder / MODEL), cycle(pixels.split(1))
+    model, photos = Model(run.folder / MODEL), cycle(pixels.numpy())
 
-    def predict_until(end_s: float) -> int:
-        images = 0
+    def predict_for(seconds: float) -> int:
+        images, end_s = 0, now_s() + seconds
         while not images or now_s() < end_s:
-            runtime.logits(next(photos))
+            model.judge(next(photos))
             images += 1
         return images
 
-    predict_until(now_s() + _LEAD_S)
+    predict_for(_LEAD_S)
+    return _metered(run, metering, lambda: predict_for(setup.settings.inference_seconds))
+
+
+def _at_a_station(
+    setup: Setup, run: Run, metering: Metering, rate: float
+) -> InferenceRecord | None:
+    model, source, photos = (
+        Model(run.folder / MODEL),
+        setup.catalog.source,
+        cycle(setup.catalog.val),
+    )
+
+    def predict(count: int) -> int:
+        start_s, done = now_s(), 0
+        while now_s() < start_s + count / rate and done < count:  # the rate may be out of reach
+            model.judge(np.asarray(source.load(next(photos).file, model.size_px).square))
+            done += 1
+            time.sleep(max(0, start_s + done / rate - now_s()))
+        return done
+
+    try:
+        predict(math.floor(_LEAD_S * rate))
+        time.sleep(_LEAD_S % (1 / rate))  # so that the back-to-back load has left the meter
+        window = _metered(
+            run, metering, lambda: predict(_station_predictions(setup.settings, rate))
+        )
+    except OSError as error:
+        log.warning(f"the predictions at {rate:g} a second are not metered: {error}")
+        return None
+    # A waiting station is nearly idle, which says nothing against the meter.
+    return window.model_copy(update={"flags": [one for one in window.flags if one != NO_RISE]})
+
+
+def _station_predictions(settings: Settings, rate: float) -> int:
+    return max(_FEWEST_AT_A_STATION, round(settings.inference_seconds * rate))
+
+
+def _metered(run: Run, metering: Metering, predict: Callable[[], int]) -> InferenceRecord:
+    assert metering.origin
     with metering.window() as window:
-        images = predict_until(window.start_s + seconds)
+        start_cpu_s = time.thread_time()  # the model has no other thread, but the meter has
+        images = predict()
+        cpu_s = time.thread_time() - start_cpu_s
     metrics, flags = metering.measurements(window)
     net_kwh = metrics.get(metric.ENERGY_NET_KWH)
-    run.results.inference = InferenceRecord(
-        task=last.task,
+    return InferenceRecord(
+        task=run.results.tasks[-1].task,
         started=datetime.fromtimestamp(window.start_s, UTC),
         seconds=window.end_s - window.start_s,
         images=images,
-        energy=origin,
+        energy=metering.origin,
         net_j=None if net_kwh is None else net_kwh * JOULES_PER_KWH,
+        cpu_s=cpu_s,
         flags=flags,
     )
-    run.save()

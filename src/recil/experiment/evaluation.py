@@ -10,8 +10,9 @@ from torch import Tensor
 
 from recil import metric
 from recil.experiment.calibration import fit_temperature
+from recil.experiment.reader import Reader
 from recil.learning.method import Method
-from recil.models.backbone import Classifier
+from recil.models.extractor import Extractor
 from recil.models.heads import NearestMeanHead
 from recil.runs.accuracy import Accuracy
 from recil.runs.answers import accuracy_of_hits
@@ -34,7 +35,7 @@ def evaluate(
     train: ImageLoader,
     val: ImageLoader,
     bursts: NDArray[np.int64],
-    kept: dict[range, Tensor] | None = None,
+    reader: Reader | None = None,
     answered: Sequence[int] | None = None,
     has_grown: bool = True,
 ) -> Evaluation:
@@ -42,7 +43,7 @@ def evaluate(
 
     The "new" classes are those that this task introduced, even in a joint update. An accuracy is
     omitted if one of its classes has no validation image. `bursts` has each image's burst number.
-    `kept` is passed to `logits_and_features`. `answered` are the labels that are not retired.
+    `reader` runs the deployed model. `answered` are the labels that are not retired.
     Other models, such as a teacher, are scored only if the method `has_grown` them in this task.
     """
     new_labels = labels_by_task[-1]
@@ -55,7 +56,8 @@ def evaluate(
         hits = live[scores.cpu()[:, live].argmax(1).numpy()] == labels
         return accuracy_of_hits(hits[chosen].tolist(), bursts[chosen])
 
-    logits, pooled = logits_and_features(method, labels_by_task, val, kept)
+    reader = reader or Reader(Extractor(method.eval().network))
+    logits, pooled, _ = reader.read(val, ids)
 
     def accuracy_on(classes: range) -> Accuracy | None:
         wanted = np.intersect1d(classes, live)
@@ -74,10 +76,13 @@ def evaluate(
             accuracies[metric.ACCURACY_CONTEXT + context] = accuracy_of(logits, contexts == context)
         if method.exemplars:
             means = NearestMeanHead(pooled.shape[1], len(method.exemplars))
-            means.fit(train.pooled_by_class(method.network.backbone, method.exemplars))
+            of_exemplars = reader.read(train, method.exemplar_ids).pooled
+            means.fit(of_exemplars.split([*map(len, method.exemplars)]))
             accuracies[metric.ACCURACY_NME] = accuracy_of(means(pooled))
         for name, other in method.also_evaluated().items() if has_grown else ():
-            accuracies[f"accuracy/{name}"] = accuracy_of(_outputs(other, val, ids)[0])
+            accuracies[f"accuracy/{name}"] = accuracy_of(
+                Reader(Extractor(other)).read(val, ids).logits
+            )
     metrics: dict[str, float] = {}
     for key, accuracy in accuracies.items():
         metrics |= accuracy.as_metrics(key) if accuracy else {}
@@ -87,43 +92,3 @@ def evaluate(
         fit_temperature(logits.cpu()[:, live].double().numpy(), np.searchsorted(live, labels)),
         logits.cpu()[:, live],
     )
-
-
-@torch.no_grad()
-def logits_and_features(
-    method: Method,
-    labels_by_task: Sequence[range],
-    images: ImageLoader,
-    kept: dict[range, Tensor] | None,
-) -> tuple[Tensor, Tensor]:
-    """Return the logits and the backbone's features of the images of all classes so far.
-
-    `kept` caches the features between calls, for a method that does not train its backbone.
-    """
-    method.eval()
-    network = method.network
-    if kept is None or method.trains_backbone or not network.is_plain:
-        return _outputs(network, images, images.ids_of(range(labels_by_task[-1].stop)))
-    pooled = _cached_features(network, labels_by_task, images, kept)
-    return network.head(pooled), pooled
-
-
-def _outputs(network: Classifier, val: ImageLoader, ids: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the logits that the exported model will give, and the backbone's features."""
-    pooled = val.pooled(network.backbone, ids)
-    if network.is_plain:
-        return network.head(pooled), pooled
-    network.eval()
-    return val.apply(lambda images: network(images).logits, ids), pooled
-
-
-def _cached_features(
-    network: Classifier,
-    labels_by_task: Sequence[range],
-    val: ImageLoader,
-    cache: dict[range, Tensor],
-) -> Tensor:
-    for labels in labels_by_task:
-        if labels not in cache and len(ids := val.ids_of(labels)):
-            cache[labels] = val.pooled(network.backbone, ids)
-    return torch.cat([cache[labels] for labels in labels_by_task if labels in cache])

@@ -5,9 +5,7 @@ import json
 from torch import Tensor
 
 from recil.data.decoding import describe_decoding
-from recil.models.backbone import Classifier
 from recil.models.export import Deployed, export_and_measure
-from recil.models.novelty import Novelty
 from recil.runs.checkpoint import Deployment
 from recil.runs.folder import Run
 
@@ -15,14 +13,14 @@ from recil.runs.folder import Run
 def export_task(
     run: Run,
     task: int,
-    network: Classifier,
+    model: Deployed,
     deployment: Deployment,
-    refusing: tuple[Novelty, float] | None,
     pixels: Tensor,
+    logits: Tensor | None = None,
 ) -> tuple[dict[str, float], list[str]]:
-    """Write the task's pending model, check it on `pixels`, and return its metrics and flags.
+    """Write the task's pending model, and return its metrics and flags.
 
-    `refusing` is the novelty score and its threshold.
+    It is run on `pixels`, and should give `logits` if there are any.
     """
     metadata = {
         "classes": json.dumps(list(deployment.classes.values())),
@@ -32,5 +30,4 @@ def export_task(
     }
     if deployment.temperature:
         metadata["temperature"] = str(deployment.temperature)
-    model = Deployed(network, list(deployment.classes), *refusing or ())
-    return export_and_measure(model, metadata, pixels, run.pending_model(task))
+    return export_and_measure(model, metadata, pixels, logits, run.pending_model(task))

@@ -33,8 +33,8 @@ class Job:
             windows = [
                 net_kwh(one.metrics) for one in tasks if metric.ENERGY_NET_KWH in one.metrics
             ]
-            if (use := results.inference) and use.task >= first_task:
-                windows.append((use.net_j or 0) / JOULES_PER_KWH)
+            uses = [use for use in results.use_windows if use.task >= first_task]
+            windows += [(use.net_j or 0) / JOULES_PER_KWH for use in uses]
             metrics[metric.JOB_COVERAGE] = coverage
             metrics[metric.JOB_NET_KWH] = max(metered_kwh, sum(windows)) / coverage
         return JobRecord(

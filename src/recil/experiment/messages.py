@@ -34,6 +34,16 @@ def task_line(record: TaskRecord) -> str:
     return "  ".join(parts)
 
 
+def precision_line(record: TaskRecord) -> str | None:
+    """Return what `--deploy-precision auto` found, if it tried int8 in this task."""
+    if (speed_up := record.metrics.get(metric.INT8_SPEED_UP)) is None:
+        return None
+    found = f"int8 is {speed_up:.1f} times as fast as fp32 here"
+    if (lost := record.metrics.get(metric.INT8_LOST_POINTS)) is not None:
+        found += f", and {'loses' if lost >= 0 else 'gains'} {abs(lost):.1f} points on validation"
+    return f"{found}, so the model is in {record.precision}."
+
+
 def warn_of_findings(run: Run) -> None:
     """Log each flag and symptom of a stopped run once, naming the tasks that had it."""
     results = run.results
@@ -49,7 +59,7 @@ def warn_of_findings(run: Run) -> None:
         others = ", ".join(str(task.task) for task in earlier)
         also = f" (also task {others})" if earlier else ""
         log.warning(f"task {last.task}{also}: {last.diagnosis[symptom]}")
-    for flag in results.inference.flags if results.inference else []:
+    for flag in dict.fromkeys(flag for window in results.use_windows for flag in window.flags):
         log.warning(f"{flag} (while metering the predictions)")
     if not results.is_complete:
         command = f"recil resume {shlex.quote(str(run.folder))}"

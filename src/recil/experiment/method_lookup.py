@@ -5,9 +5,7 @@ its default from the method's `Settings` class. Those defaults must therefore ne
 values go into the method's `Practical` class.
 """
 
-import hashlib
 import inspect
-import shlex
 import sys
 from importlib import metadata, util
 from pathlib import Path
@@ -17,14 +15,14 @@ from types import ModuleType
 from recil.config.paths import method_file, method_name
 from recil.config.presets import BUILT_IN_METHODS
 from recil.config.settings import Settings
+from recil.experiment.trusted_methods import trust
 from recil.learning.method import Method, MethodSettings
 from recil.learning.schedule import Schedule
 from recil.support.errors import InputError, suggest
-from recil.support.host import home, home_folder
+from recil.support.files import file_sha256
 from recil.support.nesting import flatten
 
 ENTRY_POINT_GROUP = "recil.methods"
-_TRUSTED = "trusted-methods"  # holds an empty file per method file the user named, by its hash
 
 
 def find_method(name: str) -> type[Method]:
@@ -47,26 +45,9 @@ def find_method(name: str) -> type[Method]:
     return found
 
 
-def require_trusted(stored_name: str) -> None:
-    """Refuse a stored run's method file, unless the user has run that exact file before.
-
-    A run folder may come from someone else, so it must not be able to get a file executed.
-    """
-    path = method_file(stored_name)
-    if path and path.is_file() and not (home() / _TRUSTED / _sha256(path)).exists():
-        raise InputError(
-            f"The run's method is in {path}, which has changed, or which you have never run.",
-            f"Read the file. To execute it, add --method {shlex.quote(stored_name)}",
-        )
-
-
 def source_sha256(method: type[Method]) -> str:
     """Return the SHA-256 of the file that defines `method`."""
-    return _sha256(Path(inspect.getfile(method)))
-
-
-def _sha256(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    return file_sha256(Path(inspect.getfile(method)))
 
 
 def _is_method(candidate: object) -> bool:
@@ -77,7 +58,7 @@ def _class_in_file(path: Path, class_name: str) -> type[Method]:
     if not path.is_file():
         raise InputError(f"The method file {path} does not exist.", "Check --method FILE.py:Class.")
     module = _import_file(path)
-    (home_folder(_TRUSTED) / _sha256(path)).touch()
+    trust(path)
     if not hasattr(module, class_name):
         own = [
             f"{path.name}:{name}"

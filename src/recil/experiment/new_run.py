@@ -12,7 +12,6 @@ import torch
 
 from recil.config.paths import method_name
 from recil.data.layout import as_text
-from recil.experiment.method_lookup import source_sha256
 from recil.experiment.setup import Setup
 from recil.runs.checkpoint import save_tensors
 from recil.runs.claim import claimed, require_unused
@@ -73,7 +72,7 @@ def describe_environment(setup: Setup) -> dict[str, object]:
     return {
         "version": __version__,
         "source_digest": source_digest(),
-        "method_sha256": source_sha256(setup.method_type),
+        "method_sha256": setup.method_sha256,
         "host": host_name(),
         "in_container": "RECIL_CONTAINER" in os.environ,
         "platform": platform.platform(),

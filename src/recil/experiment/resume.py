@@ -15,6 +15,12 @@ from recil.experiment.repair import mend_model, require_checkpoint
 from recil.experiment.run import carry_out
 from recil.experiment.setup import with_test_photos
 from recil.experiment.stopping import reopened
+from recil.experiment.stored_setup import (
+    changed_conditions,
+    check_energy_source,
+    rows_of_lost_exemplars,
+    stored_setup,
+)
 from recil.runs.folder import Run
 from recil.runs.results import TaskHook
 from recil.runs.tracking.publisher import Publisher
@@ -44,12 +50,12 @@ def resume_run(
         settings = validate(Settings, stored)
         device = choose_device(settings.device)
         with metered_job(settings.meter, device, f"the run {results.name}") as job:
-            stored_run.check_energy_source(results, job.meter, is_chosen=changes.meter is not None)
+            check_energy_source(results, job.meter, is_chosen=changes.meter is not None)
             catalog = stored_run.stored_catalog(run, settings)
             rows, flags = _find_photos(run, catalog, settings)
-            setup = stored_run.stored_setup(run, settings, device, catalog, rows)
+            setup = stored_setup(run, settings, device, catalog, rows)
             setup = with_test_photos(setup)
-            flags += stored_run.changed_conditions(results, setup, "resumed")
+            flags += changed_conditions(results, setup, "resumed")
             pace = measure_pace(setup)
             log.info(f"Resuming {results.title} at task {len(results.tasks)}, on {setup.computing}")
             results.settings, results.status = stored, "running"
@@ -61,7 +67,7 @@ def _find_photos(
 ) -> tuple[dict[str, int], list[str]]:
     """Return each photo file's row in the pixel store, and flags for the remaining tasks."""
     stored, faults = decode_photos(catalog.source, catalog.photos, settings.image_size)
-    exemplars = stored_run.rows_of_lost_exemplars(run, catalog, settings, stored)
+    exemplars = rows_of_lost_exemplars(run, catalog, settings, stored)
     left = range(len(run.results.tasks), len(catalog.increments))
     updates = JointUpdates.parse(settings.joint_update)
     retrains = find_method(settings.method).always_joint or updates.may_be_due(left)

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recil.data.bursts import number_bursts
+from recil.data.bursts import KnownBursts, number_bursts
 from recil.data.ingestion import open_store
 from recil.data.photo import Photo
+from recil.experiment.reader import Reader
 from recil.experiment.setup import Setup
-from recil.models.export import TOLERATED_DEVIATION
+from recil.models.graph import TOLERATED_DEVIATION
 from recil.models.onnx_runner import Model
 from recil.runs.answers import Answer
 from recil.runs.checkpoint import Deployment
@@ -20,15 +21,24 @@ _SCORE_DIGITS = 4
 
 
 class ScoredPhotos:
-    def __init__(self, setup: Setup, photos: Sequence[Photo], rows: Mapping[str, int]) -> None:
+    def __init__(
+        self, setup: Setup, photos: Sequence[Photo], rows: Mapping[str, int], bursts: KnownBursts
+    ) -> None:
         self._photos = photos
         self.loader = setup.loader(photos, rows)
         store = open_store(setup.settings.image_size)
-        self.bursts = np.array(number_bursts(photos, store, [rows[one.file] for one in photos]))
-        self.features: dict[range, Tensor] = {}  # by the labels of a task, for a frozen backbone
+        own_rows = [rows[one.file] for one in photos]
+        self.bursts = np.array(number_bursts(photos, store, own_rows, bursts))
 
     def ids(self, class_count: int) -> Tensor:
         return self.loader.ids_of(range(class_count))
+
+    def accuracy(self, reader: Reader, class_count: int, answered: Sequence[int]) -> float:
+        """Return the top-1 accuracy, in percent, on the first `class_count` classes."""
+        ids = self.ids(class_count)
+        places = reader.read(self.loader, ids).logits.cpu()[:, answered].argmax(1)
+        hits = torch.tensor(answered)[places] == self.loader.labels(ids).cpu()
+        return 100 * float(hits.double().mean())
 
     def answers(self, logits: Tensor, class_count: int, deployment: Deployment) -> list[Answer]:
         """Return the answers for the photos of the first `class_count` classes."""

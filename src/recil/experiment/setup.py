@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from recil.config.joint_updates import JointUpdates
-from recil.config.presets import BUILT_IN_METHODS
+from recil.config.presets import BUILT_IN_METHODS, FROZEN_BACKBONE_METHODS
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog, build_catalog
 from recil.data.held_out import HeldOut, load_held_out
@@ -19,7 +19,7 @@ from recil.data.ingestion import ingest, open_store
 from recil.data.invar100 import fetch_data
 from recil.data.labelled import read_labelled
 from recil.data.photo import Photo
-from recil.experiment.method_lookup import find_method, method_settings_for
+from recil.experiment.method_lookup import find_method, method_settings_for, source_sha256
 from recil.learning.exemplars import Budget
 from recil.learning.method import Method, MethodSettings
 from recil.learning.task import Revision, Task
@@ -80,10 +80,27 @@ class Setup:
         seed_initial_weights(self.settings.seed)
         return self.method_type(self.method_settings, self.initial_backbone, self.budget)
 
-    def restored_method(self, checkpoint: Checkpoint) -> Method:
+    @property
+    def refits_head(self) -> bool:
+        """Whether the method's head has a closed form, which any extractor's features can fill."""
+        return self.settings.method in FROZEN_BACKBONE_METHODS
+
+    @property
+    def has_depths(self) -> bool:
+        """Whether the extractor gives the novelty score's features. A lasting one always does."""
+        return self.settings.unknown or self.refits_head
+
+    @property
+    def method_sha256(self) -> str:
+        return source_sha256(self.method_type)
+
+    def restored_method(
+        self, checkpoint: Checkpoint, state: Mapping[str, torch.Tensor] | None = None
+    ) -> Method:
         method = self.new_method()
         counts = self.revision.earlier_counts if self.revision else self._image_counts
-        method.restore(checkpoint.increments, checkpoint.image_counts or counts, checkpoint.state)
+        counts = tuple(checkpoint.image_counts) or counts
+        method.restore(checkpoint.increments, counts, state or checkpoint.state)
         method.exemplars = checkpoint.exemplars
         self.training.engine.place(method, self.device)
         return method

@@ -8,19 +8,14 @@ from recil.energy.integration import integrate
 from recil.energy.meter import has_exact_counter
 from recil.energy.power_log import PowerLog, last_attempt_s
 from recil.energy.window import energy_metrics
-from recil.experiment.figures.curves import plot_curves
-from recil.experiment.figures.power import plot_power
-from recil.experiment.figures.training import plot_training
 from recil.runs.claim import claimed
 from recil.runs.folder import (
     ANSWERS,
+    CACHE,
     CHECKPOINTS,
-    CURVES_PLOT,
     POWER_LOG,
-    POWER_PLOT,
     RESULTS,
     SPARES,
-    TRAINING_PLOT,
     Run,
 )
 from recil.runs.integrity import restore_from_spares
@@ -41,13 +36,9 @@ def reopened(folder: Path) -> Iterator[Run]:
     with claimed(folder):
         restore_from_spares(folder)
         run = Run.open(folder)
-        for path in (
-            *folder.iterdir(),
-            *folder.glob(f"{CHECKPOINTS}/*"),
-            *folder.glob(f"{ANSWERS}/*"),
-        ):
-            if is_draft(path):
-                path.unlink()
+        for inside in (".", CHECKPOINTS, ANSWERS, CACHE):
+            for draft in filter(is_draft, (folder / inside).glob("*")):
+                draft.unlink()
         if run.results.status == "running":
             record_stop(run, "interrupted", stopped_s=None)
         run.deploy()  # an undo may have been cut short
@@ -59,6 +50,8 @@ def record_stop(run: Run, status: Status, stopped_s: float | None) -> None:
 
     `stopped_s` is the Unix time of the stop. If it is None, the time is read from the power log.
     """
+    from recil.experiment.figures.plots import plot_run  # matplotlib is slow to import
+
     results = run.results
     power_log = PowerLog.read(run.folder / POWER_LOG)
     if attempt := results.attempt:
@@ -73,7 +66,7 @@ def record_stop(run: Run, status: Status, stopped_s: float | None) -> None:
         unrecorded(len(results.tasks)).unlink(missing_ok=True)
     run.deploy()
     try:
-        _plot(run, power_log)  # before saving, so that a run marked as stopped has its plots
+        plot_run(run, power_log)  # before saving, so that a run marked as stopped has its plots
     except OSError as error:
         log.warning(f"the plots could not be written: {reason_for(error)}")
     finally:
@@ -89,14 +82,3 @@ def _lost_work(attempt: Attempt, stopped_s: float | None, power_log: PowerLog) -
         integral = integrate(power_log, started_s, started_s + seconds, by_counter)
         metrics, _ = energy_metrics(integral, seconds, attempt.energy.baseline_w)
     return LostWork(**dict(attempt), seconds=seconds, metrics=metrics)
-
-
-def _plot(run: Run, power_log: PowerLog) -> None:
-    if not run.results.tasks:
-        return
-    plot_curves(run.results, run.folder / CURVES_PLOT)
-    if any(task.phases for task in run.results.tasks):
-        plot_training(run.results, run.folder / TRAINING_PLOT)
-    origin = run.results.tasks[-1].energy
-    if origin and power_log.times_s:
-        plot_power(run.results, origin, power_log, run.folder / POWER_PLOT)

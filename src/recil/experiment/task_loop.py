@@ -12,13 +12,14 @@ from recil.experiment.diagnosis import diagnose, phase_records
 from recil.experiment.flop_count import count_task_flops, total_flops
 from recil.experiment.forecast.forecast import forecast_tasks
 from recil.experiment.forecast.pace import Pace
-from recil.experiment.messages import task_line
+from recil.experiment.messages import precision_line, task_line
 from recil.experiment.metering import Metering
 from recil.experiment.setup import Setup, seed_task
+from recil.experiment.variants import Variants
+from recil.learning.method import Method
 from recil.learning.task import Task
-from recil.runs.answers import (
-    accuracy_by_class,
-)
+from recil.runs.answers import accuracy_by_class
+from recil.runs.cache import RunCache
 from recil.runs.checkpoint import Checkpoint, drop_old_checkpoints
 from recil.runs.folder import Run
 from recil.runs.results import Attempt, TaskHook, TaskRecord
@@ -43,17 +44,19 @@ class TaskLoop:
         self._run = run
         self._flags = list(flags)
         self._train = setup.loader(setup.catalog.train, setup.rows)
-        self._assessor = Assessor(setup, run, self._train)
-        self._start_afresh()
+        self._run_cache = RunCache(run.folder)
+        self._assessor = Assessor(setup, run, self._train, self._run_cache)
 
     def run_all(self, metering: Metering, pace: Pace | None, after_task: TaskHook) -> None:
-        """Learn the remaining tasks. A task that only revises old classes has no `pace`."""
+        """Learn the remaining tasks. A `pace` lets the progress report foresee their times."""
         setup, results = self._setup, self._run.results
         numbers = range(len(results.tasks), len(setup.catalog.increments))
         warned: set[str] = set()
         recorded_s = time.monotonic()
         if results.checkpoint and not self._task(numbers.start).is_joint:
             self._restore(Checkpoint.load(self._run.folder / results.checkpoint))
+        else:
+            self._follow(setup.new_method(), [])
         with reporting_progress("Starting", 1) as progress:
             for number in numbers:
                 task = self._task(number)
@@ -67,7 +70,8 @@ class TaskLoop:
                 overhead_s = recorded_s - since_s - record.metrics[metric.TIME_TRAIN_S]
                 record.metrics[metric.TIME_OVERHEAD_S] = overhead_s
                 self._record(record, checkpoint)
-                result_log.info(task_line(record))
+                for line in filter(None, (task_line(record), precision_line(record))):
+                    result_log.info(line)
                 for flag in record.flags:
                     if flag not in warned and number != numbers[-1]:
                         log.warning(flag)
@@ -76,17 +80,19 @@ class TaskLoop:
                         log.warning(f"task {number}: {finding}")
                 warned.update(record.flags, record.diagnosis)
                 after_task(record)
+        self._variants.end_job()
 
     def _stage(
         self, number: int, task: Task, pace: Pace | None, progress: Progress
     ) -> AbstractContextManager[None]:
         """Return the task's stage of the progress report."""
-        if pace is None:
-            return progress.stage(0, 1, 1)
+        images = planned_images(self._method, task, self._setup.settings.epoch_scale)
+        if pace is None:  # each task then counts the same
+            progress.total = progress.done + len(self._setup.catalog.increments) - number
+            return progress.stage(0.9, images, 0.1)
         # Forecast at each task, since a `below:N` rule can add a joint update at any time.
         ahead = forecast_tasks(self._setup, pace, self._method, number, task, len(self._increments))
         progress.total = progress.done + sum(one.train_s + one.overhead_s for one in ahead)
-        images = planned_images(self._method, task, self._setup.settings.epoch_scale)
         return progress.stage(ahead[0].train_s, images, ahead[0].overhead_s)
 
     def _task(self, number: int) -> Task:
@@ -108,16 +114,15 @@ class TaskLoop:
         self._run.deploy()
         drop_old_checkpoints(self._run, record.task)
 
-    def _start_afresh(self) -> None:
-        self._method = self._setup.new_method()
-        self._cache = FrozenCache(self._setup.training, self._train, self._method.early_stages)
-        self._assessor.forget_features()
-        self._increments: list[int] = []  # new classes per task, since the last joint task
+    def _follow(self, method: Method, increments: Sequence[int]) -> None:
+        """Go on with `method`, which has learned `increments` since the last joint task."""
+        self._method, self._increments = method, list(increments)
+        self._cache = FrozenCache(self._setup.training, self._train, method.early_stages)
+        self._variants = Variants(self._setup, method, self._run_cache, self._train)
 
     def _restore(self, checkpoint: Checkpoint) -> None:
-        self._method = self._setup.restored_method(checkpoint)
-        self._cache = FrozenCache(self._setup.training, self._train, self._method.early_stages)
-        self._increments = list(checkpoint.increments)
+        self._follow(self._setup.restored_method(checkpoint), checkpoint.increments)
+        self._variants.restore(checkpoint)
         if self._setup.revision and self._setup.revision.changes_images:
             return  # the exemplars are about to get other ids
         image_counts = self._setup.task(len(self._run.results.tasks) - 1).image_counts
@@ -129,7 +134,7 @@ class TaskLoop:
     ) -> tuple[TaskRecord, Assessment]:
         setup = self._setup
         if task.is_joint:
-            self._start_afresh()
+            self._follow(setup.new_method(), [])
         if task.new_classes:
             self._increments.append(task.new_classes)
         method, val = self._method, self._assessor.val
@@ -140,16 +145,26 @@ class TaskLoop:
         else:  # the training photos may be gone
             costs = count_task_flops(method, task, val.loader, val.ids(task.classes))
 
+        self._variants.start_task(task, val.loader)
         clock.catch_up()
         started = datetime.fromtimestamp(clock.now_s(), UTC)
         self._run.results.attempt = Attempt(task=number, started=started, energy=metering.origin)
         self._run.save()
         seed_task(setup.settings.seed, number)
         with metering.window() as window:
-            done = learn_task(method, task, setup.training, self._train, self._cache, progress)
+            done = learn_task(
+                method,
+                task,
+                setup.training,
+                self._train,
+                self._cache,
+                progress,
+                self._variants.frozen_forward,
+            )
 
         progress.describe("evaluation")
-        assessment = self._assessor.assess(method, number, task)
+        with setup.training.engine.heap():
+            assessment = self._assessor.assess(self._variants.choices(task), number, task)
         measured, energy_flags = metering.measurements(window)
         classes = [setup.catalog.classes[label] for label in setup.labels_brought_by(number)]
         caveats = [text for text, names in setup.catalog.doubts.items() if set(names) & {*classes}]
@@ -171,6 +186,7 @@ class TaskLoop:
             flags=energy_flags + assessment.flags + caveats + self._flags,
             accuracy_by_task=assessment.accuracy_by_task,
             keeps_all_old_data=keeps_all_old_data,
+            precision=assessment.precision,
             sha256={"model": file_sha256(model)} if model.exists() else {},
             phases=phases,
             diagnosis=diagnose(
@@ -194,4 +210,5 @@ class TaskLoop:
             task.image_counts,
             assessment.deployment,
             assessment.novelty.state_dict() if assessment.novelty else {},
+            *self._variants.stored,
         )

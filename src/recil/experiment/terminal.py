@@ -72,7 +72,9 @@ def print_model(run: Run) -> None:
         say("It could not be exported, for the reason above. Try another --backbone.")
         return
     say(f"The model is {run.folder / MODEL}")
-    say(f"A prediction takes {metrics[metric.MODEL_LATENCY_MS]:.1f} ms on this machine.")
+    say(
+        f"A prediction takes {metrics[metric.MODEL_LATENCY_MS]:.1f} ms on one core of this machine."
+    )
     say(f"\nTo classify photos:          recil predict {folder} PHOTOS")
     say(f"To score it on new photos:   recil evaluate {folder} LABELLED_PHOTOS")
     say(f"To see what it confuses:     recil explain {folder}")
@@ -90,7 +92,9 @@ def _verdict(task: TaskRecord) -> list[str]:
 def _summary_table(results: Results) -> Table:
     last = results.tasks[-1].metrics
     size_mb = last.get(metric.MODEL_ONNX_MB)
-    model = "not exported" if size_mb is None else f"{size_mb:.1f} MB"
+    model = (
+        "not exported" if size_mb is None else f"{size_mb:.1f} MB in {results.tasks[-1].precision}"
+    )
     if metric.FLOPS_INFERENCE in last:
         model += f", {flops(last[metric.FLOPS_INFERENCE])} an image"
     rows = [
@@ -127,10 +131,21 @@ def _energy_rows(results: Results) -> Iterator[tuple[str, str]]:
         yield "Gross energy of training", energy(summary[metric.SUMMARY_ENERGY_GROSS_KWH]) + meaning
     if (lost_kwh := summary.get(metric.SUMMARY_ENERGY_LOST_KWH)) is not None:
         yield "Net energy lost or undone", (energy(lost_kwh) if lost_kwh else TOO_SMALL) + meaning
-    use = net_energy.of_a_prediction(results.inference)
-    if use and metric.SUMMARY_INFERENCE_J in summary:
-        figure = TOO_SMALL if use.is_too_small else joules(summary[metric.SUMMARY_INFERENCE_J])
-        yield "Net energy of a prediction", figure + meaning
+    yield from _use_rows(results, meaning)
+
+
+def _use_rows(results: Results, meaning: str) -> Iterator[tuple[str, str]]:
+    summary, station = results.summary, results.station
+    at_rate = f" at {station.images / station.seconds:.2g} a second" if station else ""
+    for key, window, when in (
+        (metric.SUMMARY_INFERENCE_J, results.inference, ""),
+        (metric.SUMMARY_STATION_J, station, at_rate),
+    ):
+        if (use := net_energy.of_a_prediction(window)) and key in summary:
+            figure = TOO_SMALL if use.is_too_small else joules(summary[key])
+            yield f"Net energy of a prediction{when}", figure + meaning
+    if cpu_ms := summary.get(metric.SUMMARY_STATION_CPU_MS):
+        yield f"CPU time of a prediction{at_rate}", f"{cpu_ms:.1f} ms, with decoding"
 
 
 def print_forecast(forecast: Forecast) -> None:

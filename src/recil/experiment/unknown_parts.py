@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from recil import metric
-from recil.experiment.evaluation import logits_and_features
+from recil.experiment.reader import Reader
 from recil.experiment.scored_photos import ScoredPhotos
 from recil.learning.discriminant import Discriminant
 from recil.learning.method import Method
@@ -34,7 +34,8 @@ class _Rows(NamedTuple):
 @torch.no_grad()
 def fit_refusing(
     method: Method,
-    labels_by_task: Sequence[range],
+    reader: Reader,
+    class_count: int,
     answered: Sequence[int],
     train: ImageLoader,
     scored: tuple[ScoredPhotos, ScoredPhotos | None, ScoredPhotos | None],
@@ -46,9 +47,10 @@ def fit_refusing(
     `scored` are the validation, the threshold and the test photos. `is_one_session` says that the
     validation photos were shot with the training photos.
     """
-    method.eval()
-    val, for_threshold, test = (_rows(method, labels_by_task, photos) for photos in scored)
-    statistics = method.class_statistics() or _sampled(method, answered, train, scored[0].loader)
+    val, for_threshold, test = (_rows(method, reader, class_count, photos) for photos in scored)
+    statistics = method.class_statistics() or _sampled(
+        method, reader, answered, train, scored[0].loader
+    )
     novelty = Novelty(*statistics.whitening(_SHRINKAGE))
     known = for_threshold or val
     assert known
@@ -100,25 +102,25 @@ def _scores_if_left_out(novelty: Novelty, answered: Sequence[int], known: _Rows)
 
 
 def _rows(
-    method: Method, labels_by_task: Sequence[range], photos: ScoredPhotos | None
+    method: Method, reader: Reader, class_count: int, photos: ScoredPhotos | None
 ) -> _Rows | None:
-    if photos is None or not len(ids := photos.ids(labels_by_task[-1].stop)):
+    if photos is None or not len(ids := photos.ids(class_count)):
         return None
     if method.class_statistics():
-        features = logits_and_features(method, labels_by_task, photos.loader, photos.features)[1]
+        features = reader.read(photos.loader, ids).pooled
     else:
-        features = _depths(method, photos.loader, ids)
+        features = _depths(reader, photos.loader, ids)
     return _Rows(features.cpu(), photos.loader.labels(ids).cpu())
 
 
-def _depths(method: Method, loader: ImageLoader, ids: Tensor) -> Tensor:
-    return loader.apply(
-        lambda images: torch.cat(output_and_depths(method.network, images)[1], 1), ids
-    )
+def _depths(reader: Reader, loader: ImageLoader, ids: Tensor) -> Tensor:
+    depths = reader.read(loader, ids).depths
+    assert depths is not None
+    return depths
 
 
 def _sampled(
-    method: Method, answered: Sequence[int], train: ImageLoader, val: ImageLoader
+    method: Method, reader: Reader, answered: Sequence[int], train: ImageLoader, val: ImageLoader
 ) -> Discriminant:
     """Return the statistics of a few photos of each class.
 
@@ -136,5 +138,5 @@ def _sampled(
         if not len(ids):
             loader, ids = val, val.ids_of(own)
         spaced = np.unique(np.linspace(0, len(ids) - 1, _PHOTOS_A_CLASS).round().astype(int))
-        statistics.add(place, _depths(method, loader, ids[spaced]))
+        statistics.add(place, _depths(reader, loader, ids[spaced]))
     return statistics

@@ -29,6 +29,7 @@ from recil.learning.plan import (
     Step,
     classifying,
 )
+from recil.learning.recursive_ridge import RecursiveRidge
 from recil.learning.ridge import Ridge
 from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule, short_adamw
 from recil.learning.task import Revision, Task
@@ -77,6 +78,7 @@ __all__ = [
     "Plan",
     "ProxyHead",
     "RandomFeatureHead",
+    "RecursiveRidge",
     "ResNet",
     "Revision",
     "Ridge",

@@ -26,12 +26,14 @@ class FrozenBackboneMethod(Method):
 
     class Settings(MethodSettings):
         tune: bool = False  # tunes a transformer through adapters, any other network in full
+        mixed_precision: bool = False  # let the fast engine compute the training features in bf16
         adapter_tuning: Schedule = Schedule(epochs=20, lr=0.01)  # PILOT, exps/ranpac.json
         full_tuning: Schedule = Schedule(
             epochs=3, lr=1e-4, optimiser="adamw", warm_up=0.15, frozen_statistics=True
         )
 
     class Practical(Settings):
+        mixed_precision: bool = True
         adapter_tuning: Schedule = short_adamw(3, lr=1e-3)
         full_tuning: Schedule = short_adamw(3, lr=1e-4)
 

@@ -4,6 +4,8 @@ The solution needs only HᵀH = rootᵀ·root and HᵀY = rootᵀ·targets. The 
 `targets` have no more rows than H has rows or columns, so with few images the solve is small too.
 """
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -11,6 +13,19 @@ from torch import Tensor, nn
 # Candidate regularisation strengths, relative to a row's mean squared length. With small classes,
 # a higher one would lower the squared error by shrinking all scores, and lose accuracy.
 _RELATIVE_STRENGTHS = torch.logspace(-6, -1.5, 10, dtype=torch.float64)
+
+
+class Solution(NamedTuple):
+    weights: Tensor  # classes × width
+    explained: Tensor  # by class: the sum of its own rows' scores
+    strength: float
+    whitening: Tensor  # the inverse square root of root·rootᵀ + strength
+
+
+def rescaled(weights: Tensor, explained: Tensor, balanced: bool) -> Tensor:
+    """Return a solution's weights for a head. `Ridge.solve` explains `balanced`."""
+    lengths = explained.clamp(min=1e-24).sqrt()
+    return (weights * (lengths.mean() / lengths)[:, None] if balanced else weights).float()
 
 
 class Ridge(nn.Module):
@@ -57,6 +72,10 @@ class Ridge(nn.Module):
         whitened length of the sum of its rows, so that the highest cosine similarity wins.
         Weighting the rows instead would do little, since a wide regression fits them all anyway.
         """
+        solution = self.solution(rows, strength)
+        return rescaled(solution.weights, solution.explained, balanced), solution.strength
+
+    def solution(self, rows: int, strength: float | None) -> Solution:
         root = self.root.double()
         spectrum, basis = torch.linalg.eigh(root @ root.T)
         spectrum, targets = spectrum.clamp(min=0), basis.T @ self.targets.double()
@@ -68,13 +87,12 @@ class Ridge(nn.Module):
             errors = unexplained.square() @ targets.square().sum(1) + outside
             freedom = rows - len(root) + unexplained.sum(1)
             strength = float(candidates[(errors / freedom.square()).argmin()])
-        weights = (basis @ (targets / (spectrum[:, None] + strength))).T @ root
-        if balanced:
-            lengths = (
-                ((spectrum / (spectrum + strength)) @ targets.square()).sqrt().clamp(min=1e-12)
-            )
-            weights *= (lengths.mean() / lengths)[:, None]
-        return weights.float(), strength
+        return Solution(
+            (basis @ (targets / (spectrum[:, None] + strength))).T @ root,
+            (spectrum / (spectrum + strength)) @ targets.square(),
+            strength,
+            basis.mul_((spectrum + strength).rsqrt()).T,
+        )
 
     def flops(self, earlier_rows: int, new_rows: int) -> int:
         """Return the FLOPs of `add` and `solve`, with textbook counts for the decompositions."""

@@ -18,6 +18,7 @@ from recil.learning import (
     FrozenBackboneMethod,
     Plan,
     RandomFeatureHead,
+    RecursiveRidge,
     Revision,
     Ridge,
     Task,
@@ -29,16 +30,19 @@ class RanPac(FrozenBackboneMethod):
         random_features: PositiveInt = 10_000
         ridge: PositiveFloat | None = None  # regularisation strength; if None, chosen at each task
         balanced: bool = False  # rescale scores so that classes with few photos are predicted too
+        recursive: bool = False  # solve for a task's new photos alone, and choose `ridge` seldom
 
     class Practical(FrozenBackboneMethod.Practical, Settings):
         balanced: bool = True
+        recursive: bool = True
 
     settings: Settings
     state_names = ("head", "regression")
 
     def build_network(self, backbone: Backbone) -> Classifier:
         self.head = RandomFeatureHead(backbone.width, self.settings.random_features)
-        self.regression = Ridge(self.settings.random_features)
+        width, is_recursive = self.settings.random_features, self.settings.recursive
+        self.regression = RecursiveRidge(backbone.width, width) if is_recursive else Ridge(width)
         return Classifier(backbone, self.head)
 
     def grow_head(self, task: Task) -> None:
@@ -61,22 +65,33 @@ class RanPac(FrozenBackboneMethod):
         self, added: Mapping[int, int], images: int, classes: int, data: Data
     ) -> FeatureStep:
         """Return a step that adds images, counted by label in `added`, to make `images` in all."""
+        settings, regression, features_of = (
+            self.settings,
+            self.regression,
+            self.head.random_features,
+        )
         new_images = sum(added.values())
+        earlier = images - new_images
 
         def fit(by_class: list[ClassFeatures]) -> None:
-            features = self.head.random_features(torch.cat([pooled for _, pooled in by_class]))
+            pooled = torch.cat([pooled for _, pooled in by_class])
             labels = torch.tensor(list(added)).repeat_interleave(torch.tensor([*added.values()]))
-            self.regression.make_room(images, classes)
-            self.regression.add(features, labels.to(features.device), images - new_images)
-            weights, _ = self.regression.solve(images, self.settings.ridge, self.settings.balanced)
+            labels = labels.to(pooled.device)
+            regression.make_room(images, classes)
+            if isinstance(regression, RecursiveRidge):
+                regression.add(pooled, labels, earlier, features_of, settings.ridge)
+                weights = regression.head_weights(settings.balanced)
+            else:
+                regression.add(features_of(pooled), labels, earlier)
+                weights, _ = regression.solve(images, settings.ridge, settings.balanced)
             self.head.weight.copy_(weights)
 
         def flops() -> int:
-            projecting = 2 * new_images * self.head.projection.numel()
-            return projecting + self.regression.flops(images - new_images, new_images)
+            projecting = 0 if settings.recursive else 2 * new_images * self.head.projection.numel()
+            return projecting + regression.flops(earlier, new_images)
 
         def working_bytes() -> int:
-            return self.regression.working_bytes(images - new_images, new_images)
+            return regression.working_bytes(earlier, new_images)
 
         backbone = self.network.backbone
         return FeatureStep("ridge regression", lambda: backbone, fit, flops, data, working_bytes)

@@ -1,155 +1,144 @@
-"""Exports the deployable model: one ONNX file that holds its class names and preprocessing."""
+"""Joins preprocessing, extractor and head into one ONNX file, which also holds the class names."""
 
-import io
 import json
-import statistics
-import time
-import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
+from dataclasses import dataclass
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
+from onnx import TensorProto, compose, helper, numpy_helper
 from torch import Tensor, nn
 
 from recil import metric
-from recil.models.backbone import Classifier
+from recil.models.extractor import DEPTHS, IMAGES, OWN_LOGITS, POOLED, Extractor
 from recil.models.flops import inference_flops
+from recil.models.graph import TOLERATED_DEVIATION, Graph, deviation, median_ms, trace
 from recil.models.normalise import Normalise
-from recil.models.novelty import Novelty, output_and_depths
+from recil.models.novelty import Novelty
+from recil.models.onnx_runner import open_session
 from recil.models.threshold import NOVELTY, set_threshold
 from recil.support.errors import reason_for
 from recil.support.files import replacing
 
 INPUT, OUTPUT, FEATURES = "pixels", "logits", "features"
-_OPSET = 17
-_LATENCY_RUNS = 11
-
-onnxruntime.disable_telemetry_events()
 ONNX_CHECK_IMAGES = 16
-TOLERATED_DEVIATION = 1e-3
+_PREFIX = "extractor/"
 
 
-class Deployed(nn.Module):
-    """Maps uint8 pixels (batch × height × width × RGB) to one logit for each of `labels`.
+@dataclass(frozen=True)
+class Deployed:
+    """A model that maps uint8 pixels (batch × height × width × RGB) to a logit for each label."""
 
-    By default those are all labels. With a `novelty` score, it also gives that and its features.
-    """
+    extractor: Extractor
+    graph: Graph | None = None  # the extractor's, if it is exported already
+    labels: Sequence[int] | None = None  # by default all
+    novelty: Novelty | None = None  # adds the outputs `novelty`, `features` and `unknown`
+    threshold: float = 0
 
-    def __init__(
-        self,
-        network: Classifier,
-        labels: Sequence[int] | None = None,
-        novelty: Novelty | None = None,
-        threshold: float = 0,
-    ) -> None:
+
+class _Top(nn.Module):
+    """All that follows the extractor."""
+
+    def __init__(self, model: Deployed) -> None:
         super().__init__()
-        self.normalise = Normalise(network.backbone.mean, network.backbone.std)
-        self.network = deepcopy(network).cpu()
-        self.labels, self.novelty, self.threshold = labels, novelty, threshold
-        self.eval()
+        network = model.extractor.network
+        self.head = deepcopy(network.head).cpu() if network.is_plain else nn.Identity()
+        self.labels, self.novelty = model.labels, model.novelty
+        self.inputs = [POOLED if network.is_plain else OWN_LOGITS] + [DEPTHS] * bool(self.novelty)
+        self.outputs = [OUTPUT, NOVELTY, FEATURES] if self.novelty else [OUTPUT]
 
-    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        images = self.normalise(pixels)
-        if self.novelty is None:
-            return (self._answered(self.network(images).logits),)
-        output, depths = output_and_depths(self.network, images)
-        whitened = self.novelty.whiten(torch.cat(depths, 1))
-        return self._answered(output.logits), self.novelty(whitened), whitened
-
-    def _answered(self, logits: Tensor) -> Tensor:
-        is_all = self.labels is None or len(self.labels) == logits.shape[1]
-        return logits if is_all else logits[:, self.labels]
+    def forward(self, features: Tensor, depths: Tensor | None = None) -> tuple[Tensor, ...]:
+        logits = self.head(features)
+        if self.labels is not None and len(self.labels) != logits.shape[1]:
+            logits = logits[:, self.labels]
+        if self.novelty is None or depths is None:
+            return (logits,)
+        whitened = self.novelty.whiten(depths)
+        return logits, self.novelty(whitened), whitened
 
 
-def export(model: Deployed, size_px: int, metadata: Mapping[str, str], path: Path) -> None:
-    graph = io.BytesIO()
-    outputs = [OUTPUT, NOVELTY, FEATURES] if model.novelty else [OUTPUT]
-    # The patch stops the exporter from printing its whole graph when it fails.
-    with warnings.catch_warnings(), patch.object(torch._C, "_jit_set_onnx_log_enabled"):
-        # The tracing exporter is deprecated, but several times as fast, and this runs every task.
-        warnings.simplefilter("ignore")
-        torch.onnx.export(
-            model,
-            (torch.zeros(2, size_px, size_px, 3, dtype=torch.uint8),),
-            graph,  # type: ignore[arg-type]
-            input_names=[INPUT],
-            output_names=outputs,
-            dynamic_axes={name: {0: "batch"} for name in (INPUT, *outputs)},
-            opset_version=_OPSET,
-            dynamo=False,
-        )
-    backbone = model.network.backbone
+def export(model: Deployed, size_px: int, metadata: Mapping[str, str], path: Path) -> int:
+    """Write the model to `path`, and return the FLOPs of one prediction."""
+    graph, top = model.graph or model.extractor.export(size_px), _Top(model)
+    extracted = dict(
+        zip(model.extractor.outputs, graph(torch.zeros(2, 3, size_px, size_px)), strict=True)
+    )
+    proto = trace(top, {name: extracted[name] for name in top.inputs}, top.outputs)
+    extractor = compose.add_prefix(onnx.load_from_string(graph.content), _PREFIX, inplace=True)
+    backbone = model.extractor.network.backbone
+    _prepend_normalising(extractor.graph, Normalise(backbone.mean, backbone.std), size_px)
+    links = [(_PREFIX + one.name, one.name) for one in proto.graph.input]
+    proto.graph.CopyFrom(
+        compose.merge_graphs(extractor.graph, proto.graph, links, outputs=top.outputs, name="recil")
+    )
     preprocessing = {
         "size_px": size_px,
         **json.loads(metadata.get("preprocessing", "{}")),
         "input": "uint8, batch x height x width x RGB",
         "in_the_model": {"mean": backbone.mean, "std": backbone.std},
     }
-    proto = onnx.load_from_string(graph.getvalue())
-    onnx.helper.set_model_props(proto, {**metadata, "preprocessing": json.dumps(preprocessing)})
+    helper.set_model_props(proto, {**metadata, "preprocessing": json.dumps(preprocessing)})
     if model.novelty:
         set_threshold(proto, model.threshold)
     onnx.save(proto, path)
+    head_flops = inference_flops(top.head, extracted[top.inputs[0]][:1])
+    return graph.flops + head_flops + (model.novelty.flops if model.novelty else 0)
 
 
-class Runtime:
-    """Runs an exported model with ONNX Runtime, on the CPU."""
-
-    def __init__(self, path: Path) -> None:
-        options = onnxruntime.SessionOptions()
-        # Without a thread count it pins threads to cores, which a container may forbid.
-        options.intra_op_num_threads = torch.get_num_threads()
-        self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-
-    def logits(self, pixels: Tensor) -> Tensor:
-        (logits,) = self._session.run([OUTPUT], {INPUT: np.asarray(pixels)})
-        return torch.from_numpy(logits)
-
-    @torch.no_grad()
-    def deviation(self, model: Deployed, pixels: Tensor) -> float:
-        """Return the largest difference from PyTorch's logits, relative to the largest logit."""
-        expected = model(pixels)[0]
-        return float((self.logits(pixels) - expected).abs().max() / expected.abs().max().clamp(1))
-
-    def latency_ms(self, pixels: Tensor) -> float:
-        """Return the median time to classify one image."""
-        durations_s = []
-        for _ in range(_LATENCY_RUNS):
-            started_s = time.perf_counter()
-            self.logits(pixels[:1])
-            durations_s.append(time.perf_counter() - started_s)
-        return 1000 * statistics.median(durations_s)
+def _prepend_normalising(graph: onnx.GraphProto, normalise: Normalise, size_px: int) -> None:
+    """Make the graph take uint8 pixels in place of normalised images."""
+    steps = [
+        helper.make_node("Cast", [INPUT], ["floats"], to=TensorProto.FLOAT),
+        helper.make_node("Sub", ["floats", "mean"], ["centred"]),
+        helper.make_node("Div", ["centred", "std"], ["scaled"]),
+        helper.make_node("Transpose", ["scaled"], [_PREFIX + IMAGES], perm=[0, 3, 1, 2]),
+    ]
+    for node in reversed(steps):
+        graph.node.insert(0, node)
+    for name, rgb in normalise.named_buffers():
+        # A whole row of pixels, since broadcasting three values at a time is ten times as slow.
+        graph.initializer.append(
+            numpy_helper.from_array(np.tile(rgb.flatten(), (size_px, 1)), name)
+        )
+    shape = "batch", size_px, size_px, 3
+    graph.input[0].CopyFrom(helper.make_tensor_value_info(INPUT, TensorProto.UINT8, shape))
 
 
 def export_and_measure(
     model: Deployed,
     metadata: Mapping[str, str],
     pixels: Tensor,
+    logits: Tensor | None,
     path: Path,
 ) -> tuple[dict[str, float], list[str]]:
-    """Write the model to `path`, check it on `pixels`, and return metrics and flags."""
+    """Write the model to `path`, and return metrics and flags.
+
+    The file is run on `pixels`, and should give `logits` if there are any.
+    """
+    network, size_px, photos = model.extractor.network, pixels.shape[1], pixels.numpy()
     metrics: dict[str, float] = {
-        metric.MODEL_PARAMS: sum(one.numel() for one in model.network.parameters())
+        metric.MODEL_PARAMS: sum(one.numel() for one in network.parameters())
     }
     try:
-        metrics[metric.FLOPS_INFERENCE] = inference_flops(
-            model.network, model.normalise(pixels[:1])
-        ) + (model.novelty.flops if model.novelty else 0)
         with replacing(path) as draft:
-            export(model, pixels.shape[1], metadata, draft)
-            runtime = Runtime(draft)
-            latency_ms, deviation = runtime.latency_ms(pixels), runtime.deviation(model, pixels)
+            metrics[metric.FLOPS_INFERENCE] = export(model, size_px, metadata, draft)
+            session = open_session(draft)
+            (exported,) = session.run([OUTPUT], {INPUT: photos})
+            (latency_ms,) = median_ms([lambda: session.run(None, {INPUT: photos[:1]})])
     except Exception as error:  # a failure, such as ONNX's 2 GB limit, must not lose the task
+        with suppress(Exception):
+            blank = torch.zeros(1, 3, size_px, size_px)
+            metrics[metric.FLOPS_INFERENCE] = inference_flops(deepcopy(network).cpu(), blank)
         return metrics, [f"the model could not be exported to ONNX: {reason_for(error)}"]
     metrics |= {
         metric.MODEL_ONNX_MB: path.stat().st_size / 1e6,
         metric.MODEL_LATENCY_MS: latency_ms,
     }
-    if deviation <= TOLERATED_DEVIATION:
+    off = 0 if logits is None else deviation(torch.from_numpy(exported), logits)
+    if off <= TOLERATED_DEVIATION:
         return metrics, []
-    return metrics, [f"the ONNX model's logits differ from PyTorch's by {deviation:.1%}"]
+    return metrics, [f"the ONNX model's logits differ from PyTorch's by {off:.1%}"]

@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from recil.models.int8_layer import Int8Layer
+
 
 def linear_head(width: int, classes: int, grown_from: nn.Module | None = None) -> nn.Linear:
     """Return a new linear head.
@@ -87,12 +89,13 @@ class RandomFeatureHead(nn.Module):
         super().__init__()
         self.projection = nn.Parameter(torch.randn(random_features, width), requires_grad=False)
         self.weight = nn.Parameter(torch.zeros(0, random_features), requires_grad=False)
+        self.in_int8: Int8Layer | None = None  # replaces the projection in an int8 model
 
     def add_classes(self, count: int) -> None:
         self.weight.data = F.pad(self.weight, (0, 0, 0, count))
 
     def random_features(self, pooled: Tensor) -> Tensor:
-        return F.linear(pooled, self.projection).relu()
+        return (self.in_int8(pooled) if self.in_int8 else F.linear(pooled, self.projection)).relu()
 
     def forward(self, pooled: Tensor) -> Tensor:
         return F.linear(self.random_features(pooled), self.weight)

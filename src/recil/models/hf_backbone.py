@@ -4,6 +4,7 @@ import inspect
 import json
 import math
 from pathlib import Path
+from types import MethodType
 from typing import Any
 
 import torch
@@ -40,6 +41,11 @@ class HfBackbone(Backbone):
             self.mean, self.std = (0, 0, 0), (1, 1, 1)
         takes = inspect.signature(self.model.forward).parameters
         self._options = {name: True for name in ("interpolate_pos_encoding",) if name in takes}
+        for module in self.model.modules():
+            if hasattr(module, "interpolate_pos_encoding") and hasattr(
+                module, "position_embeddings"
+            ):
+                module.interpolate_pos_encoding = MethodType(_positions_of_fixed_size, module)
         with torch.no_grad():
             self.width = self.eval()(torch.zeros(1, 3, size_px, size_px)).pooled.shape[1]
 
@@ -61,6 +67,14 @@ class HfBackbone(Backbone):
         final_norm = next(filter(None, norms), nn.Identity())
         chosen = [final_norm(states[block]) for block in evenly_spaced_blocks(len(states))]
         return summaries_of_tokens(chosen, int(embedded.shape[1]) - _grid_size(embedded) ** 2)
+
+
+def _positions_of_fixed_size(embeddings: Any, tokens: Tensor, height: int, width: int) -> Tensor:
+    """Resample the position embeddings by plain numbers, so that a runtime does it only once."""
+    like_tokens = tokens.new_zeros(1, *map(int, tokens.shape[1:]))
+    return type(embeddings).interpolate_pos_encoding(
+        embeddings, like_tokens, int(height), int(width)
+    )
 
 
 def _load(folder: Path, pretrained: bool) -> Any:

@@ -18,8 +18,8 @@ class Normalise(nn.Module):
     ) -> None:
         super().__init__()
         self._memory_format = memory_format
-        self.register_buffer("mean", 255 * torch.tensor(mean).view(3, 1, 1))
-        self.register_buffer("std", 255 * torch.tensor(std).view(3, 1, 1))
+        self.register_buffer("mean", 255.0 * torch.tensor(mean).view(3, 1, 1))
+        self.register_buffer("std", 255.0 * torch.tensor(std).view(3, 1, 1))
 
     def forward(self, pixels: Tensor) -> Tensor:
         images = pixels.permute(0, 3, 1, 2).contiguous(memory_format=self._memory_format)

@@ -5,8 +5,11 @@ import nothing from recil.
 """
 
 import json
+import sys
+import threading
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime
@@ -15,6 +18,10 @@ from numpy.typing import NDArray
 onnxruntime.disable_telemetry_events()
 
 UNKNOWN, UNSURE = "unknown", "unsure"
+ONNX_RUNTIME, OPENVINO = "onnxruntime", "openvino"
+
+# Maps the input of one photo, as a batch of 1, to each output. Threads may call it at once.
+Run = Callable[[NDArray[Any]], list[NDArray[Any]]]
 
 
 class Verdict(NamedTuple):
@@ -28,16 +35,56 @@ def answer_for(best: str, is_unknown: bool, is_unsure: bool) -> str:
     return UNKNOWN if is_unknown else UNSURE if is_unsure else best
 
 
+def open_session(model: Path | bytes, threads: int = 1) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    # Otherwise, idle threads keep their cores busy long after each prediction.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.log_severity_level = 4  # errors are raised anyway
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
+def _in_openvino(path: Path, threads: int, workers: int) -> Run:
+    # OpenVINO's converter is not needed, and importing it would send telemetry.
+    sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(path)
+    model.reshape([1, *list(model.input().partial_shape)[1:]])
+    options = {
+        "NUM_STREAMS": workers,
+        "INFERENCE_NUM_THREADS": workers * threads,
+        "INFERENCE_PRECISION_HINT": "f32",  # its default, bf16, would change the answers
+        "ENABLE_CPU_PINNING": False,
+    }
+    compiled, own = core.compile_model(model, "CPU", options), threading.local()
+
+    def run(pixels: NDArray[Any]) -> list[NDArray[Any]]:
+        if not hasattr(own, "request"):
+            own.request = compiled.create_infer_request()
+        return list(own.request.infer(pixels).to_tuple())
+
+    return run
+
+
 class Model:
-    def __init__(self, path: Path, threads: int = 0) -> None:
-        """Open a model. Each prediction uses `threads` threads, or all cores if that is 0."""
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 4  # hides its complaint when a container forbids pinning
+    def __init__(
+        self, path: Path, threads: int = 1, runtime: str = ONNX_RUNTIME, workers: int = 1
+    ) -> None:
+        """Open a model for `workers` predictions at once, each of which uses `threads` threads.
+
+        One thread takes the least energy. More shorten the wait for a single photo.
+        """
+        session = open_session(path, threads)
         self.path = path
-        self._session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        self._outputs = [output.name for output in self._session.get_outputs()]
-        metadata = self._session.get_modelmeta().custom_metadata_map
+        self._outputs = [output.name for output in session.get_outputs()]
+        self._run: Run = (
+            _in_openvino(path, threads, workers)
+            if runtime == OPENVINO
+            else lambda pixels: session.run(None, {"pixels": pixels})
+        )
+        metadata = session.get_modelmeta().custom_metadata_map
         self.classes: list[str] = json.loads(metadata["classes"])
         self.size_px: int = json.loads(metadata["preprocessing"])["size_px"]
         self.task: str | None = metadata.get("task")
@@ -48,11 +95,11 @@ class Model:
         self.threshold = None if threshold is None else float(threshold)
 
     def logits(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
-        return self._session.run(["logits"], {"pixels": pixels[None]})[0][0]
+        return self._run(pixels[None])[self._outputs.index("logits")][0]
 
     def judge(self, pixels: NDArray[np.uint8]) -> Verdict:
         """Return all that the model says of one square photo."""
-        batches = self._session.run(None, {"pixels": pixels[None]})
+        batches = self._run(pixels[None])
         outputs = {name: batch[0] for name, batch in zip(self._outputs, batches, strict=True)}
         logits = outputs["logits"]
         odds = np.exp((logits.astype(float) - logits.max()) / self._temperature)

@@ -15,7 +15,7 @@ from recil.runs.folder import Run, checkpoint_name
 from recil.support.errors import InputError, writing_to
 from recil.support.files import replacing
 
-_STATE, _NOVELTY = "state.", "novelty."
+_STATE, _NOVELTY, _TWIN, _INT8 = "state.", "novelty.", "twin.", "int8_extractor"
 
 
 class Deployment(BaseModel):
@@ -36,11 +36,16 @@ class Checkpoint:
     image_counts: Sequence[int] = ()
     deployment: Deployment | None = None
     novelty: Mapping[str, torch.Tensor] = field(default_factory=dict)
+    int8_extractor: bytes = b""  # an ONNX graph
+    twin_state: Mapping[str, torch.Tensor] = field(default_factory=dict)  # fitted to its features
 
     def save(self, run_folder: Path, task: int) -> str:
         """Write the checkpoint of `task`, and return its path relative to the run folder."""
         tensors = {_STATE + name: tensor for name, tensor in self.state.items()}
         tensors |= {_NOVELTY + name: tensor for name, tensor in self.novelty.items()}
+        tensors |= {_TWIN + name: tensor for name, tensor in self.twin_state.items()}
+        if self.int8_extractor:
+            tensors[_INT8] = torch.frombuffer(bytearray(self.int8_extractor), dtype=torch.uint8)
         tensors["exemplar_pixels"] = self.exemplar_pixels
         metadata = {
             "increments": json.dumps(self.increments),
@@ -54,8 +59,8 @@ class Checkpoint:
         return checkpoint_name(task)
 
     @classmethod
-    def load(cls, path: Path) -> Self:
-        tensors, metadata = load_tensors(path)
+    def load(cls, path: Path, with_weights: bool = True) -> Self:
+        tensors, metadata = load_tensors(path, None if with_weights else ["exemplar_pixels"])
 
         def named(prefix: str) -> dict[str, torch.Tensor]:
             return {
@@ -72,6 +77,8 @@ class Checkpoint:
             json.loads(metadata.get("image_counts", "[]")),
             Deployment.model_validate_json(deployment) if deployment else None,
             named(_NOVELTY),
+            tensors[_INT8].numpy().tobytes() if _INT8 in tensors else b"",
+            named(_TWIN),
         )
 
 
@@ -86,11 +93,13 @@ def save_tensors(
             draft.write_bytes(save(copies, metadata))
 
 
-def load_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
-    """Return the tensors and the metadata of a safetensors file."""
+def load_tensors(
+    path: Path, names: Sequence[str] | None = None
+) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
+    """Return the tensors of a safetensors file, by default all, and its metadata."""
     try:
         with safe_open(path, "pt") as file:
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            tensors = {name: file.get_tensor(name) for name in names or file.keys()}
             return tensors, file.metadata() or {}
     except (OSError, SafetensorError) as error:
         raise InputError(

@@ -1,15 +1,20 @@
 """Opens the model that a user names: a run's deployed one, or a bare `model.onnx`."""
 
 import shlex
+from functools import lru_cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from recil.models.onnx_runner import Model
+from recil.models.onnx_runner import OPENVINO, Model
 from recil.runs.folder import MODEL, Run
 from recil.runs.integrity import is_model_of
 from recil.runs.tracking.lookup import download_model, find_folder
 from recil.support.errors import InputError, reason_for
+from recil.support.files import file_sha256
 from recil.support.logs import log
+
+_KEPT_MODELS = 4
 
 
 class Deployed(NamedTuple):
@@ -17,9 +22,20 @@ class Deployed(NamedTuple):
     run: Run | None  # None for a bare file, or if the run's record cannot be read
 
 
-def open_deployed(name: str | Path, threads: int = 0) -> Deployed:
+class Running(NamedTuple):
+    """How a model is run. These are the arguments of `Model`."""
+
+    threads: int
+    runtime: str
+    workers: int
+
+
+def open_deployed(name: str | Path, running: Running) -> Deployed:
+    """Open the model. A station calls this for each photo, so an unchanged file is read once."""
+    if running.runtime == OPENVINO and not find_spec(OPENVINO):
+        raise InputError("OpenVINO is not installed.", "Run: pip install openvino")
     path, run = (Path(name), None) if Path(name).suffix == ".onnx" else _model_of_run(name)
-    model = open_model(path, threads)
+    model = _open_model(path, _fingerprint(path), running)
     if not model.is_calibrated:
         log.warning(
             "the model is not calibrated: its scores rank classes but give no probabilities"
@@ -43,9 +59,23 @@ def _model_of_run(name: str | Path) -> tuple[Path, Run | None]:
     return _model_file(run), run
 
 
-def open_model(path: Path, threads: int = 0) -> Model:
+def _fingerprint(path: Path) -> tuple[int, ...]:
+    """Return numbers that change whenever the file does, or none if it is missing."""
+    if not path.is_file():
+        return ()
+    status = path.stat()
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@lru_cache(_KEPT_MODELS)
+def _sha256(path: Path, fingerprint: tuple[int, ...]) -> str:
+    return file_sha256(path)
+
+
+@lru_cache(_KEPT_MODELS)
+def _open_model(path: Path, fingerprint: tuple[int, ...], running: Running) -> Model:
     try:
-        return Model(path, threads)
+        return Model(path, *running)
     except Exception as error:  # ONNX Runtime's errors have no common base class
         raise InputError(
             f"{path} is not a model that recil exported: {reason_for(error)}",
@@ -62,7 +92,7 @@ def _model_file(run: Run) -> Path:
         return run.folder / MODEL
     # A crash after results.json was saved may have kept the pending one from becoming model.onnx.
     for path in (run.pending_model(deployed.task), run.folder / MODEL):
-        if is_model_of(deployed, path):
+        if is_model_of(deployed, path, lambda file: _sha256(file, _fingerprint(file))):
             return path
     raise InputError(
         f"{run.folder / MODEL} is missing or damaged: it is not the model of task {deployed.task}.",

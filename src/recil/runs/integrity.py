@@ -1,6 +1,7 @@
 """Checks that a task's files are what it wrote, and restores those that have a spare copy."""
 
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -13,12 +14,12 @@ from recil.support.files import file_sha256, replacing
 from recil.support.logs import log
 
 
-def is_model_of(task: TaskRecord, path: Path) -> bool:
+def is_model_of(task: TaskRecord, path: Path, sha256: Callable[[Path], str] = file_sha256) -> bool:
     """Return whether `path` is the task's model. One without a stored digest must at least load."""
     if not path.is_file():
         return False
     if digest := task.sha256.get("model"):
-        return file_sha256(path) == digest
+        return sha256(path) == digest
     try:
         return Model(path).task in (None, str(task.task))
     except Exception:  # ONNX Runtime's errors have no common base class

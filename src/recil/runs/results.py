@@ -1,5 +1,6 @@
 """The format of `results.json`."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Literal
 from uuid import uuid4
@@ -13,6 +14,7 @@ from recil.runs.accuracy import Accuracy
 FORMAT_VERSION = 1
 
 Status = Literal["running", "finished", "interrupted", "failed"]
+Precision = Literal["fp32", "int8"]
 
 
 def status_after(error: BaseException) -> Status:
@@ -69,6 +71,7 @@ class TaskRecord(BaseModel):
     flags: list[str]
     accuracy_by_task: list[float | None]  # on the classes that task 0, 1, ... introduced
     keeps_all_old_data: bool  # every old training image was an exemplar
+    precision: Precision = "fp32"  # of its model
     by_update: bool = False
     replaced_settings: dict[str, Any] = {}  # the settings that an update replaced, for undo
     held_back: bool = False  # not deployed, since it failed an update's gate
@@ -120,6 +123,7 @@ class InferenceRecord(BaseModel):
     images: int
     energy: EnergyOrigin
     net_j: float | None
+    cpu_s: float | None = None  # None if it was metered by a release that used all cores
     flags: list[str]
 
 
@@ -149,7 +153,8 @@ class Results(BaseModel):
     tasks: list[TaskRecord] = []
     attempt: Attempt | None = None
     lost_work: list[LostWork] = []
-    inference: InferenceRecord | None = None
+    inference: InferenceRecord | None = None  # back to back, without decoding
+    station: InferenceRecord | None = None  # at --predictions-per-second, with decoding
     jobs: list[JobRecord] = []
     summary: dict[str, float] = {}
 
@@ -170,6 +175,17 @@ class Results(BaseModel):
     def deployed_task(self) -> TaskRecord | None:
         """The task whose model is in `model.onnx`, or None if no task is deployable."""
         return next((task for task in reversed(self.tasks) if task.is_deployable), None)
+
+    @property
+    def use_windows(self) -> list[InferenceRecord]:
+        return [window for window in (self.inference, self.station) if window]
+
+    def holds_for_last_model(self, window: InferenceRecord) -> bool:
+        """Return whether the window metered the last task's model, or one that costs the same."""
+        metered, last = self.tasks[window.task], self.tasks[-1]
+        flops = (task.metrics.get(metric.FLOPS_INFERENCE, math.nan) for task in (metered, last))
+        is_alike = metered.precision == last.precision and math.isclose(*flops, rel_tol=0.02)
+        return metered is last or (is_alike and window.cpu_s is not None)
 
     @property
     def title(self) -> str:

@@ -93,12 +93,18 @@ def _jobs(results: Results) -> dict[str, float]:
 
 
 def _energy_of_use(results: Results) -> dict[str, float]:
-    window = results.inference
-    if not window or window.net_j is None or window.energy.source != results.energy_source:
-        return {}
-    if window.task != results.tasks[-1].task:  # an update has replaced the metered model
-        return {}
-    return {metric.SUMMARY_INFERENCE_J: max(0, window.net_j) / window.images}
+    summary = {}
+    for key, window in (
+        (metric.SUMMARY_INFERENCE_J, results.inference),
+        (metric.SUMMARY_STATION_J, results.station),
+    ):
+        if not (window and results.holds_for_last_model(window)):
+            continue
+        if window.net_j is not None and window.energy.source == results.energy_source:
+            summary[key] = max(0, window.net_j) / window.images
+        if window is results.station and window.cpu_s is not None:
+            summary[metric.SUMMARY_STATION_CPU_MS] = 1000 * window.cpu_s / window.images
+    return summary
 
 
 def _lost_energy(results: Results) -> dict[str, float]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
+from scipy.special import ndtri, stdtrit  # scipy.stats takes a second to import
 
 _UPPER_QUANTILE = 0.975
 # Fewer clusters than this can all fall on one side by chance more often than 1 time in 20.
@@ -22,7 +22,7 @@ def share_interval(hits: ArrayLike, clusters: ArrayLike) -> tuple[float, float]:
     """
     outcomes = np.asarray(hits, dtype=float)
     share, size = float(outcomes.mean()), _effective_size(outcomes, clusters)
-    weight = stats.norm.ppf(_UPPER_QUANTILE) ** 2 / size
+    weight = ndtri(_UPPER_QUANTILE) ** 2 / size
     reach = math.sqrt(weight * share * (1 - share) + weight**2 / 4)
     low, high = ((share + weight / 2 + side * reach) / (1 + weight) for side in (-1, 1))
     return max(0.0, min(share, float(low))), min(1.0, max(share, float(high)))
@@ -42,7 +42,7 @@ def _effective_size(outcomes: np.ndarray, clusters: ArrayLike) -> float:
     rarer, cluster_size = total * min(share, 1 - share), total / if_clusters_agree
     design_effect = max(1, np.average([seen, cluster_size], weights=[rarer, cluster_size / 6]))
     # A variance that rests on few clusters is itself uncertain.
-    quantiles = stats.t.ppf(_UPPER_QUANTILE, [total - 1, count - 1])
+    quantiles = stdtrit([total - 1, count - 1], _UPPER_QUANTILE)
     return max(if_clusters_agree, total / design_effect * (quantiles[0] / quantiles[1]) ** 2)
 
 
@@ -54,8 +54,8 @@ def paired_margin(differences: ArrayLike, clusters: ArrayLike) -> float:
     sums = np.bincount(np.unique(clusters, return_inverse=True)[1], np.asarray(differences))
     margin = 0.0
     if np.ptp(sums) > 1e-9:
-        interval = stats.ttest_1samp(sums, 0).confidence_interval()
-        margin = len(sums) * float(interval.high - interval.low) / 2
+        error = math.sqrt(len(sums) * sums.var(ddof=1))
+        margin = float(stdtrit(len(sums) - 1, _UPPER_QUANTILE)) * error
     if np.count_nonzero(sums.round(9)) < _FEWEST_DIFFERING_CLUSTERS:
         return max(margin, 1.001 * float(np.abs(sums).sum()))
     return margin
@@ -71,4 +71,4 @@ def repeats_margin(first: Sequence[float], second: Sequence[float]) -> float:
     freedom = len(first) + len(second) - 2
     squares = sum(len(sample) * np.var(sample) for sample in (first, second))
     error = math.sqrt(squares / freedom * (1 / len(first) + 1 / len(second)))
-    return float(stats.t.ppf(_UPPER_QUANTILE, freedom) * error)
+    return float(stdtrit(freedom, _UPPER_QUANTILE) * error)

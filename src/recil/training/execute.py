@@ -49,6 +49,14 @@ def learn_task(
     return done
 
 
+def fit_head(method: Method, task: Task, training: TrainingSetup, loader: ImageLoader) -> None:
+    """Grow a frozen-backbone method for `task`, and fit its head without tuning its backbone."""
+    steps = entries(method, task, partial(training.engine.place, method, loader.device))
+    cache, progress = FrozenCache(training, loader), Progress("Fitting", 1)
+    for step in list(steps)[-1:] if task.is_joint else steps:
+        _carry_out(step, method, task, training, loader, cache, progress)
+
+
 def phases_of(method: Method, task: Task) -> list[Phase]:
     """Return the phases of the task's plan, without those of a revision."""
     plan = method.plan(task) if task.new_classes else []

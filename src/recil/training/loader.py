@@ -1,6 +1,6 @@
 """Loads images from the store of decoded pixels onto the device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -57,6 +57,3 @@ class ImageLoader:
         """Return the pooled features of the images `ids`, with `backbone` in eval mode."""
         backbone.eval()
         return self.apply(lambda images: backbone(images).pooled, ids)
-
-    def pooled_by_class(self, backbone: nn.Module, ids: Sequence[Tensor]) -> Sequence[Tensor]:
-        return self.pooled(backbone, torch.cat(list(ids))).split(list(map(len, ids)))

@@ -174,7 +174,9 @@ def prepare_modules(method: Method, objective: Objective) -> list[Group]:
     trained = []
     for group in groups:
         free = [one for one in group.parameters if not isinstance(one, FrozenParameter)]
-        trained.append(replace(group, parameters=[one.requires_grad_() for one in free]))
+        for parameter in free:
+            parameter.requires_grad_(True)
+        trained.append(replace(group, parameters=free))
     return trained
 
 

@@ -12,8 +12,8 @@ import pytest
 import recil
 from recil.cli.main import main
 from recil.config.presets import BUILT_IN_METHODS
+from recil.models.onnx_runner import Model
 from recil.runs.checkpoint import Checkpoint
-from recil.runs.deployed import open_model
 from tests.promises.test_stored_runs import ARCHIVE, HERE
 from tests.support.photos import COLOURS
 from tests.support.runs import series, small_run
@@ -53,7 +53,7 @@ def start(names, method="layer-lda", increments=None, **options):
 
 
 def logits_by_class(folder):
-    model = open_model(Path(folder, "model.onnx"))
+    model = Model(Path(folder, "model.onnx"))
     return dict(zip(model.classes, np.array([model.logits(one) for one in PROBES]).T, strict=True))
 
 

@@ -57,10 +57,10 @@ def plot_power(results: Results, origin: EnergyOrigin, log: PowerLog, path: Path
         start_s = on_axis_s(lost.started.timestamp())
         edges = start_s / unit_s, (start_s + (lost.seconds or 0)) / unit_s
         axes.axvspan(*edges, color=GREY, alpha=0.3, lw=0, label=None if index else "lost work")
-    if window := results.inference:
+    for index, window in enumerate(results.use_windows):
         start_s = on_axis_s(window.started.timestamp())
         edges = start_s / unit_s, (start_s + window.seconds) / unit_s
-        axes.axvspan(*edges, color=GREEN, alpha=0.2, lw=0, label="predictions")
+        axes.axvspan(*edges, color=GREEN, alpha=0.2, lw=0, label=None if index else "predictions")
     x_label = f"{unit}, with long pauses cut" if is_cut.any() else unit
     axes.set(xlabel=x_label, ylabel="W", xlim=(0, None))
     axes.set_ylim(0, 1.08 * max(np.nanmax(power_w), origin.baseline_w, 1))

@@ -39,7 +39,7 @@ def forecast_setup(setup: Setup, meter: Meter | None, first: int = 0) -> Forecas
         return replace(
             _without_energy(setup, stopwatch, first),
             baseline_s=baseline_s,
-            inference_s=inference_duration_s(settings.inference_seconds, meter.source),
+            inference_s=inference_duration_s(settings, meter.source),
             energy_source=meter.source,
             load_w=_mean_w(recorder, stopwatch.spans),
             idle_w=idle_w,

@@ -22,6 +22,7 @@ from recil.learning.method import Method
 from recil.learning.plan import FeatureStep, Lifetime, Phase, Plan
 from recil.learning.task import Task
 from recil.models.export import ONNX_CHECK_IMAGES, Deployed, export_and_measure
+from recil.models.extractor import Extractor
 from recil.runs.checkpoint import save_tensors
 from recil.support.host import home_folder
 from recil.training import graphs
@@ -209,7 +210,7 @@ def _with_bookkeeping(
     with TemporaryDirectory(dir=home_folder("")) as folder:
         model, state = Path(folder, "model.onnx"), Path(folder, "state")
         export_s = watch.once(
-            lambda: export_and_measure(Deployed(method.network), {}, pixels, model)
+            lambda: export_and_measure(Deployed(Extractor(method.network)), {}, pixels, None, model)
         )
         saving_s = watch.once(lambda: save_tensors(state, method.state()))
         return replace(

@@ -69,7 +69,7 @@ def _save(onnx_file: Path, scratch: Path) -> Path:
     from mlflow.pyfunc import save_model
     from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
-    from recil.runs.tracking.served import CLASS, MIN_SCORE, PHOTO, SCORE
+    from recil.runs.tracking.served import CLASS, CONFIG, MIN_SCORE, PHOTO, SCORE
 
     for name in _CODE:
         copy = scratch / _PACKAGE / name
@@ -80,6 +80,7 @@ def _save(onnx_file: Path, scratch: Path) -> Path:
         loader_module=f"{_PACKAGE}.runs.tracking.served",
         data_path=str(onnx_file),
         code_paths=[str(scratch / _PACKAGE)],
+        model_config=CONFIG,
         signature=ModelSignature(
             Schema([ColSpec("binary", PHOTO)]),
             Schema([ColSpec("string", CLASS), ColSpec("double", SCORE)]),

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TYPE_CHECKING, TypeVar
 
+from recil.runs.cache import RunCache
 from recil.runs.folder import MODEL, POWER_LOG, Run
 from recil.runs.tracking.link import Link, environment_link, mlflow_is_installed, sqlite_file
 from recil.support.errors import InputError, RecilError
@@ -25,6 +26,7 @@ _LAST_TIMEOUT_S = 30
 _SLOWEST_UPLOAD_BYTES_PER_S = 1e6
 # `docker stop` allows 10 s in all.
 _INTERRUPTED_TIMEOUT_S = 3
+_PUBLISHED = "published"
 Result = TypeVar("Result")
 
 
@@ -119,6 +121,7 @@ class Publisher:
         def timed_upload() -> "Uploaded":
             started_s, self._is_prompt = time.monotonic(), False
             uploaded = upload(Store(snapshot.results.mlflow or {}), snapshot)
+            _note_as_published(snapshot, uploaded.run_id)
             self._is_prompt = time.monotonic() - started_s < _TASK_TIMEOUT_S
             return uploaded
 
@@ -135,6 +138,21 @@ class Publisher:
             return error.cause if isinstance(error, RecilError) else repr(error)
         run.results.mlflow["run_id"] = self._upload.result().run_id
         return None
+
+
+def is_published(run: Run) -> bool:
+    """Return whether the run was last uploaded as it is now. The store is not asked."""
+    return RunCache(run.folder).get(_PUBLISHED, _state(run)) is not None
+
+
+def _note_as_published(run: Run, run_id: str) -> None:
+    if run.results.status == "finished":
+        run.results.mlflow = {**(run.results.mlflow or {}), "run_id": run_id}
+        RunCache(run.folder).put(_PUBLISHED, _state(run), b"")
+
+
+def _state(run: Run) -> str:
+    return repr(run.folder) + run.results.model_dump_json(exclude={"summary"})
 
 
 def in_background(work: Callable[[], Result]) -> "Future[Result]":

@@ -8,14 +8,16 @@ import base64
 import io
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ...data.decoding import decode
-from ...models.onnx_runner import Model, answer_for
+from ...models.onnx_runner import ONNX_RUNTIME, Model, answer_for
 
 PHOTO, CLASS, SCORE, MIN_SCORE = "photo", "class", "score", "min_score"
+CONFIG = {"threads": 1, "runtime": ONNX_RUNTIME}
 
 
 class Served:
@@ -39,6 +41,6 @@ class Served:
         return answer_for(best, is_unknown, scores.max() < min_score), scores.max()
 
 
-def _load_pyfunc(path: str) -> Served:
+def _load_pyfunc(path: str, model_config: Mapping[str, Any] = CONFIG) -> Served:
     """Load the model. MLflow looks this function up by its name."""
-    return Served(Model(Path(path)))
+    return Served(Model(Path(path), int(model_config["threads"]), model_config["runtime"]))

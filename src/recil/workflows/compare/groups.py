@@ -31,6 +31,7 @@ _BOOKKEEPING = (
     "baseline_seconds",
     "baseline_watts",
     "inference_seconds",
+    "predictions_per_second",
 )
 _NAMED_FIRST = ("data", "experiment", "profile", "backbone", "engine", "joint_update")
 _OWN = "method_settings."  # the prefix of a method's own settings
@@ -45,6 +46,12 @@ _IMPLIED = {
     "balanced": "false",
     "tune": "false",
     "unknown": "false",
+    "deploy_precision": "fp32",
+    "frozen_stages": "0",
+    "batch_factor": "1",
+    "lr_factor": "1.0",
+    "mixed_precision": "false",
+    "recursive": "false",
 }
 _TUNING_SCHEDULES = (f"{_OWN}adapter_tuning.", f"{_OWN}full_tuning.")
 

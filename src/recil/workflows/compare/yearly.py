@@ -67,7 +67,7 @@ def _overhead_kwh_a_task(run: Results) -> float | None:
     jobs, windows = net_energy.of_jobs(run), net_energy.of_tasks(run.tasks)
     if not (jobs and windows):
         return None
-    use_kwh = max(0, run.inference.net_j or 0) / JOULES_PER_KWH if run.inference else 0
+    use_kwh = sum(max(0, window.net_j or 0) for window in run.use_windows) / JOULES_PER_KWH
     lost_kwh = run.summary.get(metric.SUMMARY_ENERGY_LOST_KWH, 0)
     return max(0, jobs.kwh - windows.kwh - use_kwh - lost_kwh) / len(run.tasks)
 
@@ -75,7 +75,10 @@ def _overhead_kwh_a_task(run: Results) -> float | None:
 def _use(runs: Sequence[Results], settings: CostSettings) -> tuple[float, str]:
     """Return a year's energy of the predictions that were asked for, and a sentence about it."""
     metered = [run.inference for run in runs if metric.SUMMARY_INFERENCE_J in run.summary]
-    each = [one for one in map(net_energy.of_a_prediction, metered) if one]
+    stations = [run.station for run in runs if metric.SUMMARY_STATION_J in run.summary]
+    at_rate = [one for one in map(net_energy.of_a_prediction, stations) if one]
+    each = [one for one in at_rate if not one.is_too_small]
+    each = each or [one for one in map(net_energy.of_a_prediction, metered) if one]
     if not each:
         return 0, "Predictions are left out, since they were not metered."
     if all(one.is_too_small for one in each):

@@ -11,12 +11,13 @@ from recil.data.ingestion import left_out_as_unreadable, open_store, rows_of
 from recil.data.labelled import read_labelled
 from recil.data.layout import as_text
 from recil.data.sources import open_source
-from recil.runs.deployed import Deployed, open_deployed
+from recil.runs.deployed import Deployed, Running, open_deployed
 from recil.runs.folder import Run
 from recil.runs.naming import default_folder, unique_name
 from recil.runs.split_file import StoredSplit, read_split
 from recil.support.errors import InputError, name_some
 from recil.support.files import absolute
+from recil.support.host import usable_cores
 from recil.support.logs import log
 from recil.support.outputs import claim_for_output
 from recil.workflows.evaluate.page import FILES, write_results
@@ -29,7 +30,7 @@ _DEFAULT_REFUSED_PERCENT = Settings.model_fields["refuse_known"].default
 
 
 def evaluate_model(name: str | Path, photos: str | Path, settings: EvaluateSettings) -> Scorecard:
-    model, run = deployed = open_deployed(name, threads=1)
+    model, run = deployed = open_deployed(name, Running(1, settings.runtime, usable_cores()))
     refused_percent = _refused_percent(name, deployed, settings)
     split, warnings = _split_of(run) if run else (None, [])
     former_names = split.former_names if split else {}

@@ -1,7 +1,7 @@
 """Runs a model over labelled photos, and keeps only a thumbnail of each in memory."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from recil.data.bursts import find_bursts
 from recil.data.likeness import thumbnails_of
 from recil.data.photo import Photo, by_class
-from recil.data.pixel_store import MOST_THREADS, pixels_digest
+from recil.data.pixel_store import pixels_digest
 from recil.data.sources import Source
 from recil.models.onnx_runner import Model
 from recil.runs.answers import Answer
 from recil.support.errors import reason_for
 from recil.support.host import usable_cores
+from recil.support.parallel import in_parallel
 from recil.support.progress import reporting_progress
 
 
@@ -46,12 +47,11 @@ def score_photos(
         pixels = np.asarray(decoded.square)
         return _scored(model, photo, pixels, labels.get(photo.class_name)), decoded.taken_s
 
-    with (
-        reporting_progress("Scoring photos", len(photos)) as progress,
-        ThreadPoolExecutor(min(usable_cores(), MOST_THREADS)) as pool,
-    ):
-        for members in by_class(photos).values():
-            if seen := list(filter(None, pool.map(look_at, members))):
+    members = by_class(photos).values()
+    results = in_parallel(look_at, chain.from_iterable(members), usable_cores())
+    with reporting_progress("Scoring photos", len(photos)) as progress:
+        for count in map(len, members):
+            if seen := list(filter(None, islice(results, count))):
                 own, taken_s = zip(*seen, strict=True)
                 thumbnails = np.stack([one.thumbnail for one in own])
                 bursts = len(scored) + find_bursts(thumbnails, np.array(taken_s))
@@ -59,7 +59,7 @@ def score_photos(
                     one._replace(answer=one.answer._replace(burst=burst))
                     for one, burst in zip(own, bursts.tolist(), strict=True)
                 ]
-            progress.advance(len(members))
+            progress.advance(count)
     return scored, faults
 
 

@@ -2,10 +2,10 @@
 
 from pydantic import Field
 
-from recil.config.settings import AbsolutePath, Declared, RefusedPercent
+from recil.config.settings import AbsolutePath, RefusedPercent, RuntimeSettings
 
 
-class EvaluateSettings(Declared):
+class EvaluateSettings(RuntimeSettings):
     min_score: float = Field(0, ge=0, le=1, description="count a top score below this as refused")
     skip_unreadable: bool = Field(False, description="skip photos that cannot be decoded")
     refuse_known: RefusedPercent | None = Field(

@@ -18,6 +18,7 @@ from recil.data.sources import find_photos
 from recil.data.survey import take_survey
 from recil.experiment import stored_run
 from recil.experiment.setup import Setup
+from recil.experiment.stored_setup import stored_setup
 from recil.models.backbone import Classifier
 from recil.models.normalise import Normalise
 from recil.runs.checkpoint import Checkpoint
@@ -60,7 +61,7 @@ def explain_run(
     settings = validate(Settings, stored_run.changed_settings(run, asked))
     chosen = _decoded(find_photos(images), settings.image_size)
     catalog, rows = _validation_photos(run, settings, is_optional=bool(chosen))
-    setup = stored_run.stored_setup(run, settings, choose_device(settings.device), catalog, rows)
+    setup = stored_setup(run, settings, choose_device(settings.device), catalog, rows)
     network = setup.restored_method(Checkpoint.load(run.folder / results.checkpoint)).network.eval()
     _silence_retired(network, catalog)
     folder = asked.out or default_folder(unique_name("explain", results.name), "reports")

@@ -11,8 +11,10 @@ from recil.data.decoding import decode
 from recil.data.layout import as_text
 from recil.data.sources import find_photos
 from recil.models.onnx_runner import Model, answer_for
-from recil.runs.deployed import open_deployed
+from recil.runs.deployed import Running, open_deployed
 from recil.support.errors import reason_for
+from recil.support.host import usable_cores
+from recil.support.parallel import in_parallel
 from recil.workflows.predict.review import Doubted, check_review_folder, copy_for_review
 from recil.workflows.predict.settings import PredictSettings
 
@@ -66,11 +68,12 @@ def predict_with(
     name: str | Path, images: Sequence[str | Path], settings: PredictSettings
 ) -> list[Prediction]:
     """Classify photos with an .onnx file, or with the deployed model of the named run."""
-    model, run = open_deployed(name)
     photos = find_photos(images)
+    workers = max(1, min(usable_cores() // settings.threads, len(photos)))
+    model, run = open_deployed(name, Running(settings.threads, settings.runtime, workers))
     if settings.review:
         check_review_folder(settings.review, run)
-    results = [_classify(model, path, settings) for path in photos]
+    results = list(in_parallel(lambda path: _classify(model, path, settings), photos, workers))
     if settings.review:
         copy_for_review([doubted for _, doubted in results if doubted], settings.review)
     return [prediction for prediction, _ in results]

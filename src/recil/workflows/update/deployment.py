@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 from recil import metric
 from recil.experiment.repair import rebuild_model
 from recil.experiment.stopping import record_stop
-from recil.experiment.stored_run import UNKNOWN_SETTINGS, relink
+from recil.experiment.stored_run import MODEL_SETTINGS, relink
 from recil.runs.folder import CHECKPOINTS, MODEL, SPLIT, Run, checkpoint_name, is_valid
 from recil.runs.integrity import has_checkpoint, is_model_of
 from recil.runs.results import LostWork, Results, TaskRecord
-from recil.runs.tracking.publisher import Publisher
+from recil.runs.tracking.publisher import Publisher, is_published
 from recil.support.errors import InputError, name_some
 from recil.support.logs import log, result_log
 from recil.workflows.update.gate import gate_failures
@@ -23,7 +23,7 @@ _NOT_WITH_UNDO = (
     "retire",
     "restore",
     "rename",
-    *UNKNOWN_SETTINGS,
+    *MODEL_SETTINGS,
 )
 
 
@@ -68,8 +68,10 @@ def _take_back(results: Results) -> TaskRecord:
             undone=datetime.now(UTC),
         )
     )
-    if results.inference and results.inference.task == last.task:
-        results.inference = None
+    results.inference, results.station = (
+        window if window and window.task < last.task else None
+        for window in (results.inference, results.station)
+    )
     return last
 
 
@@ -101,7 +103,7 @@ def _in_words(task: TaskRecord) -> str:
         *(f"restoring {name}" for name in changes.restored),
         *(f"renaming {name}" for name in changes.renamed),
     ]
-    return name_some(parts) or ("a joint update" if task.kind == "joint" else "a new threshold")
+    return name_some(parts) or ("a joint update" if task.kind == "joint" else "new settings")
 
 
 def reconsider_held_back(run: Run, asked: UpdateSettings) -> None:
@@ -123,8 +125,9 @@ def reconsider_held_back(run: Run, asked: UpdateSettings) -> None:
 
 def bring_mlflow_up_to_date(run: Run) -> None:
     relink(run)
-    Publisher().close(run)
-    run.save()
+    if not is_published(run):  # asking MLflow would take seconds
+        Publisher().close(run)
+        run.save()
 
 
 def _commit(run: Run) -> None:

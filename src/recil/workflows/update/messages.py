@@ -3,18 +3,21 @@
 import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from recil import metric
 from recil.data.audit import FEWEST_TO_JUDGE
 from recil.data.photo import Photo
 from recil.data.survey import Survey
-from recil.experiment.setup import Setup
 from recil.runs.folder import MODEL, Run
 from recil.runs.headline import in_brief
 from recil.runs.results import ClassChanges, TaskRecord
 from recil.support.errors import name_some
 from recil.support.logs import log, result_log
 from recil.support.units import counted
+
+if TYPE_CHECKING:
+    from recil.experiment.setup import Setup
 
 _MOST_NAMES = 20
 
@@ -67,7 +70,7 @@ def how_to_retire(names: Sequence[str]) -> str:
 
 
 def log_intention(
-    number: int, setup: Setup, changes: ClassChanges, warnings: Sequence[str], dry_run: bool
+    number: int, setup: "Setup", changes: ClassChanges, warnings: Sequence[str], dry_run: bool
 ) -> None:
     catalog, is_joint = setup.catalog, setup.revision is None
     kind = "a joint update on all photos" if is_joint else "incremental"

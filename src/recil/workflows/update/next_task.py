@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from recil import metric
 from recil.config.joint_updates import JointUpdates
+from recil.config.presets import FROZEN_BACKBONE_METHODS
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog
 from recil.data.photo import Photo, by_class
 from recil.data.survey import Survey
-from recil.experiment import stored_run
 from recil.experiment.method_lookup import find_method
 from recil.experiment.repair import require_checkpoint
+from recil.experiment.stored_setup import stored_setup
 from recil.learning.method import Method
 from recil.learning.plan import Phase
 from recil.learning.task import Revision, Task
@@ -70,6 +71,13 @@ def _is_joint_due(
 ) -> bool:
     rule = asked.joint_update or settings.joint_update
     if rule == "now" or find_method(settings.method).always_joint:
+        return True
+    has_closed_form = settings.method in FROZEN_BACKBONE_METHODS
+    if has_closed_form and settings.deploy_precision != run.results.recipe.deploy_precision:
+        cause = f"{settings.method} must fit all photos again for another --deploy-precision."
+        if asked.joint_update == "none":
+            raise InputError(cause, "Leave out --joint-update none.")
+        result_log.info(cause)
         return True
     updates, tasks = JointUpdates.parse(rule), run.results.tasks
     accuracy = tasks[-1].metrics.get(metric.ACCURACY_TOP1)
@@ -140,7 +148,7 @@ def _incremental(
 
 
 def _restored_method(run: Run, settings: Settings, survey: Survey) -> Method:
-    setup = stored_run.stored_setup(run, settings, choose_device("cpu"), survey.known, {})
+    setup = stored_setup(run, settings, choose_device("cpu"), survey.known, {})
     return setup.restored_method(Checkpoint.load(run.folder / str(run.results.checkpoint)))
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from recil.config.joint_updates import JointUpdates
-from recil.config.settings import RefusedPercent, ResumeSettings
+from recil.config.settings import DeployPrecision, RefusedPercent, ResumeSettings
 
 
 def _now_or_rule(value: object) -> str:
@@ -64,6 +64,9 @@ class UpdateSettings(ResumeSettings):
     )
     min_class_accuracy: float | None = Field(
         None, ge=0, le=100, description="the accuracy that no class may be plainly below"
+    )
+    deploy_precision: DeployPrecision | None = Field(
+        None, title="The deployed model", description="the precision of model.onnx from now on"
     )
     unknown: bool | None = Field(
         None, title="Unknown parts", description="whether to answer `unknown` from now on"

@@ -8,8 +8,8 @@ from recil.data.catalog import Catalog
 from recil.data.ingestion import rows_of
 from recil.data.photo import by_class
 from recil.data.survey import Survey
-from recil.experiment import stored_run
 from recil.experiment.setup import Setup, check_memory, check_unknown, with_test_photos
+from recil.experiment.stored_setup import rows_of_lost_exemplars, stored_setup
 from recil.learning.method import Method
 from recil.runs.folder import Run
 from recil.support.errors import InputError, name_some
@@ -44,7 +44,7 @@ def check_validation_photos(survey: Survey, catalog: Catalog, has_gate: bool) ->
 def set_up_task(run: Run, settings: Settings, survey: Survey, task: NextTask) -> Setup:
     rows, catalog = rows_of(survey.stored), task.catalog
     if not task.is_joint:
-        rows |= stored_run.rows_of_lost_exemplars(run, survey.known, settings, survey.stored)
+        rows |= rows_of_lost_exemplars(run, survey.known, settings, survey.stored)
     # List the joint tasks by number, since each update may have used another rule.
     joint = [one.task for one in run.results.tasks if one.kind == "joint"]
     if task.is_joint:
@@ -52,7 +52,7 @@ def set_up_task(run: Run, settings: Settings, survey: Survey, task: NextTask) ->
     settings = settings.model_copy(update={"joint_update": str(JointUpdates(tuple(joint)))})
     val = [photo for photo in survey.here(catalog.val) if photo.class_name not in catalog.retired]
     device = choose_device(settings.device)
-    setup = stored_run.stored_setup(run, settings, device, replace(catalog, val=val), rows)
+    setup = stored_setup(run, settings, device, replace(catalog, val=val), rows)
     if setup.method_type.keeps_exemplars:
         check_memory(settings, len(catalog.classes), "Start a new run with a --memory-total of")
     check_unknown(settings, catalog)

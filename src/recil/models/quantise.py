@@ -1,0 +1,59 @@
+"""Quantises an extractor's graph to int8, by ONNX Runtime's static quantisation."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import onnx
+from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
+from torch import Tensor
+
+from recil.models.extractor import IMAGES
+from recil.models.graph import Graph
+
+# Pooling is left out, so that the head gets features that are not rounded once more.
+_IN_A_CONVNET = ("Conv", "MatMul", "Gemm", "Add", "Mul", "MaxPool", "Relu", "Clip")
+# A transformer's residual stream has outliers that 8 bits cannot span.
+_IN_A_TRANSFORMER = ("MatMul", "Gemm")
+
+
+class _Photos(CalibrationDataReader):  # type: ignore[misc]
+    def __init__(self, images: Tensor) -> None:
+        self._images = iter(images.cpu().contiguous().numpy())
+
+    def get_next(self) -> dict[str, np.ndarray] | None:
+        image = next(self._images, None)
+        return None if image is None else {IMAGES: image[None]}
+
+
+def quantised(graph: Graph, images: Tensor) -> Graph:
+    """Return the graph in int8, with each activation's range taken from `images`."""
+    model = onnx.load_from_string(graph.content)
+    is_transformer = any(node.op_type == "LayerNormalization" for node in model.graph.node)
+    with TemporaryDirectory() as folder, _without_root_logging():
+        quantize_static(
+            model,
+            path := Path(folder, "int8.onnx"),
+            _Photos(images),
+            op_types_to_quantize=list(_IN_A_TRANSFORMER if is_transformer else _IN_A_CONVNET),
+            per_channel=True,
+            # With 8-bit weights, sums overflow on a CPU without VNNI, and its answers differ.
+            reduce_range=True,
+            activation_type=QuantType.QUInt8,
+            weight_type=QuantType.QInt8,
+            extra_options={"MatMulConstBOnly": True},
+        )
+        return Graph.of(onnx.load(path), graph.flops)
+
+
+@contextmanager
+def _without_root_logging() -> Iterator[None]:
+    """Swallow the quantiser's advice, which would also give the root logger a handler for good."""
+    logging.root.addHandler(handler := logging.NullHandler())
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(handler)
