@@ -210,6 +210,6 @@ def test_no_room_for_the_plots_does_not_fail_a_run(photos, monkeypatch):
     def fail(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("recil.experiment.stopping.plot_curves", fail)
+    monkeypatch.setattr("recil.experiment.figures.plots.plot_curves", fail)
     run = small_run(photos, [2])
     assert (run.results.status, len(history(run, "summary/accuracy_avg"))) == ("finished", 1)

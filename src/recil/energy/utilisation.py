@@ -67,8 +67,9 @@ def watch_utilisation(gpu_uuid: str | None) -> Iterator[Utilisation]:
     sample()
     after, own_s = CpuTime.now(), time.process_time() - own_before_s
     found.metrics[metric.SYSTEM_PEAK_MEMORY_MB] = max(memory_bytes) / 1e6
-    if (load := after.load_since(before)) is not None:
-        found.metrics[metric.SYSTEM_CPU_PERCENT] = 100 * load
+    if (load := after.load_since(before)) is None:  # the window was shorter than a tick
+        load = min(1, own_s / (time.monotonic() - started_s) / (psutil.cpu_count() or 1))
+    found.metrics[metric.SYSTEM_CPU_PERCENT] = 100 * load
     if gpu_percent:
         found.metrics[metric.SYSTEM_GPU_PERCENT] = statistics.fmean(gpu_percent)
     tolerated_s = _TOLERATED_CORES * max(time.monotonic() - started_s, _SHORTEST_JUDGED_S)

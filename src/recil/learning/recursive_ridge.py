@@ -17,6 +17,7 @@ from recil.learning.ridge import Ridge, rescaled
 
 # U may have this share more rows than columns, before a QR decomposition makes it square again.
 _SPARE_SHARE = 0.25
+_ROUNDING = 1e-6  # of fp32 sums, relative to a row's squared length
 
 
 class RecursiveRidge(nn.Module):
@@ -115,8 +116,9 @@ class RecursiveRidge(nn.Module):
         factor = self.factor[:slot].double()
         novel = features - (features @ factor.T) @ factor
         spectrum, basis = torch.linalg.eigh(novel @ features.T)
-        # Rounding could make it negative for a photo that was learned before.
-        whitening = (basis * (spectrum.clamp(min=0) + self.strength).rsqrt()).T
+        # For a photo that was learned before, U's rounding is all that is left of `novel`.
+        rounding = _ROUNDING * features.square().sum(1).mean()
+        whitening = (basis * (spectrum + self.strength).clamp(min=rounding).rsqrt()).T
         one_hot = F.one_hot(labels, len(self.weights)).double()
         new_rows, errors = whitening @ novel, whitening @ (one_hot - features @ self.weights.T)
         self.weights += errors.T @ new_rows

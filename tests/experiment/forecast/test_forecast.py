@@ -70,6 +70,7 @@ def test_a_dry_run_prints_each_task_and_leaves_no_run(photos, tmp_path, monkeypa
 
 def test_ranpacs_solve_is_forecast_from_all_photos_so_far(photos):
     given = {**SMALL, "data": photos, "method": "ranpac", "increments": "1,1,1,2,1"}
+    given["method_settings"] = "recursive=false"
     pace = measure_pace(set_up(resolve_settings("custom", given), torch.device("cpu")))
     assert [step.working_bytes for step in pace.declared] == [
         8 * rows * (10_000 + 4 * rows) for rows in (8, 16, 24, 40, 48)

@@ -247,7 +247,8 @@ def test_photos_that_are_moved_out_to_a_new_folder_become_a_class():
 
 @pytest.mark.parametrize("method", ["layer-lda", "replay"])
 def test_two_classes_are_merged_by_moving_the_photos_and_retiring_one(method):
-    start("abc", method, epoch_scale=0.3, lr=0.1)
+    brief_first_task = {"method_settings": "first.epochs=10"} if method == "replay" else {}
+    start("abc", method, epoch_scale=2, **brief_first_task)
     for path in list((DATA / "b").iterdir()):
         path.rename(DATA / "a" / path.name)
     with pytest.raises(recil.InputError, match="--retire b"):

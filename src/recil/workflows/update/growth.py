@@ -17,7 +17,6 @@ from recil.data.photo import Photo, by_class
 from recil.data.sessions import find_sessions
 from recil.data.split import group_into_bursts, split_photos
 from recil.data.survey import Survey
-from recil.learning.task import Revision
 
 # Fewer new photos of a known class are most likely corrections, and are all trained on.
 _FEWEST_TO_SPLIT = 20
@@ -64,29 +63,14 @@ def added_photos(survey: Survey, settings: Settings) -> list[Photo]:
 
 def for_incremental_task(
     survey: Survey, new: Catalog, added: Sequence[Photo], moved: Sequence[Photo]
-) -> tuple[Catalog, Revision]:
-    """Return the run's catalog with the new classes and photos, and the old classes' revision.
+) -> Catalog:
+    """Return the run's catalog with the new classes and photos.
 
     Photos that are merely gone stay listed, since the model has still learned them.
     """
     known, left = survey.known, set(moved)
     kept = [photo for photo in known.photos if photo not in left]
-    catalog = _joined(survey, known, new, [*kept, *added], [])
-    earlier, gained = (
-        by_class(known.train),
-        Counter(one.class_name for one in added if one.split == "train"),
-    )
-    labels = dict(enumerate(known.classes))
-    places = {
-        label: tuple(place for place, photo in enumerate(earlier[name]) if photo in left)
-        for label, name in labels.items()
-    }
-    return catalog, Revision(
-        earlier_counts=tuple(len(earlier[name]) for name in known.classes),
-        added={label: gained[name] for label, name in labels.items() if gained[name]},
-        removed={label: own for label, own in places.items() if own},
-        retired=frozenset(label for label, name in labels.items() if name in known.retired),
-    )
+    return _joined(survey, known, new, [*kept, *added], [])
 
 
 def for_joint_task(

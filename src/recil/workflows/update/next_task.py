@@ -1,5 +1,6 @@
 """Works out an update's task from what has changed, and from what the run's method can learn."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -107,7 +108,8 @@ def _incremental(
     """Return a task that takes as many of the changes to known classes as the method can."""
 
     def taking(added: Sequence[Photo], moved: Sequence[Photo]) -> tuple[NextTask, Revision]:
-        catalog, revision = growth.for_incremental_task(survey, new, added, moved)
+        catalog = growth.for_incremental_task(survey, new, added, moved)
+        revision = _revision(survey.known, added, moved)
         return NextTask(catalog, revision, added, moved), revision
 
     for warning in growth.unreadable(survey, survey.of_known_classes, may_skip=True):
@@ -145,6 +147,22 @@ def _incremental(
         f"{by_class_in_words(waiting)}. They wait for --joint-update now"
     )
     return task
+
+
+def _revision(known: Catalog, added: Sequence[Photo], moved: Sequence[Photo]) -> Revision:
+    earlier, left = by_class(known.train), set(moved)
+    gained = Counter(one.class_name for one in added if one.split == "train")
+    labels = dict(enumerate(known.classes))
+    places = {
+        label: tuple(place for place, photo in enumerate(earlier[name]) if photo in left)
+        for label, name in labels.items()
+    }
+    return Revision(
+        earlier_counts=tuple(len(earlier[name]) for name in known.classes),
+        added={label: gained[name] for label, name in labels.items() if gained[name]},
+        removed={label: own for label, own in places.items() if own},
+        retired=frozenset(label for label, name in labels.items() if name in known.retired),
+    )
 
 
 def _restored_method(run: Run, settings: Settings, survey: Survey) -> Method:
