@@ -1,3 +1,4 @@
+import subprocess
 from functools import cache
 
 import pytest
@@ -5,12 +6,50 @@ import pytest
 from benchmarks.learner import ingest
 from benchmarks.protocol import write_photos
 from benchmarks.ratios import FIGURES, report
+from recil.support.files import absolute
+from recil.support.host import home_folder
+
+
+def pytest_addoption(parser):
+    parser.addoption("--photos", type=absolute, help="grocery81, for the benchmarks of accuracy")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def downloads(tmp_path_factory):
+    """The user's own downloads. Everything else that recil stores goes to temporary folders."""
+    own, folder = home_folder("downloads"), tmp_path_factory.mktemp("session")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+        patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
+        use_home(patch, folder, own)
+        yield own
 
 
 @pytest.fixture(autouse=True)
-def own_home(tmp_path, monkeypatch):
-    monkeypatch.setenv("RECIL_HOME", str(tmp_path / "home"))
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+def own_home(tmp_path, monkeypatch, downloads):
+    use_home(monkeypatch, tmp_path, downloads)
+
+
+def use_home(patch, folder, downloads):
+    (folder / "home").mkdir()
+    (folder / "home/downloads").symlink_to(downloads)
+    patch.setenv("RECIL_HOME", str(folder / "home"))
+
+
+@pytest.fixture(scope="session")
+def real_photos(request):
+    return request.config.getoption("--photos") or pytest.skip("it needs --photos")
+
+
+@pytest.fixture(scope="session")
+def first_release(tmp_path_factory):
+    """The environment in which `python -m recil` is release 0ee7749."""
+    folder = tmp_path_factory.mktemp("release")
+    archive = subprocess.run(["git", "archive", "0ee7749", "src"], capture_output=True)
+    if archive.returncode:
+        pytest.skip("it needs the repository's history")
+    subprocess.run(["tar", "-xC", folder], input=archive.stdout, check=True)
+    return {"PYTHONPATH": str(folder / "src")}
 
 
 @pytest.fixture(scope="session")

@@ -31,3 +31,16 @@ def write_photos(folder, kind):
             photo = Image.fromarray((np.asarray(drawn) + grain).clip(0, 255).astype(np.uint8))
             photo.save(folder / f"{label:02}/{shot:02}.jpg", quality=85)
     return folder
+
+
+def write_plain_classes(folder, labels, train, val):
+    """Small photos of one colour a class, under noise, for benchmarks that judge no accuracy."""
+    for label in labels:
+        rng = np.random.default_rng(label)
+        colour = rng.integers(40, 215, 3)
+        for split, count in (("train", train), ("val", val)):
+            (own := folder / split / f"{label:03}").mkdir(parents=True)
+            for shot in range(count):
+                pixels = (colour + rng.integers(-40, 40, (16, 16, 3))).astype(np.uint8)
+                Image.fromarray(pixels).resize((128, 128)).save(own / f"{shot}.jpg")
+    return folder

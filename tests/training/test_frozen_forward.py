@@ -23,7 +23,7 @@ def test_a_photos_features_do_not_depend_on_its_batch(way, kind, tmp_path):
     exact = loader.pooled(zoomed, torch.arange(20))
     graph = Extractor(Classifier(backbone, torch.nn.Identity())).export(128)
     engine = replace(FAST, in_bf16=True)
-    with as_graph(backbone, graph) if way == "graph" else in_bf16(backbone, engine, loader):
+    with as_graph(backbone, graph, loader) if way == "graph" else in_bf16(backbone, engine, loader):
         together = loader.pooled(zoomed, torch.arange(20))
         in_parts = [loader.pooled(zoomed, ids) for ids in torch.arange(20).split([1, 2, 17])]
     assert torch.equal(torch.cat(in_parts), together)

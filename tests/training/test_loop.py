@@ -146,7 +146,7 @@ def test_a_pass_does_not_keep_the_tensors_that_its_features_are_views_of():
         alive.add(tokens.untyped_storage())
         return tokens[:, 0]
 
-    loader.apply(class_token, torch.arange(3))
+    loader.apply(lambda images: [class_token(images)], torch.arange(3))
     assert most_alive == [0, 0, 0]
 
 

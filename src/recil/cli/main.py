@@ -1,5 +1,7 @@
 """The `recil` command, which lists the others and runs one."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -58,6 +60,10 @@ def overview(quiet: bool) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     if instruction := os.environ.get(_COMPLETION_VARIABLE):
         return shell_complete(overview, {}, "recil", _COMPLETION_VARIABLE, instruction)
+
+    # The libraries make a million lasting objects, and looking through them again takes seconds.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
     # Click's own `main` would give an interruption and a closed pipe other exit statuses.
     def execute() -> int:

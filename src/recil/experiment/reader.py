@@ -1,6 +1,7 @@
 """Runs a task's network over photos, and remembers what its extractor made of each."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -62,16 +63,11 @@ class Reader:
 
     @torch.no_grad()
     def read(self, loader: ImageLoader, ids: Tensor) -> Reading:
-        forward = self.graph or self.extractor
         self.extractor.eval()
 
         def extract(ids: Tensor) -> list[Tensor]:
-            # Cloned, since a transformer's class token is a view that keeps all tokens in memory.
-            batches = (
-                [output.clone() for output in forward(loader.images(batch))]
-                for batch in ids.split(loader.plain_batch_size)
-            )
-            return [torch.cat(column) for column in zip(*batches, strict=True)]
+            with loader.sharing_cores() if self.graph else nullcontext():
+                return loader.apply(self.graph or self.extractor, ids)
 
         extracted = self._memo.outputs(loader, ids, extract) if self._memo else extract(ids)
         return self.extractor.reading(extracted)

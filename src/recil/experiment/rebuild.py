@@ -12,6 +12,7 @@ from recil.data.ingestion import decode_photos, rows_of
 from recil.experiment import stored_run
 from recil.experiment.calibration import fit_temperature
 from recil.experiment.exporting import export_task
+from recil.experiment.reader import Reader
 from recil.experiment.setup import Setup
 from recil.experiment.stored_setup import stored_setup
 from recil.experiment.variants import with_int8_head
@@ -64,8 +65,6 @@ def _older_deployment(run: Run, task: TaskRecord, setup: Setup, network: Classif
         stored, _ = decode_photos(catalog.source, wanted, setup.settings.image_size)
         if photos := [photo for photo in wanted if photo.file in stored]:
             loader = setup.loader(photos, rows_of(stored))
-            logits = loader.apply(
-                lambda images: network.eval()(images).logits, torch.arange(len(photos))
-            )
+            logits = Reader(Extractor(network)).read(loader, torch.arange(len(photos))).logits
             temperature = fit_temperature(logits.double().numpy(), loader.image_set.labels)
     return Deployment(classes=dict(enumerate(classes)), temperature=temperature)

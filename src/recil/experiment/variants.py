@@ -83,12 +83,12 @@ class Variants:
         if not (setup.refits_head and self._extractors):
             return nullcontext()
         if self._asked == "int8" and (graph := self._extractors.int8):
-            return as_graph(with_int8_head(method).network.backbone, graph)
+            return as_graph(with_int8_head(method).network.backbone, graph, self._train)
         is_mixed = engine.in_bf16 and getattr(method.settings, "mixed_precision", False)
         if is_mixed and gains_from_bf16(backbone, setup.device):
             return in_bf16(backbone, engine, self._train)
         if engine.is_fast and setup.device.type == "cpu" and (graph := self._extractors.fp32):
-            return as_graph(backbone, graph)
+            return as_graph(backbone, graph, self._train)
         return nullcontext()
 
     def choices(self, task: Task) -> Choices:
@@ -135,7 +135,7 @@ class Variants:
         if not self._twin:
             self._twin = with_int8_head(self._setup.new_method())
             self._twin.network.backbone.load_state_dict(self._method.network.backbone.state_dict())
-        with as_graph(self._twin.network.backbone, graph):
+        with as_graph(self._twin.network.backbone, graph, self._train):
             fit_head(self._twin, task, self._setup.training, self._train)
         return self._twin
 

@@ -5,7 +5,6 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from typing import Self
 from unittest.mock import patch
@@ -64,8 +63,7 @@ class Graph:
 
     def __call__(self, inputs: Tensor) -> tuple[Tensor, ...]:
         """Return each output. A photo runs alone on one core, so its batch cannot affect it."""
-        run = partial(_run, self._session)
-        rows = self._pool.map(run, inputs.cpu().contiguous().numpy())
+        rows = (_run(self._session, one) for one in inputs.cpu().contiguous().numpy())
         columns = map(np.concatenate, zip(*rows, strict=True))
         return tuple(torch.from_numpy(column).to(inputs.device) for column in columns)
 
@@ -78,10 +76,6 @@ class Graph:
     @cached_property
     def _session(self) -> onnxruntime.InferenceSession:
         return open_session(self.content)
-
-    @cached_property
-    def _pool(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(torch.get_num_threads())
 
 
 def _run(session: onnxruntime.InferenceSession, one: np.ndarray) -> list[np.ndarray]:

@@ -1,7 +1,7 @@
 """Faster ways to run a frozen backbone. In each, a photo's features do not depend on its batch."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from unittest.mock import patch
 
 import torch
@@ -13,9 +13,11 @@ from recil.training.engine import Engine
 from recil.training.loader import ImageLoader
 
 
-def as_graph(backbone: Backbone, graph: Graph) -> AbstractContextManager[object]:
-    """Return a context in which `graph` computes the backbone's pooled features."""
-    return _replacing_forward(backbone, lambda images: graph(images)[0])
+@contextmanager
+def as_graph(backbone: Backbone, graph: Graph, loader: ImageLoader) -> Iterator[None]:
+    """Let `graph` compute the backbone's pooled features during the block."""
+    with _replacing_forward(backbone, lambda images: graph(images)[0]), loader.sharing_cores():
+        yield
 
 
 def in_bf16(

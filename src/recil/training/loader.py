@@ -1,12 +1,14 @@
 """Loads images from the store of decoded pixels onto the device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 
 from recil.data.image_set import ImageSet
 from recil.models.normalise import Normalise
+from recil.support.parallel import in_parallel
 
 _PIXELS_PER_PLAIN_BATCH = 256 * 32 * 32
 
@@ -28,6 +30,7 @@ class ImageLoader:
         self._normalise = normalise.to(device)
         self.size_px = image_set.store.shape[1]
         self.plain_batch_size = max(16, _PIXELS_PER_PLAIN_BATCH // self.size_px**2)
+        self._workers = 1
 
     def ids_of(self, labels: range) -> Tensor:
         return torch.from_numpy(self.image_set.ids_of(labels))
@@ -46,14 +49,31 @@ class ImageLoader:
     def labels(self, ids: Tensor) -> Tensor:
         return send(torch.from_numpy(self.image_set.labels[ids.numpy()]), self.device)
 
-    @torch.no_grad()
-    def apply(self, function: Callable[[Tensor], Tensor], ids: Tensor) -> Tensor:
-        """Apply `function` to the images `ids`, a batch at a time, and concatenate the results."""
-        batches = ids.split(self.plain_batch_size)
-        # Cloned, since a transformer's class token is a view that keeps all tokens in memory.
-        return torch.cat([function(self.images(batch)).clone() for batch in batches])
+    @contextmanager
+    def sharing_cores(self) -> Iterator[None]:
+        """Let `apply` give each core batches of its own, for a function that uses only one."""
+        self._workers = torch.get_num_threads()
+        torch.set_num_threads(1)  # its idle threads would spin on the workers' cores
+        try:
+            yield
+        finally:
+            torch.set_num_threads(self._workers)
+            self._workers = 1
+
+    def apply(self, function: Callable[[Tensor], Sequence[Tensor]], ids: Tensor) -> list[Tensor]:
+        """Apply `function` to the images `ids`, a batch at a time, and concatenate each result."""
+
+        @torch.no_grad()
+        def of_batch(batch: Tensor) -> list[Tensor]:
+            # Cloned, since a transformer's class token is a view that keeps all tokens in memory.
+            return [result.clone() for result in function(self.images(batch))]
+
+        # Small batches keep all workers busy up to the end.
+        batches = ids.split(self.plain_batch_size // (1 if self._workers == 1 else 4))
+        results = in_parallel(of_batch, batches, self._workers)
+        return [torch.cat(column) for column in zip(*results, strict=True)]
 
     def pooled(self, backbone: nn.Module, ids: Tensor) -> Tensor:
         """Return the pooled features of the images `ids`, with `backbone` in eval mode."""
         backbone.eval()
-        return self.apply(lambda images: backbone(images).pooled, ids)
+        return self.apply(lambda images: [backbone(images).pooled], ids)[0]

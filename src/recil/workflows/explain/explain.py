@@ -150,7 +150,7 @@ def _validate(
 ) -> tuple[list[Confusion], list[tuple[str, NDArray[np.uint8], str]]]:
     """Return the confused pairs, and the file, pixels and true class of each photo to show."""
     photos, (_, loader) = setup.catalog.val, setup.loaders()
-    logits = loader.apply(lambda images: network(images).logits, torch.arange(len(photos)))
+    (logits,) = loader.apply(lambda images: [network(images).logits], torch.arange(len(photos)))
     truths = [photo.class_name for photo in photos]
     answers = [setup.catalog.classes[label] for label in logits.argmax(1).tolist()]
     shown = telling_photos(truths, answers, logits.softmax(1).amax(1).tolist(), count)
