@@ -1,6 +1,5 @@
 """The `recil` command, which lists the others and runs one."""
 
-import atexit
 import gc
 import os
 import sys
@@ -63,7 +62,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     # The libraries make a million lasting objects, and looking through them again takes seconds.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
 
     # Click's own `main` would give an interruption and a closed pipe other exit statuses.
     def execute() -> int:
