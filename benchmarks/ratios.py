@@ -32,6 +32,34 @@ _RATIOS = [
         for name in BUILT_IN_METHODS
         if name != "podnet"
     ),
+    ("RanPAC of 0ee7749", "learn", 5),
+    ("RanPAC of 0ee7749", "learn at 128 px", 12),
+    ("learn, plain PyTorch", "learn", None),
+    ("learn", "learn, OpenVINO", None),
+    ("ResNet-18, fp32", "ResNet-18, int8", 3),
+    ("size of ResNet-18, fp32", "size of ResNet-18, int8", None),
+    ("ResNet-18, int8", "ResNet-18, int8, OpenVINO", None),
+    ("RanPAC, fp32", "RanPAC, int8", None),
+    *(
+        (f"{caller}, {kind}, back to back", f"{caller}, {kind}, one a second", 0.77)
+        for caller in ("recil.predict", "the MLflow model")
+        for kind in ("small", _LARGE)
+    ),
+    *((f"predict, {kind}", f"decoding alone, {kind}", 0.85) for kind in (_LARGE, "12 MP, 4 MB")),
+    *(
+        (f"20 new photos, {old} of 0ee7749", f"20 new photos, {new}", 3)
+        for old, new in (("simplecil", "simplecil"), ("ranpac", "ranpac"), ("ranpac", "learn"))
+    ),
+    ("5 new photos, ranpac of 0ee7749", "5 new photos, ranpac", 20),
+    *(
+        (f"time of timm, {precision}", f"time of {name}", 20)
+        for precision in ("fp32", "bf16")
+        for name in ("learn", "learn with random weights", "learn on ResNet-18")
+    ),
+    *(
+        (f"{name}, 0 frozen stages, time_train_s", f"{name}, 2 frozen stages, time_train_s", 2)
+        for name in ("podnet", "replay")
+    ),
 ]
 
 

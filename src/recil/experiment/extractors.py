@@ -1,7 +1,7 @@
 """Exports and quantises a method's extractor, and reuses a frozen one from task to task."""
 
 import hashlib
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
 
 import numpy as np
@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from recil.data.ingestion import open_store
-from recil.experiment.reader import Memo
+from recil.experiment.reader import Memo, Reader
 from recil.experiment.setup import Setup
 from recil.learning.method import Method
 from recil.models.extractor import Extractor
 from recil.models.graph import TOLERATED_DEVIATION, Graph, deviation
 from recil.runs.cache import RunCache
 from recil.support.errors import reason_for
+from recil.training.frozen_forward import as_graph, gains_from_bf16, in_bf16
 from recil.training.loader import ImageLoader
 
 _CALIBRATION_PHOTOS = 64
@@ -30,7 +31,7 @@ class Extractors:
     """
 
     def __init__(
-        self, setup: Setup, method: Method, cache: RunCache, train: ImageLoader, ids: Tensor
+        self, setup: Setup, method: Method, cache: RunCache | None, train: ImageLoader, ids: Tensor
     ) -> None:
         """Prepare to calibrate on some of the training photos `ids`."""
         self._setup, self._method, self._train, self._ids = setup, method, train, ids
@@ -73,6 +74,23 @@ class Extractors:
         if not (self.fp32 and self.int8):
             return None
         return self.int8.speed_up_over(self.fp32, self._images(1)[0])
+
+    def fastest_forward(self, loader: ImageLoader) -> AbstractContextManager[object]:
+        """Return the context that gives a closed-form head its features soonest, int8 aside."""
+        setup, backbone = self._setup, self._method.network.backbone
+        if not (setup.refits_head and (engine := setup.training.engine).is_fast):
+            return nullcontext()
+        is_mixed = engine.in_bf16 and getattr(setup.method_settings, "mixed_precision", False)
+        if is_mixed and gains_from_bf16(backbone, setup.device):
+            return in_bf16(backbone, engine, loader)
+        if setup.device.type == "cpu" and self.fp32:
+            return as_graph(backbone, self.fp32, loader)
+        return nullcontext()
+
+    def reader(self, memo: Memo | None = None) -> Reader:
+        """Return the reader of the fp32 model."""
+        by_graph = self._setup.refits_head and self._setup.device.type == "cpu"
+        return Reader(self.of(self._method), self.fp32 if by_graph else None, memo)
 
     def memo(self, precision: str) -> Memo:
         """Return the memo of the extractor's outputs in `precision`."""

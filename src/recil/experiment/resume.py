@@ -56,7 +56,7 @@ def resume_run(
             setup = stored_setup(run, settings, device, catalog, rows)
             setup = with_test_photos(setup)
             flags += changed_conditions(results, setup, "resumed")
-            pace = measure_pace(setup)
+            pace = measure_pace(setup) if setup.takes_steps else None
             log.info(f"Resuming {results.title} at task {len(results.tasks)}, on {setup.computing}")
             results.settings, results.status = stored, "running"
             return carry_out(run, setup, job, pace, on_task, flags)

@@ -30,9 +30,8 @@ def run_experiment(
     with metered_job(settings.meter, device, f"a run of {settings.experiment}") as job:
         setup = set_up(settings, device)
         link = new_link() if publishes else None
-        # It takes real steps, so a faulty method fails at the start. One pass is too short for it.
-        is_one_pass = setup.refits_head and len(setup.catalog.increments) == 1
-        pace = None if is_one_pass else measure_pace(setup)
+        # It takes real steps, so a faulty method fails at the start.
+        pace = measure_pace(setup) if setup.takes_steps else None
         with created_run(setup, link) as run:
             tasks = counted(len(run.results.increments), "task")
             log.info(f"Run {run.results.title}: {tasks} on {setup.computing}")

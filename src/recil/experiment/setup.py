@@ -21,7 +21,7 @@ from recil.data.labelled import read_labelled
 from recil.data.photo import Photo
 from recil.experiment.method_lookup import find_method, method_settings_for, source_sha256
 from recil.learning.exemplars import Budget
-from recil.learning.method import Method, MethodSettings
+from recil.learning.method import GradientSettings, Method, MethodSettings
 from recil.learning.task import Revision, Task
 from recil.models.backbone import Backbone
 from recil.models.build import build_backbone
@@ -66,9 +66,10 @@ class Setup:
     def training(self) -> TrainingSetup:
         settings = self.settings
         engine = engine_for(settings, self.device, settings.method in BUILT_IN_METHODS)
-        return TrainingSetup(
-            settings.batch_size, settings.lr, settings.epoch_scale, settings.augment, engine
-        )
+        batch_size, lr, own = settings.batch_size, settings.lr, self.method_settings
+        if isinstance(own, GradientSettings) and own.frozen_stages:
+            batch_size, lr = batch_size * own.frozen_batch_factor, lr * own.frozen_lr_factor
+        return TrainingSetup(batch_size, lr, settings.epoch_scale, settings.augment, engine)
 
     @property
     def computing(self) -> str:
@@ -84,6 +85,11 @@ class Setup:
     def refits_head(self) -> bool:
         """Whether the method's head has a closed form, which any extractor's features can fill."""
         return self.settings.method in FROZEN_BACKBONE_METHODS
+
+    @property
+    def takes_steps(self) -> bool:
+        """Whether the method may train by gradients."""
+        return not self.refits_head or getattr(self.method_settings, "tune", False)
 
     @property
     def has_depths(self) -> bool:

@@ -4,7 +4,7 @@ A built-in method with a frozen backbone fits its head to the features of the de
 Under `--deploy-precision auto`, a twin of the method does that for int8, after the task's window.
 """
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from torch import Tensor
@@ -22,7 +22,7 @@ from recil.runs.cache import RunCache
 from recil.runs.checkpoint import Checkpoint
 from recil.runs.results import Precision
 from recil.training.execute import fit_head, phases_of
-from recil.training.frozen_forward import as_graph, gains_from_bf16, in_bf16
+from recil.training.frozen_forward import as_graph
 from recil.training.loader import ImageLoader
 
 # A smaller gain could be the noise of timing.
@@ -78,18 +78,11 @@ class Variants:
 
     def frozen_forward(self) -> AbstractContextManager[object]:
         """Return the context in which the method computes the features for its head."""
-        setup, method, engine = self._setup, self._method, self._setup.training.engine
-        backbone = method.network.backbone
-        if not (setup.refits_head and self._extractors):
-            return nullcontext()
-        if self._asked == "int8" and (graph := self._extractors.int8):
-            return as_graph(with_int8_head(method).network.backbone, graph, self._train)
-        is_mixed = engine.in_bf16 and getattr(method.settings, "mixed_precision", False)
-        if is_mixed and gains_from_bf16(backbone, setup.device):
-            return in_bf16(backbone, engine, self._train)
-        if engine.is_fast and setup.device.type == "cpu" and (graph := self._extractors.fp32):
-            return as_graph(backbone, graph, self._train)
-        return nullcontext()
+        extractors = self._extractors
+        assert extractors
+        if self._setup.refits_head and self._asked == "int8" and (graph := extractors.int8):
+            return as_graph(with_int8_head(self._method).network.backbone, graph, self._train)
+        return extractors.fastest_forward(self._train)
 
     def choices(self, task: Task) -> Choices:
         """Return the variants of the task that the method has just learned."""
@@ -114,14 +107,10 @@ class Variants:
             self._extractors.store_memos()
 
     def _in_fp32(self) -> Variant:
-        extractors, setup = self._extractors, self._setup
+        extractors = self._extractors
         assert extractors
         graph = extractors.fp32 if is_frozen(self._method) or self._asked != "fp32" else None
-        reads_by_graph = setup.refits_head and setup.device.type == "cpu"
-        reader = Reader(
-            extractors.of(self._method), graph if reads_by_graph else None, extractors.memo("fp32")
-        )
-        return Variant("fp32", self._method, reader, graph)
+        return Variant("fp32", self._method, extractors.reader(extractors.memo("fp32")), graph)
 
     def _in_int8(self, method: Method) -> Variant:
         assert self._extractors

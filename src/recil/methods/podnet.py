@@ -2,7 +2,7 @@
 
 from copy import deepcopy
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import nn
 
 from recil.learning import (
@@ -45,6 +45,9 @@ class PodNet(Method):
     class Practical(Settings):
         imprint: bool = True
         initial_scale: PositiveFloat = 20
+        frozen_stages: NonNegativeInt = 2
+        frozen_batch_factor: PositiveInt = 2
+        frozen_lr_factor: PositiveFloat = 3
         main: Schedule = short_adamw(3)
         finetune: Schedule = short_adamw(1, lr=3e-5)
 

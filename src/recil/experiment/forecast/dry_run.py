@@ -53,6 +53,8 @@ def _without_energy(setup: Setup, stopwatch: Stopwatch, first: int) -> Forecast:
     caveats = []
     if JointUpdates.parse(setup.settings.joint_update).below_percent:
         caveats.append("the forecast leaves out joint updates that a fall in accuracy triggers")
+    if setup.settings.deploy_precision != "fp32":
+        caveats.append("the forecast is of a model in fp32, and leaves out quantising it")
     folder = setup.settings.out or home_folder("runs")
     if max(task.disk_bytes for task in tasks) > free_bytes(folder):
         caveats.append(f"{folder} has only {free_bytes(folder) / 1e9:.2f} GB free")

@@ -9,10 +9,10 @@ from recil.experiment.forecast.pace import EntryPace, Pace, TaskPace
 from recil.experiment.setup import Setup
 from recil.learning.exemplars import kept_count
 from recil.learning.method import Method
-from recil.learning.plan import FeatureStep, Phase
+from recil.learning.plan import Data, FeatureStep, Phase
 from recil.learning.task import Task
 from recil.training.engine import TrainingSetup
-from recil.training.execute import image_count
+from recil.training.execute import image_count, planned_images
 from recil.training.frozen_cache import is_worth_filling, view_count
 
 _POWER_LOG_BYTES_PER_S = 50
@@ -98,7 +98,8 @@ def forecast_tasks(
         checkpoint_bytes = at.state_bytes + exemplars * 3 * setup.settings.image_size**2
         elapsed_s = train_s + sum(one.train_s + one.overhead_s for one in forecasts)
         # A new checkpoint and model are written before the oldest are deleted.
-        disk_bytes = initial_bytes + 3 * checkpoint_bytes + 4 * at.model_bytes
+        models = 4 if method.trains_backbone else 5  # the run's cache holds a frozen backbone
+        disk_bytes = initial_bytes + 3 * checkpoint_bytes + models * at.model_bytes
         forecasts.append(
             TaskForecast(
                 task=number,
@@ -118,8 +119,13 @@ def _training_needs(
     method: Method, task: Task, training: TrainingSetup, at: TaskPace
 ) -> tuple[float, float]:
     """Return the task's training time in seconds, and the peak size of its cache in bytes."""
-    seconds = cache_bytes = 0.0
-    new_images = sum(task.new_image_counts)
+    cache_bytes, new_images = 0.0, sum(task.new_image_counts)
+    early_bytes = at.early_bytes * image_count(Data.NEW_AND_EXEMPLARS, method, task)
+    if early_bytes <= training.engine.cache_bytes:
+        seconds = new_images * at.early_s
+    else:  # they run at every step
+        passes = planned_images(method, task, training.epoch_scale) / view_count(training)
+        seconds, early_bytes = passes * at.early_s, 0
     for entry in method.plan(task):
         pace = at.entries.get(entry.name, EntryPace())
         if isinstance(entry, FeatureStep):
@@ -138,7 +144,7 @@ def _training_needs(
             cache_bytes = max(cache_bytes, images * pace.cached_bytes)
         else:
             seconds += epochs * images * pace.forward_s
-    return seconds, cache_bytes
+    return seconds, early_bytes + cache_bytes
 
 
 def _steps(images: int, batch_size: int) -> float:

@@ -6,7 +6,7 @@ structure, and therefore its pace.
 
 import math
 import resource
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,8 +15,10 @@ from tempfile import TemporaryDirectory
 import psutil
 import torch
 
+from recil.experiment.extractors import Extractors
 from recil.experiment.flop_count import count_task_flops
 from recil.experiment.forecast.stopwatch import Stopwatch
+from recil.experiment.reader import Reader
 from recil.experiment.setup import Setup
 from recil.learning.method import Method
 from recil.learning.plan import FeatureStep, Lifetime, Phase, Plan
@@ -53,6 +55,9 @@ class TaskPace:
     evaluation_s: float  # per image, through the deployed network
     also_evaluated_s: float
     memory_bytes: float
+    # Of caching the frozen early stages' output, per image with all its augmented views:
+    early_s: float = 0
+    early_bytes: float = 0
     # Measured only when `measure_pace` is given a stopwatch:
     bookkeeping_s: float = 0  # counting FLOPs, the export and the checkpoint
     state_bytes: float = 0
@@ -135,14 +140,20 @@ def _declared(plan: Plan, flops_per_s: float) -> StepCosts:
 def _task_pace(
     setup: Setup, method: Method, task: Task, loader: ImageLoader, watch: Stopwatch
 ) -> TaskPace:
-    available = loader.ids_of(range(task.classes))
+    ids = _repeated(loader.ids_of(range(task.classes)), loader.plain_batch_size)
+    cache = _cache_of_inputs(setup, method, loader, ids)
+    extractors = Extractors(setup, method, None, loader, ids)
 
-    def forward_s(backbone: torch.nn.Module) -> float:
-        ids = _repeated(available, loader.plain_batch_size)
-        share = _MINOR_SHARE if method.trains_backbone else 1
-        return watch.repeatedly(lambda: loader.pooled(backbone, ids), share) / len(ids)
+    def each_s(work: Callable[[], object]) -> float:
+        return watch.repeatedly(work, _MINOR_SHARE if method.trains_backbone else 1) / len(ids)
 
-    evaluation_s = forward_s(method.network.backbone)
+    def reading_s(reader: Reader) -> float:
+        return each_s(lambda: reader.read(loader, ids))
+
+    evaluation_s, early_s = reading_s(extractors.reader()), 0.0
+    if EARLY_STAGES in cache.names:  # otherwise, the entries' own times include them
+        fill = partial(_cache_of_inputs, setup, method, loader, ids[:1])
+        early_s = watch.repeatedly(fill, _MINOR_SHARE) / cache.fill_size
     entries: dict[str, EntryPace] = {}
     seen_functions: set[str] = set()
     memory_bytes = _memory_bytes(loader.device)
@@ -152,12 +163,12 @@ def _task_pace(
             entries[entry.name] = replace(pace, repeats_functions=names <= seen_functions)
             seen_functions |= names
         elif isinstance(entry, FeatureStep):
-            is_deployed = entry.backbone() is method.network.backbone
-            entries[entry.name] = EntryPace(
-                forward_s=evaluation_s if is_deployed else forward_s(entry.backbone())
-            )
-    others_s = sum(forward_s(other.backbone) for other in method.also_evaluated().values())
-    return TaskPace(entries, evaluation_s, others_s, memory_bytes)
+            with extractors.fastest_forward(loader):
+                forward_s = each_s(partial(cache.pooled, entry.backbone(), ids))
+            entries[entry.name] = EntryPace(forward_s=forward_s)
+    others_s = sum(reading_s(Reader(Extractor(one))) for one in method.also_evaluated().values())
+    early_bytes = cache.size_bytes / len(ids.unique())
+    return TaskPace(entries, evaluation_s, others_s, memory_bytes, early_s, early_bytes)
 
 
 def _phase_pace(

@@ -48,8 +48,8 @@ _IMPLIED = {
     "unknown": "false",
     "deploy_precision": "fp32",
     "frozen_stages": "0",
-    "batch_factor": "1",
-    "lr_factor": "1.0",
+    "frozen_batch_factor": "1",
+    "frozen_lr_factor": "1.0",
     "mixed_precision": "false",
     "recursive": "false",
 }

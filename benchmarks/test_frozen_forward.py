@@ -1,0 +1,42 @@
+"""Each way of running a frozen backbone over a task's photos."""
+
+from contextlib import nullcontext
+
+import pytest
+import torch
+
+from benchmarks.learner import DEVICE
+from benchmarks.protocol import SIZE_PX
+from recil.models.backbone import Classifier
+from recil.models.build import build_backbone
+from recil.models.extractor import Extractor
+from recil.models.layers import AllDepths
+from recil.models.normalise import Normalise
+from recil.models.quantise import quantised
+from recil.training.engine import Engine, has_bf16
+from recil.training.frozen_forward import as_graph, in_bf16
+from recil.training.loader import ImageLoader
+
+BACKBONES = {
+    "MobileNetV3": "timm:mobilenetv3_large_100",
+    "ResNet-18": "resnet18",
+    "ViT-S/16": "timm:vit_small_patch16_224",
+}
+WAYS = ["torch", "channels-last", "ONNX Runtime", "int8"] + ["bf16"] * has_bf16(DEVICE)
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("name", BACKBONES)
+def test_a_frozen_forward_pass(name, way, image_set, rate):
+    backbone = AllDepths(build_backbone(BACKBONES[name], False, SIZE_PX))
+    engine = Engine(is_fast=way != "torch", in_bf16=True)
+    engine.place(backbone, DEVICE)
+    normalise = Normalise(backbone.mean, backbone.std, engine.memory_format)
+    loader, ids = ImageLoader(image_set, normalise, DEVICE), torch.arange(32).repeat(2)
+    context = in_bf16(backbone, engine, loader) if way == "bf16" else nullcontext()
+    if way in ("ONNX Runtime", "int8"):
+        graph = Extractor(Classifier(backbone, torch.nn.Identity())).export(SIZE_PX)
+        graph = quantised(graph, loader.images(ids[:8])) if way == "int8" else graph
+        context = as_graph(backbone, graph, loader)
+    with context, engine.heap():
+        rate(f"{name}, {way}", lambda: len(loader.pooled(backbone, ids)), rounds=3, warmup_rounds=1)
