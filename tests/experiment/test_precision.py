@@ -61,6 +61,9 @@ def test_an_int8_runs_answers_are_those_of_its_file(scenes, method):
     scorecard = recil.evaluate(run.folder, scenes / "val")
     assert scorecard.accuracy == pytest.approx(series(run, "accuracy/top1")[-1])
     assert scorecard.known_refused == pytest.approx(series(run, "unknown/known_refused")[-1])
+    pairs = recil.explain(run.folder, count=1).confusions
+    mistakes = sum(pair.first_as_second + pair.second_as_first for pair in pairs)
+    assert mistakes == round(45 * (1 - scorecard.accuracy / 100))
     paths = sorted(scenes.glob("val/*/*"))
     one_by_one = np.concatenate([logits(run, [path]) for path in paths])
     np.testing.assert_allclose(logits(run, paths), one_by_one, atol=1e-4)
@@ -148,6 +151,8 @@ def test_a_model_that_cannot_be_quantised_is_deployed_in_fp32_and_flagged(photos
     assert "cannot be quantised: No such op" in own_flags(run)[0]
     assert [task.precision for task in run.results.tasks] == ["fp32"] * 2
     assert Model(run.folder / "model.onnx").classes == list("abc")
+    assert "try --joint-update now" in own_flags(recil.update(run.folder, settle_seconds=0).run)[-1]
+    assert recil.update(run.folder, joint_update="now").run.results.tasks[-1].precision == "int8"
 
 
 def test_a_transformer_is_quantised_and_resamples_no_positions_for_each_photo(photos, tmp_path):

@@ -75,7 +75,7 @@ def recursively(features, labels, parts, strength=None):
 
 @given(st.lists(st.integers(1, 15), min_size=1, max_size=8), st.booleans())
 def test_recursive_least_squares_gives_the_direct_solution(parts, balanced):
-    """The parts pass powers of two, the width and the factor's spare rows."""
+    """The parts pass powers of 1.25, the width and the factor's spare rows."""
     features, labels = rows(sum(parts))
     targets = features.T @ np.eye(CLASSES)[labels]
     expected = np.linalg.solve(features.T @ features + 0.5 * np.eye(WIDTH), targets)
@@ -86,17 +86,20 @@ def test_recursive_least_squares_gives_the_direct_solution(parts, balanced):
     np.testing.assert_allclose(weights.T, expected, atol=1e-3)
 
 
-def test_the_recursive_strength_is_chosen_anew_when_the_rows_pass_a_power_of_two():
-    features, labels = rows(11)
-    chosen = {count: fitted(features, labels, [count]).solve(count)[1] for count in (5, 9)}
-    assert chosen[5] != pytest.approx(chosen[9])
-    for parts, chosen_at in (([5, 2], 5), ([5, 2, 2], 9), ([5, 2, 2, 2], 9)):
-        assert recursively(features, labels, parts).strength == pytest.approx(chosen[chosen_at])
+@pytest.mark.parametrize(
+    ("parts", "chosen_at"),
+    [([5, 2], 7), ([8, 1], 8), ([8, 1, 1], 10), ([3, 20], 23), ([13, 10], 13)],
+)
+def test_the_recursive_strength_is_chosen_anew_as_the_rows_grow_up_to_the_width(parts, chosen_at):
+    """1.25 to the power of 8, 9 and 10 is 5.96, 7.45 and 9.31."""
+    features, labels = rows(23)
+    chosen = fitted(features, labels, [chosen_at]).solve(chosen_at)[1]
+    assert recursively(features, labels, parts).strength == pytest.approx(chosen)
 
 
 def test_a_photo_that_is_learned_again_leaves_finite_weights():
     features, labels = (np.tile(one, (3, 1)[: one.ndim]) for one in rows(4))
-    weights = recursively(features, labels, [8, 2, 2], strength=1e-9).head_weights(True)
+    weights = recursively(features, labels, [10, 1, 1], strength=1e-9).head_weights(True)
     assert (features @ weights.numpy().T).argmax(1).tolist() == labels.tolist()
 
 

@@ -38,3 +38,15 @@ def test_depthwise_convolutions_are_left_to_onnx_runtime_on_a_cpu():
         True,
         False,
     ]
+
+
+def test_only_the_forward_pass_gives_up_torchs_threads():
+    backbone, loader, threads = tiny(), noise_loader([4]), torch.get_num_threads()
+    graph = Extractor(Classifier(backbone, torch.nn.Identity())).export(16)
+    torch.set_num_threads(3)
+    try:
+        with as_graph(backbone, graph, loader):
+            loader.pooled(backbone, torch.arange(4))
+            assert torch.get_num_threads() == 3  # for the solve that follows
+    finally:
+        torch.set_num_threads(threads)

@@ -1,7 +1,7 @@
 """Finds bursts: shots of one class that were taken moments apart, or look nearly the same."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import MutableMapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,8 @@ from recil.data.pixel_store import PixelStore, pixels_digest
 
 _LONGEST_PAUSE_S = 2
 
-KnownBursts = dict[str, list[int]]  # the burst numbers within a class, by a digest of its photos
+# The burst numbers within a class, by a digest of its photos.
+KnownBursts = MutableMapping[str, list[int]]
 
 
 def find_bursts(thumbnails: NDArray[np.uint8], taken_s: NDArray[np.float64]) -> NDArray[np.int32]:
@@ -35,7 +36,7 @@ def number_bursts(
 ) -> list[int]:
     """Return a burst number for each photo of any class. `rows` are their rows in `store`.
 
-    The photos of a class that is `known` are not looked at. The other classes are added to it.
+    The photos of a class that is `known` are not looked at. Each class is written to it.
     """
     squares, taken_s, digests = store.pixels(), store.capture_times_s(), store.digests()
     by_class, known = defaultdict(list), {} if known is None else known
@@ -45,8 +46,9 @@ def number_bursts(
     for indices in by_class.values():
         own = [rows[index] for index in indices]
         key = pixels_digest(digests[own].tobytes() + taken_s[own].tobytes()).hex()
-        if key not in known:
-            thumbnails = thumbnails_of(squares[row] for row in own)
-            known[key] = find_bursts(thumbnails, taken_s[own]).tolist()
+        known[key] = (
+            known.get(key)
+            or find_bursts(thumbnails_of(squares[row] for row in own), taken_s[own]).tolist()
+        )
         numbers[indices] = numbers.max() + 1 + np.array(known[key])
     return numbers.tolist()

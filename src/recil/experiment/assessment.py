@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import ChainMap
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -42,7 +43,8 @@ class Assessment(NamedTuple):
 
 class Assessor:
     def __init__(self, setup: Setup, run: Run, train: ImageLoader, cache: RunCache) -> None:
-        bursts: KnownBursts = json.loads(cache.get(_BURSTS, "") or "{}")
+        used: KnownBursts = {}
+        bursts = ChainMap(used, json.loads(cache.get(_BURSTS, "") or "{}"))
 
         def scored(held_out: HeldOut | None) -> ScoredPhotos | None:
             return ScoredPhotos(setup, held_out.photos, held_out.rows, bursts) if held_out else None
@@ -50,7 +52,7 @@ class Assessor:
         self._setup, self._run, self._train = setup, run, train
         self.val = ScoredPhotos(setup, setup.catalog.val, setup.rows, bursts)
         self._test, self._for_threshold = scored(setup.test), scored(setup.threshold_photos)
-        cache.put(_BURSTS, "", json.dumps(bursts).encode())
+        cache.put(_BURSTS, "", json.dumps(used).encode())
 
     def assess(self, choices: Choices, number: int, task: Task) -> Assessment:
         """Choose and score the model of task `number`, and write its answers and pending model."""
@@ -74,14 +76,14 @@ class Assessor:
 
         deployment, ids = Deployment(classes=names, temperature=temperature), val.ids(task.classes)
         threshold = of_unknown.get(metric.UNKNOWN_THRESHOLD, 0)
-        checked = slice(None, None, math.ceil(len(ids) / ONNX_CHECK_IMAGES))
+        checked = ids[:: math.ceil(len(ids) / ONNX_CHECK_IMAGES)]
         footprint, flags = export_task(
             self._run,
             number,
             Deployed(reader.extractor, graph, answered, novelty, threshold),
             deployment,
-            val.loader.pixels(ids[checked]),
-            logits[checked],
+            val.loader.pixels(checked),
+            reader.logits_on_cpu(val.loader, checked)[:, answered],
         )
         validated = val.answers(logits, task.classes, deployment)
         if tested := self._test_answers(reader, number, task, deployment, is_faithful=not flags):

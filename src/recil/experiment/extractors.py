@@ -35,7 +35,7 @@ class Extractors:
     ) -> None:
         """Prepare to calibrate on some of the training photos `ids`."""
         self._setup, self._method, self._train, self._ids = setup, method, train, ids
-        self._cache = cache if is_frozen(method) else None
+        self._cache = cache if has_lasting_extractor(method) else None
         self._memos: dict[str, tuple[str, Memo]] = {}
         self.fault: str | None = None  # why there is no int8 form
 
@@ -47,7 +47,7 @@ class Extractors:
         """The exported extractor, or None if it cannot be exported faithfully."""
         if self._cache and (content := self._cache.get(_GRAPH, self._key)):
             return Graph(content)
-        extractor, images = self.of(self._method).eval(), self._images(_CHECKED_PHOTOS)
+        extractor, images = self.of(self._method).on_cpu(), self._images(_CHECKED_PHOTOS).cpu()
         with suppress(Exception), torch.no_grad():  # the task's own export will name the cause
             graph = extractor.export(self._train.size_px)
             if max(map(deviation, graph(images), extractor(images))) <= TOLERATED_DEVIATION:
@@ -66,8 +66,18 @@ class Extractors:
         try:
             return quantised(self.fp32, self._images(_CALIBRATION_PHOTOS))
         except Exception as error:  # each architecture fails in its own way
-            self.fault = reason_for(error)
+            self.fault = f"it cannot be quantised: {reason_for(error)}"
             return None
+
+    def keep_int8(self, graph: Graph | None, is_required: bool) -> None:
+        """Go on with the last joint task's int8 form, since the head is fitted to its features."""
+        self.int8 = graph
+        if is_required and graph is None:
+            self.fault = "its last joint task could not be quantised (try --joint-update now)"
+
+    def prepare(self, in_int8: bool) -> Graph | None:
+        """Make the form that the next task needs now, rather than inside its window."""
+        return self.int8 if in_int8 else self.fp32
 
     @cached_property
     def int8_speed_up(self) -> float | None:
@@ -124,6 +134,6 @@ class Extractors:
         return self._train.images(self._ids[spaced])
 
 
-def is_frozen(method: Method) -> bool:
+def has_lasting_extractor(method: Method) -> bool:
     """Return whether the method's extractor stays the same from one joint task to the next."""
     return not method.trains_backbone and method.network.is_plain

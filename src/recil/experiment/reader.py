@@ -71,3 +71,11 @@ class Reader:
 
         extracted = self._memo.outputs(loader, ids, extract) if self._memo else extract(ids)
         return self.extractor.reading(extracted)
+
+    @torch.no_grad()
+    def logits_on_cpu(self, loader: ImageLoader, ids: Tensor) -> Tensor:
+        """Return the logits that an export should give."""
+        if loader.device.type == "cpu":
+            return self.read(loader, ids).logits
+        extractor = self.extractor.on_cpu()
+        return extractor.reading((self.graph or extractor)(loader.images(ids).cpu())).logits

@@ -30,19 +30,27 @@ from recil.support.files import file_sha256
 from recil.support.validation import validate
 
 
+def deployed_reader(setup: Setup, checkpoint: Checkpoint, task: TaskRecord) -> Reader:
+    """Return a reader of the task's model, in the precision in which it was exported."""
+    is_int8 = task.precision == "int8"
+    method = setup.restored_method(checkpoint, checkpoint.twin_state if is_int8 else None)
+    network = (with_int8_head(method) if is_int8 and setup.refits_head else method).network
+    extractor = Extractor(network, with_depths=bool(checkpoint.novelty) or setup.refits_head)
+    return Reader(extractor, Graph(checkpoint.int8_extractor) if is_int8 else None)
+
+
 def export_checkpoint(run: Run, task: TaskRecord, changes: StoredRunSettings) -> None:
     """Export a task's checkpoint as its pending model, and note the new digest in `task`."""
     settings = validate(Settings, stored_run.changed_settings(run, changes))
     catalog = load_split(run, DemoSource())  # the source is never read
     setup = stored_setup(run, settings, torch.device("cpu"), catalog, {})
     checkpoint = Checkpoint.load(run.folder / checkpoint_name(task.task))
-    is_int8 = task.precision == "int8"
-    method = setup.restored_method(checkpoint, checkpoint.twin_state if is_int8 else None)
-    network = (with_int8_head(method) if is_int8 and setup.refits_head else method).network
+    reader = deployed_reader(setup, checkpoint, task)
+    network = reader.extractor.network
     deployment = checkpoint.deployment or _older_deployment(run, task, setup, network)
     model = Deployed(
-        Extractor(network, with_depths=bool(checkpoint.novelty) or setup.refits_head),
-        Graph(checkpoint.int8_extractor) if is_int8 else None,
+        reader.extractor,
+        reader.graph,
         list(deployment.classes),
         Novelty(**checkpoint.novelty) if checkpoint.novelty else None,
         task.metrics.get(metric.UNKNOWN_THRESHOLD, 0),

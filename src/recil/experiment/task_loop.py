@@ -200,7 +200,7 @@ class TaskLoop:
         return record, assessment
 
     def _checkpoint(self, task: Task, assessment: Assessment) -> Checkpoint:
-        method = self._method
+        method, (int8_extractor, twin_state) = self._method, self._variants.stored
         return Checkpoint(
             self._increments,
             method.state(),
@@ -210,5 +210,6 @@ class TaskLoop:
             task.image_counts,
             assessment.deployment,
             assessment.novelty.state_dict() if assessment.novelty else {},
-            *self._variants.stored,
+            int8_extractor,
+            twin_state,
         )

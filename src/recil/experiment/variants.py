@@ -10,7 +10,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from recil import metric
-from recil.experiment.extractors import Extractors, is_frozen
+from recil.experiment.extractors import Extractors, has_lasting_extractor
 from recil.experiment.reader import Reader
 from recil.experiment.setup import Setup
 from recil.learning.method import Method
@@ -66,15 +66,15 @@ class Variants:
 
     def start_task(self, task: Task, val: ImageLoader) -> None:
         """Export a frozen backbone before the task's window, unless the task tunes it."""
-        if not (self._extractors and is_frozen(self._method)):
+        if not (self._extractors and has_lasting_extractor(self._method)):
             ids = self._train.present_ids_of(range(task.classes))
             photos = (self._train, ids) if len(ids) else (val, val.ids_of(range(task.classes)))
             self._extractors = Extractors(self._setup, self._method, self._cache, *photos)
             if self._setup.refits_head and not task.is_joint:
-                self._extractors.int8 = self._int8  # the head's sums are of its features
+                self._extractors.keep_int8(self._int8, is_required=self._asked == "int8")
         self._setup.training.engine.place(self._method, self._setup.device)
-        if not phases_of(self._method, task):
-            self.frozen_forward()
+        if self._setup.refits_head and not phases_of(self._method, task):
+            self._extractors.prepare(in_int8=self._asked == "int8")
 
     def frozen_forward(self) -> AbstractContextManager[object]:
         """Return the context in which the method computes the features for its head."""
@@ -90,7 +90,7 @@ class Variants:
         assert extractors
         self._int8 = None if self._asked == "fp32" else extractors.int8
         if extractors.fault:
-            flags.append(f"the model is in fp32, since it cannot be quantised: {extractors.fault}")
+            flags.append(f"the model is in fp32, since {extractors.fault}")
         if self._int8 and self._asked == "int8":
             return Choices([self._in_int8(self._method)], {}, [])
         if self._int8 and (speed_up := extractors.int8_speed_up):
@@ -109,7 +109,11 @@ class Variants:
     def _in_fp32(self) -> Variant:
         extractors = self._extractors
         assert extractors
-        graph = extractors.fp32 if is_frozen(self._method) or self._asked != "fp32" else None
+        graph = (
+            extractors.fp32
+            if has_lasting_extractor(self._method) or self._asked != "fp32"
+            else None
+        )
         return Variant("fp32", self._method, extractors.reader(extractors.memo("fp32")), graph)
 
     def _in_int8(self, method: Method) -> Variant:
@@ -135,7 +139,10 @@ def choose(choices: Choices, accuracies: list[float]) -> tuple[Variant, dict[str
         return choices.variants[0], choices.metrics
     lost_points = accuracies[0] - accuracies[1]
     is_better = lost_points < 1 - 1e-9 and choices.metrics[metric.INT8_SPEED_UP] >= _LEAST_SPEED_UP
-    return choices.variants[is_better], choices.metrics | {metric.INT8_LOST_POINTS: lost_points}
+    in_fp32, in_int8 = choices.variants
+    return in_int8 if is_better else in_fp32, choices.metrics | {
+        metric.INT8_LOST_POINTS: lost_points
+    }
 
 
 def with_int8_head(method: Method) -> Method:

@@ -2,7 +2,7 @@
 
 With features H and strength λ, it keeps the weights and a factor U, where (HᵀH + λ)⁻¹ is
 (1 − UᵀU) / λ. Each new row of H adds a row to U. That holds for one λ only, so λ is chosen anew,
-from all rows, whenever their number passes a power of two, until there are more than `width`.
+from all rows, whenever their number passes a power of `_GROWTH`, and last when it passes `width`.
 """
 
 import math
@@ -17,6 +17,7 @@ from recil.learning.ridge import Ridge, rescaled
 
 # U may have this share more rows than columns, before a QR decomposition makes it square again.
 _SPARE_SHARE = 0.25
+_GROWTH = 1.25
 _ROUNDING = 1e-6  # of fp32 sums, relative to a row's squared length
 
 
@@ -60,14 +61,14 @@ class RecursiveRidge(nn.Module):
         rows = earlier_rows + len(inputs)
         if rows <= self.width:
             self.inputs[earlier_rows:], self.labels[earlier_rows:] = inputs, labels
-        if not self._starts_afresh(earlier_rows, rows):
+        if self._starts_afresh(earlier_rows, rows):
+            all_inputs = torch.cat([self.inputs[:earlier_rows], inputs])
+            all_labels = torch.cat([self.labels[:earlier_rows], labels])
+            self._solve_afresh(features_of(all_inputs), all_labels, strength)
+        else:
             for start, stop in self._parts(earlier_rows, rows):
                 own = slice(start - earlier_rows, stop - earlier_rows)
                 self._extend(features_of(inputs[own]).double(), labels[own], start)
-        elif earlier_rows:
-            self._solve_afresh(features_of(self.inputs), self.labels, strength)
-        else:
-            self._solve_afresh(features_of(inputs), labels, strength)
 
     def head_weights(self, balanced: bool) -> Tensor:
         """Return the weights, as `Ridge.solve` does."""
@@ -96,8 +97,9 @@ class RecursiveRidge(nn.Module):
         return (6 if rows >= self.width + self._spare else 2) * self.factor.nbytes
 
     def _starts_afresh(self, earlier_rows: int, rows: int) -> bool:
-        has_doubled = rows.bit_length() > earlier_rows.bit_length()
-        return not earlier_rows or (has_doubled and rows <= self.width)
+        if not earlier_rows or rows > self.width:
+            return earlier_rows <= self.width
+        return int(math.log(rows, _GROWTH)) > int(math.log(earlier_rows, _GROWTH))
 
     def _ridge(self, rows: int, device: torch.device | str) -> Ridge:
         ridge = Ridge(self.width).to(device)

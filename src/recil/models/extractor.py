@@ -6,7 +6,7 @@ be quantised.
 
 from collections.abc import Sequence
 from copy import deepcopy
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -53,7 +53,11 @@ class Extractor(nn.Module):
         logits = named[OWN_LOGITS] if OWN_LOGITS in named else self.network.head(named[POOLED])
         return Reading(logits, named[POOLED], named.get(DEPTHS))
 
+    def on_cpu(self) -> Self:
+        """Return a copy to export, or to check an export by, for which a GPU is too coarse."""
+        return deepcopy(self).cpu().eval()
+
     def export(self, size_px: int) -> Graph:
-        on_cpu, blank = deepcopy(self).cpu().eval(), torch.zeros(2, 3, size_px, size_px)
+        on_cpu, blank = self.on_cpu(), torch.zeros(2, 3, size_px, size_px)
         model = trace(on_cpu, {IMAGES: blank}, self.outputs)
         return Graph.of(model, inference_flops(on_cpu, blank[:1]))

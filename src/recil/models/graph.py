@@ -95,4 +95,4 @@ def median_ms(works: Sequence[Callable[[], object]]) -> list[float]:
 
 def deviation(actual: Tensor, expected: Tensor) -> float:
     """Return the largest difference, relative to the largest expected value."""
-    return float((actual.cpu() - expected.cpu()).abs().max() / expected.abs().max().clamp(1).cpu())
+    return float((actual - expected).abs().max() / expected.abs().max().clamp(1))

@@ -41,7 +41,7 @@ def learn_task(
         for entry in entries(method, task, partial(training.engine.place, method, loader.device)):
             progress.describe(entry.name)
             passes_before = cache.early_passes
-            with nullcontext() if phases_left else frozen_forward():
+            with nullcontext() if phases_left > 0 else frozen_forward():
                 work = _carry_out(entry, method, task, training, loader, cache, progress)
             done.append(work._replace(early_passes=cache.early_passes - passes_before))
             phases_left -= isinstance(entry, Phase)
@@ -53,7 +53,9 @@ def fit_head(method: Method, task: Task, training: TrainingSetup, loader: ImageL
     """Grow a frozen-backbone method for `task`, and fit its head without tuning its backbone."""
     steps = entries(method, task, partial(training.engine.place, method, loader.device))
     cache, progress = FrozenCache(training, loader), Progress("Fitting", 1)
-    for step in list(steps)[-1:] if task.is_joint else steps:
+    if task.is_joint:  # its earlier entries tune the backbone
+        steps = iter(list(steps)[-1:])
+    for step in steps:
         _carry_out(step, method, task, training, loader, cache, progress)
 
 

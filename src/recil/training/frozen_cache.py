@@ -81,7 +81,7 @@ class FrozenCache:
 
     def prepare_inputs(self, ids: Tensor) -> None:
         """Cache the early stages' outputs for `ids`, if they fit in `--cache-mb`."""
-        if self._early:
+        if self._early and len(ids):
             self.early_passes += self._fill(EARLY_STAGES, self._early, ids.unique(), math.inf)
 
     def inputs(self, ids: Tensor, is_flipped: bool = False) -> Tensor:

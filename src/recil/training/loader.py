@@ -21,6 +21,17 @@ def send(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
+@contextmanager
+def _on_one_thread() -> Iterator[int]:
+    """Yield torch's number of threads, and keep it from using them: idle ones would spin."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield threads
+    finally:
+        torch.set_num_threads(threads)
+
+
 class ImageLoader:
     """Loads normalised images and their labels by id, without augmentation."""
 
@@ -30,7 +41,7 @@ class ImageLoader:
         self._normalise = normalise.to(device)
         self.size_px = image_set.store.shape[1]
         self.plain_batch_size = max(16, _PIXELS_PER_PLAIN_BATCH // self.size_px**2)
-        self._workers = 1
+        self._shares_cores = False
 
     def ids_of(self, labels: range) -> Tensor:
         return torch.from_numpy(self.image_set.ids_of(labels))
@@ -52,13 +63,11 @@ class ImageLoader:
     @contextmanager
     def sharing_cores(self) -> Iterator[None]:
         """Let `apply` give each core batches of its own, for a function that uses only one."""
-        self._workers = torch.get_num_threads()
-        torch.set_num_threads(1)  # its idle threads would spin on the workers' cores
+        self._shares_cores = True
         try:
             yield
         finally:
-            torch.set_num_threads(self._workers)
-            self._workers = 1
+            self._shares_cores = False
 
     def apply(self, function: Callable[[Tensor], Sequence[Tensor]], ids: Tensor) -> list[Tensor]:
         """Apply `function` to the images `ids`, a batch at a time, and concatenate each result."""
@@ -68,9 +77,13 @@ class ImageLoader:
             # Cloned, since a transformer's class token is a view that keeps all tokens in memory.
             return [result.clone() for result in function(self.images(batch))]
 
-        # Small batches keep all workers busy up to the end.
-        batches = ids.split(self.plain_batch_size // (1 if self._workers == 1 else 4))
-        results = in_parallel(of_batch, batches, self._workers)
+        if self._shares_cores:
+            with _on_one_thread() as workers:  # small batches keep all busy up to the end
+                results = list(
+                    in_parallel(of_batch, ids.split(self.plain_batch_size // 4), workers)
+                )
+        else:
+            results = list(map(of_batch, ids.split(self.plain_batch_size)))
         return [torch.cat(column) for column in zip(*results, strict=True)]
 
     def pooled(self, backbone: nn.Module, ids: Tensor) -> Tensor:

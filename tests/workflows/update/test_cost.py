@@ -6,6 +6,7 @@ import sys
 from unittest.mock import patch
 
 import pytest
+from mlflow import MlflowClient
 from PIL import Image
 
 from recil.models.extractor import Extractor
@@ -92,3 +93,10 @@ def test_predictions_are_metered_again_only_if_the_model_costs_something_else():
         third = update(deploy_precision="int8").run.results
     assert [one.inference.task for one in (first, second, third)] == [0, 0, 2]
     assert second.summary["summary/inference_j"] == first.summary["summary/inference_j"]
+
+
+def test_with_nothing_new_it_still_publishes_a_run_that_the_store_has_lost():
+    link = start().results.mlflow
+    (client := MlflowClient(link["tracking_uri"])).delete_run(link["run_id"])
+    published = client.get_run(update().run.results.mlflow["run_id"])
+    assert (published.info.lifecycle_stage, published.data.metrics["data/classes"]) == ("active", 3)

@@ -4,10 +4,12 @@ This module imports MLflow only when it is needed, since training works without 
 """
 
 import shlex
+import sqlite3
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import closing
 from typing import TYPE_CHECKING, TypeVar
 
 from recil.runs.cache import RunCache
@@ -141,8 +143,21 @@ class Publisher:
 
 
 def is_published(run: Run) -> bool:
-    """Return whether the run was last uploaded as it is now. The store is not asked."""
-    return RunCache(run.folder).get(_PUBLISHED, _state(run)) is not None
+    """Return whether the run was last uploaded as it is now, without loading MLflow.
+
+    A database file is asked whether it still has the run. A server is not.
+    """
+    if RunCache(run.folder).get(_PUBLISHED, _state(run)) is None:
+        return False
+    link = run.results.mlflow or {}
+    if (database := sqlite_file(link["tracking_uri"])) is None:
+        return True
+    query = "SELECT 1 FROM runs WHERE run_uuid = ? AND lifecycle_stage = 'active'"
+    try:
+        with closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True)) as store:
+            return bool(store.execute(query, [link["run_id"]]).fetchone())
+    except sqlite3.Error:
+        return False
 
 
 def _note_as_published(run: Run, run_id: str) -> None:

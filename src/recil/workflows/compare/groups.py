@@ -205,6 +205,8 @@ def settings_of(run: Results) -> dict[str, str]:
     settings["device"] = run.environment.get("device")
     settings["energy_source"] = run.energy_source
     texts = {name: _text(value) for name, value in flatten(settings)}
+    if texts.get("precision") != "bf16":  # it has no effect then
+        texts.pop(f"{_OWN}mixed_precision", None)
     is_tuned = texts.get(f"{_OWN}tune") == "true"
     return {
         name: text

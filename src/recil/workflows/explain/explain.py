@@ -17,6 +17,8 @@ from recil.data.layout import as_text
 from recil.data.sources import find_photos
 from recil.data.survey import take_survey
 from recil.experiment import stored_run
+from recil.experiment.reader import Reader
+from recil.experiment.rebuild import deployed_reader
 from recil.experiment.setup import Setup
 from recil.experiment.stored_setup import stored_setup
 from recil.models.backbone import Classifier
@@ -62,14 +64,15 @@ def explain_run(
     chosen = _decoded(find_photos(images), settings.image_size)
     catalog, rows = _validation_photos(run, settings, is_optional=bool(chosen))
     setup = stored_setup(run, settings, choose_device(settings.device), catalog, rows)
-    network = setup.restored_method(Checkpoint.load(run.folder / results.checkpoint)).network.eval()
+    checkpoint, last = Checkpoint.load(run.folder / results.checkpoint), results.tasks[-1]
+    network = setup.restored_method(checkpoint).network.eval()  # in fp32, which has gradients
     _silence_retired(network, catalog)
     folder = asked.out or default_folder(unique_name("explain", results.name), "reports")
     claim_for_output(folder, [MAPS, CONFUSIONS])
 
-    pairs, mistakes = _validate(setup, network, asked.count) if catalog.val else ([], [])
+    reader, answered = deployed_reader(setup, checkpoint, last), _answered_labels(run, catalog)
+    pairs, mistakes = _validate(setup, reader, answered, asked.count) if catalog.val else ([], [])
     shown = [(file, pixels, None) for file, pixels in chosen.items()] or mistakes
-    last = results.tasks[-1]
     explanation = Explanation(
         f"{results.title}, task {last.task}" + (" (held back)" if last.held_back else ""),
         folder,
@@ -146,13 +149,13 @@ def _validation_photos(
 
 
 def _validate(
-    setup: Setup, network: Classifier, count: int
+    setup: Setup, reader: Reader, answered: list[int], count: int
 ) -> tuple[list[Confusion], list[tuple[str, NDArray[np.uint8], str]]]:
     """Return the confused pairs, and the file, pixels and true class of each photo to show."""
     photos, (_, loader) = setup.catalog.val, setup.loaders()
-    (logits,) = loader.apply(lambda images: [network(images).logits], torch.arange(len(photos)))
+    logits = reader.read(loader, torch.arange(len(photos))).logits[:, answered]
     truths = [photo.class_name for photo in photos]
-    answers = [setup.catalog.classes[label] for label in logits.argmax(1).tolist()]
+    answers = [setup.catalog.classes[answered[place]] for place in logits.argmax(1).tolist()]
     shown = telling_photos(truths, answers, logits.softmax(1).amax(1).tolist(), count)
     pixels = loader.pixels(torch.tensor(shown)).numpy()
     return confusions(truths, answers), [

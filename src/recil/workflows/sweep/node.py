@@ -11,6 +11,7 @@ from recil.config.paths import named_paths
 from recil.config.resolve import resolve_meter
 from recil.config.settings import Settings
 from recil.energy.sources import open_meter
+from recil.runs.folder import CACHE
 from recil.support.errors import InputError, name_some
 from recil.support.host import home_folder, source_digest
 from recil.support.logs import log
@@ -62,7 +63,8 @@ def read_files(folder: Path) -> Files:
     return {
         path.relative_to(folder).as_posix(): path.read_bytes()
         for path in folder.rglob("*")
-        if path.is_file() and not path.name.startswith(".")  # skips locks and temporary files
+        # Locks, temporary files and the cache need not travel.
+        if path.is_file() and not path.name.startswith(".") and path.parent != folder / CACHE
     }
 
 

@@ -49,11 +49,17 @@ def next_task(
     else:
         task = _joint(settings, survey, new, added, moved)
         if depleted := growth.depleted_classes(survey, moved, task.catalog):
+            otherwise = (
+                "Or leave --deploy-precision out. "
+                if _changes_features(run, settings)
+                else "With --joint-update none, an incremental method learns new classes without "
+                "them. "
+            )
             raise InputError(
                 "A joint update needs the old training photos, and most or all are gone of "
                 f"{name_some(depleted, most=20)}.",
-                "Put them back, or give --data the folder that has them all. With "
-                "--joint-update none, an incremental method learns new classes without them. "
+                "Put them back, or give --data the folder that has them all. "
+                + otherwise
                 + how_to_retire(depleted),
             )
     catalog, trained = task.catalog, by_class(task.catalog.train)
@@ -73,8 +79,7 @@ def _is_joint_due(
     rule = asked.joint_update or settings.joint_update
     if rule == "now" or find_method(settings.method).always_joint:
         return True
-    has_closed_form = settings.method in FROZEN_BACKBONE_METHODS
-    if has_closed_form and settings.deploy_precision != run.results.recipe.deploy_precision:
+    if _changes_features(run, settings):
         cause = f"{settings.method} must fit all photos again for another --deploy-precision."
         if asked.joint_update == "none":
             raise InputError(cause, "Leave out --joint-update none.")
@@ -87,6 +92,12 @@ def _is_joint_due(
     if updates.below_percent and accuracy is None:
         log.warning(f"{rule} cannot be applied, since the last task's accuracy is unknown")
     return updates.is_due(len(tasks), accuracy)
+
+
+def _changes_features(run: Run, settings: Settings) -> bool:
+    """Return whether a closed-form head is to get features of another precision."""
+    has_closed_form = settings.method in FROZEN_BACKBONE_METHODS
+    return has_closed_form and settings.deploy_precision != run.results.recipe.deploy_precision
 
 
 def _joint(
