@@ -33,7 +33,8 @@ _RATIOS = [
         if name != "podnet"
     ),
     ("RanPAC of 0ee7749", "learn", 5),
-    ("RanPAC of 0ee7749", "learn at 128 px", 12),
+    ("RanPAC of 0ee7749", "learn at 128 px", None),
+    ("RanPAC of 0ee7749", "learn at 128 px, no unknown", 12),
     ("learn, plain PyTorch", "learn", None),
     ("learn", "learn, OpenVINO", None),
     ("ResNet-18, fp32", "ResNet-18, int8", 3),

@@ -39,4 +39,9 @@ def test_a_frozen_forward_pass(name, way, image_set, rate):
         graph = quantised(graph, loader.images(ids[:8])) if way == "int8" else graph
         context = as_graph(backbone, graph, loader)
     with context, engine.heap():
-        rate(f"{name}, {way}", lambda: len(loader.pooled(backbone, ids)), rounds=3, warmup_rounds=1)
+        rate(
+            f"frozen {name}, {way}",
+            lambda: len(loader.pooled(backbone, ids)),
+            rounds=3,
+            warmup_rounds=1,
+        )

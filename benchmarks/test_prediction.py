@@ -28,6 +28,7 @@ RESNET = {"backbone": "resnet18", "image_size": 224, "unknown": False}
 MODELS = {
     "learn": {},
     "learn at 128 px": {"image_size": 128},
+    "learn at 128 px, no unknown": {"image_size": 128, "unknown": False},
     "ResNet-18, fp32": RESNET,
     "ResNet-18, int8": {**RESNET, "deploy_precision": "int8"},
     "RanPAC, fp32": {**RESNET, "method": "ranpac"},

@@ -40,6 +40,13 @@ def operations(run):
     return {node.op_type for node in onnx.load(run.folder / "model.onnx").graph.node}
 
 
+def operations_as_run(run):
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = "as-run.onnx", 4
+    onnxruntime.InferenceSession(run.folder / "model.onnx", options)
+    return {node.op_type for node in onnx.load("as-run.onnx").graph.node}
+
+
 def squares(paths):
     return np.stack([np.asarray(decode(path.open("rb"), 16).square) for path in paths])
 
@@ -56,7 +63,8 @@ def as_fast_as(speed_up):
 def test_an_int8_runs_answers_are_those_of_its_file(scenes, method):
     options = {"method": method, "deploy_precision": "int8", "unknown": True, **OWN.get(method, {})}
     run = small_run(scenes, [2, 1], **options)
-    assert "QuantizeLinear" in operations(run)
+    assert "QLinearConv" in (as_run := operations_as_run(run))
+    assert "Conv" not in as_run
     assert ([task.precision for task in run.results.tasks], own_flags(run)) == (["int8"] * 2, [])
     scorecard = recil.evaluate(run.folder, scenes / "val")
     assert scorecard.accuracy == pytest.approx(series(run, "accuracy/top1")[-1])
@@ -159,10 +167,7 @@ def test_a_transformer_is_quantised_and_resamples_no_positions_for_each_photo(ph
     save_dinov2(tmp_path / "weights")
     run = small_run(photos, [3], method="layer-lda", backbone="./weights", deploy_precision="int8")
     assert (own_flags(run), series(run, "accuracy/top1")) == ([], [100])
-    options = onnxruntime.SessionOptions()
-    options.optimized_model_filepath, options.log_severity_level = "as-run.onnx", 4
-    onnxruntime.InferenceSession(run.folder / "model.onnx", options)
-    assert "Resize" not in {node.op_type for node in onnx.load("as-run.onnx").graph.node}
+    assert "Resize" not in operations_as_run(run)
 
 
 def test_the_int8_layer_is_close_to_the_product_whatever_a_rows_scale():

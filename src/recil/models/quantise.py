@@ -8,7 +8,12 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx
-from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
+from onnxruntime.quantization import (
+    CalibrationDataReader,
+    QuantType,
+    quant_pre_process,
+    quantize_static,
+)
 from torch import Tensor
 
 from recil.models.extractor import IMAGES
@@ -34,8 +39,10 @@ def quantised(graph: Graph, images: Tensor) -> Graph:
     model = onnx.load_from_string(graph.content)
     is_transformer = any(node.op_type == "LayerNormalization" for node in model.graph.node)
     with TemporaryDirectory() as folder, _without_root_logging():
+        # A layer whose weights pass through another node would stay in fp32.
+        quant_pre_process(model, folded := Path(folder, "folded.onnx"), skip_symbolic_shape=True)
         quantize_static(
-            model,
+            folded,
             path := Path(folder, "int8.onnx"),
             _Photos(images),
             op_types_to_quantize=list(_IN_A_TRANSFORMER if is_transformer else _IN_A_CONVNET),
