@@ -7,6 +7,7 @@ import torch
 
 from benchmarks.protocol import BATCH_SIZE, EPOCHS, IMAGE_COUNTS, LR, OLD_CLASSES, SIZE_PX
 from recil.config.resolve import resolve_settings
+from recil.data.decoding import Framing
 from recil.data.image_set import ImageSet
 from recil.data.pixel_store import PixelStore
 from recil.data.sources import FolderSource
@@ -31,7 +32,7 @@ DEFAULT_FAST = list(ENGINES)[-1]
 
 
 def ingest(photos, store_folder):
-    source, store = FolderSource(photos), PixelStore(store_folder, SIZE_PX)
+    source, store = FolderSource(photos), PixelStore(store_folder, Framing(SIZE_PX))
     files = sorted(file for file in source.files() if file.endswith(".jpg"))
     stored, _ = store.add(source, files, lambda count: None)
     rows = np.array([stored[file].row for file in files])

@@ -3,6 +3,7 @@
 import numpy as np
 from PIL import Image
 
+from recil.data.decoding import Framing
 from recil.data.demo import DemoSource
 
 SIZE_PX, BATCH_SIZE, EPOCHS, LR = 224, 16, 32, 0.01
@@ -27,7 +28,7 @@ def write_photos(folder, kind):
     for label, count in enumerate(IMAGE_COUNTS):
         (folder / f"{label:02}").mkdir()
         for shot in range(count):
-            drawn = demo.load(f"{parts[label]}/cluttered/{shot}", 256).square.resize(sides)
+            drawn = demo.load(f"{parts[label]}/cluttered/{shot}", Framing(256)).square.resize(sides)
             photo = Image.fromarray((np.asarray(drawn) + grain).clip(0, 255).astype(np.uint8))
             photo.save(folder / f"{label:02}/{shot:02}.jpg", quality=85)
     return folder

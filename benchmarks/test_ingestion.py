@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -13,11 +14,13 @@ from PIL import Image
 from benchmarks.learner import ingest
 from benchmarks.protocol import SIZE_PX
 from benchmarks.ratios import FIGURES
+from recil.config.settings import PhotoSettings
+from recil.data.reading import read_data
+from recil.data.sources import FolderSource
 
 KINDS = ["12 MP, 1 MB", "12 MP, 4 MB"]
 SCAN_AND_DECODE = """
 import sys, time
-from recil.support.progress import untracked
 from recil.config.resolve import resolve_settings
 from recil.data.catalog import build_catalog
 from recil.data.ingestion import ingest
@@ -67,3 +70,14 @@ def test_scanning_splitting_and_decoding_a_data_set(count, tmp_path):
     printed = subprocess.check_output([sys.executable, "-c", SCAN_AND_DECODE, tmp_path / "data"])
     seconds, peak_mb = map(float, printed.split())
     FIGURES[f"scanning and decoding {count:,} photos"] = (seconds, f"s, at most {peak_mb:.0f} MB")
+
+
+@pytest.mark.parametrize("count", [10_000, 100_000])
+def test_reading_a_table_of_labels(count, tmp_path, benchmark):
+    """Every folder has the same file names, and the table comes from another machine."""
+    files = [f"images/{number // 100}/{number % 100}.jpg" for number in range(count)]
+    rows = [f"/srv/{file},part {number % 50}" for number, file in enumerate(files)]
+    (tmp_path / "labels.csv").write_text("\n".join(["file,class", *rows]))
+    work = partial(read_data, FolderSource(tmp_path), [*files, "labels.csv"], PhotoSettings())
+    assert len(benchmark.pedantic(work, rounds=3).photos) == count
+    FIGURES[f"a table of {count:,} rows"] = (benchmark.stats["median"], "s")

@@ -18,7 +18,7 @@ import recil
 from benchmarks.commands import python, recil_command
 from benchmarks.protocol import write_plain_classes
 from benchmarks.ratios import FIGURES
-from recil.data.decoding import decode
+from recil.data.decoding import Framing, decode
 from recil.models.onnx_runner import Model
 from recil.runs.tracking.served import Served
 from recil.support.host import usable_cores
@@ -141,7 +141,7 @@ def test_predict_beside_decoding_alone(model_file, photos, kind):
 
     def decoded(path: Path):
         with path.open("rb") as stream:
-            return np.asarray(decode(stream, 192).square)
+            return np.asarray(decode(stream, Framing(192, "pad")).square)
 
     works = {
         "decoding alone": lambda: list(in_parallel(decoded, files, usable_cores())),

@@ -10,6 +10,8 @@ import recil
 from benchmarks.commands import python, recil_command
 from benchmarks.learner import DEVICE
 from benchmarks.ratios import FIGURES
+from recil.config.presets import RECOMMENDED
+from recil.models.build import build_backbone
 from recil.training.engine import has_bf16
 
 SCRIPT, MODEL, GOAL = Path(__file__).with_name("timm_finetuning.py"), "resnet18.a1_in1k", 70
@@ -25,6 +27,11 @@ SEEDS = 1, 2, 3
 @pytest.mark.parametrize("name", LEARNED)
 def test_time_to_accuracy_of_learn(name, real_photos, tmp_path):
     """The time is that of the whole command, with nothing decoded yet."""
+    if name == "learn":
+        try:
+            build_backbone(RECOMMENDED["backbone"], True, RECOMMENDED["image_size"])
+        except recil.InputError as error:
+            pytest.skip(error.cause)
     options = [*LEARNED[name], "--meter", "none", "--out", tmp_path / "run"]
     FIGURES[f"time of {name}"] = (recil_command("learn", real_photos, *options).wall_s, "s")
     summary = json.loads((tmp_path / "run/results.json").read_text())["summary"]

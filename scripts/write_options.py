@@ -39,7 +39,9 @@ ACCEPTED = {
     **dict.fromkeys(("increments", "joint_update"), "str | int | Sequence[int]"),
     **dict.fromkeys(("retire", "restore"), "str | Sequence[str]"),
     "rename": "str | Sequence[str] | Mapping[str, str]",
-    "sequence": "str | int",
+    **dict.fromkeys(("sequence", "bit_depth"), "str | int"),
+    "labels": "str | Path",
+    "region": "str | Sequence[float]",
     "grid": "str | Sequence[str] | Mapping[str, Any]",
 }
 PLAIN = {bool: "bool", int: "int", float: "float", str: "str", Path: "str | Path"}
@@ -65,7 +67,7 @@ def types_of(model, without=()):
 
 def several(name, one):
     """Return the type of an option to which a sweep can give several values."""
-    if name in (*NEVER_VARIED, "increments", "joint_update", "context_map"):
+    if name in (*NEVER_VARIED, "increments", "joint_update", "context_map", "region"):
         return one
     if one.startswith("Literal"):
         return "str | Sequence[str]"

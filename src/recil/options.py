@@ -12,6 +12,14 @@ class LearnOptions(TypedDict, total=False):
     config: str | Path | None
     device: str | None
     meter: str | None
+    labels: str | Path | None
+    zip_encoding: str | None
+    class_depth: int | None
+    context_map: str | Mapping[str, Any] | None
+    image_size: int | None
+    fit: Literal["squeeze", "pad", "crop"] | None
+    region: str | Sequence[float] | None
+    bit_depth: str | int | None
     test: str | Path | None
     method: str | Path | None
     method_settings: str | Mapping[str, Any] | None
@@ -22,7 +30,6 @@ class LearnOptions(TypedDict, total=False):
     joint_update: str | int | Sequence[int] | None
     context: str | None
     train_context: str | None
-    context_map: str | Mapping[str, Any] | None
     split: Literal["photo", "group", "session"] | None
     skip_unreadable: bool | None
     class_order: str | Path | None
@@ -31,11 +38,10 @@ class LearnOptions(TypedDict, total=False):
     backbone: str | Path | None
     pretrained: bool | None
     resnet18_weights: Literal["a1_in1k", "tv_in1k"] | None
-    image_size: int | None
     batch_size: int | None
     lr: float | None
     epoch_scale: float | None
-    augment: Literal["flip", "none", "crop"] | None
+    augment: Literal["flip", "none", "crop", "rotate"] | None
     memory_per_class: int | None
     memory_total: int | None
     engine: Literal["fast", "reference"] | None
@@ -59,6 +65,7 @@ class RunOptions(LearnOptions, total=False):
 
 class ResumeOptions(TypedDict, total=False):
     data: str | Path | None
+    labels: str | Path | None
     device: str | None
     method: str | Path | None
     test: str | Path | None
@@ -93,6 +100,8 @@ class PredictOptions(TypedDict, total=False):
 
 class EvaluateOptions(TypedDict, total=False):
     runtime: Literal["onnxruntime", "openvino"] | None
+    labels: str | Path | None
+    zip_encoding: str | None
     min_score: float | None
     skip_unreadable: bool | None
     refuse_known: float | None
@@ -102,6 +111,7 @@ class EvaluateOptions(TypedDict, total=False):
 
 class ExplainOptions(TypedDict, total=False):
     data: str | Path | None
+    labels: str | Path | None
     device: str | None
     method: str | Path | None
     count: int | None
@@ -109,12 +119,18 @@ class ExplainOptions(TypedDict, total=False):
 
 
 class InspectOptions(TypedDict, total=False):
+    labels: str | Path | None
+    zip_encoding: str | None
+    class_depth: int | None
+    context_map: str | Mapping[str, Any] | None
+    image_size: int | None
+    fit: Literal["squeeze", "pad", "crop"] | None
+    region: str | Sequence[float] | None
+    bit_depth: str | int | None
     metadata: str | Path | None
     decimal: Literal["point", "comma"] | None
-    context_map: str | Mapping[str, Any] | None
     split: Literal["photo", "group", "session"] | None
     backbone: str | Path | None
-    image_size: int | None
     photos_per_class: int | None
     device: str | None
     out: str | Path | None
@@ -146,6 +162,14 @@ class SweepOptions(CostOptions, total=False):
     config: str | Path | None
     device: str | Sequence[str] | None
     meter: str | None
+    labels: str | Path | Sequence[str | Path] | None
+    zip_encoding: str | Sequence[str] | None
+    class_depth: int | Sequence[int] | str | None
+    context_map: str | Mapping[str, Any] | None
+    image_size: int | Sequence[int] | str | None
+    fit: str | Sequence[str] | None
+    region: str | Sequence[float] | None
+    bit_depth: str | int | Sequence[str | int] | None
     test: str | Path | Sequence[str | Path] | None
     method: str | Path | Sequence[str | Path] | None
     method_settings: str | Mapping[str, Any] | None
@@ -156,7 +180,6 @@ class SweepOptions(CostOptions, total=False):
     joint_update: str | int | Sequence[int] | None
     context: str | Sequence[str] | None
     train_context: str | Sequence[str] | None
-    context_map: str | Mapping[str, Any] | None
     split: str | Sequence[str] | None
     skip_unreadable: bool | Sequence[bool] | str | None
     class_order: str | Path | Sequence[str | Path] | None
@@ -165,7 +188,6 @@ class SweepOptions(CostOptions, total=False):
     backbone: str | Path | Sequence[str | Path] | None
     pretrained: bool | Sequence[bool] | str | None
     resnet18_weights: str | Sequence[str] | None
-    image_size: int | Sequence[int] | str | None
     batch_size: int | Sequence[int] | str | None
     lr: float | Sequence[float] | str | None
     epoch_scale: float | Sequence[float] | str | None

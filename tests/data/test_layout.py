@@ -79,3 +79,50 @@ def test_what_is_left_out_is_named_but_system_files_are_not():
 def test_a_context_name_must_suit_a_metric_key():
     with pytest.raises(InputError, match="cannot be called"):
         ContextNames({"<img src=x>": ["a*"]})
+
+
+GROUPED = [f"{kind}/1.jpg" for kind in ("screws/m4", "screws/m5", "nuts/hex", "nuts/m4")]
+
+
+@pytest.mark.parametrize(("above", "depth"), [("", 1), ("export/", 2)])
+def test_folders_inside_the_classes_are_named_with_the_other_reading(above, depth):
+    files = [above + file for file in GROUPED[:3]]
+    outer = read_layout(files, ContextNames({}))
+    assert {photo.class_name for photo in outer.photos} == {"screws", "nuts"}
+    assert f"(hex, m4, m5), give --class-depth {depth + 1}" in outer.warnings[0]
+    assert outer.origin.endswith(
+        f"depth {depth}; those at depth {depth + 1} are ignored (hex, m4, m5)"
+    )
+    inner = read_layout(files, ContextNames({}), depth + 1)
+    assert ({photo.class_name for photo in inner.photos}, inner.warnings) == (
+        {"m4", "m5", "hex"},
+        [],
+    )
+    assert read_layout(files, ContextNames({}), depth).warnings == []
+
+
+def test_a_class_depth_leaves_the_split_out_and_names_classes_that_it_merges():
+    files = [f"{side}/{file}" for side in ("train", "val") for file in GROUPED]
+    layout = read_layout(files, ContextNames({}), 2)
+    assert {photo.class_name for photo in layout.photos} == {"m4", "m5", "hex"}
+    assert "one class, wherever they lie: m4." in layout.warnings[0]
+    with pytest.raises(InputError, match="no photo lies deeper than 2"):
+        read_layout(files, ContextNames({}), 3)
+
+
+def test_invar_100_as_its_authors_lay_it_out():
+    sides = {"train_resized_224": "train", "val_resized_224": "val"}
+    words = {
+        "white": "white",
+        "industrial": "stationary",
+        "with_hand": "handheld",
+        "messy": "cluttered",
+    }
+    names = ("Anlasser", "Zahnrad")
+    for pattern in ("InVar/{side}/{name}/{word}_3.jpg", "{side}/{name}/{word}/3.jpg"):
+        files = [
+            pattern.format(side=s, name=n, word=w) for s in sides for n in names for w in words
+        ]
+        assert read(files) == {
+            (n, c, s) for s in sides.values() for n in names for c in words.values()
+        }

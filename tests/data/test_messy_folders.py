@@ -17,7 +17,7 @@ import recil
 from recil.config.resolve import resolve_settings
 from recil.data import sources
 from recil.data.catalog import build_catalog
-from recil.data.decoding import decode
+from recil.data.decoding import Framing, decode
 from recil.data.ingestion import ingest
 from tests.support.photos import write_photo, write_photos
 from tests.support.runs import small_run, weights
@@ -63,7 +63,7 @@ GREY_WAYS = {
 
 def pixels(path, size_px=8):
     with Path(path).open("rb") as file:
-        return np.asarray(decode(file, size_px).square)
+        return np.asarray(decode(file, Framing(size_px)).square)
 
 
 def ingested(data, **options):
@@ -119,15 +119,46 @@ def test_what_is_transparent_becomes_white():
     assert pixels("cut out.png").min() == 255
 
 
-@pytest.mark.parametrize(("system", "encoding"), [(3, "utf-8"), (0, "cp850")], ids=["mac", "dos"])
-def test_umlauts_in_an_archive_that_does_not_mark_them(system, encoding):
-    name = "Müller/1.png".encode(encoding)
+def archive_with(name, system=0):
+    """An archive whose one name has these bytes, and is not marked as UTF-8."""
     member = zipfile.ZipInfo("X" * len(name))
     member.create_system = system
     with zipfile.ZipFile("a.zip", "w") as archive:
         archive.writestr(member, "")
     Path("a.zip").write_bytes(Path("a.zip").read_bytes().replace(b"X" * len(name), name))
-    assert sources.open_source("a.zip").files() == ["Müller/1.png"]
+    return "a.zip"
+
+
+@pytest.mark.parametrize("system", [3, 0], ids=["mac", "windows"])
+def test_utf_8_in_an_archive_that_does_not_mark_it(system):
+    source = sources.open_source(archive_with("Müller/1.png".encode(), system))
+    assert (source.files(), source.warnings) == (["Müller/1.png"], [])
+
+
+# In cp932, the second byte of 表 is a backslash.
+@pytest.mark.parametrize(("name", "encoding"), [("Øse/1.png", "cp850"), ("表/1.png", "cp932")])
+def test_another_encoding_is_offered_and_can_be_given(name, encoding):
+    archive = archive_with(name.encode(encoding))
+    (warning,) = sources.open_source(archive).warnings
+    assert "--zip-encoding" in warning
+    assert f"{encoding} ({name.partition('/')[0]})" in warning
+    assert sources.open_source(archive, encoding).files() == [name]
+    with pytest.raises(recil.InputError, match="is not in utf-8"):
+        sources.open_source(archive, "utf-8")
+
+
+def test_a_link_to_itself_is_named_and_skipped(tmp_path):
+    data = write_photos(tmp_path / "data", {"a": 5, "b": 5})
+    for link in (data / "a/loop.png", data / "loop"):
+        link.symlink_to(link.name)
+    with pytest.raises(
+        recil.InputError, match=r"a/loop.png \(Too many levels.*\n.*skip-unreadable"
+    ):
+        ingested(data)
+    run = small_run(data, [2], method="simplecil", skip_unreadable=True)
+    assert "a/loop.png" in str(run.results.data_warnings)
+    faults = [one.file for one in recil.predict(run.folder, data) if one.fault]
+    assert faults == [str(data / "a/loop.png")]
 
 
 def test_a_name_that_is_not_utf_8_can_be_stored(tmp_path):
@@ -145,7 +176,7 @@ def test_every_fault_is_named(tmp_path):
     (data / "train/a/link.png").symlink_to("nowhere")
     Image.open(data / "train/b/1.png").save(data / "val/b/copy.bmp")
     shutil.copy(data / "train/b/2.png", data / "train/c/copy.png")
-    Image.fromarray(np.full((9, 9), 4000, np.uint16)).save(data / "train/c/12 bits.png")
+    Image.new("L", (9, 9), 15).save(data / "train/c/dark.png")
 
     with pytest.raises(recil.InputError, match=r"cut.png \(.*truncated.*link.png \(not found"):
         ingested(data)
@@ -155,7 +186,7 @@ def test_every_fault_is_named(tmp_path):
     assert "cannot be decoded (2): train/a/cut.png" in unreadable
     assert "two classes (1): train/b/2.png = train/c/copy.png" in two_classes
     assert "and validation (1): train/b/1.png = val/b/copy.bmp" in both_sides
-    assert "nearly black (1): train/c/12 bits.png" in dark
+    assert "nearly black (1): train/c/dark.png" in dark
     assert ["too few" in warning for warning in small] == [True, True]
     assert ["identical photos" in str(task.flags) for task in run.results.tasks] == [False, True]
 

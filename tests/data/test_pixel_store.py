@@ -1,19 +1,26 @@
+import os
+import random
 from types import SimpleNamespace
 
 import pytest
 from PIL import Image
 
-from recil.data.pixel_store import PixelStore
+from recil.cli.main import main
+from recil.data.decoding import Framing
+from recil.data.pixel_cap import using_pixels
+from recil.data.pixel_store import open_store
 from recil.data.sources import FolderSource
+from recil.data.store_files import RECORD
 from recil.support.errors import InputError
+from recil.support.host import home_folder
 
 
 class CountingSource(FolderSource):
     decoded = 0
 
-    def load(self, file, size_px):
+    def decode(self, content, framing):
         self.decoded += 1
-        return super().load(file, size_px)
+        return super().decode(content, framing)
 
     def paint(self, file, grey):
         Image.new("L", (9, 7), grey).save(self.root / file)
@@ -28,9 +35,17 @@ def source(tmp_path):
 
 
 def greys(source, *files, size_px=4):
-    store = PixelStore(source.root, size_px)
+    store = open_store(Framing(size_px))
     stored, _ = store.add(source, files, lambda count: None)
     return store.pixels()[[stored[file].row for file in files]].mean((1, 2, 3)).tolist()
+
+
+def store_files():
+    return [home_folder("pixels") / f"4px-squeeze.{kind}" for kind in ("squares", "records")]
+
+
+def sizes():
+    return [path.stat().st_size for path in store_files()]
 
 
 def test_a_photo_is_decoded_once_for_each_size(source):
@@ -50,8 +65,8 @@ def test_a_changed_photo_is_decoded_again(source):
 
 def test_half_a_row_from_a_crash_shifts_nothing(source):
     greys(source, "a.png")
-    for name in ("4px.pixels", "4px.index"):
-        with (source.root / name).open("ab") as file:
+    for path in store_files():
+        with path.open("ab") as file:
             file.write(b"torn")
     assert greys(source, "b.png", "a.png") == [20, 10]
     assert greys(source, "b.png") == [20]
@@ -61,7 +76,7 @@ def test_half_a_row_from_a_crash_shifts_nothing(source):
 def test_corrupt_photos_are_named_and_the_others_kept(source):
     (source.root / "bad.png").write_text("no image")
     files = ["a.png", "bad.png", "gone.png", "b.png"]
-    _, faults = PixelStore(source.root, 4).add(source, files, lambda count: None)
+    _, faults = open_store(Framing(4)).add(source, files, lambda count: None)
     assert faults == {"bad.png": "not an image", "gone.png": "not found"}
     source.decoded = 0
     assert greys(source, "a.png", "b.png") == [10, 20]
@@ -73,3 +88,71 @@ def test_a_disk_too_small_is_refused_before_decoding(source, monkeypatch):
     with pytest.raises(InputError, match="larger disk"):
         greys(source, "a.png", "b.png")
     assert source.decoded == 0
+
+
+def test_new_permissions_and_new_names_add_nothing(source):
+    greys(source, "a.png", "b.png")
+    before = sizes()
+    (source.root / "a.png").chmod(0o600)
+    (source.root / "b.png").rename(source.root / "moved.png")
+    assert greys(source, "moved.png", "a.png") == [20, 10]
+    assert (sizes(), source.decoded) == (before, 2)
+    source.read = None  # they are known under their new status, and need not be read again
+    assert greys(source, "moved.png", "a.png") == [20, 10]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_damage_is_noticed_and_mended(source, seed):
+    dice, names = random.Random(seed), [f"{grey}.png" for grey in range(1, 9)]
+    for grey, name in enumerate(names, 1):
+        source.paint(name, grey)
+    greys(source, *names)
+    path = store_files()[seed % 2]
+    content, cut = bytearray(path.read_bytes()), dice.randrange(path.stat().st_size)
+    zeroed, flipped = content[:cut].ljust(len(content), b"\0"), content.copy()
+    flipped[cut] ^= 1 << dice.randrange(8)
+    path.write_bytes([zeroed, content[:cut], flipped][seed // 2 % 3])
+    assert greys(source, *names) == list(range(1, 9))
+
+
+ROW_GB = (4 * 4 * 3 + RECORD.itemsize) / 1e9
+
+
+def test_the_least_recently_used_go_once_no_command_needs_them(source, monkeypatch):
+    monkeypatch.setenv("RECIL_CACHE_GB", str(2.5 * ROW_GB))
+    source.paint("c.png", 30)
+    with using_pixels():
+        with using_pixels():
+            for name in ("a.png", "b.png", "c.png", "a.png"):
+                greys(source, name)
+        assert len(open_store(Framing(4)).pixels()) == 3
+    assert len(open_store(Framing(4)).pixels()) == 2
+    assert (greys(source, "c.png", "a.png"), source.decoded) == ([30, 10], 3)
+    assert (greys(source, "b.png"), source.decoded) == ([20], 4)
+
+
+def test_a_command_shows_and_empties_the_stores_unless_they_are_in_use(source, capsys):
+    greys(source, "a.png", "b.png")
+    with using_pixels():
+        assert (main(["cache"]), main(["cache", "--empty"])) == (0, 2)
+    shown = capsys.readouterr()
+    assert "4px-squeeze" in shown.out
+    assert "of at most 20.0 GB" in shown.out
+    assert "Another recil" in shown.err
+    assert main(["cache", "--empty"]) == 0
+    assert not any(path.exists() for path in store_files())
+    assert greys(source, "b.png") == [20]
+
+
+def test_an_older_releases_store_is_not_read_and_goes_once_it_is_idle(source):
+    older = [home_folder("pixels") / name for name in ("4px.pixels", "4px.index")]
+    for path in older:
+        path.write_bytes(bytes(4800))
+    with using_pixels():
+        assert greys(source, "a.png") == [10]
+    assert all(path.exists() for path in older)
+    for path in older:
+        os.utime(path, (0, 0))
+    with using_pixels():
+        pass
+    assert not any(path.exists() for path in older)

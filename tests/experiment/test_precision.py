@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import recil
-from recil.data.decoding import decode
+from recil.data.decoding import Framing, decode
 from recil.experiment.variants import Choices, choose
 from recil.models.graph import Graph
 from recil.models.int8_layer import Int8Layer
@@ -48,7 +48,7 @@ def operations_as_run(run):
 
 
 def squares(paths):
-    return np.stack([np.asarray(decode(path.open("rb"), 16).square) for path in paths])
+    return np.stack([np.asarray(decode(path.open("rb"), Framing(16)).square) for path in paths])
 
 
 def logits(run, paths):

@@ -22,5 +22,10 @@ def inspect(**options: Any) -> None:
     from recil.support.console import say
 
     found = recil.inspect(**options)
-    lines = [f"{found.title}: {found.headline}", found.upper_bound, *found.problems]
+    lines = [
+        f"{found.title}: {found.headline}",
+        f"{found.class_origin}.",
+        found.upper_bound,
+        *found.problems,
+    ]
     say("\n".join([*filter(None, lines), f"The page: {found.page}"]))

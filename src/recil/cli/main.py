@@ -18,7 +18,7 @@ from recil.version import __version__
 _COMMANDS = {
     "I have photos": ("inspect", "learn", "evaluate", "predict", "explain", "update"),
     "I compare methods": ("run", "sweep", "compare", "plan", "contexts"),
-    "Set-up and recovery": ("doctor", "baseline", "plug_sim", "docker", "resume", "sync"),
+    "Set-up and recovery": ("doctor", "baseline", "plug_sim", "docker", "resume", "sync", "cache"),
 }
 _COMPLETION_VARIABLE = "_RECIL_COMPLETE"
 

@@ -12,6 +12,7 @@ from recil.support.files import absolute
 # The settings that take a path, each with the keywords that it accepts instead of one.
 _PATH_SETTINGS = {
     "data": ("demo", "invar100"),
+    "labels": ("auto", "none"),
     "test": ("none",),
     "threshold_photos": ("none",),
     "review": (),

@@ -48,6 +48,7 @@ RECOMMENDED: dict[str, Any] = {
     "method": "layer-lda",
     "backbone": "timm:mobilenetv3_large_100.ra_in1k",
     "image_size": 192,
+    "fit": "pad",
     "unknown": True,
     "inference_seconds": 10,
 }

@@ -6,6 +6,7 @@ its `--help` text, and its `title` starts a group of options there. After a chan
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -20,7 +21,9 @@ from recil.support.files import absolute
 Experiment = Literal["exp1", "exp2", "exp3", "exp4", "custom"]
 # The settings that name a folder, and take `none` for having no such folder.
 OPTIONAL_FOLDERS = ("test", "threshold_photos")
-Augment = Literal["flip", "none", "crop"]
+# What a stored run did, if it is from before these settings.
+BEFORE_THE_SETTING = {"labels": "none", "zip_encoding": "cp437", "bit_depth": 16}
+Augment = Literal["flip", "none", "crop", "rotate"]
 
 
 def _as_text(value: Any) -> str:
@@ -52,6 +55,33 @@ def _pairs(value: Any) -> Any:
     return {name: values[0] if len(values) == 1 else values for name, values in pairs.items()}
 
 
+def _region(value: Any) -> tuple[float, ...]:
+    with suppress(ValueError):
+        left, top, right, bottom = map(float, _as_text(value).split(","))
+        if 0 <= left < right <= 1 and 0 <= top < bottom <= 1:
+            return left, top, right, bottom
+    raise ValueError(
+        "Give LEFT,TOP,RIGHT,BOTTOM, each from 0 to 1: pixels divided by the width or the height. "
+        "The upper right quarter is 0.5,0,1,0.5."
+    )
+
+
+def _bit_depth(value: Any) -> int | str:
+    text = str(value).strip().lower()
+    if text == "auto" or (text.isdecimal() and 8 <= int(text) <= 16):
+        return text if text == "auto" else int(text)
+    raise ValueError("Give auto, or a number of bits from 8 to 16.")
+
+
+def _encoding(value: Any) -> str:
+    if (name := str(value).strip().lower()) != "auto":
+        try:
+            b"a".decode(name, "ignore")
+        except LookupError:
+            raise ValueError("Give auto, or an encoding such as cp850, cp932 or utf-8.") from None
+    return name
+
+
 any_case = BeforeValidator(lambda value: str(value).strip().lower())
 _text = BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)
 # Names are lower-cased, except those with `:` or `/`, such as timm:NAME and FILE.py:Class.
@@ -64,6 +94,8 @@ _Globs = Annotated[list[str], BeforeValidator(lambda one: [one] if isinstance(on
 ContextMap = Annotated[dict[str, _Globs], BeforeValidator(_pairs)]
 SplitUnit = Annotated[Literal["photo", "group", "session"], any_case]
 DeployPrecision = Annotated[Literal["fp32", "int8", "auto"], any_case]
+Fit = Annotated[Literal["squeeze", "pad", "crop"], any_case]
+ZipEncoding = Annotated[str, BeforeValidator(_encoding)]
 RefusedPercent = Annotated[float, Field(ge=0, le=50)]
 AbsolutePath = Annotated[Path, AfterValidator(absolute)]
 
@@ -72,6 +104,46 @@ class Declared(BaseModel):
     """The base class of all settings. They are immutable, and unknown names are errors."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class LabelSettings(Declared):
+    """The settings that say how files and their labels are found."""
+
+    labels: Annotated[str, _text] = Field(
+        "auto",
+        min_length=1,
+        title="Labels",
+        description="a CSV, Label Studio or CVAT file of labels; auto finds one in the data, and "
+        "none reads the folders alone",
+    )
+    zip_encoding: ZipEncoding = Field(
+        "auto", description="of the names in a zip that does not state it, such as cp850 or cp932"
+    )
+
+
+class PhotoSettings(LabelSettings):
+    """The settings that say what a data set's photos show, and how they become squares."""
+
+    class_depth: int | None = Field(
+        None,
+        ge=1,
+        description="which level of folders names the classes; train/ and val/ do not count",
+    )
+    context_map: ContextMap = Field(
+        {}, description="each context's folder or file names, such as lab=cam1_*,line=cam2_*"
+    )
+    image_size: int = Field(
+        224, ge=16, le=2048, title="From a photo to a square", description="its side, in pixels"
+    )
+    fit: Fit = Field(
+        "squeeze", description="squeeze distorts a photo, pad adds grey bars, and crop cuts it"
+    )
+    region: Annotated[tuple[float, float, float, float], BeforeValidator(_region)] | None = Field(
+        None, description="use only LEFT,TOP,RIGHT,BOTTOM, as shares of the sides: 0.5,0,1,0.5"
+    )
+    bit_depth: Annotated[int | Literal["auto"], BeforeValidator(_bit_depth)] = Field(
+        "auto", description="the camera's, for 16-bit files; auto is the least that holds them all"
+    )
 
 
 class MeterSettings(Declared):
@@ -105,6 +177,9 @@ class StoredRunSettings(Declared):
     data: Annotated[str, _text] | None = Field(
         None, title="What has changed since the run", description="where the photos are now"
     )
+    labels: Annotated[str, _text] | None = Field(
+        None, min_length=1, description="where the file of labels is now, or auto or none"
+    )
     device: Device | None = Field(None, description="auto, cpu, cuda or cuda:N")
     method: Name | None = Field(None, description="where the run's own FILE.py:Class is now")
 
@@ -119,7 +194,7 @@ class ResumeSettings(StoredRunSettings):
     )
 
 
-class Settings(MeterSettings):
+class Settings(PhotoSettings, MeterSettings):
     """All the settings of one run."""
 
     experiment: Annotated[Experiment, any_case]
@@ -165,9 +240,6 @@ class Settings(MeterSettings):
         None, title="Photos and their order", description="use only photos taken in this context"
     )
     train_context: str | None = Field(None, description="train on this context, validate on all")
-    context_map: ContextMap = Field(
-        {}, description="each context's folder or file names, such as lab=cam1_*,line=cam2_*"
-    )
     split: SplitUnit = Field(
         "photo",
         description="what to hold out for validation if the data has no split: single photos, "
@@ -189,12 +261,15 @@ class Settings(MeterSettings):
     resnet18_weights: Annotated[Literal["a1_in1k", "tv_in1k"], any_case] = Field(
         "a1_in1k", description="timm's weights for a pretrained resnet18; tv_in1k fine-tunes better"
     )
-    image_size: int = Field(224, ge=16, le=2048, description="resize photos to N x N pixels")
-    batch_size: int = Field(16, ge=2, description="images per training step")
+    batch_size: int = Field(16, ge=2, le=1_000_000, description="images per training step")
     lr: float = Field(0.1, gt=0, description="the main learning rate")
-    epoch_scale: float = Field(1, gt=0, description="multiplies all epochs and milestones")
+    epoch_scale: float = Field(
+        1, gt=0, le=10_000, description="multiplies all epochs and milestones"
+    )
     augment: Annotated[Augment, any_case] = Field(
-        "flip", description="flip makes left- and right-handed parts look alike; crop also flips"
+        "flip",
+        description="flip makes left- and right-handed parts look alike; crop also flips; rotate "
+        "turns a photo by any angle, and does not flip",
     )
     memory_per_class: int | None = Field(None, ge=1, description="exemplars (old images) per class")
     memory_total: int | None = Field(None, ge=1, description="exemplars (old images) in total")

@@ -38,7 +38,7 @@ def audit(catalog: Catalog, stored: Mapping[str, Stored]) -> Catalog:
     if dark := [one.file for one in photos if stored[one.file].brightest < _NEARLY_BLACK]:
         warnings.append(
             f"photos are nearly black ({len(dark):,}): {name_some(dark)}. "
-            "If they hold 10 or 12 bits in a 16-bit file, scale them to the full range."
+            "If they hold 10 or 12 bits in a 16-bit file, a new run needs that --bit-depth."
         )
     for what, small in small_classes(in_use).items():
         warnings.append(

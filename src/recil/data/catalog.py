@@ -6,10 +6,13 @@ from dataclasses import dataclass, field, replace
 from recil.config.increments import Increments
 from recil.config.settings import Settings
 from recil.data.class_order import order_classes
-from recil.data.contexts import ContextNames
-from recil.data.layout import as_text, read_layout
+from recil.data.decoding import FULL_DEPTH
+from recil.data.framing import find_bit_depth, framing_of
+from recil.data.layout import as_text
 from recil.data.photo import Photo, by_class
-from recil.data.sources import Source, open_source
+from recil.data.reading import check_single_class, read_data
+from recil.data.source import Source
+from recil.data.sources import open_source
 from recil.data.split import assign_splits
 from recil.support.errors import InputError, name_some, suggest
 
@@ -32,6 +35,13 @@ class Catalog:
     # Each retired class, with the digests of the photos that its folder had when it was retired.
     retired: dict[str, list[str]] = field(default_factory=dict)
     former_names: dict[str, str] = field(default_factory=dict)  # -> the class's name today
+    is_from_table: bool = False  # whether a table gave the classes, and not the folders
+    bit_depth: int = FULL_DEPTH  # what `--bit-depth auto` has found
+
+    def settled(self, settings: Settings) -> Settings:
+        """Resolve `--bit-depth auto`, so that the run records its depth and keeps it."""
+        is_open = settings.bit_depth == "auto"
+        return settings.model_copy(update={"bit_depth": self.bit_depth}) if is_open else settings
 
     def answered_labels(self, class_count: int) -> list[int]:
         """Return the labels, of the first `class_count`, whose classes are not retired."""
@@ -62,9 +72,11 @@ class Catalog:
 
 
 def build_catalog(settings: Settings) -> Catalog:
-    source = open_source(settings.data)
-    layout = read_layout(source.files(), ContextNames(settings.context_map))
+    source = open_source(settings.data, settings.zip_encoding)
+    layout = read_data(source, source.files(), settings)
     layout.require_photos(settings.data)
+    is_named = bool(settings.class_depth) or settings.class_order not in ("sorted", "shuffled")
+    check_single_class(layout, source, is_named, is_counted=bool(settings.increments))
     found = {photo.class_name for photo in layout.photos}
     classes = order_classes(found, settings.class_order, settings.order_seed)
     sequence = Increments.parse(settings.increments or str(len(classes)))
@@ -73,17 +85,28 @@ def build_catalog(settings: Settings) -> Catalog:
     if context := settings.context or settings.train_context:
         _require_context(layout.photos, context)
 
-    catalog, how = split_catalog(source, classes, layout.photos, settings)
+    members = by_class(layout.photos)
+    used = [photo for name in classes for photo in members[name]]
+    bit_depth, of_depth = find_bit_depth(source, used, settings)
+    settings = settings.model_copy(update={"bit_depth": bit_depth})
+    catalog, how = split_catalog(source, classes, used, settings)
     notes = [
         f"{as_text(source.name)}{' (synthetic)' if source.synthetic else ''}: "
         f"{len(classes)} of {len(found)} classes, "
         f"{len(catalog.train):,} training and {len(catalog.val):,} validation photos ({how})",
+        f"{layout.origin}.",
         f"Classes: {name_some(classes)}",
         *_describe_contexts(layout.photos, mapped=bool(settings.context_map)),
     ]
     catalog.require_every_class(context, settings.context)
-    warnings = layout.warnings + catalog.warnings
-    return replace(catalog, increments=increments, notes=notes, warnings=warnings)
+    return replace(
+        catalog,
+        increments=increments,
+        notes=notes,
+        warnings=layout.warnings + of_depth + catalog.warnings,
+        is_from_table=layout.is_from_table,
+        bit_depth=bit_depth,
+    )
 
 
 def split_catalog(
@@ -92,7 +115,9 @@ def split_catalog(
     """Return a catalog with `classes` as one task, and a phrase that says how it was split."""
     members = by_class(photos)
     used = [photo for name in classes for photo in members[name]]
-    used, how, one_session, single = assign_splits(used, source, settings.split)
+    used, how, one_session, single = assign_splits(
+        used, source, framing_of(settings), settings.split
+    )
     warning = f"{_ONE_BURST}: {name_some(single, most=20)}. Photograph it in other poses."
     warnings, flags = ([warning], {_ONE_BURST: single}) if single else ([], {})
     train_context = settings.context or settings.train_context

@@ -9,7 +9,7 @@ from recil.support.errors import InputError
 # InVar-100's contexts, with the other names that its authors' code has for them.
 _KNOWN_WORDS = {
     "white": ("white",),
-    "stationary": ("stationary",),
+    "stationary": ("stationary", "industrial"),
     "handheld": ("handheld", "hand[_ -]held", "with[_ -]hand"),
     "cluttered": ("cluttered", "messy"),
 }
@@ -20,16 +20,20 @@ _KNOWN_GLOBS = {
 }
 
 
+def require_context_name(name: str, where: str) -> None:
+    # The name becomes part of a metric's key, and MLflow allows few characters there.
+    if not re.fullmatch(r"\w[\w .-]{0,99}", name):
+        raise InputError(
+            f"A context cannot be called {name!r}.",
+            f"{where}, name it with letters, digits, spaces, '-', '_' and '.'.",
+        )
+
+
 class ContextNames:
     def __init__(self, globs: Mapping[str, Sequence[str]]) -> None:
         """Use the user's context map `globs`, or InVar-100's context names if it is empty."""
         for context in globs:
-            # The name becomes part of a metric's key, and MLflow allows few characters there.
-            if not re.fullmatch(r"\w[\w .-]{0,99}", context):
-                raise InputError(
-                    f"A context cannot be called {context!r}.",
-                    "In --context-map, name it with letters, digits, spaces, '-', '_' and '.'.",
-                )
+            require_context_name(context, "In --context-map")
         self._globs = globs or _KNOWN_GLOBS
 
     def find(self, *names: str) -> str | None:

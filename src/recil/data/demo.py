@@ -5,8 +5,9 @@ from random import Random
 
 from PIL import Image, ImageDraw
 
-from recil.data.decoding import Decoded
+from recil.data.decoding import Decoded, Framing, framed
 from recil.data.demo_parts import FINISHES, SHAPES, Colour, silhouette
+from recil.data.source import Source
 
 PHOTOS_PER_CONTEXT = 15
 # Part of every fingerprint. Increase it when the drawing changes, or stored pixels go stale.
@@ -21,7 +22,7 @@ _SCENES: dict[str, tuple[Colour, float, float]] = {
 _SKIN = (222, 172, 140)
 
 
-class DemoSource:
+class DemoSource(Source):
     name = "demo"
     synthetic = True
 
@@ -47,11 +48,16 @@ class DemoSource:
     def last_change_s(self, files: Sequence[str]) -> float:
         return 0
 
-    def load(self, file: str, size_px: int) -> Decoded:
+    def read(self, file: str) -> bytes:
+        return self.fingerprint(file).encode()
+
+    def decode(self, content: bytes, framing: Framing) -> Decoded:
+        file = content.decode().rpartition(" ")[2]
         part, context, _ = file.split("/")
         shape, finish = self._parts[part]
         # Drawn at twice the size, since Pillow does not anti-alias polygons.
-        return Decoded(_photograph(shape, finish, context, 2 * size_px, Random(file)).reduce(2))
+        drawn = _photograph(shape, finish, context, 2 * framing.size_px, Random(file))
+        return Decoded(framed(drawn, framing) if framing.region else drawn.reduce(2))
 
 
 def _photograph(shape: str, finish: str, context: str, size_px: int, rng: Random) -> Image.Image:

@@ -8,19 +8,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from recil.config.settings import Settings
+from recil.config.settings import LabelSettings, Settings
 from recil.data.catalog import Catalog
-from recil.data.ingestion import (
-    decode_photos,
-    left_out_as_unreadable,
-    open_store,
-    rows_of,
-    with_digests,
-)
-from recil.data.labelled import read_labelled
+from recil.data.framing import framing_of
+from recil.data.ingestion import left_out_as_unreadable, rows_of, with_digests
+from recil.data.labelled import Labelled, read_labelled
 from recil.data.likeness import alike, thumbnails_of
 from recil.data.photo import Photo, by_class
-from recil.data.pixel_store import PixelStore
+from recil.data.pixel_store import PixelStore, decode_photos, open_store
 from recil.support.errors import InputError, name_some
 
 
@@ -32,6 +27,14 @@ class HeldOut:
     rows: Mapping[str, int]  # each file's row in the pixel store
     seen: Mapping[str, str]  # test file -> the photo that it repeats, if that inflates the accuracy
     warnings: list[str]
+
+
+def read_held_out(folder: Path, settings: Settings, catalog: Catalog) -> Labelled:
+    """List the photos of another folder than the data. Any table of their labels lies in it."""
+    classes = [name for name in catalog.classes if name not in catalog.retired]
+    labels = "none" if settings.labels == "none" else "auto"
+    found = LabelSettings(labels=labels, zip_encoding=settings.zip_encoding)
+    return read_labelled(folder, classes, catalog.former_names, found)
 
 
 def load_held_out(
@@ -52,10 +55,10 @@ def load_held_out(
             f"{folder} lies in the data, so the run would train on it.", "Move it out of the data."
         )
     classes = [name for name in catalog.classes if name not in catalog.retired]
-    source, found, warnings = read_labelled(folder, classes, catalog.former_names)
+    source, found, warnings = read_held_out(folder, settings, catalog)
     members = by_class(photo for photo in found if photo.class_name not in catalog.retired)
     wanted = [photo for name in classes for photo in members.pop(name, [])]
-    stored, faults = decode_photos(source, wanted, settings.image_size)
+    stored, faults = decode_photos(source, wanted, framing_of(settings))
     warnings += left_out_as_unreadable(faults, settings.skip_unreadable)
     if not (photos := with_digests(wanted, stored)):
         raise InputError(f"No photo of {folder} can be decoded.", "Name other photos.")
@@ -68,7 +71,7 @@ def load_held_out(
         warnings.append(
             f"classes have no test photo ({len(untested):,}): {name_some(untested, 20)}"
         )
-    store = open_store(settings.image_size)
+    store = open_store(framing_of(settings))
     squares = store.pixels()
     small = thumbnails_of(squares[stored[photo.file].row] for photo in photos)
     thumbnails = {one.file: (one.class_name, own) for one, own in zip(photos, small, strict=True)}

@@ -6,25 +6,10 @@ from dataclasses import replace
 from recil.config.settings import Settings
 from recil.data.audit import audit
 from recil.data.catalog import Catalog
+from recil.data.framing import framing_of
 from recil.data.photo import Photo
-from recil.data.pixel_store import PixelStore, Stored
-from recil.data.sources import Source
+from recil.data.pixel_store import Stored, decode_photos
 from recil.support.errors import InputError, name_some
-from recil.support.host import home_folder
-from recil.support.progress import reporting_progress
-
-
-def open_store(size_px: int) -> PixelStore:
-    return PixelStore(home_folder("pixels"), size_px)
-
-
-def decode_photos(
-    source: Source, photos: Sequence[Photo], size_px: int
-) -> tuple[dict[str, Stored], dict[str, str]]:
-    """Decode photos into the store. Return the stored ones and the others' errors, by file."""
-    files = [photo.file for photo in photos]
-    with reporting_progress("Decoding photos", len(files)) as progress:
-        return open_store(size_px).add(source, files, progress.advance)
 
 
 def with_digests(photos: Sequence[Photo], stored: Mapping[str, Stored]) -> list[Photo]:
@@ -38,7 +23,9 @@ def rows_of(stored: Mapping[str, Stored]) -> dict[str, int]:
 
 def ingest(catalog: Catalog, settings: Settings) -> tuple[Catalog, dict[str, int]]:
     """Decode and audit the photos. Return the updated catalog and each file's row in the store."""
-    stored, faults = decode_photos(catalog.source, catalog.photos, settings.image_size)
+    stored, faults = decode_photos(
+        catalog.source, catalog.photos, framing_of(catalog.settled(settings))
+    )
     warnings = catalog.warnings + left_out_as_unreadable(faults, settings.skip_unreadable)
     train, val = with_digests(catalog.train, stored), with_digests(catalog.val, stored)
     catalog = replace(catalog, train=train, val=val, warnings=warnings)

@@ -7,12 +7,19 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 from zipfile import is_zipfile
 
+from recil.config.settings import LabelSettings
+from recil.data.contexts import ContextNames
 from recil.data.decoding import IMAGE_SUFFIXES
-from recil.data.layout import VALIDATION_NAMES, as_text, has_own_split, is_photo
+from recil.data.labels.row import means_unlabelled
+from recil.data.layout import VALIDATION_NAMES, Layout, as_text, has_own_split, is_photo, split_word
 from recil.data.photo import Photo
-from recil.data.sources import Source, open_source
+from recil.data.reading import blame_other_files, read_tables
+from recil.data.source import Source
+from recil.data.sources import open_source
 from recil.support.errors import InputError, name_some, suggest
 from recil.support.folder_walk import is_system_name
+
+_OTHER_PARTS = "in other parts of its own split"
 
 
 class Labelled(NamedTuple):
@@ -22,52 +29,68 @@ class Labelled(NamedTuple):
 
 
 def read_labelled(
-    path: Path, classes: Collection[str], former_names: Mapping[str, str] = {}
+    path: Path, classes: Collection[str], former_names: Mapping[str, str], settings: LabelSettings
 ) -> Labelled:
     """List the photos in a folder or zip. Raise `InputError` if none is of one of `classes`.
 
-    The class folders are those at the depth where `classes` occur, whatever lies above or below.
-    A folder may still have one of its class's `former_names`.
+    A table or a folder may still have one of a class's `former_names`.
     """
     if not (path.is_dir() or is_zipfile(path)):
         fault = "is neither a folder nor a zip archive" if path.exists() else "does not exist"
         raise InputError(f"{path} {fault}.", "Name a folder that has a folder for each class.")
-    source = open_source(str(path))
-    folders = {
-        file: tuple(former_names.get(name, name) for name in parts[:-1])
-        for file in sorted(filter(is_photo, source.files()), key=as_text)
-        if not any(map(is_system_name, parts := PurePosixPath(as_text(file)).parts))
-    }
-    depth = _class_depth(path, list(folders.values()), {*classes})
-    unlabelled = [file for file, names in folders.items() if len(names) <= depth]
-    unused = []
-    if has_own_split(folders):
-        above = {file: {*file.lower().split("/")} for file in folders}
-        used = next(
-            name for name in VALIDATION_NAMES[::-1] if any(name in one for one in above.values())
-        )
-        unused = [file for file in folders if used not in above[file]]
-    left_out = {*unlabelled, *unused}
-    photos = [
-        Photo(
-            file,
-            next((name for name in names[depth:] if name in classes), names[depth]),
-            None,
-            None,
-        )
-        for file, names in folders.items()
-        if file not in left_out
-    ]
+    source = open_source(str(path), settings.zip_encoding)
+    files = source.files()
+    layout, faults = read_tables(
+        source, files, settings.labels, ContextNames({}), is_for_testing=True
+    )
+    if layout is None:
+        try:
+            layout = _in_folders(path, files, classes, former_names)
+        except InputError:
+            blame_other_files(source, files, faults)
+            raise
+    layout.require_photos(str(path))
+    photos = []
+    for photo in layout.photos:
+        name = former_names.get(photo.class_name, photo.class_name)
+        if photo.split == "train":
+            layout.leave_out(photo.file, _OTHER_PARTS)
+        elif means_unlabelled(name) and name not in classes:
+            layout.leave_out(photo.file, "unlabelled")
+        else:
+            photos.append(Photo(photo.file, name, None, None))
     _require_learned(path, {photo.class_name for photo in photos}, classes)
     warnings = [
         f"left out of {as_text(source.name)}, {reason} ({len(files):,}): {name_some(files, 3)}"
-        for reason, files in (
-            ("outside the class folders", unlabelled),
-            ("in other parts of its own split", unused),
-        )
-        if files
+        for reason, files in layout.left_out.items()
     ]
-    return Labelled(source, photos, warnings + _misspelt_classes(photos, classes))
+    return Labelled(
+        source, photos, [*source.warnings, *warnings, *_misspelt_classes(photos, classes)]
+    )
+
+
+def _in_folders(
+    path: Path, files: list[str], classes: Collection[str], former_names: Mapping[str, str]
+) -> Layout:
+    """Take the folders at the depth where `classes` occur, whatever lies above or below."""
+    folders = {
+        file: tuple(former_names.get(name, name) for name in parts[:-1])
+        for file in sorted(filter(is_photo, files), key=as_text)
+        if not any(map(is_system_name, parts := PurePosixPath(as_text(file)).parts))
+    }
+    depth, layout = _class_depth(path, list(folders.values()), {*classes}), Layout()
+    above = {file: {*map(split_word, file.split("/"))} for file in folders}
+    words = set().union(*above.values()) if has_own_split(folders) else set()
+    used = next((name for name in VALIDATION_NAMES[::-1] if name in words), None)
+    for file, names in folders.items():
+        if len(names) <= depth:
+            layout.leave_out(file, "outside the class folders")
+        elif used and used not in above[file]:
+            layout.leave_out(file, _OTHER_PARTS)
+        else:
+            name = next((name for name in names[depth:] if name in classes), names[depth])
+            layout.photos.append(Photo(file, name, None, None))
+    return layout
 
 
 def _class_depth(path: Path, folders: Sequence[tuple[str, ...]], classes: set[str]) -> int:

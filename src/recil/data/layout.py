@@ -1,8 +1,9 @@
 """Reads class, context and split from the paths of a data set's files."""
 
+import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
@@ -27,6 +28,13 @@ class Layout:
     photos: list[Photo] = field(default_factory=list)
     left_out: dict[str, list[str]] = field(default_factory=dict)  # reason -> files
     empty_folders: list[str] = field(default_factory=list)  # folders that hold no photo
+    origin: str = ""  # where the classes were read from, as a sentence
+    class_depth: int | None = None  # None if they are from a table
+    doubts: list[str] = field(default_factory=list)  # other ways in which it could be read
+
+    @property
+    def is_from_table(self) -> bool:
+        return self.class_depth is None
 
     def leave_out(self, file: str, reason: str) -> None:
         self.left_out.setdefault(reason, []).append(file)
@@ -39,13 +47,14 @@ class Layout:
         ]
         if empty := self.empty_folders:
             warnings.append(f"folders hold no photo ({len(empty):,}): {name_some(empty, most=20)}")
-        return warnings
+        return self.doubts + warnings
 
     def require_photos(self, data: str) -> None:
         if not self.photos:
             raise InputError(
                 "\n".join([f"There are no class folders with photos in {data}.", *self.warnings]),
-                f"Put each class's photos ({' '.join(IMAGE_SUFFIXES)}) into a folder of its own.",
+                f"Put each class's photos ({' '.join(IMAGE_SUFFIXES)}) into a folder of its own, "
+                "or give --labels a table of files and classes.",
             )
 
 
@@ -58,7 +67,8 @@ def as_text(name: str) -> str:
     return unicodedata.normalize("NFC", escaped)
 
 
-def read_layout(files: list[str], contexts: ContextNames) -> Layout:
+def read_layout(files: list[str], contexts: ContextNames, class_depth: int | None = None) -> Layout:
+    """Read the class folders. `class_depth` counts from 1, and leaves the split's folders out."""
     layout = Layout()
     folders: _Folders = {}
     all_folders: set[tuple[str, ...]] = set()
@@ -75,24 +85,36 @@ def read_layout(files: list[str], contexts: ContextNames) -> Layout:
             layout.leave_out(file, "not in a known image format")
     layout.empty_folders = _without_photos(all_folders, folders)
 
-    _drop_wrapping_folders(folders)
+    wrappers = 0 if class_depth else _drop_wrapping_folders(folders)
     splits = _take_splits(folders, layout)
-    _drop_wrapping_folders(folders)
-    class_level = _class_level(folders, contexts)
+    if class_depth:
+        class_level = _given_level(folders, class_depth)
+        layout.doubts += _merged_namesakes(folders, class_level, contexts)
+    else:
+        wrappers += _drop_wrapping_folders(folders)
+        class_level = _class_level(folders, contexts, wrappers)
+        layout.doubts += _merged_subfolders(folders, class_level, wrappers, contexts)
+    layout.class_depth = wrappers + class_level + 1
+    layout.origin = _origin(folders, class_level, wrappers, contexts)
     for file, names in folders.items():
         if len(names) <= class_level:
             layout.leave_out(file, "outside the class folders")
             continue
         class_name = names.pop(class_level)
-        file_name = as_text(file).rpartition("/")[2]
-        # In white-bread/white-bread_1.jpg, `white` is part of the class's name.
-        after_class = file_name.removeprefix(class_name).lstrip("_- ")
-        context = contexts.find(*names, after_class)
+        context = context_in_path(file, class_name, names, contexts)
         layout.photos.append(Photo(file, class_name, context, splits.get(file)))
     return layout
 
 
-def read_layout_beside(known: list[Photo], files: list[str], contexts: ContextNames) -> Layout:
+def context_in_path(
+    file: str, class_name: str, other_folders: Iterable[str], contexts: ContextNames
+) -> str | None:
+    # In white-bread/white-bread_1.jpg, `white` is part of the class's name.
+    after_class = as_text(file).rpartition("/")[2].removeprefix(class_name).lstrip("_- ")
+    return contexts.find(*other_folders, after_class)
+
+
+def read_layout_beside(known: Sequence[Photo], files: list[str], contexts: ContextNames) -> Layout:
     """Read the layout of `files`, using the paths of `known` photos to tell what folders mean.
 
     Those photos may be gone. Without their paths, a single remaining class would be mistaken for a
@@ -111,8 +133,13 @@ def read_layout_beside(known: list[Photo], files: list[str], contexts: ContextNa
 
 def has_own_split(files: Iterable[str]) -> bool:
     """Return whether the files lie in both a training and a validation folder."""
-    folders = {name.lower() for file in files for name in file.split("/")[:-1]}
+    folders = {split_word(name) for file in files for name in file.split("/")[:-1]}
     return bool(folders & {*TRAINING_NAMES} and folders & {*VALIDATION_NAMES})
+
+
+def split_word(folder: str) -> str:
+    """Return a folder's name as the split's names are spelled. InVar-100 adds `_resized_224`."""
+    return re.sub(r"_resized_\d+$", "", folder.lower())
 
 
 def is_photo(file: str) -> bool:
@@ -129,18 +156,24 @@ def _names_at(folders: _Folders, level: int) -> Counter[str]:
     return Counter(names[level] for names in folders.values() if len(names) > level)
 
 
-def _drop_wrapping_folders(folders: _Folders) -> None:
+def _drop_wrapping_folders(folders: _Folders) -> int:
+    """Strip the folders that hold all others, and return their number."""
+    dropped = 0
     while len(_names_at(folders, 0)) == 1 and _names_at(folders, 1):
+        dropped += 1
         for names in folders.values():
             del names[:1]
+    return dropped
 
 
 def _take_splits(folders: _Folders, layout: Layout) -> dict[str, Split]:
     """Return each file's split, and strip the split folders, if the data has them at any depth."""
     for level in range(max(map(len, folders.values()), default=0)):
         present = {name.lower() for name in _names_at(folders, level)}
-        training = next((name for name in TRAINING_NAMES if name in present), None)
-        validation = next((name for name in VALIDATION_NAMES if name in present), None)
+        training, validation = (
+            _first_of(TRAINING_NAMES, present),
+            _first_of(VALIDATION_NAMES, present),
+        )
         if training and validation:
             break
     else:
@@ -157,7 +190,67 @@ def _take_splits(folders: _Folders, layout: Layout) -> dict[str, Split]:
     return splits
 
 
-def _class_level(folders: _Folders, contexts: ContextNames) -> int:
+def _first_of(words: Sequence[str], folders: Iterable[str]) -> str | None:
+    """Return the folder with the earliest word. A plain name goes before a resized copy's."""
+    by_word = {split_word(name): name for name in sorted(folders, reverse=True)}
+    return next((by_word[word] for word in words if word in by_word), None)
+
+
+def _given_level(folders: _Folders, class_depth: int) -> int:
+    if folders and class_depth > (deepest := max(map(len, folders.values()))):
+        raise InputError(
+            f"--class-depth is {class_depth}, but no photo lies deeper than {deepest} folders.",
+            "Give a lower --class-depth. Folders such as train/ and val/ do not count.",
+        )
+    return class_depth - 1
+
+
+def _others_at(folders: _Folders, level: int, contexts: ContextNames) -> list[str]:
+    """Return the folders at `level` that name neither a context nor a session."""
+    names = _names_at(folders, level)
+    return sorted(name for name in names if not (contexts.find(name) or names_a_session(name)))
+
+
+def _origin(folders: _Folders, class_level: int, wrappers: int, contexts: ContextNames) -> str:
+    """Say which level of folders names the classes, and what became of the others."""
+    parts = [f"The classes are the folders at depth {wrappers + class_level + 1}"]
+    for level in range(max(map(len, folders.values()), default=0)):
+        names = sorted(_names_at(folders, level))
+        if level != class_level:
+            kinds = {
+                "contexts": [name for name in names if contexts.find(name)],
+                "sessions": [name for name in names if names_a_session(name)],
+                "ignored": _others_at(folders, level, contexts),
+            }
+            roles = [f"{kind} ({name_some(own, 3)})" for kind, own in kinds.items() if own]
+            parts.append(f"those at depth {wrappers + level + 1} are {' or '.join(roles)}")
+    return "; ".join(parts)
+
+
+def _merged_subfolders(
+    folders: _Folders, class_level: int, wrappers: int, contexts: ContextNames
+) -> list[str]:
+    if not (inner := _others_at(folders, class_level + 1, contexts)):
+        return []
+    depth, classes = wrappers + class_level + 1, sorted(_names_at(folders, class_level))
+    return [
+        f"the classes are taken to be {name_some(classes, 3)}, each with all folders inside it. If "
+        f"those are the classes ({name_some(inner, 6)}), give --class-depth {depth + 1}; if not, "
+        f"--class-depth {depth} silences this."
+    ]
+
+
+def _merged_namesakes(folders: _Folders, class_level: int, contexts: ContextNames) -> list[str]:
+    groups = set(_others_at(folders, class_level - 1, contexts)) if class_level else set()
+    pairs = {tuple(names[class_level - 1 : class_level + 1]) for names in folders.values()}
+    parents = Counter(pair[1] for pair in pairs if len(pair) == 2 and pair[0] in groups)
+    repeated = sorted(name for name, count in parents.items() if count > 1)
+    remedy = "If they are different parts, give them different names."
+    warning = f"folders of the same name are one class, wherever they lie: {name_some(repeated)}."
+    return [f"{warning} {remedy}"] if repeated else []
+
+
+def _class_level(folders: _Folders, contexts: ContextNames, wrappers: int) -> int:
     """Return the class folders' depth: 1 for CONTEXT/CLASS/ and SESSION/CLASS/, and else 0."""
     outer, inner = _names_at(folders, 0), _names_at(folders, 1)
     if inner.total() <= len(folders) / 2:
@@ -183,7 +276,7 @@ def _class_level(folders: _Folders, contexts: ContextNames) -> int:
         raise InputError(
             f"Cannot tell whether the classes are {name_some(sorted(outer))}, "
             f"or the folders inside them: {name_some(sorted(inner))}.",
-            "Give --data the folder that holds the class folders, "
+            f"Give --class-depth {wrappers + 1} or {wrappers + 2}, "
             "or name the folders that are contexts: --context-map NAME=FOLDER,NAME=FOLDER.",
         )
     return 0

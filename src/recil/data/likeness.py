@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
-# Fixed, so that the split does not depend on --image-size.
+from recil.data.decoding import Framing
+
+# Fixed, so that the split depends on neither --image-size nor --fit.
 THUMBNAIL_PX = 32
 _LONGEST_SHIFT_PX = 3
 _BLUR_PX = 0.8  # tolerates shifts of less than a pixel
@@ -17,6 +19,10 @@ _LEAST_CORRELATION = 0.95
 _CANDIDATES = 8
 _COARSE_PX = 4
 _ROWS_AT_ONCE = 512
+
+
+def thumbnail_framing(framing: Framing) -> Framing:
+    return framing._replace(size_px=THUMBNAIL_PX, fit="squeeze")
 
 
 def thumbnails_of(squares: Iterable[NDArray[np.uint8]]) -> NDArray[np.uint8]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Split = Literal["train", "val"]
@@ -17,6 +17,7 @@ class Photo:
     context: str | None
     split: Split | None
     digest: str | None = None  # of its pixels, once it has been decoded
+    session: str | None = field(default=None, compare=False)  # if a table of labels names it
 
 
 def by_class(photos: Iterable[Photo]) -> dict[str, list[Photo]]:

@@ -1,15 +1,16 @@
-"""A cache of decoded photos, shared by all runs, so that each photo is decoded once per size.
+"""A cache of decoded photos, shared by all runs, so that each content is decoded once per framing.
 
-Two files grow in step: `pixels` holds one uint8 square per row, and `index` one record per row.
-A record is written after its pixels, so a row cut short by a crash has none, and is overwritten.
+Two files grow in step: `.squares` holds one uint8 square per row, and `.records` one record per
+row. A record has a checksum of itself and a digest of its pixels, so whatever a crash or a bad
+disk leaves is noticed. Rows move only while no command uses any store (see pixel_cap.py).
 """
 
 import hashlib
 import os
 import shutil
+import time
+import zlib
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,18 +19,20 @@ from filelock import FileLock
 from numpy.typing import NDArray
 from PIL import Image
 
-from recil.data.decoding import Decoded
-from recil.data.sources import Source
+from recil.data.decoding import Decoded, Framing
+from recil.data.photo import Photo
+from recil.data.source import Source
+from recil.data.store_files import RECORD, StoreFiles, Writer
 from recil.support.errors import InputError, reason_for, writing_to
-from recil.support.host import usable_cores
+from recil.support.host import home_folder, usable_cores
+from recil.support.parallel import in_parallel
+from recil.support.progress import reporting_progress
 
-_RECORD = np.dtype([("key", "V16"), ("digest", "V8"), ("taken_s", "<f8"), ("brightest", "u1")])
 # Part of every key. Increase it when a change to decoding changes the pixels.
-_DECODER_VERSION = 2
+_DECODER_VERSION = b"2"
 # Limits memory, since each thread holds one photo at full size.
-MOST_THREADS = 8
-_CHUNK_BYTES = 1 << 25
-_MOST_CHUNK_PHOTOS = 1024
+_MOST_THREADS = 8
+_SEALED_BYTES = RECORD.fields["seal"][1]  # type: ignore[index]
 
 
 class Stored(NamedTuple):
@@ -37,138 +40,167 @@ class Stored(NamedTuple):
     digest: str  # of the pixels
     taken_s: float  # NaN if the file does not say
     brightest: int
+    used_bits: int
+
+
+class _Index(NamedTuple):
+    by_content: dict[bytes, Stored]
+    by_place: dict[bytes, Stored]  # by the file that last had it, which then need not be read
 
 
 class PixelStore:
-    def __init__(self, folder: Path, size_px: int) -> None:
-        self._size_px = size_px
-        self._row_bytes = 3 * size_px**2
-        self._pixels_path = folder / f"{size_px}px.pixels"
-        self._index_path = folder / f"{size_px}px.index"
-        self._lock = FileLock(folder / f"{size_px}px.lock")
+    def __init__(self, folder: Path, framing: Framing) -> None:
+        self._framing, self._files = framing, StoreFiles.of(folder, framing)
+        self._lock = FileLock(self._files.lock)
 
     def add(
-        self, source: Source, files: Sequence[str], advance: Callable[[int], None]
+        self,
+        source: Source,
+        files: Sequence[str],
+        advance: Callable[[int], None],
+        verifies: bool = True,
     ) -> tuple[dict[str, Stored], dict[str, str]]:
-        """Decode the files not yet stored. Return the stored ones and the others' errors."""
-        keys = _keys_of(source, files)
-        faults = {file: "not found" for file in files if file not in keys}
+        """Decode the files not yet stored. Return the stored ones and the others' errors.
 
-        def load(file: str) -> Decoded | None:
-            try:
-                return source.load(file, self._size_px)
-            except Exception as error:  # each decoder and archive format raises its own type
-                faults[file] = reason_for(error)
-                return None
+        If it `verifies`, damaged pixels are decoded again. Without that, they must not be read.
+        """
+        places, faults = _places_of(source, files)
+        with self._lock:
+            index = self._index()
+            found = {file: one for file in places if (one := index.by_place.get(places[file]))}
+            if verifies:
+                found = {file: one for file, one in found.items() if self._is_whole(one)}
+            others = [file for file in places if file not in found]
+            advance(len(files) - len(others))
 
-        chunk_size = max(MOST_THREADS, min(_MOST_CHUNK_PHOTOS, _CHUNK_BYTES // self._row_bytes))
-        # Threads are enough, since the decoders release the GIL.
-        with self._lock, ThreadPoolExecutor(min(usable_cores(), MOST_THREADS)) as pool:
-            stored = self._stored()
-            new = [file for file, key in keys.items() if key not in stored]
-            self._require_space(len(new))
-            advance(len(files) - len(new))
-            for start in range(0, len(new), chunk_size):
-                chunk, decoded = new[start : start + chunk_size], {}
-                for file, photo in zip(chunk, pool.map(load, chunk), strict=True):
-                    if photo:
-                        decoded[keys[file]] = photo
+            def look_at(file: str) -> tuple[bytes, Decoded | None] | None:
+                try:
+                    key = _key(_DECODER_VERSION, content := source.read(file))
+                    is_stored = key in index.by_content and self._is_whole(index.by_content[key])
+                    return key, None if is_stored else source.decode(content, self._framing)
+                except Exception as error:  # each decoder and archive format raises its own type
+                    faults[file] = reason_for(error)
+                    return None
+
+            # Threads are enough, since the decoders release the GIL.
+            seen = in_parallel(look_at, others, min(usable_cores(), _MOST_THREADS))
+            self._require_space(len(others) - max(0, len(index.by_content) - len(found)))
+            with writing_to(self._files.squares.parent), self._files.opened() as writer:
+                for file, read in zip(others, seen, strict=True):
+                    if read:
+                        found[file] = self._put(writer, index, places[file], *read)
                     advance(1)
-                self._append(decoded, stored)
-        return {file: stored[key] for file, key in keys.items() if key in stored}, faults
+            self._files.mark_as_used([one.row for one in found.values()], time.time())
+        return {file: found[file] for file in places if file in found}, faults
 
     def find(self, source: Source, files: Sequence[str]) -> dict[str, Stored]:
-        """Return those of the files that are stored already."""
-        stored = self._stored()
-        return {file: stored[key] for file, key in _keys_of(source, files).items() if key in stored}
+        """Return those of the files that are stored already, under the names that they have now."""
+        by_place, (places, _) = self._index().by_place, _places_of(source, files)
+        return {file: by_place[place] for file, place in places.items() if place in by_place}
 
     def add_pixels(self, squares: Iterable[NDArray[np.uint8]]) -> list[int]:
         """Store photos whose files may be gone, and return their rows."""
-        keyed = [(_key(square.tobytes()), square) for square in squares]
         with self._lock:
-            stored = self._stored()
-            new = {key: Decoded(Image.fromarray(one)) for key, one in keyed if key not in stored}
-            self._append(new, stored)
-        return [stored[key].row for key, _ in keyed]
+            index, rows = self._index(), []
+            with writing_to(self._files.squares.parent), self._files.opened() as writer:
+                for square in squares:
+                    key, photo = _key(square.tobytes()), Decoded(Image.fromarray(square))
+                    rows.append(self._put(writer, index, key, key, photo).row)
+            self._files.mark_as_used(rows, time.time())
+        return rows
 
     def pixels(self) -> NDArray[np.uint8]:
         """Return all stored photos, memory-mapped as row × height × width × RGB."""
-        shape = (self._count(), self._size_px, self._size_px, 3)
+        shape = (self._files.count(), self._framing.size_px, self._framing.size_px, 3)
         if not shape[0]:
             return np.empty(shape, np.uint8)
-        return np.asarray(np.memmap(self._pixels_path, np.uint8, "r", shape=shape))
+        return np.asarray(np.memmap(self._files.squares, np.uint8, "r", shape=shape))
 
     def capture_times_s(self) -> NDArray[np.float64]:
         """Return each row's capture time, which is NaN if its file did not state one."""
-        count = self._count()
-        return np.fromfile(self._index_path, _RECORD, count)["taken_s"] if count else np.empty(0)
+        return self._files.read_records()["taken_s"]
 
     def digests(self) -> NDArray[np.int64]:
         """Return the digest of each row's pixels, as a number."""
-        count = self._count()
-        records = np.fromfile(self._index_path, _RECORD, count) if count else np.empty(0, _RECORD)
-        return records["digest"].copy().view(np.int64)
+        return self._files.read_records()["digest"].copy().view(np.int64)
 
-    def _count(self) -> int:
-        return min(
-            path.stat().st_size // row_bytes if path.exists() else 0
-            for path, row_bytes in (
-                (self._pixels_path, self._row_bytes),
-                (self._index_path, _RECORD.itemsize),
+    def _index(self) -> _Index:
+        index, records = _Index({}, {}), self._files.read_records()
+        content = memoryview(records.tobytes())
+        for row, (key, place, digest, *facts, seal, _) in enumerate(records.tolist()):
+            start = row * RECORD.itemsize
+            if zlib.crc32(content[start : start + _SEALED_BYTES]) == seal:
+                index.by_content[key] = index.by_place[place] = Stored(row, digest.hex(), *facts)
+        return index
+
+    def _is_whole(self, stored: Stored) -> bool:
+        return pixels_digest(self._files.read_square(stored.row)).hex() == stored.digest
+
+    def _put(
+        self, writer: Writer, index: _Index, place: bytes, key: bytes, photo: Decoded | None
+    ) -> Stored:
+        """Store a photo, or only its new place. Known content keeps its row."""
+        stored = index.by_content.get(key)
+        if photo:
+            content = photo.square.tobytes()
+            row = writer.write_square(content, stored.row if stored else None)
+            digest, brightest = (
+                pixels_digest(content).hex(),
+                int(np.frombuffer(content, "u1").max()),
             )
-        )
-
-    def _stored(self) -> dict[bytes, Stored]:
-        count = self._count()
-        records = np.fromfile(self._index_path, _RECORD, count).tolist() if count else []
-        return {
-            key: Stored(row, digest.hex(), *rest)
-            for row, (key, digest, *rest) in enumerate(records)
-        }
-
-    def _append(self, photos: dict[bytes, Decoded], stored: dict[bytes, Stored]) -> None:
-        count, records = self._count(), []
-        with (
-            writing_to(self._pixels_path.parent),
-            self._index_path.open("ab") as index,
-            self._pixels_path.open("ab") as pixels,
-        ):
-            # Truncate the index first, so that a stale record can never describe new pixels.
-            index.truncate(count * _RECORD.itemsize)
-            pixels.truncate(count * self._row_bytes)
-            for row, (key, photo) in enumerate(photos.items(), count):
-                content = photo.square.tobytes()
-                pixels.write(content)
-                digest, brightest = pixels_digest(content), int(np.frombuffer(content, "u1").max())
-                records.append((key, digest, photo.taken_s, brightest))
-                stored[key] = Stored(row, digest.hex(), photo.taken_s, brightest)
-            pixels.flush()
-            os.fsync(pixels.fileno())
-            index.write(np.array(records, _RECORD).tobytes())
+            stored = index.by_content[key] = Stored(
+                row, digest, photo.taken_s, brightest, photo.used_bits
+            )
+        assert stored
+        record = np.array((key, place, bytes.fromhex(stored.digest), *stored[2:], 0, 0), RECORD)
+        record["seal"] = zlib.crc32(record.tobytes()[:_SEALED_BYTES])
+        writer.write_record(record.tobytes(), stored.row)
+        return stored
 
     def _require_space(self, photo_count: int) -> None:
-        folder = self._pixels_path.parent
-        needed, free = photo_count * self._row_bytes, shutil.disk_usage(folder).free
+        folder = self._files.squares.parent
+        needed, free = photo_count * self._files.row_bytes, shutil.disk_usage(folder).free
         if needed > free:
             raise InputError(
                 f"The decoded photos need {needed / 1e9:.2f} GB, "
                 f"but {folder} has {free / 1e9:.2f} GB free.",
-                "Make room, or set RECIL_HOME to a folder on a larger disk.",
+                "Make room, as with `recil cache --empty`, or set RECIL_HOME to a folder on a "
+                "larger disk.",
             )
 
 
-def _keys_of(source: Source, files: Sequence[str]) -> dict[str, bytes]:
-    """Return the key of each file that exists."""
-    keys = {}
+def open_store(framing: Framing) -> PixelStore:
+    return PixelStore(home_folder("pixels"), framing)
+
+
+def decode_photos(
+    source: Source, photos: Sequence[Photo], framing: Framing, verifies: bool = True
+) -> tuple[dict[str, Stored], dict[str, str]]:
+    """Decode photos into the store. Return the stored ones and the others' errors, by file."""
+    files = [photo.file for photo in photos]
+    with reporting_progress("Decoding photos", len(files)) as progress:
+        return open_store(framing).add(source, files, progress.advance, verifies)
+
+
+def _places_of(source: Source, files: Sequence[str]) -> tuple[dict[str, bytes], dict[str, str]]:
+    """Return a hash of each file's name and status, and why each other file has none."""
+    places, faults = {}, {}
     for file in files:
-        with suppress(OSError, KeyError):
-            keys[file] = _key(os.fsencode(f"{_DECODER_VERSION} {source.fingerprint(file)}"))
-    return keys
+        try:
+            places[file] = _key(_DECODER_VERSION, os.fsencode(source.fingerprint(file)))
+        except (FileNotFoundError, KeyError):
+            faults[file] = "not found"
+        except OSError as error:
+            faults[file] = reason_for(error)
+    return places, faults
 
 
 def pixels_digest(content: bytes) -> bytes:
     return _key(content)[:8]
 
 
-def _key(content: bytes) -> bytes:
-    return hashlib.sha256(content).digest()[:16]
+def _key(*parts: bytes) -> bytes:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.digest()[:16]

@@ -48,8 +48,8 @@ def names_a_session(folder: str) -> bool:
 def find_sessions(photos: Sequence[Photo], taken_s: Mapping[str, float]) -> list[Session]:
     """Group one class's photos into sessions, the latest last. Leave out those that show none.
 
-    `taken_s` has each file's capture time, or NaN. A name that states a session counts first, then
-    the capture time, and then a time in the file's name.
+    `taken_s` has each file's capture time, or NaN. A session from a table or a name counts first,
+    then the capture time, and then a time in the file's name.
     """
     named, timed = defaultdict(list), []
     in_names = [" ".join(_NUMBERED.findall(_names_besides_the_class(one)[1])) for one in photos]
@@ -57,7 +57,8 @@ def find_sessions(photos: Sequence[Photo], taken_s: Mapping[str, float]) -> list
     counts_photos = 2 * len({*in_names} - {""}) > sum(map(bool, in_names))
     for photo, in_name in zip(photos, in_names, strict=True):
         folders, stem = _names_besides_the_class(photo)
-        name = "/".join(filter(names_a_session, folders)) + ("" if counts_photos else in_name)
+        in_path = "/".join(filter(names_a_session, folders)) + ("" if counts_photos else in_name)
+        name = photo.session or in_path
         time_s = taken_s.get(photo.file, math.nan)
         if name:
             named[name.lower()].append(photo)

@@ -11,13 +11,13 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from recil.data.bursts import number_bursts
+from recil.data.decoding import Framing
 from recil.data.layout import as_text
-from recil.data.likeness import THUMBNAIL_PX
+from recil.data.likeness import thumbnail_framing
 from recil.data.photo import Photo, by_class
-from recil.data.pixel_store import PixelStore, Stored
+from recil.data.pixel_store import PixelStore, Stored, open_store
 from recil.data.sessions import Session, find_sessions
-from recil.data.sources import Source
-from recil.support.host import home_folder
+from recil.data.source import Source
 from recil.support.progress import reporting_progress
 from recil.support.units import counted
 
@@ -36,14 +36,14 @@ class Division(NamedTuple):
     one_burst: list[str]  # of those, the classes whose only burst had to be divided
 
 
-def assign_splits(photos: list[Photo], source: Source, unit: str) -> Division:
+def assign_splits(photos: list[Photo], source: Source, framing: Framing, unit: str) -> Division:
     """Give each photo a split, unless the data has its own. `unit` is the value of --split."""
     if not photos or photos[0].split:
         return Division(photos, "its own split", [], [])
     members = by_class(photos)
-    held_out = _sessions_to_hold_out(members, source) if unit == "session" else {}
+    held_out = _sessions_to_hold_out(members, source, framing) if unit == "session" else {}
     others = [photo for photo in photos if photo.class_name not in held_out]
-    bursts = [] if unit == "photo" else group_into_bursts(others, source)
+    bursts = [] if unit == "photo" else group_into_bursts(others, source, framing)
     validation = {photo.file for photo in split_photos(others, bursts) if photo.split == "val"}
     validation.update(photo.file for chosen in held_out.values() for photo in chosen)
 
@@ -76,9 +76,9 @@ def split_photos(photos: list[Photo], bursts: Iterable[Burst] = ()) -> list[Phot
     return [replace(photo, split="val" if photo in validation else "train") for photo in photos]
 
 
-def group_into_bursts(photos: list[Photo], source: Source) -> list[Burst]:
+def group_into_bursts(photos: list[Photo], source: Source, framing: Framing) -> list[Burst]:
     """Group photos into bursts. A lone photo is a burst of one; an unreadable photo is left out."""
-    store, stored = _thumbnails(photos, source)
+    store, stored = _thumbnails(photos, source, framing)
     readable = [photo for photo in photos if photo.file in stored]
     numbers = number_bursts(readable, store, [stored[photo.file].row for photo in readable])
     bursts = defaultdict(list)
@@ -87,25 +87,29 @@ def group_into_bursts(photos: list[Photo], source: Source) -> list[Burst]:
     return list(bursts.values())
 
 
-def capture_times_s(photos: list[Photo], source: Source) -> dict[str, float]:
+def capture_times_s(photos: list[Photo], source: Source, framing: Framing) -> dict[str, float]:
     """Return each readable file's capture time, which is NaN if the file does not state it."""
-    return {file: entry.taken_s for file, entry in _thumbnails(photos, source)[1].items()}
+    return {file: entry.taken_s for file, entry in _thumbnails(photos, source, framing)[1].items()}
 
 
-def _thumbnails(photos: list[Photo], source: Source) -> tuple[PixelStore, dict[str, Stored]]:
-    store = PixelStore(home_folder("pixels"), THUMBNAIL_PX)
+def _thumbnails(
+    photos: list[Photo], source: Source, framing: Framing
+) -> tuple[PixelStore, dict[str, Stored]]:
+    store = open_store(thumbnail_framing(framing))
     with reporting_progress("Looking for sessions and bursts", len(photos)) as progress:
         return store, store.add(source, [photo.file for photo in photos], progress.advance)[0]
 
 
 def _sessions_to_hold_out(
-    members: Mapping[str, list[Photo]], source: Source
+    members: Mapping[str, list[Photo]], source: Source, framing: Framing
 ) -> dict[str, list[Photo]]:
     """Return the validation photos of each class that has sessions to spare in all its contexts.
 
     Contexts are often shot in turn, so holding out a class's last session could remove a context.
     """
-    taken_s = capture_times_s([photo for photos in members.values() for photo in photos], source)
+    taken_s = capture_times_s(
+        [photo for photos in members.values() for photo in photos], source, framing
+    )
     held_out = {}
     for name, photos in members.items():
         by_context = defaultdict(list)

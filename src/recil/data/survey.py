@@ -8,11 +8,11 @@ from itertools import combinations
 
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog
-from recil.data.contexts import ContextNames
-from recil.data.ingestion import decode_photos
-from recil.data.layout import Layout, read_layout_beside
+from recil.data.framing import framing_of
+from recil.data.layout import Layout
 from recil.data.photo import Photo, by_class
-from recil.data.pixel_store import Stored
+from recil.data.pixel_store import Stored, decode_photos
+from recil.data.reading import read_data
 from recil.support.errors import InputError, name_some
 
 
@@ -27,6 +27,11 @@ class Survey:
     of_known_classes: list[Photo]  # only their new photos
     unsettled: Mapping[str, float]  # class skipped as still changing -> seconds since it changed
     warnings: list[str]
+
+    def verified(self, settings: Settings) -> "Survey":
+        """Return the survey with stored pixels that may be read. Damaged ones are decoded again."""
+        stored, _ = decode_photos(self.known.source, self.here(self.found), framing_of(settings))
+        return replace(self, stored={**self.stored, **stored})
 
     def here(self, photos: Sequence[Photo]) -> list[Photo]:
         return [photo for photo in photos if photo.file in self.stored]
@@ -56,10 +61,11 @@ class Survey:
 def take_survey(known: Catalog, settings: Settings, settle_s: float) -> Survey:
     """Compare the data with the run's catalog, by pixels, so that a renamed photo is not new."""
     source = known.source
-    files = source.files()
-    layout = read_layout_beside(known.photos, files, ContextNames(settings.context_map))
-    _require_same_layout(known, files, layout)
-    stored, faults = decode_photos(source, layout.photos, settings.image_size)
+    files, needs_table = source.files(), known.is_from_table and settings.labels != "none"
+    layout = read_data(source, files, settings, known.photos, needs_table)
+    if not layout.is_from_table:
+        _require_same_layout(known, files, layout)
+    stored, faults = decode_photos(source, layout.photos, framing_of(settings), verifies=False)
     found = [
         replace(photo, digest=stored[photo.file].digest) if photo.file in stored else photo
         for photo in layout.photos
@@ -72,7 +78,8 @@ def take_survey(known: Catalog, settings: Settings, settle_s: float) -> Survey:
     found = [replace(one, class_name=renamed.get(one.class_name, one.class_name)) for one in found]
     located = _locate(known.photos, found)
     located += _edited_beside_their_originals(known, located, found)
-    known = replace(known, train=located[: len(known.train)], val=located[len(known.train) :])
+    train, val = located[: len(known.train)], located[len(known.train) :]
+    known = replace(known, train=train, val=val, is_from_table=needs_table or layout.is_from_table)
 
     placed = {photo.file for photo in located}
     copies = {(photo.class_name, photo.digest) for photo in located if photo.digest}
@@ -173,7 +180,8 @@ def _locate(known: Sequence[Photo], found: Sequence[Photo]) -> list[Photo]:
     """Return the known photos, each under the name of the file that holds its pixels.
 
     If no file does, the photo keeps its name, so a new image of that name inherits its split.
-    If another known photo has moved to that name, " (gone)" is appended instead.
+    If another known photo has moved to that name, or a table now gives that file another class,
+    " (gone)" is appended instead.
     """
     digests = {photo.file: photo.digest for photo in found}
     # If the run stored no digests, assume that its photos are unchanged.
@@ -187,7 +195,11 @@ def _locate(known: Sequence[Photo], found: Sequence[Photo]) -> list[Photo]:
         for photo in known
         if (same := files.get((photo.class_name, photo.digest or "")))
     }
-    taken = set(places.values())
+    classes = {photo.file: photo.class_name for photo in found}
+    relabelled = {
+        one.file for one in known if classes.get(one.file, one.class_name) != one.class_name
+    }
+    taken = {*places.values(), *relabelled}
     return [
         replace(one, file=places.get(one, f"{one.file} (gone)" if one.file in taken else one.file))
         for one in known

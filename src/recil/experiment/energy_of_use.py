@@ -10,6 +10,7 @@ import numpy as np
 
 from recil import metric
 from recil.config.settings import Settings
+from recil.data.framing import framing_of
 from recil.energy.clock import now_s
 from recil.energy.window import JOULES_PER_KWH, NO_RISE
 from recil.experiment.metering import Metering
@@ -91,7 +92,9 @@ def _at_a_station(
     def predict(count: int) -> int:
         start_s, done = now_s(), 0
         while now_s() < start_s + count / rate and done < count:  # the rate may be out of reach
-            model.judge(np.asarray(source.load(next(photos).file, model.size_px).square))
+            model.judge(
+                np.asarray(source.load(next(photos).file, framing_of(setup.settings)).square)
+            )
             done += 1
             time.sleep(max(0, start_s + done / rate - now_s()))
         return done

@@ -4,7 +4,7 @@ import json
 
 from torch import Tensor
 
-from recil.data.decoding import describe_decoding
+from recil.data.framing import framing_of
 from recil.models.export import Deployed, export_and_measure
 from recil.runs.checkpoint import Deployment
 from recil.runs.folder import Run
@@ -24,7 +24,7 @@ def export_task(
     """
     metadata = {
         "classes": json.dumps(list(deployment.classes.values())),
-        "preprocessing": json.dumps(describe_decoding(pixels.shape[1])),
+        "preprocessing": json.dumps(framing_of(run.results.recipe).describe()),
         "run": run.results.title,
         "task": str(task),
     }

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recil.data.ingestion import open_store
+from recil.data.framing import framing_of
+from recil.data.pixel_store import open_store
 from recil.experiment.reader import Memo, Reader
 from recil.experiment.setup import Setup
 from recil.learning.method import Method
@@ -110,7 +111,7 @@ class Extractors:
                 graph = self.int8 if precision == "int8" else None
                 key = hashlib.sha256(graph.content).hexdigest() if graph else self._key
                 stored = self._cache.get(f"features-{precision}", key)
-            digests = open_store(self._train.size_px).digests()
+            digests = open_store(framing_of(self._setup.settings)).digests()
             self._memos[precision] = key, Memo(digests, stored)
         return self._memos[precision][1]
 

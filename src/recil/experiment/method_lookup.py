@@ -13,7 +13,7 @@ from pkgutil import resolve_name
 from types import ModuleType
 
 from recil.config.paths import method_file, method_name
-from recil.config.presets import BUILT_IN_METHODS
+from recil.config.presets import BUILT_IN_METHODS, FROZEN_BACKBONE_METHODS
 from recil.config.settings import Settings
 from recil.experiment.trusted_methods import trust
 from recil.learning.method import GradientSettings, Method, MethodSettings
@@ -23,6 +23,7 @@ from recil.support.files import file_sha256
 from recil.support.nesting import flatten
 
 ENTRY_POINT_GROUP = "recil.methods"
+_DEFAULT_ROTATIONS = 7
 
 
 def find_method(name: str) -> type[Method]:
@@ -89,6 +90,9 @@ def _import_file(path: Path) -> ModuleType:
 
 def method_settings_for(method: type[Method], run: Settings) -> MethodSettings:
     """Return the defaults of the run's profile, with the changes that the user asked for."""
+    if run.augment == "rotate" and run.method in FROZEN_BACKBONE_METHODS:
+        own = {"rotations": _DEFAULT_ROTATIONS} | run.method_settings
+        run = run.model_copy(update={"method_settings": own})
     # Not inherited, since values that were tuned for one method say nothing of its subclass.
     practical = vars(method).get("Practical")
     if practical is None or not _suits_practical_defaults(method, run):

@@ -8,7 +8,9 @@ import torch
 from recil import metric
 from recil.config.settings import Settings, StoredRunSettings
 from recil.data.demo import DemoSource
-from recil.data.ingestion import decode_photos, rows_of
+from recil.data.framing import framing_of
+from recil.data.ingestion import rows_of
+from recil.data.pixel_store import decode_photos
 from recil.experiment import stored_run
 from recil.experiment.calibration import fit_temperature
 from recil.experiment.exporting import export_task
@@ -70,7 +72,7 @@ def _older_deployment(run: Run, task: TaskRecord, setup: Setup, network: Classif
     with suppress(InputError):
         catalog = stored_run.stored_catalog(run, setup.settings)
         wanted = [photo for photo in catalog.val if photo.class_name in classes]
-        stored, _ = decode_photos(catalog.source, wanted, setup.settings.image_size)
+        stored, _ = decode_photos(catalog.source, wanted, framing_of(setup.settings))
         if photos := [photo for photo in wanted if photo.file in stored]:
             loader = setup.loader(photos, rows_of(stored))
             logits = Reader(Extractor(network)).read(loader, torch.arange(len(photos))).logits

@@ -5,7 +5,10 @@ from pathlib import Path
 from recil.config.joint_updates import JointUpdates
 from recil.config.settings import ResumeSettings, Settings
 from recil.data.catalog import Catalog
-from recil.data.ingestion import decode_photos, name_faults, rows_of
+from recil.data.framing import framing_of
+from recil.data.ingestion import name_faults, rows_of
+from recil.data.pixel_cap import using_pixels
+from recil.data.pixel_store import decode_photos
 from recil.experiment import stored_run
 from recil.experiment.forecast.pace import measure_pace
 from recil.experiment.job import metered_job
@@ -30,6 +33,7 @@ from recil.support.validation import validate
 from recil.training.device import choose_device
 
 
+@using_pixels()
 def resume_run(
     folder: Path, changes: ResumeSettings, publishes: bool = True, on_task: TaskHook | None = None
 ) -> Run:
@@ -66,7 +70,7 @@ def _find_photos(
     run: Run, catalog: Catalog, settings: Settings
 ) -> tuple[dict[str, int], list[str]]:
     """Return each photo file's row in the pixel store, and flags for the remaining tasks."""
-    stored, faults = decode_photos(catalog.source, catalog.photos, settings.image_size)
+    stored, faults = decode_photos(catalog.source, catalog.photos, framing_of(settings))
     exemplars = rows_of_lost_exemplars(run, catalog, settings, stored)
     left = range(len(run.results.tasks), len(catalog.increments))
     updates = JointUpdates.parse(settings.joint_update)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from recil.config.settings import Settings
+from recil.data.pixel_cap import using_pixels
 from recil.energy import clock
 from recil.experiment.energy_of_use import measure_inference
 from recil.experiment.forecast.pace import Pace, measure_pace
@@ -23,6 +24,7 @@ from recil.support.units import counted
 from recil.training.device import choose_device
 
 
+@using_pixels()
 def run_experiment(
     settings: Settings, publishes: bool = True, on_task: TaskHook | None = None
 ) -> Run:

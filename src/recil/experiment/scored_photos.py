@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from recil.data.bursts import KnownBursts, number_bursts
-from recil.data.ingestion import open_store
+from recil.data.framing import framing_of
 from recil.data.photo import Photo
+from recil.data.pixel_store import open_store
 from recil.experiment.reader import Reader
 from recil.experiment.setup import Setup
 from recil.models.graph import TOLERATED_DEVIATION
@@ -26,7 +27,7 @@ class ScoredPhotos:
     ) -> None:
         self._photos = photos
         self.loader = setup.loader(photos, rows)
-        store = open_store(setup.settings.image_size)
+        store = open_store(framing_of(setup.settings))
         own_rows = [rows[one.file] for one in photos]
         self.bursts = np.array(number_bursts(photos, store, own_rows, bursts))
 

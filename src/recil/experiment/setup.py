@@ -13,12 +13,13 @@ from recil.config.joint_updates import JointUpdates
 from recil.config.presets import BUILT_IN_METHODS, FROZEN_BACKBONE_METHODS
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog, build_catalog
-from recil.data.held_out import HeldOut, load_held_out
+from recil.data.framing import framing_of
+from recil.data.held_out import HeldOut, load_held_out, read_held_out
 from recil.data.image_set import image_set
-from recil.data.ingestion import ingest, open_store
+from recil.data.ingestion import ingest
 from recil.data.invar100 import fetch_data
-from recil.data.labelled import read_labelled
 from recil.data.photo import Photo
+from recil.data.pixel_store import open_store
 from recil.experiment.method_lookup import find_method, method_settings_for, source_sha256
 from recil.learning.exemplars import Budget
 from recil.learning.method import GradientSettings, Method, MethodSettings
@@ -53,7 +54,7 @@ class Setup:
         return self.loader(self.catalog.train, self.rows), self.loader(self.catalog.val, self.rows)
 
     def loader(self, photos: Sequence[Photo], rows: Mapping[str, int]) -> ImageLoader:
-        backbone, store = self.initial_backbone, open_store(self.settings.image_size)
+        backbone, store = self.initial_backbone, open_store(framing_of(self.settings))
         normalise = Normalise(backbone.mean, backbone.std, self.training.engine.memory_format)
         images = image_set(photos, self.catalog.classes, store, rows)
         return ImageLoader(images, normalise, self.device)
@@ -136,12 +137,13 @@ def set_up(settings: Settings, device: torch.device) -> Setup:
     method_settings = method_settings_for(method_type, settings)
     fetch_data(settings.data)
     catalog = build_catalog(settings)
+    settings = catalog.settled(settings)
     for note in catalog.notes:
         log.info(note)
     check_sequence(settings, catalog, method_type.keeps_exemplars)
     check_unknown(settings, catalog)
     for folder in filter(None, (settings.test, settings.threshold_photos)):
-        read_labelled(Path(folder), catalog.classes)  # refuses it before any decoding
+        read_held_out(Path(folder), settings, catalog)  # refuses it before any decoding
     if not (method_type.trains_backbone or settings.pretrained):
         log.warning(
             f"{settings.method} relies on a pretrained backbone, and {settings.backbone} has "

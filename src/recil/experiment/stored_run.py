@@ -3,7 +3,7 @@
 from typing import Any
 
 from recil.config.paths import method_name
-from recil.config.settings import OPTIONAL_FOLDERS, Settings, StoredRunSettings
+from recil.config.settings import BEFORE_THE_SETTING, OPTIONAL_FOLDERS, Settings, StoredRunSettings
 from recil.data.catalog import Catalog
 from recil.data.invar100 import fetch_data
 from recil.data.sources import open_source
@@ -18,6 +18,7 @@ from recil.support.errors import InputError
 MODEL_SETTINGS = ("deploy_precision", "unknown", "refuse_known", "threshold_photos")
 _CHANGEABLE = {
     "data",
+    "labels",
     "test",
     "device",
     "meter",
@@ -38,13 +39,14 @@ def changed_settings(run: Run, changes: StoredRunSettings) -> dict[str, Any]:
             f"The run's method is {method}, and cannot change.",
             "--method only says where a method's own file is now.",
         )
-    changed = run.results.settings | changes.model_dump(include=_CHANGEABLE, exclude_none=True)
+    changed = BEFORE_THE_SETTING | run.results.settings
+    changed |= changes.model_dump(include=_CHANGEABLE, exclude_none=True)
     return changed | {name: None for name in OPTIONAL_FOLDERS if changed.get(name) == "none"}
 
 
 def stored_catalog(run: Run, settings: Settings) -> Catalog:
     fetch_data(settings.data)
-    return load_split(run, open_source(settings.data))
+    return load_split(run, open_source(settings.data, settings.zip_encoding))
 
 
 def relink(run: Run) -> None:

@@ -6,8 +6,8 @@ import torch
 
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog
-from recil.data.ingestion import open_store
-from recil.data.pixel_store import Stored
+from recil.data.framing import framing_of
+from recil.data.pixel_store import Stored, open_store
 from recil.energy.meter import Meter
 from recil.experiment.method_lookup import find_method
 from recil.experiment.new_run import describe_environment
@@ -49,7 +49,7 @@ def rows_of_lost_exemplars(
         for photo, pixels in zip(exemplars, checkpoint.exemplar_pixels, strict=True)
         if photo.file not in stored or stored[photo.file].digest != photo.digest
     }
-    return dict(zip(lost, open_store(settings.image_size).add_pixels(lost.values()), strict=True))
+    return dict(zip(lost, open_store(framing_of(settings)).add_pixels(lost.values()), strict=True))
 
 
 def check_energy_source(results: Results, meter: Meter | None, is_chosen: bool) -> None:

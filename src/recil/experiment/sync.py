@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from recil.config.settings import StoredRunSettings
+from recil.data.pixel_cap import using_pixels
 from recil.experiment.repair import mend_model, require_checkpoint
 from recil.experiment.stopping import reopened
 from recil.runs.folder import Run
@@ -17,6 +18,7 @@ from recil.support.logs import result_log
 from recil.support.units import counted
 
 
+@using_pixels()
 def sync_run(folder: Path, tracking_uri: str | None) -> Run:
     if not mlflow_is_installed():
         raise InputError("MLflow is not installed.", "Run: pip install mlflow")

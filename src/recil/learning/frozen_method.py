@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 
+from pydantic import Field
 from torch import nn
 
 from recil.learning.exemplars import Budget
@@ -13,6 +14,7 @@ from recil.learning.task import Task
 from recil.models.adapters import add_adapters
 from recil.models.backbone import Backbone, Classifier
 from recil.models.heads import ProxyHead
+from recil.models.layers import Turned
 
 _TUNING_HEAD_SCALE = 30
 
@@ -27,6 +29,7 @@ class FrozenBackboneMethod(Method):
     class Settings(MethodSettings):
         tune: bool = False  # tunes a transformer through adapters, any other network in full
         mixed_precision: bool = False  # let the fast engine compute the training features in bf16
+        rotations: int = Field(default=0, ge=0, le=35)  # extra, evenly turned views of each photo
         adapter_tuning: Schedule = Schedule(epochs=20, lr=0.01)  # PILOT, exps/ranpac.json
         full_tuning: Schedule = Schedule(
             epochs=3, lr=1e-4, optimiser="adamw", warm_up=0.15, frozen_statistics=True
@@ -73,6 +76,12 @@ class FrozenBackboneMethod(Method):
             Phase("tuning", schedule, self.tuning),
             self.fitting(task),
         ]
+
+    def at_all_angles(self, backbone: Backbone) -> Backbone:
+        """Return a backbone that joins the features of a photo and of its `rotations`."""
+        return (
+            Turned(backbone, 1 + self.settings.rotations) if self.settings.rotations else backbone
+        )
 
     def tuning(self, task: Task) -> Objective:
         """Return the objective that fine-tunes the backbone or its adapters."""

@@ -28,7 +28,7 @@ class Schedule(Declared):
     a cosine to zero.
     """
 
-    epochs: PositiveInt
+    epochs: int = Field(ge=1, le=1_000_000)
     milestones: Annotated[tuple[PositiveInt, ...] | None, BeforeValidator(_milestones)] = None
     lr: float | None = Field(default=None, gt=0)  # if None, derived from the run's --lr
     weight_decay: float = Field(default=5e-4, ge=0)

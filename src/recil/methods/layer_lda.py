@@ -94,7 +94,7 @@ class LayerLda(FrozenBackboneMethod):
 
     @property
     def views(self) -> int:
-        return 1 + self.settings.zooms
+        return (1 + self.settings.zooms) * (1 + self.settings.rotations)
 
     def keep(self, label: int, features: Tensor) -> None:
         self.learned[label] = nn.Parameter(features, False)
@@ -110,8 +110,9 @@ class LayerLda(FrozenBackboneMethod):
         """Return a step in which `run` adds or removes the views of `photos` photos, and solves."""
 
         def backbone() -> Backbone:
-            shares = [1 - (1 - _CLOSEST_VIEW) * view / self.views for view in range(1, self.views)]
-            return Zoomed(self.network.backbone, shares) if shares else self.network.backbone
+            distances, plain = 1 + self.settings.zooms, self.network.backbone
+            shares = [1 - (1 - _CLOSEST_VIEW) * view / distances for view in range(1, distances)]
+            return self.at_all_angles(Zoomed(plain, shares) if shares else plain)
 
         def flops() -> int:
             return self.discriminant.flops(self.views * photos)

@@ -6,7 +6,7 @@ As in the authors' POD-AANets code, the branches are fused by a plain mean, not 
 from copy import deepcopy
 from dataclasses import replace
 
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import nn
 
 from recil.learning import (
@@ -34,7 +34,7 @@ class PodAaNet(PodNet):
     class Settings(PodNet.Settings):  # POD-AANets' CIFAR-100 options; the epochs match the paper
         main: Schedule = Schedule(epochs=160)
         finetune: Schedule = Schedule(epochs=20, milestones=(), lr=0.05)
-        proxies_per_class: PositiveInt = 10
+        proxies_per_class: int = Field(default=10, ge=1, le=1000)
         spatial_weight: NonNegativeFloat = 3
         flat_weight: NonNegativeFloat = 1
         gradient_limit: PositiveFloat = 5

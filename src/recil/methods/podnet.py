@@ -2,7 +2,7 @@
 
 from copy import deepcopy
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import nn
 
 from recil.learning import (
@@ -34,7 +34,7 @@ class PodNet(Method):
     class Settings(GradientSettings):  # PyCIL, models/podnet.py
         main: Schedule = Schedule(epochs=160)
         finetune: Schedule = Schedule(epochs=20, lr=0.005)
-        proxies_per_class: PositiveInt = 10
+        proxies_per_class: int = Field(default=10, ge=1, le=1000)
         spatial_weight: NonNegativeFloat = 5
         flat_weight: NonNegativeFloat = 1
         # The original sets 0.6, but subtracts it from every class's logit, so it has no effect.

@@ -7,7 +7,7 @@ a task with one class. Here it is chosen on all tasks so far.
 from collections.abc import Mapping
 
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat
 
 from recil.learning import (
     Backbone,
@@ -27,7 +27,7 @@ from recil.learning import (
 
 class RanPac(FrozenBackboneMethod):
     class Settings(FrozenBackboneMethod.Settings):  # PILOT, models/ranpac.py
-        random_features: PositiveInt = 10_000
+        random_features: int = Field(default=10_000, ge=1, le=200_000)
         ridge: PositiveFloat | None = None  # regularisation strength; if None, chosen at each task
         balanced: bool = False  # rescale scores so that classes with few photos are predicted too
         recursive: bool = False  # solve for a task's new photos alone, and choose `ridge` seldom
@@ -47,7 +47,9 @@ class RanPac(FrozenBackboneMethod):
 
     def grow_head(self, task: Task) -> None:
         self.head.add_classes(task.new_classes)
-        self.regression.make_room(sum(task.image_counts), task.classes)
+        self.regression.make_room(
+            sum(task.image_counts) * (1 + self.settings.rotations), task.classes
+        )
 
     def fitting(self, task: Task) -> FeatureStep:
         added = dict(zip(task.new_labels, task.new_image_counts, strict=True))
@@ -70,28 +72,29 @@ class RanPac(FrozenBackboneMethod):
             self.regression,
             self.head.random_features,
         )
-        new_images = sum(added.values())
-        earlier = images - new_images
+        views = 1 + settings.rotations
+        rows, new_rows = views * images, views * sum(added.values())
+        earlier, backbone = rows - new_rows, self.network.backbone
 
         def fit(by_class: list[ClassFeatures]) -> None:
-            pooled = torch.cat([pooled for _, pooled in by_class])
-            labels = torch.tensor(list(added)).repeat_interleave(torch.tensor([*added.values()]))
-            labels = labels.to(pooled.device)
-            regression.make_room(images, classes)
+            pooled = torch.cat([pooled for _, pooled in by_class]).view(new_rows, backbone.width)
+            counts = views * torch.tensor([*added.values()])
+            labels = torch.tensor(list(added)).repeat_interleave(counts).to(pooled.device)
+            regression.make_room(rows, classes)
             if isinstance(regression, RecursiveRidge):
                 regression.add(pooled, labels, earlier, features_of, settings.ridge)
                 weights = regression.head_weights(settings.balanced)
             else:
                 regression.add(features_of(pooled), labels, earlier)
-                weights, _ = regression.solve(images, settings.ridge, settings.balanced)
+                weights, _ = regression.solve(rows, settings.ridge, settings.balanced)
             self.head.weight.copy_(weights)
 
         def flops() -> int:
-            projecting = 0 if settings.recursive else 2 * new_images * self.head.projection.numel()
-            return projecting + regression.flops(earlier, new_images)
+            projecting = 0 if settings.recursive else 2 * new_rows * self.head.projection.numel()
+            return projecting + regression.flops(earlier, new_rows)
 
         def working_bytes() -> int:
-            return regression.working_bytes(earlier, new_images)
+            return regression.working_bytes(earlier, new_rows)
 
-        backbone = self.network.backbone
-        return FeatureStep("ridge regression", lambda: backbone, fit, flops, data, working_bytes)
+        turning = self.at_all_angles(backbone)
+        return FeatureStep("ridge regression", lambda: turning, fit, flops, data, working_bytes)

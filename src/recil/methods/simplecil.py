@@ -46,11 +46,13 @@ class SimpleCil(FrozenBackboneMethod):
     def adding(self, labels: Sequence[int], data: Data) -> FeatureStep:
         def add(classes: list[ClassFeatures]) -> None:
             for label, (_, pooled) in zip(labels, classes, strict=True):
-                summed = self.lengths[label] * self.head.means[label] + pooled.sum(0)
+                of_all_views = pooled.reshape(-1, self.head.means.shape[1]).sum(0)
+                summed = self.lengths[label] * self.head.means[label] + of_all_views
                 self.head.means[label] = F.normalize(summed, dim=0)
                 self.lengths[label].copy_(summed.norm())
 
-        return FeatureStep("class means", lambda: self.network.backbone, add, data=data)
+        backbone = self.at_all_angles(self.network.backbone)
+        return FeatureStep("class means", lambda: backbone, add, data=data)
 
     def restore(
         self, increments: Sequence[int], image_counts: Sequence[int], state: Mapping[str, Tensor]

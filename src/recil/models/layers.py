@@ -1,5 +1,6 @@
 """Backbones that wrap another backbone, to get more from it than its last features."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -47,3 +48,25 @@ def _centre_crop(images: Tensor, side_share: float) -> Tensor:
     margin_px = round(size_px * (1 - side_share) / 2)
     inside = slice(margin_px, size_px - margin_px)
     return F.interpolate(images[:, :, inside, inside], size_px, mode="bilinear")
+
+
+class Turned(Backbone):
+    """A backbone that concatenates the features of an image at evenly spaced angles."""
+
+    def __init__(self, backbone: Backbone, angles: int) -> None:
+        super().__init__()
+        self.inner, self.angles = backbone, angles
+        self.width = backbone.width * angles
+
+    def forward(self, images: Tensor) -> Features:
+        step = images.new_full((len(images),), 2 * math.pi / self.angles)
+        views = (turned(images, view * step) if view else images for view in range(self.angles))
+        return Features(torch.cat([self.inner(view).pooled for view in views], 1), [])
+
+
+def turned(images: Tensor, radians: Tensor) -> Tensor:
+    """Turn each image by its own angle, and fill its corners with its mirror image."""
+    cos, sin, zero = radians.cos(), radians.sin(), torch.zeros_like(radians)
+    affine = torch.stack([cos, -sin, zero, sin, cos, zero], 1).view(-1, 2, 3)
+    grid = F.affine_grid(affine, list(images.shape), align_corners=False)
+    return F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)

@@ -86,7 +86,8 @@ class Model:
         )
         metadata = session.get_modelmeta().custom_metadata_map
         self.classes: list[str] = json.loads(metadata["classes"])
-        self.size_px: int = json.loads(metadata["preprocessing"])["size_px"]
+        self.preprocessing: dict[str, Any] = json.loads(metadata["preprocessing"])
+        self.size_px: int = self.preprocessing["size_px"]
         self.task: str | None = metadata.get("task")
         self.title = f"{metadata['run']}, task {self.task}" if "run" in metadata else path.name
         self.is_calibrated = "temperature" in metadata

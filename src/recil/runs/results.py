@@ -8,7 +8,7 @@ from uuid import uuid4
 from pydantic import AwareDatetime, BaseModel, Field
 
 from recil import metric
-from recil.config.settings import Settings
+from recil.config.settings import BEFORE_THE_SETTING, Settings
 from recil.runs.accuracy import Accuracy
 
 FORMAT_VERSION = 1
@@ -164,7 +164,8 @@ class Results(BaseModel):
     @property
     def recipe(self) -> Settings:
         """The stored settings as a `Settings`. Any that the run did not store has its default."""
-        return Settings.model_construct(**self.settings | {"out": None})
+        stored: dict[str, Any] = BEFORE_THE_SETTING | self.settings | {"out": None}
+        return Settings.model_construct(**stored)
 
     @property
     def is_complete(self) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from recil.data.catalog import Catalog
 from recil.data.layout import has_own_split
 from recil.data.photo import Photo, Split
-from recil.data.sources import Source
+from recil.data.source import Source
 from recil.runs.folder import SPLIT, Run, is_valid
 from recil.support.errors import InputError, writing_to
 from recil.support.files import replacing
@@ -24,6 +24,7 @@ class StoredSplit(NamedTuple):
     increments: list[int]  # how many of `classes` each task brought
     retired: dict[str, list[str]]
     former_names: dict[str, str]
+    is_from_table: bool
 
     @property
     def digest(self) -> str:
@@ -45,6 +46,7 @@ def save_split(catalog: Catalog, path: Path) -> None:
         "increments": catalog.increments,
         "retired": catalog.retired,
         "former_names": catalog.former_names,
+        "is_from_table": catalog.is_from_table,
         **{
             split: [[one.file, one.class_name, one.context, one.digest] for one in photos]
             for split, photos in (("train", catalog.train), ("val", catalog.val))
@@ -78,7 +80,17 @@ def read_split(run: Run) -> StoredSplit:
         stored["one_session"] = [] if is_spared else classes
     one_session = [name for name in stored["one_session"] if name in names]
     doubts, retired, former = (stored.get(key, {}) for key in ("doubts", "retired", "former_names"))
-    return StoredSplit(classes, train, val, doubts, one_session, increments, retired, former)
+    return StoredSplit(
+        classes,
+        train,
+        val,
+        doubts,
+        one_session,
+        increments,
+        retired,
+        former,
+        stored.get("is_from_table", False),
+    )
 
 
 def load_split(run: Run, source: Source) -> Catalog:

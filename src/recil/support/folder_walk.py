@@ -21,6 +21,11 @@ def is_system_name(name: str) -> bool:
     return name.startswith(".") or name.lower() in _SYSTEM_NAMES
 
 
+def is_folder(entry: os.DirEntry[str]) -> bool:
+    """Return whether the entry is a folder, or links to one. A broken link is not."""
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112
+
+
 def walk(
     folder: Path, prefix: str = "", above: tuple[Path, ...] = ()
 ) -> Iterator[tuple[str, os.DirEntry[str]]]:
@@ -28,8 +33,8 @@ def walk(
     above = (*above, folder.resolve())
     with os.scandir(folder) as entries:
         for entry in entries:
-            if is_system_name(entry.name) or (entry.is_dir() and Path(entry).resolve() in above):
+            if is_system_name(entry.name) or (is_folder(entry) and Path(entry).resolve() in above):
                 continue
             yield prefix + entry.name, entry
-            if entry.is_dir():
+            if is_folder(entry):
                 yield from walk(Path(entry), f"{prefix}{entry.name}/", above)

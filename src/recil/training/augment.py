@@ -7,26 +7,32 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from recil.config.settings import Augment
+from recil.models.layers import turned
 from recil.training.loader import send
 
 # The defaults of torchvision's RandomResizedCrop, which the paper's code uses.
 _CROP_AREA = (0.08, 1.0)
 _CROP_LOG_ASPECT = math.log(4 / 3)
+_WITHOUT_FLIPS = ("none", "rotate")
 
 
 def augment(images: Tensor, kind: Augment) -> tuple[Tensor, Tensor]:
     """Return the augmented images, and a mask on the CPU of those that were flipped."""
     if kind == "crop":
         images = _crop(images)
+    if kind == "rotate":
+        images = turned(images, send(2 * math.pi * torch.rand(len(images)), images.device))
     flipped = draw_flips(len(images), kind)
-    if kind == "none":
+    if kind in _WITHOUT_FLIPS:
         return images, flipped
     where = send(flipped, images.device).view(-1, 1, 1, 1)
     return torch.where(where, images.flip(3), images), flipped
 
 
 def draw_flips(count: int, kind: Augment) -> Tensor:
-    return torch.zeros(count, dtype=torch.bool) if kind == "none" else torch.rand(count) < 0.5
+    return (
+        torch.zeros(count, dtype=torch.bool) if kind in _WITHOUT_FLIPS else torch.rand(count) < 0.5
+    )
 
 
 def _crop(images: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from recil.training.augment import augment, draw_flips
 from recil.training.engine import TrainingSetup
 from recil.training.loader import ImageLoader, send
 
-_VIEWS = {"none": 1, "flip": 2}  # per image; random crops give infinitely many
+_VIEWS = {"none": 1, "flip": 2}  # per image; random crops and angles give infinitely many
 _PIXELS_PER_FILL = 64 * 32 * 32
 _LEAST_FILL_IMAGES = 8
 EARLY_STAGES = "early stages"

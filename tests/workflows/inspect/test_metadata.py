@@ -23,6 +23,8 @@ def read(text, encoding="utf-8", **options):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", "\t"),
         CLEAN.replace("ä", "a\u0308").replace("Length\n", "Length\n,,g,[mm]\n"),
+        CLEAN.replace("Length\n", "Length\n,,-,-\n"),
+        CLEAN.replace("Length\n", "Length\n-,–,g,-\n"),
         CLEAN.replace(",", ";").replace(".", ","),
         "sep=;\n" + CLEAN.replace(",", ";").replace(".", ",").replace("1250", "1.250"),
         "Weight, length and more;;;\n;;;\n" + CLEAN.replace(",", ";") + "Total;;1252.5;\n",

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from recil.config.joint_updates import JointUpdates
 from recil.config.settings import Settings
+from recil.data.pixel_cap import using_pixels
 from recil.energy.baseline import measure_baseline, stored_baseline
 from recil.energy.meter import Meter
 from recil.energy.recorder import Recorder, recording
@@ -21,6 +22,7 @@ _SECONDS_EACH = 3  # long enough for a smart plug to give a few readings of each
 _BRIEF_BASELINE_S = 3
 
 
+@using_pixels()
 def forecast_run(settings: Settings) -> Forecast:
     device = choose_device(settings.device)
     with opened_meter(settings.meter, device, "a forecast") as meter:

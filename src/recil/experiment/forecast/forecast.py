@@ -134,7 +134,8 @@ def _training_needs(
             continue
         images = image_count(entry.data, method, task)
         epochs = entry.schedule.scaled(training.epoch_scale).epochs
-        seconds += epochs * _steps(images, training.batch_size) * pace.step_s
+        timed_steps = _steps(pace.step_images or training.batch_size, training.batch_size)
+        seconds += epochs * _steps(images, training.batch_size) * pace.step_s / timed_steps
         missing = 0.0 if pace.repeats_functions else images
         if pace.lasting_functions:  # all but the newest have cached the exemplars already
             missing = new_images + (images - new_images) / pace.lasting_functions
@@ -147,7 +148,7 @@ def _training_needs(
     return seconds, early_bytes + cache_bytes
 
 
-def _steps(images: int, batch_size: int) -> float:
+def _steps(images: float, batch_size: int) -> float:
     """Return an epoch's cost in full steps.
 
     A last, partial batch costs a fixed quarter of a step, plus the rest in proportion to its size.

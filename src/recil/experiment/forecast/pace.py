@@ -28,6 +28,7 @@ from recil.models.extractor import Extractor
 from recil.runs.checkpoint import save_tensors
 from recil.support.host import home_folder
 from recil.training import graphs
+from recil.training.execute import image_count
 from recil.training.frozen_cache import EARLY_STAGES, FrozenCache, view_count
 from recil.training.loader import ImageLoader
 from recil.training.loop import Trainer
@@ -42,7 +43,8 @@ _MINOR_SHARE = 0.15
 class EntryPace:
     """The measured costs of one entry of a method's plan. A field that does not apply is 0."""
 
-    step_s: float = 0  # for a full batch, with frozen outputs cached if the engine caches
+    step_images: float = 0  # a full batch, or all the phase's images if they are fewer
+    step_s: float = 0  # for those, with frozen outputs cached if the engine caches
     forward_s: float = 0  # per image: in a feature step, or through all cached frozen functions
     cached_bytes: float = 0  # per image, for all its augmented views
     lasting_functions: float = 0  # how many of the cached functions outlive the task
@@ -176,7 +178,8 @@ def _phase_pace(
 ) -> tuple[EntryPace, set[str], int]:
     """Return a phase's pace, the names of cached functions that outlive it, and peak memory."""
     training, objective = setup.training, phase.bind(task)
-    ids = _repeated(loader.ids_of(task.new_labels), training.batch_size)
+    batch_size = min(training.batch_size, max(2, image_count(phase.data, method, task)))
+    ids = _repeated(loader.ids_of(task.new_labels), batch_size)
     cache, pace = _cache_of_inputs(setup, method, loader, ids), EntryPace()
     inputs_bytes = cache.size_bytes
     cache.prepare(objective.frozen, ids, uses=math.inf)
@@ -200,7 +203,7 @@ def _phase_pace(
     trainer.close()
     cache.end_phase()
     return (
-        replace(pace, step_s=step_s),
+        replace(pace, step_s=step_s, step_images=batch_size),
         {*cache.names} - {EARLY_STAGES} or {phase.name},
         memory_bytes,
     )

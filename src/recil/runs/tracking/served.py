@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...data.decoding import decode
+from ...data.decoding import Framing, decode
 from ...models.onnx_runner import ONNX_RUNTIME, Model, answer_for
 
 PHOTO, CLASS, SCORE, MIN_SCORE = "photo", "class", "score", "min_score"
@@ -22,7 +22,7 @@ CONFIG = {"threads": 1, "runtime": ONNX_RUNTIME}
 
 class Served:
     def __init__(self, model: Model) -> None:
-        self._model = model
+        self._model, self._framing = model, Framing.described_by(model.preprocessing)
 
     def predict(
         self, photos: pd.DataFrame, params: Mapping[str, float] | None = None
@@ -35,7 +35,7 @@ class Served:
 
     def _answer(self, photo: bytes | str, min_score: float) -> tuple[str, float]:
         content = base64.b64decode(photo) if isinstance(photo, str) else photo
-        square = decode(io.BytesIO(content), self._model.size_px).square
+        square = decode(io.BytesIO(content), self._framing).square
         scores, _, is_unknown, _ = self._model.judge(np.asarray(square))
         best = self._model.classes[scores.argmax()]
         return answer_for(best, is_unknown, scores.max() < min_score), scores.max()

@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from recil import metric
+from recil.data.framing import framing_of
 from recil.data.pictures import picture_of
 from recil.data.sources import open_source
 from recil.runs.accuracy import Accuracy
@@ -53,7 +54,7 @@ class Decision:
         last, recipe = run.results.tasks[-1], run.results.recipe
         is_test = run.key == metric.ACCURACY_TEST
         try:
-            source = open_source(str(recipe.test if is_test else recipe.data))
+            source = open_source(str(recipe.test if is_test else recipe.data), recipe.zip_encoding)
         except InputError:
             source = None
         by_class = worst_first(last.test_accuracy_by_class if is_test else last.accuracy_by_class)
@@ -61,7 +62,10 @@ class Decision:
         for name, accuracy in list(by_class.items())[:_WEAKEST_CLASSES]:
             wrong = [one for one in run.last_answers if one.truth == name and not one.is_right]
             surest = sorted(wrong, key=lambda one: -one.score)[:_PHOTOS_A_CLASS]
-            shown = [(one, picture_of(source, one.file) if source else None) for one in surest]
+            shown = [
+                (one, picture_of(source, framing_of(recipe), one.file) if source else None)
+                for one in surest
+            ]
             if accuracy.accuracy < 100:
                 weak.append(WeakClass(name, accuracy, shown))
         return weak

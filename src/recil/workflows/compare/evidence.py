@@ -8,6 +8,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from recil import metric
+from recil.data.framing import framing_of
 from recil.data.layout import has_own_split
 from recil.runs.answers import TEST, VALIDATION, Answer, accuracy_of_count, load_answers
 from recil.runs.folder import Run
@@ -20,7 +21,7 @@ TRAINING = "training"
 
 
 class ClassDigests(NamedTuple):
-    """Hashes of a class's photos. Pixels can be compared only between runs of one image size."""
+    """Hashes of a class's photos. Pixels can be compared only between runs of one framing."""
 
     pixels: str
     names: str
@@ -93,7 +94,7 @@ class Evidence:
     def has_other_photos(self, other: "Evidence", kinds: Iterable[str]) -> bool:
         """Return whether the two runs are known to differ in their photos of these `kinds`."""
         mine, theirs = self.results.recipe, other.results.recipe
-        field = "pixels" if mine.image_size == theirs.image_size else "names"
+        field = "pixels" if framing_of(mine) == framing_of(theirs) else "names"
         # Another class order can leave other classes of the same data unused.
         has_same_order = (mine.class_order, mine.order_seed) == (
             theirs.class_order,

@@ -18,10 +18,20 @@ from recil.workflows.compare.evidence import Evidence
 
 SEED_AND_ORDER_SETTINGS = ("seed", "class_order", "order_seed")
 # Runs that differ in one of these learn different tasks, so their accuracies are not comparable.
-TASK_SETTINGS = ("data", "increments", "context", "train_context", "context_map", "split")
+TASK_SETTINGS = (
+    "data",
+    "class_depth",
+    "increments",
+    "context",
+    "train_context",
+    "context_map",
+    "split",
+)
 _BOOKKEEPING = (
     "out",
     "test",
+    "labels",
+    "zip_encoding",
     "refuse_known",
     "threshold_photos",
     "dry_run",
@@ -46,6 +56,9 @@ _IMPLIED = {
     "balanced": "false",
     "tune": "false",
     "unknown": "false",
+    "fit": "squeeze",
+    "bit_depth": "16",
+    "rotations": "0",
     "deploy_precision": "fp32",
     "frozen_stages": "0",
     "frozen_batch_factor": "1",

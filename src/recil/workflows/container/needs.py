@@ -28,7 +28,7 @@ from recil.runs.tracking.link import (
 from recil.runs.tracking.lookup import find_run
 from recil.support.errors import InputError
 from recil.support.files import absolute
-from recil.support.folder_walk import walk
+from recil.support.folder_walk import is_folder, walk
 from recil.support.host import HOST_SYS_IN_CONTAINER, home, home_folder, host_name, source_digest
 
 # No registry can answer for .invalid. MLflow shows only this name when the image is missing.
@@ -74,7 +74,7 @@ def plan_container(line: CommandLine, rootless_docker: bool) -> Container:
         run = find_run(given["run"])
         options = {
             **run.results.recipe.model_dump(
-                include={"data", "test", "threshold_photos", "method", "device"}
+                include={"data", "labels", "test", "threshold_photos", "method", "device"}
             ),
             **given,
         }
@@ -145,8 +145,8 @@ def _linked_from(data: Path) -> list[Path]:
         for _, entry in walk(data):
             if entry.is_symlink():
                 target = absolute(Path(entry).readlink(), Path(entry).parent.resolve())
-                for place in (target, target.resolve()):
-                    folders.add(place if entry.is_dir() else place.parent)
+                for place in (target, Path(os.path.realpath(target))):
+                    folders.add(place if is_folder(entry) else place.parent)
     return [folder for folder in folders if not folder.is_relative_to(data.resolve())]
 
 

@@ -7,6 +7,7 @@ from recil.config.resolve import resolve_settings
 from recil.config.settings import Settings
 from recil.data.catalog import build_catalog
 from recil.data.invar100 import fetch_data
+from recil.data.pixel_cap import using_pixels
 from recil.experiment.run import run_experiment
 from recil.runs.claim import require_unused
 from recil.runs.naming import default_folder, unique_name
@@ -17,6 +18,7 @@ from recil.workflows.contexts.figures import plot_context_matrix
 from recil.workflows.contexts.matrix import MATRIX_CSV, MATRIX_PLOT, ContextMatrix
 
 
+@using_pixels()
 def study_contexts(options: Mapping[str, Any]) -> ContextMatrix:
     """Run `custom` once for each context, and return the matrix of accuracies.
 

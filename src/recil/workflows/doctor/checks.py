@@ -13,6 +13,7 @@ from recil.data import invar100
 from recil.data.catalog import build_catalog
 from recil.data.held_out import load_held_out
 from recil.data.ingestion import ingest
+from recil.data.pixel_cap import using_pixels
 from recil.energy.baseline import stored_baseline
 from recil.energy.exclusive import using_alone
 from recil.energy.meter import MeterError
@@ -129,7 +130,13 @@ def _data(settings: Settings) -> Iterator[Finding]:
         invar100.require_space(archive)
         yield Finding("ok", f"InVar-100 will be downloaded: {archive.missing_bytes / 1e9:.1f} GB")
         return
+    with using_pixels():
+        yield from _photos(settings)
+
+
+def _photos(settings: Settings) -> Iterator[Finding]:
     catalog = build_catalog(settings)
+    settings = catalog.settled(settings)
     check_sequence(settings, catalog, find_method(settings.method).keeps_exemplars)
     catalog, rows = ingest(catalog, settings)
     yield from (Finding("ok", note) for note in catalog.notes)

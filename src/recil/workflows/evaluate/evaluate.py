@@ -6,10 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from recil.config.settings import Settings
+from recil.data.decoding import Framing
+from recil.data.framing import framing_of
 from recil.data.held_out import exact_copies, near_copies, seen_in_training
-from recil.data.ingestion import left_out_as_unreadable, open_store, rows_of
+from recil.data.ingestion import left_out_as_unreadable, rows_of
 from recil.data.labelled import read_labelled
 from recil.data.layout import as_text
+from recil.data.pixel_cap import using_pixels
+from recil.data.pixel_store import open_store
 from recil.data.sources import open_source
 from recil.runs.deployed import Deployed, Running, open_deployed
 from recil.runs.folder import Run
@@ -29,13 +33,16 @@ from recil.workflows.evaluate.settings import EvaluateSettings
 _DEFAULT_REFUSED_PERCENT = Settings.model_fields["refuse_known"].default
 
 
+@using_pixels()
 def evaluate_model(name: str | Path, photos: str | Path, settings: EvaluateSettings) -> Scorecard:
     model, run = deployed = open_deployed(name, Running(1, settings.runtime, usable_cores()))
     refused_percent = _refused_percent(name, deployed, settings)
     split, warnings = _split_of(run) if run else (None, [])
     former_names = split.former_names if split else {}
     former_names = {old: new for old, new in former_names.items() if new in model.classes}
-    source, labelled, of_folder = read_labelled(absolute(photos), model.classes, former_names)
+    source, labelled, of_folder = read_labelled(
+        absolute(photos), model.classes, former_names, settings
+    )
     if settings.out:
         claim_for_output(settings.out, FILES)
     scored, faults = score_photos(model, source, labelled)
@@ -65,7 +72,7 @@ def evaluate_model(name: str | Path, photos: str | Path, settings: EvaluateSetti
     for warning in scorecard.warnings:
         log.warning(warning)
     claim_for_output(scorecard.folder, FILES)
-    write_results(scorecard, source)
+    write_results(scorecard, source, Framing.described_by(model.preprocessing))
     if settings.refit and refused_percent is not None:
         if seen:
             raise InputError(
@@ -110,8 +117,12 @@ def _seen_by(
     copies = exact_copies({one.answer.file: one.answer.digest for one in scored}, used)
     others = [one for one in scored if one.answer.file not in copies]
     with suppress(InputError):
-        store = open_store(recipe.image_size)
-        rows = rows_of(store.find(open_source(recipe.data), [photo.file for photo in used]))
+        store = open_store(framing_of(recipe))
+        rows = rows_of(
+            store.find(
+                open_source(recipe.data, recipe.zip_encoding), [photo.file for photo in used]
+            )
+        )
         thumbnails = {one.answer.file: (one.answer.truth, one.thumbnail) for one in others}
         copies |= near_copies(thumbnails, used, rows, store)
     return seen_in_training(copies, split.one_session)

@@ -5,9 +5,10 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain, zip_longest
 
+from recil.data.decoding import Framing
 from recil.data.layout import as_text
 from recil.data.pictures import picture_of
-from recil.data.sources import Source
+from recil.data.source import Source
 from recil.runs.answers import Answer, accuracy_of
 from recil.support.errors import writing_to
 from recil.support.page import embedded_figure, write_page
@@ -23,7 +24,7 @@ _MOST_MATRIX_CLASSES, _MOST_PICTURES = 24, 120
 _REFUSED_PERCENTS = (1, 5, 10, 20)
 
 
-def write_results(scorecard: Scorecard, source: Source) -> None:
+def write_results(scorecard: Scorecard, source: Source, framing: Framing) -> None:
     folder = scorecard.folder
     with writing_to(folder):
         write_csv(folder / _CLASSES, _class_records(scorecard))
@@ -41,7 +42,7 @@ def write_results(scorecard: Scorecard, source: Source) -> None:
             matrix_classes=_most_confused(scorecard),
             counts=Counter((one.truth, one.answer) for one in scorecard.answers),
             mistakes=_telling_mistakes(scorecard),
-            picture=partial(picture_of, source),
+            picture=partial(picture_of, source, framing),
             refusal_figure=embedded_figure(draw_refusal(scorecard)),
             refusals=_refusal_table(scorecard),
             thresholds=_threshold_table(scorecard),

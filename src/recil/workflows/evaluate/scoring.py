@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recil.data.bursts import find_bursts
+from recil.data.decoding import Framing
 from recil.data.likeness import thumbnails_of
 from recil.data.photo import Photo, by_class
 from recil.data.pixel_store import pixels_digest
-from recil.data.sources import Source
+from recil.data.source import Source
 from recil.models.onnx_runner import Model
 from recil.runs.answers import Answer
 from recil.support.errors import reason_for
@@ -35,12 +36,13 @@ def score_photos(
     Each core takes one photo at a time, so `model` should use a single thread.
     """
     labels = {name: label for label, name in enumerate(model.classes)}
+    framing = Framing.described_by(model.preprocessing)
     scored: list[Scored] = []
     faults = {}
 
     def look_at(photo: Photo) -> tuple[Scored, float] | None:
         try:
-            decoded = source.load(photo.file, model.size_px)
+            decoded = source.load(photo.file, framing)
         except Exception as error:  # each decoder and archive format raises its own type
             faults[photo.file] = reason_for(error)
             return None

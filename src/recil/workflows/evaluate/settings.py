@@ -2,11 +2,13 @@
 
 from pydantic import Field
 
-from recil.config.settings import AbsolutePath, RefusedPercent, RuntimeSettings
+from recil.config.settings import AbsolutePath, LabelSettings, RefusedPercent, RuntimeSettings
 
 
-class EvaluateSettings(RuntimeSettings):
-    min_score: float = Field(0, ge=0, le=1, description="count a top score below this as refused")
+class EvaluateSettings(LabelSettings, RuntimeSettings):
+    min_score: float = Field(
+        0, ge=0, le=1, title="Scoring", description="count a top score below this as refused"
+    )
     skip_unreadable: bool = Field(False, description="skip photos that cannot be decoded")
     refuse_known: RefusedPercent | None = Field(
         None,

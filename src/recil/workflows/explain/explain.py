@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog
-from recil.data.decoding import decode
+from recil.data.decoding import Framing, decode
 from recil.data.demo import DemoSource
+from recil.data.framing import framing_of
 from recil.data.ingestion import rows_of
 from recil.data.layout import as_text
+from recil.data.pixel_cap import using_pixels
 from recil.data.sources import find_photos
 from recil.data.survey import take_survey
 from recil.experiment import stored_run
@@ -52,6 +54,7 @@ from recil.workflows.explain.settings import ExplainSettings
 _MOST_PHOTOS = 100
 
 
+@using_pixels()
 def explain_run(
     name: str | Path, images: Sequence[str | Path], asked: ExplainSettings
 ) -> Explanation:
@@ -61,7 +64,7 @@ def explain_run(
     if not results.checkpoint:
         raise InputError(f"{results.name} has not finished a task.", "Wait until it has.")
     settings = validate(Settings, stored_run.changed_settings(run, asked))
-    chosen = _decoded(find_photos(images), settings.image_size)
+    chosen = _decoded(find_photos(images), framing_of(settings))
     catalog, rows = _validation_photos(run, settings, is_optional=bool(chosen))
     setup = stored_setup(run, settings, choose_device(settings.device), catalog, rows)
     checkpoint, last = Checkpoint.load(run.folder / results.checkpoint), results.tasks[-1]
@@ -104,7 +107,7 @@ def _silence_retired(network: Classifier, catalog: Catalog) -> None:
         network.head.register_forward_hook(lowered)
 
 
-def _decoded(paths: Sequence[Path], size_px: int) -> dict[str, NDArray[np.uint8]]:
+def _decoded(paths: Sequence[Path], framing: Framing) -> dict[str, NDArray[np.uint8]]:
     if len(paths) > _MOST_PHOTOS:
         raise InputError(
             f"{len(paths):,} photos do not fit into one picture.", f"Name at most {_MOST_PHOTOS}."
@@ -113,7 +116,7 @@ def _decoded(paths: Sequence[Path], size_px: int) -> dict[str, NDArray[np.uint8]
     for path in paths:
         try:
             with path.open("rb") as file:
-                pixels[as_text(str(path))] = np.array(decode(file, size_px).square)
+                pixels[as_text(str(path))] = np.array(decode(file, framing).square)
         except Exception as error:  # each image decoder raises its own error types
             raise InputError(f"Cannot read {path}: {reason_for(error)}.", "Leave it out.") from None
     return pixels
@@ -144,7 +147,7 @@ def _validation_photos(
         return replace(load_split(run, DemoSource()), val=[]), {}  # the source is never read
     if gone := survey.gone(val):
         log.warning(f"{len(gone):,} of the {len(val):,} validation photos are gone")
-    rows = rows_of(survey.stored)
+    rows = rows_of(survey.verified(settings).stored)
     return replace(survey.known, val=survey.here(val)), rows
 
 

@@ -44,6 +44,7 @@ class Inspection:
     flaws: Sequence[Flaw]  # the worst of each kind first
     class_map: ClassMap | None
     metadata: Metadata | None
+    class_origin: str = ""  # which folders or table the classes were read from
 
     @cached_property
     def contexts(self) -> list[str]:

@@ -1,5 +1,6 @@
 """Runs each check of `recil inspect` on a data set, and writes the page."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -8,13 +9,18 @@ import torch
 from numpy.typing import NDArray
 
 from recil.config.paths import anchor_paths, is_page
-from recil.data.contexts import ContextNames
-from recil.data.ingestion import decode_photos, open_store, with_digests
+from recil.data.decoding import Framing
+from recil.data.framing import find_bit_depth, framing_of
+from recil.data.ingestion import with_digests
 from recil.data.invar100 import fetch_data
-from recil.data.layout import as_text, read_layout
-from recil.data.likeness import THUMBNAIL_PX
+from recil.data.layout import as_text
+from recil.data.likeness import thumbnail_framing
 from recil.data.photo import Photo, by_class
-from recil.data.sources import Source, open_source
+from recil.data.pixel_cap import using_pixels
+from recil.data.pixel_store import decode_photos, open_store
+from recil.data.reading import check_single_class, read_data
+from recil.data.source import Source
+from recil.data.sources import open_source
 from recil.data.split import assign_splits
 from recil.models.backbone import Backbone
 from recil.models.build import build_backbone
@@ -35,27 +41,37 @@ from recil.workflows.inspect.settings import InspectSettings
 
 _PAGE = "inspection.html"
 _BATCH = 16
+_SHOWN_SQUARES = 10
 
 Pixels = Mapping[str, NDArray[np.uint8]]  # keyed by file name
 
 
+@using_pixels()
 def inspect_data(name: str | Path, settings: InspectSettings) -> Inspection:
     """Check a data set, write its page, and return the findings."""
     metadata = read_metadata(settings.metadata, settings.decimal) if settings.metadata else None
     data = anchor_paths({"data": name}, Path.cwd())["data"]
     fetch_data(data)
-    source = open_source(data)
-    layout = read_layout(source.files(), ContextNames(settings.context_map))
+    source = open_source(data, settings.zip_encoding)
+    layout = read_data(source, source.files(), settings)
     layout.require_photos(data)
+    check_single_class(layout, source, is_named=bool(settings.class_depth), is_counted=False)
     warnings = list(layout.warnings)
     backbone = _backbone(settings, len(by_class(layout.photos)), warnings)
     page = _claimed_page(settings.out, source)
 
-    photos, split_origin, one_session, _ = assign_splits(layout.photos, source, settings.split)
-    photos, pixels, faults = _decode(source, photos, settings.image_size)
+    # Sharpness and exposure are judged without padding.
+    unpadded = settings.model_copy(update={"fit": "squeeze"})
+    bit_depth, of_depth = find_bit_depth(source, layout.photos, unpadded)
+    framing = framing_of(unpadded)._replace(bit_depth=bit_depth)
+    warnings += of_depth
+    photos, split_origin, one_session, _ = assign_splits(
+        layout.photos, source, framing, settings.split
+    )
+    photos, pixels, faults = _decode(source, photos, framing)
     if not photos:
         raise InputError(f"No photo of {data} can be decoded.", "See `recil doctor --data DATA`.")
-    _, thumbnails, _ = _decode(source, photos, THUMBNAIL_PX)
+    _, thumbnails, _ = _decode(source, photos, thumbnail_framing(framing))
     inspection = Inspection(
         title=as_text(source.name) + (" (synthetic data)" if source.synthetic else ""),
         page=page,
@@ -68,8 +84,12 @@ def inspect_data(name: str | Path, settings: InspectSettings) -> Inspection:
         flaws=_flaws(photos, pixels),
         class_map=_class_map(backbone, photos, pixels, settings) if backbone else None,
         metadata=metadata,
+        class_origin=layout.origin,
     )
-    write_inspection(inspection, pixels, settings)
+    shown = sample(photos, math.ceil(_SHOWN_SQUARES / len(by_class(photos))))
+    shown = shown[:: math.ceil(len(shown) / _SHOWN_SQUARES)]
+    _, squares, _ = _decode(source, shown, framing._replace(fit=settings.fit))
+    write_inspection(inspection, pixels, squares, settings)
     for warning in warnings:
         log.warning(warning)
     return inspection
@@ -100,11 +120,11 @@ def _claimed_page(out: Path | None, source: Source) -> Path:
 
 
 def _decode(
-    source: Source, photos: Sequence[Photo], size_px: int
+    source: Source, photos: Sequence[Photo], framing: Framing
 ) -> tuple[list[Photo], Pixels, dict[str, str]]:
     """Return the readable photos with their digests, their pixels, and why each other failed."""
-    stored, faults = decode_photos(source, photos, size_px)
-    squares = open_store(size_px).pixels()
+    stored, faults = decode_photos(source, photos, framing)
+    squares = open_store(framing).pixels()
     pixels = {file: squares[entry.row] for file, entry in stored.items()}
     return with_digests(photos, stored), pixels, faults
 

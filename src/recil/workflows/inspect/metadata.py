@@ -19,7 +19,8 @@ _HEADINGS = {
     "length": r"length|länge|laenge",
 }
 _UNIT = r"( (in )?(m?g|kg|grams?|lbs?|oz|[mc]?m|in|inch|inches))?"
-_NO_VALUE = {"", "-", "–", "—", "?", "na", "n/a", "#n/a", "#nv", "nan", "null", "none", "unknown"}
+_DASHES = ("-", "–", "—")
+_NO_VALUE = {"", *_DASHES, "?", "na", "n/a", "#n/a", "#nv", "nan", "null", "none", "unknown"}
 _TOTAL = r"(grand |sub)?totals?:?|sum|summe|gesamt|mean|average"
 
 RowsByLine = Mapping[int, Sequence[str]]
@@ -163,7 +164,10 @@ def _data_rows(path: Path, table: RowsByLine, header_line: int) -> RowsByLine:
 
 
 def _is_unit(cell: str) -> bool:
-    return bool(re.fullmatch(_UNIT, " " + cell.strip("()[]").lower()))
+    """Return whether a cell is a unit, or a dash for a column that has none."""
+    return cell.strip("()[]") in _DASHES or bool(
+        re.fullmatch(_UNIT, " " + cell.strip("()[]").lower())
+    )
 
 
 def _decimal_mark(path: Path, columns: Mapping[str, Mapping[int, str]], delimiter: str) -> Mark:

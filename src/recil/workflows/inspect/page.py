@@ -17,8 +17,13 @@ from recil.workflows.inspect.settings import InspectSettings
 
 
 def write_inspection(
-    inspection: Inspection, pixels: Mapping[str, NDArray[np.uint8]], settings: InspectSettings
+    inspection: Inspection,
+    pixels: Mapping[str, NDArray[np.uint8]],
+    squares: Mapping[str, NDArray[np.uint8]],
+    settings: InspectSettings,
 ) -> None:
+    """Write the page. `pixels` has every photo, and `squares` a few as a model sees them."""
+
     def picture(photo: Photo, size_px: int) -> str:
         return embedded_photo(Image.fromarray(pixels[photo.file]).resize((size_px, size_px)))
 
@@ -30,6 +35,7 @@ def write_inspection(
             inspection=inspection,
             settings=settings,
             picture=picture,
+            squares={file: embedded_photo(Image.fromarray(one)) for file, one in squares.items()},
             on_grid=on_grid,
             flaw_kinds=(BLURRED, DARK, BRIGHT),
             histograms={title: embedded_figure(figure) for title, figure in histograms.items()},

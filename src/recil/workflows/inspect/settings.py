@@ -6,10 +6,10 @@ from pydantic import Field
 
 from recil.config.settings import (
     AbsolutePath,
-    ContextMap,
-    Declared,
     Device,
+    Fit,
     Name,
+    PhotoSettings,
     SplitUnit,
     any_case,
 )
@@ -17,7 +17,11 @@ from recil.config.settings import (
 DINO = "hf:facebook/dinov2-small"
 
 
-class InspectSettings(Declared):
+class InspectSettings(PhotoSettings):
+    image_size: int = Field(
+        224, ge=32, le=2048, title="From a photo to a square", description="its side, in pixels"
+    )
+    fit: Fit = Field("pad", description=PhotoSettings.model_fields["fit"].description)
     metadata: AbsolutePath | None = Field(
         None,
         title="Data",
@@ -26,7 +30,6 @@ class InspectSettings(Declared):
     decimal: Annotated[Literal["point", "comma"], any_case] | None = Field(
         None, description="the decimal mark in the metadata file, if its numbers are ambiguous"
     )
-    context_map: ContextMap = Field({}, description="how folders or files name their context")
     split: SplitUnit = Field(
         "session", description="how to split data that has no split of its own, as in `recil run`"
     )
@@ -35,7 +38,6 @@ class InspectSettings(Declared):
         title="The map of the classes",
         description="the network whose features place the classes on the map; none for no map",
     )
-    image_size: int = Field(224, ge=32, le=2048, description="resize photos to N by N pixels")
     photos_per_class: int = Field(10, ge=1, description="how many photos of a class the map uses")
     device: Device = Field("auto", description="auto, cpu, cuda or cuda:N")
     out: AbsolutePath | None = Field(

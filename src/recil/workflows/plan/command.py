@@ -6,6 +6,7 @@ from typing import Any
 
 from recil.config.resolve import resolve_settings
 from recil.config.settings import Settings
+from recil.data.decoding import FULL_DEPTH
 from recil.support.nesting import flatten
 from recil.workflows.plan.schedule import Retraining
 
@@ -20,6 +21,8 @@ def command_for(schedule: Retraining) -> str:
     experiment = stored["experiment"]
     if stored["engine"] == "reference":
         stored["precision"] = "auto"
+    if stored.get("bit_depth") == FULL_DEPTH:  # as `auto` finds for any ordinary photos
+        del stored["bit_depth"]
     options = {name: stored[name] for name in _ALWAYS_NAMED}
     for name in ("profile", *Settings.model_fields):
         implied = resolve_settings(experiment, options).model_dump(mode="json")[name]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recil.data.decoding import decode
+from recil.data.decoding import Framing, decode
 from recil.data.layout import as_text
 from recil.data.sources import find_photos
 from recil.models.onnx_runner import Model, answer_for
@@ -51,7 +51,7 @@ def _classify(
     file = as_text(str(path))
     try:
         with path.open("rb") as stream:
-            pixels = np.asarray(decode(stream, model.size_px).square)
+            pixels = np.asarray(decode(stream, Framing.described_by(model.preprocessing)).square)
     except Exception as error:  # each image decoder raises its own error types
         return Prediction(file, fault=reason_for(error)), None
     scores, novelty, is_unknown, features = model.judge(pixels)

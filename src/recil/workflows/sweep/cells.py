@@ -16,9 +16,11 @@ from recil.config.presets import BUILT_IN_METHODS
 from recil.config.resolve import method_settings_of, overriding, resolve_settings
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog, build_catalog
-from recil.data.ingestion import decode_photos
+from recil.data.decoding import FULL_DEPTH
+from recil.data.framing import framing_of
+from recil.data.held_out import read_held_out
 from recil.data.invar100 import fetch_data
-from recil.data.labelled import read_labelled
+from recil.data.pixel_store import decode_photos
 from recil.experiment.method_lookup import find_method, method_settings_for, source_sha256
 from recil.experiment.setup import check_sequence
 from recil.learning.method import Method
@@ -115,9 +117,13 @@ def _name(settings: Settings, method: type[Method], catalog: Catalog) -> str:
         catalog.classes,
         [[photo.file for photo in split] for split in (catalog.train, catalog.val)],
     ]
+    if catalog.is_from_table:
+        identity.append([(photo.class_name, photo.context) for photo in catalog.photos])
+    if catalog.bit_depth < FULL_DEPTH:
+        identity.append(catalog.bit_depth)
     for folder in filter(None, (settings.test, settings.threshold_photos)):
-        source, photos, _ = read_labelled(Path(folder), catalog.classes)
-        stored, _ = decode_photos(source, photos, settings.image_size)
+        source, photos, _ = read_held_out(Path(folder), settings, catalog)
+        stored, _ = decode_photos(source, photos, framing_of(catalog.settled(settings)))
         identity.append([(file, entry.digest) for file, entry in stored.items()])
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]
     short_name = re.sub(r"\W+", "-", method_name(settings.method))

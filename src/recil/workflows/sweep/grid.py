@@ -1,5 +1,6 @@
 """Splits a sweep's options into fixed ones, with one value, and axes, with several."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -19,8 +20,9 @@ from recil.workflows.sweep.settings import SweepSettings
 
 OWN = "method_settings."
 # A single value of these may contain commas, so only the `grid` option can give them several.
-_WITH_COMMAS = ("increments", "joint_update", "method_settings", "context_map")
+_WITH_COMMAS = ("increments", "joint_update", "method_settings", "context_map", "region")
 NEVER_VARIED = ("meter", "config", "method_settings", *SweepSettings.model_fields)
+_MOST_CELLS = 10_000
 _GRID_REMEDY = "Write NAME=A,B,C, with brackets around a value that has commas: [13,20]."
 
 Axes = dict[str, list[Any]]
@@ -52,6 +54,11 @@ def read_grid(options: Mapping[str, Any]) -> Grid:
         axes = {name: values for name, values in file_axes.items() if name not in fixed} | axes
         fixed = overriding(file_fixed, fixed)
     own = {name: fixed.pop(name) for name in SweepSettings.model_fields if name in fixed}
+    if (cells := math.prod(map(len, axes.values()))) > _MOST_CELLS:
+        raise InputError(
+            f"The grid has {cells:,} combinations, over the limit of {_MOST_CELLS:,}.",
+            "Vary fewer settings at once.",
+        )
     return Grid(validate(SweepSettings, own), fixed, axes)
 
 

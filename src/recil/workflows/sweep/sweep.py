@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from recil.config.meter_address import METER_NAMES, parse_meter
+from recil.data.pixel_cap import using_pixels
 from recil.experiment.forecast.dry_run import forecast_run
 from recil.experiment.forecast.forecast import Forecast
 from recil.experiment.sync import sync_run
@@ -68,6 +69,7 @@ class Sweep:
             write_csv(self.folder / CELLS_CSV, rows)
 
 
+@using_pixels()
 def run_sweep(options: Mapping[str, Any]) -> Sweep:
     grid = read_grid(options)
     cells = checked_cells(grid)

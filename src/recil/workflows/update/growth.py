@@ -12,6 +12,7 @@ from recil.config.settings import Settings
 from recil.data.audit import audit
 from recil.data.catalog import Catalog, split_catalog
 from recil.data.class_order import order_classes
+from recil.data.framing import framing_of
 from recil.data.ingestion import left_out_as_unreadable, with_digests
 from recil.data.photo import Photo, by_class
 from recil.data.sessions import find_sessions
@@ -146,10 +147,12 @@ def _split_by_session(survey: Survey, settings: Settings, added: list[Photo]) ->
     if settings.split != "session":
         return []
     validated, split = by_class(survey.here(survey.known.val)), []
+    named = {photo.file: photo.session for photo in survey.found}
     taken_s = {file: entry.taken_s for file, entry in survey.stored.items()}
     for name, photos in by_class(added).items():
         if validated[name] and name not in survey.known.one_session:
-            sessions = find_sessions(validated[name] + photos, taken_s)
+            known = [replace(one, session=named.get(one.file)) for one in validated[name]]
+            sessions = find_sessions(known + photos, taken_s)
             held_out = {one for same in sessions if any(one.split for one in same) for one in same}
             split += [replace(one, split="val" if one in held_out else "train") for one in photos]
     return split
@@ -162,7 +165,7 @@ def _split_by_burst(survey: Survey, settings: Settings, added: list[Photo]) -> l
         names = {photo.class_name for photo in added}
         known = [one for one in survey.here(survey.known.photos) if one.class_name in names]
         groups = []
-        for burst in group_into_bursts(known + added, survey.known.source):
+        for burst in group_into_bursts(known + added, survey.known.source, framing_of(settings)):
             # A burst in both splits, as from a fixed camera, is split photo by photo again.
             is_split = {"train", "val"} <= {photo.split for photo in burst}
             groups += [[photo] for photo in burst] if is_split else [burst]

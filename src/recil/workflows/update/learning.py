@@ -64,7 +64,7 @@ def _learn(
 ) -> Update:
     results, number, catalog = run.results, len(run.results.tasks), task.catalog
     flags = check_validation_photos(survey, catalog, asked.has_gate)
-    setup = set_up_task(run, settings, survey, task)
+    setup = set_up_task(run, settings, survey.verified(settings), task)
     flags += changed_conditions(results, setup, "updated")
     warnings = [
         text for text in map(as_text, catalog.warnings) if text not in results.data_warnings

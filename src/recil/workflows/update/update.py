@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from recil.config.settings import Settings
+from recil.data.pixel_cap import using_pixels
 from recil.experiment import stored_run
 from recil.experiment.repair import mend_model, require_checkpoint
 from recil.experiment.stopping import reopened
@@ -23,6 +24,7 @@ from recil.workflows.update.outcome import Update
 from recil.workflows.update.settings import UpdateSettings
 
 
+@using_pixels()
 def update_run(folder: Path, asked: UpdateSettings, on_task: TaskHook | None) -> Update:
     with reopened(folder) as run:
         if not run.results.is_complete:

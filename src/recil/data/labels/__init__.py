@@ -1,0 +1,1 @@
+"""Reads labels from a table, or from a labelling tool's export."""

@@ -1,0 +1,92 @@
+"""Reads Label Studio's JSON and JSON_MIN exports of a project that classifies images."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from recil.data.labels.matching import path_in
+from recil.data.labels.row import Row, shapes_error
+from recil.data.layout import is_photo
+from recil.support.errors import InputError, name_some
+
+_BOOKKEEPING = {
+    "id",
+    "annotator",
+    "annotation_id",
+    "created_at",
+    "updated_at",
+    "lead_time",
+    "agreement",
+}
+_CLASS_KEYS = ("choice", "choices", "label", "class")
+_OTHER_KEYS = ("split", "context", "session")
+
+
+def read_label_studio(name: str, text: str) -> list[Row]:
+    """Return a row for each task, or none if the file is no such export."""
+    tasks = json.loads(text)
+    if not isinstance(tasks, list) or not all(isinstance(task, dict) for task in tasks):
+        return []
+    entries = []
+    for number, task in enumerate(tasks, 1):
+        data = task["data"] if isinstance(task.get("data"), dict) else task
+        keys = [
+            key
+            for key, value in data.items()
+            if isinstance(value, str) and is_photo(path_in(value))
+        ]
+        if keys:
+            file = "image" if "image" in keys else keys[0]
+            answers = _answers(name, task) if data is not task else _short_answers(task, file)
+            entries.append((f"task {number} of {name}", data[file], data, answers))
+    question = _question(name, {key for *_, answers in entries for key in answers})
+    return [
+        Row(
+            place,
+            file,
+            choices_in(name, answers.get(question)),
+            *(str(data.get(key) or "") for key in _OTHER_KEYS),
+        )
+        for place, file, data, answers in entries
+    ]
+
+
+def choices_in(name: str, answer: Any) -> tuple[str, ...]:
+    """Return the classes in an answer: a name, a list of answers, or {"choices": [...]}."""
+    if isinstance(answer, Mapping):
+        if "choices" not in answer:
+            raise shapes_error(name)
+        answer = answer["choices"]
+    if isinstance(answer, list):
+        return tuple(choice for one in answer for choice in choices_in(name, one))
+    return (text,) if answer is not None and (text := str(answer).strip()) else ()
+
+
+def _answers(name: str, task: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """Return the choices of all annotations by question. A model's predictions do not count."""
+    annotations = task.get("annotations") or task.get("completions") or []
+    results = [
+        one for each in annotations if not each.get("was_cancelled") for one in each["result"]
+    ]
+    answers: dict[str, list[Any]] = {}
+    for result in results:
+        if result["type"] == "choices":
+            answers.setdefault(result["from_name"], []).append(result["value"])
+    if not answers and any(result["type"].endswith("labels") for result in results):
+        raise shapes_error(name)
+    return answers
+
+
+def _short_answers(task: Mapping[str, Any], file_key: str) -> dict[str, Any]:
+    return {key: task[key] for key in task.keys() - {file_key, *_BOOKKEEPING, *_OTHER_KEYS}}
+
+
+def _question(name: str, questions: set[str]) -> str:
+    """Return the question that asks for the class."""
+    named = [key for key in _CLASS_KEYS if key in questions] or sorted(questions)
+    if len(named) > 1:
+        raise InputError(
+            f"{name} answers several questions for a photo: {name_some(named)}.",
+            "Export it as CSV, and call the column with the classes `class`.",
+        )
+    return named[0] if named else ""

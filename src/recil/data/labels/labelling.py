@@ -1,0 +1,150 @@
+"""Gives a data set's photos the classes, splits, contexts and sessions that its tables state."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from pathlib import PurePosixPath
+
+from recil.data.contexts import ContextNames, require_context_name
+from recil.data.labels.matching import PhotoFinder
+from recil.data.labels.row import Row, means_unlabelled
+from recil.data.labels.tables import LabelTable
+from recil.data.layout import (
+    TRAINING_NAMES,
+    VALIDATION_NAMES,
+    Layout,
+    as_text,
+    context_in_path,
+    split_word,
+)
+from recil.data.photo import Photo, Split
+from recil.support.errors import InputError, name_some
+
+_SPLIT_NAMES = (*TRAINING_NAMES, *VALIDATION_NAMES)
+_NO_SPLIT = ("", "default")  # CVAT's name for a task without a subset
+
+
+def label_photos(
+    photos: Sequence[str],
+    tables: Sequence[LabelTable],
+    finder: PhotoFinder,
+    contexts: ContextNames,
+    is_for_testing: bool = False,
+) -> Layout:
+    """Return the labelled photos. If `is_for_testing`, a split's test part is its validation."""
+    names = name_some([table.name for table in tables])
+    layout = Layout(origin=f"The classes are those in {names}")
+    rows_of = _matched(tables, finder, layout, names)
+    classes_of = _classes_by_file(rows_of)
+    _require_one_spelling(classes_of.values(), names)
+    words = {file: _split_of(file, rows) for file, rows in rows_of.items() if classes_of[file]}
+    splits = _splits(set(words.values()), is_for_testing)
+    for file in sorted(photos, key=as_text):
+        if file not in rows_of:
+            layout.leave_out(file, f"not in {names}")
+        elif len(classes := classes_of[file]) != 1:
+            layout.leave_out(file, "with several labels" if classes else "unlabelled")
+        elif splits and words[file] not in splits:
+            layout.leave_out(file, f"in neither {' nor '.join(splits)}")
+        else:
+            row, folders = rows_of[file][0], as_text(file).split("/")[:-1]
+            context = _context(row, contexts) or context_in_path(
+                file, classes[0], [one for one in folders if one != classes[0]], contexts
+            )
+            split, session = splits.get(words[file]), row.session or None
+            layout.photos.append(Photo(file, classes[0], context, split, session=session))
+    return layout
+
+
+def _matched(
+    tables: Sequence[LabelTable], finder: PhotoFinder, layout: Layout, names: str
+) -> dict[str, list[Row]]:
+    """Return each photo's rows, and note the rows whose photos are missing."""
+    rows_of, unmatched = defaultdict(list), defaultdict(list)
+    for table in tables:
+        words = re.findall(r"[a-z]+", PurePosixPath(table.name).stem.lower())
+        of_table = next((word for word in words if word in _SPLIT_NAMES), "")  # as in train.csv
+        for row in table.rows:
+            row = row if row.split or not of_table else row._replace(split=of_table)
+            if files := finder.find(row.file, table.folder):
+                rows_of[_only(row, files)].append(row)
+            else:
+                unmatched[row.file].append(row)
+    loose = {
+        cell: [file for file in finder.find_loosely(cell) if file not in rows_of]
+        for cell in unmatched
+    }
+    claims = Counter(file for files in loose.values() for file in files)
+    for cell, rows in unmatched.items():
+        if not loose[cell]:
+            layout.leave_out(cell, f"named in {names} but missing")
+        elif claims[file := _only(rows[0], loose[cell])] == 1:
+            rows_of[file] = rows
+        else:
+            raise InputError(
+                f"In {rows[0].place}, {cell} could be {file}, and so could another row's photo.",
+                "Give each photo its path inside the data.",
+            )
+    return rows_of
+
+
+def _only(row: Row, files: Sequence[str]) -> str:
+    if len(files) > 1:
+        raise InputError(
+            f"In {row.place}, {row.file} could be any of {name_some(files, 3)}.",
+            "Give each photo its path inside the data.",
+        )
+    return files[0]
+
+
+def _classes_by_file(rows_of: dict[str, list[Row]]) -> dict[str, list[str]]:
+    """Return each photo's distinct classes. `a;b` is two, if both also occur alone."""
+    named = {
+        file: {as_text(name) for row in rows for name in row.classes if not means_unlabelled(name)}
+        for file, rows in rows_of.items()
+    }
+    known = set().union(*named.values())
+    parts = {name: set(re.split(r"\s*[,;|]\s*", name)) for name in known}
+    meant = {name: own if own <= known else {name} for name, own in parts.items()}
+    return {file: sorted(set().union(*map(meant.__getitem__, own))) for file, own in named.items()}
+
+
+def _require_one_spelling(classes: Collection[list[str]], names: str) -> None:
+    spellings = defaultdict(set)
+    for name in {name for own in classes for name in own if len(name) > 1}:
+        spellings[" ".join(name.casefold().split()).rstrip(".")].add(name)
+    if mixed := sorted(
+        " and ".join(map(repr, sorted(own))) for own in spellings.values() if len(own) > 1
+    ):
+        raise InputError(
+            f"Classes in {names} differ only in case, spaces or a full stop: {name_some(mixed)}.",
+            "Spell each class in one way, and give different parts clearly different names.",
+        )
+
+
+def _split_of(file: str, rows: Sequence[Row]) -> str:
+    """Return the name of a photo's part of the split, from its rows or its folders, if any."""
+    words = {split_word(row.split) for row in rows} - {*_NO_SPLIT}
+    if len(words) > 1 or not words <= {*_SPLIT_NAMES}:
+        raise InputError(
+            f"In {rows[-1].place}, the split of {file} is {' and '.join(sorted(words))}.",
+            "Give each photo one of train, val and test.",
+        )
+    in_path = [word for word in map(split_word, file.split("/")[:-1]) if word in _SPLIT_NAMES]
+    word = next(iter((*words, *in_path)), "")
+    return "train" if word in TRAINING_NAMES else "test" if "test" in word else word and "val"
+
+
+def _splits(words: set[str], is_for_testing: bool) -> dict[str, Split]:
+    """Return the split that each name stands for, or nothing unless both splits occur."""
+    held_out = [word for word in ("val", "test") if word in words]
+    if "train" not in words or not held_out:
+        return {}
+    return {"train": "train", held_out[-1 if is_for_testing else 0]: "val"}
+
+
+def _context(row: Row, contexts: ContextNames) -> str | None:
+    if not row.context:
+        return None
+    require_context_name(row.context, f"In {row.place}")
+    return contexts.find(row.context) or row.context

@@ -1,0 +1,1 @@
+"""`recil cache`: shows and empties the decoded photos that all runs share."""

@@ -1,0 +1,257 @@
+"""Labels from tables and from labelling tools."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import recil
+from recil.config.resolve import resolve_settings
+from recil.data.catalog import build_catalog
+from recil.data.ingestion import ingest
+from tests.support import exports
+from tests.support.exports import TABLE_FORMS, Shot
+from tests.support.photos import COLOURS, write_photo, write_scene
+from tests.support.runs import series, small_run
+from tests.support.station import RUN, answers, deployed_classes, update
+
+CLASSES = ("bolt M4", "Öse", "007")
+each_form = pytest.mark.parametrize("form", TABLE_FORMS, ids=lambda form: form.__name__)
+
+
+def shots(is_split=False):
+    found = []
+    for number in range(18):
+        write_scene(path := Path(f"originals/shot ä{number}.png"), number)
+        split = ("val" if number < 6 else "train") if is_split else ""
+        found.append(Shot(path, (CLASSES[number % 3],), split))
+    return found
+
+
+def catalog(data="data", **options):
+    settings = resolve_settings("custom", {"data": data, "profile": "quick", **options})
+    return ingest(build_catalog(settings), settings)[0]
+
+
+def labelled(found):
+    return {(photo.digest, photo.class_name, photo.split) for photo in found.photos}
+
+
+def with_table(text, files=("a.png", "b.png", "c.png", "d.png"), name="labels.csv"):
+    for seed, file in enumerate(files):
+        write_photo(Path("data", file), seed=seed)
+    Path("data", name).write_text(text, encoding="utf-8", newline="")
+
+
+def classes_by_file(**options):
+    return {photo.file: photo.class_name for photo in catalog(**options).photos}
+
+
+@each_form
+@pytest.mark.parametrize("is_split", [False, True])
+def test_each_form_gives_the_classes_and_the_split_of_class_folders(form, is_split):
+    exports.folders(shots(is_split), Path("folders"))
+    form(shots(is_split), Path("data"))
+    expected = catalog("folders")
+    for data in ("data", shutil.make_archive("export", "zip", base_dir="data")):
+        found = catalog(data)
+        assert (found.classes, labelled(found)) == (expected.classes, labelled(expected))
+        assert [one for one in found.warnings if "too few" not in one] == []
+
+
+@each_form
+def test_unlabelled_doubly_labelled_and_missing_photos_are_counted_and_named(form):
+    all_ = shots()
+    all_[:2] = all_[0]._replace(classes=()), all_[1]._replace(classes=CLASSES[:2])
+    form(all_, Path("data"))
+    (missing,) = Path("data").rglob("*ä2.png")
+    missing.rename(missing.with_name("stray.png"))
+    found = catalog()
+    assert len(found.photos) == 15
+    for reason, name in (
+        ("unlabelled", "0.png"),
+        ("with several labels", "1.png"),
+        ("but missing", "2.png"),
+        ("left out, not in", "stray.png"),
+    ):
+        assert any(
+            reason in one and "(1): " in one and one.endswith(name) for one in found.warnings
+        )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "file,class\na.png,x\nb.png,x\nc.png,y\nd.png,y",
+        "\ufeffsep=;\r\nMy labels;\r\n;\r\nKlasse; Datei\r\n"
+        "x ;a.png\r\nx;b.png\r\n;\r\ny;c.png\r\ny;d.png",
+        "a.png\tx\nb.png\tx\nc.png\ty\nd.png\ty\n",
+        ",Image ID,Label,label_id\n0,a,x,0\n1,b,x,0\n2,c,y,1\n3,d,y,1\n",
+        "path,kind\nC:\\line\\A.PNG,x\n./b.png,x\ns3://line/c.png,y\nd.png,y\nd.png,y\nAs of May\n",
+        "filename,x,y\na.png,1,0\nb.png,TRUE,\nc.png,0,1\nd.png,0.0,1.0\n",
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(text):
+    with_table(text)
+    assert classes_by_file() == {"a.png": "x", "b.png": "x", "c.png": "y", "d.png": "y"}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("file,a,b\n1/a.png,x,p\n2/a.png,y,q", "which column has their classes"),
+        ("file,class,label\n1/a.png,x,p\n2/a.png,y,q", "several columns for the class"),
+        ("file,class\na.png,x", "line 2 of labels.csv, a.png could be any of 1/a.png, 2/a.png"),
+        ("file,class\n1/a.png,Bolt\n2/a.png,bolt", "'Bolt' and 'bolt'"),
+        ("file,class,split\n1/a.png,x,trian\n2/a.png,y,val", "line 2 .* is trian"),
+        ("file,class\n1/a.png,x\n2/a.png,y,z", "Line 3 .* more cells"),
+        ("file,class,context\n1/a.png,x,<b>\n2/a.png,y,c", "cannot be called '<b>'"),
+        ("file,class,xmin,ymin\n1/a.png,x,0,0\n2/a.png,y,0,0", "detection or segmentation"),
+    ],
+)
+def test_a_doubtful_table_is_refused_with_its_cause(text, cause):
+    with_table(text, ["1/a.png", "2/a.png"])
+    with pytest.raises(recil.InputError, match=cause):
+        catalog(labels="data/labels.csv")
+
+
+def test_a_missing_photo_is_not_taken_for_its_namesake_in_another_folder():
+    files = ["1/a.png", "1/b.png", "2/b.png", "2/c.png", "2/d.png"]
+    with_table("file,class\n1/a.png,x\n1/b.png,x\n1/d.png,x\n2/b.png,y\n2/c.png,y", files)
+    assert "2/d.png" not in classes_by_file()
+
+
+def test_a_table_in_another_encoding_is_blamed_rather_than_the_folders():
+    with_table("", ["images/a.png"])
+    Path("data/labels.csv").write_bytes("file,class\na.png,Öse".encode("cp1252"))
+    with pytest.raises(recil.InputError, match=r"labels\.csv is not UTF-8"):
+        catalog()
+
+
+def test_a_table_that_repeats_some_class_folders_hides_no_photo_and_one_that_differs_wins():
+    files = [f"{name}/{shot}.png" for name in "xy" for shot in range(3)]
+    with_table("file,class\nx/0.png,x\ny/0.png,y", files)
+    assert len(catalog().photos) == 6
+    with_table("file,class\nx/0.png,p\nx/1.png,q\ny/0.png,p\ny/1.png,q", files)
+    assert (catalog().classes, catalog(labels="none").classes) == (["p", "q"], ["x", "y"])
+
+
+def test_contexts_and_sessions_come_from_their_columns():
+    rows = [
+        f"{name}{shot}.png,{name},{'lab' if name == 'x' else 'with_hand'},{'ABC'[shot // 4]}"
+        for name in "xy"
+        for shot in range(12)
+    ]
+    with_table(
+        "\n".join(["file,class,context,session", *rows]), [row.split(",")[0] for row in rows]
+    )
+    found = catalog(split="session")
+    assert {one.file for one in found.val} == {
+        f"{name}{n}.png" for name in "xy" for n in (8, 9, 10, 11)
+    }
+    assert ({one.context for one in found.photos}, found.one_session) == ({"lab", "handheld"}, [])
+
+
+def coloured(counts):
+    found = []
+    for label, (name, count) in enumerate(counts.items()):
+        for shot in range(count):
+            write_photo(
+                path := Path(f"originals/{name}{shot}.png"), COLOURS[label], 100 * label + shot
+            )
+            found.append(Shot(path, (name,)))
+    return found
+
+
+def test_an_update_learns_new_rows_and_corrected_ones_and_needs_its_table():
+    all_ = coloured({"a": 10, "b": 10, "c": 10})
+    mistaken = [
+        one._replace(classes=("b",)) if one.path.stem in ("a1", "a2") else one for one in all_
+    ]
+    exports.plain_csv(mistaken[:20], Path("data"))
+    small_run("data", [2], method="layer-lda", out=RUN)
+    assert not update().has_task
+    exports.plain_csv(all_, Path("data"))
+    done = update()
+    assert (done.classes, done.changes.moved_photos) == (["c"], {"b": 2})
+    assert answers(*(one.path for one in all_)) == [one.classes[0] for one in all_]
+    assert not update().has_task
+
+    Path("data/labels.csv").rename("elsewhere.csv")
+    with pytest.raises(recil.InputError, match="took its classes from a table"):
+        update()
+    assert not update(labels="elsewhere.csv").has_task
+    assert deployed_classes() == list("abc")
+
+
+def test_test_photos_evaluate_and_inspect_read_tables_too():
+    all_ = coloured({"a": 14, "b": 14})
+    exports.folders(all_[:10] + all_[14:24], Path("folders"))
+    tested = [*all_[10:14], *all_[24:27], all_[27]._replace(classes=("a",))]
+    exports.cvat(tested, Path("tested"))
+    run = small_run("folders", [2], method="layer-lda", test="tested")
+    assert series(run, "accuracy/test") == [recil.evaluate(run.folder, "tested").accuracy] == [87.5]
+    Path("tested/annotations.xml").rename("outside.xml")
+    assert recil.evaluate(run.folder, "tested", labels="outside.xml").accuracy == 87.5
+    inspection = recil.inspect("tested", labels="outside.xml", backbone="none")
+    assert [(one.name, len(one.photos)) for one in inspection.classes] == [("a", 5), ("b", 3)]
+
+
+BOX = {"type": "rectanglelabels", "from_name": "label", "value": {"x": 1, "rectanglelabels": ["a"]}}
+DETECTIONS = {
+    "yolo": {"data.yaml": "names: [a]", "train/labels/0.txt": "0 0.5 0.5 0.2 0.2\n"},
+    "voc": {"Annotations/0.xml": "<annotation><object><bndbox/></object></annotation>"},
+    "coco": {"train/_annotations.coco.json": json.dumps({"annotations": [{"bbox": [0, 0, 1, 1]}]})},
+    "csv": {"train/_annotations.csv": "filename,class,xmin,xmax\n0.png,a,1,2"},
+    "cvat": {
+        "annotations.xml": '<annotations><image name="0.png"><box label="a"/></image></annotations>'
+    },
+    "label studio": {
+        "tasks.json": json.dumps([{"data": {"image": "0.png"}, "annotations": [{"result": [BOX]}]}])
+    },
+    "masks": {"train/masks/0.png": None, "valid/masks/1.png": None},
+    "named masks": {"train/images/0_mask.png": None},
+}
+
+
+@pytest.mark.parametrize("form", DETECTIONS)
+@pytest.mark.parametrize("increments", [None, 1])
+def test_a_detection_or_segmentation_export_is_refused(form, increments):
+    for name, text in {
+        "train/images/0.png": None,
+        "valid/images/1.png": None,
+        **DETECTIONS[form],
+    }.items():
+        (path := Path("data", name)).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text) if text else write_photo(path)
+    with pytest.raises(recil.InputError, match=r"detection or segmentation.*recil classifies"):
+        catalog(increments=increments)
+
+
+def test_class_folders_with_boxes_beside_their_photos_are_read():
+    exports.folders(shots(), Path("data"))
+    Path("data/007/shot ä2.xml").write_text("<annotation><bndbox/></annotation>")
+    assert len(catalog().photos) == 18
+
+
+@pytest.mark.parametrize("folder", ["images", "Export/JPEGImages", "2026-01-05", "default"])
+def test_one_class_by_accident_is_refused_unless_its_depth_is_given(folder):
+    exports.folders([one._replace(classes=(folder,)) for one in shots()], Path("data"))
+    depth = 1 + folder.count("/")
+    with pytest.raises(recil.InputError, match=f"(?s)the only class.*--class-depth {depth}"):
+        catalog()
+    assert catalog(class_depth=depth).classes == [folder.rpartition("/")[2]]
+
+
+def test_a_deliberate_single_class_works_with_a_warning():
+    exports.folders([one._replace(classes=("bolt",)) for one in shots()], Path("data"))
+    assert "bolt is the only class" in catalog().warnings[0]
+
+
+@pytest.mark.parametrize("name", ["no_label", "Unlabeled", "unlabelled"])
+def test_a_folder_of_unlabelled_photos_is_no_class(name):
+    exports.folders([*shots()[1:], shots()[0]._replace(classes=(name,))], Path("data"))
+    found = catalog()
+    assert sorted(found.classes) == sorted(CLASSES)
+    assert f"left out, unlabelled (1): {name}/shot ä0.png" in found.warnings
