@@ -1,5 +1,6 @@
-# Any base with Python 3.11 or newer, or with apt to get it. torch brings its own CUDA libraries.
-ARG BASE=nvidia/cuda:12.6.3-base-ubuntu24.04
+# Any base with Python 3.11 or newer, or with apt to get it. torch brings its own CUDA libraries,
+# and a CUDA base would only add a demand on the host's driver.
+ARG BASE=python:3.11-slim
 FROM ${BASE}
 
 RUN python3 -c 'import ensurepip' 2>/dev/null \
@@ -25,7 +26,7 @@ RUN mv wheels/pyproject.toml . \
     && python3 -m venv /opt/venv \
     && pip install --quiet --no-cache-dir $offline uv \
     && if [ -n "$TORCH_INDEX" ]; then uv pip install --index-url "$TORCH_INDEX" $TORCH; fi \
-    && uv pip install $offline -r pyproject.toml hatchling $TORCH \
+    && uv pip install $offline -r pyproject.toml --extra stores hatchling $TORCH \
         "mlflow${MLFLOW_VERSION:+==$MLFLOW_VERSION}"
 
 COPY LICENSE README.md ./
@@ -33,5 +34,6 @@ COPY src src
 RUN uv pip install --offline --no-deps --no-build-isolation .
 
 # It runs as the host's user, who has no home here.
-ENV HOME=/tmp RECIL_CONTAINER=1 PYTHONUNBUFFERED=1 GIT_PYTHON_REFRESH=quiet
+ENV HOME=/tmp RECIL_CONTAINER=1 PYTHONUNBUFFERED=1 GIT_PYTHON_REFRESH=quiet \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
 CMD ["recil", "--help"]

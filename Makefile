@@ -6,7 +6,7 @@ TORCH ?= torch torchvision
 TORCH_INDEX ?=
 # More options for `make run`, such as ARGS="--method finetune".
 ARGS ?=
-# The image's base, where the Dockerfile's CUDA one does not suit.
+# The image's base, where the Dockerfile's does not suit.
 BASE ?=
 
 BIN := .venv/bin
@@ -23,7 +23,7 @@ VENV = $(PYTHON) -m venv $(@D)
 INSTALL = $(@D)/bin/python -m pip install
 endif
 
-.PHONY: run test bench lint options ui setup image wheels test-slow test-container test-cluster
+.PHONY: run test bench lint options ui setup image wheels test-slow test-container test-cluster test-gpu
 
 run: $(INSTALLED)
 	$(BIN)/recil run exp4 --data demo $(ARGS)
@@ -37,6 +37,9 @@ test-slow: $(INSTALLED)
 
 test-container: $(INSTALLED)
 	$(BIN)/pytest -m container
+
+test-gpu: $(INSTALLED)
+	$(BIN)/pytest -p no:benchmark -m gpu --capture=no tests/gpu
 
 # In a network namespace with no route out, since a starting Ray node probes addresses of its own.
 test-cluster: $(INSTALLED)
@@ -68,7 +71,7 @@ image:
 
 # For building the image where no package index can be reached. PYTHON must be the base's version.
 wheels:
-	$(PYTHON) -m pip wheel --wheel-dir wheels . uv hatchling $(foreach name,$(TORCH),"$(name)") \
+	$(PYTHON) -m pip wheel --wheel-dir wheels ".[stores]" uv hatchling $(foreach name,$(TORCH),"$(name)") \
 		$(if $(MLFLOW_VERSION),mlflow==$(MLFLOW_VERSION)) \
 		$(if $(TORCH_INDEX),--extra-index-url $(TORCH_INDEX))
 	rm wheels/recil-*.whl

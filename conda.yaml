@@ -8,14 +8,14 @@ dependencies:
   - pip
   - pip:
       - click>=8.1
-      - docker>=7
+      - docker>=7.2
       - filelock>=3.13
       - fvcore>=0.1.5.post20221221
       - huggingface-hub>=0.30
       - jinja2>=3.1
       - markupsafe>=2
       - matplotlib>=3.8
-      - mlflow>=3.7
+      - mlflow>=3.7,<3.20
       - numpy>=2
       - nvidia-ml-py>=12
       - onnx>=1.17
@@ -34,3 +34,4 @@ dependencies:
       - timm>=1.0.20
       - torch>=2.9,<2.17
       - transformers>=5
+      - trustme>=1.2

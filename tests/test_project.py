@@ -1,8 +1,12 @@
 """The MLflow project, started as people start it."""
 
 import os
+import re
+import shlex
+import shutil
 import tomllib
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 import yaml
@@ -10,10 +14,34 @@ from mlflow import MlflowClient
 
 from recil.workflows.container.needs import IMAGE
 from tests.support.commands import CHECKOUT, call, parameters, plug_sim
+from tests.support.photos import write_photos
+from tests.support.quoting import AS_IT_IS, QUOTING, each_mlflow
 from tests.support.runs import SMALL
 
-IN_A_CONTAINER = pytest.param([CHECKOUT], marks=pytest.mark.container, id="container")
-ON_THE_HOST = pytest.param([CHECKOUT / "local", "--env-manager", "local"], id="local")
+each_route = pytest.mark.parametrize(
+    "mlflow_run",
+    [
+        pytest.param([*AS_IT_IS, "run", CHECKOUT / "local", "--env-manager", "local"], id="local"),
+        pytest.param([*AS_IT_IS, "run", CHECKOUT], marks=pytest.mark.container, id="container"),
+        pytest.param([*QUOTING, "run", CHECKOUT], marks=pytest.mark.container, id="quoting"),
+    ],
+)
+
+
+def started(mlflow_run, entry, given, **options):
+    """Type the command. If it stops and names another, as it may once MLflow quotes, type that."""
+    done = call(*mlflow_run, "-e", entry, *parameters(**given), **options)
+    if QUOTING[-1] in mlflow_run:
+        named = re.search(r"^Type: mlflow run \. (.*)", done.stderr, re.MULTILINE)
+        assert done.returncode and named, done.stderr
+        done = call(*mlflow_run, *shlex.split(named[1]), **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def finished_runs(folder):
+    client = MlflowClient(f"sqlite:///{folder}/mlflow.db")
+    return client, client.search_runs(["0"], "status = 'FINISHED'")
 
 
 def read(name):
@@ -39,8 +67,8 @@ def test_the_image_has_one_name():
     assert f"IMAGE := {IMAGE}\n" in (CHECKOUT / "Makefile").read_text()
 
 
-@pytest.mark.parametrize("project", [ON_THE_HOST, IN_A_CONTAINER])
-def test_mlflow_run_against_the_simulated_plug(project, photos, tmp_path, monkeypatch):
+@each_route
+def test_mlflow_run_against_the_simulated_plug(mlflow_run, photos, tmp_path, monkeypatch):
     """With the default store, relative paths, and the data named only in the settings file."""
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
     study = tmp_path / "a study"
@@ -53,17 +81,13 @@ def test_mlflow_run_against_the_simulated_plug(project, photos, tmp_path, monkey
             ("baseline", {"baseline_seconds": 1}),
             ("custom", {"config": "../run.yaml", "increments": "3,2,1", "epoch_scale": 0.02}),
         ):
-            typed = [*project, "-e", entry, *parameters(meter=url, device="cpu", **given)]
-            done = call("mlflow", "run", *typed, cwd=study)
-            assert done.returncode == 0, done.stdout + done.stderr
+            done = started(mlflow_run, entry, {"meter": url, "device": "cpu", **given}, cwd=study)
     assert "stored at" in done.stderr
 
-    client = MlflowClient(f"sqlite:///{study}/mlflow.db")
-    run, baseline = client.search_runs(["0"])
+    client, (run, baseline) = finished_runs(study)
     assert 60 <= baseline.data.metrics["energy/baseline_w"] <= 180
-    assert run.info.status == "FINISHED"
     assert run.data.tags["recil.energy_source"] == "simulated"
-    assert run.data.tags["recil.in_container"] == str(project == [CHECKOUT]).lower()
+    assert run.data.tags["recil.in_container"] == str("local" not in mlflow_run).lower()
     for key in ("accuracy/top1", "energy/net_kwh", "time/train_s", "flops/train", "model/onnx_mb"):
         assert [point.step for point in client.get_metric_history(run.info.run_id, key)] == [
             0,
@@ -76,22 +100,66 @@ def test_mlflow_run_against_the_simulated_plug(project, photos, tmp_path, monkey
     assert {path.lstat().st_uid for path in tmp_path.rglob("*")} == {os.getuid()}
 
 
-@pytest.mark.parametrize("project", [ON_THE_HOST, IN_A_CONTAINER])
+@each_route
 @pytest.mark.slow
-def test_mlflow_run_sweeps_and_compares(project, photos, tmp_path_factory, monkeypatch):
+def test_mlflow_run_sweeps_and_compares(mlflow_run, photos, tmp_path_factory, monkeypatch):
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
     folder = tmp_path_factory.mktemp("elsewhere") / "a sweep"
     grid = {**SMALL, "data": photos, "increments": "3,3", "method": "finetune,joint"}
     for entry, given in (("sweep", {**grid, "out": folder}), ("compare", {"runs": folder})):
-        done = call("mlflow", "run", *project, "-e", entry, *parameters(**given))
-        assert done.returncode == 0, done.stdout + done.stderr
+        started(mlflow_run, entry, given)
 
-    client = MlflowClient("sqlite:///" + str(Path("mlflow.db").absolute()))
-    comparison, *cells, sweep = client.search_runs(["0"])
+    client, (comparison, *cells, sweep) = finished_runs(Path.cwd())
     assert [cell.data.tags["mlflow.parentRunId"] for cell in cells] == [sweep.info.run_id] * 2
     assert comparison.data.tags["recil.finding"] == sweep.data.tags["recil.finding"]
     for run in (sweep, comparison):
         assert "report.html" in [file.path for file in client.list_artifacts(run.info.run_id)]
+
+
+@pytest.mark.container
+def test_a_plain_container_runs_on_what_the_user_mounts(photos, tmp_path, monkeypatch):
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    typed = parameters(**SMALL, data="/photos", increments="3,3")
+    done = call(*QUOTING, "run", CHECKOUT, "-e", "custom", "-A", f"volume={photos}:/photos", *typed)
+    assert done.returncode == 0, done.stderr
+    client, (run,) = finished_runs(tmp_path)
+    assert len(client.get_metric_history(run.info.run_id, "accuracy/top1")) == 2
+    assert "model.onnx" in [file.path for file in client.list_artifacts(run.info.run_id)]
+    assert client.search_logged_models(["0"]) == []  # its files would have stayed in the container
+
+
+USER, PHOTO_GROUP = 4242, 4711
+# Becomes that user, but keeps the right to read, since Python and the clone may lie in root's home.
+# The container does not inherit that right.
+AS_USER = (
+    f"--reuid={USER} --regid={USER} --inh-caps=+dac_read_search --ambient-caps=+dac_read_search"
+)
+
+
+@pytest.mark.container
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can become another user")
+@each_mlflow
+def test_an_ordinary_user_with_photos_that_only_a_group_may_read(mlflow, monkeypatch):
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    groups = f"--groups={PHOTO_GROUP},{Path('/var/run/docker.sock').stat().st_gid}"
+    with TemporaryDirectory() as own, TemporaryDirectory() as share:
+        photos = write_photos(Path(share, "photos"), dict.fromkeys("ab", 10))
+        os.chown(own, USER, USER)
+        for path in (Path(share), *Path(share).rglob("*")):
+            os.chown(path, 0, PHOTO_GROUP)
+            path.chmod(0o750 if path.is_dir() else 0o640)
+        for name, value in {"HOME": own, "USER": "user", "RECIL_HOME": f"{own}/home"}.items():
+            monkeypatch.setenv(name, value)
+        mlflow_run = [shutil.which("setpriv"), *AS_USER.split(), groups, *mlflow, "run", CHECKOUT]
+        started(mlflow_run, "custom", {**SMALL, "data": photos, "increments": 2}, cwd=own)
+        assert len(list(Path(own).glob("home/runs/*/model.onnx"))) == 1
+        assert len(list(Path(own).glob("mlruns/0/*/artifacts/model.onnx"))) == 1
+        assert {path.lstat().st_uid for path in Path(own).rglob("*")} == {USER}
+
+
+@pytest.mark.container
+def test_the_image_has_the_clients_of_other_stores():
+    assert call("recil", "docker", "exec", "python", "-c", "import boto3, psycopg2").returncode == 0
 
 
 @pytest.mark.container

@@ -5,6 +5,7 @@ import pytest
 from recil.config.resolve import resolve_settings
 from recil.data.catalog import build_catalog
 from recil.data.class_order import order_classes
+from recil.data.decoding import Framing
 from recil.support.errors import InputError
 from tests.support.photos import write_photo, write_photos
 
@@ -18,7 +19,7 @@ def test_the_demo_has_100_classes_in_four_contexts():
     assert (demo.increments, len(demo.train), len(demo.val)) == ([100], 4800, 1200)
     assert "synthetic" in demo.notes[0]
     assert (
-        demo.notes[2] == "Contexts: cluttered 1,500, handheld 1,500, stationary 1,500, white 1,500"
+        demo.notes[-1] == "Contexts: cluttered 1,500, handheld 1,500, stationary 1,500, white 1,500"
     )
 
 
@@ -32,16 +33,15 @@ def test_a_zip_gives_what_its_folder_gives(photos):
     archive = shutil.make_archive("packed", "zip", photos.parent, photos.name)
     zipped, plain = catalog(data=archive), catalog(data=photos)
     assert [p.file for p in zipped.val] == [f"my photos/{p.file}" for p in plain.val]
-    assert (
-        zipped.source.load(zipped.val[0].file, 16)[0] == plain.source.load(plain.val[0].file, 16)[0]
-    )
+    first, second = (one.source.load(one.val[0].file, Framing(16)) for one in (zipped, plain))
+    assert first.square == second.square
 
 
 def test_files_in_no_context_are_named(tmp_path):
     for name in ("a/white_1.png", "a/white_2.png", "a/IMG_7.png", "b/messy_1.png", "b/messy_2.png"):
         write_photo(tmp_path / "data" / name)
     notes = catalog(data="data").notes
-    assert notes[2:] == ["Contexts: cluttered 2, white 2", "In no context (1): a/IMG_7.png"]
+    assert notes[-2:] == ["Contexts: cluttered 2, white 2", "In no context (1): a/IMG_7.png"]
 
 
 def test_a_class_that_lacks_the_context_is_named_rather_than_dropped(tmp_path):

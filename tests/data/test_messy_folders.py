@@ -148,7 +148,7 @@ def test_another_encoding_is_offered_and_can_be_given(name, encoding):
 
 
 def test_a_link_to_itself_is_named_and_skipped(tmp_path):
-    data = write_photos(tmp_path / "data", {"a": 5, "b": 5})
+    data = write_photos(tmp_path / "data", {"a": 10, "b": 10})
     for link in (data / "a/loop.png", data / "loop"):
         link.symlink_to(link.name)
     with pytest.raises(

@@ -20,6 +20,9 @@ def test_a_baseline_serves_the_same_host_and_meter_for_a_day(monkeypatch):
         store_baseline(aged, meter)
         assert stored_baseline(meter) == (aged if serves else None)
     assert stored_baseline(other_meter) is None
+    store_baseline(baseline.model_copy(update={"cpu_governor": "another"}), meter)
+    assert stored_baseline(meter) is None
+    store_baseline(baseline, meter)
     monkeypatch.setenv("RECIL_HOST", "another")
     assert stored_baseline(meter) is None
 

@@ -30,6 +30,22 @@ def test_rapl_counts_each_package_once_and_through_a_wrap(tmp_path):
     assert counter.joules() == 2 + 15
 
 
+def test_rapl_adds_intels_dies_and_the_memory(tmp_path):
+    names = {
+        0: "package-0-die-0",
+        "0:0": "dram",
+        "0:1": "core",
+        1: "package-0-die-1",
+        "1:0": "dram",
+    }
+    for place, (number, name) in enumerate(names.items()):
+        zone(tmp_path, number, name, place)
+    counter = RaplCounter([tmp_path])
+    for place, (number, name) in enumerate(names.items()):
+        zone(tmp_path, number, name, place + 2**place * 1_000_000)
+    assert counter.joules() == 1 + 2 + 8 + 16
+
+
 def test_a_failed_rapl_read_is_not_a_wrap(tmp_path):
     zone(tmp_path, 0, "package-0", 1_000_000)
     counter = RaplCounter([tmp_path])

@@ -1,14 +1,11 @@
-import threading
 import time
 from types import SimpleNamespace
 
 import pytest
 
-from recil.energy import shelly_client
+from recil.energy import http_client
 from recil.energy.meter import MeterError
 from recil.energy.shelly import ShellyMeter
-from recil.energy.simulator import SimulatedPlug
-from recil.energy.utilisation import CpuTime
 from recil.support.errors import InputError
 from tests.support.commands import refusing_url
 from tests.support.fake_plug import FakePlug
@@ -50,7 +47,7 @@ def locked(monkeypatch):
     """A plug with a Digest password, its meter, and a clock that the test moves."""
     monkeypatch.setenv("RECIL_METER_PASSWORD", "right")
     clock = SimpleNamespace(now_s=0)
-    monkeypatch.setattr(shelly_client, "time", SimpleNamespace(monotonic=lambda: clock.now_s))
+    monkeypatch.setattr(http_client, "time", SimpleNamespace(monotonic=lambda: clock.now_s))
     with FakePlug(2, password="right") as plug:
         yield plug, ShellyMeter(plug.url), clock
 
@@ -66,7 +63,7 @@ def requests_for_failures(plug, meter, count):
 def test_one_nonce_serves_until_it_is_stale_or_forgotten(locked):
     plug, meter, _ = locked
     assert [meter.read().power_w for _ in range(5)] == [100] * 5
-    assert list(plug.nonces.values()) == [6]
+    assert list(plug.nonces.values()) == [7]
     plug.expire_nonces()
     assert meter.read().power_w == 100
     plug.reboot(away_s=0)
@@ -80,7 +77,7 @@ def test_after_a_429_it_pauses_and_takes_a_new_challenge(locked):
     plug.overrides.clear()
     clock.now_s = 3
     assert meter.read().power_w == 100
-    assert list(plug.nonces.values()) == [1, 1]
+    assert list(plug.nonces.values()) == [2, 1]
 
 
 def test_a_changed_password_is_not_tried_over_and_over(locked):
@@ -119,15 +116,15 @@ def test_a_bad_reply_is_no_reading_and_leads_nowhere(reply):
 
 def test_no_other_path_can_be_requested():
     with FakePlug(1) as plug, pytest.raises(ValueError, match="switched on"):
-        shelly_client.ShellyClient(plug.url).get("/relay/0?turn=off")
-    assert plug.requested == []
+        ShellyMeter(plug.url).client.get("/status/../relay/0?turn=off")
+    assert set(plug.requested) == {"/shelly", "/status"}
 
 
 def test_a_plug_with_no_clock_works_and_says_what_it_lacks():
     with FakePlug(1) as plug:
         assert ShellyMeter(plug.url).caveat is None
         plug.has_clock = False
-        assert "no time server" in ShellyMeter(plug.url).caveat
+        assert "no time server" in ShellyMeter(plug.url).caveat.text
 
 
 def test_a_failed_request_does_not_keep_a_run_from_starting():
@@ -146,18 +143,45 @@ def test_a_plug_that_does_not_answer():
         ShellyMeter(url)
 
 
-@pytest.mark.parametrize("generation", [1, 2])
-def test_the_simulator_follows_the_load_and_never_passes_for_a_plug(generation, monkeypatch):
-    refreshed = threading.Semaphore(0)
+PRO_3EM = {
+    "em:0": {"a_act_power": 210.5, "b_act_power": 40, "c_act_power": 0, "total_act_power": 250.5},
+    "emdata:0": {"a_total_act_energy": 3, "b_total_act_energy": 2, "total_act": 5},
+}
+STRIP = {f"switch:{n}": {"apower": 90 * n, "aenergy": {"total": n}} for n in range(4)}
+GEN1_3EM = {"emeters": [{"power": 10 + n, "total": n, "is_valid": True} for n in range(3)]}
 
-    def quarter_load(*_):
-        refreshed.release()
-        return 0.25
 
-    monkeypatch.setattr(CpuTime, "load_since", quarter_load)
-    with SimulatedPlug(0, generation, idle_w=60, full_load_w=180) as plug:
-        threading.Thread(target=plug.serve_forever, daemon=True).start()
-        assert refreshed.acquire(timeout=10) and refreshed.acquire(timeout=10)
-        meter = ShellyMeter(plug.url)
-        assert (meter.source, meter.read().power_w) == ("simulated", 90)
-        plug.shutdown()
+@pytest.mark.parametrize(
+    ("generation", "status", "query", "expected"),
+    [
+        (2, PRO_3EM, "", (250.5, 18_000)),
+        (2, PRO_3EM, "?channel=B", (40, 7200)),
+        (4, STRIP, "?channel=2", (180, 7200)),
+        (1, GEN1_3EM, "/emeter/0?reset_totals=1&channel=1", (11, 3600)),
+    ],
+)
+def test_phases_and_channels(generation, status, query, expected):
+    with FakePlug(generation) as plug:
+        plug.overrides[plug.status_path] = 200, status
+        meter = ShellyMeter(plug.url + query)
+        assert (meter.read()[:2], meter.caveat) == (expected, None)
+        assert set(plug.requested) == {"/shelly", plug.status_path}
+
+
+def test_each_socket_is_a_meter_of_its_own_and_a_wrong_one_names_the_others():
+    with FakePlug(4) as plug:
+        plug.overrides[plug.status_path] = 200, STRIP
+        assert len({ShellyMeter(f"{plug.url}?channel={n}").identity for n in (1, 2)}) == 2
+        for query, cause in (("", "reads 0 W"), ("?channel=7", "no channel 7")):
+            with pytest.raises(InputError, match=rf"{cause}.*\n.*0, 1, 2, 3.*\?channel="):
+                ShellyMeter(plug.url + query)
+
+
+def test_a_new_plug_is_read_by_https_and_says_so_when_asked_by_http(monkeypatch):
+    monkeypatch.setenv("RECIL_METER_PASSWORD", "right")
+    with FakePlug(4, password="right", https=True) as plug:
+        assert ShellyMeter(plug.url).read().power_w == 100
+    with FakePlug(4) as plug:
+        plug.overrides["/shelly"] = 307, {}, {"Location": "https://device.invalid/shelly"}
+        with pytest.raises(InputError, match=plug.url.replace("http", "wants https")):
+            ShellyMeter(plug.url)

@@ -9,6 +9,8 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tests.support.fake_meters import serve_by_https
+
 
 class FakePlug(ThreadingHTTPServer):
     """`watts` maps Unix time to power. `overrides` maps a path to (status, body, headers).
@@ -16,10 +18,12 @@ class FakePlug(ThreadingHTTPServer):
     Its Digest is that of firmware 2: `nc` must rise from 1 for each nonce, and nonces expire.
     """
 
-    def __init__(self, generation, watts=lambda unix_s: 100.0, password=None):
+    def __init__(self, generation, watts=lambda unix_s: 100.0, password=None, https=False):
         super().__init__(("127.0.0.1", 0), Handler)
         self.generation, self.watts, self.password = generation, watts, password
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        if https:
+            serve_by_https(self)
+        self.url = f"http{'s' * https}://127.0.0.1:{self.server_port}"
         self.status_path = "/status" if generation == 1 else "/rpc/Shelly.GetStatus"
         self.overrides = {}
         self.requested = []

@@ -11,14 +11,23 @@ from click.shell_completion import shell_complete
 
 from recil.cli.exit_status import exit_status_of
 from recil.cli.parsing import CONTEXT_SETTINGS, QUIET, with_switch_values
-from recil.support.host import require_same_source
+from recil.support.host import PLAIN_VARIABLE, require_same_source
 from recil.version import __version__
 
 # Each is the function of that name in the module of that name.
 _COMMANDS = {
     "I have photos": ("inspect", "learn", "evaluate", "predict", "explain", "update"),
     "I compare methods": ("run", "sweep", "compare", "plan", "contexts"),
-    "Set-up and recovery": ("doctor", "baseline", "plug_sim", "docker", "resume", "sync", "cache"),
+    "Set-up and recovery": (
+        "doctor",
+        "baseline",
+        "calibrate",
+        "plug_sim",
+        "docker",
+        "resume",
+        "sync",
+        "cache",
+    ),
 }
 _COMPLETION_VARIABLE = "_RECIL_COMPLETE"
 
@@ -65,7 +74,18 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     # Click's own `main` would give an interruption and a closed pipe other exit statuses.
     def execute() -> int:
-        with overview.make_context("recil", list(sys.argv[1:] if argv is None else argv)) as ctx:
+        words = list(sys.argv[1:] if argv is None else argv)
+        if PLAIN_VARIABLE in os.environ:
+            _enter_plain_container(words)
+        with overview.make_context("recil", words) as ctx:
             return overview.invoke(ctx) or 0
 
     return exit_status_of(execute)
+
+
+def _enter_plain_container(words: Sequence[str]) -> None:
+    from recil.cli.docker import read_command_line
+    from recil.workflows.container.plain import enter_plain_container
+
+    warning = enter_plain_container(read_command_line(overview, ["recil", *words]), words)
+    print(f"Warning: {warning}", file=sys.stderr)

@@ -89,7 +89,7 @@ Name = Annotated[
     str, _text, AfterValidator(lambda name: name if ":" in name or "/" in name else name.lower())
 ]
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), any_case]
-_Meter = Annotated[str, _parsed_by(parse_meter)]
+MeterName = Annotated[str, _parsed_by(parse_meter)]
 _Globs = Annotated[list[str], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)]
 ContextMap = Annotated[dict[str, _Globs], BeforeValidator(_pairs)]
 SplitUnit = Annotated[Literal["photo", "group", "session"], any_case]
@@ -152,10 +152,11 @@ class MeterSettings(Declared):
         title="Device and meter",
         description="auto (the best one present), cpu, cuda or cuda:N",
     )
-    meter: _Meter = Field(
+    meter: MeterName = Field(
         "auto",
-        description="how to measure power: a Shelly plug's URL, nvml, rapl, estimate, none, "
-        "or auto (RECIL_METER if set, else NVML and RAPL, else estimate)",
+        description="how to measure power: a Shelly's URL, tasmota+URL, homeassistant+URL/ENTITY, "
+        "redfish+URL, nvml, rapl, estimate, none, or auto (RECIL_METER if set, else NVML and RAPL, "
+        "else estimate)",
     )
 
 
@@ -188,7 +189,7 @@ class ResumeSettings(StoredRunSettings):
     test: Annotated[str, _text] | None = Field(
         None, min_length=1, description="the folder of test photos from now on, or none"
     )
-    meter: _Meter | None = Field(None, description="another meter, or the plug's new address")
+    meter: MeterName | None = Field(None, description="another meter, or the plug's new address")
     precision: Annotated[Literal["fp32"], any_case] | None = Field(
         None, description="continue in fp32, on a device that has no bf16"
     )

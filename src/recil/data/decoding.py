@@ -86,8 +86,8 @@ class UnusablePhotoError(Exception):
 
 def decode(file: IO[bytes], framing: Framing) -> Decoded:
     with _open(file) as photo:
-        taken_s, used_bits = _capture_time_s(photo), 0
         is_deep = photo.mode.startswith("I;16") or _is_deep_colour(photo)
+        taken_s, used_bits = _capture_time_s(photo), 0  # this loads a PNG
         photo.draft(None, (framing.draft_px,) * 2)
         ImageOps.exif_transpose(photo, in_place=True)
         upright: Image.Image = photo

@@ -18,6 +18,7 @@ class Photo:
     split: Split | None
     digest: str | None = None  # of its pixels, once it has been decoded
     session: str | None = field(default=None, compare=False)  # if a table of labels names it
+    original_name: str | None = field(default=None, compare=False)  # if an upload renamed it
 
 
 def by_class(photos: Iterable[Photo]) -> dict[str, list[Photo]]:

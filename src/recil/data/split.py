@@ -152,5 +152,5 @@ def _held_out(groups: list[Burst]) -> list[Burst]:
 
 
 def _shuffle_key(photo: Photo) -> bytes:
-    name = f"{photo.class_name}/{PurePosixPath(as_text(photo.file)).stem}"
+    name = f"{photo.class_name}/{PurePosixPath(photo.original_name or as_text(photo.file)).stem}"
     return hashlib.sha256(name.encode()).digest()

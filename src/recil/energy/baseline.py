@@ -14,7 +14,7 @@ from recil.energy.meter import Meter
 from recil.energy.recorder import Recorder
 from recil.support.errors import InputError
 from recil.support.files import replacing
-from recil.support.host import home_folder, host_name
+from recil.support.host import cpu_governor, home_folder, host_name
 
 LIFETIME = timedelta(hours=24)
 # A meter lags, so its first readings still show the load of recil's start-up.
@@ -33,6 +33,8 @@ class Baseline(BaseModel):
     watts: float
     spread_w: float  # the readings' standard deviation
     drift_w: float = 0  # the mean of their second half minus that of their first half
+    cpu_governor: str | None = None
+    with_cuda: bool = False  # whether this process held a CUDA context meanwhile
 
     @property
     def noise_w(self) -> float:
@@ -68,6 +70,7 @@ def measure_baseline(
         watts=integral.joules / integral.covered_s,
         spread_w=float(np.std(power_w)),
         drift_w=float(power_w[-half:].mean() - power_w[:half].mean()),
+        cpu_governor=cpu_governor(),
     )
 
 
@@ -78,12 +81,13 @@ def store_baseline(baseline: Baseline, meter: Meter) -> Path:
 
 
 def stored_baseline(meter: Meter) -> Baseline | None:
-    """Return the last baseline of this host and meter, or None if it is missing or too old."""
+    """Return the last baseline of this host and meter, unless it is missing or outdated."""
     try:
         baseline = Baseline.model_validate_json(_path(meter).read_bytes())
     except (FileNotFoundError, ValidationError):
         return None
-    return baseline if timedelta(0) <= datetime.now(UTC) - baseline.measured < LIFETIME else None
+    is_recent = timedelta(0) <= datetime.now(UTC) - baseline.measured < LIFETIME
+    return baseline if is_recent and baseline.cpu_governor in (None, cpu_governor()) else None
 
 
 def _path(meter: Meter) -> Path:

@@ -15,22 +15,26 @@ class Reading(NamedTuple):
     uptime_s: float | None = None  # only plugs report it
 
 
+class Caveat(NamedTuple):
+    text: str
+    remedy: str
+
+
 class MeterError(Exception):
     """One reading failed. The next may succeed."""
 
 
-def has_exact_counter(source: str) -> bool:
-    """Return whether this kind of meter has an energy counter fine enough to use directly.
-
-    A plug's counter moves in steps of a watt-minute or more, so its power is integrated instead.
-    """
-    return source not in ("shelly", "simulated")
-
-
 class Meter(ABC):
-    source: str  # shelly, simulated, nvml, rapl, nvml+rapl or estimate
+    source: str  # what the records call it, such as shelly, simulated or nvml+rapl
     identity: str  # distinguishes it from the host's other meters
-    caveat: str | None = None  # shown to the user before a run
+    # Only an exact counter gives a window's energy. Any other only bridges gaps in the readings.
+    counter_step_j: float | None = None  # 0 if it is exact, and None if there is no counter
+    caveat: Caveat | None = None  # shown to the user before a run
+    age_s: float = 0  # how old the value of the last reading was, where a meter can tell
+
+    @property
+    def has_exact_counter(self) -> bool:
+        return self.counter_step_j == 0
 
     @property
     def sensors(self) -> list[str]:
@@ -59,6 +63,8 @@ class Counter(ABC):
 
 class CounterMeter(Meter):
     """A meter that sums counters. The power it reports is the mean since the previous reading."""
+
+    counter_step_j = 0
 
     def __init__(self, *counters: Counter) -> None:
         self.source = "+".join(counter.source for counter in counters)

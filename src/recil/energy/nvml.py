@@ -1,27 +1,58 @@
-"""Reads the energy of one NVIDIA GPU from its driver."""
+"""Asks the NVIDIA driver about the GPUs, and reads the energy of one."""
 
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import pynvml
 
 from recil.energy.meter import Counter, MeterError
 from recil.energy.poller import Poller
 from recil.energy.power_log import LONGEST_GAP_S
+from recil.support.host import has_nvidia_card
 
 # Before Ampere, a power reading is instantaneous rather than a mean.
 _POWER_PERIOD_S = 0.1
 _LONGEST_SILENCE_S = 2
+_DRIVER_FAULTS = {
+    pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "driver/library version mismatch, "
+    "as after an upgrade without a reboot",
+    pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "it is not loaded",
+    pynvml.NVML_ERROR_NO_PERMISSION: "you have no permission to use /dev/nvidia*",
+}
 
 
-def host_gpu_names() -> list[str]:
+class Driver(NamedTuple):
+    version: str
+    newest_cuda: tuple[int, int]
+    gpu_names: list[str]
+
+
+def installed_driver() -> Driver | None:
+    """Return the driver, or None without a GPU. Raise `MeterError` if the driver does not work."""
     try:
         pynvml.nvmlInit()
         handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
-        return [pynvml.nvmlDeviceGetName(handle) for handle in handles]
+        if not (names := [pynvml.nvmlDeviceGetName(handle) for handle in handles]):
+            return None
+    except pynvml.NVMLError as error:
+        # Machines without a GPU often share their software with those that have one.
+        is_unused = error.value == pynvml.NVML_ERROR_DRIVER_NOT_LOADED and not has_nvidia_card()
+        if is_unused or error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
+            return None
+        raise MeterError(_DRIVER_FAULTS.get(error.value) or str(error)) from None
+    try:
+        cuda = pynvml.nvmlSystemGetCudaDriverVersion()
+        return Driver(pynvml.nvmlSystemGetDriverVersion(), (cuda // 1000, cuda % 1000 // 10), names)
     except pynvml.NVMLError:
-        return []
+        return Driver("unknown", (0, 0), names)
+
+
+def gpu_power_limit_w(uuid: str) -> float | None:
+    try:
+        return pynvml.nvmlDeviceGetEnforcedPowerLimit(_handle(uuid)) / 1000
+    except pynvml.NVMLError:
+        return None
 
 
 def gpu_busy_percent(uuid: str) -> float | None:
@@ -49,12 +80,25 @@ def open_gpu_counter(uuid: str) -> Counter:
     try:
         return _PowerIntegral(uuid)
     except pynvml.NVMLError as error:
+        if _is_mig_slice(uuid):
+            raise MeterError("a MIG slice has no power reading of its own") from None
         raise MeterError(f"the GPU reports neither energy nor power ({error})") from None
 
 
 def _handle(uuid: str) -> Any:
+    """Return the handle of a GPU or of a MIG slice. torch's UUID does not say which it is."""
     pynvml.nvmlInit()
-    return pynvml.nvmlDeviceGetHandleByUUID(uuid)
+    try:
+        return pynvml.nvmlDeviceGetHandleByUUID(uuid)
+    except pynvml.NVMLError:
+        return pynvml.nvmlDeviceGetHandleByUUID(uuid.replace("GPU-", "MIG-"))
+
+
+def _is_mig_slice(uuid: str) -> bool:
+    try:
+        return bool(pynvml.nvmlDeviceIsMigDeviceHandle(_handle(uuid)))
+    except pynvml.NVMLError:
+        return False
 
 
 class _EnergyCounter(Counter):

@@ -1,4 +1,4 @@
-"""Reads the energy of the CPU packages from Linux's RAPL counters. A zone is one such counter."""
+"""Reads the energy of the CPUs and their memory from Linux's RAPL counters, each called a zone."""
 
 import re
 import time
@@ -18,11 +18,11 @@ class RaplCounter(Counter):
     source = "rapl"
 
     def __init__(self, folders: Sequence[Path] = _POWERCAP_FOLDERS) -> None:
-        packages = next(filter(None, map(_package_zones, folders)), None)
-        if not packages:
+        zones = next(filter(None, map(_separate_zones, folders)), None)
+        if not zones:
             raise MeterError("this machine shows no RAPL counters")
-        self.identity = ",".join(packages)
-        self._last_uj = {zone: _read(zone / "energy_uj") for zone in packages.values()}
+        self.identity = ",".join(zones)
+        self._last_uj = {zone: _read(zone / "energy_uj") for zone in zones.values()}
         self._total_uj = 0
         self._read_s = time.monotonic()
 
@@ -40,13 +40,33 @@ class RaplCounter(Counter):
         return self._total_uj / 1e6
 
 
-def _package_zones(folder: Path) -> dict[str, Path]:
-    """Return one zone per CPU package. Other zones are part of one, contain it or mirror it."""
+def _separate_zones(folder: Path) -> dict[str, Path]:
+    """Return the zones of the packages or dies, and of their memory, by a name for each.
+
+    Other zones are part of a package, or contain it.
+    """
+    names = {
+        file.parent: file.read_text().strip() for file in sorted(folder.glob("intel-rapl:*/name"))
+    }
     zones: dict[str, Path] = {}
-    for name_file in sorted(folder.glob("intel-rapl:*/name")):
-        if package := re.match(r"package-\d+", name_file.read_text()):
-            zones.setdefault(package[0], name_file.parent)
+    for zone, name in names.items():
+        if not (package := re.match(r"package-\d+", name)):
+            continue
+        if package[0] not in zones:
+            name = package[0]
+        elif _mirrors(zone, zones[package[0]]):
+            continue
+        zones[name] = zone
+        for inner, inner_name in names.items():
+            if inner_name == "dram" and inner.name.startswith(f"{zone.name}:"):
+                zones[f"{name}-dram"] = inner
     return zones
+
+
+def _mirrors(die: Path, first_die: Path) -> bool:
+    """Return whether two dies show one counter, as on AMD. On Intel each has its own."""
+    before_uj, own_uj, after_uj = (_read(one / "energy_uj") for one in (first_die, die, first_die))
+    return before_uj <= own_uj <= after_uj
 
 
 def _read(path: Path) -> int:

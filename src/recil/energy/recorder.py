@@ -7,9 +7,9 @@ from pathlib import Path
 
 from recil.energy.clock import now_s
 from recil.energy.integration import Integral, integrate
-from recil.energy.meter import Meter, has_exact_counter
+from recil.energy.meter import Meter
 from recil.energy.poller import Poller
-from recil.energy.power_log import COLUMNS, PowerLog, Readings, csv_line
+from recil.energy.power_log import COLUMNS, LONGEST_GAP_S, PowerLog, Readings, csv_line
 
 PERIOD_S = 1.0
 
@@ -18,6 +18,7 @@ class Recorder:
     def __init__(self, meter: Meter) -> None:
         self.meter = meter
         self._log = PowerLog()
+        self._stale: list[tuple[float, float]] = []  # the times and ages of old values
         self._log_lock = threading.Lock()
         self._path: Path | None = None
         self._path_lock = threading.RLock()
@@ -49,11 +50,18 @@ class Recorder:
     def integrate(self, start_s: float, end_s: float) -> Integral:
         """Return the energy between two times, from the readings received so far."""
         with self._log_lock:
-            return integrate(self._log, start_s, end_s, has_exact_counter(self.meter.source))
+            return integrate(self._log, start_s, end_s, self.meter.has_exact_counter)
 
     def between(self, start_s: float, end_s: float) -> Readings:
         with self._log_lock:
             return self._log.between(start_s, end_s)
+
+    def oldest_value_s(self, start_s: float, end_s: float) -> float:
+        """Return the greatest age of a value read between two times, or 0 if all were recent."""
+        with self._log_lock:
+            return max(
+                (age_s for at_s, age_s in self._stale if start_s <= at_s <= end_s), default=0
+            )
 
     def stop(self) -> None:
         self._poller.stop()
@@ -66,6 +74,8 @@ class Recorder:
         if reading:
             with self._log_lock:
                 self._log.append(time_s, reading)
+                if self.meter.age_s > LONGEST_GAP_S:
+                    self._stale.append((time_s, self.meter.age_s))
         with self._path_lock:
             self._write(csv_line(time_s, reading))
 

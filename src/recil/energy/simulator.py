@@ -1,56 +1,76 @@
-"""A simulated Shelly plug: an HTTP server whose power follows this machine's CPU load."""
+"""A simulated meter: an HTTP server whose power follows this machine's CPU load."""
 
 import json
+import ssl
 import time
+from collections.abc import Callable
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import urlsplit
 
-from recil.energy.poller import Poller
-from recil.energy.shelly import SIMULATOR_MARK
-from recil.energy.utilisation import CpuTime
+import trustme
 
+from recil.config.meter_address import MeterAddress
+from recil.energy import simulated_replies
+from recil.energy.http_client import SIMULATOR_MARK
+from recil.energy.poller import Poller
+from recil.energy.simulated_replies import Replies, State
+from recil.energy.utilisation import CpuTime
+from recil.support.files import replacing
+from recil.support.host import home_folder
+
+_HOST = "127.0.0.1"
 _REFRESH_S = 0.25
 
 
 class SimulatedPlug(ThreadingHTTPServer):
-    def __init__(self, port: int, generation: int, idle_w: float, full_load_w: float) -> None:
-        self._generation = generation
+    def __init__(
+        self,
+        port: int,
+        generation: int,
+        idle_w: float,
+        full_load_w: float,
+        kind: str = "shelly",
+        uses_https: bool = False,
+    ) -> None:
+        self._kind, self._protocol = kind, "https" if uses_https else "http"
+        imitations: dict[str, Callable[[State], Replies]] = {
+            "shelly": partial(simulated_replies.shelly, generation=generation),
+            "tasmota": simulated_replies.tasmota,
+            "homeassistant": simulated_replies.home_assistant,
+            "redfish": simulated_replies.redfish,
+        }
+        self._replies_for = imitations[kind]
         self._idle_w, self._full_load_w = idle_w, full_load_w
         self._power_w, self._total_j = idle_w, 0.0
         self._booted_s = self._refreshed_s = time.monotonic()
         self._cpu_time = CpuTime.now()
         self._poller = Poller(self._refresh, _REFRESH_S)
-        super().__init__(("127.0.0.1", port), _Handler)
+        super().__init__((_HOST, port), _Handler)
+        if uses_https:
+            self.socket = _own_tls().wrap_socket(
+                self.socket, server_side=True, do_handshake_on_connect=False
+            )
 
     @property
     def url(self) -> str:
-        return f"http://127.0.0.1:{self.server_port}"
+        path = f"/{simulated_replies.SENSOR}" if self._kind == "homeassistant" else ""
+        host = f"{_HOST}:{self.server_port}"
+        return str(MeterAddress(self._kind, self._protocol, "", host, path, None))
 
     def server_close(self) -> None:
         self._poller.stop()
         super().server_close()
 
-    def replies(self) -> dict[str, dict[str, Any]]:
-        """Return the current reply for each URL path."""
+    def handle_error(self, *details: Any) -> None:
+        """Print nothing for a client that hangs up, as one does after fetching the certificate."""
+
+    def replies(self) -> Replies:
         # Different settings give a different identity, so each has its own baseline and lock.
-        mac = f"SIM-{self.server_port}-{self._idle_w:g}-{self._full_load_w:g}"
-        device = {"mac": mac, SIMULATOR_MARK: True}
-        power_w, uptime_s = round(self._power_w, 1), int(time.monotonic() - self._booted_s)
-        if self._generation == 1:
-            meter = {"power": power_w, "is_valid": True, "total": int(self._total_j / 60)}
-            return {
-                "/shelly": {**device, "type": "SHPLG-S", "auth": False, "num_meters": 1},
-                "/status": {"meters": [meter], "relays": [{"ison": True}], "uptime": uptime_s},
-                "/meter/0": meter,
-            }
-        energy = {"total": round(self._total_j / 3600, 3)}
-        switch = {"id": 0, "output": True, "apower": power_w, "aenergy": energy}
-        return {
-            "/shelly": {**device, "gen": self._generation, "auth_en": False},
-            "/rpc/Shelly.GetStatus": {"switch:0": switch, "sys": {"uptime": uptime_s}},
-            "/rpc/Switch.GetStatus": switch,
-        }
+        name = f"SIM-{self.server_port}-{self._idle_w:g}-{self._full_load_w:g}"
+        uptime_s = int(time.monotonic() - self._booted_s)
+        return self._replies_for(State(name, self._power_w, self._total_j, uptime_s))
 
     def _refresh(self) -> None:
         now_s, cpu_time = time.monotonic(), CpuTime.now()
@@ -60,12 +80,25 @@ class SimulatedPlug(ThreadingHTTPServer):
         self._refreshed_s, self._cpu_time = now_s, cpu_time
 
 
+def _own_tls() -> ssl.SSLContext:
+    """Return a context with a certificate that outlasts a restart, since recil pins it."""
+    file = home_folder("certificates") / "plug-sim.key"
+    if not file.exists():
+        with replacing(file) as draft:
+            trustme.CA().issue_cert(_HOST).private_key_and_cert_chain_pem.write_to_path(draft)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(file)
+    return context
+
+
 class _Handler(BaseHTTPRequestHandler):
     server: SimulatedPlug
 
     def do_GET(self) -> None:
-        reply = self.server.replies().get(urlsplit(self.path).path)
-        body = json.dumps(reply or {"code": 404, "message": "No handler"}).encode()
+        replies = self.server.replies()
+        reply = replies.get(self.path.partition("&")[0]) or replies.get(urlsplit(self.path).path)
+        content = reply or {"code": 404, "message": "No handler"}
+        body = json.dumps(content | {SIMULATOR_MARK: True}).encode()
         self.send_response(200 if reply else 404)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))

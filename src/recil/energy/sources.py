@@ -1,17 +1,27 @@
 """Opens the meter that `--meter` names."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from importlib import metadata
 
+from recil.config.meter_address import MeterAddress
 from recil.energy.estimate import EstimateCounter
+from recil.energy.home_assistant import HomeAssistantMeter
+from recil.energy.http_meter import HttpMeter
 from recil.energy.meter import Counter, CounterMeter, Meter, MeterError
 from recil.energy.nvml import open_gpu_counter
 from recil.energy.rapl import RaplCounter
+from recil.energy.redfish import RedfishMeter
 from recil.energy.shelly import ShellyMeter
-from recil.support.errors import InputError
+from recil.energy.tasmota import TasmotaMeter
+from recil.support.errors import InputError, reason_for, suggest
 from recil.support.logs import log
 
-SOURCE_MEANINGS = {
-    "shelly": "measured at the wall plug",
+ENTRY_POINT_GROUP = "recil.meters"
+_HTTP_METERS: dict[str, type[HttpMeter]] = {
+    meter.scheme: meter for meter in (ShellyMeter, TasmotaMeter, HomeAssistantMeter, RedfishMeter)
+}
+_OTHER_MEANINGS = {
     "nvml": "measured for the GPU only",
     "rapl": "measured for the CPU only",
     "nvml+rapl": "measured for the GPU and CPU only",
@@ -21,8 +31,10 @@ SOURCE_MEANINGS = {
 
 
 def meaning_of(source: str) -> str:
-    """Return what a source measures. A run from a later release may name one that is new here."""
-    return SOURCE_MEANINGS.get(source, f"from the meter {source}")
+    """Return what a source measures. A run may name a meter that is not installed here."""
+    with suppress(InputError):
+        return _OTHER_MEANINGS.get(source) or _http_meter(source).covers
+    return f"from the meter {source}"
 
 
 def open_meter(
@@ -43,7 +55,26 @@ def open_meter(
                 f"Cannot measure with {name}: {error}.",
                 "Give --meter a plug's URL, or `auto` for the best that this machine has.",
             ) from None
-    return ShellyMeter(name)
+    return _http_meter(MeterAddress.parse(name).kind)(name)
+
+
+def _http_meter(scheme: str) -> type[HttpMeter]:
+    if scheme in _HTTP_METERS:
+        return _HTTP_METERS[scheme]
+    installed = metadata.entry_points(group=ENTRY_POINT_GROUP)
+    if scheme not in installed.names:
+        known = [*_HTTP_METERS, *installed.names]
+        raise InputError(f"There is no meter '{scheme}'.", suggest(scheme, known))
+    remedy = "Mend or reinstall that plug-in. docs/energy.md says how to write one."
+    try:
+        found = installed[scheme].load()
+    except Exception as error:  # a plug-in's import may raise anything
+        raise InputError(
+            f"The meter {scheme} fails to load: {reason_for(error)}.", remedy
+        ) from None
+    if not (isinstance(found, type) and issubclass(found, HttpMeter)):
+        raise InputError(f"The meter {scheme} is not derived from HttpMeter.", remedy)
+    return found
 
 
 def _available_counters(gpu_uuid: str | None, tell: Callable[[str], None]) -> list[Counter]:

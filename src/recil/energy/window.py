@@ -10,6 +10,7 @@ NO_RISE = "power hardly rose above the idle baseline: is the meter on this machi
 _LEAST_COVERAGE = 0.5
 _FEWEST_READINGS = 5
 _LEAST_NOISE_SHARE = 0.05
+_MOST_AGE_SHARE = 0.05  # of a window
 
 
 def doubts_metering(flag: str) -> bool:
@@ -20,6 +21,12 @@ def doubts_metering(flag: str) -> bool:
 def noise_w(baseline_w: float, measured_noise_w: float) -> float:
     """Return the rise above the baseline that a meter can show while the machine is idle."""
     return max(measured_noise_w, _LEAST_NOISE_SHARE * baseline_w)
+
+
+def staleness_flags(oldest_value_s: float, duration_s: float) -> list[str]:
+    if oldest_value_s <= _MOST_AGE_SHARE * duration_s:
+        return []
+    return [f"the meter is slow or stale: its power stood still for {oldest_value_s:,.0f} s"]
 
 
 def energy_metrics(

@@ -7,12 +7,15 @@ from datetime import UTC, datetime
 import torch
 
 from recil import metric
+from recil.config.settings import Settings
+from recil.energy.baseline import Baseline
 from recil.energy.recorder import Recorder, recording
 from recil.energy.window import JOULES_PER_KWH, energy_metrics
-from recil.experiment.metering import opened_meter
+from recil.experiment.metering import baseline_for, opened_meter
 from recil.runs.net_energy import net_kwh
 from recil.runs.results import EnergyOrigin, JobRecord, Results
 from recil.support.job_start import Usage, take_job_start
+from recil.training.device import start_device
 
 
 class Job:
@@ -21,6 +24,13 @@ class Job:
         self.meter = recorder.meter if recorder else None
         self._start = take_job_start()
         self._metered_from = Usage(recorder.mark() if recorder else 0, Usage.now().cpu_s)
+        self.baseline: Baseline | None = None
+
+    def start_device(self, settings: Settings, device: torch.device) -> None:
+        """Start a GPU, but take the idle baseline first, as the paper does."""
+        if self.recorder and device.type == "cuda" and settings.baseline_watts is None:
+            self.baseline = baseline_for(self.recorder, settings)
+        start_device(device)
 
     def record(self, results: Results, first_task: int, origin: EnergyOrigin | None) -> JobRecord:
         """Return the job's figures up to now. It has learned the tasks from `first_task` on."""

@@ -8,7 +8,7 @@ import logging
 import select
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,16 +24,17 @@ from recil.energy.meter import Meter
 from recil.energy.recorder import Recorder, recording
 from recil.energy.sources import meaning_of, open_meter
 from recil.energy.utilisation import watch_utilisation
-from recil.energy.window import NO_RISE, energy_metrics
+from recil.energy.window import NO_RISE, energy_metrics, staleness_flags
 from recil.runs.results import EnergyOrigin
 from recil.support.errors import InputError
 from recil.support.host import host_name
 from recil.support.logs import log, result_log
 from recil.support.progress import reporting_progress
-from recil.training.device import choose_device, finish_queued_work, gpu_uuid
+from recil.training.device import choose_device, finish_queued_work, gpu_uuid, holds_cuda_context
 
 _CLOSE_PROGRAMS = "Close other programs: their power use would count as training energy."
 _UNSTEADY = "the idle baseline was not steady, so net energy is in doubt"
+_WITH_CUDA = "the idle baseline includes a CUDA context, so net energy is too low"
 _CLOCK_JUMPED = "the host slept or its clock was set: time and energy cover the time awake"
 # Check this early that power has risen: a task may take hours, and the plug may be the wrong one.
 _EARLY_LOOK_S = 60
@@ -55,7 +56,7 @@ class Metering:
     device: torch.device
     recorder: Recorder | None = None
     origin: EnergyOrigin | None = None
-    baseline_is_steady: bool = True
+    baseline_flags: Sequence[str] = ()
 
     @contextmanager
     def window(self) -> Iterator[Window]:
@@ -86,9 +87,9 @@ class Metering:
         )
         if self.device.type == "cuda" and self.origin.source in ("rapl", "estimate"):
             flags.append("energy leaves out the GPU, which did the training")
-        if not self.baseline_is_steady:
-            flags.append(_UNSTEADY)
-        return {**metrics, **energy}, flags + window.flags
+        oldest_s = self.recorder.oldest_value_s(window.start_s, window.end_s)
+        flags += staleness_flags(oldest_s, duration_s)
+        return {**metrics, **energy}, [*flags, *self.baseline_flags, *window.flags]
 
     def _mark(self) -> float:
         finish_queued_work(self.device)
@@ -112,36 +113,49 @@ def opened_meter(name: str, device: torch.device, purpose: str) -> Iterator[Mete
     with closing(meter), using_alone(meter, purpose):
         log.info(f"Energy: {meter.source} ({meaning_of(meter.source)})")
         if meter.caveat:
-            log.warning(meter.caveat)
+            log.warning(f"{meter.caveat.text}. {meter.caveat.remedy}")
         yield meter
 
 
 @contextmanager
 def metering(
-    recorder: Recorder | None, settings: Settings, device: torch.device, power_log: Path
+    recorder: Recorder | None,
+    settings: Settings,
+    device: torch.device,
+    power_log: Path,
+    baseline: Baseline | None = None,
 ) -> Iterator[Metering]:
     """Log power during the block, which starts once the idle baseline is known."""
     if recorder is None:
         yield Metering(device)
         return
-    log.info(_CLOSE_PROGRAMS)
     meter = recorder.meter
     with recorder.writing_to(power_log):
-        watts, measured, is_steady, noise_w = settings.baseline_watts, None, True, 0.0
-        if watts is None:
-            seconds = settings.baseline_seconds
-            baseline = _usable_baseline(meter, seconds) or _take_baseline(recorder, seconds)
-            watts, measured, is_steady = baseline.watts, baseline.measured, baseline.is_steady
-            noise_w = baseline.noise_w
+        baseline = baseline or baseline_for(recorder, settings)
         origin = EnergyOrigin(
             source=meter.source,
             meter=meter.identity,
             host=host_name(),
-            baseline_w=watts,
-            baseline_measured=measured,
-            baseline_noise_w=noise_w,
+            baseline_w=baseline.watts if baseline else settings.baseline_watts or 0,
+            baseline_measured=baseline.measured if baseline else None,
+            baseline_noise_w=baseline.noise_w if baseline else 0,
+            exact_counter=meter.has_exact_counter,
         )
-        yield Metering(device, recorder, origin, is_steady)
+        yield Metering(device, recorder, origin, _flags_of(baseline) if baseline else ())
+
+
+def baseline_for(recorder: Recorder, settings: Settings) -> Baseline | None:
+    """Return the stored baseline or a new one, or None if the settings state the idle power."""
+    log.info(_CLOSE_PROGRAMS)
+    if settings.baseline_watts is not None:
+        return None
+    seconds = settings.baseline_seconds
+    return _usable_baseline(recorder.meter, seconds) or _take_baseline(recorder, seconds)
+
+
+def _flags_of(baseline: Baseline) -> list[str]:
+    doubts = {_UNSTEADY: not baseline.is_steady, _WITH_CUDA: baseline.with_cuda}
+    return [flag for flag, applies in doubts.items() if applies]
 
 
 def measure_idle_power(settings: BaselineSettings) -> Baseline:
@@ -161,7 +175,11 @@ def _take_baseline(recorder: Recorder, seconds: float) -> Baseline:
     log.info(f"Measuring idle power for {seconds:g} s")
     with reporting_progress("Idle baseline", seconds) as bar:
         baseline = measure_baseline(recorder, seconds, bar.advance)
-    store_baseline(baseline, recorder.meter)
+    if holds_cuda_context():  # from an earlier run in the same program
+        baseline = baseline.model_copy(update={"with_cuda": True})
+        log.warning(f"{_WITH_CUDA}. Run `recil baseline` before this program starts.")
+    else:
+        store_baseline(baseline, recorder.meter)
     result_log.info(
         f"Idle power: {baseline.watts:.1f} W ± {baseline.spread_w:.1f} ({baseline.source})"
     )

@@ -12,6 +12,7 @@ import torch
 
 from recil.config.paths import method_name
 from recil.data.layout import as_text
+from recil.energy.nvml import gpu_power_limit_w
 from recil.experiment.setup import Setup
 from recil.runs.checkpoint import save_tensors
 from recil.runs.claim import claimed, require_unused
@@ -20,7 +21,8 @@ from recil.runs.naming import default_folder, unique_name
 from recil.runs.results import Results
 from recil.runs.split_file import save_split
 from recil.runs.tracking.link import Link
-from recil.support.host import host_name, source_digest
+from recil.support.host import cpu_governor, host_name, source_digest
+from recil.training.device import gpu_uuid
 from recil.version import __version__
 
 
@@ -68,7 +70,11 @@ def _name(setup: Setup) -> str:
 
 
 def describe_environment(setup: Setup) -> dict[str, object]:
-    on_gpu = setup.device.type == "cuda"
+    uuid = gpu_uuid(setup.device)
+    power_settings = {
+        "cpu_governor": cpu_governor(),
+        "gpu_power_limit_w": gpu_power_limit_w(uuid) if uuid else None,
+    }
     return {
         "version": __version__,
         "source_digest": source_digest(),
@@ -78,10 +84,11 @@ def describe_environment(setup: Setup) -> dict[str, object]:
         "platform": platform.platform(),
         "python": platform.python_version(),
         "torch": str(torch.__version__),
-        "device": torch.cuda.get_device_name(setup.device) if on_gpu else "cpu",
+        "device": torch.cuda.get_device_name(setup.device) if uuid else "cpu",
         "cpu": _cpu_name(),
         "threads": torch.get_num_threads(),
         "memory_gb": round(psutil.virtual_memory().total / 1e9, 1),
+        **{name: value for name, value in power_settings.items() if value},
     }
 
 

@@ -30,10 +30,11 @@ from recil.runs.tracking.publisher import Publisher
 from recil.support.errors import InputError, name_some
 from recil.support.logs import log, result_log
 from recil.support.validation import validate
-from recil.training.device import choose_device
+from recil.training.device import choose_device, explaining_memory
 
 
 @using_pixels()
+@explaining_memory()
 def resume_run(
     folder: Path, changes: ResumeSettings, publishes: bool = True, on_task: TaskHook | None = None
 ) -> Run:
@@ -60,6 +61,7 @@ def resume_run(
             setup = stored_setup(run, settings, device, catalog, rows)
             setup = with_test_photos(setup)
             flags += changed_conditions(results, setup, "resumed")
+            job.start_device(settings, device)
             pace = measure_pace(setup) if setup.takes_steps else None
             log.info(f"Resuming {results.title} at task {len(results.tasks)}, on {setup.computing}")
             results.settings, results.status = stored, "running"

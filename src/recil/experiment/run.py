@@ -21,10 +21,11 @@ from recil.runs.tracking.publisher import Publisher, new_link
 from recil.support.errors import RecilError
 from recil.support.logs import log
 from recil.support.units import counted
-from recil.training.device import choose_device
+from recil.training.device import choose_device, explaining_memory
 
 
 @using_pixels()
+@explaining_memory()
 def run_experiment(
     settings: Settings, publishes: bool = True, on_task: TaskHook | None = None
 ) -> Run:
@@ -32,6 +33,7 @@ def run_experiment(
     with metered_job(settings.meter, device, f"a run of {settings.experiment}") as job:
         setup = set_up(settings, device)
         link = new_link() if publishes else None
+        job.start_device(settings, device)
         # It takes real steps, so a faulty method fails at the start.
         pace = measure_pace(setup) if setup.takes_steps else None
         with created_run(setup, link) as run:
@@ -76,7 +78,7 @@ def carry_out(
         run.save()  # to store MLflow's run id
         loop = TaskLoop(setup, run, flags, amend)
         with metering(
-            job.recorder, setup.settings, setup.device, run.folder / POWER_LOG
+            job.recorder, setup.settings, setup.device, run.folder / POWER_LOG, job.baseline
         ) as windows:
             origin = windows.origin
             loop.run_all(windows, pace, after_task)

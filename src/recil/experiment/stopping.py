@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from recil.energy.integration import integrate
-from recil.energy.meter import has_exact_counter
 from recil.energy.power_log import PowerLog, last_attempt_s
 from recil.energy.window import energy_metrics
 from recil.runs.claim import claimed
@@ -78,7 +77,7 @@ def _lost_work(attempt: Attempt, stopped_s: float | None, power_log: PowerLog) -
     seconds = None if stopped_s is None else stopped_s - started_s
     metrics: dict[str, float] = {}
     if attempt.energy and seconds:
-        by_counter = has_exact_counter(attempt.energy.source)
+        by_counter = attempt.energy.has_exact_counter
         integral = integrate(power_log, started_s, started_s + seconds, by_counter)
         metrics, _ = energy_metrics(integral, seconds, attempt.energy.baseline_w)
     return LostWork(**dict(attempt), seconds=seconds, metrics=metrics)

@@ -21,7 +21,17 @@ from recil.support.logs import log
 from recil.training.engine import has_bf16
 
 # If one of these changes, later tasks differ in floating-point rounding or in cost.
-_COMPARED = ("host", "device", "cpu", "threads", "torch", "source_digest", "method_sha256")
+_COMPARED = (
+    "host",
+    "device",
+    "cpu",
+    "threads",
+    "torch",
+    "source_digest",
+    "method_sha256",
+    "cpu_governor",
+    "gpu_power_limit_w",
+)
 
 
 def stored_setup(
@@ -78,7 +88,11 @@ def changed_conditions(results: Results, setup: Setup, verb: str) -> list[str]:
         log.warning(
             f"the run is in bf16, which {setup.device} only emulates: --precision fp32 is faster"
         )
-    changed = [f"{key} {now[key]}" for key in _COMPARED if first.get(key, now[key]) != now[key]]
+    changed = [
+        f"{key} {now[key]}"
+        for key in _COMPARED
+        if key in now and first.get(key, now[key]) != now[key]
+    ]
     flags = [f"{verb} with another {', '.join(changed)}"] if changed else []
     if precision != results.settings.get("precision", precision):
         flags.append(f"{verb} in {precision}")

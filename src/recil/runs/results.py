@@ -30,6 +30,14 @@ class EnergyOrigin(BaseModel):
     baseline_w: float
     baseline_measured: AwareDatetime | None  # None if the user gave the baseline in watts
     baseline_noise_w: float = 0  # how far the idle power varied while it was measured
+    exact_counter: bool | None = None  # None in older runs
+
+    @property
+    def has_exact_counter(self) -> bool:
+        """Whether energy is the rise of the meter's counter, and not its integrated power."""
+        if self.exact_counter is None:
+            return self.source not in ("shelly", "simulated")
+        return self.exact_counter
 
 
 class PhaseRecord(BaseModel):

@@ -1,9 +1,10 @@
-"""Describes the host, from inside or outside a container: recil's home, name, cores and code."""
+"""Describes the host, from inside or outside a container: recil's home, hardware and code."""
 
 import hashlib
 import os
 import shutil
 import socket
+from contextlib import suppress
 from pathlib import Path
 
 from recil.support.errors import InputError
@@ -11,6 +12,10 @@ from recil.support.files import absolute
 
 # Docker masks /sys/class/powercap, so a container is given the host's under this prefix.
 HOST_SYS_IN_CONTAINER = Path("/host-sys")
+# Set by MLproject, so it reaches only a container that MLflow has started without recil's help.
+PLAIN_VARIABLE = "RECIL_PLAIN_CONTAINER"
+_CPUS, _PCI_DEVICES = Path("/sys/devices/system/cpu"), Path("/sys/bus/pci/devices")
+_NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
 
 
 def home() -> Path:
@@ -42,6 +47,29 @@ def host_name() -> str:
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def has_nvidia_card() -> bool:
+    """Return whether the PCI bus has an NVIDIA GPU. That shows without a driver, and in Docker."""
+    return any(
+        (device / "vendor").read_text().strip() == _NVIDIA_VENDOR
+        and (device / "class").read_text().startswith(_DISPLAY_CLASS)
+        for device in _PCI_DEVICES.glob("*")
+    )
+
+
+def gpus_are_hidden() -> bool:
+    """Return whether CUDA_VISIBLE_DEVICES asks for no GPU. Slurm says so with NoDevFiles."""
+    return os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1", "NoDevFiles")
+
+
+def cpu_governor() -> str | None:
+    """Return the policy that sets the CPU's clock, or None where it does not show, as in a VM."""
+    governors = set()
+    for file in _CPUS.glob("cpu*/cpufreq/scaling_governor"):
+        with suppress(OSError):  # a core that is offline
+            governors.add(file.read_text().strip())
+    return "+".join(sorted(governors)) or None
 
 
 def source_digest() -> str:

@@ -1,11 +1,25 @@
-"""Chooses the device to train on."""
+"""Chooses the device to train on, and starts it.
+
+Choosing makes no CUDA context. One draws tens of watts, which must not enter the idle baseline, and
+it counts as a program on the GPU.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
-from recil.energy.nvml import host_gpu_names
-from recil.support.errors import InputError, reason_for
+from recil.energy.meter import MeterError
+from recil.energy.nvml import installed_driver
+from recil.support.errors import InputError, RecilError, reason_for
+from recil.support.host import gpus_are_hidden
 
 _CPU_REMEDY = "or give --device cpu to train without it."
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+_OLDEST_DRIVER_OF_CUDA = {12: 525, 13: 580}
+# How CUDA, cuDNN, cuBLAS and the CPU's allocator say that memory has run out.
+_OUT_OF_MEMORY = ("out of memory", "_ALLOC_FAILED", "can't allocate memory")
 
 
 def choose_device(asked: str) -> torch.device:
@@ -13,19 +27,12 @@ def choose_device(asked: str) -> torch.device:
 
     A GPU that torch cannot use is an error, since falling back to the CPU could take days.
     """
-    if asked == "cpu":
+    if asked == "cpu" or (asked == "auto" and gpus_are_hidden()):
         return torch.device("cpu")
+    if gpus_are_hidden():
+        raise InputError(f"{_VISIBLE} hides every GPU.", f"Unset it, {_CPU_REMEDY}")
     if not torch.cuda.is_available():
-        if names := host_gpu_names():
-            cause = (
-                f"needs a driver for CUDA {torch.version.cuda}"
-                if torch.version.cuda
-                else "is built without CUDA"
-            )
-            raise InputError(
-                f"torch {torch.__version__} cannot use this machine's {names[0]}: it {cause}.",
-                f"Install a torch build that suits the driver (docs/install.md), {_CPU_REMEDY}",
-            )
+        _require_no_gpu()
         if asked == "auto":
             return torch.device("cpu")
         raise InputError("This machine has no CUDA device.", "Give --device cpu.")
@@ -35,21 +42,53 @@ def choose_device(asked: str) -> torch.device:
         raise InputError(
             f"There is no {asked}.", f"Choose from cuda:0 to cuda:{torch.cuda.device_count() - 1}."
         )
-    device = torch.device("cuda", index)
-    _require_kernels(device)
+    return torch.device("cuda", index)
+
+
+def start_device(device: torch.device) -> torch.device:
+    """Make the device's CUDA context, check that it computes, and return the device."""
+    if device.type != "cuda":
+        return device
+    torch.backends.cudnn.deterministic = True  # or a seed would not repeat
+    try:
+        torch.cuda.set_device(device)  # or pinned memory would wake GPU 0
+        torch.ones(1, device=device).add(1).item()
+    except RuntimeError as error:
+        name = torch.cuda.get_device_name(device)
+        if "no kernel image" not in str(error):
+            raise InputError(
+                f"The {name} cannot be used: {reason_for(error)}.",
+                f"End the programs that `nvidia-smi` lists, {_CPU_REMEDY}",
+            ) from None
+        major, minor = torch.cuda.get_device_capability(device)
+        raise InputError(
+            f"torch {torch.__version__} cannot run on the {name} (sm_{major}{minor}). "
+            f"It has kernels for {' '.join(torch.cuda.get_arch_list())}.",
+            f"Install a torch build for this GPU (docs/install.md), {_CPU_REMEDY}",
+        ) from None
     return device
 
 
-def _require_kernels(device: torch.device) -> None:
+def holds_cuda_context() -> bool:
+    """Return whether this process has computed on a GPU. Its context lasts until it ends."""
+    indices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+    return any(map(torch.cuda.max_memory_reserved, indices))
+
+
+@contextmanager
+def explaining_memory() -> Iterator[None]:
+    """Turn a lack of memory in the block into an error that names the settings to lower."""
     try:
-        torch.ones(1, device=device).add(1).item()
+        yield
     except RuntimeError as error:
-        major, minor = torch.cuda.get_device_capability(device)
-        raise InputError(
-            f"torch {torch.__version__} cannot run on the {torch.cuda.get_device_name(device)} "
-            f"(sm_{major}{minor}). It has kernels for {' '.join(torch.cuda.get_arch_list())}, "
-            f"and says: {reason_for(error)}",
-            f"Install a torch build for this GPU (docs/install.md), {_CPU_REMEDY}",
+        is_known_text = any(words in str(error) for words in _OUT_OF_MEMORY)
+        if not (is_known_text or isinstance(error, torch.OutOfMemoryError)):
+            raise
+        place = "The machine" if "DefaultCPUAllocator" in str(error) else "The GPU"
+        raise RecilError(
+            f"{place} ran out of memory.",
+            "End other programs on it and try again. Or start a run with a lower --batch-size, "
+            "--image-size or --cache-mb, or with a smaller --backbone.",
         ) from None
 
 
@@ -63,3 +102,36 @@ def gpu_uuid(device: torch.device) -> str | None:
 def finish_queued_work(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
+
+
+def _require_no_gpu() -> None:
+    """Raise `InputError` if the machine has a GPU, with the reason that torch cannot use it."""
+    try:
+        driver = installed_driver()
+    except MeterError as error:
+        raise InputError(
+            f"The NVIDIA driver does not work: {error}.",
+            f"Reboot, and check that `nvidia-smi` lists the GPU, {_CPU_REMEDY}",
+        ) from None
+    if driver is None:
+        return
+    cause = f"torch {torch.__version__} cannot use this machine's {driver.gpu_names[0]}"
+    other_build = "a torch build that suits the driver (docs/install.md)"
+    if not torch.version.cuda:
+        raise InputError(f"{cause}: it has no CUDA.", f"Install {other_build}, {_CPU_REMEDY}")
+    needed, (major, minor) = int(torch.version.cuda.partition(".")[0]), driver.newest_cuda
+    if 0 < major < needed:
+        raise InputError(
+            f"{cause}: it needs CUDA {needed}, and driver {driver.version} has {major}.{minor}.",
+            f"Install driver {_OLDEST_DRIVER_OF_CUDA.get(needed, 'for that CUDA')} or newer, "
+            f"or {other_build}, {_CPU_REMEDY}",
+        )
+    if _VISIBLE in os.environ:
+        raise InputError(
+            f"{cause}: {_VISIBLE}={os.environ[_VISIBLE]} may name no GPU.",
+            f"Unset it, {_CPU_REMEDY}",
+        )
+    raise InputError(
+        f"{cause}: CUDA {torch.version.cuda} does not start with driver {driver.version}.",
+        f"Reboot, or install {other_build}, {_CPU_REMEDY}",
+    )

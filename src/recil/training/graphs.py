@@ -58,7 +58,7 @@ class Graphed(Eager):
             self._full_batches += 1
             if self._full_batches <= WARM_UP_STEPS:
                 return _on_a_side_stream(lambda: Eager.__call__(self, batch), batch.labels.device)
-            if self._full_batches == WARM_UP_STEPS + 1:
+            if self._full_batches == WARM_UP_STEPS + 1 and _has_room_for_two(batch.labels.device):
                 self._capture(batch)
             if self._replay:
                 for fixed, tensor in zip(self._inputs, _tensors(batch), strict=True):
@@ -80,6 +80,18 @@ class Graphed(Eager):
             self._replay = _captured(lambda: self._backward(fixed), batch.labels.device)
         except RuntimeError as error:
             log.warning(f"training goes on without a CUDA graph: {error}")
+
+
+def _has_room_for_two(device: torch.device) -> bool:
+    """Return whether a second step would fit, as a short batch must beside the graph's memory.
+
+    A step too large for that keeps the GPU busy, and would gain nothing from a graph.
+    """
+    if device.type != "cuda":
+        return True
+    free_bytes, _ = torch.cuda.mem_get_info(device)
+    unused_bytes = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return free_bytes >= unused_bytes  # what the warm-up has freed is one step's memory
 
 
 def _tensors(batch: Batch) -> list[Tensor]:

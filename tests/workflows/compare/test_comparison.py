@@ -148,3 +148,18 @@ def test_a_comparison_names_the_settings_that_were_undertrained():
     runs[1].tasks[1].diagnosis = {"head": "it is undertrained"}
     (caveat,) = compared(runs).caveats
     assert "may rank higher: der." in caveat
+
+
+@pytest.mark.parametrize(
+    ("key", "values", "words"),
+    [
+        ("cpu_governor", ("powersave", "performance"), "CPU governors (performance, powersave)"),
+        ("gpu_power_limit_w", (250.0, 150.0), "GPU power limits (150 W, 250 W)"),
+    ],
+)
+def test_other_power_settings_are_named_but_not_unrecorded_ones(key, values, words):
+    runs = [made_up([60, 60], [1, 1], method=method) for method in ("der", "podnet")]
+    runs[0].environment[key] = values[0]
+    assert compared(runs).caveats == []
+    runs[1].environment[key] = values[1]
+    assert words in compared(runs).caveats[0]

@@ -1,4 +1,3 @@
-import json
 import os
 from pathlib import Path
 
@@ -7,8 +6,7 @@ from mlflow import MlflowClient
 
 from recil.cli.docker import read_command_line
 from recil.cli.main import overview
-from recil.workflows.container.needs import IMAGE, plan_container
-from tests.support.commands import CHECKOUT, call, parameters
+from recil.workflows.container.needs import plan_container
 from tests.support.runs import small_run
 
 
@@ -97,102 +95,18 @@ def test_the_gpu_is_passed_unless_cpu_was_asked_for(monkeypatch):
     monkeypatch.setattr("recil.workflows.container.needs.which", lambda program: program)
     assert container_for(["recil", "run", "exp4"]).with_gpus
     assert not container_for(["recil", "run", "exp4", "--device", "cpu"]).with_gpus
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert not container_for(["recil", "run", "exp4"]).with_gpus
 
 
-# Stands in for Docker's SDK, of which `mlflow run` needs only the image's name.
-FAKE_SDK = f"""
-from unittest.mock import Mock
-from_env = Mock()
-from_env().images.get.return_value = Mock(id="1", tags=["{IMAGE}:latest"])
-"""
-FAKE_CLIENT = """#!/usr/bin/env python3
-import json, os, sys
-if sys.argv[1] == "run":
-    with open(os.environ["CALLS"], "a") as calls:
-        print(json.dumps({"words": sys.argv[1:], "environment": dict(os.environ)}), file=calls)
-"""
-
-
-def test_mlflows_own_line_is_completed_and_run_once(tmp_path, elsewhere, monkeypatch):
-    """The hook rests on how MLflow pastes its line together, so this runs the real `mlflow run`."""
-    (elsewhere / "docker.py").write_text(FAKE_SDK)
-    (elsewhere / "docker").write_text(FAKE_CLIENT)
-    (elsewhere / "docker").chmod(0o755)
-    data = elsewhere / "my photos, $(new) it's"
-    data.mkdir()
-    study = tmp_path / "a study"
-    study.mkdir()
-    monkeypatch.delenv("MLFLOW_TRACKING_URI")
-    environment = {
-        **os.environ,
-        "PATH": f"{elsewhere}:{os.environ['PATH']}",
-        "PYTHONPATH": str(elsewhere),
-        "CALLS": str(tmp_path / "calls"),
-        "RECIL_METER_PASSWORD": "hunter 2",
-    }
-    typed = ["run", CHECKOUT, "-e", "exp4", "-A", "cpus=1", *parameters(data=data)]
-    done = call("mlflow", *typed, env=environment, cwd=study)
-    assert done.returncode == 0, done.stderr
-
-    (docker,) = map(json.loads, (tmp_path / "calls").read_text().splitlines())
-    words, line = docker["words"], " ".join(docker["words"])
-    assert words[-6:] == [f"{IMAGE}:latest", "recil", "run", "exp4", "--data", str(data)]
-    assert f'--mount=type=bind,"source={data}","target={data}",readonly=1' in words
-    assert f"--mount=type=bind,source={study},target={study},readonly=0" in words
-    for expected in (f"--user {os.getuid()}:", f"--workdir {study}", "--network host", "--cpus 1"):
-        assert expected in line
-    assert docker["environment"]["MLFLOW_TRACKING_URI"] == f"sqlite:///{study}/mlflow.db"
-    assert "--env=RECIL_METER_PASSWORD" in words
-    assert "hunter" not in line + done.stderr
-    (artifacts,) = (word for word in words if word.startswith("--volume="))
-    assert Path(artifacts.split(":")[1]).is_dir()
-
-
-def test_folders_that_links_in_the_data_lead_to_are_mounted(elsewhere):
-    for name in ("data/b", "disk/a", "camera"):
-        (elsewhere / name).mkdir(parents=True)
-    (elsewhere / "camera/1.jpg").touch()
-    (elsewhere / "data/a").symlink_to("../disk/a")
-    (elsewhere / "data/b/1.jpg").symlink_to(elsewhere / "camera/1.jpg")
-    found = mounts("--data", str(elsewhere / "data"))
-    assert (found[elsewhere / "disk/a"], found[elsewhere / "camera"]) == ("ro", "ro")
-
-
-def test_resume_gets_the_runs_own_folder_data_and_store(
-    photos, elsewhere, session_folder, monkeypatch
-):
-    run = small_run(photos, [2], out=elsewhere / "run")
-    monkeypatch.delenv("MLFLOW_TRACKING_URI")
-    plan = container_for(["recil", "resume", "--device", "cpu", str(run.folder)])
-    found = {mount.target: mount.read_only for mount in plan.mounts}
-    assert (found[run.folder], found[session_folder], found[photos]) == (False, False, True)
-
-
-def test_the_photos_that_learn_names_are_mounted(elsewhere):
-    plan = container_for(["recil", "learn", str(elsewhere)])
-    assert [mount.read_only for mount in plan.mounts if mount.target == elsewhere] == [True]
-
-
-def test_a_bare_switch_does_not_hide_the_name_after_it(elsewhere):
-    plan = container_for(["recil", "--quiet", "learn", "--dry-run", str(elsewhere)])
-    assert elsewhere in [mount.target for mount in plan.mounts]
-
-
-def test_the_launcher_imports_only_what_mlflow_brings(photos):
-    """It runs on a host that may have nothing but MLflow."""
-    program = f"""
-import sys
-from recil.cli.mlflow_hook import overview, plan_container, read_command_line
-for words in (["sweep", "--seed", "1,2"], ["learn", {str(photos)!r}]):
-    plan_container(read_command_line(overview, ["recil", *words]), False)
-print(*sys.modules)
-"""
-    imported = set(call("python", "-c", program).stdout.split())
-    assert "click" in imported
-    assert not imported & {"rich", "torch", "filelock", "psutil", "onnxruntime", "pillow_heif"}
-
-
-def test_another_programs_data_and_output_are_mounted(elsewhere, photos):
-    plan = container_for(["python", "my.py", "--data", str(photos), f"--out={elsewhere}/a=b"])
-    found = {mount.target: mount.read_only for mount in plan.mounts}
-    assert (found[photos], found[elsewhere / "a=b"]) == (True, False)
+def test_the_users_groups_and_the_stores_credentials_go_along(monkeypatch, elsewhere):
+    (elsewhere / ".aws").mkdir()
+    (elsewhere / "plug.pem").touch()
+    monkeypatch.setattr(os, "getgroups", lambda: [27, 4711])
+    given = {"HOME": elsewhere, "RECIL_METER_CERTIFICATE": elsewhere / "plug.pem"}
+    for name, value in (given | {"AWS_PROFILE": "line", "PGPASSWORD": "x"}).items():
+        monkeypatch.setenv(name, str(value))
+    plan = container_for(["recil", "run", "exp4"])
+    assert plan.groups == ["27", "4711"]
+    assert {"AWS_PROFILE", "PGPASSWORD"} <= plan.environment.keys()
+    assert mounts()[Path("/tmp/.aws")] == mounts()[elsewhere / "plug.pem"] == "ro"

@@ -4,7 +4,9 @@ import pytest
 from docker.errors import DockerException
 
 from recil.cli.main import main
+from recil.workflows.doctor.gpu_trial import MOST_LOSS_GAP, SHORT, loss_gap, trial_run, try_training
 from tests.support.commands import refusing_url
+from tests.support.fake_gpu import FakeGpus
 from tests.support.fake_plug import FakePlug
 
 
@@ -38,8 +40,7 @@ def test_a_machine_that_is_ready(doctor, photos, tmp_path, monkeypatch):
 
 
 def test_every_fault_is_reported_with_its_remedy(doctor, photos, monkeypatch):
-    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
-    monkeypatch.setattr("recil.training.device.host_gpu_names", lambda: ["GTX 1070"])
+    FakeGpus(monkeypatch).in_torch(is_available=lambda: False)
     monkeypatch.setattr("shutil.disk_usage", lambda folder: SimpleNamespace(free=1e8))
     with refusing_url() as url:
         monkeypatch.setenv("MLFLOW_TRACKING_URI", url)
@@ -53,3 +54,21 @@ def test_every_fault_is_reported_with_its_remedy(doctor, photos, monkeypatch):
         ("fault", "disk", "larger disk"),
     ):
         assert remedy in found[level, topic][1]
+
+
+def test_the_gpus_report_has_the_versions_also_when_the_gpu_is_unusable(doctor, monkeypatch):
+    FakeGpus(monkeypatch).in_torch(is_available=lambda: False)
+    status, found = doctor("--test-gpu")
+    assert "CUDA 13.0, driver 570.86.15" in found["ok", "gpu"][0]
+    assert (status, "driver 580" in found["fault", "gpu"][1]) == (1, True)
+
+
+@pytest.mark.slow
+def test_the_gpus_trial_passes_other_rounding_and_notices_a_wrong_step(tmp_path):
+    assert [finding.level for finding in try_training("cpu")] == ["ok"] * 3
+    reference, fast, idle = (
+        trial_run(tmp_path, **SHORT | {"device": "cpu"} | options)
+        for options in ({"engine": "reference"}, {}, {"lr": SHORT["lr"] / 2})
+    )
+    assert loss_gap(fast, reference) < MOST_LOSS_GAP / 5
+    assert loss_gap(idle, reference) > MOST_LOSS_GAP

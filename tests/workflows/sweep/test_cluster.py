@@ -70,8 +70,9 @@ def two_nodes(head_plug, worker_plug):
 
 
 @contextmanager
-def sweeping(photos, seeds):
+def sweeping(photos, seeds, **others):
     options = {**SMALL, "data": photos, "increments": "2,2,2", "baseline_watts": 60, "seed": seeds}
+    options |= others
     del options["meter"]
     words = [f"--{name}={value}" for name, value in options.items()]
     command = [BIN / "recil", "sweep", "custom", *words, f"--ray={HEAD}", "--out=sweep"]
@@ -133,3 +134,21 @@ def test_a_node_whose_plug_is_dead_is_left_out(photos):
     assert sweep.returncode == 0, output
     assert "is left out" in output
     assert [run.results.tasks[0].energy.host for run in finished_runs()] == ["head"]
+
+
+def test_a_stopped_sweep_goes_on_with_the_cell_that_a_node_had_begun(photos):
+    def learned_tasks():
+        folders = [path.parent for path in Path().glob("*/cells/*/results.json")]
+        return [task for folder in folders for task in Run.open(folder).results.tasks]
+
+    with plug_sim() as first, plug_sim() as second, two_nodes(first, second):
+        with sweeping(photos, "1", epoch_scale=1) as sweep:
+            wait_until(learned_tasks)
+            sweep.terminate()
+            sweep.communicate(timeout=60)
+        begun = learned_tasks()[0]
+        with sweeping(photos, "1", epoch_scale=1) as sweep:
+            output, _ = sweep.communicate(timeout=300)
+    assert sweep.returncode == 0, output
+    (run,) = finished_runs()
+    assert (run.results.tasks[0].started, learned_tasks()) == (begun.started, [])

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from pathlib import PurePosixPath
 
 from recil.data.contexts import ContextNames, require_context_name
-from recil.data.labels.matching import PhotoFinder
+from recil.data.labels.matching import PhotoFinder, name_before_upload
 from recil.data.labels.row import Row, means_unlabelled
 from recil.data.labels.tables import LabelTable
 from recil.data.layout import (
@@ -52,7 +52,10 @@ def label_photos(
                 file, classes[0], [one for one in folders if one != classes[0]], contexts
             )
             split, session = splits.get(words[file]), row.session or None
-            layout.photos.append(Photo(file, classes[0], context, split, session=session))
+            name = name_before_upload(row.file, file)
+            layout.photos.append(
+                Photo(file, classes[0], context, split, session=session, original_name=name)
+            )
     return layout
 
 
@@ -91,7 +94,7 @@ def _matched(
 def _only(row: Row, files: Sequence[str]) -> str:
     if len(files) > 1:
         raise InputError(
-            f"In {row.place}, {row.file} could be any of {name_some(files, 3)}.",
+            f"In {row.place}, {row.file} could be any of {name_some(sorted(files), 3)}.",
             "Give each photo its path inside the data.",
         )
     return files[0]

@@ -20,6 +20,12 @@ def path_in(cell: str) -> str:
     return "/".join(part for part in re.split(r"[/\\]", as_text(cell)) if part not in ("", "."))
 
 
+def name_before_upload(cell: str, file: str) -> str | None:
+    """Return the name that the photo had before Label Studio took it in, if it did."""
+    name = PurePosixPath(as_text(file)).name
+    return _UPLOAD_PREFIX.sub("", name) if "/data/upload/" in cell else None
+
+
 class PhotoFinder:
     def __init__(self, files: Iterable[str]) -> None:
         self._by_path = {as_text(file): file for file in files}

@@ -12,7 +12,7 @@ _SAMPLED_FILES = 20
 # What YOLO's, Pascal VOC's, and COCO's, LabelMe's or Create ML's annotations contain.
 _MARKS = {
     ".txt": rb"(?m)^\d+( +[01]?\.\d+(e-\d+)?| +[01]){4,}\s*$",
-    ".xml": rb"<bndbox>",
+    ".xml": rb"<bndbox\b",
     ".json": rb'"(bbox|segmentation|shape_type|coordinates|shape_attributes)"',
 }
 _MASK_FOLDER = r"(gt_?)?masks?|labels?|annotations?|segmentation(class|object)?|ground_?truth|gt"

@@ -16,13 +16,14 @@ from recil.experiment.metering import opened_meter
 from recil.experiment.setup import Setup, set_up
 from recil.support.host import free_bytes, home_folder
 from recil.support.logs import log
-from recil.training.device import choose_device
+from recil.training.device import choose_device, explaining_memory, start_device
 
 _SECONDS_EACH = 3  # long enough for a smart plug to give a few readings of each phase
 _BRIEF_BASELINE_S = 3
 
 
 @using_pixels()
+@explaining_memory()
 def forecast_run(settings: Settings) -> Forecast:
     device = choose_device(settings.device)
     with opened_meter(settings.meter, device, "a forecast") as meter:
@@ -49,6 +50,7 @@ def forecast_setup(setup: Setup, meter: Meter | None, first: int = 0) -> Forecas
 
 
 def _without_energy(setup: Setup, stopwatch: Stopwatch, first: int) -> Forecast:
+    start_device(setup.device)
     pace = measure_pace(setup, stopwatch, first)
     start = max(number for number in range(first + 1) if setup.task(number).is_joint)
     tasks = forecast_tasks(setup, pace, setup.new_method(), first, setup.task(first), first - start)

@@ -4,11 +4,13 @@ Each deployed model is logged separately, so an update never changes a registere
 """
 
 import logging
+import os
 import shutil
 import warnings
 from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import urlsplit
 
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput
@@ -16,6 +18,7 @@ from mlflow.entities import Run as MlflowRun
 
 from recil.runs.folder import MODEL, Run
 from recil.support.files import file_sha256
+from recil.support.host import PLAIN_VARIABLE
 
 NAME = "model"
 URI_TAG, _DIGEST_TAG = "recil.model_uri", "recil.model_sha256"
@@ -33,6 +36,11 @@ def log_model(client: MlflowClient, published: MlflowRun, run: Run) -> None:
     """Log the deployed model to MLflow, unless it is the same as the one logged last."""
     deployed, run_id = run.results.deployed_task, published.info.run_id
     assert deployed
+    if PLAIN_VARIABLE in os.environ and urlsplit(published.info.artifact_uri).scheme in (
+        "",
+        "file",
+    ):
+        return  # MLflow has mounted the run's artifacts, but not the folder of its models
     digest = file_sha256(run.folder / MODEL)
     if published.data.tags.get(_DIGEST_TAG) == digest:
         return

@@ -12,6 +12,10 @@ from recil.support import units
 from recil.support.errors import InputError, name_some
 from recil.workflows.compare.settings import CostSettings
 
+_POWER_SETTINGS = {
+    "CPU governors": ("cpu_governor", "{}"),
+    "GPU power limits": ("gpu_power_limit_w", "{:g} W"),
+}
 # How far a window's energy or time can differ when it is repeated, without and with a flag.
 _NOISE_SHARE, _FLAGGED_NOISE_SHARE = 0.05, 0.25
 
@@ -177,6 +181,9 @@ def _unequal_conditions(runs: Sequence[Results], cost: Cost) -> list[str]:
     conditions: dict[str, set[str]] = {"engines": {run.recipe.engine for run in runs}}
     if cost.name != "flops":
         conditions["machines"] = set().union(*map(machines, runs))
+        for kind, (key, form) in _POWER_SETTINGS.items():
+            recorded = (run.environment[key] for run in runs if key in run.environment)
+            conditions[kind] = set(map(form.format, recorded))
     if cost.name == "energy":
         origins = [task.energy for run in runs for task in run.tasks if task.energy]
         if len(conditions["machines"]) == len({origin.source for origin in origins}) == 1:

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
-from shutil import which
 
 import docker
 from docker.errors import APIError, DockerException, ImageNotFound
@@ -14,13 +13,18 @@ from docker.types import DeviceRequest, Mount
 from recil.support.errors import InputError, RecilError
 from recil.support.host import require_same_source
 from recil.support.logs import log
-from recil.workflows.container.needs import IMAGE, CommandLine, plan_container
+from recil.workflows.container.needs import (
+    IMAGE,
+    CommandLine,
+    has_gpus_to_pass,
+    plan_container,
+)
+from recil.workflows.container.ownership import reclaim_artifact_folders
 
 _CHECKOUT = Path(__file__).parents[4]
 _STOP_TIMEOUT_S = 30
 _ALL_GPUS = [DeviceRequest(count=-1, capabilities=[["gpu"]])]
 _NO_IMAGE = "There is no recil image yet.", "Run: recil docker build"
-_START_REMEDY = "For a GPU, install the NVIDIA Container Toolkit, or give --device cpu."
 
 
 def build_image(build_arguments: Mapping[str, str]) -> None:
@@ -52,6 +56,7 @@ def run_in_container(command: Sequence[str], line: CommandLine) -> int:
     """Run `command`, pass its output on, and return its exit status."""
     client = _client()
     rootless = any("rootless" in option for option in client.info()["SecurityOptions"] or [])
+    reclaim_artifact_folders()
     plan = plan_container(line, rootless)
     gpus = _ALL_GPUS if plan.with_gpus else None
     try:
@@ -60,6 +65,7 @@ def run_in_container(command: Sequence[str], line: CommandLine) -> int:
             list(command),
             init=True,
             user=plan.user,
+            group_add=list(plan.groups),
             working_dir=str(plan.folder),
             network_mode="host",
             device_requests=gpus,
@@ -82,7 +88,7 @@ def run_in_container(command: Sequence[str], line: CommandLine) -> int:
         return container.wait()["StatusCode"]
     except APIError as error:
         raise InputError(
-            f"Docker cannot start the container: {error.explanation}", _START_REMEDY
+            f"Docker cannot start the container: {error.explanation}", _remedy_for(error)
         ) from None
     finally:
         with suppress(APIError):
@@ -94,7 +100,7 @@ def describe_image(needs_gpu: bool) -> str:
     """Describe the engine and the image, or raise `InputError` if no run could start in it."""
     client = _client()
     probe = "from recil.support.host import source_digest; print(source_digest())"
-    with_gpus = needs_gpu and which("nvidia-smi") is not None
+    with_gpus = needs_gpu and has_gpus_to_pass()
     try:
         client.images.get(IMAGE)  # `run` would try to pull it
         digest = client.containers.run(
@@ -107,9 +113,17 @@ def describe_image(needs_gpu: bool) -> str:
     except ImageNotFound:
         raise InputError(*_NO_IMAGE) from None
     except DockerException as error:
-        raise InputError(f"Docker cannot start the image: {error}.", _START_REMEDY) from None
+        raise InputError(f"Docker cannot start the image: {error}.", _remedy_for(error)) from None
     require_same_source(digest.decode().strip())
     return f"engine {client.version()['Version']}, with an image of this code"
+
+
+def _remedy_for(error: DockerException) -> str:
+    if "unsatisfied condition" in str(error):
+        return "The image's base wants a newer NVIDIA driver. Build it without BASE=nvidia/cuda."
+    if "mismatch" in str(error):
+        return "The NVIDIA driver was upgraded: reboot, or give --device cpu."
+    return "For a GPU, install the NVIDIA Container Toolkit, or give --device cpu."
 
 
 def _client() -> docker.DockerClient:

@@ -16,6 +16,7 @@ from shutil import which
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from recil.config.meter_address import CERTIFICATE_VARIABLE
 from recil.config.paths import comma_separated, is_page, named_paths
 from recil.config.settings_file import read_settings_file
 from recil.runs.tracking.link import (
@@ -29,14 +30,22 @@ from recil.runs.tracking.lookup import find_run
 from recil.support.errors import InputError
 from recil.support.files import absolute
 from recil.support.folder_walk import is_folder, walk
-from recil.support.host import HOST_SYS_IN_CONTAINER, home, home_folder, host_name, source_digest
+from recil.support.host import (
+    HOST_SYS_IN_CONTAINER,
+    gpus_are_hidden,
+    home,
+    home_folder,
+    host_name,
+    source_digest,
+)
 
 # No registry can answer for .invalid. MLflow shows only this name when the image is missing.
 IMAGE = "recil.invalid/build-me-with-make-image"
 
-_PASSED_PREFIXES = ("RECIL_", "MLFLOW_", "HF_", "CUDA_", "OMP_")
+_PASSED_PREFIXES = ("RECIL_", "MLFLOW_", "HF_", "CUDA_", "OMP_", "AWS_", "AZURE_STORAGE_", "PG")
 _PASSED_NAMES = ("TZ", "NO_COLOR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _NOT_PASSED = ("HF_HOME",)  # a folder that is not mounted
+_HOME_IN_CONTAINER = Path("/tmp")
 _POWERCAP = ("class/powercap", "devices/virtual/powercap")
 
 
@@ -54,6 +63,7 @@ class Container:
     user: str
     folder: Path
     with_gpus: bool
+    groups: Sequence[str] = ()  # the user's supplementary ones
 
 
 class CommandLine(NamedTuple):
@@ -85,13 +95,15 @@ def plan_container(line: CommandLine, rootless_docker: bool) -> Container:
     for link in links:
         if database := sqlite_file(link["tracking_uri"]):
             # The whole folder: SQLite's journal lies beside the file, and a kill needs it.
-            writable += [database.parent, *_artifact_folders(database, link)]
+            writable += [database.parent, *artifact_folders(database, link)]
     if out := options.pop("out", None):
         is_a_page = line.name == "inspect" and is_page(out)
         writable.append(absolute(out).parent if is_a_page else absolute(out))
     if review := options.pop("review", None):
         writable.append(absolute(review))
     readable = _named_inputs(given)
+    if certificate := os.environ.get(CERTIFICATE_VARIABLE):
+        readable.append(absolute(certificate))
     cells = (
         [default_data | dict(line.variants[0]), *line.variants[1:]] if line.variants else [options]
     )
@@ -118,13 +130,18 @@ def plan_container(line: CommandLine, rootless_docker: bool) -> Container:
         "RECIL_HOST_SOURCE": source_digest(),
     }
     return Container(
-        mounts=[*_mounts(writable, readable), *_rapl_mounts()],
+        mounts=[*_mounts(writable, readable), *_rapl_mounts(), *_aws_mounts()],
         environment=environment,
         # Rootless Docker maps the container's root to the user.
         user="0:0" if rootless_docker else f"{os.getuid()}:{os.getgid()}",
         folder=Path.cwd(),
-        with_gpus=which("nvidia-smi") is not None and options.get("device") != "cpu",
+        with_gpus=has_gpus_to_pass() and options.get("device") != "cpu",
+        groups=[] if rootless_docker else [str(group) for group in os.getgroups()],
     )
+
+
+def has_gpus_to_pass() -> bool:
+    return which("nvidia-smi") is not None and not gpus_are_hidden()
 
 
 def _named_inputs(given: Mapping[str, Any]) -> list[Path]:
@@ -150,7 +167,7 @@ def _linked_from(data: Path) -> list[Path]:
     return [folder for folder in folders if not folder.is_relative_to(data.resolve())]
 
 
-def _artifact_folders(database: Path, link: Link) -> list[Path]:
+def artifact_folders(database: Path, link: Link) -> list[Path]:
     """Return the experiment's local artifact folder, which for a new one is ./mlruns."""
     query = "SELECT artifact_location FROM experiments WHERE experiment_id = ? OR name = ?"
     wanted, name = link.get("experiment_id"), link.get("experiment_name")
@@ -192,3 +209,9 @@ def _created(folder: Path) -> Path:
 def _rapl_mounts() -> list[Mount]:
     mounts = [Mount(Path("/sys", part), HOST_SYS_IN_CONTAINER / part, True) for part in _POWERCAP]
     return mounts if all(mount.source.exists() for mount in mounts) else []
+
+
+def _aws_mounts() -> list[Mount]:
+    """Return the mount of the credentials that an S3 artifact store may need."""
+    folder = Path.home() / ".aws"
+    return [Mount(folder, _HOME_IN_CONTAINER / ".aws", True)] if os.access(folder, os.R_OK) else []

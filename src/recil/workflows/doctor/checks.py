@@ -1,10 +1,9 @@
 """The checks of `recil doctor`. Each makes the same calls as a run, so the two cannot disagree."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from functools import partial
-from typing import Literal, NamedTuple
 
 import torch
 
@@ -25,25 +24,22 @@ from recil.runs.tracking.link import environment_link, mlflow_is_installed, sqli
 from recil.runs.tracking.publisher import store_fault
 from recil.support.errors import InputError, RecilError
 from recil.support.host import free_bytes, home_folder
-from recil.training.device import choose_device, gpu_uuid
+from recil.training.device import choose_device, gpu_uuid, start_device
 from recil.training.engine import has_bf16
+from recil.workflows.doctor.finding import Finding
+from recil.workflows.doctor.gpu_trial import try_gpu
 
 # The space that a small run needs, and that DER's checkpoints and model need in profile `paper`.
 _LEAST_FREE_BYTES, _AMPLE_FREE_BYTES = 0.5e9, 5e9
 
 # Takes whether a GPU is needed. Returns a description of the Docker image, or raises `InputError`.
 ImageCheck = Callable[[bool], str]
-
-
-class Finding(NamedTuple):
-    level: Literal["ok", "warning", "fault"]  # a fault would stop a run
-    text: str
-    remedy: str = ""
+_Check = Callable[[Settings], Iterator[Finding]]
 
 
 def examine(settings: Settings, describe_image: ImageCheck) -> Iterator[tuple[str, Finding]]:
     """Run the checks, and yield each finding with its topic as soon as it is known."""
-    checks: dict[str, Callable[[Settings], Iterator[Finding]]] = {
+    checks: dict[str, _Check] = {
         "device": _device,
         "docker": partial(_docker, describe_image),
         "meter": _meter,
@@ -51,6 +47,14 @@ def examine(settings: Settings, describe_image: ImageCheck) -> Iterator[tuple[st
         "data": _data,
         "disk": _disk,
     }
+    return _findings(checks, settings)
+
+
+def examine_gpu(settings: Settings) -> Iterator[tuple[str, Finding]]:
+    return _findings({"gpu": lambda settings: try_gpu(settings.device)}, settings)
+
+
+def _findings(checks: Mapping[str, _Check], settings: Settings) -> Iterator[tuple[str, Finding]]:
     for topic, check in checks.items():
         try:
             for finding in check(settings):
@@ -60,7 +64,7 @@ def examine(settings: Settings, describe_image: ImageCheck) -> Iterator[tuple[st
 
 
 def _device(settings: Settings) -> Iterator[Finding]:
-    device = choose_device(settings.device)
+    device = start_device(choose_device(settings.device))
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
     bf16 = "with" if has_bf16(device) else "without"
     threads = torch.get_num_threads()
@@ -94,12 +98,12 @@ def _meter(settings: Settings) -> Iterator[Finding]:
     if baseline := stored_baseline(meter):
         text += f", and a stored baseline of {baseline.watts:.1f} W"
     if meter.source == "estimate":
-        yield Finding("warning", text, "To measure, give --meter a Shelly plug's URL.")
+        yield Finding("warning", text, "Give --meter a plug's URL, or fit it: `recil calibrate`.")
     else:
         yield Finding("ok", text)
     yield from (Finding("warning", remark) for remark in remarks)
     if meter.caveat:
-        yield Finding("warning", meter.caveat, "Give the plug a time server in its settings.")
+        yield Finding("warning", *meter.caveat)
     if baseline and not baseline.is_steady:
         yield Finding("warning", "that baseline was not steady", "Run `recil baseline` when idle.")
 

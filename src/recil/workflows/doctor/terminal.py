@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from recil.support.console import console, say
 from recil.support.units import counted
-from recil.workflows.doctor.checks import Finding
+from recil.workflows.doctor.finding import Finding
 
 _STYLES = {"ok": "green", "warning": "yellow", "fault": "bold red"}
 

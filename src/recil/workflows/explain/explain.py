@@ -36,7 +36,7 @@ from recil.support.outputs import claim_for_output
 from recil.support.plot_style import save
 from recil.support.tables import write_csv
 from recil.support.validation import validate
-from recil.training.device import choose_device
+from recil.training.device import choose_device, explaining_memory, start_device
 from recil.workflows.explain.activation import activation_map
 from recil.workflows.explain.explanation import (
     CONFUSIONS,
@@ -55,6 +55,7 @@ _MOST_PHOTOS = 100
 
 
 @using_pixels()
+@explaining_memory()
 def explain_run(
     name: str | Path, images: Sequence[str | Path], asked: ExplainSettings
 ) -> Explanation:
@@ -66,7 +67,7 @@ def explain_run(
     settings = validate(Settings, stored_run.changed_settings(run, asked))
     chosen = _decoded(find_photos(images), framing_of(settings))
     catalog, rows = _validation_photos(run, settings, is_optional=bool(chosen))
-    setup = stored_setup(run, settings, choose_device(settings.device), catalog, rows)
+    setup = stored_setup(run, settings, start_device(choose_device(settings.device)), catalog, rows)
     checkpoint, last = Checkpoint.load(run.folder / results.checkpoint), results.tasks[-1]
     network = setup.restored_method(checkpoint).network.eval()  # in fp32, which has gradients
     _silence_retired(network, catalog)

@@ -30,7 +30,7 @@ from recil.support.errors import InputError
 from recil.support.logs import log
 from recil.support.outputs import claim_for_output
 from recil.support.progress import reporting_progress
-from recil.training.device import choose_device
+from recil.training.device import choose_device, explaining_memory, start_device
 from recil.workflows.inspect.class_map import LEAST_CLASSES, ClassMap, map_classes, sample
 from recil.workflows.inspect.duplicates import find_duplicates
 from recil.workflows.inspect.findings import Inspection
@@ -47,6 +47,7 @@ Pixels = Mapping[str, NDArray[np.uint8]]  # keyed by file name
 
 
 @using_pixels()
+@explaining_memory()
 def inspect_data(name: str | Path, settings: InspectSettings) -> Inspection:
     """Check a data set, write its page, and return the findings."""
     metadata = read_metadata(settings.metadata, settings.decimal) if settings.metadata else None
@@ -144,7 +145,8 @@ def _class_map(
 ) -> ClassMap | None:
     if len(by_class(photos)) < LEAST_CLASSES:
         return None
-    device, chosen = choose_device(settings.device), sample(photos, settings.photos_per_class)
+    device = start_device(choose_device(settings.device))
+    chosen = sample(photos, settings.photos_per_class)
     backbone, normalise = backbone.eval().to(device), Normalise(backbone.mean, backbone.std)
     features = []
     with reporting_progress("Mapping the classes", len(chosen)) as bar:

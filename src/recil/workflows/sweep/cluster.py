@@ -1,5 +1,6 @@
 """Runs cells on a Ray cluster, with at most one cell at a time on each node and each meter."""
 
+import hashlib
 import os
 import shutil
 from collections import Counter, deque
@@ -14,10 +15,10 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from recil.runs.folder import RESULTS
 from recil.support.errors import InputError, RecilError, reason_for, writing_to
-from recil.support.host import source_digest
+from recil.support.host import host_name, source_digest
 from recil.support.logs import log
 from recil.workflows.sweep.cells import Cell
-from recil.workflows.sweep.node import Files, check_node, read_files, run_on_node, write_files
+from recil.workflows.sweep.node import Files, admit_node, read_files, run_on_node, write_files
 
 _LOOK_FOR_NODES_S = 5
 # Give up on a cell that loses its node this often: it may be the cause, and crash the others too.
@@ -30,6 +31,7 @@ class _Node:
     name: str
     resources: dict[str, float]
     sensors: frozenset[str] = frozenset()  # known once it has passed its check
+    begun: frozenset[str] = frozenset()  # the keys of the cells that it has begun before
     cell: Cell | None = None
 
     def start(self, work: Callable[..., object], *arguments: object) -> Any:
@@ -57,8 +59,9 @@ def run_on_cluster(
     except Exception as error:  # each version of Ray raises another type for a missing token
         raise InputError(
             f"Cannot reach a Ray cluster at {address}: {reason_for(error)}",
-            "Start one with `ray start --head`, give --ray its ADDRESS:PORT, "
-            "and set RAY_AUTH_TOKEN to its token.",
+            "Start the sweep on a node of the cluster: `ray start --head` makes this machine the "
+            "first, and `ray start --address ADDRESS:PORT --num-cpus 0` one that trains nothing. "
+            "Set RAY_AUTH_TOKEN to the cluster's token.",
         ) from None
     try:
         yield from _Dispatcher(cells, folder).run()
@@ -72,6 +75,7 @@ class _Dispatcher:
         self._all_settings = [cell.settings for cell in cells]
         self._folder = folder
         self._digest = source_digest()
+        self._keys = {cell.name: _key(cell, folder, self._digest) for cell in cells}
         self._seen: set[str] = set()
         self._idle: list[_Node] = []
         self._busy: dict[Any, _Node] = {}  # by Ray's reference to the node's current job
@@ -99,26 +103,41 @@ class _Dispatcher:
                 self._seen.add(node_id)
                 name = f"{entry['NodeManagerHostname']} ({node_id[:8]})"
                 node = _Node(node_id, name, entry["Resources"])
-                self._busy[node.start(check_node, self._all_settings, self._digest)] = node
+                check = self._all_settings, self._digest, list(self._keys.values())
+                self._busy[node.start(admit_node, *check)] = node
 
     def _admit(self, node: _Node, reference: Any) -> None:
         try:
-            node.sensors = ray.get(reference)
+            node.sensors, node.begun = ray.get(reference)
         except RayError as error:
             log.warning(f"node {node.name} is left out: {_reason(error)}")
         else:
             self._idle.append(node)
 
     def _hand_out_cells(self) -> None:
+        if not all(node.cell for node in self._busy.values()):
+            return  # a node that is being checked may have begun a cell
         for node in list(self._idle):
             is_meter_taken = any(node.sensors & other.sensors for other in self._busy.values())
-            if self._waiting and not is_meter_taken:
+            if not is_meter_taken and (cell := self._next_cell_for(node)):
                 self._idle.remove(node)
-                node.cell = cell = self._waiting.popleft()
+                self._waiting.remove(cell)
+                node.cell, key = cell, self._keys[cell.name]
                 begun = read_files(self._folder / cell.name) if cell.stored_in(self._folder) else {}
-                job = cell.settings, begun, self._digest, log.getEffectiveLevel()
+                job = cell.settings, key, begun, self._digest, log.getEffectiveLevel()
                 self._busy[node.start(run_on_node, *job)] = node
                 log.info(f"Node {node.name} starts {cell.title}")
+
+    def _next_cell_for(self, node: _Node) -> Cell | None:
+        """Return a cell that the node has begun, or else one that no other node has."""
+        nodes = [*self._idle, *self._busy.values()]
+        own = [cell for cell in self._waiting if self._keys[cell.name] in node.begun]
+        new = [
+            cell
+            for cell in self._waiting
+            if not any(self._keys[cell.name] in other.begun for other in nodes)
+        ]
+        return next(iter(own + new), None)
 
     def _collect(
         self, node: _Node, cell: Cell, reference: Any
@@ -141,6 +160,12 @@ class _Dispatcher:
         if RESULTS in outcome.files:
             _store(outcome.files, self._folder / cell.name)
         yield cell, outcome.fault
+
+
+def _key(cell: Cell, folder: Path, digest: str) -> str:
+    """Return the name of a cell's folder on a node, which is the same when the sweep restarts."""
+    identity = f"{host_name()} {folder} {digest} {cell.settings.model_dump_json()}"
+    return hashlib.sha256(identity.encode()).hexdigest()[:16]
 
 
 def _store(files: Files, folder: Path) -> None:

@@ -1,17 +1,17 @@
 """The code that runs on a cluster's node, which needs neither a shared folder nor MLflow."""
 
 import logging
+import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from recil.config.paths import named_paths
 from recil.config.resolve import resolve_meter
 from recil.config.settings import Settings
 from recil.energy.sources import open_meter
-from recil.runs.folder import CACHE
+from recil.runs.folder import CACHE, RESULTS
 from recil.support.errors import InputError, name_some
 from recil.support.host import home_folder, source_digest
 from recil.support.logs import log
@@ -45,18 +45,37 @@ def check_node(all_settings: Sequence[Settings], sweeps_digest: str) -> frozense
     return frozenset(sensors)
 
 
-def run_on_node(settings: Settings, begun: Files, sweeps_digest: str, log_level: int) -> Outcome:
-    """Run one cell, resuming from the files in `begun` if any, and return its folder's files."""
+def begun_on_node(keys: Sequence[str]) -> frozenset[str]:
+    """Return the keys of those cells that a stopped sweep has left on this node."""
+    return frozenset(key for key in keys if (home_folder("cells") / key / RESULTS).exists())
+
+
+def admit_node(
+    all_settings: Sequence[Settings], sweeps_digest: str, keys: Sequence[str]
+) -> tuple[frozenset[str], frozenset[str]]:
+    return check_node(all_settings, sweeps_digest), begun_on_node(keys)
+
+
+def run_on_node(
+    settings: Settings, key: str, begun: Files, sweeps_digest: str, log_level: int
+) -> Outcome:
+    """Run one cell, and return its folder's files.
+
+    It resumes what this node has under `key`, or else from the files in `begun`, if any.
+    """
     log.setLevel(log_level)
     log.addHandler(logging.StreamHandler())  # Ray passes the standard error on to the sweep
     # Check again, so that a node whose plug has died is dropped instead of failing every cell.
     check_node([settings], sweeps_digest)
-    with TemporaryDirectory(dir=home_folder("cells")) as name:
-        folder = Path(name)
+    folder = home_folder("cells") / key
+    if not begun_on_node([key]):
+        shutil.rmtree(folder, ignore_errors=True)
         write_files(folder, begun)
-        own = settings.model_copy(update={"out": folder, "meter": resolve_meter(settings.meter)})
-        fault = run_in_own_process(own, publishes=False)
-        return Outcome(read_files(folder), fault)
+    own = settings.model_copy(update={"out": folder, "meter": resolve_meter(settings.meter)})
+    fault = run_in_own_process(own, publishes=False)
+    outcome = Outcome(read_files(folder), fault)
+    shutil.rmtree(folder, ignore_errors=True)
+    return outcome
 
 
 def read_files(folder: Path) -> Files:

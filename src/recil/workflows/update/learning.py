@@ -20,6 +20,7 @@ from recil.runs.folder import Run
 from recil.runs.results import ClassChanges, Results, TaskHook, TaskRecord
 from recil.runs.split_file import save_split
 from recil.support.logs import log
+from recil.training.device import explaining_memory
 from recil.workflows.update.found import Found
 from recil.workflows.update.gate import gate_failures
 from recil.workflows.update.messages import (
@@ -33,6 +34,7 @@ from recil.workflows.update.settings import UpdateSettings
 from recil.workflows.update.task_setup import check_validation_photos, set_up_task
 
 
+@explaining_memory()
 def learn_changes(
     run: Run,
     asked: UpdateSettings,
@@ -81,6 +83,7 @@ def _learn(
             )
     with metered_job(settings.meter, setup.device, purpose) as job:
         check_energy_source(results, job.meter, is_meter_chosen)
+        job.start_device(settings, setup.device)
         stored = stored_run.changed_settings(run, asked)
         save_split(catalog, run.pending_split(number))
         results.status = "running"

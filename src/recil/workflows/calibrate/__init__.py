@@ -1,0 +1,1 @@
+"""Fits the energy estimate to this host."""
