@@ -87,9 +87,10 @@ def try_training(device: str) -> Iterator[Finding]:
     }
     with TemporaryDirectory() as name:
         for title, (options, of_other) in trials.items():
+            on_gpu: dict[str, Any] = options | {"device": device}
             try:
-                run = trial_run(Path(name), **options, device=device)
-                other = trial_run(Path(name), **options | {"device": device} | of_other)
+                run = trial_run(Path(name), **on_gpu)
+                other = trial_run(Path(name), **on_gpu | of_other)
             except Exception as error:  # whatever fails here belongs in the report
                 yield Finding(
                     "fault", f"{title}: {type(error).__name__}: {reason_for(error)}", _REPORT
