@@ -257,3 +257,18 @@ def test_a_folder_of_unlabelled_photos_is_no_class(name):
     found = catalog()
     assert sorted(found.classes) == sorted(CLASSES)
     assert f"left out, unlabelled (1): {name}/shot ä0.png" in found.warnings
+
+
+@pytest.mark.parametrize("pasted", ["bolt\0", "bo\u200blt", "\x1b[32mbolt\x1b[0m", "\uff42olt"])
+def test_a_class_that_only_looks_like_another_is_refused(pasted):
+    with_table(f"file,class\na.png,bolt\nb.png,{pasted}\nc.png,nut\nd.png,nut\n")
+    with pytest.raises(recil.InputError, match="hidden characters"):
+        catalog()
+
+
+def test_a_run_does_not_go_on_without_the_table_of_most_photos():
+    exports.roboflow(shots(is_split=True), Path("data"))
+    table = Path("data/train/_classes.csv")
+    table.write_text(table.read_text().replace("\n", ", checked\n"))
+    with pytest.raises(recil.InputError, match=r"train/_classes\.csv lists photos, but"):
+        catalog()

@@ -85,6 +85,8 @@ def read_tables(
             return None, [*faults, _no_labelled_photo_error(layout, tables)]
         if _repeats_the_folders(layout, tables):
             return None, faults
+    if faults and 2 * len(layout.photos) < len(photos):
+        raise faults[0]  # most likely the table of the other photos
     layout.doubts += [_not_used(fault) for fault in faults]
     return layout, faults
 

@@ -45,7 +45,7 @@ def read_label_studio(name: str, text: str) -> list[Row]:
             place,
             file,
             choices_in(name, answers.get(question)),
-            *(str(data.get(key) or "") for key in _OTHER_KEYS),
+            *(str(data.get(key) or "").strip() for key in _OTHER_KEYS),
         )
         for place, file, data, answers in entries
     ]

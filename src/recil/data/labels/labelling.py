@@ -1,6 +1,7 @@
 """Gives a data set's photos the classes, splits, contexts and sessions that its tables state."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import PurePosixPath
@@ -22,6 +23,7 @@ from recil.support.errors import InputError, name_some
 
 _SPLIT_NAMES = (*TRAINING_NAMES, *VALIDATION_NAMES)
 _NO_SPLIT = ("", "default")  # CVAT's name for a task without a subset
+_INVISIBLE = r"\x1b\[[\d;]*m|[\x00-\x08\xad\u200b\ufeff]"  # what pasting leaves in a cell
 
 
 def label_photos(
@@ -115,12 +117,14 @@ def _classes_by_file(rows_of: dict[str, list[Row]]) -> dict[str, list[str]]:
 def _require_one_spelling(classes: Collection[list[str]], names: str) -> None:
     spellings = defaultdict(set)
     for name in {name for own in classes for name in own if len(name) > 1}:
-        spellings[" ".join(name.casefold().split()).rstrip(".")].add(name)
+        plain = re.sub(_INVISIBLE, "", unicodedata.normalize("NFKC", name))
+        spellings[" ".join(plain.casefold().split()).rstrip(".")].add(name)
     if mixed := sorted(
         " and ".join(map(repr, sorted(own))) for own in spellings.values() if len(own) > 1
     ):
         raise InputError(
-            f"Classes in {names} differ only in case, spaces or a full stop: {name_some(mixed)}.",
+            f"Classes in {names} differ only in case, spaces, hidden characters or a full stop: "
+            f"{name_some(mixed)}.",
             "Spell each class in one way, and give different parts clearly different names.",
         )
 
