@@ -68,6 +68,20 @@ def test_highlights_beyond_the_depth_are_white_and_a_deeper_photo_is_refused():
         square("glare.png", 16, bit_depth=10)
 
 
+def test_rarer_forms_of_16_bits_are_read_or_refused():
+    write_deep(Path("opaque.png"), np.full((16, 16, 4), (1600, 1600, 1600, 4095), np.uint16))
+    assert (square("opaque.png", 16, bit_depth=12) == 100).all()
+    write_deep(Path("alpha.png"), np.full((16, 16, 2), (25600, 65535), np.uint16))
+    assert (square("alpha.png", 16) == 100).all()
+    with pytest.raises(UnusablePhotoError, match="save it as plain grey"):
+        square("alpha.png", 16, bit_depth=12)
+    write_deep(Path("negative.tif"), np.full((16, 16, 1), 25600, np.uint16), {262: 0})
+    assert (square("negative.tif", 16) == 155).all()
+    write_deep(Path("planar.tif"), np.full((16, 16, 3), 25600, np.uint16), {284: 2})
+    with pytest.raises(UnusablePhotoError, match="interleaved RGB"):
+        square("planar.tif", 16)
+
+
 def shoot(folder, names, bits, suffix=".png"):
     """The class `dim` would be as bright as `bright`, if each photo's depth were guessed alone."""
     colours = {"bright": (200, 120, 40), "dim": (50, 30, 10), "blue": COLOURS[2]}
@@ -97,6 +111,17 @@ def test_a_cameras_depth_is_found_once_for_all_photos_and_kept(bits, suffix):
     assert series(update().run, "accuracy/top1") == [100, 100]
     for name in ("dim", "blue"):
         assert answers(f"deep/{name}", f"{shoot('plain', [name], 8)}/{name}") == [name] * 20
+
+
+def test_photos_of_a_shallower_camera_than_the_models_are_named(caplog):
+    deep, words = shoot("deep", ["bright", "dim"], 12), "use only 12 of the 16 bits"
+    run = small_run(shoot("plain", ["bright", "dim"], 8), [2], method="layer-lda", test=deep)
+    assert words in caplog.text
+    for use in (recil.predict, recil.evaluate):
+        for folder in ("plain", deep):
+            caplog.clear()
+            use(run.folder, folder)
+            assert (words in caplog.text) == (folder == deep)
 
 
 def test_learn_tells_a_long_bar_from_a_short_one():

@@ -8,8 +8,11 @@ import pytest
 
 import recil
 from recil.config.resolve import resolve_settings
+from recil.config.settings import PhotoSettings
 from recil.data.catalog import build_catalog
 from recil.data.ingestion import ingest
+from recil.data.reading import read_data
+from recil.data.sources import FolderSource
 from tests.support import exports
 from tests.support.exports import TABLE_FORMS, Shot
 from tests.support.photos import COLOURS, write_photo, write_scene
@@ -91,6 +94,7 @@ def test_unlabelled_doubly_labelled_and_missing_photos_are_counted_and_named(for
         "a.png\tx\nb.png\tx\nc.png\ty\nd.png\ty\n",
         ",Image ID,Label,label_id\n0,a,x,0\n1,b,x,0\n2,c,y,1\n3,d,y,1\n",
         "path,kind\nC:\\line\\A.PNG,x\n./b.png,x\ns3://line/c.png,y\nd.png,y\nd.png,y\nAs of May\n",
+        "file,labels\na.png,['x']\nb.png,['x']\nc.png,['y']\nd.png,['y']\ne.png,[]\n",
         "filename,x,y\na.png,1,0\nb.png,TRUE,\nc.png,0,1\nd.png,0.0,1.0\n",
     ],
 )
@@ -109,6 +113,10 @@ def test_a_table_reads_the_same_however_it_was_saved(text):
         ("file,class,split\n1/a.png,x,trian\n2/a.png,y,val", "line 2 .* is trian"),
         ("file,class\n1/a.png,x\n2/a.png,y,z", "Line 3 .* more cells"),
         ("file,class,context\n1/a.png,x,<b>\n2/a.png,y,c", "cannot be called '<b>'"),
+        ("file,x,y,w,h,class\n1/a.png,0,0,1,1,x", "detection or segmentation"),
+        ("file,class\n1/a.png,1\n2/a.png,1.0", "'1' and '1.0'"),
+        ('file,class\n1/a.png,"x\n2/a.png,y\n', "Close the quote"),
+        ("image,label,choice\n1/a.png,x,p\n2/a.png,y,q", "several columns for the class"),
         ("file,class,xmin,ymin\n1/a.png,x,0,0\n2/a.png,y,0,0", "detection or segmentation"),
     ],
 )
@@ -235,6 +243,7 @@ def test_class_folders_with_boxes_beside_their_photos_are_read():
     exports.folders(shots(), Path("data"))
     Path("data/007/shot ä2.xml").write_text("<annotation><bndbox/></annotation>")
     assert len(catalog().photos) == 18
+    assert "shot ä2.xml marks regions" in catalog().warnings[0]
 
 
 @pytest.mark.parametrize("folder", ["images", "Export/JPEGImages", "2026-01-05", "default"])
@@ -251,7 +260,7 @@ def test_a_deliberate_single_class_works_with_a_warning():
     assert "bolt is the only class" in catalog().warnings[0]
 
 
-@pytest.mark.parametrize("name", ["no_label", "Unlabeled", "unlabelled"])
+@pytest.mark.parametrize("name", ["no_label", "Unlabeled", "_unlabelled", "untagged images"])
 def test_a_folder_of_unlabelled_photos_is_no_class(name):
     exports.folders([*shots()[1:], shots()[0]._replace(classes=(name,))], Path("data"))
     found = catalog()
@@ -272,3 +281,91 @@ def test_a_run_does_not_go_on_without_the_table_of_most_photos():
     table.write_text(table.read_text().replace("\n", ", checked\n"))
     with pytest.raises(recil.InputError, match=r"train/_classes\.csv lists photos, but"):
         catalog()
+
+
+def read(photos, tables, **options):
+    """Return each photo's class and stated split, and the warnings."""
+    for name, text in {**dict.fromkeys(photos, ""), **tables}.items():
+        Path("data", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("data", name).write_text(text)
+    source = FolderSource(Path("data").absolute())
+    layout = read_data(source, source.files(), PhotoSettings(**options))
+    found = {one.file: f"{one.class_name} {one.split or ''}".strip() for one in layout.photos}
+    return found, " ".join(layout.warnings)
+
+
+IN_FOLDERS = ["x/1.png", "x/2.png", "y/3.png", "y/4.png"]
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        {"train.csv": "x/1.png,x\ny/3.png,y", "val_labels.csv": "x/2.png,x\ny/4.png,y"},
+        {"a.csv": "file,class,split\n1.png,x,\n2.png,x,test\n3.png,y,\n4.png,y,test"},
+        {"a.csv": "file,class,fold\n1.png,x,train\n2.png,x,val\n3.png,y,train\n4.png,y,val"},
+        {"a.csv": "file,class,is_valid\n1.png,x,False\n2.png,x,True\n3.png,y,0\n4.png,y,1"},
+    ],
+)
+def test_a_stated_split_is_kept_however_it_is_stated(tables):
+    assert list(read(IN_FOLDERS, tables)[0].values()) == ["x train", "x val", "y train", "y val"]
+
+
+@pytest.mark.parametrize(
+    ("tables", "warning"),
+    [
+        ({"log.csv": "file,exposure\n1.png,10\n3.png,20"}, "log.csv lists photos, but has no"),
+        ({"a.csv": "file,class\n1.png,x\n9.png,y"}, "repeats the class folders. It names missing"),
+        ({"sample_submission.csv": "id,label\n1,y\n2,y"}, "sample_submission.csv"),
+        ({"test_rig.csv": "file,class\n1.png,x", "drive_train.csv": "file,class\n3.png,y"}, "rep"),
+    ],
+)
+def test_other_tables_do_not_replace_class_folders(tables, warning):
+    found, warnings = read(IN_FOLDERS, tables)
+    assert (list(found.values()), warning in warnings) == (["x", "x", "y", "y"], True)
+
+
+def test_a_table_may_name_the_folders_below_those_that_would_be_taken():
+    files = ["screws/m4/1.png", "screws/m5/2.png", "nuts/hex/3.png", "nuts/cap/4.png"]
+    table = "file,class\n" + "\n".join(f"{file},{file.split('/')[1]}" for file in files)
+    assert sorted(read(files, {"a.csv": table})[0].values()) == ["cap", "hex", "m4", "m5"]
+
+
+@pytest.mark.parametrize(
+    ("tables", "expected"),
+    [
+        ({"a.csv": "file,label,checked\n1.png,0,1\n2.png,1,1"}, ["0", "1"]),
+        ({"a.csv": "id,label\n1,2\n2,1"}, ["2", "1"]),
+        ({"a.csv": "file,class\n1.png,None\n2.png,#REF!"}, ["None"]),
+        ({"_classes.csv": "filename, Set, X-1\n1.png, 1, 0\n2.png, 0, 1"}, ["Set", "X-1"]),
+        ({"a.json": '[{"image": "1.png", "label": [{"taxonomy": [["nut", "M4"]]}]}]'}, ["M4"]),
+        (
+            {
+                "a.xml": '<annotations><image name="1" subset="default">'
+                '<tag label="x"/></image></annotations>'
+            },
+            ["x"],
+        ),
+    ],
+)
+def test_odd_classes_and_names(tables, expected):
+    assert list(read(["images/1.png", "images/2.png"], tables)[0].values()) == expected
+
+
+@pytest.mark.parametrize(
+    ("other", "tables"),
+    [
+        ("mon/2.png", {"a.csv": "file,class\nmon/1.png,x\nfri/2.png,y"}),
+        ("tue/2.png", {"mon/a.csv": "file,class\n1.png,x\n2.png,y"}),
+        ("mon/p_11_1.png", {"a.csv": "file,class\n1.png,x\np_1_11.png,y"}),
+    ],
+)
+def test_a_missing_photos_row_labels_no_other_photo(other, tables):
+    found, warnings = read(
+        ["mon/1.png", other], tables, labels=str(Path("data", *tables).absolute())
+    )
+    assert (found, "but missing (1)" in warnings) == ({"mon/1.png": "x"}, True)
+
+
+def test_every_folder_may_have_a_table_of_its_own():
+    tables = {f"day{day}/a.csv": "file,class\n1.png,x" for day in range(60)}
+    assert len(read([f"day{day}/1.png" for day in range(60)], tables)[0]) == 60

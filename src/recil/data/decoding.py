@@ -33,6 +33,7 @@ _FITS = {
     "crop": "resize its central square to size_px",
 }
 _DEEP_COLOUR = r"RGB[AX]?;16[BLN]"  # Pillow's raw modes, which end in the byte order
+_ODD_DEPTH = "a form of 16 bits that cannot be read: save it as plain grey or interleaved RGB"
 _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
@@ -86,7 +87,7 @@ class UnusablePhotoError(Exception):
 
 def decode(file: IO[bytes], framing: Framing) -> Decoded:
     with _open(file) as photo:
-        is_deep = photo.mode.startswith("I;16") or _is_deep_colour(photo)
+        is_deep = _is_deep(photo)
         taken_s, used_bits = _capture_time_s(photo), 0  # this loads a PNG
         photo.draft(None, (framing.draft_px,) * 2)
         ImageOps.exif_transpose(photo, in_place=True)
@@ -129,29 +130,48 @@ def _open(file: IO[bytes]) -> ImageFile:
     return photo
 
 
-def _is_deep_colour(photo: ImageFile) -> bool:
-    """Return whether a photo that is not loaded yet has 16 bits for each of red, green and blue."""
-    return bool(photo.tile) and re.fullmatch(_DEEP_COLOUR, _raw_mode(photo.tile[0][3])) is not None
+def _is_deep(photo: ImageFile) -> bool:
+    """Return whether a photo that is not loaded yet has 16 bits a value."""
+    if _is_planar(photo) and _tag(photo, ExifTags.Base.Compression) == 1:
+        raise UnusablePhotoError(_ODD_DEPTH)  # Pillow would garble it
+    is_in_colour = any(re.fullmatch(r"\w\w+;16[BLN]", _raw_mode(tile)) for tile in photo.tile[:1])
+    return is_in_colour or photo.mode.startswith("I;16")
 
 
-def _raw_mode(arguments: Any) -> str:
+def _is_planar(photo: ImageFile) -> bool:
+    """Return whether a 16-bit TIFF stores its colours one after the other."""
+    bits = _tag(photo, ExifTags.Base.BitsPerSample) or ()
+    return (
+        16 in bits
+        and photo.mode in ("RGB", "RGBA")
+        and _tag(photo, ExifTags.Base.PlanarConfiguration) == 2
+    )
+
+
+def _tag(photo: Image.Image, tag: int) -> Any:
+    return getattr(photo, "tag_v2", {}).get(tag)
+
+
+def _raw_mode(tile: Any) -> str:
+    arguments = tile.args
     return str(arguments[0] if isinstance(arguments, tuple) and arguments else arguments)
 
 
 def _in_8_bits(photo: Image.Image, file: IO[bytes], bit_depth: int) -> tuple[Image.Image, int]:
     """Return an upright 16-bit photo in 8 bits, and how many bits its highest value has."""
-    values = np.asarray(photo)
-    if is_colour := values.ndim == 3:  # Pillow has kept only the upper byte of each value
-        values = values[..., :3].astype(np.uint16) << 8
+    values = np.asarray(photo if photo.mode != "CMYK" else photo.convert("RGB"))
+    if values.ndim == 3:  # Pillow has kept only the upper byte of each value
+        values = values.astype(np.uint16) << 8
         if bit_depth < FULL_DEPTH:
-            values |= _lower_bytes(file)[..., :3]
-    levels = values >> (bit_depth - 8)
-    if (levels > 255).mean() > 0.5:  # anything less is overexposure
+            values |= _lower_bytes(file)
+    shown = values[..., :3] if values.ndim == 3 else values  # without alpha
+    if (shown >> (bit_depth - 8) > 255).mean() > 0.5:  # anything less is overexposure
         raise UnusablePhotoError(f"its values need more than the {bit_depth} bits of --bit-depth")
+    levels = (values if photo.mode == "RGBA" else shown) >> (bit_depth - 8)
     shallow = Image.fromarray(levels.clip(max=255).astype(np.uint8))
-    if is_colour and photo.mode == "RGBA":
-        shallow.putalpha(photo.getchannel("A"))
-    return shallow, max(8, int(values.max()).bit_length())
+    if _tag(photo, ExifTags.Base.PhotometricInterpretation) == 0:  # 0 is white
+        shallow = ImageOps.invert(shallow)
+    return shallow, max(8, int(shown.max()).bit_length())
 
 
 def _lower_bytes(file: IO[bytes]) -> NDArray[np.uint8]:
@@ -160,8 +180,9 @@ def _lower_bytes(file: IO[bytes]) -> NDArray[np.uint8]:
     with _open(file) as photo:
         tiles = []
         for tile in photo.tile:
-            mode = _raw_mode(arguments := tile[3])
-            mode = mode[:-1] + _OTHER_BYTE_ORDER[mode[-1]]
+            if _is_planar(photo) or not re.fullmatch(_DEEP_COLOUR, mode := _raw_mode(tile)):
+                raise UnusablePhotoError(_ODD_DEPTH)
+            mode, arguments = mode[:-1] + _OTHER_BYTE_ORDER[mode[-1]], tile.args
             tiles.append(
                 tile._replace(args=(mode, *arguments[1:]) if isinstance(arguments, tuple) else mode)
             )

@@ -1,6 +1,6 @@
 """Works out how a data set's photos become squares: from the settings, and from their bit depth."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 
 from recil.config.settings import PhotoSettings
@@ -41,3 +41,13 @@ def find_bit_depth(
         f"a {depth}-bit camera's, by the model too. If it has another depth, give --bit-depth."
     )
     return depth, [warning] if depth < FULL_DEPTH else []
+
+
+def darker_than_learned(used_bits: Iterable[int], bit_depth: int) -> list[str]:
+    """Return a warning if 16-bit photos seem to come from a shallower camera than the model's."""
+    if not 0 < (most := max(used_bits, default=0)) <= bit_depth - 2:
+        return []
+    return [
+        f"the 16-bit photos use only {most} of the {bit_depth} bits that the model reads, so it "
+        "sees them as very dark. If their camera has fewer bits, learn again with its --bit-depth."
+    ]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from recil.config.settings import LabelSettings, Settings
 from recil.data.catalog import Catalog
-from recil.data.framing import framing_of
+from recil.data.framing import darker_than_learned, framing_of
 from recil.data.ingestion import left_out_as_unreadable, rows_of, with_digests
 from recil.data.labelled import Labelled, read_labelled
 from recil.data.likeness import alike, thumbnails_of
@@ -60,6 +60,8 @@ def load_held_out(
     wanted = [photo for name in classes for photo in members.pop(name, [])]
     stored, faults = decode_photos(source, wanted, framing_of(settings))
     warnings += left_out_as_unreadable(faults, settings.skip_unreadable)
+    used_bits = (one.used_bits for one in stored.values())
+    warnings += darker_than_learned(used_bits, framing_of(settings).bit_depth)
     if not (photos := with_digests(wanted, stored)):
         raise InputError(f"No photo of {folder} can be decoded.", "Name other photos.")
     if members:

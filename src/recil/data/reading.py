@@ -1,16 +1,17 @@
 """Finds each photo's class: from a table of labels if there is one, and else from its folder."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from recil.config.settings import PhotoSettings
 from recil.data.contexts import ContextNames
-from recil.data.labels.labelling import label_photos
+from recil.data.labels.labelling import is_named_as_labels, label_photos
 from recil.data.labels.matching import PhotoFinder
-from recil.data.labels.row import means_unlabelled, shapes_error
+from recil.data.labels.row import LabelTable, means_unlabelled, shapes_error
 from recil.data.labels.shapes import file_with_shapes
-from recil.data.labels.tables import LabelTable, named_table, tables_in
+from recil.data.labels.tables import named_table, tables_in
 from recil.data.layout import Layout, as_text, is_photo, read_layout, read_layout_beside
 from recil.data.photo import Photo
 from recil.data.sessions import names_a_session
@@ -48,7 +49,9 @@ def read_data(
 ) -> Layout:
     """Return the labelled photos. `known` are those that a run has already."""
     contexts = ContextNames(settings.context_map)
-    by_table, faults = read_tables(source, files, settings.labels, contexts, needs_table)
+    by_table, faults = read_tables(
+        source, files, settings.labels, contexts, needs_table, class_depth=settings.class_depth
+    )
     if by_table is None and needs_table and any(map(is_photo, files)):
         raise (faults or [_no_table_error(source)])[0]
     layout = by_table or _read_folders(source, files, settings, known, faults)
@@ -63,6 +66,7 @@ def read_tables(
     contexts: ContextNames,
     needs_table: bool = False,
     is_for_testing: bool = False,
+    class_depth: int | None = None,
 ) -> tuple[Layout | None, list[InputError]]:
     """Return the photos as the tables of `--labels` label them, and other tables' faults.
 
@@ -76,15 +80,21 @@ def read_tables(
     if labels == "auto":
         tables, faults = tables_in(source, files, finder)
     else:
-        tables = [named_table(Path(labels), finder)]
+        tables = [named_table(Path(labels), source, finder)]
+    is_optional = labels == "auto" and not needs_table
+    in_folders = _in_class_folders(photos, contexts, class_depth) if tables and is_optional else {}
+    doubtful = [one for one in tables if one.is_guess and not is_named_as_labels(one)]
+    if in_folders or len(doubtful) < len(tables):
+        faults += map(_no_class_column_error, doubtful)
+        tables = [one for one in tables if one not in doubtful]
     if not tables:
         return None, faults
     layout = label_photos(photos, tables, finder, contexts, is_for_testing)
-    if labels == "auto" and not needs_table:
+    if is_optional:
         if not layout.photos:
             return None, [*faults, _no_labelled_photo_error(layout, tables)]
-        if _repeats_the_folders(layout, tables):
-            return None, faults
+        if _repeats_the_folders(layout, tables, in_folders):
+            return None, [*faults, _repetition_error(layout, tables)]
     if faults and 2 * len(layout.photos) < len(photos):
         raise faults[0]  # most likely the table of the other photos
     layout.doubts += [_not_used(fault) for fault in faults]
@@ -135,9 +145,13 @@ def _read_folders(
         if is_checked:
             blame_other_files(source, files, faults)
         raise
-    classes = {photo.class_name for photo in layout.photos}
-    if is_checked and sum(not _is_generic(name) for name in classes) < 2:
+    if is_checked and not _has_classes(layout):
         blame_other_files(source, files, faults)
+    elif is_checked and not source.synthetic and (file := file_with_shapes(source, files)):
+        layout.doubts.append(
+            f"{as_text(file)} marks regions in a photo. Those are not read: each photo is taken "
+            "whole, with its folder as its class"
+        )
     layout.doubts += [_not_used(fault) for fault in faults]
     _leave_out_unlabelled(layout, {photo.class_name for photo in known})
     return layout
@@ -160,12 +174,32 @@ def _leave_out_unlabelled(layout: Layout, learned: Collection[str]) -> None:
             layout.photos.append(photo)
 
 
-def _repeats_the_folders(layout: Layout, tables: Sequence[LabelTable]) -> bool:
+def _in_class_folders(
+    photos: list[str], contexts: ContextNames, class_depth: int | None
+) -> dict[str, Photo]:
+    """Return each photo as its folders describe it, if they give at least two classes."""
+    with suppress(InputError):
+        layout = read_layout(photos, contexts, class_depth)
+        if _has_classes(layout):
+            return {photo.file: photo for photo in layout.photos}
+    return {}
+
+
+def _has_classes(layout: Layout) -> bool:
+    return sum(not _is_generic(name) for name in {one.class_name for one in layout.photos}) > 1
+
+
+def _repeats_the_folders(
+    layout: Layout, tables: Sequence[LabelTable], in_folders: Mapping[str, Photo]
+) -> bool:
     """Return whether the tables add nothing. The folders then count, as they may have more."""
-    adds = any(row.split or row.context or row.session for one in tables for row in one.rows)
+    adds = any(row.context or row.session for one in tables for row in one.rows)
     doubts = {"unlabelled", "with several labels"} & layout.left_out.keys()
     return not (adds or doubts) and all(
-        photo.class_name in as_text(photo.file).split("/")[:-1] for photo in layout.photos
+        (same := in_folders.get(photo.file))
+        and photo.class_name == same.class_name
+        and photo.split in (None, same.split)
+        for photo in layout.photos
     )
 
 
@@ -178,7 +212,23 @@ def _may_hold_labels(file: str) -> bool:
 
 
 def _not_used(fault: InputError) -> str:
-    return f"a file is not used for labels. {fault.cause}"
+    return f"a file is not used for labels. {fault.cause} {fault.remedy}"
+
+
+def _no_class_column_error(table: LabelTable) -> InputError:
+    return InputError(
+        f"{table.name} lists photos, but has no column `class`.",
+        "If it has their classes, give it to --labels.",
+    )
+
+
+def _repetition_error(layout: Layout, tables: Sequence[LabelTable]) -> InputError:
+    missing = [file for why, own in layout.left_out.items() if "missing" in why for file in own]
+    also = f" It names missing photos ({len(missing):,}): {name_some(missing)}." if missing else ""
+    return InputError(
+        f"{tables[0].name} only repeats the class folders.{also}",
+        "To use only the photos that it names, give it to --labels.",
+    )
 
 
 def _no_table_error(source: Source) -> InputError:

@@ -146,7 +146,7 @@ def test_a_method_that_cannot_unlearn_fits_all_photos_again_or_says_so(method, l
 
 
 def test_misnamed_photos_are_named_correctly_after_one_update():
-    start("abc", "replay", epoch_scale=0.3)
+    start("abc", "replay", epoch_scale=0.5)
     misnamed = shoot("a", range(50, 55), (40, 120, 130), folder="inbox")
     assert "a" not in answers(*misnamed)
     shoot("a", range(50, 55), (40, 120, 130))

@@ -2,11 +2,11 @@
 
 from xml.etree import ElementTree
 
-from recil.data.labels.row import Row, shapes_error
+from recil.data.labels.row import LabelTable, Row, shapes_error
 from recil.support.errors import InputError
 
 
-def read_cvat(name: str, text: str) -> list[Row]:
+def read_cvat(name: str, text: str) -> LabelTable:
     """Return a row for each image, or none if the file is no such export."""
     if "<!ENTITY" in text:  # they could expand to gigabytes
         raise InputError(f"{name} declares entities, as no export does.", "Export it again.")
@@ -15,7 +15,7 @@ def read_cvat(name: str, text: str) -> list[Row]:
     has_shapes = root.find("track") is not None or any(len(image) for image in images)
     if has_shapes and root.find("image/tag") is None:
         raise shapes_error(name)
-    return [
+    rows = [
         Row(
             f"image {image.get('id')} of {name}",
             # A project's export has a folder for each subset.
@@ -25,3 +25,4 @@ def read_cvat(name: str, text: str) -> list[Row]:
         )
         for image in images
     ]
+    return LabelTable(name, rows)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from recil.data.labels.matching import path_in
-from recil.data.labels.row import Row, shapes_error
+from recil.data.labels.row import LabelTable, Row, shapes_error
 from recil.data.layout import is_photo
 from recil.support.errors import InputError, name_some
 
@@ -19,14 +19,15 @@ _BOOKKEEPING = {
     "agreement",
 }
 _CLASS_KEYS = ("choice", "choices", "label", "class")
+_ANSWER_TYPES = ("choices", "taxonomy")
 _OTHER_KEYS = ("split", "context", "session")
 
 
-def read_label_studio(name: str, text: str) -> list[Row]:
+def read_label_studio(name: str, text: str) -> LabelTable:
     """Return a row for each task, or none if the file is no such export."""
     tasks = json.loads(text)
     if not isinstance(tasks, list) or not all(isinstance(task, dict) for task in tasks):
-        return []
+        return LabelTable(name, [])
     entries = []
     for number, task in enumerate(tasks, 1):
         data = task["data"] if isinstance(task.get("data"), dict) else task
@@ -40,7 +41,7 @@ def read_label_studio(name: str, text: str) -> list[Row]:
             answers = _answers(name, task) if data is not task else _short_answers(task, file)
             entries.append((f"task {number} of {name}", data[file], data, answers))
     question = _question(name, {key for *_, answers in entries for key in answers})
-    return [
+    rows = [
         Row(
             place,
             file,
@@ -49,14 +50,16 @@ def read_label_studio(name: str, text: str) -> list[Row]:
         )
         for place, file, data, answers in entries
     ]
+    is_export = any(_BOOKKEEPING & task.keys() - {"id"} or "data" in task for task in tasks)
+    return LabelTable(name, rows, question, is_guess=not is_export and question not in _CLASS_KEYS)
 
 
 def choices_in(name: str, answer: Any) -> tuple[str, ...]:
-    """Return the classes in an answer: a name, a list of answers, or {"choices": [...]}."""
+    """Return the classes in an answer: a name, a list, or a mapping of choices or a taxonomy."""
     if isinstance(answer, Mapping):
-        if "choices" not in answer:
+        if not answer.keys() & {*_ANSWER_TYPES}:
             raise shapes_error(name)
-        answer = answer["choices"]
+        answer = answer.get("choices") or [path[-1] for path in answer.get("taxonomy", ())]
     if isinstance(answer, list):
         return tuple(choice for one in answer for choice in choices_in(name, one))
     return (text,) if answer is not None and (text := str(answer).strip()) else ()
@@ -70,7 +73,7 @@ def _answers(name: str, task: Mapping[str, Any]) -> dict[str, list[Any]]:
     ]
     answers: dict[str, list[Any]] = {}
     for result in results:
-        if result["type"] == "choices":
+        if result["type"] in _ANSWER_TYPES:
             answers.setdefault(result["from_name"], []).append(result["value"])
     if not answers and any(result["type"].endswith("labels") for result in results):
         raise shapes_error(name)

@@ -8,8 +8,7 @@ from pathlib import PurePosixPath
 
 from recil.data.contexts import ContextNames, require_context_name
 from recil.data.labels.matching import PhotoFinder, name_before_upload
-from recil.data.labels.row import Row, means_unlabelled
-from recil.data.labels.tables import LabelTable
+from recil.data.labels.row import LabelTable, Row, means_unlabelled
 from recil.data.layout import (
     TRAINING_NAMES,
     VALIDATION_NAMES,
@@ -23,6 +22,7 @@ from recil.support.errors import InputError, name_some
 
 _SPLIT_NAMES = (*TRAINING_NAMES, *VALIDATION_NAMES)
 _NO_SPLIT = ("", "default")  # CVAT's name for a task without a subset
+_TABLE_WORDS = {"labels", "label", "classes", "annotations", "data", "set", "list", "split"}
 _INVISIBLE = r"\x1b\[[\d;]*m|[\x00-\x08\xad\u200b\ufeff]"  # what pasting leaves in a cell
 
 
@@ -35,7 +35,7 @@ def label_photos(
 ) -> Layout:
     """Return the labelled photos. If `is_for_testing`, a split's test part is its validation."""
     names = name_some([table.name for table in tables])
-    layout = Layout(origin=f"The classes are those in {names}")
+    layout = Layout(origin=f"The classes are those in {name_some([one.title for one in tables])}")
     rows_of = _matched(tables, finder, layout, names)
     classes_of = _classes_by_file(rows_of)
     _require_one_spelling(classes_of.values(), names)
@@ -47,7 +47,7 @@ def label_photos(
         elif len(classes := classes_of[file]) != 1:
             layout.leave_out(file, "with several labels" if classes else "unlabelled")
         elif splits and words[file] not in splits:
-            layout.leave_out(file, f"in neither {' nor '.join(splits)}")
+            layout.leave_out(file, f"in neither {' nor '.join(one or 'train' for one in splits)}")
         else:
             row, folders = rows_of[file][0], as_text(file).split("/")[:-1]
             context = _context(row, contexts) or context_in_path(
@@ -65,20 +65,20 @@ def _matched(
     tables: Sequence[LabelTable], finder: PhotoFinder, layout: Layout, names: str
 ) -> dict[str, list[Row]]:
     """Return each photo's rows, and note the rows whose photos are missing."""
-    rows_of, unmatched = defaultdict(list), defaultdict(list)
+    rows_of, unmatched, candidates = defaultdict(list), defaultdict(list), {}
     for table in tables:
-        words = re.findall(r"[a-z]+", PurePosixPath(table.name).stem.lower())
-        of_table = next((word for word in words if word in _SPLIT_NAMES), "")  # as in train.csv
+        of_table = _split_in_name(table)
+        has_other_folders = not any(finder.has_folder_of(row.file) for row in table.rows)
         for row in table.rows:
             row = row if row.split or not of_table else row._replace(split=of_table)
             if files := finder.find(row.file, table.folder):
                 rows_of[_only(row, files)].append(row)
             else:
                 unmatched[row.file].append(row)
-    loose = {
-        cell: [file for file in finder.find_loosely(cell) if file not in rows_of]
-        for cell in unmatched
-    }
+                candidates[row.file] = finder.find_loosely(
+                    row.file, table.folder, has_other_folders
+                )
+    loose = {cell: [one for one in own if one not in rows_of] for cell, own in candidates.items()}
     claims = Counter(file for files in loose.values() for file in files)
     for cell, rows in unmatched.items():
         if not loose[cell]:
@@ -91,6 +91,22 @@ def _matched(
                 "Give each photo its path inside the data.",
             )
     return rows_of
+
+
+def is_named_as_labels(table: LabelTable) -> bool:
+    return bool(
+        _words_in_name(table) & {"labels", "label", "classes", "annotations", *_SPLIT_NAMES}
+    )
+
+
+def _words_in_name(table: LabelTable) -> set[str]:
+    return set(re.findall(r"[a-z]+", PurePosixPath(table.name).stem.lower()))
+
+
+def _split_in_name(table: LabelTable) -> str:
+    """Return `train` for train.csv or train_labels.csv, but nothing for drive_train.csv."""
+    words = _words_in_name(table) - _TABLE_WORDS
+    return words.pop() if len(words) == 1 and words <= {*_SPLIT_NAMES} else ""
 
 
 def _only(row: Row, files: Sequence[str]) -> str:
@@ -116,9 +132,10 @@ def _classes_by_file(rows_of: dict[str, list[Row]]) -> dict[str, list[str]]:
 
 def _require_one_spelling(classes: Collection[list[str]], names: str) -> None:
     spellings = defaultdict(set)
-    for name in {name for own in classes for name in own if len(name) > 1}:
+    for name in {name for own in classes for name in own}:
         plain = re.sub(_INVISIBLE, "", unicodedata.normalize("NFKC", name))
-        spellings[" ".join(plain.casefold().split()).rstrip(".")].add(name)
+        plain = " ".join(plain.casefold().split()) if len(plain) > 1 else plain  # a and A differ
+        spellings[re.sub(r"^(\d+)\.0$", r"\1", plain).rstrip(".")].add(name)
     if mixed := sorted(
         " and ".join(map(repr, sorted(own))) for own in spellings.values() if len(own) > 1
     ):
@@ -143,11 +160,15 @@ def _split_of(file: str, rows: Sequence[Row]) -> str:
 
 
 def _splits(words: set[str], is_for_testing: bool) -> dict[str, Split]:
-    """Return the split that each name stands for, or nothing unless both splits occur."""
+    """Return the split that each name stands for, or nothing unless both splits occur.
+
+    If only the held-out photos are marked, the others are for training.
+    """
     held_out = [word for word in ("val", "test") if word in words]
-    if "train" not in words or not held_out:
+    training = next((word for word in ("train", "") if word in words), None)
+    if training is None or not held_out:
         return {}
-    return {"train": "train", held_out[-1 if is_for_testing else 0]: "val"}
+    return {training: "train", held_out[-1 if is_for_testing else 0]: "val"}
 
 
 def _context(row: Row, contexts: ContextNames) -> str | None:

@@ -34,9 +34,15 @@ class PhotoFinder:
             for ending in _endings(path.casefold()):
                 self._by_ending[ending].append(file)
                 self._by_ending[ending.rpartition(".")[0]].append(file)  # for an id
-            self._by_loose_name[_loose_name(path)].append(file)
+            self._by_loose_name[name := _loose_name(path)].append(file)
+            self._by_loose_name[name.rpartition(".")[0]].append(file)
         self._folded = {path.casefold(): file for path, file in self._by_path.items()}
         self._folders = {part for path in self._folded for part in path.split("/")[:-1]}
+        self._parents = {
+            file[: slash.end()]
+            for file in self._by_path.values()
+            for slash in re.finditer("/", file)
+        }
 
     def find(self, cell: str, table_folder: str = "") -> list[str]:
         """Return the photos that the cell may mean. Paths count from the table's folder first."""
@@ -45,18 +51,27 @@ class PhotoFinder:
             if file := self._by_path.get(whole) or self._folded.get(whole.casefold()):
                 return [file]
         if files := self._by_ending.get(path.casefold()):
-            return [one for one in files if one.startswith(table_folder)] or files
+            return self._beside(table_folder, files)
         endings = (self._folded.get(ending) for ending in _endings(path.casefold()))
         return [file] if (file := next(filter(None, endings), None)) else []
 
-    def find_loosely(self, cell: str) -> list[str]:
-        """Return the photos with the cell's file name, if they lie in folders of other names."""
-        path = path_in(cell)
-        *folders, _ = path.casefold().split("/")
-        is_upload = _UPLOAD_PREFIX.match(PurePosixPath(path).name)
-        if not is_photo(path) or (folders and folders[-1] in self._folders and not is_upload):
-            return []  # its folder is here, so the photo is missing
-        return self._by_loose_name.get(_loose_name(path), [])
+    def find_loosely(self, cell: str, table_folder: str, has_other_folders: bool) -> list[str]:
+        """Return the photos with the cell's file name, in any folder or as an upload renames it.
+
+        Unless the table `has_other_folders` than the data, only an upload can have moved.
+        """
+        name = PurePosixPath(path_in(cell)).name
+        files = self._beside(table_folder, self._by_loose_name.get(_loose_name(name), []))
+        return files if has_other_folders or _UPLOAD_PREFIX.match(name) else []
+
+    def has_folder_of(self, cell: str) -> bool:
+        return PurePosixPath(path_in(cell)).parent.name.casefold() in self._folders
+
+    def _beside(self, table_folder: str, files: list[str]) -> list[str]:
+        """Keep the files in the table's folder, if that has any photos."""
+        if table_folder not in self._parents:
+            return files
+        return [one for one in files if one.startswith(table_folder)]
 
     def looks_like_a_photo(self, cell: str) -> bool:
         return bool(cell) and (is_photo(path_in(cell)) or bool(self.find(cell)))
@@ -69,5 +84,6 @@ def _endings(path: str) -> list[str]:
 
 
 def _loose_name(path: str) -> str:
-    """Return a file's name as an upload leaves it: without spaces and signs."""
-    return re.sub(r"[^\w.-]|_", "", _UPLOAD_PREFIX.sub("", path.rpartition("/")[2])).casefold()
+    """Return a file's name as an upload leaves it: without signs, and with `_` for a space."""
+    name = _UPLOAD_PREFIX.sub("", path.rpartition("/")[2])
+    return re.sub(r"[^\w.-]", "", name.replace(" ", "_")).casefold()

@@ -1,4 +1,4 @@
-"""One entry of a file of labels, whatever its format."""
+"""A file of labels and its entries, whatever their format."""
 
 import re
 from typing import NamedTuple
@@ -6,7 +6,10 @@ from typing import NamedTuple
 from recil.support.errors import InputError
 
 # What labelling tools and people call the photos that have no label yet.
-_UNLABELLED = r"un_?label+ed|no[_ -]?labels?|not[_ -]label+ed|unannotated"
+_UNLABELLED = (
+    r"_?(un_?label+ed|no[_ -]?labels?|not[_ -]label+ed|un(annotat|tagg|sort)ed)"
+    r"([_ -](images|photos))?"
+)
 
 
 class Row(NamedTuple):
@@ -16,6 +19,18 @@ class Row(NamedTuple):
     split: str = ""
     context: str = ""
     session: str = ""
+
+
+class LabelTable(NamedTuple):
+    name: str
+    rows: list[Row]
+    heading: str = ""  # of the column or question that has the classes, if there is just one
+    is_guess: bool = False  # whether nothing says that this column has classes
+    folder: str = ""  # inside the data, with a closing slash; empty at its top or outside it
+
+    @property
+    def title(self) -> str:
+        return f"`{self.heading}` of {self.name}" if self.heading else self.name
 
 
 def means_unlabelled(name: str) -> bool:

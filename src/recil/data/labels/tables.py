@@ -2,40 +2,36 @@
 
 import csv
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
 from xml.etree.ElementTree import ParseError
 
 from recil.data.labels.csv_table import read_csv
 from recil.data.labels.cvat import read_cvat
 from recil.data.labels.label_studio import read_label_studio
 from recil.data.labels.matching import PhotoFinder
-from recil.data.labels.row import Row
+from recil.data.labels.row import LabelTable
 from recil.data.layout import as_text, is_photo
 from recil.data.source import Source
+from recil.data.sources import FolderSource
 from recil.support.errors import InputError, reason_for
 
 _SUFFIXES = (".csv", ".tsv", ".json", ".xml")
 _SPREADSHEETS = (".xlsx", ".xls", ".ods")
-_MOST_CANDIDATES = 50
+_MOST_OTHER_FILES = 50  # that are opened and turn out to be no table
 _FORMATS = "a CSV file of files and classes, Label Studio's JSON or CVAT's annotations.xml"
 
 
-class LabelTable(NamedTuple):
-    name: str
-    folder: str  # inside the data, with a closing slash; empty at its top or outside it
-    rows: list[Row]
-
-
-def named_table(path: Path, finder: PhotoFinder) -> LabelTable:
+def named_table(path: Path, source: Source, finder: PhotoFinder) -> LabelTable:
     try:
         content = path.read_bytes()
     except OSError as error:
         raise InputError(
             f"Cannot read the labels {path}: {error.strerror}.", "Check --labels."
         ) from None
-    if not (rows := _rows(path.name, content, finder)):
+    if not (table := _table(path.name, content, finder)).rows:
         raise InputError(f"{path} has no photo with a class.", f"Give --labels {_FORMATS}.")
-    return LabelTable(path.name, "", rows)
+    if isinstance(source, FolderSource) and source.root in path.parent.parents:
+        return table._replace(folder=f"{path.parent.relative_to(source.root).as_posix()}/")
+    return table
 
 
 def tables_in(
@@ -46,13 +42,17 @@ def tables_in(
     candidates = [
         file
         for file in sorted(files, key=lambda file: (file.count("/"), file))
-        if file.lower().endswith(_SUFFIXES + _SPREADSHEETS) and file.rpartition(".")[0] not in stems
+        if file.lower().endswith(_SUFFIXES + _SPREADSHEETS)
+        and file.rpartition(".")[0] not in stems
+        and "submission" not in file.rpartition("/")[2].lower()  # a contest's placeholder labels
     ]
-    tables, faults = [], []
-    for file in candidates[:_MOST_CANDIDATES]:
+    tables, faults = list[LabelTable](), []
+    for opened, file in enumerate(candidates):
+        if opened - len(tables) >= _MOST_OTHER_FILES:
+            break
         try:
-            if rows := _rows(as_text(file), source.read(file), finder):
-                tables.append(LabelTable(as_text(file), file[: file.rfind("/") + 1], rows))
+            if (table := _table(as_text(file), source.read(file), finder)).rows:
+                tables.append(table._replace(folder=file[: file.rfind("/") + 1]))
         except InputError as error:
             faults.append(error)
         except OSError as error:
@@ -60,7 +60,7 @@ def tables_in(
     return tables, faults
 
 
-def _rows(name: str, content: bytes, finder: PhotoFinder) -> list[Row]:
+def _table(name: str, content: bytes, finder: PhotoFinder) -> LabelTable:
     suffix = PurePosixPath(name).suffix.lower()
     try:
         text = content.decode("utf-8-sig")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from recil.config.settings import Settings
 from recil.data.decoding import Framing
-from recil.data.framing import framing_of
+from recil.data.framing import darker_than_learned, framing_of
 from recil.data.held_out import exact_copies, near_copies, seen_in_training
 from recil.data.ingestion import left_out_as_unreadable, rows_of
 from recil.data.labelled import read_labelled
@@ -40,6 +40,12 @@ def evaluate_model(name: str | Path, photos: str | Path, settings: EvaluateSetti
     split, warnings = _split_of(run) if run else (None, [])
     former_names = split.former_names if split else {}
     former_names = {old: new for old, new in former_names.items() if new in model.classes}
+    if (
+        run
+        and run.results.settings.get("labels") == "none"
+        and "labels" not in settings.model_fields_set
+    ):
+        settings = settings.model_copy(update={"labels": "none"})  # as for its test photos
     source, labelled, of_folder = read_labelled(
         absolute(photos), model.classes, former_names, settings
     )
@@ -47,6 +53,8 @@ def evaluate_model(name: str | Path, photos: str | Path, settings: EvaluateSetti
         claim_for_output(settings.out, FILES)
     scored, faults = score_photos(model, source, labelled)
     warnings += of_folder + left_out_as_unreadable(faults, settings.skip_unreadable)
+    framing = Framing.described_by(model.preprocessing)
+    warnings += darker_than_learned((one.used_bits for one in scored), framing.bit_depth)
     if not (tested := {one.answer.truth for one in scored if one.rank}):
         raise InputError(
             f"No photo of a learned class in {photos} can be decoded.", "Replace them."
@@ -72,7 +80,7 @@ def evaluate_model(name: str | Path, photos: str | Path, settings: EvaluateSetti
     for warning in scorecard.warnings:
         log.warning(warning)
     claim_for_output(scorecard.folder, FILES)
-    write_results(scorecard, source, Framing.described_by(model.preprocessing))
+    write_results(scorecard, source, framing)
     if settings.refit and refused_percent is not None:
         if seen:
             raise InputError(

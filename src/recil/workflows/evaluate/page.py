@@ -137,5 +137,5 @@ def _answer_records(scorecard: Scorecard) -> list[dict[str, object]]:
             "burst": answer.burst,
             "seen_as": as_text(scorecard.seen.get(answer.file, "")),
         }
-        for answer, rank, novelty, _ in scorecard.scored
+        for answer, rank, novelty, *_ in scorecard.scored
     ]

@@ -26,6 +26,7 @@ class Scored(NamedTuple):
     rank: int | None  # of the true class, from 1; None if the model has not learned it
     novelty: float | None
     thumbnail: NDArray[np.uint8]
+    used_bits: int = 0  # as in `Decoded`
 
 
 def score_photos(
@@ -46,8 +47,8 @@ def score_photos(
         except Exception as error:  # each decoder and archive format raises its own type
             faults[photo.file] = reason_for(error)
             return None
-        pixels = np.asarray(decoded.square)
-        return _scored(model, photo, pixels, labels.get(photo.class_name)), decoded.taken_s
+        own = _scored(model, photo, np.asarray(decoded.square), labels.get(photo.class_name))
+        return own._replace(used_bits=decoded.used_bits), decoded.taken_s
 
     members = by_class(photos).values()
     results = in_parallel(look_at, chain.from_iterable(members), usable_cores())

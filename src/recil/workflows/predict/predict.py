@@ -2,18 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from recil.data.decoding import Framing, decode
+from recil.data.framing import darker_than_learned
 from recil.data.layout import as_text
 from recil.data.sources import find_photos
 from recil.models.onnx_runner import Model, answer_for
 from recil.runs.deployed import Running, open_deployed
 from recil.support.errors import reason_for
 from recil.support.host import usable_cores
+from recil.support.logs import log
 from recil.support.parallel import in_parallel
 from recil.workflows.predict.review import Doubted, check_review_folder, copy_for_review
 from recil.workflows.predict.settings import PredictSettings
@@ -45,23 +48,26 @@ class Prediction:
         return None if self.fault else answer_for(self.top[0].name, self.is_unknown, self.is_unsure)
 
 
-def _classify(
-    model: Model, path: Path, settings: PredictSettings
-) -> tuple[Prediction, Doubted | None]:
+class _Classified(NamedTuple):
+    prediction: Prediction
+    doubted: Doubted | None = None
+    used_bits: int = 0
+
+
+def _classify(model: Model, framing: Framing, path: Path, settings: PredictSettings) -> _Classified:
     file = as_text(str(path))
     try:
         with path.open("rb") as stream:
-            pixels = np.asarray(decode(stream, Framing.described_by(model.preprocessing)).square)
+            decoded = decode(stream, framing)
     except Exception as error:  # each image decoder raises its own error types
-        return Prediction(file, fault=reason_for(error)), None
-    scores, novelty, is_unknown, features = model.judge(pixels)
+        return _Classified(Prediction(file, fault=reason_for(error)))
+    scores, novelty, is_unknown, features = model.judge(np.asarray(decoded.square))
     labels = np.argsort(-scores, kind="stable")[: settings.top]
     top = [Guess(model.classes[label], float(scores[label])) for label in labels]
     prediction = Prediction(file, top, top[0].score < settings.min_score, None, is_unknown, novelty)
     is_doubted = is_unknown or top[0].score < (settings.min_score or _DOUBTFUL_SCORE)
-    return prediction, Doubted(
-        path, top[0].name, features
-    ) if is_doubted and settings.review else None
+    doubted = Doubted(path, top[0].name, features) if is_doubted and settings.review else None
+    return _Classified(prediction, doubted, decoded.used_bits)
 
 
 def predict_with(
@@ -73,7 +79,12 @@ def predict_with(
     model, run = open_deployed(name, Running(settings.threads, settings.runtime, workers))
     if settings.review:
         check_review_folder(settings.review, run)
-    results = list(in_parallel(lambda path: _classify(model, path, settings), photos, workers))
+    framing = Framing.described_by(model.preprocessing)
+    results = list(
+        in_parallel(partial(_classify, model, framing, settings=settings), photos, workers)
+    )
+    for warning in darker_than_learned((one.used_bits for one in results), framing.bit_depth):
+        log.warning(warning)
     if settings.review:
-        copy_for_review([doubted for _, doubted in results if doubted], settings.review)
-    return [prediction for prediction, _ in results]
+        copy_for_review([one.doubted for one in results if one.doubted], settings.review)
+    return [one.prediction for one in results]
