@@ -9,10 +9,12 @@ import pytest
 import trustme
 
 from recil.config.meter_address import parse_meter
+from recil.energy.baseline import measure_baseline
 from recil.energy.http_meter import HttpMeter, Reading, number_at
 from recil.energy.integration import integrate
 from recil.energy.meter import MeterError
 from recil.energy.power_log import PowerLog
+from recil.energy.recorder import recording
 from recil.energy.simulator import SimulatedPlug
 from recil.energy.sources import meaning_of, open_meter
 from recil.energy.utilisation import CpuTime
@@ -59,6 +61,10 @@ def test_a_wrong_secret_is_neither_shown_nor_tried_often(kind, wrong, monkeypatc
         "tasmota+http://127.0.0.1/cm?user=admin&Password=hunter2&cmnd=Status",
         "redfish+https://root:hunter2@127.0.0.1",
         "http://admin:12/hunter2@127.0.0.1",
+        "http://admin:a[hunter2]b@127.0.0.1",
+        "http://admin%3Ahunter2@127.0.0.1",
+        "tasmota+http://127.0.0.1/cm&user=admin&password=hunter2",
+        "homeassistant+http://hunter2@127.0.0.1/sensor.power",
     ],
 )
 def test_a_password_in_the_url_is_refused(url):
@@ -117,6 +123,45 @@ def test_redfish_finds_the_chassis_that_reports_power(is_new, path):
         meter = opened(fake.url + path)
         assert (meter.read().power_w, fake.commands) == (150, [])
         assert meter.identity.endswith(" System.Embedded.1")
+
+
+class GpuServer(FakeRedfish):
+    """Its first chassis is a GPU's board, and it wants each path to end in a slash."""
+
+    def answer(self, path, query, authorization):
+        if not path.endswith("/"):
+            return 308, {}
+        status, reply = super().answer(path[:-1], query, authorization)
+        if "Members" in reply:
+            reply["Members"].insert(0, {"@odata.id": f"{self.ROOT}/GPU_0/"})
+        if "GPU_0" in path:
+            return (200, {"PowerWatts": {"Reading": 70}}) if "Metrics" in path else (405, {})
+        return status, reply
+
+
+def test_redfish_takes_the_whole_server_rather_than_its_gpu():
+    with GpuServer() as fake:
+        meter = opened(fake.url)
+        assert (meter.read().power_w, opened(f"{fake.url}/GPU_0").read().power_w) == (150, 70)
+        assert "GPU_0, System.Embedded.1" in meter.caveat.remedy
+        assert "/elsewhere" not in fake.requested
+
+
+@pytest.mark.parametrize(("period_s", "expected"), [(4, (100, False)), (1e9, (150, True))])
+def test_a_baseline_waits_for_a_value_from_the_idle_machine(period_s, expected):
+    idle_from_s = time.time()
+    with FakeHomeAssistant(lambda unix_s: 100.0 if unix_s > idle_from_s else 150.0) as fake:
+        fake.period_s = period_s
+        with recording(opened(fake.url)) as recorder:
+            baseline = measure_baseline(recorder, min(period_s, 4), lambda seconds: None)
+    assert (round(baseline.watts), baseline.is_stale) == expected
+
+
+def test_a_certificate_that_is_not_meant_for_a_server_is_pinned_like_any_other():
+    authority = trustme.CA()
+    own = trustme.LeafCert(authority.private_key_pem.bytes(), authority.cert_pem.bytes(), [])
+    with FakeRedfish(https=True, certificate=own) as fake:
+        assert [opened(fake.url).read().power_w for _ in range(2)] == [150, 150]
 
 
 @each_kind

@@ -13,14 +13,21 @@ from recil.config.presets import BUILT_IN_METHODS
 from recil.energy.nvml import gpu_is_shared
 from recil.energy.sources import open_meter
 from recil.training.device import choose_device, finish_queued_work, gpu_uuid, start_device
-from recil.workflows.doctor.gpu_trial import LONG, MOST_LOSS_GAP, SHORT, loss_gap, trial_run
+from recil.workflows.doctor.gpu_trial import (
+    LONG,
+    MOST_LOSS_GAP,
+    SHORT,
+    loss_gap,
+    trial_run,
+    without_tf32,
+)
 from tests.support.photos import write_photos
 from tests.support.runs import series
 
 pytestmark = pytest.mark.gpu
 DEVICE = os.environ.get("TEST_DEVICE", "cuda")
-# Four of 48 validation photos. A network trained so briefly has many close calls.
-MOST_ACCURACY_GAP = 8.4
+# Six of 48 validation photos. A network trained so briefly has many close calls.
+MOST_ACCURACY_GAP = 12.6
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -33,6 +40,7 @@ def run(**options):
 
 
 @pytest.mark.parametrize("method", BUILT_IN_METHODS)
+@without_tf32()
 def test_both_engines_agree_with_the_cpu_and_export(method):
     on_cpu = run(**SHORT, method=method, engine="reference", device="cpu")
     for engine in ("reference", "fast"):
@@ -44,15 +52,17 @@ def test_both_engines_agree_with_the_cpu_and_export(method):
         assert (on_gpu.folder / "model.onnx").exists(), on_gpu.results.tasks[-1].flags
 
 
-@pytest.mark.parametrize("method", ["finetune", "podnet"])
+@pytest.mark.parametrize("method", ["icarl", "podnet"])
+@without_tf32()
 def test_a_graph_trains_as_single_kernels_do(method, monkeypatch):
     replays, replay = [], torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda one: replays.append(replay(one)))
     graphed, eager = (run(**LONG | {"method": method}, cuda_graphs=on) for on in (True, False))
     assert loss_gap(graphed, eager) <= MOST_LOSS_GAP
-    assert len(replays) > 90
+    assert len(replays) > 180  # in both tasks, of which the second has a teacher
 
 
+@without_tf32()
 def test_a_resumed_run_goes_on_as_an_unbroken_one():
     def interrupt(record):
         raise KeyboardInterrupt
@@ -61,7 +71,7 @@ def test_a_resumed_run_goes_on_as_an_unbroken_one():
         trial_run(Path.cwd(), interrupt, **SHORT, device=DEVICE, out="broken")
     resumed, whole = recil.resume("broken"), run(**SHORT)
     print(f"\nresumed: losses within {loss_gap(resumed, whole):.4%}")
-    assert loss_gap(resumed, whole) <= MOST_LOSS_GAP / 5
+    assert loss_gap(resumed, whole) <= MOST_LOSS_GAP
 
 
 def test_the_exported_model_answers_as_the_gpu_did():

@@ -33,7 +33,7 @@ class FakeGpus:
             max_memory_reserved=lambda index: 2**21 * (index in self.contexts),
             get_device_name=lambda device: "GTX 1070",
             get_device_capability=lambda device: (6, 1),
-            get_arch_list=lambda: ["sm_75", "sm_80"],
+            get_arch_list=lambda: ["sm_60", "sm_80"],
             get_device_properties=lambda device: SimpleNamespace(uuid=f"uuid{device.index}"),
         )
         self.in_nvml(

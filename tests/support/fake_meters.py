@@ -169,6 +169,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def reply(self, status, body):
         self.send_response(status)
+        if status == 308:
+            self.send_header("Location", "/elsewhere")
         self.send_header("Content-Length", len(body))
         self.end_headers()
         self.wfile.write(body)

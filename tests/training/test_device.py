@@ -93,7 +93,7 @@ def test_only_the_chosen_gpu_is_woken_and_only_when_it_is_started(gpus):
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
-        ("no kernel image is available for execution on the device", r"sm_61.*sm_75.*\nInstall"),
+        ("no kernel image is available for execution on the device", r"sm_61.*sm_80.*\nInstall"),
         ("CUDA-capable device(s) is/are busy or unavailable", r"busy.*\nEnd the programs"),
     ],
 )
@@ -101,6 +101,13 @@ def test_a_gpu_that_does_not_compute_says_why(fault, words, gpus):
     gpus.fault = fault
     with pytest.raises(InputError, match=words):
         start_device(choose_device("auto"))
+
+
+def test_a_gpu_that_is_too_old_is_refused_without_a_context(gpus):
+    gpus.in_torch(get_arch_list=lambda: ["sm_75", "sm_100a", "compute_120"])
+    with pytest.raises(InputError, match=r"sm_61.*sm_75.*\nInstall"):
+        choose_device("auto")
+    assert not gpus.contexts
 
 
 def test_a_sweep_leaves_the_gpu_to_its_cells(gpus, photos, monkeypatch):

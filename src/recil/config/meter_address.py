@@ -2,7 +2,7 @@
 
 import re
 from typing import NamedTuple, Self
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 PASSWORD_VARIABLE = "RECIL_METER_PASSWORD"
 CERTIFICATE_VARIABLE = "RECIL_METER_CERTIFICATE"
@@ -22,13 +22,19 @@ class MeterAddress(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        url = urlsplit(text if "://" in text else f"http://{text}")
-        query = parse_qs(url.query.lower())
+        has_password = ValueError(f"Take the password out of the URL, and set {PASSWORD_VARIABLE}.")
+        try:
+            url = urlsplit(text if "://" in text else f"http://{text}")
+        except ValueError:  # its message would quote the URL
+            raise (has_password if "@" in text else ValueError("It is no valid URL.")) from None
+        query, (user, _, host) = parse_qs(url.query.lower()), url.netloc.rpartition("@")
         # A password with a slash in it would pass for a port and a path.
-        if url.password is not None or "@" in text.replace(url.netloc, "") or "password" in query:
-            raise ValueError(f"Take the password out of the URL, and set {PASSWORD_VARIABLE}.")
+        is_misplaced = "@" in text.replace(url.netloc, "") or "password=" in text.lower()
+        is_token = bool(user) and url.scheme.startswith("homeassistant")  # which has no users
+        if ":" in unquote(user) or is_misplaced or is_token:
+            raise has_password
         kind, _, protocol = url.scheme.rpartition("+")
-        looks_like_address = any(mark in text for mark in ".:")
+        looks_like_address = any(mark in text for mark in ".:") and "+" not in host
         if not (looks_like_address and protocol in ("http", "https") and url.hostname):
             raise ValueError(
                 "Give a Shelly's URL (http://ADDRESS), another meter's (tasmota+http://ADDRESS), "
@@ -42,8 +48,7 @@ class MeterAddress(NamedTuple):
         if channel and not re.fullmatch(r"[0-9]{1,2}|[abc]", channel):
             raise ValueError("Give ?channel= a number from 0, or a phase: a, b or c.")
         kind = kind or DEFAULT_KIND
-        user, _, host = url.netloc.rpartition("@")
-        path = "" if kind == DEFAULT_KIND else url.path.rstrip("/")
+        path = "" if kind in (DEFAULT_KIND, "tasmota") else url.path.rstrip("/")
         return cls(kind, protocol, user, host, path, channel)
 
     @property

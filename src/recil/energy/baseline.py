@@ -19,6 +19,8 @@ from recil.support.host import cpu_governor, home_folder, host_name
 LIFETIME = timedelta(hours=24)
 # A meter lags, so its first readings still show the load of recil's start-up.
 _SETTLING_S = 1.5
+_LONGEST_WAIT_FOR_A_VALUE_S = 60
+_AGE_STEP_S = 1  # a value's age is known only as of the last reading
 # A steady baseline's spread and drift stay below the larger of these.
 _STEADY_W, _STEADY_SHARE = 2, 0.1
 
@@ -35,6 +37,7 @@ class Baseline(BaseModel):
     drift_w: float = 0  # the mean of their second half minus that of their first half
     cpu_governor: str | None = None
     with_cuda: bool = False  # whether this process held a CUDA context meanwhile
+    is_stale: bool = False  # whether it began with a value from before the machine was idle
 
     @property
     def noise_w(self) -> float:
@@ -49,6 +52,7 @@ def measure_baseline(
     recorder: Recorder, seconds: float, advance: Callable[[float], None]
 ) -> Baseline:
     time.sleep(_SETTLING_S)
+    is_new = _wait_for_a_new_value(recorder.meter, min(seconds, _LONGEST_WAIT_FOR_A_VALUE_S))
     start_s = recorder.mark()
     while (left_s := start_s + seconds - now_s()) > 0:
         time.sleep(min(left_s, 1))
@@ -71,7 +75,18 @@ def measure_baseline(
         spread_w=float(np.std(power_w)),
         drift_w=float(power_w[-half:].mean() - power_w[:half].mean()),
         cpu_governor=cpu_governor(),
+        is_stale=not is_new,
     )
+
+
+def _wait_for_a_new_value(meter: Meter, longest_s: float) -> bool:
+    """Return whether a meter that dates its values has reported one since this call."""
+    started_s = now_s()
+    while meter.age_s > max(0, now_s() - started_s - _AGE_STEP_S):
+        if now_s() - started_s > longest_s + 2 * _AGE_STEP_S:
+            return False
+        time.sleep(0.1)
+    return True
 
 
 def store_baseline(baseline: Baseline, meter: Meter) -> Path:

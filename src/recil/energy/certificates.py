@@ -4,6 +4,7 @@ No public authority signs a plug's or a server controller's certificate. So the 
 shows at its first use is kept, as SSH does, unless the user gives a file.
 """
 
+import hashlib
 import os
 import re
 import socket
@@ -39,12 +40,25 @@ class _Adapter(HTTPAdapter):
 
 def require_certificate(session: Session, address: MeterAddress, timeout_s: float) -> None:
     """Make `session` accept only the meter's certificate. Raise `OSError` if it does not answer."""
-    file = _given_file() or _pin(address)
-    if not (_given_file() or file.exists()):
+    if file := _given_file():
+        _require_signature_of(file, session)
+        return
+    if not (pin := _pin(address)).exists():
         _pin_first_use(address, timeout_s)
-    if file == _pin(address) and file.read_bytes() == _SYSTEM.encode():
+    if (pinned := pin.read_text(errors="replace")) == _SYSTEM:
         session.mount("https://", _Adapter(ssl_context=ssl.create_default_context()))
         return
+    try:
+        fingerprint = hashlib.sha256(ssl.PEM_cert_to_DER_cert(pinned)).hexdigest()
+    except ValueError:
+        raise InputError(
+            f"{pin} holds no certificate.", "Delete it, to trust the device anew."
+        ) from None
+    session.verify = False  # the fingerprint alone counts, however weak or odd the certificate is
+    session.mount("https://", _Adapter(assert_fingerprint=fingerprint))
+
+
+def _require_signature_of(file: Path, session: Session) -> None:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False  # a device's certificate does not know its address
     context.verify_flags = ssl.VerifyFlags(ssl.VERIFY_X509_PARTIAL_CHAIN | _IGNORE_DATES)

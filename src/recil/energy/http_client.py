@@ -44,6 +44,10 @@ class NotFoundError(MeterError):
     pass
 
 
+class RedirectError(MeterError):
+    pass
+
+
 class HttpClient:
     def __init__(self, address: MeterAddress, read_paths: Sequence[str], timeout_s: float) -> None:
         """`read_paths` are regular expressions, and a request must match one of them in full."""
@@ -77,9 +81,9 @@ class HttpClient:
         self._session.headers["Authorization"] = b"Bearer " + os.fsencode(token)
 
     def log_in_query(self) -> None:
-        """Add `user` and `password` to the query of each request, which must have one."""
+        """Add `user` and `password` to the query of each request."""
         login = {"user": self._user, "password": os.fsencode(self._password())}
-        self._login_query = "&" + urlencode(login, quote_via=quote)
+        self._login_query = urlencode(login, quote_via=quote)
         for name in ("urllib3.connection", "urllib3.connectionpool"):
             logging.getLogger(name).addFilter(_has_no_password)
 
@@ -100,7 +104,7 @@ class HttpClient:
         for _ in range(self._retries):
             try:
                 return self._get_once(path)
-            except (WrongPasswordError, WrongCertificateError, NotFoundError):
+            except (WrongPasswordError, WrongCertificateError, NotFoundError, RedirectError):
                 raise
             except MeterError:
                 pause_s = max(_RETRY_PAUSE_S, self._paused_until_s - time.monotonic())
@@ -120,7 +124,7 @@ class HttpClient:
         except (requests.Timeout, TimeoutError):
             raise MeterError(f"it did not answer within {self._timeout_s:g} s") from None
         except OSError as error:
-            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            if re.search("CERTIFICATE_VERIFY_FAILED|Fingerprints did not match", str(error)):
                 raise WrongCertificateError("it shows another certificate") from None
             if "[SSL" in str(error):
                 raise MeterError("no HTTPS connection to it can be made") from None
@@ -143,7 +147,9 @@ class HttpClient:
         if self._needs_certificate:
             require_certificate(self._session, self._address, self._timeout_s)
             self._needs_certificate = False
-        url = self._address.origin + path + self._login_query
+        url = self._address.origin + path
+        if self._login_query:
+            url += ("&" if "?" in path else "?") + self._login_query
         with self._session.get(
             url, timeout=self._timeout_s, allow_redirects=False, stream=True
         ) as response:
@@ -176,8 +182,10 @@ class HttpClient:
             self._was_refused = True
         if response.is_redirect and self._address.protocol == "http":
             secure = self._address._replace(protocol="https")
-            raise MeterError(f"it redirects, as a device does that wants {secure}")
-        failure = NotFoundError if status == 404 else MeterError
+            raise RedirectError(f"it redirects, as a device does that wants {secure}")
+        if response.is_redirect:
+            raise RedirectError(f"it redirects {path}")
+        failure = NotFoundError if status in (400, 404, 405) else MeterError
         raise failure(f"it answers {path} with HTTP {status}")
 
 

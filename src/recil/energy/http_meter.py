@@ -25,6 +25,7 @@ class HttpMeter(Meter):
     read_paths: ClassVar[tuple[str, ...]]  # regular expressions for all that it may request
     timeout_s: ClassVar[float] = 2
     login_advice: ClassVar[str] = "For a user other than admin, write USER@ADDRESS."
+    reach_advice: ClassVar[str] = "Check that the address opens in a browser on this machine"
 
     def __init__(self, url: str) -> None:
         """Identify the device and take one reading. Raise `InputError` if that fails."""
@@ -50,8 +51,7 @@ class HttpMeter(Meter):
         except MeterError as error:
             raise InputError(
                 f"No {self.title} gives readings at {self.address.origin}: {error}.",
-                "Check that the address opens in a browser on this machine, "
-                "or run without it: --meter estimate.",
+                f"{self.reach_advice}, or run without it: --meter estimate.",
             ) from None
         if power_w < _LEAST_W:
             other = self._other_channel() if len(self._channels) > 1 else ""

@@ -4,9 +4,10 @@ import math
 import re
 import time
 from contextlib import suppress
+from typing import Any
 
-from recil.energy.http_client import NotFoundError
-from recil.energy.http_meter import HttpMeter, MeterError, Reading, number_at, value_at
+from recil.energy.http_client import NotFoundError, RedirectError
+from recil.energy.http_meter import Caveat, HttpMeter, MeterError, Reading, number_at, value_at
 
 _ALL_CHASSIS = "/redfish/v1/Chassis"
 _ID = r"\w[\w.-]*"
@@ -22,12 +23,13 @@ class RedfishMeter(HttpMeter):
     title = "Redfish controller"
     covers = "measured by the server's power supply"
     counter_step_j = None
-    read_paths = (_ALL_CHASSIS, f"{_ALL_CHASSIS}/{_ID}/({'|'.join(_RESOURCES)})")
+    read_paths = (f"{_ALL_CHASSIS}(/{_ID}/({'|'.join(_RESOURCES)}))?/?",)
     timeout_s = 4  # controllers are slow, and a reading may still follow the last within 5 s
 
     def connect(self) -> None:
         if self.client.has_password:
             self.client.log_in_basic()
+        self._last_slash = ""
         chassis, resource = self._find_power()
         self.identity += f" {chassis}"
         self.choose_channel(["0"])
@@ -35,25 +37,46 @@ class RedfishMeter(HttpMeter):
         self._power_w, self._changed_s = math.nan, time.monotonic()
 
     def fetch(self) -> Reading:
-        power_w = number_at(self.client.get(self._path), *self._keys)
+        power_w = number_at(self._get(self._path), *self._keys)
         if power_w != self._power_w:  # a reading has no date, so only a change shows it to be new
             self._power_w, self._changed_s = power_w, time.monotonic()
         self.age_s = time.monotonic() - self._changed_s
         return Reading(power_w)
 
+    def _get(self, path: str) -> dict[str, Any]:
+        if not self._last_slash:
+            with suppress(RedirectError):
+                return self.client.get(path)
+            self._last_slash = "/"  # as iLO 4 wants it
+        return self.client.get(path + self._last_slash)
+
     def _find_power(self) -> tuple[str, str]:
-        """Return the first chassis that reports its power, and the resource in which it does."""
-        candidates = _chassis_in(self.address.path) or self._all_chassis()
+        """Return the chassis that reports the most power, and the resource in which it does.
+
+        A GPU's board may be a chassis of its own, inside the server's.
+        """
+        candidates, found_w = _chassis_in(self.address.path) or self._all_chassis(), {}
         for chassis in candidates:
             for resource, keys in _RESOURCES.items():
                 with suppress(NotFoundError):
-                    reply = self.client.get(f"{_ALL_CHASSIS}/{chassis}/{resource}")
-                    if number_at(reply, *keys) > 0:
-                        return chassis, resource
-        raise MeterError(f"no chassis reports its power (tried: {', '.join(candidates) or 'none'})")
+                    reply = self._get(f"{_ALL_CHASSIS}/{chassis}/{resource}")
+                    if (power_w := number_at(reply, *keys)) > 0:
+                        found_w[chassis, resource] = power_w
+                        break
+        if not found_w:
+            raise MeterError(
+                f"no chassis reports its power (tried: {', '.join(candidates) or 'none'})"
+            )
+        chosen = max(found_w, key=found_w.__getitem__)
+        if len(found_w) > 1:
+            self.caveat = Caveat(
+                f"of several chassis, only {chosen[0]} is read, which draws the most",
+                f"To choose from {', '.join(one for one, _ in found_w)}, end the URL with /ID.",
+            )
+        return chosen
 
     def _all_chassis(self) -> list[str]:
-        members = self.client.get(_ALL_CHASSIS).get("Members")
+        members = self._get(_ALL_CHASSIS).get("Members")
         paths = [value_at(one, "@odata.id") for one in members] if isinstance(members, list) else []
         return [chassis for path in paths for chassis in _chassis_in(str(path))]
 

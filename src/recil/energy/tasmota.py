@@ -20,6 +20,7 @@ class TasmotaMeter(HttpMeter):
     covers = "measured at the wall plug"
     counter_step_j = 3600
     read_paths = (r"/cm\?cmnd=Status%20(0|10)",)
+    reach_advice = f"{HttpMeter.reach_advice} and that its HTTP API is on (SetOption128 1)"
 
     def connect(self) -> None:
         if self.client.has_password:

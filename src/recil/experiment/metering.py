@@ -25,7 +25,7 @@ from recil.energy.recorder import Recorder, recording
 from recil.energy.sources import meaning_of, open_meter
 from recil.energy.utilisation import watch_utilisation
 from recil.energy.window import NO_RISE, energy_metrics, staleness_flags
-from recil.runs.results import EnergyOrigin
+from recil.runs.results import EnergyOrigin, Results
 from recil.support.errors import InputError
 from recil.support.host import host_name
 from recil.support.logs import log, result_log
@@ -34,6 +34,7 @@ from recil.training.device import choose_device, finish_queued_work, gpu_uuid, h
 
 _CLOSE_PROGRAMS = "Close other programs: their power use would count as training energy."
 _UNSTEADY = "the idle baseline was not steady, so net energy is in doubt"
+_STALE = "the meter gave no new value before the idle baseline, so that may be too high"
 _WITH_CUDA = "the idle baseline includes a CUDA context, so net energy is too low"
 _CLOCK_JUMPED = "the host slept or its clock was set: time and energy cover the time awake"
 # Check this early that power has risen: a task may take hours, and the plug may be the wrong one.
@@ -154,8 +155,20 @@ def baseline_for(recorder: Recorder, settings: Settings) -> Baseline | None:
 
 
 def _flags_of(baseline: Baseline) -> list[str]:
-    doubts = {_UNSTEADY: not baseline.is_steady, _WITH_CUDA: baseline.with_cuda}
+    doubts = {
+        _UNSTEADY: not baseline.is_steady,
+        _STALE: baseline.is_stale,
+        _WITH_CUDA: baseline.with_cuda,
+    }
     return [flag for flag, applies in doubts.items() if applies]
+
+
+def other_meter_flags(results: Results, origin: EnergyOrigin | None) -> list[str]:
+    """Return a flag if the first task had another device, channel or calibration of this source."""
+    first = results.tasks[0].energy if results.tasks else None
+    if not (first and origin) or first.source != origin.source or first.meter == origin.meter:
+        return []
+    return [f"metered by {origin.meter}, but task 0 by {first.meter}"]
 
 
 def measure_idle_power(settings: BaselineSettings) -> Baseline:
@@ -185,6 +198,8 @@ def _take_baseline(recorder: Recorder, seconds: float) -> Baseline:
     )
     if not baseline.is_steady:
         log.warning(f"{_UNSTEADY}. Wait until the machine is idle, and run `recil baseline`.")
+    if baseline.is_stale:
+        log.warning(f"{_STALE}. Let it report more often, or give a longer --baseline-seconds.")
     return baseline
 
 

@@ -13,7 +13,7 @@ from recil.experiment.flop_count import count_task_flops, total_flops
 from recil.experiment.forecast.forecast import forecast_tasks
 from recil.experiment.forecast.pace import Pace
 from recil.experiment.messages import precision_line, task_line
-from recil.experiment.metering import Metering
+from recil.experiment.metering import Metering, other_meter_flags
 from recil.experiment.setup import Setup, seed_task
 from recil.experiment.variants import Variants
 from recil.learning.method import Method
@@ -166,6 +166,7 @@ class TaskLoop:
         with setup.training.engine.heap():
             assessment = self._assessor.assess(self._variants.choices(task), number, task)
         measured, energy_flags = metering.measurements(window)
+        energy_flags = energy_flags + other_meter_flags(self._run.results, metering.origin)
         classes = [setup.catalog.classes[label] for label in setup.labels_brought_by(number)]
         caveats = [text for text, names in setup.catalog.doubts.items() if set(names) & {*classes}]
         phases, answered = phase_records(done), {*assessment.deployment.classes.values()}

@@ -5,6 +5,7 @@ it counts as a program on the GPU.
 """
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -42,7 +43,8 @@ def choose_device(asked: str) -> torch.device:
         raise InputError(
             f"There is no {asked}.", f"Choose from cuda:0 to cuda:{torch.cuda.device_count() - 1}."
         )
-    return torch.device("cuda", index)
+    _require_kernels(device := torch.device("cuda", index))
+    return device
 
 
 def start_device(device: torch.device) -> torch.device:
@@ -54,17 +56,11 @@ def start_device(device: torch.device) -> torch.device:
         torch.cuda.set_device(device)  # or pinned memory would wake GPU 0
         torch.ones(1, device=device).add(1).item()
     except RuntimeError as error:
-        name = torch.cuda.get_device_name(device)
-        if "no kernel image" not in str(error):
-            raise InputError(
-                f"The {name} cannot be used: {reason_for(error)}.",
-                f"End the programs that `nvidia-smi` lists, {_CPU_REMEDY}",
-            ) from None
-        major, minor = torch.cuda.get_device_capability(device)
+        if "no kernel image" in str(error):
+            raise _no_kernels_error(device) from None
         raise InputError(
-            f"torch {torch.__version__} cannot run on the {name} (sm_{major}{minor}). "
-            f"It has kernels for {' '.join(torch.cuda.get_arch_list())}.",
-            f"Install a torch build for this GPU (docs/install.md), {_CPU_REMEDY}",
+            f"The {torch.cuda.get_device_name(device)} cannot be used: {reason_for(error)}.",
+            f"End the programs that `nvidia-smi` lists, {_CPU_REMEDY}",
         ) from None
     return device
 
@@ -102,6 +98,26 @@ def gpu_uuid(device: torch.device) -> str | None:
 def finish_queued_work(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.synchronize(device)
+
+
+def _require_kernels(device: torch.device) -> None:
+    """Refuse a GPU that is older than all of torch's kernels, before a baseline is waited for."""
+    major, minor = torch.cuda.get_device_capability(device)
+    built_for = re.findall(r"(?:sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    if 10 * major + minor < min(map(int, built_for), default=0):
+        raise _no_kernels_error(device)
+
+
+def _no_kernels_error(device: torch.device) -> InputError:
+    name, (major, minor) = (
+        torch.cuda.get_device_name(device),
+        torch.cuda.get_device_capability(device),
+    )
+    return InputError(
+        f"torch {torch.__version__} cannot run on the {name} (sm_{major}{minor}). "
+        f"It has kernels for {' '.join(torch.cuda.get_arch_list())}.",
+        f"Install a torch build for this GPU (docs/install.md), {_CPU_REMEDY}",
+    )
 
 
 def _require_no_gpu() -> None:

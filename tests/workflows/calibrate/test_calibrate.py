@@ -4,12 +4,14 @@ import time
 import psutil
 import pytest
 
+import recil
 from recil.cli.main import main
 from recil.energy import baseline, estimate
 from recil.energy.estimate import EstimateCounter, stored_calibration
 from recil.energy.sources import open_meter
 from recil.energy.utilisation import CpuTime
 from tests.support.fake_plug import FakePlug
+from tests.support.runs import interrupted_run
 
 
 @pytest.fixture
@@ -70,3 +72,10 @@ def test_a_borrowed_plug_gives_the_line_through_two_loads(rise_w, status, calibr
 )
 def test_what_makes_no_calibration_is_refused(words, calibrate):
     assert (calibrate(*words.split())[0], stored_calibration()) == (2, None)
+
+
+def test_a_task_after_another_calibration_is_flagged(photos, without_mlflow):
+    run = interrupted_run(photos, [3, 3], at_task=1, meter="estimate", baseline_watts=10)
+    estimate.store_calibration(estimate.Calibration(idle_w=115, full_load_w=278, origin="stated"))
+    flags = [" ".join(task.flags) for task in recil.resume(run.folder).results.tasks]
+    assert ["278.0 W at full load (stated), but task 0 by" in own for own in flags] == [False, True]

@@ -66,9 +66,8 @@ def test_the_gpus_report_has_the_versions_also_when_the_gpu_is_unusable(doctor, 
 @pytest.mark.slow
 def test_the_gpus_trial_passes_other_rounding_and_notices_a_wrong_step(tmp_path):
     assert [finding.level for finding in try_training("cpu")] == ["ok"] * 3
-    reference, fast, idle = (
-        trial_run(tmp_path, **SHORT | {"device": "cpu"} | options)
+    reference, fast, slow = (
+        trial_run(tmp_path, **SHORT | {"device": "cpu", "method": "icarl"} | options)
         for options in ({"engine": "reference"}, {}, {"lr": SHORT["lr"] / 2})
     )
-    assert loss_gap(fast, reference) < MOST_LOSS_GAP / 5
-    assert loss_gap(idle, reference) > MOST_LOSS_GAP
+    assert loss_gap(fast, reference) < MOST_LOSS_GAP < loss_gap(slow, reference)

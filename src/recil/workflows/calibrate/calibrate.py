@@ -18,6 +18,7 @@ from recil.energy.utilisation import CpuTime
 from recil.energy.window import noise_w
 from recil.support.errors import InputError
 from recil.support.host import usable_cores
+from recil.support.logs import log
 from recil.support.progress import reporting_progress
 from recil.workflows.calibrate.settings import CalibrateSettings
 
@@ -51,6 +52,8 @@ def _measured(url: str, seconds: float) -> Calibration:
     if meter is None:
         raise InputError(f"{url} does not measure the whole machine.", _EITHER_WAY)
     with closing(meter), using_alone(meter, "a calibration"), recording(meter) as recorder:
+        if meter.caveat:
+            log.warning(f"{meter.caveat.text}. {meter.caveat.remedy}")
         idle_load, idle_w = _load_and_power(recorder, "At no load", seconds)
         with _all_cores_busy():
             busy_load, busy_w = _load_and_power(recorder, "At full load", seconds)
@@ -72,8 +75,11 @@ def _measured(url: str, seconds: float) -> Calibration:
 def _load_and_power(recorder: Recorder, title: str, seconds: float) -> tuple[float, float]:
     before = CpuTime.now()
     with reporting_progress(title, seconds) as bar:
-        power_w = measure_baseline(recorder, seconds, bar.advance).watts
-    return CpuTime.now().load_since(before) or 0, power_w
+        power = measure_baseline(recorder, seconds, bar.advance)
+    if power.is_stale or not power.is_steady:
+        fault = "gave no new value at first" if power.is_stale else "was not steady"
+        log.warning(f"{title.lower()}, the meter {fault}. Try again with more --seconds.")
+    return CpuTime.now().load_since(before) or 0, power.watts
 
 
 @contextmanager

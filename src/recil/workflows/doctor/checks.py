@@ -14,6 +14,7 @@ from recil.data.held_out import load_held_out
 from recil.data.ingestion import ingest
 from recil.data.pixel_cap import using_pixels
 from recil.energy.baseline import stored_baseline
+from recil.energy.estimate import stored_calibration
 from recil.energy.exclusive import using_alone
 from recil.energy.meter import MeterError
 from recil.energy.sources import meaning_of, open_meter
@@ -98,7 +99,8 @@ def _meter(settings: Settings) -> Iterator[Finding]:
     if baseline := stored_baseline(meter):
         text += f", and a stored baseline of {baseline.watts:.1f} W"
     if meter.source == "estimate":
-        yield Finding("warning", text, "Give --meter a plug's URL, or fit it: `recil calibrate`.")
+        fit = "" if stored_calibration() else ", or fit it: `recil calibrate`"
+        yield Finding("warning", text, f"Give --meter a plug's URL{fit}.")
     else:
         yield Finding("ok", text)
     yield from (Finding("warning", remark) for remark in remarks)

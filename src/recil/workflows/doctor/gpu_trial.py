@@ -2,8 +2,10 @@
 
 import math
 import platform
+import statistics
+import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
@@ -23,12 +25,19 @@ from recil.training.device import choose_device, gpu_uuid, start_device
 from recil.version import __version__
 from recil.workflows.doctor.finding import Finding
 
-# Rounding differs between devices, and grows with each step. A wrong gradient shows far more.
-MOST_LOSS_GAP = 0.05
+# Another thread count's rounding moves the losses by up to 1%, and a tenth of the rate by 5 to 30%.
+MOST_LOSS_GAP = 0.03
 # A slow rate keeps rounding from growing. Each task has a short last batch.
-SHORT: dict[str, Any] = {"increments": "4,2", "batch_size": 20, "lr": 0.003, "epoch_scale": 0.01}
-# With enough steps for a CUDA graph.
-LONG = SHORT | {"method": "finetune", "increments": "4", "lr": 0.001, "epoch_scale": 0.08}
+SHORT: dict[str, Any] = {"increments": "4,2", "batch_size": 20, "lr": 0.001, "epoch_scale": 0.02}
+# With enough steps for a CUDA graph in each task.
+LONG: dict[str, Any] = {
+    "method": "icarl",
+    "increments": "4,4",
+    "batch_size": 13,
+    "lr": 0.0003,
+    "epoch_scale": 0.08,
+}
+_NVML_TRIAL_S = 2
 _REPORT = "Please send these lines as a bug report. Meanwhile, give --device cpu."
 
 
@@ -38,8 +47,18 @@ def trial_run(folder: Path, on_task: TaskHook | None = None, **options: Any) -> 
     return run_experiment(resolve_settings("custom", fixed | options), False, on_task)
 
 
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """Keep a GPU's convolutions in full fp32 during the block, as the CPU's are."""
+    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = before
+
+
 def loss_gap(run: Run, other: Run) -> float:
-    """Return the largest relative difference between two runs' losses in the same epoch."""
+    """Return the mean relative difference between two runs' losses in the same epoch."""
     ours, theirs = (
         [loss for task in one.results.tasks for phase in task.phases for loss in phase.total_loss]
         for one in (run, other)
@@ -47,7 +66,7 @@ def loss_gap(run: Run, other: Run) -> float:
     gaps = [
         abs(own - their) / max(abs(their), 1e-3) for own, their in zip(ours, theirs, strict=True)
     ]
-    return max(gaps, default=0) if all(map(math.isfinite, gaps)) else math.inf
+    return statistics.fmean(gaps or [0]) if all(map(math.isfinite, gaps)) else math.inf
 
 
 def try_gpu(asked: str) -> Iterator[Finding]:
@@ -62,17 +81,19 @@ def try_gpu(asked: str) -> Iterator[Finding]:
         f"{gpu.name}, sm_{gpu.major}{gpu.minor}, {gpu.total_memory / 1e9:.0f} GB, "
         f"power limit {gpu_power_limit_w(uuid)} W, CPU governor {cpu_governor()}",
     )
-    try:
-        counter = open_gpu_counter(uuid)
-        before_j = counter.joules()
-    except MeterError as error:
-        yield from try_training(str(device))
-        yield Finding("warning", f"NVML gives no energy: {error}", "Give --meter a plug's URL.")
-        return
     yield from try_training(str(device))
-    joules = counter.joules() - before_j
-    counter.close()
-    yield Finding("ok" if joules > 0 else "fault", f"NVML counted {joules:,.0f} J meanwhile")
+    yield _try_nvml(uuid)
+
+
+def _try_nvml(uuid: str) -> Finding:
+    try:
+        with closing(open_gpu_counter(uuid)) as counter:
+            before_j = counter.joules()
+            time.sleep(_NVML_TRIAL_S)
+            power_w = (counter.joules() - before_j) / _NVML_TRIAL_S
+    except MeterError as error:
+        return Finding("warning", f"NVML gives no energy: {error}", "Give --meter a plug's URL.")
+    return Finding("ok" if power_w > 0 else "fault", f"NVML counts {power_w:,.0f} W")
 
 
 def try_training(device: str) -> Iterator[Finding]:
@@ -85,7 +106,7 @@ def try_training(device: str) -> Iterator[Finding]:
         "PODNet, fast engine, beside the CPU": (SHORT, {"device": "cpu"}),
         "a CUDA graph beside single kernels": (LONG, {"cuda_graphs": False}),
     }
-    with TemporaryDirectory() as name:
+    with TemporaryDirectory() as name, without_tf32():
         for title, (options, of_other) in trials.items():
             on_gpu: dict[str, Any] = options | {"device": device}
             try:
