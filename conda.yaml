@@ -11,7 +11,7 @@ dependencies:
       - docker>=7.2
       - filelock>=3.13
       - fvcore>=0.1.5.post20221221
-      - huggingface-hub>=0.30
+      - huggingface-hub>=1.3
       - jinja2>=3.1
       - markupsafe>=2
       - matplotlib>=3.8
@@ -20,8 +20,8 @@ dependencies:
       - nvidia-ml-py>=12
       - onnx>=1.17
       - onnxruntime>=1.20
-      - pandas>=2
-      - pillow>=11
+      - pandas>=2.2.2
+      - pillow>=11.1
       - pillow-heif>=1
       - psutil>=6
       - pydantic>=2.9
