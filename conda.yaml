@@ -2,7 +2,6 @@
 name: recil
 channels:
   - conda-forge
-  - nodefaults
 dependencies:
   - python=3.11
   - pip
