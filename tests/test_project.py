@@ -159,7 +159,8 @@ def test_an_ordinary_user_with_photos_that_only_a_group_may_read(mlflow, monkeyp
 
 @pytest.mark.container
 def test_the_image_has_the_clients_of_other_stores():
-    assert call("recil", "docker", "exec", "python", "-c", "import boto3, psycopg2").returncode == 0
+    loads_drivers = "import boto3, sqlalchemy; sqlalchemy.create_engine('postgresql://127.0.0.1/x')"
+    assert call("recil", "docker", "exec", "python", "-c", loads_drivers).returncode == 0
 
 
 @pytest.mark.container
