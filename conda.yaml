@@ -25,12 +25,12 @@ dependencies:
       - psutil>=6
       - pydantic>=2.9
       - pyyaml>=6
-      - requests>=2.32
+      - requests>=2.32.3
       - rich>=13
       - safetensors>=0.4
       - scikit-learn>=1.4
       - scipy>=1.15
-      - timm>=1.0.20
+      - timm>=1.0.26
       - torch>=2.9,<2.17
       - transformers>=5
       - trustme>=1.2
