@@ -60,7 +60,6 @@ def test_frozen_stages(method, real_photos, tmp_path):
                 class_order=tmp_path / "classes.txt",
                 increments=[10, 5, 5],
                 image_size=96,
-                resnet18_weights=MODEL.partition(".")[2],
                 method=method,
                 method_settings={"frozen_stages": stages},
                 seed=seed,
