@@ -62,9 +62,8 @@ def test_the_weights_that_suit_fine_tuning_are_practicals_alone():
 
 def test_early_stages_are_frozen_by_default_only_where_that_was_tried():
     def freezing(method, **options):
-        settings = defaults(method, **options)
-        return settings.frozen_stages, settings.frozen_batch_factor, settings.frozen_lr_factor
+        return defaults(method, **options).frozen_stages
 
-    assert freezing("podnet") == freezing("replay", method_settings="frozen_stages=2") == (2, 2, 3)
-    assert freezing("podnet", backbone="timm:resnet50") == freezing("replay") == (0, 1, 1)
-    assert freezing("podnet", method_settings="frozen-stages=0") == freezing("der") == (0, 1, 1)
+    assert freezing("podnet") == freezing("replay", method_settings="frozen_stages=2") == 2
+    assert freezing("podnet", backbone="timm:resnet50") == freezing("replay") == 0
+    assert freezing("podnet", method_settings="frozen-stages=0") == freezing("der") == 0

@@ -101,11 +101,7 @@ def method_settings_for(method: type[Method], run: Settings) -> MethodSettings:
     is_untried = issubclass(practical, GradientSettings) and run.backbone != "resnet18"
     changes: dict[str, object] = {"frozen_stages": 0} if is_untried else {}
     changes |= _optimisers_of_given_rates(method, run) | run.method_settings
-    values = practical.with_changes(changes).model_dump()
-    if issubclass(practical, GradientSettings) and not values["frozen_stages"]:
-        # Unused here, so they must not make runs differ.
-        del values["frozen_batch_factor"], values["frozen_lr_factor"]
-    return method.Settings.model_validate(values)
+    return method.Settings.model_validate(practical.with_changes(changes).model_dump())
 
 
 def _suits_practical_defaults(method: type[Method], run: Settings) -> bool:

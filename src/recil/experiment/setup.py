@@ -22,7 +22,7 @@ from recil.data.photo import Photo
 from recil.data.pixel_store import open_store
 from recil.experiment.method_lookup import find_method, method_settings_for, source_sha256
 from recil.learning.exemplars import Budget
-from recil.learning.method import GradientSettings, Method, MethodSettings
+from recil.learning.method import Method, MethodSettings
 from recil.learning.task import Revision, Task
 from recil.models.backbone import Backbone
 from recil.models.build import build_backbone
@@ -67,10 +67,9 @@ class Setup:
     def training(self) -> TrainingSetup:
         settings = self.settings
         engine = engine_for(settings, self.device, settings.method in BUILT_IN_METHODS)
-        batch_size, lr, own = settings.batch_size, settings.lr, self.method_settings
-        if isinstance(own, GradientSettings) and own.frozen_stages:
-            batch_size, lr = batch_size * own.frozen_batch_factor, lr * own.frozen_lr_factor
-        return TrainingSetup(batch_size, lr, settings.epoch_scale, settings.augment, engine)
+        return TrainingSetup(
+            settings.batch_size, settings.lr, settings.epoch_scale, settings.augment, engine
+        )
 
     @property
     def computing(self) -> str:

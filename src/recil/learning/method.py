@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import Any, ClassVar, Self
 
 import torch
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeInt
 from torch import Tensor, nn
 
 from recil.config.settings import Declared
@@ -68,10 +68,6 @@ class GradientSettings(MethodSettings):
 
     # These stages keep their initial weights. A batch then holds their output in place of images.
     frozen_stages: NonNegativeInt = 0
-    # With frozen stages, these multiply --batch-size and --lr. Most of a step's time then goes to
-    # updating the last stages' many weights, so fewer and larger steps are cheaper.
-    frozen_batch_factor: PositiveInt = 1
-    frozen_lr_factor: PositiveFloat = 1
 
 
 class Method(nn.Module, ABC):

@@ -2,7 +2,7 @@
 
 from copy import deepcopy
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import nn
 
 from recil.learning import (
@@ -46,8 +46,6 @@ class PodNet(Method):
         imprint: bool = True
         initial_scale: PositiveFloat = 20
         frozen_stages: NonNegativeInt = 2
-        frozen_batch_factor: PositiveInt = 2
-        frozen_lr_factor: PositiveFloat = 3
         main: Schedule = short_adamw(3)
         finetune: Schedule = short_adamw(1, lr=3e-5)
 

@@ -1,6 +1,5 @@
 """Replay: train on the new images and the exemplars together, and nothing more."""
 
-from pydantic import PositiveFloat, PositiveInt
 
 from recil.learning import (
     STANDARD_FIRST_TASK,
@@ -20,8 +19,6 @@ class Replay(LinearHeadMethod):
 
     class Practical(Settings):
         imprint: bool = True
-        frozen_batch_factor: PositiveInt = 2
-        frozen_lr_factor: PositiveFloat = 3
         first: Schedule = short_adamw(3)
         later: Schedule = short_adamw(2)
 

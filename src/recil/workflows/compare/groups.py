@@ -61,8 +61,6 @@ _IMPLIED = {
     "rotations": "0",
     "deploy_precision": "fp32",
     "frozen_stages": "0",
-    "frozen_batch_factor": "1",
-    "frozen_lr_factor": "1.0",
     "mixed_precision": "false",
     "recursive": "false",
 }
