@@ -60,10 +60,6 @@ def test_the_weights_that_suit_fine_tuning_are_practicals_alone():
     assert weights(profile="paper", pretrained=True) == weights(pretrained=False) == "a1_in1k"
 
 
-def test_early_stages_are_frozen_by_default_only_where_that_was_tried():
-    def freezing(method, **options):
-        return defaults(method, **options).frozen_stages
-
-    assert freezing("podnet") == freezing("replay", method_settings="frozen_stages=2") == 2
-    assert freezing("podnet", backbone="timm:resnet50") == freezing("replay") == 0
-    assert freezing("podnet", method_settings="frozen-stages=0") == freezing("der") == 0
+def test_early_stages_are_frozen_only_on_request():
+    assert [defaults(method).frozen_stages for method in ("podnet", "replay", "der")] == [0] * 3
+    assert defaults("replay", method_settings="frozen-stages=2").frozen_stages == 2

@@ -16,7 +16,7 @@ from recil.config.paths import method_file, method_name
 from recil.config.presets import BUILT_IN_METHODS, FROZEN_BACKBONE_METHODS
 from recil.config.settings import Settings
 from recil.experiment.trusted_methods import trust
-from recil.learning.method import GradientSettings, Method, MethodSettings
+from recil.learning.method import Method, MethodSettings
 from recil.learning.schedule import Schedule
 from recil.support.errors import InputError, suggest
 from recil.support.files import file_sha256
@@ -97,10 +97,7 @@ def method_settings_for(method: type[Method], run: Settings) -> MethodSettings:
     practical = vars(method).get("Practical")
     if practical is None or not _suits_practical_defaults(method, run):
         return method.Settings.with_changes(run.method_settings)
-    # What a stage holds depends on the backbone, and only ResNet-18's have been tried frozen.
-    is_untried = issubclass(practical, GradientSettings) and run.backbone != "resnet18"
-    changes: dict[str, object] = {"frozen_stages": 0} if is_untried else {}
-    changes |= _optimisers_of_given_rates(method, run) | run.method_settings
+    changes = _optimisers_of_given_rates(method, run) | run.method_settings
     return method.Settings.model_validate(practical.with_changes(changes).model_dump())
 
 

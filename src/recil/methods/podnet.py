@@ -2,7 +2,7 @@
 
 from copy import deepcopy
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat
 from torch import nn
 
 from recil.learning import (
@@ -45,7 +45,6 @@ class PodNet(Method):
     class Practical(Settings):
         imprint: bool = True
         initial_scale: PositiveFloat = 20
-        frozen_stages: NonNegativeInt = 2
         main: Schedule = short_adamw(3)
         finetune: Schedule = short_adamw(1, lr=3e-5)
 

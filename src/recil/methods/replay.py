@@ -1,6 +1,5 @@
 """Replay: train on the new images and the exemplars together, and nothing more."""
 
-
 from recil.learning import (
     STANDARD_FIRST_TASK,
     LinearHeadMethod,
