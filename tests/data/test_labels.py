@@ -369,3 +369,9 @@ def test_a_missing_photos_row_labels_no_other_photo(other, tables):
 def test_every_folder_may_have_a_table_of_its_own():
     tables = {f"day{day}/a.csv": "file,class\n1.png,x" for day in range(60)}
     assert len(read([f"day{day}/1.png" for day in range(60)], tables)[0]) == 60
+
+
+def test_a_no_break_space_in_a_files_name_is_a_space():
+    assert read(["images/a b.png"], {"a.csv": "file,class\na\xa0b.png,x"})[0] == {
+        "images/a b.png": "x"
+    }

@@ -86,4 +86,4 @@ def _endings(path: str) -> list[str]:
 def _loose_name(path: str) -> str:
     """Return a file's name as an upload leaves it: without signs, and with `_` for a space."""
     name = _UPLOAD_PREFIX.sub("", path.rpartition("/")[2])
-    return re.sub(r"[^\w.-]", "", name.replace(" ", "_")).casefold()
+    return re.sub(r"[^\w.-]", "", re.sub(r"\s", "_", name)).casefold()
