@@ -6,50 +6,25 @@ for a command is noted in `commands`.
 
 import base64
 import json
-import random
-import ssl
-import threading
 import time
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs, urlsplit
 
-import trustme
+from tests.support.fake_server import FakeServer
 
 SECRET = "hunter2 &%=?/größe"
 
 
-def serve_by_https(server, certificate=None):
-    """Make a server that has not started use a certificate that names no address, as a plug's."""
-    server.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    (certificate or trustme.CA().issue_cert("device.invalid")).configure_cert(server.context)
-    server.socket = server.context.wrap_socket(
-        server.socket, server_side=True, do_handshake_on_connect=False
-    )
-
-
-class FakeMeter(ThreadingHTTPServer):
+class FakeMeter(FakeServer):
     """`watts` maps Unix time to power. Its value is refreshed every `period_s`."""
 
     def __init__(self, watts=lambda unix_s: 150.0, https=False, certificate=None):
-        super().__init__(("127.0.0.1", 0), Handler)
-        if https:
-            serve_by_https(self, certificate)
-        self.origin = f"http{'s' * https}://127.0.0.1:{self.server_port}"
+        super().__init__(Handler, https, certificate)
         self.watts, self.period_s = watts, 1e-3
-        self.requested, self.commands = [], []
-        self.failing_share, self.dice = 0, random.Random(0)
-        self.away_until_s = 0
+        self.commands = []
         self.booted_s = self.counted_s = time.time()
         self.total_j = 1000 * 3600
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-
-    def __exit__(self, *details):
-        self.shutdown()
-        super().__exit__(*details)
-
-    def handle_error(self, *details):
-        """A client that has given up is no fault."""
 
     def reboot(self, away_s):
         self.away_until_s = self.booted_s = self.counted_s = time.time() + away_s

@@ -3,44 +3,29 @@
 import base64
 import hashlib
 import json
-import random
 import re
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
-from tests.support.fake_meters import serve_by_https
+from tests.support.fake_server import FakeServer
 
 
-class FakePlug(ThreadingHTTPServer):
+class FakePlug(FakeServer):
     """`watts` maps Unix time to power. `overrides` maps a path to (status, body, headers).
 
     Its Digest is that of firmware 2: `nc` must rise from 1 for each nonce, and nonces expire.
     """
 
     def __init__(self, generation, watts=lambda unix_s: 100.0, password=None, https=False):
-        super().__init__(("127.0.0.1", 0), Handler)
+        super().__init__(Handler, https)
         self.generation, self.watts, self.password = generation, watts, password
-        if https:
-            serve_by_https(self)
-        self.url = f"http{'s' * https}://127.0.0.1:{self.server_port}"
+        self.url = self.origin
         self.status_path = "/status" if generation == 1 else "/rpc/Shelly.GetStatus"
         self.overrides = {}
-        self.requested = []
-        self.failing_share, self.dice = 0, random.Random(0)
-        self.away_until_s = 0
         self.nonces, self.expired = {}, set()  # each one's last count
         self.has_clock = True
         self.booted_s = time.time() - 900
         self.total_j, self.counted_s = (307_200 if generation == 1 else 26_284_500), None
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
-
-    def __exit__(self, *details):
-        self.shutdown()
-        super().__exit__(*details)
-
-    def handle_error(self, *details):
-        """A client that has given up is no fault."""
 
     def reboot(self, away_s):
         self.away_until_s = self.booted_s = self.counted_s = time.time() + away_s

@@ -19,6 +19,9 @@ class Caveat(NamedTuple):
     text: str
     remedy: str
 
+    def __str__(self) -> str:
+        return f"{self.text}. {self.remedy}"
+
 
 class MeterError(Exception):
     """One reading failed. The next may succeed."""

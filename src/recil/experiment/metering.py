@@ -114,7 +114,7 @@ def opened_meter(name: str, device: torch.device, purpose: str) -> Iterator[Mete
     with closing(meter), using_alone(meter, purpose):
         log.info(f"Energy: {meter.source} ({meaning_of(meter.source)})")
         if meter.caveat:
-            log.warning(f"{meter.caveat.text}. {meter.caveat.remedy}")
+            log.warning(str(meter.caveat))
         yield meter
 
 

@@ -22,7 +22,8 @@ from recil.support.errors import InputError, name_some
 
 _SPLIT_NAMES = (*TRAINING_NAMES, *VALIDATION_NAMES)
 _NO_SPLIT = ("", "default")  # CVAT's name for a task without a subset
-_TABLE_WORDS = {"labels", "label", "classes", "annotations", "data", "set", "list", "split"}
+_LABEL_WORDS = {"labels", "label", "classes", "annotations"}
+_TABLE_WORDS = {*_LABEL_WORDS, "data", "set", "list", "split"}
 _INVISIBLE = r"\x1b\[[\d;]*m|[\x00-\x08\xad\u200b\ufeff]"  # what pasting leaves in a cell
 
 
@@ -94,9 +95,7 @@ def _matched(
 
 
 def is_named_as_labels(table: LabelTable) -> bool:
-    return bool(
-        _words_in_name(table) & {"labels", "label", "classes", "annotations", *_SPLIT_NAMES}
-    )
+    return bool(_words_in_name(table) & {*_LABEL_WORDS, *_SPLIT_NAMES})
 
 
 def _words_in_name(table: LabelTable) -> set[str]:

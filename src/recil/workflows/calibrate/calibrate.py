@@ -53,7 +53,7 @@ def _measured(url: str, seconds: float) -> Calibration:
         raise InputError(f"{url} does not measure the whole machine.", _EITHER_WAY)
     with closing(meter), using_alone(meter, "a calibration"), recording(meter) as recorder:
         if meter.caveat:
-            log.warning(f"{meter.caveat.text}. {meter.caveat.remedy}")
+            log.warning(str(meter.caveat))
         idle_load, idle_w = _load_and_power(recorder, "At no load", seconds)
         with _all_cores_busy():
             busy_load, busy_w = _load_and_power(recorder, "At full load", seconds)

@@ -89,5 +89,7 @@ def docker_arguments(
 def _bind(mount: Mount) -> str:
     fields = ["type=bind", f"source={mount.source}", f"target={mount.target}"]
     text = io.StringIO()
-    csv.writer(text, lineterminator="").writerow(fields + ["readonly"] * mount.read_only)
+    csv.writer(text, lineterminator="").writerow(
+        [*fields, "readonly"] if mount.read_only else fields
+    )
     return text.getvalue()

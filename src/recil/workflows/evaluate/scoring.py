@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recil.data.bursts import find_bursts
-from recil.data.decoding import Framing
+from recil.data.decoding import Decoded, Framing
 from recil.data.likeness import thumbnails_of
 from recil.data.photo import Photo, by_class
 from recil.data.pixel_store import pixels_digest
@@ -47,8 +47,7 @@ def score_photos(
         except Exception as error:  # each decoder and archive format raises its own type
             faults[photo.file] = reason_for(error)
             return None
-        own = _scored(model, photo, np.asarray(decoded.square), labels.get(photo.class_name))
-        return own._replace(used_bits=decoded.used_bits), decoded.taken_s
+        return _scored(model, photo, decoded, labels.get(photo.class_name)), decoded.taken_s
 
     members = by_class(photos).values()
     results = in_parallel(look_at, chain.from_iterable(members), usable_cores())
@@ -66,10 +65,11 @@ def score_photos(
     return scored, faults
 
 
-def _scored(model: Model, photo: Photo, pixels: NDArray[np.uint8], label: int | None) -> Scored:
+def _scored(model: Model, photo: Photo, decoded: Decoded, label: int | None) -> Scored:
+    pixels = np.asarray(decoded.square)
     scores, novelty, _, _ = model.judge(pixels)
     ranked = np.argsort(-scores, kind="stable")
     best, digest = model.classes[ranked[0]], pixels_digest(pixels.tobytes()).hex()
     answer = Answer(photo.file, photo.class_name, best, float(scores[ranked[0]]), 0, digest)
     rank = None if label is None else 1 + int(np.flatnonzero(ranked == label)[0])
-    return Scored(answer, rank, novelty, thumbnails_of([pixels])[0])
+    return Scored(answer, rank, novelty, thumbnails_of([pixels])[0], decoded.used_bits)
