@@ -1,8 +1,9 @@
 """Stores small runs, and the public names, of the recil that is imported.
 
-Run it once for each released format, with that release's source first on the path:
+Run it once for each release that changes what is stored, with that release's source first on the
+path:
 
-    PYTHONPATH=RELEASE/src:. python tests/promises/store_release.py /srv/line
+    PYTHONPATH=RELEASE/src:. python tests/promises/store_release.py RELEASE_NAME /srv/line
 
 The runs record the folder that it is given, which must not exist. It is removed afterwards.
 """
@@ -14,98 +15,63 @@ import shutil
 import subprocess
 import sys
 import tarfile
-from contextlib import suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
-import transformers
 import yaml
 
 import recil
 import recil.learning
-from recil.runs.results import FORMAT_VERSION
-from tests.promises.going_on import go_on, logits
+from tests.promises.going_on import logits
 from tests.support.photos import COLOURS, write_photo
-from tests.support.runs import around_tasks
 
 HERE = Path(__file__).resolve().parent
 SMALL = {
-    "data": "photos",
-    "increments": "2,1,1",
-    "backbone": "./backbone",
+    "profile": "quick",
     "image_size": 16,
     "batch_size": 8,
     "lr": 0.02,
-    "epoch_scale": 0.02,
+    "epoch_scale": 0.03,
     "memory_per_class": 3,
     "precision": "fp32",
     "meter": "none",
     "inference_seconds": 0,
     "device": "cpu",
 }
-METERED = {"meter": "estimate", "baseline_seconds": 1, "inference_seconds": 1}
-# A name ends in the state that the run is left in.
+RANPAC = {"method": "ranpac", "method_settings": {"random_features": 32}}
+# The options of `learn`, and those of an update after the photos have gained the class e.
 RUNS = {
-    "podnet-finished": {"method": "podnet", "profile": "practical", **METERED},
-    "der-interrupted": {"method": "der", "profile": "paper"},
-    "foster-updated": {"method": "foster", "profile": "practical"},
-    "pod-aanet-interrupted": {
-        "method": "pod-aanet",
-        "profile": "practical",
-        "backbone": "tiny",
-        "increments": "2,2",
-    },
-    "replay-held-back": {"method": "replay", "profile": "practical"},
-    "icarl-interrupted": {"method": "icarl", "profile": "quick", "joint_update": "2"},
-    "ranpac-updated": {
-        "method": "ranpac",
-        "profile": "practical",
-        "method_settings": {"random_features": 32},
-    },
-    "simplecil-held-back": {"method": "simplecil", "profile": "quick"},
-    "own-interrupted": {"method": "own_methods.py:Anchored", "profile": "practical"},
-    "own-frozen-finished": {"method": "own_methods.py:Means", "profile": "quick"},
+    "learn": ({}, None),
+    "learn-int8": ({"deploy_precision": "int8"}, None),
+    "learn-auto": ({"deploy_precision": "auto"}, {}),
+    "learn-views": ({"method_settings": "zooms=1,rotations=2"}, None),
+    "learn-updated": ({}, {}),
+    "learn-retired": ({}, {"retire": "b"}),
+    "learn-held-back": ({}, {"min_class_accuracy": 100, "min_accuracy": 100}),
+    "replay-updated": ({"method": "replay"}, {}),
+    "ranpac-auto": ({**RANPAC, "deploy_precision": "auto"}, {}),
 }
 
 
-def add_class(name, colour, photos):
-    for shot in range(photos):
+def add_class(name, colour, shots):
+    for shot in shots:
         write_photo(Path("photos", name, f"{shot}.png"), colour, seed=100 * ord(name) + shot)
 
 
-def save_backbone():
-    torch.manual_seed(0)
-    config = transformers.ResNetConfig(
-        embedding_size=4, hidden_sizes=[4, 4, 8, 8], depths=[1] * 4, layer_type="basic"
-    )
-    transformers.ResNetModel(config).save_pretrained("backbone")
-    Path("backbone/preprocessor_config.json").write_text('{"do_normalize": false}')
-
-
-def store_run(name, options):
-    last_task = options["increments"].count(",")
-
-    def interrupt(number):
-        if name.endswith("interrupted") and number == last_task:
-            raise KeyboardInterrupt
-
-    with around_tasks(after=interrupt), suppress(KeyboardInterrupt):
-        recil.run("custom", out=f"runs/{name}", **options)
-
-
 def store_runs():
-    save_backbone()
-    shutil.copy(HERE / "own_methods.py", ".")
     for name, colour, photos in zip("abcd", COLOURS, (20, 10, 10, 5), strict=False):
-        add_class(name, colour, photos)
-    for name, options in RUNS.items():
-        store_run(name, SMALL | options)
-    add_class("e", COLOURS[0], 10)  # it looks like a, so no model reaches 100%
-    for name in RUNS:
-        if name.endswith(("updated", "held-back")):
-            gate = 100 if name.endswith("held-back") else None
-            recil.update(f"runs/{name}", settle_seconds=0, min_accuracy=gate)
-    add_class("f", COLOURS[5], 10)
+        add_class(name, colour, range(photos))
+    for name, (options, _) in RUNS.items():
+        recil.learn("photos", out=f"runs/{name}", **SMALL | options)
+    add_class("a", COLOURS[0], range(20, 23))
+    add_class("e", COLOURS[4], range(10))
+    for name, (_, options) in RUNS.items():
+        if name.endswith("held-back"):
+            add_class("x", COLOURS[0], range(20))  # it looks like a, so no model reaches 100%
+        if options is not None:
+            recil.update(f"runs/{name}", settle_seconds=0, **options)
+        shutil.rmtree("photos/x", ignore_errors=True)
 
 
 def public_names():
@@ -128,28 +94,25 @@ def anonymous(member):
     return member
 
 
-def main(line):
+def main(release, line):
     line.mkdir(parents=True)
     os.chdir(line)
     os.environ.update(RECIL_HOME=f"{line}/home", RECIL_HOST="station")
     os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", HF_HUB_OFFLINE="1")
     torch.set_num_threads(1)
-    store_runs()
-    with tarfile.open(HERE / f"format-{FORMAT_VERSION}.tar.xz", "w:xz") as archive:
-        for name in ("runs", "photos", "home/baselines"):
+    # So small a network is no faster in int8, and `auto` would never choose that.
+    with patch("recil.models.graph.Graph.speed_up_over", return_value=2):
+        store_runs()
+    answers = {name: {"as_stored": logits(line / "runs" / name)} for name in RUNS}
+    Path("answers.json").write_text(json.dumps(answers))
+    for plot in Path("runs").rglob("*.png"):  # they would be most of the archive
+        plot.unlink()
+    with tarfile.open(HERE / f"{release}.tar.xz", "w:xz") as archive:
+        for name in ("runs", "photos", "answers.json"):
             archive.add(name, filter=anonymous)
-        answers = {}
-        for name in RUNS:
-            folder = line / "runs" / name
-            answers[name] = {"as_stored": logits(folder)}
-            metrics = go_on(folder, line).results.tasks[-1].metrics
-            answers[name] |= {"next": logits(folder), "flops": metrics["flops/train"]}
-        Path("answers.json").write_text(json.dumps(answers))
-        archive.add("answers.json", filter=anonymous)
-    names = json.dumps(public_names(), indent=1)
-    (HERE / f"format-{FORMAT_VERSION}-names.json").write_text(names + "\n")
+    (HERE / f"{release}-names.json").write_text(json.dumps(public_names(), indent=1) + "\n")
     shutil.rmtree(line)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(sys.argv[1], Path(sys.argv[2]))

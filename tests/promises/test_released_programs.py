@@ -18,7 +18,7 @@ import recil.learning
 from tests.support.commands import CHECKOUT, call
 from tests.support.photos import COLOURS, write_photo
 
-RELEASED = json.loads(Path(__file__).with_name("format-1-names.json").read_text())
+RELEASED = json.loads(Path(__file__).with_name("0ee7749-names.json").read_text())
 OPTIONS = {
     "profile": "quick",
     "increments": [4, 2],

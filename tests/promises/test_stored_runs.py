@@ -16,7 +16,7 @@ import recil
 from tests.promises.going_on import go_on, logits
 
 HERE = Path(__file__).parent
-ARCHIVE = HERE / "format-1.tar.xz"
+ARCHIVE = HERE / "0ee7749.tar.xz"
 with tarfile.open(ARCHIVE) as opened:
     ANSWERS = json.load(opened.extractfile("answers.json"))
 # That enlarges rounding so far that the release itself gets other logits on another processor.
