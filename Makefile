@@ -9,6 +9,8 @@ ARGS ?=
 # The image's base, where the Dockerfile's does not suit.
 BASE ?=
 
+export MLFLOW_DISABLE_TELEMETRY ?= true
+
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 AVALANCHE := .venv-avalanche/.installed

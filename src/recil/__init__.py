@@ -5,6 +5,7 @@ underscores. Nothing is printed: progress and warnings go to the logger "recil".
 `InputError` before anything is measured.
 """
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Unpack, overload
 
@@ -37,6 +38,11 @@ if TYPE_CHECKING:
     from recil.workflows.predict.predict import Prediction
     from recil.workflows.sweep.sweep import Sweep
     from recil.workflows.update.outcome import Update
+
+# These libraries report their use to their makers, unless told otherwise before they are imported.
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "InputError",

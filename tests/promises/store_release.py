@@ -79,7 +79,7 @@ def public_names():
         typed = [sys.executable, "-m", "recil", *command, "--help"]
         return subprocess.run(typed, capture_output=True, text=True, check=True).stdout
 
-    commands = re.findall(r"^    ([a-z][\w-]+)", help_of(), re.MULTILINE)
+    commands = re.findall(r"^  ([a-z][\w-]+)  ", help_of(), re.MULTILINE)
     project = Path(recil.__file__).parents[2] / "MLproject"
     return {
         "options": {name: sorted({*re.findall(r"--[\w-]+", help_of(name))}) for name in commands},

@@ -5,6 +5,7 @@ import nothing from recil.
 """
 
 import json
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -12,10 +13,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 
-onnxruntime.disable_telemetry_events()
+# Here too, since a served model runs without recil. It takes effect only before the import.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+import onnxruntime
 
 UNKNOWN, UNSURE = "unknown", "unsure"
 ONNX_RUNTIME, OPENVINO = "onnxruntime", "openvino"

@@ -5,9 +5,9 @@ is stored in `results.json`.
 """
 
 import os
+import re
 from importlib.util import find_spec
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from recil.support.files import absolute
 from recil.support.logs import log
@@ -27,6 +27,8 @@ MLFLOW_STATUS = {
     "failed": "FAILED",
 }
 _SQLITE = "sqlite:///"
+# As in password=x, or in ODBC's connection string, which is one escaped parameter.
+_SECRET = r"(passw(or)?d|pwd|secret|token)\w*(=|%3D)"
 
 
 def mlflow_is_installed() -> bool:
@@ -63,8 +65,10 @@ def sqlite_file(uri: str) -> Path | None:
 
 
 def without_password(uri: str) -> str:
-    password = urlsplit(uri).password
-    return uri.replace(f":{password}@", "@") if password else uri
+    """Return `uri` without its secrets, whether they follow the user's name or are parameters."""
+    address, _, query = re.sub(r"(://[^/:@]*):[^/]*@", r"\1@", uri).partition("?")
+    kept = [one for one in query.split("&") if one and not re.search(_SECRET, one, re.IGNORECASE)]
+    return f"{address}?{'&'.join(kept)}" if kept else address
 
 
 def usable_uri(link: Link) -> str:
