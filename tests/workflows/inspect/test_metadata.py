@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recil.support.errors import InputError
-from recil.workflows.inspect.metadata import read_metadata
-from recil.workflows.inspect.numbers import read_number
+from recil.workflows.inspect.metadata import read_metadata, read_number
 
 CLEAN = "Class,Superclass,Weight (g),Length\nnut,Fastener,2.5,12\nhub,Gehäuse,1250,80.25\n"
 

@@ -1,80 +1,200 @@
 """Reads a CSV file of labels: a person's own, Label Studio's, or Roboflow's `_classes.csv`."""
 
-import csv
-import io
-from collections.abc import Iterator, Sequence
+import ast
+import json
+import re
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import islice
+from functools import partial
+from typing import NamedTuple
 
-from recil.data.labels.columns import file_column, is_known_heading, read_columns
-from recil.data.labels.matching import PhotoFinder
-from recil.data.labels.row import LabelTable, Row
-from recil.support.errors import InputError
+from recil.data.labels.delimited import SAMPLED_LINES, Cells, Lines, split_cells
+from recil.data.labels.exports import choices_in
+from recil.data.labels.matching import PhotoFinder, path_in
+from recil.data.labels.row import LabelTable, Row, shapes_error
+from recil.data.layout import TRAINING_NAMES, VALIDATION_NAMES, is_photo
+from recil.support.errors import InputError, name_some
 
-_DELIMITERS = ",;\t|"
-_SAMPLED_LINES = 200
+# Each kind of column, with its headings from the most telling on. Spaces and signs are dropped.
+_HEADINGS = {
+    "file": (
+        r"(image|img|photo|bild)?(file|datei)(name|path|pfad)?|image|img|photo|bild|path",
+        r".*id",
+        r".*",
+    ),
+    "class": (
+        r"(class|label|klasse)(name)?|choices?",
+        r"classes|labels|category|kategorie|tags?|part|teil|target",
+        r"(class|label|category)(id|index)",
+    ),
+    "split": (r"split|subset|set|partition|isvalid",),
+    "context": (r"context|kontext",),
+    "session": (r"session(id)?|sitzung",),
+}
+_BOOKKEEPING = (
+    r"(annotation|task)?id|annotator|(created|updated)at|leadtime|agreement|index|unnamed0|"
+)
+_SHAPES = r"[xy](min|max|center|1)|bbox.*|region(shapeattributes)?|segmentation|mask(path|file)?"
+_BOXES = ({"x", "y", "width", "height"}, {"x", "y", "w", "h"})
+_NO_VALUE = r"[-–—?]?|n/?a|nan|null|#n/?[av]|#[a-z/0]+[!?]"  # with a spreadsheet's errors
+_TRUTH = {"0": False, "0.0": False, "false": False, "": False, "1": True, "1.0": True, "true": True}
 
-_Line = tuple[int, list[str]]  # its number, and its cells
+
+class _Columns(NamedTuple):
+    classes_in: Callable[[Cells], tuple[str, ...]]
+    others_in: Callable[[Cells], list[str]]  # the split, the context and the session
+    heading: str = ""
+    is_guess: bool = False
 
 
 def read_csv(name: str, text: str, finder: PhotoFinder) -> LabelTable:
     """Return the table, which has no rows if no column names photos."""
-    delimiter = max(_DELIMITERS, key=lambda one: _likelihood(text, one, finder))
-    lines = list(_lines(text, delimiter))
-    rows = [line for line in lines[:_SAMPLED_LINES] if _names_a_photo(line[1], finder)]
-    if not rows:
+    _, lines = split_cells(text, partial(_photos_named, finder))
+    sample = [line for line in list(lines)[:SAMPLED_LINES] if _names_a_photo(lines[line], finder)]
+    if not sample:
         return LabelTable(name, [])
-    above = [cells for number, cells in lines if number < rows[0][0]]
-    header = _header(above, width=len(rows[0][1]))
-    body = [line for line in lines if line[0] >= rows[0][0] and line[1] != header]
-    file = file_column(name, header, [cells for _, cells in rows], finder)
-    # What has no file is a total or a note.
-    body = [line for line in body if len(line[1]) > 1 or finder.looks_like_a_photo(line[1][0])]
-    body = [line for line in body if line[1][file:] and line[1][file]]
-    _require_width(name, body, len(header))
-    body = [(number, cells + [""] * (len(header) - len(cells))) for number, cells in body]
-    columns = read_columns(name, header, [cells for _, cells in body], file)
-    labelled = [
-        Row(f"line {number} of {name}", one[file], columns.classes_in(one), *columns.others_in(one))
-        for number, one in body
+    first = sample[0]
+    header = _header([lines[line] for line in lines if line < first], width=len(lines[first]))
+    file = _file_column(name, header, [lines[line] for line in sample], finder)
+    body = {}
+    for line, cells in lines.items():
+        # What has no file is a total or a note.
+        has_file = any(cells[file : file + 1]) and (
+            cells[1:] or finder.looks_like_a_photo(cells[0])
+        )
+        if line < first or cells == header or not has_file:
+            continue
+        if any(cells[len(header) :]):
+            raise InputError(
+                f"Line {line} of {name} has more cells than the table has columns.",
+                "Put quotes around a name that holds a comma, and give each photo one class.",
+            )
+        body[line] = cells + [""] * (len(header) - len(cells))
+    columns = _read_columns(name, header, list(body.values()), file)
+    rows = [
+        Row(f"line {line} of {name}", one[file], columns.classes_in(one), *columns.others_in(one))
+        for line, one in body.items()
     ]
-    return LabelTable(name, labelled, columns.heading, columns.is_guess)
+    return LabelTable(name, rows, columns.heading, columns.is_guess)
 
 
-def _lines(text: str, delimiter: str) -> Iterator[_Line]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    for cells in reader:
-        if any(cells := [cell.strip() for cell in cells]):
-            yield reader.line_num, cells
-
-
-def _names_a_photo(cells: Sequence[str], finder: PhotoFinder) -> bool:
+def _names_a_photo(cells: Cells, finder: PhotoFinder) -> bool:
     return len(cells) > 1 and any(map(finder.looks_like_a_photo, cells))
 
 
-def _likelihood(text: str, delimiter: str, finder: PhotoFinder) -> tuple[int, int]:
-    """Rate a delimiter by how many cells it turns into the names of photos that are there."""
-    with suppress(csv.Error):
-        sample = [cells for _, cells in islice(_lines(text, delimiter), _SAMPLED_LINES)]
-        found = sum(any(map(finder.find, cells)) for cells in sample if len(cells) > 1)
-        return found, sum(_names_a_photo(cells, finder) for cells in sample)
-    return 0, 0
+def _photos_named(finder: PhotoFinder, lines: Lines) -> tuple[int, int]:
+    """Count the lines that name a photo which is there, and those that name any photo."""
+    found = sum(any(map(finder.find, cells)) for cells in lines.values() if len(cells) > 1)
+    return found, sum(_names_a_photo(cells, finder) for cells in lines.values())
 
 
-def _header(above: Sequence[list[str]], width: int) -> list[str]:
+def _header(above: Sequence[Cells], width: int) -> Cells:
     """Return the header among the lines above the first photo, or an empty one if there is none."""
+    known = "|".join((_HEADINGS["file"][0], *_HEADINGS["class"]))
 
-    def likelihood(cells: list[str]) -> tuple[int, int]:
-        return sum(map(is_known_heading, cells)), sum(map(bool, cells))
+    def likelihood(cells: Cells) -> tuple[int, int]:
+        return sum(bool(re.fullmatch(known, _word(one))) for one in cells), sum(map(bool, cells))
 
     best = max(reversed(above), key=likelihood, default=[])
     return best if any(likelihood(best)) and len(best) > 1 else [""] * width
 
 
-def _require_width(name: str, body: Sequence[_Line], width: int) -> None:
-    for number, cells in body:
-        if any(cells[width:]):
+def _file_column(name: str, header: Cells, rows: Sequence[Cells], finder: PhotoFinder) -> int:
+    def likelihood(column: int) -> tuple[bool, bool]:
+        cells = [row[column] for row in rows if row[column:]]
+        with_suffix = sum(is_photo(path_in(cell)) for cell in cells)
+        like_photos = sum(map(finder.looks_like_a_photo, cells))
+        return 2 * with_suffix > len(rows), 2 * like_photos > len(rows)
+
+    ratings = [likelihood(column) for column in range(len(header))]
+    best = [column for column, rating in enumerate(ratings) if rating == max(ratings)]
+    return _column(name, header, "file", among=best) or best[0]
+
+
+def _read_columns(name: str, header: Cells, body: Sequence[Cells], file: int) -> _Columns:
+    rest = [column for column in range(len(header)) if column != file]
+    if name.rpartition("/")[2] == "_classes.csv" and _are_flags(rest, body):
+        # Roboflow's headings are all classes, even one that is called `Set`.
+        return _Columns(_flagged(header, rest), lambda cells: [])
+    words = set(map(_word, header))
+    if any(re.fullmatch(_SHAPES, word) for word in words) or any(box <= words for box in _BOXES):
+        raise shapes_error(name)
+    others = [_column(name, header, kind) for kind in ("split", "context", "session")]
+    if others[0] is None:
+        others[0] = next((one for one in rest if _holds_a_split(one, body)), None)
+    is_split_a_flag = others[0] is not None and _word(header[others[0]]) == "isvalid"
+
+    def others_in(cells: Cells) -> list[str]:
+        split, *more = ("" if column is None else _value(cells[column]) for column in others)
+        if is_split_a_flag and split.lower() in _TRUTH:
+            split = "val" if _TRUTH[split.lower()] else "train"
+        return [split, *more]
+
+    free = [
+        column
+        for column in rest
+        if column not in others
+        and not (any(header) and re.fullmatch(_BOOKKEEPING, _word(header[column])))
+        and (header[column] or any(cells[column] for cells in body))
+    ]
+    named = _column(name, header, "class", among=free) if free else None
+    if named is None and len(free) > 1 and any(header) and _are_flags(free, body):
+        return _Columns(_flagged(header, free), others_in, is_guess=True)
+    if named is None and len(free) != 1:
+        raise InputError(
+            f"{name} lists photos, but it is not clear which column has their classes.",
+            "Start it with a line of headings, and call that column `class`.",
+        )
+    own = free[0] if named is None else named
+    is_guess = named is None and "annotationid" not in words  # Label Studio names it freely
+    return _Columns(lambda cells: _classes(name, cells[own]), others_in, header[own], is_guess)
+
+
+def _word(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.casefold())
+
+
+def _column(name: str, header: Cells, kind: str, among: Sequence[int] = ()) -> int | None:
+    for pattern in _HEADINGS[kind]:
+        found = [
+            one for one in among or range(len(header)) if re.fullmatch(pattern, _word(header[one]))
+        ]
+        if len(found) > 1:
             raise InputError(
-                f"Line {number} of {name} has more cells than the table has columns.",
-                "Put quotes around a name that holds a comma, and give each photo one class.",
+                f"{name} has several columns for the {kind}: "
+                f"{name_some([header[one] or f'number {one + 1}' for one in found])}.",
+                f"Give just one of them the heading `{kind}`.",
             )
+        if found:
+            return found[0]
+    return None
+
+
+def _holds_a_split(column: int, body: Sequence[Cells]) -> bool:
+    words = {cells[column].lower() for cells in body} - {""}
+    return len(words) > 1 and words <= {*TRAINING_NAMES, *VALIDATION_NAMES}
+
+
+def _are_flags(columns: Sequence[int], body: Sequence[Cells]) -> bool:
+    return all(cells[one].lower() in _TRUTH for cells in body for one in columns)
+
+
+def _flagged(header: Cells, columns: Sequence[int]) -> Callable[[Cells], tuple[str, ...]]:
+    return lambda cells: tuple(header[one] for one in columns if _TRUTH[cells[one].lower()])
+
+
+def _classes(name: str, cell: str) -> tuple[str, ...]:
+    """Read a cell, in which Label Studio gives choices or shapes as JSON, and pandas a list."""
+    if cell.startswith(('{"', '["', "[{", "['", "[]")):
+        with suppress(ValueError, SyntaxError):
+            return choices_in(name, (ast.literal_eval if cell[1] == "'" else json.loads)(cell))
+    if len(cell.splitlines()) > 1:
+        raise InputError(
+            f"In {name}, the class {cell.splitlines()[0]} goes on over several lines.",
+            "Close the quote that stands before it, or take the line break out.",
+        )
+    return (cell,) if _value(cell) else ()
+
+
+def _value(cell: str) -> str:
+    return "" if re.fullmatch(_NO_VALUE, cell.casefold()) else cell

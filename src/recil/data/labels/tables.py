@@ -5,8 +5,7 @@ from pathlib import Path, PurePosixPath
 from xml.etree.ElementTree import ParseError
 
 from recil.data.labels.csv_table import read_csv
-from recil.data.labels.cvat import read_cvat
-from recil.data.labels.label_studio import read_label_studio
+from recil.data.labels.exports import read_cvat, read_label_studio
 from recil.data.labels.matching import PhotoFinder
 from recil.data.labels.row import LabelTable
 from recil.data.layout import as_text, is_photo

@@ -1,18 +1,18 @@
 """Reads each class's superclass, weight and length from a CSV file that a spreadsheet saved."""
 
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 from unicodedata import normalize
 
+from recil.data.labels.delimited import Lines, split_cells
 from recil.support.errors import InputError, name_some, reason_for
-from recil.workflows.inspect.numbers import Mark, possible_marks, read_number, split_unit
 
-_DELIMITERS = ",;\t|"
+_LINES_UP_TO_HEADER = 30
 _HEADINGS = {
     "superclass": r"super ?(class|category)|ober(klasse|kategorie)",
     "weight": r"weight|mass|gewicht|masse",
@@ -22,8 +22,10 @@ _UNIT = r"( (in )?(m?g|kg|grams?|lbs?|oz|[mc]?m|in|inch|inches))?"
 _DASHES = ("-", "–", "—")
 _NO_VALUE = {"", *_DASHES, "?", "na", "n/a", "#n/a", "#nv", "nan", "null", "none", "unknown"}
 _TOTAL = r"(grand |sub)?totals?:?|sum|summe|gesamt|mean|average"
+Mark = Literal["point", "comma"]
 
-RowsByLine = Mapping[int, Sequence[str]]
+_SIGNS: dict[Mark, tuple[str, str]] = {"point": (".", ","), "comma": (",", ".")}
+_NUMBER_AND_UNIT = re.compile(r"(\+?[\d.,'’\s]*\d(?:[eE][+-]?\d+)?)\s*([^\W\d_]{0,5})")
 
 
 @dataclass(frozen=True)
@@ -47,38 +49,35 @@ class Metadata:
 def read_metadata(path: Path, decimal: Mark | None = None) -> Metadata:
     try:
         text = normalize("NFKC", path.read_text(encoding="utf-8-sig"))
-        tables = {delimiter: _rows(text, delimiter) for delimiter in _DELIMITERS}
+        delimiter, lines = split_cells(text, _likeliest_header)
     except (OSError, UnicodeError, csv.Error) as error:
         cause = "it is not UTF-8 text" if isinstance(error, UnicodeError) else reason_for(error)
         raise InputError(
             f"Cannot read {path}: {cause}.", "Give --metadata a table saved as 'CSV UTF-8'."
         ) from None
-    delimiter, header_line = _find_header(path, tables)
-    header = tables[delimiter][header_line]
-    columns = _columns(path, header)
-    rows = _data_rows(path, tables[delimiter], header_line)
-
-    def cells(kind: str) -> dict[int, str]:
-        filled = {
-            line: row[columns[kind]] for line, row in rows.items() if len(row) > columns[kind]
-        }
-        return {line: cell for line, cell in filled.items() if cell.lower() not in _NO_VALUE}
-
-    numeric = {
-        header[columns[kind]]: cells(kind) for kind in ("weight", "length") if kind in columns
-    }
+    lines = {line: [" ".join(cell.split()) for cell in row] for line, row in lines.items()}
+    fit, _, place = _likeliest_header(lines)
+    if not fit:
+        raise InputError(
+            f"{path} has no column called superclass, weight or length.",
+            "Use those words as headings. A unit may follow, as in: Weight (g).",
+        )
+    header = lines[-place]
+    columns, rows = _columns(path, header), _data_rows(path, lines, -place)
+    cells = {kind: _filled(rows, column) for kind, column in columns.items()}
+    numeric = {header[columns[kind]]: cells[kind] for kind in ("weight", "length") if kind in cells}
     mark = decimal or _decimal_mark(path, numeric, delimiter)
     notes = [
-        f"{path.name} has no column for the {kind}." for kind in _HEADINGS if kind not in columns
+        f"{path.name} has no column for the {kind}." for kind in _HEADINGS if kind not in cells
     ]
     notes += [
-        f"{len(rows) - len(cells(kind))} of its {len(rows)} rows have no {kind}."
-        for kind in columns
-        if len(cells(kind)) < len(rows)
+        f"{len(rows) - len(own)} of its {len(rows)} rows have no {kind}."
+        for kind, own in cells.items()
+        if len(own) < len(rows)
     ]
     return Metadata(
         len(rows),
-        _counted(cells("superclass").values() if "superclass" in columns else ()),
+        _counted(cells.get("superclass", {}).values()),
         [_measure(path, heading, column, mark) for heading, column in numeric.items() if column],
         notes,
     )
@@ -90,10 +89,9 @@ def _counted(names: Iterable[str]) -> Counter[str]:
     return Counter(spellings.setdefault(name.casefold().rstrip("."), name) for name in names)
 
 
-def _rows(text: str, delimiter: str) -> RowsByLine:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    rows = ((reader.line_num, [" ".join(cell.split()) for cell in row]) for row in reader)
-    return {line: row for line, row in rows if any(row)}
+def _filled(rows: Lines, column: int) -> dict[int, str]:
+    cells = {line: row[column] for line, row in rows.items() if len(row) > column}
+    return {line: cell for line, cell in cells.items() if cell.lower() not in _NO_VALUE}
 
 
 def _fit(heading: str, kind: str) -> int:
@@ -104,24 +102,20 @@ def _fit(heading: str, kind: str) -> int:
     return int(bool(re.search(rf"\b({_HEADINGS[kind]})\b", words)))
 
 
-def _find_header(path: Path, tables: Mapping[str, RowsByLine]) -> tuple[str, int]:
-    """Return the delimiter and the number of the line with the most known headings.
+def _likeliest_header(lines: Lines) -> tuple[int, int, int]:
+    """Return the fit, the filled cells and the negated number of the line that fits best.
 
     Ties go to the line with more filled cells, so that a title is not taken for the header.
     """
-
-    def likelihood(place: tuple[str, int]) -> tuple[int, int, int]:
-        row = tables[place[0]][place[1]]
-        fits = [max(_fit(cell, kind) for kind in _HEADINGS) for cell in row]
-        return sum(fits), sum(map(bool, row)) if any(fits) else 0, -place[1]
-
-    places = [(delimiter, line) for delimiter, rows in tables.items() for line in list(rows)[:30]]
-    if not places or not likelihood(best := max(places, key=likelihood))[0]:
-        raise InputError(
-            f"{path} has no column called superclass, weight or length.",
-            "Use those words as headings. A unit may follow, as in: Weight (g).",
+    ratings = [
+        (
+            sum(max(_fit(cell, kind) for kind in _HEADINGS) for cell in row),
+            sum(map(bool, row)),
+            -line,
         )
-    return best
+        for line, row in list(lines.items())[:_LINES_UP_TO_HEADER]
+    ]
+    return max(ratings, default=(0, 0, 0))
 
 
 def _columns(path: Path, header: Sequence[str]) -> dict[str, int]:
@@ -140,7 +134,7 @@ def _columns(path: Path, header: Sequence[str]) -> dict[str, int]:
     return columns
 
 
-def _data_rows(path: Path, table: RowsByLine, header_line: int) -> RowsByLine:
+def _data_rows(path: Path, table: Lines, header_line: int) -> Lines:
     """Return the rows below the header, without totals, units, repeated headers and notes.
 
     A note is a row with only one cell.
@@ -165,20 +159,19 @@ def _data_rows(path: Path, table: RowsByLine, header_line: int) -> RowsByLine:
 
 def _is_unit(cell: str) -> bool:
     """Return whether a cell is a unit, or a dash for a column that has none."""
-    return cell.strip("()[]") in _DASHES or bool(
-        re.fullmatch(_UNIT, " " + cell.strip("()[]").lower())
-    )
+    text = cell.strip("()[]").lower()
+    return text in _DASHES or bool(re.fullmatch(_UNIT, f" {text}"))
 
 
 def _decimal_mark(path: Path, columns: Mapping[str, Mapping[int, str]], delimiter: str) -> Mark:
-    cells = [(line, split_unit(cell)[0]) for one in columns.values() for line, cell in one.items()]
-    marks = possible_marks(text for _, text in cells)
-    if len(marks) == 1:
-        return marks[0]
-    for line, text in cells:
-        readings = {read_number(text, mark) for mark in marks}
+    """Return the mark with which more cells are numbers. Refuse a tie that changes a value."""
+    cells = [(line, _split_unit(cell)[0]) for one in columns.values() for line, cell in one.items()]
+    by_point, by_comma = ([read_number(text, mark) for _, text in cells] for mark in _SIGNS)
+    if by_point.count(None) != by_comma.count(None):
+        return "point" if by_point.count(None) < by_comma.count(None) else "comma"
+    for (line, text), *readings in zip(cells, by_point, by_comma, strict=True):
         # In a comma-separated file, a point is always the decimal mark.
-        if len(readings - {None}) > 1 and (delimiter != "," or "," in text):
+        if len({*readings} - {None}) > 1 and (delimiter != "," or "," in text):
             raise InputError(
                 f"In line {line} of {path}, {text} could have a decimal or a thousands mark.",
                 "Give --decimal point or --decimal comma.",
@@ -189,7 +182,7 @@ def _decimal_mark(path: Path, columns: Mapping[str, Mapping[int, str]], delimite
 def _measure(path: Path, heading: str, cells: Mapping[int, str], mark: Mark) -> Measure:
     values, units = [], set()
     for line, cell in cells.items():
-        text, unit = split_unit(cell)
+        text, unit = _split_unit(cell)
         units.add(unit)
         if (value := read_number(text, mark)) is None:
             raise InputError(
@@ -205,3 +198,20 @@ def _measure(path: Path, heading: str, cells: Mapping[int, str], mark: Mark) -> 
         values.append(value)
     (unit,) = units
     return Measure(f"{heading} ({unit})" if unit else heading, values)
+
+
+def _split_unit(cell: str) -> tuple[str, str]:
+    """Split `1,5 kg` into `1,5` and `kg`. Return any other text whole, with an empty unit."""
+    match = _NUMBER_AND_UNIT.fullmatch(cell)
+    return (match[1], match[2]) if match else (cell, "")
+
+
+def read_number(text: str, mark: Mark) -> float | None:
+    """Return the number, or None. pandas would read a stray `1,5` among decimal points as 15."""
+    decimal, thousands = _SIGNS[mark]
+    whole = rf"\d*|[1-9]\d{{0,2}}(?:[{thousands}'’\s]\d{{3}})+"
+    match = re.fullmatch(rf"\+?({whole})(?:[{decimal}](\d+))?([eE][+-]?\d{{1,2}})?", text)
+    if not match or not (match[1] or match[2]):
+        return None
+    digits = re.sub(r"\D", "", match[1])
+    return float(f"{digits}.{match[2] or 0}{match[3] or ''}")
