@@ -132,7 +132,13 @@ def archive_with(name, system=0):
 @pytest.mark.parametrize("system", [3, 0], ids=["mac", "windows"])
 def test_utf_8_in_an_archive_that_does_not_mark_it(system):
     source = sources.open_source(archive_with("Müller/1.png".encode(), system))
-    assert (source.files(), source.warnings) == (["Müller/1.png"], [])
+    assert source.files() == ["Müller/1.png"]
+    assert not source.warnings
+
+
+def test_a_name_from_unix_is_not_read_as_cp437():
+    source = sources.open_source(archive_with(b"M\xfcller/1.png", system=3))
+    assert source.files() == [os.fsdecode(b"M\xfcller/1.png")]
 
 
 # In cp932, the second byte of 表 is a backslash.

@@ -1,9 +1,8 @@
 """Reads photos from a zip archive."""
 
-import zipfile
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
+from zipfile import ZipFile, ZipInfo
 
 from recil.data.source import Source
 from recil.support.errors import InputError
@@ -22,13 +21,19 @@ class ZipSource(Source):
     def __init__(self, path: Path, encoding: str = "auto") -> None:
         """Open an archive. `encoding` is that of the names that it does not mark as UTF-8."""
         self.name = path.stem
-        self._archive = zipfile.ZipFile(path)
+        try:
+            self._archive = ZipFile(path, metadata_encoding=encoding.replace("auto", "utf-8"))
+        except UnicodeDecodeError as error:
+            if encoding != "auto":
+                raise InputError(
+                    f"The name {error.object!r} in {path} is not in {encoding}.",
+                    f"Give --zip-encoding another, such as {', '.join(_LIKELY_ENCODINGS)}.",
+                ) from None
+            self._archive, encoding = ZipFile(path), "cp437"
+            self.warnings = [_encoding_warning(path, error.object)]
         members = self._archive.infolist()
         _require_within_limits(path, members)
-        unmarked = [name for name in map(_unmarked_name, members) if name and not name.isascii()]
-        if encoding == "auto":
-            encoding, self.warnings = _likeliest_encoding(path, unmarked)
-        self._members = {_member_name(path, member, encoding): member for member in members}
+        self._members = {_member_name(member, encoding): member for member in members}
 
     def files(self) -> list[str]:
         return list(self._members)
@@ -43,44 +48,25 @@ class ZipSource(Source):
         return self._archive.read(self._members[file])
 
 
-def _unmarked_name(member: zipfile.ZipInfo) -> bytes | None:
-    """Return the bytes of a name whose encoding the archive does not state."""
-    # `zipfile` has read them as cp437, which has a character for every byte.
-    return None if member.flag_bits & _UTF8_FLAG else member.orig_filename.encode("cp437")
-
-
-def _likeliest_encoding(path: Path, names: Sequence[bytes]) -> tuple[str, list[str]]:
-    """Return UTF-8 if the names are valid in it. Otherwise return zip's default, and a warning."""
-    with suppress(UnicodeError):
-        b"/".join(names).decode()
-        return "utf-8", []
-    folder = min(names, key=len).rpartition(b"/")[0]
-    example = min(names, key=len) if folder.isascii() else folder
+def _encoding_warning(path: Path, name: bytes) -> str:
+    folder = name.rpartition(b"/")[0]
+    example = name if folder.isascii() else folder
     readings = {one: example.decode(one, "replace") for one in ("cp437", *_LIKELY_ENCODINGS)}
-    others = [f"{one} ({text})" for one, text in readings.items() if "\ufffd" not in text]
-    return "cp437", [
-        f"{path.name} does not state the encoding of its names, so they are read as {others[0]}. "
-        f"If that is garbled, give --zip-encoding, such as {', '.join(others[1:])}."
-    ]
+    used, *others = (f"{one} ({text})" for one, text in readings.items() if "\ufffd" not in text)
+    return (
+        f"{path.name} does not state the encoding of its names, so they are read as {used}. "
+        f"If that is garbled, give --zip-encoding, such as {', '.join(others)}."
+    )
 
 
-def _member_name(path: Path, member: zipfile.ZipInfo, encoding: str) -> str:
-    name = member.filename
-    if content := _unmarked_name(member):
-        if encoding == "cp437" and member.create_system == _MADE_ON_UNIX:  # which never uses it
-            name = content.decode("utf-8", "surrogateescape")
-        else:
-            try:
-                name = content.decode(encoding)
-            except UnicodeError:
-                raise InputError(
-                    f"The name {content!r} in {path} is not in {encoding}.",
-                    f"Give --zip-encoding another, such as {', '.join(_LIKELY_ENCODINGS)}.",
-                ) from None
+def _member_name(member: ZipInfo, encoding: str) -> str:
+    name, is_marked = member.orig_filename, member.flag_bits & _UTF8_FLAG
+    if encoding == "cp437" and member.create_system == _MADE_ON_UNIX and not is_marked:
+        name = name.encode("cp437").decode("utf-8", "surrogateescape")  # Unix never uses cp437
     return name.replace("\\", "/")  # as some Windows tools write it
 
 
-def _require_within_limits(path: Path, members: list[zipfile.ZipInfo]) -> None:
+def _require_within_limits(path: Path, members: list[ZipInfo]) -> None:
     sizes = [member.file_size for member in members]
     for is_fault, fault in (
         (len(members) > _MOST_ARCHIVE_FILES, f"has over {_MOST_ARCHIVE_FILES:,} files"),
