@@ -64,6 +64,7 @@ def _explaining_usage() -> Iterator[None]:
     except click.UsageError as error:
         typed = error.ctx.command_path if error.ctx else "recil"
         cause, remedy = error.format_message(), f"See {typed} --help."
+        # Click's own guesses are too loose: it offers --help for --model.
         if isinstance(error, click.NoSuchOption) and error.ctx:
             known = [name for one in error.ctx.command.params for name in one.opts]
             cause = f"`{typed}` does not take {error.option_name}."

@@ -61,7 +61,7 @@ INVAR100 = Archive(
 def download(archive: Archive, advance: Callable[[int], None]) -> None:
     """Download the archive, resuming any earlier attempt, and verify its checksum.
 
-    The hub's own client is not used, since not all its versions resume after the process ends.
+    `hf_hub_download` is not used, since it deletes what it has fetched when a download breaks.
     """
     with FileLock(archive.path.with_suffix(".lock")):
         if archive.path.exists():
