@@ -164,8 +164,7 @@ class HttpClient:
     def _require_success(self, response: requests.Response, path: str) -> None:
         status = response.status_code
         if status == 200:
-            if path != "/shelly":  # which needs no password, so it does not prove the login
-                self._busy_pause_s, self._was_refused = _FIRST_BUSY_PAUSE_S, False
+            self._busy_pause_s, self._was_refused = _FIRST_BUSY_PAUSE_S, False
             return
         if status == 429:
             self._paused_until_s = time.monotonic() + self._busy_pause_s

@@ -1,6 +1,7 @@
 """Asks the NVIDIA driver about the GPUs, and reads the energy of one."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -49,17 +50,13 @@ def installed_driver() -> Driver | None:
 
 
 def gpu_power_limit_w(uuid: str) -> float | None:
-    try:
-        return pynvml.nvmlDeviceGetEnforcedPowerLimit(_handle(uuid)) / 1000
-    except pynvml.NVMLError:
-        return None
+    limit_mw = _ask(pynvml.nvmlDeviceGetEnforcedPowerLimit, uuid)
+    return None if limit_mw is None else limit_mw / 1000
 
 
 def gpu_busy_percent(uuid: str) -> float | None:
-    try:
-        return pynvml.nvmlDeviceGetUtilizationRates(_handle(uuid)).gpu
-    except pynvml.NVMLError:
-        return None
+    rates = _ask(pynvml.nvmlDeviceGetUtilizationRates, uuid)
+    return None if rates is None else rates.gpu
 
 
 def gpu_is_shared(uuid: str) -> bool:
@@ -67,10 +64,7 @@ def gpu_is_shared(uuid: str) -> bool:
 
     Processes are counted, not identified, since a container's process ids are not the driver's.
     """
-    try:
-        return len(pynvml.nvmlDeviceGetComputeRunningProcesses(_handle(uuid))) > 1
-    except pynvml.NVMLError:
-        return False
+    return len(_ask(pynvml.nvmlDeviceGetComputeRunningProcesses, uuid) or ()) > 1
 
 
 def open_gpu_counter(uuid: str) -> Counter:
@@ -80,7 +74,7 @@ def open_gpu_counter(uuid: str) -> Counter:
     try:
         return _PowerIntegral(uuid)
     except pynvml.NVMLError as error:
-        if _is_mig_slice(uuid):
+        if _ask(pynvml.nvmlDeviceIsMigDeviceHandle, uuid):
             raise MeterError("a MIG slice has no power reading of its own") from None
         raise MeterError(f"the GPU reports neither energy nor power ({error})") from None
 
@@ -94,11 +88,11 @@ def _handle(uuid: str) -> Any:
         return pynvml.nvmlDeviceGetHandleByUUID(uuid.replace("GPU-", "MIG-"))
 
 
-def _is_mig_slice(uuid: str) -> bool:
-    try:
-        return bool(pynvml.nvmlDeviceIsMigDeviceHandle(_handle(uuid)))
-    except pynvml.NVMLError:
-        return False
+def _ask(query: Callable[[Any], Any], uuid: str) -> Any:
+    """Return the driver's answer about a GPU, or None if it has none."""
+    with suppress(pynvml.NVMLError):
+        return query(_handle(uuid))
+    return None
 
 
 class _EnergyCounter(Counter):

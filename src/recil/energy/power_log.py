@@ -34,9 +34,13 @@ class PowerLog:
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        """Read a CSV file, without its header and its failed readings."""
         log = cls()
-        for time_s, *values in _rows(path):
-            log.append(time_s, Reading(*values))
+        for fields in _whole_rows(path):
+            with suppress(ValueError):
+                time_s, *values = (float(field or "nan") for field in fields)
+                if fields[1]:
+                    log.append(time_s, Reading(*values))
         return log
 
     def append(self, time_s: float, reading: Reading) -> None:
@@ -61,23 +65,14 @@ def csv_line(time_s: float, reading: Reading | None) -> str:
 
 def last_attempt_s(path: Path) -> float | None:
     """Return when the meter was last polled, whether or not it answered."""
-    for line in reversed(path.read_bytes().split(b"\n")[:-1] if path.exists() else []):
-        if line.count(b",") == len(COLUMNS) - 1:
-            with suppress(ValueError):
-                return float(line.partition(b",")[0])
+    for fields in _whole_rows(path, step=-1):
+        with suppress(ValueError):
+            return float(fields[0])
     return None
 
 
-def _rows(path: Path) -> Iterator[list[float]]:
-    """Yield the CSV's rows, except the header, failed readings and partly written lines.
-
-    A power cut or a full disk can leave such a line.
-    """
-    if not path.exists():
-        return
-    with path.open("rb") as file:
-        for line in file:
-            fields = line.strip().split(b",")
-            if len(fields) == len(COLUMNS) and fields[1] and line.endswith(b"\n"):
-                with suppress(ValueError):
-                    yield [float(field or "nan") for field in fields]
+def _whole_rows(path: Path, step: int = 1) -> Iterator[list[bytes]]:
+    """Yield a CSV file's rows, except those that a power cut or a full disk has cut short."""
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    rows = (line.strip().split(b",") for line in lines[::step])
+    return (fields for fields in rows if len(fields) == len(COLUMNS))

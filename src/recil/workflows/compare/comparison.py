@@ -10,13 +10,13 @@ import numpy as np
 
 from recil import metric
 from recil.runs.folder import Run
+from recil.runs.headline import why_too_high
 from recil.runs.results import Results
 from recil.support.errors import InputError, name_some
 from recil.support.units import counted
 from recil.workflows.compare.costs import ENERGY, FLOPS, Cost, choose_cost, energy_meaning
 from recil.workflows.compare.evidence import TRAINING, Evidence, evidence_of
-from recil.workflows.compare.front import pareto_front
-from recil.workflows.compare.gaps import accuracy_gap, average_of, cost_gap
+from recil.workflows.compare.gaps import accuracy_gap, average_of, cost_gap, pareto_front
 from recil.workflows.compare.groups import RunGroup, Spread, differing, group_runs
 from recil.workflows.compare.settings import CostSettings
 
@@ -39,10 +39,13 @@ class Comparison:
         return [run for group in self.groups for run in group.runs]
 
     @property
+    def is_synthetic(self) -> bool:
+        return any(run.synthetic_data for run in self.runs)
+
+    @property
     def title(self) -> str:
-        synthetic = any(run.synthetic_data for run in self.runs)
         counts = f"{counted(len(self.groups), 'setting')} in {counted(len(self.runs), 'run')}"
-        return f"{counts} (synthetic data)" if synthetic else counts
+        return f"{counts} (synthetic data)" if self.is_synthetic else counts
 
     @property
     def energy_meaning(self) -> str:
@@ -52,15 +55,17 @@ class Comparison:
     def accuracy_key(self) -> str:
         return self.groups[0].accuracy_key
 
+    def is_upper_bound(self, key: str) -> bool:
+        """Return whether the accuracy `key` of any run is only an upper bound."""
+        return any(why_too_high(run.tasks[-1], key) for run in self.runs)
+
     @cached_property
     def leaders(self) -> list[RunGroup]:
         """The most accurate group, and those that tie with it."""
         best, *others = self.groups
         gaps = ((one, accuracy_gap(best, one)) for one in others)
-        return [
-            best,
-            *(one for one, gap in gaps if gap.size <= min(gap.margin, _WIDEST_TIE_POINTS)),
-        ]
+        tied = [one for one, gap in gaps if gap.size <= min(gap.margin, _WIDEST_TIE_POINTS)]
+        return [best, *tied]
 
     @cached_property
     def recommended(self) -> RunGroup | None:
@@ -68,7 +73,7 @@ class Comparison:
 
         Of costs that are equal within their noise, the more accurate group is taken.
         """
-        if not self.has_one_sequence:
+        if differing_tasks(self.groups):
             return None
         cheapest = min(self.leaders, key=lambda group: self.total(group).mean)
         return next(one for one in self.leaders if not self.costs_more(one, cheapest))
@@ -76,11 +81,6 @@ class Comparison:
     def costs_more(self, group: RunGroup, other: RunGroup) -> bool:
         """Return whether `group` costs more than `other`, beyond the noise of measuring."""
         return cost_gap(group, other, self.cost).is_clear
-
-    @cached_property
-    def has_one_sequence(self) -> bool:
-        """Whether all groups learned the same tasks, so that their accuracies are comparable."""
-        return not differing_tasks(self.groups)
 
     @cached_property
     def front(self) -> list[RunGroup]:

@@ -96,10 +96,7 @@ class Evidence:
         mine, theirs = self.results.recipe, other.results.recipe
         field = "pixels" if framing_of(mine) == framing_of(theirs) else "names"
         # Another class order can leave other classes of the same data unused.
-        has_same_order = (mine.class_order, mine.order_seed) == (
-            theirs.class_order,
-            theirs.order_seed,
-        )
+        has_same_order = len({(one.class_order, one.order_seed) for one in (mine, theirs)}) == 1
         are_complete = self.results.is_complete and other.results.is_complete
         for kind in {*kinds} & self.digests.keys() & other.digests.keys():
             own, others = self.digests[kind], other.digests[kind]

@@ -14,15 +14,16 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from recil import metric
-from recil.runs.headline import photo_noun, why_too_high
+from recil.runs.headline import photo_noun
 from recil.support.plot_style import GREY, LINE_COLOURS, MARKERS, add_legend, new_figure, tidy
 from recil.support.units import fitting_unit
 from recil.workflows.compare.comparison import Comparison, accuracy
-from recil.workflows.compare.costs import ENERGY, FLOPS, TIME, Cost
+from recil.workflows.compare.costs import ENERGY, FLOPS, TIME
 from recil.workflows.compare.groups import RunGroup, Spread
 
 _RING: dict[str, Any] = {"marker": "o", "markersize": 11, "fillstyle": "none", "linestyle": ""}
 _CROSS: dict[str, Any] = {"marker": "x", "markersize": 5, "color": "black", "linestyle": ""}
+_POINT: dict[str, Any] = {"markersize": 9, "linestyle": "", "clip_on": False, "zorder": 3}
 
 Series = Callable[[RunGroup], Sequence[Spread]]
 
@@ -36,7 +37,9 @@ class Chart:
 
 def charts(comparison: Comparison) -> dict[str, Chart]:
     """Return the charts for which some setting has data, keyed by name."""
-    listed = [Chart("front", *_front(comparison)), *_curves(comparison)]
+    source = f" ({comparison.energy_meaning})" if comparison.cost.name == "energy" else ""
+    title = f"Pareto front of accuracy and {comparison.cost.title}{source}"
+    listed = [Chart("front", title, partial(_draw_front, comparison)), *_curves(comparison)]
     return {chart.name: chart for chart in listed}
 
 
@@ -45,9 +48,8 @@ def draw(comparison: Comparison, shown: Sequence[Chart]) -> Figure:
     labels = [group.label for group in comparison.groups]
     width_in = 1.2 + 4.4 * len(shown)
     columns = max(1, int(width_in * 11 / (max(12, *map(len, labels)) + 6)))
-    synthetic = any(run.synthetic_data for run in comparison.runs)
     height_in = 3.9 + 0.22 * (len(labels) + 2) / columns
-    figure = new_figure("Synthetic data" if synthetic else "", width_in, height_in)
+    figure = new_figure("Synthetic data" if comparison.is_synthetic else "", width_in, height_in)
     keys: dict[str, Any] = {}
     for chart, axes in zip(shown, figure.subplots(1, len(shown), squeeze=False)[0], strict=True):
         axes.set_title(fill(chart.title, 52), fontsize=11)
@@ -63,23 +65,19 @@ def draw(comparison: Comparison, shown: Sequence[Chart]) -> Figure:
 
 
 def _curves(comparison: Comparison) -> Iterator[Chart]:
-    def series_of(key: str) -> Series:
-        return lambda group: group.series(key)
-
-    meaning = comparison.energy_meaning
-    percent, megabytes = {"%": 1.0}, {"MB": 1.0}
+    meaning, percent = comparison.energy_meaning, {"%": 1.0}
     key, title = comparison.accuracy_key, _accuracy_title(comparison, metric.ACCURACY_TOP1)
-    validation = [("accuracy-validation", title, series_of(metric.ACCURACY_TOP1), percent)]
+    validation = [("accuracy-validation", title, _by_task(metric.ACCURACY_TOP1), percent)]
     for name, title, series, units in (
-        ("accuracy", _accuracy_title(comparison, key), series_of(key), percent),
+        ("accuracy", _accuracy_title(comparison, key), _by_task(key), percent),
         *(validation if key == metric.ACCURACY_TEST else []),
-        ("accuracy-old", "Accuracy on old classes", series_of(metric.ACCURACY_OLD), percent),
-        ("accuracy-new", "Accuracy on new classes", series_of(metric.ACCURACY_NEW), percent),
-        ("energy", f"Net energy per task ({meaning})", series_of(ENERGY.key), ENERGY.units),
-        ("energy-summed", f"Net energy, summed ({meaning})", _summed(ENERGY), ENERGY.units),
-        ("time", "Training time per task", series_of(TIME.key), TIME.units),
-        ("flops", "Training FLOPs per task", series_of(FLOPS.key), FLOPS.units),
-        ("size", "ONNX model size", series_of(metric.MODEL_ONNX_MB), megabytes),
+        ("accuracy-old", "Accuracy on old classes", _by_task(metric.ACCURACY_OLD), percent),
+        ("accuracy-new", "Accuracy on new classes", _by_task(metric.ACCURACY_NEW), percent),
+        ("energy", f"Net energy per task ({meaning})", _by_task(ENERGY.key), ENERGY.units),
+        ("energy-summed", f"Net energy, summed ({meaning})", _summed_energy, ENERGY.units),
+        ("time", "Training time per task", _by_task(TIME.key), TIME.units),
+        ("flops", "Training FLOPs per task", _by_task(FLOPS.key), FLOPS.units),
+        ("size", "ONNX model size", _by_task(metric.MODEL_ONNX_MB), {"MB": 1.0}),
     ):
         means = np.array([point.mean for one in comparison.groups for point in series(one)])
         if np.isfinite(means).any():
@@ -89,15 +87,17 @@ def _curves(comparison: Comparison) -> Iterator[Chart]:
 
 
 def _accuracy_title(comparison: Comparison, key: str) -> str:
-    is_bound = any(why_too_high(run.tasks[-1], key) for run in comparison.runs)
-    return f"Accuracy on the {photo_noun(key)}s" + (", an upper bound" if is_bound else "")
+    bound = ", an upper bound" if comparison.is_upper_bound(key) else ""
+    return f"Accuracy on the {photo_noun(key)}s{bound}"
 
 
-def _summed(cost: Cost) -> Series:
-    def so_far(group: RunGroup, task: int) -> Spread:
-        return group.spread(partial(cost.total, tasks=task + 1)) or Spread(np.nan)
+def _by_task(key: str) -> Series:
+    return lambda group: group.series(key)
 
-    return lambda group: [so_far(group, task) for task in range(len(group.increments))]
+
+def _summed_energy(group: RunGroup) -> list[Spread]:
+    totals = (partial(ENERGY.total, tasks=task + 1) for task in range(len(group.increments)))
+    return [group.spread(total) or Spread(np.nan) for total in totals]
 
 
 def _draw_curves(
@@ -127,37 +127,22 @@ def _draw_curves(
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
-def _front(comparison: Comparison) -> tuple[str, Callable[[Axes], None]]:
-    cost = comparison.cost
-    unit, size = fitting_unit(
-        max(comparison.total(one).mean for one in comparison.groups), cost.units
-    )
-
+def _draw_front(comparison: Comparison, axes: Axes) -> None:
+    cost, front = comparison.cost, comparison.front
+    highest = max(comparison.total(group).mean for group in comparison.groups)
+    unit, size = fitting_unit(highest, cost.units)
+    totals = [comparison.total(group).mean / size for group in front]
+    means = [accuracy(group).mean for group in front]
+    axes.step(totals, means, where="post", color=GREY, linestyle="--", linewidth=1)
+    for group, style in _styled(comparison):
+        total, average = comparison.total(group), accuracy(group)
+        spread_x = total.sd and total.sd / size
+        axes.errorbar(total.mean / size, average.mean, average.sd, spread_x, **style | _POINT)
     kind = "test" if comparison.accuracy_key == metric.ACCURACY_TEST else "validation"
-
-    def draw_front(axes: Axes) -> None:
-        front = comparison.front
-        totals = [comparison.total(group).mean / size for group in front]
-        means = [accuracy(group).mean for group in front]
-        axes.step(totals, means, where="post", color=GREY, linestyle="--", linewidth=1)
-        for group, style in _styled(comparison):
-            total, average = comparison.total(group), accuracy(group)
-            spread_x = total.sd and total.sd / size
-            point: dict[str, Any] = {
-                **style,
-                "markersize": 9,
-                "linestyle": "",
-                "clip_on": False,
-                "zorder": 3,
-            }
-            axes.errorbar(total.mean / size, average.mean, average.sd, spread_x, **point)
-        axes.set(xlabel=f"{cost.title}, {unit}", ylabel=f"average {kind} accuracy, %")
-        axes.margins(0.1)
-        reach = axes.dataLim.x1 or 1  # margins are relative to the data's range, not to the axis's
-        axes.set_xlim(min(0, axes.dataLim.x0) - 0.04 * reach, 1.08 * reach)
-
-    source = f" ({comparison.energy_meaning})" if cost.name == "energy" else ""
-    return f"Pareto front of accuracy and {cost.title}{source}", draw_front
+    axes.set(xlabel=f"{cost.title}, {unit}", ylabel=f"average {kind} accuracy, %")
+    axes.margins(0.1)
+    reach = axes.dataLim.x1 or 1  # margins are relative to the data's range, not to the axis's
+    axes.set_xlim(min(0, axes.dataLim.x0) - 0.04 * reach, 1.08 * reach)
 
 
 def _styled(comparison: Comparison) -> Iterator[tuple[RunGroup, dict[str, Any]]]:

@@ -14,6 +14,7 @@ from recil.workflows.compare.gaps import accuracy_gap
 from recil.workflows.compare.groups import RunGroup
 
 SYNTHETIC = "The data is synthetic, so this says nothing about real photos."
+UPPER_BOUND = "an upper bound: new photos may score far lower"
 _LEAST_SHARE_FOR_NEW_CLASSES = 1 / 3
 # Another seed seldom moves an average accuracy by more than this.
 _SEED_POINTS = 5
@@ -23,29 +24,24 @@ def finding(comparison: Comparison) -> list[str]:
     """Return the sentences of a comparison's conclusion, the recommendation first."""
     groups = comparison.groups
     sentences = [recommendation(comparison), *filter(None, [too_high_warning(groups)])]
-    sentences += reasons(comparison)
+    sentences += _reasons(comparison)
     if comparison.cost.name == "energy":
         sentences += [f"Energy is {comparison.energy_meaning}.", *_bills(comparison)]
-    if any(run.synthetic_data for run in comparison.runs):
+    if comparison.is_synthetic:
         sentences.append(SYNTHETIC)
     return sentences
 
 
 def recommendation(comparison: Comparison) -> str:
     if (chosen := comparison.recommended) is None:
-        bound = (
-            ", and their accuracies are upper bounds" if too_high_warning(comparison.groups) else ""
-        )
+        is_bound = too_high_warning(comparison.groups)
+        bound = ", and their accuracies are upper bounds" if is_bound else ""
         return f"These runs differ in their tasks or photos, so there is no best setting{bound}."
     key = chosen.accuracy_key
     last = chosen.last_accuracy(key)
     figure = last.in_words(photo_noun(key)) if last else percent(chosen.series(key)[-1].mean)
     subject = chosen.name if len(comparison.groups) == 1 else f"Choose {chosen.name}. It"
-    bound = (
-        ", which is an upper bound: new photos may score far lower"
-        if too_high_warning([chosen])
-        else ""
-    )
+    bound = f", which is {UPPER_BOUND}" if too_high_warning([chosen]) else ""
     sentences = [f"{subject} ends at {figure}{bound}.", untested_warning(chosen)]
     if key != metric.ACCURACY_TEST and (tested := chosen.last_accuracy(metric.ACCURACY_TEST)):
         sentences.append(f"On the test photos it has {tested.brief()}.")
@@ -54,9 +50,8 @@ def recommendation(comparison: Comparison) -> str:
 
 def untested_warning(group: RunGroup) -> str | None:
     """Return a warning if the photos that the group is scored on lack some of its classes."""
-    warnings = (
-        coverage_warning(run.tasks[-1], group.accuracy_key) for run in group.runs if run.tasks
-    )
+    tasks = [run.tasks[-1] for run in group.runs if run.tasks]
+    warnings = (coverage_warning(task, group.accuracy_key) for task in tasks)
     return next(filter(None, warnings), None)
 
 
@@ -67,7 +62,7 @@ def too_high_warning(groups: Sequence[RunGroup]) -> str | None:
     return next(filter(None, warnings), None)
 
 
-def reasons(comparison: Comparison) -> list[str]:
+def _reasons(comparison: Comparison) -> list[str]:
     """Return the sentences that weigh the settings against each other."""
     groups, chosen = comparison.groups, comparison.recommended
     if chosen is None or len(groups) == 1:
@@ -75,8 +70,7 @@ def reasons(comparison: Comparison) -> list[str]:
     else:
         sentences = [
             *_most_accurate(comparison, chosen),
-            *_cheaper(comparison, chosen),
-            *_beaten(comparison, chosen),
+            *_less_accurate(comparison, chosen),
             *one_seed_warning(comparison),
         ]
     return [*sentences, *_neglecting_new_classes(comparison)]
@@ -104,12 +98,9 @@ def _most_accurate(comparison: Comparison, chosen: RunGroup) -> Iterator[str]:
     best, *tied = comparison.leaders
     if not tied:
         second = comparison.groups[1]
-        is_proven = all(accuracy_gap(best, one).is_clear for one in comparison.groups[1:])
-        lead = (
-            "wins on accuracy"
-            if is_proven
-            else "is far ahead, though the photos are too few or too alike to prove it"
-        )
+        lead = "is far ahead, though the photos are too few or too alike to prove it"
+        if all(accuracy_gap(best, one).is_clear for one in comparison.groups[1:]):
+            lead = "wins on accuracy"
         yield f"{best.name} {lead}: it {_figures(comparison, best)}."
         yield f"It leads {second.name} by {_points(best, second)}."
         return
@@ -125,10 +116,10 @@ def _most_accurate(comparison: Comparison, chosen: RunGroup) -> Iterator[str]:
     yield f"{chosen.name} {why}: it {_figures(comparison, chosen)}."
 
 
-def _cheaper(comparison: Comparison, chosen: RunGroup) -> Iterator[str]:
-    """Offer the settings on the Pareto front that save something, at a loss of accuracy."""
-    cheaper = [one for one in comparison.front if comparison.costs_more(chosen, one)]
-    for group in reversed(cheaper):
+def _less_accurate(comparison: Comparison, chosen: RunGroup) -> Iterator[str]:
+    """Offer the settings on the Pareto front that save something, and name the others."""
+    offered = [one for one in comparison.front if comparison.costs_more(chosen, one)]
+    for group in reversed(offered):
         share = comparison.total(group).mean / comparison.total(chosen).mean
         points = accuracy(chosen).mean - accuracy(group).mean
         saving = f"{share:.0%} of {chosen.name}'s {comparison.cost.title}"
@@ -136,20 +127,13 @@ def _cheaper(comparison: Comparison, chosen: RunGroup) -> Iterator[str]:
             f"{group.name} averages {accuracy(group).spelled(percent)}, {points:.1f} points less, "
             f"for {saving} ({_cost(comparison, group)})."
         )
-
-
-def _beaten(comparison: Comparison, chosen: RunGroup) -> Iterator[str]:
-    """Name the less accurate settings that save nothing."""
-    offered = [one for one in comparison.front if comparison.costs_more(chosen, one)]
     rest = [one for one in comparison.groups if one not in (*comparison.leaders, *offered)]
     dearer = [one for one in rest if comparison.costs_more(one, chosen)]
     cheaper = [one for one in rest if comparison.costs_more(chosen, one)]
+    level = [one for one in rest if one not in (*dearer, *cheaper)]
     for words, groups in (
         ("Less accurate, and dearer", dearer),
-        (
-            "Less accurate, at a cost that is the same within the noise",
-            [one for one in rest if one not in (*dearer, *cheaper)],
-        ),
+        ("Less accurate, at a cost that is the same within the noise", level),
         (f"Cheaper than {chosen.name}, but behind another cheap setting", cheaper),
     ):
         if groups:

@@ -1,11 +1,11 @@
-"""Tells a real gap between two settings from a tie, in accuracy and in cost."""
+"""Decides which settings really beat others: by a gap beyond chance, or on the Pareto front."""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from fractions import Fraction
 from statistics import fmean
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from recil import metric
 from recil.runs.accuracy import Accuracy
@@ -15,6 +15,8 @@ from recil.support.uncertainty import paired_margin, repeats_margin
 from recil.workflows.compare.costs import Cost
 from recil.workflows.compare.evidence import Share
 from recil.workflows.compare.groups import RunGroup
+
+Choice = TypeVar("Choice")
 
 
 class Gap(NamedTuple):
@@ -81,3 +83,16 @@ def _on_the_fewest_photos(task: TaskRecord, key: str) -> Accuracy:
     share = Fraction(task.metrics[key] / 100).limit_denominator(10**5)
     photos = max(share.denominator, int(task.metrics[metric.DATA_CLASSES]))
     return accuracy_of_count(task.metrics[key], photos)
+
+
+def pareto_front(
+    options: Iterable[Choice], cost_and_merit: Callable[[Choice], tuple[float, float]]
+) -> list[Choice]:
+    """Return the options on the Pareto front, cheapest first. Of equal options, keep the first."""
+    scored = [(*cost_and_merit(option), option) for option in options]
+    front, best = [], -math.inf
+    for _, merit, option in sorted(scored, key=lambda one: (one[0], -one[1])):
+        if merit > best:
+            front.append(option)
+            best = merit
+    return front

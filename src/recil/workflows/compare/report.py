@@ -10,7 +10,6 @@ from recil.support.page import embedded, write_page
 from recil.support.plot_style import save
 from recil.support.tables import write_csv
 from recil.workflows.compare import tables
-from recil.workflows.compare.columns import columns
 from recil.workflows.compare.comparison import Comparison
 from recil.workflows.compare.decision import decide
 from recil.workflows.compare.figures import Chart, charts, draw
@@ -74,7 +73,7 @@ def _write_page(comparison: Comparison, drawn: dict[str, Chart], folder: Path) -
         overview=tables.overview_table(comparison),
         topics={
             topic: tables.figure_table(comparison, shown)
-            for topic, shown in columns(comparison).items()
+            for topic, shown in tables.columns(comparison).items()
         },
         runs=tables.runs_table(comparison),
         shared=tables.shared_settings(comparison),

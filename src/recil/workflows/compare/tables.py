@@ -1,21 +1,29 @@
 """Builds a comparison's tables, which the terminal, the report and the CSV files share."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 from recil import metric
+from recil.runs.accuracy import Accuracy
+from recil.runs.net_energy import TOO_SMALL, of_a_prediction
 from recil.runs.results import Results
+from recil.support import units
 from recil.support.tables import Table
-from recil.workflows.compare.columns import Column, columns
 from recil.workflows.compare.comparison import Comparison
-from recil.workflows.compare.costs import machines
+from recil.workflows.compare.costs import ENERGY, FLOPS, TIME, machines, with_use
 from recil.workflows.compare.finding import too_high_warning
 from recil.workflows.compare.groups import (
     SEED_AND_ORDER_SETTINGS,
+    RunGroup,
+    Spread,
     differing,
     settings_of,
 )
 
+_Spelling = Callable[[float], str] | Mapping[str, float]  # a function, or units to choose one from
+_EvidenceOf = Callable[[RunGroup, str], Accuracy | None]
 _OVERVIEW = (
     "energy_net_kwh",
     "energy_with_use_kwh",
@@ -25,6 +33,134 @@ _OVERVIEW = (
     "flops_train",
     "last_model_onnx_mb",
 )
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str  # the heading in the CSV file
+    heading: str
+    spell: _Spelling
+    figure: Callable[[RunGroup], Spread | None]
+    evidence: Callable[[RunGroup], Accuracy | None] = lambda group: None
+    is_too_small: Callable[[Results], bool] = lambda run: False
+
+    def texts(self, groups: Sequence[RunGroup]) -> list[str]:
+        figures, spell = list(map(self.figure, groups)), self.spell
+        if not callable(spell):
+            spell = units.one_unit([one.mean for one in figures if one], spell)
+        texts = []
+        for group, figure in zip(groups, figures, strict=True):
+            text = figure.spelled(spell) if figure else "–"
+            if figure and all(map(self.is_too_small, group.runs)):
+                text = TOO_SMALL
+            if evidence := self.evidence(group):
+                text += f"\n{evidence.span}\n{units.counted(evidence.photos, 'photo')}"
+            texts.append(text)
+        return texts
+
+
+def columns(comparison: Comparison) -> dict[str, list[Column]]:
+    """Return the columns of each topic, without those for which no group has a value."""
+    per_prediction = _summary(
+        metric.SUMMARY_INFERENCE_J, "Net energy per prediction", units.JOULE_UNITS
+    )
+    topics = {
+        "accuracy": _accuracy_columns(comparison),
+        "cost": _cost_columns(comparison),
+        "model": [
+            _last(metric.MODEL_ONNX_MB, "ONNX model", {"MB": 1}),
+            _last(metric.FLOPS_INFERENCE, "FLOPs per prediction", units.FLOP_UNITS),
+            _last(metric.MODEL_LATENCY_MS, "Latency", {"ms": 1}),
+            replace(per_prediction, is_too_small=_prediction_is_too_small),
+        ],
+        "joint": [
+            _against_joint(comparison, "accuracy", "Accuracy", metric.ACCURACY_TOP1),
+            _against_joint(comparison, "energy", "Net energy", ENERGY.key),
+            _against_joint(comparison, "time", "Time", TIME.key),
+            _against_joint(comparison, "flops", "FLOPs", FLOPS.key),
+        ],
+    }
+    return {
+        topic: [column for column in listed if any(map(column.figure, comparison.groups))]
+        for topic, listed in topics.items()
+    }
+
+
+def _accuracy_columns(comparison: Comparison) -> list[Column]:
+    last_keys = {key for run in comparison.runs for key in run.tasks[-1].metrics}
+    contexts = sorted(key for key in last_keys if key.startswith(metric.ACCURACY_CONTEXT))
+    top1, test = metric.ACCURACY_TOP1, metric.ACCURACY_TEST
+
+    def overall(summary_key: str, key: str, heading: str, evidence: _EvidenceOf) -> Column:
+        heading += ", upper bound" if comparison.is_upper_bound(key) else ""
+        column = _summary(summary_key, heading, units.percent)
+        return replace(column, evidence=lambda group: evidence(group, key))
+
+    def last(key: str, heading: str) -> Column:
+        column = _last(key, heading, units.percent)
+        return replace(column, evidence=lambda group: group.last_accuracy(key))
+
+    return [
+        overall(metric.SUMMARY_TEST_AVG, test, "Average test accuracy", RunGroup.average_accuracy),
+        overall(metric.SUMMARY_TEST_LAST, test, "Last test accuracy", RunGroup.last_accuracy),
+        overall(metric.SUMMARY_ACCURACY_AVG, top1, "Average accuracy", RunGroup.average_accuracy),
+        overall(metric.SUMMARY_ACCURACY_LAST, top1, "Last accuracy", RunGroup.last_accuracy),
+        last(metric.ACCURACY_OLD, "Last, old classes"),
+        last(metric.ACCURACY_NEW, "Last, new classes"),
+        _summary(metric.SUMMARY_ACCURACY_AUC, "Area under the curve", units.percent),
+        _summary(metric.SUMMARY_FORGETTING, "Forgetting, points", lambda points: f"{points:.1f}"),
+        *(last(key, f"Last, {key.removeprefix(metric.ACCURACY_CONTEXT)}") for key in contexts),
+    ]
+
+
+def _cost_columns(comparison: Comparison) -> list[Column]:
+    settings, energy = comparison.settings, with_use(ENERGY, comparison.settings)
+
+    def at_rate(name: str, heading: str, spell: _Spelling, per_kwh: float | None) -> Column:
+        def figure(run: Results) -> float | None:
+            kwh = energy.total(run)
+            return None if kwh is None or per_kwh is None else kwh * per_kwh
+
+        column = Column(name, heading, spell, lambda group: group.spread(figure))
+        return replace(column, is_too_small=energy.is_too_small)
+
+    money = partial(units.money, currency=settings.currency)
+    in_energy, use = units.ENERGY_UNITS, "use"
+    if len(task_counts := {len(run.tasks) for run in comparison.runs}) == 1:
+        use = f"{task_counts.pop() * settings.days_per_task:,.10g} days of use"
+    if_used = 1 if settings.predictions_per_day else None
+    net = _summary(metric.SUMMARY_ENERGY_NET_KWH, "Net energy", in_energy)
+    return [
+        replace(net, is_too_small=ENERGY.is_too_small),
+        _summary(metric.SUMMARY_ENERGY_JOBS_KWH, "Net energy of the whole job", in_energy),
+        _summary(metric.SUMMARY_ENERGY_GROSS_KWH, "Gross energy", in_energy),
+        at_rate("energy_with_use_kwh", f"Net energy with {use}", in_energy, if_used),
+        at_rate("money", "Money", money, settings.price_per_kwh),
+        at_rate("co2_g", "CO₂", units.MASS_UNITS, settings.co2_g_per_kwh),
+        _summary(metric.SUMMARY_TIME_TRAIN_S, "Training time", units.TIME_UNITS),
+        _summary(metric.SUMMARY_FLOPS_TRAIN, "Training FLOPs", units.FLOP_UNITS),
+    ]
+
+
+def _prediction_is_too_small(run: Results) -> bool:
+    each = of_a_prediction(run.inference)
+    return each is not None and each.is_too_small
+
+
+def _summary(key: str, heading: str, spell: _Spelling) -> Column:
+    return Column(key.removeprefix("summary/"), heading, spell, lambda group: group.summary(key))
+
+
+def _last(key: str, heading: str, spell: _Spelling) -> Column:
+    return Column(f"last_{key.replace('/', '_')}", heading, spell, lambda group: group.at(-1, key))
+
+
+def _against_joint(comparison: Comparison, name: str, heading: str, key: str) -> Column:
+    def figure(group: RunGroup) -> Spread | None:
+        share = comparison.area_against_joint(group, key)
+        return None if share is None else Spread(share)
+
+    return Column(f"{name}_area_percent_of_joint", heading, units.percent, figure)
 
 
 def figure_table(comparison: Comparison, shown: Sequence[Column]) -> Table:

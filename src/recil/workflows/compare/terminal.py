@@ -16,7 +16,7 @@ def print_report(report: Report) -> None:
         say(f"The runs differ in: {', '.join(names)}")
     say("\n" + "\n".join(finding(comparison)))
     if decision := decide(comparison):
-        say(f"Cost a year: {decision.yearly.figure}. {' '.join(decision.yearly.details)}")
+        say(str(decision.yearly))
     for caveat in comparison.caveats:
         log.warning(caveat)
     say(f"Report (its CSV tables and figures are in the same folder): {report.page}")

@@ -6,7 +6,7 @@ from recil.runs import net_energy
 from recil.runs.headline import upper_bound_warning
 from recil.support.console import print_table, say
 from recil.support.tables import Table
-from recil.workflows.contexts.matrix import ContextMatrix
+from recil.workflows.contexts.contexts import ContextMatrix
 
 
 def print_context_matrix(matrix: ContextMatrix) -> None:

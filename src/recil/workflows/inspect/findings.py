@@ -13,9 +13,8 @@ from recil.data.sessions import HOW_TO_GET_A_REAL_FIGURE, one_session_cause
 from recil.support.errors import name_some
 from recil.support.units import counted
 from recil.workflows.inspect.class_map import ClassMap
-from recil.workflows.inspect.duplicates import Duplicate
+from recil.workflows.inspect.flaws import BLURRED, BRIGHT, DARK, Duplicate, Flaw
 from recil.workflows.inspect.metadata import Metadata
-from recil.workflows.inspect.quality import BLURRED, BRIGHT, DARK, Flaw
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,11 @@
 """Runs each check of `recil inspect` on a data set, and writes the page."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from recil.config.paths import anchor_paths, is_page
 from recil.data.decoding import Framing
@@ -32,18 +31,15 @@ from recil.support.outputs import claim_for_output
 from recil.support.progress import reporting_progress
 from recil.training.device import choose_device, explaining_memory, start_device
 from recil.workflows.inspect.class_map import LEAST_CLASSES, ClassMap, map_classes, sample
-from recil.workflows.inspect.duplicates import find_duplicates
 from recil.workflows.inspect.findings import Inspection
+from recil.workflows.inspect.flaws import Pixels, find_duplicates, find_flaws
 from recil.workflows.inspect.metadata import read_metadata
 from recil.workflows.inspect.page import write_inspection
-from recil.workflows.inspect.quality import Flaw, find_flaws, measure_quality
 from recil.workflows.inspect.settings import InspectSettings
 
 _PAGE = "inspection.html"
 _BATCH = 16
 _SHOWN_SQUARES = 10
-
-Pixels = Mapping[str, NDArray[np.uint8]]  # keyed by file name
 
 
 @using_pixels()
@@ -82,7 +78,7 @@ def inspect_data(name: str | Path, settings: InspectSettings) -> Inspection:
         unreadable=faults,
         warnings=warnings,
         duplicates=find_duplicates(photos, thumbnails),
-        flaws=_flaws(photos, pixels),
+        flaws=find_flaws(photos, pixels),
         class_map=_class_map(backbone, photos, pixels, settings) if backbone else None,
         metadata=metadata,
         class_origin=layout.origin,
@@ -128,15 +124,6 @@ def _decode(
     squares = open_store(framing).pixels()
     pixels = {file: squares[entry.row] for file, entry in stored.items()}
     return with_digests(photos, stored), pixels, faults
-
-
-def _flaws(photos: Sequence[Photo], pixels: Pixels) -> list[Flaw]:
-    qualities = []
-    with reporting_progress("Checking sharpness and exposure", len(photos)) as bar:
-        for photo in photos:
-            qualities.append(measure_quality(pixels[photo.file]))
-            bar.advance(1)
-    return find_flaws(photos, qualities)
 
 
 @torch.no_grad()

@@ -16,10 +16,10 @@ from recil.workflows.compare.comparison import (
     with_known_accuracy,
 )
 from recil.workflows.compare.costs import Cost, choose_cost
+from recil.workflows.compare.decision import HOW_TO_TRY
 from recil.workflows.compare.evidence import Evidence, evidence_of
-from recil.workflows.compare.front import pareto_front
+from recil.workflows.compare.gaps import pareto_front
 from recil.workflows.compare.groups import RunGroup, group_runs, seed_and_order
-from recil.workflows.compare.retraining import HOW_TO_TRY
 from recil.workflows.plan import search
 from recil.workflows.plan.schedule import Retraining, standing_rules
 from recil.workflows.plan.segments import Segments, segments_of
@@ -83,9 +83,8 @@ def _usable_groups(runs: Sequence[Evidence], caveats: list[str]) -> list[RunGrou
     unfinished = [one for one in groups if not any(run.is_complete for run in one.runs)]
     if names := [run.name for group in unfinished for run in group.runs]:
         caveats.append(f"Left out, as no run of their setting has finished: {name_some(names)}.")
-        groups = group_runs(
-            [run for run in runs if run.results.name not in names], ("joint_update",)
-        )
+        others = [run for run in runs if run.results.name not in names]
+        groups = group_runs(others, ignoring=("joint_update",))
     if names := differing_tasks(groups):
         raise InputError(
             f"The runs differ in {', '.join(names)}, so their tasks differ too.",

@@ -6,15 +6,29 @@ from pathlib import Path
 from recil.runs.tracking.collect import collect_runs
 from recil.support.errors import InputError, writing_to
 from recil.support.outputs import claim_for_output
+from recil.support.page import embedded, write_page
 from recil.support.plot_style import save
 from recil.support.tables import write_csv
+from recil.workflows.compare.costs import ENERGY
+from recil.workflows.compare.decision import (
+    HOW_TO_TRY,
+    ORDER_FREE,
+    Decision,
+    is_order_free,
+    main_caveat,
+    ranges,
+    yearly_cost,
+)
+from recil.workflows.plan import wording
 from recil.workflows.plan.choice import RetrainingPlan, make_plan
+from recil.workflows.plan.command import command_for
 from recil.workflows.plan.figures import draw_plan
-from recil.workflows.plan.page import PAGE, write_plan_page
+from recil.workflows.plan.schedule import Retraining
+from recil.workflows.plan.segments import segments_of
 from recil.workflows.plan.settings import PlanSettings
-from recil.workflows.plan.wording import plan_records
 
 _TABLE, _FIGURES = "plan.csv", ("plan.png", "plan.pdf")
+PAGE = "plan.html"
 
 
 def plan_from_runs(names: Sequence[str | Path], settings: PlanSettings) -> RetrainingPlan:
@@ -27,8 +41,58 @@ def plan_from_runs(names: Sequence[str | Path], settings: PlanSettings) -> Retra
     if folder := settings.out:
         claim_for_output(folder, [PAGE, _TABLE, *_FIGURES])
         with writing_to(folder):
-            write_csv(folder / _TABLE, plan_records(plan))
+            write_csv(folder / _TABLE, wording.plan_records(plan))
             for name in _FIGURES:
                 save(draw_plan(plan), folder / name)
-            write_plan_page(plan, folder / _FIGURES[0])
+            _write_page(plan, folder / _FIGURES[0])
     return plan
+
+
+def decide(plan: RetrainingPlan) -> Decision:
+    schedule = wording.chosen(plan)
+    group = schedule.segments.group
+    finished = [one for one in group.evidence if one.results.is_complete]
+    task_kwh = None
+    if all(ENERGY.total(one.results) is not None for one in finished):
+        task_kwh = schedule.along(segments_of(group, ENERGY).cost).tolist()
+    # The last model depends only on the last joint task, so such a run has the plan's own.
+    alike = [
+        one
+        for one in finished
+        if max(task.task for task in one.results.tasks if task.kind == "joint")
+        == schedule.starts[-1]
+    ]
+    return Decision(
+        yearly_cost([one.results for one in finished], task_kwh, plan.settings),
+        _retraining(schedule),
+        (alike or finished)[0],
+        main_caveat(group, wording.warnings(plan), plan.caveats),
+    )
+
+
+def _write_page(plan: RetrainingPlan, figure: Path) -> None:
+    """Write the page beside `figure`, which it shows."""
+    answers = wording.answers(plan)
+    write_page(
+        figure.with_name(PAGE),
+        "workflows/plan/page.html",
+        verdict=wording.verdict(plan),
+        decision=decide(plan),
+        caveats=[*wording.warnings(plan), *plan.caveats],
+        figure=embedded(figure.read_bytes(), "png"),
+        answers=wording.answers_table(plan) if answers else None,
+        front=wording.front_table(plan),
+        commands={heading: command_for(schedule) for heading, schedule in answers.items()},
+        notes=wording.notes(plan),
+    )
+
+
+def _retraining(schedule: Retraining) -> tuple[str, list[str]]:
+    if is_order_free(schedule.segments.group):
+        return "None needed", [ORDER_FREE]
+    if schedule.segments.lacks_retraining:
+        return "Not tried", [f"No run of this setting retrained on all photos. {HOW_TO_TRY}"]
+    details = [f"The option is `--joint-update {schedule.rule}`."]
+    if schedule.updates:
+        details.append(f"In these runs, that is at: {ranges(schedule.updates)}.")
+    return wording.in_words(schedule).capitalize(), details

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 
 from recil.config.joint_updates import JointUpdates
 from recil.runs.accuracy import Accuracy
-from recil.workflows.plan.segment_forecast import SegmentArray
-from recil.workflows.plan.segments import Segments
+from recil.workflows.plan.segments import SegmentArray, Segments
 
 _THRESHOLDS = [half_points / 2 for half_points in range(2, 201)]
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from recil.workflows.compare.front import pareto_front
-from recil.workflows.plan.segment_forecast import SegmentArray
+from recil.workflows.compare.gaps import pareto_front
+from recil.workflows.plan.segments import SegmentArray
 
 
 class Route(NamedTuple):

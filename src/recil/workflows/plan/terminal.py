@@ -5,15 +5,14 @@ from recil.support.logs import log
 from recil.workflows.plan import wording
 from recil.workflows.plan.choice import RetrainingPlan
 from recil.workflows.plan.command import command_for
-from recil.workflows.plan.page import PAGE, decide
+from recil.workflows.plan.plan import PAGE, decide
 
 
 def print_plan(plan: RetrainingPlan) -> None:
     say("\n".join(wording.verdict(plan) + wording.warnings(plan)))
     for caveat in plan.caveats:
         log.warning(caveat)
-    yearly = decide(plan).yearly
-    say(f"Cost a year: {yearly.figure}. {' '.join(yearly.details)}\n")
+    say(f"{decide(plan).yearly}\n")
     if answers := wording.answers(plan):
         print_table(wording.answers_table(plan))
         say("\nAccuracy, task by task")

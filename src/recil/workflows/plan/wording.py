@@ -10,8 +10,13 @@ from recil.runs.net_energy import TOO_SMALL
 from recil.support.tables import Table
 from recil.support.units import energy, one_unit, percent
 from recil.workflows.compare.costs import bill, energy_meaning, period
-from recil.workflows.compare.finding import SYNTHETIC, too_high_warning, untested_warning
-from recil.workflows.compare.retraining import ranges, rule_in_words
+from recil.workflows.compare.decision import ranges, rule_in_words
+from recil.workflows.compare.finding import (
+    SYNTHETIC,
+    UPPER_BOUND,
+    too_high_warning,
+    untested_warning,
+)
 from recil.workflows.plan.choice import RetrainingPlan
 from recil.workflows.plan.command import command_for
 from recil.workflows.plan.schedule import Retraining
@@ -32,17 +37,17 @@ def verdict(plan: RetrainingPlan) -> list[str]:
     """Return the sentences that say which schedule meets the target, or that none does."""
     rule, best, target = plan.best_rule, plan.best, _target(plan)
     if best is None:
-        return [f"No schedule that the runs cover {target}.", _nearest(plan)]
-    exact = f"{best.segments.group.name}, {_retraining(best)}"
+        nearest = _exactly(plan, chosen(plan))
+        return [f"No schedule that the runs cover {target}.", f"The nearest is {nearest}."]
     if rule is None:
         return [
             f"No standing rule {target}, but one exact schedule does{_reservation(plan, best)}.",
-            f"It is {exact}: {_gives(plan, best)}.",
+            f"It is {_exactly(plan, best)}.",
         ]
     lead = f"{rule.segments.group.name}, {in_words(rule)}, {target}{_reservation(plan, rule)}."
     sentences = [lead, f"It has {_gives(plan, rule)}."]
     if (rule.segments, rule.updates) != (best.segments, best.updates):
-        sentences.append(f"The best exact schedule is {exact}: {_gives(plan, best)}.")
+        sentences.append(f"The best exact schedule is {_exactly(plan, best)}.")
     elif not rule.segments.lacks_retraining:
         sentences.append("No exact schedule does better.")
     return sentences
@@ -53,15 +58,15 @@ def _reservation(plan: RetrainingPlan, schedule: Retraining) -> str:
     group = schedule.segments.group
     photos = f" on the {photo_noun(group.accuracy_key)}s"
     if too_high_warning([group]):
-        return f"{photos}, but that is an upper bound: new photos may score far lower"
+        return f"{photos}, but that is {UPPER_BOUND}"
     if untested_warning(group):
         return f"{photos}, but they lack some of the classes"
-    return (
-        f"{photos}, though they are too few to be sure" if uncertainty(plan, schedule) else photos
-    )
+    if _uncertainty(plan, schedule):
+        return f"{photos}, though they are too few to be sure"
+    return photos
 
 
-def uncertainty(plan: RetrainingPlan, schedule: Retraining) -> str | None:
+def _uncertainty(plan: RetrainingPlan, schedule: Retraining) -> str | None:
     """Return a warning if the schedule meets the target, but its interval reaches below it."""
     floor, lowest = plan.settings.min_accuracy, schedule.lowest_evidence
     if not (floor and lowest and lowest.interval[0] < floor <= lowest.accuracy):
@@ -82,11 +87,8 @@ def chosen(plan: RetrainingPlan) -> Retraining:
 def warnings(plan: RetrainingPlan) -> list[str]:
     """Return the doubts about the chosen schedule's accuracy."""
     group = (schedule := chosen(plan)).segments.group
-    return list(
-        filter(
-            None, [too_high_warning([group]), untested_warning(group), uncertainty(plan, schedule)]
-        )
-    )
+    doubts = too_high_warning([group]), untested_warning(group), _uncertainty(plan, schedule)
+    return list(filter(None, doubts))
 
 
 def notes(plan: RetrainingPlan) -> list[str]:
@@ -118,7 +120,7 @@ def answers_table(plan: RetrainingPlan) -> Table:
         "Average accuracy": _average,
         _capital(plan.cost.title): lambda one: _cost(plan, one),
         "Against retraining at every task": lambda one: _saving(plan, one),
-        "Tasks measured, not forecast": _measured,
+        "Tasks measured, not forecast": lambda one: f"{sum(one.is_measured)} of {len(one.starts)}",
     }
     shown = answers(plan)
     return Table(
@@ -182,10 +184,8 @@ def _target(plan: RetrainingPlan) -> str:
     return " and ".join(holds + ([f"stays within {energy(budget)}"] if budget else []))
 
 
-def _nearest(plan: RetrainingPlan) -> str:
-    nearest = chosen(plan)
-    name = nearest.segments.group.name
-    return f"The nearest is {name}, {_retraining(nearest)}: {_gives(plan, nearest)}."
+def _exactly(plan: RetrainingPlan, schedule: Retraining) -> str:
+    return f"{schedule.segments.group.name}, {_retraining(schedule)}: {_gives(plan, schedule)}"
 
 
 def in_words(schedule: Retraining) -> str:
@@ -239,10 +239,6 @@ def _saving(plan: RetrainingPlan, schedule: Retraining) -> str:
     mark = "" if all(schedule.is_measured + always.is_measured) else "~"
     whose = "" if always.segments is schedule.segments else f" with {always.label}"
     return f"{mark}{abs(share):.0%} {'less' if share >= 0 else 'more'}{whose}"
-
-
-def _measured(schedule: Retraining) -> str:
-    return f"{sum(schedule.is_measured)} of {len(schedule.starts)}"
 
 
 def _marked(value: float, forecast_sd: float | None, spell: Callable[[float], str]) -> str:
