@@ -4,36 +4,31 @@ import gc
 import os
 import sys
 from collections.abc import Sequence
-from pkgutil import resolve_name
 
 import click
 from click.shell_completion import shell_complete
 
+from recil.cli.baseline import baseline
+from recil.cli.docker import docker, read_command_line
 from recil.cli.exit_status import exit_status_of
+from recil.cli.learn import learn
 from recil.cli.parsing import CONTEXT_SETTINGS, QUIET, with_switch_values
+from recil.cli.predict import predict
+from recil.cli.resume import resume
+from recil.cli.reviews import evaluate, explain, inspect
+from recil.cli.run import run
+from recil.cli.studies import compare, contexts, plan, sweep
+from recil.cli.update import update
+from recil.cli.upkeep import cache, calibrate, doctor, plug_sim, sync
 from recil.support.host import PLAIN_VARIABLE, require_same_source
 from recil.version import __version__
 
-# Each is the function of that name in the module of that name.
 _COMMANDS = {
-    "I have photos": ("inspect", "learn", "evaluate", "predict", "explain", "update"),
-    "I compare methods": ("run", "sweep", "compare", "plan", "contexts"),
-    "Set-up and recovery": (
-        "doctor",
-        "baseline",
-        "calibrate",
-        "plug_sim",
-        "docker",
-        "resume",
-        "sync",
-        "cache",
-    ),
+    "I have photos": (inspect, learn, evaluate, predict, explain, update),
+    "I compare methods": (run, sweep, compare, plan, contexts),
+    "Set-up and recovery": (doctor, baseline, calibrate, plug_sim, docker, resume, sync, cache),
 }
 _COMPLETION_VARIABLE = "_RECIL_COMPLETE"
-
-
-def _command(name: str) -> click.Command:
-    return resolve_name(f"recil.cli.{name}:{name}")
 
 
 class _Overview(click.Group):
@@ -41,9 +36,8 @@ class _Overview(click.Group):
         return super().parse_args(ctx, with_switch_values(ctx, args))
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for heading, names in _COMMANDS.items():
+        for heading, commands in _COMMANDS.items():
             with formatter.section(heading):
-                commands = map(_command, names)
                 formatter.write_dl(
                     [(str(one.name), one.get_short_help_str(200)) for one in commands]
                 )
@@ -51,7 +45,7 @@ class _Overview(click.Group):
 
 @click.group(
     cls=_Overview,
-    commands=[_command(name) for names in _COMMANDS.values() for name in names],
+    commands=[one for commands in _COMMANDS.values() for one in commands],
     params=[QUIET],
     context_settings=CONTEXT_SETTINGS,
     no_args_is_help=False,
@@ -84,7 +78,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _enter_plain_container(words: Sequence[str]) -> None:
-    from recil.cli.docker import read_command_line
     from recil.workflows.container.plain import enter_plain_container
 
     warning = enter_plain_container(read_command_line(overview, ["recil", *words]), words)

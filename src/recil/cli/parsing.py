@@ -45,9 +45,11 @@ class Option(click.Option):
         self.heading = heading
 
 
-QUIET = Option(
-    "quiet", "show results, warnings and errors, but no progress", type=bool, metavar=_SWITCH
-)
+def switch(name: str, text: str) -> Option:
+    return Option(name, text, type=bool, metavar=_SWITCH)
+
+
+QUIET = switch("quiet", "show results, warnings and errors, but no progress")
 CONFIG = Option("config", "a YAML file of any of the settings below", metavar="FILE")
 RUN = click.Argument(["run"], type=TEXT)
 RUNS = (

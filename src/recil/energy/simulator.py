@@ -29,12 +29,12 @@ class SimulatedPlug(ThreadingHTTPServer):
         self,
         port: int,
         generation: int,
-        idle_w: float,
-        full_load_w: float,
+        idle_watts: float,
+        full_watts: float,
         kind: str = "shelly",
-        uses_https: bool = False,
+        https: bool = False,
     ) -> None:
-        self._kind, self._protocol = kind, "https" if uses_https else "http"
+        self._kind, self._protocol = kind, "https" if https else "http"
         imitations: dict[str, Callable[[State], Replies]] = {
             "shelly": partial(simulated_replies.shelly, generation=generation),
             "tasmota": simulated_replies.tasmota,
@@ -42,13 +42,13 @@ class SimulatedPlug(ThreadingHTTPServer):
             "redfish": simulated_replies.redfish,
         }
         self._replies_for = imitations[kind]
-        self._idle_w, self._full_load_w = idle_w, full_load_w
-        self._power_w, self._total_j = idle_w, 0.0
+        self._idle_w, self._full_load_w = idle_watts, full_watts
+        self._power_w, self._total_j = idle_watts, 0.0
         self._booted_s = self._refreshed_s = time.monotonic()
         self._cpu_time = CpuTime.now()
         self._poller = Poller(self._refresh, _REFRESH_S)
         super().__init__((_HOST, port), _Handler)
-        if uses_https:
+        if https:
             self.socket = _own_tls().wrap_socket(
                 self.socket, server_side=True, do_handshake_on_connect=False
             )

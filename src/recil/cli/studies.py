@@ -1,0 +1,87 @@
+"""The commands that weigh runs against each other: `sweep`, `compare`, `plan` and `contexts`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+import recil
+from recil.cli.parsing import CONFIG, RUNS, Option, command, options_of
+from recil.config.paths import comma_separated
+from recil.config.settings import Settings
+from recil.workflows.compare.settings import CompareSettings
+from recil.workflows.plan.settings import PlanSettings
+from recil.workflows.sweep.settings import SweepSettings
+
+
+@command(
+    click.Argument(["typed_experiment"], required=False, metavar="[EXPERIMENT]"),
+    Option("experiment", "as `mlflow run -P` passes it on", hidden=True),
+    Option(
+        "grid",
+        "values of any setting, a method's own too, such as joint_update=none,[13,20]",
+        metavar="NAME=A,B,...",
+        multiple=True,
+    ),
+    CONFIG,
+    *options_of(Settings, without=SweepSettings.model_fields),
+    *options_of(SweepSettings),
+    example="recil sweep exp4 --data photos --method podnet,der --seed 1,2,3 --out study",
+)
+def sweep(typed_experiment: str | None, experiment: str | None, **options: Any) -> int:
+    """Run a grid of settings, here or on a Ray cluster, and compare the runs.
+
+    EXPERIMENT is exp1 to exp4, or custom. Commas give a setting several values. The exit status
+    is 1 if a cell failed.
+    """
+    done = recil.sweep(typed_experiment or experiment, **options)
+    from recil.workflows.sweep.terminal import print_sweep
+
+    print_sweep(done)
+    return 1 if done.faults else 0
+
+
+@command(*RUNS, *options_of(CompareSettings), example="recil compare study --price-per-kwh 0.28")
+def compare(names: Sequence[str], runs: str | None, **options: Any) -> None:
+    """Compare runs, and write a report that says which setting to choose.
+
+    RUN is a run's folder or MLflow id, a folder of runs, or an MLflow experiment's name or id.
+    Without any, it takes the current experiment.
+    """
+    from recil.workflows.compare.terminal import print_report
+
+    print_report(recil.compare(*names, *comma_separated(runs or ""), **options))
+
+
+@command(*RUNS, *options_of(PlanSettings), example="recil plan study --min-accuracy 85")
+def plan(names: Sequence[str], runs: str | None, **options: Any) -> int:
+    """Find the method and the retraining schedule that meet a target.
+
+    RUN is a run's folder or MLflow id, a folder of runs, or an MLflow experiment's name or id.
+    Without any, it takes the current experiment. The exit status is 1 if no schedule meets it.
+    """
+    from recil.workflows.plan.terminal import print_plan
+
+    found = recil.plan(*names, *comma_separated(runs or ""), **options)
+    print_plan(found)
+    return 0 if found.best else 1
+
+
+@command(
+    CONFIG,
+    *options_of(
+        Settings,
+        without=("context", "train_context", "sequence", "dry_run"),
+        defaults={"method": "joint"},
+    ),
+    example="recil contexts --data photos --context-map 'lab=cam1_*,line=cam2_*'",
+)
+def contexts(**options: Any) -> None:
+    """Train on each context in turn, and validate on all, as in the paper's Table 2.
+
+    --out is the folder for all the runs.
+    """
+    from recil.workflows.contexts.contexts import study_contexts
+    from recil.workflows.contexts.terminal import print_context_matrix
+
+    print_context_matrix(study_contexts(options))

@@ -1,0 +1,110 @@
+"""The commands that look after a machine: `doctor`, `calibrate`, `plug-sim`, `sync`, `cache`."""
+
+import logging
+from contextlib import suppress
+from typing import Annotated, Any, Literal
+
+import click
+from pydantic import Field
+
+import recil
+from recil.cli.parsing import CONFIG, RUN, Option, command, options_of, switch
+from recil.config.resolve import resolve_options, resolve_settings
+from recil.config.settings import Declared, Settings, any_case
+from recil.support.errors import InputError
+from recil.support.logs import log, result_log
+from recil.workflows.calibrate.settings import CalibrateSettings
+
+
+@command(
+    click.Argument(["experiment"], required=False),
+    switch("test_gpu", "only train briefly on the GPU, and print lines for a bug report"),
+    CONFIG,
+    *options_of(Settings),
+    example="recil doctor exp4 --data photos --meter http://PLUG_ADDRESS",
+)
+def doctor(experiment: str | None, test_gpu: bool | None, **options: Any) -> int:
+    """Check the device, Docker, the meter, the store, the data and the disk.
+
+    It checks what a run with these settings needs, and gives a remedy for each fault. EXPERIMENT
+    is exp1 to exp4, or custom. The exit status is 1 if the run could not start.
+    """
+    settings = resolve_settings(experiment, options)
+    from recil.workflows.container.engine import describe_image
+    from recil.workflows.doctor.checks import examine, examine_gpu
+    from recil.workflows.doctor.terminal import print_findings
+
+    if test_gpu:
+        log.setLevel(logging.ERROR)  # the runs' own lines would bury the findings
+        result_log.setLevel(logging.ERROR)
+    findings = examine_gpu(settings) if test_gpu else examine(settings, describe_image)
+    return 1 if print_findings(findings) else 0
+
+
+@command(*options_of(CalibrateSettings), example="recil calibrate --meter http://PLUG_ADDRESS")
+def calibrate(**options: Any) -> None:
+    """Fit the energy estimate to this machine, with a borrowed plug or two wattages.
+
+    Without options it shows what the estimate now assumes.
+    """
+    asked = resolve_options(CalibrateSettings, options)
+    from recil.workflows.calibrate.calibrate import calibrate
+
+    print(f"The estimate assumes {calibrate(asked)}.")
+
+
+class _PlugSettings(Declared):
+    kind: Annotated[Literal["shelly", "tasmota", "homeassistant", "redfish"], any_case] = Field(
+        "shelly", description="the meter to imitate"
+    )
+    https: bool = Field(False, description="answer by HTTPS, with a certificate of its own")
+    port: int = Field(8765, ge=0, le=65535, description="0 takes any free one")
+    generation: int = Field(1, ge=1, le=4, description="of a Shelly; 1 is the paper's Plug S")
+    idle_watts: float = Field(60, ge=1, description="power at no load")
+    full_watts: float = Field(180, ge=1, description="power with all cores busy")
+
+
+@command(*options_of(_PlugSettings), example="recil plug-sim --port 8765")
+def plug_sim(**options: Any) -> None:
+    """Serve a simulated meter on 127.0.0.1, whose power follows the CPU's load."""
+    from recil.energy.simulator import SimulatedPlug
+
+    asked = resolve_options(_PlugSettings, options)
+    try:
+        plug = SimulatedPlug(**asked.model_dump())
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on port {asked.port}: {error.strerror}.", "Choose another --port."
+        ) from None
+    with plug:
+        name = f"Gen{asked.generation} plug" if asked.kind == "shelly" else f"{asked.kind} meter"
+        print(f"A simulated {name}. Use it with --meter {plug.url}", flush=True)
+        with suppress(KeyboardInterrupt):
+            plug.serve_forever()
+
+
+@command(
+    RUN,
+    Option("tracking_uri", "another store than the run's own", metavar="URI"),
+    example="recil sync line1",
+)
+def sync(run: str, tracking_uri: str | None) -> None:
+    """Upload a run's missing results to MLflow.
+
+    RUN is a run's folder, or its MLflow run id.
+    """
+    recil.sync(run, tracking_uri)
+
+
+@command(switch("empty", "delete them all"), example="recil cache --empty")
+def cache(empty: bool | None) -> None:
+    """Show the decoded photos that recil keeps, or delete them.
+
+    A run decodes again whatever it lacks.
+    """
+    from recil.data.pixel_cap import empty_stores
+    from recil.workflows.cache.terminal import print_stores
+
+    if empty:
+        empty_stores()
+    print_stores()
