@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import pynvml
 
+from recil.energy.clock import Poller
 from recil.energy.meter import Counter, MeterError
-from recil.energy.poller import Poller
 from recil.energy.power_log import LONGEST_GAP_S
 from recil.support.host import has_nvidia_card
 

@@ -2,13 +2,12 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 
-from recil.energy.clock import now_s
+from recil.energy.clock import Poller, now_s
 from recil.energy.integration import Integral, integrate
 from recil.energy.meter import Meter
-from recil.energy.poller import Poller
 from recil.energy.power_log import COLUMNS, LONGEST_GAP_S, PowerLog, Readings, csv_line
 
 PERIOD_S = 1.0
@@ -63,7 +62,7 @@ class Recorder:
                 (age_s for at_s, age_s in self._stale if start_s <= at_s <= end_s), default=0
             )
 
-    def stop(self) -> None:
+    def close(self) -> None:
         self._poller.stop()
 
     def _sample(self) -> None:
@@ -91,10 +90,5 @@ class Recorder:
             self._line_is_cut = True
 
 
-@contextmanager
-def recording(meter: Meter) -> Iterator[Recorder]:
-    recorder = Recorder(meter)
-    try:
-        yield recorder
-    finally:
-        recorder.stop()
+def recording(meter: Meter) -> AbstractContextManager[Recorder]:
+    return closing(Recorder(meter))

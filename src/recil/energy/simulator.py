@@ -3,8 +3,7 @@
 import json
 import ssl
 import time
-from collections.abc import Callable
-from functools import partial
+from datetime import UTC, datetime
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import urlsplit
@@ -12,16 +11,18 @@ from urllib.parse import urlsplit
 import trustme
 
 from recil.config.meter_address import MeterAddress
-from recil.energy import simulated_replies
+from recil.energy.clock import Poller
 from recil.energy.http_client import SIMULATOR_MARK
-from recil.energy.poller import Poller
-from recil.energy.simulated_replies import Replies, State
 from recil.energy.utilisation import CpuTime
+from recil.energy.window import JOULES_PER_KWH
 from recil.support.files import replacing
 from recil.support.host import home_folder
 
 _HOST = "127.0.0.1"
 _REFRESH_S = 0.25
+_SENSOR = "sensor.simulated_power"
+
+_Replies = dict[str, dict[str, Any]]  # by path, with the query where that selects the reply
 
 
 class SimulatedPlug(ThreadingHTTPServer):
@@ -35,19 +36,20 @@ class SimulatedPlug(ThreadingHTTPServer):
         https: bool = False,
     ) -> None:
         self._kind, self._protocol = kind, "https" if https else "http"
-        imitations: dict[str, Callable[[State], Replies]] = {
-            "shelly": partial(simulated_replies.shelly, generation=generation),
-            "tasmota": simulated_replies.tasmota,
-            "homeassistant": simulated_replies.home_assistant,
-            "redfish": simulated_replies.redfish,
-        }
-        self._replies_for = imitations[kind]
+        self.replies = {
+            "shelly": lambda: self._shelly(generation),
+            "tasmota": self._tasmota,
+            "homeassistant": self._home_assistant,
+            "redfish": self._redfish,
+        }[kind]
         self._idle_w, self._full_load_w = idle_watts, full_watts
         self._power_w, self._total_j = idle_watts, 0.0
         self._booted_s = self._refreshed_s = time.monotonic()
         self._cpu_time = CpuTime.now()
         self._poller = Poller(self._refresh, _REFRESH_S)
         super().__init__((_HOST, port), _Handler)
+        # Different settings give a different identity, so each has its own baseline and lock.
+        self._name = f"SIM-{self.server_port}-{idle_watts:g}-{full_watts:g}"
         if https:
             self.socket = _own_tls().wrap_socket(
                 self.socket, server_side=True, do_handshake_on_connect=False
@@ -55,7 +57,7 @@ class SimulatedPlug(ThreadingHTTPServer):
 
     @property
     def url(self) -> str:
-        path = f"/{simulated_replies.SENSOR}" if self._kind == "homeassistant" else ""
+        path = f"/{_SENSOR}" if self._kind == "homeassistant" else ""
         host = f"{_HOST}:{self.server_port}"
         return str(MeterAddress(self._kind, self._protocol, "", host, path, None))
 
@@ -66,18 +68,54 @@ class SimulatedPlug(ThreadingHTTPServer):
     def handle_error(self, *details: Any) -> None:
         """Print nothing for a client that hangs up, as one does after fetching the certificate."""
 
-    def replies(self) -> Replies:
-        # Different settings give a different identity, so each has its own baseline and lock.
-        name = f"SIM-{self.server_port}-{self._idle_w:g}-{self._full_load_w:g}"
-        uptime_s = int(time.monotonic() - self._booted_s)
-        return self._replies_for(State(name, self._power_w, self._total_j, uptime_s))
-
     def _refresh(self) -> None:
         now_s, cpu_time = time.monotonic(), CpuTime.now()
         load = cpu_time.load_since(self._cpu_time) or 0
         self._power_w = self._idle_w + load * (self._full_load_w - self._idle_w)
         self._total_j += self._power_w * (now_s - self._refreshed_s)
         self._refreshed_s, self._cpu_time = now_s, cpu_time
+
+    def _uptime_s(self) -> int:
+        return int(time.monotonic() - self._booted_s)
+
+    def _shelly(self, generation: int) -> _Replies:
+        power_w, uptime_s = round(self._power_w, 1), self._uptime_s()
+        if generation == 1:
+            meter = {"power": power_w, "is_valid": True, "total": int(self._total_j / 60)}
+            return {
+                "/shelly": {"mac": self._name, "type": "SHPLG-S", "auth": False, "num_meters": 1},
+                "/status": {"meters": [meter], "relays": [{"ison": True}], "uptime": uptime_s},
+                "/meter/0": meter,
+            }
+        energy = {"total": round(self._total_j / 3600, 3)}
+        switch = {"id": 0, "output": True, "apower": power_w, "aenergy": energy}
+        return {
+            "/shelly": {"mac": self._name, "gen": generation, "auth_en": False},
+            "/rpc/Shelly.GetStatus": {"switch:0": switch, "sys": {"uptime": uptime_s}},
+            "/rpc/Switch.GetStatus": switch,
+        }
+
+    def _tasmota(self) -> _Replies:
+        energy = {"Power": round(self._power_w), "Total": round(self._total_j / JOULES_PER_KWH, 3)}
+        sensors = {"StatusSNS": {"ENERGY": energy}}
+        device = {"StatusNET": {"Mac": self._name}, "StatusSTS": {"UptimeSec": self._uptime_s()}}
+        return {"/cm?cmnd=Status%2010": sensors, "/cm?cmnd=Status%200": sensors | device}
+
+    def _home_assistant(self) -> _Replies:
+        state = {
+            "entity_id": _SENSOR,
+            "state": f"{self._power_w:.1f}",
+            "attributes": {"unit_of_measurement": "W", "device_class": "power"},
+            "last_updated": datetime.now(UTC).isoformat(),
+        }
+        return {f"/api/states/{_SENSOR}": state}
+
+    def _redfish(self) -> _Replies:
+        chassis = f"/redfish/v1/Chassis/{self._name}"
+        return {
+            "/redfish/v1/Chassis": {"Members": [{"@odata.id": chassis}]},
+            f"{chassis}/Power": {"PowerControl": [{"PowerConsumedWatts": round(self._power_w)}]},
+        }
 
 
 def _own_tls() -> ssl.SSLContext:

@@ -1,7 +1,8 @@
-"""Opens the meter that `--meter` names."""
+"""Opens the meter that `--meter` names, and locks it for one job at a time."""
 
-from collections.abc import Callable
-from contextlib import suppress
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import metadata
 
 from recil.config.meter_address import MeterAddress
@@ -15,6 +16,8 @@ from recil.energy.redfish import RedfishMeter
 from recil.energy.shelly import ShellyMeter
 from recil.energy.tasmota import TasmotaMeter
 from recil.support.errors import InputError, reason_for, suggest
+from recil.support.host import home_folder
+from recil.support.locks import LockHeldError, holding
 from recil.support.logs import log
 
 ENTRY_POINT_GROUP = "recil.meters"
@@ -93,3 +96,23 @@ def _open_counter(name: str, gpu_uuid: str | None) -> Counter:
     if gpu_uuid is None:
         raise MeterError("the training does not run on a GPU")
     return open_gpu_counter(gpu_uuid)
+
+
+@contextmanager
+def using_alone(
+    meter: Meter, purpose: str, warn: Callable[[str], None] = log.warning
+) -> Iterator[None]:
+    """Lock the meter during the block, since it cannot separate the energy of two jobs."""
+    with ExitStack() as locks:
+        try:
+            for sensor in meter.sensors:
+                name = hashlib.sha256(sensor.encode()).hexdigest()[:12]
+                locks.enter_context(holding(home_folder("locks") / f"{name}.lock", purpose))
+        except LockHeldError as holder:
+            if meter.source != "estimate":
+                raise InputError(
+                    f"The meter is in use by {holder}, and cannot measure two jobs separately.",
+                    "Wait for that to end, or give --meter none.",
+                ) from None
+            warn(f"the estimate includes the load of {holder}")
+        yield

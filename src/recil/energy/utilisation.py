@@ -10,8 +10,8 @@ from typing import NamedTuple
 import psutil
 
 from recil import metric
+from recil.energy.clock import Poller
 from recil.energy.nvml import gpu_busy_percent, gpu_is_shared
-from recil.energy.poller import Poller
 
 _PERIOD_S = 0.5
 # Load allowed for other programs. An idle desktop stays below it, and the baseline includes that.

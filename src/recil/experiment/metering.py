@@ -19,10 +19,9 @@ from recil import metric
 from recil.config.settings import BaselineSettings, Settings
 from recil.energy import clock
 from recil.energy.baseline import Baseline, measure_baseline, store_baseline, stored_baseline
-from recil.energy.exclusive import using_alone
 from recil.energy.meter import Meter
 from recil.energy.recorder import Recorder, recording
-from recil.energy.sources import meaning_of, open_meter
+from recil.energy.sources import meaning_of, open_meter, using_alone
 from recil.energy.utilisation import watch_utilisation
 from recil.energy.window import NO_RISE, energy_metrics, staleness_flags
 from recil.runs.results import EnergyOrigin, Results

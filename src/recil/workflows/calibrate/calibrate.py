@@ -11,9 +11,8 @@ from recil.config.meter_address import METER_NAMES
 from recil.energy import estimate
 from recil.energy.baseline import measure_baseline
 from recil.energy.estimate import Calibration
-from recil.energy.exclusive import using_alone
 from recil.energy.recorder import Recorder, recording
-from recil.energy.sources import open_meter
+from recil.energy.sources import open_meter, using_alone
 from recil.energy.utilisation import CpuTime
 from recil.energy.window import noise_w
 from recil.support.errors import InputError
@@ -35,16 +34,13 @@ def calibrate(asked: CalibrateSettings) -> Calibration:
     if asked.forget:
         estimate.forget_calibration()
     elif stated:
-        estimate.store_calibration(_stated(*stated))
+        idle_w, full_w = stated
+        if full_w <= idle_w:
+            raise InputError("--full-watts is not above --idle-watts.", "Check the two figures.")
+        estimate.store_calibration(Calibration(idle_w=idle_w, full_load_w=full_w, origin="stated"))
     elif asked.meter:
         estimate.store_calibration(_measured(asked.meter, asked.seconds))
     return estimate.stored_calibration() or estimate.uncalibrated()
-
-
-def _stated(idle_w: float, full_load_w: float) -> Calibration:
-    if full_load_w <= idle_w:
-        raise InputError("--full-watts is not above --idle-watts.", "Check the two figures.")
-    return Calibration(idle_w=idle_w, full_load_w=full_load_w, origin="stated")
 
 
 def _measured(url: str, seconds: float) -> Calibration:

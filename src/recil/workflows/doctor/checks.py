@@ -15,9 +15,8 @@ from recil.data.ingestion import ingest
 from recil.data.pixel_cap import using_pixels
 from recil.energy.baseline import stored_baseline
 from recil.energy.estimate import stored_calibration
-from recil.energy.exclusive import using_alone
 from recil.energy.meter import MeterError
-from recil.energy.sources import meaning_of, open_meter
+from recil.energy.sources import meaning_of, open_meter, using_alone
 from recil.experiment.method_lookup import find_method
 from recil.experiment.setup import check_sequence
 from recil.runs.claim import require_unused
