@@ -30,7 +30,7 @@ from recil.workflows.update.settings import UpdateSettings
 if TYPE_CHECKING:
     from recil.experiment.forecast.forecast import Forecast
     from recil.runs.folder import Run
-    from recil.workflows.compare.report import Report
+    from recil.workflows.compare.compare import Report
     from recil.workflows.evaluate.scorecard import Scorecard
     from recil.workflows.explain.explanation import Explanation
     from recil.workflows.inspect.findings import Inspection

@@ -122,8 +122,8 @@ class Comparison:
 
 
 def compare_results(runs: Sequence[Run], settings: CostSettings) -> Comparison:
-    runs, left_out = with_known_accuracy(runs)
-    evidence, limits = evidence_of(require_finished(runs))
+    runs, left_out = rankable(runs)
+    evidence, limits = evidence_of([run for run in runs if run.results.is_complete])
     finished = [one.results for one in evidence]
     cost, caveats = choose_cost(finished, settings)
     groups = sorted(group_runs(evidence), key=_rank)
@@ -140,32 +140,27 @@ def compare_results(runs: Sequence[Run], settings: CostSettings) -> Comparison:
     return Comparison(groups, cost, settings, caveats + left_out + flag_caveats(finished))
 
 
-def with_known_accuracy(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
+def rankable(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
     """Return the runs that have an accuracy for every task, and a caveat naming any others.
 
     A run lacks one if it was updated after the validation photos of old classes were removed.
+    At least one of the runs that are left must have finished.
     """
     known = [
         run
         for run in runs
         if all(metric.ACCURACY_TOP1 in task.metrics for task in run.results.tasks)
     ]
-    if len(known) == len(runs):
-        return known, []
     names = name_some([run.results.name for run in runs if run not in known])
     cause = f"validation photos were gone, so a task has no accuracy on all classes: {names}."
-    if not known:
+    if names and not known:
         raise InputError(f"No run can be ranked, as {cause}", "Name other runs.")
-    return known, [f"Left out, as {cause}"]
-
-
-def require_finished(runs: Sequence[Run]) -> list[Run]:
-    if finished := [run for run in runs if run.results.is_complete]:
-        return finished
-    raise InputError(
-        f"No run has finished all its tasks: {name_some([run.results.name for run in runs])}.",
-        "Wait for one to finish, or continue one with: recil resume RUN",
-    )
+    if not any(run.results.is_complete for run in known):
+        raise InputError(
+            f"No run has finished all its tasks: {name_some([run.results.name for run in known])}.",
+            "Wait for one to finish, or continue one with: recil resume RUN",
+        )
+    return known, [f"Left out, as {cause}"] if names else []
 
 
 def accuracy(group: RunGroup) -> Spread:

@@ -1,11 +1,10 @@
 """Draws a comparison's charts: a line for each setting, with a band for its spread."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import cycle
 from textwrap import fill
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -28,19 +27,16 @@ _POINT: dict[str, Any] = {"markersize": 9, "linestyle": "", "clip_on": False, "z
 Series = Callable[[RunGroup], Sequence[Spread]]
 
 
-@dataclass(frozen=True)
-class Chart:
-    name: str  # the stem of its file names
+class Chart(NamedTuple):
     title: str
     draw: Callable[[Axes], None]
 
 
 def charts(comparison: Comparison) -> dict[str, Chart]:
-    """Return the charts for which some setting has data, keyed by name."""
+    """Return the charts for which some setting has data, keyed by their files' stem."""
     source = f" ({comparison.energy_meaning})" if comparison.cost.name == "energy" else ""
     title = f"Pareto front of accuracy and {comparison.cost.title}{source}"
-    listed = [Chart("front", title, partial(_draw_front, comparison)), *_curves(comparison)]
-    return {chart.name: chart for chart in listed}
+    return {"front": Chart(title, partial(_draw_front, comparison)), **dict(_curves(comparison))}
 
 
 def draw(comparison: Comparison, shown: Sequence[Chart]) -> Figure:
@@ -64,7 +60,7 @@ def draw(comparison: Comparison, shown: Sequence[Chart]) -> Figure:
     return figure
 
 
-def _curves(comparison: Comparison) -> Iterator[Chart]:
+def _curves(comparison: Comparison) -> Iterator[tuple[str, Chart]]:
     meaning, percent = comparison.energy_meaning, {"%": 1.0}
     key, title = comparison.accuracy_key, _accuracy_title(comparison, metric.ACCURACY_TOP1)
     validation = [("accuracy-validation", title, _by_task(metric.ACCURACY_TOP1), percent)]
@@ -83,7 +79,7 @@ def _curves(comparison: Comparison) -> Iterator[Chart]:
         if np.isfinite(means).any():
             unit = fitting_unit(np.nanmax(means) / 2, units)
             flags = name in ("energy", "time")
-            yield Chart(name, title, partial(_draw_curves, comparison, series, unit, flags))
+            yield name, Chart(title, partial(_draw_curves, comparison, series, unit, flags))
 
 
 def _accuracy_title(comparison: Comparison, key: str) -> str:

@@ -2,9 +2,9 @@
 
 from recil.support.console import print_table, say
 from recil.support.logs import log
+from recil.workflows.compare.compare import Report
 from recil.workflows.compare.decision import decide
 from recil.workflows.compare.finding import finding
-from recil.workflows.compare.report import Report
 from recil.workflows.compare.tables import differing_settings, overview_table
 
 

@@ -12,16 +12,14 @@ from recil.workflows.compare.comparison import (
     differing_tasks,
     flag_caveats,
     other_training_photos,
-    require_finished,
-    with_known_accuracy,
+    rankable,
 )
 from recil.workflows.compare.costs import Cost, choose_cost
 from recil.workflows.compare.decision import HOW_TO_TRY
 from recil.workflows.compare.evidence import Evidence, evidence_of
 from recil.workflows.compare.gaps import pareto_front
 from recil.workflows.compare.groups import RunGroup, group_runs, seed_and_order
-from recil.workflows.plan import search
-from recil.workflows.plan.schedule import Retraining, standing_rules
+from recil.workflows.plan.schedule import Retraining, best_routes, standing_rules
 from recil.workflows.plan.segments import Segments, segments_of
 from recil.workflows.plan.settings import PlanSettings
 
@@ -57,15 +55,14 @@ class RetrainingPlan:
 
 def make_plan(runs: Sequence[Run], settings: PlanSettings) -> RetrainingPlan:
     asked = settings.model_copy(update={"cost": "energy"}) if settings.budget_kwh else settings
-    runs, left_out = with_known_accuracy(runs)
-    require_finished(runs)
+    runs, left_out = rankable(runs)
     evidence, limits = evidence_of(runs)
     cost, caveats = choose_cost([one.results for one in evidence if one.results.is_complete], asked)
     groups = _usable_groups(evidence, caveats)
     caveats += limits + other_training_photos(groups)
     segments = [segments_of(group, cost) for group in groups]
     margin = settings.margin
-    fronts = [schedule for one in segments for schedule in _front(one, settings)]
+    fronts = [schedule for one in segments for schedule in _front(one, margin)]
     used = [run for group in groups for run in group.runs]
     return RetrainingPlan(
         settings,
@@ -126,9 +123,9 @@ def _choose(schedules: Iterable[Retraining], settings: PlanSettings) -> Retraini
     return max(as_cheap, key=lambda one: (one.average_accuracy, -one.cost))
 
 
-def _front(segments: Segments, settings: PlanSettings) -> list[Retraining]:
-    routes = search.by_lowest_accuracy(segments.assured_accuracy(settings.margin), segments.cost)
-    return [Retraining.exact(segments, route.starts) for route in routes]
+def _front(segments: Segments, margin: float) -> list[Retraining]:
+    routes = best_routes(segments.assured_accuracy(margin), segments.cost, "lowest_accuracy")
+    return [route.schedule(segments) for route in routes]
 
 
 def _finalists(segments: Segments, settings: PlanSettings) -> list[Retraining]:
@@ -137,14 +134,14 @@ def _finalists(segments: Segments, settings: PlanSettings) -> list[Retraining]:
     assured_cost = segments.assured_cost(settings.margin)
     if floor := settings.min_accuracy:
         # With its margin added, the cheapest may exceed a budget that a more certain one meets.
-        routes = search.cheapest(accuracy, segments.cost, floor)
-        routes += search.cheapest(accuracy, assured_cost, floor)
+        routes = best_routes(accuracy, segments.cost, "summed_accuracy", floor, most=1)
+        routes += best_routes(accuracy, assured_cost, "summed_accuracy", floor, most=1)
     else:
-        budget = settings.budget_kwh or math.inf
-        front = search.by_lowest_accuracy(accuracy, assured_cost)
-        if routes := [one for one in front if one.cost <= budget]:
-            routes = search.by_average_accuracy(accuracy, assured_cost, routes[-1].lowest_accuracy)
-    return [Retraining.exact(segments, route.starts) for route in routes]
+        front = best_routes(accuracy, assured_cost, "lowest_accuracy")
+        if routes := [one for one in front if one.cost <= (settings.budget_kwh or math.inf)]:
+            floor = routes[-1].lowest_accuracy
+            routes = best_routes(accuracy, assured_cost, "summed_accuracy", floor)
+    return [route.schedule(segments) for route in routes]
 
 
 def _limits(all_segments: Sequence[Segments]) -> Iterator[str]:

@@ -70,11 +70,10 @@ def _draw_front(axes: Axes, plan: RetrainingPlan, unit_size: float) -> Keys:
     keys = {}
     for segments, marker in zip(plan.segments, cycle(MARKERS)):
         for one in (schedule for schedule in plan.front if schedule.segments is segments):
-            worst = int(np.argmin(one.accuracies))
             axes.errorbar(
                 one.cost / unit_size,
-                one.accuracies[worst],
-                one.along(segments.accuracy_sd)[worst],
+                one.accuracies[one.worst_task],
+                one.along(segments.accuracy_sd)[one.worst_task],
                 marker=marker,
                 color=GREY,
                 elinewidth=0.6,

@@ -1,17 +1,19 @@
-"""Works out the accuracy and cost to expect from one setting under one retraining schedule."""
+"""Works out what to expect of one setting under a retraining schedule, and lists schedules."""
 
+import math
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from statistics import median_low
-from typing import Self
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from recil.config.joint_updates import JointUpdates
 from recil.runs.accuracy import Accuracy
+from recil.workflows.compare.gaps import pareto_front
 from recil.workflows.plan.segments import SegmentArray, Segments
 
 _THRESHOLDS = [half_points / 2 for half_points in range(2, 201)]
@@ -23,11 +25,6 @@ class Retraining:
 
     segments: Segments
     rule: JointUpdates
-
-    @classmethod
-    def exact(cls, segments: Segments, starts: Sequence[int]) -> Self:
-        """Return the schedule that trains jointly at `starts`, the first of which is task 0."""
-        return cls(segments, JointUpdates(tasks=tuple(starts[1:])))
 
     @property
     def label(self) -> str:
@@ -66,6 +63,10 @@ class Retraining:
         return not np.isnan(self.accuracies).any()
 
     @property
+    def worst_task(self) -> int:
+        return int(np.argmin(self.accuracies))
+
+    @property
     def average_accuracy(self) -> float:
         return float(np.mean(self.accuracies))
 
@@ -89,8 +90,7 @@ class Retraining:
     @property
     def lowest_evidence(self) -> Accuracy | None:
         """The evidence for the worst task's accuracy, or None if that is a forecast."""
-        task = int(np.argmin(self.accuracies))
-        return self.segments.evidence.get((self.starts[task], task))
+        return self.segments.evidence.get((self.starts[self.worst_task], self.worst_task))
 
     def assured_accuracy(self, margin: float) -> float:
         """Return the worst task's accuracy, with each forecast lowered by `margin` deviations."""
@@ -99,6 +99,51 @@ class Retraining:
     def assured_cost(self, margin: float) -> float:
         """Return the total cost, raised by `margin` standard deviations."""
         return self.cost + margin * self.cost_sd
+
+
+class Route(NamedTuple):
+    """A partial schedule, from one joint update to the last task."""
+
+    starts: tuple[int, ...]
+    cost: float
+    lowest_accuracy: float
+    summed_accuracy: float
+
+    def schedule(self, segments: Segments) -> Retraining:
+        return Retraining(segments, JointUpdates(tasks=self.starts[1:]))
+
+
+def best_routes(
+    accuracy: SegmentArray,
+    cost: SegmentArray,
+    merit: Literal["lowest_accuracy", "summed_accuracy"],
+    floor: float = -math.inf,
+    most: int | None = None,
+) -> list[Route]:
+    """Return the `most` cheapest routes on the Pareto front of cost and `merit`, above `floor`.
+
+    The tasks after a joint update do not depend on those before it. So the search goes from the
+    last task backwards, and keeps only the best routes from each start.
+    """
+    best_from = {len(accuracy): [Route((), 0, math.inf, 0)]}
+    for start in reversed(range(len(accuracy))):
+        routes, spent, lowest, summed = [], 0.0, math.inf, 0.0
+        for task in range(start, len(accuracy)):
+            if math.isnan(value := float(accuracy[start, task])) or value < floor:
+                break
+            spent += float(cost[start, task])
+            lowest, summed = min(lowest, value), summed + value
+            routes += [
+                Route(
+                    (start, *rest.starts),
+                    spent + rest.cost,
+                    min(lowest, rest.lowest_accuracy),
+                    summed + rest.summed_accuracy,
+                )
+                for rest in best_from[task + 1]
+            ]
+        best_from[start] = pareto_front(routes, attrgetter("cost", merit))[:most]
+    return best_from[0]
 
 
 def standing_rules(segments: Segments) -> list[Retraining]:

@@ -2,10 +2,9 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from statistics import mean  # unlike fmean, it is exact when all values are equal
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +22,7 @@ from recil.workflows.compare.decision import is_order_free
 from recil.workflows.compare.groups import RunGroup, seed_and_order
 
 SegmentArray = NDArray[np.float64]  # indexed by [start, task]
+_ByTask = NDArray[np.number]  # a count of classes or exemplars after each task
 # Tasks by seed and class order. Those that repeat both count as one in a mean.
 _Repeats = dict[object, list[tuple[Results, TaskRecord]]]
 # Log-odds grow without bound at 0% and 100%.
@@ -66,13 +66,6 @@ class Segments:
         return self.cost + margin * self.cost_sd
 
 
-class _Shape(NamedTuple):
-    """The number of classes and of exemplars after each task."""
-
-    classes: NDArray[np.int_]
-    exemplars: NDArray[np.float64]
-
-
 def segments_of(group: RunGroup, cost: Cost) -> Segments:
     """Return a group's measured segments, and forecasts of the rest if the runs allow them.
 
@@ -96,13 +89,12 @@ def segments_of(group: RunGroup, cost: Cost) -> Segments:
     # A forecast needs two starts, to show what a joint update gains, and an incremental task.
     if is_measured.diagonal().sum() > 1 and np.triu(is_measured, 1).any():
         tasks = next(run for run in group.runs if run.is_complete).tasks
-        shape = _Shape(
-            classes=np.cumsum(group.increments),
-            exemplars=np.array([task.metrics[metric.MEMORY_EXEMPLARS] for task in tasks]),
-        )
-        forecasts = [*_forecast_accuracy(accuracy, shape), *_forecast_cost(spent, shape)]
+        classes = np.cumsum(group.increments)
+        exemplars = np.array([task.metrics[metric.MEMORY_EXEMPLARS] for task in tasks])
+        forecasts = _forecast_accuracy(accuracy, classes)
+        forecasts += _forecast_cost(spent, classes, exemplars)
         is_same = key == metric.ACCURACY_TOP1
-        forecasts.append(forecasts[0] if is_same else _forecast_accuracy(validation, shape)[0])
+        forecasts.append(forecasts[0] if is_same else _forecast_accuracy(validation, classes)[0])
         arrays = [np.where(is_measured, *pair) for pair in zip(arrays, forecasts, strict=True)]
     evidence = {
         place: mean_accuracy([task.accuracy(key) for same in repeats.values() for _, task in same])
@@ -119,28 +111,23 @@ def _by_place(group: RunGroup, cost: Cost) -> dict[tuple[int, int], _Repeats]:
     """Return the tasks that have a cost, by their start and number."""
     places: dict[tuple[int, int], _Repeats] = defaultdict(lambda: defaultdict(list))
     for run in group.runs:
-        for start, task in _with_starts(run):
+        start = 0
+        for task in run.tasks:
+            start = task.task if task.kind == "joint" else start
             if cost.of_task(run, task) is not None:
                 repetition = seed_and_order(run, tasks=task.task + 1)
                 places[start, task.task][repetition].append((run, task))
     return places
 
 
-def _with_starts(run: Results) -> Iterator[tuple[int, TaskRecord]]:
-    start = 0
-    for task in run.tasks:
-        start = task.task if task.kind == "joint" else start
-        yield start, task
-
-
-def _forecast_accuracy(measured: SegmentArray, shape: _Shape) -> tuple[SegmentArray, SegmentArray]:
+def _forecast_accuracy(measured: SegmentArray, classes: _ByTask) -> list[SegmentArray]:
     """Return the forecast accuracy for each start and task, and its standard deviation.
 
     The model is a Gaussian process on the log-odds: a linear trend, smooth departures from it, and
     noise.
     """
     start, task = np.triu_indices(len(measured))
-    log_classes = np.log(shape.classes)
+    log_classes = np.log(classes)
     features = np.column_stack(
         [
             log_classes[task],  # how hard the task is
@@ -163,10 +150,12 @@ def _forecast_accuracy(measured: SegmentArray, shape: _Shape) -> tuple[SegmentAr
     mean, sd = process.predict(features, return_std=True)
     mean += log_odds.mean()
     half_range = (expit(mean + sd) - expit(mean - sd)) / 2
-    return _as_array(100 * expit(mean), len(measured)), _as_array(100 * half_range, len(measured))
+    return [_as_array(100 * values, len(measured)) for values in (expit(mean), half_range)]
 
 
-def _forecast_cost(measured: SegmentArray, shape: _Shape) -> tuple[SegmentArray, SegmentArray]:
+def _forecast_cost(
+    measured: SegmentArray, class_counts: _ByTask, exemplars: _ByTask
+) -> list[SegmentArray]:
     """Return the forecast cost for each start and task, and its standard deviation.
 
     Cost is modelled as linear in the classes and exemplars that are trained on, and in the number
@@ -174,9 +163,9 @@ def _forecast_cost(measured: SegmentArray, shape: _Shape) -> tuple[SegmentArray,
     """
     start, task = np.triu_indices(len(measured))
     costs, is_joint = measured[start, task], start == task
-    ones, classes = np.ones(len(task)), shape.classes[task]
-    new_classes = np.diff(shape.classes, prepend=0)[task]
-    per_branch = np.column_stack([ones, new_classes, shape.exemplars[task - 1], classes])
+    ones, classes = np.ones(len(task)), class_counts[task]
+    new_classes = np.diff(class_counts, prepend=0)[task]
+    per_branch = np.column_stack([ones, new_classes, exemplars[task - 1], classes])
     incremental = np.hstack([per_branch, per_branch * (task - start)[:, None]])
 
     mean, error = np.empty((2, len(task)))
@@ -188,7 +177,7 @@ def _forecast_cost(measured: SegmentArray, shape: _Shape) -> tuple[SegmentArray,
         seen = same & (costs > 0) & (mean > 0)
         if seen.any():
             mean[same] *= costs[seen].sum() / mean[seen].sum()
-    return _as_array(mean, len(measured)), _as_array(mean * error, len(measured))
+    return [_as_array(values, len(measured)) for values in (mean, mean * error)]
 
 
 def _fit(features: SegmentArray, costs: NDArray[np.float64]) -> tuple[NDArray[np.float64], float]:

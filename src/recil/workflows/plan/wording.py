@@ -214,7 +214,7 @@ def _at(schedule: Retraining, task: int) -> str:
 
 
 def _lowest(schedule: Retraining) -> str:
-    return _at(schedule, int(np.argmin(schedule.accuracies)))
+    return _at(schedule, schedule.worst_task)
 
 
 def _average(schedule: Retraining) -> str:

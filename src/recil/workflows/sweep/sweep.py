@@ -22,8 +22,7 @@ from recil.support.host import home_folder
 from recil.support.logs import log
 from recil.support.tables import write_csv
 from recil.support.units import counted
-from recil.workflows.compare.compare import publish_report, report_on
-from recil.workflows.compare.report import Report
+from recil.workflows.compare.compare import Report, publish_report, report_on
 from recil.workflows.sweep.cells import Cell, checked_cells
 from recil.workflows.sweep.grid import Grid, read_grid
 from recil.workflows.sweep.process import run_here
