@@ -7,10 +7,10 @@ from pathlib import Path
 
 from recil.config.settings import PhotoSettings
 from recil.data.contexts import ContextNames
+from recil.data.labels.exports import file_with_shapes
 from recil.data.labels.labelling import is_named_as_labels, label_photos
 from recil.data.labels.matching import PhotoFinder
 from recil.data.labels.row import LabelTable, means_unlabelled, shapes_error
-from recil.data.labels.shapes import file_with_shapes
 from recil.data.labels.tables import named_table, tables_in
 from recil.data.layout import Layout, as_text, is_photo, read_layout, read_layout_beside
 from recil.data.photo import Photo

@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
 
 from recil.data.labels.delimited import SAMPLED_LINES, Cells, Lines, split_cells
 from recil.data.labels.exports import choices_in
@@ -39,12 +38,7 @@ _BOXES = ({"x", "y", "width", "height"}, {"x", "y", "w", "h"})
 _NO_VALUE = r"[-–—?]?|n/?a|nan|null|#n/?[av]|#[a-z/0]+[!?]"  # with a spreadsheet's errors
 _TRUTH = {"0": False, "0.0": False, "false": False, "": False, "1": True, "1.0": True, "true": True}
 
-
-class _Columns(NamedTuple):
-    classes_in: Callable[[Cells], tuple[str, ...]]
-    others_in: Callable[[Cells], list[str]]  # the split, the context and the session
-    heading: str = ""
-    is_guess: bool = False
+_Classes = Callable[[Cells], tuple[str, ...]]  # reads the classes in a line
 
 
 def read_csv(name: str, text: str, finder: PhotoFinder) -> LabelTable:
@@ -70,12 +64,7 @@ def read_csv(name: str, text: str, finder: PhotoFinder) -> LabelTable:
                 "Put quotes around a name that holds a comma, and give each photo one class.",
             )
         body[line] = cells + [""] * (len(header) - len(cells))
-    columns = _read_columns(name, header, list(body.values()), file)
-    rows = [
-        Row(f"line {line} of {name}", one[file], columns.classes_in(one), *columns.others_in(one))
-        for line, one in body.items()
-    ]
-    return LabelTable(name, rows, columns.heading, columns.is_guess)
+    return _labels_in(name, header, body, file)
 
 
 def _names_a_photo(cells: Cells, finder: PhotoFinder) -> bool:
@@ -111,11 +100,19 @@ def _file_column(name: str, header: Cells, rows: Sequence[Cells], finder: PhotoF
     return _column(name, header, "file", among=best) or best[0]
 
 
-def _read_columns(name: str, header: Cells, body: Sequence[Cells], file: int) -> _Columns:
-    rest = [column for column in range(len(header)) if column != file]
+def _labels_in(name: str, header: Cells, lines: Lines, file: int) -> LabelTable:
+    """Find out what the columns besides the `file` hold, and read each line by them."""
+    body, rest = list(lines.values()), [column for column in range(len(header)) if column != file]
+
+    def rows(classes_in: _Classes, others_in: Callable[[Cells], list[str]]) -> list[Row]:
+        return [
+            Row(f"line {line} of {name}", cells[file], classes_in(cells), *others_in(cells))
+            for line, cells in lines.items()
+        ]
+
     if name.rpartition("/")[2] == "_classes.csv" and _are_flags(rest, body):
         # Roboflow's headings are all classes, even one that is called `Set`.
-        return _Columns(_flagged(header, rest), lambda cells: [])
+        return LabelTable(name, rows(_flagged(header, rest), lambda cells: []))
     words = set(map(_word, header))
     if any(re.fullmatch(_SHAPES, word) for word in words) or any(box <= words for box in _BOXES):
         raise shapes_error(name)
@@ -139,7 +136,7 @@ def _read_columns(name: str, header: Cells, body: Sequence[Cells], file: int) ->
     ]
     named = _column(name, header, "class", among=free) if free else None
     if named is None and len(free) > 1 and any(header) and _are_flags(free, body):
-        return _Columns(_flagged(header, free), others_in, is_guess=True)
+        return LabelTable(name, rows(_flagged(header, free), others_in), is_guess=True)
     if named is None and len(free) != 1:
         raise InputError(
             f"{name} lists photos, but it is not clear which column has their classes.",
@@ -147,7 +144,8 @@ def _read_columns(name: str, header: Cells, body: Sequence[Cells], file: int) ->
         )
     own = free[0] if named is None else named
     is_guess = named is None and "annotationid" not in words  # Label Studio names it freely
-    return _Columns(lambda cells: _classes(name, cells[own]), others_in, header[own], is_guess)
+    found = rows(lambda cells: _classes(name, cells[own]), others_in)
+    return LabelTable(name, found, header[own], is_guess)
 
 
 def _word(heading: str) -> str:
@@ -179,7 +177,7 @@ def _are_flags(columns: Sequence[int], body: Sequence[Cells]) -> bool:
     return all(cells[one].lower() in _TRUTH for cells in body for one in columns)
 
 
-def _flagged(header: Cells, columns: Sequence[int]) -> Callable[[Cells], tuple[str, ...]]:
+def _flagged(header: Cells, columns: Sequence[int]) -> _Classes:
     return lambda cells: tuple(header[one] for one in columns if _TRUTH[cells[one].lower()])
 
 

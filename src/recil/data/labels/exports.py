@@ -1,13 +1,21 @@
-"""Reads a labelling tool's own export: Label Studio's JSON or JSON_MIN, or CVAT for images 1.1."""
+"""Reads a labelling tool's own export: Label Studio's JSON or JSON_MIN, or CVAT for images 1.1.
+
+It also recognises detection and segmentation exports, whose folders are no classes.
+"""
 
 import json
+import re
+from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import PurePosixPath
 from typing import Any
 from xml.etree import ElementTree
 
 from recil.data.labels.matching import path_in
 from recil.data.labels.row import LabelTable, Row, shapes_error
 from recil.data.layout import is_photo
+from recil.data.source import Source
 from recil.support.errors import InputError, name_some
 
 _BOOKKEEPING = {
@@ -22,6 +30,14 @@ _BOOKKEEPING = {
 _CLASS_KEYS = ("choice", "choices", "label", "class")
 _ANSWER_TYPES = ("choices", "taxonomy")
 _OTHER_KEYS = ("split", "context", "session")
+_SAMPLED_FILES = 20
+# What YOLO's, Pascal VOC's, and COCO's, LabelMe's or Create ML's annotations contain.
+_MARKS = {
+    ".txt": rb"(?m)^\d+( +[01]?\.\d+(e-\d+)?| +[01]){4,}\s*$",
+    ".xml": rb"<bndbox\b",
+    ".json": rb'"(bbox|segmentation|shape_type|coordinates|shape_attributes)"',
+}
+_MASK_FOLDER = r"(gt_?)?masks?|labels?|annotations?|segmentation(class|object)?|ground_?truth|gt"
 
 
 def read_label_studio(name: str, text: str) -> LabelTable:
@@ -116,3 +132,30 @@ def read_cvat(name: str, text: str) -> LabelTable:
         for image in images
     ]
     return LabelTable(name, rows)
+
+
+def file_with_shapes(source: Source, files: list[str]) -> str | None:
+    """Return a file that marks regions in the photos, if there is one."""
+    by_suffix = defaultdict(list)
+    for file in files:
+        by_suffix[PurePosixPath(file).suffix.lower()].append(file)
+    for suffix, marks in _MARKS.items():
+        step = max(1, len(by_suffix[suffix]) // _SAMPLED_FILES)
+        for file in by_suffix[suffix][::step]:
+            with suppress(OSError):
+                if re.search(marks, source.read(file)):
+                    return file
+    return _mask(list(filter(is_photo, files)))
+
+
+def _mask(photos: list[str]) -> str | None:
+    """Return an image that is named after another, and is called a mask or lies among masks."""
+    masks, stems = {}, set()
+    for file in photos:
+        path = PurePosixPath(file.casefold())
+        stem = re.sub(r"[_-](mask|seg|gt)$", "", path.stem)
+        if stem != path.stem or any(re.fullmatch(_MASK_FOLDER, part) for part in path.parts[:-1]):
+            masks[file] = stem
+        else:
+            stems.add(stem)
+    return next((file for file, stem in masks.items() if stem in stems), None)

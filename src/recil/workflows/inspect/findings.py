@@ -13,7 +13,7 @@ from recil.data.sessions import HOW_TO_GET_A_REAL_FIGURE, one_session_cause
 from recil.support.errors import name_some
 from recil.support.units import counted
 from recil.workflows.inspect.class_map import ClassMap
-from recil.workflows.inspect.flaws import BLURRED, BRIGHT, DARK, Duplicate, Flaw
+from recil.workflows.inspect.flaws import FLAW_KINDS, Duplicate, Flaw
 from recil.workflows.inspect.metadata import Metadata
 
 
@@ -92,7 +92,7 @@ class Inspection:
         found |= {
             f"Classes with {what}": small for what, small in small_classes(self.photos).items()
         }
-        for kind in (BLURRED, DARK, BRIGHT):
+        for kind in FLAW_KINDS:
             found[f"Photos that are {kind}"] = [one.photo.file for one in self.flaws_of(kind)]
         return [
             f"{what} ({len(names):,}): {name_some(names, 3)}"

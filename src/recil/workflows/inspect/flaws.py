@@ -13,7 +13,7 @@ from recil.data.likeness import alike
 from recil.data.photo import Photo
 from recil.support.progress import reporting_progress
 
-BLURRED, DARK, BRIGHT = "blurred", "too dark", "too bright"
+FLAW_KINDS = BLURRED, DARK, BRIGHT = "blurred", "too dark", "too bright"
 _MOST_SHARE_OF_USUAL_SHARPNESS = 0.5
 _DARK_HIGHLIGHTS, _BRIGHT_SHADOWS, _CLIPPED = 70, 170, 250
 _MOST_EXTRA_CLIPPED_SHARE = 0.35

@@ -1,11 +1,16 @@
-"""Runs each check of `recil inspect` on a data set, and writes the page."""
+"""Runs each check of `recil inspect` on a data set, and writes one self-contained HTML page."""
 
 import math
+import textwrap
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, NullFormatter
+from PIL import Image
 
 from recil.config.paths import anchor_paths, is_page
 from recil.data.decoding import Framing
@@ -25,21 +30,25 @@ from recil.models.backbone import Backbone
 from recil.models.build import build_backbone
 from recil.models.normalise import Normalise
 from recil.runs.naming import default_folder, unique_name
-from recil.support.errors import InputError
+from recil.support.errors import InputError, writing_to
 from recil.support.logs import log
 from recil.support.outputs import claim_for_output
+from recil.support.page import embedded_figure, embedded_photo, write_page
+from recil.support.plot_style import BLUE, new_figure, tidy
 from recil.support.progress import reporting_progress
 from recil.training.device import choose_device, explaining_memory, start_device
-from recil.workflows.inspect.class_map import LEAST_CLASSES, ClassMap, map_classes, sample
+from recil.workflows.inspect.class_map import LEAST_CLASSES, ClassMap, map_classes, on_grid, sample
 from recil.workflows.inspect.findings import Inspection
-from recil.workflows.inspect.flaws import Pixels, find_duplicates, find_flaws
-from recil.workflows.inspect.metadata import read_metadata
-from recil.workflows.inspect.page import write_inspection
+from recil.workflows.inspect.flaws import FLAW_KINDS, Pixels, find_duplicates, find_flaws
+from recil.workflows.inspect.metadata import Measure, Metadata, read_metadata
 from recil.workflows.inspect.settings import InspectSettings
 
 _PAGE = "inspection.html"
 _BATCH = 16
 _SHOWN_SQUARES = 10
+_MOST_SUPERCLASSES = 25
+_BINS = 15
+_WIDEST_LINEAR_RATIO = 100
 
 
 @using_pixels()
@@ -86,7 +95,7 @@ def inspect_data(name: str | Path, settings: InspectSettings) -> Inspection:
     shown = sample(photos, math.ceil(_SHOWN_SQUARES / len(by_class(photos))))
     shown = shown[:: math.ceil(len(shown) / _SHOWN_SQUARES)]
     _, squares, _ = _decode(source, shown, framing._replace(fit=settings.fit))
-    write_inspection(inspection, pixels, squares, settings)
+    _write_page(inspection, pixels, squares, settings)
     for warning in warnings:
         log.warning(warning)
     return inspection
@@ -143,3 +152,65 @@ def _class_map(
             features.append(pooled.to("cpu", copy=True))  # a view would keep all of a ViT's tokens
             bar.advance(len(batch))
     return map_classes(chosen, torch.cat(features).numpy())
+
+
+def _write_page(
+    inspection: Inspection, pixels: Pixels, squares: Pixels, settings: InspectSettings
+) -> None:
+    """Write the page. `pixels` has every photo, and `squares` a few as a model sees them."""
+
+    def picture(photo: Photo, size_px: int) -> str:
+        return embedded_photo(Image.fromarray(pixels[photo.file]).resize((size_px, size_px)))
+
+    with writing_to(inspection.page.parent):
+        write_page(
+            inspection.page,
+            "workflows/inspect/page.html",
+            inspection=inspection,
+            settings=settings,
+            picture=picture,
+            squares={file: embedded_photo(Image.fromarray(one)) for file, one in squares.items()},
+            on_grid=on_grid,
+            flaw_kinds=FLAW_KINDS,
+            histograms=_histograms(inspection.metadata) if inspection.metadata else {},
+        )
+
+
+def _histograms(metadata: Metadata) -> dict[str, str]:
+    figures = {"Superclass": _superclasses(metadata.superclasses)} if metadata.superclasses else {}
+    figures |= {measure.heading: _histogram(measure) for measure in metadata.measures}
+    return {title: embedded_figure(figure) for title, figure in figures.items()}
+
+
+def _superclasses(counts: Counter[str]) -> Figure:
+    bars = counts.most_common(_MOST_SUPERCLASSES)
+    if others := counts.total() - sum(count for _, count in bars):
+        bars.append(("(all others)", others))
+    figure = new_figure("Superclass", 5, max(3.6, 0.22 * len(bars) + 1))
+    axes = figure.subplots()
+    axes.barh(range(len(bars)), [count for _, count in bars], color=BLUE)
+    names = [textwrap.wrap(name, 28, max_lines=1, placeholder="…")[0] for name, _ in bars]
+    axes.set_yticks(range(len(bars)), names, parse_math=False)
+    axes.invert_yaxis()
+    axes.set_xlabel("classes")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def _histogram(measure: Measure) -> Figure:
+    figure = new_figure(measure.heading, 5, 3.6)
+    axes = figure.subplots()
+    low, high = min(measure.values), max(measure.values)
+    if high > _WIDEST_LINEAR_RATIO * low > 0:  # values this far apart need a log scale
+        bins = np.geomspace(low, high, _BINS + 1).tolist()
+        axes.hist(measure.values, bins, color=BLUE, rwidth=0.9)
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter(NullFormatter())
+    else:
+        axes.hist(measure.values, _BINS, color=BLUE, rwidth=0.9)
+    axes.set_ylabel("classes")
+    axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+    tidy(axes)
+    return figure
