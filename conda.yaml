@@ -7,7 +7,6 @@ dependencies:
   - pip
   - pip:
       - click>=8.1
-      - docker>=7.2
       - filelock>=3.13
       - fvcore>=0.1.5.post20221221
       - huggingface-hub>=1.3
@@ -30,6 +29,7 @@ dependencies:
       - safetensors>=0.4
       - scikit-learn>=1.4
       - scipy>=1.15
+      - threadpoolctl>=3.1
       - timm>=1.0.26
       - torch>=2.9,<2.17
       - transformers>=5

@@ -11,7 +11,7 @@ from recil.support.host import home_folder
 
 
 def pytest_addoption(parser):
-    parser.addoption("--photos", type=absolute, help="grocery81, for the benchmarks of accuracy")
+    parser.addoption("--photos", type=absolute, help="real photos, in train and val folders")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -57,7 +57,7 @@ class Learner:
         epoch_scale = EPOCHS / phases[0].schedule.epochs if phases else 1
         settings = resolve_settings("custom", ENGINES[engine])
         self._training = TrainingSetup(
-            BATCH_SIZE, LR, epoch_scale, "flip", engine_for(settings, DEVICE, True)
+            BATCH_SIZE, LR, epoch_scale, "flip", engine_for(settings, DEVICE)
         )
 
     def learn(self, image_set):

@@ -51,6 +51,11 @@ _RATIOS = [
         (f"20 new photos, {old} of 0ee7749", f"20 new photos, {new}", 3)
         for old, new in (("simplecil", "simplecil"), ("ranpac", "ranpac"), ("ranpac", "learn"))
     ),
+    *(
+        (f"{command}, {bare}", f"recil {command}", target)
+        for command, target in (("learn", 1 / 2), ("update", 1 / 5))
+        for bare in ("bare", "bare with MLflow")
+    ),
     ("a table of 100,000 rows", "a table of 10,000 rows", None),
     ("5 new photos, ranpac of 0ee7749", "5 new photos, ranpac", 20),
     *(

@@ -33,11 +33,13 @@ def test_a_frozen_forward_pass(name, way, image_set, rate):
     engine.place(backbone, DEVICE)
     normalise = Normalise(backbone.mean, backbone.std, engine.memory_format)
     loader, ids = ImageLoader(image_set, normalise, DEVICE), torch.arange(32).repeat(2)
-    context = in_bf16(backbone, engine, loader) if way == "bf16" else nullcontext()
+    context = nullcontext()
+    if way == "bf16":
+        backbone = in_bf16(backbone, engine, loader)
     if way in ("ONNX Runtime", "int8"):
         graph = Extractor(Classifier(backbone, torch.nn.Identity())).export(SIZE_PX)
-        graph = quantised(graph, loader.images(ids[:8])) if way == "int8" else graph
-        context = as_graph(backbone, graph, loader)
+        graph = quantised(graph, loader.images(ids[:8]).numpy()) if way == "int8" else graph
+        backbone, context = as_graph(graph), loader.sharing_cores()
     with context, engine.heap():
         rate(
             f"frozen {name}, {way}",

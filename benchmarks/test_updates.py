@@ -26,8 +26,12 @@ def test_an_update(name, release, first_release, tmp_path):
     data, run = write_plain_classes(tmp_path / "data", range(CLASSES), 80, 20), tmp_path / "run"
     environment = first_release if release else None
 
+    gate = [] if release else ["--gate", "false"]  # the classes are plain colours
+
     def update():
-        return recil_command("update", run, "--settle-seconds", 0, environment=environment).cpu_s
+        return recil_command(
+            "update", run, "--settle-seconds", 0, *gate, environment=environment
+        ).cpu_s
 
     recil_command(*STARTS[name], "--data", data, *RANDOM, "--out", run, environment=environment)
     FIGURES[f"nothing new, {name}{release}"] = (update(), "CPU s")

@@ -18,7 +18,7 @@ from recil.workflows.plan.settings import PlanSettings
 from recil.workflows.predict.settings import PredictSettings
 from recil.workflows.sweep.grid import NEVER_VARIED
 from recil.workflows.sweep.settings import SweepSettings
-from recil.workflows.update.settings import UpdateSettings
+from recil.workflows.update.settings import RollbackSettings, UpdateSettings
 
 TARGET = Path(__file__).parents[1] / "src/recil/options.py"
 HEADER = '''"""The keywords of recil's functions, for editors and type checkers.
@@ -91,6 +91,7 @@ def source():
             typed_dict("RunOptions", data, "LearnOptions"),
             typed_dict("ResumeOptions", types_of(ResumeSettings)),
             typed_dict("UpdateOptions", update, "ResumeOptions"),
+            typed_dict("RollbackOptions", types_of(RollbackSettings)),
             typed_dict("PredictOptions", types_of(PredictSettings)),
             typed_dict("EvaluateOptions", types_of(EvaluateSettings)),
             typed_dict("ExplainOptions", types_of(ExplainSettings)),

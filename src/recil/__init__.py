@@ -24,20 +24,21 @@ from recil.workflows.inspect.settings import InspectSettings
 from recil.workflows.plan.settings import PlanSettings
 from recil.workflows.predict.settings import PredictSettings
 from recil.workflows.sweep.settings import SweepSettings
-from recil.workflows.update.settings import UpdateSettings
+from recil.workflows.update.settings import RollbackSettings, UpdateSettings
 
 # The functions import the rest late, so that a mistyped option is refused without loading torch.
 if TYPE_CHECKING:
     from recil.experiment.forecast.forecast import Forecast
+    from recil.runs.deployed import Predictor
     from recil.runs.folder import Run
+    from recil.runs.predictor import Prediction
     from recil.workflows.compare.compare import Report
     from recil.workflows.evaluate.scorecard import Scorecard
     from recil.workflows.explain.explanation import Explanation
     from recil.workflows.inspect.findings import Inspection
     from recil.workflows.plan.choice import RetrainingPlan
-    from recil.workflows.predict.predict import Prediction
     from recil.workflows.sweep.sweep import Sweep
-    from recil.workflows.update.outcome import Update
+    from recil.workflows.update.update import Update
 
 # These libraries report their use to their makers, unless told otherwise before they are imported.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -46,6 +47,7 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "InputError",
+    "Predictor",
     "RecilError",
     "TaskRecord",
     "__version__",
@@ -57,6 +59,7 @@ __all__ = [
     "plan",
     "predict",
     "resume",
+    "rollback",
     "run",
     "sweep",
     "sync",
@@ -170,7 +173,7 @@ def inspect(data: str | Path, **options: Unpack[typed.InspectOptions]) -> "Inspe
 def update(
     run: str | Path, *, on_task: TaskHook | None = None, **options: Unpack[typed.UpdateOptions]
 ) -> "Update":
-    """Learn the classes and photos that a run's data has gained, as one more task.
+    """Learn what has been added to a run's data, and unlearn what has gone, as one more task.
 
         recil.update("line1", retire=["old bolt"], rename={"nut": "nut M6"}, min_accuracy=80)
 
@@ -181,6 +184,14 @@ def update(
         from recil.workflows.update.update import update_run
 
         return update_run(folder, settings, on_task)
+
+
+@takes_options(RollbackSettings)
+def rollback(run: str | Path, **options: Unpack[typed.RollbackOptions]) -> "Run":
+    """Deploy an earlier task's model, in the folder and in MLflow, until the photos change."""
+    from recil.workflows.update.rollback import roll_back
+
+    return roll_back(_folder_of(run), resolve_options(RollbackSettings, options))
 
 
 @takes_options(PredictSettings)
@@ -239,6 +250,18 @@ def sync(run: str | Path, tracking_uri: str | None = None) -> "Run":
     from recil.experiment.sync import sync_run
 
     return sync_run(_folder_of(run), tracking_uri)
+
+
+def __getattr__(name: str) -> "type[Predictor]":
+    if name != "Predictor":
+        raise AttributeError(f"module 'recil' has no attribute {name!r}")
+    from recil.runs.deployed import Predictor
+
+    return Predictor
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
 
 
 def _start(settings: Settings, on_task: TaskHook | None) -> "Run | Forecast":

@@ -30,6 +30,7 @@ class LearnOptions(TypedDict, total=False):
     joint_update: str | int | Sequence[int] | None
     context: str | None
     train_context: str | None
+    validation: Literal["split", "cross"] | None
     split: Literal["photo", "group", "session"] | None
     skip_unreadable: bool | None
     class_order: str | Path | None
@@ -49,6 +50,8 @@ class LearnOptions(TypedDict, total=False):
     cache_mb: float | None
     cuda_graphs: bool | None
     deploy_precision: Literal["fp32", "int8", "auto"] | None
+    keep_models: int | None
+    deleted: Literal["forget", "keep"] | None
     unknown: bool | None
     refuse_known: float | None
     threshold_photos: str | Path | None
@@ -77,25 +80,32 @@ class UpdateOptions(ResumeOptions, total=False):
     settle_seconds: float | None
     joint_update: str | int | Sequence[int] | None
     skip_unreadable: bool | None
+    deleted: Literal["forget", "keep"] | None
     undo: bool | None
     dry_run: bool | None
     retire: str | Sequence[str] | None
     restore: str | Sequence[str] | None
     rename: str | Sequence[str] | Mapping[str, str] | None
+    gate: bool | None
     min_accuracy: float | None
     min_class_accuracy: float | None
     deploy_precision: Literal["fp32", "int8", "auto"] | None
+    keep_models: int | None
     unknown: bool | None
     refuse_known: float | None
     threshold_photos: str | Path | None
+
+
+class RollbackOptions(TypedDict, total=False):
+    to: int | None
 
 
 class PredictOptions(TypedDict, total=False):
     runtime: Literal["onnxruntime", "openvino"] | None
     top: int | None
     min_score: float | None
-    review: str | Path | None
     threads: int | None
+    review: str | Path | None
 
 
 class EvaluateOptions(TypedDict, total=False):
@@ -180,6 +190,7 @@ class SweepOptions(CostOptions, total=False):
     joint_update: str | int | Sequence[int] | None
     context: str | Sequence[str] | None
     train_context: str | Sequence[str] | None
+    validation: str | Sequence[str] | None
     split: str | Sequence[str] | None
     skip_unreadable: bool | Sequence[bool] | str | None
     class_order: str | Path | Sequence[str | Path] | None
@@ -199,6 +210,8 @@ class SweepOptions(CostOptions, total=False):
     cache_mb: float | Sequence[float] | str | None
     cuda_graphs: bool | Sequence[bool] | str | None
     deploy_precision: str | Sequence[str] | None
+    keep_models: int | Sequence[int] | str | None
+    deleted: str | Sequence[str] | None
     unknown: bool | Sequence[bool] | str | None
     refuse_known: float | Sequence[float] | str | None
     threshold_photos: str | Path | Sequence[str | Path] | None

@@ -1,4 +1,3 @@
-import os
 import random
 from types import SimpleNamespace
 
@@ -142,17 +141,3 @@ def test_a_command_shows_and_empties_the_stores_unless_they_are_in_use(source, c
     assert main(["cache", "--empty"]) == 0
     assert not any(path.exists() for path in store_files())
     assert greys(source, "b.png") == [20]
-
-
-def test_an_older_releases_store_is_not_read_and_goes_once_it_is_idle(source):
-    older = [home_folder("pixels") / name for name in ("4px.pixels", "4px.index")]
-    for path in older:
-        path.write_bytes(bytes(4800))
-    with using_pixels():
-        assert greys(source, "a.png") == [10]
-    assert all(path.exists() for path in older)
-    for path in older:
-        os.utime(path, (0, 0))
-    with using_pixels():
-        pass
-    assert not any(path.exists() for path in older)

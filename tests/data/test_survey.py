@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from recil.config.resolve import resolve_settings
 from recil.data.catalog import build_catalog
 from recil.data.ingestion import ingest
-from recil.data.survey import take_survey
 from recil.support.errors import InputError
-from recil.workflows.update import growth
+from recil.workflows.update import changes, new_photos
+from recil.workflows.update.settings import UpdateSettings
 from tests.support.photos import write_scene
 
 NAMES = st.tuples(st.sampled_from(["a", "b", "new"]), st.integers(0, 7))
@@ -29,11 +29,12 @@ def learned(split):
 
 
 def retrained(known, options):
-    survey = take_survey(known, options, 0)
-    new, _ = growth.new_classes(survey, options)
-    with patch.object(growth, "_FEWEST_TO_SPLIT", 0):  # as if the new photos were many
-        added = growth.added_photos(survey, options)
-    return growth.for_joint_task(survey, new, added, survey.moved([*added, *new.photos]), [])
+    with (
+        patch.object(changes, "stored_catalog", return_value=known),
+        patch.object(new_photos, "_FEWEST_TO_SPLIT", 0),  # as if the new photos were many
+    ):
+        asked = UpdateSettings(settle_seconds=0, deleted="forget")
+        return changes.find_changes(None, asked, options).catalog(needs_pixels=True)
 
 
 @settings(max_examples=25)
@@ -41,11 +42,11 @@ def retrained(known, options):
     st.lists(st.tuples(st.sampled_from([shutil.move, shutil.copy]), NAMES, NAMES), max_size=12),
     st.sampled_from(["photo", "group"]),
 )
-def test_no_validation_photo_reaches_training(changes, split):
+def test_no_validation_photo_reaches_training(steps, split):
     root, options, known = learned(split)
     for seed in range(3):
         write_scene(root / "new" / f"{seed}.png", 100 + seed)
-    for change, *places in changes:
+    for change, *places in steps:
         source, target = (root / name / f"{number}.png" for name, number in places)
         if source.exists() and source != target:
             change(source, target)

@@ -18,7 +18,6 @@ from recil.energy.recorder import recording
 from recil.energy.simulator import SimulatedPlug
 from recil.energy.sources import meaning_of, open_meter
 from recil.energy.utilisation import CpuTime
-from recil.runs.results import EnergyOrigin
 from recil.support.errors import InputError
 from tests.support.fake_meters import FAKES, SECRET, FakeHomeAssistant, FakeRedfish, FakeTasmota
 from tests.support.fake_plug import FakePlug
@@ -228,13 +227,6 @@ def test_a_plug_in_with_steps_of_a_watt_hour_reads_150_w_for_15_s(monkeypatch):
     assert integrate(log, 0, 15, meter.has_exact_counter).joules == 150 * 15
     assert (meter.source, meaning_of("steps")) == ("steps", "measured in steps")
     assert meaning_of("gone") == "from the meter gone"
-
-
-def test_an_older_run_says_by_its_source_whether_its_counter_is_exact():
-    stored = {"meter": "", "host": "", "baseline_w": 1, "baseline_measured": None}
-    sources = "shelly", "simulated", "rapl"
-    found = [EnergyOrigin(source=source, **stored).has_exact_counter for source in sources]
-    assert found == [False, False, True]
 
 
 @pytest.mark.parametrize(

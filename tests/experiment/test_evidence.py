@@ -184,7 +184,9 @@ def test_a_run_without_stored_evidence_is_still_called_an_upper_bound(untested):
     results, split = (
         json.loads((folder / name).read_text()) for name in ("results.json", "split.json")
     )
+    shutil.rmtree(folder / "checkpoints")
     del split["one_session"]
+    results["format_version"] = 1
     for task in results["tasks"]:
         del task["one_session_classes"], task["accuracy_by_class"], task["metrics"]["photos/top1"]
     (folder / "results.json").write_text(json.dumps(results))

@@ -32,7 +32,7 @@ def test_it_ends_with_the_accuracy_and_commands_that_work(photos, capsys):
     typed = ["learn", str(photos), "--profile", "quick", "--meter", "none", "--out", "my model"]
     assert main(typed) == 0
     said = capsys.readouterr().out
-    assert "knows 6 classes, and is right on 100.0% of 12 validation photos (95%" in said
+    assert "knows 6 classes, and is right on 100.0% of 60 cross-validated photos (95%" in said
     commands = [shlex.split(line.partition(" recil ")[2]) for line in said.splitlines()[-4:]]
     assert [command[0] for command in commands] == ["predict", "evaluate", "explain", "update"]
     for command in commands:

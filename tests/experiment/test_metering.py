@@ -4,7 +4,7 @@ from math import cos, sin
 import pytest
 
 from recil.energy.power_log import PowerLog
-from recil.experiment import task_loop
+from recil.experiment import method_learner
 from recil.experiment.terminal import print_run
 from recil.models.onnx_runner import Model
 from tests.support.fake_plug import FakePlug
@@ -19,16 +19,16 @@ def test_energy_is_within_a_percent_of_the_curves_integral(generation, photos, m
     def watts(unix_s):
         return 200 + 80 * sin((unix_s - began_s[0]) / 4) if began_s else 60
 
-    def count_under_load(*arguments, count_task_flops=task_loop.count_task_flops):
+    def count_under_load(*arguments, count_task_flops=method_learner.count_task_flops):
         began_s.append(time.time())
         return count_task_flops(*arguments)
 
-    def learn_slowly(*arguments, learn=task_loop.learn_task):
+    def learn_slowly(*arguments, learn=method_learner.learn_task):
         time.sleep(3)  # long enough for the curve to bend
         return learn(*arguments)
 
-    monkeypatch.setattr(task_loop, "count_task_flops", count_under_load)
-    monkeypatch.setattr(task_loop, "learn_task", learn_slowly)
+    monkeypatch.setattr(method_learner, "count_task_flops", count_under_load)
+    monkeypatch.setattr(method_learner, "learn_task", learn_slowly)
     with FakePlug(generation, watts) as plug:
         run = small_run(photos, [2, 2], meter=plug.url, baseline_seconds=1)
 

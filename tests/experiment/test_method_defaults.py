@@ -33,16 +33,9 @@ def test_a_subclass_does_not_inherit_values_that_were_tuned_for_its_parent():
 
 
 @pytest.mark.parametrize(
-    ("changes", "optimiser"),
-    [
-        ("main.epochs=90", "adamw"),
-        ("main.lr=0.01", "sgd"),
-        ({"Main": {"lr": 0.01}}, "sgd"),
-        ("main.lr=0.01,main.optimiser=adamw", "adamw"),
-        ({"main": {"lr": 0.01, "optimiser": "adamw"}}, "adamw"),
-    ],
+    ("changes", "optimiser"), [("main.lr=0.01", "adamw"), ("main.optimiser=sgd", "sgd")]
 )
-def test_a_rate_without_an_optimiser_is_for_sgd(changes, optimiser):
+def test_a_changed_schedule_keeps_the_rest_of_its_defaults(changes, optimiser):
     assert defaults("podnet", method_settings=changes).main.optimiser == optimiser
 
 

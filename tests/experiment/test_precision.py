@@ -1,7 +1,7 @@
 """--deploy-precision: the recorded figures are those of the file, in whichever precision it is."""
 
 import json
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import numpy as np
 import onnx
@@ -11,7 +11,8 @@ import torch
 
 import recil
 from recil.data.decoding import Framing, decode
-from recil.experiment.variants import Choices, choose
+from recil.experiment import precision as precisions
+from recil.experiment.method_scorer import MethodScorer
 from recil.models.graph import Graph
 from recil.models.int8_layer import Int8Layer
 from recil.models.onnx_runner import Model, open_session
@@ -79,7 +80,7 @@ def test_an_int8_runs_answers_are_those_of_its_file(scenes, method):
 
 @pytest.mark.parametrize("precision", ["int8", "auto"])
 def test_a_closed_form_head_is_fitted_to_the_int8_features(scenes, precision):
-    with as_fast_as(2):
+    with as_fast_as(2), patch.object(MethodScorer, "accuracy", return_value=50):
         run = small_run(scenes, [2, 1], method="simplecil", deploy_precision=precision)
     stored = Checkpoint.load(run.folder / run.results.checkpoint)
     images = (squares(sorted(scenes.glob("train/c/*"))) / 255 - (0.485, 0.456, 0.406)) / (
@@ -89,10 +90,8 @@ def test_a_closed_form_head_is_fitted_to_the_int8_features(scenes, precision):
     )
     inputs = {"images": images.transpose(0, 3, 1, 2).astype(np.float32)}
     mean = open_session(stored.int8_extractor).run(["pooled"], inputs)[0].mean(0)
-    fitted = (stored.twin_state or stored.state)["head.means"][2]
+    fitted = stored.state["head.means"][2]
     np.testing.assert_allclose(fitted, mean / np.linalg.norm(mean), atol=2e-5)
-    if precision == "auto":
-        assert np.abs(stored.state["head.means"][2].numpy() - fitted.numpy()).max() > 2e-4
 
 
 @pytest.mark.parametrize(
@@ -105,9 +104,10 @@ def test_a_closed_form_head_is_fitted_to_the_int8_features(scenes, precision):
     ],
 )
 def test_auto_keeps_int8_only_if_it_is_faster_and_loses_under_a_point(speed_up, accuracies, chosen):
-    assert (
-        choose(Choices(["fp32", "int8"], {"int8/speed_up": speed_up}, []), accuracies)[0] == chosen
-    )
+    int8 = Mock(speed_up_over=lambda *_: speed_up)
+    with patch("recil.models.quantise.quantised", return_value=int8):
+        found = precisions.in_the_better(Mock(), None, lambda graph: accuracies[graph is int8])
+    assert found.int8 is (int8 if chosen == "int8" else None)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Each command mends, or names, what damage or a kill has left."""
+"""Each command repairs, or names, what damage or a kill has left."""
 
 import shutil
 import tarfile
@@ -48,14 +48,13 @@ def served(run, *paths):
 
 
 @pytest.mark.usefixtures("without_mlflow")
-def test_damaged_files_are_rebuilt_by_every_command_that_claims_the_run(run):
+def test_damaged_files_are_restored_by_every_command_that_claims_the_run(run):
     expected = recil.predict(RUN, DATA)
     shutil.move(DATA, "attic")
     DATA.mkdir()
     for command in (recil.update, recil.resume, recil.sync):
         truncate("model.onnx")
-        with pytest.raises(recil.InputError, match="recil sync"):
-            recil.predict(RUN, "attic")
+        assert recil.predict(RUN, "attic")[0].top == expected[0].top
         truncate("results.json", "split.json")
         command(RUN)
         rebuilt = recil.predict(RUN, "attic")
@@ -69,9 +68,9 @@ def test_damaged_files_are_rebuilt_by_every_command_that_claims_the_run(run):
 def test_undo_checks_the_older_state_before_it_gives_up_the_newer(run):
     older = RUN / "checkpoints/task-000.safetensors"
     whole = older.read_bytes()
-    truncate("checkpoints/task-000.onnx", "checkpoints/task-000.safetensors")
+    truncate("checkpoints/task-000.safetensors")
     before = contents()
-    with pytest.raises(recil.InputError, match=r"task-000\.safetensors is gone or damaged"):
+    with pytest.raises(recil.InputError, match=r"no longer has a whole task-000\.safetensors"):
         update(undo=True)
     assert contents() == before
     older.write_bytes(whole)
@@ -91,13 +90,17 @@ def test_a_changed_byte_in_the_checkpoint_is_named_and_a_joint_update_gets_past_
     assert (update().has_task, answers(DATA / "c/c0.png")) == (False, ["c"])
 
 
-def test_a_model_of_the_last_release_is_rebuilt_with_its_temperature(tmp_path):
+def test_a_model_of_the_last_release_is_exported_again_with_its_temperature(tmp_path):
     with tarfile.open(ARCHIVE) as archive:
         archive.extractall(tmp_path, filter="data")
     Path("runs/podnet-finished").rename(RUN)
     (expected,) = recil.predict(RUN, "photos/a/0.png")
     truncate("model.onnx")
-    recil.resume(RUN, data="photos")
+    for name in "ef":
+        shutil.rmtree(f"photos/{name}")
+    with pytest.raises(recil.InputError, match="recil update"):
+        recil.predict(RUN, "photos/a/0.png")
+    update(data="photos")
     (rebuilt,) = recil.predict(RUN, "photos/a/0.png")
     assert dict(rebuilt.top) == pytest.approx(dict(expected.top), abs=1e-3)
 
@@ -110,8 +113,8 @@ def test_the_next_update_brings_mlflow_up_to_date_after_a_kill(run, moment):
             update()
     else:
         with (
-            patch("recil.experiment.task_loop.drop_old_checkpoints", side_effect=Killed),
-            patch("recil.experiment.run.record_stop", side_effect=Killed),
+            patch("recil.experiment.task_loop.task_line", side_effect=Killed),
+            patch("recil.experiment.task_loop.record_stop", side_effect=Killed),
             pytest.raises(Killed),
         ):
             update()
@@ -130,12 +133,11 @@ def test_predict_needs_neither_the_record_nor_the_folder(run):
 
 
 def test_a_damaged_model_never_replaces_mlflows(run):
-    truncate("model.onnx", run.results.checkpoint)
+    truncate("model.onnx", "checkpoints/task-001.onnx")
     shoot("x", range(10), COLOUR_OF["a"])
-    with pytest.raises(recil.InputError, match="is damaged or missing"):
-        update(joint_update="now", min_accuracy=100)
-    assert served(run, DATA / "c/c0.png") != ["x"]
-    update(min_accuracy=1)
+    assert update(min_accuracy=100).is_held_back
+    assert served(run, DATA / "c/c0.png") in (["c"], ["unknown"])
+    update(gate=False)
     assert deployed_classes() == list("abcx")
 
 
@@ -150,7 +152,7 @@ def test_damage_that_is_still_json_is_restored_and_the_initial_weights_are_check
 
 
 @pytest.mark.usefixtures("without_mlflow")
-def test_an_older_model_is_rebuilt_with_its_own_classes_behind_a_held_back_task(tmp_path):
+def test_an_older_model_is_restored_with_its_own_classes_behind_a_held_back_task(tmp_path):
     with tarfile.open(ARCHIVE) as archive:
         archive.extractall(tmp_path, filter="data")
     Path("runs/ranpac-updated").rename(RUN)

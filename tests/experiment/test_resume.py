@@ -8,7 +8,7 @@ import pytest
 
 import recil
 from recil.runs.folder import Run
-from recil.runs.split_file import load_split
+from recil.runs.split_file import read_split
 from tests.support.commands import BIN
 from tests.support.fake_plug import FakePlug
 from tests.support.photos import write_photo
@@ -125,14 +125,18 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(unbroken, photos):
         with pytest.raises(recil.RecilError, match=r"No space left.*\nMake room"):
             small_run(photos, STEPS, out="run")
     assert Run.open(Path("run")).results.status == "failed"
-    kept = {path.stem for path in Path("run/checkpoints").iterdir() if "spare" not in path.name}
+    kept = {
+        path.name.split(".")[0]
+        for path in Path("run/checkpoints").iterdir()
+        if "spare" not in path.name
+    }
     assert kept == {"initial", "task-000", "task-001"}
     assert weights(recil.resume("run")) == weights(unbroken)
 
 
 def test_it_outlives_moves_old_training_photos_and_new_arrivals(unbroken, own_photos, tmp_path):
     run = interrupted_run(own_photos, STEPS, at_task=2)
-    for photo in load_split(run, None).train:
+    for photo in read_split(run).train:
         if photo.class_name in "abc":
             (own_photos / photo.file).unlink()
     write_photo(own_photos / "e/new.png")

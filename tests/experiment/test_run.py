@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import recil
-from recil.experiment import task_loop
+from recil.experiment import method_learner
 from recil.runs.folder import Run
 from tests.support.runs import series, small_run, weights
 
@@ -25,13 +25,17 @@ def test_the_run_folder(run):
         "model.onnx",
         "curves.png",
         "training.png",
-        "checkpoints/task-002.onnx",
+        "checkpoints/initial.safetensors",
         "checkpoints/spare-results.json",
-        "checkpoints/spare-split.json",
         *(f"answers/task-00{task}.json" for task in range(4)),
-    } | {f"checkpoints/{name}.safetensors" for name in ("initial", "task-002", "task-003")}
+        *(
+            f"checkpoints/task-00{task}.{kind}"
+            for task in range(4)
+            for kind in ("onnx", "safetensors", "split.json")
+        ),
+    }
     stored = json.loads((run.folder / "results.json").read_text())
-    assert (stored["format_version"], stored["status"]) == (1, "finished")
+    assert (stored["format_version"], stored["status"]) == (2, "finished")
     assert (stored["settings"]["engine"], stored["settings"]["precision"]) == ("fast", "fp32")
     assert [(task["kind"], task["classes"]) for task in stored["tasks"]] == [
         ("joint", ["a", "b"]),
@@ -88,12 +92,12 @@ def test_tasks_that_keep_all_old_data_are_marked(photos):
     ("error", "status"), [(KeyboardInterrupt, "interrupted"), (OSError, "failed")]
 )
 def test_a_broken_off_run_keeps_its_finished_tasks(photos, tmp_path, monkeypatch, error, status):
-    def learn_first_task_only(method, task, *rest, learn=task_loop.learn_task):
+    def learn_first_task_only(method, task, *rest, learn=method_learner.learn_task):
         if not task.is_joint:
             raise error
         return learn(method, task, *rest)
 
-    monkeypatch.setattr(task_loop, "learn_task", learn_first_task_only)
+    monkeypatch.setattr(method_learner, "learn_task", learn_first_task_only)
     with pytest.raises(error):
         small_run(photos, [2, 2], out="run")
     results = Run.open(tmp_path / "run").results

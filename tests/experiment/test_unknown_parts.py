@@ -9,13 +9,12 @@ import mlflow
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from PIL import ExifTags, Image
 
 import recil
-from recil.models.novelty import Novelty
+from recil.models.discriminant import Whitened
+from recil.models.novelty import Novelty, fit_threshold
 from recil.models.onnx_runner import Model
-from recil.models.threshold import fit_threshold
 from tests.support.commands import CHECKOUT
 from tests.support.photos import write_photos
 from tests.support.runs import small_run
@@ -47,8 +46,8 @@ def manuals_script(model):
 
 def test_the_score_by_hand():
     """The means are (±1, 0) after centring. A photo at (3, 4) is 20 from one, squared."""
-    novelty = Novelty(torch.eye(2), torch.tensor([[0.0, 5], [2, 5]]), torch.tensor([125, 125]))
-    score = novelty(novelty.whiten(torch.tensor([[4.0, 9]])))
+    novelty = Novelty(Whitened(np.eye(2), np.array([[0.0, 5], [2, 5]]), np.array([125, 125])))
+    (score,) = novelty.scores(np.array([[4.0, 9]]))
     assert float(score) == pytest.approx(1 - 1 + np.log(20 / (1 + 1 / 125) / 2) / 2, abs=1e-5)
 
 

@@ -8,7 +8,6 @@ import pytest
 import torch
 
 from recil.config.presets import BUILT_IN_METHODS
-from recil.experiment.evaluation import evaluate
 from recil.experiment.method_lookup import find_method
 from recil.learning import Task
 from recil.learning.exemplars import Budget
@@ -40,13 +39,16 @@ def learned(kind, settings, backbone, training, angles_deg, tasks):
     """Return the method, and each task's accuracies."""
     torch.manual_seed(0)
     train, val, accuracies = stripes(angles_deg, seed=1), stripes(angles_deg, seed=2), []
-    for number, labels in enumerate(tasks):
+    for labels in tasks:
         task = Task(0 if kind.always_joint else labels.start, (PHOTOS,) * labels.stop)
         if task.is_joint:
             method, frozen = kind(settings, backbone, Budget(12)), FrozenCache(training, train)
         learn_task(method, task, training, train, frozen, Tally())
-        bursts = np.arange(len(val.image_set.labels))
-        accuracies.append(evaluate(method, tasks[: number + 1], train, val, bursts).metrics)
+        with torch.no_grad():
+            logits = method.eval().network(val.images(torch.arange(PHOTOS * labels.stop))).logits
+        hits = 100 * (logits.argmax(1).numpy() == val.image_set.labels[: len(logits)])
+        old, new = np.split(hits, [PHOTOS * labels.start])
+        accuracies.append({"old": old.mean() if len(old) else None, "new": new.mean()})
     return method, accuracies
 
 
@@ -76,8 +78,8 @@ def test_floors(name, defaults, backbone, training):
     if (name, defaults) == ("pod-aanet", "Settings"):  # its residual branches start at zero
         training = replace(training, lr=0.1, epoch_scale=0.2)
     _, (first, last) = learned(kind, settings, backbone(), training, [0, 72, 144, 36, 108], tasks)
-    assert first["accuracy/top1"] >= 90
+    assert first["new"] >= 90
     if name == "finetune":  # the lower bound keeps either the old classes or the new ones
-        assert max(last["accuracy/new"], last["accuracy/old"]) >= 70
+        assert max(last["new"], last["old"]) >= 70
     else:
-        assert min(last["accuracy/new"], last["accuracy/old"]) >= 70
+        assert min(last["new"], last["old"]) >= 70

@@ -41,10 +41,8 @@ def test_a_method_rebuilt_from_its_checkpoint_goes_on_the_same(name, tmp_path):
     original, rebuilt = new_method(name), new_method(name)
     for task in TASKS[:2]:
         learn(original, task)
-    file = Checkpoint([1, 2], original.state(), original.exemplars, torch.zeros(0)).save(
-        tmp_path, 1
-    )
-    stored = Checkpoint.load(tmp_path / file)
+    Checkpoint([1, 2], original.state(), original.exemplars, torch.zeros(0)).save(tmp_path / "task")
+    stored = Checkpoint.load(tmp_path / "task")
     rebuilt.restore(stored.increments, COUNTS, stored.state)
     rebuilt.exemplars = stored.exemplars
 

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 import recil
-from recil.experiment import assessment
 from recil.learning import Task
 from recil.models.adapters import add_adapters
 from recil.models.build import build_backbone
+from recil.runs.answers import load_answers
 from tests.support.learning import changed, learn, new_method, snapshot
 from tests.support.runs import interrupted_run, own_flags, series, small_run, weights
 from tests.support.weights import save_dinov2
@@ -57,17 +57,14 @@ def test_a_convolutional_network_is_tuned_whole_unless_there_is_one_class():
         assert changed(before, method.network.backbone) == (weights if is_tuned else set())
 
 
-def test_a_joint_update_tunes_again_and_is_scored_on_the_new_features(photos, monkeypatch):
-    def evaluate(method, *arguments, real=assessment.evaluate, **options):
-        kept, fresh = real(method, *arguments, **options), real(method, *arguments[:4])
-        assert kept.temperature == pytest.approx(fresh.temperature, rel=1e-3)
-        return kept
-
-    monkeypatch.setattr(assessment, "evaluate", evaluate)
+def test_a_joint_update_tunes_again_and_is_scored_on_the_new_features(photos):
     own = {"tune": True, "full_tuning.lr": 0.01}
     run = small_run(photos, [2, 2, 2], method="layer-lda", joint_update=2, method_settings=own)
     assert [len(task.phases) for task in run.results.tasks] == [1, 0, 1]
     assert series(run, "accuracy/top1") == [100] * 3
+    for stored in load_answers(run, 2, "validation"):
+        (exported,) = recil.predict(run.folder, photos / stored.file)
+        assert exported.top[0].score == pytest.approx(stored.score, abs=1e-3)
 
 
 @pytest.mark.slow

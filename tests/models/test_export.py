@@ -7,7 +7,7 @@ import torch
 
 from recil.models import resnet
 from recil.models.backbone import IMAGENET_MEAN, IMAGENET_STD, Classifier
-from recil.models.export import Deployed, export_and_measure
+from recil.models.export import export_and_measure
 from recil.models.extractor import Extractor
 from recil.models.normalise import Normalise
 
@@ -16,14 +16,14 @@ def export(network, classes, size_px, path):
     pixels = torch.randint(0, 256, (3, size_px, size_px, 3), dtype=torch.uint8)
     logits = network.eval()(Normalise(IMAGENET_MEAN, IMAGENET_STD)(pixels)).logits.detach()
     metadata = {"classes": json.dumps(list(classes))}
-    return export_and_measure(Deployed(Extractor(network)), metadata, pixels, logits, path)
+    parts = Extractor(network).parts(size_px, range(len(classes)))
+    return export_and_measure(parts, 0, metadata, pixels.numpy(), logits.numpy(), path)
 
 
 def test_resnet18s_known_figures(tmp_path):
     network = Classifier(resnet.resnet18(), torch.nn.Linear(512, 1000))
     metrics, flags = export(network, list(map(str, range(1000))), 224, tmp_path / "model.onnx")
     assert metrics["flops/inference"] == 3_638_131_712
-    assert metrics["model/params"] == 11_689_512
     assert metrics["model/onnx_mb"] == pytest.approx(46.7, abs=0.1)
     assert flags == []
     assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]
@@ -50,12 +50,7 @@ class Untraceable(torch.nn.Module):
 
 def test_an_export_that_differs_from_pytorch_is_flagged(tmp_path):
     _, flags = export(Classifier(resnet.tiny(), Untraceable()), "ab", 16, tmp_path / "model.onnx")
-    assert "differ from PyTorch's" in flags[0]
-
-
-class Unexportable(torch.nn.Module):
-    def forward(self, pooled):
-        return pooled[:, :2].lgamma()
+    assert "differ from the learned model's" in flags[0]
 
 
 class FixedBatch(torch.nn.Module):
@@ -63,12 +58,22 @@ class FixedBatch(torch.nn.Module):
         return pooled.reshape(int(pooled.shape[0]), 64)[:, :2]
 
 
-@pytest.mark.parametrize("head", [Unexportable, FixedBatch])
-def test_a_failed_export_is_a_flag_and_leaves_the_earlier_file(head, tmp_path, capfd):
+def test_a_failed_export_is_a_flag_and_leaves_the_earlier_file(tmp_path, capfd):
     (tmp_path / "model.onnx").write_text("earlier")
-    network = Classifier(resnet.tiny(), head())
+    network = Classifier(resnet.tiny(), FixedBatch())
     metrics, flags = export(network, "ab", 16, tmp_path / "model.onnx")
-    assert metrics.keys() == {"flops/inference", "model/params"}
+    assert metrics.keys() == {"flops/inference"}
     assert "could not be exported" in flags[0]
     assert (tmp_path / "model.onnx").read_text() == "earlier"
+    assert capfd.readouterr().out == ""
+
+
+class Unexportable(torch.nn.Module):
+    def forward(self, pooled):
+        return pooled[:, :2].lgamma()
+
+
+def test_the_exporter_does_not_print_the_graph_that_it_fails_on(tmp_path, capfd):
+    with pytest.raises(RuntimeError, match="lgamma"):
+        export(Classifier(resnet.tiny(), Unexportable()), "ab", 16, tmp_path / "model.onnx")
     assert capfd.readouterr().out == ""

@@ -1,4 +1,4 @@
-"""What a user does next with a stored run. The release and today's code both take these steps."""
+"""What a user does next with a stored run."""
 
 import json
 
@@ -24,4 +24,4 @@ def go_on(run_folder, line):
         moved["method"] = f"{line}/own_methods.py:{method.rpartition(':')[2]}"
     if stored["status"] == "interrupted":
         return recil.resume(run_folder, **moved)
-    return recil.update(run_folder, settle_seconds=0, **moved).run
+    return recil.update(run_folder, settle_seconds=0, gate=False, **moved).run

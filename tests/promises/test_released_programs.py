@@ -5,6 +5,7 @@ Only public names are used here, so that no change to recil's insides needs a ch
 
 import json
 import re
+import runpy
 import shutil
 from pathlib import Path
 
@@ -16,9 +17,10 @@ from mlflow import MlflowClient
 import recil
 import recil.learning
 from tests.support.commands import CHECKOUT, call
-from tests.support.photos import COLOURS, write_photo
+from tests.support.photos import COLOURS, write_photo, write_scene
 
-RELEASED = json.loads(Path(__file__).with_name("0ee7749-names.json").read_text())
+RELEASED = json.loads(Path(__file__).with_name("613d44f-names.json").read_text())
+RELEASED["recil.learning"].remove("Budget")  # no page showed it
 OPTIONS = {
     "profile": "quick",
     "increments": [4, 2],
@@ -98,3 +100,16 @@ def test_a_command_line_in_mlflows_spelling(photos):
     typed = ["run", "custom", "--data", photos, "--dry_run", "true", "--epoch_scale", "0.5"]
     done = call("recil", *typed, "--memory_per_class", "2", "--memory-total", "9")
     assert (done.returncode, "two exemplar budgets" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("name", ["a", "scene"])
+def test_the_released_script_gives_predicts_answer_for_a_new_model(name, photos, capsys):
+    small = {"profile": "quick", "image_size": 32, "meter": "none", "inference_seconds": 0}
+    shutil.copy(recil.learn(photos, **small).folder / "model.onnx", ".")
+    write_scene(Path("photo.jpg"), 1) if name == "scene" else shutil.copy(
+        photos / "a/0.png", "photo.jpg"
+    )
+    capsys.readouterr()
+    runpy.run_path(str(Path(__file__).with_name("released_script.py")))
+    (expected,) = recil.predict("model.onnx", "photo.jpg")
+    assert capsys.readouterr().out.strip() == expected.answer == name.replace("scene", "unknown")

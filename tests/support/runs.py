@@ -10,7 +10,7 @@ import pytest
 from mlflow import MlflowClient
 
 import recil
-from recil.experiment import task_loop
+from recil.experiment import method_learner
 from recil.runs.checkpoint import Checkpoint
 from recil.runs.folder import Run
 from recil.training.loader import ImageLoader
@@ -54,13 +54,13 @@ def around_tasks(before=lambda number: None, after=lambda number: None):
     """Calls these inside each task's window, with the count of tasks started in the block."""
     numbers = count()
 
-    def learn(*arguments, learn_task=task_loop.learn_task):
+    def learn(*arguments, learn_task=method_learner.learn_task):
         before(number := next(numbers))
         result = learn_task(*arguments)
         after(number)
         return result
 
-    with patch.object(task_loop, "learn_task", learn):
+    with patch.object(method_learner, "learn_task", learn):
         yield
 
 
@@ -95,3 +95,7 @@ def counted_forwards():
 
     with patch.object(ImageLoader, "images", images):
         yield rows
+
+
+def small_learn(data, **options):
+    return recil.learn(data, **SMALL | options)

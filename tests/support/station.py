@@ -6,6 +6,7 @@ from pathlib import Path
 import recil
 from recil.models.onnx_runner import Model
 from tests.support.photos import COLOURS, write_photo
+from tests.support.runs import small_learn
 
 DATA, RUN = Path("data"), Path("run")
 COLOUR_OF = dict(zip("abcdef", COLOURS, strict=True))
@@ -33,3 +34,9 @@ def deployed_classes():
 
 def answers(*photos, run=RUN):
     return [one.answer for one in recil.predict(run, *photos)]
+
+
+def start_line(names="abc", photos=10, **options):
+    for name in names:
+        shoot(name, range(photos))
+    return small_learn(DATA, out=RUN, **options)

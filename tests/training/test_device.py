@@ -9,13 +9,13 @@ import torch
 import recil
 from recil.energy.nvml import gpu_power_limit_w
 from recil.energy.sources import open_meter
-from recil.experiment import run as running
-from recil.experiment.new_run import describe_environment
+from recil.experiment import method_learner
+from recil.experiment.conditions import describe_environment
 from recil.runs.folder import Run
 from recil.support import host
 from recil.support.errors import InputError
 from recil.training import graphs
-from recil.training.device import choose_device, gpu_uuid, start_device
+from recil.training.device import choose_device, gpu_of, start_device
 from recil.workflows.sweep import process
 from tests.support.fake_gpu import FakeGpus, failing
 from tests.support.fake_plug import FakePlug
@@ -82,7 +82,7 @@ def test_hidden_gpus_mean_the_cpu(value, unusable, monkeypatch):
 
 def test_only_the_chosen_gpu_is_woken_and_only_when_it_is_started(gpus):
     device = choose_device("cuda:1")
-    assert (gpu_uuid(device), gpus.contexts) == ("GPU-uuid1", set())
+    assert (gpu_of(device).uuid, gpus.contexts) == ("GPU-uuid1", set())
     gpus.in_torch(set_device=(set_device := Mock()))
     start_device(device)
     set_device.assert_called_once_with(device)
@@ -132,7 +132,7 @@ def test_the_baseline_comes_before_the_cuda_context(
         assert gpus.contexts == {0}
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(running, "measure_pace", stop)
+    monkeypatch.setattr(method_learner, "measure_pace", stop)
     gpus.contexts = {0} if is_woken_before else set()
     with (
         FakePlug(1, lambda _: 60 + 40 * len(gpus.contexts)) as plug,
@@ -150,7 +150,7 @@ def test_the_power_settings_are_recorded(gpus, monkeypatch, tmp_path):
     (tmp_path / "cpu0/cpufreq/scaling_governor").write_text("powersave\n")
     monkeypatch.setattr(host, "_CPUS", tmp_path)
     recorded = describe_environment(
-        SimpleNamespace(device=choose_device("cuda:1"), method_sha256="")
+        SimpleNamespace(environment=dict), gpu_of(choose_device("cuda:1"))
     )
     assert (recorded["cpu_governor"], recorded["gpu_power_limit_w"]) == ("powersave", 151)
 
@@ -158,7 +158,7 @@ def test_the_power_settings_are_recorded(gpus, monkeypatch, tmp_path):
 def test_a_mig_slice_is_found_and_said_to_have_no_power(gpus):
     gpus.prefix, unsupported = "MIG", failing(pynvml.NVML_ERROR_NOT_SUPPORTED)
     gpus.in_nvml(DeviceGetTotalEnergyConsumption=unsupported, DeviceGetPowerUsage=unsupported)
-    uuid = gpu_uuid(choose_device("cuda"))
+    uuid = gpu_of(choose_device("cuda")).uuid
     assert gpu_power_limit_w(uuid) == 150
     with pytest.raises(InputError, match="MIG slice"):
         open_meter("nvml", uuid)

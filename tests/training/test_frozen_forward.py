@@ -9,7 +9,7 @@ from recil.models.extractor import Extractor
 from recil.models.layers import Zoomed
 from recil.models.resnet import tiny
 from recil.models.timm_backbone import TimmBackbone
-from recil.training.frozen_forward import as_graph, gains_from_bf16, in_bf16
+from recil.training.frozen_forward import as_graph, gains_from_bf16, in_bf16, replaced
 from tests.support.learning import FAST, noise_loader
 from tests.support.weights import save_dinov2
 
@@ -23,9 +23,10 @@ def test_a_photos_features_do_not_depend_on_its_batch(way, kind, tmp_path):
     exact = loader.pooled(zoomed, torch.arange(20))
     graph = Extractor(Classifier(backbone, torch.nn.Identity())).export(128)
     engine = replace(FAST, in_bf16=True)
-    with as_graph(backbone, graph, loader) if way == "graph" else in_bf16(backbone, engine, loader):
-        together = loader.pooled(zoomed, torch.arange(20))
-        in_parts = [loader.pooled(zoomed, ids) for ids in torch.arange(20).split([1, 2, 17])]
+    fast = as_graph(graph) if way == "graph" else in_bf16(backbone, engine, loader)
+    faster = replaced(zoomed, backbone, fast)
+    together = loader.pooled(faster, torch.arange(20))
+    in_parts = [loader.pooled(faster, ids) for ids in torch.arange(20).split([1, 2, 17])]
     assert torch.equal(torch.cat(in_parts), together)
     error = (together - exact).norm() / exact.norm()
     assert error < 1e-5 if way == "graph" else 1e-4 < error < 0.03
@@ -45,8 +46,8 @@ def test_only_the_forward_pass_gives_up_torchs_threads():
     graph = Extractor(Classifier(backbone, torch.nn.Identity())).export(16)
     torch.set_num_threads(3)
     try:
-        with as_graph(backbone, graph, loader):
-            loader.pooled(backbone, torch.arange(4))
+        with loader.sharing_cores():
+            loader.pooled(as_graph(graph), torch.arange(4))
             assert torch.get_num_threads() == 3  # for the solve that follows
     finally:
         torch.set_num_threads(threads)

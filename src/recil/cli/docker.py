@@ -27,7 +27,7 @@ def docker(action: str, rest: Sequence[str]) -> int:
     `build NAME=VALUE ...` takes the Dockerfile's arguments, and `exec PROGRAM ...` runs any
     program. Any other word starts a recil command.
     """
-    from recil.workflows.container.engine import build_image, run_in_container
+    from recil.workflows.container.engine import DockerLine, build_image, start_container
 
     if action == "build":
         if not all("=" in argument for argument in rest):
@@ -39,7 +39,7 @@ def docker(action: str, rest: Sequence[str]) -> int:
     rest = rest[1:] if rest[:1] == ("--",) else rest
     words = rest if action == "exec" else ["recil", action, *rest]
     overview = click.get_current_context().find_root().command
-    return run_in_container(words, read_command_line(overview, words))
+    return start_container(DockerLine(words), read_command_line(overview, words))
 
 
 def read_command_line(overview: click.Command, words: Sequence[str]) -> "CommandLine":

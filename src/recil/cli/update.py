@@ -1,15 +1,15 @@
-"""The `recil update` command."""
+"""The commands that keep a model current: `update` and `rollback`."""
 
 from typing import Any
 
 import recil
-from recil.cli.parsing import RUN, command, options_of
-from recil.workflows.update.settings import UpdateSettings
+from recil.cli.parsing import RUN, command, options_of, switch
+from recil.workflows.update.settings import RollbackSettings, UpdateSettings
 
 
-@command(RUN, *options_of(UpdateSettings), example="recil update line1 --min-accuracy 80")
+@command(RUN, *options_of(UpdateSettings), example="recil update line1")
 def update(**options: Any) -> int:
-    """Learn the classes and photos that a run's data has gained, as one more task.
+    """Learn what has been added to a run's data, and unlearn what has gone.
 
     RUN is a run's folder, or its MLflow run id. The exit status is 1 while the run's last model is
     held back.
@@ -20,3 +20,23 @@ def update(**options: Any) -> int:
 
         print_outcome(done.forecast or done.run)
     return 1 if done.is_held_back else 0
+
+
+@command(
+    RUN,
+    *options_of(RollbackSettings),
+    switch("list", "only show the models that the run has kept"),
+    example="recil rollback line1 --to 3",
+)
+def rollback(run: str, to: str | None, **switches: bool | None) -> None:
+    """Deploy an earlier task's model, until the photos change.
+
+    RUN is a run's folder, or its MLflow run id. The later tasks stay in the run.
+    """
+    if switches["list"]:
+        from recil.runs.tracking.lookup import find_run
+        from recil.workflows.update.terminal import print_versions
+
+        print_versions(find_run(run))
+    else:
+        recil.rollback(run, to=to)  # type: ignore[arg-type]

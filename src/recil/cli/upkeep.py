@@ -1,6 +1,7 @@
 """The commands that look after a machine: `doctor`, `calibrate`, `plug-sim`, `sync`, `cache`."""
 
 import logging
+import shutil
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
@@ -103,8 +104,11 @@ def cache(empty: bool | None) -> None:
     A run decodes again whatever it lacks.
     """
     from recil.data.pixel_cap import empty_stores
+    from recil.runs.folder import CACHE
+    from recil.support.host import home
     from recil.workflows.cache.terminal import print_stores
 
     if empty:
         empty_stores()
+        shutil.rmtree(home() / CACHE, ignore_errors=True)  # the exported backbones
     print_stores()

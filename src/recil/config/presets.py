@@ -19,7 +19,7 @@ EXP4_JOINT_UPDATE = "13"
 EXP3_MEMORY_CLASSES = 100
 
 PROFILES: dict[str, dict[str, Any]] = {
-    "paper": {"memory_per_class": 20},
+    "paper": {"memory_per_class": 20, "keep_models": 2},  # DER's grow to a gigabyte each
     "practical": {
         "engine": "fast",
         "pretrained": True,
@@ -46,6 +46,7 @@ PROFILES: dict[str, dict[str, Any]] = {
 RECOMMENDED: dict[str, Any] = {
     "profile": "practical",
     "method": "layer-lda",
+    "validation": "cross",
     "backbone": "timm:mobilenetv3_large_100.ra_in1k",
     "image_size": 192,
     "fit": "pad",
@@ -63,6 +64,9 @@ FROZEN_BACKBONE_METHODS = {
     "ranpac": "ranpac:RanPac",
     "layer-lda": "layer_lda:LayerLda",
 }
+CLOSED_FORM_METHOD = "layer-lda"
+# The extra views of each photo that a frozen method learns under `--augment rotate`.
+DEFAULT_ROTATIONS = 7
 # Unless they tune their backbone, these learn the same model whatever the order of the classes.
 ORDER_FREE_METHODS = ("simplecil", "layer-lda")
 BUILT_IN_METHODS = {

@@ -7,23 +7,40 @@ its `--help` text, and its `title` starts a group of options there. After a chan
 
 from collections.abc import Callable
 from contextlib import suppress
+from enum import Enum, auto
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
 
 from recil.config.increments import Increments
 from recil.config.joint_updates import JointUpdates
 from recil.config.meter_address import parse_meter
-from recil.config.presets import BUILT_IN_METHODS
+from recil.config.presets import BUILT_IN_METHODS, CLOSED_FORM_METHOD
 from recil.support.files import absolute
 
 Experiment = Literal["exp1", "exp2", "exp3", "exp4", "custom"]
-# The settings that name a folder, and take `none` for having no such folder.
-OPTIONAL_FOLDERS = ("test", "threshold_photos")
-# What a stored run did, if it is from before these settings.
-BEFORE_THE_SETTING = {"labels": "none", "zip_encoding": "cp437", "bit_depth": 16}
 Augment = Literal["flip", "none", "crop", "rotate"]
+
+
+class Trait(Enum):
+    """A property of a setting, which stands in its field's annotation."""
+
+    BOOKKEEPING = auto()  # runs that differ only in this count as the same setting
+    TASKS = auto()  # runs that differ in this learn different tasks, and cannot be compared
+    SHUFFLES = auto()  # runs that differ only in this are repeats
+    CHANGEABLE = auto()  # `update` or `resume` may change it, and the run remembers that
+    MODEL = auto()  # changing it takes a new model
+
+
+class PathOr(NamedTuple):
+    """Marks a setting that takes a path, or else one of these words."""
+
+    words: tuple[str, ...] = ()
+
+
+BOOKKEEPING, TASKS, SHUFFLES, CHANGEABLE, MODEL = Trait
+_PATH_OR_NONE = PathOr(("none",))
 
 
 def _as_text(value: Any) -> str:
@@ -84,6 +101,7 @@ def _encoding(value: Any) -> str:
 
 any_case = BeforeValidator(lambda value: str(value).strip().lower())
 _text = BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)
+_Text = Annotated[str, _text]
 # Names are lower-cased, except those with `:` or `/`, such as timm:NAME and FILE.py:Class.
 Name = Annotated[
     str, _text, AfterValidator(lambda name: name if ":" in name or "/" in name else name.lower())
@@ -97,6 +115,8 @@ DeployPrecision = Annotated[Literal["fp32", "int8", "auto"], any_case]
 Fit = Annotated[Literal["squeeze", "pad", "crop"], any_case]
 ZipEncoding = Annotated[str, BeforeValidator(_encoding)]
 RefusedPercent = Annotated[float, Field(ge=0, le=50)]
+KeptModels = Annotated[int, Field(ge=1)]
+DeletedPhotos = Annotated[Literal["forget", "keep"], any_case]
 AbsolutePath = Annotated[Path, AfterValidator(absolute)]
 
 
@@ -105,18 +125,45 @@ class Declared(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
+    @classmethod
+    def names_with(cls, trait: Trait) -> list[str]:
+        return [name for name, field in cls.model_fields.items() if trait in field.metadata]
+
+    @classmethod
+    def paths(cls) -> dict[str, tuple[str, ...]]:
+        """Return the settings that take a path, each with the words that it takes instead."""
+        marks = ((name, one) for name, field in cls.model_fields.items() for one in field.metadata)
+        return {name: mark.words for name, mark in marks if isinstance(mark, PathOr)}
+
+
+class DiscriminantSettings(Declared):
+    """The method settings of Layer LDA that its closed form depends on."""
+
+    shrinkage: float = Field(default=0.1, ge=1e-4, le=1)  # of the covariance, towards identity
+    zooms: int = Field(default=0, ge=0, le=8)  # extra centre crops of each training photo
+    rotations: int = Field(default=0, ge=0, le=35)  # extra, evenly turned views of each photo
+
+    @property
+    def views(self) -> int:
+        return (1 + self.zooms) * (1 + self.rotations)
+
+    @property
+    def zoom_shares(self) -> list[float]:
+        """Each centre crop's side, as a share of the photo's. They approach a half."""
+        return [1 - zoom / (1 + self.zooms) / 2 for zoom in range(1, 1 + self.zooms)]
+
 
 class LabelSettings(Declared):
     """The settings that say how files and their labels are found."""
 
-    labels: Annotated[str, _text] = Field(
+    labels: Annotated[str, _text, PathOr(("auto", "none")), BOOKKEEPING, CHANGEABLE] = Field(
         "auto",
         min_length=1,
         title="Labels",
         description="a CSV, Label Studio or CVAT file of labels; auto finds one in the data, and "
         "none reads the folders alone",
     )
-    zip_encoding: ZipEncoding = Field(
+    zip_encoding: Annotated[ZipEncoding, BOOKKEEPING] = Field(
         "auto", description="of the names in a zip that does not state it, such as cp850 or cp932"
     )
 
@@ -124,12 +171,12 @@ class LabelSettings(Declared):
 class PhotoSettings(LabelSettings):
     """The settings that say what a data set's photos show, and how they become squares."""
 
-    class_depth: int | None = Field(
+    class_depth: Annotated[int | None, TASKS] = Field(
         None,
         ge=1,
         description="which level of folders names the classes; train/ and val/ do not count",
     )
-    context_map: ContextMap = Field(
+    context_map: Annotated[ContextMap, TASKS] = Field(
         {}, description="each context's folder or file names, such as lab=cam1_*,line=cam2_*"
     )
     image_size: int = Field(
@@ -147,12 +194,12 @@ class PhotoSettings(LabelSettings):
 
 
 class MeterSettings(Declared):
-    device: Device = Field(
+    device: Annotated[Device, BOOKKEEPING, CHANGEABLE] = Field(
         "auto",
         title="Device and meter",
         description="auto (the best one present), cpu, cuda or cuda:N",
     )
-    meter: MeterName = Field(
+    meter: Annotated[MeterName, BOOKKEEPING, CHANGEABLE] = Field(
         "auto",
         description="how to measure power: a Shelly's URL, tasmota+URL, homeassistant+URL/ENTITY, "
         "redfish+URL, nvml, rapl, estimate, none, or auto (RECIL_METER if set, else NVML and RAPL, "
@@ -172,13 +219,21 @@ class RuntimeSettings(Declared):
     )
 
 
+class PredictorSettings(RuntimeSettings):
+    top: int = Field(3, ge=1, description="how many classes to list for each photo")
+    min_score: float = Field(0, ge=0, le=1, description="answer `unsure` below this top score")
+    threads: int = Field(
+        1, ge=1, le=256, description="threads for each photo; 1 takes the least energy"
+    )
+
+
 class StoredRunSettings(Declared):
     """The settings that may have changed since a stored run was started."""
 
-    data: Annotated[str, _text] | None = Field(
+    data: _Text | None = Field(
         None, title="What has changed since the run", description="where the photos are now"
     )
-    labels: Annotated[str, _text] | None = Field(
+    labels: _Text | None = Field(
         None, min_length=1, description="where the file of labels is now, or auto or none"
     )
     device: Device | None = Field(None, description="auto, cpu, cuda or cuda:N")
@@ -186,7 +241,7 @@ class StoredRunSettings(Declared):
 
 
 class ResumeSettings(StoredRunSettings):
-    test: Annotated[str, _text] | None = Field(
+    test: _Text | None = Field(
         None, min_length=1, description="the folder of test photos from now on, or none"
     )
     meter: MeterName | None = Field(None, description="another meter, or the plug's new address")
@@ -199,18 +254,18 @@ class Settings(PhotoSettings, MeterSettings):
     """All the settings of one run."""
 
     experiment: Annotated[Experiment, any_case]
-    data: Annotated[str, _text] = Field(
+    data: Annotated[str, _text, PathOr(("demo", "invar100")), TASKS, CHANGEABLE] = Field(
         "demo",
         min_length=1,
         title="Data and method",
         description="a folder or zip with a folder per class, demo or invar100; or set RECIL_DATA",
     )
-    test: Annotated[str, _text] | None = Field(
+    test: Annotated[_Text | None, _PATH_OR_NONE, BOOKKEEPING, CHANGEABLE] = Field(
         None,
         min_length=1,
         description="labelled photos to score each task on, and to fit nothing to",
     )
-    method: Name = Field(
+    method: Annotated[Name, CHANGEABLE] = Field(
         "podnet",
         description=f"{', '.join(BUILT_IN_METHODS)}, or your own as FILE.py:Class",
     )
@@ -222,12 +277,14 @@ class Settings(PhotoSettings, MeterSettings):
         "(for your photos) or paper (for invar100)"
     )
 
-    increments: Annotated[str, _parsed_by(Increments.parse)] | None = Field(
+    increments: Annotated[Annotated[str, _parsed_by(Increments.parse)] | None, TASKS] = Field(
         None,
         title="Tasks",
         description="new classes per task in `custom`: 10,5,5, or 40,3... to use all classes",
     )
-    truncate: bool = Field(False, description="cut the tasks short if there are too few classes")
+    truncate: Annotated[bool, BOOKKEEPING] = Field(
+        False, description="cut the tasks short if there are too few classes"
+    )
     sequence: Annotated[Literal["1", "2", "2-printed"], any_case] | None = Field(
         None, description="which of exp2's task sequences to run; 1 unless given"
     )
@@ -237,21 +294,34 @@ class Settings(PhotoSettings, MeterSettings):
         "or below:70 (accuracy in percent)",
     )
 
-    context: str | None = Field(
+    context: Annotated[str | None, TASKS] = Field(
         None, title="Photos and their order", description="use only photos taken in this context"
     )
-    train_context: str | None = Field(None, description="train on this context, validate on all")
-    split: SplitUnit = Field(
+    train_context: Annotated[str | None, TASKS] = Field(
+        None, description="train on this context, validate on all"
+    )
+    validation: Annotated[Literal["split", "cross"], any_case] = Field(
+        "split",
+        description="if the data has no split: split holds a fifth out; cross learns every photo "
+        "and cross-validates, or holds a tenth out if the method is not layer-lda",
+    )
+    split: Annotated[SplitUnit, TASKS] = Field(
         "photo",
         description="what to hold out for validation if the data has no split: single photos, "
         "each group of near-identical shots, or whole sessions where a class has several",
     )
-    skip_unreadable: bool = Field(False, description="skip photos that cannot be decoded")
-    class_order: Annotated[str, _text] = Field(
+    skip_unreadable: Annotated[bool, CHANGEABLE] = Field(
+        False, description="skip photos that cannot be decoded"
+    )
+    class_order: Annotated[str, _text, PathOr(("sorted", "shuffled")), SHUFFLES] = Field(
         "sorted", description="sorted, shuffled, or a file with one class name per line"
     )
-    order_seed: int = Field(1993, ge=0, description="seed of the shuffled class order")
-    seed: int = Field(1, ge=0, description="seed of the initial weights and of training")
+    order_seed: Annotated[int, SHUFFLES] = Field(
+        1993, ge=0, description="seed of the shuffled class order"
+    )
+    seed: Annotated[int, SHUFFLES] = Field(
+        1, ge=0, description="seed of the initial weights and of training"
+    )
 
     backbone: Name = Field(
         "resnet18",
@@ -279,7 +349,7 @@ class Settings(PhotoSettings, MeterSettings):
         title="Engine",
         description="reference computes as each method's original code does; fast costs less",
     )
-    precision: Annotated[Literal["auto", "fp32", "bf16"], any_case] = Field(
+    precision: Annotated[Literal["auto", "fp32", "bf16"], any_case, CHANGEABLE] = Field(
         "auto", description="the fast engine's precision; auto is bf16 where the hardware has it"
     )
     cache_mb: float = Field(
@@ -287,38 +357,72 @@ class Settings(PhotoSettings, MeterSettings):
     )
     cuda_graphs: bool = Field(True, description="let the fast engine run a step as one CUDA graph")
 
-    deploy_precision: DeployPrecision = Field(
+    deploy_precision: Annotated[DeployPrecision, MODEL, CHANGEABLE] = Field(
         "fp32",
         title="The deployed model",
         description="of model.onnx; auto keeps int8 if that is faster here and loses under a point",
     )
 
-    unknown: bool = Field(
+    keep_models: Annotated[KeptModels, BOOKKEEPING, CHANGEABLE] = Field(
+        10, description="how many tasks' models to keep, in the folder and in MLflow"
+    )
+    deleted: Annotated[DeletedPhotos, BOOKKEEPING, CHANGEABLE] = Field(
+        "forget", description="whether updates unlearn the photos that have been deleted"
+    )
+    unknown: Annotated[bool, MODEL, CHANGEABLE] = Field(
         False, title="Unknown parts", description="answer `unknown` for a part that was not learned"
     )
-    refuse_known: RefusedPercent = Field(
+    refuse_known: Annotated[RefusedPercent, BOOKKEEPING, MODEL, CHANGEABLE] = Field(
         5, description="the percentage of known parts that may be called unknown"
     )
-    threshold_photos: Annotated[str, _text] | None = Field(
-        None,
-        min_length=1,
-        description="labelled photos from another day to fit that threshold on, instead of the "
-        "validation photos",
+    threshold_photos: Annotated[_Text | None, _PATH_OR_NONE, BOOKKEEPING, MODEL, CHANGEABLE] = (
+        Field(
+            None,
+            min_length=1,
+            description="labelled photos from another day to fit that threshold on, instead of the "
+            "validation photos",
+        )
     )
 
-    baseline_seconds: float = Field(
+    baseline_seconds: Annotated[float, BOOKKEEPING] = Field(
         1800, ge=1, title="Energy", description="how long to measure idle power"
     )
-    baseline_watts: float | None = Field(None, ge=0, description="idle power, to skip measuring it")
-    inference_seconds: float = Field(
+    baseline_watts: Annotated[float | None, BOOKKEEPING] = Field(
+        None, ge=0, description="idle power, to skip measuring it"
+    )
+    inference_seconds: Annotated[float, BOOKKEEPING] = Field(
         60, ge=0, description="how long to measure the final model's inference energy; 0 to skip"
     )
-    predictions_per_second: float | None = Field(
+    predictions_per_second: Annotated[float | None, BOOKKEEPING] = Field(
         None, ge=0.01, description="also measure it at your station's rate, with decoding"
     )
-    out: Path | None = Field(
+    out: Annotated[Path | None, PathOr(), BOOKKEEPING] = Field(
         None,
         title="Output",
         description="the run folder; a new one under RECIL_HOME/runs unless given",
     )
-    dry_run: bool = Field(False, description="only forecast the time, energy, memory and disk")
+    dry_run: Annotated[bool, BOOKKEEPING] = Field(
+        False, description="only forecast the time, energy, memory and disk"
+    )
+
+    @property
+    def is_closed_form(self) -> bool:
+        """Whether the model is a function of the photos alone, and is fitted without torch."""
+        tunes = [value for name, value in self.method_settings.items() if name.lower() == "tune"]
+        is_plain = self.method == CLOSED_FORM_METHOD and self.validation == "cross"
+        with suppress(ValueError):  # the method's own settings will say what is wrong with it
+            return is_plain and not any(TypeAdapter(list[bool]).validate_python(tunes))
+        return False
+
+    @property
+    def holds_nothing_out(self) -> bool:
+        """Whether every photo is learned, unless the data has a split of its own."""
+        return self.is_closed_form and not self.train_context
+
+    @property
+    def validation_share(self) -> float:
+        """The share of each class that recil holds out, where it must hold any out."""
+        return 0.1 if self.validation == "cross" else 0.2
+
+
+OPTIONAL_FOLDERS = [name for name, words in Settings.paths().items() if words == ("none",)]

@@ -38,7 +38,7 @@ def number_bursts(
 
     The photos of a class that is `known` are not looked at. Each class is written to it.
     """
-    squares, taken_s, digests = store.pixels(), store.capture_times_s(), store.digests()
+    taken_s, digests = store.capture_times_s(), store.digests()
     by_class, known = defaultdict(list), {} if known is None else known
     for index, photo in enumerate(photos):
         by_class[photo.class_name].append(index)
@@ -48,7 +48,7 @@ def number_bursts(
         key = pixels_digest(digests[own].tobytes() + taken_s[own].tobytes()).hex()
         known[key] = (
             known.get(key)
-            or find_bursts(thumbnails_of(squares[row] for row in own), taken_s[own]).tolist()
+            or find_bursts(thumbnails_of(map(store.read, own)), taken_s[own]).tolist()
         )
         numbers[indices] = numbers.max() + 1 + np.array(known[key])
     return numbers.tolist()

@@ -29,13 +29,13 @@ class Catalog:
     notes: list[str] = field(default_factory=list)  # what was found, for the user to check
     warnings: list[str] = field(default_factory=list)  # what was left out, or looks wrong
     doubts: dict[str, list[str]] = field(default_factory=dict)  # flag -> the classes it affects
-    one_session: list[str] = field(
-        default_factory=list
-    )  # classes validated on their training session
+    # The classes whose validation photos are from the session of their training photos.
+    one_session: list[str] = field(default_factory=list)
     # Each retired class, with the digests of the photos that its folder had when it was retired.
     retired: dict[str, list[str]] = field(default_factory=dict)
     former_names: dict[str, str] = field(default_factory=dict)  # -> the class's name today
     is_from_table: bool = False  # whether a table gave the classes, and not the folders
+    is_cross_validated: bool = False  # it then has no validation photos
     bit_depth: int = FULL_DEPTH  # what `--bit-depth auto` has found
 
     def settled(self, settings: Settings) -> Settings:
@@ -51,14 +51,25 @@ class Catalog:
     def photos(self) -> list[Photo]:
         return self.train + self.val
 
+    @property
+    def incomplete(self) -> list[str]:
+        """The classes that lack the photos to be both learned and validated."""
+        train, val = by_class(self.train), by_class(self.val)
+        if self.is_cross_validated:
+            return [name for name in self.classes if len(train[name]) < 2]
+        return [name for name in self.classes if not (train[name] and val[name])]
+
     def require_every_class(self, train_context: str | None, val_context: str | None) -> None:
         faults = []
+        if self.is_cross_validated and self.incomplete:
+            faults.append(f"These classes have under two photos: {name_some(self.incomplete, 20)}.")
         for photos, purpose, context in (
             (self.train, "training", train_context),
             (self.val, "validation", val_context),
         ):
             present = {photo.class_name for photo in photos}
-            if missing := [name for name in self.classes if name not in present]:
+            missing = [name for name in self.classes if name not in present]
+            if missing and not self.is_cross_validated:
                 where = f" in the context '{context}'" if context else ""
                 faults.append(
                     f"These classes have no {purpose} photo{where}: {name_some(missing, most=20)}."
@@ -90,10 +101,11 @@ def build_catalog(settings: Settings) -> Catalog:
     bit_depth, of_depth = find_bit_depth(source, used, settings)
     settings = settings.model_copy(update={"bit_depth": bit_depth})
     catalog, how = split_catalog(source, classes, used, settings)
+    counts = f"{len(catalog.train):,} training and {len(catalog.val):,} validation"
     notes = [
         f"{as_text(source.name)}{' (synthetic)' if source.synthetic else ''}: "
         f"{len(classes)} of {len(found)} classes, "
-        f"{len(catalog.train):,} training and {len(catalog.val):,} validation photos ({how})",
+        f"{counts if catalog.val else f'{len(catalog.train):,}'} photos ({how})",
         f"{layout.origin}.",
         f"Classes: {name_some(classes)}",
         *_describe_contexts(layout.photos, mapped=bool(settings.context_map)),
@@ -115,8 +127,9 @@ def split_catalog(
     """Return a catalog with `classes` as one task, and a phrase that says how it was split."""
     members = by_class(photos)
     used = [photo for name in classes for photo in members[name]]
+    share = 0 if settings.holds_nothing_out else settings.validation_share
     used, how, one_session, single = assign_splits(
-        used, source, framing_of(settings), settings.split
+        used, source, framing_of(settings), settings.split, share
     )
     warning = f"{_ONE_BURST}: {name_some(single, most=20)}. Photograph it in other poses."
     warnings, flags = ([warning], {_ONE_BURST: single}) if single else ([], {})
@@ -126,7 +139,8 @@ def split_catalog(
         for split, context in (("train", train_context or None), ("val", settings.context or None))
     )
     catalog = Catalog(source, classes, [len(classes)], train, val, [], warnings, flags, one_session)
-    return catalog, how
+    is_cross_validated = settings.holds_nothing_out and not any(one.split for one in photos)
+    return replace(catalog, is_cross_validated=is_cross_validated), how
 
 
 def _describe_contexts(photos: list[Photo], mapped: bool) -> list[str]:

@@ -13,7 +13,7 @@ from recil.support.errors import InputError, name_some, suggest
 
 def order_classes(names: Collection[str], class_order: str, seed: int) -> list[str]:
     """Order the classes by `class_order`: `sorted`, `shuffled`, or a file naming some or all."""
-    ordered = sorted(names, key=_natural_sort_key)
+    ordered = sorted(names, key=natural_sort_key)
     if class_order == "sorted":
         return ordered
     if class_order == "shuffled":
@@ -22,7 +22,7 @@ def order_classes(names: Collection[str], class_order: str, seed: int) -> list[s
     return _read_order(Path(class_order), ordered)
 
 
-def _natural_sort_key(name: str) -> tuple[list[str | int], str]:
+def natural_sort_key(name: str) -> tuple[list[str | int], str]:
     """Return a sort key that ignores case and puts part2 before part10."""
     parts = re.split(r"(\d+)", name.casefold())
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], name

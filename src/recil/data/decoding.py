@@ -97,6 +97,21 @@ def decode(file: IO[bytes], framing: Framing) -> Decoded:
         return Decoded(framed(_rgb(upright), framing), taken_s, used_bits)
 
 
+def decode_loaded(photo: Image.Image | NDArray[Any], framing: Framing) -> Decoded:
+    """Return the square of a Pillow image, or of an array in grey, RGB or RGBA."""
+    if isinstance(photo, Image.Image):
+        photo = ImageOps.exif_transpose(photo)
+        if not photo.mode.startswith("I;16"):
+            return Decoded(framed(_rgb(photo), framing))
+    values = np.asarray(photo)
+    values = values[..., 0] if values.shape[2:] == (1,) else values
+    if values.dtype.kind != "u" or values.itemsize > 2 or values.shape[2:] not in ((), (3,), (4,)):
+        raise UnusablePhotoError("an array must be uint8 or uint16, as height × width × colours")
+    if values.itemsize == 2:
+        values = (values >> (framing.bit_depth - 8)).clip(max=255).astype(np.uint8)
+    return Decoded(framed(_rgb(Image.fromarray(values)), framing))
+
+
 def framed(photo: Image.Image, framing: Framing) -> Image.Image:
     """Return the square of an upright RGB photo."""
     if framing.region:

@@ -74,8 +74,7 @@ def load_held_out(
             f"classes have no test photo ({len(untested):,}): {name_some(untested, 20)}"
         )
     store = open_store(framing_of(settings))
-    squares = store.pixels()
-    small = thumbnails_of(squares[stored[photo.file].row] for photo in photos)
+    small = thumbnails_of(store.read(stored[photo.file].row) for photo in photos)
     thumbnails = {one.file: (one.class_name, own) for one, own in zip(photos, small, strict=True)}
     copies = near_copies(thumbnails, catalog.photos, rows, store)
     copies |= exact_copies({photo.file: photo.digest for photo in photos}, catalog.photos)
@@ -127,9 +126,8 @@ def near_copies(
     found: dict[str, Photo] = {}
     for name, others in by_class(photo for photo in used if photo.file in rows).items():
         if tested := files[name]:
-            squares = store.pixels()  # mapped anew for each class, so that memory stays flat
             own = np.stack([thumbnails[file][1] for file in tested])
-            theirs = thumbnails_of(squares[rows[photo.file]] for photo in others)
+            theirs = thumbnails_of(store.read(rows[photo.file]) for photo in others)
             matches = sorted(alike(own, theirs), key=lambda match: match[2])
             found |= {tested[one]: others[other] for one, other, _ in matches}
     return found

@@ -16,6 +16,7 @@ from recil.support.errors import InputError, name_some
 from recil.support.folder_walk import is_system_name
 
 # Names of split folders. From each tuple, the first name that is present is used.
+SEVERAL_LABELS = "with several labels"
 TRAINING_NAMES = ("train", "training")
 VALIDATION_NAMES = ("val", "valid", "validation", "eval", "test", "testing")
 

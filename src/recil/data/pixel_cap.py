@@ -1,27 +1,23 @@
 """Keeps the pixel stores under their cap, by dropping the photos that were used least recently.
 
 A command that reads pixels holds a shared lock, and relies on rows staying where they are. So the
-last such command to end does the dropping.
+last such command to end does the dropping, also of the photos that a run has forgotten.
 """
 
 import fcntl
 import math
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import IO
 
 import numpy as np
 
-from recil.data.store_files import RECORD, StoreFiles
+from recil.data.store_files import FORGOTTEN, RECORD, StoreFiles
 from recil.support.errors import InputError
 from recil.support.host import home_folder
 
 _DEFAULT_CAP_GB = 20
-# Older releases kept other files, and take no lock while they read them.
-_OLDER_SUFFIXES, _OLDER_KEPT_S = (".pixels", ".index"), 7 * 24 * 3600
 
 
 def cap_bytes() -> float:
@@ -57,10 +53,6 @@ def empty_stores() -> None:
         _shrink_to(0)
 
 
-def older_files() -> list[Path]:
-    return [path for path in home_folder("pixels").iterdir() if path.suffix in _OLDER_SUFFIXES]
-
-
 def _lock_file() -> IO[str]:
     return (home_folder("locks") / "pixels.lock").open("a")
 
@@ -69,17 +61,14 @@ def _shrink_to(most_bytes: float) -> None:
     stores = StoreFiles.all_in(home_folder("pixels"))
     row_bytes = [store.row_bytes + RECORD.itemsize for store in stores]
     sizes = np.repeat(row_bytes, [store.count() for store in stores])
-    is_over = sizes.sum() + sum(path.stat().st_size for path in older_files()) > most_bytes
-    for path in older_files():
-        last_use = next(one for one in (path.with_suffix(".lock"), path) if one.exists())
-        if is_over or time.time() - last_use.stat().st_mtime > _OLDER_KEPT_S:
-            path.unlink()
-    if sizes.sum() <= most_bytes and most_bytes:
-        return
     used_s = [store.read_records()["used_s"] for store in stores]
-    newest_first = np.argsort(-np.concatenate([[], *used_s]), kind="stable")
+    last_use_s = np.concatenate([[], *used_s])
+    if most_bytes and sizes.sum() <= most_bytes and FORGOTTEN not in last_use_s:
+        return
+    newest_first = np.argsort(-last_use_s, kind="stable")
     is_kept = np.zeros(len(sizes), bool)
     is_kept[newest_first] = sizes[newest_first].cumsum() <= most_bytes
+    is_kept &= last_use_s != FORGOTTEN
     for store, own in zip(
         stores, np.split(is_kept, np.cumsum([*map(len, used_s)], dtype=int)), strict=False
     ):

@@ -10,7 +10,7 @@ import os
 import shutil
 import time
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ from PIL import Image
 from recil.data.decoding import Decoded, Framing
 from recil.data.photo import Photo
 from recil.data.source import Source
-from recil.data.store_files import RECORD, StoreFiles, Writer
+from recil.data.store_files import FORGOTTEN, RECORD, StoreFiles, Writer
 from recil.support.errors import InputError, reason_for, writing_to
 from recil.support.host import home_folder, usable_cores
 from recil.support.parallel import in_parallel
@@ -109,12 +109,25 @@ class PixelStore:
             self._files.mark_as_used(rows, time.time())
         return rows
 
+    def forget(self, digests: Collection[str | None]) -> None:
+        """Have these photos dropped, at every size at which they are stored."""
+        keys = {key for key, one in self._index().by_content.items() if one.digest in digests}
+        for files in StoreFiles.all_in(self._files.squares.parent) if keys else ():
+            with FileLock(files.lock):
+                stored = enumerate(files.read_records()["key"].tolist())
+                files.mark_as_used([row for row, key in stored if key in keys], FORGOTTEN)
+
     def pixels(self) -> NDArray[np.uint8]:
         """Return all stored photos, memory-mapped as row × height × width × RGB."""
         shape = (self._files.count(), self._framing.size_px, self._framing.size_px, 3)
         if not shape[0]:
             return np.empty(shape, np.uint8)
         return np.asarray(np.memmap(self._files.squares, np.uint8, "r", shape=shape))
+
+    def read(self, row: int) -> NDArray[np.uint8]:
+        """Return one photo. Unlike with `pixels`, it takes no memory once it is dropped."""
+        size_px = self._framing.size_px
+        return np.frombuffer(self._files.read_square(row), np.uint8).reshape(size_px, size_px, 3)
 
     def capture_times_s(self) -> NDArray[np.float64]:
         """Return each row's capture time, which is NaN if its file did not state one."""

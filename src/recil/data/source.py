@@ -35,3 +35,21 @@ class Source(ABC):
 
     def load(self, file: str, framing: Framing) -> Decoded:
         return self.decode(self.read(file), framing)
+
+
+class NoSource(Source):
+    """Stands for the photos of a stored run, where only their names are needed."""
+
+    name = ""
+
+    def files(self) -> list[str]:
+        return []
+
+    def fingerprint(self, file: str) -> str:
+        raise FileNotFoundError(file)
+
+    def last_change_s(self, files: Sequence[str]) -> float:
+        return 0
+
+    def read(self, file: str) -> bytes:
+        raise FileNotFoundError(file)

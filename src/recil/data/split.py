@@ -1,4 +1,4 @@
-"""Splits photos about 80/20 into training and validation, stratified by class and context.
+"""Splits photos into training and validation, stratified by class and context.
 
 A session or a burst (near-identical shots of one class) goes whole into one split.
 """
@@ -21,10 +21,10 @@ from recil.data.source import Source
 from recil.support.progress import reporting_progress
 from recil.support.units import counted
 
-VALIDATION_SHARE = 0.2
 # Held-out sessions must have this share of the photos, or at least this many, to be worth judging.
 _LEAST_SESSION_SHARE, _ENOUGH_SESSION_PHOTOS = 0.1, 10
-_MOST_SESSION_SHARE = 0.6
+# They may have at most this multiple of the share that is to be held out.
+_LARGEST_EXCESS = 3
 
 Burst = list[Photo]
 
@@ -36,15 +36,21 @@ class Division(NamedTuple):
     one_burst: list[str]  # of those, the classes whose only burst had to be divided
 
 
-def assign_splits(photos: list[Photo], source: Source, framing: Framing, unit: str) -> Division:
-    """Give each photo a split, unless the data has its own. `unit` is the value of --split."""
+def assign_splits(
+    photos: list[Photo], source: Source, framing: Framing, unit: str, share: float = 0.2
+) -> Division:
+    """Give each photo a split, unless the data has its own. `share` of each class is held out."""
     if not photos or photos[0].split:
         return Division(photos, "its own split", [], [])
+    if not share:
+        return Division([replace(one, split="train") for one in photos], "cross-validated", [], [])
     members = by_class(photos)
-    held_out = _sessions_to_hold_out(members, source, framing) if unit == "session" else {}
+    held_out = _sessions_to_hold_out(members, source, framing, share) if unit == "session" else {}
     others = [photo for photo in photos if photo.class_name not in held_out]
     bursts = [] if unit == "photo" else group_into_bursts(others, source, framing)
-    validation = {photo.file for photo in split_photos(others, bursts) if photo.split == "val"}
+    validation = {
+        photo.file for photo in split_photos(others, bursts, share) if photo.split == "val"
+    }
     validation.update(photo.file for chosen in held_out.values() for photo in chosen)
 
     ways = []
@@ -52,8 +58,8 @@ def assign_splits(photos: list[Photo], source: Source, framing: Framing, unit: s
         ways.append(f"whole sessions held out of {counted(len(held_out), 'class', 'classes')}")
     if others:
         kept = f", keeping {sum(len(burst) > 1 for burst in bursts):,} bursts whole"
-        rest = "the rest " if held_out else ""
-        ways.append(f"{rest}split 80/20{'' if unit == 'photo' else kept}")
+        rest, ratio = "the rest " if held_out else "", f"{100 - 100 * share:g}/{100 * share:g}"
+        ways.append(f"{rest}split {ratio}{'' if unit == 'photo' else kept}")
     counts = Counter(burst[0].class_name for burst in bursts)
     return Division(
         [replace(one, split="val" if one.file in validation else "train") for one in photos],
@@ -63,7 +69,9 @@ def assign_splits(photos: list[Photo], source: Source, framing: Framing, unit: s
     )
 
 
-def split_photos(photos: list[Photo], bursts: Iterable[Burst] = ()) -> list[Photo]:
+def split_photos(
+    photos: list[Photo], bursts: Iterable[Burst] = (), share: float = 0.2
+) -> list[Photo]:
     """Assign each photo to training or validation. A class's split depends on its files alone."""
     burst_of = {photo: burst for burst in bursts for photo in burst}
     validation: set[Photo] = set()
@@ -72,7 +80,7 @@ def split_photos(photos: list[Photo], bursts: Iterable[Burst] = ()) -> list[Phot
         distinct = list({group[0]: group for group in groups}.values())
         if len(distinct) == 1:
             distinct = [[photo] for photo in members]
-        validation.update(photo for group in _held_out(distinct) for photo in group)
+        validation.update(photo for group in _held_out(distinct, share) for photo in group)
     return [replace(photo, split="val" if photo in validation else "train") for photo in photos]
 
 
@@ -101,7 +109,7 @@ def _thumbnails(
 
 
 def _sessions_to_hold_out(
-    members: Mapping[str, list[Photo]], source: Source, framing: Framing
+    members: Mapping[str, list[Photo]], source: Source, framing: Framing, share: float
 ) -> dict[str, list[Photo]]:
     """Return the validation photos of each class that has sessions to spare in all its contexts.
 
@@ -116,19 +124,21 @@ def _sessions_to_hold_out(
         for photo in photos:
             if photo.file in taken_s:
                 by_context[photo.context].append(photo)
-        chosen = [_latest(find_sessions(same, taken_s), len(same)) for same in by_context.values()]
+        chosen = [
+            _latest(find_sessions(same, taken_s), len(same), share) for same in by_context.values()
+        ]
         if chosen and all(chosen):
             held_out[name] = [photo for some in chosen for photo in some]
     return held_out
 
 
-def _latest(sessions: list[Session], photo_count: int) -> list[Photo]:
-    """Return the photos of the latest sessions that make up about a fifth, or none if none can."""
+def _latest(sessions: list[Session], photo_count: int, share: float) -> list[Photo]:
+    """Return the photos of the latest sessions that make up about `share`, or none if none can."""
     if len(sessions) < 2:
         return []
-    wanted = VALIDATION_SHARE * photo_count
+    wanted = share * photo_count
     enough = min(_LEAST_SESSION_SHARE * photo_count, _ENOUGH_SESSION_PHOTOS)
-    most = _MOST_SESSION_SHARE * sum(map(len, sessions))
+    most = round(_LARGEST_EXCESS * share, 9) * sum(map(len, sessions))
     chosen: list[Photo] = []
     for session in reversed(sessions):
         size = len(chosen) + len(session)
@@ -139,10 +149,10 @@ def _latest(sessions: list[Session], photo_count: int) -> list[Photo]:
     return chosen if len(chosen) >= enough else []
 
 
-def _held_out(groups: list[Burst]) -> list[Burst]:
-    count = min(max(1, round(len(groups) * VALIDATION_SHARE)), len(groups) - 1)
+def _held_out(groups: list[Burst], share: float) -> list[Burst]:
+    count = min(max(1, round(len(groups) * share)), len(groups) - 1)
     # Holding out a group of over twice the validation share would leave too little to train on.
-    most_photos = max(2 * VALIDATION_SHARE * sum(map(len, groups)), min(map(len, groups)))
+    most_photos = max(2 * share * sum(map(len, groups)), min(map(len, groups)))
     # Evenly spaced picks from a list in context order give each context its share, ± 1 group.
     ordered = sorted(
         (group for group in groups if len(group) <= most_photos),

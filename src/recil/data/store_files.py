@@ -25,6 +25,7 @@ RECORD = np.dtype(
     ]
 )
 SQUARES = ".squares"
+FORGOTTEN = -1  # as `used_s`, it has the row dropped, unless another run uses it first
 
 
 class Writer:

@@ -9,7 +9,7 @@ from itertools import combinations
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog
 from recil.data.framing import framing_of
-from recil.data.layout import Layout
+from recil.data.layout import SEVERAL_LABELS, Layout
 from recil.data.photo import Photo, by_class
 from recil.data.pixel_store import Stored, decode_photos
 from recil.data.reading import read_data
@@ -23,15 +23,9 @@ class Survey:
     faults: Mapping[str, str]  # file -> why it cannot be decoded
     renamed: Mapping[str, str]  # new folder name -> the known class whose photos it holds
     found: list[Photo]  # every photo of the data, under its class's name
-    of_new_classes: list[Photo]
-    of_known_classes: list[Photo]  # only their new photos
+    overwritten: Mapping[Photo, str]  # known photo -> its former file, which holds another image
     unsettled: Mapping[str, float]  # class skipped as still changing -> seconds since it changed
-    warnings: list[str]
-
-    def verified(self, settings: Settings) -> "Survey":
-        """Return the survey with stored pixels that may be read. Damaged ones are decoded again."""
-        stored, _ = decode_photos(self.known.source, self.here(self.found), framing_of(settings))
-        return replace(self, stored={**self.stored, **stored})
+    layout: Layout
 
     def here(self, photos: Sequence[Photo]) -> list[Photo]:
         return [photo for photo in photos if photo.file in self.stored]
@@ -45,24 +39,13 @@ class Survey:
         present = {photo.class_name for photo in self.found}
         return [name for name in self.known.classes if name not in present | {*self.known.retired}]
 
-    def moved(self, arrivals: Sequence[Photo]) -> list[Photo]:
-        """Return the known photos that have left their class, and are now in another one.
-
-        They are among the `arrivals`, or were copied there before an earlier update.
-        """
-        digests = {photo.digest for photo in (*arrivals, *self.here(self.known.photos))}
-        return [one for one in self.gone(self.known.photos) if one.digest and one.digest in digests]
-
-    def edited(self, photos: Sequence[Photo]) -> list[Photo]:
-        here = self.here(photos)
-        return [one for one in here if one.digest not in (None, self.stored[one.file].digest)]
-
 
 def take_survey(known: Catalog, settings: Settings, settle_s: float) -> Survey:
     """Compare the data with the run's catalog, by pixels, so that a renamed photo is not new."""
     source = known.source
     files, needs_table = source.files(), known.is_from_table and settings.labels != "none"
     layout = read_data(source, files, settings, known.photos, needs_table)
+    _require_one_label(known, layout)
     if not layout.is_from_table:
         _require_same_layout(known, files, layout)
     stored, faults = decode_photos(source, layout.photos, framing_of(settings), verifies=False)
@@ -77,37 +60,35 @@ def take_survey(known: Catalog, settings: Settings, settle_s: float) -> Survey:
     renamed = _renamed(known, found)
     found = [replace(one, class_name=renamed.get(one.class_name, one.class_name)) for one in found]
     located = _locate(known.photos, found)
-    located += _edited_beside_their_originals(known, located, found)
+    other_images = {photo.file: photo.digest for photo in found if photo.digest}
+    overwritten = {
+        now: then.file
+        for then, now in zip(known.photos, located, strict=True)
+        if other_images.get(then.file, then.digest) != then.digest
+    }
     train, val = located[: len(known.train)], located[len(known.train) :]
     known = replace(known, train=train, val=val, is_from_table=needs_table or layout.is_from_table)
 
-    placed = {photo.file for photo in located}
-    copies = {(photo.class_name, photo.digest) for photo in located if photo.digest}
-    unknown = [
-        photo
-        for photo in found
-        if photo.file not in placed and (photo.class_name, photo.digest) not in copies
-    ]
+    learned = {(photo.class_name, photo.digest) for photo in located}
+    unknown = [photo for photo in found if (photo.class_name, photo.digest) not in learned]
     ages_s = {
         name: time.time() - source.last_change_s([photo.file for photo in photos])
         for name, photos in by_class(unknown).items()
     }
     unsettled = {name: age_s for name, age_s in ages_s.items() if max(age_s, 0) < settle_s}
-    settled = [photo for photo in unknown if photo.class_name not in unsettled]
-    learned = set(known.classes)
-    # The run's catalog leaves out photos of other contexts, so they must not count as new.
-    context = settings.context or settings.train_context or None
-    return Survey(
-        known,
-        stored,
-        faults,
-        renamed,
-        found,
-        [photo for photo in settled if photo.class_name not in learned],
-        [one for one in settled if one.class_name in learned and context in (None, one.context)],
-        unsettled,
-        layout.warnings,
-    )
+    return Survey(known, stored, faults, renamed, found, overwritten, unsettled, layout)
+
+
+def _require_one_label(known: Catalog, layout: Layout) -> None:
+    """Refuse tables that disagree about a learned photo, since one of them is a correction."""
+    learned = {photo.file for photo in known.photos}
+    if disputed := [file for file in layout.left_out.get(SEVERAL_LABELS, ()) if file in learned]:
+        raise InputError(
+            f"{layout.origin}, where learned photos now have several labels "
+            f"({len(disputed):,}): {name_some(disputed)}.",
+            "Give each photo one row. If a table is an old copy, remove it, or name the right one "
+            "with --labels.",
+        )
 
 
 def _require_same_layout(known: Catalog, files: Sequence[str], layout: Layout) -> None:
@@ -123,8 +104,8 @@ def _require_same_layout(known: Catalog, files: Sequence[str], layout: Layout) -
 def _renamed(known: Catalog, found: Sequence[Photo]) -> dict[str, str]:
     """Map each renamed folder to its known class.
 
-    A folder matches a class if the two share more than half the photos of the smaller one. It does
-    not if they were moved out of a class that keeps most of its photos: they are then a new class.
+    A folder matches a class if the two share more than half the photos of the smaller one. While
+    the class's own folder keeps most of its photos, only a mere copy of that matches.
     """
     class_of = {photo.digest: photo.class_name for photo in known.photos if photo.digest}
     class_of = {one: name for name, own in known.retired.items() for one in own} | class_of
@@ -139,8 +120,11 @@ def _renamed(known: Catalog, found: Sequence[Photo]) -> dict[str, str]:
         shared = Counter(class_of[digest] for digest in digests if digest in class_of)
         if folder not in (*known.classes, *known.retired) and shared:
             ((name, count),) = shared.most_common(1)
-            is_split_off = 2 * len(in_place[name]) >= sizes[name] and not in_place[name] & digests
-            if 2 * count > min(len(digests), sizes[name]) and not is_split_off:
+            if 2 * len(in_place[name]) >= sizes[name]:
+                is_same = count == len(digests) and bool(in_place[name] & digests)
+            else:
+                is_same = 2 * count > min(len(digests), sizes[name])
+            if is_same:
                 renamed[folder] = name
     renamed = _without_halves(renamed, found)
     for folder, name in renamed.items():
@@ -162,45 +146,19 @@ def _without_halves(renamed: dict[str, str], found: Sequence[Photo]) -> dict[str
     return {folder: name for folder, name in renamed.items() if folder not in halves}
 
 
-def _edited_beside_their_originals(
-    known: Catalog, located: Sequence[Photo], found: Sequence[Photo]
-) -> list[Photo]:
-    """Return new images that have a moved validation photo's old name, marked as validation.
-
-    Each may be a retouched copy of that photo, so it must not be trained on.
-    """
-    left = {photo.file for photo in known.val} - {photo.file for photo in located}
-    digests = {None, *(photo.digest for photo in located)}
-    return [
-        replace(one, split="val") for one in found if one.file in left and one.digest not in digests
-    ]
-
-
 def _locate(known: Sequence[Photo], found: Sequence[Photo]) -> list[Photo]:
-    """Return the known photos, each under the name of the file that holds its pixels.
+    """Return the known photos, each under the name of a file of its class that holds its pixels.
 
-    If no file does, the photo keeps its name, so a new image of that name inherits its split.
-    If another known photo has moved to that name, or a table now gives that file another class,
-    " (gone)" is appended instead.
+    If there is none, the photo keeps its name, which is marked if another photo now has it.
     """
-    digests = {photo.file: photo.digest for photo in found}
-    # If the run stored no digests, assume that its photos are unchanged.
-    known = [replace(photo, digest=photo.digest or digests.get(photo.file)) for photo in known]
     files = defaultdict(list)
     for photo in found:
-        if photo.digest:
-            files[photo.class_name, photo.digest].append(photo.file)
-    places = {
-        photo: photo.file if digests.get(photo.file) == photo.digest else same[0]
-        for photo in known
-        if (same := files.get((photo.class_name, photo.digest or "")))
-    }
-    classes = {photo.file: photo.class_name for photo in found}
-    relabelled = {
-        one.file for one in known if classes.get(one.file, one.class_name) != one.class_name
-    }
-    taken = {*places.values(), *relabelled}
-    return [
-        replace(one, file=places.get(one, f"{one.file} (gone)" if one.file in taken else one.file))
-        for one in known
-    ]
+        files[photo.class_name, photo.digest].append(photo.file)
+    taken = {photo.file for photo in found if photo.digest}
+
+    def place(photo: Photo) -> str:
+        if same := files.get((photo.class_name, photo.digest)):
+            return photo.file if photo.file in same else same[0]
+        return f"{photo.file} (was {photo.digest})" if photo.file in taken else photo.file
+
+    return [replace(photo, file=place(photo)) for photo in known]

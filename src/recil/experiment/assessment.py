@@ -1,33 +1,47 @@
-"""Assesses a task's model after its window: scores it, fits its threshold, and exports it."""
+"""Calibrates, exports and scores a task's model, whichever learner has made it."""
 
 import json
-import math
-from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
-from recil import metric
-from recil.data.bursts import KnownBursts
-from recil.data.held_out import HeldOut
-from recil.experiment.evaluation import evaluate
-from recil.experiment.exporting import export_task
-from recil.experiment.reader import Reader
-from recil.experiment.scored_photos import ScoredPhotos
-from recil.experiment.setup import Setup
-from recil.experiment.unknown_parts import Refusing, fit_refusing
-from recil.experiment.variants import Choices, choose
-from recil.learning.method import Method
-from recil.learning.task import Task
-from recil.models.export import ONNX_CHECK_IMAGES, Deployed
-from recil.models.novelty import Novelty
-from recil.runs.answers import TEST, VALIDATION, Answer, accuracy_of, save_answers
-from recil.runs.cache import RunCache
-from recil.runs.checkpoint import Deployment
-from recil.runs.folder import Run
-from recil.runs.results import Precision
-from recil.training.loader import ImageLoader
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize_scalar
+from scipy.special import logsumexp
 
-_BURSTS = "bursts"
+from recil import metric
+from recil.data.framing import framing_of
+from recil.data.pixel_store import open_store
+from recil.experiment.inputs import Inputs
+from recil.experiment.precision import Precision
+from recil.experiment.scored_photos import ModelOutputs
+from recil.models.discriminant import Floats
+from recil.models.export import Parts, export_and_measure
+from recil.models.graph import TOLERATED_DEVIATION
+from recil.models.novelty import fit_threshold
+from recil.models.onnx_runner import Model
+from recil.runs.accuracy import Accuracy
+from recil.runs.answers import Answer, accuracy_of
+from recil.runs.folder import Run
+
+CHECKED_PHOTOS = 8
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A task's model before it is calibrated, with its outputs for the photos that judge it."""
+
+    parts: Parts | str  # or why it cannot be exported
+    precision: Precision
+    validated: ModelOutputs
+    tested: ModelOutputs | None
+    for_threshold: ModelOutputs | None
+    check: tuple[NDArray[np.uint8], Floats]  # some photos, and the logits that the file must give
+    one_session: Collection[str]  # the classes that are validated on their training session
+    # Other models' logits for the validation photos, by the key of their accuracy.
+    other_logits: Mapping[str, Floats] = field(default_factory=dict)
 
 
 class Assessment(NamedTuple):
@@ -36,96 +50,128 @@ class Assessment(NamedTuple):
     accuracy_by_task: list[float | None]
     validated: list[Answer]
     tested: list[Answer]
-    deployment: Deployment
-    novelty: Novelty | None
-    precision: Precision
 
 
-class Assessor:
-    def __init__(self, setup: Setup, run: Run, train: ImageLoader, cache: RunCache) -> None:
-        used: KnownBursts = {}
-        bursts = ChainMap(used, json.loads(cache.get(_BURSTS, "") or "{}"))
+def assess(candidate: Candidate, inputs: Inputs, run: Run, number: int) -> Assessment:
+    """Fit the temperature and the threshold of task `number`, write its model, and score it."""
+    classes, outputs = inputs.catalog.classes, candidate.validated
+    names = [classes[label] for label in inputs.answered_labels(number)]
+    temperature = fit_temperature(outputs.logits.astype(float), outputs.scored.labels_among(names))
+    is_one_session = 2 * len({*names} & {*candidate.one_session}) > len(names)
+    metrics = _refusals(candidate, inputs.settings.refuse_known, is_one_session)
 
-        def scored(held_out: HeldOut | None) -> ScoredPhotos | None:
-            return ScoredPhotos(setup, held_out.photos, held_out.rows, bursts) if held_out else None
-
-        self._setup, self._run, self._train = setup, run, train
-        self.val = ScoredPhotos(setup, setup.catalog.val, setup.rows, bursts)
-        self._test, self._for_threshold = scored(setup.test), scored(setup.threshold_photos)
-        cache.put(_BURSTS, "", json.dumps(used).encode())
-
-    def assess(self, choices: Choices, number: int, task: Task) -> Assessment:
-        """Choose and score the model of task `number`, and write its answers and pending model."""
-        setup, val = self._setup, self.val
-        labels_by_task = [setup.labels_brought_by(earlier) for earlier in range(number + 1)]
-        answered = setup.catalog.answered_labels(task.classes)
-        names = {label: setup.catalog.classes[label] for label in answered}
-        accuracies = [val.accuracy(one.reader, task.classes, answered) for one in choices.variants]
-        (precision, method, reader, graph), of_choice = choose(choices, accuracies)
-        metrics, by_task, temperature, logits = evaluate(
-            method.eval(),
-            labels_by_task,
-            self._train,
-            val.loader,
-            val.bursts,
-            reader,
-            answered,
-            has_grown=bool(task.new_classes),
+    metadata = {
+        "classes": json.dumps(names),
+        "preprocessing": json.dumps(framing_of(inputs.settings).describe()),
+        "run": run.results.title,
+        "task": str(number),
+        "temperature": str(temperature),
+    }
+    (path := run.model_file(number)).unlink(missing_ok=True)
+    if isinstance(candidate.parts, str):
+        flags = [candidate.parts]
+    else:
+        threshold = metrics.get(metric.UNKNOWN_THRESHOLD, 0)
+        costs, flags = export_and_measure(
+            candidate.parts, threshold, metadata, *candidate.check, path
         )
-        novelty, of_unknown = self._refusing(method, reader, task, names) or (None, {})
+        metrics |= costs
 
-        deployment, ids = Deployment(classes=names, temperature=temperature), val.ids(task.classes)
-        threshold = of_unknown.get(metric.UNKNOWN_THRESHOLD, 0)
-        checked = ids[:: math.ceil(len(ids) / ONNX_CHECK_IMAGES)]
-        footprint, flags = export_task(
-            self._run,
-            number,
-            Deployed(reader.extractor, graph, answered, novelty, threshold),
-            deployment,
-            val.loader.pixels(checked),
-            reader.logits_on_cpu(val.loader, checked)[:, answered],
-        )
-        validated = val.answers(logits, task.classes, deployment)
-        if tested := self._test_answers(reader, number, task, deployment, is_faithful=not flags):
-            metrics |= accuracy_of(tested).as_metrics(metric.ACCURACY_TEST)
-        save_answers(self._run.answers_file(number), {VALIDATION: validated, TEST: tested})
-        metrics |= of_unknown | of_choice | footprint
-        return Assessment(
-            metrics,
-            choices.flags + flags,
-            by_task,
-            validated,
-            tested,
-            deployment,
-            novelty,
-            precision,
-        )
+    validated, tested = outputs.answers(names, temperature), []
+    brought = [inputs.labels_brought_by(task) for task in range(number + 1)]
+    by_task = [{classes[label] for label in labels} & {*names} for labels in brought]
+    for key, accuracy in _accuracies(candidate, validated, names, by_task[-1]):
+        metrics |= accuracy.as_metrics(key) if accuracy else {}
+    if candidate.tested:
+        exported = _as_exported(candidate.tested, inputs, path, is_faithful=not flags)
+        tested = exported.answers(names, temperature)
+        metrics |= accuracy_of(tested).as_metrics(metric.ACCURACY_TEST)
+    return Assessment(
+        metrics | candidate.precision.metrics,
+        candidate.precision.flags + flags,
+        [one.accuracy if (one := _accuracy_on(validated, own)) else None for own in by_task],
+        validated,
+        tested,
+    )
 
-    def _refusing(
-        self, method: Method, reader: Reader, task: Task, names: Mapping[int, str]
-    ) -> Refusing | None:
-        settings, one_session = self._setup.settings, self._setup.catalog.one_session
-        if not settings.unknown:
-            return None
-        return fit_refusing(
-            method,
-            reader,
-            task.classes,
-            list(names),
-            self._train,
-            (self.val, self._for_threshold, self._test),
-            settings.refuse_known,
-            is_one_session=2 * len({*names.values()} & {*one_session}) > len(names),
-        )
 
-    def _test_answers(
-        self, reader: Reader, number: int, task: Task, deployment: Deployment, is_faithful: bool
-    ) -> list[Answer]:
-        """Return the task's answers for the test photos, exactly as `recil predict` gives them."""
-        test = self._test
-        if not (test and len(ids := test.ids(task.classes))):
-            return []
-        logits = reader.read(test.loader, ids).logits.cpu()[:, list(deployment.classes)]
-        if (exported := self._run.pending_model(number)).exists():
-            logits = test.as_exported(logits, task.classes, exported, is_faithful)
-        return test.answers(logits, task.classes, deployment)
+def _accuracies(
+    candidate: Candidate, answers: Sequence[Answer], names: Sequence[str], new: set[str]
+) -> Iterator[tuple[str, Accuracy | None]]:
+    """Yield each accuracy with its key. `new` are the classes that the task has introduced."""
+    yield metric.ACCURACY_TOP1, (overall := _accuracy_on(answers, {*names}))
+    yield metric.ACCURACY_OLD, _accuracy_on(answers, {*names} - new)
+    yield metric.ACCURACY_NEW, _accuracy_on(answers, new)
+    if overall is None:
+        yield metric.ACCURACY_PARTIAL, accuracy_of(answers)
+        return
+    contexts = [photo.context for photo in candidate.validated.scored.photos]
+    for context in sorted({*filter(None, contexts)}):
+        own = [one for one, at in zip(answers, contexts, strict=True) if at == context]
+        yield metric.ACCURACY_CONTEXT + context, accuracy_of(own)
+    for key, logits in candidate.other_logits.items():
+        yield key, accuracy_of(candidate.validated._replace(logits=logits).answers(names))
+
+
+def _accuracy_on(answers: Sequence[Answer], classes: set[str]) -> Accuracy | None:
+    """Return the accuracy on some classes, or None if one of them has no photo."""
+    own = [one for one in answers if one.truth in classes]
+    return accuracy_of(own) if own and {one.truth for one in own} == classes else None
+
+
+def _as_exported(
+    tested: ModelOutputs, inputs: Inputs, path: Path, is_faithful: bool
+) -> ModelOutputs:
+    """Return the outputs with the file's own logits wherever it might give another answer.
+
+    A faithful export differs by rounding alone, so only the close calls are run again.
+    """
+    logits, best = tested.logits.copy(), np.sort(tested.logits)[:, -2:]
+    reach = 2 * TOLERATED_DEVIATION * max(1, np.abs(logits).max()) if is_faithful else np.inf
+    if path.exists() and len(close := np.flatnonzero(best[:, -1] - best[:, 0] <= reach)):
+        model, store = Model(path), open_store(framing_of(inputs.settings))
+        for at in close.tolist():
+            logits[at] = model.logits(store.read(tested.scored.rows[tested.scored.photos[at].file]))
+    return tested._replace(logits=logits)
+
+
+def _refusals(
+    candidate: Candidate, refused_percent: float, is_one_session: bool
+) -> dict[str, float]:
+    """Fit the threshold for unknown parts, with no photo of one, and return its metrics."""
+    _, _, known, lookalikes = candidate.for_threshold or candidate.validated
+    if known is None:
+        return {}
+    threshold = fit_threshold(known, refused_percent)
+    if is_one_session and not candidate.for_threshold:
+        # Another day's photos score higher, but a quarter of the look-alikes must stay refused.
+        most = np.inf if lookalikes is None else float(np.quantile(lookalikes, 0.75))
+        threshold = max(threshold, min(threshold + 2 * float(known.std()), most))
+    scores = {
+        metric.UNKNOWN_KNOWN_REFUSED: known,
+        metric.UNKNOWN_LOOKALIKES_REFUSED: lookalikes,
+        metric.UNKNOWN_TEST_REFUSED: candidate.tested.novelty if candidate.tested else None,
+    }
+    return {metric.UNKNOWN_THRESHOLD: threshold} | {
+        key: 100 * float(np.mean(own > threshold)) for key, own in scores.items() if own is not None
+    }
+
+
+def fit_temperature(logits: Floats, labels: NDArray[np.int64]) -> float:
+    """Return the temperature T that maximises the likelihood of `labels` in softmax(logits / T).
+
+    That is temperature scaling (Guo et al. 2017). A cosine head's logits lie within ±1, so their
+    plain softmax would be nearly uniform for every photo.
+    """
+    centred = logits - logits.mean(1, keepdims=True)
+    spread = float(centred.std())
+    if not 0 < spread < np.inf:
+        return 1
+    # Count one extra photo as wrong: with no errors, the fit would push every top score to 1.
+    right = centred[np.arange(len(labels)), labels].sum() / (len(labels) + 1)
+
+    def loss(log_factor: float) -> float:
+        temperature = spread * np.exp(log_factor)
+        return logsumexp(centred / temperature, axis=1).mean() - right / temperature
+
+    return spread * float(np.exp(minimize_scalar(loss, bounds=(-6, 6), method="bounded").x))

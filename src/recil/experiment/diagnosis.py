@@ -1,13 +1,16 @@
 """Detects when a task's model is worse than its method allows, and says what to change."""
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from recil import metric
 from recil.config.settings import Settings
 from recil.runs.results import PhaseRecord
 from recil.support.units import counted, percent
-from recil.training.history import Epoch
-from recil.training.loop import Work
+
+if TYPE_CHECKING:
+    from recil.training.history import Epoch
+    from recil.training.loop import Work
 
 _LEAST_TRAINING_ACCURACY = 70
 # A gap in accuracy is reported only if it reaches both this many points and this many photos.
@@ -15,7 +18,7 @@ _GAP_POINTS, _GAP_PHOTOS = 10, 4
 _DIGITS = 4
 
 
-def phase_records(done: Sequence[Work]) -> list[PhaseRecord]:
+def phase_records(done: Sequence["Work"]) -> list[PhaseRecord]:
     return [_record(work.phase, work.epochs) for work in done if work.epochs]
 
 
@@ -68,7 +71,7 @@ def diagnose(
     return findings
 
 
-def _record(name: str, epochs: Sequence[Epoch]) -> PhaseRecord:
+def _record(name: str, epochs: Sequence["Epoch"]) -> PhaseRecord:
     terms = dict.fromkeys(term for epoch in epochs for term in epoch.losses)
     losses = {term: [_rounded(epoch.losses.get(term, 0)) for epoch in epochs] for term in terms}
     accuracy = [_rounded(epoch.accuracy) for epoch in epochs if epoch.accuracy is not None]

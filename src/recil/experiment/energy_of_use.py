@@ -4,19 +4,21 @@ import math
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from itertools import cycle
-
-import numpy as np
 
 from recil import metric
 from recil.config.settings import Settings
 from recil.data.framing import framing_of
+from recil.data.photo import Photo
+from recil.data.pixel_store import open_store
 from recil.energy.clock import now_s
 from recil.energy.window import JOULES_PER_KWH, NO_RISE
+from recil.experiment.inputs import Inputs
 from recil.experiment.metering import Metering
-from recil.experiment.setup import Setup
 from recil.models.onnx_runner import Model
 from recil.runs.folder import MODEL, Run
+from recil.runs.predictor import ModelPredictor
 from recil.runs.results import InferenceRecord
 from recil.support.logs import log
 
@@ -38,12 +40,12 @@ def inference_duration_s(settings: Settings, source: str | None) -> float:
     return _LEAD_S + settings.inference_seconds + at_station_s
 
 
-def measure_inference(setup: Setup, run: Run, metering: Metering) -> None:
+def measure_inference(inputs: Inputs, run: Run, metering: Metering) -> None:
     """Meter the final model as it predicts one photo at a time, as on a production line.
 
     A measurement of an earlier model is kept if that costs the same.
     """
-    origin, results, settings = metering.origin, run.results, setup.settings
+    origin, results, settings = metering.origin, run.results, inputs.settings
     if not (origin and settings.inference_seconds and results.tasks[-1].is_deployable):
         return
     if not inference_duration_s(settings, origin.source):
@@ -57,17 +59,16 @@ def measure_inference(setup: Setup, run: Run, metering: Metering) -> None:
 
     if is_due(results.inference):
         log.info(f"Metering the final model's predictions for {settings.inference_seconds:g} s")
-        results.inference = _back_to_back(setup, run, metering)
+        results.inference = _back_to_back(inputs, run, metering)
     if (rate := settings.predictions_per_second) and is_due(results.station):
         log.info(f"Metering {rate:g} predictions a second, with decoding")
-        results.station = _at_a_station(setup, run, metering, rate)
+        results.station = _at_a_station(inputs, run, metering, rate)
     run.save()
 
 
-def _back_to_back(setup: Setup, run: Run, metering: Metering) -> InferenceRecord:
-    _, val = setup.loaders()
-    pixels = val.pixels(val.ids_of(range(len(setup.catalog.classes)))[:_PHOTOS])
-    model, photos = Model(run.folder / MODEL), cycle(pixels.numpy())
+def _back_to_back(inputs: Inputs, run: Run, metering: Metering) -> InferenceRecord:
+    store, model = open_store(framing_of(inputs.settings)), Model(run.folder / MODEL)
+    photos = cycle([store.read(inputs.rows[photo.file]) for photo in _some_photos(inputs)])
 
     def predict_for(seconds: float) -> int:
         images, end_s = 0, now_s() + seconds
@@ -77,24 +78,21 @@ def _back_to_back(setup: Setup, run: Run, metering: Metering) -> InferenceRecord
         return images
 
     predict_for(_LEAD_S)
-    return _metered(run, metering, lambda: predict_for(setup.settings.inference_seconds))
+    return _metered(run, metering, lambda: predict_for(inputs.settings.inference_seconds))
 
 
 def _at_a_station(
-    setup: Setup, run: Run, metering: Metering, rate: float
+    inputs: Inputs, run: Run, metering: Metering, rate: float
 ) -> InferenceRecord | None:
-    model, source, photos = (
-        Model(run.folder / MODEL),
-        setup.catalog.source,
-        cycle(setup.catalog.val),
-    )
+    model, photos = Model(run.folder / MODEL), cycle(_some_photos(inputs))
+    predictor = ModelPredictor(lambda: model)
 
     def predict(count: int) -> int:
         start_s, done = now_s(), 0
         while now_s() < start_s + count / rate and done < count:  # the rate may be out of reach
-            model.judge(
-                np.asarray(source.load(next(photos).file, framing_of(setup.settings)).square)
-            )
+            look = predictor.look(partial(inputs.catalog.source.load, next(photos).file))
+            if look.prediction.fault:
+                raise OSError(look.prediction.fault)
             done += 1
             time.sleep(max(0, start_s + done / rate - now_s()))
         return done
@@ -103,13 +101,18 @@ def _at_a_station(
         predict(math.floor(_LEAD_S * rate))
         time.sleep(_LEAD_S % (1 / rate))  # so that the back-to-back load has left the meter
         window = _metered(
-            run, metering, lambda: predict(_station_predictions(setup.settings, rate))
+            run, metering, lambda: predict(_station_predictions(inputs.settings, rate))
         )
     except OSError as error:
         log.warning(f"the predictions at {rate:g} a second are not metered: {error}")
         return None
     # A waiting station is nearly idle, which says nothing against the meter.
     return window.model_copy(update={"flags": [one for one in window.flags if one != NO_RISE]})
+
+
+def _some_photos(inputs: Inputs) -> list[Photo]:
+    trained = (photo for photo in inputs.catalog.train if photo.file in inputs.rows)
+    return (inputs.validation_photos or [*trained])[:_PHOTOS]
 
 
 def _station_predictions(settings: Settings, rate: float) -> int:

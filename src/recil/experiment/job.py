@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 
-import torch
-
 from recil import metric
 from recil.config.settings import Settings
 from recil.energy.baseline import Baseline
@@ -14,23 +12,24 @@ from recil.energy.window import JOULES_PER_KWH, energy_metrics
 from recil.experiment.metering import baseline_for, opened_meter
 from recil.runs.net_energy import net_kwh
 from recil.runs.results import EnergyOrigin, JobRecord, Results
+from recil.support.host import Gpu
 from recil.support.job_start import Usage, take_job_start
-from recil.training.device import start_device
 
 
 class Job:
-    def __init__(self, recorder: Recorder | None) -> None:
-        self.recorder = recorder
+    def __init__(self, recorder: Recorder | None, gpu: Gpu | None) -> None:
+        self.recorder, self.gpu = recorder, gpu
         self.meter = recorder.meter if recorder else None
         self._start = take_job_start()
         self._metered_from = Usage(recorder.mark() if recorder else 0, Usage.now().cpu_s)
         self.baseline: Baseline | None = None
 
-    def start_device(self, settings: Settings, device: torch.device) -> None:
+    def start_gpu(self, settings: Settings) -> None:
         """Start a GPU, but take the idle baseline first, as the paper does."""
-        if self.recorder and device.type == "cuda" and settings.baseline_watts is None:
+        if self.recorder and self.gpu and settings.baseline_watts is None:
             self.baseline = baseline_for(self.recorder, settings)
-        start_device(device)
+        if self.gpu:
+            self.gpu.start()
 
     def record(self, results: Results, first_task: int, origin: EnergyOrigin | None) -> JobRecord:
         """Return the job's figures up to now. It has learned the tasks from `first_task` on."""
@@ -64,10 +63,10 @@ class Job:
 
 
 @contextmanager
-def metered_job(meter_name: str, device: torch.device, purpose: str) -> Iterator[Job]:
+def metered_job(meter_name: str, gpu: Gpu | None, purpose: str) -> Iterator[Job]:
     """Open the meter for exclusive use, and record it during the block."""
     with (
-        opened_meter(meter_name, device, purpose) as meter,
+        opened_meter(meter_name, gpu, purpose) as meter,
         recording(meter) if meter else nullcontext() as recorder,
     ):
-        yield Job(recorder)
+        yield Job(recorder, gpu)

@@ -44,11 +44,11 @@ def precision_line(record: TaskRecord) -> str | None:
     return f"{found}, so the model is in {record.precision}."
 
 
-def warn_of_findings(run: Run) -> None:
+def warn_of_findings(run: Run, first_task: int = 0) -> None:
     """Log each flag and symptom of a stopped run once, naming the tasks that had it."""
     results = run.results
     flagged, diagnosed = defaultdict(list), defaultdict(list)
-    for task in results.tasks:
+    for task in results.tasks[first_task:]:
         for flag in task.flags:
             flagged[flag].append(str(task.task))
         for symptom in task.diagnosis:

@@ -13,8 +13,6 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import torch
-
 from recil import metric
 from recil.config.settings import BaselineSettings, Settings
 from recil.energy import clock
@@ -26,10 +24,9 @@ from recil.energy.utilisation import watch_utilisation
 from recil.energy.window import NO_RISE, energy_metrics, staleness_flags
 from recil.runs.results import EnergyOrigin, Results
 from recil.support.errors import InputError
-from recil.support.host import host_name
+from recil.support.host import Gpu, holds_cuda_context, host_name
 from recil.support.logs import log, result_log
 from recil.support.progress import reporting_progress
-from recil.training.device import choose_device, finish_queued_work, gpu_uuid, holds_cuda_context
 
 _CLOSE_PROGRAMS = "Close other programs: their power use would count as training energy."
 _UNSTEADY = "the idle baseline was not steady, so net energy is in doubt"
@@ -53,7 +50,7 @@ class Window:
 class Metering:
     """Measures windows. Without a meter, it records only their duration and utilisation."""
 
-    device: torch.device
+    gpu: Gpu | None
     recorder: Recorder | None = None
     origin: EnergyOrigin | None = None
     baseline_flags: Sequence[str] = ()
@@ -61,7 +58,7 @@ class Metering:
     @contextmanager
     def window(self) -> Iterator[Window]:
         lag_s = clock.lag_s()
-        with watch_utilisation(gpu_uuid(self.device)) as utilisation:
+        with watch_utilisation(self.gpu.uuid if self.gpu else None) as utilisation:
             window = Window(self._mark())
             early_check = threading.Timer(_EARLY_LOOK_S, self._warn_unless_power_rose, [window])
             early_check.daemon = True
@@ -85,14 +82,15 @@ class Metering:
         energy, flags = energy_metrics(
             integral, duration_s, self.origin.baseline_w, self.origin.baseline_noise_w
         )
-        if self.device.type == "cuda" and self.origin.source in ("rapl", "estimate"):
+        if self.gpu and self.origin.source in ("rapl", "estimate"):
             flags.append("energy leaves out the GPU, which did the training")
         oldest_s = self.recorder.oldest_value_s(window.start_s, window.end_s)
         flags += staleness_flags(oldest_s, duration_s)
         return {**metrics, **energy}, [*flags, *self.baseline_flags, *window.flags]
 
     def _mark(self) -> float:
-        finish_queued_work(self.device)
+        if self.gpu:
+            self.gpu.finish_queued_work()
         return self.recorder.mark() if self.recorder else clock.now_s()
 
     def _warn_unless_power_rose(self, window: Window) -> None:
@@ -101,12 +99,12 @@ class Metering:
 
 
 @contextmanager
-def opened_meter(name: str, device: torch.device, purpose: str) -> Iterator[Meter | None]:
+def opened_meter(name: str, gpu: Gpu | None, purpose: str) -> Iterator[Meter | None]:
     """Open the meter for exclusive use, and yield it, or None if there is no meter.
 
     `purpose` is shown to any other run that finds the meter in use.
     """
-    meter = open_meter(name, gpu_uuid(device))
+    meter = open_meter(name, gpu.uuid if gpu else None)
     if meter is None:
         yield None
         return
@@ -121,13 +119,13 @@ def opened_meter(name: str, device: torch.device, purpose: str) -> Iterator[Mete
 def metering(
     recorder: Recorder | None,
     settings: Settings,
-    device: torch.device,
+    gpu: Gpu | None,
     power_log: Path,
     baseline: Baseline | None = None,
 ) -> Iterator[Metering]:
     """Log power during the block, which starts once the idle baseline is known."""
     if recorder is None:
-        yield Metering(device)
+        yield Metering(gpu)
         return
     meter = recorder.meter
     with recorder.writing_to(power_log):
@@ -141,7 +139,7 @@ def metering(
             baseline_noise_w=baseline.noise_w if baseline else 0,
             exact_counter=meter.has_exact_counter,
         )
-        yield Metering(device, recorder, origin, _flags_of(baseline) if baseline else ())
+        yield Metering(gpu, recorder, origin, _flags_of(baseline) if baseline else ())
 
 
 def baseline_for(recorder: Recorder, settings: Settings) -> Baseline | None:
@@ -170,9 +168,9 @@ def other_meter_flags(results: Results, origin: EnergyOrigin | None) -> list[str
     return [f"metered by {origin.meter}, but task 0 by {first.meter}"]
 
 
-def measure_idle_power(settings: BaselineSettings) -> Baseline:
+def measure_idle_power(settings: BaselineSettings, gpu: Gpu | None) -> Baseline:
     """Take a baseline outside any run, as `recil baseline` does."""
-    with opened_meter(settings.meter, choose_device(settings.device), "a baseline") as meter:
+    with opened_meter(settings.meter, gpu, "a baseline") as meter:
         if meter is None:
             raise InputError("A baseline needs a meter.", "Give --meter a value other than none.")
         log.info(_CLOSE_PROGRAMS)

@@ -1,9 +1,4 @@
-"""Finds the method that `--method` names, and chooses its defaults for a new run.
-
-A stored run records every setting that its release of recil had. A setting added since then takes
-its default from the method's `Settings` class. Those defaults must therefore never change: better
-values go into the method's `Practical` class.
-"""
+"""Finds the method that `--method` names, and chooses its defaults for a new run."""
 
 import inspect
 import sys
@@ -13,17 +8,15 @@ from pkgutil import resolve_name
 from types import ModuleType
 
 from recil.config.paths import method_file, method_name
-from recil.config.presets import BUILT_IN_METHODS, FROZEN_BACKBONE_METHODS
+from recil.config.presets import BUILT_IN_METHODS, DEFAULT_ROTATIONS
 from recil.config.settings import Settings
 from recil.experiment.trusted_methods import trust
+from recil.learning.frozen_method import FrozenBackboneMethod
 from recil.learning.method import Method, MethodSettings
-from recil.learning.schedule import Schedule
 from recil.support.errors import InputError, suggest
 from recil.support.files import file_sha256
-from recil.support.nesting import flatten
 
 ENTRY_POINT_GROUP = "recil.methods"
-_DEFAULT_ROTATIONS = 7
 
 
 def find_method(name: str) -> type[Method]:
@@ -90,31 +83,17 @@ def _import_file(path: Path) -> ModuleType:
 
 def method_settings_for(method: type[Method], run: Settings) -> MethodSettings:
     """Return the defaults of the run's profile, with the changes that the user asked for."""
-    if run.augment == "rotate" and run.method in FROZEN_BACKBONE_METHODS:
-        own = {"rotations": _DEFAULT_ROTATIONS} | run.method_settings
+    if run.augment == "rotate" and issubclass(method, FrozenBackboneMethod):
+        own = {"rotations": DEFAULT_ROTATIONS} | run.method_settings
         run = run.model_copy(update={"method_settings": own})
     # Not inherited, since values that were tuned for one method say nothing of its subclass.
     practical = vars(method).get("Practical")
     if practical is None or not _suits_practical_defaults(method, run):
         return method.Settings.with_changes(run.method_settings)
-    changes = _optimisers_of_given_rates(method, run) | run.method_settings
-    return method.Settings.model_validate(practical.with_changes(changes).model_dump())
+    return method.Settings.model_validate(practical.with_changes(run.method_settings).model_dump())
 
 
 def _suits_practical_defaults(method: type[Method], run: Settings) -> bool:
     if method.trains_backbone:  # a few epochs of AdamW do not train a network from scratch
         return run.profile == "practical" and run.pretrained
     return run.profile != "paper"
-
-
-def _optimisers_of_given_rates(method: type[Method], run: Settings) -> dict[str, str]:
-    """Return the `Settings` default optimiser of each schedule whose learning rate the user gave.
-
-    A rate that is given without an optimiser then means the same under every profile.
-    """
-    given = {path.lower().replace("-", "_") for path, _ in flatten(run.method_settings)}
-    return {
-        f"{name}.optimiser": field.default.optimiser
-        for name, field in method.Settings.model_fields.items()
-        if isinstance(field.default, Schedule) and f"{name}.lr" in given
-    }

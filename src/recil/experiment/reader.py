@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from safetensors.torch import load, save
 from torch import Tensor
 
-from recil.models.extractor import Extractor, Reading
+from recil.models.extractor import Extracted, Extractor, run_graph
 from recil.models.graph import Graph
 from recil.training.loader import ImageLoader
 
@@ -62,12 +63,12 @@ class Reader:
         self.extractor, self.graph, self._memo = extractor, graph, memo
 
     @torch.no_grad()
-    def read(self, loader: ImageLoader, ids: Tensor) -> Reading:
+    def read(self, loader: ImageLoader, ids: Tensor) -> Extracted:
         self.extractor.eval()
 
         def extract(ids: Tensor) -> list[Tensor]:
             with loader.sharing_cores() if self.graph else nullcontext():
-                return loader.apply(self.graph or self.extractor, ids)
+                return loader.apply(self._forward(self.extractor), ids)
 
         extracted = self._memo.outputs(loader, ids, extract) if self._memo else extract(ids)
         return self.extractor.reading(extracted)
@@ -78,4 +79,7 @@ class Reader:
         if loader.device.type == "cpu":
             return self.read(loader, ids).logits
         extractor = self.extractor.on_cpu()
-        return extractor.reading((self.graph or extractor)(loader.images(ids).cpu())).logits
+        return extractor.reading(self._forward(extractor)(loader.images(ids).cpu())).logits
+
+    def _forward(self, extractor: Extractor) -> Callable[[Tensor], Sequence[Tensor]]:
+        return partial(run_graph, self.graph) if self.graph else extractor

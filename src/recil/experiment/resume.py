@@ -1,36 +1,29 @@
 """Resumes a run after its last finished task."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from recil.config.joint_updates import JointUpdates
 from recil.config.settings import ResumeSettings, Settings
-from recil.data.catalog import Catalog
 from recil.data.framing import framing_of
 from recil.data.ingestion import name_faults, rows_of
 from recil.data.pixel_cap import using_pixels
 from recil.data.pixel_store import decode_photos
 from recil.experiment import stored_run
-from recil.experiment.forecast.pace import measure_pace
+from recil.experiment.conditions import changed_conditions, check_energy_source
+from recil.experiment.inputs import Inputs, with_test_photos
 from recil.experiment.job import metered_job
+from recil.experiment.learner import learner_type
 from recil.experiment.messages import warn_of_findings
-from recil.experiment.method_lookup import find_method
-from recil.experiment.repair import mend_model, require_checkpoint
-from recil.experiment.run import carry_out
-from recil.experiment.setup import with_test_photos
 from recil.experiment.stopping import reopened
-from recil.experiment.stored_setup import (
-    changed_conditions,
-    check_energy_source,
-    rows_of_lost_exemplars,
-    stored_setup,
-)
+from recil.experiment.task_loop import working_on
 from recil.runs.folder import Run
 from recil.runs.results import TaskHook
 from recil.runs.tracking.publisher import Publisher
-from recil.support.errors import InputError, name_some
+from recil.runs.versions import repair_model, require_checkpoint, require_model
+from recil.support.errors import InputError, explaining_memory, name_some
 from recil.support.logs import log, result_log
 from recil.support.validation import validate
-from recil.training.device import choose_device, explaining_memory
 
 
 @using_pixels()
@@ -40,43 +33,44 @@ def resume_run(
 ) -> Run:
     with reopened(folder) as run:
         results = run.results
-        mend_model(run, changes)
+        (require_model if results.is_complete else repair_model)(run)
         require_checkpoint(run)
         if publishes:
             stored_run.relink(run)
         if results.is_complete:
             result_log.info(f"{results.title} has finished all its tasks.")
             Publisher().close(run)
-            run.save()
             warn_of_findings(run)
             return run
 
         stored = stored_run.changed_settings(run, changes)
         settings = validate(Settings, stored)
-        device = choose_device(settings.device)
-        with metered_job(settings.meter, device, f"the run {results.name}") as job:
+        kind = learner_type(settings)
+        with metered_job(settings.meter, kind.gpu_for(settings), f"the run {results.name}") as job:
             check_energy_source(results, job.meter, is_chosen=changes.meter is not None)
-            catalog = stored_run.stored_catalog(run, settings)
-            rows, flags = _find_photos(run, catalog, settings)
-            setup = stored_setup(run, settings, device, catalog, rows)
-            setup = with_test_photos(setup)
-            flags += changed_conditions(results, setup, "resumed")
-            job.start_device(settings, device)
-            pace = measure_pace(setup) if setup.takes_steps else None
-            log.info(f"Resuming {results.title} at task {len(results.tasks)}, on {setup.computing}")
-            results.settings, results.status = stored, "running"
-            return carry_out(run, setup, job, pace, on_task, flags)
+            inputs, flags = _find_photos(run, settings)
+            learner = kind.for_stored_run(run, with_test_photos(inputs))
+            flags += changed_conditions(results, learner, job.gpu, "resumed")
+            job.start_gpu(settings)
+            learner.rehearse()
+            log.info(
+                f"Resuming {results.title} at task {len(results.tasks)}, on {learner.computing}"
+            )
+            results.settings = stored
+            with working_on(run, learner, job, on_task) as loop:
+                loop.learn_the_rest(flags)
+            return Run.open(folder)
 
 
-def _find_photos(
-    run: Run, catalog: Catalog, settings: Settings
-) -> tuple[dict[str, int], list[str]]:
-    """Return each photo file's row in the pixel store, and flags for the remaining tasks."""
+def _find_photos(run: Run, settings: Settings) -> tuple[Inputs, list[str]]:
+    """Return the inputs of the remaining tasks, and flags for those tasks."""
+    catalog = stored_run.stored_catalog(run, settings)
     stored, faults = decode_photos(catalog.source, catalog.photos, framing_of(settings))
-    exemplars = rows_of_lost_exemplars(run, catalog, settings, stored)
+    exemplars = stored_run.rows_of_lost_exemplars(run, catalog, settings, stored)
     left = range(len(run.results.tasks), len(catalog.increments))
-    updates = JointUpdates.parse(settings.joint_update)
-    retrains = find_method(settings.method).always_joint or updates.may_be_due(left)
+    retrains = JointUpdates.parse(settings.joint_update).may_be_due(left) or learner_type(
+        settings
+    ).always_joint(settings)
     learned = {name for task in run.results.tasks for name in task.classes}
     needed = [photo for photo in catalog.train if retrains or photo.class_name not in learned]
     needed = [photo for photo in needed + catalog.val if photo.file not in exemplars]
@@ -92,4 +86,11 @@ def _find_photos(
             f"photos have changed since the run began ({len(changed):,}): {name_some(changed)}"
         )
     flags = ["resumed with photos that had changed"] if changed else []
-    return rows_of(stored) | exemplars, flags
+    if changed:
+        digests = {one.file: stored[one.file].digest for one in needed}
+        train, val = (
+            [replace(one, digest=digests.get(one.file, one.digest)) for one in photos]
+            for photos in (catalog.train, catalog.val)
+        )
+        catalog = replace(catalog, train=train, val=val)
+    return Inputs(settings, catalog, rows_of(stored) | exemplars), flags

@@ -1,27 +1,28 @@
-"""Carries out one run, from its settings to its published results."""
+"""Starts a new run: names it, stores its settings, split and backbone, and learns its tasks."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from recil.config.paths import method_name
 from recil.config.settings import Settings
+from recil.data.layout import as_text
 from recil.data.pixel_cap import using_pixels
-from recil.energy import clock
-from recil.experiment.energy_of_use import measure_inference
-from recil.experiment.forecast.pace import Pace, measure_pace
-from recil.experiment.job import Job, metered_job
-from recil.experiment.messages import warn_of_findings
-from recil.experiment.metering import metering
-from recil.experiment.new_run import created_run
-from recil.experiment.setup import Setup, set_up
-from recil.experiment.stopping import record_stop
-from recil.experiment.task_loop import TaskLoop
-from recil.runs.folder import POWER_LOG, Run
-from recil.runs.results import Status, TaskHook, TaskRecord, status_after
-from recil.runs.tracking.publisher import Publisher, new_link
-from recil.support.errors import RecilError
+from recil.experiment.conditions import describe_environment
+from recil.experiment.inputs import Inputs
+from recil.experiment.job import metered_job
+from recil.experiment.learner import Learner, learner_type
+from recil.experiment.task_loop import working_on
+from recil.runs.claim import claimed, require_unused
+from recil.runs.folder import SPLIT, Run
+from recil.runs.naming import default_folder, unique_name
+from recil.runs.results import Results, TaskHook
+from recil.runs.split_file import save_split
+from recil.runs.tracking.link import Link
+from recil.runs.tracking.publisher import new_link
+from recil.support.errors import explaining_memory
+from recil.support.host import Gpu
 from recil.support.logs import log
 from recil.support.units import counted
-from recil.training.device import choose_device, explaining_memory
 
 
 @using_pixels()
@@ -29,62 +30,60 @@ from recil.training.device import choose_device, explaining_memory
 def run_experiment(
     settings: Settings, publishes: bool = True, on_task: TaskHook | None = None
 ) -> Run:
-    device = choose_device(settings.device)
-    with metered_job(settings.meter, device, f"a run of {settings.experiment}") as job:
-        setup = set_up(settings, device)
+    kind = learner_type(settings)
+    with metered_job(
+        settings.meter, kind.gpu_for(settings), f"a run of {settings.experiment}"
+    ) as job:
+        if settings.out:
+            require_unused(settings.out)
+        learner = kind.for_new_run(settings)
         link = new_link() if publishes else None
-        job.start_device(settings, device)
-        # It takes real steps, so a faulty method fails at the start.
-        pace = measure_pace(setup) if setup.takes_steps else None
-        with created_run(setup, link) as run:
+        job.start_gpu(settings)
+        learner.rehearse()
+        with _created_run(learner, job.gpu, link) as run:
             tasks = counted(len(run.results.increments), "task")
-            log.info(f"Run {run.results.title}: {tasks} on {setup.computing}")
+            log.info(f"Run {run.results.title}: {tasks} on {learner.computing}")
             log.info(f"Its folder: {run.folder}")
-            return carry_out(run, setup, job, pace, on_task)
+            with working_on(run, learner, job, on_task) as loop:
+                loop.learn_the_rest()
+            return Run.open(run.folder)
 
 
-def carry_out(
-    run: Run,
-    setup: Setup,
-    job: Job,
-    pace: Pace | None,
-    on_task: TaskHook | None,
-    flags: Sequence[str] = (),
-    amend: TaskHook | None = None,
-) -> Run:
-    """Learn the remaining tasks of a run whose folder is locked, and record how the run ends.
+@contextmanager
+def _created_run(learner: Learner, gpu: Gpu | None, link: Link | None) -> Iterator[Run]:
+    """Create a new run's folder and yield the run. The folder is locked during the block."""
+    inputs = learner.inputs
+    name = _name(inputs)
+    folder = inputs.settings.out or default_folder(name)
+    warnings = inputs.catalog.warnings + (inputs.test.warnings if inputs.test else [])
+    results = Results(
+        name=name,
+        settings=inputs.settings.model_dump(mode="json"),
+        environment=describe_environment(learner, gpu),
+        synthetic_data=inputs.catalog.source.synthetic,
+        increments=inputs.catalog.increments,
+        mlflow=link,
+        data_warnings=list(map(as_text, warnings)),
+    )
+    with claimed(folder):
+        require_unused(folder)  # another run may have taken it since the first check
+        save_split(inputs.catalog, folder / SPLIT)
+        learner.store_backbone(run := Run(folder, results))
+        run.save()  # last, so that a folder with a `results.json` can always be resumed
+        yield run
 
-    `flags` and `amend` are passed to `TaskLoop`.
-    """
-    publisher, first_task, origin = Publisher(), len(run.results.tasks), None
 
-    def after_task(record: TaskRecord) -> None:
-        publisher.publish(run)
-        if on_task:
-            on_task(record.model_copy(deep=True))
-
-    def end(status: Status) -> Run:
-        ended = Run.open(run.folder)  # an interruption may have left `run` half updated
-        record_stop(ended, status, clock.now_s())
-        publisher.close(ended)
-        ended.results.jobs.append(job.record(ended.results, first_task, origin))
-        ended.save()  # also stores MLflow's run id, which may have come only with the last upload
-        publisher.add_to_closed(ended)
-        warn_of_findings(ended)
-        return ended
-
-    try:
-        publisher.publish(run)
-        run.save()  # to store MLflow's run id
-        loop = TaskLoop(setup, run, flags, amend)
-        with metering(
-            job.recorder, setup.settings, setup.device, run.folder / POWER_LOG, job.baseline
-        ) as windows:
-            origin = windows.origin
-            loop.run_all(windows, pace, after_task)
-            measure_inference(setup, run, windows)
-    except BaseException as error:
-        with suppress(RecilError):  # a second error, as from a full disk, must not hide the first
-            end(status_after(error))
-        raise
-    return end("finished")
+def _name(inputs: Inputs) -> str:
+    """Return a run name with the most distinctive parts first, since MLflow truncates names."""
+    settings = inputs.settings
+    folder = as_text(settings.out.name) if settings.out else ""
+    # The folders of a study's runs are named after the method or the context already.
+    is_own_word = method_name(settings.method) not in folder and folder != settings.train_context
+    return unique_name(
+        method_name(settings.method),
+        f"s{settings.seed}",
+        settings.context or settings.train_context,
+        folder if is_own_word else None,
+        settings.experiment + (f".{settings.sequence}" if settings.sequence else ""),
+        inputs.catalog.source.name,
+    )

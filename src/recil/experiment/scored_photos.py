@@ -1,80 +1,91 @@
-"""The validation, test or threshold photos of a run, and a task's answers for them."""
+"""The validation, test and threshold photos of a run, and what a model has made of them."""
 
+import json
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import softmax
 
 from recil.data.bursts import KnownBursts, number_bursts
 from recil.data.framing import framing_of
+from recil.data.held_out import HeldOut
 from recil.data.photo import Photo
 from recil.data.pixel_store import open_store
-from recil.experiment.reader import Reader
-from recil.experiment.setup import Setup
-from recil.models.graph import TOLERATED_DEVIATION
-from recil.models.onnx_runner import Model
+from recil.experiment.inputs import Inputs
+from recil.models.discriminant import Floats
 from recil.runs.answers import Answer
-from recil.runs.checkpoint import Deployment
+from recil.runs.cache import RunCache
 
 _SCORE_DIGITS = 4
 
 
-class ScoredPhotos:
-    def __init__(
-        self, setup: Setup, photos: Sequence[Photo], rows: Mapping[str, int], bursts: KnownBursts
-    ) -> None:
-        self._photos = photos
-        self.loader = setup.loader(photos, rows)
-        store = open_store(framing_of(setup.settings))
-        own_rows = [rows[one.file] for one in photos]
-        self.bursts = np.array(number_bursts(photos, store, own_rows, bursts))
+class ScoredPhotos(NamedTuple):
+    photos: Sequence[Photo]
+    rows: Mapping[str, int]  # in the pixel store, by file
+    bursts: Sequence[int]
 
-    def ids(self, class_count: int) -> Tensor:
-        return self.loader.ids_of(range(class_count))
+    def of_classes(self, names: Sequence[str]) -> "ScoredPhotos":
+        wanted = set(names)
+        return self.where([photo.class_name in wanted for photo in self.photos])
 
-    def accuracy(self, reader: Reader, class_count: int, answered: Sequence[int]) -> float:
-        """Return the top-1 accuracy, in percent, on the first `class_count` classes."""
-        ids = self.ids(class_count)
-        places = reader.read(self.loader, ids).logits.cpu()[:, answered].argmax(1)
-        hits = torch.tensor(answered)[places] == self.loader.labels(ids).cpu()
-        return 100 * float(hits.double().mean())
+    def where(self, is_kept: ArrayLike) -> "ScoredPhotos":
+        kept = np.flatnonzero(is_kept).tolist()
+        photos, bursts = [self.photos[at] for at in kept], [self.bursts[at] for at in kept]
+        return ScoredPhotos(photos, self.rows, bursts)
 
-    def answers(self, logits: Tensor, class_count: int, deployment: Deployment) -> list[Answer]:
-        """Return the answers for the photos of the first `class_count` classes."""
-        scores = (logits.double() / (deployment.temperature or 1)).softmax(1).amax(1)
-        names = list(deployment.classes.values())
+    def labels_among(self, names: Sequence[str]) -> NDArray[np.int64]:
+        places = {name: place for place, name in enumerate(names)}
+        return np.array([places[photo.class_name] for photo in self.photos], np.int64)
+
+
+class ModelOutputs(NamedTuple):
+    """A model's outputs for photos that it has not learned, with one row for each."""
+
+    scored: ScoredPhotos
+    logits: Floats  # of the classes that it answers
+    novelty: Floats | None = None
+    novelty_if_unlearned: Floats | None = None  # under a model without the photo's class
+
+    def accuracy(self, names: Sequence[str]) -> float:
+        return 100 * float(np.mean(self.logits.argmax(1) == self.scored.labels_among(names)))
+
+    def answers(self, names: Sequence[str], temperature: float = 1) -> list[Answer]:
+        scores = softmax(self.logits.astype(float) / temperature, 1).max(1).round(_SCORE_DIGITS)
+        columns = self.logits.argmax(1).tolist(), scores.tolist(), self.scored.bursts
         return [
-            Answer(
-                (photo := self._photos[index]).file,
-                photo.class_name,
-                names[place],
-                round(score, _SCORE_DIGITS),
-                int(self.bursts[index]),
-                photo.digest,
-            )
-            for index, place, score in zip(
-                self.ids(class_count).tolist(),
-                logits.argmax(1).tolist(),
-                scores.tolist(),
-                strict=True,
-            )
+            Answer(photo.file, photo.class_name, names[best], score, burst, photo.digest)
+            for photo, best, score, burst in zip(self.scored.photos, *columns, strict=True)
         ]
 
-    def as_exported(
-        self, logits: Tensor, class_count: int, model_file: Path, is_faithful: bool
-    ) -> Tensor:
-        """Return `logits` with the exported model's own wherever it might give another answer.
 
-        A faithful export differs by rounding alone, so only the close calls are run again.
-        """
-        logits = logits.clone()
-        best = logits.topk(min(2, logits.shape[1])).values
-        reach = 2 * TOLERATED_DEVIATION * logits.abs().max().clamp(1) if is_faithful else torch.inf
-        if close := torch.nonzero(best[:, 0] - best[:, -1] <= reach).flatten().tolist():
-            model, ids = Model(model_file), self.ids(class_count)
-            for row in close:
-                pixels = self.loader.pixels(ids[row : row + 1])[0].numpy()
-                logits[row] = torch.from_numpy(model.logits(pixels))
-        return logits
+class PhotoSets(NamedTuple):
+    validation: ScoredPhotos
+    test: ScoredPhotos
+    for_threshold: ScoredPhotos
+
+    def of_classes(self, names: Sequence[str]) -> "PhotoSets":
+        return PhotoSets(*(one.of_classes(names) for one in self))
+
+
+def photo_sets(inputs: Inputs, validation: Sequence[Photo], cache: RunCache) -> PhotoSets:
+    """Find the bursts in each set. The cache has those of the classes that have not changed."""
+    used: KnownBursts = {}
+    known = ChainMap(used, json.loads(cache.get("bursts", "") or "{}"))
+    store = open_store(framing_of(inputs.settings))
+
+    def scored(photos: Sequence[Photo], rows: Mapping[str, int]) -> ScoredPhotos:
+        here = [photo for photo in photos if photo.file in rows]
+        bursts = iter(number_bursts(here, store, [rows[one.file] for one in here], known))
+        numbers = [next(bursts) if one.file in rows else -1 - at for at, one in enumerate(photos)]
+        return ScoredPhotos(photos, rows, numbers)
+
+    def held_out(folder: HeldOut | None) -> ScoredPhotos:
+        return scored(folder.photos, folder.rows) if folder else scored([], {})
+
+    others = map(held_out, (inputs.test, inputs.threshold_photos))
+    sets = PhotoSets(scored(validation, inputs.rows), *others)
+    cache.put("bursts", "", json.dumps(used).encode())
+    return sets

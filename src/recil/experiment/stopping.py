@@ -9,18 +9,13 @@ from recil.energy.power_log import PowerLog, last_attempt_s
 from recil.energy.window import energy_metrics
 from recil.runs.claim import claimed
 from recil.runs.folder import (
-    ANSWERS,
-    CACHE,
-    CHECKPOINTS,
     POWER_LOG,
-    RESULTS,
-    SPARES,
+    SPARE_RESULTS,
     Run,
 )
-from recil.runs.integrity import restore_from_spares
 from recil.runs.results import Attempt, LostWork, Status
+from recil.runs.versions import follow_record, open_claimed
 from recil.support.errors import reason_for
-from recil.support.files import is_draft
 from recil.support.logs import log
 
 
@@ -30,17 +25,12 @@ def reopened(folder: Path) -> Iterator[Run]:
 
     If the lock is free but the status is still `running`, the run's process was killed.
     """
-    if not (folder / SPARES[RESULTS]).exists():
+    if not (folder / SPARE_RESULTS).exists():
         Run.open(folder)  # refuses a folder that holds no run, before claiming would create it
     with claimed(folder):
-        restore_from_spares(folder)
-        run = Run.open(folder)
-        for inside in (".", CHECKPOINTS, ANSWERS, CACHE):
-            for draft in filter(is_draft, (folder / inside).glob("*")):
-                draft.unlink()
+        run = open_claimed(folder)
         if run.results.status == "running":
             record_stop(run, "interrupted", stopped_s=None)
-        run.deploy()  # an undo may have been cut short
         yield run
 
 
@@ -61,9 +51,7 @@ def record_stop(run: Run, status: Status, stopped_s: float | None) -> None:
             results.lost_work.append(_lost_work(attempt, stopped_s, power_log))
     results.attempt = None
     results.status = "finished" if results.is_complete else status
-    for unrecorded in (run.pending_model, run.pending_split, run.answers_file):
-        unrecorded(len(results.tasks)).unlink(missing_ok=True)
-    run.deploy()
+    follow_record(run)
     try:
         plot_run(run, power_log)  # before saving, so that a run marked as stopped has its plots
     except OSError as error:
@@ -77,7 +65,7 @@ def _lost_work(attempt: Attempt, stopped_s: float | None, power_log: PowerLog) -
     seconds = None if stopped_s is None else stopped_s - started_s
     metrics: dict[str, float] = {}
     if attempt.energy and seconds:
-        by_counter = attempt.energy.has_exact_counter
+        by_counter = attempt.energy.exact_counter
         integral = integrate(power_log, started_s, started_s + seconds, by_counter)
         metrics, _ = energy_metrics(integral, seconds, attempt.energy.baseline_w)
     return LostWork(**dict(attempt), seconds=seconds, metrics=metrics)

@@ -1,32 +1,26 @@
 """Reads a stored run's settings, catalog and MLflow link, which needs no torch."""
 
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
+from safetensors import safe_open
+
 from recil.config.paths import method_name
-from recil.config.settings import BEFORE_THE_SETTING, OPTIONAL_FOLDERS, Settings, StoredRunSettings
+from recil.config.settings import CHANGEABLE, OPTIONAL_FOLDERS, Settings, StoredRunSettings
 from recil.data.catalog import Catalog
+from recil.data.framing import framing_of
 from recil.data.invar100 import fetch_data
+from recil.data.pixel_store import Stored, open_store
 from recil.data.sources import open_source
 from recil.experiment.trusted_methods import require_trusted
 from recil.runs.folder import Run
-from recil.runs.split_file import load_split
+from recil.runs.split_file import read_split
 from recil.runs.tracking.link import link_for_stored_run, mlflow_is_installed
 from recil.runs.tracking.study import nest_waiting_run
 from recil.support.errors import InputError
-
-# A change to one of these needs a new model.
-MODEL_SETTINGS = ("deploy_precision", "unknown", "refuse_known", "threshold_photos")
-_CHANGEABLE = {
-    "data",
-    "labels",
-    "test",
-    "device",
-    "meter",
-    "precision",
-    "method",
-    "skip_unreadable",
-    *MODEL_SETTINGS,
-}
 
 
 def changed_settings(run: Run, changes: StoredRunSettings) -> dict[str, Any]:
@@ -39,14 +33,33 @@ def changed_settings(run: Run, changes: StoredRunSettings) -> dict[str, Any]:
             f"The run's method is {method}, and cannot change.",
             "--method only says where a method's own file is now.",
         )
-    changed = BEFORE_THE_SETTING | run.results.settings
-    changed |= changes.model_dump(include=_CHANGEABLE, exclude_none=True)
+    changeable = {*Settings.names_with(CHANGEABLE)}
+    changed = run.results.settings | changes.model_dump(include=changeable, exclude_none=True)
     return changed | {name: None for name in OPTIONAL_FOLDERS if changed.get(name) == "none"}
 
 
 def stored_catalog(run: Run, settings: Settings) -> Catalog:
     fetch_data(settings.data)
-    return load_split(run, open_source(settings.data, settings.zip_encoding))
+    return replace(read_split(run), source=open_source(settings.data, settings.zip_encoding))
+
+
+def rows_of_lost_exemplars(
+    run: Run, catalog: Catalog, settings: Settings, stored: Mapping[str, Stored]
+) -> dict[str, int]:
+    """Restore the exemplars whose files are gone or changed, and return their rows by file.
+
+    Their pixels are copied from the checkpoint into the pixel store.
+    """
+    if not run.results.checkpoint:
+        return {}
+    with safe_open(run.folder / run.results.checkpoint, "np") as file:
+        ids, pixels = json.loads(file.metadata()["exemplars"]), file.get_tensor("exemplar_pixels")
+    lost = {
+        photo.file: own
+        for photo, own in zip((catalog.train[one] for one in chain(*ids)), pixels, strict=True)
+        if photo.file not in stored or stored[photo.file].digest != photo.digest
+    }
+    return dict(zip(lost, open_store(framing_of(settings)).add_pixels(lost.values()), strict=True))
 
 
 def relink(run: Run) -> None:

@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-from recil.config.settings import StoredRunSettings
 from recil.data.pixel_cap import using_pixels
-from recil.experiment.repair import mend_model, require_checkpoint
 from recil.experiment.stopping import reopened
 from recil.runs.folder import Run
 from recil.runs.tracking.link import (
@@ -13,6 +11,7 @@ from recil.runs.tracking.link import (
     mlflow_is_installed,
     without_password,
 )
+from recil.runs.versions import repair_model, require_checkpoint, require_model
 from recil.support.errors import InputError
 from recil.support.logs import result_log
 from recil.support.units import counted
@@ -26,7 +25,7 @@ def sync_run(folder: Path, tracking_uri: str | None) -> Run:
     from recil.runs.tracking.upload import upload
 
     with reopened(folder) as run:
-        mend_model(run, StoredRunSettings.model_construct())
+        repair_model(run)
         link = link_for_stored_run(run.results.mlflow)
         if tracking_uri:
             if without_password(tracking_uri) != tracking_uri:
@@ -37,12 +36,13 @@ def sync_run(folder: Path, tracking_uri: str | None) -> Run:
             if anchored(tracking_uri) != link["tracking_uri"]:  # ids differ between stores
                 link = {**link_for_stored_run(None), "tracking_uri": anchored(tracking_uri)}
         uploaded = upload(Store(link), run)
-        run.results.mlflow = {**link, "run_id": uploaded.run_id}
+        run.results.mlflow, run.results.id = uploaded.link, uploaded.id
         run.save()
         require_checkpoint(run)
+        require_model(run)
     sent = [counted(uploaded.tasks, "task")] if uploaded.tasks else []
     if uploaded.artifacts:
         sent.append("the artifacts")
     outcome = f"Published {' and '.join(sent)} to" if sent else "Nothing is missing from"
-    result_log.info(f"{outcome} MLflow run {uploaded.run_id} in {link['tracking_uri']}")
+    result_log.info(f"{outcome} MLflow run {uploaded.link['run_id']} in {link['tracking_uri']}")
     return run

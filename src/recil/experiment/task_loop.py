@@ -1,216 +1,178 @@
-"""The task loop: learns each task in a metered window, then evaluates, exports and records it."""
+"""The one path of every task: learn it in a metered window, assess its model, and commit it."""
 
 import time
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from recil import metric
 from recil.energy import clock
-from recil.experiment.assessment import Assessment, Assessor
-from recil.experiment.diagnosis import diagnose, phase_records
-from recil.experiment.flop_count import count_task_flops, total_flops
-from recil.experiment.forecast.forecast import forecast_tasks
-from recil.experiment.forecast.pace import Pace
-from recil.experiment.messages import precision_line, task_line
-from recil.experiment.metering import Metering, other_meter_flags
-from recil.experiment.setup import Setup, seed_task
-from recil.experiment.variants import Variants
-from recil.learning.method import Method
-from recil.learning.task import Task
-from recil.runs.answers import accuracy_by_class
-from recil.runs.cache import RunCache
-from recil.runs.checkpoint import Checkpoint, drop_old_checkpoints
-from recil.runs.folder import Run
-from recil.runs.results import Attempt, TaskHook, TaskRecord
+from recil.experiment.assessment import assess
+from recil.experiment.diagnosis import diagnose
+from recil.experiment.energy_of_use import measure_inference
+from recil.experiment.job import Job
+from recil.experiment.learner import Learner
+from recil.experiment.messages import precision_line, task_line, warn_of_findings
+from recil.experiment.metering import Metering, Window, metering, other_meter_flags
+from recil.experiment.stopping import record_stop
+from recil.runs.answers import TEST, VALIDATION, Answer, accuracy_by_class, save_answers
+from recil.runs.folder import POWER_LOG, Run, checkpoint_name
+from recil.runs.results import Attempt, Status, TaskHook, TaskRecord, status_after
+from recil.runs.split_file import save_split
+from recil.runs.tracking.publisher import Publisher
+from recil.runs.versions import commit
+from recil.support.errors import RecilError
 from recil.support.files import file_sha256
 from recil.support.logs import log, result_log
 from recil.support.progress import Progress, reporting_progress
-from recil.training.execute import learn_task, planned_images, refill
-from recil.training.frozen_cache import FrozenCache
+
+
+class Learned(NamedTuple):
+    """A task whose files are written. It counts only once it is committed."""
+
+    record: TaskRecord
+    validated: Sequence[Answer]
+    tested: Sequence[Answer]
+    deployed_answers: Mapping[str | None, str]  # as in `TaskOutcome`
 
 
 class TaskLoop:
     def __init__(
-        self, setup: Setup, run: Run, flags: Sequence[str] = (), amend: TaskHook | None = None
+        self,
+        run: Run,
+        learner: Learner,
+        windows: Metering,
+        progress: Progress,
+        after_task: TaskHook,
     ) -> None:
-        """Prepare to continue after the run's last recorded task.
+        self._run, self._learner, self._metering = run, learner, windows
+        self._progress, self._after_task = progress, after_task
+        self._warned: set[str] = set()
+        self._committed_s = time.monotonic()
 
-        `flags` are added to every remaining task. `amend` is called just before a task is saved, so
-        its changes to the run or the record are saved together with the task, or not at all.
-        """
-        self._amend = amend
-        self._setup = setup
-        self._run = run
-        self._flags = list(flags)
-        self._train = setup.loader(setup.catalog.train, setup.rows)
-        self._run_cache = RunCache(run.folder)
-        self._assessor = Assessor(setup, run, self._train, self._run_cache)
-
-    def run_all(self, metering: Metering, pace: Pace | None, after_task: TaskHook) -> None:
-        """Learn the remaining tasks. A `pace` lets the progress report foresee their times."""
-        setup, results = self._setup, self._run.results
-        numbers = range(len(results.tasks), len(setup.catalog.increments))
-        warned: set[str] = set()
-        recorded_s = time.monotonic()
-        if results.checkpoint and not self._task(numbers.start).is_joint:
-            self._restore(Checkpoint.load(self._run.folder / results.checkpoint))
-        else:
-            self._follow(setup.new_method(), [])
-        with reporting_progress("Starting", 1) as progress:
-            for number in numbers:
-                task = self._task(number)
-                progress.title = f"Task {number} of 0–{numbers[-1]}"
-                with self._stage(number, task, pace, progress):
-                    record, assessment = self._learn_and_measure(number, task, metering, progress)
-
-                checkpoint = self._checkpoint(task, assessment).save(self._run.folder, number)
-                record.sha256["checkpoint"] = file_sha256(self._run.folder / checkpoint)
-                since_s, recorded_s = recorded_s, time.monotonic()
-                overhead_s = recorded_s - since_s - record.metrics[metric.TIME_TRAIN_S]
-                record.metrics[metric.TIME_OVERHEAD_S] = overhead_s
-                self._record(record, checkpoint)
-                for line in filter(None, (task_line(record), precision_line(record))):
-                    result_log.info(line)
-                for flag in record.flags:
-                    if flag not in warned and number != numbers[-1]:
-                        log.warning(flag)
-                for symptom, finding in record.diagnosis.items():
-                    if symptom not in warned and number != numbers[-1]:
-                        log.warning(f"task {number}: {finding}")
-                warned.update(record.flags, record.diagnosis)
-                after_task(record)
-        self._variants.end_job()
-
-    def _stage(
-        self, number: int, task: Task, pace: Pace | None, progress: Progress
-    ) -> AbstractContextManager[None]:
-        """Return the task's stage of the progress report."""
-        images = planned_images(self._method, task, self._setup.settings.epoch_scale)
-        if pace is None:  # each task then counts the same
-            progress.total = progress.done + len(self._setup.catalog.increments) - number
-            return progress.stage(0.9, images, 0.1)
-        # Forecast at each task, since a `below:N` rule can add a joint update at any time.
-        ahead = forecast_tasks(self._setup, pace, self._method, number, task, len(self._increments))
-        progress.total = progress.done + sum(one.train_s + one.overhead_s for one in ahead)
-        return progress.stage(ahead[0].train_s, images, ahead[0].overhead_s)
-
-    def _task(self, number: int) -> Task:
+    def learn_the_rest(self, flags: Sequence[str] = ()) -> None:
         tasks = self._run.results.tasks
-        return self._setup.task(
-            number, tasks[-1].metrics.get(metric.ACCURACY_TOP1) if tasks else None
-        )
+        for number in range(len(tasks), len(self._run.results.increments)):
+            accuracy = tasks[-1].metrics.get(metric.ACCURACY_TOP1) if tasks else None
+            self.commit(self.learn(self._learner.inputs.is_joint(number, accuracy), flags).record)
 
-    def _record(self, record: TaskRecord, checkpoint: str) -> None:
-        """Save the task and deploy its model. It counts as finished once `results.json` has it."""
-        results = self._run.results
-        if record.task == len(self._setup.catalog.increments) - 1:  # only the last can be undone
-            self._run.keep_for_undo(record.task)
-        if self._amend:
-            self._amend(record)
-        results.tasks.append(record)
-        results.checkpoint, results.attempt = checkpoint, None
-        self._run.save()
-        self._run.deploy()
-        drop_old_checkpoints(self._run, record.task)
+    def learn(self, is_joint: bool, flags: Sequence[str]) -> Learned:
+        """Learn the run's next task, and write its model, checkpoint, split and answers."""
+        run, inputs, origin = self._run, self._learner.inputs, self._metering.origin
+        number, catalog, windows = len(run.results.tasks), inputs.catalog, list[Window]()
 
-    def _follow(self, method: Method, increments: Sequence[int]) -> None:
-        """Go on with `method`, which has learned `increments` since the last joint task."""
-        self._method, self._increments = method, list(increments)
-        self._cache = FrozenCache(self._setup.training, self._train, method.early_stages)
-        self._variants = Variants(self._setup, method, self._run_cache, self._train)
+        @contextmanager
+        def metered() -> Iterator[None]:
+            clock.catch_up()
+            started = datetime.fromtimestamp(clock.now_s(), UTC)
+            run.results.attempt = Attempt(task=number, started=started, energy=origin)
+            run.save()
+            with self._metering.window() as window:
+                yield
+            windows.append(window)
 
-    def _restore(self, checkpoint: Checkpoint) -> None:
-        self._follow(self._setup.restored_method(checkpoint), checkpoint.increments)
-        self._variants.restore(checkpoint)
-        if self._setup.revision and self._setup.revision.changes_images:
-            return  # the exemplars are about to get other ids
-        image_counts = self._setup.task(len(self._run.results.tasks) - 1).image_counts
-        last_task = Task(sum(self._increments[:-1]), image_counts)
-        refill(self._cache, checkpoint.cached, self._method, last_task)
+        self._progress.title = f"Task {number} of 0–{len(catalog.increments) - 1}"
+        outcome = self._learner.learn(run, number, is_joint, metered, self._progress)
+        candidate, (window,) = outcome.candidate, windows
+        metrics, own_flags, by_task, validated, tested = assess(candidate, inputs, run, number)
+        outcome.save_checkpoint(run.checkpoint_file(number))
+        save_split(catalog, run.split_file(number))
+        save_answers(run.answers_file(number), {VALIDATION: validated, TEST: tested})
 
-    def _learn_and_measure(
-        self, number: int, task: Task, metering: Metering, progress: Progress
-    ) -> tuple[TaskRecord, Assessment]:
-        setup = self._setup
-        if task.is_joint:
-            self._follow(setup.new_method(), [])
-        if task.new_classes:
-            self._increments.append(task.new_classes)
-        method, val = self._method, self._assessor.val
-        old_images = sum(task.image_counts[: task.old_classes])
-        keeps_all_old_data = not task.is_joint and len(method.exemplar_ids) == old_images
-        if task.new_classes:
-            costs = count_task_flops(method, task, self._train)
-        else:  # the training photos may be gone
-            costs = count_task_flops(method, task, val.loader, val.ids(task.classes))
-
-        self._variants.start_task(task, val.loader)
-        clock.catch_up()
-        started = datetime.fromtimestamp(clock.now_s(), UTC)
-        self._run.results.attempt = Attempt(task=number, started=started, energy=metering.origin)
-        self._run.save()
-        seed_task(setup.settings.seed, number)
-        with metering.window() as window:
-            done = learn_task(
-                method,
-                task,
-                setup.training,
-                self._train,
-                self._cache,
-                progress,
-                self._variants.frozen_forward,
-            )
-
-        progress.describe("evaluation")
-        with setup.training.engine.heap():
-            assessment = self._assessor.assess(self._variants.choices(task), number, task)
-        measured, energy_flags = metering.measurements(window)
-        energy_flags = energy_flags + other_meter_flags(self._run.results, metering.origin)
-        classes = [setup.catalog.classes[label] for label in setup.labels_brought_by(number)]
-        caveats = [text for text, names in setup.catalog.doubts.items() if set(names) & {*classes}]
-        phases, answered = phase_records(done), {*assessment.deployment.classes.values()}
-        seen, model = setup.test.seen if setup.test else {}, self._run.pending_model(number)
+        measured, energy_flags = self._metering.measurements(window)
+        classes = [catalog.classes[label] for label in inputs.labels_brought_by(number)]
+        answered = {catalog.classes[label] for label in inputs.answered_labels(number)}
+        caveats = [text for text, names in catalog.doubts.items() if set(names) & {*classes}]
+        files = {"model": run.model_file(number), "checkpoint": run.checkpoint_file(number)}
+        seen = inputs.test.seen if inputs.test else {}
         record = TaskRecord(
             task=number,
-            kind="joint" if task.is_joint else "incremental",
+            kind="joint" if is_joint else "incremental",
             classes=classes,
             started=datetime.fromtimestamp(window.start_s, UTC),
-            energy=metering.origin,
-            metrics={
-                **assessment.metrics,
-                **measured,
-                metric.FLOPS_TRAIN: total_flops(costs, done),
-                metric.MEMORY_EXEMPLARS: len(method.exemplar_ids),
-                metric.DATA_CLASSES: len(answered),
-            },
-            flags=energy_flags + assessment.flags + caveats + self._flags,
-            accuracy_by_task=assessment.accuracy_by_task,
-            keeps_all_old_data=keeps_all_old_data,
-            precision=assessment.precision,
-            sha256={"model": file_sha256(model)} if model.exists() else {},
-            phases=phases,
-            diagnosis=diagnose(
-                assessment.metrics, phases, len(assessment.validated), setup.settings
-            ),
-            accuracy_by_class=accuracy_by_class(assessment.validated),
-            test_accuracy_by_class=accuracy_by_class(assessment.tested),
-            one_session_classes=len(answered & {*setup.catalog.one_session}),
-            seen_test_photos=sum(one.file in seen for one in assessment.tested),
+            energy=origin,
+            metrics={**metrics, **measured, **outcome.metrics, metric.DATA_CLASSES: len(answered)},
+            flags=[
+                *energy_flags,
+                *other_meter_flags(run.results, origin),
+                *own_flags,
+                *caveats,
+                *flags,
+            ],
+            accuracy_by_task=by_task,
+            keeps_all_old_data=outcome.keeps_all_old_data,
+            precision="int8" if candidate.precision.int8 else "fp32",
+            sha256={name: file_sha256(path) for name, path in files.items() if path.exists()},
+            phases=outcome.phases,
+            diagnosis=diagnose(metrics, outcome.phases, len(validated), inputs.settings),
+            accuracy_by_class=accuracy_by_class(validated),
+            test_accuracy_by_class=accuracy_by_class(tested),
+            one_session_classes=len(answered & {*candidate.one_session}),
+            seen_test_photos=sum(one.file in seen for one in tested),
+            is_cross_validated=catalog.is_cross_validated,
+            deployed_before=run.results.deployed,
         )
-        return record, assessment
+        return Learned(record, validated, tested, outcome.deployed_answers)
 
-    def _checkpoint(self, task: Task, assessment: Assessment) -> Checkpoint:
-        method, (int8_extractor, twin_state) = self._method, self._variants.stored
-        return Checkpoint(
-            self._increments,
-            method.state(),
-            method.exemplars,
-            self._train.pixels(method.exemplar_ids),
-            self._cache.names,
-            task.image_counts,
-            assessment.deployment,
-            assessment.novelty.state_dict() if assessment.novelty else {},
-            int8_extractor,
-            twin_state,
-        )
+    def commit(self, record: TaskRecord) -> None:
+        """Add the task to the run, and deploy its model unless that is held back."""
+        results, since_s = self._run.results, self._committed_s
+        self._committed_s = time.monotonic()
+        overhead_s = self._committed_s - since_s - record.metrics[metric.TIME_TRAIN_S]
+        record.metrics[metric.TIME_OVERHEAD_S] = overhead_s
+        results.tasks.append(record)
+        results.checkpoint, results.attempt = checkpoint_name(record.task), None
+        results.deployed = record.task if record.is_deployable else results.deployed
+        commit(self._run)
+        for line in filter(None, (task_line(record), precision_line(record))):
+            result_log.info(line)
+        found = {flag: flag for flag in record.flags}
+        found |= {name: f"task {record.task}: {text}" for name, text in record.diagnosis.items()}
+        for name, text in found.items():
+            if name not in self._warned and not results.is_complete:  # the end repeats them
+                log.warning(text)
+        self._warned.update(found)
+        self._after_task(record)
+
+
+@contextmanager
+def working_on(
+    run: Run, learner: Learner, job: Job, on_task: TaskHook | None
+) -> Iterator[TaskLoop]:
+    """Yield the loop of a run whose folder is locked, and record how the block ends."""
+    publisher, first_task, origin = Publisher(), len(run.results.tasks), None
+    is_update = run.results.is_complete  # it is brief, so it is published only at its end
+
+    def after_task(record: TaskRecord) -> None:
+        if not is_update:
+            publisher.publish(run)
+        if on_task:
+            on_task(record.model_copy(deep=True))
+
+    def end(status: Status) -> None:
+        ended = Run.open(run.folder)  # an interruption may have left `run` half updated
+        record_stop(ended, status, clock.now_s())
+        publisher.close(ended)
+        ended.results.jobs.append(job.record(ended.results, first_task, origin))
+        ended.save()
+        publisher.add_to_closed(ended)
+        warn_of_findings(ended, first_task if is_update else 0)
+
+    try:
+        run.results.status = "running"
+        run.save()
+        if not is_update:
+            publisher.publish(run)
+        settings, power_log = learner.inputs.settings, run.folder / POWER_LOG
+        with metering(job.recorder, settings, job.gpu, power_log, job.baseline) as windows:
+            origin = windows.origin
+            with reporting_progress("Starting", 1) as progress:
+                yield TaskLoop(run, learner, windows, progress, after_task)
+            learner.finish()
+            measure_inference(learner.inputs, run, windows)
+    except BaseException as error:
+        with suppress(RecilError):  # a second error, as from a full disk, must not hide the first
+            end(status_after(error))
+        raise
+    end("finished")

@@ -64,6 +64,8 @@ def print_model(run: Run) -> None:
     metrics, folder = run.results.tasks[-1].metrics, shlex.quote(str(run.folder))
     accuracy = metrics[leading_key(run.results.tasks[-1])]
     say("")
+    if run.results.recipe.validation == "cross" and not run.results.recipe.is_closed_form:
+        say("This method cannot cross-validate, so it has not learned the validation photos.")
     if not run.results.recipe.pretrained:
         say("To do better, use a pretrained backbone: leave out --profile quick.")
     elif accuracy < _GOOD_ENOUGH_PERCENT:
@@ -78,7 +80,7 @@ def print_model(run: Run) -> None:
     say(f"\nTo classify photos:          recil predict {folder} PHOTOS")
     say(f"To score it on new photos:   recil evaluate {folder} LABELLED_PHOTOS")
     say(f"To see what it confuses:     recil explain {folder}")
-    say(f"To learn new class folders:  recil update {folder}")
+    say(f"To learn what has changed:   recil update {folder}")
 
 
 def _verdict(task: TaskRecord) -> list[str]:

@@ -1,7 +1,6 @@
 """Everything needed to write a method: base classes, phases, steps, losses and networks."""
 
 from recil.learning.discriminant import Discriminant
-from recil.learning.exemplars import Budget
 from recil.learning.frozen_method import FrozenBackboneMethod
 from recil.learning.imprinting import imprinting_linear, imprinting_proxies, point_at_means
 from recil.learning.linear_method import LinearHeadMethod, alignment
@@ -53,7 +52,6 @@ __all__ = [
     "Backbone",
     "Batch",
     "Branches",
-    "Budget",
     "ClassFeatures",
     "Classifier",
     "Data",

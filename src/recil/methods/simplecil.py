@@ -1,10 +1,10 @@
 """SimpleCIL (Zhou et al. 2023): a frozen backbone, and cosine similarity to the class means."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import nn
 
 from recil.learning import (
     Backbone,
@@ -53,10 +53,3 @@ class SimpleCil(FrozenBackboneMethod):
 
         backbone = self.at_all_angles(self.network.backbone)
         return FeatureStep("class means", lambda: backbone, add, data=data)
-
-    def restore(
-        self, increments: Sequence[int], image_counts: Sequence[int], state: Mapping[str, Tensor]
-    ) -> None:
-        """Restore a checkpoint, even one from a release that kept no lengths."""
-        unknown = {f"lengths.{label}": torch.zeros(()) for label in range(sum(increments))}
-        super().restore(increments, image_counts, {**unknown, **state})

@@ -1,85 +1,76 @@
-"""A part of a network as an ONNX graph, which can be run on its own or joined into a model."""
+"""A network's extractor as an ONNX graph, which can be run on its own or joined into a model.
 
-import io
+The extractor is all of a network before its head, which is nearly all of a prediction's cost. It is
+exported apart from the head, so that a frozen one is exported once, and so that it alone can be
+quantised.
+"""
+
+import hashlib
+import json
 import statistics
 import time
-import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Self
-from unittest.mock import patch
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import onnx
-import onnxruntime
-import torch
-from torch import Tensor, nn
+from numpy.typing import NDArray
 
+from recil.models.discriminant import Floats
 from recil.models.onnx_runner import open_session
 
-OPSET = 17
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
+
+IMAGES, POOLED, DEPTHS, OWN_LOGITS = "images", "pooled", "depths", "own_logits"
 TOLERATED_DEVIATION = 1e-3
 _LATENCY_RUNS = 11
-_FLOPS = "flops"
-
-
-def trace(
-    module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str]
-) -> onnx.ModelProto:
-    """Return the module as a graph that takes batches of any size."""
-    graph = io.BytesIO()
-    # The patch stops the exporter from printing its whole graph when it fails.
-    with warnings.catch_warnings(), patch.object(torch._C, "_jit_set_onnx_log_enabled"):
-        # The tracing exporter is deprecated, but several times as fast, and this runs every task.
-        warnings.simplefilter("ignore")
-        torch.onnx.export(
-            module.eval(),
-            tuple(inputs.values()),
-            graph,  # type: ignore[arg-type]
-            input_names=list(inputs),
-            output_names=outputs,
-            dynamic_axes={name: {0: "batch"} for name in (*inputs, *outputs)},
-            opset_version=OPSET,
-            dynamo=False,
-        )
-    return onnx.load_from_string(graph.getvalue())
 
 
 class Graph:
-    """A graph with one input, which ONNX Runtime runs on the CPU."""
+    """A graph of normalised images, which ONNX Runtime runs on the CPU."""
 
     def __init__(self, content: bytes) -> None:
         self.content = content
 
     @classmethod
-    def of(cls, model: onnx.ModelProto, flops: int) -> Self:
-        onnx.helper.set_model_props(model, {_FLOPS: str(flops)})
+    def of(cls, model: onnx.ModelProto, **facts: object) -> Self:
+        onnx.helper.set_model_props(model, {name: json.dumps(one) for name, one in facts.items()})
         return cls(model.SerializeToString())
 
-    @property
-    def flops(self) -> int:
-        """The FLOPs of one photo."""
-        return int(self._session.get_modelmeta().custom_metadata_map[_FLOPS])
-
-    def __call__(self, inputs: Tensor) -> tuple[Tensor, ...]:
-        """Return each output. A photo runs alone on one core, so its batch cannot affect it."""
-        rows = (_run(self._session, one) for one in inputs.cpu().contiguous().numpy())
-        columns = map(np.concatenate, zip(*rows, strict=True))
-        return tuple(torch.from_numpy(column).to(inputs.device) for column in columns)
-
-    def speed_up_over(self, other: "Graph", image: Tensor) -> float:
-        """Return how many times as fast as `other` this graph is, for one photo."""
-        one = image.cpu().contiguous().numpy()
-        own_ms, others_ms = median_ms([partial(_run, g._session, one) for g in (self, other)])
-        return others_ms / own_ms
+    @cached_property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.content).hexdigest()
 
     @cached_property
-    def _session(self) -> onnxruntime.InferenceSession:
+    def facts(self) -> dict[str, Any]:
+        """What its exporter knew of it. That always includes the `flops` of one photo."""
+        stored = self._session.get_modelmeta().custom_metadata_map
+        return {name: json.loads(text) for name, text in stored.items()}
+
+    def __call__(self, images: Floats) -> list[Floats]:
+        """Return each output. A photo runs alone on one core, so its batch cannot affect it."""
+        rows = (self._session.run(None, {IMAGES: one[None]}) for one in images)
+        return [np.concatenate(column) for column in zip(*rows, strict=True)]
+
+    def speed_up_over(self, other: "Graph", images: Floats) -> float:
+        """Return how many times as fast as `other` this graph is, for one photo."""
+        own_ms, others_ms = median_ms([partial(graph, images[:1]) for graph in (self, other)])
+        return others_ms / own_ms
+
+    def close(self) -> None:
+        vars(self).pop("_session", None)
+
+    @cached_property
+    def _session(self) -> "InferenceSession":
         return open_session(self.content)
 
 
-def _run(session: onnxruntime.InferenceSession, one: np.ndarray) -> list[np.ndarray]:
-    return session.run(None, {session.get_inputs()[0].name: one[None]})
+def normalised(pixels: NDArray[np.uint8], mean: Sequence[float], std: Sequence[float]) -> Floats:
+    """Turn uint8 pixels (batch × height × width × RGB) into a graph's input."""
+    centre, spread = (255 * np.array(rgb, np.float32)[:, None, None] for rgb in (mean, std))
+    return (np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), np.float32) - centre) / spread
 
 
 def median_ms(works: Sequence[Callable[[], object]]) -> list[float]:
@@ -93,6 +84,6 @@ def median_ms(works: Sequence[Callable[[], object]]) -> list[float]:
     return [1000 * statistics.median(own) for own in durations_s]
 
 
-def deviation(actual: Tensor, expected: Tensor) -> float:
+def deviation(actual: Floats, expected: Floats) -> float:
     """Return the largest difference, relative to the largest expected value."""
-    return float((actual - expected).abs().max() / expected.abs().max().clamp(1))
+    return float(np.abs(actual - expected).max() / max(1, np.abs(expected).max()))

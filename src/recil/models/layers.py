@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from copy import copy
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -27,7 +29,19 @@ class AllDepths(Backbone):
         return Features(torch.cat(parts, 1), maps)
 
 
-class Zoomed(Backbone):
+class Views(Backbone):
+    """A backbone that joins the pooled features of several views, and needs no more of `inner`."""
+
+    inner: Backbone
+
+    def around(self, inner: Backbone) -> Self:
+        """Return the same views of another backbone."""
+        views = copy(self)
+        views._modules = {"inner": inner}
+        return views
+
+
+class Zoomed(Views):
     """A backbone that concatenates the features of the whole image and of centre crops.
 
     `side_shares` gives each crop's side length as a share of the image's.
@@ -50,7 +64,7 @@ def _centre_crop(images: Tensor, side_share: float) -> Tensor:
     return F.interpolate(images[:, :, inside, inside], size_px, mode="bilinear")
 
 
-class Turned(Backbone):
+class Turned(Views):
     """A backbone that concatenates the features of an image at evenly spaced angles."""
 
     def __init__(self, backbone: Backbone, angles: int) -> None:

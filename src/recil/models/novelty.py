@@ -5,74 +5,127 @@ nearest class mean, within the span of the means, tells look-alikes apart. The d
 nearest mean catches foreign photos, and works with few classes, whose span is too small.
 """
 
-from collections.abc import Sequence
+import math
 from typing import Self
 
-import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike, NDArray
+from onnx import TensorProto, helper, numpy_helper
 
-from recil.models.backbone import Classifier, Output, means_of_maps
-from recil.models.branches import Branches
-from recil.models.layers import AllDepths
+from recil.models.discriminant import Floats, Whitened
 
+NOVELTY, UNKNOWN, THRESHOLD = "novelty", "unknown", "unknown_threshold"
+NOVELTY_SHRINKAGE = 0.1
 # The distance's weight is this over the number of photos: many photos make the angle reliable.
 # docs/measurements.md has the trial.
 _PHOTOS_AT_EQUAL_WEIGHT, _WEIGHT_RANGE = 250, (0.15, 4)
+_GROUPS_LEFT_OUT = 5
+# `Novelty.scores` in ONNX's own notation. The other names are those of `Novelty._constants`.
+_GRAPH = """
+novelty (float[batch, width] depths) => (float[batch] novelty, float[batch, width] features) {
+    centred = Sub(depths, centre)
+    features = MatMul(centred, whitening)
+    projected = MatMul(features, span)
+    in_span = ReduceL2<axes = [1], keepdims = 0>(projected)
+    radius = Max(in_span, tiny)
+    products = MatMul(features, offsets)
+    along = Div(products, lengths)
+    furthest = ReduceMax<axes = [1], keepdims = 0>(along)
+    cosine = Div(furthest, radius)
+    own = ReduceSumSquare<axes = [1]>(features)
+    both = Add(own, squared_lengths)
+    less_once = Sub(both, products)
+    squares = Sub(less_once, products)
+    distances = Mul(squares, distance_scales)
+    nearest = ReduceMin<axes = [1], keepdims = 0>(distances)
+    positive = Relu(nearest)
+    floored = Add(positive, tiny)
+    logarithm = Log(floored)
+    far = Mul(logarithm, distance_weight)
+    askew = Sub(one, cosine)
+    novelty = Add(askew, far)
+}
+"""
+_TINY = 1e-6
 
 
-class Novelty(nn.Module):
-    whitening: Tensor
-    means: Tensor
-    counts: Tensor
-    centre: Tensor
-    offsets: Tensor
-    span: Tensor
-
-    def __init__(self, whitening: Tensor, means: Tensor, counts: Tensor) -> None:
-        """Take the matrix that whitens features, and each class's mean features and photo count."""
-        super().__init__()
-        for name, tensor in (("whitening", whitening), ("means", means), ("counts", counts)):
-            self.register_buffer(name, tensor.to("cpu", torch.float32))
-        offsets = (self.means - self.means.mean(0)) @ self.whitening
-        span = torch.linalg.svd(offsets, full_matrices=False).Vh[: max(1, len(offsets) - 1)].T
-        for name, tensor in (("centre", self.means.mean(0)), ("offsets", offsets), ("span", span)):
-            self.register_buffer(name, tensor, persistent=False)
-        self.distance_weight = float((_PHOTOS_AT_EQUAL_WEIGHT / counts.sum()).clamp(*_WEIGHT_RANGE))
+class Novelty:
+    def __init__(self, classes: Whitened) -> None:
+        self._classes, (self._whitening, means, counts) = classes, classes
+        self._centre = means.mean(0)
+        self._offsets = ((means - self._centre) @ self._whitening).T
+        # The offsets sum to zero, so all but one of them span the same space.
+        self._span = np.linalg.qr(self._offsets[:, : max(1, len(means) - 1)])[0]
+        self._squared_lengths = np.square(self._offsets).sum(0)
+        self._lengths = np.sqrt(self._squared_lengths).clip(min=_TINY)
+        # The mean of few photos is itself off, so a photo of its class lies further from it.
+        self._distance_scales = 1 / (1 + 1 / counts) / len(self._whitening)
+        self._distance_weight = np.clip(_PHOTOS_AT_EQUAL_WEIGHT / counts.sum(), *_WEIGHT_RANGE) / 2
 
     @property
     def flops(self) -> int:
         """The FLOPs of scoring one photo's features."""
-        return 2 * (self.whitening.numel() + self.offsets.numel() + self.span.numel())
+        return 2 * (self._whitening.size + self._offsets.size + self._span.size)
 
-    def of_classes(self, kept: Sequence[int]) -> Self:
-        """Return the score of a model that knew only the classes at these places."""
-        return type(self)(self.whitening, self.means[list(kept)], self.counts[list(kept)])
+    def scores(self, depths: Floats) -> Floats:
+        features = (depths - self._centre) @ self._whitening
+        products, radius = features @ self._offsets, np.linalg.norm(features @ self._span, axis=1)
+        cosine = (products / self._lengths).max(1) / radius.clip(min=_TINY)
+        squares = np.square(features).sum(1, keepdims=True) + self._squared_lengths - 2 * products
+        nearest = (squares * self._distance_scales).min(1)
+        return 1 - cosine + self._distance_weight * np.log(nearest.clip(min=0) + _TINY)
 
-    def whiten(self, features: Tensor) -> Tensor:
-        return (features - self.centre) @ self.whitening
+    def scores_if_unlearned(self, depths: Floats, labels: NDArray[np.int64]) -> Floats | None:
+        """Return each photo's score under a model without its class, as a look-alike's would be."""
+        if (classes := len(self._classes.means)) < 2:
+            return None
+        scores = np.empty(len(depths), np.float32)
+        for group in np.unique(labels % _GROUPS_LEFT_OUT):
+            others = self._of_classes(np.arange(classes) % _GROUPS_LEFT_OUT != group)
+            chosen = labels % _GROUPS_LEFT_OUT == group
+            scores[chosen] = others.scores(depths[chosen])
+        return scores
 
-    def forward(self, whitened: Tensor) -> Tensor:
-        products, lengths = whitened @ self.offsets.T, self.offsets.square().sum(1)
-        in_span = (whitened @ self.span).square().sum(1)
-        cosine = (products / (lengths + 1e-12).sqrt()).amax(1) / (in_span + 1e-12).sqrt()
-        squares = whitened.square().sum(1, keepdim=True) - 2 * products + lengths
-        # The mean of few photos is itself off, so a photo of its class lies further from it.
-        nearest = (squares / (1 + 1 / self.counts)).amin(1) / len(self.whitening)
-        return 1 - cosine + self.distance_weight * (F.relu(nearest) + 1e-6).log() / 2
+    def graph(self) -> onnx.GraphProto:
+        graph = onnx.parser.parse_graph(_GRAPH)
+        graph.initializer.extend(
+            numpy_helper.from_array(np.asarray(value, np.float32), name)
+            for name, value in self._constants().items()
+        )
+        return graph
+
+    def _constants(self) -> dict[str, ArrayLike]:
+        own = {name[1:]: value for name, value in vars(self).items() if name != "_classes"}
+        return own | {"one": 1, "tiny": _TINY}
+
+    def _of_classes(self, is_kept: NDArray[np.bool_]) -> Self:
+        whitening, means, counts = self._classes
+        return type(self)(Whitened(whitening, means[is_kept], counts[is_kept]))
 
 
-def output_and_depths(network: Classifier, images: Tensor) -> tuple[Output, list[Tensor]]:
-    """Return a network's output, and its features from several depths, from one forward pass.
+def fit_threshold(known_scores: ArrayLike, refused_percent: float) -> float:
+    """Return a threshold that refuses at most that share of further photos like the known ones.
 
-    The last layer alone would not do: a blank photo lies right among the classes there.
+    That is the split-conformal quantile. It lies halfway to the next score, so that rounding cannot
+    move a photo across it.
     """
-    backbone = network.backbone
-    if isinstance(backbone, Branches):  # its own maps are only the last of each branch
-        first: list[Tensor] = []
-        with backbone.branches[0].register_forward_hook(lambda *call: first.extend(call[2].maps)):
-            output = network(images)
-        return output, means_of_maps([*first[:-1], output.maps[-1]]).parts
-    output = network(images)
-    earlier = [] if isinstance(backbone, AllDepths) else output.maps[:-1]
-    return output, [*means_of_maps(earlier).parts, output.pooled]
+    scores = np.sort(np.asarray(known_scores, dtype=float))
+    accepted = math.ceil((len(scores) + 1) * (1 - refused_percent / 100) - 1e-9)
+    if accepted < len(scores):
+        return float(scores[accepted - 1 : accepted + 1].mean())
+    # Beyond the highest score, the photos are too few to show the quantile.
+    return float(scores[-1] + (scores.std() or 0.1) * (1 if accepted > len(scores) else 0.01))
+
+
+def set_threshold(model: onnx.ModelProto, threshold: float) -> None:
+    """Give a model that has a novelty score the output `unknown`, or change its threshold."""
+    graph, value = model.graph, numpy_helper.from_array(np.array(threshold, np.float32), THRESHOLD)
+    if present := [one for one in graph.initializer if one.name == THRESHOLD]:
+        present[0].CopyFrom(value)
+    else:
+        graph.initializer.append(value)
+        graph.node.append(helper.make_node("Greater", [NOVELTY, THRESHOLD], [UNKNOWN]))
+        graph.output.append(helper.make_tensor_value_info(UNKNOWN, TensorProto.BOOL, ["batch"]))
+    metadata = {one.key: one.value for one in model.metadata_props}
+    helper.set_model_props(model, metadata | {THRESHOLD: str(threshold)})

@@ -33,10 +33,6 @@ class Verdict(NamedTuple):
     features: NDArray[np.float32]  # similar for photos that the model finds similar
 
 
-def answer_for(best: str, is_unknown: bool, is_unsure: bool) -> str:
-    return UNKNOWN if is_unknown else UNSURE if is_unsure else best
-
-
 def open_session(model: Path | bytes, threads: int = 1) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
@@ -46,13 +42,13 @@ def open_session(model: Path | bytes, threads: int = 1) -> onnxruntime.Inference
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
-def _in_openvino(path: Path, threads: int, workers: int) -> Run:
+def _in_openvino(file: Path | bytes, threads: int, workers: int) -> Run:
     # OpenVINO's converter is not needed, and importing it would send telemetry.
     sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
     import openvino
 
     core = openvino.Core()
-    model = core.read_model(path)
+    model = core.read_model(file)
     model.reshape([1, *list(model.input().partial_shape)[1:]])
     options = {
         "NUM_STREAMS": workers,
@@ -72,17 +68,16 @@ def _in_openvino(path: Path, threads: int, workers: int) -> Run:
 
 class Model:
     def __init__(
-        self, path: Path, threads: int = 1, runtime: str = ONNX_RUNTIME, workers: int = 1
+        self, file: Path | bytes, threads: int = 1, runtime: str = ONNX_RUNTIME, workers: int = 1
     ) -> None:
         """Open a model for `workers` predictions at once, each of which uses `threads` threads.
 
         One thread takes the least energy. More shorten the wait for a single photo.
         """
-        session = open_session(path, threads)
-        self.path = path
+        session = open_session(file, threads)
         self._outputs = [output.name for output in session.get_outputs()]
         self._run: Run = (
-            _in_openvino(path, threads, workers)
+            _in_openvino(file, threads, workers)
             if runtime == OPENVINO
             else lambda pixels: session.run(None, {"pixels": pixels})
         )
@@ -91,7 +86,7 @@ class Model:
         self.preprocessing: dict[str, Any] = json.loads(metadata["preprocessing"])
         self.size_px: int = self.preprocessing["size_px"]
         self.task: str | None = metadata.get("task")
-        self.title = f"{metadata['run']}, task {self.task}" if "run" in metadata else path.name
+        self.title = f"{metadata['run']}, task {self.task}" if "run" in metadata else "model"
         self.is_calibrated = "temperature" in metadata
         self._temperature = float(metadata.get("temperature", 1))
         threshold = metadata.get("unknown_threshold")

@@ -14,10 +14,9 @@ from onnxruntime.quantization import (
     quant_pre_process,
     quantize_static,
 )
-from torch import Tensor
 
-from recil.models.extractor import IMAGES
-from recil.models.graph import Graph
+from recil.models.discriminant import Floats
+from recil.models.graph import IMAGES, Graph
 
 # Pooling is left out, so that the head gets features that are not rounded once more.
 _IN_A_CONVNET = ("Conv", "MatMul", "Gemm", "Add", "Mul", "MaxPool", "Relu", "Clip")
@@ -26,15 +25,15 @@ _IN_A_TRANSFORMER = ("MatMul", "Gemm")
 
 
 class _Photos(CalibrationDataReader):  # type: ignore[misc]
-    def __init__(self, images: Tensor) -> None:
-        self._images = iter(images.cpu().contiguous().numpy())
+    def __init__(self, images: Floats) -> None:
+        self._images = iter(images)
 
     def get_next(self) -> dict[str, np.ndarray] | None:
         image = next(self._images, None)
         return None if image is None else {IMAGES: image[None]}
 
 
-def quantised(graph: Graph, images: Tensor) -> Graph:
+def quantised(graph: Graph, images: Floats) -> Graph:
     """Return the graph in int8, with each activation's range taken from `images`."""
     model = onnx.load_from_string(graph.content)
     is_transformer = any(node.op_type == "LayerNormalization" for node in model.graph.node)
@@ -53,7 +52,7 @@ def quantised(graph: Graph, images: Tensor) -> Graph:
             weight_type=QuantType.QInt8,
             extra_options={"MatMulConstBOnly": True},
         )
-        return Graph.of(onnx.load(path), graph.flops)
+        return Graph.of(onnx.load(path), **graph.facts)
 
 
 @contextmanager

@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike
 
 from recil.runs.accuracy import Accuracy
 from recil.runs.folder import Run
-from recil.support.errors import writing_to
-from recil.support.files import replacing
+from recil.support.files import write_file
 from recil.support.uncertainty import share_interval
 
 VALIDATION, TEST = "validation", "test"
@@ -64,10 +63,7 @@ def worst_first(by_class: Mapping[str, Accuracy]) -> dict[str, Accuracy]:
 
 def save_answers(path: Path, answers: Mapping[str, Sequence[Answer]]) -> None:
     """Write the answers of one task, which are keyed by `VALIDATION` and `TEST`."""
-    with writing_to(path.parent):
-        path.parent.mkdir(exist_ok=True)
-        with replacing(path) as draft:
-            draft.write_text(json.dumps({"columns": Answer._fields, **answers}))
+    write_file(path, json.dumps({"columns": Answer._fields, **answers}).encode())
 
 
 def load_answers(run: Run, task: int, photos: str) -> list[Answer]:

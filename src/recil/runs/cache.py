@@ -26,7 +26,7 @@ class RunCache:
 
     def put(self, name: str, key: str, content: bytes) -> None:
         with suppress(OSError):  # a full disk costs the next update time, and nothing else
-            self._folder.mkdir(exist_ok=True)
+            self._folder.mkdir(parents=True, exist_ok=True)
             with replacing(self._folder / name) as draft, draft.open("wb") as file:
                 file.writelines([self._seal(key, content), content])
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from recil.runs.folder import CHECKPOINTS, INITIAL_WEIGHTS, SPLIT
+from recil.runs.folder import BACKBONE, CHECKPOINTS, INITIAL_WEIGHTS, SPLIT
 from recil.support.errors import InputError
 from recil.support.files import is_draft
 from recil.support.locks import LockHeldError, holding
@@ -44,7 +44,7 @@ def require_unused(folder: Path) -> None:
 
 def _is_incomplete_start(folder: Path) -> bool:
     """Return whether recil has claimed the folder, but has not yet written a `results.json`."""
-    early = {folder / name for name in (SPLIT, CHECKPOINTS, INITIAL_WEIGHTS)}
+    early = {folder / name for name in (SPLIT, CHECKPOINTS, INITIAL_WEIGHTS, BACKBONE)}
     return any(folder.glob(f"{_LOCK}*")) and all(
         path in early or is_draft(path) or path.name.startswith(_LOCK) for path in folder.rglob("*")
     )

@@ -1,15 +1,15 @@
 """A run's folder is the authoritative record of the run. MLflow only gets a copy."""
 
 import json
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from recil.runs import migration
 from recil.runs.results import FORMAT_VERSION, Results
 from recil.runs.summary import summarise
-from recil.support.errors import InputError, reason_for, writing_to
-from recil.support.files import replacing
+from recil.support.errors import InputError, reason_for
+from recil.support.files import write_file
 
 RESULTS = "results.json"
 POWER_LOG = "power.csv"
@@ -22,8 +22,11 @@ INITIAL_WEIGHTS = f"{CHECKPOINTS}/initial.safetensors"
 CURVES_PLOT = "curves.png"
 POWER_PLOT = "power.png"
 TRAINING_PLOT = "training.png"
-# Second copies of the two files that nothing else could rebuild.
-SPARES = {name: f"{CHECKPOINTS}/spare-{name}" for name in (RESULTS, SPLIT)}
+SPARE_RESULTS = f"{CHECKPOINTS}/spare-{RESULTS}"
+BACKBONE = f"{CHECKPOINTS}/backbone.onnx"
+STAGED_MODEL = f"{CHECKPOINTS}/next.onnx"  # lies there only while it is being deployed
+# In a checkpoint: the prefix of the method's tensors, and the name of its quantised extractor.
+STATE, INT8_EXTRACTOR = "state.", "int8_extractor"
 
 
 def checkpoint_name(task: int) -> str:
@@ -44,7 +47,7 @@ class Run:
             stored = json.loads((folder / RESULTS).read_bytes())
             if stored["format_version"] > FORMAT_VERSION:
                 raise InputError(f"{folder} was written by a newer recil.", "Update recil.")
-            return cls(folder, Results.model_validate(stored))
+            return cls(folder, Results.model_validate(migration.current_results(stored, folder)))
         except (FileNotFoundError, NotADirectoryError):
             raise InputError(
                 f"{folder} holds no run: it has no {RESULTS}.",
@@ -61,72 +64,20 @@ class Run:
     def save(self) -> None:
         """Recompute the summary, and replace `results.json` atomically."""
         self.results.summary = summarise(self.results)
-        with writing_to(self.folder), replacing(self.folder / RESULTS) as draft:
-            draft.write_text(self.results.as_json(), encoding="utf-8")
-        self._keep_spare(RESULTS)
+        content = self.results.as_json().encode()
+        for name in (RESULTS, SPARE_RESULTS):
+            write_file(self.folder / name, content)
 
     def answers_file(self, task: int) -> Path:
         return self.folder / ANSWERS / f"task-{task:03}.json"
 
-    def pending_model(self, task: int) -> Path:
-        """Return the path of a task's model before it is deployed, or after it is replaced."""
-        return self.folder / CHECKPOINTS / f"task-{task:03}.onnx"
+    def checkpoint_file(self, task: int) -> Path:
+        return self.folder / checkpoint_name(task)
 
-    def pending_split(self, task: int) -> Path:
-        """Return the path of a task's split before it is in use, or after it is replaced.
+    def model_file(self, task: int) -> Path:
+        """Return the path of a task's own model. `model.onnx` is a copy of one of these."""
+        return self.checkpoint_file(task).with_suffix(".onnx")
 
-        Only an update changes the split.
-        """
-        return self.folder / CHECKPOINTS / f"task-{task:03}.split.json"
-
-    def keep_for_undo(self, next_task: int) -> None:
-        """Copy the model and split that `next_task` will replace, and delete older model copies."""
-        copies = {}
-        if (deployed := self.results.deployed_task) and (self.folder / MODEL).exists():
-            copies[MODEL] = self.pending_model(deployed.task)
-        if self.pending_split(next_task).exists():
-            copies[SPLIT] = self.pending_split(next_task - 1)
-        needed = {
-            *copies.values(),
-            self.pending_model(next_task - 1),
-            self.pending_model(next_task),
-        }
-        with writing_to(self.folder):
-            for model in set((self.folder / CHECKPOINTS).glob("task-*.onnx")) - needed:
-                model.unlink()
-            for name, copy in copies.items():
-                with replacing(copy) as draft:
-                    shutil.copyfile(self.folder / name, draft)
-
-    def deploy(self) -> None:
-        """Move the model and the split that match the recorded tasks into place."""
-        pending = {SPLIT: self.pending_split(len(self.results.tasks) - 1)}
-        if deployed := self.results.deployed_task:
-            pending[MODEL] = self.pending_model(deployed.task)
-        with writing_to(self.folder):
-            for name, path in pending.items():
-                if path.exists():
-                    path.replace(self.folder / name)
-        self._keep_spare(SPLIT)
-
-    def _keep_spare(self, name: str) -> None:
-        path, spare = self.folder / name, self.folder / SPARES[name]
-        if not (path.exists() and spare.parent.exists()):
-            return
-        is_current = spare.exists() and spare.read_bytes() == path.read_bytes()
-        if not is_current and (name == RESULTS or is_valid(name, path)):
-            with writing_to(self.folder), replacing(spare) as draft:
-                shutil.copyfile(path, draft)
-
-
-def is_valid(name: str, path: Path) -> bool:
-    """Return whether `path` has the form of the file `name`, which is `RESULTS` or `SPLIT`."""
-    try:
-        stored = json.loads(path.read_bytes())
-        if name == SPLIT:
-            return (
-                all(len(row) > 2 for row in stored["train"] + stored["val"]) and "classes" in stored
-            )
-        return stored["format_version"] > FORMAT_VERSION or bool(Results.model_validate(stored))
-    except (OSError, ValueError, LookupError, TypeError):
-        return False
+    def split_file(self, task: int) -> Path:
+        """Return the path of a task's own split. `split.json` is a copy of the last task's."""
+        return self.checkpoint_file(task).with_suffix(".split.json")

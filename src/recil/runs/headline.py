@@ -12,8 +12,10 @@ def leading_key(task: TaskRecord) -> str:
     return next(key for key in keys if key in task.metrics)
 
 
-def photo_noun(key: str) -> str:
-    return "test photo" if key == metric.ACCURACY_TEST else "validation photo"
+def photo_noun(key: str, task: TaskRecord | None = None) -> str:
+    if key == metric.ACCURACY_TEST:
+        return "test photo"
+    return "cross-validated photo" if task and task.is_cross_validated else "validation photo"
 
 
 def why_too_high(task: TaskRecord, key: str) -> str | None:
@@ -47,9 +49,9 @@ def refusal_in_words(task: TaskRecord, is_on_validation: bool) -> list[str]:
     metrics = task.metrics
     if metric.UNKNOWN_KNOWN_REFUSED not in metrics:
         return []
-    photos = "validation" if is_on_validation else "threshold"
+    photo = photo_noun(metric.ACCURACY_TOP1, task) if is_on_validation else "threshold photo"
     refused = percent(metrics[metric.UNKNOWN_KNOWN_REFUSED])
-    text = f"It answers `unknown` for {refused} of the {photos} photos"
+    text = f"It answers `unknown` for {refused} of the {photo}s"
     if (tested := metrics.get(metric.UNKNOWN_TEST_REFUSED)) is not None:
         text += f" and {percent(tested)} of the test photos"
     if (lookalikes := metrics.get(metric.UNKNOWN_LOOKALIKES_REFUSED)) is not None:
@@ -67,7 +69,7 @@ def headline(task: TaskRecord) -> list[str]:
     """Return the sentences that say how good a task's model is."""
     key, classes = leading_key(task), int(task.metrics[metric.DATA_CLASSES])
     accuracy = task.accuracy(key)
-    figure = accuracy.in_words(photo_noun(key)) if accuracy else percent(task.metrics[key])
+    figure = accuracy.in_words(photo_noun(key, task)) if accuracy else percent(task.metrics[key])
     sentences = [
         f"The model knows {counted(classes, 'class', 'classes')}, and is right on {figure}."
     ]
@@ -82,4 +84,4 @@ def coverage_warning(task: TaskRecord, key: str) -> str | None:
     )
     if not 0 < len(by_class) < (classes := int(task.metrics[metric.DATA_CLASSES])):
         return None
-    return f"The {photo_noun(key)}s cover only {len(by_class):,} of the {classes:,} classes."
+    return f"The {photo_noun(key, task)}s cover only {len(by_class):,} of the {classes:,} classes."

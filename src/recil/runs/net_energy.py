@@ -24,7 +24,7 @@ class NetEnergy(NamedTuple):
 
 
 def net_kwh(metrics: Mapping[str, float]) -> float:
-    """Return a window's net energy. Older runs stored noise below the baseline as negative."""
+    """Return a window's net energy. Noise below the baseline counts as none."""
     return max(0, metrics[metric.ENERGY_NET_KWH])
 
 

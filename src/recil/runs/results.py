@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any, Literal
 from uuid import uuid4
 
-from pydantic import AwareDatetime, BaseModel, Field
+from pydantic import AwareDatetime, BaseModel, Field, computed_field
 
 from recil import metric
-from recil.config.settings import BEFORE_THE_SETTING, Settings
+from recil.config.settings import Settings
 from recil.runs.accuracy import Accuracy
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Status = Literal["running", "finished", "interrupted", "failed"]
 Precision = Literal["fp32", "int8"]
@@ -30,14 +30,7 @@ class EnergyOrigin(BaseModel):
     baseline_w: float
     baseline_measured: AwareDatetime | None  # None if the user gave the baseline in watts
     baseline_noise_w: float = 0  # how far the idle power varied while it was measured
-    exact_counter: bool | None = None  # None in older runs
-
-    @property
-    def has_exact_counter(self) -> bool:
-        """Whether energy is the rise of the meter's counter, and not its integrated power."""
-        if self.exact_counter is None:
-            return self.source not in ("shelly", "simulated")
-        return self.exact_counter
+    exact_counter: bool = False  # energy is the rise of its counter, and not its integrated power
 
 
 class PhaseRecord(BaseModel):
@@ -62,9 +55,19 @@ class ClassChanges(BaseModel):
 
     added_photos: dict[str, int] = {}  # by class, including those that were moved to it
     moved_photos: dict[str, int] = {}  # by the class that they left
+    deleted_photos: dict[str, int] = {}
+    replaced_photos: dict[str, int] = {}  # overwritten; the new ones are among the added
     retired: list[str] = []
     restored: list[str] = []
     renamed: dict[str, str] = {}  # old name -> new name
+
+
+class Finding(BaseModel):
+    """A reason to hold a model back."""
+
+    code: Literal["min_accuracy", "worse", "class_worse", "not_learned", "blank", "duplicate"]
+    text: str  # a clause about the model
+    cause: str | None = None  # a sentence on what probably went wrong, with the remedy
 
 
 class TaskRecord(BaseModel):
@@ -83,7 +86,8 @@ class TaskRecord(BaseModel):
     by_update: bool = False
     replaced_settings: dict[str, Any] = {}  # the settings that an update replaced, for undo
     held_back: bool = False  # not deployed, since it failed an update's gate
-    gate_failures: list[str] = []  # why it was held back
+    findings: list[Finding] = []  # why it was held back
+    deployed_before: int | None = None  # the task that was deployed when this one ended
     changes: ClassChanges = ClassChanges()
     sha256: dict[str, str] = {}  # of its "model" and its "checkpoint"
     phases: list[PhaseRecord] = []
@@ -92,6 +96,13 @@ class TaskRecord(BaseModel):
     test_accuracy_by_class: dict[str, Accuracy] = {}
     one_session_classes: int = 0  # validated on their training session, so their figure is too high
     seen_test_photos: int = 0  # test photos that also occur in training, or in its session
+    is_cross_validated: bool = False  # each photo was scored by a fit that had left it out
+    lingering_photos: dict[str, int] = {}  # by class: taken out, but still in the network's weights
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def gate_failures(self) -> list[str]:
+        return [finding.text for finding in self.findings]
 
     def accuracy(self, key: str) -> Accuracy | None:
         """Return an `accuracy/` metric with its evidence, or None if the task lacks either."""
@@ -157,6 +168,8 @@ class Results(BaseModel):
     increments: list[int]  # new classes per task, as fitted to the data
     mlflow: dict[str, str] | None = None  # the store, the experiment and, once known, the run_id
     checkpoint: str | None = None  # the last task's, relative to the run folder
+    deployed: int | None = None  # the task whose model is `model.onnx`
+    backbone_sha256: str | None = None  # of the exported backbone, if the run keeps one
     data_warnings: list[str] = []
     tasks: list[TaskRecord] = []
     attempt: Attempt | None = None
@@ -172,8 +185,7 @@ class Results(BaseModel):
     @property
     def recipe(self) -> Settings:
         """The stored settings as a `Settings`. Any that the run did not store has its default."""
-        stored: dict[str, Any] = BEFORE_THE_SETTING | self.settings | {"out": None}
-        return Settings.model_construct(**stored)
+        return Settings.model_construct(**self.settings | {"out": None})
 
     @property
     def is_complete(self) -> bool:
@@ -183,7 +195,7 @@ class Results(BaseModel):
     @property
     def deployed_task(self) -> TaskRecord | None:
         """The task whose model is in `model.onnx`, or None if no task is deployable."""
-        return next((task for task in reversed(self.tasks) if task.is_deployable), None)
+        return None if self.deployed is None else self.tasks[self.deployed]
 
     @property
     def use_windows(self) -> list[InferenceRecord]:

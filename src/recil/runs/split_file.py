@@ -3,34 +3,21 @@
 import hashlib
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import get_args
 
 from recil.data.catalog import Catalog
-from recil.data.layout import has_own_split
 from recil.data.photo import Photo, Split
-from recil.data.source import Source
-from recil.runs.folder import SPLIT, Run, is_valid
-from recil.support.errors import InputError, writing_to
-from recil.support.files import replacing
+from recil.data.source import NoSource
+from recil.runs import migration
+from recil.runs.folder import SPLIT, Run
+from recil.runs.results import Results
+from recil.support.errors import InputError
+from recil.support.files import write_file
 
-
-class StoredSplit(NamedTuple):
-    classes: list[str]
-    train: list[Photo]
-    val: list[Photo]
-    doubts: dict[str, list[str]]
-    one_session: list[str]
-    increments: list[int]  # how many of `classes` each task brought
-    retired: dict[str, list[str]]
-    former_names: dict[str, str]
-    is_from_table: bool
-
-    @property
-    def digest(self) -> str:
-        """A short hash of the photos' pixels, classes and splits."""
-        photos = self.train + self.val
-        return digest_of(f"{one.class_name} {one.split} {one.digest}" for one in photos)
+_FIELDS = ("classes", "doubts", "one_session", "increments", "retired", "former_names")
+_FLAGS = ("is_from_table", "is_cross_validated")
 
 
 def digest_of(texts: Iterable[str]) -> str:
@@ -39,60 +26,39 @@ def digest_of(texts: Iterable[str]) -> str:
 
 
 def save_split(catalog: Catalog, path: Path) -> None:
-    stored = {
-        "classes": catalog.classes,
-        "doubts": catalog.doubts,
-        "one_session": catalog.one_session,
-        "increments": catalog.increments,
-        "retired": catalog.retired,
-        "former_names": catalog.former_names,
-        "is_from_table": catalog.is_from_table,
-        **{
-            split: [[one.file, one.class_name, one.context, one.digest] for one in photos]
-            for split, photos in (("train", catalog.train), ("val", catalog.val))
-        },
-    }
-    with writing_to(path.parent), replacing(path) as draft:
-        draft.write_text(json.dumps(stored))
+    stored = {name: getattr(catalog, name) for name in (*_FIELDS, *_FLAGS)}
+    for split, photos in (("train", catalog.train), ("val", catalog.val)):
+        stored[split] = [[one.file, one.class_name, one.context, one.digest] for one in photos]
+    write_file(path, json.dumps(stored).encode())
 
 
-def read_split(run: Run) -> StoredSplit:
-    pending = run.pending_split(len(run.results.tasks) - 1)
-    if not is_valid(SPLIT, path := pending if pending.exists() else run.folder / SPLIT):
-        raise InputError(
-            f"Cannot read {path}: it is damaged or missing.",
-            "Copy the whole run folder, or let `recil sync RUN` restore it from its spare.",
-        )
-    stored = json.loads(path.read_bytes())
+def read_split(run: Run, task: int | None = None) -> Catalog:
+    """Return the catalog of a task, by default the last one that is planned, without its source.
 
-    # A joint update drops retired classes from the split, and an undo drops the last task.
-    increments = stored.get("increments", run.results.increments)[: len(run.results.increments)]
-    classes = stored["classes"][: sum(increments)]
-    names = set(classes)
-
-    def photos(split: Split) -> list[Photo]:
-        rows = (row for row in stored[split] if row[1] in names)
-        return [Photo(file, name, context, split, *rest) for file, name, context, *rest in rows]
-
-    train, val = photos("train"), photos("val")
-    if "one_session" not in stored:  # it was split without regard to sessions, if recil split it
-        is_spared = run.results.synthetic_data or has_own_split(one.file for one in train + val)
-        stored["one_session"] = [] if is_spared else classes
-    one_session = [name for name in stored["one_session"] if name in names]
-    doubts, retired, former = (stored.get(key, {}) for key in ("doubts", "retired", "former_names"))
-    return StoredSplit(
-        classes,
-        train,
-        val,
-        doubts,
-        one_session,
-        increments,
-        retired,
-        former,
-        stored.get("is_from_table", False),
+    Raise `InputError` if its file is gone or damaged.
+    """
+    results = run.results
+    own = run.split_file(max(0, len(results.tasks) - 1) if task is None else task)
+    tasks = len(results.increments) if task is None else task + 1
+    for path in (own, run.folder / SPLIT) if task is None else (own,):
+        if catalog := catalog_in(path, results, tasks):
+            return catalog
+    raise InputError(
+        f"Cannot read {path}: it is damaged or missing.", "Restore it from a backup of the run."
     )
 
 
-def load_split(run: Run, source: Source) -> Catalog:
-    """Return the catalog that the run stored, whatever photos `source` has gained or lost since."""
-    return Catalog(source, **read_split(run)._asdict())
+def catalog_in(path: Path, results: Results, tasks: int) -> Catalog | None:
+    """Return the catalog of the first `tasks` tasks in a file, or None if that is unreadable."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        stored = json.loads(path.read_bytes())
+        stored = migration.current_split(stored, results.increments, results.synthetic_data)
+        fields = {name: stored[name] for name in (*_FIELDS, *_FLAGS)}
+        fields["increments"] = stored["increments"][:tasks]
+        names = set(classes := stored["classes"][: sum(fields["increments"])])
+        fields |= {"classes": classes, "one_session": sorted(names & {*stored["one_session"]})}
+        for split in get_args(Split):
+            rows = (row for row in stored[split] if row[1] in names)
+            fields[split] = [Photo(file, name, at, split, one) for file, name, at, one in rows]
+        return Catalog(NoSource(), **fields)
+    return None

@@ -5,6 +5,9 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
 
+# How torch, CUDA, cuDNN, cuBLAS and the CPU's allocator say that memory has run out.
+_OUT_OF_MEMORY = ("OutOfMemoryError", "out of memory", "_ALLOC_FAILED", "can't allocate memory")
+
 
 class RecilError(Exception):
     """An error that stops recil, with a `cause` and a `remedy`. The command shows no traceback."""
@@ -35,6 +38,22 @@ def writing_to(folder: Path) -> Iterator[None]:
         raise RecilError(
             f"Cannot write to {folder}: {reason_for(error)}.",
             "Make room on that disk, and check that you may write there.",
+        ) from None
+
+
+@contextmanager
+def explaining_memory() -> Iterator[None]:
+    """Turn a lack of memory in the block into an error that names the settings to lower."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not any(words in repr(error) for words in _OUT_OF_MEMORY):
+            raise
+        place = "The machine" if "DefaultCPUAllocator" in str(error) else "The GPU"
+        raise RecilError(
+            f"{place} ran out of memory.",
+            "End other programs on it and try again. Or start a run with a lower --batch-size, "
+            "--image-size or --cache-mb, or with a smaller --backbone.",
         ) from None
 
 

@@ -2,10 +2,15 @@
 
 import hashlib
 import os
+import resource
 import shutil
 import socket
+import sys
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from recil.support.errors import InputError
 from recil.support.files import absolute
@@ -49,6 +54,27 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def peak_memory_bytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
+
+
+class Gpu(NamedTuple):
+    """The GPU that a job computes on, as far as its metering is concerned."""
+
+    uuid: str
+    start: Callable[[], object]  # makes its CUDA context, which draws power from then on
+    finish_queued_work: Callable[[], object]
+
+
+def holds_cuda_context() -> bool:
+    """Return whether this process has computed on a GPU. Its context lasts until it ends."""
+    if not ((torch := sys.modules.get("torch")) and torch.cuda.is_initialized()):
+        return False
+    return any(map(torch.cuda.max_memory_reserved, range(torch.cuda.device_count())))
+
+
 def has_nvidia_card() -> bool:
     """Return whether the PCI bus has an NVIDIA GPU. That shows without a driver, and in Docker."""
     return any(
@@ -72,6 +98,7 @@ def cpu_governor() -> str | None:
     return "+".join(sorted(governors)) or None
 
 
+@cache
 def source_digest() -> str:
     """Return a hash that identifies the running code, whatever its version number says."""
     package = Path(__file__).parents[1]

@@ -6,21 +6,18 @@ it counts as a program on the GPU.
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 
 import torch
 
 from recil.energy.meter import MeterError
 from recil.energy.nvml import installed_driver
-from recil.support.errors import InputError, RecilError, reason_for
-from recil.support.host import gpus_are_hidden
+from recil.support.errors import InputError, reason_for
+from recil.support.host import Gpu, gpus_are_hidden
 
 _CPU_REMEDY = "or give --device cpu to train without it."
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
 _OLDEST_DRIVER_OF_CUDA = {12: 525, 13: 580}
-# How CUDA, cuDNN, cuBLAS and the CPU's allocator say that memory has run out.
-_OUT_OF_MEMORY = ("out of memory", "_ALLOC_FAILED", "can't allocate memory")
 
 
 def choose_device(asked: str) -> torch.device:
@@ -65,27 +62,10 @@ def start_device(device: torch.device) -> torch.device:
     return device
 
 
-def holds_cuda_context() -> bool:
-    """Return whether this process has computed on a GPU. Its context lasts until it ends."""
-    indices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
-    return any(map(torch.cuda.max_memory_reserved, indices))
-
-
-@contextmanager
-def explaining_memory() -> Iterator[None]:
-    """Turn a lack of memory in the block into an error that names the settings to lower."""
-    try:
-        yield
-    except RuntimeError as error:
-        is_known_text = any(words in str(error) for words in _OUT_OF_MEMORY)
-        if not (is_known_text or isinstance(error, torch.OutOfMemoryError)):
-            raise
-        place = "The machine" if "DefaultCPUAllocator" in str(error) else "The GPU"
-        raise RecilError(
-            f"{place} ran out of memory.",
-            "End other programs on it and try again. Or start a run with a lower --batch-size, "
-            "--image-size or --cache-mb, or with a smaller --backbone.",
-        ) from None
+def gpu_of(device: torch.device) -> Gpu | None:
+    uuid = gpu_uuid(device)
+    work = partial(start_device, device), partial(finish_queued_work, device)
+    return Gpu(uuid, *work) if uuid else None
 
 
 def gpu_uuid(device: torch.device) -> str | None:

@@ -11,9 +11,9 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from recil.config.presets import OWN_BACKBONES
+from recil.config.presets import BUILT_IN_METHODS, OWN_BACKBONES
 from recil.config.settings import Augment, Settings
-from recil.training.heap import keeping_freed_memory
+from recil.support.heap import keeping_freed_memory
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,11 @@ class Engine:
         return torch.autocast(device.type, torch.bfloat16, self.in_bf16, cache_enabled=False)
 
 
-def engine_for(settings: Settings, device: torch.device, is_built_in: bool) -> Engine:
+def engine_for(settings: Settings, device: torch.device) -> Engine:
     if settings.engine == "reference":
         return Engine()
     # Third-party code may keep state in Python or wait for the GPU, and either breaks a CUDA graph.
-    suits_graphs = is_built_in and settings.backbone in OWN_BACKBONES
+    suits_graphs = settings.method in BUILT_IN_METHODS and settings.backbone in OWN_BACKBONES
     return Engine(
         is_fast=True,
         in_bf16=settings.precision == "bf16",

@@ -13,13 +13,15 @@ from recil.learning.exemplars import kept_count
 from recil.learning.method import Method
 from recil.learning.plan import ClassFeatures, Data, FeatureStep, Phase, Step
 from recil.learning.task import Revision, Task
+from recil.models.backbone import Backbone
 from recil.support.progress import Progress
 from recil.training.engine import TrainingSetup
 from recil.training.frozen_cache import EARLY_STAGES, FrozenCache
 from recil.training.loader import ImageLoader
 from recil.training.loop import Work, train
 
-FrozenForward = Callable[[], AbstractContextManager[object]]
+# Returns a context that yields a faster form of a frozen backbone.
+Faster = Callable[[Backbone], AbstractContextManager[Backbone]]
 
 
 def learn_task(
@@ -29,34 +31,33 @@ def learn_task(
     loader: ImageLoader,
     cache: FrozenCache,
     progress: Progress,
-    frozen_forward: FrozenForward = nullcontext,
+    faster: Faster = nullcontext,
 ) -> list[Work]:
     """Grow `method` for `task`, run its plan, and return the work of each entry.
 
-    `cache` must last as long as `method` does: from one joint task to the next. The entries that no
-    phase follows run in the context `frozen_forward`.
+    `cache` must last as long as `method` does: from one joint task to the next. The steps that no
+    phase follows take their features from a `faster` backbone.
     """
     done, phases_left = [], len(phases_of(method, task))
     with training.engine.heap():
         for entry in entries(method, task, partial(training.engine.place, method, loader.device)):
             progress.describe(entry.name)
             passes_before = cache.early_passes
-            with nullcontext() if phases_left > 0 else frozen_forward():
-                work = _carry_out(entry, method, task, training, loader, cache, progress)
+            form = nullcontext if phases_left > 0 else faster
+            work = _carry_out(entry, method, task, training, loader, cache, progress, form)
             done.append(work._replace(early_passes=cache.early_passes - passes_before))
             phases_left -= isinstance(entry, Phase)
     cache.end_task(method.exemplar_ids)
     return done
 
 
-def fit_head(method: Method, task: Task, training: TrainingSetup, loader: ImageLoader) -> None:
-    """Grow a frozen-backbone method for `task`, and fit its head without tuning its backbone."""
-    steps = entries(method, task, partial(training.engine.place, method, loader.device))
+def fit_head(
+    method: Method, task: Task, training: TrainingSetup, loader: ImageLoader, faster: Faster
+) -> None:
+    """Grow a new frozen-backbone method for a joint task, and fit its head without any tuning."""
+    *_, fitting = entries(method, task, partial(training.engine.place, method, loader.device))
     cache, progress = FrozenCache(training, loader), Progress("Fitting", 1)
-    if task.is_joint:  # its earlier entries tune the backbone
-        steps = iter(list(steps)[-1:])
-    for step in steps:
-        _carry_out(step, method, task, training, loader, cache, progress)
+    _carry_out(fitting, method, task, training, loader, cache, progress, faster)
 
 
 def phases_of(method: Method, task: Task) -> list[Phase]:
@@ -114,6 +115,7 @@ def _carry_out(
     loader: ImageLoader,
     cache: FrozenCache,
     progress: Progress,
+    faster: Faster,
 ) -> Work:
     if isinstance(entry, Step):
         with torch.no_grad():
@@ -123,8 +125,8 @@ def _carry_out(
     ids = torch.cat([torch.empty(0, dtype=torch.int64), *by_class])
     cache.prepare_inputs(ids)
     if isinstance(entry, FeatureStep):
-        with torch.no_grad():
-            pooled = cache.pooled(entry.backbone(), ids) if by_class else torch.empty(0)
+        with torch.no_grad(), faster(entry.backbone()) as backbone:
+            pooled = cache.pooled(backbone, ids) if by_class else torch.empty(0)
             entry.run(list(map(ClassFeatures, by_class, pooled.split([*map(len, by_class)]))))
         return Work(len(ids), {})
     objective = entry.bind(task)

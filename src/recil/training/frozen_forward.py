@@ -1,39 +1,40 @@
-"""Faster ways to run a frozen backbone. In each, a photo's features do not depend on its batch."""
+"""Faster forms of a frozen backbone. In each, a photo's features do not depend on its batch."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from unittest.mock import patch
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
 from recil.models.backbone import Backbone, Features
+from recil.models.extractor import run_graph
 from recil.models.graph import Graph
+from recil.models.layers import Views
 from recil.training.engine import Engine
 from recil.training.loader import ImageLoader
 
 
-@contextmanager
-def as_graph(backbone: Backbone, graph: Graph, loader: ImageLoader) -> Iterator[None]:
-    """Let `graph` compute the backbone's pooled features during the block."""
-    with _replacing_forward(backbone, lambda images: graph(images)[0]), loader.sharing_cores():
-        yield
+class _Pooled(Backbone):
+    def __init__(self, pooled: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self._pooled = pooled
+
+    def forward(self, images: Tensor) -> Features:
+        return Features(self._pooled(images), [])
 
 
-def in_bf16(
-    backbone: Backbone, engine: Engine, loader: ImageLoader
-) -> AbstractContextManager[object]:
-    """Return a context in which the backbone computes its pooled features in bf16."""
-    forward, batch_size = backbone.forward, loader.plain_batch_size
+def as_graph(graph: Graph) -> Backbone:
+    return _Pooled(lambda images: run_graph(graph, images)[0])
 
+
+def in_bf16(backbone: Backbone, engine: Engine, loader: ImageLoader) -> Backbone:
     def pooled(images: Tensor) -> Tensor:
         # Padded, since the shape of a batch selects the kernels, which round differently.
-        padded = images[torch.arange(batch_size) % len(images)]
+        padded = images[torch.arange(loader.plain_batch_size) % len(images)]
         with engine.autocast(loader.device):
-            features = forward(padded.contiguous(memory_format=engine.memory_format))
+            features = backbone.eval()(padded.contiguous(memory_format=engine.memory_format))
         return features.pooled[: len(images)].float()
 
-    return _replacing_forward(backbone, pooled)
+    return _Pooled(pooled)
 
 
 def gains_from_bf16(backbone: Backbone, device: torch.device) -> bool:
@@ -42,8 +43,9 @@ def gains_from_bf16(backbone: Backbone, device: torch.device) -> bool:
     return device.type == "cuda" or all(one.groups == 1 for one in convolutions)
 
 
-def _replacing_forward(
-    backbone: Backbone, pooled: Callable[[Tensor], Tensor]
-) -> AbstractContextManager[object]:
-    # On the backbone itself, so that it also holds inside a wrapper such as `Zoomed`.
-    return patch.object(backbone, "forward", lambda images: Features(pooled(images), []))
+def replaced(backbone: Backbone, slow: Backbone, fast: Backbone) -> Backbone | None:
+    """Return `backbone` with `fast` in place of `slow`, or None if it may need more of that."""
+    if isinstance(backbone, Views) and backbone is not slow:
+        inner = replaced(backbone.inner, slow, fast)
+        return backbone.around(inner) if inner else None
+    return fast if backbone is slow else None

@@ -5,8 +5,8 @@ import torch
 
 from recil.config.resolve import resolve_settings
 from recil.experiment.forecast import dry_run
-from recil.experiment.forecast.forecast import forecast_tasks
 from recil.experiment.forecast.pace import EntryPace, Pace, StepCosts, TaskPace, measure_pace
+from recil.experiment.forecast.plans import forecast_tasks
 from recil.experiment.setup import set_up
 from recil.experiment.terminal import print_forecast
 from tests.support.fake_plug import FakePlug

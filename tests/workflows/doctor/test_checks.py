@@ -1,7 +1,6 @@
 from types import SimpleNamespace
 
 import pytest
-from docker.errors import DockerException
 
 from recil.cli.main import main
 from recil.workflows.doctor.gpu_trial import MOST_LOSS_GAP, SHORT, loss_gap, trial_run, try_training
@@ -12,8 +11,8 @@ from tests.support.fake_plug import FakePlug
 
 @pytest.fixture
 def doctor(monkeypatch, capsys):
-    def no_docker():
-        raise DockerException("no socket")
+    def no_docker(*_):
+        raise FileNotFoundError("docker")
 
     def call(*arguments):
         status = main(["doctor", *map(str, arguments)])
@@ -23,7 +22,7 @@ def doctor(monkeypatch, capsys):
         }
 
     monkeypatch.setattr("signal.signal", lambda *_: None)
-    monkeypatch.setattr("docker.from_env", no_docker)
+    monkeypatch.setattr("recil.workflows.container.engine._docker", no_docker)
     monkeypatch.setattr("shutil.disk_usage", lambda folder: SimpleNamespace(free=50e9))
     return call
 

@@ -1,4 +1,3 @@
-import json
 import math
 import shutil
 from pathlib import Path
@@ -159,8 +158,8 @@ def test_without_old_training_photos_it_learns_the_same_but_cannot_retrain(run, 
     for file in files("train"):
         (DATA / file).unlink()
     with pytest.raises(InputError, match="most or all are gone of b, c"):
-        update(joint_update="now")
-    updated = update().run
+        update(joint_update="now", deleted="keep")
+    updated = update(deleted="keep").run
     assert weights(updated) == weights(expected)
     assert series(updated, "accuracy/top1") == series(expected, "accuracy/top1")
 
@@ -249,13 +248,12 @@ def test_undo_restores_the_run_and_mlflow_follows(run, add):
     assert latest(run)["summary/flops_train"] == again.results.summary["summary/flops_train"]
 
 
-def test_undo_goes_one_step_back_in_any_run(photos):
+def test_undo_takes_back_the_tasks_of_any_run(photos):
     small_run(photos, [2, 1, 1], method="replay", out=RUN)
-    update(undo=True)
-    assert deployed_classes() == list("abc")
-    with pytest.raises(InputError, match="one step back"):
+    for expected in ("abc", "ab"):
         update(undo=True)
-    assert update().classes == list("def")
+        assert deployed_classes() == list(expected)
+    assert update().classes == list("cdef")
 
 
 def test_an_interrupted_update_leaves_the_run_as_it_was(run, add):
@@ -281,7 +279,7 @@ def test_other_data_is_remembered_only_with_its_task(run, add):
         update(data=other)
     assert Run.open(RUN).results.settings == run.results.settings
     assert update(data=other).run.results.settings["data"] == str(other)
-    with patch("recil.workflows.update.deployment.record_stop", side_effect=KeyboardInterrupt):
+    with patch("recil.workflows.update.rollback.record_stop", side_effect=KeyboardInterrupt):
         assert main(["update", "run", "--undo", "true"]) == 130
     assert Run.open(RUN).results.settings == run.results.settings
     assert len(recil.predict(RUN, DATA / "a")[0].top) == 2
@@ -292,21 +290,6 @@ def test_a_failed_export_is_no_success(run, add):
     with patch("recil.models.export.export", side_effect=OSError("No space left")):
         assert main(["update", "run", "--settle-seconds", "0"]) == 1
     assert deployed_classes() == ["b", "c"]
-
-
-def test_a_run_without_digests_or_the_fields_of_updates_can_be_updated(run, add):
-    split, results = (
-        json.loads((RUN / name).read_text()) for name in ("split.json", "results.json")
-    )
-    rows = {side: [row[:3] for row in split[side]] for side in ("train", "val")}
-    (RUN / "split.json").write_text(json.dumps({"classes": split["classes"], **rows}))
-    for name in ("by_update", "replaced_settings", "held_back"):
-        del results["tasks"][0][name]
-    (RUN / "results.json").write_text(json.dumps(results))
-    add("a")
-    assert not [text for text in update().run.results.data_warnings if "too few" not in text]
-    (DATA / "b").rename(DATA / "bolt")
-    assert not update().classes
 
 
 def test_an_unfinished_run_is_resumed_first(photos):

@@ -10,6 +10,7 @@ from recil.data.contexts import ContextNames, require_context_name
 from recil.data.labels.matching import PhotoFinder, name_before_upload
 from recil.data.labels.row import LabelTable, Row, means_unlabelled
 from recil.data.layout import (
+    SEVERAL_LABELS,
     TRAINING_NAMES,
     VALIDATION_NAMES,
     Layout,
@@ -46,7 +47,7 @@ def label_photos(
         if file not in rows_of:
             layout.leave_out(file, f"not in {names}")
         elif len(classes := classes_of[file]) != 1:
-            layout.leave_out(file, "with several labels" if classes else "unlabelled")
+            layout.leave_out(file, SEVERAL_LABELS if classes else "unlabelled")
         elif splits and words[file] not in splits:
             layout.leave_out(file, f"in neither {' nor '.join(one or 'train' for one in splits)}")
         else:

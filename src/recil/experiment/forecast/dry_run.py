@@ -9,14 +9,13 @@ from recil.energy.baseline import measure_baseline, stored_baseline
 from recil.energy.meter import Meter
 from recil.energy.recorder import Recorder, recording
 from recil.experiment.energy_of_use import inference_duration_s
-from recil.experiment.forecast.forecast import Forecast, forecast_tasks
-from recil.experiment.forecast.pace import measure_pace
-from recil.experiment.forecast.stopwatch import Stopwatch
+from recil.experiment.forecast.forecast import Forecast, Stopwatch
+from recil.experiment.learner import Learner, learner_type
 from recil.experiment.metering import opened_meter
-from recil.experiment.setup import Setup, set_up
-from recil.support.host import free_bytes, home_folder
+from recil.runs.claim import require_unused
+from recil.support.errors import explaining_memory
+from recil.support.host import Gpu, free_bytes, home_folder
 from recil.support.logs import log
-from recil.training.device import choose_device, explaining_memory, start_device
 
 _SECONDS_EACH = 3  # long enough for a smart plug to give a few readings of each phase
 _BRIEF_BASELINE_S = 3
@@ -25,22 +24,25 @@ _BRIEF_BASELINE_S = 3
 @using_pixels()
 @explaining_memory()
 def forecast_run(settings: Settings) -> Forecast:
-    device = choose_device(settings.device)
-    with opened_meter(settings.meter, device, "a forecast") as meter:
-        return forecast_setup(set_up(settings, device), meter)
+    if settings.out:
+        require_unused(settings.out)
+    kind = learner_type(settings)
+    with opened_meter(settings.meter, gpu := kind.gpu_for(settings), "a forecast") as meter:
+        return forecast_with(kind.for_new_run(settings), meter, gpu)
 
 
-def forecast_setup(setup: Setup, meter: Meter | None, first: int = 0) -> Forecast:
+def forecast_with(
+    learner: Learner, meter: Meter | None, gpu: Gpu | None, first: int = 0
+) -> Forecast:
     """Forecast the tasks from `first` on."""
-    settings = setup.settings
-    log.info(f"Timing a few steps on {setup.computing}")
-    stopwatch = Stopwatch(setup.device, _SECONDS_EACH)
+    settings, stopwatch = learner.inputs.settings, Stopwatch(gpu, _SECONDS_EACH)
+    log.info(f"Timing a few steps on {learner.computing}")
     if meter is None:
-        return _without_energy(setup, stopwatch, first)
+        return _without_energy(learner, gpu, stopwatch, first)
     with recording(meter) as recorder:
         idle_w, baseline_s = _idle(recorder, settings)
         return replace(
-            _without_energy(setup, stopwatch, first),
+            _without_energy(learner, gpu, stopwatch, first),
             baseline_s=baseline_s,
             inference_s=inference_duration_s(settings, meter.source),
             energy_source=meter.source,
@@ -49,20 +51,21 @@ def forecast_setup(setup: Setup, meter: Meter | None, first: int = 0) -> Forecas
         )
 
 
-def _without_energy(setup: Setup, stopwatch: Stopwatch, first: int) -> Forecast:
-    start_device(setup.device)
-    pace = measure_pace(setup, stopwatch, first)
-    start = max(number for number in range(first + 1) if setup.task(number).is_joint)
-    tasks = forecast_tasks(setup, pace, setup.new_method(), first, setup.task(first), first - start)
+def _without_energy(
+    learner: Learner, gpu: Gpu | None, stopwatch: Stopwatch, first: int
+) -> Forecast:
+    if gpu:
+        gpu.start()
+    settings, tasks = learner.inputs.settings, learner.forecast(first, stopwatch)
     caveats = []
-    if JointUpdates.parse(setup.settings.joint_update).below_percent:
+    if JointUpdates.parse(settings.joint_update).below_percent:
         caveats.append("the forecast leaves out joint updates that a fall in accuracy triggers")
-    if setup.settings.deploy_precision != "fp32":
+    if settings.deploy_precision != "fp32":
         caveats.append("the forecast is of a model in fp32, and leaves out quantising it")
-    folder = setup.settings.out or home_folder("runs")
+    folder = settings.out or home_folder("runs")
     if max(task.disk_bytes for task in tasks) > free_bytes(folder):
         caveats.append(f"{folder} has only {free_bytes(folder) / 1e9:.2f} GB free")
-    memory_kind = "GPU memory" if setup.device.type == "cuda" else "memory"
+    memory_kind = "GPU memory" if gpu else "memory"
     return Forecast(tasks, memory_kind, caveats=caveats)
 
 

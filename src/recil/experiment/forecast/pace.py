@@ -5,29 +5,30 @@ structure, and therefore its pace.
 """
 
 import math
-import resource
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import psutil
 import torch
 
+from recil.experiment.assessment import CHECKED_PHOTOS
 from recil.experiment.extractors import Extractors
 from recil.experiment.flop_count import count_task_flops
-from recil.experiment.forecast.stopwatch import Stopwatch
+from recil.experiment.forecast.forecast import Stopwatch
 from recil.experiment.reader import Reader
 from recil.experiment.setup import Setup
 from recil.learning.method import Method
 from recil.learning.plan import FeatureStep, Lifetime, Phase, Plan
 from recil.learning.task import Task
-from recil.models.export import ONNX_CHECK_IMAGES, Deployed, export_and_measure
+from recil.models.export import export_and_measure
 from recil.models.extractor import Extractor
 from recil.runs.checkpoint import save_tensors
-from recil.support.host import home_folder
+from recil.support.host import home_folder, peak_memory_bytes
 from recil.training import graphs
+from recil.training.device import gpu_of
 from recil.training.execute import image_count
 from recil.training.frozen_cache import EARLY_STAGES, FrozenCache, view_count
 from recil.training.loader import ImageLoader
@@ -86,8 +87,8 @@ def measure_pace(setup: Setup, stopwatch: Stopwatch | None = None, first: int = 
     With a `stopwatch`, the measurement is thorough enough for a forecast. Without one, it is brief
     and only good enough for a progress bar.
     """
-    watch = stopwatch or Stopwatch(setup.device, _BRIEF_S)
-    _, loader = setup.loaders()  # validation photos, since old training photos may be gone
+    watch = stopwatch or Stopwatch(gpu_of(setup.device), _BRIEF_S)
+    loader = setup.val_loader()  # since old training photos may be gone
     numbers = range(len(setup.catalog.increments))
     tasks = [replace(setup.task(number), revision=None) for number in numbers]
     depths, flops_per_s = _depths_to_time(tasks, first), _flops_per_s(setup.device, watch)
@@ -110,7 +111,7 @@ def measure_pace(setup: Setup, stopwatch: Stopwatch | None = None, first: int = 
         with setup.training.engine.heap():
             pace = _task_pace(setup, method, task, loader, watch)
         if stopwatch:
-            pace = _with_bookkeeping(pace, method, loader, watch, counting_s)
+            pace = _with_bookkeeping(pace, method, task.classes, loader, watch, counting_s)
         by_depth[depths[number]] = pace
     return Pace(by_depth, declared)
 
@@ -165,8 +166,8 @@ def _task_pace(
             entries[entry.name] = replace(pace, repeats_functions=names <= seen_functions)
             seen_functions |= names
         elif isinstance(entry, FeatureStep):
-            with extractors.fastest_forward(loader):
-                forward_s = each_s(partial(cache.pooled, entry.backbone(), ids))
+            with extractors.faster(method, loader, None, entry.backbone()) as backbone:
+                forward_s = each_s(partial(cache.pooled, backbone, ids))
             entries[entry.name] = EntryPace(forward_s=forward_s)
     others_s = sum(reading_s(Reader(Extractor(one))) for one in method.also_evaluated().values())
     early_bytes = cache.size_bytes / len(ids.unique())
@@ -218,14 +219,23 @@ def _cache_of_inputs(
 
 
 def _with_bookkeeping(
-    pace: TaskPace, method: Method, loader: ImageLoader, watch: Stopwatch, counting_s: float
+    pace: TaskPace,
+    method: Method,
+    classes: int,
+    loader: ImageLoader,
+    watch: Stopwatch,
+    counting_s: float,
 ) -> TaskPace:
-    pixels = loader.pixels(_repeated(torch.arange(len(loader.image_set.labels)), ONNX_CHECK_IMAGES))
+    pixels = loader.pixels(_repeated(torch.arange(len(loader.image_set.labels)), CHECKED_PHOTOS))
     with TemporaryDirectory(dir=home_folder("")) as folder:
         model, state = Path(folder, "model.onnx"), Path(folder, "state")
-        export_s = watch.once(
-            lambda: export_and_measure(Deployed(Extractor(method.network)), {}, pixels, None, model)
-        )
+
+        def export() -> None:
+            with suppress(Exception):  # the task itself will name the cause
+                parts = Extractor(method.network).parts(loader.size_px, range(classes))
+                export_and_measure(parts, 0, {}, pixels.numpy(), None, model)
+
+        export_s = watch.once(export)
         saving_s = watch.once(lambda: save_tensors(state, method.state()))
         return replace(
             pace,
@@ -250,4 +260,4 @@ def _memory_bytes(device: torch.device) -> int:
     """Return the peak memory use so far: the GPU's on CUDA, otherwise this process's."""
     if device.type == "cuda":
         return torch.cuda.max_memory_reserved(device)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if psutil.MACOS else 1024)
+    return peak_memory_bytes()

@@ -11,13 +11,14 @@ import subprocess
 import sys
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 from mlflow import MlflowClient
 from mlflow.exceptions import ExecutionException
 from mlflow.projects import utils
 from mlflow.projects.backend import AbstractBackend
 from mlflow.projects.submitted_run import LocalSubmittedRun
+
+from recil.runs.tracking.link import local_folder
 
 
 class ContainerBackend(AbstractBackend):  # type: ignore[misc]
@@ -47,9 +48,10 @@ class ContainerBackend(AbstractBackend):  # type: ignore[misc]
         ).info
         flags = _docker_flags(backend_config[utils.PROJECT_DOCKER_ARGS] or {})
         command = project.get_entry_point(entry_point).compute_command(params, storage_dir=None)
+        artifacts = local_folder(run.artifact_uri)
         parts = {
             "docker_run": ["docker", "run", "--rm", *flags],
-            "volumes": _local_volumes(run.artifact_uri),
+            "volumes": [f"{artifacts}:{artifacts}"] if artifacts else [],
             "image": project.docker_env["image"],
             "command": shlex.split(command),
         }
@@ -71,13 +73,6 @@ def _docker_flags(arguments: Mapping[str, str | bool]) -> list[str]:
         flags.append(f"-{name}" if len(name) == 1 else f"--{name}")
         flags += [] if value is True else [str(value)]
     return flags
-
-
-def _local_volumes(artifact_uri: str) -> list[str]:
-    folder = (
-        unquote(urlsplit(artifact_uri).path) if artifact_uri.startswith("file:") else artifact_uri
-    )
-    return [f"{folder}:{folder}"] if folder.startswith("/") else []
 
 
 def _wait_for(process: subprocess.Popen[bytes], run_id: str) -> None:

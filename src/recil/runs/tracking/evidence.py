@@ -1,4 +1,4 @@
-"""Logs what a run's accuracy rests on: its data sets, its table of classes and its headline."""
+"""Logs what MLflow's pages show of a run: its data sets, classes, headline and table columns."""
 
 import json
 
@@ -6,6 +6,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag
 from mlflow.entities import Run as MlflowRun
 
+from recil import metric
 from recil.data.layout import as_text
 from recil.runs.answers import TEST, VALIDATION, load_answers, worst_first
 from recil.runs.folder import SPLIT, Run
@@ -37,7 +38,8 @@ def log_evidence(client: MlflowClient, published: MlflowRun, run: Run) -> None:
 def _data_sets(run: Run) -> list[DatasetInput]:
     recipe, split = run.results.recipe, read_split(run)
     counts = {"classes": len(split.classes), "train": len(split.train), "val": len(split.val)}
-    inputs = [_input(recipe.data, "training", split.digest, counts)]
+    digest = digest_of(f"{one.class_name} {one.split} {one.digest}" for one in split.photos)
+    inputs = [_input(recipe.data, "training", digest, counts)]
     if recipe.test and (tested := load_answers(run, len(run.results.tasks) - 1, TEST)):
         digest = digest_of(f"{one.truth} {one.digest}" for one in tested)
         inputs.append(_input(recipe.test, "testing", digest, {"test": len(tested)}))
@@ -57,3 +59,27 @@ def _class_rows(task: TaskRecord) -> list[list[object]]:
         for photos, by_class in tables.items()
         for name, one in worst_first(by_class).items()
     ]
+
+
+_VIEW_TAG = "mlflow.sharedViewState.recil"
+_VIEW_COLUMNS = [
+    *(
+        f"metrics.`{key}`"
+        for key in (
+            metric.SUMMARY_TEST_LAST,
+            metric.SUMMARY_ACCURACY_LAST,
+            metric.SUMMARY_ENERGY_NET_KWH,
+            metric.SUMMARY_TIME_TRAIN_S,
+        )
+    ),
+    "tags.`recil.upper_bound`",
+    "tags.`recil.energy_source`",
+]
+
+
+def store_view(client: MlflowClient, experiment_id: str) -> None:
+    """Store the view that `?viewStateShareKey=recil` names, as a link cannot name columns."""
+    if _VIEW_TAG not in client.get_experiment(experiment_id).tags:
+        client.set_experiment_tag(
+            experiment_id, _VIEW_TAG, json.dumps({"selectedColumns": _VIEW_COLUMNS})
+        )

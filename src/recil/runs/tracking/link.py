@@ -8,6 +8,7 @@ import os
 import re
 from importlib.util import find_spec
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from recil.support.files import absolute
 from recil.support.logs import log
@@ -29,6 +30,14 @@ MLFLOW_STATUS = {
 _SQLITE = "sqlite:///"
 # As in password=x, or in ODBC's connection string, which is one escaped parameter.
 _SECRET = r"(passw(or)?d|pwd|secret|token)\w*(=|%3D)"
+
+
+def local_folder(artifact_uri: str) -> Path | None:
+    """Return the folder that an artifact location names, or None if a server or cloud has it."""
+    address = urlsplit(artifact_uri)
+    if address.scheme == "file":
+        return Path(unquote(address.path))
+    return None if address.scheme else absolute(artifact_uri)
 
 
 def mlflow_is_installed() -> bool:

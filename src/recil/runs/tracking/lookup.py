@@ -50,12 +50,13 @@ def download_model(name: str | Path) -> Path | None:
 
 def run_in_home(run_id: str) -> Run | None:
     """Find a run under RECIL_HOME by its MLflow id. This needs no store, and works anywhere."""
-    for path in sorted((home() / "runs").rglob(RESULTS)):
+    found = []
+    for path in (home() / "runs").rglob(RESULTS):
         with suppress(InputError):
             run = Run.open(path.parent)
             if (run.results.mlflow or {}).get("run_id") == run_id:
-                return run
-    return None
+                found.append(run)
+    return found[0] if len(found) == 1 else None  # of two copies, MLflow knows the original
 
 
 def existing_store() -> "Store | None":

@@ -7,24 +7,35 @@ import logging
 import os
 import shutil
 import warnings
+from collections.abc import Sequence
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from urllib.parse import urlsplit
 
 from mlflow import MlflowClient
-from mlflow.entities import LoggedModelOutput
+from mlflow.entities import LoggedModel, LoggedModelOutput
 from mlflow.entities import Run as MlflowRun
+from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from recil.runs.folder import MODEL, Run
-from recil.support.files import file_sha256
+from recil.runs.results import TaskRecord
+from recil.runs.tracking.link import local_folder
 from recil.support.host import PLAIN_VARIABLE
 
 NAME = "model"
 URI_TAG, _DIGEST_TAG = "recil.model_uri", "recil.model_sha256"
+_VERSIONS_TAG = "mlflow.modelVersions"
+_MOST_MODELS = 1000
 # The model ships with the code that decodes a photo, so a server needs neither recil nor torch.
 _PACKAGE = "recil_model"
-_CODE = ("data/decoding.py", "models/onnx_runner.py", "runs/tracking/served.py")
+_CODE = (
+    "data/decoding.py",
+    "models/onnx_runner.py",
+    "runs/predictor.py",
+    "runs/tracking/served.py",
+)
 _REQUIREMENTS = ("mlflow", "numpy", "onnxruntime", "pandas", "pillow", "pillow-heif")
 
 # An input example would be one of the user's photos, and would add nothing to the signature.
@@ -32,19 +43,17 @@ warnings.filterwarnings("ignore", ".*An input example was not provided")
 logging.getLogger("mlflow.utils.environment").setLevel(logging.ERROR)  # uv installs no pip
 
 
-def log_model(client: MlflowClient, published: MlflowRun, run: Run) -> None:
+def log_model(client: MlflowClient, published: MlflowRun, run: Run, deployed: TaskRecord) -> None:
     """Log the deployed model to MLflow, unless it is the same as the one logged last."""
-    deployed, run_id = run.results.deployed_task, published.info.run_id
-    assert deployed
-    if PLAIN_VARIABLE in os.environ and urlsplit(published.info.artifact_uri).scheme in (
-        "",
-        "file",
-    ):
+    if PLAIN_VARIABLE in os.environ and local_folder(published.info.artifact_uri):
         return  # MLflow has mounted the run's artifacts, but not the folder of its models
-    digest = file_sha256(run.folder / MODEL)
-    if published.data.tags.get(_DIGEST_TAG) == digest:
-        return
-    _delete_half_logged(client, published)
+    if published.data.tags.get(_DIGEST_TAG) != deployed.sha256["model"]:
+        _log(client, published, run, deployed)
+    _delete_surplus(client, published, run.results.recipe.keep_models)
+
+
+def _log(client: MlflowClient, published: MlflowRun, run: Run, deployed: TaskRecord) -> None:
+    run_id = published.info.run_id
     with TemporaryDirectory() as scratch:
         folder = _save(run.folder / MODEL, Path(scratch))
         tags = {
@@ -61,15 +70,49 @@ def log_model(client: MlflowClient, published: MlflowRun, run: Run) -> None:
     step = max([deployed.task, *(output.step + 1 for output in earlier)])
     client.log_outputs(run_id, [LoggedModelOutput(model_id, step)])
     client.set_tag(run_id, URI_TAG, f"models:/{model_id}")
-    client.set_tag(run_id, _DIGEST_TAG, digest)
+    client.set_tag(run_id, _DIGEST_TAG, deployed.sha256["model"])
 
 
-def _delete_half_logged(client: MlflowClient, published: MlflowRun) -> None:
-    """Delete the models that a killed process began to log for the run, which cannot be loaded."""
-    experiments, run_id = [published.info.experiment_id], published.info.run_id
-    for model in client.search_logged_models(experiments, f"source_run_id = '{run_id}'"):
-        if model.name == NAME and model.status != "READY":
-            client.delete_logged_model(model.model_id)
+def _delete_surplus(client: MlflowClient, published: MlflowRun, most: int) -> None:
+    """Delete the oldest models that are not registered, and those that a kill left half logged."""
+    experiments, of_run = (
+        [published.info.experiment_id],
+        f"source_run_id = '{published.info.run_id}'",
+    )
+    found = client.search_logged_models(experiments, of_run, max_results=_MOST_MODELS)
+    models = sorted(
+        (one for one in found if one.name == NAME), key=lambda one: one.creation_timestamp
+    )
+    whole = [one for one in models if one.status == "READY"]
+    surplus = [one for one in models if one.status != "READY"]
+    if len(whole) > most:
+        with suppress(MlflowException):  # without a registry to ask, any of them may be registered
+            registered = _registered(client, published.info.run_id, whole)
+            surplus += [one for one in whole[:-most] if one.model_id not in registered]
+    for model in surplus:
+        with suppress(MlflowException, OSError):  # MLflow itself only marks a model as deleted
+            get_artifact_repository(model.artifact_location, client.tracking_uri).delete_artifacts()
+        client.delete_logged_model(model.model_id)
+
+
+def _registered(client: MlflowClient, run_id: str, models: Sequence[LoggedModel]) -> set[str]:
+    """Return the ids of a run's registered models. `models` has the oldest first."""
+    ids = {one.model_id for one in models if one.tags.get(_VERSIONS_TAG, "[]") != "[]"}
+    page = client.search_model_versions()
+    versions = list(page)
+    while page.token:
+        versions += (page := client.search_model_versions(page_token=page.token))
+    for version in versions:
+        named = {
+            one.model_id for one in models if one.model_id in f"{version.source} {version.model_id}"
+        }
+        if not named and run_id in f"{version.source} {version.run_id}":  # the latest at its time
+            earlier = (
+                one for one in models if one.creation_timestamp <= version.creation_timestamp
+            )
+            named = {one.model_id for one in list(earlier)[-1:]}
+        ids |= named
+    return ids
 
 
 def _save(onnx_file: Path, scratch: Path) -> Path:

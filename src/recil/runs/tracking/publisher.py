@@ -4,18 +4,17 @@ This module imports MLflow only when it is needed, since training works without 
 """
 
 import shlex
-import sqlite3
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import closing
 from typing import TYPE_CHECKING, TypeVar
 
 from recil.runs.cache import RunCache
-from recil.runs.folder import MODEL, POWER_LOG, Run
+from recil.runs.folder import MODEL, POWER_LOG, RESULTS, Run
 from recil.runs.tracking.link import Link, environment_link, mlflow_is_installed, sqlite_file
 from recil.support.errors import InputError, RecilError
+from recil.support.files import fingerprint
 from recil.support.logs import log
 
 if TYPE_CHECKING:
@@ -104,12 +103,15 @@ class Publisher:
                 f"MLflow does not have all of the run: {fault} The folder does. "
                 f"Publish the rest with: recil sync {shlex.quote(str(run.folder))}"
             )
+        else:
+            RunCache(run.folder).put(_PUBLISHED, _state(run), b"")
 
     def add_to_closed(self, run: Run) -> None:
         """Publish the little that was recorded after `close`, if that has reached the store."""
         upload = self._upload
-        if upload and upload.done() and not upload.exception():
-            self._start(run, _INTERRUPTED_TIMEOUT_S)
+        is_closed = upload and upload.done() and not upload.exception()
+        if is_closed and not self._start(run, _INTERRUPTED_TIMEOUT_S):
+            RunCache(run.folder).put(_PUBLISHED, _state(run), b"")
 
     def _can_publish(self, run: Run) -> bool:
         return bool(run.results.mlflow) and mlflow_is_installed()
@@ -123,7 +125,6 @@ class Publisher:
         def timed_upload() -> "Uploaded":
             started_s, self._is_prompt = time.monotonic(), False
             uploaded = upload(Store(snapshot.results.mlflow or {}), snapshot)
-            _note_as_published(snapshot, uploaded.run_id)
             self._is_prompt = time.monotonic() - started_s < _TASK_TIMEOUT_S
             return uploaded
 
@@ -138,36 +139,25 @@ class Publisher:
             return "It is slow to answer."
         if error := self._upload.exception():
             return error.cause if isinstance(error, RecilError) else repr(error)
-        run.results.mlflow["run_id"] = self._upload.result().run_id
+        link, own_id, *_ = self._upload.result()
+        if (link, own_id) != (run.results.mlflow, run.results.id):
+            if own_id != run.results.id:
+                log.warning(f"{run.folder} is a copy, so it gets the MLflow run {link['run_id']}")
+            run.results.mlflow, run.results.id = link, own_id
+            run.save()
         return None
 
 
-def is_published(run: Run) -> bool:
-    """Return whether the run was last uploaded as it is now, without loading MLflow.
-
-    A database file is asked whether it still has the run. A server is not.
-    """
-    if RunCache(run.folder).get(_PUBLISHED, _state(run)) is None:
-        return False
-    link = run.results.mlflow or {}
-    if (database := sqlite_file(link["tracking_uri"])) is None:
-        return True
-    query = "SELECT 1 FROM runs WHERE run_uuid = ? AND lifecycle_stage = 'active'"
-    try:
-        with closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True)) as store:
-            return bool(store.execute(query, [link["run_id"]]).fetchone())
-    except sqlite3.Error:
-        return False
-
-
-def _note_as_published(run: Run, run_id: str) -> None:
-    if run.results.status == "finished":
-        run.results.mlflow = {**(run.results.mlflow or {}), "run_id": run_id}
-        RunCache(run.folder).put(_PUBLISHED, _state(run), b"")
-
-
 def _state(run: Run) -> str:
-    return repr(run.folder) + run.results.model_dump_json(exclude={"summary"})
+    """Return text that changes with the record's file, even by a restore, and with a database."""
+    database = sqlite_file((run.results.mlflow or {}).get("tracking_uri", ""))
+    files = (run.folder / RESULTS, *filter(None, [database]))
+    return repr([run.folder, *map(fingerprint, files)])
+
+
+def is_published(run: Run) -> bool:
+    """Return whether the run was last uploaded as it is now, without loading MLflow."""
+    return RunCache(run.folder).get(_PUBLISHED, _state(run)) is not None
 
 
 def in_background(work: Callable[[], Result]) -> "Future[Result]":

@@ -1,20 +1,18 @@
 """The code that MLflow loads to serve a model.
 
-Each logged model has a copy of this file and of the two that it imports, under another package
+Each logged model has a copy of this file and of those that it imports, under another package
 name. That is why the imports are relative.
 """
 
 import base64
-import io
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from ...data.decoding import Framing, decode
-from ...models.onnx_runner import ONNX_RUNTIME, Model, answer_for
+from ...models.onnx_runner import ONNX_RUNTIME, Model
+from ..predictor import ModelPredictor
 
 PHOTO, CLASS, SCORE, MIN_SCORE = "photo", "class", "score", "min_score"
 CONFIG = {"threads": 1, "runtime": ONNX_RUNTIME}
@@ -22,23 +20,20 @@ CONFIG = {"threads": 1, "runtime": ONNX_RUNTIME}
 
 class Served:
     def __init__(self, model: Model) -> None:
-        self._model, self._framing = model, Framing.described_by(model.preprocessing)
+        self._model = model
 
     def predict(
         self, photos: pd.DataFrame, params: Mapping[str, float] | None = None
     ) -> pd.DataFrame:
         """Return each photo's answer and best score. A photo is its file's bytes, or base64."""
-        min_score = (params or {}).get(MIN_SCORE, 0)
-        return pd.DataFrame(
-            [self._answer(one, min_score) for one in photos[PHOTO]], columns=[CLASS, SCORE]
-        )
-
-    def _answer(self, photo: bytes | str, min_score: float) -> tuple[str, float]:
-        content = base64.b64decode(photo) if isinstance(photo, str) else photo
-        square = decode(io.BytesIO(content), self._framing).square
-        scores, _, is_unknown, _ = self._model.judge(np.asarray(square))
-        best = self._model.classes[scores.argmax()]
-        return answer_for(best, is_unknown, scores.max() < min_score), scores.max()
+        predictor = ModelPredictor(lambda: self._model, 1, (params or {}).get(MIN_SCORE, 0))
+        rows: list[tuple[str | None, float]] = []
+        for photo in photos[PHOTO]:
+            one = predictor.predict(base64.b64decode(photo) if isinstance(photo, str) else photo)
+            if one.fault:
+                raise ValueError(f"Photo {len(rows) + 1} cannot be decoded: {one.fault}.")
+            rows.append((one.answer, one.top[0].score))
+        return pd.DataFrame(rows, columns=[CLASS, SCORE])
 
 
 def _load_pyfunc(path: str, model_config: Mapping[str, Any] = CONFIG) -> Served:

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from recil.data.pixel_cap import cap_bytes, older_files
+from recil.data.pixel_cap import cap_bytes
 from recil.data.store_files import StoreFiles
 from recil.support.console import print_table, say
 from recil.support.host import home_folder
@@ -17,9 +17,6 @@ def print_stores() -> None:
             last_s = records["used_s"].clip(0, datetime.now().timestamp()).max()
             used = f"{datetime.fromtimestamp(last_s):%Y-%m-%d}"
             rows.append([store.squares.stem, f"{len(records):,}", _size(size_bytes), used])
-    if older_bytes := sum(path.stat().st_size for path in older_files()):
-        total_bytes += older_bytes
-        rows.append(["an older recil's, unused", "", _size(older_bytes), ""])
     if rows:
         print_table(Table(["Squares", "Photos", "Size", "Last used"], rows), text_columns=1)
     say(f"{folder} holds {_size(total_bytes)}, of at most {_size(cap_bytes())} (RECIL_CACHE_GB).")

@@ -1,19 +1,19 @@
 """What a stored run's accuracies rest on: its photos, and its answer for each of them."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import accumulate
 from typing import NamedTuple
 
 from recil import metric
+from recil.data.catalog import Catalog
 from recil.data.framing import framing_of
 from recil.data.layout import has_own_split
-from recil.runs.answers import TEST, VALIDATION, Answer, accuracy_of_count, load_answers
+from recil.runs.answers import TEST, VALIDATION, Answer, load_answers
 from recil.runs.folder import Run
 from recil.runs.net_energy import net_kwh
-from recil.runs.split_file import StoredSplit, digest_of, read_split
+from recil.runs.split_file import digest_of, read_split
 from recil.runs.summary import summarise
 from recil.support.errors import InputError
 
@@ -40,10 +40,12 @@ class Evidence:
         self.run, self.key = Run(run.folder, run.results.model_copy(deep=True)), key
         self.results = self.run.results
         self.scored = TEST if key == metric.ACCURACY_TEST else VALIDATION
-        self.split: StoredSplit | None = None
+        self.split: Catalog | None = None
         with suppress(InputError):
             self.split = read_split(run)
-        self._complete_older_tasks()
+        for task in self.results.tasks:
+            if metric.ENERGY_NET_KWH in task.metrics:
+                task.metrics[metric.ENERGY_NET_KWH] = net_kwh(task.metrics)
         self.results.summary = summarise(self.results)
 
     @property
@@ -106,21 +108,6 @@ class Evidence:
             if has_same_order and are_complete and own.keys() != others.keys():
                 return True
         return False
-
-    def _complete_older_tasks(self) -> None:
-        """Give the tasks of an older release what can still be known, on this copy of the run."""
-        for task in self.results.tasks:
-            if metric.ENERGY_NET_KWH in task.metrics:
-                task.metrics[metric.ENERGY_NET_KWH] = net_kwh(task.metrics)
-        if self.split is None:
-            return
-        sizes, key = Counter(one.class_name for one in self.split.val), metric.ACCURACY_TOP1
-        for task, known in zip(self.results.tasks, accumulate(self.split.increments), strict=False):
-            classes = self.split.classes[:known]
-            photos = sum(sizes[name] for name in classes)
-            if photos and key in task.metrics and not task.accuracy(key):
-                task.metrics |= accuracy_of_count(task.metrics[key], photos).as_metrics(key)
-                task.one_session_classes = len({*classes} & {*self.split.one_session})
 
 
 def evidence_of(runs: Sequence[Run]) -> tuple[list[Evidence], list[str]]:

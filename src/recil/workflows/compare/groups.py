@@ -11,59 +11,18 @@ from statistics import fmean
 from typing import Any, Self
 
 from recil.config.presets import BUILT_IN_METHODS
+from recil.config.settings import Settings, Trait
 from recil.runs.accuracy import Accuracy, mean_accuracy
+from recil.runs.migration import IMPLIED_METHOD_SETTINGS
 from recil.runs.results import Results
 from recil.support.nesting import flatten
 from recil.workflows.compare.evidence import Evidence
 
-SEED_AND_ORDER_SETTINGS = ("seed", "class_order", "order_seed")
-# Runs that differ in one of these learn different tasks, so their accuracies are not comparable.
-TASK_SETTINGS = (
-    "data",
-    "class_depth",
-    "increments",
-    "context",
-    "train_context",
-    "context_map",
-    "split",
-)
-_BOOKKEEPING = (
-    "out",
-    "test",
-    "labels",
-    "zip_encoding",
-    "refuse_known",
-    "threshold_photos",
-    "dry_run",
-    "meter",
-    "device",
-    "truncate",
-    "baseline_seconds",
-    "baseline_watts",
-    "inference_seconds",
-    "predictions_per_second",
-)
+SEED_AND_ORDER_SETTINGS = Settings.names_with(Trait.SHUFFLES)
+TASK_SETTINGS = Settings.names_with(Trait.TASKS)
+_BOOKKEEPING = Settings.names_with(Trait.BOOKKEEPING)
 _NAMED_FIRST = ("data", "experiment", "profile", "backbone", "engine", "joint_update")
 _OWN = "method_settings."  # the prefix of a method's own settings
-# Older runs did not record these settings, and behaved as these values do.
-_IMPLIED = {
-    "resnet18_weights": "a1_in1k",
-    "optimiser": "sgd",
-    "warm_up": "0.0",
-    "frozen_statistics": "false",
-    "imprint": "false",
-    "initial_scale": "1.0",
-    "balanced": "false",
-    "tune": "false",
-    "unknown": "false",
-    "fit": "squeeze",
-    "bit_depth": "16",
-    "rotations": "0",
-    "deploy_precision": "fp32",
-    "frozen_stages": "0",
-    "mixed_precision": "false",
-    "recursive": "false",
-}
 _TUNING_SCHEDULES = (f"{_OWN}adapter_tuning.", f"{_OWN}full_tuning.")
 
 Figure = Callable[[Results], float | None]
@@ -227,7 +186,7 @@ def settings_of(run: Results) -> dict[str, str]:
 
 
 def _implied(name: str) -> str | None:
-    return _IMPLIED.get(name.rpartition(".")[2])
+    return IMPLIED_METHOD_SETTINGS.get(name.rpartition(".")[2])
 
 
 def seed_and_order(run: Results, tasks: int | None = None) -> tuple[int, tuple[str, ...]]:

@@ -1,30 +1,60 @@
-"""Builds the image and runs commands in it, through the Docker SDK."""
+"""Builds the image and starts containers, through the `docker` command, which may be Podman's."""
 
-import sys
+import csv
+import io
+import json
+import os
+import subprocess
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
-
-import docker
-from docker.errors import APIError, DockerException, ImageNotFound
-from docker.types import DeviceRequest, Mount
+from typing import NamedTuple, NoReturn
 
 from recil.support.errors import InputError, RecilError
 from recil.support.host import require_same_source
-from recil.support.logs import log
 from recil.workflows.container.needs import (
     IMAGE,
     CommandLine,
+    Container,
+    Mount,
     has_gpus_to_pass,
     plan_container,
 )
 from recil.workflows.container.ownership import reclaim_artifact_folders
 
 _CHECKOUT = Path(__file__).parents[4]
-_STOP_TIMEOUT_S = 30
-_ALL_GPUS = [DeviceRequest(count=-1, capabilities=[["gpu"]])]
-_NO_IMAGE = "There is no recil image yet.", "Run: recil docker build"
+
+
+class DockerLine(NamedTuple):
+    command: Sequence[str]
+    docker_run: Sequence[str] = ("docker", "run", "--rm")  # and what the user gave to --docker-args
+    volumes: Sequence[str] = ()
+    image: str = IMAGE
+
+
+class ContainerEngine(NamedTuple):
+    version: str
+    is_rootless: bool
+    is_podman: bool
+
+    @property
+    def gpu_flags(self) -> list[str]:
+        return ["--device", "nvidia.com/gpu=all"] if self.is_podman else ["--gpus", "all"]
+
+
+def running_engine() -> ContainerEngine:
+    try:
+        info = json.loads(_docker("info", "--format", "{{json .}}").stdout)
+    except (OSError, ValueError):
+        info = {}
+    if podman := info.get("host"):
+        return ContainerEngine(info["version"]["Version"], podman["security"]["rootless"], True)
+    if not (version := info.get("ServerVersion")):
+        raise InputError(
+            "No Docker engine answers.",
+            "Start Docker, and check that `docker info` works without sudo.",
+        )
+    return ContainerEngine(version, "rootless" in str(info.get("SecurityOptions")), False)
 
 
 def build_image(build_arguments: Mapping[str, str]) -> None:
@@ -34,103 +64,84 @@ def build_image(build_arguments: Mapping[str, str]) -> None:
             "The image is built from a clone of recil, and this folder is none.",
             "Run this in a clone.",
         )
-    events = _client().api.build(
-        path=str(context),
-        tag=IMAGE,
-        buildargs={"MLFLOW_VERSION": metadata.version("mlflow"), **build_arguments},
-        network_mode="host",
-        forcerm=True,
-        decode=True,
-    )
-    for event in events:
-        if line := event.get("stream", "").rstrip():
-            log.info(line)
-        if "error" in event:
-            raise RecilError(
-                f"The image could not be built: {event['error']}",
-                "docs/docker.md says how to choose the base, and how to build without a network.",
-            )
-
-
-def run_in_container(command: Sequence[str], line: CommandLine) -> int:
-    """Run `command`, pass its output on, and return its exit status."""
-    client = _client()
-    rootless = any("rootless" in option for option in client.info()["SecurityOptions"] or [])
-    reclaim_artifact_folders()
-    plan = plan_container(line, rootless)
-    gpus = _ALL_GPUS if plan.with_gpus else None
-    try:
-        container = client.containers.create(
-            IMAGE,
-            list(command),
-            init=True,
-            user=plan.user,
-            group_add=list(plan.groups),
-            working_dir=str(plan.folder),
-            network_mode="host",
-            device_requests=gpus,
-            environment=plan.environment,
-            mounts=[
-                Mount(str(mount.target), str(mount.source), "bind", mount.read_only)
-                for mount in plan.mounts
-            ],
-            tty=sys.stdout.isatty() and sys.stderr.isatty(),
+    running_engine()
+    arguments = {"MLFLOW_VERSION": metadata.version("mlflow"), **build_arguments}
+    flags = [f"--build-arg={name}={value}" for name, value in arguments.items()]
+    if subprocess.call(["docker", "build", "--network=host", f"--tag={IMAGE}", *flags, context]):
+        raise RecilError(
+            "The image could not be built.",
+            "docs/docker.md says how to choose the base, and how to build without a network.",
         )
-    except ImageNotFound:
-        raise InputError(*_NO_IMAGE) from None
-    try:
-        output = container.attach(stream=True, demux=True)
-        container.start()
-        for to_stdout, to_stderr in output:
-            stream = sys.stdout if to_stdout else sys.stderr
-            stream.buffer.write(to_stdout or to_stderr or b"")
-            stream.flush()
-        return container.wait()["StatusCode"]
-    except APIError as error:
-        raise InputError(
-            f"Docker cannot start the container: {error.explanation}", _remedy_for(error)
-        ) from None
-    finally:
-        with suppress(APIError):
-            container.stop(timeout=_STOP_TIMEOUT_S)  # time to save the run as interrupted
-            container.remove()
+
+
+def start_container(line: DockerLine, typed: CommandLine) -> NoReturn:
+    """Become the `docker run` that gives the command all that it needs of this host."""
+    engine = running_engine()
+    _require_image(line.image)
+    reclaim_artifact_folders()
+    container = plan_container(typed, engine.is_rootless)
+    for source in (Path(volume.partition(":")[0]) for volume in line.volumes):
+        if source.name == "artifacts":
+            source.mkdir(parents=True, exist_ok=True)  # Docker would make it as root
+    arguments = docker_arguments(line, container, all(map(os.isatty, range(3))), engine)
+    os.execvpe("docker", arguments, {**os.environ, **container.environment})
+
+
+def docker_arguments(
+    line: DockerLine, container: Container, interactive: bool, engine: ContainerEngine
+) -> list[str]:
+    ours = ["--init", "--user", container.user, "--workdir", str(container.folder)]
+    groups = ["keep-groups"] if engine.is_podman and container.user == "0:0" else container.groups
+    ours += [f"--group-add={group}" for group in groups]
+    if "--network" not in line.docker_run:
+        ours += ["--network", "host"]
+    if container.with_gpus and "--gpus" not in line.docker_run:
+        ours += engine.gpu_flags
+    if interactive:
+        ours += ["--interactive", "--tty"]
+    ours += [f"--mount={_bind(mount)}" for mount in container.mounts]
+    ours += [f"--volume={volume}" for volume in line.volumes]
+    # By name alone, so that no password shows in the list of processes.
+    ours += [f"--env={name}" for name in container.environment]
+    # The user's own flags come last, and so win.
+    return [*line.docker_run[:2], *ours, *line.docker_run[2:], line.image, *line.command]
+
+
+def _bind(mount: Mount) -> str:
+    fields = ["type=bind", f"source={mount.source}", f"target={mount.target}"]
+    text = io.StringIO()
+    csv.writer(text, lineterminator="").writerow(
+        [*fields, "readonly"] if mount.read_only else fields
+    )
+    return text.getvalue()
 
 
 def describe_image(needs_gpu: bool) -> str:
     """Describe the engine and the image, or raise `InputError` if no run could start in it."""
-    client = _client()
+    engine = running_engine()
+    _require_image(IMAGE)
     probe = "from recil.support.host import source_digest; print(source_digest())"
-    with_gpus = needs_gpu and has_gpus_to_pass()
-    try:
-        client.images.get(IMAGE)  # `run` would try to pull it
-        digest = client.containers.run(
-            IMAGE,
-            ["python", "-c", probe],
-            remove=True,
-            network_mode="none",
-            device_requests=_ALL_GPUS if with_gpus else None,
-        )
-    except ImageNotFound:
-        raise InputError(*_NO_IMAGE) from None
-    except DockerException as error:
-        raise InputError(f"Docker cannot start the image: {error}.", _remedy_for(error)) from None
-    require_same_source(digest.decode().strip())
-    return f"engine {client.version()['Version']}, with an image of this code"
+    gpus = engine.gpu_flags if needs_gpu and has_gpus_to_pass() else []
+    done = _docker("run", "--rm", "--network=none", *gpus, IMAGE, "python", "-c", probe)
+    if done.returncode:
+        error = done.stderr.strip()
+        raise InputError(f"Docker cannot start the image: {error}", _remedy_for(error))
+    require_same_source(done.stdout.strip())
+    return f"engine {engine.version}, with an image of this code"
 
 
-def _remedy_for(error: DockerException) -> str:
-    if "unsatisfied condition" in str(error):
+def _remedy_for(error: str) -> str:
+    if "unsatisfied condition" in error:
         return "The image's base wants a newer NVIDIA driver. Build it without BASE=nvidia/cuda."
-    if "mismatch" in str(error):
+    if "mismatch" in error:
         return "The NVIDIA driver was upgraded: reboot, or give --device cpu."
     return "For a GPU, install the NVIDIA Container Toolkit, or give --device cpu."
 
 
-def _client() -> docker.DockerClient:
-    try:
-        return docker.from_env()
-    except DockerException as error:
-        raise InputError(
-            f"No Docker engine answers: {error}",
-            "Start Docker, and check that `docker info` works without sudo.",
-        ) from None
+def _require_image(image: str) -> None:
+    if _docker("image", "inspect", image).returncode:  # `docker run` would try to pull it
+        raise InputError("There is no recil image yet.", "Run: recil docker build")
+
+
+def _docker(*arguments: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(["docker", *arguments], capture_output=True, text=True)

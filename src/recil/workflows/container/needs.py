@@ -14,7 +14,6 @@ from importlib import metadata
 from pathlib import Path
 from shutil import which
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 from recil.config.meter_address import CERTIFICATE_VARIABLE
 from recil.config.paths import comma_separated, is_page, named_paths
@@ -24,6 +23,7 @@ from recil.runs.tracking.link import (
     environment_link,
     environment_uri,
     link_for_stored_run,
+    local_folder,
     sqlite_file,
 )
 from recil.runs.tracking.lookup import find_run
@@ -174,10 +174,7 @@ def artifact_folders(database: Path, link: Link) -> list[Path]:
     if database.exists():
         with suppress(sqlite3.Error), closing(sqlite3.connect(database)) as connection:
             if row := connection.execute(query, (wanted, name)).fetchone():
-                location = (
-                    unquote(row[0][len("file://") :]) if row[0].startswith("file://") else row[0]
-                )
-                return [] if "://" in location else [absolute(location)]
+                return list(filter(None, [local_folder(row[0])]))
     return [absolute("mlruns")]
 
 

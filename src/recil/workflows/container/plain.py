@@ -100,7 +100,7 @@ def _is_out_of_reach(address: str) -> bool:
 def _as_mlflow_options(words: Sequence[str]) -> list[str]:
     """Return the options of `mlflow run` that MLproject turns into these arguments of recil."""
     entry_point, *rest = words[1:] if words[0] == "run" else words
-    if entry_point in ("resume", "update"):
+    if entry_point in ("resume", "update", "rollback"):
         rest = ["--run", *rest]
     pairs = zip(rest[::2], rest[1::2], strict=False)
     parameters = [f"{name.removeprefix('--')}={value}" for name, value in pairs]

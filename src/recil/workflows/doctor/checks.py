@@ -17,8 +17,8 @@ from recil.energy.baseline import stored_baseline
 from recil.energy.estimate import stored_calibration
 from recil.energy.meter import MeterError
 from recil.energy.sources import meaning_of, open_meter, using_alone
+from recil.experiment.inputs import check_sequence
 from recil.experiment.method_lookup import find_method
-from recil.experiment.setup import check_sequence
 from recil.runs.claim import require_unused
 from recil.runs.tracking.link import environment_link, mlflow_is_installed, sqlite_file
 from recil.runs.tracking.publisher import store_fault

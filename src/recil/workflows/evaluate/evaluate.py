@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from recil.config.settings import Settings
+from recil.data.catalog import Catalog
 from recil.data.decoding import Framing
 from recil.data.framing import darker_than_learned, framing_of
 from recil.data.held_out import exact_copies, near_copies, seen_in_training
@@ -15,10 +16,10 @@ from recil.data.layout import as_text
 from recil.data.pixel_cap import using_pixels
 from recil.data.pixel_store import open_store
 from recil.data.sources import open_source
-from recil.runs.deployed import Deployed, Running, open_deployed
+from recil.runs.deployed import Deployment, find_model
 from recil.runs.folder import Run
 from recil.runs.naming import default_folder, unique_name
-from recil.runs.split_file import StoredSplit, read_split
+from recil.runs.split_file import read_split
 from recil.support.errors import InputError, name_some
 from recil.support.files import absolute
 from recil.support.host import usable_cores
@@ -35,7 +36,8 @@ _DEFAULT_REFUSED_PERCENT = Settings.model_fields["refuse_known"].default
 
 @using_pixels()
 def evaluate_model(name: str | Path, photos: str | Path, settings: EvaluateSettings) -> Scorecard:
-    model, run = deployed = open_deployed(name, Running(1, settings.runtime, usable_cores()))
+    deployed = Deployment(find_model(name), 1, settings.runtime, usable_cores())
+    model, run = deployed.model(), deployed.run
     refused_percent = _refused_percent(name, deployed, settings)
     split, warnings = _split_of(run) if run else (None, [])
     former_names = split.former_names if split else {}
@@ -94,12 +96,12 @@ def evaluate_model(name: str | Path, photos: str | Path, settings: EvaluateSetti
 
 
 def _refused_percent(
-    name: str | Path, deployed: Deployed, settings: EvaluateSettings
+    name: str | Path, deployed: Deployment, settings: EvaluateSettings
 ) -> float | None:
     """Return the share of known parts to fit a threshold for, or None to keep the model's."""
     if settings.refuse_known is None and not settings.refit:
         return None
-    if deployed.model.threshold is None:
+    if deployed.model().threshold is None:
         raise InputError(
             "The model has no threshold for unknown parts.",
             "Give its run one: recil update RUN --unknown",
@@ -110,7 +112,7 @@ def _refused_percent(
     return own if settings.refuse_known is None else settings.refuse_known
 
 
-def _split_of(run: Run) -> tuple[StoredSplit | None, list[str]]:
+def _split_of(run: Run) -> tuple[Catalog | None, list[str]]:
     try:
         return read_split(run), []
     except InputError as error:
@@ -118,7 +120,7 @@ def _split_of(run: Run) -> tuple[StoredSplit | None, list[str]]:
 
 
 def _seen_by(
-    run: Run, split: StoredSplit, scored: Sequence[Scored]
+    run: Run, split: Catalog, scored: Sequence[Scored]
 ) -> tuple[dict[str, str], list[str]]:
     """Find the photos that repeat the run's own. Near copies need those in the pixel store."""
     used, recipe = split.train + split.val, run.results.recipe

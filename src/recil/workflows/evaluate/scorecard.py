@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.stats import mannwhitneyu
 
-from recil.models.threshold import fit_threshold
+from recil.models.novelty import fit_threshold
 from recil.runs.accuracy import Accuracy
 from recil.runs.answers import Answer, accuracy_by_class, accuracy_of, accuracy_of_hits, worst_first
 from recil.workflows.evaluate.scoring import Scored

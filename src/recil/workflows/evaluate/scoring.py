@@ -1,6 +1,7 @@
 """Runs a model over labelled photos, and keeps only a thumbnail of each in memory."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -8,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recil.data.bursts import find_bursts
-from recil.data.decoding import Decoded, Framing
+from recil.data.decoding import Decoded
 from recil.data.likeness import thumbnails_of
 from recil.data.photo import Photo, by_class
 from recil.data.pixel_store import pixels_digest
 from recil.data.source import Source
 from recil.models.onnx_runner import Model
 from recil.runs.answers import Answer
-from recil.support.errors import reason_for
+from recil.runs.predictor import ModelPredictor, Prediction
 from recil.support.host import usable_cores
 from recil.support.parallel import in_parallel
 from recil.support.progress import reporting_progress
@@ -36,18 +37,16 @@ def score_photos(
 
     Each core takes one photo at a time, so `model` should use a single thread.
     """
-    labels = {name: label for label, name in enumerate(model.classes)}
-    framing = Framing.described_by(model.preprocessing)
+    predictor = ModelPredictor(lambda: model, top=len(model.classes))
     scored: list[Scored] = []
     faults = {}
 
     def look_at(photo: Photo) -> tuple[Scored, float] | None:
-        try:
-            decoded = source.load(photo.file, framing)
-        except Exception as error:  # each decoder and archive format raises its own type
-            faults[photo.file] = reason_for(error)
+        prediction, decoded, _ = predictor.look(partial(source.load, photo.file))
+        if decoded is None:
+            faults[photo.file] = str(prediction.fault)
             return None
-        return _scored(model, photo, decoded, labels.get(photo.class_name)), decoded.taken_s
+        return _scored(photo, prediction, decoded), decoded.taken_s
 
     members = by_class(photos).values()
     results = in_parallel(look_at, chain.from_iterable(members), usable_cores())
@@ -65,11 +64,9 @@ def score_photos(
     return scored, faults
 
 
-def _scored(model: Model, photo: Photo, decoded: Decoded, label: int | None) -> Scored:
-    pixels = np.asarray(decoded.square)
-    scores, novelty, _, _ = model.judge(pixels)
-    ranked = np.argsort(-scores, kind="stable")
-    best, digest = model.classes[ranked[0]], pixels_digest(pixels.tobytes()).hex()
-    answer = Answer(photo.file, photo.class_name, best, float(scores[ranked[0]]), 0, digest)
-    rank = None if label is None else 1 + int(np.flatnonzero(ranked == label)[0])
-    return Scored(answer, rank, novelty, thumbnails_of([pixels])[0], decoded.used_bits)
+def _scored(photo: Photo, prediction: Prediction, decoded: Decoded) -> Scored:
+    pixels, ranked = np.asarray(decoded.square), [guess.name for guess in prediction.top]
+    digest = pixels_digest(pixels.tobytes()).hex()
+    answer = Answer(photo.file, photo.class_name, *prediction.top[0], 0, digest)
+    rank = 1 + ranked.index(photo.class_name) if photo.class_name in ranked else None
+    return Scored(answer, rank, prediction.novelty, thumbnails_of([pixels])[0], decoded.used_bits)

@@ -1,6 +1,7 @@
 """Shows what a run's last model looks at, and which classes it confuses."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,32 +12,36 @@ from numpy.typing import NDArray
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog
 from recil.data.decoding import Framing, decode
-from recil.data.demo import DemoSource
 from recil.data.framing import framing_of
 from recil.data.ingestion import rows_of
 from recil.data.layout import as_text
+from recil.data.photo import Photo
 from recil.data.pixel_cap import using_pixels
+from recil.data.pixel_store import decode_photos, open_store
 from recil.data.sources import find_photos
 from recil.data.survey import take_survey
 from recil.experiment import stored_run
-from recil.experiment.reader import Reader
-from recil.experiment.rebuild import deployed_reader
-from recil.experiment.setup import Setup
-from recil.experiment.stored_setup import stored_setup
+from recil.experiment.inputs import Inputs
+from recil.experiment.setup import Setup, stored_setup
+from recil.experiment.stopping import reopened
 from recil.models.backbone import Classifier
+from recil.models.heads import linear_head
+from recil.models.layers import AllDepths
 from recil.models.normalise import Normalise
+from recil.runs.answers import VALIDATION, Answer, load_answers
 from recil.runs.checkpoint import Checkpoint
 from recil.runs.folder import Run
 from recil.runs.naming import default_folder, unique_name
-from recil.runs.split_file import load_split
+from recil.runs.results import TaskRecord
+from recil.runs.split_file import read_split
 from recil.runs.tracking.lookup import find_run
-from recil.support.errors import InputError, reason_for, writing_to
+from recil.support.errors import InputError, explaining_memory, reason_for, writing_to
 from recil.support.logs import log
 from recil.support.outputs import claim_for_output
 from recil.support.plot_style import save
 from recil.support.tables import write_csv
 from recil.support.validation import validate
-from recil.training.device import choose_device, explaining_memory, start_device
+from recil.training.device import choose_device, start_device
 from recil.workflows.explain.activation import activation_map
 from recil.workflows.explain.explanation import (
     CONFUSIONS,
@@ -60,29 +65,34 @@ def explain_run(
     name: str | Path, images: Sequence[str | Path], asked: ExplainSettings
 ) -> Explanation:
     """Explain a run's last model on `images`, or else on its misclassified validation photos."""
-    run = find_run(name)
+    run = _migrated(find_run(name))
     results = run.results
-    if not results.checkpoint:
+    if not results.tasks:
         raise InputError(f"{results.name} has not finished a task.", "Wait until it has.")
+    last = results.tasks[-1]
+    task = (last.is_deployable and results.deployed_task) or last
     settings = validate(Settings, stored_run.changed_settings(run, asked))
     chosen = _decoded(find_photos(images), framing_of(settings))
-    catalog, rows = _validation_photos(run, settings, is_optional=bool(chosen))
-    setup = stored_setup(run, settings, start_device(choose_device(settings.device)), catalog, rows)
-    checkpoint, last = Checkpoint.load(run.folder / results.checkpoint), results.tasks[-1]
-    network = setup.restored_method(checkpoint).network.eval()  # in fp32, which has gradients
-    _silence_retired(network, catalog)
+    catalog = read_split(run, None if task is last else task.task)
+    device = start_device(choose_device(settings.device))
+    setup = stored_setup(run, Inputs(settings, catalog, {}), device)
+    network = _network(setup, Checkpoint.load(run.checkpoint_file(task.task)))
     folder = asked.out or default_folder(unique_name("explain", results.name), "reports")
     claim_for_output(folder, [MAPS, CONFUSIONS])
 
-    reader, answered = deployed_reader(setup, checkpoint, last), _answered_labels(run, catalog)
-    pairs, mistakes = _validate(setup, reader, answered, asked.count) if catalog.val else ([], [])
-    shown = [(file, pixels, None) for file, pixels in chosen.items()] or mistakes
+    scored = _scored_photos(run, task, setup, network, is_optional=bool(chosen))
+    truths, answers = [one.truth for one, _ in scored], [one.answer for one, _ in scored]
+    telling = telling_photos(truths, answers, [one.score for one, _ in scored], asked.count)
+    store = open_store(framing_of(settings))
+    shown: list[tuple[str, NDArray[np.uint8], Answer | None]] = [
+        (file, pixels, None) for file, pixels in chosen.items()
+    ] or [(as_text(one.file), store.read(row), one) for one, row in (scored[at] for at in telling)]
     explanation = Explanation(
-        f"{results.title}, task {last.task}" + (" (held back)" if last.held_back else ""),
+        f"{results.title}, task {task.task}" + (" (held back)" if task.held_back else ""),
         folder,
         [_explained(setup, network, *one) for one in shown],
-        pairs,
-        len(catalog.val),
+        pairs := confusions(truths, answers),
+        len(scored),
     )
     with writing_to(folder):
         save(draw_maps(explanation), folder / MAPS)
@@ -90,8 +100,26 @@ def explain_run(
     return explanation
 
 
-def _answered_labels(run: Run, catalog: Catalog) -> list[int]:
-    return catalog.answered_labels(sum(catalog.increments[: len(run.results.tasks)]))
+def _migrated(run: Run) -> Run:
+    if not run.split_file(max(0, len(run.results.tasks) - 1)).exists():
+        with suppress(InputError), reopened(run.folder) as current:
+            return current
+    return run
+
+
+def _network(setup: Setup, checkpoint: Checkpoint) -> Classifier:
+    """Return the model in fp32, which has gradients."""
+    if setup.settings.is_closed_form:
+        features = AllDepths(setup.initial_backbone)
+        head = linear_head(features.width, sum(checkpoint.increments))
+        head.load_state_dict(
+            {name: checkpoint.state[f"head.{name}"] for name in ("weight", "bias")}
+        )
+        network = Classifier(features, head).to(setup.device)
+    else:
+        network = setup.restored_method(checkpoint).network
+    _silence_retired(network, setup.catalog)
+    return network.eval()
 
 
 def _silence_retired(network: Classifier, catalog: Catalog) -> None:
@@ -123,20 +151,18 @@ def _decoded(paths: Sequence[Path], framing: Framing) -> dict[str, NDArray[np.ui
     return pixels
 
 
-def _validation_photos(
-    run: Run, settings: Settings, is_optional: bool
-) -> tuple[Catalog, dict[str, int]]:
-    """Return a catalog of the learned classes' remaining validation photos, and their rows.
-
-    The rows are those of the pixel store. If no photo remains and `is_optional` is set, warn and
-    return a catalog without validation photos.
-    """
+def _scored_photos(
+    run: Run, task: TaskRecord, setup: Setup, network: Classifier, is_optional: bool
+) -> list[tuple[Answer, int]]:
+    """Return the task's answer for each validation photo that is left, with the photo's row."""
+    settings, catalog = setup.settings, setup.catalog
+    learned = {catalog.classes[label] for label in setup.answered_labels(task.task)}
     try:
-        survey = take_survey(stored_run.stored_catalog(run, settings), settings, 0)
-        known = survey.known
-        learned = {known.classes[label] for label in _answered_labels(run, known)}
-        val = [photo for photo in survey.known.val if photo.class_name in learned]
-        if not survey.here(val):
+        source = stored_run.stored_catalog(run, settings).source
+        survey = take_survey(replace(catalog, source=source), settings, 0)
+        known = survey.known.train if catalog.is_cross_validated else survey.known.val
+        photos = [photo for photo in known if photo.class_name in learned]
+        if not (here := survey.here(photos)):
             raise InputError(
                 f"{settings.data} has none of the run's validation photos.",
                 "Give --data the folder where they are now, or name photos to explain.",
@@ -145,40 +171,46 @@ def _validation_photos(
         if not is_optional:
             raise
         log.warning(f"no confused pairs are listed: {error.cause}")
-        return replace(load_split(run, DemoSource()), val=[]), {}  # the source is never read
-    if gone := survey.gone(val):
-        log.warning(f"{len(gone):,} of the {len(val):,} validation photos are gone")
-    rows = rows_of(survey.verified(settings).stored)
-    return replace(survey.known, val=survey.here(val)), rows
+        return []
+    if gone := survey.gone(photos):
+        log.warning(f"{len(gone):,} of the {len(photos):,} validation photos are gone")
+    rows, store = (
+        rows_of(decode_photos(source, here, framing_of(settings))[0]),
+        open_store(framing_of(settings)),
+    )
+    stored = {(one.truth, one.digest): one for one in load_answers(run, task.task, VALIDATION)}
 
+    def answer_for(photo: Photo) -> Answer | None:
+        if stored or catalog.is_cross_validated:
+            return stored.get((photo.class_name, photo.digest))
+        with torch.no_grad():
+            score, label = (
+                network(_image(setup, store.read(rows[photo.file]))).logits[0].softmax(0).max(0)
+            )
+        return Answer(photo.file, photo.class_name, catalog.classes[label], float(score), 0, None)
 
-def _validate(
-    setup: Setup, reader: Reader, answered: list[int], count: int
-) -> tuple[list[Confusion], list[tuple[str, NDArray[np.uint8], str]]]:
-    """Return the confused pairs, and the file, pixels and true class of each photo to show."""
-    photos, (_, loader) = setup.catalog.val, setup.loaders()
-    logits = reader.read(loader, torch.arange(len(photos))).logits[:, answered]
-    truths = [photo.class_name for photo in photos]
-    answers = [setup.catalog.classes[answered[place]] for place in logits.argmax(1).tolist()]
-    shown = telling_photos(truths, answers, logits.softmax(1).amax(1).tolist(), count)
-    pixels = loader.pixels(torch.tensor(shown)).numpy()
-    return confusions(truths, answers), [
-        (as_text(photos[index].file), one, truths[index])
-        for index, one in zip(shown, pixels, strict=True)
+    return [
+        (one._replace(file=photo.file), rows[photo.file])
+        for photo in here
+        if (one := answer_for(photo))
     ]
 
 
+def _image(setup: Setup, pixels: NDArray[np.uint8]) -> torch.Tensor:
+    normalise = Normalise(setup.initial_backbone.mean, setup.initial_backbone.std)
+    return normalise(torch.tensor(pixels)[None]).to(setup.device)
+
+
 def _explained(
-    setup: Setup, network: Classifier, file: str, pixels: NDArray[np.uint8], truth: str | None
+    setup: Setup, network: Classifier, file: str, pixels: NDArray[np.uint8], scored: Answer | None
 ) -> ExplainedPhoto:
     """Map one photo's predicted class, and its true class if that differs, else the runner-up."""
-    classes, backbone = setup.catalog.classes, network.backbone
-    images = Normalise(backbone.mean, backbone.std)(torch.from_numpy(pixels)[None]).to(setup.device)
+    classes, images = setup.catalog.classes, _image(setup, pixels)
     with torch.no_grad():
         ranked = network(images).logits[0].argsort(descending=True).tolist()
     labels = dict(zip(("answer", "runner-up"), ranked, strict=False))
-    if truth not in (None, classes[ranked[0]]):
-        labels = {"answer": ranked[0], "truth": classes.index(truth or "")}
+    if scored and not scored.is_right:
+        labels = {"answer": classes.index(scored.answer), "truth": classes.index(scored.truth)}
     maps = {role: activation_map(network, images[0], label) for role, label in labels.items()}
     class_maps = [
         ActivationMap(role, classes[labels[role]], maps[role].weights.numpy()) for role in maps

@@ -30,13 +30,13 @@ from recil.models.backbone import Backbone
 from recil.models.build import build_backbone
 from recil.models.normalise import Normalise
 from recil.runs.naming import default_folder, unique_name
-from recil.support.errors import InputError, writing_to
+from recil.support.errors import InputError, explaining_memory, writing_to
 from recil.support.logs import log
 from recil.support.outputs import claim_for_output
 from recil.support.page import embedded_figure, embedded_photo, write_page
 from recil.support.plot_style import BLUE, new_figure, tidy
 from recil.support.progress import reporting_progress
-from recil.training.device import choose_device, explaining_memory, start_device
+from recil.training.device import choose_device, start_device
 from recil.workflows.inspect.class_map import LEAST_CLASSES, ClassMap, map_classes, on_grid, sample
 from recil.workflows.inspect.findings import Inspection
 from recil.workflows.inspect.flaws import FLAW_KINDS, Pixels, find_duplicates, find_flaws

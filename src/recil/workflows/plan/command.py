@@ -49,14 +49,9 @@ def _changed_method_settings(stored: Mapping[str, Any], run: Settings) -> dict[s
         return dict(flatten(stored["method_settings"]))
     method = find_method(stored["method"])
     wanted = method.Settings.with_changes(stored["method_settings"]).model_dump(mode="json")
-
-    def unmet_by(changes: dict[str, Any]) -> dict[str, Any]:
-        asked = run.model_copy(update={"method_settings": changes})
-        given = dict(flatten(method_settings_for(method, asked).model_dump(mode="json")))
-        return {name: value for name, value in flatten(wanted) if value != given[name]}
-
-    changes = unmet_by({})
-    return changes | unmet_by(changes)  # giving a learning rate can change the default optimiser
+    asked = run.model_copy(update={"method_settings": {}})
+    usual = dict(flatten(method_settings_for(method, asked).model_dump(mode="json")))
+    return {name: value for name, value in flatten(wanted) if value != usual[name]}
 
 
 def _typed(value: Any) -> str:

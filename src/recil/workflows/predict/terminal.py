@@ -4,9 +4,9 @@ import json
 import sys
 from collections.abc import Callable, Sequence
 
+from recil.runs.predictor import Prediction
 from recil.support.console import print_table
 from recil.support.tables import Table, write_rows
-from recil.workflows.predict.predict import Prediction
 
 _SCORE_DIGITS = 4
 

@@ -21,15 +21,15 @@ from recil.data.framing import framing_of
 from recil.data.held_out import read_held_out
 from recil.data.invar100 import fetch_data
 from recil.data.pixel_store import decode_photos
+from recil.experiment.inputs import check_sequence
 from recil.experiment.method_lookup import find_method, method_settings_for, source_sha256
-from recil.experiment.setup import check_sequence
 from recil.learning.method import Method
 from recil.runs.folder import RESULTS, Run
 from recil.support.errors import InputError, suggest
 from recil.workflows.sweep.grid import OWN, Grid
 
 # Changing these reruns no finished cell, except `method_settings`, which is hashed separately.
-_NOT_HASHED = {"meter", "baseline_seconds", "baseline_watts", "method_settings"}
+_NOT_HASHED = {"meter", "baseline_seconds", "baseline_watts", "keep_models", "method_settings"}
 
 
 @dataclass(frozen=True)

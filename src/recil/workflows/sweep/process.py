@@ -22,7 +22,7 @@ from pydantic import BaseModel
 from recil.config.settings import Settings
 from recil.experiment.metering import opened_meter
 from recil.support.logs import log, progress_log, result_log
-from recil.training.device import choose_device
+from recil.training.device import choose_device, gpu_of
 from recil.workflows.sweep.cells import Cell
 
 _LAST_RECORDS_TIMEOUT_S = 5
@@ -38,7 +38,7 @@ def run_here(cells: Sequence[Cell], folder: Path) -> Iterator[tuple[Cell, str | 
     """Run the cells in turn, locally. Yield each as it ends, with the cause if it failed."""
     # A faulty meter or device would fail every cell, so report it once, before the first.
     for meter, device in {(cell.settings.meter, cell.settings.device) for cell in cells}:
-        with opened_meter(meter, choose_device(device), "a sweep"):
+        with opened_meter(meter, gpu_of(choose_device(device)), "a sweep"):
             pass
     for number, cell in enumerate(cells, start=1):
         result_log.info(f"Cell {number} of {len(cells)}: {cell.title}")

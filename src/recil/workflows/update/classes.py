@@ -13,7 +13,7 @@ from recil.workflows.update.settings import UpdateSettings
 
 
 class Retirement(NamedTuple):
-    survey: Survey  # with the retired classes as they are now, and without their new photos
+    survey: Survey  # with the retired classes as they are now
     retired: list[str]
     restored: list[str]
 
@@ -79,9 +79,11 @@ def require_no_merge(survey: Survey, renamed: dict[str, str]) -> None:
     """Refuse a new name that another part's folder has, while the class's own folder is there."""
     for old, new in renamed.items():
         own = [one for one in survey.here(survey.known.photos) if one.class_name == new]
+        digests = {photo.digest for photo in own}
+        others = [one for one in survey.found if one.digest not in digests]
         has_folder = [
             any(new in as_text(one.file).split("/")[:-1] for one in photos)
-            for photos in (own, survey.of_known_classes)
+            for photos in (own, others)
         ]
         if own and has_folder == [False, True]:
             raise InputError(
@@ -107,7 +109,7 @@ def with_retirements(survey: Survey, asked: UpdateSettings) -> Retirement:
             "Put its folder back. The next update then learns it.",
         )
 
-    edited = {photo.file for photo in survey.edited(known.photos)}
+    edited = {*survey.overwritten.values()}
 
     def has_new_photos(name: str) -> bool:
         digests = {photo.digest for photo in present[name] if photo.file not in edited}
@@ -128,15 +130,9 @@ def with_retirements(survey: Survey, asked: UpdateSettings) -> Retirement:
         if name not in restored
     }
     now |= {name: sorted(str(photo.digest) for photo in present[name]) for name in retired}
-    if not {*known.classes, *by_class(survey.of_new_classes)} - now.keys():
+    if not {*known.classes, *filter(present.get, present)} - now.keys():
         raise InputError("That would retire every class.", "A model needs at least one.")
-    survey = replace(
-        survey,
-        known=replace(known, retired=now),
-        of_new_classes=[one for one in survey.of_new_classes if one.class_name not in now],
-        of_known_classes=[one for one in survey.of_known_classes if one.class_name not in now],
-    )
-    return Retirement(survey, retired, restored)
+    return Retirement(replace(survey, known=replace(known, retired=now)), retired, restored)
 
 
 def _require_class(name: str, classes: Collection[str]) -> None:

@@ -1,80 +1,201 @@
-"""The gate, which holds back a model that is poor overall or in one class."""
+"""The gate, which holds back a model that is plainly worse than the deployed one, or plainly wrong.
 
-from collections.abc import Iterator, Mapping
+docs/measurements.md has the trial behind its limits.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+import numpy as np
+from PIL import Image
+from scipy.special import bdtr
 
 from recil import metric
-from recil.runs.accuracy import Accuracy
-from recil.runs.answers import accuracy_of_count
-from recil.runs.headline import in_brief
-from recil.runs.results import TaskRecord
-from recil.support.errors import name_some
+from recil.data.framing import framing_of
+from recil.data.photo import Photo, by_class
+from recil.data.pixel_store import open_store
+from recil.experiment.inputs import Inputs
+from recil.experiment.precision import evenly_spaced
+from recil.experiment.task_loop import Learned
+from recil.runs.folder import Run
+from recil.runs.headline import photo_noun
+from recil.runs.results import Finding
+from recil.support.logs import result_log
+from recil.support.units import counted, percent
+from recil.workflows.update.comparison import DeployedModel, Pair
+from recil.workflows.update.floors import counts_in_words, floor_findings
 from recil.workflows.update.settings import UpdateSettings
 
-# Unless it is given, the floor for a class is this share of --min-accuracy, and at most a half.
-_FLOOR_SHARE, _HIGHEST_DEFAULT_FLOOR = 2 / 3, 50
+# A loss is plain if it is too large for chance, and takes at least this share of the photos.
+_CHANCE = 0.01
+_SHARE_OF_ALL, _SHARE_OF_A_CLASS, _SHARE_TO_A_NEW_CLASS = 0.05, 1 / 3, 0.7
+_UNLEARNED_SHARE = 0.4  # of the other classes' accuracy
+_CONFUSED_SHARE, _FEWEST_CONFUSED, _FEWEST_COPIES = 0.4, 6, 3
+_SAMPLED_PHOTOS = 30
 
 
-def gate_failures(task: TaskRecord, earlier: list[TaskRecord], asked: UpdateSettings) -> list[str]:
-    """Return a clause for each reason to hold the task's model back. `earlier` precede it."""
-    return [*_overall(task, asked), *_by_class(task, earlier, asked)] if asked.has_gate else []
+def find_reasons_to_hold_back(
+    run: Run, learned: Learned, inputs: Inputs, asked: UpdateSettings
+) -> list[Finding]:
+    """Log how the new model compares with the deployed one, and return what speaks against it."""
+    findings = floor_findings(run.results, learned.record, asked)
+    if task := run.results.deployed_task:
+        gate = _Gate(DeployedModel(run, task, inputs), learned, inputs)
+        gate.log_change()
+        findings += [*gate.flawed_classes(), *gate.losses()] if asked.gate else []
+    return findings
 
 
-def _overall(task: TaskRecord, asked: UpdateSettings) -> Iterator[str]:
-    if (minimum := asked.min_accuracy) and task.metrics.get(metric.ACCURACY_TOP1, 0) < minimum:
-        yield f"its accuracy of {in_brief(task, metric.ACCURACY_TOP1)} is below {minimum:g}%"
+class _Gate:
+    def __init__(self, deployed: DeployedModel, learned: Learned, inputs: Inputs) -> None:
+        self._deployed, self._learned, self._inputs = deployed, learned, inputs
+        self._pairs = {
+            photo_noun(metric.ACCURACY_TOP1, learned.record): deployed.validation_pairs(learned),
+            photo_noun(metric.ACCURACY_TEST): deployed.test_pairs(learned),
+        }
+        in_use = [
+            one for one in inputs.catalog.photos if one.class_name not in inputs.catalog.retired
+        ]
+        self._members = by_class(in_use)
+        self._added = {**by_class(photo for photo in in_use if not deployed.has(photo))}
+
+    def log_change(self) -> None:
+        for noun, pairs in self._pairs.items():
+            if pairs:
+                result_log.info(f"From the deployed model to the new one: {_change(pairs, noun)}")
+
+    def losses(self) -> Iterator[Finding]:
+        """Yield what has got worse. Any new class takes some answers, so that must go further."""
+        named = set()
+        for noun, pairs in self._pairs.items():
+            by_truth = defaultdict(list)
+            for pair in pairs:
+                by_truth[pair.truth].append(pair)
+            for name, own in by_truth.items():
+                is_worse = _is_plain(self._among_old(own), _SHARE_OF_A_CLASS)
+                if name not in named and (is_worse or _is_plain(own, _SHARE_TO_A_NEW_CLASS)):
+                    named.add(name)
+                    text = f"it is worse on {name} ({_change(own, noun)})"
+                    yield Finding(code="class_worse", text=text, cause=self._cause(own))
+            if not named and _is_plain(self._among_old(pairs), _SHARE_OF_ALL):
+                text = f"it is worse as a whole ({_change(pairs, noun)})"
+                yield Finding(code="worse", text=text, cause=self._cause(pairs))
+
+    def flawed_classes(self) -> Iterator[Finding]:
+        for name, added in self._added.items():
+            is_new = 2 * len(added) > len(self._members[name])
+            finding = self._copies(name, added)
+            if is_new:
+                finding = (
+                    self._blank(name, added) or finding or self._twin(name) or self._unlearned(name)
+                )
+            if finding:
+                yield finding
+
+    def _among_old(self, pairs: Sequence[Pair]) -> list[Pair]:
+        return [pair for pair in pairs if pair.after in self._deployed.classes]
+
+    def _cause(self, pairs: Sequence[Pair]) -> str:
+        lost = Counter(
+            (one.truth, one.after) for one in pairs if one.before == one.truth != one.after
+        )
+        (((truth, taken_for), _),) = lost.most_common(1)
+        for shown, folder in ((truth, taken_for), (taken_for, truth)):
+            sample = self._sample(self._added.get(folder, []))
+            if 2 * len(
+                alike := [one for one, row in sample if self._deployed.answer(row) == shown]
+            ) > len(sample):
+                return (
+                    f"Most new photos of {folder} look like {shown} to the deployed model, such as "
+                    f"{alike[0].file}. If they show {shown}, move them there."
+                )
+        if not self._inputs.settings.is_closed_form and self._learned.record.kind != "joint":
+            return f"It takes {truth} for {taken_for}. If it has forgotten, add --joint-update now."
+        return f"It takes {truth} for {taken_for}. Check what has changed in their photos."
+
+    def _sample(self, photos: Sequence[Photo]) -> list[tuple[Photo, int]]:
+        rows = self._inputs.rows
+        here = [(photo, rows[photo.file]) for photo in photos if photo.file in rows]
+        return [here[at] for at in evenly_spaced(_SAMPLED_PHOTOS, len(here))] if here else []
+
+    def _blank(self, name: str, added: Sequence[Photo]) -> Finding | None:
+        store, sample = open_store(framing_of(self._inputs.settings)), self._sample(added)
+        blank = [photo for photo, row in sample if _is_blank(store.read(row))]
+        if 2 * len(blank) <= len(sample):
+            return None
+        cause = f"Look at {blank[0].file}, and check the camera and its light."
+        return Finding(code="blank", text=f"the photos of {name} are blank", cause=cause)
+
+    def _copies(self, name: str, added: Sequence[Photo]) -> Finding | None:
+        digests = {photo.digest for photo in added}
+        for other, members in self._members.items():
+            copies = [photo for photo in members if photo.digest in digests]
+            if other != name and len(copies) >= min(_FEWEST_COPIES, len(self._members[name])):
+                text = f"{name} has exact copies of {counted(len(copies), 'photo')} of {other}"
+                cause = f"Keep each photo in one class only, such as {copies[0].file}."
+                return Finding(code="duplicate", text=text, cause=cause)
+        return None
+
+    def _twin(self, name: str) -> Finding | None:
+        answers = defaultdict(list)
+        for one in self._learned.validated:
+            answers[one.truth].append(one.answer)
+        for other in self._members.keys() - {name}:
+            confused = [
+                [one == taken for one in answers[truth]]
+                for truth, taken in ((name, other), (other, name))
+            ]
+            count = sum(map(sum, confused))
+            if name not in self._deployed.classes and _spelling(name) == _spelling(other):
+                text = f"the names {name} and {other} differ only in case or spaces"
+            elif (
+                count >= _FEWEST_CONFUSED
+                and all(confused)
+                and fmean(map(fmean, confused)) >= _CONFUSED_SHARE
+            ):
+                photos = sum(map(len, confused))
+                text = f"it cannot tell {name} from {other} ({count:,} of {photos:,} confused)"
+            else:
+                continue
+            cause = f"If {name} and {other} are one part, put their photos into one folder."
+            return Finding(code="duplicate", text=text, cause=cause)
+        return None
+
+    def _unlearned(self, name: str) -> Finding | None:
+        accuracies = {**self._learned.record.accuracy_by_class}
+        if not ((own := accuracies.pop(name, None)) and accuracies):
+            return None
+        least = _UNLEARNED_SHARE * fmean(one.accuracy for one in accuracies.values()) / 100
+        if bdtr(round(own.accuracy * own.photos / 100), own.photos, least) > 5 * _CHANCE:
+            return None
+        text = f"it has not learned {counts_in_words({name: own})}"
+        cause = f"Check that the photos of {name} show one part, and add more."
+        return Finding(code="not_learned", text=text, cause=cause)
 
 
-def _by_class(task: TaskRecord, earlier: list[TaskRecord], asked: UpdateSettings) -> Iterator[str]:
-    floor = asked.min_class_accuracy
-    if is_default := floor is None:
-        floor = min(_HIGHEST_DEFAULT_FLOOR, _FLOOR_SHARE * (asked.min_accuracy or 0))
-    if not floor:
-        return
-    if not (task.accuracy_by_class or is_default):
-        yield "it was stored without the accuracy of each class"
-    new, before = _since_deployment(task, earlier)
-    expected = (asked.min_accuracy or 0) if is_default else floor
-    missed, lost = {}, {}
-    for name, accuracy in task.accuracy_by_class.items():
-        is_low = _is_plainly_below(accuracy, floor)
-        if name in new and (is_low or _shows_no_learning(accuracy, expected)):
-            missed[name] = accuracy
-        # By default, a class that was weak under the deployed model too is no reason to keep that.
-        elif is_low and not (is_default and before.get(name, floor) < floor):
-            lost[name] = accuracy
-    if missed:
-        yield f"it has not learned {_listed(missed)}"
-    if lost:
-        yield f"it is below {floor:.3g}% on {_listed(lost)}"
+def _is_plain(pairs: Sequence[Pair], share: float) -> bool:
+    """Return whether a sign test finds a loss, and it is at least `share` of the photos."""
+    lost = sum(one.before == one.truth != one.after for one in pairs)
+    gained = sum(one.after == one.truth != one.before for one in pairs)
+    return lost - gained >= share * len(pairs) > 0 and bdtr(gained, lost + gained, 0.5) <= _CHANCE
 
 
-def _is_plainly_below(accuracy: Accuracy, floor: float) -> bool:
-    """Return whether the whole interval is below the floor. A burst excuses no class here."""
-    return accuracy_of_count(accuracy.accuracy, accuracy.photos).interval[1] < floor
+def _change(pairs: Sequence[Pair], noun: str) -> str:
+    before = percent(100 * fmean(one.before == one.truth for one in pairs))
+    after = percent(100 * fmean(one.after == one.truth for one in pairs))
+    return f"{before} to {after} on the same {counted(len(pairs), noun)}"
 
 
-def _shows_no_learning(accuracy: Accuracy, expected: float) -> bool:
-    """Return whether no photo is right, though the `expected` accuracy would likely give one."""
-    return accuracy.accuracy == 0 and (1 - expected / 100) ** accuracy.photos <= 0.5
+def _spelling(name: str) -> str:
+    return "".join(name.casefold().split()) if len(name) > 1 else name  # a and A are two letters
 
 
-def _since_deployment(
-    task: TaskRecord, earlier: list[TaskRecord]
-) -> tuple[set[str], dict[str, float]]:
-    """Return the classes that the deployed model lacks, and its accuracy on the others."""
-    new, before = set[str](), dict[str, float]()
-    for one in (*earlier, task):
-        renamed = one.changes.renamed
-        new = {renamed.get(name, name) for name in new} | {*one.classes, *one.changes.restored}
-        before = {renamed.get(name, name): value for name, value in before.items()}
-        if one is not task and one.is_deployable:
-            new, before = set(), {name: own.accuracy for name, own in one.accuracy_by_class.items()}
-    return new, before
-
-
-def _listed(classes: Mapping[str, Accuracy]) -> str:
-    counts = [
-        f"{name} ({round(one.accuracy * one.photos / 100)} of {one.photos} right)"
-        for name, one in classes.items()
-    ]
-    return name_some(counts, most=10)
+def _is_blank(pixels: np.typing.NDArray[np.uint8]) -> bool:
+    """Return whether a photo is black, white or of one colour, apart from padding and noise."""
+    is_photo = (pixels != pixels[0, 0]).any(2) | (pixels[0, 0] != 128).any()
+    if not is_photo.any():
+        return True
+    photo = Image.fromarray(pixels[is_photo.any(1)][:, is_photo.any(0)])
+    coarse = np.asarray(photo.resize((16, 16), Image.Resampling.BOX))
+    return bool(coarse.max() < 32 or coarse.min() > 247 or np.ptp(coarse, axis=(0, 1)).max() < 8)

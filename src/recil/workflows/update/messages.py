@@ -3,27 +3,29 @@
 import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from recil import metric
 from recil.data.audit import FEWEST_TO_JUDGE
 from recil.data.photo import Photo
-from recil.data.survey import Survey
 from recil.runs.folder import MODEL, Run
-from recil.runs.headline import in_brief
+from recil.runs.headline import in_brief, photo_noun
 from recil.runs.results import ClassChanges, TaskRecord
 from recil.support.errors import name_some
 from recil.support.logs import log, result_log
 from recil.support.units import counted
-
-if TYPE_CHECKING:
-    from recil.experiment.setup import Setup
+from recil.workflows.update.changes import Changes
 
 _MOST_NAMES = 20
 
 
-def log_survey(survey: Survey, incomplete: Sequence[str], run: Run) -> None:
-    known, command = survey.known, ["recil", "update", str(run.folder)]
+def update_command(run: Run, *options: str) -> str:
+    return shlex.join(["recil", "update", str(run.folder), *options])
+
+
+def log_survey(changes: Changes, run: Run) -> None:
+    survey, known = changes.survey, changes.survey.known
+    for warning in changes.warnings:
+        log.warning(warning)
     if not survey.stored:
         log.warning("the data holds no photo at all. Is its disk mounted?")
     elif vanished := survey.vanished:
@@ -34,33 +36,27 @@ def log_survey(survey: Survey, incomplete: Sequence[str], run: Run) -> None:
     for folder, name in survey.renamed.items():
         result_log.info(
             f"The folder {folder} holds the photos of {name}, so it counts as that class. To take "
-            f"over its name: {shlex.join([*command, '--rename', f'{name}={folder}'])}"
+            f"over its name: {update_command(run, '--rename', f'{name}={folder}')}"
         )
     if ignored := sorted({photo.class_name for photo in survey.found} & {*known.retired}):
         result_log.info(
             f"Retired, so their folders are ignored (see --restore): {name_some(ignored)}"
         )
-    present = {photo.digest for photo in survey.found}
-    for split, photos in (("training", known.train), ("validation", known.val)):
-        gone = [
-            one
-            for one in survey.gone(photos)
-            if one.class_name not in known.retired and one.digest not in present
-        ]
-        if gone:
-            result_log.info(
-                f"Old {split} photos that are gone or unreadable: {by_class_in_words(gone)}"
-            )
+    passed_over = {*known.retired, *survey.unsettled, *survey.vanished}
+    kept = {*survey.gone(known.photos)} - {*changes.removed}
+    if gone := [photo for photo in kept if photo.class_name not in passed_over]:
+        result_log.info(f"Gone or unreadable, but still learned: {by_class_in_words(gone)}")
     if survey.unsettled:
         ages = [f"{name} ({max(age_s, 0):.0f} s ago)" for name, age_s in survey.unsettled.items()]
         log.warning(
             f"these classes have just changed, and may still be being copied: {name_some(ages)}. "
             "Their new photos wait for a later update. To use them at once: --settle-seconds 0"
         )
-    if incomplete:
+    if changes.incomplete:
+        needed = "two photos" if known.is_cross_validated else "both training and validation photos"
         log.warning(
-            "these new classes wait until they have both training and validation photos: "
-            + name_some(incomplete, _MOST_NAMES)
+            f"these new classes wait until they have {needed}: "
+            + name_some(changes.incomplete, _MOST_NAMES)
         )
 
 
@@ -70,41 +66,55 @@ def how_to_retire(names: Sequence[str]) -> str:
 
 
 def log_intention(
-    number: int, setup: "Setup", changes: ClassChanges, warnings: Sequence[str], dry_run: bool
+    number: int, changes: Changes, is_joint: bool, warnings: Sequence[str], dry_run: bool
 ) -> None:
-    catalog, is_joint = setup.catalog, setup.revision is None
-    kind = "a joint update on all photos" if is_joint else "incremental"
+    kind, new = "a joint update on all photos" if is_joint else "incremental", changes.new
     result_log.info(f"Task {number} {'would be' if dry_run else 'is'} {kind}.")
-    if new := [catalog.classes[label] for label in setup.labels_brought_by(number)]:
-        train, val = (
-            sum(one.class_name in new for one in split) for split in (catalog.train, catalog.val)
-        )
+    if new.classes:
+        split = f"training and {len(new.val):,} validation " if new.val else ""
         result_log.info(
-            f"New classes ({len(new)}), with {train:,} training and {val:,} validation photos: "
-            + name_some(new, _MOST_NAMES)
+            f"New classes ({len(new.classes)}), with {len(new.train):,} {split}photos: "
+            + name_some(new.classes, _MOST_NAMES)
         )
-    for heading, names in (
-        ("New photos of known classes", _with_counts(changes.added_photos)),
-        ("Photos that have moved to another class, from", _with_counts(changes.moved_photos)),
-        ("Renamed", [f"{old} to {name}" for old, name in changes.renamed.items()]),
-        ("Retired", changes.retired),
-        ("Back in use", changes.restored),
-    ):
-        if names:
-            result_log.info(f"{heading}: {name_some(names, _MOST_NAMES)}")
-    if setup.revision and setup.revision.removed and setup.method_type.keeps_exemplars:
-        log.warning(
-            "the moved photos are trained under their new class, but the network may still recall "
-            "the old one. Only a joint update unlearns that"
-        )
+    for heading, names in _by_kind(changes.counts).items():
+        result_log.info(f"{heading}: {name_some(names, _MOST_NAMES)}")
     for warning in warnings:
         log.warning(warning)
+
+
+def _by_kind(changes: ClassChanges) -> dict[str, list[str]]:
+    kinds = {
+        "New photos of known classes": _with_counts(changes.added_photos),
+        "Photos that have moved to another class, from": _with_counts(changes.moved_photos),
+        "Deleted photos": _with_counts(changes.deleted_photos),
+        "Overwritten photos": _with_counts(changes.replaced_photos),
+        "Renamed": [f"{old} to {name}" for old, name in changes.renamed.items()],
+        "Retired": changes.retired,
+        "Back in use": changes.restored,
+    }
+    return {heading: names for heading, names in kinds.items() if names}
+
+
+def task_in_words(task: TaskRecord) -> str:
+    kinds = ({"New classes": task.classes} if task.classes else {}) | _by_kind(task.changes)
+    parts = [f"{heading.lower()}: {name_some(names, 3)}" for heading, names in kinds.items()]
+    return "; ".join(parts) or ("a joint update" if task.kind == "joint" else "new settings")
+
+
+def log_lingering(run: Run) -> None:
+    if lingering := run.results.tasks[-1].lingering_photos:
+        log.warning(
+            "the network was trained on photos that have since been moved or deleted, and may "
+            f"still recall them: {name_some(_with_counts(lingering), _MOST_NAMES)}. "
+            f"To unlearn them: {update_command(run, '--joint-update', 'now')}"
+        )
 
 
 def log_new_classes(task: TaskRecord) -> None:
     for name in dict.fromkeys((*task.classes, *task.changes.restored)):
         if accuracy := task.accuracy_by_class.get(name):
-            result_log.info(f"{name}: right on {accuracy.in_words('validation photo')}")
+            noun = photo_noun(metric.ACCURACY_TOP1, task)
+            result_log.info(f"{name}: right on {accuracy.in_words(noun)}")
     sizes = {name: one.photos for name, one in task.accuracy_by_class.items()}
     if unproven := [name for name in task.classes if sizes.get(name, 0) < FEWEST_TO_JUDGE]:
         log.warning(
@@ -116,18 +126,16 @@ def log_new_classes(task: TaskRecord) -> None:
 def log_deployment(run: Run, min_accuracy: float | None = None) -> None:
     last, deployed = run.results.tasks[-1], run.results.deployed_task
     if last.held_back:
-        reasons = (
-            ", and ".join(last.gate_failures)
-            or f"it ended at {in_brief(last, metric.ACCURACY_TOP1)}"
+        causes = dict.fromkeys(one.cause for one in last.findings if one.cause)
+        lines = (
+            f"the model of task {last.task} is held back: {', and '.join(last.gate_failures)}.",
+            *causes,
+            "Until it is deployed, none of its changes is in effect.",
+            f"Correct or add photos, and then:  {update_command(run)}",
+            f"To deploy it as it is:            {update_command(run, '--gate', 'false')}",
+            f"To take the task back:            {update_command(run, '--undo')}",
         )
-        command = f"recil update {shlex.quote(str(run.folder))}"
-        log.warning(
-            f"the model of task {last.task} is held back: {reasons}.\n"
-            "Until it is deployed, no new class, new name or retirement is in effect.\n"
-            "Add photos of the weak classes and update again, or lower the gate.\n"
-            f"To retrain on all photos: {command} --joint-update now\n"
-            f"To take the task back:    {command} --undo"
-        )
+        log.warning("\n".join(lines))
     elif not last.is_deployable:
         log.warning(
             f"task {last.task}'s model could not be exported. Remove the cause that its flag "
@@ -135,7 +143,7 @@ def log_deployment(run: Run, min_accuracy: float | None = None) -> None:
         )
     elif min_accuracy and last.metrics.get(metric.ACCURACY_TEST, min_accuracy) < min_accuracy:
         log.warning(
-            f"the model has met {min_accuracy:g}% on the validation photos, which decide, but has "
+            f"the model has met {min_accuracy:g}% on the validation photos, but has "
             f"only {in_brief(last, metric.ACCURACY_TEST)} on the test photos"
         )
     if deployed:

@@ -7,7 +7,14 @@ from typing import Annotated
 from pydantic import BeforeValidator, Field
 
 from recil.config.joint_updates import JointUpdates
-from recil.config.settings import DeployPrecision, RefusedPercent, ResumeSettings
+from recil.config.settings import (
+    Declared,
+    DeletedPhotos,
+    DeployPrecision,
+    KeptModels,
+    RefusedPercent,
+    ResumeSettings,
+)
 
 
 def _now_or_rule(value: object) -> str:
@@ -45,7 +52,10 @@ class UpdateSettings(ResumeSettings):
     skip_unreadable: bool | None = Field(
         None, description="go on without photos that cannot be decoded; else as the run did"
     )
-    undo: bool = Field(False, description="take the last task back")
+    deleted: DeletedPhotos | None = Field(
+        None, description="whether deleted photos are unlearned, from now on; forget at first"
+    )
+    undo: bool = Field(False, description="take the last task back; may be done repeatedly")
     dry_run: bool = Field(False, description="only say what would happen, and what it would cost")
     retire: _Names = Field(
         [], title="Classes", description="stop answering this class; may be repeated"
@@ -54,11 +64,16 @@ class UpdateSettings(ResumeSettings):
     rename: Annotated[list[str | tuple[str, str]], BeforeValidator(_listed)] = Field(
         [], description="give a class another name, as OLD=NEW; may be repeated"
     )
+    gate: bool = Field(
+        True,
+        title="The gate",
+        description="hold back a model that is plainly worse than the deployed one, or whose new "
+        "class is not learned, is blank or duplicates another",
+    )
     min_accuracy: float | None = Field(
         None,
         ge=1,
         le=100,
-        title="The gate",
         description="the top-1 accuracy, in percent, that a new model must have; it must not have "
         "plainly missed a new class or lost an old one either",
     )
@@ -67,6 +82,9 @@ class UpdateSettings(ResumeSettings):
     )
     deploy_precision: DeployPrecision | None = Field(
         None, title="The deployed model", description="the precision of model.onnx from now on"
+    )
+    keep_models: KeptModels | None = Field(
+        None, description="how many tasks' models to keep from now on, in the folder and in MLflow"
     )
     unknown: bool | None = Field(
         None, title="Unknown parts", description="whether to answer `unknown` from now on"
@@ -79,5 +97,11 @@ class UpdateSettings(ResumeSettings):
     )
 
     @property
-    def has_gate(self) -> bool:
+    def has_floor(self) -> bool:
         return bool(self.min_accuracy or self.min_class_accuracy)
+
+
+class RollbackSettings(Declared):
+    to: int | None = Field(
+        None, ge=0, description="the task whose model to deploy; else the one before the deployed"
+    )

@@ -1,4 +1,4 @@
-"""Keeps freed memory in the process while it trains.
+"""Keeps freed memory in the process while it trains, and hands it back afterwards.
 
 glibc returns each large tensor's memory to the operating system, which has to zero the pages again
 for the next step. On a CPU that can take a fifth of the step.
@@ -28,4 +28,9 @@ def keeping_freed_memory() -> Iterator[None]:
     finally:
         for option in _USUAL.items():
             libc.mallopt(*option)
-        libc.malloc_trim(0)
+        release_freed_memory()
+
+
+def release_freed_memory() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -1,0 +1,56 @@
+"""Fits and cross-validates the discriminant. Leaving a fold out is a subtraction of its sums."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recil.models.discriminant import Floats, Solution, Sums
+from recil.models.novelty import NOVELTY_SHRINKAGE, Novelty
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The model of some sums. Its parts are computed when they are first needed."""
+
+    sums: Sums
+    shrinkage: float
+    views: int
+
+    @cached_property
+    def head(self) -> Solution:
+        return self.sums.solve(self.shrinkage, self.views)
+
+    @cached_property
+    def novelty(self) -> Novelty:
+        is_shared = self.shrinkage == NOVELTY_SHRINKAGE
+        return Novelty((self.head if is_shared else self.sums.solve(NOVELTY_SHRINKAGE)).whitened)
+
+
+@dataclass(frozen=True)
+class Examples:
+    features: Floats  # photos × views × width
+    labels: NDArray[np.int64]
+    classes: int
+    part_widths: Sequence[int]
+    shrinkage: float
+
+    @cached_property
+    def fit(self) -> Fit:
+        return Fit(self._sums(slice(None)), self.shrinkage, self.features.shape[1])
+
+    def fits_without_each(
+        self, folds: NDArray[np.int64]
+    ) -> Iterator[tuple[NDArray[np.bool_], Fit]]:
+        """Yield each fold's photos with the fit to all others. A negative fold always stays in."""
+        for fold in np.unique(folds[folds >= 0]):
+            if not (is_out := folds == fold).all():
+                sums = self.fit.sums - self._sums(is_out)
+                yield is_out, Fit(sums, self.shrinkage, self.fit.views)
+
+    def _sums(self, chosen: NDArray[np.bool_] | slice) -> Sums:
+        _, views, width = self.features.shape
+        rows, labels = self.features[chosen].reshape(-1, width), self.labels[chosen].repeat(views)
+        return Sums.of(rows, labels, self.classes, self.part_widths)

@@ -1,0 +1,106 @@
+"""Decodes a photo, runs the model and gives the answer, for every caller.
+
+A logged MLflow model carries a copy of this file and of the two that it imports, under another
+package's name. That is why the imports are relative.
+"""
+
+import io
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from ..data.decoding import Decoded, Framing, decode, decode_loaded
+from ..models.onnx_runner import UNKNOWN, UNSURE, Model, Verdict
+
+AnyPhoto = str | os.PathLike[str] | bytes | bytearray | NDArray[Any] | Image.Image
+
+
+class Guess(NamedTuple):
+    """A class and the model's score for it, which is a probability if the model is calibrated."""
+
+    name: str
+    score: float
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The model's best guesses for one photo, or the reason why the photo could not be read."""
+
+    file: str  # empty unless the photo was given as a path
+    top: Sequence[Guess] = ()  # the best first
+    is_unsure: bool = False
+    fault: str | None = None  # why the photo could not be read
+    is_unknown: bool = False
+    novelty: float | None = None  # None if the model cannot answer `unknown`
+    task: int | None = None  # the one whose model has answered
+
+    @property
+    def answer(self) -> str | None:
+        """The best class, "unknown", "unsure" if below `min_score`, or None if unreadable."""
+        if self.fault:
+            return None
+        return UNKNOWN if self.is_unknown else UNSURE if self.is_unsure else self.top[0].name
+
+
+class Look(NamedTuple):
+    """A prediction with all that it came from. An unreadable photo has only the prediction."""
+
+    prediction: Prediction
+    decoded: Decoded | None = None
+    verdict: Verdict | None = None
+
+
+class ModelPredictor:
+    """Answers with the model that `current` returns at each call. Threads may share it."""
+
+    def __init__(self, current: Callable[[], Model], top: int = 3, min_score: float = 0) -> None:
+        self._current, self._top, self._min_score = current, top, min_score
+
+    @property
+    def classes(self) -> list[str]:
+        """The names that the model answers now."""
+        return list(self._current().classes)
+
+    def predict(self, photo: AnyPhoto) -> Prediction:
+        """Classify a path, a file's bytes, an RGB or grey array, or a Pillow image.
+
+        A photo that cannot be read raises nothing: its prediction has the `fault`.
+        """
+        file = os.fspath(photo) if isinstance(photo, str | os.PathLike) else ""
+        return self.look(lambda framing: _decoded(photo, framing), file).prediction
+
+    __call__ = predict
+
+    def look(self, load: Callable[[Framing], Decoded], file: str = "") -> Look:
+        """Classify the photo that `load` decodes."""
+        model = self._current()
+        try:
+            decoded = load(Framing.described_by(model.preprocessing))
+        except Exception as error:  # each decoder and archive format raises its own type
+            reason = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
+            return Look(Prediction(file, fault=reason.partition("\n")[0]))
+        scores, novelty, is_unknown, _ = verdict = model.judge(np.asarray(decoded.square))
+        labels = np.argsort(-scores, kind="stable")[: self._top]
+        top = [Guess(model.classes[label], float(scores[label])) for label in labels]
+        is_unsure, task = top[0].score < self._min_score, int(model.task) if model.task else None
+        prediction = Prediction(file, top, is_unsure, None, is_unknown, novelty, task)
+        return Look(prediction, decoded, verdict)
+
+
+def _decoded(photo: AnyPhoto, framing: Framing) -> Decoded:
+    if isinstance(photo, str | os.PathLike):
+        return decode_file(Path(photo), framing)
+    if isinstance(photo, bytes | bytearray):
+        return decode(io.BytesIO(photo), framing)
+    return decode_loaded(photo, framing)
+
+
+def decode_file(path: Path, framing: Framing) -> Decoded:
+    with path.open("rb") as stream:
+        return decode(stream, framing)
