@@ -271,6 +271,10 @@ def _start(settings: Settings, on_task: TaskHook | None) -> "Run | Forecast":
 
         if settings.dry_run:
             return forecast_run(settings)
+        if settings.effort == "high" and settings.is_closed_form:
+            from recil.experiment.best_model import learn_the_best
+
+            return learn_the_best(settings, on_task)
         return run_experiment(settings, on_task=on_task)
 
 

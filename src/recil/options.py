@@ -23,6 +23,7 @@ class LearnOptions(TypedDict, total=False):
     test: str | Path | None
     method: str | Path | None
     method_settings: str | Mapping[str, Any] | None
+    effort: Literal["low", "normal", "high"] | None
     profile: Literal["quick", "practical", "paper"] | None
     increments: str | int | Sequence[int] | None
     truncate: bool | None
@@ -90,6 +91,7 @@ class UpdateOptions(ResumeOptions, total=False):
     min_accuracy: float | None
     min_class_accuracy: float | None
     deploy_precision: Literal["fp32", "int8", "auto"] | None
+    effort: Literal["low", "normal", "high"] | None
     keep_models: int | None
     unknown: bool | None
     refuse_known: float | None
@@ -105,6 +107,7 @@ class PredictOptions(TypedDict, total=False):
     top: int | None
     min_score: float | None
     threads: int | None
+    together: bool | None
     review: str | Path | None
 
 
@@ -183,6 +186,7 @@ class SweepOptions(CostOptions, total=False):
     test: str | Path | Sequence[str | Path] | None
     method: str | Path | Sequence[str | Path] | None
     method_settings: str | Mapping[str, Any] | None
+    effort: str | Sequence[str] | None
     profile: str | Sequence[str] | None
     increments: str | int | Sequence[int] | None
     truncate: bool | Sequence[bool] | str | None

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import recil
 from tests.promises.going_on import logits
@@ -52,17 +53,18 @@ def test_a_run_predicts_updates_and_undoes(name, line):
 
 
 @pytest.mark.parametrize(
-    ("name", "options"),
-    [("learn-updated", {}), ("learn-views", {"method_settings": "zooms=1,rotations=2"})],
+    ("name", "views"),
+    [("learn-updated", ""), ("learn-views", ",zooms=1,rotations=2")],
 )
-def test_a_run_unlearns_exactly_and_learns_what_it_held_out(name, options, line):
+def test_a_run_unlearns_exactly_and_learns_what_it_held_out(name, views, line):
     (line / "photos/a/1.png").unlink()
     (line / "photos/b/1.png").replace(line / "photos/c/1.png")
     update(line / "runs" / name)
-    fresh = recil.learn("photos", **SMALL, **options)
+    plain = "pooling=mean,ignore_light=false,ignore_frame=false,ignore_angle=false"
+    fresh = recil.learn("photos", effort="low", method_settings=plain + views, **SMALL)
     expected = np.array(logits(fresh.folder))
     assert np.array(logits(line / "runs" / name)) == pytest.approx(
-        expected, abs=0.1 * expected.std() if options else 0.002 * expected.std()
+        expected, abs=0.1 * expected.std() if views else 0.002 * expected.std()
     )
 
 
@@ -82,3 +84,18 @@ def test_runs_can_be_compared_evaluated_and_explained(line):
     assert recil.evaluate(runs[0], "photos").accuracy == 100
     for run in (*runs, line / "runs/learn-auto"):
         assert recil.explain(run, data="photos").validation_photos > 0
+
+
+def test_a_run_is_told_of_other_frames_and_moves_to_a_recipe_that_ignores_them(line, logged):
+    folder = line / "runs/learn"
+    update(folder)
+    with Image.open("photos/a/0.png") as photo:
+        photo.crop((0, 0, 24, 10)).save("photos/a/wide.png")
+    update(folder, gate=False)
+    assert "another frame shape than those learned (1)" in logged()
+    assert not stored(folder)["tasks"][-1]["recipe"]["ignore_frame"]
+    assert update(folder, effort="normal").is_joint
+    assert stored(folder)["tasks"][-1]["recipe"]["ignore_frame"]
+    recil.update(folder, undo=True)
+    (line / "photos/a/wide.png").unlink()
+    assert update(folder).changes.deleted_photos == {"a": 1}

@@ -98,4 +98,4 @@ def counted_forwards():
 
 
 def small_learn(data, **options):
-    return recil.learn(data, **SMALL | options)
+    return recil.learn(data, **SMALL | {"effort": None if "method" in options else "low"} | options)

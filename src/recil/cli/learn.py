@@ -14,7 +14,7 @@ from recil.support.errors import InputError
 @command(
     click.Argument(["photos"], required=False, metavar="[DATA]", type=TEXT),
     CONFIG,
-    *options_of(Settings, defaults={**RECOMMENDED, "data": None}),
+    *options_of(Settings, defaults={**RECOMMENDED, "data": None, "effort": "normal"}),
     example="recil learn photos --out line1",
 )
 def learn(photos: str | None, data: str | None, **options: Any) -> None:

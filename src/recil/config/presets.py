@@ -53,6 +53,17 @@ RECOMMENDED: dict[str, Any] = {
     "unknown": True,
     "inference_seconds": 10,
 }
+# The recipe of `--effort low`, and the backbones and sizes that `high` tries as well.
+FIXED_RECIPE = {
+    "pooling": "whole",
+    "ignore_light": True,
+    "ignore_frame": True,
+    "ignore_angle": True,
+}
+LARGER_MODELS: list[dict[str, Any]] = [
+    {"image_size": 384},
+    {"backbone": "timm:convnext_tiny.fb_in22k", "image_size": 384},
+]
 PROFILE_OF_DATA = {"demo": "quick", "invar100": "paper"}  # any other data gets `practical`
 BACKBONES_WITHOUT_WEIGHTS = ("tiny", "resnet32")
 OWN_BACKBONES = ("resnet18", *BACKBONES_WITHOUT_WEIGHTS)

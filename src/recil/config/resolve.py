@@ -117,6 +117,8 @@ def _refuse_conflicts(asked: Settings) -> None:
             f"{asked.experiment} uses the paper's increments, so --increments does not apply.",
             "Run `custom` for increments of your own.",
         )
+    if asked.effort and not asked.is_closed_form and asked.validation == "cross":
+        raise InputError("--effort applies only to layer-lda, without tune.", "Leave it out.")
     if asked.sequence and asked.experiment != "exp2":
         raise InputError("Only exp2 has a choice of sequence.", "Leave --sequence out.")
     if asked.model_fields_set & {"refuse_known", "threshold_photos"} and not asked.unknown:
@@ -146,6 +148,8 @@ def _defaults(asked: Settings) -> dict[str, Any]:
     elif asked.experiment == "exp3":
         defaults["memory_total"] = defaults.pop("memory_per_class") * presets.EXP3_MEMORY_CLASSES
 
+    if asked.is_closed_form and asked.validation == "cross":
+        defaults["effort"] = "normal"
     if asked.experiment == "exp2":
         defaults["sequence"] = asked.sequence or "1"
         defaults["increments"] = presets.EXP2_SEQUENCES[defaults["sequence"]]

@@ -113,6 +113,9 @@ ContextMap = Annotated[dict[str, _Globs], BeforeValidator(_pairs)]
 SplitUnit = Annotated[Literal["photo", "group", "session"], any_case]
 DeployPrecision = Annotated[Literal["fp32", "int8", "auto"], any_case]
 Fit = Annotated[Literal["squeeze", "pad", "crop"], any_case]
+Effort = Annotated[Literal["low", "normal", "high"], any_case]
+Pooling = Literal["mean", "whole", "peaks", "part", "closer"]
+DISTURBANCES = ("light", "frame", "angle")
 ZipEncoding = Annotated[str, BeforeValidator(_encoding)]
 RefusedPercent = Annotated[float, Field(ge=0, le=50)]
 KeptModels = Annotated[int, Field(ge=1)]
@@ -142,6 +145,15 @@ class DiscriminantSettings(Declared):
     shrinkage: float = Field(default=0.1, ge=1e-4, le=1)  # of the covariance, towards identity
     zooms: int = Field(default=0, ge=0, le=8)  # extra centre crops of each training photo
     rotations: int = Field(default=0, ge=0, le=35)  # extra, evenly turned views of each photo
+    pooling: Pooling = "mean"
+    # The head learns to ignore these, from disturbed copies of some photos.
+    ignore_light: bool = False
+    ignore_frame: bool = False
+    ignore_angle: bool = False
+
+    @property
+    def ignored(self) -> list[str]:
+        return [kind for kind in DISTURBANCES if getattr(self, f"ignore_{kind}")]
 
     @property
     def views(self) -> int:
@@ -271,6 +283,11 @@ class Settings(PhotoSettings, MeterSettings):
     )
     method_settings: Annotated[dict[str, Any], BeforeValidator(_pairs)] = Field(
         {}, description="the method's own settings, such as spatial_weight=3,main.epochs=90"
+    )
+    effort: Annotated[Effort | None, MODEL, CHANGEABLE] = Field(
+        None,
+        description="for layer-lda: low has one fixed recipe, normal chooses one by "
+        "cross-validation, and high also tries larger sizes and backbones",
     )
     profile: Annotated[Literal["quick", "practical", "paper"], any_case] = Field(
         description="the defaults: quick (a tiny network, to try commands; for demo), practical "
@@ -408,16 +425,19 @@ class Settings(PhotoSettings, MeterSettings):
     @property
     def is_closed_form(self) -> bool:
         """Whether the model is a function of the photos alone, and is fitted without torch."""
-        tunes = [value for name, value in self.method_settings.items() if name.lower() == "tune"]
-        is_plain = self.method == CLOSED_FORM_METHOD and self.validation == "cross"
+        own = {name.lower(): value for name, value in self.method_settings.items()}
+        is_asked = self.effort or any(name.startswith("ignore_") for name in own)
+        is_plain = self.method == CLOSED_FORM_METHOD and bool(
+            self.validation == "cross" or is_asked
+        )
         with suppress(ValueError):  # the method's own settings will say what is wrong with it
-            return is_plain and not any(TypeAdapter(list[bool]).validate_python(tunes))
+            return is_plain and not TypeAdapter(bool).validate_python(own.get("tune", False))
         return False
 
     @property
     def holds_nothing_out(self) -> bool:
         """Whether every photo is learned, unless the data has a split of its own."""
-        return self.is_closed_form and not self.train_context
+        return self.is_closed_form and self.validation == "cross" and not self.train_context
 
     @property
     def validation_share(self) -> float:

@@ -9,7 +9,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from recil.data.likeness import alike, thumbnails_of
-from recil.data.photo import Photo
+from recil.data.photo import Photo, views_of_items
 from recil.data.pixel_store import PixelStore, pixels_digest
 
 _LONGEST_PAUSE_S = 2
@@ -51,4 +51,7 @@ def number_bursts(
             or find_bursts(thumbnails_of(map(store.read, own)), taken_s[own]).tolist()
         )
         numbers[indices] = numbers.max() + 1 + np.array(known[key])
+    for views in views_of_items(photos):
+        if len(views) > 1:
+            numbers[np.isin(numbers, numbers[views])] = numbers[views[0]]
     return numbers.tolist()

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from recil.data.class_order import natural_sort_key
-from recil.data.photo import Photo, by_class
+from recil.data.photo import Photo, by_class, views_of_items
 from recil.data.sessions import Session, find_sessions
 
 FOLDS = 5
@@ -36,7 +36,11 @@ def assign_folds(
         # A session goes out for all classes at once. Its light would else point to those left in.
         own = _numbered(find_sessions(members, taken_s)) if unit == "session" else {}
         by_session = next((one for one in (shared, own) if _spreads(members, one)), None)
-        folds |= {photo: (by_session or runs).get(photo, runs[photo]) for photo in members}
+        for views in views_of_items(members):
+            first = members[views[0]]
+            folds |= {members[at]: (by_session or runs).get(first, runs[first]) for at in views}
+        if len({folds[photo] for photo in members}) == 1:
+            folds |= dict.fromkeys(members, NEVER_HELD_OUT)
         one_session += [] if by_session else [name]
     return Folds([folds[photo] for photo in photos], one_session)
 
@@ -69,4 +73,4 @@ def _in_runs(
             folds[photo] = (offset + index * FOLDS // len(same)) % FOLDS
             if sizes[burst := burst_of[photo]] <= _LARGEST_BURST_SHARE * len(members):
                 folds[photo] = fold_of_burst.setdefault(burst, folds[photo])
-    return folds if len({*folds.values()}) > 1 else dict.fromkeys(members, NEVER_HELD_OUT)
+    return folds

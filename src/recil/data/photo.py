@@ -1,8 +1,8 @@
 """Describes the photos of a data set, and groups them by class."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 Split = Literal["train", "val"]
@@ -18,6 +18,7 @@ class Photo:
     split: Split | None
     digest: str | None = None  # of its pixels, once it has been decoded
     session: str | None = field(default=None, compare=False)  # if a table of labels names it
+    item: str | None = field(default=None, compare=False)  # the one part that its views show
     original_name: str | None = field(default=None, compare=False)  # if an upload renamed it
 
 
@@ -26,3 +27,19 @@ def by_class(photos: Iterable[Photo]) -> dict[str, list[Photo]]:
     for photo in photos:
         members[photo.class_name].append(photo)
     return members
+
+
+def views_of_items(photos: Iterable[Photo]) -> list[list[int]]:
+    """Group the photos' indices by item. A photo without an item is a group of its own."""
+    views = defaultdict[object, list[int]](list)
+    for index, photo in enumerate(photos):
+        views[(photo.class_name, photo.item) if photo.item else index].append(index)
+    return list(views.values())
+
+
+def with_items_whole(photos: Sequence[Photo], known: Iterable[Photo] = ()) -> list[Photo]:
+    """Put all views of an item on the side of its first, or of one that is `known` already."""
+    sides: dict[object, Split | None] = {
+        (one.class_name, one.item): one.split for one in reversed([*known, *photos]) if one.item
+    }
+    return [replace(one, split=sides.get((one.class_name, one.item), one.split)) for one in photos]

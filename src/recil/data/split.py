@@ -14,7 +14,7 @@ from recil.data.bursts import number_bursts
 from recil.data.decoding import Framing
 from recil.data.layout import as_text
 from recil.data.likeness import thumbnail_framing
-from recil.data.photo import Photo, by_class
+from recil.data.photo import Photo, by_class, views_of_items, with_items_whole
 from recil.data.pixel_store import PixelStore, Stored, open_store
 from recil.data.sessions import Session, find_sessions
 from recil.data.source import Source
@@ -47,7 +47,8 @@ def assign_splits(
     members = by_class(photos)
     held_out = _sessions_to_hold_out(members, source, framing, share) if unit == "session" else {}
     others = [photo for photo in photos if photo.class_name not in held_out]
-    bursts = [] if unit == "photo" else group_into_bursts(others, source, framing)
+    items = [[others[at] for at in views] for views in views_of_items(others) if len(views) > 1]
+    bursts = items if unit == "photo" else group_into_bursts(others, source, framing)
     validation = {
         photo.file for photo in split_photos(others, bursts, share) if photo.split == "val"
     }
@@ -62,10 +63,12 @@ def assign_splits(
         ways.append(f"{rest}split {ratio}{'' if unit == 'photo' else kept}")
     counts = Counter(burst[0].class_name for burst in bursts)
     return Division(
-        [replace(one, split="val" if one.file in validation else "train") for one in photos],
+        with_items_whole(
+            [replace(one, split="val" if one.file in validation else "train") for one in photos]
+        ),
         "; ".join(ways),
         [] if source.synthetic else [name for name in members if name not in held_out],
-        [name for name in counts if counts[name] == 1],
+        [name for name in counts if counts[name] == 1 and unit != "photo"],
     )
 
 

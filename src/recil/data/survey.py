@@ -161,4 +161,11 @@ def _locate(known: Sequence[Photo], found: Sequence[Photo]) -> list[Photo]:
             return photo.file if photo.file in same else same[0]
         return f"{photo.file} (was {photo.digest})" if photo.file in taken else photo.file
 
-    return [replace(photo, file=place(photo)) for photo in known]
+    now = {photo.file: photo for photo in found}
+    placed = [replace(photo, file=place(photo)) for photo in known]
+    return [
+        replace(one, session=now[one.file].session, item=now[one.file].item)
+        if one.file in now
+        else one
+        for one in placed
+    ]

@@ -77,14 +77,14 @@ def assess(candidate: Candidate, inputs: Inputs, run: Run, number: int) -> Asses
         )
         metrics |= costs
 
-    validated, tested = outputs.answers(names, temperature), []
+    validated, tested = outputs.by_item().answers(names, temperature), []
     brought = [inputs.labels_brought_by(task) for task in range(number + 1)]
     by_task = [{classes[label] for label in labels} & {*names} for labels in brought]
     for key, accuracy in _accuracies(candidate, validated, names, by_task[-1]):
         metrics |= accuracy.as_metrics(key) if accuracy else {}
     if candidate.tested:
         exported = _as_exported(candidate.tested, inputs, path, is_faithful=not flags)
-        tested = exported.answers(names, temperature)
+        tested = exported.by_item().answers(names, temperature)
         metrics |= accuracy_of(tested).as_metrics(metric.ACCURACY_TEST)
     return Assessment(
         metrics | candidate.precision.metrics,
@@ -105,12 +105,12 @@ def _accuracies(
     if overall is None:
         yield metric.ACCURACY_PARTIAL, accuracy_of(answers)
         return
-    contexts = [photo.context for photo in candidate.validated.scored.photos]
+    contexts = [photo.context for photo in candidate.validated.by_item().scored.photos]
     for context in sorted({*filter(None, contexts)}):
         own = [one for one, at in zip(answers, contexts, strict=True) if at == context]
         yield metric.ACCURACY_CONTEXT + context, accuracy_of(own)
     for key, logits in candidate.other_logits.items():
-        yield key, accuracy_of(candidate.validated._replace(logits=logits).answers(names))
+        yield key, accuracy_of(candidate.validated._replace(logits=logits).by_item().answers(names))
 
 
 def _accuracy_on(answers: Sequence[Answer], classes: set[str]) -> Accuracy | None:
@@ -139,7 +139,7 @@ def _refusals(
     candidate: Candidate, refused_percent: float, is_one_session: bool
 ) -> dict[str, float]:
     """Fit the threshold for unknown parts, with no photo of one, and return its metrics."""
-    _, _, known, lookalikes = candidate.for_threshold or candidate.validated
+    _, _, known, lookalikes, disturbed = candidate.for_threshold or candidate.validated
     if known is None:
         return {}
     threshold = fit_threshold(known, refused_percent)
@@ -147,6 +147,8 @@ def _refusals(
         # Another day's photos score higher, but a quarter of the look-alikes must stay refused.
         most = np.inf if lookalikes is None else float(np.quantile(lookalikes, 0.75))
         threshold = max(threshold, min(threshold + 2 * float(known.std()), most))
+    if disturbed is not None:
+        threshold = max(threshold, fit_threshold(disturbed, refused_percent))
     scores = {
         metric.UNKNOWN_KNOWN_REFUSED: known,
         metric.UNKNOWN_LOOKALIKES_REFUSED: lookalikes,

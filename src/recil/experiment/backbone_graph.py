@@ -1,49 +1,69 @@
-"""Gives the closed-form learner its backbone as an ONNX graph. Only an export needs torch."""
+"""Gives the closed-form learner its backbone as ONNX graphs. Only an export needs torch."""
 
 import hashlib
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 from recil.config.settings import Settings
 from recil.models.graph import Graph
 from recil.runs.cache import RunCache
-from recil.runs.folder import BACKBONE, INITIAL_WEIGHTS, Run
+from recil.runs.folder import BACKBONE, Run
 from recil.support.files import file_sha256, fingerprint, write_file
 from recil.support.host import home
 from recil.support.logs import log
 
-
-class ExportedBackbone(NamedTuple):
-    graph: Graph
-    weights: bytes  # as safetensors, from which torch can export it again or explain it
-
-    def store_in(self, run: Run) -> None:
-        write_file(run.folder / INITIAL_WEIGHTS, self.weights)
-        store_graph(run, self.graph)
+if TYPE_CHECKING:
+    from recil.experiment.backbone_export import Exporter
 
 
-def new_backbone(settings: Settings) -> ExportedBackbone:
-    """Return a new run's backbone. It is exported once for each machine."""
-    folder = Path(settings.backbone)
-    files = sorted(folder.iterdir()) if folder.is_absolute() and folder.is_dir() else []
-    weights = settings.resnet18_weights if settings.pretrained else settings.seed
-    name = hashlib.sha256(repr((folder, weights, settings.image_size)).encode()).hexdigest()[:16]
-    cache, key = RunCache(home()), repr([*map(fingerprint, files)])
-    graph, stored = (cache.get(f"backbone-{name}.{kind}", key) for kind in ("graph", "weights"))
-    if graph and stored:
-        return ExportedBackbone(Graph(graph), stored)
-    exported = _exported(settings, None)
-    cache.put(f"backbone-{name}.graph", key, exported.graph.content)
-    cache.put(f"backbone-{name}.weights", key, exported.weights)
-    return exported
+class BackboneGraphs:
+    """A backbone's graph for each pooling: a stored `run`'s, or else this machine's cached one."""
 
+    def __init__(self, settings: Settings, run: Run | None = None) -> None:
+        self._settings, self._run = settings, run
+        self._graphs: dict[str, Graph] = {}
 
-def stored_graph(run: Run) -> Graph:
-    """Return the run's graph, which is exported from its initial weights if it is not whole."""
-    path = run.folder / BACKBONE
-    if path.is_file() and file_sha256(path) == run.results.backbone_sha256:
-        return Graph(path.read_bytes())
-    return _exported(run.results.recipe, run).graph
+    def __getitem__(self, pooling: str) -> Graph:
+        if pooling not in self._graphs:
+            self._graphs[pooling] = self._stored(pooling) or Graph(self._content(pooling))
+        return self._graphs[pooling]
+
+    @property
+    def weights(self) -> bytes:
+        """The weights as safetensors, from which torch can export or explain the backbone."""
+        return self._content("weights")
+
+    def close(self) -> None:
+        while self._graphs:
+            self._graphs.popitem()[1].close()
+
+    def _stored(self, pooling: str) -> Graph | None:
+        if not (self._run and (path := self._run.folder / BACKBONE).is_file()):
+            return None
+        graph = Graph(path.read_bytes())
+        is_whole = graph.sha256 == self._run.results.backbone_sha256
+        return graph if is_whole and graph.facts["pooling"] == pooling else None
+
+    def _content(self, kind: str) -> bytes:
+        if self._run:
+            return self._exporter.content(kind)
+        settings, cache = self._settings, RunCache(home())
+        folder = Path(settings.backbone)
+        files = sorted(folder.iterdir()) if folder.is_absolute() and folder.is_dir() else []
+        weights = settings.resnet18_weights if settings.pretrained else settings.seed
+        digest = hashlib.sha256(repr((folder, weights, settings.image_size)).encode()).hexdigest()
+        name, key = f"backbone-{digest[:16]}.{kind}", repr([*map(fingerprint, files)])
+        if not (content := cache.get(name, key)):
+            cache.put(name, key, content := self._exporter.content(kind))
+        return content
+
+    @cached_property
+    def _exporter(self) -> "Exporter":
+        from recil.experiment.backbone_export import Exporter  # it loads torch
+
+        log.info(f"Exporting {self._settings.backbone} to ONNX")
+        return Exporter(self._settings, self._run)
 
 
 def store_graph(run: Run, graph: Graph) -> None:
@@ -51,10 +71,3 @@ def store_graph(run: Run, graph: Graph) -> None:
     if not (path.is_file() and file_sha256(path) == graph.sha256):
         write_file(path, graph.content)
     run.results.backbone_sha256 = graph.sha256
-
-
-def _exported(settings: Settings, run: Run | None) -> ExportedBackbone:
-    from recil.experiment.backbone_export import export_backbone  # it loads torch
-
-    log.info(f"Exporting {settings.backbone} to ONNX")
-    return ExportedBackbone(*export_backbone(settings, run))

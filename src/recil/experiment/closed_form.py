@@ -4,7 +4,6 @@ It keeps no history. A photo that has been deleted, replaced or moved is simply 
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from importlib import metadata
@@ -15,21 +14,24 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from recil import metric
-from recil.config.presets import DEFAULT_ROTATIONS
+from recil.config.presets import DEFAULT_ROTATIONS, FIXED_RECIPE
 from recil.config.settings import DiscriminantSettings, Settings
+from recil.data.bursts import number_bursts
 from recil.data.class_order import natural_sort_key
-from recil.data.folds import NEVER_HELD_OUT, assign_folds
+from recil.data.folds import NEVER_HELD_OUT, Folds, assign_folds
 from recil.data.framing import framing_of
 from recil.data.photo import Photo
 from recil.data.pixel_store import decode_photos, open_store
 from recil.experiment.assessment import CHECKED_PHOTOS, Candidate
-from recil.experiment.backbone_graph import (
-    ExportedBackbone,
-    new_backbone,
-    store_graph,
-    stored_graph,
+from recil.experiment.backbone_graph import BackboneGraphs, store_graph
+from recil.experiment.cross_validating import cross_validated, deployed_answers, outputs_of
+from recil.experiment.features import (
+    Features,
+    LearnedFeatures,
+    read_checkpoint,
+    write_checkpoint,
 )
-from recil.experiment.features import ByDigest, Features, read_checkpoint, write_checkpoint
+from recil.experiment.forecast.closed_form import forecast_closed_form
 from recil.experiment.forecast.forecast import Stopwatch, TaskForecast
 from recil.experiment.inputs import Inputs, decode_inputs, list_photos, warn_unless_pretrained
 from recil.experiment.learner import Learner, Metered, TaskOutcome
@@ -42,44 +44,46 @@ from recil.experiment.precision import (
     in_int8,
     in_the_better,
 )
+from recil.experiment.recipe_search import Recipe
 from recil.experiment.scored_photos import ModelOutputs, PhotoSets, ScoredPhotos, photo_sets
+from recil.experiment.searching import Searching, given_recipe, recipe_of
 from recil.models.cross_validation import Examples, Fit
 from recil.models.discriminant import Floats, Solution, analysis_flops
 from recil.models.export import Parts, linear_graph
 from recil.models.graph import Graph
 from recil.runs.cache import RunCache
-from recil.runs.folder import Run
+from recil.runs.folder import INITIAL_WEIGHTS, Run
 from recil.runs.split_file import read_split
 from recil.runs.versions import has_checkpoint
 from recil.support.errors import InputError
+from recil.support.files import write_file
 from recil.support.heap import release_freed_memory
-from recil.support.host import peak_memory_bytes, usable_cores
+from recil.support.host import usable_cores
 from recil.support.logs import log
 from recil.support.progress import Progress
 from recil.support.validation import validate
 
 _SCORED_FEATURES = "scored-features"
-_TIMED_PHOTOS = 16
+_SEARCHING = ("normal", "high")
 
 
 class ClosedFormLearner(Learner):
     computing = "cpu, ONNX Runtime"
 
-    def __init__(
-        self, inputs: Inputs, backbone: ExportedBackbone, stored: Run | None = None
-    ) -> None:
-        self.inputs, self._backbone, self._stored = inputs, backbone, stored
-        names = DiscriminantSettings.model_fields
-        own = {name: one for name, one in inputs.settings.method_settings.items() if name in names}
-        self._settings = DiscriminantSettings(**own)
-        self._facts = backbone.graph.facts
-        self._features = self._features_of(backbone.graph)
-        self._precision = in_fp32()
+    def __init__(self, inputs: Inputs, graphs: BackboneGraphs, stored: Run | None = None) -> None:
+        self.inputs, self._graphs, self._stored = inputs, graphs, stored
+        self._recipe, self._precision = _starting_recipe(inputs.settings), in_fp32()
+        self._features: Features
 
     @staticmethod
     def keeps_features(run: Run, settings: Settings) -> bool:
         last = run.results.tasks[-1]
-        return settings.deploy_precision == last.precision == "fp32" and has_checkpoint(run, last)
+        is_as_before = settings.deploy_precision == last.precision == "fp32"
+        return (
+            is_as_before
+            and settings.effort == run.results.recipe.effort
+            and has_checkpoint(run, last)
+        )
 
     @classmethod
     def for_new_run(cls, settings: Settings) -> Self:
@@ -88,19 +92,20 @@ class ClosedFormLearner(Learner):
         resolved = {"method_settings": _method_settings(settings), "precision": "fp32"}
         settings, catalog = list_photos(settings.model_copy(update=resolved), keeps_exemplars=False)
         warn_unless_pretrained(settings)
-        backbone = new_backbone(settings)
-        return cls(decode_inputs(settings, catalog), backbone)
+        graphs = BackboneGraphs(settings)
+        graphs[_starting_recipe(settings).pooling]  # refuses a backbone before any decoding
+        return cls(decode_inputs(settings, catalog), graphs)
 
     @classmethod
     def for_stored_run(cls, run: Run, inputs: Inputs) -> Self:
-        return cls(inputs, ExportedBackbone(stored_graph(run), b""), run)
+        return cls(inputs, BackboneGraphs(inputs.settings, run), run)
 
     def environment(self) -> dict[str, Any]:
         version = metadata.version("onnxruntime")
         return {"onnxruntime": version, "device": "cpu", "threads": usable_cores()}
 
     def store_backbone(self, run: Run) -> None:
-        self._backbone.store_in(run)
+        write_file(run.folder / INITIAL_WEIGHTS, self._graphs.weights)
 
     # The matrices are small, so further threads would mostly spin.
     @threadpool_limits.wrap(1, "blas")  # type: ignore[untyped-decorator]
@@ -108,46 +113,69 @@ class ClosedFormLearner(Learner):
         self, run: Run, number: int, is_joint: bool, metered: Metered, progress: Progress
     ) -> TaskOutcome:
         inputs, cache, catalog = self.inputs, RunCache(run.folder), self.inputs.catalog
-        store_graph(run, self._backbone.graph)
-        self._restore(is_joint)
         answered = [catalog.classes[label] for label in inputs.answered_labels(number)]
         # Sorted, so that not even rounding depends on the order in which the photos arrived.
         names, photos = sorted(answered, key=natural_sort_key), self._training_photos(answered)
+        is_fresh = self._start(is_joint, photos)
         scored = photos if catalog.is_cross_validated else inputs.validation_photos
         sets = photo_sets(inputs, scored, cache).of_classes(names)
         folds, one_session = self._folds(sets.validation)
-        if is_joint and inputs.settings.deploy_precision != "fp32":
-            is_asked = inputs.settings.deploy_precision == "int8"
-            self._go_on_in(in_int8(*self._calibration(photos)) if is_asked else in_fp32())
-        missing = self._features.missing(photos)
+        searching = self._searching(photos, names, folds) if is_fresh else None
+        is_int8 = is_fresh and inputs.settings.deploy_precision == "int8"
+        if is_int8 and not searching:
+            self._go_on_in(in_int8(*self._calibration(photos)))
+        missing = [
+            one
+            for kind in (None, *self._recipe.ignored)
+            for one in self._features.missing(photos, kind)
+        ]
         # This verifies the pixels that are about to be read.
         decode_photos(
-            catalog.source, missing + inputs.validation_photos, framing_of(inputs.settings)
+            catalog.source, [*{*missing}, *inputs.validation_photos], framing_of(inputs.settings)
         )
 
-        progress.total = progress.done + len(catalog.increments) - number
-        with progress.stage(0.9, len(missing), 0.1):
+        progress.total, choice = progress.done + len(catalog.increments) - number, None
+        with progress.stage(0.9, len(missing) * (2 if searching else 1), 0.1):
             with metered():
-                self._features.learn(missing, inputs.rows, progress.advance)
-                examples = self._examples(self._features.learned, photos, names)
+                if searching:
+                    choice = searching.choice(progress.advance)
+                    self._recipe = choice.recipe
+                    self._go_on_in(in_fp32(), choice.features)
+                    if is_int8:
+                        self._go_on_in(in_int8(*self._calibration(photos)))
+                self._features.learn(photos, progress.advance)
+                examples = self._features.learned.examples(photos, names, self._recipe)
                 _ = examples.fit.head
+            flops, self._features.flops = self._features.flops, 0
             progress.describe("evaluation")
-            if is_joint and inputs.settings.deploy_precision == "auto":
+            if is_fresh and inputs.settings.deploy_precision == "auto":
                 self._choose_precision(photos, names, sets.validation, folds)
-                examples = self._examples(self._features.learned, photos, names)
+                examples = self._features.learned.examples(photos, names, self._recipe)
             features = self._features
             features.add_scored(cache.get(_SCORED_FEATURES, features.graph.sha256))
             candidate = self._candidate(examples, photos, sets, folds, names, answered)
             cache.put(_SCORED_FEATURES, features.graph.sha256, features.scored_as_bytes())
         self._precision = self._precision._replace(metrics={})
+        store_graph(run, self._graphs[self._recipe.pooling])
 
-        facts, views, head = self._facts, self._settings.views, examples.fit.head
-        metrics = {
-            metric.FLOPS_TRAIN: len(missing) * views * facts["training_flops"]
-            + analysis_flops(len(photos) * views, len(names), features.width),
+        head, (_, views, width) = examples.fit.head, examples.features.shape
+        rows = len(photos) * views + sum(map(len, examples.shifts))
+        metrics: dict[str, float] = {
+            metric.FLOPS_TRAIN: flops + analysis_flops(rows, len(names), width),
             metric.MEMORY_EXEMPLARS: 0,
-            metric.MODEL_PARAMS: facts["parameters"] + head.weight.size + head.bias.size,
+            metric.MODEL_PARAMS: features.graph.facts["parameters"]
+            + head.weight.size
+            + head.bias.size,
         }
+        if choice:
+            metrics |= choice.metrics | {
+                metric.FLOPS_TRAIN: metrics[metric.FLOPS_TRAIN] + choice.flops
+            }
+            if len(folds) and not self._precision.int8:
+                logits = choice.logits[folds != NEVER_HELD_OUT][:, [*map(names.index, answered)]]
+                candidate = replace(
+                    candidate, validated=candidate.validated._replace(logits=logits)
+                )
         classes = catalog.classes[: inputs.labels_brought_by(number).stop]
         save = partial(
             write_checkpoint,
@@ -157,72 +185,76 @@ class ClosedFormLearner(Learner):
             head=_in_order(head, names, classes),
             int8=self._precision.int8,
         )
-        before = self._deployed_answers(run, photos, folds) if inputs.joint_tasks else {}
+        before = (
+            deployed_answers(run, photos, folds, features)
+            if inputs.joint_tasks and not any(one.item for one in photos)
+            else {}
+        )
         return TaskOutcome(
-            replace(candidate, one_session=one_session), metrics, save, deployed_answers=before
+            replace(candidate, one_session=one_session),
+            metrics,
+            save,
+            deployed_answers=before,
+            recipe=self._recipe.model_dump(),
         )
 
     def forecast(self, first: int, stopwatch: Stopwatch) -> list[TaskForecast]:
-        inputs, catalog, views = self.inputs, self.inputs.catalog, self._settings.views
-        self._restore(inputs.is_joint(first))
-        here = [photo for photo in catalog.photos if photo.file in inputs.rows]
-        timed = [here[at] for at in evenly_spaced(_TIMED_PHOTOS, len(here))]
-        features, forecasts = self._features, []
-        each_s = stopwatch.repeatedly(lambda: [*features.computed(timed, inputs.rows)]) / len(timed)
-        rows = np.stack([*features.computed(timed, inputs.rows)])
-        trial = Examples(rows, np.arange(len(rows)) % 2, 2, self._facts["part_widths"], 0.1)
-        solving_s, counted = stopwatch.once(lambda: trial.fit.head), set(features.learned)
-        held_out = [*inputs.validation_photos, *(inputs.test.photos if inputs.test else ())]
-        model_bytes = len(features.graph.content) + 4 * features.width**2 * inputs.settings.unknown
-        for number in range(first, len(catalog.increments)):
-            classes = set(catalog.classes[: inputs.labels_brought_by(number).stop])
-            train, scored = (
-                {one.digest for one in photos if one.class_name in classes}
-                for photos in (catalog.train, held_out)
-            )
-            features_bytes = 4 * len(train) * views * features.width
-            kept = min(number + 1, inputs.settings.keep_models + 1)
-            forecasts.append(
-                TaskForecast(
-                    task=number,
-                    is_joint=inputs.is_joint(number),
-                    classes=len(classes),
-                    train_s=len(train - counted) * views * each_s + solving_s,
-                    overhead_s=len(scored - counted) * each_s + 10 * solving_s,
-                    memory_bytes=peak_memory_bytes() + 3 * features_bytes + 4 * model_bytes,
-                    disk_bytes=(4 + kept) * model_bytes + kept * features_bytes,
-                )
-            )
-            counted |= train | scored
-        return forecasts
+        inputs, catalog = self.inputs, self.inputs.catalog
+        is_fresh = self._start(inputs.is_joint(first), catalog.train)
+        searches = is_fresh and inputs.settings.effort in _SEARCHING
+        return forecast_closed_form(inputs, self._features, first, searches, stopwatch)
 
     def finish(self) -> None:
         """Make room for the plots and for MLflow, which take as much memory as learning does."""
         self._features.graph.close()
-        del self._features, self._backbone
+        self._graphs.close()
+        del self._features
         release_freed_memory()
 
-    def _restore(self, is_joint: bool) -> None:
-        """Take over the features of a stored run's last task, unless they must be made anew."""
+    def _start(self, is_joint: bool, photos: Sequence[Photo]) -> bool:
+        """Get the task's recipe and features ready. Return whether it starts from the pixels."""
         (run, self._stored), settings = (self._stored, None), self.inputs.settings
-        if run and run.results.tasks and (self.keeps_features(run, settings) or not is_joint):
-            last = len(run.results.tasks) - 1
-            learned, int8 = read_checkpoint(run.checkpoint_file(last), read_split(run, last))
-            self._go_on_in(as_in_joint_task(int8, settings))
-            self._features.learned = learned
+        last = run.results.tasks[-1] if run and run.results.tasks else None
+        has_pixels = all(photo.file in self.inputs.rows for photo in photos)
+        if is_joint and has_pixels:
+            self._recipe = _starting_recipe(settings)
+            pooling = self._graphs[self._recipe.pooling].facts["pooling"]
+            self._recipe = self._recipe.model_copy(update={"pooling": pooling})
+            self._go_on_in(in_fp32())
+        elif run and last:
+            self._recipe = recipe_of(last, settings)
+            widths = self._graphs[self._recipe.pooling].facts["part_widths"]
+            path, then = run.checkpoint_file(last.task), read_split(run, last.task)
+            learned, int8 = read_checkpoint(path, then, widths)
+            self._go_on_in(as_in_joint_task(int8, settings), learned)
+        return is_joint and has_pixels
 
-    def _features_of(self, graph: Graph) -> Features:
-        return Features(graph, self._facts, self.inputs, self._settings)
+    def _searching(
+        self, photos: Sequence[Photo], names: list[str], folds: NDArray[np.int64]
+    ) -> Searching | None:
+        inputs = self.inputs
+        if inputs.settings.effort not in _SEARCHING or len(names) < 2:
+            return None
+        if not len(folds):  # the search must not see the validation photos
+            bursts = number_bursts(
+                photos,
+                open_store(framing_of(inputs.settings)),
+                [inputs.rows[one.file] for one in photos],
+            )
+            folds = np.array(self._assigned(photos, bursts).numbers)
+        if len({*folds[folds != NEVER_HELD_OUT]}) < 2:
+            return None
+        return Searching(inputs, self._graphs, self._recipe, photos, names, folds)
 
-    def _go_on_in(self, precision: Precision) -> None:
-        self._precision, graph = precision, precision.int8 or self._backbone.graph
-        if graph is not self._features.graph:
-            self._features = self._features_of(graph)
+    def _go_on_in(self, precision: Precision, learned: LearnedFeatures | None = None) -> None:
+        self._precision, graph = precision, precision.int8 or self._graphs[self._recipe.pooling]
+        self._features = Features(graph, self.inputs, self._recipe)
+        self._features.learned = learned or self._features.learned
 
     def _calibration(self, photos: Sequence[Photo]) -> tuple[Graph, Floats]:
         some = [photos[at] for at in evenly_spaced(CALIBRATION_PHOTOS, len(photos))]
         pixels = self._features.pixels(some, self.inputs.rows)
-        return self._backbone.graph, self._features.images(pixels)
+        return self._graphs[self._recipe.pooling], self._features.images(pixels)
 
     def _choose_precision(
         self,
@@ -234,9 +266,11 @@ class ClosedFormLearner(Learner):
         tried = {}
 
         def accuracy_with(int8: Graph | None) -> float:
-            own = tried[int8] = self._features_of(int8) if int8 else self._features
-            own.learn(photos, self.inputs.rows, lambda _: None)
-            examples = self._examples(own.learned, photos, names)
+            own = tried[int8] = (
+                Features(int8, self.inputs, self._recipe) if int8 else self._features
+            )
+            own.learn(photos, lambda _: None)
+            examples = own.learned.examples(photos, names, self._recipe)
             return self._validated(own, examples, scored, folds, names).accuracy(names)
 
         self._precision = in_the_better(*self._calibration(photos), accuracy_with)
@@ -252,25 +286,20 @@ class ClosedFormLearner(Learner):
         firsts = {(one.class_name, one.digest): one for one in reversed(photos)}
         return [one for one in photos if firsts[one.class_name, one.digest] is one]
 
-    def _examples(
-        self, learned: ByDigest, photos: Sequence[Photo], names: Sequence[str]
-    ) -> Examples:
-        rows = np.stack([learned[photo.digest] for photo in photos])
-        labels = ScoredPhotos(photos, {}, ()).labels_among(names)
-        widths = self._facts["part_widths"]
-        return Examples(rows, labels, len(names), widths, self._settings.shrinkage)
+    def _assigned(self, photos: Sequence[Photo], bursts: Sequence[int]) -> Folds:
+        times_s = open_store(framing_of(self.inputs.settings)).capture_times_s()
+        taken_s = {file: float(times_s[row]) for file, row in self.inputs.rows.items()}
+        return assign_folds(photos, taken_s, bursts, self.inputs.settings.split)
 
     def _folds(self, scored: ScoredPhotos) -> tuple[NDArray[np.int64], list[str]]:
         """Return each photo's fold, if any, and the classes scored on their own session."""
-        inputs, catalog = self.inputs, self.inputs.catalog
+        catalog = self.inputs.catalog
         if not catalog.is_cross_validated:
             return np.empty(0, np.int64), catalog.one_session
-        times_s = open_store(framing_of(inputs.settings)).capture_times_s()
-        taken_s = {file: float(times_s[row]) for file, row in inputs.rows.items()}
-        folds = assign_folds(scored.photos, taken_s, scored.bursts, inputs.settings.split)
+        folds = self._assigned(scored.photos, scored.bursts)
         if max(folds.numbers) == NEVER_HELD_OUT:
             raise InputError(
-                "The model could not be checked: each class has only copies of one photo.",
+                "The model could not be checked: each class has one item, or copies of one photo.",
                 "Add other photos.",
             )
         return np.array(folds.numbers), [] if catalog.source.synthetic else folds.one_session
@@ -293,12 +322,10 @@ class ClosedFormLearner(Learner):
 
         validated = reordered(self._validated(features, examples, sets.validation, folds, names))
         tested, for_threshold = (
-            reordered(self._outputs(fit, features.plain(one.photos, one.rows), one, names))
-            if one.photos
-            else None
+            reordered(self._outputs(fit, features, one, names)) if one.photos else None
             for one in sets[1:]
         )
-        facts, graph = self._facts, linear_graph(head.weight, head.bias)
+        facts, graph = features.graph.facts, linear_graph(head.weight, head.bias)
         novelty = fit.novelty if self.inputs.settings.unknown else None
         parts = Parts(
             facts["mean"], facts["std"], features.graph, graph, 2 * head.weight.size, novelty
@@ -317,64 +344,15 @@ class ClosedFormLearner(Learner):
         folds: NDArray[np.int64],
         names: Sequence[str],
     ) -> ModelOutputs:
-        if not len(folds):
-            rows = features.plain(scored.photos, scored.rows)
-            return self._outputs(examples.fit, rows, scored, names)
-        places, by_fold = [], []
-        for is_out, fit in examples.fits_without_each(folds):
-            places.append(np.flatnonzero(is_out))
-            by_fold.append(
-                self._outputs(fit, examples.features[is_out, 0], scored.where(is_out), names)
-            )
-        order = np.concatenate(places).argsort()
-        _, *columns = zip(*by_fold, strict=True)
-        joined = (None if own[0] is None else np.concatenate(own)[order] for own in columns)
-        return ModelOutputs(scored.where(folds != NEVER_HELD_OUT), *joined)  # type: ignore[arg-type]
+        if len(folds):
+            return cross_validated(examples, scored, folds, self.inputs.settings.unknown)
+        return self._outputs(examples.fit, features, scored, names)
 
     def _outputs(
-        self, fit: Fit, rows: Floats, scored: ScoredPhotos, names: Sequence[str]
+        self, fit: Fit, features: Features, scored: ScoredPhotos, names: Sequence[str]
     ) -> ModelOutputs:
-        if not self.inputs.settings.unknown:
-            return ModelOutputs(scored, fit.head.logits(rows))
-        if_unlearned = fit.novelty.scores_if_unlearned(rows, scored.labels_among(names))
-        return ModelOutputs(scored, fit.head.logits(rows), fit.novelty.scores(rows), if_unlearned)
-
-    def _deployed_answers(
-        self, run: Run, today: Sequence[Photo], folds: NDArray[np.int64]
-    ) -> dict[str | None, str]:
-        """Cross-validate the deployed model under today's folds, so that the two are comparable."""
-        deployed, answers = run.results.deployed_task, dict[str | None, str]()
-        if not (len(folds) and deployed and has_checkpoint(run, deployed)):
-            return answers
-        with suppress(InputError):  # its split is lost, so its stored answers must do
-            then = read_split(run, deployed.task)
-            learned, _ = read_checkpoint(run.checkpoint_file(deployed.task), then)
-            names = [name for name in then.classes if name not in then.retired]
-            photos = [
-                *{
-                    (one.class_name, one.digest): one
-                    for one in then.train
-                    if one.class_name in names
-                }.values()
-            ]
-            examples = self._examples(learned, photos, names)
-            fold_of = {one.digest: fold for one, fold in zip(today, folds, strict=True)}
-            own = _filled([fold_of.get(one.digest) for one in photos], examples)
-            for is_out, fit in examples.fits_without_each(own):
-                best = fit.head.logits(examples.features[is_out, 0]).argmax(1)
-                digests = (photos[at].digest for at in np.flatnonzero(is_out))
-                answers.update(zip(digests, (names[label] for label in best), strict=True))
-        return answers
-
-
-def _filled(folds: Sequence[int | None], examples: Examples) -> NDArray[np.int64]:
-    """Give each deleted photo the fold of the most similar photo that its class still has."""
-    has_fold, rows = np.array([fold is not None for fold in folds]), examples.features[:, 0]
-    filled = np.array([NEVER_HELD_OUT if fold is None else fold for fold in folds])
-    for at in np.flatnonzero(~has_fold):
-        if len(others := np.flatnonzero(has_fold & (examples.labels == examples.labels[at]))):
-            filled[at] = filled[others[np.square(rows[others] - rows[at]).sum(1).argmin()]]
-    return filled
+        labels = scored.labels_among(names) if self.inputs.settings.unknown else None
+        return outputs_of(fit, features.plain(scored.photos, scored.rows), scored, labels)
 
 
 def _in_order(head: Solution, names: Sequence[str], wanted: Sequence[str]) -> Solution:
@@ -384,8 +362,12 @@ def _in_order(head: Solution, names: Sequence[str], wanted: Sequence[str]) -> So
     return head._replace(weight=weight[places], bias=bias[places])
 
 
+def _starting_recipe(settings: Settings) -> Recipe:
+    return Recipe.model_validate((FIXED_RECIPE if settings.effort else {}) | given_recipe(settings))
+
+
 def _method_settings(settings: Settings) -> dict[str, Any]:
-    """Return all the method's settings that matter here, with their defaults."""
+    """Return the method's settings that were given and matter here. The rest may be chosen."""
     given = {name.lower(): value for name, value in settings.method_settings.items()}
     own = {name: given[name] for name in given.keys() & DiscriminantSettings.model_fields}
     if own != given:  # those of tuning have no effect, but a mistyped name must be refused
@@ -393,4 +375,6 @@ def _method_settings(settings: Settings) -> dict[str, Any]:
 
         find_method(settings.method).Settings.with_changes(given)
     turned = {"rotations": DEFAULT_ROTATIONS} if settings.augment == "rotate" else {}
-    return validate(DiscriminantSettings, turned | own, noun="method setting").model_dump()
+    return validate(DiscriminantSettings, turned | own, noun="method setting").model_dump(
+        exclude_unset=True
+    )

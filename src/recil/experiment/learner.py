@@ -30,6 +30,7 @@ class TaskOutcome:
     save_checkpoint: Callable[[Path], None]
     phases: list[PhaseRecord] = field(default_factory=list)
     keeps_all_old_data: bool = False
+    recipe: Mapping[str, Any] = field(default_factory=dict)
     # What the deployed model answers, by digest, for photos that both have been trained on.
     deployed_answers: Mapping[str | None, str] = field(default_factory=dict)
 

@@ -4,6 +4,7 @@ import shlex
 from collections import defaultdict
 
 from recil import metric
+from recil.experiment.recipe_search import Recipe, in_words
 from recil.runs import net_energy
 from recil.runs.folder import Run
 from recil.runs.headline import in_brief
@@ -32,6 +33,12 @@ def task_line(record: TaskRecord) -> str:
     elif record.energy:
         parts.append("no energy figure")
     return "  ".join(parts)
+
+
+def recipe_line(record: TaskRecord) -> str | None:
+    if (tried := record.metrics.get(metric.SEARCH_RECIPES)) is None:
+        return None
+    return f"Chosen among {tried:.0f} recipes: the model {in_words(Recipe(**record.recipe))}."
 
 
 def precision_line(record: TaskRecord) -> str | None:

@@ -12,7 +12,7 @@ from scipy.special import softmax
 from recil.data.bursts import KnownBursts, number_bursts
 from recil.data.framing import framing_of
 from recil.data.held_out import HeldOut
-from recil.data.photo import Photo
+from recil.data.photo import Photo, views_of_items
 from recil.data.pixel_store import open_store
 from recil.experiment.inputs import Inputs
 from recil.models.discriminant import Floats
@@ -48,6 +48,15 @@ class ModelOutputs(NamedTuple):
     logits: Floats  # of the classes that it answers
     novelty: Floats | None = None
     novelty_if_unlearned: Floats | None = None  # under a model without the photo's class
+    novelty_if_disturbed: Floats | None = None  # of some photos, in other light, frames and angles
+
+    def by_item(self) -> "ModelOutputs":
+        """Return one row for all the views of an item, under its first photo."""
+        items, scored = views_of_items(self.scored.photos), self.scored
+        if len(items) == len(scored.photos):
+            return self
+        firsts = scored.where(np.isin(np.arange(len(scored.photos)), [views[0] for views in items]))
+        return ModelOutputs(firsts, np.stack([self.logits[views].mean(0) for views in items]))
 
     def accuracy(self, names: Sequence[str]) -> float:
         return 100 * float(np.mean(self.logits.argmax(1) == self.scored.labels_among(names)))

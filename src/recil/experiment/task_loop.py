@@ -13,7 +13,7 @@ from recil.experiment.diagnosis import diagnose
 from recil.experiment.energy_of_use import measure_inference
 from recil.experiment.job import Job
 from recil.experiment.learner import Learner
-from recil.experiment.messages import precision_line, task_line, warn_of_findings
+from recil.experiment.messages import precision_line, recipe_line, task_line, warn_of_findings
 from recil.experiment.metering import Metering, Window, metering, other_meter_flags
 from recil.experiment.stopping import record_stop
 from recil.runs.answers import TEST, VALIDATION, Answer, accuracy_by_class, save_answers
@@ -111,6 +111,7 @@ class TaskLoop:
             one_session_classes=len(answered & {*candidate.one_session}),
             seen_test_photos=sum(one.file in seen for one in tested),
             is_cross_validated=catalog.is_cross_validated,
+            recipe={**outcome.recipe},
             deployed_before=run.results.deployed,
         )
         return Learned(record, validated, tested, outcome.deployed_answers)
@@ -125,7 +126,7 @@ class TaskLoop:
         results.checkpoint, results.attempt = checkpoint_name(record.task), None
         results.deployed = record.task if record.is_deployable else results.deployed
         commit(self._run)
-        for line in filter(None, (task_line(record), precision_line(record))):
+        for line in filter(None, (recipe_line(record), task_line(record), precision_line(record))):
             result_log.info(line)
         found = {flag: flag for flag in record.flags}
         found |= {name: f"task {record.task}: {text}" for name, text in record.diagnosis.items()}

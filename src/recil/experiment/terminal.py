@@ -64,6 +64,8 @@ def print_model(run: Run) -> None:
     metrics, folder = run.results.tasks[-1].metrics, shlex.quote(str(run.folder))
     accuracy = metrics[leading_key(run.results.tasks[-1])]
     say("")
+    if run.results.tried:
+        _print_tried(run.results)
     if run.results.recipe.validation == "cross" and not run.results.recipe.is_closed_form:
         say("This method cannot cross-validate, so it has not learned the validation photos.")
     if not run.results.recipe.pretrained:
@@ -81,6 +83,22 @@ def print_model(run: Run) -> None:
     say(f"To score it on new photos:   recil evaluate {folder} LABELLED_PHOTOS")
     say(f"To see what it confuses:     recil explain {folder}")
     say(f"To learn what has changed:   recil update {folder}")
+
+
+def _print_tried(results: Results) -> None:
+    rows = [
+        [
+            f"{one.backbone}, {one.image_size} px, pooling={one.pooling}",
+            "chosen" * one.is_chosen,
+            percent(one.accuracy),
+            f"{one.latency_ms:.1f} ms" if one.latency_ms else "unknown",
+            joules(one.inference_j) if one.inference_j else "unknown",
+        ]
+        for one in results.tried
+    ]
+    source = f" ({meaning_of(results.energy_source)})" if results.energy_source else ""
+    headings = ["Model", "", "Cross-validated", "A prediction", f"Its net energy{source}"]
+    print_table(Table(headings, rows), text_columns=2)
 
 
 def _verdict(task: TaskRecord) -> list[str]:

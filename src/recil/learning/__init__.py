@@ -1,5 +1,6 @@
 """Everything needed to write a method: base classes, phases, steps, losses and networks."""
 
+from recil.config.settings import DiscriminantSettings
 from recil.learning.discriminant import Discriminant
 from recil.learning.frozen_method import FrozenBackboneMethod
 from recil.learning.imprinting import imprinting_linear, imprinting_proxies, point_at_means
@@ -56,6 +57,7 @@ __all__ = [
     "Classifier",
     "Data",
     "Discriminant",
+    "DiscriminantSettings",
     "DistanceProxyHead",
     "FeatureStep",
     "Features",

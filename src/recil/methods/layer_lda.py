@@ -7,7 +7,6 @@ al., TMLR 2024) that earlier layers keep what the last one discards.
 from collections.abc import Callable
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
 from recil.learning import (
@@ -17,8 +16,10 @@ from recil.learning import (
     Classifier,
     Data,
     Discriminant,
+    DiscriminantSettings,
     FeatureStep,
     FrozenBackboneMethod,
+    InputError,
     Plan,
     Revision,
     Task,
@@ -26,13 +27,10 @@ from recil.learning import (
     linear_head,
 )
 
-_CLOSEST_VIEW = 0.5  # zoomed crops approach this share of the image's side length
-
 
 class LayerLda(FrozenBackboneMethod):
-    class Settings(FrozenBackboneMethod.Settings):
-        shrinkage: float = Field(default=0.1, ge=1e-4, le=1)  # of the covariance, towards identity
-        zooms: int = Field(default=0, ge=0, le=8)  # extra centre crops of each training photo
+    class Settings(FrozenBackboneMethod.Settings, DiscriminantSettings):
+        pass
 
     class Practical(FrozenBackboneMethod.Practical, Settings):
         pass
@@ -41,14 +39,16 @@ class LayerLda(FrozenBackboneMethod):
     state_names = ("head", "discriminant", "learned")
 
     def build_network(self, backbone: Backbone) -> Classifier:
-        features = AllDepths(backbone)
+        if self.settings.ignored:
+            raise InputError("With tune, layer-lda takes no ignore_ setting.", "Leave one out.")
+        features = AllDepths(backbone, self.settings.pooling)
         self.discriminant = Discriminant(features.part_widths)
         # Each learned photo's features, by class, so that it can be removed after its file is gone.
         self.learned = nn.ParameterList()
         return Classifier(features, nn.Identity())
 
     def grow_head(self, task: Task) -> None:
-        width, views = self.discriminant.width, self.views
+        width, views = self.discriminant.width, self.settings.views
         self.network.head = self.head = linear_head(width, task.classes)
         self.discriminant.add_classes(task.new_classes)
         for photos in task.new_image_counts:
@@ -57,7 +57,7 @@ class LayerLda(FrozenBackboneMethod):
     def fitting(self, task: Task) -> FeatureStep:
         def fit(new_classes: list[ClassFeatures]) -> None:
             for label, (_, pooled) in zip(task.new_labels, new_classes, strict=True):
-                self.learned[label].copy_(pooled.unflatten(1, (self.views, -1)))
+                self.learned[label].copy_(pooled.unflatten(1, (self.settings.views, -1)))
                 self.discriminant.add(label, self.learned[label].flatten(0, 1))
             self.solve()
 
@@ -80,7 +80,7 @@ class LayerLda(FrozenBackboneMethod):
                     self.discriminant.remove(label, self.learned[label][list(places)].flatten(0, 1))
                 self.keep(label, self.learned[label][revision.places_kept(label)])
             for label, (_, pooled) in zip(revision.added, added, strict=True):
-                rows = pooled.unflatten(1, (self.views, -1))
+                rows = pooled.unflatten(1, (self.settings.views, -1))
                 self.discriminant.add(label, rows.flatten(0, 1))
                 self.keep(label, torch.cat([self.learned[label], rows]))
             self.solve()
@@ -92,15 +92,11 @@ class LayerLda(FrozenBackboneMethod):
     def class_statistics(self) -> Discriminant:
         return self.discriminant
 
-    @property
-    def views(self) -> int:
-        return (1 + self.settings.zooms) * (1 + self.settings.rotations)
-
     def keep(self, label: int, features: Tensor) -> None:
         self.learned[label] = nn.Parameter(features, False)
 
     def solve(self) -> None:
-        weight, bias = self.discriminant.solve(self.settings.shrinkage, self.views)
+        weight, bias = self.discriminant.solve(self.settings.shrinkage, self.settings.views)
         self.head.weight.copy_(weight)
         self.head.bias.copy_(bias)
 
@@ -110,12 +106,11 @@ class LayerLda(FrozenBackboneMethod):
         """Return a step in which `run` adds or removes the views of `photos` photos, and solves."""
 
         def backbone() -> Backbone:
-            distances, plain = 1 + self.settings.zooms, self.network.backbone
-            shares = [1 - (1 - _CLOSEST_VIEW) * view / distances for view in range(1, distances)]
+            shares, plain = self.settings.zoom_shares, self.network.backbone
             return self.at_all_angles(Zoomed(plain, shares) if shares else plain)
 
         def flops() -> int:
-            return self.discriminant.flops(self.views * photos)
+            return self.discriminant.flops(self.settings.views * photos)
 
         working_bytes = self.discriminant.working_bytes
         return FeatureStep("discriminant analysis", backbone, run, flops, data, working_bytes)

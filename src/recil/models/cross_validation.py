@@ -1,14 +1,17 @@
 """Fits and cross-validates the discriminant. Leaving a fold out is a subtraction of its sums."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from recil.models.discriminant import Floats, Solution, Sums
 from recil.models.novelty import NOVELTY_SHRINKAGE, Novelty
+
+# Each disturbance adds this share of its mean outer product to the covariance within the classes.
+_DISTURBANCE_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,14 @@ class Examples:
     classes: int
     part_widths: Sequence[int]
     shrinkage: float
+    # The indices of some photos, and how each disturbance has moved their features.
+    disturbed: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    shifts: Sequence[Floats] = ()
+    dtype: DTypeLike = np.float64
 
     @cached_property
     def fit(self) -> Fit:
-        return Fit(self._sums(slice(None)), self.shrinkage, self.features.shape[1])
+        return Fit(self._sums(self.labels >= 0), self.shrinkage, self.features.shape[1])
 
     def fits_without_each(
         self, folds: NDArray[np.int64]
@@ -50,7 +57,13 @@ class Examples:
                 sums = self.fit.sums - self._sums(is_out)
                 yield is_out, Fit(sums, self.shrinkage, self.fit.views)
 
-    def _sums(self, chosen: NDArray[np.bool_] | slice) -> Sums:
+    def _sums(self, chosen: NDArray[np.bool_]) -> Sums:
         _, views, width = self.features.shape
         rows, labels = self.features[chosen].reshape(-1, width), self.labels[chosen].repeat(views)
-        return Sums.of(rows, labels, self.classes, self.part_widths)
+        if self.shifts:
+            freedom = max(1, len(self.labels) * views - self.classes)
+            weight = (_DISTURBANCE_SHARE * freedom / len(self.disturbed)) ** 0.5
+            rows = np.concatenate(
+                [rows, *(weight * one[chosen[self.disturbed]] for one in self.shifts)]
+            )
+        return Sums.of(rows, labels, self.classes, self.part_widths, self.dtype)

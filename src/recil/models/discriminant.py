@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.linalg import cholesky, lapack
+from numpy.typing import DTypeLike, NDArray
+from scipy.linalg import cholesky, get_lapack_funcs
 
 Floats = NDArray[np.floating[Any]]
 
 # At least this share of a class mean's squared length counts as signal, however noisy the mean.
-_LEAST_SIGNAL_SHARE = 0.1
+_LEAST_SIGNAL_SHARE, _LEAST_SIGNAL_SHARE_IF_DISTURBED = 0.1, 0.4
 _TINY = 1e-12
 _ROWS_AT_ONCE = 2048
 
@@ -47,24 +47,35 @@ class Sums:
     counts: Floats  # the number of rows in each class
     sums: Floats  # the sum of each class's rows: classes × width
     products: Floats  # the sum of each row's outer product with itself
+    added: Floats | float = 0  # the part of its diagonal that comes from rows without a class
 
     @classmethod
     def of(
-        cls, rows: Floats, labels: NDArray[np.int64], classes: int, part_widths: Sequence[int]
+        cls,
+        rows: Floats,
+        labels: NDArray[np.int64],
+        classes: int,
+        part_widths: Sequence[int],
+        dtype: DTypeLike = np.float64,
     ) -> Self:
+        """Sum the rows. Those beyond the `labels` add only to the spread within the classes."""
         width = sum(part_widths)
-        sums, products = np.zeros((classes, width)), np.zeros((width, width))
+        sums, products = np.zeros((classes, width), dtype), np.zeros((width, width), dtype)
         for start in range(0, len(rows), _ROWS_AT_ONCE):
-            some = rows[start : start + _ROWS_AT_ONCE].astype(np.float64)
+            some = rows[start : start + _ROWS_AT_ONCE].astype(dtype)
             for label, row in zip(labels[start:], some, strict=False):
                 sums[label] += row
             products += some.T @ some
-        counts = np.bincount(labels, minlength=classes).astype(np.float64)
-        return cls(part_widths, counts, sums, products)
+        counts = np.bincount(labels, minlength=classes).astype(dtype)
+        return cls(
+            part_widths, counts, sums, products, np.square(rows[len(labels) :], dtype=dtype).sum(0)
+        )
 
     def __sub__(self, other: Self) -> Self:
         differences = self.counts - other.counts, self.sums - other.sums
-        return type(self)(self.part_widths, *differences, self.products - other.products)
+        return type(self)(
+            self.part_widths, *differences, self.products - other.products, self.added - other.added
+        )
 
     def solve(self, shrinkage: float, rows_per_photo: int = 1) -> Solution:
         """Return the head that predicts the class whose mean has the highest cosine to a row.
@@ -75,8 +86,10 @@ class Sums:
         counts, means = self.counts[is_known], self.sums[is_known] / self.counts[is_known, None]
         centre = means.mean(0)  # unweighted, so that a large class does not dominate
         covariance = self.products - self.sums[is_known].T @ means
-        spreads = covariance.diagonal() + counts @ np.square(means - centre)
-        scales = self._part_scales(spreads / counts.sum())
+        within = covariance.diagonal() - self.added
+        scales = self._part_scales((within + counts @ np.square(means - centre)) / counts.sum())
+        # Only the classes' own spread makes their means noisy.
+        own_share = within @ scales**2 / (covariance.diagonal() @ scales**2 + _TINY)
         covariance *= scales / max(1, counts.sum() - len(counts))
         covariance *= scales[:, None]
         whitening, fitted = _inverse_root(covariance, shrinkage)
@@ -84,8 +97,14 @@ class Sums:
 
         offsets = (means - centre) @ whitening
         squared_lengths = np.square(offsets).sum(1)
-        noise = _squared_noise_of_means(fitted, shrinkage, counts / rows_per_photo)
-        signal = np.maximum(squared_lengths - noise, _LEAST_SIGNAL_SHARE * squared_lengths)
+        photos, is_disturbed = counts / rows_per_photo, np.any(self.added)
+        # The whitening was fitted to the training rows, so an unseen row lies further out.
+        leverage = (1 - shrinkage) * fitted / max(1, photos.sum() - len(photos))
+        unseen = 2 * float(own_share) * fitted if is_disturbed else fitted / max(0.1, 1 - leverage)
+        least = _LEAST_SIGNAL_SHARE_IF_DISTURBED if is_disturbed else _LEAST_SIGNAL_SHARE
+        signal = np.maximum(
+            squared_lengths - _squared_noise_of_means(unseen, photos), least * squared_lengths
+        )
         weight = np.zeros_like(self.sums)
         weight[is_known] = offsets @ whitening.T / np.sqrt(signal.clip(min=_TINY))[:, None]
         bias = np.where(is_known, -weight @ centre, -np.inf)
@@ -114,19 +133,17 @@ def _inverse_root(covariance: Floats, shrinkage: float) -> tuple[Floats, float]:
     covariance *= 1 - shrinkage
     covariance[np.diag_indices(width)] += added
     root = cholesky(covariance.T, lower=True, overwrite_a=True, check_finite=False)
-    inverse = lapack.dtrtri(root, lower=True, overwrite_c=True)[0].T
+    inverse = get_lapack_funcs("trtri", [root])(root, lower=True, overwrite_c=True)[0].T
     if shrinkage == 1:
         return inverse, variance / added
     return inverse, max(0, width - added * np.vdot(inverse, inverse)) / (1 - shrinkage)
 
 
-def _squared_noise_of_means(fitted: float, shrinkage: float, photos: Floats) -> Floats:
+def _squared_noise_of_means(unseen: float, photos: Floats) -> Floats:
     """Estimate how much of each centred class mean's squared whitened length is sampling noise.
 
     Noise lengthens the mean of a class with few photos. That lowers its cosine similarities, so the
-    class would be predicted too rarely.
+    class would be predicted too rarely. `unseen` is a new row's squared distance from its class.
     """
-    # The whitening was fitted to the training rows, so an unseen row lies further from its mean.
-    leverage = (1 - shrinkage) * fitted / max(1, photos.sum() - len(photos))
-    variances = fitted / max(0.1, 1 - leverage) / photos
+    variances = unseen / photos
     return variances * (1 - 2 / len(photos)) + variances.sum() / len(photos) ** 2

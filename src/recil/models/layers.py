@@ -9,24 +9,67 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from recil.models.backbone import Backbone, Features
+from recil.models.backbone import Backbone, Depths, Features
+from recil.models.pooling import MapPooling
 
 
 class AllDepths(Backbone):
-    """A backbone that concatenates the wrapped backbone's features from several depths."""
+    """A backbone that concatenates the wrapped backbone's features from several depths.
 
-    def __init__(self, backbone: Backbone) -> None:
+    `pooling` says how feature maps become vectors, as docs/learn.md describes. `all` joins `peaks`
+    and `part`, for a search. A backbone that has no maps, such as a transformer, takes the mean.
+    """
+
+    def __init__(self, backbone: Backbone, pooling: str = "mean") -> None:
         super().__init__()
-        self.inner = backbone
+        self.inner, self.map_pooling = backbone, MapPooling(backbone.mean, backbone.std)
         self.mean, self.std = backbone.mean, backbone.std
         with torch.no_grad():
             blank = torch.zeros(1, 3, backbone.size_px, backbone.size_px)
-            self.part_widths = [part.shape[1] for part in backbone.eval().depths(blank).parts]
+            self.pooling = pooling if len(backbone.eval().depths(blank).maps) >= 3 else "mean"
+            self.part_widths = [part.shape[1] for part in self.depths(blank).parts]
         self.width = sum(self.part_widths)
 
     def forward(self, images: Tensor) -> Features:
-        parts, maps = self.inner.depths(images)
+        parts, maps = self.depths(images)
         return Features(torch.cat(parts, 1), maps)
+
+    def depths(self, images: Tensor) -> Depths:
+        if self.pooling == "mean":
+            return self.inner.depths(images)
+        step, parts = self.map_pooling, []
+        if self.pooling == "closer":  # its maps are not those of the photo, so it returns none
+            maps, weights = self._salient(step("closer", images, self._window(images)), power=2)
+            return Depths(step("weighted", maps, weights), [])
+        maps, inside = self.inner.depths(images).maps, step("inside", images)
+        if self.pooling != "part":
+            parts += step("whole", maps, inside)
+        if self.pooling in ("peaks", "all"):
+            parts += step("maxima", maps, inside)
+        if self.pooling in ("part", "all"):
+            parts += step("weighted", maps, step("salience", maps, inside, 4))
+        return Depths(parts, maps)
+
+    @torch.no_grad()
+    def attention(self, images: Tensor) -> Tensor | None:
+        """Return each pixel's weight, from 0 to 1, or None if the pooling weighs them all alike."""
+        step, size_px = self.map_pooling, images.shape[-1]
+        if self.pooling == "part":
+            return F.interpolate(self._salient(images, power=4)[1], size_px, mode="bilinear")[:, 0]
+        if self.pooling != "closer":
+            return None
+        window = self._window(images)
+        _, weights = self._salient(step("closer", images, window), power=2)
+        return step("in_the_whole", weights, window)[:, 0]
+
+    def _salient(self, images: Tensor, power: int) -> tuple[list[Tensor], Tensor]:
+        maps, step = self.inner.depths(images).maps, self.map_pooling
+        return maps, step("salience", maps, step("inside", images), power)
+
+    def _window(self, images: Tensor) -> list[Tensor]:
+        step = self.map_pooling
+        maps, inside = self.inner.depths(step("overview", images)).maps, step("inside", images)
+        return step("window", step("salience", maps, inside, 8), inside)
 
 
 class Views(Backbone):

@@ -8,7 +8,7 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -94,6 +94,20 @@ class Model:
 
     def logits(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
         return self._run(pixels[None])[self._outputs.index("logits")][0]
+
+    def together(self, verdicts: Sequence[Verdict]) -> Verdict:
+        """Join the verdicts on several views of one part, by their mean logits and mean novelty."""
+        if len(verdicts) == 1:
+            return verdicts[0]
+        logarithms = np.mean([np.log(one.scores.clip(min=1e-300)) for one in verdicts], 0)
+        odds, features = (
+            np.exp(logarithms - logarithms.max()),
+            np.mean([one.features for one in verdicts], 0),
+        )
+        if self.threshold is None:
+            return Verdict(odds / odds.sum(), None, False, features)
+        novelty = float(np.mean([one.novelty or 0 for one in verdicts]))
+        return Verdict(odds / odds.sum(), novelty, novelty > self.threshold, features)
 
     def judge(self, pixels: NDArray[np.uint8]) -> Verdict:
         """Return all that the model says of one square photo."""

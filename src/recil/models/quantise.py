@@ -45,6 +45,9 @@ def quantised(graph: Graph, images: Floats) -> Graph:
             path := Path(folder, "int8.onnx"),
             _Photos(images),
             op_types_to_quantize=list(_IN_A_TRANSFORMER if is_transformer else _IN_A_CONVNET),
+            nodes_to_exclude=[
+                one.name for one in onnx.load(folded).graph.node if "map_pooling" in one.name
+            ],
             per_channel=True,
             # With 8-bit weights, sums overflow on a CPU without VNNI, and its answers differ.
             reduce_range=True,

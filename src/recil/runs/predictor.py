@@ -6,8 +6,9 @@ package's name. That is why the imports are relative.
 
 import io
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -72,10 +73,21 @@ class ModelPredictor:
 
         A photo that cannot be read raises nothing: its prediction has the `fault`.
         """
-        file = os.fspath(photo) if isinstance(photo, str | os.PathLike) else ""
-        return self.look(lambda framing: _decoded(photo, framing), file).prediction
+        return self.predict_together([photo])
 
     __call__ = predict
+
+    def predict_together(self, views: Iterable[AnyPhoto]) -> Prediction:
+        """Give several photos of one part one answer. If one cannot be read, that is the fault."""
+        model, views = self._current(), list(views)
+        if not views:
+            return Prediction("", fault="no photo was given")
+        fixed = ModelPredictor(lambda: model, self._top, self._min_score)
+        files = (os.fspath(one) if isinstance(one, str | os.PathLike) else "" for one in views)
+        looks = [
+            fixed.look(partial(_decoded, one), file) for one, file in zip(views, files, strict=True)
+        ]
+        return fixed.joined(looks).prediction
 
     def look(self, load: Callable[[Framing], Decoded], file: str = "") -> Look:
         """Classify the photo that `load` decodes."""
@@ -85,7 +97,21 @@ class ModelPredictor:
         except Exception as error:  # each decoder and archive format raises its own type
             reason = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
             return Look(Prediction(file, fault=reason.partition("\n")[0]))
-        scores, novelty, is_unknown, _ = verdict = model.judge(np.asarray(decoded.square))
+        return self._answered(model, model.judge(np.asarray(decoded.square)), file, decoded)
+
+    def joined(self, looks: Sequence[Look]) -> Look:
+        """Return one look for several views of a part. It has the first view's pixels."""
+        if failed := [one for one in looks if one.verdict is None]:
+            return failed[0]
+        model, files = (
+            self._current(),
+            ", ".join(filter(None, (one.prediction.file for one in looks))),
+        )
+        verdict = model.together([one.verdict for one in looks if one.verdict])
+        return self._answered(model, verdict, files, looks[0].decoded)
+
+    def _answered(self, model: Model, verdict: Verdict, file: str, decoded: Decoded | None) -> Look:
+        scores, novelty, is_unknown, _ = verdict
         labels = np.argsort(-scores, kind="stable")[: self._top]
         top = [Guess(model.classes[label], float(scores[label])) for label in labels]
         is_unsure, task = top[0].score < self._min_score, int(model.task) if model.task else None

@@ -97,6 +97,7 @@ class TaskRecord(BaseModel):
     one_session_classes: int = 0  # validated on their training session, so their figure is too high
     seen_test_photos: int = 0  # test photos that also occur in training, or in its session
     is_cross_validated: bool = False  # each photo was scored by a fit that had left it out
+    recipe: dict[str, Any] = {}  # the method settings of the closed form, as given or chosen
     lingering_photos: dict[str, int] = {}  # by class: taken out, but still in the network's weights
 
     @computed_field  # type: ignore[prop-decorator]
@@ -155,6 +156,18 @@ class JobRecord(BaseModel):
     metrics: dict[str, float]  # the `job/` metrics
 
 
+class TriedModel(BaseModel):
+    """One of the models among which `--effort high` has chosen."""
+
+    backbone: str
+    image_size: int
+    pooling: str
+    accuracy: float  # the mean over the classes, cross-validated on the training photos
+    latency_ms: float | None
+    inference_j: float | None
+    is_chosen: bool
+
+
 class Results(BaseModel):
     """The contents of `results.json`: a run's settings, a record per task, and their summary."""
 
@@ -177,6 +190,7 @@ class Results(BaseModel):
     inference: InferenceRecord | None = None  # back to back, without decoding
     station: InferenceRecord | None = None  # at --predictions-per-second, with decoding
     jobs: list[JobRecord] = []
+    tried: list[TriedModel] = []
     summary: dict[str, float] = {}
 
     def as_json(self) -> str:

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
+from scipy.ndimage import binary_dilation
 
 from recil.support.files import replacing
 
@@ -41,3 +44,10 @@ def add_legend(
 def save(figure: Figure, path: Path, dpi: int | None = None) -> None:
     with replacing(path) as draft:
         figure.savefig(draft, dpi=dpi or figure.dpi)
+
+
+def outlined(pixels: NDArray[np.uint8], weights: NDArray[np.float32]) -> NDArray[np.uint8]:
+    """Return a photo with a green line around the pixels that have a fifth of the top weight."""
+    inside = weights >= 0.2
+    edge = binary_dilation(inside, iterations=1 + len(pixels) // 150) & ~inside
+    return np.where(edge[..., None], np.array((0, 230, 60), np.uint8), pixels)

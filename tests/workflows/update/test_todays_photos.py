@@ -249,7 +249,7 @@ def test_an_update_and_a_second_learn_import_no_torch():
     shoot("d", range(10))
     program = """
 import sys, recil
-recil.learn("data", profile="quick", image_size=16, meter="none", inference_seconds=0)
+recil.learn("data", profile="quick", effort="low", image_size=16, meter="none", inference_seconds=0)
 print(recil.update("run", settle_seconds=0).classes, "torch" in sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

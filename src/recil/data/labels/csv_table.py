@@ -29,6 +29,7 @@ _HEADINGS = {
     "split": (r"split|subset|set|partition|isvalid",),
     "context": (r"context|kontext",),
     "session": (r"session(id)?|sitzung",),
+    "item": (r"item(id)?",),
 }
 _BOOKKEEPING = (
     r"(annotation|task)?id|annotator|(created|updated)at|leadtime|agreement|index|unnamed0|"
@@ -117,6 +118,9 @@ def _labels_in(name: str, header: Cells, lines: Lines, file: int) -> LabelTable:
     if any(re.fullmatch(_SHAPES, word) for word in words) or any(box <= words for box in _BOXES):
         raise shapes_error(name)
     others = [_column(name, header, kind) for kind in ("split", "context", "session")]
+    # Without a column of classes, one that is called `item` may be just that.
+    has_classes = any(re.fullmatch("|".join(_HEADINGS["class"]), word) for word in words)
+    others.append(_column(name, header, "item", among=rest) if has_classes and rest else None)
     if others[0] is None:
         others[0] = next((one for one in rest if _holds_a_split(one, body)), None)
     is_split_a_flag = others[0] is not None and _word(header[others[0]]) == "isvalid"

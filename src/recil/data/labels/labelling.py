@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import PurePosixPath
 
 from recil.data.contexts import ContextNames, require_context_name
@@ -58,8 +59,19 @@ def label_photos(
             split, session = splits.get(words[file]), row.session or None
             name = name_before_upload(row.file, file)
             layout.photos.append(
-                Photo(file, classes[0], context, split, session=session, original_name=name)
+                Photo(
+                    file,
+                    classes[0],
+                    context,
+                    split,
+                    session=session,
+                    item=row.item or None,
+                    original_name=name,
+                )
             )
+    items = {(photo.class_name, photo.item) for photo in layout.photos}
+    if not is_for_testing and len(items) == len(dict(items)):  # an article's number, and no views
+        layout.photos = [replace(photo, item=None) for photo in layout.photos]
     return layout
 
 

@@ -19,6 +19,7 @@ class Row(NamedTuple):
     split: str = ""
     context: str = ""
     session: str = ""
+    item: str = ""
 
 
 class LabelTable(NamedTuple):

@@ -120,7 +120,7 @@ def _save(onnx_file: Path, scratch: Path) -> Path:
     from mlflow.pyfunc import save_model
     from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
-    from recil.runs.tracking.served import CLASS, CONFIG, MIN_SCORE, PHOTO, SCORE
+    from recil.runs.tracking.served import CLASS, CONFIG, ITEM, MIN_SCORE, PHOTO, SCORE
 
     for name in _CODE:
         copy = scratch / _PACKAGE / name
@@ -133,7 +133,7 @@ def _save(onnx_file: Path, scratch: Path) -> Path:
         code_paths=[str(scratch / _PACKAGE)],
         model_config=CONFIG,
         signature=ModelSignature(
-            Schema([ColSpec("binary", PHOTO)]),
+            Schema([ColSpec("binary", PHOTO), ColSpec("string", ITEM, required=False)]),
             Schema([ColSpec("string", CLASS), ColSpec("double", SCORE)]),
             ParamSchema([ParamSpec(MIN_SCORE, "double", 0.0)]),
         ),

@@ -5,6 +5,7 @@ name. That is why the imports are relative.
 """
 
 import base64
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ import pandas as pd
 from ...models.onnx_runner import ONNX_RUNTIME, Model
 from ..predictor import ModelPredictor
 
-PHOTO, CLASS, SCORE, MIN_SCORE = "photo", "class", "score", "min_score"
+PHOTO, ITEM, CLASS, SCORE, MIN_SCORE = "photo", "item", "class", "score", "min_score"
 CONFIG = {"threads": 1, "runtime": ONNX_RUNTIME}
 
 
@@ -25,14 +26,21 @@ class Served:
     def predict(
         self, photos: pd.DataFrame, params: Mapping[str, float] | None = None
     ) -> pd.DataFrame:
-        """Return each photo's answer and best score. A photo is its file's bytes, or base64."""
+        """Return each photo's answer and best score. A photo is its file's bytes, or base64.
+
+        Rows with the same `item` show one part, and all get its answer.
+        """
         predictor = ModelPredictor(lambda: self._model, 1, (params or {}).get(MIN_SCORE, 0))
-        rows: list[tuple[str | None, float]] = []
-        for photo in photos[PHOTO]:
-            one = predictor.predict(base64.b64decode(photo) if isinstance(photo, str) else photo)
+        items = enumerate(photos[ITEM] if ITEM in photos else [None] * len(photos))
+        keys = [(row,) if pd.isna(item) or item == "" else item for row, item in items]
+        views = defaultdict(list)
+        for key, photo in zip(keys, photos[PHOTO], strict=True):
+            views[key].append(base64.b64decode(photo) if isinstance(photo, str) else photo)
+        answers = {key: predictor.predict_together(own) for key, own in views.items()}
+        for key, one in answers.items():
             if one.fault:
-                raise ValueError(f"Photo {len(rows) + 1} cannot be decoded: {one.fault}.")
-            rows.append((one.answer, one.top[0].score))
+                raise ValueError(f"Photo {keys.index(key) + 1} cannot be decoded: {one.fault}.")
+        rows = [(answers[key].answer, answers[key].top[0].score) for key in keys]
         return pd.DataFrame(rows, columns=[CLASS, SCORE])
 
 

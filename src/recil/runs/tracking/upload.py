@@ -228,6 +228,7 @@ def _tags(run: Run) -> list[RunTag]:
     }
     if deployed := results.deployed_task:
         tags["recil.deployed_task"] = deployed.task
+        tags |= {f"recil.recipe.{name}": value for name, value in deployed.recipe.items()}
     if undone := [lost.task for lost in results.lost_work if lost.undone]:
         tags["recil.undone_tasks"] = undone
     if results.tasks:

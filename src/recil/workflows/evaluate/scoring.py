@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from recil.data.bursts import find_bursts
 from recil.data.decoding import Decoded
 from recil.data.likeness import thumbnails_of
-from recil.data.photo import Photo, by_class
+from recil.data.photo import Photo, by_class, views_of_items
 from recil.data.pixel_store import pixels_digest
 from recil.data.source import Source
 from recil.models.onnx_runner import Model
@@ -33,24 +33,30 @@ class Scored(NamedTuple):
 def score_photos(
     model: Model, source: Source, photos: Sequence[Photo]
 ) -> tuple[list[Scored], dict[str, str]]:
-    """Return the result for each readable photo, and why each other file cannot be decoded.
+    """Return the result for each readable photo or item, and why each other file cannot be decoded.
 
     Each core takes one photo at a time, so `model` should use a single thread.
     """
     predictor = ModelPredictor(lambda: model, top=len(model.classes))
     scored: list[Scored] = []
-    faults = {}
+    faults: dict[str, str] = {}
 
-    def look_at(photo: Photo) -> tuple[Scored, float] | None:
-        prediction, decoded, _ = predictor.look(partial(source.load, photo.file))
-        if decoded is None:
-            faults[photo.file] = str(prediction.fault)
+    def look_at(views: list[Photo]) -> tuple[Scored, float] | None:
+        looks = [predictor.look(partial(source.load, photo.file), photo.file) for photo in views]
+        faults.update({one.file: one.fault for one, _, _ in looks if one.fault})
+        readable = [(photo, one) for photo, one in zip(views, looks, strict=True) if one.decoded]
+        if not readable:
             return None
-        return _scored(photo, prediction, decoded), decoded.taken_s
+        prediction, decoded, _ = predictor.joined([one for _, one in readable])
+        assert decoded
+        return _scored(readable[0][0], prediction, decoded), decoded.taken_s
 
-    members = by_class(photos).values()
+    members = [
+        [[own[at] for at in views] for views in views_of_items(own)]
+        for own in by_class(photos).values()
+    ]
     results = in_parallel(look_at, chain.from_iterable(members), usable_cores())
-    with reporting_progress("Scoring photos", len(photos)) as progress:
+    with reporting_progress("Scoring photos", sum(map(len, members))) as progress:
         for count in map(len, members):
             if seen := list(filter(None, islice(results, count))):
                 own, taken_s = zip(*seen, strict=True)

@@ -76,7 +76,7 @@ def explain_run(
     catalog = read_split(run, None if task is last else task.task)
     device = start_device(choose_device(settings.device))
     setup = stored_setup(run, Inputs(settings, catalog, {}), device)
-    network = _network(setup, Checkpoint.load(run.checkpoint_file(task.task)))
+    network = _network(setup, task, Checkpoint.load(run.checkpoint_file(task.task)))
     folder = asked.out or default_folder(unique_name("explain", results.name), "reports")
     claim_for_output(folder, [MAPS, CONFUSIONS])
 
@@ -107,10 +107,10 @@ def _migrated(run: Run) -> Run:
     return run
 
 
-def _network(setup: Setup, checkpoint: Checkpoint) -> Classifier:
+def _network(setup: Setup, task: TaskRecord, checkpoint: Checkpoint) -> Classifier:
     """Return the model in fp32, which has gradients."""
     if setup.settings.is_closed_form:
-        features = AllDepths(setup.initial_backbone)
+        features = AllDepths(setup.initial_backbone, task.recipe.get("pooling", "mean"))
         head = linear_head(features.width, sum(checkpoint.increments))
         head.load_state_dict(
             {name: checkpoint.state[f"head.{name}"] for name in ("weight", "bias")}
@@ -215,4 +215,7 @@ def _explained(
     class_maps = [
         ActivationMap(role, classes[labels[role]], maps[role].weights.numpy()) for role in maps
     ]
-    return ExplainedPhoto(file, pixels, class_maps, maps["answer"].technique)
+    backbone = network.backbone
+    weights = backbone.attention(images) if isinstance(backbone, AllDepths) else None
+    attention = None if weights is None else weights[0].cpu().numpy()
+    return ExplainedPhoto(file, pixels, class_maps, maps["answer"].technique, attention)

@@ -73,6 +73,9 @@ class ExplainedPhoto:
     pixels: NDArray[np.uint8]  # as the model sees them
     maps: Sequence[ActivationMap]
     technique: str  # "class activation" or "occlusion"
+    attention: NDArray[np.float32] | None = (
+        None  # each pixel's weight in the pooling, if they differ
+    )
 
 
 @dataclass(frozen=True)

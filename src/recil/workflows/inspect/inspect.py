@@ -4,6 +4,7 @@ import math
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from matplotlib.ticker import MaxNLocator, NullFormatter
 from PIL import Image
 
 from recil.config.paths import anchor_paths, is_page
+from recil.config.presets import RECOMMENDED
 from recil.data.decoding import Framing
 from recil.data.framing import find_bit_depth, framing_of
 from recil.data.ingestion import with_digests
@@ -28,13 +30,14 @@ from recil.data.sources import open_source
 from recil.data.split import assign_splits
 from recil.models.backbone import Backbone
 from recil.models.build import build_backbone
+from recil.models.layers import AllDepths
 from recil.models.normalise import Normalise
 from recil.runs.naming import default_folder, unique_name
 from recil.support.errors import InputError, explaining_memory, writing_to
 from recil.support.logs import log
 from recil.support.outputs import claim_for_output
 from recil.support.page import embedded_figure, embedded_photo, write_page
-from recil.support.plot_style import BLUE, new_figure, tidy
+from recil.support.plot_style import BLUE, new_figure, outlined, tidy
 from recil.support.progress import reporting_progress
 from recil.training.device import choose_device, start_device
 from recil.workflows.inspect.class_map import LEAST_CLASSES, ClassMap, map_classes, on_grid, sample
@@ -95,6 +98,8 @@ def inspect_data(name: str | Path, settings: InspectSettings) -> Inspection:
     shown = sample(photos, math.ceil(_SHOWN_SQUARES / len(by_class(photos))))
     shown = shown[:: math.ceil(len(shown) / _SHOWN_SQUARES)]
     _, squares, _ = _decode(source, shown, framing._replace(fit=settings.fit))
+    if backbone:
+        squares = _with_parts_outlined(squares, settings)
     _write_page(inspection, pixels, squares, settings)
     for warning in warnings:
         log.warning(warning)
@@ -116,6 +121,21 @@ def _backbone(settings: InspectSettings, class_count: int, warnings: list[str]) 
             raise
         warnings.append(f"there is no map of the classes. {error.cause} {error.remedy}")
         return None
+
+
+def _with_parts_outlined(squares: Pixels, settings: InspectSettings) -> Pixels:
+    """Show where `learn` would find each part. Without its weights, nothing is drawn."""
+    with suppress(InputError):
+        finder = AllDepths(
+            build_backbone(RECOMMENDED["backbone"], True, settings.image_size), "part"
+        )
+        images = Normalise(finder.mean, finder.std)(torch.tensor(np.stack([*squares.values()])))
+        if (weights := finder.eval().attention(images)) is not None:
+            return {
+                file: outlined(squares[file], own.numpy())
+                for file, own in zip(squares, weights, strict=True)
+            }
+    return squares
 
 
 def _claimed_page(out: Path | None, source: Source) -> Path:

@@ -4,11 +4,14 @@ from collections.abc import Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 
+import numpy as np
+
 from recil.data.decoding import Framing
 from recil.data.framing import darker_than_learned
 from recil.data.layout import as_text
 from recil.data.sources import find_photos
 from recil.runs.deployed import Deployment, find_model
+from recil.runs.frames import frame_shape, warn_of_other_frames
 from recil.runs.predictor import Look, ModelPredictor, Prediction, decode_file
 from recil.support.host import usable_cores
 from recil.support.logs import log
@@ -35,16 +38,20 @@ def predict_with(
     def look_at(path: Path) -> Look:
         return predictor.look(partial(decode_file, path), as_text(str(path)))
 
-    predictions, doubted, used_bits = [], [], set()
-    for path, (one, decoded, verdict) in zip(
-        paths, in_parallel(look_at, paths, workers), strict=True
-    ):
+    looks, views = in_parallel(look_at, paths, workers), [[path] for path in paths]
+    if settings.together:
+        looks, views = iter([predictor.joined([*looks])]), [paths]
+    predictions, doubted, used_bits, refused = [], [], set(), []
+    for files, (one, decoded, verdict) in zip(views, looks, strict=True):
         predictions.append(one)
         if decoded and verdict:
             used_bits.add(decoded.used_bits)
+            refused += [frame_shape(np.asarray(decoded.square))] if one.is_unknown else []
             is_doubtful = one.top[0].score < (settings.min_score or _DOUBTFUL_SCORE)
             if settings.review and (one.is_unknown or is_doubtful):
-                doubted.append(Doubted(path, one.top[0].name, verdict.features))
+                doubted += [Doubted(path, one.top[0].name, verdict.features) for path in files]
+    if deployment.run:
+        warn_of_other_frames(deployment.run, refused)
     for warning in darker_than_learned(
         used_bits, Framing.described_by(model.preprocessing).bit_depth
     ):

@@ -6,6 +6,7 @@ from recil.config.settings import AbsolutePath, PredictorSettings
 
 
 class PredictSettings(PredictorSettings):
+    together: bool = Field(False, description="the photos show one part, and get one answer")
     review: AbsolutePath | None = Field(
         None, description="copy the refused and the doubtful photos to this folder, in groups"
     )

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from recil.config.paths import method_name
-from recil.config.presets import BUILT_IN_METHODS
+from recil.config.presets import BUILT_IN_METHODS, CLOSED_FORM_METHOD
 from recil.config.resolve import method_settings_of, overriding, resolve_settings
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog, build_catalog
@@ -100,6 +100,7 @@ def _applies_to(name: str, settings: Settings, method: type[Method]) -> bool:
         "joint_update": not method.always_joint,
         "memory_per_class": method.keeps_exemplars,
         "memory_total": method.keeps_exemplars,
+        "effort": settings.method == CLOSED_FORM_METHOD,
         "order_seed": settings.class_order == "shuffled",
     }.get(name, True)
 

@@ -12,6 +12,7 @@ from PIL import Image
 from scipy.special import bdtr
 
 from recil import metric
+from recil.data.disturbances import without_padding
 from recil.data.framing import framing_of
 from recil.data.photo import Photo, by_class
 from recil.data.pixel_store import open_store
@@ -193,9 +194,6 @@ def _spelling(name: str) -> str:
 
 def _is_blank(pixels: np.typing.NDArray[np.uint8]) -> bool:
     """Return whether a photo is black, white or of one colour, apart from padding and noise."""
-    is_photo = (pixels != pixels[0, 0]).any(2) | (pixels[0, 0] != 128).any()
-    if not is_photo.any():
-        return True
-    photo = Image.fromarray(pixels[is_photo.any(1)][:, is_photo.any(0)])
+    photo = Image.fromarray(without_padding(pixels))
     coarse = np.asarray(photo.resize((16, 16), Image.Resampling.BOX))
     return bool(coarse.max() < 32 or coarse.min() > 247 or np.ptp(coarse, axis=(0, 1)).max() < 8)

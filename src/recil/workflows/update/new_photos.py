@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from recil.config.settings import Settings
 from recil.data.framing import framing_of
-from recil.data.photo import Photo, by_class
+from recil.data.photo import Photo, by_class, with_items_whole
 from recil.data.sessions import find_sessions
 from recil.data.split import group_into_bursts, split_photos
 from recil.data.survey import Survey
@@ -30,6 +30,7 @@ def with_splits(survey: Survey, settings: Settings, added: list[Photo]) -> list[
             *by_session,
             *_split_by_burst(survey, settings, [one for one in many if one.class_name not in done]),
         ]
+        added = with_items_whole(added, survey.known.photos)
     return with_known_splits(survey, added)
 
 
@@ -54,12 +55,10 @@ def _split_by_session(survey: Survey, settings: Settings, added: list[Photo]) ->
     if settings.split != "session":
         return []
     validated, split = by_class(survey.here(survey.known.val)), []
-    named = {photo.file: photo.session for photo in survey.found}
     taken_s = {file: entry.taken_s for file, entry in survey.stored.items()}
     for name, photos in by_class(added).items():
         if validated[name] and name not in survey.known.one_session:
-            known = [replace(one, session=named.get(one.file)) for one in validated[name]]
-            sessions = find_sessions(known + photos, taken_s)
+            sessions = find_sessions(validated[name] + photos, taken_s)
             held_out = {one for same in sessions if any(one.split for one in same) for one in same}
             split += [replace(one, split="val" if one in held_out else "train") for one in photos]
     return split

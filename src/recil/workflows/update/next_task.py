@@ -55,6 +55,11 @@ def _is_joint_due(
             raise InputError(cause, "Leave out --joint-update none.")
         result_log.info(cause)
         return True
+    if asked.effort:
+        if not run.results.recipe.is_closed_form:
+            raise InputError("--effort applies only to a run of `learn`.", "Leave it out.")
+        if asked.effort != run.results.recipe.effort:
+            return True
     updates, tasks = JointUpdates.parse(rule), run.results.tasks
     accuracy = tasks[-1].metrics.get(metric.ACCURACY_TOP1)
     if not has_new_photos:  # a new name or a retirement is no reason to retrain

@@ -11,6 +11,7 @@ from recil.config.settings import (
     Declared,
     DeletedPhotos,
     DeployPrecision,
+    Effort,
     KeptModels,
     RefusedPercent,
     ResumeSettings,
@@ -82,6 +83,9 @@ class UpdateSettings(ResumeSettings):
     )
     deploy_precision: DeployPrecision | None = Field(
         None, title="The deployed model", description="the precision of model.onnx from now on"
+    )
+    effort: Effort | None = Field(
+        None, description="choose the recipe of a `learn` run again, with this effort"
     )
     keep_models: KeptModels | None = Field(
         None, description="how many tasks' models to keep from now on, in the folder and in MLflow"

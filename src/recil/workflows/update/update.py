@@ -15,6 +15,7 @@ from recil.data.pixel_store import open_store
 from recil.experiment.stopping import reopened
 from recil.experiment.stored_run import changed_settings
 from recil.runs.folder import Run
+from recil.runs.frames import frame_shape, warn_of_other_frames
 from recil.runs.results import ClassChanges, TaskHook
 from recil.runs.versions import commit, repair_model, require_checkpoint
 from recil.support.errors import InputError, explaining_memory
@@ -110,6 +111,9 @@ def _learn(
     warnings = [
         text for text in map(as_text, catalog.warnings) if text not in results.data_warnings
     ]
+    if not asked.effort:
+        store, fresh = open_store(framing_of(settings)), [*task.changes.added, *changes.new.photos]
+        warn_of_other_frames(run, [frame_shape(store.read(inputs.rows[one.file])) for one in fresh])
     update = Update(run, changes.new.classes, task.is_joint, changes=task.changes.counts)
     messages.log_intention(len(results.tasks), task.changes, task.is_joint, warnings, asked.dry_run)
 
