@@ -426,12 +426,11 @@ class Settings(PhotoSettings, MeterSettings):
     def is_closed_form(self) -> bool:
         """Whether the model is a function of the photos alone, and is fitted without torch."""
         own = {name.lower(): value for name, value in self.method_settings.items()}
-        is_asked = self.effort or any(name.startswith("ignore_") for name in own)
-        is_plain = self.method == CLOSED_FORM_METHOD and bool(
-            self.validation == "cross" or is_asked
-        )
         with suppress(ValueError):  # the method's own settings will say what is wrong with it
-            return is_plain and not TypeAdapter(bool).validate_python(own.get("tune", False))
+            switches = (name for name in own if name == "tune" or name.startswith("ignore_"))
+            on = {name for name in switches if TypeAdapter(bool).validate_python(own[name])}
+            is_asked = bool(self.validation == "cross" or self.effort or on)
+            return self.method == CLOSED_FORM_METHOD and is_asked and "tune" not in on
         return False
 
     @property

@@ -247,7 +247,9 @@ class ClosedFormLearner(Learner):
         return Searching(inputs, self._graphs, self._recipe, photos, names, folds)
 
     def _go_on_in(self, precision: Precision, learned: LearnedFeatures | None = None) -> None:
-        self._precision, graph = precision, precision.int8 or self._graphs[self._recipe.pooling]
+        self._precision, fp32 = precision, self._graphs[self._recipe.pooling]
+        graph = precision.int8 or fp32
+        graph.facts = fp32.facts  # a stored int8 graph need not state them
         self._features = Features(graph, self.inputs, self._recipe)
         self._features.learned = learned or self._features.learned
 

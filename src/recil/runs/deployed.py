@@ -114,6 +114,8 @@ class Deployment:
         try:
             self._model, self._digest = Model(content or self.place, *self._running), digest
         except Exception as error:  # ONNX Runtime's errors have no common base class
+            if self.run and self.run.results.deployed_task:
+                raise lost_model_error(self.run) from None
             raise InputError(
                 f"{self.place} is not a model that recil exported: {reason_for(error)}",
                 "Name a run that has finished a task, or a copy of its model.onnx.",

@@ -49,8 +49,9 @@ def test_an_honest_update_is_deployed_and_its_change_is_printed(capsys):
 
 
 def test_misfiled_photos_are_named_as_the_cause_until_they_are_removed(capsys):
-    start_line(photos=20)
-    misfiled = shoot("b", range(50, 150), COLOUR_OF["a"])
+    shoot("a", range(20, 35), COLOUR_OF["d"])  # its other side
+    start_line()
+    misfiled = shoot("b", range(50, 150), COLOUR_OF["d"])
     finding = held_back_for()["class_worse"]
     assert "Most new photos of b look like a" in finding.cause
     assert main(TYPED) == 1
@@ -61,7 +62,7 @@ def test_misfiled_photos_are_named_as_the_cause_until_they_are_removed(capsys):
 
 
 def test_test_photos_alone_can_hold_a_model_back():
-    orange = (220, 120, 40)  # a's parts in another light
+    orange = (220, 80, 40)  # a's parts in another light
     shoot("a", range(80, 100), orange, folder="test")
     assert start_line(test="test").results.tasks[0].metrics["accuracy/test"] == 100
     shoot("b", range(50, 60), orange)
