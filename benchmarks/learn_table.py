@@ -1,4 +1,4 @@
-"""Prints the table of docs/learn.md: accuracy against the energy of training and of use.
+"""Prints the table of docs/measurements.md: accuracy against the energy of training and of use.
 
     python benchmarks/learn_table.py DATA --meter URL BACKBONE@SIZE[@METHOD_SETTINGS] ...
 
@@ -42,6 +42,7 @@ def row(data, candidate, **options):
             backbone=backbone,
             image_size=size_px,
             unknown=False,
+            validation="split",
             method_settings=",".join(own) or None,
             **options,
         )

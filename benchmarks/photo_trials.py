@@ -54,7 +54,7 @@ def forms(data, scratch):
             write_at_depth(shots, root := scratch / f"{bits}-bit{suffix}", bits, suffix)
             roots.append(root)
     for root in roots:
-        task = recil.learn(root, meter="none").results.tasks[-1]
+        task = recil.learn(root, meter="none", validation="split").results.tasks[-1]
         print(root.name, len(task.classes), "classes", task.metrics["accuracy/top1"], flush=True)
 
 
@@ -77,7 +77,7 @@ def angles(data, scratch):
         {"augment": "rotate", "method_settings": "rotations=3"},
         {"augment": "rotate"},
     ):
-        run = recil.learn(data, test=scratch / "val", meter="none", **options)
+        run = recil.learn(data, test=scratch / "val", meter="none", validation="split", **options)
         metrics = run.results.tasks[-1].metrics
         keys = "accuracy/top1", "accuracy/test", "flops/train", "time/train_s"
         print(options, {key: metrics[key] for key in keys}, flush=True)

@@ -23,6 +23,7 @@ parser.add_argument("size_px", type=int)
 parser.add_argument("--epochs", type=int, default=10)
 parser.add_argument("--until", type=float, default=100, help="stop at this accuracy")
 parser.add_argument("--bf16", action="store_true", help="also use bf16 and channels-last")
+parser.add_argument("--by-class", action="store_true", help="take the mean over the classes")
 parser.add_argument("--downloads", type=Path)
 asked = parser.parse_args()
 
@@ -62,11 +63,10 @@ for epoch in range(1, asked.epochs + 1):
     trained_s = time.time()
     with torch.inference_mode():
         model.eval()
-        hits = sum(
-            int((logits_of(images).argmax(1) == labels).sum())
-            for images, labels in DataLoader(val, batch_size=64)
-        )
-    accuracy = 100 * hits / len(val)
+        hits = [logits_of(images).argmax(1) == labels for images, labels in DataLoader(val, 64)]
+    targets = torch.tensor(val.targets)
+    weights = 1 / targets.bincount()[targets] if asked.by_class else torch.ones(len(val))
+    accuracy = 100 * float(weights[torch.cat(hits)].sum() / weights.sum())
     print(epoch, f"{time.time() - started_s:.1f} {accuracy:.1f}", flush=True)
     started_s += time.time() - trained_s
     if accuracy >= asked.until:
