@@ -41,11 +41,14 @@ if __name__ == "__main__":
     parser.add_argument("sets", type=Path, nargs="+")
     parser.add_argument("--effort")
     given = parser.parse_args()
-    print("| Set | Pooling |", " | ".join(CONDITIONS), "|")
+    print("| Set | Pooling |", " | ".join(CONDITIONS), "| CPU s |")
     for photos in given.sets:
         with TemporaryDirectory() as out:
             run = recil.learn(photos / "train", effort=given.effort, meter="none", out=out)
             predictor, val = recil.Predictor(out), sorted((photos / "val").iterdir())
             cells = [scored(predictor, val, change) for change in CONDITIONS.values()]
         pooling = run.results.tasks[0].recipe["pooling"]
+        for one in run.results.tried:
+            print(one, flush=True)
+        cells.append(f"{sum(job.metrics['job/cpu_s'] for job in run.results.jobs):.0f}")
         print(f"| `{photos.name}` | `{pooling}` |", " | ".join(cells), "|", flush=True)

@@ -62,7 +62,7 @@ FIXED_RECIPE = {
 }
 LARGER_MODELS: list[dict[str, Any]] = [
     {"image_size": 384},
-    {"backbone": "timm:convnext_tiny.fb_in22k", "image_size": 384},
+    {"backbone": "timm:convnext_tiny.fb_in22k"},
 ]
 PROFILE_OF_DATA = {"demo": "quick", "invar100": "paper"}  # any other data gets `practical`
 BACKBONES_WITHOUT_WEIGHTS = ("tiny", "resnet32")

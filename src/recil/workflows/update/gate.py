@@ -31,6 +31,7 @@ from recil.workflows.update.settings import UpdateSettings
 # A loss is plain if it is too large for chance, and takes at least this share of the photos.
 _CHANCE = 0.01
 _SHARE_OF_ALL, _SHARE_OF_A_CLASS, _SHARE_TO_A_NEW_CLASS = 0.05, 1 / 3, 0.7
+_SHARE_IF_MISFILED = 0.15  # less will do if the new photos of another class look like this one
 _UNLEARNED_SHARE = 0.4  # of the other classes' accuracy
 _CONFUSED_SHARE, _FEWEST_CONFUSED, _FEWEST_COPIES = 0.4, 6, 3
 _SAMPLED_PHOTOS = 30
@@ -75,6 +76,10 @@ class _Gate:
                 by_truth[pair.truth].append(pair)
             for name, own in by_truth.items():
                 is_worse = _is_plain(self._among_old(own), _SHARE_OF_A_CLASS)
+                if not is_worse and _is_plain(
+                    self._among_old(own), _SHARE_IF_MISFILED, 5 * _CHANCE
+                ):
+                    is_worse = bool(self._misfiled(name, _worst_confusion(self._among_old(own))[1]))
                 if name not in named and (is_worse or _is_plain(own, _SHARE_TO_A_NEW_CLASS)):
                     named.add(name)
                     text = f"it is worse on {name} ({_change(own, noun)})"
@@ -98,15 +103,9 @@ class _Gate:
         return [pair for pair in pairs if pair.after in self._deployed.classes]
 
     def _cause(self, pairs: Sequence[Pair]) -> str:
-        lost = Counter(
-            (one.truth, one.after) for one in pairs if one.before == one.truth != one.after
-        )
-        (((truth, taken_for), _),) = lost.most_common(1)
+        truth, taken_for = _worst_confusion(pairs)
         for shown, folder in ((truth, taken_for), (taken_for, truth)):
-            sample = self._sample(self._added.get(folder, []))
-            if 2 * len(
-                alike := [one for one, row in sample if self._deployed.answer(row) == shown]
-            ) > len(sample):
+            if alike := self._misfiled(shown, folder):
                 return (
                     f"Most new photos of {folder} look like {shown} to the deployed model, such as "
                     f"{alike[0].file}. If they show {shown}, move them there."
@@ -114,6 +113,12 @@ class _Gate:
         if not self._inputs.settings.is_closed_form and self._learned.record.kind != "joint":
             return f"It takes {truth} for {taken_for}. If it has forgotten, add --joint-update now."
         return f"It takes {truth} for {taken_for}. Check what has changed in their photos."
+
+    def _misfiled(self, shown: str, folder: str) -> list[Photo]:
+        """Return new photos of `folder` that the deployed model calls `shown`, if most are so."""
+        sample = self._sample(self._added.get(folder, []))
+        alike = [photo for photo, row in sample if self._deployed.answer(row) == shown]
+        return alike if 2 * len(alike) > len(sample) else []
 
     def _sample(self, photos: Sequence[Photo]) -> list[tuple[Photo, int]]:
         rows = self._inputs.rows
@@ -175,11 +180,16 @@ class _Gate:
         return Finding(code="not_learned", text=text, cause=cause)
 
 
-def _is_plain(pairs: Sequence[Pair], share: float) -> bool:
+def _is_plain(pairs: Sequence[Pair], share: float, chance: float = _CHANCE) -> bool:
     """Return whether a sign test finds a loss, and it is at least `share` of the photos."""
     lost = sum(one.before == one.truth != one.after for one in pairs)
     gained = sum(one.after == one.truth != one.before for one in pairs)
-    return lost - gained >= share * len(pairs) > 0 and bdtr(gained, lost + gained, 0.5) <= _CHANCE
+    return lost - gained >= share * len(pairs) > 0 and bdtr(gained, lost + gained, 0.5) <= chance
+
+
+def _worst_confusion(pairs: Sequence[Pair]) -> tuple[str, str]:
+    lost = Counter((one.truth, one.after) for one in pairs if one.before == one.truth != one.after)
+    return lost.most_common(1)[0][0]
 
 
 def _change(pairs: Sequence[Pair], noun: str) -> str:
