@@ -9,7 +9,7 @@ from recil.data.class_order import order_classes
 from recil.data.decoding import FULL_DEPTH
 from recil.data.framing import find_bit_depth, framing_of
 from recil.data.layout import as_text
-from recil.data.photo import Photo, by_class
+from recil.data.photo import Photo, by_class, views_of_items
 from recil.data.reading import check_single_class, read_data
 from recil.data.source import Source
 from recil.data.sources import open_source
@@ -56,13 +56,15 @@ class Catalog:
         """The classes that lack the photos to be both learned and validated."""
         train, val = by_class(self.train), by_class(self.val)
         if self.is_cross_validated:
-            return [name for name in self.classes if len(train[name]) < 2]
+            return [name for name in self.classes if len(views_of_items(train[name])) < 2]
         return [name for name in self.classes if not (train[name] and val[name])]
 
     def require_every_class(self, train_context: str | None, val_context: str | None) -> None:
         faults = []
         if self.is_cross_validated and self.incomplete:
-            faults.append(f"These classes have under two photos: {name_some(self.incomplete, 20)}.")
+            faults.append(
+                f"These classes lack two photos or items: {name_some(self.incomplete, 20)}."
+            )
         for photos, purpose, context in (
             (self.train, "training", train_context),
             (self.val, "validation", val_context),

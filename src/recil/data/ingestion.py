@@ -1,5 +1,6 @@
 """Decodes a catalog's photos into the pixel store."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -14,7 +15,12 @@ from recil.support.errors import InputError, name_some
 
 def with_digests(photos: Sequence[Photo], stored: Mapping[str, Stored]) -> list[Photo]:
     """Return the photos that are in `stored`, each with the digest of its current pixels."""
-    return [replace(one, digest=stored[one.file].digest) for one in photos if one.file in stored]
+    return [as_stored(one, stored[one.file]) for one in photos if one.file in stored]
+
+
+def as_stored(photo: Photo, stored: Stored) -> Photo:
+    taken_s = None if math.isnan(stored.taken_s) else stored.taken_s
+    return replace(photo, digest=stored.digest, taken_s=taken_s)
 
 
 def rows_of(stored: Mapping[str, Stored]) -> dict[str, int]:

@@ -19,6 +19,7 @@ class Photo:
     digest: str | None = None  # of its pixels, once it has been decoded
     session: str | None = field(default=None, compare=False)  # if a table of labels names it
     item: str | None = field(default=None, compare=False)  # the one part that its views show
+    taken_s: float | None = field(default=None, compare=False)  # if its file states it
     original_name: str | None = field(default=None, compare=False)  # if an upload renamed it
 
 

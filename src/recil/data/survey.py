@@ -9,6 +9,7 @@ from itertools import combinations
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog
 from recil.data.framing import framing_of
+from recil.data.ingestion import as_stored
 from recil.data.layout import SEVERAL_LABELS, Layout
 from recil.data.photo import Photo, by_class
 from recil.data.pixel_store import Stored, decode_photos
@@ -50,7 +51,7 @@ def take_survey(known: Catalog, settings: Settings, settle_s: float) -> Survey:
         _require_same_layout(known, files, layout)
     stored, faults = decode_photos(source, layout.photos, framing_of(settings), verifies=False)
     found = [
-        replace(photo, digest=stored[photo.file].digest) if photo.file in stored else photo
+        as_stored(photo, stored[photo.file]) if photo.file in stored else photo
         for photo in layout.photos
     ]
     found = [
@@ -154,18 +155,16 @@ def _locate(known: Sequence[Photo], found: Sequence[Photo]) -> list[Photo]:
     files = defaultdict(list)
     for photo in found:
         files[photo.class_name, photo.digest].append(photo.file)
-    taken = {photo.file for photo in found if photo.digest}
 
     def place(photo: Photo) -> str:
         if same := files.get((photo.class_name, photo.digest)):
             return photo.file if photo.file in same else same[0]
-        return f"{photo.file} (was {photo.digest})" if photo.file in taken else photo.file
+        return f"{photo.file} (was {photo.digest})" if photo.file in now else photo.file
 
-    now = {photo.file: photo for photo in found}
-    placed = [replace(photo, file=place(photo)) for photo in known]
-    return [
-        replace(one, session=now[one.file].session, item=now[one.file].item)
-        if one.file in now
-        else one
-        for one in placed
-    ]
+    def as_it_is_now(photo: Photo) -> Photo:
+        if not (own := now.get(file := place(photo))):
+            return replace(photo, file=file)
+        return replace(photo, file=file, session=own.session, item=own.item, taken_s=own.taken_s)
+
+    now = {photo.file: photo for photo in found if photo.digest}
+    return [*map(as_it_is_now, known)]

@@ -24,11 +24,11 @@ _LEAST_GAIN = 1
 def learn_the_best(settings: Settings, on_task: TaskHook | None) -> Run:
     if settings.out:
         require_unused(settings.out)
-    link = new_link()
+    link, name = new_link(), settings.out.name if settings.out else "best"
     with TemporaryDirectory(dir=home_folder("runs")) as scratch:
         runs: list[Run] = []
         for number, changes in enumerate(_variants(settings)):
-            own = settings.model_copy(update={**changes, "out": Path(scratch, str(number))})
+            own = settings.model_copy(update={**changes, "out": Path(scratch, str(number), name)})
             log.info(f"Trying {own.backbone} at {own.image_size} px")
             try:
                 runs.append(run_experiment(own, publishes=False))

@@ -3,6 +3,7 @@
 It keeps no history. A photo that has been deleted, replaced or moved is simply not among the sums.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -39,7 +40,6 @@ from recil.experiment.precision import (
     CALIBRATION_PHOTOS,
     Precision,
     as_in_joint_task,
-    evenly_spaced,
     in_fp32,
     in_int8,
     in_the_better,
@@ -222,6 +222,8 @@ class ClosedFormLearner(Learner):
             self._recipe = self._recipe.model_copy(update={"pooling": pooling})
             self._go_on_in(in_fp32())
         elif run and last:
+            if is_joint:
+                log.warning("some learned photos are gone, so the model keeps its recipe")
             self._recipe = recipe_of(last, settings)
             widths = self._graphs[self._recipe.pooling].facts["part_widths"]
             path, then = run.checkpoint_file(last.task), read_split(run, last.task)
@@ -254,8 +256,7 @@ class ClosedFormLearner(Learner):
         self._features.learned = learned or self._features.learned
 
     def _calibration(self, photos: Sequence[Photo]) -> tuple[Graph, Floats]:
-        some = [photos[at] for at in evenly_spaced(CALIBRATION_PHOTOS, len(photos))]
-        pixels = self._features.pixels(some, self.inputs.rows)
+        pixels = self._features.some_pixels(photos, CALIBRATION_PHOTOS)
         return self._graphs[self._recipe.pooling], self._features.images(pixels)
 
     def _choose_precision(
@@ -289,8 +290,7 @@ class ClosedFormLearner(Learner):
         return [one for one in photos if firsts[one.class_name, one.digest] is one]
 
     def _assigned(self, photos: Sequence[Photo], bursts: Sequence[int]) -> Folds:
-        times_s = open_store(framing_of(self.inputs.settings)).capture_times_s()
-        taken_s = {file: float(times_s[row]) for file, row in self.inputs.rows.items()}
+        taken_s = {one.file: math.nan if one.taken_s is None else one.taken_s for one in photos}
         return assign_folds(photos, taken_s, bursts, self.inputs.settings.split)
 
     def _folds(self, scored: ScoredPhotos) -> tuple[NDArray[np.int64], list[str]]:
@@ -316,7 +316,7 @@ class ClosedFormLearner(Learner):
         answered: list[str],
     ) -> Candidate:
         """Return the model, which is fitted to the sorted `names`. Its logits follow `answered`."""
-        features, fit, rows = self._features, examples.fit, self.inputs.rows
+        features, fit = self._features, examples.fit
         head, order = _in_order(fit.head, names, answered), [*map(names.index, answered)]
 
         def reordered(outputs: ModelOutputs) -> ModelOutputs:
@@ -332,9 +332,7 @@ class ClosedFormLearner(Learner):
         parts = Parts(
             facts["mean"], facts["std"], features.graph, graph, 2 * head.weight.size, novelty
         )
-        here = [one for one in (*photos, *sets.validation.photos) if one.file in rows]
-        checked = [here[at] for at in evenly_spaced(CHECKED_PHOTOS, len(here))]
-        pixels = features.pixels(checked, rows)
+        pixels = features.some_pixels(photos, CHECKED_PHOTOS)
         check = pixels, head.logits(features.graph(features.images(pixels))[0])
         return Candidate(parts, self._precision, validated, tested, for_threshold, check, ())
 

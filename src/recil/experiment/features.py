@@ -19,6 +19,7 @@ from recil.data.framing import framing_of
 from recil.data.photo import Photo, by_class
 from recil.data.pixel_store import open_store
 from recil.experiment.inputs import Inputs
+from recil.experiment.precision import evenly_spaced
 from recil.models.cross_validation import Examples
 from recil.models.discriminant import Floats, Solution
 from recil.models.graph import Graph, normalised
@@ -131,6 +132,13 @@ class Features:
 
     def pixels(self, photos: Sequence[Photo], rows: Mapping[str, int]) -> Pixels:
         return np.stack([self._store.read(rows[photo.file]) for photo in photos])
+
+    def some_pixels(self, photos: Sequence[Photo], count: int) -> Pixels:
+        """Return up to `count` of the photos, or noise if all of them are gone."""
+        if here := [photo for photo in photos if photo.file in self._rows]:
+            return self.pixels([here[at] for at in evenly_spaced(count, len(here))], self._rows)
+        size_px = self._framing.size_px
+        return np.random.default_rng(0).integers(0, 256, (2, size_px, size_px, 3), np.uint8)
 
     def images(self, pixels: Pixels) -> Floats:
         return normalised(pixels, self.graph.facts["mean"], self.graph.facts["std"])

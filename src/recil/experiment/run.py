@@ -43,7 +43,8 @@ def run_experiment(
         with _created_run(learner, job.gpu, link) as run:
             tasks = counted(len(run.results.increments), "task")
             log.info(f"Run {run.results.title}: {tasks} on {learner.computing}")
-            log.info(f"Its folder: {run.folder}")
+            if settings.effort != "high":  # its best run is moved afterwards
+                log.info(f"Its folder: {run.folder}")
             with working_on(run, learner, job, on_task) as loop:
                 loop.learn_the_rest()
             return Run.open(run.folder)

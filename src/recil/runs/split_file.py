@@ -28,7 +28,10 @@ def digest_of(texts: Iterable[str]) -> str:
 def save_split(catalog: Catalog, path: Path) -> None:
     stored = {name: getattr(catalog, name) for name in (*_FIELDS, *_FLAGS)}
     for split, photos in (("train", catalog.train), ("val", catalog.val)):
-        stored[split] = [[one.file, one.class_name, one.context, one.digest] for one in photos]
+        stored[split] = [
+            [one.file, one.class_name, one.context, one.digest, one.session, one.item, one.taken_s]
+            for one in photos
+        ]
     write_file(path, json.dumps(stored).encode())
 
 
@@ -59,6 +62,6 @@ def catalog_in(path: Path, results: Results, tasks: int) -> Catalog | None:
         fields |= {"classes": classes, "one_session": sorted(names & {*stored["one_session"]})}
         for split in get_args(Split):
             rows = (row for row in stored[split] if row[1] in names)
-            fields[split] = [Photo(file, name, at, split, one) for file, name, at, one in rows]
+            fields[split] = [Photo(file, name, at, split, *more) for file, name, at, *more in rows]
         return Catalog(NoSource(), **fields)
     return None

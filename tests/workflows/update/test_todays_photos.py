@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import recil
 from recil.cli.main import main
@@ -255,3 +256,44 @@ print(recil.update("run", settle_seconds=0).classes, "torch" in sys.modules)
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout == "['d'] False\n", done.stderr
     assert np.isclose(Run.open(RUN).results.tasks[-1].metrics["accuracy/top1"], 100)
+
+
+def test_a_joint_update_after_a_retirement():
+    start_line(effort="normal")
+    update(retire="c")
+    assert update(joint_update="now").is_joint
+    assert recil.Predictor(RUN).classes == ["a", "b"]
+
+
+def test_kept_photos_keep_their_sessions_and_are_not_unlearned_unasked():
+    for seed in range(60):  # each day has one scene for a class, so another day's tells nothing
+        name, day, exif = "abc"[seed % 3], seed // 3 % 5, Image.Exif()
+        exif.get_ifd(0x8769)[0x9003] = f"2026:01:0{1 + day} 10:{seed:02}:00"
+        write_scene(path := DATA / name / f"{seed}.jpg", 3 * day + seed % 3)
+        Image.open(path).point(lambda value, n=seed: value + n // 15).save(path, exif=exif)
+    first = small_learn(DATA, out=RUN, split="session").results.tasks[0]
+    for path in DATA.glob("*/*"):
+        if int(path.stem) > 2 or path.parent.name == "a":
+            path.unlink()
+    second = update(deleted="keep", rename="a=z").run.results.tasks[1]
+    assert second.metrics["accuracy/top1"] == first.metrics["accuracy/top1"] < 80
+    shutil.rmtree(DATA)
+    DATA.mkdir()
+    assert update(joint_update="now", dry_run=True).forecast
+    assert update(joint_update="now").run.results.tasks[2].metrics["photos/top1"] == 60
+
+
+def test_another_effort_drops_no_kept_photo():
+    start_line()
+    (DATA / "a/a0.png").unlink()
+    with pytest.raises(recil.InputError, match=r"gone but kept: a \(1\)"):
+        update(deleted="keep", effort="normal")
+
+
+def test_identical_black_frames_are_held_back_with_or_without_a_floor():
+    start_line()
+    (DATA / "x").mkdir()
+    for shot in range(5):
+        Image.new("RGB", (24, 20)).save(DATA / f"x/{shot}.png")
+    findings = update(min_accuracy=50).run.results.tasks[-1].findings
+    assert {finding.code for finding in findings} == {"min_accuracy", "blank"}

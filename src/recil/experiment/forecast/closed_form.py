@@ -5,9 +5,10 @@ import numpy as np
 from recil.experiment.features import DISTURBED_PHOTOS, Features
 from recil.experiment.forecast.forecast import Stopwatch, TaskForecast
 from recil.experiment.inputs import Inputs
-from recil.experiment.precision import evenly_spaced
 from recil.models.cross_validation import Examples
-from recil.support.host import peak_memory_bytes
+from recil.models.discriminant import Floats
+from recil.support.host import peak_memory_bytes, usable_cores
+from recil.support.parallel import in_parallel
 
 _TIMED_PHOTOS = 16
 
@@ -16,11 +17,15 @@ def forecast_closed_form(
     inputs: Inputs, features: Features, first: int, searches: bool, stopwatch: Stopwatch
 ) -> list[TaskForecast]:
     catalog, views = inputs.catalog, features.recipe.views
-    here = [photo for photo in catalog.photos if photo.file in inputs.rows]
-    timed = [here[at] for at in evenly_spaced(_TIMED_PHOTOS, len(here))]
-    forecasts = []
-    each_s = stopwatch.repeatedly(lambda: [*features.computed(timed, inputs.rows)]) / len(timed)
-    rows = np.stack([*features.computed(timed, inputs.rows)])
+    images, forecasts = features.images(features.some_pixels(catalog.photos, _TIMED_PHOTOS)), []
+
+    def passes_in_parallel() -> list[Floats]:
+        return [*in_parallel(lambda one: features.graph(one[None])[0], images, usable_cores())]
+
+    each_s, rows = (
+        stopwatch.repeatedly(passes_in_parallel) / len(images),
+        np.stack(passes_in_parallel()),
+    )
     trial = Examples(rows, np.arange(len(rows)) % 2, 2, features.learned.part_widths, 0.1)
     solving_s, counted = stopwatch.once(lambda: trial.fit.head), set(features.learned.plain)
     held_out = [*inputs.validation_photos, *(inputs.test.photos if inputs.test else ())]

@@ -20,7 +20,9 @@ def floor_findings(results: Results, task: TaskRecord, asked: UpdateSettings) ->
 
 
 def _overall(task: TaskRecord, asked: UpdateSettings) -> Iterator[str]:
-    if (minimum := asked.min_accuracy) and task.metrics.get(metric.ACCURACY_TOP1, 0) < minimum:
+    if asked.min_accuracy and metric.ACCURACY_TOP1 not in task.metrics:
+        yield "its accuracy is unknown, since a class has only copies of one photo"
+    elif (minimum := asked.min_accuracy) and task.metrics[metric.ACCURACY_TOP1] < minimum:
         yield f"its accuracy of {in_brief(task, metric.ACCURACY_TOP1)} is below {minimum:g}%"
 
 

@@ -8,7 +8,7 @@ from recil import metric
 from recil.config.joint_updates import JointUpdates
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog
-from recil.data.photo import by_class
+from recil.data.photo import Photo, by_class
 from recil.experiment.inputs import Inputs, check_unknown, with_test_photos
 from recil.experiment.learner import learner_type
 from recil.runs.folder import Run
@@ -16,7 +16,7 @@ from recil.runs.versions import require_checkpoint
 from recil.support.errors import InputError, name_some
 from recil.support.logs import log, result_log
 from recil.workflows.update.changes import Changes
-from recil.workflows.update.messages import how_to_retire
+from recil.workflows.update.messages import by_class_in_words, how_to_retire
 from recil.workflows.update.settings import UpdateSettings
 
 if TYPE_CHECKING:
@@ -46,20 +46,17 @@ def _is_joint_due(
     rule, kind = asked.joint_update or settings.joint_update, learner_type(settings)
     if rule == "now" or kind.always_joint(settings):
         return True
-    if (
-        kind.fits_head(settings)
-        and settings.deploy_precision != run.results.recipe.deploy_precision
-    ):
-        cause = f"{settings.method} must fit all photos again for another --deploy-precision."
+    if asked.effort and not run.results.recipe.is_closed_form:
+        raise InputError("--effort applies only to a run of `learn`.", "Leave it out.")
+    names = ("effort", "deploy_precision") if kind.fits_head(settings) else ()
+    if changed := [
+        one for one in names if getattr(settings, one) != getattr(run.results.recipe, one)
+    ]:
+        cause = f"{settings.method} must fit all photos again for another --{changed[0].replace('_', '-')}."
         if asked.joint_update == "none":
             raise InputError(cause, "Leave out --joint-update none.")
         result_log.info(cause)
         return True
-    if asked.effort:
-        if not run.results.recipe.is_closed_form:
-            raise InputError("--effort applies only to a run of `learn`.", "Leave it out.")
-        if asked.effort != run.results.recipe.effort:
-            return True
     updates, tasks = JointUpdates.parse(rule), run.results.tasks
     accuracy = tasks[-1].metrics.get(metric.ACCURACY_TOP1)
     if not has_new_photos:  # a new name or a retirement is no reason to retrain
@@ -71,10 +68,11 @@ def _is_joint_due(
 
 def inputs_of(task: NextTask, run: Run, settings: Settings) -> Inputs:
     survey, kind = task.changes.survey, learner_type(settings)
-    needs_pixels = task.is_joint and not kind.keeps_features(run, settings)
-    catalog = task.changes.catalog(needs_pixels)
-    if needs_pixels:
-        _require_old_photos(task.changes.catalog(), catalog)
+    catalog = task.changes.catalog()
+    gone = [one for one in survey.gone(catalog.train) if one.class_name not in catalog.retired]
+    if task.is_joint and not (gone and kind.keeps_features(run, settings)):
+        _require_old_photos(catalog, gone, settings)
+        catalog = task.changes.catalog(needs_pixels=True)
     trained = by_class(catalog.train)
     if emptied := [
         name for name in catalog.classes if not (trained[name] or name in catalog.retired)
@@ -92,16 +90,24 @@ def inputs_of(task: NextTask, run: Run, settings: Settings) -> Inputs:
     return with_test_photos(replace(inputs, rows=rows | kind.stored_rows(run, survey, inputs)))
 
 
-def _require_old_photos(learned: Catalog, present: Catalog) -> None:
-    had, has = (Counter(photo.class_name for photo in one.train) for one in (learned, present))
-    if depleted := [name for name in present.classes if 2 * has[name] < had[name]]:
+def _require_old_photos(catalog: Catalog, gone: list[Photo], settings: Settings) -> None:
+    """Refuse a task that starts from the pixels, if it would lose too much of what was learned."""
+    had, lost = (Counter(one.class_name for one in photos) for photos in (catalog.train, gone))
+    remedy = "Put them back, or give --data the folder that has them all. "
+    if depleted := [name for name in lost if 2 * lost[name] > had[name]]:
         raise InputError(
             "A joint update needs the old training photos, and most or all are gone of "
             f"{name_some(depleted, most=20)}.",
-            "Put them back, or give --data the folder that has them all. With --joint-update none "
-            "and no other --deploy-precision, an incremental method learns without them. "
-            + how_to_retire(depleted),
+            f"{remedy}With --joint-update none, and no other --deploy-precision or --effort, an "
+            f"incremental method learns without them. {how_to_retire(depleted)}",
         )
+    if gone and settings.is_closed_form and settings.deleted == "keep":
+        raise InputError(
+            f"This update would unlearn photos that are gone but kept: {by_class_in_words(gone)}.",
+            f"{remedy}To go on without them, add --deleted forget.",
+        )
+    if gone:
+        log.warning(f"a joint update unlearns the photos that are gone: {by_class_in_words(gone)}")
 
 
 def validation_flags(inputs: Inputs, has_floor: bool) -> list[str]:
