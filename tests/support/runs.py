@@ -1,6 +1,5 @@
 """Runs that take a second or two."""
 
-import traceback
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -86,14 +85,11 @@ def counted_forwards():
     """Yields a list that gets the store's row of each photo that is learned or scored."""
     rows = []
 
-    def images(loader, ids, real=ImageLoader.images):
-        # Checks, calibrations, FLOP counts and timings are left out.
-        callers = {frame.name for frame in traceback.extract_stack()}
-        if callers & {"learn_task", "fit_head", "extract"} and "_images" not in callers:
-            rows.extend(loader.image_set.rows[ids.numpy()].tolist())
-        return real(loader, ids)
+    def apply(loader, function, ids, real=ImageLoader.apply):
+        rows.extend(loader.image_set.rows[ids.numpy()].tolist())
+        return real(loader, function, ids)
 
-    with patch.object(ImageLoader, "images", images):
+    with patch.object(ImageLoader, "apply", apply):
         yield rows
 
 

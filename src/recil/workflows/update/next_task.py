@@ -52,7 +52,8 @@ def _is_joint_due(
     if changed := [
         one for one in names if getattr(settings, one) != getattr(run.results.recipe, one)
     ]:
-        cause = f"{settings.method} must fit all photos again for another --{changed[0].replace('_', '-')}."
+        option = changed[0].replace("_", "-")
+        cause = f"{settings.method} must fit all photos again for another --{option}."
         if asked.joint_update == "none":
             raise InputError(cause, "Leave out --joint-update none.")
         result_log.info(cause)
