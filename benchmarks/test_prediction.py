@@ -59,7 +59,9 @@ def model_file(classes, tmp_path_factory):
     @cache
     def learned(name):
         out = tmp_path_factory.mktemp("run")
-        recil.learn(classes, pretrained=False, meter="none", out=out, **MODELS[name])
+        recil.learn(
+            classes, pretrained=False, validation="split", meter="none", out=out, **MODELS[name]
+        )
         return out / "model.onnx"
 
     return learned

@@ -33,7 +33,10 @@ def test_time_to_accuracy_of_learn(name, real_photos, tmp_path):
         except recil.InputError as error:
             pytest.skip(error.cause)
     options = [*LEARNED[name], "--meter", "none", "--out", tmp_path / "run"]
-    FIGURES[f"time of {name}"] = (recil_command("learn", real_photos, *options).wall_s, "s")
+    FIGURES[f"time of {name}"] = (
+        recil_command("learn", real_photos, "--validation", "split", *options).wall_s,
+        "s",
+    )
     summary = json.loads((tmp_path / "run/results.json").read_text())["summary"]
     FIGURES[f"accuracy of {name}"] = (summary["summary/accuracy_last"], "%")
 

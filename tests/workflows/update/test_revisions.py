@@ -165,7 +165,7 @@ def test_every_method_takes_a_correction_a_retirement_and_a_new_name_and_goes_on
     assert deployed_classes() == ["a", "nut"]
     assert (last.metrics["data/classes"], last.metrics["photos/top1"]) == (2, 4)
     if method == "finetune":  # it keeps no exemplars to train them with
-        assert "wait for --joint-update now" in logged()
+        assert "cannot learn these new photos without retraining: a (3)" in logged()
     else:
         assert last.changes.added_photos == {"a": 3}
     shoot("d", range(10))
