@@ -82,5 +82,5 @@ def report():
     for this, that, target in _RATIOS:
         if this in FIGURES and that in FIGURES:
             ratio = FIGURES[this][0] / FIGURES[that][0]
-            verdict = f"{target}{', missed' * (ratio < target)}" if target else ""
+            verdict = f"{target:.2g}{', missed' * (ratio < target)}" if target else ""
             yield f"| {this} | {that} | {ratio:.2f} | {verdict} |"

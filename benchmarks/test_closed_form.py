@@ -59,7 +59,8 @@ def test_growth(classes, photos, tmp_path):
     data, run = write_plain_classes(tmp_path / "data", range(classes), photos, 0), tmp_path / "run"
     data, size = data / "train", f"{classes} classes of {photos} photos"
     low = [*METERED, "--effort", "low"]
-    recil_command("learn", data, *low, "--dry-run")  # exports the backbone
+    few = write_plain_classes(tmp_path / "few", range(2), 10, 0)
+    recil_command("learn", few / "train", *low)  # exports the backbone
     shutil.rmtree(tmp_path / "home/pixels")
     note(f"learn, {size}", recil_command("learn", data, *low, "--out", run))
     write_plain_classes(data.parent, [classes], 10, 0)
