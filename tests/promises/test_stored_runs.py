@@ -55,6 +55,8 @@ def classes_of(folder, line):
     return "".join(sorted(guess.name for guess in prediction.top))
 
 
+# Other tests publish the same runs, so in their store these would be copies, with new ids.
+@pytest.mark.usefixtures("without_mlflow")
 @pytest.mark.parametrize("name", ANSWERS)
 def test_a_stored_run_answers_and_goes_on_as_its_release_would(name, line):
     folder, expected = line / "runs" / name, ANSWERS[name]
