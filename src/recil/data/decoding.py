@@ -26,7 +26,7 @@ _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "HEIF")
 _DRAFT_MARGIN = 1.5
 FULL_DEPTH = 16
 _WHOLE = (0, 0, 1, 1)
-_PADDING = (128, 128, 128)
+PADDING = (128, 128, 128)
 _FITS = {
     "squeeze": "resize it to a square of size_px",
     "pad": "resize its longer side to size_px, and centre it on a square of grey 128",
@@ -125,7 +125,7 @@ def framed(photo: Image.Image, framing: Framing) -> Image.Image:
         return ImageOps.fit(photo, (size_px, size_px), bilinear)
     # Not by ImageOps.pad, which fails on a line-scan strip that would be under a pixel high.
     width, height = (max(1, round(size_px * side / max(photo.size))) for side in photo.size)
-    square = Image.new("RGB", (size_px, size_px), _PADDING)
+    square = Image.new("RGB", (size_px, size_px), PADDING)
     square.paste(
         photo.resize((width, height), bilinear), ((size_px - width) // 2, (size_px - height) // 2)
     )

@@ -4,10 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
-from recil.data.decoding import Framing, framed
+from recil.data.decoding import PADDING, Framing, framed
 
 Pixels = NDArray[np.uint8]
-_PADDING = 128
 
 
 def disturbed(square: Pixels, kind: str, digest: str, framing: Framing) -> Pixels:
@@ -18,7 +17,7 @@ def disturbed(square: Pixels, kind: str, digest: str, framing: Framing) -> Pixel
 
 
 def without_padding(square: Pixels) -> Pixels:
-    is_photo = (square != _PADDING).any(2)
+    is_photo = (square != PADDING).any(2)
     rows, columns = (np.flatnonzero(is_photo.any(axis)) for axis in (1, 0))
     return square[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] if len(rows) else square
 

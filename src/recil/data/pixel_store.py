@@ -111,6 +111,8 @@ class PixelStore:
 
     def forget(self, digests: Collection[str | None]) -> None:
         """Have these photos dropped, at every size at which they are stored."""
+        if not digests:
+            return
         keys = {key for key, one in self._index().by_content.items() if one.digest in digests}
         for files in StoreFiles.all_in(self._files.squares.parent) if keys else ():
             with FileLock(files.lock):

@@ -7,14 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load, save
 from scipy.ndimage import affine_transform
 
 from recil.config.settings import DiscriminantSettings
 from recil.data.catalog import Catalog
-from recil.data.disturbances import disturbed
+from recil.data.disturbances import Pixels, disturbed
 from recil.data.framing import framing_of
 from recil.data.photo import Photo, by_class
 from recil.data.pixel_store import open_store
@@ -30,7 +29,6 @@ from recil.support.parallel import in_parallel
 
 # A photo's features, as views × width, by the digest of its pixels. The first view is plain.
 ByDigest = dict[str | None, Floats]
-Pixels = NDArray[np.uint8]
 DISTURBED_PHOTOS = 300
 _PLAIN = DiscriminantSettings()
 

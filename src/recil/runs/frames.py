@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Collection
+from collections.abc import Iterable
 from contextlib import suppress
 
 from recil.data.disturbances import Pixels, without_padding
@@ -24,11 +24,12 @@ def frame_shape(square: Pixels) -> float:
     return width / height
 
 
-def warn_of_other_frames(run: Run, shapes: Collection[float]) -> None:
+def warn_of_other_frames(run: Run, shapes: Iterable[float]) -> None:
+    """Warn if the deployed model minds frames. Only then are the `shapes` computed."""
     task, recipe = run.results.deployed_task, run.results.recipe
-    if not (shapes and task and recipe.fit == "pad" and recipe.is_closed_form):
+    if not (task and recipe.fit == "pad" and recipe.is_closed_form):
         return
-    if task.recipe.get("ignore_frame"):
+    if task.recipe.get("ignore_frame") or not (shapes := list(shapes)):
         return
     with suppress(InputError):
         files, store = (

@@ -113,7 +113,7 @@ def _learn(
     ]
     if not asked.effort:
         store, fresh = open_store(framing_of(settings)), [*task.changes.added, *changes.new.photos]
-        warn_of_other_frames(run, [frame_shape(store.read(inputs.rows[one.file])) for one in fresh])
+        warn_of_other_frames(run, (frame_shape(store.read(inputs.rows[one.file])) for one in fresh))
     update = Update(run, changes.new.classes, task.is_joint, changes=task.changes.counts)
     messages.log_intention(len(results.tasks), task.changes, task.is_joint, warnings, asked.dry_run)
 
