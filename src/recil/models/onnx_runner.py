@@ -63,6 +63,8 @@ def _in_openvino(file: Path | bytes, threads: int, workers: int) -> Run:
             own.request = compiled.create_infer_request()
         return list(own.request.infer(pixels).to_tuple())
 
+    # OpenVINO's bindings can deadlock if two threads make the process's first call at once.
+    run(np.zeros(model.input().shape, np.uint8))
     return run
 
 
