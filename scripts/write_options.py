@@ -41,6 +41,7 @@ ACCEPTED = {
     "rename": "str | Sequence[str] | Mapping[str, str]",
     **dict.fromkeys(("sequence", "bit_depth"), "str | int"),
     "labels": "str | Path",
+    "max_error": "str | float",
     "region": "str | Sequence[float]",
     "grid": "str | Sequence[str] | Mapping[str, Any]",
 }

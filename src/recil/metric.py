@@ -28,11 +28,18 @@ MODEL_ONNX_MB = "model/onnx_mb"
 MODEL_PARAMS = "model/params"
 MEMORY_EXEMPLARS = "memory/exemplars"
 DATA_CLASSES = "data/classes"
+PROMISE_AUTOMATED = "promise/automated"
+PROMISE_CERTIFIED = "promise/certified"
+PROMISE_MAX_ERROR = "promise/max_error"
+PROMISE_TEST_AUTOMATED = "promise/test_automated"
+PROMISE_TEST_WRONG = "promise/test_wrong"
 SYSTEM_CPU_PERCENT = "system/cpu_percent"
 SYSTEM_GPU_PERCENT = "system/gpu_percent"
 SYSTEM_PEAK_MEMORY_MB = "system/peak_memory_mb"
 UNKNOWN_KNOWN_REFUSED = "unknown/known_refused"
 UNKNOWN_LOOKALIKES_REFUSED = "unknown/lookalikes_refused"
+UNKNOWN_LOOKALIKES_LOW = "unknown/lookalikes_low"
+UNKNOWN_LOOKALIKES_HIGH = "unknown/lookalikes_high"
 UNKNOWN_TEST_REFUSED = "unknown/test_refused"
 UNKNOWN_THRESHOLD = "unknown/threshold"
 SUMMARY_ACCURACY_AUC = "summary/accuracy_auc"
@@ -58,6 +65,8 @@ SUMMARY_TIME_TRAIN_S = "summary/time_train_s"
 
 # A context's name follows it.
 ACCURACY_CONTEXT = "accuracy/context/"
+# A target in percent follows it.
+PROMISE_AUTOMATED_AT = "promise/automated_at_"
 
 
 def evidence_keys(accuracy_key: str) -> tuple[str, str, str]:

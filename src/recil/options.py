@@ -53,6 +53,7 @@ class LearnOptions(TypedDict, total=False):
     deploy_precision: Literal["fp32", "int8", "auto"] | None
     keep_models: int | None
     deleted: Literal["forget", "keep"] | None
+    max_error: str | float | None
     unknown: bool | None
     refuse_known: float | None
     threshold_photos: str | Path | None
@@ -93,6 +94,7 @@ class UpdateOptions(ResumeOptions, total=False):
     deploy_precision: Literal["fp32", "int8", "auto"] | None
     effort: Literal["low", "normal", "high"] | None
     keep_models: int | None
+    max_error: str | float | None
     unknown: bool | None
     refuse_known: float | None
     threshold_photos: str | Path | None
@@ -117,6 +119,7 @@ class EvaluateOptions(TypedDict, total=False):
     zip_encoding: str | None
     min_score: float | None
     skip_unreadable: bool | None
+    max_error: str | float | None
     refuse_known: float | None
     refit: bool | None
     out: str | Path | None
@@ -216,6 +219,7 @@ class SweepOptions(CostOptions, total=False):
     deploy_precision: str | Sequence[str] | None
     keep_models: int | Sequence[int] | str | None
     deleted: str | Sequence[str] | None
+    max_error: str | float | Sequence[str | float] | None
     unknown: bool | Sequence[bool] | str | None
     refuse_known: float | Sequence[float] | str | None
     threshold_photos: str | Path | Sequence[str | Path] | None

@@ -1,6 +1,7 @@
 from collections import defaultdict
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
@@ -11,6 +12,11 @@ from recil.data.photo import Photo
 from recil.data.split import split_photos
 
 rng = np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def same_scenes():
+    rng.bit_generator.state = np.random.default_rng(0).bit_generator.state
 
 
 def scene():

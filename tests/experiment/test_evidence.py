@@ -10,6 +10,7 @@ from mlflow import MlflowClient
 import recil
 from recil.experiment.terminal import print_run
 from recil.runs.answers import TEST, VALIDATION, load_answers
+from recil.runs.headline import why_too_high
 from recil.workflows.plan.wording import verdict
 from tests.support.outputs import Page
 from tests.support.photos import COLOURS, write_photo, write_photos, write_scene
@@ -38,11 +39,11 @@ def tested(photos, session_folder):
     return small_run(photos, "3,3", test=test, out=session_folder / "tested", **FROZEN)
 
 
-def test_every_headline_calls_one_sessions_accuracy_an_upper_bound(untested, photos, capsys):
+def test_every_headline_says_that_one_sessions_accuracy_may_be_too_high(untested, photos, capsys):
     assert series(untested, "accuracy/top1") == [100, 100]
     print_run(untested)
     for line in capsys.readouterr().out.splitlines():
-        assert "100.0%" not in line or "upper bound" in line
+        assert "100.0%" not in line or "too high" in line
     plan = recil.plan(untested.folder, min_accuracy=85, cost="flops", out="plan")
     report = recil.compare(untested.folder)
     published = MlflowClient().get_run(untested.results.mlflow["run_id"]).data.tags
@@ -51,13 +52,13 @@ def test_every_headline_calls_one_sessions_accuracy_an_upper_bound(untested, pho
         report.finding.split(". ")[0],
         published["mlflow.note.content"],
     ):
-        assert "upper bound" in headline
+        assert "too high" in headline
     for page in (report.page, Path("plan/plan.html")):
         assert "photograph the parts on another day" in Page(page).text.partition("Cost a year")[0]
-    assert "will be an upper bound" in recil.inspect(photos, backbone="none").upper_bound
+    assert "may be too high" in recil.inspect(photos, backbone="none").upper_bound
 
 
-def test_whole_sessions_give_no_upper_bound_and_new_photos_keep_them_apart(capsys):
+def test_whole_sessions_give_no_such_warning_and_new_photos_keep_them_apart(capsys):
     def shoot(day, shots):
         for label, name in enumerate("ab"):
             for shot in shots:
@@ -71,7 +72,7 @@ def test_whole_sessions_give_no_upper_bound_and_new_photos_keep_them_apart(capsy
     shoot(2, range(5))
     run = small_run("data", "2", split="session", **FROZEN)
     print_run(run)
-    assert "upper bound" not in capsys.readouterr().out
+    assert "too high" not in capsys.readouterr().out
     for day in (1, 2, 3):
         shoot(day, range(20, 27))
     run = recil.update(run.folder, joint_update="now", settle_seconds=0).run
@@ -143,7 +144,7 @@ def test_test_photos_that_were_trained_on_are_named(logged):
     write_scene(Path("test/a/saved again.jpg"), 1)
     run = small_run("data", "2", test="test", image_size=32, **FROZEN)
     assert "(2): a/saved again.jpg = a/1.png, b/copy.png = a/0.png" in logged()
-    assert "upper bound" in recil.compare(run.folder).finding.split(". ")[0]
+    assert "too high" in recil.compare(run.folder).finding.split(". ")[0]
     assert recil.evaluate(run.folder, "test").seen == {
         "a/saved again.jpg": "a/1.png",
         "b/copy.png": "a/0.png",
@@ -192,6 +193,13 @@ def test_a_run_without_stored_evidence_is_still_called_an_upper_bound(untested):
     (folder / "results.json").write_text(json.dumps(results))
     (folder / "split.json").write_text(json.dumps(split))
     assert (
-        "100.0% of 12 validation photos (95% interval 75.8–100.0%), which is an upper bound"
+        "100.0% of 12 validation photos (95% interval 75.8–100.0%), which is maybe too high"
         in recil.compare(folder).finding
     )
+
+
+def test_an_accuracy_that_the_test_photos_exceed_is_not_called_too_high(untested):
+    task = untested.results.tasks[-1].model_copy(deep=True)
+    for tested, is_doubted in ((70, True), (99.5, False)):
+        task.metrics |= {"accuracy/top1": 79, "accuracy/test": tested}
+        assert bool(why_too_high(task, "accuracy/top1")) == is_doubted

@@ -162,15 +162,18 @@ def test_a_study_has_the_same_options_and_its_search_sees_no_validation_photo(ph
 
 
 def test_high_effort_keeps_a_larger_model_only_if_it_is_better(photos, capsys, monkeypatch):
-    monkeypatch.setattr(
-        best_model, "_variants", lambda _: [{"image_size": px} for px in (16, 24, 32)]
-    )
+    tuned = {"effort": None, "method_settings": {"tune": True}}
+    variants = [{"image_size": 24}, {"image_size": 16}, tuned]
+    monkeypatch.setattr(best_model, "_variants", lambda *_: variants)
     found = iter([80, 90, 90.5])
     monkeypatch.setattr(RecipeSearch, "accuracy", lambda *_: next(found))
     typed = ["learn", str(photos), "--profile", "quick", "--meter", "none", "--out", "best"]
     assert main([*typed, "--effort", "high"]) == 0
-    rows = [line for line in capsys.readouterr().out.splitlines() if " px, pooling=" in line]
-    assert ["chosen" in row for row in rows] == [False, True, False]
+    rows = [
+        line for line in capsys.readouterr().out.splitlines() if " px, " in line and "|" in line
+    ]
+    assert ["chosen" in row for row in rows] == [False, True, False, False]
+    assert "tuned" in rows[-1]
     results = recil.update("best").run.results
-    assert (results.settings["image_size"], len(results.jobs)) == (24, 3)
+    assert (results.settings["image_size"], len(results.jobs)) == (24, 4)
     assert not list(Path("home/runs").iterdir())

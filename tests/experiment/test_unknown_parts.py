@@ -65,8 +65,8 @@ def test_learn_refuses_foreign_photos_and_few_known_ones(line):
     assert (scorecard.accuracy, scorecard.unknown_refused, scorecard.auroc) == (100, 100, 100)
     assert scorecard.known_refused == 100 * refused / 120 < 15
     metrics = line.results.tasks[-1].metrics
-    assert metrics["unknown/known_refused"] == 0  # one session, so it leaves room for another
-    assert metrics["unknown/lookalikes_refused"] == 100
+    assert metrics["unknown/known_refused"] < 5  # its disturbed copies leave room for another day
+    assert [metrics[f"unknown/lookalikes_{one}"] for one in ("low", "refused", "high")] == [100] * 3
 
 
 def test_predict_the_mlflow_model_and_the_manuals_script_agree(line):
@@ -106,7 +106,7 @@ def test_a_refitted_threshold_is_deployed_and_outlasts_an_update():
     run = small_run(DATA, [2], method="layer-lda", unknown=True, out=RUN)
     shutil.copy(RUN / "model.onnx", "copy.onnx")
     assert recil.evaluate(RUN, "dusk", refuse_known=10).known_refused == 9
-    assert answers("dusk").count("unknown") > 20
+    assert answers("dusk").count("unknown") == 0  # copies in other light have prepared it for that
     for name in (RUN, "copy.onnx"):
         recil.evaluate(name, "dusk", refit=True)
         assert answers("dusk", run=name).count("unknown") == 4

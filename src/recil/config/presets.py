@@ -64,6 +64,11 @@ LARGER_MODELS: list[dict[str, Any]] = [
     {"image_size": 384},
     {"backbone": "timm:convnext_tiny.fb_in22k"},
 ]
+# A closer look sees only half of each side, so a larger square gives it detail at little cost.
+LARGER_MODELS_IF_CLOSER: list[dict[str, Any]] = [
+    {"image_size": 384},
+    {"image_size": 384, "backbone": "timm:convnext_tiny.fb_in22k"},
+]
 PROFILE_OF_DATA = {"demo": "quick", "invar100": "paper"}  # any other data gets `practical`
 BACKBONES_WITHOUT_WEIGHTS = ("tiny", "resnet32")
 OWN_BACKBONES = ("resnet18", *BACKBONES_WITHOUT_WEIGHTS)

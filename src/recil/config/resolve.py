@@ -4,7 +4,7 @@ Options override the settings file, which overrides the environment, which overr
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -111,6 +111,13 @@ def _chosen_by_user(options: Mapping[str, Any]) -> dict[str, Any]:
     return anchor_paths(from_environment | overriding(from_file, given), Path.cwd())
 
 
+def require_thresholds(given: Collection[str], settings: Settings) -> None:
+    """Refuse the `given` options if they are about a threshold that the model is not to have."""
+    has_no_use = "threshold_photos" in given and not settings.error_target
+    if not settings.unknown and ("refuse_known" in given or has_no_use):
+        raise InputError("The model is to have no threshold for unknown parts.", "Add --unknown.")
+
+
 def _refuse_conflicts(asked: Settings) -> None:
     if asked.increments and asked.experiment != "custom":
         raise InputError(
@@ -121,8 +128,7 @@ def _refuse_conflicts(asked: Settings) -> None:
         raise InputError("--effort applies only to layer-lda, without tune.", "Leave it out.")
     if asked.sequence and asked.experiment != "exp2":
         raise InputError("Only exp2 has a choice of sequence.", "Leave --sequence out.")
-    if asked.model_fields_set & {"refuse_known", "threshold_photos"} and not asked.unknown:
-        raise InputError("The model is to have no threshold for unknown parts.", "Add --unknown.")
+    require_thresholds(asked.model_fields_set, asked)
     if asked.context and asked.train_context:
         raise InputError("--context and --train-context conflict.", "Give either one, not both.")
     if asked.memory_per_class and asked.memory_total:

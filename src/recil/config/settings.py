@@ -90,6 +90,17 @@ def _bit_depth(value: Any) -> int | str:
     raise ValueError("Give auto, or a number of bits from 8 to 16.")
 
 
+def _error_percent(value: Any) -> float:
+    with suppress(ValueError):
+        if 0 < (percent := float(str(value).strip().removesuffix("%"))) <= 50:
+            return percent
+    raise ValueError("Give a percentage above 0 and up to 50, such as 1 or 0.5.")
+
+
+def _error_percent_or_none(value: Any) -> float | str:
+    return "none" if str(value).strip().lower() == "none" else _error_percent(value)
+
+
 def _encoding(value: Any) -> str:
     if (name := str(value).strip().lower()) != "auto":
         try:
@@ -118,6 +129,8 @@ Pooling = Literal["mean", "whole", "peaks", "part", "closer"]
 DISTURBANCES = ("light", "frame", "angle")
 ZipEncoding = Annotated[str, BeforeValidator(_encoding)]
 RefusedPercent = Annotated[float, Field(ge=0, le=50)]
+ErrorPercent = Annotated[float, BeforeValidator(_error_percent)]
+MaxError = Annotated[float | Literal["none"], BeforeValidator(_error_percent_or_none)]
 KeptModels = Annotated[int, Field(ge=1)]
 DeletedPhotos = Annotated[Literal["forget", "keep"], any_case]
 AbsolutePath = Annotated[Path, AfterValidator(absolute)]
@@ -287,7 +300,7 @@ class Settings(PhotoSettings, MeterSettings):
     effort: Annotated[Effort | None, MODEL, CHANGEABLE] = Field(
         None,
         description="for layer-lda: low has one fixed recipe, normal chooses one by "
-        "cross-validation, and high also tries larger sizes and backbones",
+        "cross-validation, and high also tries larger sizes, backbones and tuning",
     )
     profile: Annotated[Literal["quick", "practical", "paper"], any_case] = Field(
         description="the defaults: quick (a tiny network, to try commands; for demo), practical "
@@ -386,8 +399,13 @@ class Settings(PhotoSettings, MeterSettings):
     deleted: Annotated[DeletedPhotos, BOOKKEEPING, CHANGEABLE] = Field(
         "forget", description="whether updates unlearn the photos that have been deleted"
     )
+    max_error: Annotated[MaxError, BOOKKEEPING, MODEL, CHANGEABLE] = Field(
+        "none",
+        title="Answers that go to a person",
+        description="the percentage of automatic answers that may be wrong; others are `unsure`",
+    )
     unknown: Annotated[bool, MODEL, CHANGEABLE] = Field(
-        False, title="Unknown parts", description="answer `unknown` for a part that was not learned"
+        False, description="answer `unknown` for a part that was not learned"
     )
     refuse_known: Annotated[RefusedPercent, BOOKKEEPING, MODEL, CHANGEABLE] = Field(
         5, description="the percentage of known parts that may be called unknown"
@@ -396,8 +414,8 @@ class Settings(PhotoSettings, MeterSettings):
         Field(
             None,
             min_length=1,
-            description="labelled photos from another day to fit that threshold on, instead of the "
-            "validation photos",
+            description="labelled photos from another day to fit those thresholds on, instead of "
+            "the validation photos",
         )
     )
 
@@ -421,6 +439,10 @@ class Settings(PhotoSettings, MeterSettings):
     dry_run: Annotated[bool, BOOKKEEPING] = Field(
         False, description="only forecast the time, energy, memory and disk"
     )
+
+    @property
+    def error_target(self) -> float | None:
+        return None if self.max_error == "none" else self.max_error
 
     @property
     def is_closed_form(self) -> bool:

@@ -1,32 +1,34 @@
 """Decodes a run's test or threshold photos, and checks that they are new to it."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
 from recil.config.settings import LabelSettings, Settings
+from recil.data.bursts import changed_copies, links_by_name
 from recil.data.catalog import Catalog
+from recil.data.disturbances import Pixels
 from recil.data.framing import darker_than_learned, framing_of
-from recil.data.ingestion import left_out_as_unreadable, rows_of, with_digests
+from recil.data.ingestion import left_out_as_unreadable
 from recil.data.labelled import Labelled, read_labelled
-from recil.data.likeness import alike, thumbnails_of
+from recil.data.likeness import thumbnails_of
 from recil.data.photo import Photo, by_class
-from recil.data.pixel_store import PixelStore, decode_photos, open_store
+from recil.data.pixel_store import PixelStore, decode_photos, open_store, rows_of, with_digests
+from recil.data.sessions import from_the_sessions_of
 from recil.support.errors import InputError, name_some
+
+_MOST_STRAYS = 0.02
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """The photos of a run's classes, in the order of those classes."""
+    """The photos of a run's classes, in the order of those classes, and then any others."""
 
     photos: list[Photo]
     rows: Mapping[str, int]  # each file's row in the pixel store
     seen: Mapping[str, str]  # test file -> the photo that it repeats, if that inflates the accuracy
     warnings: list[str]
+    shares_sessions: bool  # with the training photos
 
 
 def read_held_out(folder: Path, settings: Settings, catalog: Catalog) -> Labelled:
@@ -58,6 +60,9 @@ def load_held_out(
     source, found, warnings = read_held_out(folder, settings, catalog)
     members = by_class(photo for photo in found if photo.class_name not in catalog.retired)
     wanted = [photo for name in classes for photo in members.pop(name, [])]
+    if option == "threshold_photos":  # they count as errors if they get a name
+        members = {}
+        wanted += [photo for photo in found if photo.class_name not in classes]
     stored, faults = decode_photos(source, wanted, framing_of(settings))
     warnings += left_out_as_unreadable(faults, settings.skip_unreadable)
     used_bits = (one.used_bits for one in stored.values())
@@ -75,17 +80,16 @@ def load_held_out(
         )
     store = open_store(framing_of(settings))
     small = thumbnails_of(store.read(stored[photo.file].row) for photo in photos)
-    thumbnails = {one.file: (one.class_name, own) for one, own in zip(photos, small, strict=True)}
-    copies = near_copies(thumbnails, catalog.photos, rows, store)
-    copies |= exact_copies({photo.file: photo.digest for photo in photos}, catalog.photos)
+    copies = find_copies(photos, small, catalog.photos, rows, store)
     seen, of_copies = seen_in_training(copies, catalog.one_session)
-    return HeldOut(photos, rows_of(stored), seen, warnings + of_copies)
+    is_shared = shares_sessions(photos, seen, catalog.train)
+    return HeldOut(photos, rows_of(stored), seen, warnings + of_copies, is_shared)
 
 
-def exact_copies(digests: Mapping[str, str | None], used: Sequence[Photo]) -> dict[str, Photo]:
-    """Map each file whose pixels have the digest of a photo in `used` to that photo."""
-    by_digest = {photo.digest: photo for photo in reversed(used)}  # training photos come first
-    return {file: by_digest[one] for file, one in digests.items() if one and one in by_digest}
+def shares_sessions(photos: Sequence[Photo], seen: Collection[str], train: Sequence[Photo]) -> bool:
+    """Return whether more than a few strays are copies of training photos, or of their sessions."""
+    shared = {*seen, *(photo.file for photo in from_the_sessions_of(train, photos))}
+    return len(shared) > _MOST_STRAYS * len(photos)
 
 
 def seen_in_training(
@@ -113,21 +117,27 @@ def seen_in_training(
     return seen, warnings
 
 
-def near_copies(
-    thumbnails: Mapping[str, tuple[str, NDArray[np.uint8]]],
+def find_copies(
+    photos: Sequence[Photo],
+    thumbnails: Pixels,
     used: Sequence[Photo],
     rows: Mapping[str, int],
     store: PixelStore,
 ) -> dict[str, Photo]:
-    """Map each file, given with its class and thumbnail, to a nearly identical photo in `used`."""
-    files = defaultdict(list)
-    for file, (name, _) in thumbnails.items():
-        files[name].append(file)
+    """Map each file of `photos` that repeats one in `used` to that one.
+
+    A changed copy is found within its class, by its name or, if it is in `rows`, by its pixels.
+    """
     found: dict[str, Photo] = {}
-    for name, others in by_class(photo for photo in used if photo.file in rows).items():
-        if tested := files[name]:
-            own = np.stack([thumbnails[file][1] for file in tested])
-            theirs = thumbnails_of(store.read(rows[photo.file]) for photo in others)
-            matches = sorted(alike(own, theirs), key=lambda match: match[2])
-            found |= {tested[one]: others[other] for one, other, _ in matches}
-    return found
+    for name, others in by_class(used).items():
+        indices = [at for at, photo in enumerate(photos) if photo.class_name == name]
+        own, here = [photos[at] for at in indices], [one for one in others if one.file in rows]
+        for first, second in links_by_name([*others, *own]):
+            if first < len(others) <= second:
+                found[own[second - len(others)].file] = others[first]
+        if own and here:
+            theirs = thumbnails_of(store.read(rows[photo.file]) for photo in here)
+            copies = changed_copies(own, thumbnails[indices], here, theirs)
+            found |= {photo.file: original for photo, (original, _) in copies.items()}
+    by_digest = {one.digest: one for one in reversed(used) if one.digest}  # training photos first
+    return found | {one.file: by_digest[one.digest] for one in photos if one.digest in by_digest}

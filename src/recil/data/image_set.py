@@ -32,11 +32,14 @@ class ImageSet:
 def image_set(
     photos: Sequence[Photo], classes: Sequence[str], store: PixelStore, rows: Mapping[str, int]
 ) -> ImageSet:
-    """Return the images of `photos`. `rows` maps each existing file to its row in `store`."""
+    """Return the images of `photos`. `rows` maps each existing file to its row in `store`.
+
+    A photo of a class that is not among `classes` has the label -1.
+    """
     labels = {name: label for label, name in enumerate(classes)}
     return ImageSet(
         store.pixels(),
         np.array([rows.get(photo.file, _NO_ROW) for photo in photos], dtype=np.int64),
-        np.array([labels[photo.class_name] for photo in photos], dtype=np.int64),
+        np.array([labels.get(photo.class_name, -1) for photo in photos], dtype=np.int64),
         np.array([photo.context or "" for photo in photos]),
     )

@@ -1,30 +1,14 @@
 """Decodes a catalog's photos into the pixel store."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from recil.config.settings import Settings
 from recil.data.audit import audit
 from recil.data.catalog import Catalog
 from recil.data.framing import framing_of
-from recil.data.photo import Photo
-from recil.data.pixel_store import Stored, decode_photos
+from recil.data.pixel_store import decode_photos, rows_of, with_digests
 from recil.support.errors import InputError, name_some
-
-
-def with_digests(photos: Sequence[Photo], stored: Mapping[str, Stored]) -> list[Photo]:
-    """Return the photos that are in `stored`, each with the digest of its current pixels."""
-    return [as_stored(one, stored[one.file]) for one in photos if one.file in stored]
-
-
-def as_stored(photo: Photo, stored: Stored) -> Photo:
-    taken_s = None if math.isnan(stored.taken_s) else stored.taken_s
-    return replace(photo, digest=stored.digest, taken_s=taken_s)
-
-
-def rows_of(stored: Mapping[str, Stored]) -> dict[str, int]:
-    return {file: entry.row for file, entry in stored.items()}
 
 
 def ingest(catalog: Catalog, settings: Settings) -> tuple[Catalog, dict[str, int]]:

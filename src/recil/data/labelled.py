@@ -58,7 +58,9 @@ def read_labelled(
         elif means_unlabelled(name) and name not in classes:
             layout.leave_out(photo.file, "unlabelled")
         else:
-            photos.append(Photo(photo.file, name, None, None, item=photo.item))
+            photos.append(
+                Photo(photo.file, name, None, None, session=photo.session, item=photo.item)
+            )
     _require_learned(path, {photo.class_name for photo in photos}, classes)
     warnings = [
         f"left out of {as_text(source.name)}, {reason} ({len(files):,}): {name_some(files, 3)}"

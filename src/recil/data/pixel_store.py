@@ -6,11 +6,13 @@ disk leaves is noticed. Rows move only while no command uses any store (see pixe
 """
 
 import hashlib
+import math
 import os
 import shutil
 import time
 import zlib
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -131,10 +133,6 @@ class PixelStore:
         size_px = self._framing.size_px
         return np.frombuffer(self._files.read_square(row), np.uint8).reshape(size_px, size_px, 3)
 
-    def capture_times_s(self) -> NDArray[np.float64]:
-        """Return each row's capture time, which is NaN if its file did not state one."""
-        return self._files.read_records()["taken_s"]
-
     def digests(self) -> NDArray[np.int64]:
         """Return the digest of each row's pixels, as a number."""
         return self._files.read_records()["digest"].copy().view(np.int64)
@@ -219,3 +217,17 @@ def _key(*parts: bytes) -> bytes:
     for part in parts:
         digest.update(part)
     return digest.digest()[:16]
+
+
+def with_digests(photos: Sequence[Photo], stored: Mapping[str, Stored]) -> list[Photo]:
+    """Return the photos that are in `stored`, each with the digest of its current pixels."""
+    return [as_stored(one, stored[one.file]) for one in photos if one.file in stored]
+
+
+def as_stored(photo: Photo, stored: Stored) -> Photo:
+    taken_s = None if math.isnan(stored.taken_s) else stored.taken_s
+    return replace(photo, digest=stored.digest, taken_s=taken_s)
+
+
+def rows_of(stored: Mapping[str, Stored]) -> dict[str, int]:
+    return {file: entry.row for file, entry in stored.items()}

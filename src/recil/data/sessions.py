@@ -7,11 +7,13 @@ model will score on new photos.
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import PurePosixPath
 
+from recil.data.class_order import natural_sort_key
 from recil.data.photo import Photo
 
 HOW_TO_GET_A_REAL_FIGURE = (
@@ -34,7 +36,7 @@ Session = list[Photo]
 
 
 def one_session_cause(classes: int, of_classes: int) -> str:
-    """Return the reason for calling an accuracy an upper bound, as a clause."""
+    """Return the reason why an accuracy may be too high, as a clause."""
     which = "" if classes == of_classes else f" of {classes} of the {of_classes} classes"
     return f"the validation and training photos{which} look like one session"
 
@@ -45,24 +47,53 @@ def names_a_session(folder: str) -> bool:
     return is_named or not math.isnan(_time_in(folder))
 
 
-def find_sessions(photos: Sequence[Photo], taken_s: Mapping[str, float]) -> list[Session]:
+def time_of(photo: Photo) -> float:
+    """Return a photo's capture time, or else the time in its name, or else NaN."""
+    return _time_in(_names_besides_the_class(photo)[1]) if photo.taken_s is None else photo.taken_s
+
+
+def in_order_of_capture(photos: Sequence[Photo]) -> list[Photo]:
+    """Sort photos by their times, or else by their names.
+
+    In `cam2_0815`, the number that counts the photos goes before the one that only takes turns.
+    """
+    numbers = {one: [*map(int, re.findall(r"\d+", PurePosixPath(one.file).stem))] for one in photos}
+    columns = [{*column} for column in zip(*numbers.values(), strict=False)]
+    counter = next((at for at, one in enumerate(columns) if 2 * len(one) > len(photos)), None)
+
+    def place(photo: Photo) -> tuple[object, ...]:
+        time_s, path = time_of(photo), PurePosixPath(photo.file)
+        kind = natural_sort_key(f"{path.parent}/{re.sub('[0-9]', '', path.stem)}")
+        count = () if counter is None else (kind, numbers[photo][counter])
+        return 0 if math.isnan(time_s) else time_s, count, natural_sort_key(photo.file)
+
+    return sorted(photos, key=place)
+
+
+def from_the_sessions_of(known: Sequence[Photo], photos: Sequence[Photo]) -> list[Photo]:
+    """Return those of `photos` whose times or names put them into a session of `known` ones."""
+    own = {replace(one, split=None): one for one in photos}  # no known photo is without a split
+    shared = (same for same in find_sessions([*known, *own]) if any(one.split for one in same))
+    return [own[one] for same in shared for one in same if not one.split]
+
+
+def find_sessions(photos: Sequence[Photo]) -> list[Session]:
     """Group one class's photos into sessions, the latest last. Leave out those that show none.
 
-    `taken_s` has each file's capture time, or NaN. A session from a table or a name counts first,
-    then the capture time, and then a time in the file's name.
+    A session from a table or a name counts first, then the capture time, and then a time in the
+    file's name.
     """
     named, timed = defaultdict(list), []
     in_names = [" ".join(_NUMBERED.findall(_names_besides_the_class(one)[1])) for one in photos]
     # In `shoot_001`, `shoot_002` and so on, the number counts photos, and not sessions.
     counts_photos = 2 * len({*in_names} - {""}) > sum(map(bool, in_names))
     for photo, in_name in zip(photos, in_names, strict=True):
-        folders, stem = _names_besides_the_class(photo)
+        folders, _ = _names_besides_the_class(photo)
         in_path = "/".join(filter(names_a_session, folders)) + ("" if counts_photos else in_name)
         name = photo.session or in_path
-        time_s = taken_s.get(photo.file, math.nan)
         if name:
             named[name.lower()].append(photo)
-        elif not math.isnan(time_s := _time_in(stem) if math.isnan(time_s) else time_s):
+        elif not math.isnan(time_s := time_of(photo)):
             timed.append((time_s, photo))
 
     by_time: list[Session] = []

@@ -10,12 +10,12 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from recil.data.bursts import number_bursts
+from recil.data.bursts import stored_bursts
 from recil.data.decoding import Framing
 from recil.data.layout import as_text
 from recil.data.likeness import thumbnail_framing
 from recil.data.photo import Photo, by_class, views_of_items, with_items_whole
-from recil.data.pixel_store import PixelStore, Stored, open_store
+from recil.data.pixel_store import PixelStore, Stored, open_store, rows_of, with_digests
 from recil.data.sessions import Session, find_sessions
 from recil.data.source import Source
 from recil.support.progress import reporting_progress
@@ -91,16 +91,11 @@ def group_into_bursts(photos: list[Photo], source: Source, framing: Framing) -> 
     """Group photos into bursts. A lone photo is a burst of one; an unreadable photo is left out."""
     store, stored = _thumbnails(photos, source, framing)
     readable = [photo for photo in photos if photo.file in stored]
-    numbers = number_bursts(readable, store, [stored[photo.file].row for photo in readable])
+    numbers, _ = stored_bursts(with_digests(readable, stored), store, rows_of(stored))
     bursts = defaultdict(list)
     for photo, number in zip(readable, numbers, strict=True):
         bursts[number].append(photo)
     return list(bursts.values())
-
-
-def capture_times_s(photos: list[Photo], source: Source, framing: Framing) -> dict[str, float]:
-    """Return each readable file's capture time, which is NaN if the file does not state it."""
-    return {file: entry.taken_s for file, entry in _thumbnails(photos, source, framing)[1].items()}
 
 
 def _thumbnails(
@@ -118,18 +113,13 @@ def _sessions_to_hold_out(
 
     Contexts are often shot in turn, so holding out a class's last session could remove a context.
     """
-    taken_s = capture_times_s(
-        [photo for photos in members.values() for photo in photos], source, framing
-    )
+    stored = _thumbnails([photo for own in members.values() for photo in own], source, framing)[1]
     held_out = {}
     for name, photos in members.items():
         by_context = defaultdict(list)
-        for photo in photos:
-            if photo.file in taken_s:
-                by_context[photo.context].append(photo)
-        chosen = [
-            _latest(find_sessions(same, taken_s), len(same), share) for same in by_context.values()
-        ]
+        for photo in with_digests(photos, stored):
+            by_context[photo.context].append(photo)
+        chosen = [_latest(find_sessions(same), len(same), share) for same in by_context.values()]
         if chosen and all(chosen):
             held_out[name] = [photo for some in chosen for photo in some]
     return held_out

@@ -9,10 +9,9 @@ from itertools import combinations
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog
 from recil.data.framing import framing_of
-from recil.data.ingestion import as_stored
 from recil.data.layout import SEVERAL_LABELS, Layout
 from recil.data.photo import Photo, by_class
-from recil.data.pixel_store import Stored, decode_photos
+from recil.data.pixel_store import Stored, as_stored, decode_photos
 from recil.data.reading import read_data
 from recil.support.errors import InputError, name_some
 

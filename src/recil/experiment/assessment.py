@@ -1,8 +1,7 @@
 """Calibrates, exports and scores a task's model, whichever learner has made it."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,34 +13,19 @@ from scipy.special import logsumexp
 from recil import metric
 from recil.data.framing import framing_of
 from recil.data.pixel_store import open_store
+from recil.experiment.candidate import Candidate
 from recil.experiment.inputs import Inputs
-from recil.experiment.precision import Precision
+from recil.experiment.refusals import promises_of, unknown_metrics
 from recil.experiment.scored_photos import ModelOutputs
 from recil.models.discriminant import Floats
-from recil.models.export import Parts, export_and_measure
+from recil.models.export import export_and_measure
 from recil.models.graph import TOLERATED_DEVIATION
-from recil.models.novelty import fit_threshold
 from recil.models.onnx_runner import Model
 from recil.runs.accuracy import Accuracy
 from recil.runs.answers import Answer, accuracy_of
 from recil.runs.folder import Run
-
-CHECKED_PHOTOS = 8
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A task's model before it is calibrated, with its outputs for the photos that judge it."""
-
-    parts: Parts | str  # or why it cannot be exported
-    precision: Precision
-    validated: ModelOutputs
-    tested: ModelOutputs | None
-    for_threshold: ModelOutputs | None
-    check: tuple[NDArray[np.uint8], Floats]  # some photos, and the logits that the file must give
-    one_session: Collection[str]  # the classes that are validated on their training session
-    # Other models' logits for the validation photos, by the key of their accuracy.
-    other_logits: Mapping[str, Floats] = field(default_factory=dict)
+from recil.runs.promise import Promise, promise_metrics
+from recil.runs.risk_control import outcome_of
 
 
 class Assessment(NamedTuple):
@@ -50,15 +34,21 @@ class Assessment(NamedTuple):
     accuracy_by_task: list[float | None]
     validated: list[Answer]
     tested: list[Answer]
+    promises: list[Promise]
 
 
 def assess(candidate: Candidate, inputs: Inputs, run: Run, number: int) -> Assessment:
-    """Fit the temperature and the threshold of task `number`, write its model, and score it."""
+    """Fit the temperature and the thresholds of task `number`, write its model, and score it."""
     classes, outputs = inputs.catalog.classes, candidate.validated
     names = [classes[label] for label in inputs.answered_labels(number)]
     temperature = fit_temperature(outputs.logits.astype(float), outputs.scored.labels_among(names))
-    is_one_session = 2 * len({*names} & {*candidate.one_session}) > len(names)
-    metrics = _refusals(candidate, inputs.settings.refuse_known, is_one_session)
+    metrics = unknown_metrics(candidate, names, inputs.settings.refuse_known)
+    threshold = metrics.get(metric.UNKNOWN_THRESHOLD, np.inf)
+
+    def answers(outputs: ModelOutputs) -> list[Answer]:
+        return outputs.answers(names, temperature, threshold)
+
+    promises, target = promises_of(candidate, inputs, names, answers), inputs.settings.error_target
 
     metadata = {
         "classes": json.dumps(names),
@@ -71,27 +61,34 @@ def assess(candidate: Candidate, inputs: Inputs, run: Run, number: int) -> Asses
     if isinstance(candidate.parts, str):
         flags = [candidate.parts]
     else:
-        threshold = metrics.get(metric.UNKNOWN_THRESHOLD, 0)
         costs, flags = export_and_measure(
-            candidate.parts, threshold, metadata, *candidate.check, path
+            candidate.parts,
+            threshold,
+            metadata,
+            *candidate.check,
+            path,
+            promises[0] if target else None,
         )
         metrics |= costs
 
-    validated, tested = outputs.by_item().answers(names, temperature), []
+    validated, tested = answers(outputs.by_item()), []
     brought = [inputs.labels_brought_by(task) for task in range(number + 1)]
     by_task = [{classes[label] for label in labels} & {*names} for labels in brought]
     for key, accuracy in _accuracies(candidate, validated, names, by_task[-1]):
         metrics |= accuracy.as_metrics(key) if accuracy else {}
     if candidate.tested:
         exported = _as_exported(candidate.tested, inputs, path, is_faithful=not flags)
-        tested = exported.by_item().answers(names, temperature)
+        tested = answers(exported.by_item())
+        for promise in promises:
+            promise.tested = outcome_of(tested, promise.min_score_together)
         metrics |= accuracy_of(tested).as_metrics(metric.ACCURACY_TEST)
     return Assessment(
-        metrics | candidate.precision.metrics,
+        metrics | promise_metrics(promises, bool(target)) | candidate.precision.metrics,
         candidate.precision.flags + flags,
         [one.accuracy if (one := _accuracy_on(validated, own)) else None for own in by_task],
         validated,
         tested,
+        promises,
     )
 
 
@@ -133,30 +130,6 @@ def _as_exported(
         for at in close.tolist():
             logits[at] = model.logits(store.read(tested.scored.rows[tested.scored.photos[at].file]))
     return tested._replace(logits=logits)
-
-
-def _refusals(
-    candidate: Candidate, refused_percent: float, is_one_session: bool
-) -> dict[str, float]:
-    """Fit the threshold for unknown parts, with no photo of one, and return its metrics."""
-    _, _, known, lookalikes, disturbed = candidate.for_threshold or candidate.validated
-    if known is None:
-        return {}
-    threshold = fit_threshold(known, refused_percent)
-    if is_one_session and not candidate.for_threshold:
-        # Another day's photos score higher, but a quarter of the look-alikes must stay refused.
-        most = np.inf if lookalikes is None else float(np.quantile(lookalikes, 0.75))
-        threshold = max(threshold, min(threshold + 2 * float(known.std()), most))
-    if disturbed is not None:
-        threshold = max(threshold, fit_threshold(disturbed, refused_percent))
-    scores = {
-        metric.UNKNOWN_KNOWN_REFUSED: known,
-        metric.UNKNOWN_LOOKALIKES_REFUSED: lookalikes,
-        metric.UNKNOWN_TEST_REFUSED: candidate.tested.novelty if candidate.tested else None,
-    }
-    return {metric.UNKNOWN_THRESHOLD: threshold} | {
-        key: 100 * float(np.mean(own > threshold)) for key, own in scores.items() if own is not None
-    }
 
 
 def fit_temperature(logits: Floats, labels: NDArray[np.int64]) -> float:

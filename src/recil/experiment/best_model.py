@@ -1,17 +1,18 @@
-"""Learns with larger sizes and backbones too, for `--effort high`, and keeps the best run."""
+"""Tries larger sizes, a larger backbone and tuning for `--effort high`, and keeps the best run."""
 
 import shutil
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from recil import metric
-from recil.config.presets import LARGER_MODELS, RECOMMENDED
+from recil.config.presets import LARGER_MODELS, LARGER_MODELS_IF_CLOSER, RECOMMENDED
 from recil.config.settings import Settings
 from recil.experiment.run import run_experiment
 from recil.runs.claim import claimed, require_unused
 from recil.runs.folder import Run
 from recil.runs.naming import default_folder
-from recil.runs.results import TaskHook, TriedModel
+from recil.runs.results import TaskHook, TaskRecord, TriedModel
 from recil.runs.tracking.publisher import Publisher, new_link
 from recil.support.errors import InputError, writing_to
 from recil.support.host import home_folder
@@ -27,18 +28,23 @@ def learn_the_best(settings: Settings, on_task: TaskHook | None) -> Run:
     link, name = new_link(), settings.out.name if settings.out else "best"
     with TemporaryDirectory(dir=home_folder("runs")) as scratch:
         runs: list[Run] = []
-        for number, changes in enumerate(_variants(settings)):
-            own = settings.model_copy(update={**changes, "out": Path(scratch, str(number), name)})
-            log.info(f"Trying {own.backbone} at {own.image_size} px")
+
+        def learn(changes: Mapping[str, object]) -> Run:
+            out = Path(scratch, str(len(runs)), name)
+            own = settings.model_copy(update={**changes, "out": out})
+            log.info(f"Trying {own.backbone} at {own.image_size} px" + ", tuned" * (not own.effort))
+            runs.append(run_experiment(own, publishes=False))
+            return runs[-1]
+
+        best = learn({})
+        for changes in _variants(settings, best.results.tasks[0]):
             try:
-                runs.append(run_experiment(own, publishes=False))
+                run = learn(changes)
             except InputError as error:
-                if not runs:
-                    raise
-                log.warning(f"{own.backbone} is left out: {error.cause}")
-        best = runs[0]
-        for run in runs[1:]:
-            best = run if _accuracy(run) >= _accuracy(best) + _LEAST_GAIN else best
+                log.warning(f"that model is left out: {error.cause}")
+                shutil.rmtree(Path(scratch, str(len(runs))), ignore_errors=True)
+            else:
+                best = run if _least_accuracy(run) >= _accuracy(best) + _LEAST_GAIN else best
         folder = settings.out or default_folder(best.results.name)
         with claimed(folder), writing_to(folder):
             require_unused(folder)
@@ -61,22 +67,40 @@ def learn_the_best(settings: Settings, on_task: TaskHook | None) -> Run:
     return run
 
 
-def _variants(settings: Settings) -> list[dict[str, object]]:
-    """Return the changes to try. A size or a backbone that the user has chosen stays."""
-    chosen = {
-        name for name in ("backbone", "image_size") if getattr(settings, name) != RECOMMENDED[name]
-    }
-    changes = ({name: one[name] for name in one.keys() - chosen} for one in ({}, *LARGER_MODELS))
-    return list(
-        {
-            repr(sorted(one.items())): one for one in changes if settings.pretrained or not one
-        }.values()
+def _variants(settings: Settings, first: TaskRecord) -> Iterator[dict[str, object]]:
+    """Yield the changes to try. A size or a backbone that the user has chosen stays."""
+    if not settings.pretrained:
+        return
+    names = ("backbone", "image_size")
+    is_closer, tried = first.recipe["pooling"] == "closer", list[dict[str, object]]()
+    kept = (
+        {"method_settings": settings.method_settings | {"pooling": "closer"}} if is_closer else {}
     )
+    for model in LARGER_MODELS_IF_CLOSER if is_closer else LARGER_MODELS:
+        changes = {
+            one: model[one]
+            for one in names
+            if one in model and getattr(settings, one) == RECOMMENDED[one]
+        }
+        if changes and changes not in tried:
+            tried.append(changes)
+            yield changes | kept
+    if first.is_cross_validated:  # else it could be judged only on the data's own validation photos
+        yield {"effort": None, "method_settings": settings.method_settings | {"tune": True}}
 
 
 def _accuracy(run: Run) -> float:
-    """Return the accuracy that the run's search has found, on its training photos alone."""
-    return run.results.tasks[0].metrics.get(metric.SEARCH_ACCURACY, 0)
+    """Return the accuracy of the run's search, or a tuned run's on the photos that it held out."""
+    key = metric.SEARCH_ACCURACY if run.results.recipe.effort else metric.ACCURACY_TOP1
+    return run.results.tasks[0].metrics.get(key, 0)
+
+
+def _least_accuracy(run: Run) -> float:
+    """Return the accuracy or, for a tuned model with its few photos, its interval's lower end."""
+    held_out = (
+        None if run.results.recipe.effort else run.results.tasks[0].accuracy(metric.ACCURACY_TOP1)
+    )
+    return held_out.interval[0] if held_out else _accuracy(run)
 
 
 def _tried(run: Run, is_chosen: bool) -> TriedModel:
@@ -84,7 +108,8 @@ def _tried(run: Run, is_chosen: bool) -> TriedModel:
     return TriedModel(
         backbone=results.recipe.backbone,
         image_size=results.recipe.image_size,
-        pooling=last.recipe["pooling"],
+        pooling=last.recipe.get("pooling", "mean"),
+        is_tuned=not results.recipe.effort,
         accuracy=_accuracy(run),
         latency_ms=last.metrics.get(metric.MODEL_LATENCY_MS),
         inference_j=results.summary.get(metric.SUMMARY_INFERENCE_J),

@@ -3,39 +3,37 @@
 It keeps no history. A photo that has been deleted, replaced or moved is simply not among the sums.
 """
 
-import math
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 from importlib import metadata
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from recil import metric
 from recil.config.presets import DEFAULT_ROTATIONS, FIXED_RECIPE
 from recil.config.settings import DiscriminantSettings, Settings
-from recil.data.bursts import number_bursts
+from recil.data.bursts import stored_bursts
 from recil.data.class_order import natural_sort_key
-from recil.data.folds import NEVER_HELD_OUT, Folds, assign_folds
+from recil.data.folds import NEVER_HELD_OUT, assign_folds
 from recil.data.framing import framing_of
 from recil.data.photo import Photo
 from recil.data.pixel_store import decode_photos, open_store
-from recil.experiment.assessment import CHECKED_PHOTOS, Candidate
 from recil.experiment.backbone_graph import BackboneGraphs, store_graph
-from recil.experiment.cross_validating import cross_validated, deployed_answers, outputs_of
+from recil.experiment.cross_validating import deployed_answers
 from recil.experiment.features import (
     Features,
     LearnedFeatures,
     read_checkpoint,
     write_checkpoint,
 )
+from recil.experiment.fit_scorer import FitScorer, in_order
 from recil.experiment.forecast.closed_form import forecast_closed_form
 from recil.experiment.forecast.forecast import Stopwatch, TaskForecast
 from recil.experiment.inputs import Inputs, decode_inputs, list_photos, warn_unless_pretrained
 from recil.experiment.learner import Learner, Metered, TaskOutcome
+from recil.experiment.misfiles import find_misfiles
 from recil.experiment.precision import (
     CALIBRATION_PHOTOS,
     Precision,
@@ -45,17 +43,15 @@ from recil.experiment.precision import (
     in_the_better,
 )
 from recil.experiment.recipe_search import Recipe
-from recil.experiment.scored_photos import ModelOutputs, PhotoSets, ScoredPhotos, photo_sets
-from recil.experiment.searching import Searching, given_recipe, recipe_of
-from recil.models.cross_validation import Examples, Fit
-from recil.models.discriminant import Floats, Solution, analysis_flops
-from recil.models.export import Parts, linear_graph
+from recil.experiment.scored_photos import ScoredPhotos, photo_sets
+from recil.experiment.searching import Choice, Searching, given_recipe, recipe_of
+from recil.models.cross_validation import Examples
+from recil.models.discriminant import Floats, analysis_flops
 from recil.models.graph import Graph
 from recil.runs.cache import RunCache
 from recil.runs.folder import INITIAL_WEIGHTS, Run
 from recil.runs.split_file import read_split
 from recil.runs.versions import has_checkpoint
-from recil.support.errors import InputError
 from recil.support.files import write_file
 from recil.support.heap import release_freed_memory
 from recil.support.host import usable_cores
@@ -119,83 +115,54 @@ class ClosedFormLearner(Learner):
         is_fresh = self._start(is_joint, photos)
         scored = photos if catalog.is_cross_validated else inputs.validation_photos
         sets = photo_sets(inputs, scored, cache).of_classes(names)
-        folds, one_session = self._folds(sets.validation)
-        searching = self._searching(photos, names, folds) if is_fresh else None
+        scorer = FitScorer(inputs, photos, sets, names)
+        searching = self._searching(photos, names, sets.validation) if is_fresh else None
         is_int8 = is_fresh and inputs.settings.deploy_precision == "int8"
         if is_int8 and not searching:
             self._go_on_in(in_int8(*self._calibration(photos)))
-        missing = [
-            one
-            for kind in (None, *self._recipe.ignored)
-            for one in self._features.missing(photos, kind)
-        ]
-        # This verifies the pixels that are about to be read.
-        decode_photos(
-            catalog.source, [*{*missing}, *inputs.validation_photos], framing_of(inputs.settings)
-        )
+        passes = self._verify_pixels(photos) * (2 if searching else 1)
 
-        progress.total, choice = progress.done + len(catalog.increments) - number, None
-        with progress.stage(0.9, len(missing) * (2 if searching else 1), 0.1):
+        progress.total = progress.done + len(catalog.increments) - number
+        with progress.stage(0.9, passes, 0.1):
             with metered():
-                if searching:
-                    choice = searching.choice(progress.advance)
-                    self._recipe = choice.recipe
-                    self._go_on_in(in_fp32(), choice.features)
-                    if is_int8:
-                        self._go_on_in(in_int8(*self._calibration(photos)))
+                choice = self._choose(searching, photos, is_int8, progress) if searching else None
                 self._features.learn(photos, progress.advance)
                 examples = self._features.learned.examples(photos, names, self._recipe)
                 _ = examples.fit.head
-            flops, self._features.flops = self._features.flops, 0
+            metrics = self._metrics(examples, choice)
             progress.describe("evaluation")
             if is_fresh and inputs.settings.deploy_precision == "auto":
-                self._choose_precision(photos, names, sets.validation, folds)
+                self._choose_precision(photos, names, scorer)
                 examples = self._features.learned.examples(photos, names, self._recipe)
             features = self._features
             features.add_scored(cache.get(_SCORED_FEATURES, features.graph.sha256))
-            candidate = self._candidate(examples, photos, sets, folds, names, answered)
+            candidate = scorer.candidate(features, examples, self._precision, answered, choice)
+            held_out = None if catalog.is_cross_validated else sets.validation
+            misfiles = find_misfiles(examples, photos, names, features, held_out)
             cache.put(_SCORED_FEATURES, features.graph.sha256, features.scored_as_bytes())
         self._precision = self._precision._replace(metrics={})
         store_graph(run, self._graphs[self._recipe.pooling])
 
-        head, (_, views, width) = examples.fit.head, examples.features.shape
-        rows = len(photos) * views + sum(map(len, examples.shifts))
-        metrics: dict[str, float] = {
-            metric.FLOPS_TRAIN: flops + analysis_flops(rows, len(names), width),
-            metric.MEMORY_EXEMPLARS: 0,
-            metric.MODEL_PARAMS: features.graph.facts["parameters"]
-            + head.weight.size
-            + head.bias.size,
-        }
-        if choice:
-            metrics |= choice.metrics | {
-                metric.FLOPS_TRAIN: metrics[metric.FLOPS_TRAIN] + choice.flops
-            }
-            if len(folds) and not self._precision.int8:
-                logits = choice.logits[folds != NEVER_HELD_OUT][:, [*map(names.index, answered)]]
-                candidate = replace(
-                    candidate, validated=candidate.validated._replace(logits=logits)
-                )
         classes = catalog.classes[: inputs.labels_brought_by(number).stop]
         save = partial(
             write_checkpoint,
             catalog=catalog,
             class_count=len(classes),
             learned=features.learned,
-            head=_in_order(head, names, classes),
+            head=in_order(examples.fit.head, names, classes),
             int8=self._precision.int8,
         )
-        before = (
-            deployed_answers(run, photos, folds, features)
-            if inputs.joint_tasks and not any(one.item for one in photos)
-            else {}
-        )
+        is_paired = inputs.joint_tasks and not any(one.item for one in photos)
         return TaskOutcome(
-            replace(candidate, one_session=one_session),
+            candidate,
             metrics,
             save,
-            deployed_answers=before,
             recipe=self._recipe.model_dump(),
+            deployed_answers=deployed_answers(run, photos, scorer.folds, features)
+            if is_paired
+            else {},
+            misfiled=misfiles.photos,
+            accuracy_left_out=misfiles.accuracy_by_class,
         )
 
     def forecast(self, first: int, stopwatch: Stopwatch) -> list[TaskForecast]:
@@ -231,22 +198,54 @@ class ClosedFormLearner(Learner):
             self._go_on_in(as_in_joint_task(int8, settings), learned)
         return is_joint and has_pixels
 
+    def _verify_pixels(self, photos: Sequence[Photo]) -> int:
+        """Verify the pixels that are about to be read. Return the number of passes that are due."""
+        kinds, inputs = (None, *self._recipe.ignored), self.inputs
+        missing = [one for kind in kinds for one in self._features.missing(photos, kind)]
+        due = [*{*missing}, *inputs.validation_photos]
+        decode_photos(inputs.catalog.source, due, framing_of(inputs.settings))
+        return len(missing)
+
+    def _choose(
+        self, searching: Searching, photos: Sequence[Photo], is_int8: bool, progress: Progress
+    ) -> Choice:
+        choice = searching.choice(progress.advance)
+        self._recipe = choice.recipe
+        self._go_on_in(in_fp32(), choice.features)
+        if is_int8:
+            self._go_on_in(in_int8(*self._calibration(photos)))
+        return choice
+
+    def _metrics(self, examples: Examples, choice: Choice | None) -> dict[str, float]:
+        features, head, (photos, views, width) = (
+            self._features,
+            examples.fit.head,
+            examples.features.shape,
+        )
+        rows = photos * views + sum(map(len, examples.shifts))
+        flops, features.flops = features.flops + analysis_flops(rows, examples.classes, width), 0
+        return {
+            metric.FLOPS_TRAIN: flops + (choice.flops if choice else 0),
+            metric.MEMORY_EXEMPLARS: 0,
+            metric.MODEL_PARAMS: features.graph.facts["parameters"]
+            + head.weight.size
+            + head.bias.size,
+            **(choice.metrics if choice else {}),
+        }
+
     def _searching(
-        self, photos: Sequence[Photo], names: list[str], folds: NDArray[np.int64]
+        self, photos: Sequence[Photo], names: list[str], scored: ScoredPhotos
     ) -> Searching | None:
         inputs = self.inputs
         if inputs.settings.effort not in _SEARCHING or len(names) < 2:
             return None
-        if not len(folds):  # the search must not see the validation photos
-            bursts = number_bursts(
-                photos,
-                open_store(framing_of(inputs.settings)),
-                [inputs.rows[one.file] for one in photos],
-            )
-            folds = np.array(self._assigned(photos, bursts).numbers)
+        bursts = scored.bursts
+        if not inputs.catalog.is_cross_validated:  # the search must not see the validation photos
+            bursts, _ = stored_bursts(photos, open_store(framing_of(inputs.settings)), inputs.rows)
+        folds = np.array(assign_folds(photos, bursts, inputs.settings.split).numbers)
         if len({*folds[folds != NEVER_HELD_OUT]}) < 2:
             return None
-        return Searching(inputs, self._graphs, self._recipe, photos, names, folds)
+        return Searching(inputs, self._graphs, self._recipe, photos, names, folds, bursts)
 
     def _go_on_in(self, precision: Precision, learned: LearnedFeatures | None = None) -> None:
         self._precision, fp32 = precision, self._graphs[self._recipe.pooling]
@@ -260,11 +259,7 @@ class ClosedFormLearner(Learner):
         return self._graphs[self._recipe.pooling], self._features.images(pixels)
 
     def _choose_precision(
-        self,
-        photos: Sequence[Photo],
-        names: list[str],
-        scored: ScoredPhotos,
-        folds: NDArray[np.int64],
+        self, photos: Sequence[Photo], names: list[str], scorer: FitScorer
     ) -> None:
         tried = {}
 
@@ -274,7 +269,7 @@ class ClosedFormLearner(Learner):
             )
             own.learn(photos, lambda _: None)
             examples = own.learned.examples(photos, names, self._recipe)
-            return self._validated(own, examples, scored, folds, names).accuracy(names)
+            return scorer.accuracy(own, examples)
 
         self._precision = in_the_better(*self._calibration(photos), accuracy_with)
         self._features = tried.get(self._precision.int8, self._features)
@@ -288,78 +283,6 @@ class ClosedFormLearner(Learner):
         )
         firsts = {(one.class_name, one.digest): one for one in reversed(photos)}
         return [one for one in photos if firsts[one.class_name, one.digest] is one]
-
-    def _assigned(self, photos: Sequence[Photo], bursts: Sequence[int]) -> Folds:
-        taken_s = {one.file: math.nan if one.taken_s is None else one.taken_s for one in photos}
-        return assign_folds(photos, taken_s, bursts, self.inputs.settings.split)
-
-    def _folds(self, scored: ScoredPhotos) -> tuple[NDArray[np.int64], list[str]]:
-        """Return each photo's fold, if any, and the classes scored on their own session."""
-        catalog = self.inputs.catalog
-        if not catalog.is_cross_validated:
-            return np.empty(0, np.int64), catalog.one_session
-        folds = self._assigned(scored.photos, scored.bursts)
-        if max(folds.numbers) == NEVER_HELD_OUT:
-            raise InputError(
-                "The model could not be checked: each class has one item, or copies of one photo.",
-                "Add other photos.",
-            )
-        return np.array(folds.numbers), [] if catalog.source.synthetic else folds.one_session
-
-    def _candidate(
-        self,
-        examples: Examples,
-        photos: Sequence[Photo],
-        sets: PhotoSets,
-        folds: NDArray[np.int64],
-        names: list[str],
-        answered: list[str],
-    ) -> Candidate:
-        """Return the model, which is fitted to the sorted `names`. Its logits follow `answered`."""
-        features, fit = self._features, examples.fit
-        head, order = _in_order(fit.head, names, answered), [*map(names.index, answered)]
-
-        def reordered(outputs: ModelOutputs) -> ModelOutputs:
-            return outputs._replace(logits=outputs.logits[:, order])
-
-        validated = reordered(self._validated(features, examples, sets.validation, folds, names))
-        tested, for_threshold = (
-            reordered(self._outputs(fit, features, one, names)) if one.photos else None
-            for one in sets[1:]
-        )
-        facts, graph = features.graph.facts, linear_graph(head.weight, head.bias)
-        novelty = fit.novelty if self.inputs.settings.unknown else None
-        parts = Parts(
-            facts["mean"], facts["std"], features.graph, graph, 2 * head.weight.size, novelty
-        )
-        pixels = features.some_pixels(photos, CHECKED_PHOTOS)
-        check = pixels, head.logits(features.graph(features.images(pixels))[0])
-        return Candidate(parts, self._precision, validated, tested, for_threshold, check, ())
-
-    def _validated(
-        self,
-        features: Features,
-        examples: Examples,
-        scored: ScoredPhotos,
-        folds: NDArray[np.int64],
-        names: Sequence[str],
-    ) -> ModelOutputs:
-        if len(folds):
-            return cross_validated(examples, scored, folds, self.inputs.settings.unknown)
-        return self._outputs(examples.fit, features, scored, names)
-
-    def _outputs(
-        self, fit: Fit, features: Features, scored: ScoredPhotos, names: Sequence[str]
-    ) -> ModelOutputs:
-        labels = scored.labels_among(names) if self.inputs.settings.unknown else None
-        return outputs_of(fit, features.plain(scored.photos, scored.rows), scored, labels)
-
-
-def _in_order(head: Solution, names: Sequence[str], wanted: Sequence[str]) -> Solution:
-    """Return the head with a row for each `wanted` class. One that it lacks is never answered."""
-    places = [names.index(name) if name in names else -1 for name in wanted]
-    weight, bias = np.pad(head.weight, ((0, 1), (0, 0))), np.append(head.bias, np.float32(-np.inf))
-    return head._replace(weight=weight[places], bias=bias[places])
 
 
 def _starting_recipe(settings: Settings) -> Recipe:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from recil.data.photo import Photo
 from recil.experiment.features import Features, read_checkpoint
 from recil.experiment.scored_photos import ModelOutputs, ScoredPhotos
 from recil.experiment.searching import recipe_of
-from recil.models.cross_validation import Examples, Fit
+from recil.models.cross_validation import Examples
 from recil.models.discriminant import Floats
 from recil.runs.folder import Run
 from recil.runs.split_file import read_split
@@ -19,38 +20,37 @@ from recil.runs.versions import has_checkpoint
 from recil.support.errors import InputError
 
 
-def outputs_of(
-    fit: Fit, rows: Floats, scored: ScoredPhotos, labels: NDArray[np.int64] | None
-) -> ModelOutputs:
-    """Return a fit's outputs. With the photos' `labels`, those include the novelty scores."""
-    if labels is None:
-        return ModelOutputs(scored, fit.head.logits(rows))
-    if_unlearned = fit.novelty.scores_if_unlearned(rows, labels)
-    return ModelOutputs(scored, fit.head.logits(rows), fit.novelty.scores(rows), if_unlearned)
+class Copies(NamedTuple):
+    """Disturbed copies of some photos: the photos' indices, and a row of each for each kind."""
+
+    originals: NDArray[np.int64]
+    rows: Sequence[Floats]
 
 
 def cross_validated(
-    examples: Examples, scored: ScoredPhotos, folds: NDArray[np.int64], with_novelty: bool
+    examples: Examples, scored: ScoredPhotos, folds: NDArray[np.int64], copies: Copies | None
 ) -> ModelOutputs:
-    places, by_fold, of_copies = [], [], []
-    for is_out, fit in examples.fits_without_each(folds):
-        labels = examples.labels[is_out] if with_novelty else None
-        places.append(np.flatnonzero(is_out))
-        by_fold.append(
-            outputs_of(fit, examples.features[is_out, 0], scored.where(is_out), labels)[1:4]
-        )
-        is_copied = is_out[examples.disturbed]
-        originals = examples.features[examples.disturbed[is_copied], 0]
-        for shifts in examples.shifts if with_novelty else ():
-            of_copies.append(fit.novelty.scores(originals + shifts[is_copied]))
-    order = np.concatenate(places).argsort()
-    logits, novelty, if_unlearned = (
-        None if own[0] is None else np.concatenate(own)[order] for own in zip(*by_fold, strict=True)
+    """Return the outputs of the photos that have a fold. With `copies`, they include novelty."""
+    rows, of_copies = examples.features[:, 0], list[Floats]()
+    logits, (novelty, if_unlearned) = (
+        np.zeros((len(rows), examples.classes)),
+        np.zeros((2, len(rows))),
     )
-    assert logits is not None
-    if_disturbed = np.concatenate(of_copies) if of_copies else None
-    return ModelOutputs(
-        scored.where(folds != NEVER_HELD_OUT), logits, novelty, if_unlearned, if_disturbed
+    for is_out, fit in examples.fits_without_each(folds):
+        logits[is_out] = fit.head.logits(rows[is_out])
+        if copies:
+            novelty[is_out] = fit.novelty.scores(rows[is_out])
+            unlearned = fit.novelty.scores_if_unlearned(rows[is_out], examples.labels[is_out])
+            if_unlearned[is_out] = np.nan if unlearned is None else unlearned
+            of_copies += [fit.novelty.scores(one[is_out[copies.originals]]) for one in copies.rows]
+    has_fold = folds != NEVER_HELD_OUT
+    outputs = ModelOutputs(scored.where(has_fold), logits[has_fold].astype(np.float32))
+    if not copies:
+        return outputs
+    return outputs._replace(
+        novelty=novelty[has_fold],
+        novelty_if_unlearned=None if np.isnan(if_unlearned).any() else if_unlearned[has_fold],
+        novelty_if_disturbed=np.concatenate(of_copies) if sum(map(len, of_copies)) else None,
     )
 
 

@@ -113,6 +113,17 @@ class Features:
         known = self._scored | self.learned.plain
         return np.stack([known[photo.digest][0] for photo in photos])
 
+    def relit(self, photos: Sequence[Photo]) -> Floats:
+        """Return a row for each photo in other light."""
+        keys = [f"{photo.digest} relit" for photo in photos]
+        missing = {
+            key: one for key, one in zip(keys, photos, strict=True) if key not in self._scored
+        }
+        computed = self.computed([*missing.values()], self._rows, kind="light")
+        self._scored.update(zip(missing, computed, strict=True))
+        self._used.update(keys)
+        return np.stack([self._scored[key][0] for key in keys])
+
     def computed(
         self,
         photos: Sequence[Photo],

@@ -14,7 +14,7 @@ from recil.data.held_out import HeldOut, load_held_out, read_held_out
 from recil.data.ingestion import ingest
 from recil.data.invar100 import fetch_data
 from recil.data.photo import Photo
-from recil.models.onnx_runner import UNKNOWN
+from recil.models.onnx_runner import UNKNOWN, UNSURE
 from recil.support.errors import InputError, name_some
 from recil.support.logs import log
 
@@ -99,12 +99,10 @@ def with_test_photos(inputs: AnyInputs) -> AnyInputs:
         test = load_held_out("test", settings, inputs.catalog, inputs.rows)
         for warning in test.warnings:
             log.warning(warning)
-    if settings.unknown and settings.threshold_photos:
+    if (settings.unknown or settings.error_target) and settings.threshold_photos:
         threshold_photos = load_held_out("threshold_photos", settings, inputs.catalog, inputs.rows)
         if seen := list(threshold_photos.seen):
-            log.warning(
-                f"threshold photos occur in training, so it is too strict: {name_some(seen)}"
-            )
+            log.warning(f"threshold photos that occur in training are left out: {name_some(seen)}")
     return replace(inputs, test=test, threshold_photos=threshold_photos)
 
 
@@ -113,6 +111,11 @@ def check_unknown(settings: Settings, catalog: Catalog) -> None:
         raise InputError(
             f"A class is called `{UNKNOWN}`, which is the answer for a part that was not learned.",
             "Rename its folder, or move it out of the data. Or give --unknown false.",
+        )
+    if settings.error_target and UNSURE in {*catalog.classes} - {*catalog.retired}:
+        raise InputError(
+            f"A class is called `{UNSURE}`, which is the answer for a photo that needs a person.",
+            "Rename its folder, or move it out of the data.",
         )
 
 

@@ -9,11 +9,11 @@ from typing import Any, Self
 
 from recil.config.settings import Settings
 from recil.data.survey import Survey
-from recil.experiment.assessment import Candidate
+from recil.experiment.candidate import Candidate
 from recil.experiment.forecast.forecast import Stopwatch, TaskForecast
 from recil.experiment.inputs import Inputs
 from recil.runs.folder import Run
-from recil.runs.results import PhaseRecord
+from recil.runs.results import Misfile, PhaseRecord
 from recil.support.host import Gpu
 from recil.support.progress import Progress
 
@@ -33,6 +33,9 @@ class TaskOutcome:
     recipe: Mapping[str, Any] = field(default_factory=dict)
     # What the deployed model answers, by digest, for photos that both have been trained on.
     deployed_answers: Mapping[str | None, str] = field(default_factory=dict)
+    misfiled: list[Misfile] | None = None
+    # Each class's accuracy if a photo alone is left out, and not its series or session.
+    accuracy_left_out: Mapping[str, float] = field(default_factory=dict)
 
 
 class Learner(ABC):

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from recil import metric
-from recil.experiment.assessment import CHECKED_PHOTOS, Candidate
+from recil.data.disturbances import disturbed
+from recil.data.framing import framing_of
+from recil.experiment.candidate import CHECKED_PHOTOS, RELIT_PHOTOS, Candidate
 from recil.experiment.extractors import Extractors
 from recil.experiment.precision import Precision, evenly_spaced
 from recil.experiment.reader import Reader
@@ -43,8 +45,10 @@ class MethodScorer:
         setup, reader = self._setup, extractors.reader(method.eval(), precision.int8)
         novelty = self._novelty(method, reader) if setup.settings.unknown else None
         validated = self._outputs(reader, self._sets.validation, novelty)
+        if novelty and {*self._names} & {*setup.catalog.one_session}:
+            validated = validated._replace(novelty_if_disturbed=self._relit(method, novelty))
         tested, for_threshold = (
-            self._outputs(reader, one, novelty) if one.photos else None for one in self._sets[1:]
+            self._outputs(reader, one, novelty) if one.photos else None for one in self._sets[1:3]
         )
         is_exported = extractors.is_lasting or setup.settings.deploy_precision != "fp32"
         graph = precision.int8 or (extractors.fp32 if is_exported else None)
@@ -76,7 +80,20 @@ class MethodScorer:
             return ModelOutputs(scored, self._answered(logits))
         rows, labels = depths.cpu().numpy(), scored.labels_among(self._names)
         scores = novelty.scores(rows), novelty.scores_if_unlearned(rows, labels)
-        return ModelOutputs(scored, self._answered(logits), *scores)
+        return ModelOutputs(
+            scored.with_series(novelty.features(rows)), self._answered(logits), *scores
+        )
+
+    def _relit(self, method: Method, novelty: Novelty) -> Floats:
+        """Return the novelty of some validation photos in other light."""
+        photos, framing = self._sets.validation.photos, framing_of(self._setup.settings)
+        scores = []
+        for at in evenly_spaced(RELIT_PHOTOS, len(photos)):
+            (pixels,) = self._val.pixels(torch.tensor([at])).numpy()
+            relit = torch.tensor(disturbed(pixels, "light", str(photos[at].digest), framing))
+            _, depths = output_and_depths(method.network, self._val.normalised(relit[None]))
+            scores.append(novelty.scores(torch.cat(depths, 1).float().cpu().numpy()))
+        return np.concatenate(scores)
 
     def _other_logits(
         self, method: Method, reader: Reader, has_grown: bool

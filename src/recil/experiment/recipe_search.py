@@ -4,7 +4,7 @@ It starts from the recipe that depends least on background, light, frame and ang
 photos cannot show what that is worth, so another recipe must be plainly better on them to win.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -29,7 +29,7 @@ class Margin(NamedTuple):
 
 
 _PLAIN, _SLIGHT, _LARGE = Margin(1), Margin(0.5), Margin(2.5, least=0.015)
-_OVERWHELMING, _NOT_PLAINLY_WORSE = Margin(4), Margin(-2, least=-1)
+_OVERWHELMING = Margin(4)
 _NARROWER, _WIDER = 0.03, 0.3
 
 
@@ -46,10 +46,12 @@ class RecipeSearch:
         folds: NDArray[np.int64],
         poolings: Collection[str],
         given: Collection[str],
+        bursts: Sequence[int] = (),
     ) -> None:
         """Prepare to search. The settings that are `given` stay as they are."""
         self._examples_for, self._folds = examples_for, folds
         self._poolings, self._given = poolings, given
+        self._bursts = np.unique(bursts or range(len(folds)), return_inverse=True)[1]
         self.trials: dict[Recipe, Trial] = {}
         self.flops = 0
 
@@ -69,16 +71,18 @@ class RecipeSearch:
             losses = (self._trial(one).losses for one in (best, best.model_copy(update=changes)))
             gains, weights = np.subtract(*losses)[judged], _balancing(self._labels[judged])
             gain = float(weights @ gains)
-            error = float(np.linalg.norm(weights * (gains - gain)))
+            error = float(
+                np.linalg.norm(np.bincount(self._bursts[judged], weights * (gains - gain)))
+            )
             return gain >= margin.errors * error and gain > margin.least
 
         def challengers() -> Iterator[tuple[Mapping[str, object], Margin]]:
             whole, closer = {"pooling": "whole"}, {"pooling": "closer"}
-            # If half the frame does as well as all of it, the part is small, and the whole photo
+            # If half the frame does better than all of it, the part is small, and the whole photo
             # can gain only by its background.
-            if not is_better(whole, _OVERWHELMING) and is_better(closer, _NOT_PLAINLY_WORSE):
+            if not is_better(whole, _OVERWHELMING):
                 yield closer, _SLIGHT
-            else:
+            if best.pooling != "closer":
                 yield whole, _PLAIN
                 yield {"pooling": "peaks"}, Margin(1, least=0.005)  # it has twice the features
             # A frame's shape must not count, however well it tells the training photos apart.
@@ -90,7 +94,7 @@ class RecipeSearch:
             if is_better({name: False for one in each for name in one}, _LARGE):
                 yield from ((one, _LARGE) for one in each)
             yield {"shrinkage": _NARROWER}, Margin(2, least=0.01)
-            yield {"shrinkage": _WIDER}, _SLIGHT
+            yield {"shrinkage": _WIDER}, Margin(1, least=0.005)
 
         self._trial(start)
         for changes, margin in challengers():
@@ -105,6 +109,20 @@ class RecipeSearch:
             own = self.choose(start, (folds >= 0) & (folds != fold))
             logits[folds == fold] = self.trials[own].logits[folds == fold]
         return logits
+
+    def rivals(self, start: Recipe, folds: NDArray[np.int64]) -> Iterator[tuple[Chosen, Floats]]:
+        """Yield each of these folds without which another recipe would have won, with its logits.
+
+        They are scaled to the winner's temperature.
+        """
+        best = self.choose(start)
+        for fold in np.unique(folds[folds >= 0]):
+            judged = (self._folds >= 0) & (folds != fold)
+            if judged.any() and (own := self.choose(start, judged)) != best:
+                examples = self._examples_for(own)
+                ((is_out, fit),) = examples.fits_without_each(np.where(folds == fold, 0, -1))
+                scale = self.trials[best].temperature / self.trials[own].temperature
+                yield is_out, scale * fit.head.logits(examples.features[is_out, 0])
 
     def accuracy(self, logits: Floats) -> float:
         """Return the mean over the classes, in percent."""

@@ -6,9 +6,9 @@ from pathlib import Path
 from recil.config.joint_updates import JointUpdates
 from recil.config.settings import ResumeSettings, Settings
 from recil.data.framing import framing_of
-from recil.data.ingestion import name_faults, rows_of
+from recil.data.ingestion import name_faults
 from recil.data.pixel_cap import using_pixels
-from recil.data.pixel_store import decode_photos
+from recil.data.pixel_store import decode_photos, rows_of
 from recil.experiment import stored_run
 from recil.experiment.conditions import changed_conditions, check_energy_source
 from recil.experiment.inputs import Inputs, with_test_photos

@@ -9,23 +9,33 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import softmax
 
-from recil.data.bursts import KnownBursts, number_bursts
+from recil.data.bursts import (
+    WIDEST_SERIES_IF_WHITENED,
+    Bursts,
+    KnownBursts,
+    stored_bursts,
+    with_series,
+)
 from recil.data.framing import framing_of
-from recil.data.held_out import HeldOut
 from recil.data.photo import Photo, views_of_items
 from recil.data.pixel_store import open_store
 from recil.experiment.inputs import Inputs
 from recil.models.discriminant import Floats
-from recil.runs.answers import Answer
+from recil.runs.answers import SCORE_DIGITS, Answer
 from recil.runs.cache import RunCache
-
-_SCORE_DIGITS = 4
 
 
 class ScoredPhotos(NamedTuple):
     photos: Sequence[Photo]
     rows: Mapping[str, int]  # in the pixel store, by file
     bursts: Sequence[int]
+    hand_held: Sequence[str] = ()  # as in `Bursts`
+
+    def with_series(
+        self, features: Floats, widest: float = WIDEST_SERIES_IF_WHITENED
+    ) -> "ScoredPhotos":
+        known = Bursts([*self.bursts], [*self.hand_held])
+        return self._replace(bursts=with_series(known, self.photos, features, widest).numbers)
 
     def of_classes(self, names: Sequence[str]) -> "ScoredPhotos":
         wanted = set(names)
@@ -34,11 +44,12 @@ class ScoredPhotos(NamedTuple):
     def where(self, is_kept: ArrayLike) -> "ScoredPhotos":
         kept = np.flatnonzero(is_kept).tolist()
         photos, bursts = [self.photos[at] for at in kept], [self.bursts[at] for at in kept]
-        return ScoredPhotos(photos, self.rows, bursts)
+        return self._replace(photos=photos, bursts=bursts)
 
     def labels_among(self, names: Sequence[str]) -> NDArray[np.int64]:
+        """Return each photo's place among the `names`, or -1 if its class is not among them."""
         places = {name: place for place, name in enumerate(names)}
-        return np.array([places[photo.class_name] for photo in self.photos], np.int64)
+        return np.array([places.get(photo.class_name, -1) for photo in self.photos], np.int64)
 
 
 class ModelOutputs(NamedTuple):
@@ -56,17 +67,36 @@ class ModelOutputs(NamedTuple):
         if len(items) == len(scored.photos):
             return self
         firsts = scored.where(np.isin(np.arange(len(scored.photos)), [views[0] for views in items]))
-        return ModelOutputs(firsts, np.stack([self.logits[views].mean(0) for views in items]))
+        logits = np.stack([self.logits[views].mean(0) for views in items])
+        if self.novelty is None:
+            return ModelOutputs(firsts, logits)
+        return ModelOutputs(
+            firsts, logits, np.array([self.novelty[views].mean() for views in items])
+        )
 
     def accuracy(self, names: Sequence[str]) -> float:
         return 100 * float(np.mean(self.logits.argmax(1) == self.scored.labels_among(names)))
 
-    def answers(self, names: Sequence[str], temperature: float = 1) -> list[Answer]:
-        scores = softmax(self.logits.astype(float) / temperature, 1).max(1).round(_SCORE_DIGITS)
-        columns = self.logits.argmax(1).tolist(), scores.tolist(), self.scored.bursts
+    def answers(
+        self, names: Sequence[str], temperature: float = 1, most_novelty: float = np.inf
+    ) -> list[Answer]:
+        scores = softmax(self.logits.astype(float) / temperature, 1).max(1).round(SCORE_DIGITS)
+        unknown = (
+            np.zeros(len(scores), bool) if self.novelty is None else self.novelty > most_novelty
+        )
+        columns = (
+            self.logits.argmax(1).tolist(),
+            scores.tolist(),
+            self.scored.bursts,
+            unknown.tolist(),
+        )
         return [
-            Answer(photo.file, photo.class_name, names[best], score, burst, photo.digest)
-            for photo, best, score, burst in zip(self.scored.photos, *columns, strict=True)
+            Answer(
+                photo.file, photo.class_name, names[best], score, burst, photo.digest, is_unknown
+            )
+            for photo, best, score, burst, is_unknown in zip(
+                self.scored.photos, *columns, strict=True
+            )
         ]
 
 
@@ -74,9 +104,15 @@ class PhotoSets(NamedTuple):
     validation: ScoredPhotos
     test: ScoredPhotos
     for_threshold: ScoredPhotos
+    unlearned: Sequence[str]  # the threshold photos' classes that no task will bring
 
     def of_classes(self, names: Sequence[str]) -> "PhotoSets":
-        return PhotoSets(*(one.of_classes(names) for one in self))
+        return PhotoSets(
+            self.validation.of_classes(names),
+            self.test.of_classes(names),
+            self.for_threshold.of_classes([*names, *self.unlearned]),
+            self.unlearned,
+        )
 
 
 def photo_sets(inputs: Inputs, validation: Sequence[Photo], cache: RunCache) -> PhotoSets:
@@ -87,14 +123,19 @@ def photo_sets(inputs: Inputs, validation: Sequence[Photo], cache: RunCache) -> 
 
     def scored(photos: Sequence[Photo], rows: Mapping[str, int]) -> ScoredPhotos:
         here = [photo for photo in photos if photo.file in rows]
-        bursts = iter(number_bursts(here, store, [rows[one.file] for one in here], known))
+        found = stored_bursts(here, store, rows, known)
+        bursts = iter(found.numbers)
         numbers = [next(bursts) if one.file in rows else -1 - at for at, one in enumerate(photos)]
-        return ScoredPhotos(photos, rows, numbers)
+        return ScoredPhotos(photos, rows, numbers, found.hand_held)
 
-    def held_out(folder: HeldOut | None) -> ScoredPhotos:
-        return scored(folder.photos, folder.rows) if folder else scored([], {})
-
-    others = map(held_out, (inputs.test, inputs.threshold_photos))
-    sets = PhotoSets(scored(validation, inputs.rows), *others)
+    test, others = inputs.test, inputs.threshold_photos
+    unseen = [one for one in others.photos if one.file not in others.seen] if others else []
+    in_use = {*inputs.catalog.classes} - {*inputs.catalog.retired}
+    sets = PhotoSets(
+        scored(validation, inputs.rows),
+        scored(test.photos, test.rows) if test else scored([], {}),
+        scored(unseen, others.rows if others else {}),
+        sorted({photo.class_name for photo in unseen} - in_use),
+    )
     cache.put("bursts", "", json.dumps(used).encode())
     return sets

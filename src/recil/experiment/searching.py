@@ -1,7 +1,9 @@
 """Gives the search for a recipe its features, from as few passes through the backbone as it can."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +29,8 @@ _LEAST_PX_FOR_CLOSER = 128
 class Choice(NamedTuple):
     recipe: Recipe
     features: LearnedFeatures
-    logits: Floats  # cross-validated, and not inflated by the choice
+    # For given folds, it yields the logits that keep the choice from inflating the accuracy.
+    rivals: Callable[[NDArray[np.int64]], Iterator[tuple[NDArray[np.bool_], Floats]]]
     metrics: dict[str, float]
     flops: int
 
@@ -50,9 +53,10 @@ class Searching:
         photos: Sequence[Photo],
         names: Sequence[str],
         folds: NDArray[np.int64],
+        bursts: Sequence[int],
     ) -> None:
         """Export all that may be needed, so that the metered window holds no export."""
-        self._photos, self._names, self._folds = photos, names, folds
+        self._photos, self._names, self._folds, self._bursts = photos, names, folds, bursts
         self._given, self._start = given_recipe(inputs.settings), start
         passes: dict[str, Graph] = {start.pooling: graphs[start.pooling]}
         self._poolings: list[str] = [start.pooling]
@@ -81,13 +85,16 @@ class Searching:
             self._folds,
             self._poolings,
             self._given,
+            self._bursts,
         )
         recipe, logits = search.choose(self._start), search.impartial_logits(self._start)
         learned = features(recipe.pooling)
-        learned.disturbed = {kind: learned.disturbed[kind] for kind in recipe.ignored}
+        kept = replace(
+            learned, disturbed={kind: learned.disturbed[kind] for kind in recipe.ignored}
+        )
         metrics = {
             metric.SEARCH_ACCURACY: search.accuracy(logits),
             metric.SEARCH_RECIPES: len(search.trials),
         }
         flops = search.flops + sum(one.flops for one in self._passes.values())
-        return Choice(recipe, learned, logits * search.trials[recipe].temperature, metrics, flops)
+        return Choice(recipe, kept, partial(search.rivals, self._start), metrics, flops)

@@ -15,6 +15,7 @@ from recil.experiment.job import Job
 from recil.experiment.learner import Learner
 from recil.experiment.messages import precision_line, recipe_line, task_line, warn_of_findings
 from recil.experiment.metering import Metering, Window, metering, other_meter_flags
+from recil.experiment.needs import find_needs
 from recil.experiment.stopping import record_stop
 from recil.runs.answers import TEST, VALIDATION, Answer, accuracy_by_class, save_answers
 from recil.runs.folder import POWER_LOG, Run, checkpoint_name
@@ -75,7 +76,9 @@ class TaskLoop:
         self._progress.title = f"Task {number} of 0–{len(catalog.increments) - 1}"
         outcome = self._learner.learn(run, number, is_joint, metered, self._progress)
         candidate, (window,) = outcome.candidate, windows
-        metrics, own_flags, by_task, validated, tested = assess(candidate, inputs, run, number)
+        metrics, own_flags, by_task, validated, tested, promises = assess(
+            candidate, inputs, run, number
+        )
         outcome.save_checkpoint(run.checkpoint_file(number))
         save_split(catalog, run.split_file(number))
         save_answers(run.answers_file(number), {VALIDATION: validated, TEST: tested})
@@ -86,6 +89,7 @@ class TaskLoop:
         caveats = [text for text, names in catalog.doubts.items() if set(names) & {*classes}]
         files = {"model": run.model_file(number), "checkpoint": run.checkpoint_file(number)}
         seen = inputs.test.seen if inputs.test else {}
+        needs = find_needs(validated, catalog.photos, outcome.accuracy_left_out)
         record = TaskRecord(
             task=number,
             kind="joint" if is_joint else "incremental",
@@ -112,6 +116,9 @@ class TaskLoop:
             seen_test_photos=sum(one.file in seen for one in tested),
             is_cross_validated=catalog.is_cross_validated,
             recipe={**outcome.recipe},
+            promises=promises,
+            misfiled=outcome.misfiled,
+            needs=needs if inputs.settings.validation == "cross" else None,
             deployed_before=run.results.deployed,
         )
         return Learned(record, validated, tested, outcome.deployed_answers)

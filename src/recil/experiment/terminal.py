@@ -11,6 +11,7 @@ from recil.runs.answers import worst_first
 from recil.runs.folder import MODEL, Run
 from recil.runs.headline import headline, in_brief, leading_key, refusal_in_words, why_too_high
 from recil.runs.net_energy import TOO_SMALL
+from recil.runs.photo_lists import photo_lists_in_words
 from recil.runs.results import Results, TaskRecord
 from recil.runs.summary import average_accuracy
 from recil.support.console import print_table, say
@@ -45,6 +46,12 @@ def print_run(run: Run) -> None:
     print_table(_summary_table(results), text_columns=2)
     last = results.tasks[-1]
     say("\n".join(_verdict(last) + refusal_in_words(last, not results.recipe.threshold_photos)))
+    if (promise := last.promise) and not promise.is_certified:
+        command = shlex.join(["recil", "evaluate", str(run.folder), "PHOTOS", "--refit"])
+        lead = "" if promise.is_kept else "So EVERY answer is `unsure` for now. "
+        say(f"{lead}To certify the limit on labelled photos from another day: {command}")
+    for line in photo_lists_in_words(run):
+        say(line)
     say(f"The run folder, with results.json, the model and the plots: {run.folder}")
     print_store(run)
 
@@ -71,10 +78,12 @@ def print_model(run: Run) -> None:
     if not run.results.recipe.pretrained:
         say("To do better, use a pretrained backbone: leave out --profile quick.")
     elif accuracy < _GOOD_ENOUGH_PERCENT:
-        say("To do better, add photos of the classes that it confuses, or see docs/learn.md.")
+        say("docs/learn.md has further ways to do better.")
     if not run.results.tasks[-1].is_deployable:
         say("It could not be exported, for the reason above. Try another --backbone.")
         return
+    if not run.results.tasks[-1].promise:
+        say("It has no limit on its wrong answers. To give it one: --max-error PERCENT")
     say(f"The model is {run.folder / MODEL}")
     say(
         f"A prediction takes {metrics[metric.MODEL_LATENCY_MS]:.1f} ms on one core of this machine."
@@ -88,7 +97,8 @@ def print_model(run: Run) -> None:
 def _print_tried(results: Results) -> None:
     rows = [
         [
-            f"{one.backbone}, {one.image_size} px, pooling={one.pooling}",
+            f"{one.backbone}, {one.image_size} px, "
+            + ("tuned" if one.is_tuned else f"pooling={one.pooling}"),
             "chosen" * one.is_chosen,
             percent(one.accuracy),
             f"{one.latency_ms:.1f} ms" if one.latency_ms else "unknown",
@@ -97,7 +107,7 @@ def _print_tried(results: Results) -> None:
         for one in results.tried
     ]
     source = f" ({meaning_of(results.energy_source)})" if results.energy_source else ""
-    headings = ["Model", "", "Cross-validated", "A prediction", f"Its net energy{source}"]
+    headings = ["Model", "", "Accuracy", "A prediction", f"Its net energy{source}"]
     print_table(Table(headings, rows), text_columns=2)
 
 
@@ -134,7 +144,7 @@ def _accuracy_rows(results: Results) -> Iterator[tuple[str, str]]:
         if key in last.metrics:
             yield f"Last {name}", in_brief(last, key)
         if len(results.tasks) > 1 and (average := average_accuracy(results.tasks, key)):
-            bound = ", an upper bound" if why_too_high(last, key) else ""
+            bound = ", maybe too high" if why_too_high(last, key) else ""
             yield f"Average {name}", f"{percent(average.accuracy)} ({average.span}){bound}"
     if (forgetting := results.summary.get(metric.SUMMARY_FORGETTING)) is not None:
         yield "Forgetting", f"{forgetting:.1f} points"

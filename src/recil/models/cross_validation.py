@@ -67,3 +67,30 @@ class Examples:
                 [rows, *(weight * one[chosen[self.disturbed]] for one in self.shifts)]
             )
         return Sums.of(rows, labels, self.classes, self.part_widths, self.dtype)
+
+
+def logits_left_out(examples: Examples) -> Floats:
+    """Return each photo's logits under the fit to all other photos, with no refit.
+
+    Leaving a row out moves its class's mean, and changes the inverse covariance by one outer
+    product (Sherman and Morrison 1950). The classes' centre and the disturbances stay as they are.
+    """
+    head, labels, at = examples.fit.head, examples.labels, np.arange(len(examples.labels))
+    whitening, means, counts = head.whitened
+    centred = means - means.mean(0)
+    rows, offsets = (examples.features[:, 0] - means.mean(0)) @ whitening, centred @ whitening
+    residuals, pull = rows - offsets[labels], 1 / np.maximum(counts[labels] - 1, 1)
+    spread, along = np.vecdot(residuals, residuals), np.vecdot(rows, residuals)
+    share = (1 + pull) * (1 - examples.shrinkage) / max(1, len(labels) - len(counts))
+    gain = (share / (1 - share * spread).clip(min=0.05))[:, None]
+
+    products, overlaps = rows @ offsets.T, residuals @ offsets.T
+    lengths = np.linalg.norm(offsets, axis=1).clip(min=1e-6)
+    squares = np.tile(np.square(lengths), (len(rows), 1))
+    squares[at, labels] += pull * (pull * spread - 2 * overlaps[at, labels])
+    products[at, labels] -= pull * along
+    overlaps[at, labels] -= pull * spread
+    products += gain * along[:, None] * overlaps
+    squares += gain * np.square(overlaps)
+    for_noisy_means = np.vecdot(head.weight, centred) / lengths
+    return for_noisy_means * products / np.sqrt(squares.clip(min=1e-12))

@@ -13,8 +13,9 @@ from onnx import TensorProto, compose, helper, numpy_helper
 from recil import metric
 from recil.models.discriminant import Floats
 from recil.models.graph import IMAGES, POOLED, TOLERATED_DEVIATION, Graph, deviation, median_ms
-from recil.models.novelty import Novelty, set_threshold
+from recil.models.novelty import Novelty
 from recil.models.onnx_runner import open_session
+from recil.models.thresholds import ErrorTarget, set_thresholds
 from recil.support.errors import reason_for
 from recil.support.files import replacing
 
@@ -50,7 +51,12 @@ def linear_graph(weight: Floats, bias: Floats) -> onnx.GraphProto:
 
 
 def export(
-    parts: Parts, size_px: int, threshold: float, metadata: Mapping[str, str], path: Path
+    parts: Parts,
+    size_px: int,
+    threshold: float,
+    metadata: Mapping[str, str],
+    path: Path,
+    target: ErrorTarget | None = None,
 ) -> None:
     model = onnx.load_from_string(parts.extractor.content)
     graph = compose.add_prefix(model, _EXTRACTOR, inplace=True).graph
@@ -67,7 +73,7 @@ def export(
     helper.set_model_props(model, {**metadata, "preprocessing": json.dumps(preprocessing)})
     if parts.novelty:
         _append(graph, parts.novelty.graph(), "novelty/")
-        set_threshold(model, threshold)
+    set_thresholds(model, threshold if parts.novelty else None, target)
     onnx.save(model, path)
 
 
@@ -110,6 +116,7 @@ def export_and_measure(
     pixels: NDArray[np.uint8],
     logits: Floats | None,
     path: Path,
+    target: ErrorTarget | None = None,
 ) -> tuple[dict[str, float], list[str]]:
     """Write the model to `path`, and return metrics and flags.
 
@@ -118,7 +125,7 @@ def export_and_measure(
     metrics: dict[str, float] = {metric.FLOPS_INFERENCE: parts.flops}
     try:
         with replacing(path) as draft:
-            export(parts, pixels.shape[1], threshold, metadata, draft)
+            export(parts, pixels.shape[1], threshold, metadata, draft, target)
             session = open_session(draft)
             (exported,) = session.run([OUTPUT], {INPUT: pixels})
             (latency_ms,) = median_ms([lambda: session.run(None, {INPUT: pixels[:1]})])

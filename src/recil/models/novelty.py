@@ -11,11 +11,10 @@ from typing import Self
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike, NDArray
-from onnx import TensorProto, helper, numpy_helper
+from onnx import numpy_helper
 
 from recil.models.discriminant import Floats, Whitened
 
-NOVELTY, UNKNOWN, THRESHOLD = "novelty", "unknown", "unknown_threshold"
 NOVELTY_SHRINKAGE = 0.1
 # The distance's weight is this over the number of photos: many photos make the angle reliable.
 # docs/measurements.md has the trial.
@@ -68,8 +67,11 @@ class Novelty:
         """The FLOPs of scoring one photo's features."""
         return 2 * (self._whitening.size + self._offsets.size + self._span.size)
 
+    def features(self, depths: Floats) -> Floats:
+        return (depths - self._centre) @ self._whitening
+
     def scores(self, depths: Floats) -> Floats:
-        features = (depths - self._centre) @ self._whitening
+        features = self.features(depths)
         products, radius = features @ self._offsets, np.linalg.norm(features @ self._span, axis=1)
         cosine = (products / self._lengths).max(1) / radius.clip(min=_TINY)
         squares = np.square(features).sum(1, keepdims=True) + self._squared_lengths - 2 * products
@@ -116,16 +118,3 @@ def fit_threshold(known_scores: ArrayLike, refused_percent: float) -> float:
         return float(scores[accepted - 1 : accepted + 1].mean())
     # Beyond the highest score, the photos are too few to show the quantile.
     return float(scores[-1] + (scores.std() or 0.1) * (1 if accepted > len(scores) else 0.01))
-
-
-def set_threshold(model: onnx.ModelProto, threshold: float) -> None:
-    """Give a model that has a novelty score the output `unknown`, or change its threshold."""
-    graph, value = model.graph, numpy_helper.from_array(np.array(threshold, np.float32), THRESHOLD)
-    if present := [one for one in graph.initializer if one.name == THRESHOLD]:
-        present[0].CopyFrom(value)
-    else:
-        graph.initializer.append(value)
-        graph.node.append(helper.make_node("Greater", [NOVELTY, THRESHOLD], [UNKNOWN]))
-        graph.output.append(helper.make_tensor_value_info(UNKNOWN, TensorProto.BOOL, ["batch"]))
-    metadata = {one.key: one.value for one in model.metadata_props}
-    helper.set_model_props(model, metadata | {THRESHOLD: str(threshold)})

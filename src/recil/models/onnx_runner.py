@@ -31,6 +31,7 @@ class Verdict(NamedTuple):
     novelty: float | None  # None if the model has no such score
     is_unknown: bool
     features: NDArray[np.float32]  # similar for photos that the model finds similar
+    is_unsure: bool  # by the model's own threshold
 
 
 def open_session(model: Path | bytes, threads: int = 1) -> onnxruntime.InferenceSession:
@@ -93,6 +94,8 @@ class Model:
         self._temperature = float(metadata.get("temperature", 1))
         threshold = metadata.get("unknown_threshold")
         self.threshold = None if threshold is None else float(threshold)
+        self.max_error = float(metadata["max_error"]) if "max_error" in metadata else None
+        self._min_score_together = float(metadata.get("min_score_together", 0))
 
     def logits(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
         return self._run(pixels[None])[self._outputs.index("logits")][0]
@@ -102,14 +105,13 @@ class Model:
         if len(verdicts) == 1:
             return verdicts[0]
         logarithms = np.mean([np.log(one.scores.clip(min=1e-300)) for one in verdicts], 0)
-        odds, features = (
-            np.exp(logarithms - logarithms.max()),
-            np.mean([one.features for one in verdicts], 0),
-        )
+        odds = np.exp(logarithms - logarithms.max())
+        scores, features = odds / odds.sum(), np.mean([one.features for one in verdicts], 0)
+        is_unsure = bool(scores.max() < self._min_score_together)
         if self.threshold is None:
-            return Verdict(odds / odds.sum(), None, False, features)
+            return Verdict(scores, None, False, features, is_unsure)
         novelty = float(np.mean([one.novelty or 0 for one in verdicts]))
-        return Verdict(odds / odds.sum(), novelty, novelty > self.threshold, features)
+        return Verdict(scores, novelty, novelty > self.threshold, features, is_unsure)
 
     def judge(self, pixels: NDArray[np.uint8]) -> Verdict:
         """Return all that the model says of one square photo."""
@@ -122,4 +124,5 @@ class Model:
             float(outputs["novelty"]) if "novelty" in outputs else None,
             bool(outputs.get(UNKNOWN, False)),
             outputs.get("features", logits - logits.mean()),
+            bool(outputs.get(UNSURE, False)),
         )

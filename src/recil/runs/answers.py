@@ -14,6 +14,7 @@ from recil.support.files import write_file
 from recil.support.uncertainty import share_interval
 
 VALIDATION, TEST = "validation", "test"
+SCORE_DIGITS = 4
 
 
 class Answer(NamedTuple):
@@ -25,6 +26,7 @@ class Answer(NamedTuple):
     score: float
     burst: int
     digest: str | None  # of the photo's pixels
+    is_unknown: bool = False  # whether the model refuses the photo, in spite of its `answer`
 
     @property
     def is_right(self) -> bool:

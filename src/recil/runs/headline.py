@@ -2,6 +2,7 @@
 
 from recil import metric
 from recil.data.sessions import HOW_TO_GET_A_REAL_FIGURE, one_session_cause
+from recil.runs.promise import promises_in_words
 from recil.runs.results import TaskRecord
 from recil.support.units import counted, percent
 
@@ -19,29 +20,30 @@ def photo_noun(key: str, task: TaskRecord | None = None) -> str:
 
 
 def why_too_high(task: TaskRecord, key: str) -> str | None:
-    """Return a clause that says why an accuracy is an upper bound, or None if it is not."""
+    """Return a clause that says why an accuracy may be too high, or None if there is no reason."""
     if key == metric.ACCURACY_TEST:
         seen = task.seen_test_photos
         return f"the model has seen {seen:,} of the test photos before" if seen else None
-    if not task.one_session_classes:
+    accuracy, tested = task.metrics.get(key, 100), task.metrics.get(metric.ACCURACY_TEST, -1)
+    if not task.one_session_classes or (tested >= accuracy and not task.seen_test_photos):
         return None
     return one_session_cause(task.one_session_classes, int(task.metrics[metric.DATA_CLASSES]))
 
 
-def upper_bound_warning(task: TaskRecord, key: str) -> str | None:
-    """Return sentences that call an accuracy an upper bound and give the remedy, if it is one."""
+def optimism_warning(task: TaskRecord, key: str) -> str | None:
+    """Return sentences that say why an accuracy may be too high, if it may, with the remedy."""
     if not (cause := why_too_high(task, key)):
         return None
     is_test = key == metric.ACCURACY_TEST
     remedy = "Take those out of the test folder." if is_test else HOW_TO_GET_A_REAL_FIGURE
-    return f"The accuracy is an upper bound, since {cause}. {remedy}"
+    return f"The accuracy may be too high, since {cause}. {remedy}"
 
 
 def in_brief(task: TaskRecord, key: str) -> str:
-    """Return an accuracy as "71.2% (66.1–75.9%, 320 photos)", and say if it is an upper bound."""
+    """Return an accuracy as "71.2% (66.1–75.9%, 320 photos)", and say if it may be too high."""
     accuracy = task.accuracy(key)
     text = accuracy.brief() if accuracy else percent(task.metrics[key])
-    return f"{text}, an upper bound" if why_too_high(task, key) else text
+    return f"{text}, maybe too high" if why_too_high(task, key) else text
 
 
 def refusal_in_words(task: TaskRecord, is_on_validation: bool) -> list[str]:
@@ -54,15 +56,14 @@ def refusal_in_words(task: TaskRecord, is_on_validation: bool) -> list[str]:
     text = f"It answers `unknown` for {refused} of the {photo}s"
     if (tested := metrics.get(metric.UNKNOWN_TEST_REFUSED)) is not None:
         text += f" and {percent(tested)} of the test photos"
-    if (lookalikes := metrics.get(metric.UNKNOWN_LOOKALIKES_REFUSED)) is not None:
-        text += f", and for an estimated {lookalikes:.0f}% of unlearned look-alikes"
-    if not (is_on_validation and 2 * task.one_session_classes > metrics[metric.DATA_CLASSES]):
-        return [f"{text}."]
-    return [
-        f"{text}.",
-        "Its threshold leaves a guessed margin for another day. To fit it to such photos instead: "
-        "recil evaluate RUN FOLDER --refit",
-    ]
+    sentences = [f"{text}."]
+    if metric.UNKNOWN_LOOKALIKES_LOW in metrics:
+        low, high = metrics[metric.UNKNOWN_LOOKALIKES_LOW], metrics[metric.UNKNOWN_LOOKALIKES_HIGH]
+        sentences.append(
+            f"Had one of its classes not been learned, it would refuse {low:.0f} to {high:.0f}% of "
+            "that one's photos, and misname the rest."
+        )
+    return sentences
 
 
 def headline(task: TaskRecord) -> list[str]:
@@ -73,9 +74,13 @@ def headline(task: TaskRecord) -> list[str]:
     sentences = [
         f"The model knows {counted(classes, 'class', 'classes')}, and is right on {figure}."
     ]
-    if warning := upper_bound_warning(task, key):
+    if warning := optimism_warning(task, key):
         sentences[0] += f" {warning}"
-    return [*sentences, *filter(None, [coverage_warning(task, key)])]
+    return [
+        *promises_in_words(task.promises),
+        *sentences,
+        *filter(None, [coverage_warning(task, key)]),
+    ]
 
 
 def coverage_warning(task: TaskRecord, key: str) -> str | None:

@@ -43,7 +43,7 @@ class Prediction:
 
     @property
     def answer(self) -> str | None:
-        """The best class, "unknown", "unsure" if below `min_score`, or None if unreadable."""
+        """The best class, "unknown", "unsure" if its score is too low, or None if unreadable."""
         if self.fault:
             return None
         return UNKNOWN if self.is_unknown else UNSURE if self.is_unsure else self.top[0].name
@@ -111,10 +111,11 @@ class ModelPredictor:
         return self._answered(model, verdict, files, looks[0].decoded)
 
     def _answered(self, model: Model, verdict: Verdict, file: str, decoded: Decoded | None) -> Look:
-        scores, novelty, is_unknown, _ = verdict
+        scores, novelty, is_unknown, _, is_unsure = verdict
         labels = np.argsort(-scores, kind="stable")[: self._top]
         top = [Guess(model.classes[label], float(scores[label])) for label in labels]
-        is_unsure, task = top[0].score < self._min_score, int(model.task) if model.task else None
+        is_unsure |= top[0].score < self._min_score
+        task = int(model.task) if model.task else None
         prediction = Prediction(file, top, is_unsure, None, is_unknown, novelty, task)
         return Look(prediction, decoded, verdict)
 

@@ -10,6 +10,7 @@ from pydantic import AwareDatetime, BaseModel, Field, computed_field
 from recil import metric
 from recil.config.settings import Settings
 from recil.runs.accuracy import Accuracy
+from recil.runs.promise import Promise
 
 FORMAT_VERSION = 2
 
@@ -65,9 +66,27 @@ class ClassChanges(BaseModel):
 class Finding(BaseModel):
     """A reason to hold a model back."""
 
-    code: Literal["min_accuracy", "worse", "class_worse", "not_learned", "blank", "duplicate"]
+    code: Literal[
+        "min_accuracy", "worse", "class_worse", "not_learned", "blank", "duplicate", "no_promise"
+    ]
     text: str  # a clause about the model
     cause: str | None = None  # a sentence on what probably went wrong, with the remedy
+
+
+class Misfile(BaseModel):
+    """A photo that probably lies in the wrong class."""
+
+    file: str
+    class_name: str
+    likely_class: str
+    nearest: dict[str, list[str]]  # the most similar files of each of the two classes
+
+
+class Need(BaseModel):
+    """The photos that would help a class most."""
+
+    code: Literal["more", "context", "session", "views"]
+    text: str  # a phrase that can follow "Photograph it"
 
 
 class TaskRecord(BaseModel):
@@ -98,6 +117,9 @@ class TaskRecord(BaseModel):
     seen_test_photos: int = 0  # test photos that also occur in training, or in its session
     is_cross_validated: bool = False  # each photo was scored by a fit that had left it out
     recipe: dict[str, Any] = {}  # the method settings of the closed form, as given or chosen
+    promises: list[Promise] = []  # the one in its model, or else what the usual targets would give
+    misfiled: list[Misfile] | None = None  # the likeliest first; None if the learner cannot tell
+    needs: dict[str, Need] | None = None  # by class, the most urgent first; the others have enough
     lingering_photos: dict[str, int] = {}  # by class: taken out, but still in the network's weights
 
     @computed_field  # type: ignore[prop-decorator]
@@ -108,6 +130,11 @@ class TaskRecord(BaseModel):
     def accuracy(self, key: str) -> Accuracy | None:
         """Return an `accuracy/` metric with its evidence, or None if the task lacks either."""
         return Accuracy.in_metrics(self.metrics, key)
+
+    @property
+    def promise(self) -> Promise | None:
+        """The promise of --max-error, if the task's model has one."""
+        return self.promises[0] if metric.PROMISE_MAX_ERROR in self.metrics else None
 
     @property
     def is_deployable(self) -> bool:
@@ -162,7 +189,8 @@ class TriedModel(BaseModel):
     backbone: str
     image_size: int
     pooling: str
-    accuracy: float  # the mean over the classes, cross-validated on the training photos
+    is_tuned: bool = False
+    accuracy: float  # the cross-validated mean over the classes; if tuned, on a held-out tenth
     latency_ms: float | None
     inference_j: float | None
     is_chosen: bool

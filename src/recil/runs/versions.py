@@ -27,6 +27,7 @@ from recil.runs.folder import (
     STAGED_MODEL,
     Run,
 )
+from recil.runs.photo_lists import write_photo_lists
 from recil.runs.results import FORMAT_VERSION, Results, TaskRecord
 from recil.runs.split_file import catalog_in
 from recil.support.errors import InputError, writing_to
@@ -43,6 +44,8 @@ def commit(run: Run) -> None:
             copy_over(run.model_file(deployed.task), staged)
     run.save()
     follow_record(run)
+    with writing_to(run.folder):
+        write_photo_lists(run)
 
 
 def follow_record(run: Run) -> None:

@@ -55,7 +55,10 @@ class ImageLoader:
         return torch.from_numpy(self.image_set.pixels(ids.numpy()))
 
     def images(self, ids: Tensor) -> Tensor:
-        return self._normalise(send(self.pixels(ids), self.device))
+        return self.normalised(self.pixels(ids))
+
+    def normalised(self, pixels: Tensor) -> Tensor:
+        return self._normalise(send(pixels, self.device))
 
     def labels(self, ids: Tensor) -> Tensor:
         return send(torch.from_numpy(self.image_set.labels[ids.numpy()]), self.device)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import ImageEnhance, ImageFilter
+from PIL import Image, ImageEnhance, ImageFilter
 
 import recil
 from recil.data.photo import Photo
@@ -91,3 +91,15 @@ def test_look_alikes_are_the_nearest_means():
         ("5", "6", pytest.approx(np.cos(np.radians(50)))),
     ]
     assert sorted("abcd", key=found.places.get) in (list("abcd"), list("dcba"))
+
+
+def test_a_pale_part_on_a_white_ground_is_not_overexposed(tmp_path):
+    for name, grey in (("pale", 190), ("dark", 60)):
+        (tmp_path / "parts" / name).mkdir(parents=True)
+        for shot in range(8):
+            photo = Image.new("RGB", (96, 96), (240,) * 3)
+            shade = 235 if (name, shot) == ("pale", 0) else grey
+            photo.paste((shade,) * 3, (10 + 4 * shot, 30, 50 + 4 * shot, 60))
+            photo.save(tmp_path / f"parts/{name}/{shot}.png")
+    flaws = recil.inspect(tmp_path / "parts", backbone="none").flaws_of("too bright")
+    assert [one.photo.file for one in flaws] == ["pale/0.png"]

@@ -67,7 +67,7 @@ def test_an_item_is_on_one_side_of_the_split(split):
 
 def test_an_item_is_in_one_fold():
     photos = [Photo(f"{shot}.png", "a", None, "train", item=str(shot % 4)) for shot in range(8)]
-    folds = assign_folds(photos, {}, range(8), "photo").numbers
+    folds = assign_folds(photos, range(8), "photo").numbers
     assert folds[:4] == folds[4:]
     assert len({*folds}) > 1
 

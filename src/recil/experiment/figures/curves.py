@@ -67,7 +67,7 @@ def _plot_accuracy(axes: Axes, results: Results) -> None:
         axes.axvspan(task.task - 0.5, task.task + 0.5, color=GREY, alpha=0.15, lw=0, label=once)
     axes.set_ylim(0, 102)
     is_bound = why_too_high(results.tasks[-1], metric.ACCURACY_TOP1)
-    bound = "\nValidation accuracy is an upper bound: its photos look like the training session"
+    bound = "\nValidation accuracy may be too high: its photos look like the training session"
     axes.set_title("Top-1 accuracy, %, with 95% intervals" + (bound if is_bound else ""))
 
 

@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 
 import torch
 
-from recil.experiment.assessment import CHECKED_PHOTOS
+from recil.experiment.candidate import CHECKED_PHOTOS
 from recil.experiment.extractors import Extractors
 from recil.experiment.flop_count import count_task_flops
 from recil.experiment.forecast.forecast import Stopwatch

@@ -33,6 +33,8 @@ from recil.support.nesting import flatten
 _ARTIFACTS = (
     folder.POWER_LOG,
     folder.SPLIT,
+    folder.MISFILED,
+    folder.NEXT_PHOTOS,
     folder.MODEL,
     folder.CURVES_PLOT,
     folder.POWER_PLOT,

@@ -55,8 +55,8 @@ class Comparison:
     def accuracy_key(self) -> str:
         return self.groups[0].accuracy_key
 
-    def is_upper_bound(self, key: str) -> bool:
-        """Return whether the accuracy `key` of any run is only an upper bound."""
+    def may_be_too_high(self, key: str) -> bool:
+        """Return whether the accuracy `key` of any run may be too high."""
         return any(why_too_high(run.tasks[-1], key) for run in self.runs)
 
     @cached_property

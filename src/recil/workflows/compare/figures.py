@@ -83,7 +83,7 @@ def _curves(comparison: Comparison) -> Iterator[tuple[str, Chart]]:
 
 
 def _accuracy_title(comparison: Comparison, key: str) -> str:
-    bound = ", an upper bound" if comparison.is_upper_bound(key) else ""
+    bound = ", maybe too high" if comparison.may_be_too_high(key) else ""
     return f"Accuracy on the {photo_noun(key)}s{bound}"
 
 

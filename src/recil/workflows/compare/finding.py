@@ -5,7 +5,7 @@ from math import isnan
 from statistics import fmean
 
 from recil import metric
-from recil.runs.headline import coverage_warning, photo_noun, upper_bound_warning
+from recil.runs.headline import coverage_warning, optimism_warning, photo_noun
 from recil.runs.net_energy import TOO_SMALL
 from recil.support.units import percent
 from recil.workflows.compare.comparison import Comparison, accuracy
@@ -14,7 +14,7 @@ from recil.workflows.compare.gaps import accuracy_gap
 from recil.workflows.compare.groups import RunGroup
 
 SYNTHETIC = "The data is synthetic, so this says nothing about real photos."
-UPPER_BOUND = "an upper bound: new photos may score far lower"
+TOO_HIGH = "maybe too high: new photos may score far lower"
 _LEAST_SHARE_FOR_NEW_CLASSES = 1 / 3
 # Another seed seldom moves an average accuracy by more than this.
 _SEED_POINTS = 5
@@ -35,13 +35,13 @@ def finding(comparison: Comparison) -> list[str]:
 def recommendation(comparison: Comparison) -> str:
     if (chosen := comparison.recommended) is None:
         is_bound = too_high_warning(comparison.groups)
-        bound = ", and their accuracies are upper bounds" if is_bound else ""
+        bound = ", and their accuracies may be too high" if is_bound else ""
         return f"These runs differ in their tasks or photos, so there is no best setting{bound}."
     key = chosen.accuracy_key
     last = chosen.last_accuracy(key)
     figure = last.in_words(photo_noun(key)) if last else percent(chosen.series(key)[-1].mean)
     subject = chosen.name if len(comparison.groups) == 1 else f"Choose {chosen.name}. It"
-    bound = f", which is {UPPER_BOUND}" if too_high_warning([chosen]) else ""
+    bound = f", which is {TOO_HIGH}" if too_high_warning([chosen]) else ""
     sentences = [f"{subject} ends at {figure}{bound}.", untested_warning(chosen)]
     if key != metric.ACCURACY_TEST and (tested := chosen.last_accuracy(metric.ACCURACY_TEST)):
         sentences.append(f"On the test photos it has {tested.brief()}.")
@@ -56,9 +56,9 @@ def untested_warning(group: RunGroup) -> str | None:
 
 
 def too_high_warning(groups: Sequence[RunGroup]) -> str | None:
-    """Return why the groups' accuracy is an upper bound, with the remedy, or None if it is not."""
+    """Return why the groups' accuracy may be too high, with the remedy, or else None."""
     tasks = [run.tasks[-1] for group in groups for run in group.runs if run.tasks]
-    warnings = (upper_bound_warning(task, groups[0].accuracy_key) for task in tasks)
+    warnings = (optimism_warning(task, groups[0].accuracy_key) for task in tasks)
     return next(filter(None, warnings), None)
 
 

@@ -92,7 +92,7 @@ def _accuracy_columns(comparison: Comparison) -> list[Column]:
     top1, test = metric.ACCURACY_TOP1, metric.ACCURACY_TEST
 
     def overall(summary_key: str, key: str, heading: str, evidence: _EvidenceOf) -> Column:
-        heading += ", upper bound" if comparison.is_upper_bound(key) else ""
+        heading += ", maybe too high" if comparison.may_be_too_high(key) else ""
         column = _summary(summary_key, heading, units.percent)
         return replace(column, evidence=lambda group: evidence(group, key))
 

@@ -5,20 +5,23 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog
 from recil.data.decoding import Framing
 from recil.data.framing import darker_than_learned, framing_of
-from recil.data.held_out import exact_copies, near_copies, seen_in_training
-from recil.data.ingestion import left_out_as_unreadable, rows_of
+from recil.data.held_out import find_copies, seen_in_training, shares_sessions
+from recil.data.ingestion import left_out_as_unreadable
 from recil.data.labelled import read_labelled
 from recil.data.layout import as_text
 from recil.data.pixel_cap import using_pixels
-from recil.data.pixel_store import open_store
+from recil.data.pixel_store import open_store, rows_of
 from recil.data.sources import open_source
 from recil.runs.deployed import Deployment, find_model
 from recil.runs.folder import Run
 from recil.runs.naming import default_folder, unique_name
+from recil.runs.risk_control import why_not_certified
 from recil.runs.split_file import read_split
 from recil.support.errors import InputError, name_some
 from recil.support.files import absolute
@@ -26,9 +29,9 @@ from recil.support.host import usable_cores
 from recil.support.logs import log
 from recil.support.outputs import claim_for_output
 from recil.workflows.evaluate.page import FILES, write_results
-from recil.workflows.evaluate.refit import store_threshold
+from recil.workflows.evaluate.refit import store_thresholds
 from recil.workflows.evaluate.scorecard import Scorecard
-from recil.workflows.evaluate.scoring import Scored, score_photos
+from recil.workflows.evaluate.scoring import Seen, look_at_photos, score_photos
 from recil.workflows.evaluate.settings import EvaluateSettings
 
 _DEFAULT_REFUSED_PERCENT = Settings.model_fields["refuse_known"].default
@@ -53,19 +56,22 @@ def evaluate_model(name: str | Path, photos: str | Path, settings: EvaluateSetti
     )
     if settings.out:
         claim_for_output(settings.out, FILES)
-    scored, faults = score_photos(model, source, labelled)
+    seen, faults = look_at_photos(model, source, labelled)
     warnings += of_folder + left_out_as_unreadable(faults, settings.skip_unreadable)
-    framing = Framing.described_by(model.preprocessing)
-    warnings += darker_than_learned((one.used_bits for one in scored), framing.bit_depth)
+    framing, scored = Framing.described_by(model.preprocessing), score_photos(model, seen)
+    warnings += darker_than_learned((one.used_bits for one in seen), framing.bit_depth)
     if not (tested := {one.answer.truth for one in scored if one.rank}):
         raise InputError(
             f"No photo of a learned class in {photos} can be decoded.", "Replace them."
         )
     if untested := [one for one in model.classes if one not in tested]:
         warnings.append(f"classes have no photo here ({len(untested):,}): {name_some(untested)}")
-    seen, of_copies = (
-        _seen_by(run, split, [one for one in scored if one.rank]) if run and split else ({}, [])
-    )
+    copies, doubt = dict[str, str](), "a bare model does not say which photos it was trained on"
+    if run and split:
+        learned = [one for one in seen if one.photo.class_name in tested]
+        copies, of_copies = _seen_by(run, split, learned)
+        is_shared = shares_sessions([one.photo for one in seen], copies, split.train)
+        warnings, doubt = warnings + of_copies, why_not_certified(is_shared, untested) or ""
 
     scorecard = Scorecard(
         f"{model.title}, on {as_text(source.name)}",
@@ -74,8 +80,11 @@ def evaluate_model(name: str | Path, photos: str | Path, settings: EvaluateSetti
         settings.min_score,
         model.threshold,
         untested,
-        seen,
-        warnings + of_copies,
+        copies,
+        warnings,
+        model.max_error,
+        settings.max_error or model.max_error,
+        doubt or None,
     )
     if refused_percent is not None:
         scorecard = replace(scorecard, threshold=scorecard.threshold_for(refused_percent))
@@ -83,14 +92,9 @@ def evaluate_model(name: str | Path, photos: str | Path, settings: EvaluateSetti
         log.warning(warning)
     claim_for_output(scorecard.folder, FILES)
     write_results(scorecard, source, framing)
-    if settings.refit and refused_percent is not None:
-        if seen:
-            raise InputError(
-                "The threshold is not stored: fitted on training photos, it refuses most new ones.",
-                "Take the photos that are named above out of the folder.",
-            )
-        store_threshold(deployed, scorecard, absolute(photos), refused_percent)
-    elif refused_percent is not None:
+    if settings.refit:
+        store_thresholds(deployed, scorecard, absolute(photos), refused_percent)
+    elif refused_percent is not None or settings.max_error:
         log.warning("this threshold is only a trial. To write it into the model, add --refit")
     return scorecard
 
@@ -99,15 +103,18 @@ def _refused_percent(
     name: str | Path, deployed: Deployment, settings: EvaluateSettings
 ) -> float | None:
     """Return the share of known parts to fit a threshold for, or None to keep the model's."""
+    model = deployed.model()
+    if settings.refit and not deployed.run and Path(name).suffix != ".onnx":
+        raise InputError(f"The record of {name} cannot be read.", "Restore its folder first.")
     if settings.refuse_known is None and not settings.refit:
         return None
-    if deployed.model().threshold is None:
+    if model.threshold is None:
+        if settings.refuse_known is None and (settings.max_error or model.max_error):
+            return None
         raise InputError(
             "The model has no threshold for unknown parts.",
             "Give its run one: recil update RUN --unknown",
         )
-    if settings.refit and not deployed.run and Path(name).suffix != ".onnx":
-        raise InputError(f"The record of {name} cannot be read.", "Restore its folder first.")
     own = deployed.run.results.recipe.refuse_known if deployed.run else _DEFAULT_REFUSED_PERCENT
     return own if settings.refuse_known is None else settings.refuse_known
 
@@ -119,20 +126,14 @@ def _split_of(run: Run) -> tuple[Catalog | None, list[str]]:
         return None, [f"the photos are not checked against the training photos: {error.cause}"]
 
 
-def _seen_by(
-    run: Run, split: Catalog, scored: Sequence[Scored]
-) -> tuple[dict[str, str], list[str]]:
-    """Find the photos that repeat the run's own. Near copies need those in the pixel store."""
-    used, recipe = split.train + split.val, run.results.recipe
-    copies = exact_copies({one.answer.file: one.answer.digest for one in scored}, used)
-    others = [one for one in scored if one.answer.file not in copies]
+def _seen_by(run: Run, split: Catalog, seen: Sequence[Seen]) -> tuple[dict[str, str], list[str]]:
+    """Find the photos that repeat the run's own. Changed copies need those in the pixel store."""
+    recipe, rows = run.results.recipe, dict[str, int]()
+    store = open_store(framing_of(recipe))
     with suppress(InputError):
-        store = open_store(framing_of(recipe))
-        rows = rows_of(
-            store.find(
-                open_source(recipe.data, recipe.zip_encoding), [photo.file for photo in used]
-            )
-        )
-        thumbnails = {one.answer.file: (one.answer.truth, one.thumbnail) for one in others}
-        copies |= near_copies(thumbnails, used, rows, store)
-    return seen_in_training(copies, split.one_session)
+        source = open_source(recipe.data, recipe.zip_encoding)
+        rows = rows_of(store.find(source, [photo.file for photo in split.photos]))
+    photos, thumbnails = [one.photo for one in seen], np.stack([one.thumbnail for one in seen])
+    return seen_in_training(
+        find_copies(photos, thumbnails, split.photos, rows, store), split.one_session
+    )

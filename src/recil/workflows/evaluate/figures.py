@@ -1,40 +1,36 @@
-"""Draws accuracy against the share of photos that is refused."""
-
-from typing import Any
+"""Draws the error of the automatic answers against the share of photos that gets one."""
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from recil.support.plot_style import BLUE, ORANGE, add_legend, new_figure, tidy
+from recil.runs.risk_control import Thresholds, error_bound
+from recil.support.plot_style import BLUE, GREY, ORANGE, add_legend, new_figure, tidy
 from recil.workflows.evaluate.scorecard import Scorecard
 
-# Beyond this, too few photos are left for an accuracy.
-_MOST_REFUSED_SHARE = 0.9
 
-
-def draw_refusal(scorecard: Scorecard) -> Figure:
-    answers = sorted(scorecard.answers, key=lambda one: one.score)
-    scores, hits = np.array([(one.score, one.is_right) for one in answers]).T
-    # A threshold cannot part equal scores, so each point is at the first of them.
-    refused = np.unique(scores, return_index=True)[1]
-    refused = refused[refused <= _MOST_REFUSED_SHARE * len(answers)]
-    accuracy = 100 * hits[::-1].cumsum()[::-1][refused] / (len(answers) - refused)
-    x = 100 * refused / len(answers)
+def draw_automation(scorecard: Scorecard) -> Figure:
+    answers, promises = scorecard.all_answers, scorecard.promises
+    scores, bursts, wrong, _, answered = Thresholds.of(answers)
+    shares, errors = 100 * answered / len(answers), 100 * wrong / bursts
 
     figure = new_figure("", 5.6, 4)
     axes = figure.subplots()
-    style: dict[str, Any] = {"marker": "o" if len(x) < 30 else "", "clip_on": False}
+    marker = "o" if len(scores) < 30 else ""
     lines = {
-        "accuracy on the photos that are answered": axes.plot(x, accuracy, color=BLUE, **style)[0]
+        "on these photos": axes.plot(shares, errors, color=BLUE, marker=marker)[0],
+        "at most, at 95% confidence": axes.plot(
+            shares, error_bound(wrong, bursts), "--", color=BLUE, lw=1
+        )[0],
     }
-    if unknown := sorted(one.score for one in scorecard.unknown_answers):
-        share = 100 * np.searchsorted(unknown, scores[refused]) / len(unknown)
-        lines["photos of unlearned classes that are refused"] = axes.plot(
-            x, share, color=ORANGE, **style
-        )[0]
-    axes.set(xlabel="photos of learned classes that are refused, %", ylabel="%")
-    axes.set_xlim(0, 100 * _MOST_REFUSED_SHARE)
-    axes.set_ylim(top=100.5)
+    for promise in promises:
+        axes.axhline(promise.max_error, color=GREY, lw=0.8)
+        if promise.is_kept:
+            (lines["the most that keeps a limit"],) = axes.plot(
+                promise.automated, promise.max_error, "o", color=ORANGE
+            )
+    highest = np.max([*errors[-1:], *(promise.max_error for promise in promises)])
+    axes.set(xlabel="photos that are answered automatically, %", ylabel="wrong among those, %")
+    axes.set(xlim=(0, 101), ylim=(-0.02 * highest, 1.5 * highest))
     tidy(axes)
-    add_legend(figure, list(lines.values()), list(lines), columns=1)
+    add_legend(figure, list(lines.values()), list(lines), columns=2)
     return figure

@@ -14,7 +14,7 @@ from recil.support.errors import writing_to
 from recil.support.page import embedded_figure, write_page
 from recil.support.tables import Table, write_csv
 from recil.support.units import percent
-from recil.workflows.evaluate.figures import draw_refusal
+from recil.workflows.evaluate.figures import draw_automation
 from recil.workflows.evaluate.scorecard import PAGE, Scorecard
 
 _CLASSES, _ANSWERS, _CONFUSIONS = "classes.csv", "answers.csv", "confusions.csv"
@@ -43,7 +43,7 @@ def write_results(scorecard: Scorecard, source: Source, framing: Framing) -> Non
             counts=Counter((one.truth, one.answer) for one in scorecard.answers),
             mistakes=_telling_mistakes(scorecard),
             picture=partial(picture_of, source, framing),
-            refusal_figure=embedded_figure(draw_refusal(scorecard)),
+            automation_figure=embedded_figure(draw_automation(scorecard)),
             refusals=_refusal_table(scorecard),
             thresholds=_threshold_table(scorecard),
             unknown_names=Counter((one.truth, one.answer) for one in scorecard.unknown_answers),

@@ -13,6 +13,8 @@ from scipy.stats import mannwhitneyu
 from recil.models.novelty import fit_threshold
 from recil.runs.accuracy import Accuracy
 from recil.runs.answers import Answer, accuracy_by_class, accuracy_of, accuracy_of_hits, worst_first
+from recil.runs.promise import Outcome, Promise, promises_in_words
+from recil.runs.risk_control import fit_promises, outcome_of
 from recil.workflows.evaluate.scoring import Scored
 
 PAGE = "evaluation.html"
@@ -41,6 +43,9 @@ class Scorecard:
     untested_classes: Sequence[str]  # learned, but without a photo here
     seen: Mapping[str, str]  # file -> the same photo in training, or in its session
     warnings: Sequence[str]
+    promised_error: float | None = None  # the model's own limit on wrong answers, in percent
+    max_error: float | None = None  # the limit to fit a threshold for
+    doubt: str | None = None  # why these photos cannot certify one
 
     @property
     def page(self) -> Path:
@@ -110,13 +115,49 @@ class Scorecard:
 
     def threshold_for(self, refused_percent: float) -> float:
         """Return the threshold that refuses this share of the learned classes' photos."""
-        return fit_threshold([one.novelty or 0 for one in self.scored if one.rank], refused_percent)
+        return fit_threshold([one.novelty or 0 for one in self._new if one.rank], refused_percent)
 
-    def refuses(self, one: Scored) -> bool:
+    @cached_property
+    def _new(self) -> Sequence[Scored]:
+        """The photos to fit a threshold on: those that the model has not seen, if there are any."""
+        new = [one for one in self.scored if one.answer.file not in self.seen]
+        return new if any(one.rank for one in new) else self.scored
+
+    def _refusing(self, one: Scored) -> Answer:
+        """Return the answer under this scorecard's threshold for unknown parts."""
         is_unknown = self.threshold is not None and np.float32(one.novelty) > np.float32(
             self.threshold
         )
-        return bool(is_unknown) or one.answer.score < self.min_score
+        return one.answer._replace(is_unknown=bool(is_unknown))
+
+    def refuses(self, one: Scored) -> bool:
+        return self._refusing(one).is_unknown or one.answer.score < self.min_score
+
+    @cached_property
+    def all_answers(self) -> list[Answer]:
+        """The answer for each photo. One for an unlearned class is wrong unless it is unknown."""
+        return [*map(self._refusing, self._new)]
+
+    @cached_property
+    def promises(self) -> list[Promise]:
+        """What these photos allow for `max_error`, or else for the usual targets."""
+        views = [self._refusing(view) for one in self._new for view in one.views or [one]]
+        return fit_promises(self.all_answers, views, self.max_error, self.doubt)
+
+    @cached_property
+    def outcome(self) -> Outcome:
+        """What the model does with these photos under the thresholds that it has now."""
+        answers = [
+            one.answer._replace(is_unknown=one.answer.is_unknown or one.is_unsure)
+            for one in self.scored
+        ]
+        return outcome_of(answers, self.min_score)
+
+    @property
+    def automation(self) -> list[str]:
+        """The sentences on the share of photos that needs no person."""
+        now = f"As it was deployed, {self.outcome.in_words(self.promised_error or 100)}."
+        return [now, *promises_in_words(self.promises)]
 
     def _percent_refused(self, scored: Sequence[Scored]) -> float | None:
         return 100 * sum(map(self.refuses, scored)) / len(scored) if scored else None
@@ -141,7 +182,7 @@ class Scorecard:
     def headline(self) -> str:
         text = f"The model is right on {self.top1.in_words()}"
         if self.seen:
-            return f"{text}. That is an upper bound: it has seen {len(self.seen):,} of them before."
+            return f"{text}. That is too high: it has seen {len(self.seen):,} of them before."
         return f"{text}."
 
     def as_record(self) -> dict[str, Any]:
@@ -157,6 +198,11 @@ class Scorecard:
                 "auroc": self.auroc,
             },
             "threshold": self.threshold,
+            **self.outcome.model_dump(),
+            "promises": [
+                one.model_dump(exclude={"tested"}) | {"certified": one.is_certified}
+                for one in self.promises
+            ],
             "untested_classes": list(self.untested_classes),
             "seen": dict(self.seen),
             "page": str(self.page),

@@ -1,78 +1,101 @@
-"""Runs a model over labelled photos, and keeps only a thumbnail of each in memory."""
+"""Runs a model over labelled photos, and keeps only a thumbnail and the features of each."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from recil.data.bursts import find_bursts
-from recil.data.decoding import Decoded
+from recil.data.bursts import WIDEST_SERIES_IF_WHITENED, find_bursts, with_series
+from recil.data.disturbances import Pixels
 from recil.data.likeness import thumbnails_of
 from recil.data.photo import Photo, by_class, views_of_items
 from recil.data.pixel_store import pixels_digest
 from recil.data.source import Source
-from recil.models.onnx_runner import Model
+from recil.models.onnx_runner import Model, Verdict
 from recil.runs.answers import Answer
-from recil.runs.predictor import ModelPredictor, Prediction
+from recil.runs.predictor import ModelPredictor
 from recil.support.host import usable_cores
 from recil.support.parallel import in_parallel
 from recil.support.progress import reporting_progress
 
 
+class Seen(NamedTuple):
+    """One photo, with what is kept of it."""
+
+    photo: Photo
+    verdict: Verdict
+    thumbnail: Pixels
+    used_bits: int  # as in `Decoded`
+
+
 class Scored(NamedTuple):
+    """The answer for a photo, or for all the views of an item."""
+
     answer: Answer
     rank: int | None  # of the true class, from 1; None if the model has not learned it
     novelty: float | None
-    thumbnail: NDArray[np.uint8]
-    used_bits: int = 0  # as in `Decoded`
+    is_unsure: bool
+    views: Sequence["Scored"] = ()  # each by itself, if there are several
 
 
-def score_photos(
+def look_at_photos(
     model: Model, source: Source, photos: Sequence[Photo]
-) -> tuple[list[Scored], dict[str, str]]:
-    """Return the result for each readable photo or item, and why each other file cannot be decoded.
+) -> tuple[list[Seen], dict[str, str]]:
+    """Return each readable photo, class by class, and why each other file cannot be decoded.
 
     Each core takes one photo at a time, so `model` should use a single thread.
     """
-    predictor = ModelPredictor(lambda: model, top=len(model.classes))
-    scored: list[Scored] = []
-    faults: dict[str, str] = {}
+    predictor, faults = ModelPredictor(lambda: model), dict[str, str]()
 
-    def look_at(views: list[Photo]) -> tuple[Scored, float] | None:
-        looks = [predictor.look(partial(source.load, photo.file), photo.file) for photo in views]
-        faults.update({one.file: one.fault for one, _, _ in looks if one.fault})
-        readable = [(photo, one) for photo, one in zip(views, looks, strict=True) if one.decoded]
-        if not readable:
+    def look_at(photo: Photo) -> Seen | None:
+        prediction, decoded, verdict = predictor.look(partial(source.load, photo.file), photo.file)
+        if not (decoded and verdict):
+            faults[photo.file] = str(prediction.fault)
             return None
-        prediction, decoded, _ = predictor.joined([one for _, one in readable])
-        assert decoded
-        return _scored(readable[0][0], prediction, decoded), decoded.taken_s
+        pixels, taken_s = (
+            np.asarray(decoded.square),
+            None if math.isnan(decoded.taken_s) else decoded.taken_s,
+        )
+        photo = replace(photo, digest=pixels_digest(pixels.tobytes()).hex(), taken_s=taken_s)
+        return Seen(photo, verdict, thumbnails_of([pixels])[0], decoded.used_bits)
 
-    members = [
-        [[own[at] for at in views] for views in views_of_items(own)]
-        for own in by_class(photos).values()
+    seen, in_order = [], [photo for own in by_class(photos).values() for photo in own]
+    with reporting_progress("Scoring photos", len(photos)) as progress:
+        for one in in_parallel(look_at, in_order, usable_cores()):
+            seen += [one] if one else []
+            progress.advance(1)
+    return seen, faults
+
+
+def score_photos(model: Model, seen: Sequence[Seen]) -> list[Scored]:
+    photos, thumbnails = [one.photo for one in seen], {one.photo: one.thumbnail for one in seen}
+    bursts = find_bursts(photos, lambda own: np.stack([thumbnails[one] for one in own]))
+    if seen and model.threshold is not None:  # only such a model has whitened features
+        features = np.stack([one.verdict.features for one in seen])
+        bursts = with_series(bursts, photos, features, WIDEST_SERIES_IF_WHITENED)
+
+    def scored(at: int, verdict: Verdict) -> Scored:
+        photo, ranked = (
+            photos[at],
+            [model.classes[one] for one in np.argsort(-verdict.scores, kind="stable")],
+        )
+        score, name = float(verdict.scores.max()), photo.class_name
+        answer = Answer(
+            photo.file, name, ranked[0], score, bursts.numbers[at], photo.digest, verdict.is_unknown
+        )
+        return Scored(
+            answer,
+            1 + ranked.index(name) if name in ranked else None,
+            verdict.novelty,
+            verdict.is_unsure,
+        )
+
+    return [
+        scored(views[0], model.together([seen[at].verdict for at in views]))._replace(
+            views=[scored(at, seen[at].verdict) for at in views if len(views) > 1]
+        )
+        for views in views_of_items(photos)
     ]
-    results = in_parallel(look_at, chain.from_iterable(members), usable_cores())
-    with reporting_progress("Scoring photos", sum(map(len, members))) as progress:
-        for count in map(len, members):
-            if seen := list(filter(None, islice(results, count))):
-                own, taken_s = zip(*seen, strict=True)
-                thumbnails = np.stack([one.thumbnail for one in own])
-                bursts = len(scored) + find_bursts(thumbnails, np.array(taken_s))
-                scored += [
-                    one._replace(answer=one.answer._replace(burst=burst))
-                    for one, burst in zip(own, bursts.tolist(), strict=True)
-                ]
-            progress.advance(count)
-    return scored, faults
-
-
-def _scored(photo: Photo, prediction: Prediction, decoded: Decoded) -> Scored:
-    pixels, ranked = np.asarray(decoded.square), [guess.name for guess in prediction.top]
-    digest = pixels_digest(pixels.tobytes()).hex()
-    answer = Answer(photo.file, photo.class_name, *prediction.top[0], 0, digest)
-    rank = 1 + ranked.index(photo.class_name) if photo.class_name in ranked else None
-    return Scored(answer, rank, prediction.novelty, thumbnails_of([pixels])[0], decoded.used_bits)

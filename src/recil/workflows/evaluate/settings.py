@@ -2,7 +2,13 @@
 
 from pydantic import Field
 
-from recil.config.settings import AbsolutePath, LabelSettings, RefusedPercent, RuntimeSettings
+from recil.config.settings import (
+    AbsolutePath,
+    ErrorPercent,
+    LabelSettings,
+    RefusedPercent,
+    RuntimeSettings,
+)
 
 
 class EvaluateSettings(LabelSettings, RuntimeSettings):
@@ -10,14 +16,18 @@ class EvaluateSettings(LabelSettings, RuntimeSettings):
         0, ge=0, le=1, title="Scoring", description="count a top score below this as refused"
     )
     skip_unreadable: bool = Field(False, description="skip photos that cannot be decoded")
+    max_error: ErrorPercent | None = Field(
+        None,
+        title="Answers that go to a person",
+        description="try the threshold that lets this percentage of automatic answers be wrong",
+    )
     refuse_known: RefusedPercent | None = Field(
         None,
-        title="Unknown parts",
         description="try the threshold that refuses this percentage of these photos' known parts",
     )
     refit: bool = Field(
         False,
-        description="write that threshold into the model; by default for the run's percentage",
+        description="write the thresholds into the model; by default for the run's percentages",
     )
     out: AbsolutePath | None = Field(
         None,

@@ -26,7 +26,7 @@ def _as_table(scorecard: Scorecard) -> None:
     say(f"{scorecard.title}: {which}")
     headings = ["Class", "Most often taken for", "Photos", "Right", "95% interval"]
     print_table(Table(headings, rows), text_columns=2)
-    say(scorecard.headline)
+    say("\n".join([*scorecard.automation, scorecard.headline]))
     say(f"Top-5: {scorecard.top5.brief()}")
     if (refused := scorecard.unknown_refused) is not None:
         photos = counted(len(scorecard.unknown_answers), "photo")

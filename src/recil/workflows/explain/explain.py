@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +14,11 @@ from recil.config.settings import Settings
 from recil.data.catalog import Catalog
 from recil.data.decoding import Framing, decode
 from recil.data.framing import framing_of
-from recil.data.ingestion import rows_of
 from recil.data.layout import as_text
 from recil.data.photo import Photo
 from recil.data.pixel_cap import using_pixels
-from recil.data.pixel_store import decode_photos, open_store
-from recil.data.sources import find_photos
+from recil.data.pixel_store import decode_photos, open_store, rows_of
+from recil.data.sources import find_photos, open_source
 from recil.data.survey import take_survey
 from recil.experiment import stored_run
 from recil.experiment.inputs import Inputs
@@ -32,7 +32,7 @@ from recil.runs.answers import VALIDATION, Answer, load_answers
 from recil.runs.checkpoint import Checkpoint
 from recil.runs.folder import Run
 from recil.runs.naming import default_folder, unique_name
-from recil.runs.results import TaskRecord
+from recil.runs.results import Misfile, TaskRecord
 from recil.runs.split_file import read_split
 from recil.runs.tracking.lookup import find_run
 from recil.support.errors import InputError, explaining_memory, reason_for, writing_to
@@ -46,6 +46,7 @@ from recil.workflows.explain.activation import activation_map
 from recil.workflows.explain.explanation import (
     CONFUSIONS,
     MAPS,
+    MISFILES,
     ActivationMap,
     Confusion,
     ExplainedPhoto,
@@ -53,7 +54,7 @@ from recil.workflows.explain.explanation import (
     confusions,
     telling_photos,
 )
-from recil.workflows.explain.figures import draw_maps
+from recil.workflows.explain.figures import draw_maps, draw_misfiles
 from recil.workflows.explain.settings import ExplainSettings
 
 _MOST_PHOTOS = 100
@@ -78,7 +79,7 @@ def explain_run(
     setup = stored_setup(run, Inputs(settings, catalog, {}), device)
     network = _network(setup, task, Checkpoint.load(run.checkpoint_file(task.task)))
     folder = asked.out or default_folder(unique_name("explain", results.name), "reports")
-    claim_for_output(folder, [MAPS, CONFUSIONS])
+    claim_for_output(folder, [MAPS, CONFUSIONS, MISFILES])
 
     scored = _scored_photos(run, task, setup, network, is_optional=bool(chosen))
     truths, answers = [one.truth for one, _ in scored], [one.answer for one, _ in scored]
@@ -93,9 +94,15 @@ def explain_run(
         [_explained(setup, network, *one) for one in shown],
         pairs := confusions(truths, answers),
         len(scored),
+        task.misfiled or [],
     )
     with writing_to(folder):
         save(draw_maps(explanation), folder / MAPS)
+        (folder / MISFILES).unlink(missing_ok=True)
+        if misfiled := explanation.misfiled[: asked.count]:
+            save(
+                draw_misfiles(misfiled, _pixels_of(misfiled, catalog, settings)), folder / MISFILES
+            )
         write_csv(folder / CONFUSIONS, [pair._asdict() for pair in pairs], Confusion._fields)
     return explanation
 
@@ -149,6 +156,23 @@ def _decoded(paths: Sequence[Path], framing: Framing) -> dict[str, NDArray[np.ui
         except Exception as error:  # each image decoder raises its own error types
             raise InputError(f"Cannot read {path}: {reason_for(error)}.", "Leave it out.") from None
     return pixels
+
+
+def _pixels_of(
+    misfiled: Sequence[Misfile], catalog: Catalog, settings: Settings
+) -> dict[str, NDArray[np.uint8]]:
+    """Return the misfiled photos and their nearest, as far as they are still in the data."""
+    wanted = {file for one in misfiled for file in chain([one.file], *one.nearest.values())}
+    photos, framing = (
+        [one for one in catalog.photos if as_text(one.file) in wanted],
+        framing_of(settings),
+    )
+    with suppress(InputError):
+        stored, _ = decode_photos(
+            open_source(settings.data, settings.zip_encoding), photos, framing
+        )
+        return {as_text(file): open_store(framing).read(one.row) for file, one in stored.items()}
+    return {}
 
 
 def _scored_photos(

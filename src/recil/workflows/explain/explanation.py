@@ -10,7 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-MAPS, CONFUSIONS = "maps.png", "confusions.csv"
+from recil.runs.results import Misfile
+
+MAPS, CONFUSIONS, MISFILES = "maps.png", "confusions.csv", "misfiled.png"
 
 
 class Confusion(NamedTuple):
@@ -87,3 +89,4 @@ class Explanation:
     photos: Sequence[ExplainedPhoto]
     confusions: Sequence[Confusion]
     validation_photos: int
+    misfiled: Sequence[Misfile] = ()

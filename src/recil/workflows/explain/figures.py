@@ -1,19 +1,23 @@
-"""Draws each explained photo beside its class activation maps."""
+"""Draws photos beside their class activation maps, or beside their nearest photos."""
 
 import math
 import textwrap
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
-from recil.support.plot_style import new_figure, outlined
+from recil.data.disturbances import without_padding
+from recil.runs.results import Misfile
+from recil.support.plot_style import BLUE, RED, new_figure, outlined
 from recil.workflows.explain.explanation import Explanation
 
 _PANELS = 3  # the photo, and two maps
 _PHOTOS_PER_ROW = 2
-_PANEL_IN = 2.1
+_PANEL_IN, _SMALL_IN = 2.1, 1.9
 _CAPTION_CHARACTERS = 27
 
 
@@ -40,6 +44,30 @@ def draw_maps(explanation: Explanation) -> Figure:
     return figure
 
 
-def _caption(axes: Axes, text: str) -> None:
+def draw_misfiles(misfiled: Sequence[Misfile], pixels: Mapping[str, NDArray[np.uint8]]) -> Figure:
+    most = max(len(files) for one in misfiled for files in one.nearest.values())
+    title = "Photos that may lie in the wrong class, each beside its nearest photos of two classes"
+    figure = new_figure(
+        title, max(8, (1 + 2 * most) * _SMALL_IN), len(misfiled) * (_SMALL_IN + 0.5) + 0.5
+    )
+    panels = figure.subplots(len(misfiled), 1 + 2 * most, squeeze=False)
+    for axes in panels.flat:
+        axes.set_axis_off()
+    for one, row in zip(misfiled, panels, strict=True):
+        shown = [(row[0], one.file, "", "black")]
+        for start, name, role, colour in (
+            (1, one.class_name, "filed under", BLUE),
+            (1 + most, one.likely_class, "looks like", RED),
+        ):
+            pairs = zip(row[start:], one.nearest[name], strict=False)
+            shown += [(axes, file, f"{role} {name}", colour) for axes, file in pairs]
+        for axes, file, caption, colour in shown:
+            if file in pixels:
+                axes.imshow(without_padding(pixels[file]))
+            _caption(axes, (caption or file) + " (gone)" * (file not in pixels), colour)
+    return figure
+
+
+def _caption(axes: Axes, text: str, colour: str = "black") -> None:
     lines = textwrap.wrap(text, _CAPTION_CHARACTERS, max_lines=3, placeholder="…")
-    axes.set_title("\n".join(lines), size=9, parse_math=False)
+    axes.set_title("\n".join(lines), size=9, color=colour, parse_math=False)

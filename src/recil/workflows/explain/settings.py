@@ -7,7 +7,11 @@ from recil.config.settings import AbsolutePath, StoredRunSettings
 
 class ExplainSettings(StoredRunSettings):
     count: int = Field(
-        12, ge=1, le=100, title="Output", description="how many misclassified photos to draw"
+        12,
+        ge=1,
+        le=100,
+        title="Output",
+        description="how many misclassified photos to draw, and how many misfiled",
     )
     out: AbsolutePath | None = Field(
         None, description="the output folder; by default a new one under RECIL_HOME/reports"

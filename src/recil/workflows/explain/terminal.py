@@ -3,7 +3,7 @@
 from recil.support.console import print_table, say
 from recil.support.tables import Table
 from recil.support.units import counted
-from recil.workflows.explain.explanation import CONFUSIONS, MAPS, Explanation
+from recil.workflows.explain.explanation import CONFUSIONS, MAPS, MISFILES, Explanation
 
 _MOST_PAIRS = 10
 
@@ -28,3 +28,5 @@ def print_explanation(explanation: Explanation) -> None:
         print_table(Table(headings, rows), text_columns=2)
         say(f"All {counted(len(pairs), 'confused pair')}: {explanation.folder / CONFUSIONS}")
     say(f"The maps of {counted(len(explanation.photos), 'photo')}: {explanation.folder / MAPS}")
+    if explanation.misfiled:
+        say(f"Photos that may lie in the wrong class: {explanation.folder / MISFILES}")

@@ -70,11 +70,11 @@ class Inspection:
 
     @property
     def upper_bound(self) -> str | None:
-        """A warning if a run's accuracy on these photos will be too high, and else None."""
+        """A warning if a run's accuracy on these photos may be too high, and else None."""
         if not self.one_session:
             return None
         cause = one_session_cause(len(self.one_session), len(self.classes))
-        return f"A run's accuracy will be an upper bound, since {cause}. {HOW_TO_GET_A_REAL_FIGURE}"
+        return f"A run's accuracy may be too high, since {cause}. {HOW_TO_GET_A_REAL_FIGURE}"
 
     @property
     def problems(self) -> list[str]:

@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
-from recil.data.likeness import alike
+from recil.data.bursts import changed_copies
 from recil.data.photo import Photo
 from recil.support.progress import reporting_progress
 
 FLAW_KINDS = BLURRED, DARK, BRIGHT = "blurred", "too dark", "too bright"
 _MOST_SHARE_OF_USUAL_SHARPNESS = 0.5
-_DARK_HIGHLIGHTS, _BRIGHT_SHADOWS, _CLIPPED = 70, 170, 250
-_MOST_EXTRA_CLIPPED_SHARE = 0.35
+_BLACK, _DARK_HIGHLIGHTS, _BRIGHT_SHADOWS, _CLIPPED = 30, 70, 170, 250
+_MOST_EXTRA_CLIPPED_SHARE, _MOST_LEVELS_OFF = 0.35, 30
 
 Pixels = Mapping[str, NDArray[np.uint8]]  # keyed by file name
 
@@ -41,7 +41,7 @@ class Duplicate(NamedTuple):
 
     val: Photo
     train: Photo
-    correlation: float
+    likeness: float
 
     @property
     def is_identical(self) -> bool:
@@ -51,25 +51,25 @@ class Duplicate(NamedTuple):
 def find_duplicates(photos: Sequence[Photo], thumbnails: Pixels) -> list[Duplicate]:
     """Pair each duplicated validation photo with its closest training photo, of any class.
 
-    Identical pairs come first, and the rest follow by falling correlation.
+    Identical pairs come first, and the rest follow by falling likeness.
     """
     train, val = ([one for one in photos if one.split == split] for split in ("train", "val"))
     if not (train and val):
         return []
-    stacks = (np.stack([thumbnails[photo.file] for photo in split]) for split in (val, train))
-    matches = sorted(alike(*stacks), key=lambda match: match[2])
-    best = {val[own]: Duplicate(val[own], train[other], match) for own, other, match in matches}
-    # Compare digests too, since a featureless photo does not correlate even with its own copy.
+    of_val, of_train = (np.stack([thumbnails[one.file] for one in own]) for own in (val, train))
+    copies = changed_copies(val, of_val, train, of_train)
+    best = {photo: Duplicate(photo, *match) for photo, match in copies.items()}
+    # Compare digests too, since a featureless photo has no detail that its copy could match.
     twins = {photo.digest: photo for photo in train}
     best |= {one: Duplicate(one, twins[one.digest], 1) for one in val if one.digest in twins}
-    return sorted(best.values(), key=lambda one: (not one.is_identical, -one.correlation))
+    return sorted(best.values(), key=lambda one: (not one.is_identical, -one.likeness))
 
 
 def find_flaws(photos: Sequence[Photo], pixels: Pixels) -> list[Flaw]:
     """Return the photos' flaws, the worst of each kind first.
 
-    Sharpness and the share of pure white are judged against the median of the photo's context, so
-    that a white table does not count as overexposure.
+    Each photo is judged against the median of its context, so that a white table does not count
+    as overexposure. Its exposure must be unusual for its class too, since parts differ in shade.
     """
     qualities, by_context = [], defaultdict(list)
     with reporting_progress("Checking sharpness and exposure", len(photos)) as bar:
@@ -78,10 +78,16 @@ def find_flaws(photos: Sequence[Photo], pixels: Pixels) -> list[Flaw]:
             by_context[photo.context].append(quality)
             bar.advance(1)
     usual = {context: _Quality(*np.median(all_, axis=0)) for context, all_ in by_context.items()}
+    by_class = defaultdict(list)
+    for photo, quality in zip(photos, qualities, strict=True):
+        by_class[photo.class_name, photo.context].append(quality)
+    of_class = {key: _Quality(*np.median(all_, axis=0)) for key, all_ in by_class.items()}
     found = [
         (severity, Flaw(photo, kind, evidence))
         for photo, quality in zip(photos, qualities, strict=True)
-        for severity, kind, evidence in _flaws(quality, usual[photo.context])
+        for severity, kind, evidence in _flaws(
+            quality, usual[photo.context], of_class[photo.class_name, photo.context]
+        )
     ]
     return [flaw for _, flaw in sorted(found, key=lambda one: -one[0])]
 
@@ -99,14 +105,17 @@ def _quality(pixels: NDArray[np.uint8]) -> _Quality:
     return _Quality(sharpness, shadows, highlights, float((grey >= _CLIPPED).mean()))
 
 
-def _flaws(own: _Quality, usual: _Quality) -> list[tuple[float, str, str]]:
+def _flaws(own: _Quality, usual: _Quality, of_class: _Quality) -> list[tuple[float, str, str]]:
     """Return the severity, kind and evidence of each flaw. Severity compares only within a kind."""
-    if own.highlights < _DARK_HIGHLIGHTS:
+    if own.highlights < min(_DARK_HIGHLIGHTS, max(_BLACK, of_class.highlights - _MOST_LEVELS_OFF)):
         return [(-own.highlights, DARK, f"highlights at {own.highlights:.0f} of 255")]
     flaws = []
-    if own.clipped_share > usual.clipped_share + _MOST_EXTRA_CLIPPED_SHARE:
+    if (
+        own.clipped_share
+        > max(usual.clipped_share, of_class.clipped_share) + _MOST_EXTRA_CLIPPED_SHARE
+    ):
         flaws.append((255 * own.clipped_share, BRIGHT, f"{own.clipped_share:.0%} is pure white"))
-    elif own.shadows > _BRIGHT_SHADOWS:
+    elif own.shadows > max(_BRIGHT_SHADOWS, of_class.shadows + _MOST_LEVELS_OFF):
         flaws.append((own.shadows, BRIGHT, f"shadows at {own.shadows:.0f} of 255"))
     if 0 <= own.sharpness < _MOST_SHARE_OF_USUAL_SHARPNESS * usual.sharpness:
         share = own.sharpness / usual.sharpness

@@ -17,13 +17,12 @@ from recil.config.paths import anchor_paths, is_page
 from recil.config.presets import RECOMMENDED
 from recil.data.decoding import Framing
 from recil.data.framing import find_bit_depth, framing_of
-from recil.data.ingestion import with_digests
 from recil.data.invar100 import fetch_data
 from recil.data.layout import as_text
 from recil.data.likeness import thumbnail_framing
 from recil.data.photo import Photo, by_class
 from recil.data.pixel_cap import using_pixels
-from recil.data.pixel_store import decode_photos, open_store
+from recil.data.pixel_store import decode_photos, open_store, with_digests
 from recil.data.reading import check_single_class, read_data
 from recil.data.source import Source
 from recil.data.sources import open_source

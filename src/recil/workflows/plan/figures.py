@@ -42,7 +42,7 @@ def draw_plan(plan: RetrainingPlan) -> Figure:
         keys["target"] = front.axvline(budget / size, color=RED, linestyle=":")
     source = f"\n({energy_meaning(plan.runs)})" if plan.cost.name == "energy" else ""
     group = chosen(plan).segments.group
-    bound = ", an upper bound" if too_high_warning([group]) else ""
+    bound = ", maybe too high" if too_high_warning([group]) else ""
     by_task.set(
         title=f"Accuracy on the {photo_noun(group.accuracy_key)}s{bound}",
         xlabel="task",

@@ -13,7 +13,7 @@ from recil.workflows.compare.costs import bill, energy_meaning, period
 from recil.workflows.compare.decision import ranges, rule_in_words
 from recil.workflows.compare.finding import (
     SYNTHETIC,
-    UPPER_BOUND,
+    TOO_HIGH,
     too_high_warning,
     untested_warning,
 )
@@ -58,7 +58,7 @@ def _reservation(plan: RetrainingPlan, schedule: Retraining) -> str:
     group = schedule.segments.group
     photos = f" on the {photo_noun(group.accuracy_key)}s"
     if too_high_warning([group]):
-        return f"{photos}, but that is {UPPER_BOUND}"
+        return f"{photos}, but that is {TOO_HIGH}"
     if untested_warning(group):
         return f"{photos}, but they lack some of the classes"
     if _uncertainty(plan, schedule):
@@ -164,7 +164,7 @@ def plan_records(plan: RetrainingPlan) -> list[dict[str, object]]:
             "accuracy_avg": one.average_accuracy,
             "accuracy_avg_sd": one.average_accuracy_sd,
             "accuracy_metric": one.segments.group.accuracy_key,
-            "accuracy_is_upper_bound": bool(too_high_warning([one.segments.group])),
+            "accuracy_may_be_too_high": bool(too_high_warning([one.segments.group])),
             "cost": one.cost,
             "cost_sd": one.cost_sd,
             "cost_metric": plan.cost.key,

@@ -19,7 +19,7 @@ from recil.support.parallel import in_parallel
 from recil.workflows.predict.review import Doubted, check_review_folder, copy_for_review
 from recil.workflows.predict.settings import PredictSettings
 
-_DOUBTFUL_SCORE = 0.5  # for the review folder, if no --min-score is given
+_DOUBTFUL_SCORE = 0.5  # for the review folder, if nothing else makes an answer unsure
 _deployment = lru_cache(4)(Deployment)  # a station may call `predict` for each photo
 
 
@@ -47,7 +47,8 @@ def predict_with(
         if decoded and verdict:
             used_bits.add(decoded.used_bits)
             refused += [frame_shape(np.asarray(decoded.square))] if one.is_unknown else []
-            is_doubtful = one.top[0].score < (settings.min_score or _DOUBTFUL_SCORE)
+            has_limit = settings.min_score or model.max_error
+            is_doubtful = one.is_unsure if has_limit else one.top[0].score < _DOUBTFUL_SCORE
             if settings.review and (one.is_unknown or is_doubtful):
                 doubted += [Doubted(path, one.top[0].name, verdict.features) for path in files]
     if deployment.run:

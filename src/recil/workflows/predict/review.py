@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.cluster.hierarchy import fcluster, linkage
-from scipy.spatial.distance import pdist
 
+from recil.data.bursts import groups_of_similar
 from recil.runs.folder import Run
 from recil.support.errors import InputError, writing_to
 from recil.support.files import file_sha256, replacing
@@ -21,7 +20,7 @@ from recil.support.units import counted
 
 # Photos are one group while their mean cosine distance is below this. docs/measurements.md has
 # the trial.
-_WIDEST_GROUP = 0.7
+_WIDEST_GROUP = 0.6
 _MOST_AT_ONCE = 5000  # clustering needs memory for each pair
 _ALONE = "others"
 
@@ -75,11 +74,8 @@ def _not_yet_in(folder: Path, photos: Sequence[Doubted]) -> list[Doubted]:
 
 
 def _grouped(photos: Sequence[Doubted]) -> list[list[Doubted]]:
-    if len(photos) < 2:
-        return [list(photos)]
-    distances = np.nan_to_num(pdist(np.stack([one.features for one in photos]), "cosine"), nan=1)
     groups = defaultdict(list)
-    numbers = fcluster(linkage(distances.clip(0), "average"), _WIDEST_GROUP, "distance")
+    numbers = groups_of_similar(np.stack([one.features for one in photos]), _WIDEST_GROUP)
     for photo, number in zip(photos, numbers, strict=True):
         groups[number].append(photo)
     return list(groups.values())

@@ -14,6 +14,7 @@ from scipy.special import bdtr
 from recil import metric
 from recil.data.disturbances import without_padding
 from recil.data.framing import framing_of
+from recil.data.layout import as_text
 from recil.data.photo import Photo, by_class
 from recil.data.pixel_store import open_store
 from recil.experiment.inputs import Inputs
@@ -21,7 +22,8 @@ from recil.experiment.precision import evenly_spaced
 from recil.experiment.task_loop import Learned
 from recil.runs.folder import Run
 from recil.runs.headline import photo_noun
-from recil.runs.results import Finding
+from recil.runs.photo_lists import misfiles_in_words
+from recil.runs.results import Finding, TaskRecord
 from recil.support.logs import result_log
 from recil.support.units import counted, percent
 from recil.workflows.update.comparison import DeployedModel, Pair
@@ -45,8 +47,26 @@ def find_reasons_to_hold_back(
     if task := run.results.deployed_task:
         gate = _Gate(DeployedModel(run, task, inputs), learned, inputs)
         gate.log_change()
-        findings += [*gate.flawed_classes(), *gate.losses()] if asked.gate else []
+        findings += (
+            [*gate.flawed_classes(), *gate.losses(), *_lost_promise(task, learned.record)]
+            if asked.gate
+            else []
+        )
     return findings
+
+
+def _lost_promise(deployed: TaskRecord, new: TaskRecord) -> Iterator[Finding]:
+    """Yield a finding if the new model would stop a line that the deployed one keeps running."""
+    if (
+        new.promise
+        and not new.promise.is_kept
+        and (not deployed.promise or deployed.promise.is_kept)
+    ):
+        yield Finding(
+            code="no_promise",
+            text="it would answer `unsure` for every photo",
+            cause=new.promise.share,
+        )
 
 
 class _Gate:
@@ -104,6 +124,14 @@ class _Gate:
 
     def _cause(self, pairs: Sequence[Pair]) -> str:
         truth, taken_for = _worst_confusion(pairs)
+        added = {as_text(photo.file) for own in self._added.values() for photo in own}
+        if misfiled := [
+            one
+            for one in self._learned.record.misfiled or ()
+            if one.file in added and {one.class_name, one.likely_class} == {truth, taken_for}
+        ]:
+            named = misfiles_in_words(misfiled)
+            return f"New photos seem misfiled ({len(misfiled):,}): {named}. If so, move them."
         for shown, folder in ((truth, taken_for), (taken_for, truth)):
             if alike := self._misfiled(shown, folder):
                 return (

@@ -7,7 +7,8 @@ from dataclasses import replace
 from recil.config.settings import Settings
 from recil.data.framing import framing_of
 from recil.data.photo import Photo, by_class, with_items_whole
-from recil.data.sessions import find_sessions
+from recil.data.pixel_store import with_digests
+from recil.data.sessions import from_the_sessions_of
 from recil.data.split import group_into_bursts, split_photos
 from recil.data.survey import Survey
 
@@ -55,11 +56,10 @@ def _split_by_session(survey: Survey, settings: Settings, added: list[Photo]) ->
     if settings.split != "session":
         return []
     validated, split = by_class(survey.here(survey.known.val)), []
-    taken_s = {file: entry.taken_s for file, entry in survey.stored.items()}
     for name, photos in by_class(added).items():
         if validated[name] and name not in survey.known.one_session:
-            sessions = find_sessions(validated[name] + photos, taken_s)
-            held_out = {one for same in sessions if any(one.split for one in same) for one in same}
+            timed = with_digests(validated[name], survey.stored)  # an old split has no times
+            held_out = {*from_the_sessions_of(timed, photos)}
             split += [replace(one, split="val" if one in held_out else "train") for one in photos]
     return split
 

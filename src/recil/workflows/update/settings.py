@@ -13,6 +13,7 @@ from recil.config.settings import (
     DeployPrecision,
     Effort,
     KeptModels,
+    MaxError,
     RefusedPercent,
     ResumeSettings,
 )
@@ -90,14 +91,17 @@ class UpdateSettings(ResumeSettings):
     keep_models: KeptModels | None = Field(
         None, description="how many tasks' models to keep from now on, in the folder and in MLflow"
     )
-    unknown: bool | None = Field(
-        None, title="Unknown parts", description="whether to answer `unknown` from now on"
+    max_error: MaxError | None = Field(
+        None,
+        title="Answers that go to a person",
+        description="the percentage of automatic answers that may be wrong from now on, or none",
     )
+    unknown: bool | None = Field(None, description="whether to answer `unknown` from now on")
     refuse_known: RefusedPercent | None = Field(
         None, description="the percentage of known parts that may be called unknown"
     )
     threshold_photos: str | Path | None = Field(
-        None, description="labelled photos to fit that threshold on from now on, or none"
+        None, description="labelled photos to fit those thresholds on from now on, or none"
     )
 
     @property

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from recil.config.resolve import require_thresholds
 from recil.config.settings import MODEL, Settings
 from recil.data.framing import framing_of
 from recil.data.layout import as_text
@@ -63,10 +64,7 @@ def update_run(folder: Path, asked: UpdateSettings, on_task: TaskHook | None) ->
             publish(run)
         stored = changed_settings(run, asked)
         settings, recipe = validate(Settings, stored), run.results.recipe
-        if (asked.refuse_known is not None or asked.threshold_photos) and not settings.unknown:
-            raise InputError(
-                "The run's model has no threshold for unknown parts.", "Add --unknown."
-            )
+        require_thresholds(asked.model_dump(exclude_none=True), settings)
         changes = find_changes(run, asked, settings)
         messages.log_survey(changes, run)
         is_due = asked.joint_update == "now" or not has_model

@@ -1,0 +1,108 @@
+"""A limit on the wrong share of a model's automatic answers, with what that limit rests on."""
+
+import math
+from collections.abc import Sequence
+
+from pydantic import BaseModel
+
+from recil import metric
+from recil.support.units import counted, percent
+
+USUAL_TARGETS = (1, 5)
+
+
+class Outcome(BaseModel):
+    """What a model does with some photos. An answer is automatic unless it is unknown or unsure."""
+
+    automated: float  # the percentage of the photos
+    wrong: float  # the percentage of the automatic answers
+
+    def in_words(self, max_error: float) -> str:
+        text = f"it answers {percent(self.automated)} by itself"
+        if not self.automated:
+            return text
+        verdict = f"which is over the limit of {max_error:g}%" if self.wrong > max_error else ""
+        return ", ".join(
+            filter(None, [text, f"and {percent(self.wrong)} of those wrongly", verdict])
+        )
+
+
+class Promise(BaseModel):
+    """The threshold under which at most `max_error` percent of the automatic answers are wrong."""
+
+    max_error: float
+    min_score: float | None  # None if no threshold can promise that, so that all is unsure
+    min_score_together: float | None  # for several views of one part
+    automated: float  # the percentage of the photos
+    photos: int
+    bursts: int
+    doubt: str | None = None  # a clause on why it is only estimated; None if it is certified
+    more_photos: int | None = None  # if there is no threshold, about so many more may give one
+    least_error: float | None = None  # and this is the strictest limit that these photos allow
+    tested: Outcome | None = None  # on the test photos
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether the photos allow the model to answer anything by itself."""
+        return self.min_score_together is not None
+
+    @property
+    def is_certified(self) -> bool:
+        return self.is_kept and not self.doubt
+
+    @property
+    def share(self) -> str:
+        """A sentence on the share that is automated, or on what keeps that at none."""
+        limit = f"With at most {self.max_error:g}% wrong"
+        if self.is_kept:
+            kind = "certified" if self.is_certified else "estimated"
+            return (
+                f"{limit}, it answers {percent(self.automated)} of the photos by itself ({kind})."
+            )
+        cause = (
+            f"it takes about {counted(self.more_photos, 'more photo')} to show that"
+            if self.more_photos
+            else "even its surest answers are wrong more often"
+        )
+        least = (
+            f" These photos allow {math.ceil(10 * self.least_error) / 10:g}%."
+            if self.least_error
+            else ""
+        )
+        return f"{limit}, it can answer no photo by itself: {cause}.{least}"
+
+    @property
+    def basis(self) -> str:
+        """A sentence on the photos that the promise rests on."""
+        photos = f"{counted(self.photos, 'photo')} in {counted(self.bursts, 'burst')}"
+        if self.doubt:
+            return f"That rests on {photos}. It is not certified, since {self.doubt}."
+        return f"That holds at 95% confidence, for photos like these {photos} from other sessions."
+
+
+def promise_metrics(promises: Sequence[Promise], is_in_the_model: bool) -> dict[str, float]:
+    if not is_in_the_model:
+        return {
+            f"{metric.PROMISE_AUTOMATED_AT}{one.max_error:g}": one.automated for one in promises
+        }
+    (promise,) = promises
+    metrics = {
+        metric.PROMISE_MAX_ERROR: promise.max_error,
+        metric.PROMISE_AUTOMATED: promise.automated,
+        metric.PROMISE_CERTIFIED: float(promise.is_certified),
+    }
+    if tested := promise.tested:
+        metrics[metric.PROMISE_TEST_AUTOMATED] = tested.automated
+        metrics[metric.PROMISE_TEST_WRONG] = tested.wrong
+    return metrics
+
+
+def promises_in_words(promises: Sequence[Promise]) -> list[str]:
+    """Return a line for each promise, and one on what they all rest on."""
+    lines = [
+        f"{one.share} Of the test photos, {one.tested.in_words(one.max_error)}."
+        if one.tested and one.is_kept
+        else one.share
+        for one in promises
+    ]
+    return [*lines, promises[0].basis] if any(one.is_kept for one in promises) else lines

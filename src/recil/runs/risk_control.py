@@ -1,0 +1,134 @@
+"""Finds the threshold that automates the most answers while few enough of them are wrong.
+
+It tests thresholds in a fixed order, each with an exact binomial bound, and stops at the first that
+fails (Angelopoulos et al. 2021, "Learn then Test"). A burst is one trial, and its error is the
+wrong share of its automatic answers.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import betaincinv
+
+from recil.runs.answers import SCORE_DIGITS, Answer
+from recil.runs.promise import USUAL_TARGETS, Outcome, Promise
+from recil.support.errors import name_some
+
+Floats = NDArray[np.float64]
+
+_CONFIDENCE = 0.95
+_FACTORS = np.geomspace(1.05, 1e4, 190)  # by which the photos might grow
+_LEAST_SHARE = 0.2  # of the bursts, in a forecast: a few sure answers may be right by luck
+_LOOSEST_LIMIT = 50
+
+
+class Thresholds(NamedTuple):
+    """Each score, from the highest down, with the counts of the answers that reach it."""
+
+    scores: Floats
+    bursts: Floats
+    wrong: Floats  # in bursts
+    expected_wrong: Floats  # by the scores alone
+    answers: Floats
+
+    @classmethod
+    def of(cls, answers: Sequence[Answer]) -> "Thresholds":
+        by_burst: dict[int, Floats] = {}
+        totals, rows = np.zeros(2), {}
+        named = sorted((one for one in answers if not one.is_unknown), key=lambda one: -one.score)
+        for count, one in enumerate(named, 1):
+            before = by_burst.get(one.burst, np.zeros(3))
+            after = by_burst[one.burst] = before + np.array([not one.is_right, 1 - one.score, 1])
+            totals += after[:2] / after[2] - before[:2] / max(1, before[2])
+            rows[round(one.score, SCORE_DIGITS)] = len(by_burst), *totals.clip(min=0), count
+        return cls(np.array([*rows]), *np.array([*rows.values()]).reshape(-1, 4).T)
+
+    def lowest_for(self, max_error: float) -> float | None:
+        """Return the lowest score that keeps the error under `max_error` percent, if any does."""
+        if not len(self.scores):
+            return None
+        start = self._start
+        fails = error_bound(self.wrong[start:], self.bursts[start:]) > max_error
+        passed = int(fails.argmax()) if fails.any() else len(fails)
+        if not passed:
+            return None
+        # Scores are compared before they are rounded.
+        return float(self.scores[start + passed - 1]) - 10**-SCORE_DIGITS / 2
+
+    @property
+    def _start(self) -> int:
+        """The test that is likeliest to pass. It must be chosen without the truth."""
+        return int(error_bound(self.expected_wrong, self.bursts).argmin())
+
+    def least_error(self) -> float | None:
+        if not len(self.scores):
+            return None
+        start = self._start
+        least = float(error_bound(self.wrong[start], self.bursts[start]))
+        return least if least <= _LOOSEST_LIMIT else None
+
+    def growth_for(self, max_error: float) -> float | None:
+        """Return how many times these photos it would take, if they went on as they are."""
+        is_broad = self.bursts >= _LEAST_SHARE * self.bursts.max(initial=0)
+        wrong, bursts = self.wrong[is_broad], self.bursts[is_broad]
+        is_hopeful = 100 * wrong < max_error * bursts
+        some = slice(None, None, -1 - int(is_hopeful.sum()) // 100)
+        counts = (np.outer(_FACTORS, one[is_hopeful][some]) for one in (wrong, bursts))
+        passes = (error_bound(*counts) <= max_error).any(1)
+        return float(_FACTORS[passes.argmax()]) if passes.any() else None
+
+
+def error_bound(wrong: Floats, trials: Floats) -> Floats:
+    """Return the upper confidence bound of an error rate in percent (Clopper and Pearson 1934)."""
+    return 100 * betaincinv(wrong + 1, np.maximum(trials - wrong, 1e-9), _CONFIDENCE)
+
+
+def fit_promise(
+    items: Sequence[Answer], photos: Sequence[Answer], max_error: float, doubt: str | None
+) -> Promise:
+    """Fit both thresholds. The answers for `items` are for several views where there are any."""
+    thresholds = Thresholds.of(items)
+    lowest = thresholds.lowest_for(max_error)
+    promise = Promise(
+        max_error=max_error,
+        min_score=lowest
+        if len(items) == len(photos)
+        else Thresholds.of(photos).lowest_for(max_error),
+        min_score_together=lowest,
+        automated=outcome_of(items, lowest).automated,
+        photos=len(items),
+        bursts=len({one.burst for one in items}),
+        doubt=doubt,
+    )
+    if lowest is None:
+        promise.least_error = thresholds.least_error()
+        if growth := thresholds.growth_for(max_error):
+            promise.more_photos = int(float(f"{math.ceil((growth - 1) * len(items)):.2g}"))
+    return promise
+
+
+def fit_promises(
+    items: Sequence[Answer], photos: Sequence[Answer], max_error: float | None, doubt: str | None
+) -> list[Promise]:
+    """Return the promise for `max_error`, or else those for the usual targets."""
+    targets = [max_error] if max_error else USUAL_TARGETS
+    return [fit_promise(items, photos, target, doubt) for target in targets]
+
+
+def outcome_of(answers: Sequence[Answer], min_score: float | None) -> Outcome:
+    least = math.inf if min_score is None else min_score
+    hits = [one.is_right for one in answers if one.score >= least and not one.is_unknown]
+    return Outcome(
+        automated=100 * len(hits) / len(answers), wrong=100 * hits.count(False) / max(1, len(hits))
+    )
+
+
+def why_not_certified(shares_sessions: bool, lacking_classes: Sequence[str]) -> str | None:
+    if shares_sessions:
+        return "some of them are from the training's sessions"
+    if lacking_classes:
+        return f"no photo from another session shows {name_some(lacking_classes, 3)}"
+    return None

@@ -1,0 +1,93 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from recil.runs.answers import Answer
+from recil.runs.risk_control import error_bound, fit_promise, outcome_of
+
+
+def answers(scores, wrong=(), bursts=None, unknown=()):
+    return [
+        Answer(
+            "",
+            "a",
+            "b" if at in wrong else "a",
+            score,
+            bursts[at] if bursts else at,
+            None,
+            at in unknown,
+        )
+        for at, score in enumerate(scores)
+    ]
+
+
+def promise(found, max_error):
+    return fit_promise(found, found, max_error, None)
+
+
+def test_the_bound_by_hand():
+    """With no error it solves (1 - p)^n = 0.05. Tables give 39.42% for 1 error in 10."""
+    assert error_bound(0, 59) == pytest.approx(100 * (1 - 0.05 ** (1 / 59)))
+    assert error_bound(1, 10) == pytest.approx(39.42, abs=0.01)
+
+
+def test_one_percent_takes_299_answers_and_says_how_many_are_missing():
+    assert math.ceil(math.log(0.05) / math.log(0.99)) == 299
+    assert promise(answers([0.999] * 299), 1).automated == 100
+    assert not promise(answers([0.999] * 298), 1).is_kept
+    short = promise(answers([0.999] * 100), 1)
+    assert (short.automated, short.is_certified) == (0, False)
+    assert 199 <= short.more_photos <= 220
+    assert short.least_error == pytest.approx(2.95, abs=0.01)
+
+
+def test_more_photos_are_no_remedy_for_sure_mistakes():
+    hopeless = promise(answers([0.99] * 500, wrong=range(0, 500, 10)), 1)
+    assert (hopeless.more_photos, "wrong more often" in hopeless.share) == (None, True)
+
+
+def test_a_burst_counts_once():
+    scores = [0.999] * 600
+    assert promise(answers(scores, bursts=[at // 2 for at in range(600)]), 1).is_kept
+    assert not promise(answers(scores, bursts=[at // 3 for at in range(600)]), 1).is_kept
+
+
+def test_the_threshold_stops_above_the_mistakes_and_ignores_what_is_unknown():
+    found = answers(
+        [0.99] * 100 + [0.9] * 20 + [0.6] * 20, wrong=[0, 1, *range(120, 130)], unknown=[0, 1]
+    )
+    kept = promise(found, 5)
+    assert 0.6 < kept.min_score <= 0.9
+    assert (kept.automated, outcome_of(found, kept.min_score).wrong) == (100 * 118 / 140, 0)
+
+
+def test_several_views_do_not_lend_their_threshold_to_single_photos():
+    both = fit_promise(answers([0.99] * 100), answers([0.99] * 300, wrong=range(60)), 5, None)
+    assert (both.min_score, both.automated) == (None, 100)
+
+
+@pytest.mark.parametrize("overconfidence", [1, 3])
+def test_a_promise_is_broken_in_at_most_one_of_twenty_draws(overconfidence):
+    """Scores are uniform from 0.8 to 1, so the true error above s is k (1 - s) / 2."""
+    dice, errors = np.random.default_rng(0), []
+    for _ in range(150):
+        scores = dice.uniform(0.8, 1, 500)
+        is_wrong = dice.random(500) < overconfidence * (1 - scores)
+        found = answers(
+            scores.repeat(2), {*np.flatnonzero(is_wrong.repeat(2))}, [at // 2 for at in range(1000)]
+        )
+        if (lowest := promise(found, 8).min_score) is not None:
+            errors.append(100 * overconfidence * (1 - lowest) / 2)
+    assert len(errors) > 5
+    assert sum(error > 8 for error in errors) <= 0.05 * 150
+
+
+@given(st.lists(st.tuples(st.floats(0.1, 1), st.booleans()), min_size=1, max_size=80))
+def test_a_looser_limit_never_automates_less(rows):
+    found = answers([one[0] for one in rows], {at for at, one in enumerate(rows) if one[1]})
+    strict, loose = (promise(found, limit) for limit in (20, 50))
+    assert strict.automated <= loose.automated
+    assert outcome_of(found, loose.min_score).wrong <= 50
