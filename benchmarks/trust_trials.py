@@ -17,7 +17,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 import recil
-from recil.data.bursts import WIDEST_SERIES, stored_bursts, with_series
+from recil.data.bursts import WIDEST_SERIES, stored_bursts
 from recil.data.folds import assign_folds
 from recil.data.framing import framing_of
 from recil.data.photo import Photo
@@ -26,8 +26,8 @@ from recil.data.sessions import time_of
 from recil.data.sources import open_source
 from recil.experiment.cross_validating import cross_validated
 from recil.experiment.features import read_checkpoint
-from recil.experiment.misfiles import suspects_among
-from recil.experiment.scored_photos import ScoredPhotos
+from recil.experiment.misfiles import likely_classes
+from recil.experiment.scored_photos import ModelOutputs, ScoredPhotos
 from recil.experiment.searching import recipe_of
 from recil.models.cross_validation import logits_left_out
 from recil.runs.answers import accuracy_of
@@ -91,7 +91,7 @@ def promises(photos, runs, _):
                 for side in (True, False)
             )
             promise = fit_promise(fitted, fitted, target, None)
-            outcome = outcome_of(tested, promise.min_score)
+            outcome = outcome_of(tested, promise)
             broken += outcome.wrong > target
             shares += [outcome.automated] if promise.is_kept else []
             named = sorted(
@@ -108,26 +108,58 @@ def promises(photos, runs, _):
         )
 
 
+def stored_series(run, catalog, examples):
+    """Return the training photos with their bursts, and the number of each one's series."""
+    framing, source = framing_of(run.results.recipe), open_source(run.results.recipe.data, "auto")
+    rows = rows_of(decode_photos(source, catalog.train, framing)[0])
+    bursts = stored_bursts(catalog.train, open_store(framing), rows)
+    scored = ScoredPhotos(catalog.train, rows, *bursts)
+    return scored, np.array(by_series(scored, examples).scored.bursts)
+
+
+def by_series(scored, examples):
+    """Return the outputs of `learn`'s cross-validation. A photo without a fold gets zeros."""
+    rows = examples.features[:, 0]
+    scored = scored.with_series((rows - rows.mean(0)) / (rows.std(0) + 1e-6), WIDEST_SERIES)
+    folds = np.array(assign_folds(scored.photos, scored.bursts, "session").numbers)
+    logits = np.zeros((len(rows), examples.classes))
+    logits[folds >= 0] = cross_validated(examples, scored, folds, None).logits
+    return ModelOutputs(scored, logits)
+
+
 def misfiles(photos, runs, _):
     run = learned(photos, runs)
     catalog, examples_of = stored_examples(run)
     clean = examples_of(catalog.train)
-    yield f"clean: {len(run.results.tasks[0].misfiled)} of {len(clean.labels)} photos are named"
+    scored, series = stored_series(run, catalog, clean)
     whitening, means, _ = clean.fit.head.whitened
     offsets = (means - means.mean(0)) @ whitening
     offsets /= np.linalg.norm(offsets, axis=1, keepdims=True)
     nearest = (offsets @ offsets.T - 9 * np.eye(clean.classes)).argmax(1)
-    for kind in ("at random", "into the nearest class"):
-        figures = []
-        for dice in map(np.random.default_rng, SEEDS):
-            labels = clean.labels.copy()
-            moved = dice.choice(len(labels), round(0.03 * len(labels)), replace=False)
-            others = (labels[moved] + dice.integers(1, clean.classes, len(moved))) % clean.classes
-            labels[moved] = others if kind == "at random" else nearest[labels[moved]]
-            rows = suspects_among(logits_left_out(replace(clean, labels=labels)), labels)
-            figures.append([np.isin(moved, rows[: 2 * len(moved)]).mean(), len(rows) / len(moved)])
-        found, length = np.mean(figures, 0)
-        yield f"{kind}: {found:.0%} in twice as many rows, of a list {length:.1f} times as long"
+
+    def listed(labels):
+        filed = zip(catalog.train, labels, strict=True)
+        moved = [replace(one, class_name=catalog.classes[label]) for one, label in filed]
+        examples = replace(clean, labels=labels)
+        by_fold = by_series(scored._replace(photos=moved), examples).logits
+        return [*likely_classes(logits_left_out(examples), by_fold, labels)]
+
+    yield f"clean: {len(listed(clean.labels))} of {len(series)} photos are named"
+    for unit, groups in (("photos", np.arange(len(series))), ("series", series)):
+        sizes = np.bincount(groups)
+        usable = np.flatnonzero(sizes == 1 if unit == "photos" else (sizes >= 3) & (sizes <= 12))
+        for kind in ("at random", "into the nearest class") if len(usable) else ():
+            figures = []
+            for dice in map(np.random.default_rng, SEEDS):
+                order, steps = dice.permutation(usable), dice.integers(1, clean.classes, len(sizes))
+                count = 1 + np.searchsorted(sizes[order].cumsum(), round(0.03 * len(groups)))
+                is_moved = np.isin(groups, order[:count])
+                at_random = (clean.labels + steps[groups]) % clean.classes
+                others = at_random if kind == "at random" else nearest[clean.labels]
+                rows, moved = listed(np.where(is_moved, others, clean.labels)), is_moved.sum()
+                figures.append([is_moved[rows[: 2 * moved]].sum() / moved, len(rows) / moved])
+            found, length = np.mean(figures, 0)
+            yield f"{unit} {kind}: {found:.0%} in twice as many rows, of {length:.1f} times"
 
 
 def copies(photos, runs, _):
@@ -145,26 +177,16 @@ def copies(photos, runs, _):
 
 def intervals(photos, runs, _):
     run = learned(photos, runs)
-    (catalog, examples_of), framing = stored_examples(run), framing_of(run.results.recipe)
-    train, source = catalog.train, open_source(run.results.recipe.data, "auto")
-    rows = rows_of(decode_photos(source, train, framing)[0])
-    bursts, whole = stored_bursts(train, open_store(framing), rows), examples_of(train)
-    features = whole.features[:, 0]
-    standardised = (features - features.mean(0)) / (features.std(0) + 1e-6)
-    series = np.array(with_series(bursts, train, standardised, WIDEST_SERIES).numbers)
-    trials = []
+    catalog, examples_of = stored_examples(run)
+    whole, trials = examples_of(catalog.train), []
+    (every, series), features = stored_series(run, catalog, whole), whole.features[:, 0]
     for dice in map(np.random.default_rng, range(40)):
         is_out = (dice.random(1 + series.max()) < 0.25)[series]
-        scored = ScoredPhotos(train, rows, *bursts).where(~is_out)
+        scored = every.where(~is_out)
         if len({one.class_name for one in scored.photos}) < whole.classes:
             continue
         examples = examples_of(scored.photos)
-        own = examples.features[:, 0]
-        scored = scored.with_series((own - own.mean(0)) / (own.std(0) + 1e-6), WIDEST_SERIES)
-        folds = np.array(assign_folds(scored.photos, scored.bursts, "session").numbers)
-        reported = accuracy_of(
-            cross_validated(examples, scored, folds, None).answers(catalog.classes)
-        )
+        reported = accuracy_of(by_series(scored, examples).answers(catalog.classes))
         hits = examples.fit.head.logits(features[is_out]).argmax(1) == whole.labels[is_out]
         trials.append([*reported.interval, 100 * hits.mean()])
     low, high, held_out = np.transpose(trials)

@@ -90,6 +90,7 @@ def test_augmented_copies_are_known_by_their_names():
         *("part.png", "part_flip_aug2.png", "mon/1.png", "tue/1.png", "carrot.png", "car.png"),
     )
     assert [*links_by_name(photos)] == [(0, 2), (3, 4)]
+    assert not [*links_by_name(named("side_mirror_1.png", "side_mirror_2.png", "kappe_rot_1.png"))]
 
 
 def test_the_number_that_counts_the_photos_orders_them():

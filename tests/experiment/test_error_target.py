@@ -88,6 +88,10 @@ class TestWithoutMlflow:
         ):
             for path in (one for name in "ab" for one in shoot(name, shots, folder=folder)):
                 path.rename(path.with_stem(f"2026-03-0{day}_{path.stem}"))
+        for name in "ab":  # a session's name must not hide its photos' times
+            (DATA / name).rename("moved")
+            (DATA / name).mkdir()
+            Path("moved").rename(DATA / name / "session1")
         run = small_learn(DATA, out=RUN, threshold_photos="same", **LOOSE)
         assert "training's sessions" in run.results.tasks[0].promise.doubt
         found = [recil.evaluate(RUN, one).promises[0].is_certified for one in ("same", "other")]
@@ -105,6 +109,32 @@ class TestWithoutMlflow:
         done = update()
         assert [one.code for one in done.run.results.tasks[-1].findings] == ["no_promise"]
         assert answers("later/b/b105.png") == ["b"]
+
+    def test_a_limit_is_never_lost_in_silence(self, caplog):
+        start_line("ab", unknown=False)
+        assert update(max_error=1).is_held_back
+        recil.evaluate(RUN, another_day(), max_error=10, refit=True)
+        update(undo=True)
+        shoot("a", range(10, 14))
+        assert update().run.results.deployed_task.promise.max_error == 10
+        update(max_error="none")
+        shoot("a", range(14, 18))
+        update(max_error=10)
+        caplog.clear()
+        recil.rollback(RUN)
+        assert "does NOT have the run's limit of 10%" in caplog.text
+        assert update(max_error=10).run.results.deployed_task.promise.is_certified
+
+    def test_threshold_photos_that_updates_could_not_read_are_named(self):
+        start_line("ab", threshold_photos=another_day(), **LOOSE)
+        Path("later/a/cut.png").write_bytes(b"\x89PNG")
+        with pytest.raises(recil.InputError, match="would stop at bad photos"):
+            recil.evaluate(RUN, "later", refit=True, skip_unreadable=True)
+        for name in "ab":
+            shutil.rmtree(Path("later", name))
+        shoot("a", range(10, 14))
+        with pytest.raises(recil.InputError, match="--threshold-photos another folder, or `none`"):
+            update()
 
     def test_a_gradient_method_gets_the_threshold_too(self):
         another_day(folder=DATA)

@@ -8,6 +8,7 @@ import pytest
 
 import recil
 from recil.data.photo import Photo
+from recil.experiment.misfiles import likely_classes
 from recil.experiment.needs import find_needs
 from recil.experiment.terminal import print_run
 from recil.models.cross_validation import Examples, logits_left_out
@@ -34,6 +35,17 @@ def test_leaving_one_out_agrees_with_fitting_without_it():
     left_in, left_out = examples.fit.head.logits(rows), logits_left_out(examples)
     # What is added to all of a photo's logits changes nothing.
     assert (left_out - refitted).std(1).mean() < (left_in - refitted).std(1).mean() / 10
+
+
+def test_a_series_that_speaks_for_itself_is_found_by_its_fold():
+    labels = np.arange(200) % 2
+    left_out = np.eye(2)[labels] + np.random.default_rng(0).normal(0, 0.05, (200, 2))
+    by_fold = left_out.copy()
+    by_fold[[0, 2]] = 0, 1.5
+    assert (likely_classes(left_out, None, labels), likely_classes(left_out, by_fold, labels)) == (
+        {},
+        {0: 1, 2: 1},
+    )
 
 
 @pytest.mark.usefixtures("without_mlflow")
@@ -97,4 +109,5 @@ def test_each_kind_of_weakness_gets_its_own_advice():
         ("by series", "session", "on another day and in other poses"),
         ("absent", "context", "in hand"),
     ]
-    assert find_needs(answers[:20], [replace(one, context=None) for one in photos], {}) == {}
+    assert find_needs(answers[:20], [replace(one, context=None) for one in photos[:20]], {}) == {}
+    assert find_needs(answers[:20], photos[:40], {})["absent"].code == "more"

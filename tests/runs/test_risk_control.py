@@ -46,7 +46,7 @@ def test_one_percent_takes_299_answers_and_says_how_many_are_missing():
 
 def test_more_photos_are_no_remedy_for_sure_mistakes():
     hopeless = promise(answers([0.99] * 500, wrong=range(0, 500, 10)), 1)
-    assert (hopeless.more_photos, "wrong more often" in hopeless.share) == (None, True)
+    assert (hopeless.more_photos, "surest answers" in hopeless.share) == (None, True)
 
 
 def test_a_burst_counts_once():
@@ -61,12 +61,29 @@ def test_the_threshold_stops_above_the_mistakes_and_ignores_what_is_unknown():
     )
     kept = promise(found, 5)
     assert 0.6 < kept.min_score <= 0.9
-    assert (kept.automated, outcome_of(found, kept.min_score).wrong) == (100 * 118 / 140, 0)
+    assert (kept.automated, outcome_of(found, kept).wrong) == (100 * 118 / 140, 0)
 
 
 def test_several_views_do_not_lend_their_threshold_to_single_photos():
-    both = fit_promise(answers([0.99] * 100), answers([0.99] * 300, wrong=range(60)), 5, None)
-    assert (both.min_score, both.automated) == (None, 100)
+    items = [one._replace(views=3) for one in answers([0.99] * 80)] + answers([0.99] * 20)
+    both = fit_promise(items, answers([0.99] * 260, wrong=range(60)), 5, None)
+    assert (both.min_score, both.automated) == (None, 80)
+    assert "a single photo is always unsure" in both.share
+
+
+def test_a_long_burst_of_mistakes_is_not_hidden_by_counting_once():
+    found = answers([0.99] * 100, wrong=range(60, 100), bursts=[*range(60), *[60] * 40])
+    assert not promise(found, 10).is_kept
+
+
+def test_the_forecast_of_photos_comes_true_for_an_overconfident_model():
+    def overconfident(count):
+        scores = np.linspace(0.99, 1, count).round(4)
+        return answers(scores, {at for at in range(0, count, 4) if scores[at] < 0.994})
+
+    short = promise(overconfident(500), 1)
+    assert not short.is_kept
+    assert promise(overconfident(round(1.2 * (500 + short.more_photos))), 1).is_kept
 
 
 @pytest.mark.parametrize("overconfidence", [1, 3])
@@ -90,4 +107,4 @@ def test_a_looser_limit_never_automates_less(rows):
     found = answers([one[0] for one in rows], {at for at, one in enumerate(rows) if one[1]})
     strict, loose = (promise(found, limit) for limit in (20, 50))
     assert strict.automated <= loose.automated
-    assert outcome_of(found, loose.min_score).wrong <= 50
+    assert outcome_of(found, loose).wrong <= 50

@@ -29,11 +29,10 @@ Link = tuple[int, int]
 _LONGEST_PAUSE_S = 2
 _LONGEST_PAUSE_IF_ALIKE_S = 10  # since a fixture shows each part in the same way
 _MOST_FRAMES_APART, _MOST_REPEATED_SHARE = 2, 0.25
-# What Roboflow and augmenting scripts add to the name of the photo that they have changed.
-_AUGMENTED = re.compile(
-    r"(_(jpe?g|png|bmp))?\.rf\.[0-9a-f]{6,}$"
-    r"|([-_ ](aug(mented)?|flip(ped)?|mirror(ed)?|rot(ated)?)[-_]?\d*)+$",
-    re.IGNORECASE,
+# What Roboflow, and what augmenting scripts, add to the name of the photo that they have changed.
+_BY_ROBOFLOW = re.compile(r"(_(jpe?g|png|bmp))?\.rf\.[0-9a-f]{6,}$", re.IGNORECASE)
+_BY_SCRIPTS = re.compile(
+    r"([-_ ](aug|flip|mirror|rot)(mented|ped|ed|ated)?[-_]?\d*)+$", re.IGNORECASE
 )
 # The mean cosine distance within a series, for standardised and for whitened features.
 WIDEST_SERIES, WIDEST_SERIES_IF_WHITENED = 0.5, 0.6
@@ -52,7 +51,14 @@ KnownBursts = MutableMapping[str, tuple[list[Link], bool]]
 def links_by_name(photos: Sequence[Photo]) -> Iterator[Link]:
     """Yield the indices of photos whose names say that they were augmented from the same one."""
     stems = [PurePosixPath(one.original_name or one.file).stem for one in photos]
-    originals = [_AUGMENTED.sub("", stem) for stem in stems]
+    present = {*stems}
+
+    def original_of(stem: str) -> str:
+        # `side_mirror_7` is no copy unless there is a `side`.
+        shorter = _BY_SCRIPTS.sub("", stem)
+        return shorter if shorter != stem and shorter in present else _BY_ROBOFLOW.sub("", stem)
+
+    originals = [*map(original_of, stems)]
     augmented = {one for one, stem in zip(originals, stems, strict=True) if one != stem}
     return _among_equals(one if one in augmented else at for at, one in enumerate(originals))
 

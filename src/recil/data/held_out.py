@@ -14,7 +14,7 @@ from recil.data.labelled import Labelled, read_labelled
 from recil.data.likeness import thumbnails_of
 from recil.data.photo import Photo, by_class
 from recil.data.pixel_store import PixelStore, decode_photos, open_store, rows_of, with_digests
-from recil.data.sessions import from_the_sessions_of
+from recil.data.sessions import from_the_sessions_of, taken_together_with
 from recil.support.errors import InputError, name_some
 
 _MOST_STRAYS = 0.02
@@ -57,12 +57,16 @@ def load_held_out(
             f"{folder} lies in the data, so the run would train on it.", "Move it out of the data."
         )
     classes = [name for name in catalog.classes if name not in catalog.retired]
-    source, found, warnings = read_held_out(folder, settings, catalog)
+    try:
+        source, found, warnings = read_held_out(folder, settings, catalog)
+    except InputError as error:
+        remedy = f"Or give --{option.replace('_', '-')} another folder, or `none` for none."
+        raise InputError(error.cause, f"{error.remedy} {remedy}") from None
     members = by_class(photo for photo in found if photo.class_name not in catalog.retired)
     wanted = [photo for name in classes for photo in members.pop(name, [])]
     if option == "threshold_photos":  # they count as errors if they get a name
         members = {}
-        wanted += [photo for photo in found if photo.class_name not in classes]
+        wanted += [photo for photo in found if photo.class_name not in catalog.classes]
     stored, faults = decode_photos(source, wanted, framing_of(settings))
     warnings += left_out_as_unreadable(faults, settings.skip_unreadable)
     used_bits = (one.used_bits for one in stored.values())
@@ -88,7 +92,8 @@ def load_held_out(
 
 def shares_sessions(photos: Sequence[Photo], seen: Collection[str], train: Sequence[Photo]) -> bool:
     """Return whether more than a few strays are copies of training photos, or of their sessions."""
-    shared = {*seen, *(photo.file for photo in from_the_sessions_of(train, photos))}
+    others = *from_the_sessions_of(train, photos), *taken_together_with(train, photos)
+    shared = {*seen, *(photo.file for photo in others)}
     return len(shared) > _MOST_STRAYS * len(photos)
 
 

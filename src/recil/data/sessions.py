@@ -6,6 +6,7 @@ model will score on new photos.
 
 import math
 import re
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -75,6 +76,16 @@ def from_the_sessions_of(known: Sequence[Photo], photos: Sequence[Photo]) -> lis
     own = {replace(one, split=None): one for one in photos}  # no known photo is without a split
     shared = (same for same in find_sessions([*known, *own]) if any(one.split for one in same))
     return [own[one] for same in shared for one in same if not one.split]
+
+
+def taken_together_with(known: Sequence[Photo], photos: Sequence[Photo]) -> list[Photo]:
+    """Return those of `photos` that are within a pause of a `known` one, whatever their folders."""
+    times_s = [-math.inf, *sorted(one for one in map(time_of, known) if not math.isnan(one))]
+    return [
+        photo
+        for photo, time_s in zip(photos, map(time_of, photos), strict=True)
+        if times_s[bisect(times_s, time_s + _LONGEST_PAUSE_S) - 1] >= time_s - _LONGEST_PAUSE_S
+    ]
 
 
 def find_sessions(photos: Sequence[Photo]) -> list[Session]:

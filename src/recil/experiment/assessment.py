@@ -80,7 +80,7 @@ def assess(candidate: Candidate, inputs: Inputs, run: Run, number: int) -> Asses
         exported = _as_exported(candidate.tested, inputs, path, is_faithful=not flags)
         tested = answers(exported.by_item())
         for promise in promises:
-            promise.tested = outcome_of(tested, promise.min_score_together)
+            promise.tested = outcome_of(tested, promise)
         metrics |= accuracy_of(tested).as_metrics(metric.ACCURACY_TEST)
     return Assessment(
         metrics | promise_metrics(promises, bool(target)) | candidate.precision.metrics,

@@ -138,7 +138,9 @@ class ClosedFormLearner(Learner):
             features.add_scored(cache.get(_SCORED_FEATURES, features.graph.sha256))
             candidate = scorer.candidate(features, examples, self._precision, answered, choice)
             held_out = None if catalog.is_cross_validated else sets.validation
-            misfiles = find_misfiles(examples, photos, names, features, held_out)
+            misfiles = find_misfiles(
+                examples, photos, names, features, held_out, scorer.logits_by_fold
+            )
             cache.put(_SCORED_FEATURES, features.graph.sha256, features.scored_as_bytes())
         self._precision = self._precision._replace(metrics={})
         store_graph(run, self._graphs[self._recipe.pooling])

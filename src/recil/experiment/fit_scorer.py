@@ -15,7 +15,7 @@ from recil.experiment.precision import Precision
 from recil.experiment.scored_photos import ModelOutputs, PhotoSets, ScoredPhotos
 from recil.experiment.searching import Choice
 from recil.models.cross_validation import Examples
-from recil.models.discriminant import Solution
+from recil.models.discriminant import Floats, Solution
 from recil.models.export import Parts, linear_graph
 from recil.support.errors import InputError
 
@@ -27,6 +27,7 @@ class FitScorer:
         """Prepare to score fits to `photos`, whose labels are places among `names`."""
         self._inputs, self._photos, self._sets, self._names = inputs, photos, sets, names
         self.folds, self._one_session = np.empty(0, np.int64), inputs.catalog.one_session
+        self.logits_by_fold: Floats | None = None  # zeros for a photo that is never held out
         if inputs.catalog.is_cross_validated:
             self._divide()
 
@@ -52,6 +53,9 @@ class FitScorer:
         validated = self._validated(features, examples, has_novelty)
         for is_out, logits in choice.rivals(self.folds) if choice and not precision.int8 else ():
             validated.logits[is_out[self.folds != NEVER_HELD_OUT]] = logits
+        if len(self.folds):
+            self.logits_by_fold = np.zeros((len(self.folds), examples.classes))
+            self.logits_by_fold[self.folds != NEVER_HELD_OUT] = validated.logits
         order = [*map(self._names.index, answered)]
 
         def reordered(outputs: ModelOutputs) -> ModelOutputs:

@@ -1,6 +1,7 @@
 """Finds the photos that probably lie in the wrong class.
 
-Each photo is scored by the fit to all other photos, so that its own series can speak for it.
+Each photo is scored by the fit to all other photos, so that its own series can speak for it. A
+series that was misfiled as a whole shows only in the cross-validation, which must then be surer.
 """
 
 import math
@@ -15,6 +16,7 @@ from scipy.special import softmax
 
 from recil.data.layout import as_text
 from recil.data.photo import Photo
+from recil.experiment.assessment import fit_temperature
 from recil.experiment.features import Features
 from recil.experiment.scored_photos import ScoredPhotos
 from recil.models.cross_validation import Examples, logits_left_out
@@ -22,7 +24,7 @@ from recil.models.discriminant import Floats
 from recil.runs.results import Misfile
 
 # Another class must be this many times as likely. docs/measurements.md has the trial.
-_LEAST_ODDS = 25
+_LEAST_ODDS, _LEAST_ODDS_BY_FOLD = 25, 50
 _ASSUMED_SHARE = 0.03  # of misfiled photos, which must not flatten all the probabilities
 _FEWEST_TO_JUDGE = 4
 _NEAREST = 3
@@ -39,8 +41,12 @@ def find_misfiles(
     names: Sequence[str],
     features: Features,
     held_out: ScoredPhotos | None,
+    by_fold: Floats | None,
 ) -> Misfiles:
-    """Judge the training `photos`, and the validation photos if some are `held_out`."""
+    """Judge the training `photos`, and the validation photos if some are `held_out`.
+
+    `by_fold` has the training photos' cross-validated logits, if there are any.
+    """
     if examples.features.shape[1] > 1:  # a photo's other views would speak for it
         examples = replace(examples, features=examples.features[:, :1])
     rows, labels, logits = examples.features[:, 0], examples.labels, logits_left_out(examples)
@@ -50,7 +56,7 @@ def find_misfiles(
         rows, labels = np.concatenate([rows, more]), np.append(labels, held_out.labels_among(names))
         logits = np.concatenate([logits, examples.fit.head.logits(more)])
     whitening, means, _ = examples.fit.head.whitened
-    suspects, likely = suspects_among(logits, labels), logits.argmax(1)
+    suspects = [*(likely := likely_classes(logits, by_fold, labels))]
     whitened = (rows - means.mean(0)) @ whitening if suspects else rows
     directions = whitened / np.linalg.norm(whitened, axis=1, keepdims=True).clip(min=1e-12)
     is_trusted = ~np.isin(np.arange(len(rows)), suspects)
@@ -72,11 +78,28 @@ def find_misfiles(
     return Misfiles(found, dict(zip(names, accuracies.tolist(), strict=True)))
 
 
-def suspects_among(logits: Floats, labels: NDArray[np.int64]) -> list[int]:
-    """Return the indices of the photos for which another class is far likelier, the worst first."""
-    at, classes = np.arange(len(labels)), logits.shape[1]
-    if classes < 2 or not 0 < (spread := float(logits.std())) < np.inf:
-        return []
+def likely_classes(
+    left_out: Floats, by_fold: Floats | None, labels: NDArray[np.int64]
+) -> dict[int, int]:
+    """Map the index of each suspect, the worst first, to the label of its likely class."""
+    likely, is_judged = dict[int, int](), (np.bincount(labels) >= _FEWEST_TO_JUDGE)[labels]
+    if left_out.shape[1] < 2 or not 0 < left_out.std() < np.inf:
+        return likely
+    opinions = [(left_out / _temperature_despite_misfiles(left_out, labels), _LEAST_ODDS)]
+    if by_fold is not None and (has_fold := by_fold.any(1)).any():
+        opinions += [
+            (by_fold / fit_temperature(by_fold[has_fold], labels[has_fold]), _LEAST_ODDS_BY_FOLD)
+        ]
+    for logits, least_odds in opinions:
+        margins = logits.max(1) - logits[np.arange(len(labels)), labels]
+        for at in np.argsort(-margins, kind="stable").tolist():
+            if is_judged[at] and margins[at] > math.log(least_odds):
+                likely.setdefault(at, int(logits[at].argmax()))
+    return likely
+
+
+def _temperature_despite_misfiles(logits: Floats, labels: NDArray[np.int64]) -> float:
+    at, classes, spread = np.arange(len(labels)), logits.shape[1], float(logits.std())
 
     def loss(log_factor: float) -> float:
         own = softmax(logits.astype(float) / spread / math.exp(log_factor), 1)[at, labels]
@@ -84,9 +107,4 @@ def suspects_among(logits: Floats, labels: NDArray[np.int64]) -> list[int]:
             (1 - _ASSUMED_SHARE) * own + _ASSUMED_SHARE * (1 - own) / (classes - 1)
         ).mean()
 
-    temperature = spread * math.exp(minimize_scalar(loss, bounds=(-4, 3), method="bounded").x)
-    margins = (logits.max(1) - logits[at, labels]) / temperature
-    is_suspect = (margins > math.log(_LEAST_ODDS)) & (np.bincount(labels) >= _FEWEST_TO_JUDGE)[
-        labels
-    ]
-    return [one for one in np.argsort(-margins, kind="stable").tolist() if is_suspect[one]]
+    return spread * math.exp(minimize_scalar(loss, bounds=(-4, 3), method="bounded").x)

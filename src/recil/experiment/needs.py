@@ -18,7 +18,7 @@ _CONTEXT_POINTS, _SESSION_POINTS = 20, 10
 def find_needs(
     answers: Sequence[Answer], photos: Sequence[Photo], accuracy_left_out: Mapping[str, float]
 ) -> dict[str, Need]:
-    """Return what each class needs, the weakest first. `photos` are all of the classes' photos.
+    """Return what each class needs, the weakest first. `photos` are all of theirs.
 
     `accuracy_left_out` is each class's accuracy while the model knows a photo's own series.
     """
@@ -34,6 +34,8 @@ def find_needs(
     def need_of(name: str, accuracy: float) -> Need | None:
         if counts[name] < FEWEST_TO_LEARN:
             return Need(code="more", text=f"in more poses, since it has only {counts[name]} photos")
+        if name not in by_truth:
+            return Need(code="more", text="in more poses, since no photo of it could be checked")
         if lacking := [one for one in contexts if (name, one) not in has]:
             return Need(code="context", text=f"in {name_some(lacking, 3)}, where it has no photo")
         if accuracy >= _ENOUGH_PERCENT:
@@ -52,7 +54,8 @@ def find_needs(
             code="views", text=f"from the sides that tell it from {wrong.most_common(1)[0][0]}"
         )
 
-    accuracies = {name: one.accuracy for name, one in accuracy_by_class(answers).items()}
+    accuracies = dict.fromkeys(counts, 0.0)
+    accuracies |= {name: one.accuracy for name, one in accuracy_by_class(answers).items()}
     needs = {
         name: need_of(name, accuracies[name])
         for name in sorted(accuracies, key=accuracies.__getitem__)

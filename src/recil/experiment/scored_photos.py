@@ -60,6 +60,7 @@ class ModelOutputs(NamedTuple):
     novelty: Floats | None = None
     novelty_if_unlearned: Floats | None = None  # under a model without the photo's class
     novelty_if_disturbed: Floats | None = None  # of some photos, in other light, frames and angles
+    views: Sequence[int] = ()  # the number behind each row, if that is not always 1
 
     def by_item(self) -> "ModelOutputs":
         """Return one row for all the views of an item, under its first photo."""
@@ -68,11 +69,10 @@ class ModelOutputs(NamedTuple):
             return self
         firsts = scored.where(np.isin(np.arange(len(scored.photos)), [views[0] for views in items]))
         logits = np.stack([self.logits[views].mean(0) for views in items])
+        joined = ModelOutputs(firsts, logits, views=[*map(len, items)])
         if self.novelty is None:
-            return ModelOutputs(firsts, logits)
-        return ModelOutputs(
-            firsts, logits, np.array([self.novelty[views].mean() for views in items])
-        )
+            return joined
+        return joined._replace(novelty=np.array([self.novelty[views].mean() for views in items]))
 
     def accuracy(self, names: Sequence[str]) -> float:
         return 100 * float(np.mean(self.logits.argmax(1) == self.scored.labels_among(names)))
@@ -84,19 +84,19 @@ class ModelOutputs(NamedTuple):
         unknown = (
             np.zeros(len(scores), bool) if self.novelty is None else self.novelty > most_novelty
         )
-        columns = (
-            self.logits.argmax(1).tolist(),
-            scores.tolist(),
-            self.scored.bursts,
-            unknown.tolist(),
-        )
+        best, views = self.logits.argmax(1), self.views or [1] * len(scores)
         return [
             Answer(
-                photo.file, photo.class_name, names[best], score, burst, photo.digest, is_unknown
+                photo.file,
+                photo.class_name,
+                names[best[at]],
+                float(scores[at]),
+                self.scored.bursts[at],
+                photo.digest,
+                bool(unknown[at]),
+                views[at],
             )
-            for photo, best, score, burst, is_unknown in zip(
-                self.scored.photos, *columns, strict=True
-            )
+            for at, photo in enumerate(self.scored.photos)
         ]
 
 
@@ -130,12 +130,11 @@ def photo_sets(inputs: Inputs, validation: Sequence[Photo], cache: RunCache) -> 
 
     test, others = inputs.test, inputs.threshold_photos
     unseen = [one for one in others.photos if one.file not in others.seen] if others else []
-    in_use = {*inputs.catalog.classes} - {*inputs.catalog.retired}
     sets = PhotoSets(
         scored(validation, inputs.rows),
         scored(test.photos, test.rows) if test else scored([], {}),
         scored(unseen, others.rows if others else {}),
-        sorted({photo.class_name for photo in unseen} - in_use),
+        sorted({photo.class_name for photo in unseen} - {*inputs.catalog.classes}),
     )
     cache.put("bursts", "", json.dumps(used).encode())
     return sets

@@ -89,7 +89,8 @@ class TaskLoop:
         caveats = [text for text, names in catalog.doubts.items() if set(names) & {*classes}]
         files = {"model": run.model_file(number), "checkpoint": run.checkpoint_file(number)}
         seen = inputs.test.seen if inputs.test else {}
-        needs = find_needs(validated, catalog.photos, outcome.accuracy_left_out)
+        in_use = [photo for photo in catalog.photos if photo.class_name in answered]
+        needs = find_needs(validated, in_use, outcome.accuracy_left_out)
         record = TaskRecord(
             task=number,
             kind="joint" if is_joint else "incremental",

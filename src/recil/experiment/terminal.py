@@ -46,8 +46,9 @@ def print_run(run: Run) -> None:
     print_table(_summary_table(results), text_columns=2)
     last = results.tasks[-1]
     say("\n".join(_verdict(last) + refusal_in_words(last, not results.recipe.threshold_photos)))
-    if (promise := last.promise) and not promise.is_certified:
-        command = shlex.join(["recil", "evaluate", str(run.folder), "PHOTOS", "--refit"])
+    if (promise := last.promise) and last.is_deployable and not promise.is_certified:
+        options = "PHOTOS", "--max-error", f"{promise.max_error:g}", "--refit"
+        command = shlex.join(["recil", "evaluate", str(run.folder), *options])
         lead = "" if promise.is_kept else "So EVERY answer is `unsure` for now. "
         say(f"{lead}To certify the limit on labelled photos from another day: {command}")
     for line in photo_lists_in_words(run):

@@ -27,6 +27,7 @@ class Answer(NamedTuple):
     burst: int
     digest: str | None  # of the photo's pixels
     is_unknown: bool = False  # whether the model refuses the photo, in spite of its `answer`
+    views: int = 1
 
     @property
     def is_right(self) -> bool:

@@ -59,9 +59,9 @@ def refusal_in_words(task: TaskRecord, is_on_validation: bool) -> list[str]:
     sentences = [f"{text}."]
     if metric.UNKNOWN_LOOKALIKES_LOW in metrics:
         low, high = metrics[metric.UNKNOWN_LOOKALIKES_LOW], metrics[metric.UNKNOWN_LOOKALIKES_HIGH]
+        span = " to ".join(dict.fromkeys((f"{low:.0f}", f"{high:.0f}")))
         sentences.append(
-            f"Had one of its classes not been learned, it would refuse {low:.0f} to {high:.0f}% of "
-            "that one's photos, and misname the rest."
+            f"Of an unlearned look-alike, it would refuse about {span}% of the photos."
         )
     return sentences
 

@@ -27,7 +27,9 @@ def write_photo_lists(run: Run) -> None:
     rows = [
         {
             "class": name,
-            "accuracy": round(last.accuracy_by_class[name].accuracy, 1),
+            "accuracy": round(own.accuracy, 1)
+            if (own := last.accuracy_by_class.get(name))
+            else None,
             "need": need.code if (need := last.needs.get(name)) else "enough",
             "photograph_it": need.text if need else "",
         }
@@ -59,7 +61,7 @@ def photo_lists_in_words(run: Run) -> list[str]:
         lines += [
             "Photograph next:",
             *(f"  {name}, {need.text}" for name, need in urgent),
-            f"  {len(enough):,} of {len(last.accuracy_by_class):,} classes have enough. "
+            f"  {len(enough):,} of {len(enough) + len(last.needs):,} classes have enough. "
             f"All are in {NEXT_PHOTOS}.",
         ]
     return lines

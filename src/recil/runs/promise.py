@@ -33,7 +33,7 @@ class Promise(BaseModel):
     max_error: float
     min_score: float | None  # None if no threshold can promise that, so that all is unsure
     min_score_together: float | None  # for several views of one part
-    automated: float  # the percentage of the photos
+    automated: float = 0  # the percentage of the photos
     photos: int
     bursts: int
     doubt: str | None = None  # a clause on why it is only estimated; None if it is certified
@@ -44,7 +44,11 @@ class Promise(BaseModel):
     @property
     def is_kept(self) -> bool:
         """Whether the photos allow the model to answer anything by itself."""
-        return self.min_score_together is not None
+        return self.automated > 0
+
+    def is_sure(self, score: float, views: int) -> bool:
+        least = self.min_score_together if views > 1 else self.min_score
+        return least is not None and score >= least
 
     @property
     def is_certified(self) -> bool:
@@ -56,13 +60,15 @@ class Promise(BaseModel):
         limit = f"With at most {self.max_error:g}% wrong"
         if self.is_kept:
             kind = "certified" if self.is_certified else "estimated"
+            if self.min_score is None:
+                kind += "; that takes several views, and a single photo is always unsure"
             return (
                 f"{limit}, it answers {percent(self.automated)} of the photos by itself ({kind})."
             )
         cause = (
             f"it takes about {counted(self.more_photos, 'more photo')} to show that"
             if self.more_photos
-            else "even its surest answers are wrong more often"
+            else "too few of its surest answers are right"
         )
         least = (
             f" These photos allow {math.ceil(10 * self.least_error) / 10:g}%."
@@ -77,7 +83,10 @@ class Promise(BaseModel):
         photos = f"{counted(self.photos, 'photo')} in {counted(self.bursts, 'burst')}"
         if self.doubt:
             return f"That rests on {photos}. It is not certified, since {self.doubt}."
-        return f"That holds at 95% confidence, for photos like these {photos} from other sessions."
+        return (
+            f"That holds at 95% confidence, counting a burst once, for photos like these {photos}. "
+            "They must be from other sessions than the training's."
+        )
 
 
 def promise_metrics(promises: Sequence[Promise], is_in_the_model: bool) -> dict[str, float]:

@@ -33,18 +33,25 @@ class Thresholds(NamedTuple):
     wrong: Floats  # in bursts
     expected_wrong: Floats  # by the scores alone
     answers: Floats
+    wrong_answers: Floats
 
     @classmethod
     def of(cls, answers: Sequence[Answer]) -> "Thresholds":
         by_burst: dict[int, Floats] = {}
-        totals, rows = np.zeros(2), {}
+        totals, mistakes, rows = np.zeros(2), 0, {}
         named = sorted((one for one in answers if not one.is_unknown), key=lambda one: -one.score)
         for count, one in enumerate(named, 1):
             before = by_burst.get(one.burst, np.zeros(3))
             after = by_burst[one.burst] = before + np.array([not one.is_right, 1 - one.score, 1])
             totals += after[:2] / after[2] - before[:2] / max(1, before[2])
-            rows[round(one.score, SCORE_DIGITS)] = len(by_burst), *totals.clip(min=0), count
-        return cls(np.array([*rows]), *np.array([*rows.values()]).reshape(-1, 4).T)
+            mistakes += not one.is_right
+            rows[round(one.score, SCORE_DIGITS)] = (
+                len(by_burst),
+                *totals.clip(min=0),
+                count,
+                mistakes,
+            )
+        return cls(np.array([*rows]), *np.array([*rows.values()]).reshape(-1, 5).T)
 
     def lowest_for(self, max_error: float) -> float | None:
         """Return the lowest score that keeps the error under `max_error` percent, if any does."""
@@ -52,6 +59,8 @@ class Thresholds(NamedTuple):
             return None
         start = self._start
         fails = error_bound(self.wrong[start:], self.bursts[start:]) > max_error
+        # One long burst of mistakes counts once above, but must not hide behind that.
+        fails |= 100 * self.wrong_answers[start:] > max_error * self.answers[start:]
         passed = int(fails.argmax()) if fails.any() else len(fails)
         if not passed:
             return None
@@ -72,12 +81,14 @@ class Thresholds(NamedTuple):
 
     def growth_for(self, max_error: float) -> float | None:
         """Return how many times these photos it would take, if they went on as they are."""
-        is_broad = self.bursts >= _LEAST_SHARE * self.bursts.max(initial=0)
-        wrong, bursts = self.wrong[is_broad], self.bursts[is_broad]
-        is_hopeful = 100 * wrong < max_error * bursts
-        some = slice(None, None, -1 - int(is_hopeful.sum()) // 100)
-        counts = (np.outer(_FACTORS, one[is_hopeful][some]) for one in (wrong, bursts))
-        passes = (error_bound(*counts) <= max_error).any(1)
+        broad = np.flatnonzero(self.bursts >= _LEAST_SHARE * self.bursts.max(initial=0))
+        if not len(some := broad[:: -1 - len(broad) // 100]):
+            return None
+        expected, wrong, bursts = (
+            np.outer(_FACTORS, one[some]) for one in (self.expected_wrong, self.wrong, self.bursts)
+        )
+        starts = np.arange(len(_FACTORS)), error_bound(expected, bursts).argmin(1)
+        passes = error_bound(wrong[starts], bursts[starts]) <= max_error
         return float(_FACTORS[passes.argmax()]) if passes.any() else None
 
 
@@ -90,20 +101,19 @@ def fit_promise(
     items: Sequence[Answer], photos: Sequence[Answer], max_error: float, doubt: str | None
 ) -> Promise:
     """Fit both thresholds. The answers for `items` are for several views where there are any."""
-    thresholds = Thresholds.of(items)
-    lowest = thresholds.lowest_for(max_error)
+    single, several = Thresholds.of(photos), Thresholds.of([one for one in items if one.views > 1])
+    lowest = single.lowest_for(max_error)
     promise = Promise(
         max_error=max_error,
-        min_score=lowest
-        if len(items) == len(photos)
-        else Thresholds.of(photos).lowest_for(max_error),
-        min_score_together=lowest,
-        automated=outcome_of(items, lowest).automated,
+        min_score=lowest,
+        min_score_together=several.lowest_for(max_error) or lowest,
         photos=len(items),
         bursts=len({one.burst for one in items}),
         doubt=doubt,
     )
-    if lowest is None:
+    promise.automated = outcome_of(items, promise).automated
+    if not promise.is_kept:
+        thresholds = Thresholds.of(items)
         promise.least_error = thresholds.least_error()
         if growth := thresholds.growth_for(max_error):
             promise.more_photos = int(float(f"{math.ceil((growth - 1) * len(items)):.2g}"))
@@ -118,9 +128,10 @@ def fit_promises(
     return [fit_promise(items, photos, target, doubt) for target in targets]
 
 
-def outcome_of(answers: Sequence[Answer], min_score: float | None) -> Outcome:
-    least = math.inf if min_score is None else min_score
-    hits = [one.is_right for one in answers if one.score >= least and not one.is_unknown]
+def outcome_of(answers: Sequence[Answer], promise: Promise | None = None) -> Outcome:
+    """Return what becomes of the answers under a promise's thresholds, or under none."""
+    sure = (one for one in answers if not promise or promise.is_sure(one.score, one.views))
+    hits = [one.is_right for one in sure if not one.is_unknown]
     return Outcome(
         automated=100 * len(hits) / len(answers), wrong=100 * hits.count(False) / max(1, len(hits))
     )

@@ -16,7 +16,7 @@ from recil.data.ingestion import left_out_as_unreadable
 from recil.data.labelled import read_labelled
 from recil.data.layout import as_text
 from recil.data.pixel_cap import using_pixels
-from recil.data.pixel_store import open_store, rows_of
+from recil.data.pixel_store import Stored, as_stored, open_store, rows_of
 from recil.data.sources import open_source
 from recil.runs.deployed import Deployment, find_model
 from recil.runs.folder import Run
@@ -29,7 +29,7 @@ from recil.support.host import usable_cores
 from recil.support.logs import log
 from recil.support.outputs import claim_for_output
 from recil.workflows.evaluate.page import FILES, write_results
-from recil.workflows.evaluate.refit import store_thresholds
+from recil.workflows.evaluate.refit import require_same_reading, store_thresholds
 from recil.workflows.evaluate.scorecard import Scorecard
 from recil.workflows.evaluate.scoring import Seen, look_at_photos, score_photos
 from recil.workflows.evaluate.settings import EvaluateSettings
@@ -41,7 +41,8 @@ _DEFAULT_REFUSED_PERCENT = Settings.model_fields["refuse_known"].default
 def evaluate_model(name: str | Path, photos: str | Path, settings: EvaluateSettings) -> Scorecard:
     deployed = Deployment(find_model(name), 1, settings.runtime, usable_cores())
     model, run = deployed.model(), deployed.run
-    refused_percent = _refused_percent(name, deployed, settings)
+    max_error = settings.max_error or model.max_error or (run and run.results.recipe.error_target)
+    refused_percent = _refused_percent(name, deployed, settings, has_limit=bool(max_error))
     split, warnings = _split_of(run) if run else (None, [])
     former_names = split.former_names if split else {}
     former_names = {old: new for old, new in former_names.items() if new in model.classes}
@@ -58,6 +59,8 @@ def evaluate_model(name: str | Path, photos: str | Path, settings: EvaluateSetti
         claim_for_output(settings.out, FILES)
     seen, faults = look_at_photos(model, source, labelled)
     warnings += of_folder + left_out_as_unreadable(faults, settings.skip_unreadable)
+    if settings.refit and run:
+        require_same_reading(run, settings, bool(faults))
     framing, scored = Framing.described_by(model.preprocessing), score_photos(model, seen)
     warnings += darker_than_learned((one.used_bits for one in seen), framing.bit_depth)
     if not (tested := {one.answer.truth for one in scored if one.rank}):
@@ -68,9 +71,7 @@ def evaluate_model(name: str | Path, photos: str | Path, settings: EvaluateSetti
         warnings.append(f"classes have no photo here ({len(untested):,}): {name_some(untested)}")
     copies, doubt = dict[str, str](), "a bare model does not say which photos it was trained on"
     if run and split:
-        learned = [one for one in seen if one.photo.class_name in tested]
-        copies, of_copies = _seen_by(run, split, learned)
-        is_shared = shares_sessions([one.photo for one in seen], copies, split.train)
+        copies, of_copies, is_shared = _seen_by(run, split, seen)
         warnings, doubt = warnings + of_copies, why_not_certified(is_shared, untested) or ""
 
     scorecard = Scorecard(
@@ -83,7 +84,7 @@ def evaluate_model(name: str | Path, photos: str | Path, settings: EvaluateSetti
         copies,
         warnings,
         model.max_error,
-        settings.max_error or model.max_error,
+        max_error or None,
         doubt or None,
     )
     if refused_percent is not None:
@@ -100,7 +101,7 @@ def evaluate_model(name: str | Path, photos: str | Path, settings: EvaluateSetti
 
 
 def _refused_percent(
-    name: str | Path, deployed: Deployment, settings: EvaluateSettings
+    name: str | Path, deployed: Deployment, settings: EvaluateSettings, has_limit: bool
 ) -> float | None:
     """Return the share of known parts to fit a threshold for, or None to keep the model's."""
     model = deployed.model()
@@ -109,7 +110,7 @@ def _refused_percent(
     if settings.refuse_known is None and not settings.refit:
         return None
     if model.threshold is None:
-        if settings.refuse_known is None and (settings.max_error or model.max_error):
+        if settings.refuse_known is None and has_limit:
             return None
         raise InputError(
             "The model has no threshold for unknown parts.",
@@ -126,14 +127,21 @@ def _split_of(run: Run) -> tuple[Catalog | None, list[str]]:
         return None, [f"the photos are not checked against the training photos: {error.cause}"]
 
 
-def _seen_by(run: Run, split: Catalog, seen: Sequence[Seen]) -> tuple[dict[str, str], list[str]]:
-    """Find the photos that repeat the run's own. Changed copies need those in the pixel store."""
-    recipe, rows = run.results.recipe, dict[str, int]()
-    store = open_store(framing_of(recipe))
+def _seen_by(
+    run: Run, split: Catalog, seen: Sequence[Seen]
+) -> tuple[dict[str, str], list[str], bool]:
+    """Return the photos that repeat the run's own, warnings, and whether they share its sessions.
+
+    Changed copies, and the times of an older run's photos, need those photos in the pixel store.
+    """
+    recipe, stored = run.results.recipe, dict[str, Stored]()
+    store, photos = open_store(framing_of(recipe)), [one.photo for one in seen]
     with suppress(InputError):
         source = open_source(recipe.data, recipe.zip_encoding)
-        rows = rows_of(store.find(source, [photo.file for photo in split.photos]))
-    photos, thumbnails = [one.photo for one in seen], np.stack([one.thumbnail for one in seen])
-    return seen_in_training(
-        find_copies(photos, thumbnails, split.photos, rows, store), split.one_session
-    )
+        stored = store.find(source, [photo.file for photo in split.photos])
+    thumbnails = np.stack([one.thumbnail for one in seen])
+    used = [one for one in split.photos if one.class_name not in split.retired]
+    copies = find_copies(photos, thumbnails, used, rows_of(stored), store)
+    repeated, warnings = seen_in_training(copies, split.one_session)
+    train = [as_stored(one, stored[one.file]) if one.file in stored else one for one in split.train]
+    return repeated, warnings, shares_sessions(photos, repeated, train)

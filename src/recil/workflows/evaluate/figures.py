@@ -10,7 +10,7 @@ from recil.workflows.evaluate.scorecard import Scorecard
 
 def draw_automation(scorecard: Scorecard) -> Figure:
     answers, promises = scorecard.all_answers, scorecard.promises
-    scores, bursts, wrong, _, answered = Thresholds.of(answers)
+    scores, bursts, wrong, _, answered, _ = Thresholds.of(answers)
     shares, errors = 100 * answered / len(answers), 100 * wrong / bursts
 
     figure = new_figure("", 5.6, 4)

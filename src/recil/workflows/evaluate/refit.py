@@ -11,7 +11,7 @@ from recil.models.onnx_runner import UNSURE
 from recil.models.thresholds import set_thresholds
 from recil.runs.claim import claimed
 from recil.runs.deployed import Deployment
-from recil.runs.folder import MODEL, STAGED_MODEL
+from recil.runs.folder import MODEL, STAGED_MODEL, Run
 from recil.runs.promise import Promise, promise_metrics
 from recil.runs.tracking.publisher import Publisher
 from recil.runs.versions import commit, open_claimed, require_model
@@ -19,6 +19,7 @@ from recil.support.errors import InputError
 from recil.support.files import file_sha256, write_file
 from recil.support.logs import log
 from recil.workflows.evaluate.scorecard import Scorecard
+from recil.workflows.evaluate.settings import EvaluateSettings
 
 _FITTED = ("unknown/", "promise/")  # how the keys of the metrics start that a refit outdates
 
@@ -57,13 +58,30 @@ def store_thresholds(
                 scorecard, min_score=0
             ).known_refused
             settings["refuse_known"] = refused_percent
+        for one in run.results.tasks:  # so that an undo does not take this choice back
+            for name in ("threshold_photos", "max_error", "refuse_known"):
+                one.replaced_settings.pop(name, None)
         commit(run)
         Publisher().close(run)
     log.info(f"The new threshold is deployed. Updates will fit theirs on {photos} too.")
 
 
+def require_same_reading(run: Run, settings: EvaluateSettings, has_faults: bool) -> None:
+    """Refuse a refit on photos that the run's updates would read in another way."""
+    if settings.labels not in ("auto", "none"):
+        raise InputError(
+            "Updates will fit their thresholds on this folder too, but without --labels.",
+            "Put the table into the folder, and leave --labels out.",
+        )
+    if has_faults and not run.results.recipe.skip_unreadable:
+        raise InputError(
+            "Updates will fit their thresholds on this folder too, and would stop at bad photos.",
+            "Remove those that cannot be decoded, which are named without --skip-unreadable.",
+        )
+
+
 def _require_fit(scorecard: Scorecard, promise: Promise | None, classes: Sequence[str]) -> None:
-    if 2 * len(scorecard.seen) > len(scorecard.answers):
+    if not scorecard.is_mostly_new:
         raise InputError(
             "The threshold is not stored: fitted on training photos, it refuses most new ones.",
             "Take the photos that are named above out of the folder.",

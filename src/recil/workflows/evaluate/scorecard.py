@@ -117,6 +117,10 @@ class Scorecard:
         """Return the threshold that refuses this share of the learned classes' photos."""
         return fit_threshold([one.novelty or 0 for one in self._new if one.rank], refused_percent)
 
+    @property
+    def is_mostly_new(self) -> bool:
+        return 2 * len(self.seen) <= len(self.answers)
+
     @cached_property
     def _new(self) -> Sequence[Scored]:
         """The photos to fit a threshold on: those that the model has not seen, if there are any."""
@@ -148,16 +152,20 @@ class Scorecard:
     def outcome(self) -> Outcome:
         """What the model does with these photos under the thresholds that it has now."""
         answers = [
-            one.answer._replace(is_unknown=one.answer.is_unknown or one.is_unsure)
+            one.answer._replace(
+                is_unknown=one.answer.is_unknown
+                or one.is_unsure
+                or one.answer.score < self.min_score
+            )
             for one in self.scored
         ]
-        return outcome_of(answers, self.min_score)
+        return outcome_of(answers)
 
     @property
     def automation(self) -> list[str]:
         """The sentences on the share of photos that needs no person."""
         now = f"As it was deployed, {self.outcome.in_words(self.promised_error or 100)}."
-        return [now, *promises_in_words(self.promises)]
+        return [now, *promises_in_words(self.promises)] if self.is_mostly_new else [now]
 
     def _percent_refused(self, scored: Sequence[Scored]) -> float | None:
         return 100 * sum(map(self.refuses, scored)) / len(scored) if scored else None

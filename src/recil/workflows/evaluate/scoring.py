@@ -77,14 +77,21 @@ def score_photos(model: Model, seen: Sequence[Seen]) -> list[Scored]:
         features = np.stack([one.verdict.features for one in seen])
         bursts = with_series(bursts, photos, features, WIDEST_SERIES_IF_WHITENED)
 
-    def scored(at: int, verdict: Verdict) -> Scored:
+    def scored(at: int, verdict: Verdict, views: int = 1) -> Scored:
         photo, ranked = (
             photos[at],
             [model.classes[one] for one in np.argsort(-verdict.scores, kind="stable")],
         )
         score, name = float(verdict.scores.max()), photo.class_name
         answer = Answer(
-            photo.file, name, ranked[0], score, bursts.numbers[at], photo.digest, verdict.is_unknown
+            photo.file,
+            name,
+            ranked[0],
+            score,
+            bursts.numbers[at],
+            photo.digest,
+            verdict.is_unknown,
+            views,
         )
         return Scored(
             answer,
@@ -94,7 +101,7 @@ def score_photos(model: Model, seen: Sequence[Seen]) -> list[Scored]:
         )
 
     return [
-        scored(views[0], model.together([seen[at].verdict for at in views]))._replace(
+        scored(views[0], model.together([seen[at].verdict for at in views]), len(views))._replace(
             views=[scored(at, seen[at].verdict) for at in views if len(views) > 1]
         )
         for views in views_of_items(photos)

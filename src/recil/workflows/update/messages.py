@@ -123,6 +123,12 @@ def log_new_classes(task: TaskRecord) -> None:
         )
 
 
+def lacks_its_limit(run: Run) -> bool:
+    """Return whether the deployed model is from before the run had its present --max-error."""
+    deployed, target = run.results.deployed_task, run.results.recipe.error_target
+    return bool(deployed and target and (deployed.promise and deployed.promise.max_error) != target)
+
+
 def log_deployment(run: Run, min_accuracy: float | None = None) -> None:
     last, deployed = run.results.tasks[-1], run.results.deployed_task
     if last.held_back:
@@ -145,6 +151,13 @@ def log_deployment(run: Run, min_accuracy: float | None = None) -> None:
         log.warning(
             f"the model has met {min_accuracy:g}% on the validation photos, but has "
             f"only {in_brief(last, metric.ACCURACY_TEST)} on the test photos"
+        )
+    if deployed and lacks_its_limit(run):
+        target = f"{run.results.recipe.error_target:g}"
+        command = ["recil", "evaluate", str(run.folder), "PHOTOS", "--max-error", target, "--refit"]
+        log.warning(
+            f"the deployed model does NOT have the run's limit of {target}% wrong answers. "
+            f"To give it that: {shlex.join(command)}"
         )
     if deployed:
         known = counted(int(deployed.metrics[metric.DATA_CLASSES]), "class", "classes")

@@ -68,6 +68,7 @@ def update_run(folder: Path, asked: UpdateSettings, on_task: TaskHook | None) ->
         changes = find_changes(run, asked, settings)
         messages.log_survey(changes, run)
         is_due = asked.joint_update == "now" or not has_model
+        is_due |= asked.max_error is not None and messages.lacks_its_limit(run)
         is_due |= any(
             getattr(settings, one) != getattr(recipe, one) for one in Settings.names_with(MODEL)
         )
