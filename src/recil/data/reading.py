@@ -194,6 +194,7 @@ def _repeats_the_folders(
 ) -> bool:
     """Return whether the tables add nothing. The folders then count, as they may have more."""
     adds = any(row.context or row.session for one in tables for row in one.rows)
+    adds |= any(photo.item for photo in layout.photos)
     doubts = {"unlabelled", "with several labels"} & layout.left_out.keys()
     return not (adds or doubts) and all(
         (same := in_folders.get(photo.file))

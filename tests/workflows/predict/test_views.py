@@ -1,6 +1,7 @@
 """Several views of one part get one answer, stay on one side of a split, and count once."""
 
 import json
+from pathlib import Path
 
 import mlflow
 import pandas as pd
@@ -8,12 +9,14 @@ import pytest
 
 import recil
 from recil.cli.main import main
+from recil.config.resolve import resolve_learning
+from recil.data.catalog import build_catalog
 from recil.data.folds import assign_folds
 from recil.data.photo import Photo
 from tests.support.models import write_colour_model
 from tests.support.photos import COLOURS, write_photo
 from tests.support.runs import small_learn, small_run
-from tests.support.station import DATA, RUN, files
+from tests.support.station import DATA, RUN, files, shoot
 
 
 def write_items(items=6):
@@ -76,3 +79,14 @@ def test_an_item_is_in_one_fold():
 def test_a_column_of_article_numbers_is_not_taken_for_views():
     write_items(items=1)
     assert small_learn(DATA).results.tasks[0].metrics["photos/top1"] == 6
+
+
+def test_a_tables_items_count_even_if_its_classes_repeat_the_folders():
+    paths = [path for name in "ab" for path in shoot(name, range(4), folder="items")]
+    rows = (
+        f"{path.parent.name}/{path.name},{path.parent.name},{at // 2}"
+        for at, path in enumerate(paths)
+    )
+    Path("items/labels.csv").write_text("\n".join(["file,class,item", *rows]))
+    catalog = build_catalog(resolve_learning({"data": "items"}))
+    assert [photo.item for photo in catalog.train] == [*"00112233"]
