@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 from recil.data.bursts import Bursts, changed_copies, find_bursts, links_by_name, with_series
 from recil.data.folds import assign_folds
@@ -64,6 +64,14 @@ def test_one_background_with_a_small_part_in_another_place_is_no_copy():
         photo.paste((10, 10, 10), (15 + 10 * at, 50, 27 + 10 * at, 62))
     assert (has_fixed_camera(small(photos)), [*alike(small(photos))]) == (True, [])
     assert not has_fixed_camera(small(map(scene, range(8))))
+
+
+def test_a_small_nut_on_a_plain_ground_is_no_copy_of_a_small_ring():
+    nut, ring = (Image.new("RGB", (256, 256), (150,) * 3) for _ in range(2))
+    ImageDraw.Draw(nut).regular_polygon((120, 130, 24), 6, fill=(20,) * 3)
+    ImageDraw.Draw(ring).circle((130, 120), 22, (20,) * 3)
+    ImageDraw.Draw(ring).circle((130, 120), 7, (150,) * 3)
+    assert [match[1] for match in alike(small([nut]), small([ring, nut]))] == [1]
 
 
 @pytest.mark.parametrize("angle", [None, 0], ids=["loose", "in a fixture"])

@@ -1,8 +1,10 @@
 """--max-error, from `learn` and `evaluate` to each way of asking the model."""
 
 import json
+import re
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import mlflow
 import pandas as pd
@@ -11,9 +13,10 @@ import pytest
 import recil
 from recil.cli.main import main
 from recil.models.onnx_runner import Model
+from recil.runs.promise import Outcome
 from tests.experiment.test_unknown_parts import manuals_script
 from tests.support.runs import small_learn, small_run
-from tests.support.station import DATA, RUN, answers, shoot, start_line, update
+from tests.support.station import COLOUR_OF, DATA, RUN, answers, shoot, start_line, update
 
 BETWEEN = (130, 120, 40)  # the colours of a and b
 LOOSE = {"unknown": False, "max_error": 10}
@@ -107,8 +110,17 @@ class TestWithoutMlflow:
         assert "over the limit of 10%" in card.automation[0]
         shoot("a", range(10, 14))
         done = update()
-        assert [one.code for one in done.run.results.tasks[-1].findings] == ["no_promise"]
+        assert [one.code for one in done.run.results.tasks[-1].findings] == ["less_automated"]
         assert answers("later/b/b105.png") == ["b"]
+
+    def test_an_update_that_costs_much_automation_is_held_back_with_its_cause(self):
+        another_day(photos=60)
+        start_line("ab", 20, threshold_photos="later", **LOOSE)
+        shoot("b", range(40, 43), COLOUR_OF["a"])
+        with patch("recil.runs.risk_control.outcome_of", lambda *_: Outcome(automated=60, wrong=0)):
+            (finding,) = update().run.results.tasks[-1].findings
+        assert finding.text == "it would automate 60.0% of the photos, and not 100.0%"
+        assert re.match(r"New photos seem misfiled \(\d\): b/b4", finding.cause)
 
     def test_a_limit_is_never_lost_in_silence(self, caplog):
         start_line("ab", unknown=False)

@@ -50,6 +50,8 @@ def print_run(run: Run) -> None:
         options = "PHOTOS", "--max-error", f"{promise.max_error:g}", "--refit"
         command = shlex.join(["recil", "evaluate", str(run.folder), *options])
         lead = "" if promise.is_kept else "So EVERY answer is `unsure` for now. "
+        if last.misfiled and not promise.is_kept:
+            lead += "Misfiled photos count as wrong answers, so move those first. "
         say(f"{lead}To certify the limit on labelled photos from another day: {command}")
     for line in photo_lists_in_words(run):
         say(line)

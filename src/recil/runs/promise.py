@@ -1,6 +1,5 @@
 """A limit on the wrong share of a model's automatic answers, with what that limit rests on."""
 
-import math
 from collections.abc import Sequence
 
 from pydantic import BaseModel
@@ -38,7 +37,7 @@ class Promise(BaseModel):
     bursts: int
     doubt: str | None = None  # a clause on why it is only estimated; None if it is certified
     more_photos: int | None = None  # if there is no threshold, about so many more may give one
-    least_error: float | None = None  # and this is the strictest limit that these photos allow
+    least_error: float | None = None  # and this is the next round limit that these photos allow
     tested: Outcome | None = None  # on the test photos
 
     @property
@@ -70,11 +69,7 @@ class Promise(BaseModel):
             if self.more_photos
             else "too few of its surest answers are right"
         )
-        least = (
-            f" These photos allow {math.ceil(10 * self.least_error) / 10:g}%."
-            if self.least_error
-            else ""
-        )
+        least = f" These photos allow {self.least_error:g}%." if self.least_error else ""
         return f"{limit}, it can answer no photo by itself: {cause}.{least}"
 
     @property
@@ -84,8 +79,8 @@ class Promise(BaseModel):
         if self.doubt:
             return f"That rests on {photos}. It is not certified, since {self.doubt}."
         return (
-            f"That holds at 95% confidence, counting a burst once, for photos like these {photos}. "
-            "They must be from other sessions than the training's."
+            f"That holds at 95% confidence, counting a burst once, for photos like these "
+            f"({photos}). They must be from other sessions than the training's."
         )
 
 

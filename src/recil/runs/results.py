@@ -67,7 +67,13 @@ class Finding(BaseModel):
     """A reason to hold a model back."""
 
     code: Literal[
-        "min_accuracy", "worse", "class_worse", "not_learned", "blank", "duplicate", "no_promise"
+        "min_accuracy",
+        "worse",
+        "class_worse",
+        "not_learned",
+        "blank",
+        "duplicate",
+        "less_automated",
     ]
     text: str  # a clause about the model
     cause: str | None = None  # a sentence on what probably went wrong, with the remedy

@@ -22,7 +22,7 @@ Floats = NDArray[np.float64]
 _CONFIDENCE = 0.95
 _FACTORS = np.geomspace(1.05, 1e4, 190)  # by which the photos might grow
 _LEAST_SHARE = 0.2  # of the bursts, in a forecast: a few sure answers may be right by luck
-_LOOSEST_LIMIT = 50
+_LIMITS = (0.1, 0.2, 0.5, 1, 2, 3, 5, 10, 20, 30, 50)
 
 
 class Thresholds(NamedTuple):
@@ -57,7 +57,7 @@ class Thresholds(NamedTuple):
         """Return the lowest score that keeps the error under `max_error` percent, if any does."""
         if not len(self.scores):
             return None
-        start = self._start
+        start = int(_start(self.expected_wrong, self.bursts, max_error))
         fails = error_bound(self.wrong[start:], self.bursts[start:]) > max_error
         # One long burst of mistakes counts once above, but must not hide behind that.
         fails |= 100 * self.wrong_answers[start:] > max_error * self.answers[start:]
@@ -67,17 +67,8 @@ class Thresholds(NamedTuple):
         # Scores are compared before they are rounded.
         return float(self.scores[start + passed - 1]) - 10**-SCORE_DIGITS / 2
 
-    @property
-    def _start(self) -> int:
-        """The test that is likeliest to pass. It must be chosen without the truth."""
-        return int(error_bound(self.expected_wrong, self.bursts).argmin())
-
-    def least_error(self) -> float | None:
-        if not len(self.scores):
-            return None
-        start = self._start
-        least = float(error_bound(self.wrong[start], self.bursts[start]))
-        return least if least <= _LOOSEST_LIMIT else None
+    def least_error(self, above: float) -> float | None:
+        return next((one for one in _LIMITS if one > above and self.lowest_for(one)), None)
 
     def growth_for(self, max_error: float) -> float | None:
         """Return how many times these photos it would take, if they went on as they are."""
@@ -87,9 +78,15 @@ class Thresholds(NamedTuple):
         expected, wrong, bursts = (
             np.outer(_FACTORS, one[some]) for one in (self.expected_wrong, self.wrong, self.bursts)
         )
-        starts = np.arange(len(_FACTORS)), error_bound(expected, bursts).argmin(1)
+        starts = np.arange(len(_FACTORS)), _start(expected, bursts, max_error)
         passes = error_bound(wrong[starts], bursts[starts]) <= max_error
         return float(_FACTORS[passes.argmax()]) if passes.any() else None
+
+
+def _start(expected_wrong: Floats, bursts: Floats, max_error: float) -> NDArray[np.intp]:
+    """Return the test that is likeliest to pass. It must be chosen without the truth."""
+    is_too_small = bursts < math.log(1 - _CONFIDENCE) / math.log(1 - max_error / 100)
+    return (error_bound(expected_wrong, bursts) + 100 * is_too_small).argmin(-1)
 
 
 def error_bound(wrong: Floats, trials: Floats) -> Floats:
@@ -114,7 +111,7 @@ def fit_promise(
     promise.automated = outcome_of(items, promise).automated
     if not promise.is_kept:
         thresholds = Thresholds.of(items)
-        promise.least_error = thresholds.least_error()
+        promise.least_error = thresholds.least_error(above=max_error)
         if growth := thresholds.growth_for(max_error):
             promise.more_photos = int(float(f"{math.ceil((growth - 1) * len(items)):.2g}"))
     return promise

@@ -18,7 +18,7 @@ from recil.workflows.explain.explanation import Explanation
 _PANELS = 3  # the photo, and two maps
 _PHOTOS_PER_ROW = 2
 _PANEL_IN, _SMALL_IN = 2.1, 1.9
-_CAPTION_CHARACTERS = 27
+_CAPTION_CHARACTERS = 22
 
 
 def draw_maps(explanation: Explanation) -> Figure:

@@ -29,7 +29,7 @@ class DeployedModel:
     """What the deployed model has learned and answers, under the names that classes have today."""
 
     def __init__(self, run: Run, task: TaskRecord, inputs: Inputs) -> None:
-        self._run, self._task, self._inputs = run, task, inputs
+        self._run, self.task, self._inputs = run, task, inputs
         then = read_split(run)
         with suppress(InputError):  # without its own split, the last one is the best guess
             then = read_split(run, task.task)
@@ -70,7 +70,7 @@ class DeployedModel:
         return [Pair(one.truth, then, one.answer) for one in shared if (then := before(one))]
 
     def _stored(self, photos: str) -> dict[str | None, str]:
-        answers = load_answers(self._run, self._task.task, photos)
+        answers = load_answers(self._run, self.task.task, photos)
         return {one.digest: one.answer for one in answers if one.digest}
 
     def _today(self, name: str) -> str:
@@ -78,5 +78,5 @@ class DeployedModel:
 
     @cached_property
     def _model(self) -> Model | None:
-        is_kept = has_model(self._run, self._task)
-        return Model(self._run.model_file(self._task.task)) if is_kept else None
+        is_kept = has_model(self._run, self.task)
+        return Model(self._run.model_file(self.task.task)) if is_kept else None

@@ -23,7 +23,7 @@ from recil.experiment.task_loop import Learned
 from recil.runs.folder import Run
 from recil.runs.headline import photo_noun
 from recil.runs.photo_lists import misfiles_in_words
-from recil.runs.results import Finding, TaskRecord
+from recil.runs.results import Finding
 from recil.support.logs import result_log
 from recil.support.units import counted, percent
 from recil.workflows.update.comparison import DeployedModel, Pair
@@ -36,6 +36,7 @@ _SHARE_OF_ALL, _SHARE_OF_A_CLASS, _SHARE_TO_A_NEW_CLASS = 0.05, 1 / 3, 0.7
 _SHARE_IF_MISFILED = 0.15  # less will do if the new photos of another class look like this one
 _UNLEARNED_SHARE = 0.4  # of the other classes' accuracy
 _CONFUSED_SHARE, _FEWEST_CONFUSED, _FEWEST_COPIES = 0.4, 6, 3
+_KEPT_AUTOMATION = 2 / 3
 _SAMPLED_PHOTOS = 30
 
 
@@ -48,30 +49,15 @@ def find_reasons_to_hold_back(
         gate = _Gate(DeployedModel(run, task, inputs), learned, inputs)
         gate.log_change()
         findings += (
-            [*gate.flawed_classes(), *gate.losses(), *_lost_promise(task, learned.record)]
-            if asked.gate
-            else []
+            [*gate.flawed_classes(), *gate.losses(), *gate.lost_automation()] if asked.gate else []
         )
     return findings
-
-
-def _lost_promise(deployed: TaskRecord, new: TaskRecord) -> Iterator[Finding]:
-    """Yield a finding if the new model would stop a line that the deployed one keeps running."""
-    if (
-        new.promise
-        and not new.promise.is_kept
-        and (not deployed.promise or deployed.promise.is_kept)
-    ):
-        yield Finding(
-            code="no_promise",
-            text="it would answer `unsure` for every photo",
-            cause=new.promise.share,
-        )
 
 
 class _Gate:
     def __init__(self, deployed: DeployedModel, learned: Learned, inputs: Inputs) -> None:
         self._deployed, self._learned, self._inputs = deployed, learned, inputs
+        self._promises = deployed.task.promise, learned.record.promise
         self._pairs = {
             photo_noun(metric.ACCURACY_TOP1, learned.record): deployed.validation_pairs(learned),
             photo_noun(metric.ACCURACY_TEST): deployed.test_pairs(learned),
@@ -86,6 +72,28 @@ class _Gate:
         for noun, pairs in self._pairs.items():
             if pairs:
                 result_log.info(f"From the deployed model to the new one: {_change(pairs, noun)}")
+        before, after = self._promises
+        if before and after:
+            result_log.info(
+                f"The share automated: {percent(before.automated)} to {percent(after.automated)}"
+            )
+
+    def lost_automation(self) -> Iterator[Finding]:
+        """Yield a finding if far more parts would need a person, or all of them."""
+        before, after = self._promises
+        if not after or (before and not before.is_kept):
+            return
+        is_same_job = (
+            before and before.max_error == after.max_error and not self._learned.record.classes
+        )
+        if not after.is_kept:
+            text = "it would answer `unsure` for every photo"
+        elif before and is_same_job and after.automated < _KEPT_AUTOMATION * before.automated:
+            now, then = percent(after.automated), percent(before.automated)
+            text = f"it would automate {now} of the photos, and not {then}"
+        else:
+            return
+        yield Finding(code="less_automated", text=text, cause=self._new_misfiles() or after.share)
 
     def losses(self) -> Iterator[Finding]:
         """Yield what has got worse. Any new class takes some answers, so that must go further."""
@@ -96,9 +104,7 @@ class _Gate:
                 by_truth[pair.truth].append(pair)
             for name, own in by_truth.items():
                 is_worse = _is_plain(self._among_old(own), _SHARE_OF_A_CLASS)
-                if not is_worse and _is_plain(
-                    self._among_old(own), _SHARE_IF_MISFILED, 5 * _CHANCE
-                ):
+                if not is_worse and _is_plain(self._among_old(own), _SHARE_IF_MISFILED):
                     is_worse = bool(self._misfiled(name, _worst_confusion(self._among_old(own))[1]))
                 if name not in named and (is_worse or _is_plain(own, _SHARE_TO_A_NEW_CLASS)):
                     named.add(name)
@@ -124,14 +130,8 @@ class _Gate:
 
     def _cause(self, pairs: Sequence[Pair]) -> str:
         truth, taken_for = _worst_confusion(pairs)
-        added = {as_text(photo.file) for own in self._added.values() for photo in own}
-        if misfiled := [
-            one
-            for one in self._learned.record.misfiled or ()
-            if one.file in added and {one.class_name, one.likely_class} == {truth, taken_for}
-        ]:
-            named = misfiles_in_words(misfiled)
-            return f"New photos seem misfiled ({len(misfiled):,}): {named}. If so, move them."
+        if cause := self._new_misfiles({truth, taken_for}):
+            return cause
         for shown, folder in ((truth, taken_for), (taken_for, truth)):
             if alike := self._misfiled(shown, folder):
                 return (
@@ -141,6 +141,17 @@ class _Gate:
         if not self._inputs.settings.is_closed_form and self._learned.record.kind != "joint":
             return f"It takes {truth} for {taken_for}. If it has forgotten, add --joint-update now."
         return f"It takes {truth} for {taken_for}. Check what has changed in their photos."
+
+    def _new_misfiles(self, between: set[str] | None = None) -> str | None:
+        """Return a sentence on the new photos that seem misfiled, perhaps `between` two classes."""
+        added = {as_text(photo.file) for own in self._added.values() for photo in own}
+        misfiled = [
+            one
+            for one in self._learned.record.misfiled or ()
+            if one.file in added and between in (None, {one.class_name, one.likely_class})
+        ]
+        named = f"({len(misfiled):,}): {misfiles_in_words(misfiled)}"
+        return f"New photos seem misfiled {named}. If so, move them." if misfiled else None
 
     def _misfiled(self, shown: str, folder: str) -> list[Photo]:
         """Return new photos of `folder` that the deployed model calls `shown`, if most are so."""
@@ -208,11 +219,11 @@ class _Gate:
         return Finding(code="not_learned", text=text, cause=cause)
 
 
-def _is_plain(pairs: Sequence[Pair], share: float, chance: float = _CHANCE) -> bool:
+def _is_plain(pairs: Sequence[Pair], share: float) -> bool:
     """Return whether a sign test finds a loss, and it is at least `share` of the photos."""
     lost = sum(one.before == one.truth != one.after for one in pairs)
     gained = sum(one.after == one.truth != one.before for one in pairs)
-    return lost - gained >= share * len(pairs) > 0 and bdtr(gained, lost + gained, 0.5) <= chance
+    return lost - gained >= share * len(pairs) > 0 and bdtr(gained, lost + gained, 0.5) <= _CHANCE
 
 
 def _worst_confusion(pairs: Sequence[Pair]) -> tuple[str, str]:
