@@ -17,11 +17,12 @@ import numpy as np
 from PIL import Image, ImageOps
 
 import recil
-from recil.data.bursts import WIDEST_SERIES, stored_bursts
+from recil.data.bursts import stored_bursts
 from recil.data.folds import assign_folds
 from recil.data.framing import framing_of
 from recil.data.photo import Photo
 from recil.data.pixel_store import decode_photos, open_store, rows_of
+from recil.data.series import WIDEST_SERIES
 from recil.data.sessions import time_of
 from recil.data.sources import open_source
 from recil.experiment.cross_validating import cross_validated

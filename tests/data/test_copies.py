@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageOps
 
-from recil.data.bursts import Bursts, changed_copies, find_bursts, links_by_name, with_series
+from recil.data.bursts import Bursts, find_bursts
+from recil.data.copies import changed_copies, links_by_name
 from recil.data.folds import assign_folds
-from recil.data.likeness import alike, has_fixed_camera, thumbnails_of
+from recil.data.likeness import alike, alike_pairs, has_fixed_camera, thumbnails_of
 from recil.data.photo import Photo
+from recil.data.series import with_series
 from recil.data.sessions import in_order_of_capture
 from tests.support.bricks import brick
 
@@ -62,7 +64,7 @@ def test_one_background_with_a_small_part_in_another_place_is_no_copy():
     photos = [scene(0).point(lambda value: 100 + value // 4) for _ in range(8)]
     for at, photo in enumerate(photos):
         photo.paste((10, 10, 10), (15 + 10 * at, 50, 27 + 10 * at, 62))
-    assert (has_fixed_camera(small(photos)), [*alike(small(photos))]) == (True, [])
+    assert (has_fixed_camera(small(photos)), alike_pairs(small(photos))) == (True, [])
     assert not has_fixed_camera(small(map(scene, range(8))))
 
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from recil.config.settings import LabelSettings, Settings
-from recil.data.bursts import changed_copies, links_by_name
 from recil.data.catalog import Catalog
+from recil.data.copies import changed_copies, links_by_name
 from recil.data.disturbances import Pixels
 from recil.data.framing import darker_than_learned, framing_of
 from recil.data.ingestion import left_out_as_unreadable
 from recil.data.labelled import Labelled, read_labelled
 from recil.data.likeness import thumbnails_of
-from recil.data.photo import Photo, by_class
+from recil.data.photo import Photo, by_class, indices_by_class
 from recil.data.pixel_store import PixelStore, decode_photos, open_store, rows_of, with_digests
 from recil.data.sessions import from_the_sessions_of, taken_together_with
 from recil.support.errors import InputError, name_some
@@ -134,8 +134,9 @@ def find_copies(
     A changed copy is found within its class, by its name or, if it is in `rows`, by its pixels.
     """
     found: dict[str, Photo] = {}
-    for name, others in by_class(used).items():
-        indices = [at for at, photo in enumerate(photos) if photo.class_name == name]
+    members = by_class(used)
+    for name, indices in indices_by_class(photos).items():
+        others = members[name]
         own, here = [photos[at] for at in indices], [one for one in others if one.file in rows]
         for first, second in links_by_name([*others, *own]):
             if first < len(others) <= second:

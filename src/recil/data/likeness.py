@@ -14,6 +14,7 @@ from scipy.ndimage import gaussian_filter, map_coordinates, uniform_filter
 
 from recil.data.decoding import Framing
 from recil.data.disturbances import Pixels, without_padding
+from recil.support.links import Link, joined
 
 Planes = NDArray[np.float32]
 
@@ -40,33 +41,29 @@ def thumbnails_of(squares: Iterable[Pixels]) -> Pixels:
     return np.stack([np.asarray(one.resize(size, Image.Resampling.BILINEAR)) for one in photos])
 
 
-def alike(thumbnails: Pixels, others: Pixels | None = None) -> Iterator[tuple[int, int, float]]:
-    """Yield (index, other index, likeness from 0 to 1) for pairs that show the same.
+def alike(thumbnails: Pixels, others: Pixels) -> Iterator[tuple[int, int, float]]:
+    """Yield (index, other index, likeness from 0 to 1) for each pair that shows the same."""
+    own, theirs, rows = _details(thumbnails), _details(others), np.arange(len(thumbnails))
+    for at, other in _candidates(_spectra(thumbnails), _spectra(others), rows, _CANDIDATES, None):
+        if (mismatch := _mismatch(own[at], theirs[other])) <= _MOST_MISMATCH:
+            yield at, other, 1 - mismatch
 
-    The other index refers to `others` if that is given, and otherwise to `thumbnails`.
-    """
-    own = _details(thumbnails), np.stack([*map(_spectrum, thumbnails)])
-    among = own if others is None else (_details(others), np.stack([*map(_spectrum, others)]))
-    # Among themselves, photos that have matched look further, so that a large burst stays whole.
-    groups, rows, tried = np.arange(len(thumbnails)), np.arange(len(thumbnails)), set[object]()
-    count = _CANDIDATES
+
+def alike_pairs(thumbnails: Pixels) -> list[Link]:
+    """Return enough pairs that show the same to connect each group of such thumbnails."""
+    details, spectra = _details(thumbnails), _spectra(thumbnails)
+    groups = rows = np.arange(len(thumbnails))
+    links, tried, count = list[Link](), set[Link](), _CANDIDATES
     while len(rows):
-        matched = []
-        for at, other in _candidates(
-            own[1], among[1], rows, count, groups if others is None else None
-        ):
-            key = frozenset((at, other)) if others is None else (at, other)
-            if (
-                key not in tried
-                and (mismatch := _mismatch(own[0][at], among[0][other])) <= _MOST_MISMATCH
-            ):
-                matched.append((at, other))
-                yield at, other, 1 - mismatch
-            tried.add(key)
-        for at, other in matched if others is None else ():
-            groups[groups == groups[other]] = groups[at]
-        grown = [groups[at] for at, _ in matched if others is None]
-        rows, count = np.flatnonzero(np.isin(groups, grown)), 1
+        pairs = {(min(one), max(one)) for one in _candidates(spectra, spectra, rows, count, groups)}
+        found = [
+            one for one in sorted(pairs - tried) if _mismatch(*details[[*one]]) <= _MOST_MISMATCH
+        ]
+        links, tried = links + found, tried | pairs
+        groups = np.array(joined(len(groups), links))
+        # A group that has grown looks further, so that a large burst does not fall into cliques.
+        rows, count = np.flatnonzero(np.isin(groups, [groups[at] for at, _ in found])), 1
+    return links
 
 
 def has_fixed_camera(thumbnails: Pixels) -> bool:
@@ -99,6 +96,10 @@ def _candidates(
         nearest = np.argpartition(-similarities, min(count, len(among)) - 1)[:, :count]
         for at, row, others in zip(some.tolist(), similarities, nearest.tolist(), strict=True):
             yield from ((at, other) for other in others if row[other] > 0)
+
+
+def _spectra(thumbnails: Pixels) -> Planes:
+    return np.stack([*map(_spectrum, thumbnails)])
 
 
 def _spectrum(thumbnail: Pixels) -> Planes:
@@ -146,10 +147,8 @@ def _aligned(
     is_inner = ((edge_px <= _PLACES) & (THUMBNAIL_PX - edge_px > _PLACES)).all(0)
     for _ in range(1 + _ALIGNING_STEPS):
         is_shared = is_inner & ((places >= edge_px) & (places < THUMBNAIL_PX - edge_px)).all(0)
-        moved, used = (
-            map_coordinates(second, places, order=1) * is_shared,
-            slopes * is_shared.ravel(),
-        )
+        moved = map_coordinates(second, places, order=1) * is_shared
+        used = slopes * is_shared.ravel()
         gain = np.linalg.norm(first * is_shared) / (np.linalg.norm(moved) + 1e-6)
         step = np.linalg.solve(
             used @ used.T + 1e-3 * np.eye(6), used @ (first - gain * moved).ravel()

@@ -30,6 +30,13 @@ def by_class(photos: Iterable[Photo]) -> dict[str, list[Photo]]:
     return members
 
 
+def indices_by_class(photos: Sequence[Photo]) -> dict[str, list[int]]:
+    indices = defaultdict(list)
+    for at, photo in enumerate(photos):
+        indices[photo.class_name].append(at)
+    return indices
+
+
 def views_of_items(photos: Iterable[Photo]) -> list[list[int]]:
     """Group the photos' indices by item. A photo without an item is a group of its own."""
     views = defaultdict[object, list[int]](list)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from recil.data.bursts import WIDEST_SERIES
 from recil.data.folds import NEVER_HELD_OUT, assign_folds
 from recil.data.photo import Photo
+from recil.data.series import WIDEST_SERIES
 from recil.experiment.candidate import CHECKED_PHOTOS, RELIT_PHOTOS, Candidate
 from recil.experiment.cross_validating import Copies, cross_validated
 from recil.experiment.features import Features

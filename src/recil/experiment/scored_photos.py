@@ -9,16 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import softmax
 
-from recil.data.bursts import (
-    WIDEST_SERIES_IF_WHITENED,
-    Bursts,
-    KnownBursts,
-    stored_bursts,
-    with_series,
-)
+from recil.data.bursts import Bursts, KnownBursts, stored_bursts
 from recil.data.framing import framing_of
 from recil.data.photo import Photo, views_of_items
 from recil.data.pixel_store import open_store
+from recil.data.series import WIDEST_SERIES_IF_WHITENED, with_series
 from recil.experiment.inputs import Inputs
 from recil.models.discriminant import Floats
 from recil.runs.answers import SCORE_DIGITS, Answer

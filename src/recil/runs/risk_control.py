@@ -41,6 +41,7 @@ class Thresholds(NamedTuple):
         totals, mistakes, rows = np.zeros(2), 0, {}
         named = sorted((one for one in answers if not one.is_unknown), key=lambda one: -one.score)
         for count, one in enumerate(named, 1):
+            # A burst's sums of errors, of expected errors and of answers.
             before = by_burst.get(one.burst, np.zeros(3))
             after = by_burst[one.burst] = before + np.array([not one.is_right, 1 - one.score, 1])
             totals += after[:2] / after[2] - before[:2] / max(1, before[2])

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recil.data.bursts import WIDEST_SERIES_IF_WHITENED, find_bursts, with_series
+from recil.data.bursts import find_bursts
 from recil.data.disturbances import Pixels
 from recil.data.likeness import thumbnails_of
 from recil.data.photo import Photo, by_class, views_of_items
 from recil.data.pixel_store import pixels_digest
+from recil.data.series import WIDEST_SERIES_IF_WHITENED, with_series
 from recil.data.source import Source
 from recil.models.onnx_runner import Model, Verdict
 from recil.runs.answers import Answer

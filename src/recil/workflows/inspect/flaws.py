@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
-from recil.data.bursts import changed_copies
+from recil.data.copies import changed_copies
 from recil.data.photo import Photo
 from recil.support.progress import reporting_progress
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from recil.data.bursts import groups_of_similar
+from recil.data.series import groups_of_similar
 from recil.runs.folder import Run
 from recil.support.errors import InputError, writing_to
 from recil.support.files import file_sha256, replacing
