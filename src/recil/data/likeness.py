@@ -24,6 +24,7 @@ THUMBNAIL_PX = 64
 _CANDIDATES, _FREQUENCIES, _LEAST_PHASE_PEAK = 3, 20, 0.3
 _LONGEST_SHIFT_PX, _ALIGNING_STEPS = 8, 3
 _PLACE_PX, _MOST_MISMATCH = 9, 0.25
+_COMPRESSION_NOISE = 6  # in squared grey levels
 _USUAL_PEAK, _MOST_STRICTNESS = 5, 3
 _NOISE_FLOOR, _MOST_CHANGE_IF_FIXED = 50, 0.04  # in grey levels, and as a share of the brightness
 _ROWS_AT_ONCE = 512
@@ -128,7 +129,8 @@ def _mismatch(first: Planes, second: Planes) -> float:
     moved *= np.sqrt(powers[0] / (powers[1] + 1e-6))
     differences = uniform_filter(np.square(first - moved), _PLACE_PX)
     # In a plain place, only noise is left to differ.
-    details = uniform_filter(np.square(first) + np.square(moved), _PLACE_PX) + powers[0] + 1
+    details = uniform_filter(np.square(first) + np.square(moved), _PLACE_PX)
+    details += powers[0] + _COMPRESSION_NOISE
     # Small parts on a plain ground are all blobs at this size, so they must match more closely.
     strictness = np.clip(details.max() / details.mean() / _USUAL_PEAK, 1, _MOST_STRICTNESS)
     return float(strictness * (differences / details).max())

@@ -4,6 +4,7 @@ from itertools import product
 from pathlib import Path
 
 import pytest
+from PIL import ImageOps
 from scipy.stats import binomtest
 
 import recil
@@ -11,6 +12,7 @@ from tests.support.commands import call
 from tests.support.models import write_colour_model
 from tests.support.outputs import Page, read_csv
 from tests.support.photos import COLOURS, write_photo, write_scene
+from tests.support.runs import small_learn
 
 RED, GREEN, BLUE = COLOURS[:3]
 YELLOWISH = (132, 130, 40)  # almost as near to red as to green
@@ -170,3 +172,13 @@ def test_the_page_of_a_thousand_classes_stays_small():
     assert (len(scorecard.classes), scorecard.accuracy) == (1000, 10)
     assert scorecard.page.read_text().count("<td") < 6000
     assert scorecard.page.stat().st_size < 2e6
+
+
+@pytest.mark.usefixtures("without_mlflow")
+def test_a_changed_copy_is_found_whatever_the_cache_of_pixels_holds():
+    for seed in range(12):
+        write_scene(Path(f"data/{'ab'[seed % 2]}/{seed}.png"), seed)
+    write_scene(Path("later/a/mirrored.png"), 4, ImageOps.mirror)
+    run = small_learn("data", image_size=64)
+    shutil.rmtree("home/pixels")
+    assert recil.evaluate(run.folder, "later").seen == {"a/mirrored.png": "a/4.png"}

@@ -16,7 +16,7 @@ from recil.data.ingestion import left_out_as_unreadable
 from recil.data.labelled import read_labelled
 from recil.data.layout import as_text
 from recil.data.pixel_cap import using_pixels
-from recil.data.pixel_store import Stored, as_stored, open_store, rows_of
+from recil.data.pixel_store import Stored, as_stored, decode_photos, open_store, rows_of
 from recil.data.sources import open_source
 from recil.runs.deployed import Deployment, find_model
 from recil.runs.folder import Run
@@ -132,13 +132,13 @@ def _seen_by(
 ) -> tuple[dict[str, str], list[str], bool]:
     """Return the photos that repeat the run's own, warnings, and whether they share its sessions.
 
-    Changed copies, and the times of an older run's photos, need those photos in the pixel store.
+    Changed copies, and an older run's capture times, are found only while the data is there.
     """
     recipe, stored = run.results.recipe, dict[str, Stored]()
     store, photos = open_store(framing_of(recipe)), [one.photo for one in seen]
     with suppress(InputError):
         source = open_source(recipe.data, recipe.zip_encoding)
-        stored = store.find(source, [photo.file for photo in split.photos])
+        stored, _ = decode_photos(source, split.photos, framing_of(recipe))
     thumbnails = np.stack([one.thumbnail for one in seen])
     used = [one for one in split.photos if one.class_name not in split.retired]
     copies = find_copies(photos, thumbnails, used, rows_of(stored), store)
