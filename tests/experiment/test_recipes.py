@@ -11,7 +11,9 @@ import recil
 from recil.cli.main import main
 from recil.config.presets import FIXED_RECIPE
 from recil.experiment import best_model
+from recil.experiment.features import LearnedFeatures
 from recil.experiment.recipe_search import Recipe, RecipeSearch
+from recil.experiment.searching import is_part_small
 from recil.models.cross_validation import Examples
 from tests.support.runs import small_learn, small_run
 from tests.support.station import DATA, RUN, shoot, start_line, update
@@ -89,7 +91,7 @@ def test_another_frame_or_light_makes_no_known_part_unknown(change):
     ).is_unknown
 
 
-def search_among(signals, seed=0):
+def search_among(signals, seed=0, **options):
     """Each pooling's features have a signal of this strength, and noise of their own."""
     labels, dice = np.arange(120) % 2, np.random.default_rng(seed)
     rows = {
@@ -101,6 +103,7 @@ def search_among(signals, seed=0):
         np.arange(120) // 24,
         signals,
         given=["shrinkage", "ignore_light", "ignore_frame", "ignore_angle"],
+        **options,
     )
 
 
@@ -116,13 +119,27 @@ def test_another_recipe_wins_only_if_it_is_better(signals, chosen):
     assert search_among(signals).choose(Recipe(pooling="part")).pooling == chosen
 
 
+def test_a_small_part_keeps_the_background_from_winning_by_a_little():
+    signals, start = {"part": 0.7, "whole": 1, "peaks": 0, "closer": 0}, Recipe(pooling="part")
+    searches = (search_among(signals, is_part_small=one) for one in (False, True))
+    assert [one.choose(start).pooling for one in searches] == ["whole", "part"]
+    photo, same, other = (
+        LearnedFeatures([2, 1], {"x": np.array([[1, own, 5]])}) for own in (0, 0.5, 1)
+    )
+    assert (is_part_small(photo, same), is_part_small(photo, other)) == (False, True)  # 0.89, 0.71
+
+
 def test_choosing_among_useless_recipes_does_not_inflate_the_accuracy():
     start, best, reported = Recipe(pooling="part"), [], []
     for seed in range(40):
         search = search_among(dict.fromkeys(("part", "whole", "peaks", "closer"), 0), seed)
         search.choose(start)
         best.append(max(search.accuracy(one.logits) for one in search.trials.values()))
-        reported.append(search.accuracy(search.impartial_logits(start)))
+        logits = search.trials[search.choose(start)].logits.copy()
+        for is_out, own in search.rivals(start, np.arange(120) // 24):
+            logits[is_out] = own
+        assert (logits.argmax(1) == search.impartial_logits(start).argmax(1)).all()
+        reported.append(search.accuracy(logits))
     assert np.mean(best) > 53
     assert np.mean(reported) == pytest.approx(50, abs=2.5)
 

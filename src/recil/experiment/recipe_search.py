@@ -47,10 +47,11 @@ class RecipeSearch:
         poolings: Collection[str],
         given: Collection[str],
         bursts: Sequence[int] = (),
+        is_part_small: bool = False,
     ) -> None:
         """Prepare to search. The settings that are `given` stay as they are."""
         self._examples_for, self._folds = examples_for, folds
-        self._poolings, self._given = poolings, given
+        self._poolings, self._given, self._is_part_small = poolings, given, is_part_small
         self._bursts = np.unique(bursts or range(len(folds)), return_inverse=True)[1]
         self.trials: dict[Recipe, Trial] = {}
         self.flops = 0
@@ -78,11 +79,10 @@ class RecipeSearch:
 
         def challengers() -> Iterator[tuple[Mapping[str, object], Margin]]:
             whole, closer = {"pooling": "whole"}, {"pooling": "closer"}
-            # If half the frame does better than all of it, the part is small, and the whole photo
-            # can gain only by its background.
-            if not is_better(whole, _OVERWHELMING):
+            if not (is_overwhelming := is_better(whole, _OVERWHELMING)):
                 yield closer, _SLIGHT
-            if best.pooling != "closer":
+            # If the part is small, the whole photo can gain only by its background.
+            if is_overwhelming or not (self._is_part_small or best.pooling == "closer"):
                 yield whole, _PLAIN
                 yield {"pooling": "peaks"}, Margin(1, least=0.005)  # it has twice the features
             # A frame's shape must not count, however well it tells the training photos apart.

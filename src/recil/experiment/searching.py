@@ -24,6 +24,7 @@ from recil.support.errors import InputError
 # These share one pass, whose features have three thirds: each pooling's first, and how many.
 _THIRDS = {"whole": (0, 1), "peaks": (0, 2), "part": (2, 1)}
 _LEAST_PX_FOR_CLOSER = 128
+_MOST_COSINE_IF_SMALL = 0.75
 
 
 class Choice(NamedTuple):
@@ -42,6 +43,18 @@ def given_recipe(settings: Settings) -> dict[str, Any]:
 
 def recipe_of(task: TaskRecord, settings: Settings) -> Recipe:
     return Recipe(**task.recipe or given_recipe(settings))
+
+
+def is_part_small(whole: LearnedFeatures, part: LearnedFeatures) -> bool:
+    """Return whether the part's colours and edges, in the first stage, are unlike the photo's."""
+    first, second = (
+        np.stack([one.plain[key][0, : one.part_widths[0]] for key in whole.plain])
+        for one in (whole, part)
+    )
+    lengths = np.linalg.norm(first, axis=1) * np.linalg.norm(second, axis=1)
+    return bool(
+        np.median(np.vecdot(first, second) / lengths.clip(min=1e-12)) < _MOST_COSINE_IF_SMALL
+    )
 
 
 class Searching:
@@ -86,6 +99,7 @@ class Searching:
             self._poolings,
             self._given,
             self._bursts,
+            "all" in self._passes and is_part_small(features("whole"), features("part")),
         )
         recipe, logits = search.choose(self._start), search.impartial_logits(self._start)
         learned = features(recipe.pooling)
