@@ -11,7 +11,7 @@ import recil
 from recil.experiment.terminal import print_run
 from recil.runs.answers import TEST, VALIDATION, load_answers
 from recil.runs.headline import why_too_high
-from recil.workflows.plan.wording import verdict
+from recil.workflows.plan.wording import plan_records, verdict
 from tests.support.outputs import Page
 from tests.support.photos import COLOURS, write_photo, write_photos, write_scene
 from tests.support.runs import series, small_run, weights
@@ -45,6 +45,7 @@ def test_every_headline_says_that_one_sessions_accuracy_may_be_too_high(untested
     for line in capsys.readouterr().out.splitlines():
         assert "100.0%" not in line or "too high" in line
     plan = recil.plan(untested.folder, min_accuracy=85, cost="flops", out="plan")
+    assert {row["accuracy_is_upper_bound"] for row in plan_records(plan)} == {True}
     report = recil.compare(untested.folder)
     published = MlflowClient().get_run(untested.results.mlflow["run_id"]).data.tags
     for headline in (

@@ -164,7 +164,7 @@ def plan_records(plan: RetrainingPlan) -> list[dict[str, object]]:
             "accuracy_avg": one.average_accuracy,
             "accuracy_avg_sd": one.average_accuracy_sd,
             "accuracy_metric": one.segments.group.accuracy_key,
-            "accuracy_may_be_too_high": bool(too_high_warning([one.segments.group])),
+            "accuracy_is_upper_bound": bool(too_high_warning([one.segments.group])),
             "cost": one.cost,
             "cost_sd": one.cost_sd,
             "cost_metric": plan.cost.key,
