@@ -25,7 +25,7 @@ VENV = $(PYTHON) -m venv $(@D)
 INSTALL = $(@D)/bin/python -m pip install
 endif
 
-.PHONY: run test bench lint options ui setup image wheels test-slow test-container test-cluster test-gpu
+.PHONY: run test bench lint options ui setup image wheels station-wheels test-slow test-station test-container test-cluster test-gpu
 
 run: $(INSTALLED)
 	$(BIN)/recil run exp4 --data demo $(ARGS)
@@ -39,6 +39,9 @@ test-slow: $(INSTALLED)
 
 test-container: $(INSTALLED)
 	$(BIN)/pytest -m container
+
+test-station: $(INSTALLED)
+	$(BIN)/pytest -p no:benchmark -m station
 
 test-gpu: $(INSTALLED)
 	$(BIN)/pytest -p no:benchmark -m gpu --capture=no tests/gpu
@@ -77,6 +80,10 @@ wheels:
 		$(if $(MLFLOW_VERSION),mlflow==$(MLFLOW_VERSION)) \
 		$(if $(TORCH_INDEX),--extra-index-url $(TORCH_INDEX))
 	rm wheels/recil-*.whl
+
+# All that a station with no network installs from. PYTHON must be the station's version.
+station-wheels:
+	$(PYTHON) -m pip wheel --wheel-dir station/wheels ./station
 
 setup: $(INSTALLED)
 

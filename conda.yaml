@@ -7,8 +7,10 @@ dependencies:
   - pip
   - pip:
       - click>=8.1
+      - fastapi>=0.169
       - filelock>=3.13
       - fvcore>=0.1.5.post20221221
+      - httptools>=0.6
       - huggingface-hub>=1.3
       - jinja2>=3.1
       - markupsafe>=2
@@ -18,19 +20,25 @@ dependencies:
       - nvidia-ml-py>=12
       - onnx>=1.17
       - onnxruntime>=1.20
+      - paho-mqtt>=2.1
       - pandas>=2.2.2
       - pillow>=11.1
       - pillow-heif>=1
+      - prometheus-client>=0.20
       - psutil>=6
       - pydantic>=2.9
+      - python-multipart>=0.0.18
       - pyyaml>=6
       - requests>=2.32.3
       - rich>=13
       - safetensors>=0.4
       - scikit-learn>=1.4
       - scipy>=1.15
+      - starlette>=1
       - threadpoolctl>=3.1
       - timm>=1.0.26
       - torch>=2.9,<2.17
       - transformers>=5
       - trustme>=1.2
+      - uvicorn>=0.35
+      - watchfiles>=1

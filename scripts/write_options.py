@@ -16,6 +16,7 @@ from recil.workflows.explain.settings import ExplainSettings
 from recil.workflows.inspect.settings import InspectSettings
 from recil.workflows.plan.settings import PlanSettings
 from recil.workflows.predict.settings import PredictSettings
+from recil.workflows.serve.settings import ServeSettings
 from recil.workflows.sweep.grid import NEVER_VARIED
 from recil.workflows.sweep.settings import SweepSettings
 from recil.workflows.update.settings import RollbackSettings, UpdateSettings
@@ -94,6 +95,7 @@ def source():
             typed_dict("UpdateOptions", update, "ResumeOptions"),
             typed_dict("RollbackOptions", types_of(RollbackSettings)),
             typed_dict("PredictOptions", types_of(PredictSettings)),
+            typed_dict("ServeOptions", types_of(ServeSettings)),
             typed_dict("EvaluateOptions", types_of(EvaluateSettings)),
             typed_dict("ExplainOptions", types_of(ExplainSettings)),
             typed_dict("InspectOptions", types_of(InspectSettings)),

@@ -21,6 +21,10 @@ jobs:
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/ghc
       - name: Allow the network namespace in which Ray is tested
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+      - name: Provide a browser and a broker for the station's tests
+        run: |
+          sudo apt-get update && sudo apt-get install --yes mosquitto
+          sudo ln -sf "$(command -v google-chrome)" /usr/local/bin/chromium
       - run: bash .ci/run
         env:
           CI_SKIP_NOTHING: "1"

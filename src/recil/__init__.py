@@ -23,6 +23,7 @@ from recil.workflows.explain.settings import ExplainSettings
 from recil.workflows.inspect.settings import InspectSettings
 from recil.workflows.plan.settings import PlanSettings
 from recil.workflows.predict.settings import PredictSettings
+from recil.workflows.serve.settings import ServeSettings
 from recil.workflows.sweep.settings import SweepSettings
 from recil.workflows.update.settings import RollbackSettings, UpdateSettings
 
@@ -61,6 +62,7 @@ __all__ = [
     "resume",
     "rollback",
     "run",
+    "serve",
     "sweep",
     "sync",
     "update",
@@ -205,6 +207,15 @@ def predict(
     from recil.workflows.predict.predict import predict_with
 
     return predict_with(run, images, resolve_options(PredictSettings, options))
+
+
+@takes_options(ServeSettings)
+def serve(run: str | Path, **options: Unpack[typed.ServeOptions]) -> None:
+    """Run the station until it is interrupted: the HTTP service, and the operator's page."""
+    settings = resolve_options(ServeSettings, options)
+    from recil.workflows.serve.serve import serve_run
+
+    serve_run(_folder_of(run), settings)
 
 
 @takes_options(EvaluateSettings)

@@ -113,6 +113,21 @@ class PredictOptions(TypedDict, total=False):
     review: str | Path | None
 
 
+class ServeOptions(TypedDict, total=False):
+    runtime: Literal["onnxruntime", "openvino"] | None
+    top: int | None
+    min_score: float | None
+    threads: int | None
+    host: str | None
+    port: int | None
+    certificate: str | Path | None
+    watch: str | Path | None
+    mqtt: str | None
+    spot_check: float | None
+    log_mb: float | None
+    meter: str | None
+
+
 class EvaluateOptions(TypedDict, total=False):
     runtime: Literal["onnxruntime", "openvino"] | None
     labels: str | Path | None

@@ -17,9 +17,9 @@ from recil.support.host import home_folder
 class CountingSource(FolderSource):
     decoded = 0
 
-    def decode(self, content, framing):
+    def decode(self, file, content, framing):
         self.decoded += 1
-        return super().decode(content, framing)
+        return super().decode(file, content, framing)
 
     def paint(self, file, grey):
         Image.new("L", (9, 7), grey).save(self.root / file)

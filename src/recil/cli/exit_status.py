@@ -11,6 +11,7 @@ from typing import NoReturn
 import click
 
 from recil.support.errors import InputError, RecilError, suggest
+from recil.support.installation import explaining_missing_packages
 from recil.support.job_start import Usage, job_starting
 
 _PROCESS_START = Usage.at_process_start()
@@ -21,7 +22,7 @@ def exit_status_of(execute: Callable[[], int]) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _interrupt_once_on(signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        with _explaining_usage(), job_starting(_PROCESS_START):
+        with _explaining_usage(), explaining_missing_packages(), job_starting(_PROCESS_START):
             return execute()
     except click.exceptions.Exit as stop:  # after --help
         return stop.exit_code

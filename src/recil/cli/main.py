@@ -17,6 +17,7 @@ from recil.cli.predict import predict
 from recil.cli.resume import resume
 from recil.cli.reviews import evaluate, explain, inspect
 from recil.cli.run import run
+from recil.cli.serve import serve
 from recil.cli.studies import compare, contexts, plan, sweep
 from recil.cli.update import rollback, update
 from recil.cli.upkeep import cache, calibrate, doctor, plug_sim, sync
@@ -24,7 +25,7 @@ from recil.support.host import PLAIN_VARIABLE, require_same_source
 from recil.version import __version__
 
 _COMMANDS = {
-    "I have photos": (inspect, learn, evaluate, predict, explain, update, rollback),
+    "I have photos": (inspect, learn, evaluate, predict, serve, explain, update, rollback),
     "I compare methods": (run, sweep, compare, plan, contexts),
     "Set-up and recovery": (doctor, baseline, calibrate, plug_sim, docker, resume, sync, cache),
 }

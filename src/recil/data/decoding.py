@@ -3,6 +3,7 @@
 A logged MLflow model carries a copy of this file, so this file must import nothing from recil.
 """
 
+import io
 import math
 import re
 import sys
@@ -85,8 +86,8 @@ class UnusablePhotoError(Exception):
     """A photo cannot be used. The message gives the reason in a few words."""
 
 
-def decode(file: IO[bytes], framing: Framing) -> Decoded:
-    with _open(file) as photo:
+def decode(file: IO[bytes], framing: Framing, most_pixels: int = MOST_PIXELS) -> Decoded:
+    with _open(file, most_pixels) as photo:
         is_deep = _is_deep(photo)
         taken_s, used_bits = _capture_time_s(photo), 0  # this loads a PNG
         photo.draft(None, (framing.draft_px,) * 2)
@@ -132,15 +133,20 @@ def framed(photo: Image.Image, framing: Framing) -> Image.Image:
     return square
 
 
-def _open(file: IO[bytes]) -> ImageFile:
-    too_large = UnusablePhotoError(f"over the limit of {MOST_PIXELS // 10**6} megapixels")
+def suffix_of(content: bytes) -> str:
+    with _open(io.BytesIO(content)) as photo:
+        return {"JPEG": ".jpg", "MPO": ".jpg"}.get(str(photo.format), f".{photo.format}".lower())
+
+
+def _open(file: IO[bytes], most_pixels: int = MOST_PIXELS) -> ImageFile:
+    too_large = UnusablePhotoError(f"over the limit of {most_pixels // 10**6} megapixels")
     try:
         photo = Image.open(file, formats=_FORMATS)
     except UnidentifiedImageError:
         raise UnusablePhotoError("not an image") from None
     except Image.DecompressionBombError:
         raise too_large from None
-    if photo.width * photo.height > MOST_PIXELS:
+    if photo.width * photo.height > most_pixels:
         raise too_large
     return photo
 

@@ -54,8 +54,7 @@ class DemoSource(Source):
     def read(self, file: str) -> bytes:
         return self.fingerprint(file).encode()
 
-    def decode(self, content: bytes, framing: Framing) -> Decoded:
-        file = content.decode().rpartition(" ")[2]
+    def decode(self, file: str, content: bytes, framing: Framing) -> Decoded:
         part, context, _ = file.split("/")
         shape, finish = self._parts[part]
         # Drawn at twice the size, since Pillow does not anti-alias polygons.

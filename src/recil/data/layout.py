@@ -68,6 +68,11 @@ def as_text(name: str) -> str:
     return unicodedata.normalize("NFC", escaped)
 
 
+def spelling(name: str) -> str:
+    """Return what two class names share if they differ only in case or spaces."""
+    return "".join(name.casefold().split()) if len(name) > 1 else name  # a and A are two letters
+
+
 def read_layout(files: list[str], contexts: ContextNames, class_depth: int | None = None) -> Layout:
     """Read the class folders. `class_depth` counts from 1, and leaves the split's folders out."""
     layout = Layout()

@@ -79,7 +79,7 @@ class PixelStore:
                 try:
                     key = _key(_DECODER_VERSION, content := source.read(file))
                     is_stored = key in index.by_content and self._is_whole(index.by_content[key])
-                    return key, None if is_stored else source.decode(content, self._framing)
+                    return key, None if is_stored else source.decode(file, content, self._framing)
                 except Exception as error:  # each decoder and archive format raises its own type
                     faults[file] = reason_for(error)
                     return None

@@ -1,7 +1,8 @@
 """Finds series by their features: shots of one scene, from a camera that moves a little."""
 
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from recil.support.links import among_equals, joined
 # The mean cosine distance within a series, for standardised and for whitened features.
 WIDEST_SERIES, WIDEST_SERIES_IF_WHITENED = 0.5, 0.6
 _MOST_AT_ONCE = 2000  # clustering needs memory for each pair
+Item = TypeVar("Item")
 
 
 def with_series(
@@ -34,6 +36,17 @@ def with_series(
             pairs = among_equals(groups.tolist())
             links += [(some[first], some[second]) for first, second in pairs if is_series[first]]
     return bursts._replace(numbers=joined(len(photos), links))
+
+
+def grouped_for_review(
+    photos: Sequence[Item], features: Sequence[NDArray[Any]]
+) -> list[list[Item]]:
+    """Group photos by a model's whitened features, so that one label will mostly fit a group."""
+    groups = defaultdict(list)
+    numbers = groups_of_similar(np.array(features), WIDEST_SERIES_IF_WHITENED)
+    for photo, number in zip(photos, numbers, strict=True):
+        groups[number].append(photo)
+    return list(groups.values())
 
 
 def groups_of_similar(features: NDArray[Any], widest: float) -> NDArray[np.int32]:

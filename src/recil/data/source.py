@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from recil.data.decoding import Decoded, Framing, decode
+from recil.data.photo import Photo
 
 
 class Source(ABC):
@@ -18,6 +19,10 @@ class Source(ABC):
     def files(self) -> list[str]:
         """List all files. The list may include folders, which end in `/`."""
 
+    def taught_photos(self) -> list[Photo]:
+        """Return the photos that were labelled at a station. Only a run's source has any."""
+        return []
+
     @abstractmethod
     def fingerprint(self, file: str) -> str:
         """Return text that changes whenever the file's content does, without reading the file."""
@@ -29,16 +34,16 @@ class Source(ABC):
     @abstractmethod
     def read(self, file: str) -> bytes: ...
 
-    def decode(self, content: bytes, framing: Framing) -> Decoded:
+    def decode(self, file: str, content: bytes, framing: Framing) -> Decoded:
         """Decode what `read` has returned."""
         return decode(io.BytesIO(content), framing)
 
     def load(self, file: str, framing: Framing) -> Decoded:
-        return self.decode(self.read(file), framing)
+        return self.decode(file, self.read(file), framing)
 
 
 class NoSource(Source):
-    """Stands for the photos of a stored run, where only their names are needed."""
+    """Stands for the photos of a stored run, if they are absent or only their names are needed."""
 
     name = ""
 

@@ -10,9 +10,10 @@ from recil.config.settings import Settings
 from recil.data.catalog import Catalog
 from recil.data.framing import framing_of
 from recil.data.layout import SEVERAL_LABELS, Layout
-from recil.data.photo import Photo, by_class
+from recil.data.photo import Photo, Split, by_class
 from recil.data.pixel_store import Stored, as_stored, decode_photos
 from recil.data.reading import read_data
+from recil.data.taught import is_taught
 from recil.support.errors import InputError, name_some
 
 
@@ -35,9 +36,22 @@ class Survey:
 
     @property
     def vanished(self) -> list[str]:
-        """The classes that are not retired, and of which the data has no photo left."""
-        present = {photo.class_name for photo in self.found}
-        return [name for name in self.known.classes if name not in present | {*self.known.retired}]
+        """The classes that are not retired, and of which the user's data has no photo left."""
+        had, has = (
+            {photo.class_name for photo in photos if not is_taught(photo.file)}
+            for photos in (self.known.photos, self.found)
+        )
+        gone = had - has - {*self.known.retired}
+        return [name for name in self.known.classes if name in gone]
+
+    @property
+    def untaught(self) -> list[str]:
+        """The classes whose last photo was taken back or relabelled at the station."""
+        relabelled = {photo.digest for photo in self.found if is_taught(photo.file)}
+        left = [one for one in self.known.photos if not is_taught(one.file)]
+        left = [one for one in left if one.digest not in relabelled] + self.found
+        names = {photo.class_name for photo in left} | {*self.known.retired}
+        return [name for name in self.known.classes if name not in names]
 
 
 def take_survey(known: Catalog, settings: Settings, settle_s: float) -> Survey:
@@ -48,16 +62,18 @@ def take_survey(known: Catalog, settings: Settings, settle_s: float) -> Survey:
     _require_one_label(known, layout)
     if not layout.is_from_table:
         _require_same_layout(known, files, layout)
-    stored, faults = decode_photos(source, layout.photos, framing_of(settings), verifies=False)
+    photos = layout.photos + _like_the_data(source.taught_photos(), layout, known, settings)
+    stored, faults = decode_photos(source, photos, framing_of(settings), verifies=False)
     found = [
-        as_stored(photo, stored[photo.file]) if photo.file in stored else photo
-        for photo in layout.photos
+        as_stored(photo, stored[photo.file]) if photo.file in stored else photo for photo in photos
     ]
+    taught = {photo.digest for photo in found if photo.digest and is_taught(photo.file)}
+    found = [photo for photo in found if is_taught(photo.file) or photo.digest not in taught]
     found = [
         replace(one, class_name=known.former_names.get(one.class_name, one.class_name))
         for one in found
     ]
-    renamed = _renamed(known, found)
+    renamed = _renamed(known, [photo for photo in found if not is_taught(photo.file)])
     found = [replace(one, class_name=renamed.get(one.class_name, one.class_name)) for one in found]
     located = _locate(known.photos, found)
     other_images = {photo.file: photo.digest for photo in found if photo.digest}
@@ -77,6 +93,25 @@ def take_survey(known: Catalog, settings: Settings, settle_s: float) -> Survey:
     }
     unsettled = {name: age_s for name, age_s in ages_s.items() if max(age_s, 0) < settle_s}
     return Survey(known, stored, faults, renamed, found, overwritten, unsettled, layout)
+
+
+def _like_the_data(
+    taught: Sequence[Photo], layout: Layout, known: Catalog, settings: Settings
+) -> list[Photo]:
+    """Give taught photos the run's context and, if the data has a split of its own, a side."""
+    validated = {photo.class_name for photo in layout.photos if photo.split == "val"}
+    sides = {photo.file: photo.split for photo in known.photos}
+
+    def side(photo: Photo, number: int) -> Split | None:
+        is_held_out = photo.class_name not in validated and number % 5 == 1
+        return sides.get(photo.file) or ("val" if is_held_out else "train")
+
+    context = settings.context or settings.train_context
+    return [
+        replace(photo, context=context, split=side(photo, number) if validated else None)
+        for own in by_class(taught).values()
+        for number, photo in enumerate(own)
+    ]
 
 
 def _require_one_label(known: Catalog, layout: Layout) -> None:

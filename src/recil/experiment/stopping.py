@@ -16,6 +16,7 @@ from recil.runs.folder import (
 from recil.runs.results import Attempt, LostWork, Status
 from recil.runs.versions import follow_record, open_claimed
 from recil.support.errors import reason_for
+from recil.support.installation import can_plot
 from recil.support.logs import log
 
 
@@ -39,11 +40,9 @@ def record_stop(run: Run, status: Status, stopped_s: float | None) -> None:
 
     `stopped_s` is the Unix time of the stop. If it is None, the time is read from the power log.
     """
-    from recil.experiment.figures.plots import plot_run  # matplotlib is slow to import
-
     results = run.results
-    power_log = PowerLog.read(run.folder / POWER_LOG)
     if attempt := results.attempt:
+        power_log = PowerLog.read(run.folder / POWER_LOG)
         if stopped_s is None and attempt.energy:
             stopped_s = last_attempt_s(run.folder / POWER_LOG)
         # The meter is read as a task starts, so a kill before that reading lost no work.
@@ -53,11 +52,20 @@ def record_stop(run: Run, status: Status, stopped_s: float | None) -> None:
     results.status = "finished" if results.is_complete else status
     follow_record(run)
     try:
-        plot_run(run, power_log)  # before saving, so that a run marked as stopped has its plots
-    except OSError as error:
-        log.warning(f"the plots could not be written: {reason_for(error)}")
+        renew_plots(run)  # before saving, so that a run marked as stopped has its plots
     finally:
         run.save()
+
+
+def renew_plots(run: Run) -> None:
+    if not can_plot():
+        return
+    from recil.experiment.figures.plots import plot_run  # matplotlib is slow to import
+
+    try:
+        plot_run(run, PowerLog.read(run.folder / POWER_LOG))
+    except OSError as error:
+        log.warning(f"the plots could not be written: {reason_for(error)}")
 
 
 def _lost_work(attempt: Attempt, stopped_s: float | None, power_log: PowerLog) -> LostWork:

@@ -14,9 +14,9 @@ from recil.data.catalog import Catalog
 from recil.data.framing import framing_of
 from recil.data.invar100 import fetch_data
 from recil.data.pixel_store import Stored, open_store
-from recil.data.sources import open_source
 from recil.experiment.trusted_methods import require_trusted
 from recil.runs.folder import Run
+from recil.runs.photos import source_of
 from recil.runs.split_file import read_split
 from recil.runs.tracking.link import link_for_stored_run, mlflow_is_installed
 from recil.runs.tracking.study import nest_waiting_run
@@ -40,7 +40,7 @@ def changed_settings(run: Run, changes: StoredRunSettings) -> dict[str, Any]:
 
 def stored_catalog(run: Run, settings: Settings) -> Catalog:
     fetch_data(settings.data)
-    return replace(read_split(run), source=open_source(settings.data, settings.zip_encoding))
+    return replace(read_split(run), source=source_of(run, settings))
 
 
 def rows_of_lost_exemplars(

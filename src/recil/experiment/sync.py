@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from recil.data.pixel_cap import using_pixels
-from recil.experiment.stopping import reopened
+from recil.experiment.stopping import renew_plots, reopened
 from recil.runs.folder import Run
 from recil.runs.tracking.link import (
     anchored,
@@ -13,6 +13,7 @@ from recil.runs.tracking.link import (
 )
 from recil.runs.versions import repair_model, require_checkpoint, require_model
 from recil.support.errors import InputError
+from recil.support.installation import missing_package_error
 from recil.support.logs import result_log
 from recil.support.units import counted
 
@@ -20,12 +21,13 @@ from recil.support.units import counted
 @using_pixels()
 def sync_run(folder: Path, tracking_uri: str | None) -> Run:
     if not mlflow_is_installed():
-        raise InputError("MLflow is not installed.", "Run: pip install mlflow")
+        raise missing_package_error("mlflow")
     from recil.runs.tracking.store import Store
     from recil.runs.tracking.upload import upload
 
     with reopened(folder) as run:
         repair_model(run)
+        renew_plots(run)  # a station draws none
         link = link_for_stored_run(run.results.mlflow)
         if tracking_uri:
             if without_password(tracking_uri) != tracking_uri:

@@ -19,6 +19,7 @@ from recil.experiment.needs import find_needs
 from recil.experiment.stopping import record_stop
 from recil.runs.answers import TEST, VALIDATION, Answer, accuracy_by_class, save_answers
 from recil.runs.folder import POWER_LOG, Run, checkpoint_name
+from recil.runs.portraits import renew_portraits
 from recil.runs.results import Attempt, Status, TaskHook, TaskRecord, status_after
 from recil.runs.split_file import save_split
 from recil.runs.tracking.publisher import Publisher
@@ -81,6 +82,8 @@ class TaskLoop:
         )
         outcome.save_checkpoint(run.checkpoint_file(number))
         save_split(catalog, run.split_file(number))
+        if inputs.settings.validation == "cross":  # a study's runs are seldom served
+            renew_portraits(run, catalog, inputs.rows)
         save_answers(run.answers_file(number), {VALIDATION: validated, TEST: tested})
 
         measured, energy_flags = self._metering.measurements(window)

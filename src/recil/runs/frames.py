@@ -8,8 +8,8 @@ from contextlib import suppress
 from recil.data.disturbances import Pixels, without_padding
 from recil.data.framing import framing_of
 from recil.data.pixel_store import open_store
-from recil.data.sources import open_source
 from recil.runs.folder import Run
+from recil.runs.photos import source_of
 from recil.runs.split_file import read_split
 from recil.support.errors import InputError
 from recil.support.logs import log
@@ -37,7 +37,7 @@ def warn_of_other_frames(run: Run, shapes: Iterable[float]) -> None:
             open_store(framing_of(recipe)),
         )
         found = store.find(
-            open_source(recipe.data, recipe.zip_encoding),
+            source_of(run),
             files[:: 1 + len(files) // _SAMPLED_PHOTOS],
         )
         learned = {frame_shape(store.read(one.row)) for one in found.values()}

@@ -20,6 +20,8 @@ from ..data.decoding import Decoded, Framing, decode, decode_loaded
 from ..models.onnx_runner import UNKNOWN, UNSURE, Model, Verdict
 
 AnyPhoto = str | os.PathLike[str] | bytes | bytearray | NDArray[Any] | Image.Image
+_DOUBTFUL_SCORE = 0.5
+_DIGITS = 4
 
 
 class Guess(NamedTuple):
@@ -47,6 +49,24 @@ class Prediction:
         if self.fault:
             return None
         return UNKNOWN if self.is_unknown else UNSURE if self.is_unsure else self.top[0].name
+
+    def needs_review(self, has_limit: bool) -> bool:
+        """Return whether it is refused or, for a model with no limit on its scores, doubtful."""
+        is_doubtful = self.is_unsure if has_limit else self.top[0].score < _DOUBTFUL_SCORE
+        return self.is_unknown or is_doubtful
+
+    def as_row(self) -> dict[str, Any]:
+        """Return the prediction as `recil predict --format json` prints it."""
+        row = {
+            "file": self.file,
+            "answer": self.answer,
+            "unsure": self.is_unsure,
+            "error": self.fault,
+            "top": [{"class": name, "score": round(score, _DIGITS)} for name, score in self.top],
+        }
+        if self.novelty is None:
+            return row
+        return row | {"unknown": self.is_unknown, "novelty": round(self.novelty, _DIGITS)}
 
 
 class Look(NamedTuple):

@@ -6,6 +6,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain, count
 from pathlib import Path
 
 from recil.support.errors import writing_to
@@ -28,9 +29,27 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_file(path: Path, content: bytes) -> None:
     """Replace or create a file and its folder, or raise an error that names the remedy."""
     with writing_to(path.parent):
-        path.parent.mkdir(exist_ok=True)
+        _make_folder(path.parent)
         with replacing(path) as draft:
             draft.write_bytes(content)
+
+
+def move_file(path: Path, folder: Path) -> Path:
+    """Move a file durably, and return its new path. It gets a number if its name is taken."""
+    if path.parent == folder:
+        return path
+    with writing_to(folder):
+        _make_folder(folder.parent)
+        _make_folder(folder)
+        target = path.rename(free_path(folder, path.name))
+        _sync_folder(folder)
+    return target
+
+
+def free_path(folder: Path, name: str) -> Path:
+    path = folder / name
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(2))
+    return next(one for one in chain([path], numbered) if not one.exists())
 
 
 def copy_over(source: Path, target: Path) -> None:
@@ -55,6 +74,12 @@ def file_sha256(path: Path) -> str:
 def is_draft(path: Path) -> bool:
     """Return whether `path` is a temporary file, as `replacing` leaves if its process is killed."""
     return bool(re.match(r"\.\d+\.", path.name))
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        folder.mkdir(exist_ok=True)
+        _sync_folder(folder.parent)
 
 
 def _sync_folder(folder: Path) -> None:

@@ -18,13 +18,17 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def write_page(path: Path, template: str, **values: object) -> None:
+def filled(template: str, **values: object) -> str:
     templates = Environment(
         loader=PackageLoader("recil", "."), autoescape=True, undefined=StrictUndefined
     )
     templates.filters["with_code"] = _with_code
     written = f"{datetime.now():%Y-%m-%d %H:%M}"
-    text = templates.get_template(template).render(version=__version__, written=written, **values)
+    return templates.get_template(template).render(version=__version__, written=written, **values)
+
+
+def write_page(path: Path, template: str, **values: object) -> None:
+    text = filled(template, **values)
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace")
 

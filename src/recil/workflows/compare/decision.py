@@ -18,6 +18,7 @@ from recil.runs import net_energy
 from recil.runs.accuracy import Accuracy
 from recil.runs.answers import Answer, worst_first
 from recil.runs.headline import photo_noun
+from recil.runs.photos import source_of
 from recil.runs.results import Results
 from recil.support.errors import InputError
 from recil.support.units import counted, mass, money, significant
@@ -74,7 +75,11 @@ class Decision:
         last, recipe = run.results.tasks[-1], run.results.recipe
         is_test = run.key == metric.ACCURACY_TEST
         try:
-            source = open_source(str(recipe.test if is_test else recipe.data), recipe.zip_encoding)
+            source = (
+                open_source(str(recipe.test), recipe.zip_encoding)
+                if is_test
+                else source_of(run.run)
+            )
         except InputError:
             source = None
         by_class = worst_first(last.test_accuracy_by_class if is_test else last.accuracy_by_class)

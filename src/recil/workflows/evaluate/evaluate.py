@@ -17,10 +17,10 @@ from recil.data.labelled import read_labelled
 from recil.data.layout import as_text
 from recil.data.pixel_cap import using_pixels
 from recil.data.pixel_store import Stored, as_stored, decode_photos, open_store, rows_of
-from recil.data.sources import open_source
 from recil.runs.deployed import Deployment, find_model
 from recil.runs.folder import Run
 from recil.runs.naming import default_folder, unique_name
+from recil.runs.photos import source_of
 from recil.runs.risk_control import why_not_certified
 from recil.runs.split_file import read_split
 from recil.support.errors import InputError, name_some
@@ -137,7 +137,7 @@ def _seen_by(
     recipe, stored = run.results.recipe, dict[str, Stored]()
     store, photos = open_store(framing_of(recipe)), [one.photo for one in seen]
     with suppress(InputError):
-        source = open_source(recipe.data, recipe.zip_encoding)
+        source = source_of(run)
         stored, _ = decode_photos(source, split.photos, framing_of(recipe))
     thumbnails = np.stack([one.thumbnail for one in seen])
     used = [one for one in split.photos if one.class_name not in split.retired]

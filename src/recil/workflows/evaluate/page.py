@@ -11,10 +11,10 @@ from recil.data.pictures import picture_of
 from recil.data.source import Source
 from recil.runs.answers import Answer, accuracy_of
 from recil.support.errors import writing_to
+from recil.support.installation import can_plot
 from recil.support.page import embedded_figure, write_page
 from recil.support.tables import Table, write_csv
 from recil.support.units import percent
-from recil.workflows.evaluate.figures import draw_automation
 from recil.workflows.evaluate.scorecard import PAGE, Scorecard
 
 _CLASSES, _ANSWERS, _CONFUSIONS = "classes.csv", "answers.csv", "confusions.csv"
@@ -43,11 +43,17 @@ def write_results(scorecard: Scorecard, source: Source, framing: Framing) -> Non
             counts=Counter((one.truth, one.answer) for one in scorecard.answers),
             mistakes=_telling_mistakes(scorecard),
             picture=partial(picture_of, source, framing),
-            automation_figure=embedded_figure(draw_automation(scorecard)),
+            automation_figure=_automation_figure(scorecard) if can_plot() else None,
             refusals=_refusal_table(scorecard),
             thresholds=_threshold_table(scorecard),
             unknown_names=Counter((one.truth, one.answer) for one in scorecard.unknown_answers),
         )
+
+
+def _automation_figure(scorecard: Scorecard) -> str:
+    from recil.workflows.evaluate.figures import draw_automation
+
+    return embedded_figure(draw_automation(scorecard))
 
 
 def commonest_mistakes(scorecard: Scorecard) -> dict[str, str]:

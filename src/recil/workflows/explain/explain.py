@@ -18,7 +18,7 @@ from recil.data.layout import as_text
 from recil.data.photo import Photo
 from recil.data.pixel_cap import using_pixels
 from recil.data.pixel_store import decode_photos, open_store, rows_of
-from recil.data.sources import find_photos, open_source
+from recil.data.sources import find_photos
 from recil.data.survey import take_survey
 from recil.experiment import stored_run
 from recil.experiment.inputs import Inputs
@@ -32,6 +32,7 @@ from recil.runs.answers import VALIDATION, Answer, load_answers
 from recil.runs.checkpoint import Checkpoint
 from recil.runs.folder import Run
 from recil.runs.naming import default_folder, unique_name
+from recil.runs.photos import source_of
 from recil.runs.results import Misfile, TaskRecord
 from recil.runs.split_file import read_split
 from recil.runs.tracking.lookup import find_run
@@ -101,7 +102,8 @@ def explain_run(
         (folder / MISFILES).unlink(missing_ok=True)
         if misfiled := explanation.misfiled[: asked.count]:
             save(
-                draw_misfiles(misfiled, _pixels_of(misfiled, catalog, settings)), folder / MISFILES
+                draw_misfiles(misfiled, _pixels_of(misfiled, run, catalog, settings)),
+                folder / MISFILES,
             )
         write_csv(folder / CONFUSIONS, [pair._asdict() for pair in pairs], Confusion._fields)
     return explanation
@@ -159,7 +161,7 @@ def _decoded(paths: Sequence[Path], framing: Framing) -> dict[str, NDArray[np.ui
 
 
 def _pixels_of(
-    misfiled: Sequence[Misfile], catalog: Catalog, settings: Settings
+    misfiled: Sequence[Misfile], run: Run, catalog: Catalog, settings: Settings
 ) -> dict[str, NDArray[np.uint8]]:
     """Return the misfiled photos and their nearest, as far as they are still in the data."""
     wanted = {file for one in misfiled for file in chain([one.file], *one.nearest.values())}
@@ -168,9 +170,7 @@ def _pixels_of(
         framing_of(settings),
     )
     with suppress(InputError):
-        stored, _ = decode_photos(
-            open_source(settings.data, settings.zip_encoding), photos, framing
-        )
+        stored, _ = decode_photos(source_of(run, settings), photos, framing)
         return {as_text(file): open_store(framing).read(one.row) for file, one in stored.items()}
     return {}
 

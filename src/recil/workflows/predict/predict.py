@@ -19,7 +19,6 @@ from recil.support.parallel import in_parallel
 from recil.workflows.predict.review import Doubted, check_review_folder, copy_for_review
 from recil.workflows.predict.settings import PredictSettings
 
-_DOUBTFUL_SCORE = 0.5  # for the review folder, if nothing else makes an answer unsure
 _deployment = lru_cache(4)(Deployment)  # a station may call `predict` for each photo
 
 
@@ -47,9 +46,7 @@ def predict_with(
         if decoded and verdict:
             used_bits.add(decoded.used_bits)
             refused += [frame_shape(np.asarray(decoded.square))] if one.is_unknown else []
-            has_limit = settings.min_score or model.max_error
-            is_doubtful = one.is_unsure if has_limit else one.top[0].score < _DOUBTFUL_SCORE
-            if settings.review and (one.is_unknown or is_doubtful):
+            if settings.review and one.needs_review(bool(settings.min_score or model.max_error)):
                 doubted += [Doubted(path, one.top[0].name, verdict.features) for path in files]
     if deployment.run:
         warn_of_other_frames(deployment.run, refused)

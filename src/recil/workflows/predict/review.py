@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from itertools import count
 from pathlib import Path
@@ -11,16 +11,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from recil.data.series import groups_of_similar
+from recil.data.series import grouped_for_review
 from recil.runs.folder import Run
 from recil.support.errors import InputError, writing_to
-from recil.support.files import file_sha256, replacing
+from recil.support.files import file_sha256, free_path, replacing
 from recil.support.logs import log
 from recil.support.units import counted
 
-# Photos are one group while their mean cosine distance is below this. docs/measurements.md has
-# the trial.
-_WIDEST_GROUP = 0.6
 _MOST_AT_ONCE = 5000  # clustering needs memory for each pair
 _ALONE = "others"
 
@@ -51,7 +48,8 @@ def copy_for_review(photos: Sequence[Doubted], folder: Path) -> None:
         groups = [
             group
             for start in range(0, len(photos), _MOST_AT_ONCE)
-            for group in _grouped(photos[start : start + _MOST_AT_ONCE])
+            for some in [photos[start : start + _MOST_AT_ONCE]]
+            for group in grouped_for_review(some, [one.features for one in some])
         ]
         for group in sorted(groups, key=len, reverse=True):
             ((nearest, _),) = Counter(one.nearest_class for one in group).most_common(1)
@@ -73,20 +71,9 @@ def _not_yet_in(folder: Path, photos: Sequence[Doubted]) -> list[Doubted]:
     return [one for digest, one in by_content.items() if digest not in present]
 
 
-def _grouped(photos: Sequence[Doubted]) -> list[list[Doubted]]:
-    groups = defaultdict(list)
-    numbers = groups_of_similar(np.stack([one.features for one in photos]), _WIDEST_GROUP)
-    for photo, number in zip(photos, numbers, strict=True):
-        groups[number].append(photo)
-    return list(groups.values())
-
-
 def _copy(path: Path, folder: Path) -> None:
     folder.mkdir(exist_ok=True)
-    names = (
-        path.name if number == 1 else f"{path.stem}-{number}{path.suffix}" for number in count(1)
-    )
-    with replacing(folder / next(name for name in names if not (folder / name).exists())) as draft:
+    with replacing(free_path(folder, path.name)) as draft:
         shutil.copyfile(path, draft)
 
 

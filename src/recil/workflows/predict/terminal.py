@@ -2,13 +2,12 @@
 
 import json
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from recil.runs.predictor import Prediction
 from recil.support.console import print_table
 from recil.support.tables import Table, write_rows
-
-_SCORE_DIGITS = 4
 
 
 def _as_table(predictions: Sequence[Prediction]) -> None:
@@ -24,30 +23,19 @@ def _as_table(predictions: Sequence[Prediction]) -> None:
 
 
 def _as_csv(predictions: Sequence[Prediction]) -> None:
-    rows = [_record(one) for one in predictions]
-    for row, one in zip(rows, predictions, strict=True):
-        for rank, (name, score) in enumerate(one.top, 1):
-            row |= {f"class_{rank}": name, f"score_{rank}": round(score, _SCORE_DIGITS)}
-        row |= _of_unknown(one)
-    write_rows(sys.stdout, rows, line_end="\n")
+    def flat(row: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+        for column, value in row.items():
+            if column != "top":
+                yield column, value
+                continue
+            for rank, guess in enumerate(value, 1):
+                yield from ((f"{name}_{rank}", own) for name, own in guess.items())
+
+    write_rows(sys.stdout, [dict(flat(one.as_row())) for one in predictions], line_end="\n")
 
 
 def _as_json(predictions: Sequence[Prediction]) -> None:
-    records = []
-    for one in predictions:
-        top = [{"class": name, "score": round(score, _SCORE_DIGITS)} for name, score in one.top]
-        records.append(_record(one) | {"top": top} | _of_unknown(one))
-    print(json.dumps(records, indent=2))
-
-
-def _record(one: Prediction) -> dict[str, object]:
-    return {"file": one.file, "answer": one.answer, "unsure": one.is_unsure, "error": one.fault}
-
-
-def _of_unknown(one: Prediction) -> dict[str, object]:
-    if one.novelty is None:
-        return {}
-    return {"unknown": one.is_unknown, "novelty": round(one.novelty, _SCORE_DIGITS)}
+    print(json.dumps([one.as_row() for one in predictions], indent=2))
 
 
 PRINTERS: dict[str, Callable[[Sequence[Prediction]], None]] = {

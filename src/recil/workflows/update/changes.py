@@ -13,6 +13,7 @@ from recil.data.class_order import order_classes
 from recil.data.ingestion import left_out_as_unreadable
 from recil.data.photo import Photo, by_class
 from recil.data.survey import Survey, take_survey
+from recil.data.taught import is_taught
 from recil.experiment.stored_run import stored_catalog
 from recil.runs.folder import Run
 from recil.runs.results import ClassChanges
@@ -172,14 +173,19 @@ def _taken_out(survey: Survey, forgets: bool) -> list[Photo]:
             return False
         if photo.digest in homes:
             return homes[photo.digest] not in survey.unsettled
-        return forgets and photo.class_name not in vanished
+        return is_taught(photo.file) or (forgets and photo.class_name not in vanished)
 
     return [*filter(is_out, survey.gone(known.photos))]
 
 
 def _require_no_mass_deletion(changes: Changes) -> None:
     """Refuse to guess whether photos were wrong, or were merely archived."""
-    had, counts = Counter(one.class_name for one in changes.survey.known.photos), changes.counts
+    had = Counter(one.class_name for one in changes.survey.known.photos)
+    added, removed = (
+        [photo for photo in photos if not is_taught(photo.file)]
+        for photos in (changes.added, changes.removed)
+    )
+    counts = changes.only(added, removed).counts
     if depleted := [
         f"{name} ({lost:,} of {had[name]:,})"
         for name, lost in counts.deleted_photos.items()

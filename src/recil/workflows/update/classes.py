@@ -97,7 +97,7 @@ def with_retirements(survey: Survey, asked: UpdateSettings) -> Retirement:
     known, present = survey.known, by_class(survey.here(survey.found))
     to_retire, to_restore = (
         [known.former_names.get(name, name) for name in map(as_text, names)]
-        for names in (asked.retire, asked.restore)
+        for names in ([*asked.retire, *survey.untaught], asked.restore)
     )
     for name in (*to_retire, *to_restore):
         _require_class(name, [*known.classes, *known.retired])

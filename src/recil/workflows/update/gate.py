@@ -14,7 +14,7 @@ from scipy.special import bdtr
 from recil import metric
 from recil.data.disturbances import without_padding
 from recil.data.framing import framing_of
-from recil.data.layout import as_text
+from recil.data.layout import as_text, spelling
 from recil.data.photo import Photo, by_class
 from recil.data.pixel_store import open_store
 from recil.experiment.inputs import Inputs
@@ -192,7 +192,7 @@ class _Gate:
                 for truth, taken in ((name, other), (other, name))
             ]
             count = sum(map(sum, confused))
-            if name not in self._deployed.classes and _spelling(name) == _spelling(other):
+            if name not in self._deployed.classes and spelling(name) == spelling(other):
                 text = f"the names {name} and {other} differ only in case or spaces"
             elif (
                 count >= _FEWEST_CONFUSED
@@ -235,10 +235,6 @@ def _change(pairs: Sequence[Pair], noun: str) -> str:
     before = percent(100 * fmean(one.before == one.truth for one in pairs))
     after = percent(100 * fmean(one.after == one.truth for one in pairs))
     return f"{before} to {after} on the same {counted(len(pairs), noun)}"
-
-
-def _spelling(name: str) -> str:
-    return "".join(name.casefold().split()) if len(name) > 1 else name  # a and A are two letters
 
 
 def _is_blank(pixels: np.typing.NDArray[np.uint8]) -> bool:

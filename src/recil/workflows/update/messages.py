@@ -2,14 +2,15 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from recil import metric
 from recil.data.audit import FEWEST_TO_JUDGE
 from recil.data.photo import Photo
+from recil.runs.changes_in_words import changes_by_kind, with_counts
 from recil.runs.folder import MODEL, Run
 from recil.runs.headline import in_brief, photo_noun
-from recil.runs.results import ClassChanges, TaskRecord
+from recil.runs.results import TaskRecord
 from recil.support.errors import name_some
 from recil.support.logs import log, result_log
 from recil.support.units import counted
@@ -76,36 +77,17 @@ def log_intention(
             f"New classes ({len(new.classes)}), with {len(new.train):,} {split}photos: "
             + name_some(new.classes, _MOST_NAMES)
         )
-    for heading, names in _by_kind(changes.counts).items():
+    for heading, names in changes_by_kind(changes.counts).items():
         result_log.info(f"{heading}: {name_some(names, _MOST_NAMES)}")
     for warning in warnings:
         log.warning(warning)
-
-
-def _by_kind(changes: ClassChanges) -> dict[str, list[str]]:
-    kinds = {
-        "New photos of known classes": _with_counts(changes.added_photos),
-        "Photos that have moved to another class, from": _with_counts(changes.moved_photos),
-        "Deleted photos": _with_counts(changes.deleted_photos),
-        "Overwritten photos": _with_counts(changes.replaced_photos),
-        "Renamed": [f"{old} to {name}" for old, name in changes.renamed.items()],
-        "Retired": changes.retired,
-        "Back in use": changes.restored,
-    }
-    return {heading: names for heading, names in kinds.items() if names}
-
-
-def task_in_words(task: TaskRecord) -> str:
-    kinds = ({"New classes": task.classes} if task.classes else {}) | _by_kind(task.changes)
-    parts = [f"{heading.lower()}: {name_some(names, 3)}" for heading, names in kinds.items()]
-    return "; ".join(parts) or ("a joint update" if task.kind == "joint" else "new settings")
 
 
 def log_lingering(run: Run) -> None:
     if lingering := run.results.tasks[-1].lingering_photos:
         log.warning(
             "the network was trained on photos that have since been moved or deleted, and may "
-            f"still recall them: {name_some(_with_counts(lingering), _MOST_NAMES)}. "
+            f"still recall them: {name_some(with_counts(lingering), _MOST_NAMES)}. "
             f"To unlearn them: {update_command(run, '--joint-update', 'now')}"
         )
 
@@ -167,8 +149,4 @@ def log_deployment(run: Run, min_accuracy: float | None = None) -> None:
 
 
 def by_class_in_words(photos: Sequence[Photo]) -> str:
-    return name_some(_with_counts(Counter(photo.class_name for photo in photos)), _MOST_NAMES)
-
-
-def _with_counts(counts: Mapping[str, int]) -> list[str]:
-    return [f"{name} ({count:,})" for name, count in Counter(counts).most_common()]
+    return name_some(with_counts(Counter(photo.class_name for photo in photos)), _MOST_NAMES)

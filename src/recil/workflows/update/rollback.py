@@ -7,6 +7,7 @@ from recil import metric
 from recil.config.settings import MODEL, Settings
 from recil.experiment.stopping import record_stop, reopened
 from recil.experiment.stored_run import relink
+from recil.runs.changes_in_words import task_in_words
 from recil.runs.folder import Run, checkpoint_name
 from recil.runs.results import LostWork, Results, TaskRecord
 from recil.runs.split_file import catalog_in
@@ -15,7 +16,7 @@ from recil.runs.versions import commit, has_checkpoint, has_model
 from recil.support.errors import InputError, name_some
 from recil.support.logs import result_log
 from recil.workflows.update.floors import floor_findings
-from recil.workflows.update.messages import log_deployment, task_in_words
+from recil.workflows.update.messages import log_deployment
 from recil.workflows.update.settings import RollbackSettings, UpdateSettings
 
 _NOT_WITH_UNDO = (

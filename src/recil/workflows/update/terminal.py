@@ -1,11 +1,11 @@
 """Prints the models that a run has kept."""
 
 from recil import metric
+from recil.runs.changes_in_words import task_in_words
 from recil.runs.folder import Run
 from recil.runs.headline import in_brief, leading_key
 from recil.support.console import print_table
 from recil.support.tables import Table
-from recil.workflows.update.messages import task_in_words
 from recil.workflows.update.rollback import kept_models
 
 

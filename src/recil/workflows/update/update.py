@@ -14,7 +14,7 @@ from recil.data.layout import as_text
 from recil.data.pixel_cap import using_pixels
 from recil.data.pixel_store import open_store
 from recil.experiment.stopping import reopened
-from recil.experiment.stored_run import changed_settings
+from recil.experiment.stored_run import changed_settings, relink
 from recil.runs.folder import Run
 from recil.runs.frames import frame_shape, warn_of_other_frames
 from recil.runs.results import ClassChanges, TaskHook
@@ -28,6 +28,7 @@ from recil.workflows.update.rollback import publish, reconsider_held_back, undo_
 from recil.workflows.update.settings import UpdateSettings
 
 if TYPE_CHECKING:
+    from recil.energy.baseline import Baseline
     from recil.experiment.forecast.forecast import Forecast
 
 
@@ -48,9 +49,18 @@ class Update:
         return not self.run.results.tasks[-1].is_deployable
 
 
+@dataclass(frozen=True)
+class Station:
+    """An operator is waiting, so the update skips the idle baseline and tells MLflow last."""
+
+    baseline: "Baseline | None" = None  # the idle power that the station has measured
+
+
 @using_pixels()
 @explaining_memory()
-def update_run(folder: Path, asked: UpdateSettings, on_task: TaskHook | None) -> Update:
+def update_run(
+    folder: Path, asked: UpdateSettings, on_task: TaskHook | None, station: Station | None = None
+) -> Update:
     with reopened(folder) as run:
         if not run.results.is_complete:
             raise InputError(
@@ -60,7 +70,9 @@ def update_run(folder: Path, asked: UpdateSettings, on_task: TaskHook | None) ->
         has_model = repair_model(run)
         if asked.undo:
             return Update(undo_last_task(run, asked))
-        if not asked.dry_run:  # first, so that even a refused update leaves MLflow right
+        if station:
+            relink(run)
+        elif not asked.dry_run:  # first, so that even a refused update leaves MLflow right
             publish(run)
         stored = changed_settings(run, asked)
         settings, recipe = validate(Settings, stored), run.results.recipe
@@ -72,7 +84,9 @@ def update_run(folder: Path, asked: UpdateSettings, on_task: TaskHook | None) ->
         is_due |= any(
             getattr(settings, one) != getattr(recipe, one) for one in Settings.names_with(MODEL)
         )
-        update = _learn(run, asked, stored, changes, is_due, on_task) if changes or is_due else None
+        update = None
+        if changes or is_due:
+            update = _learn(run, asked, stored, changes, is_due, on_task, station or Station())
         if not asked.dry_run:
             open_store(framing_of(settings)).forget({photo.digest for photo in changes.forgotten})
         update = update or _without_task(run, asked, stored)
@@ -87,6 +101,7 @@ def _learn(
     changes: Changes,
     is_due: bool,
     on_task: TaskHook | None,
+    station: Station,
 ) -> Update | None:
     """Learn the changes as one task. Return None if the run's method can take none of them."""
     # Imported here, so that an update with nothing to learn is over at once.
@@ -125,6 +140,7 @@ def _learn(
             return replace(update, forecast=forecast_with(learner, meter, gpu, len(results.tasks)))
     with metered_job(settings.meter, gpu, purpose) as job:
         check_energy_source(results, job.meter, is_meter_chosen)
+        job.baseline = station.baseline
         job.start_gpu(settings)
         with working_on(run, learner, job, on_task) as loop:
             learned = loop.learn(task.is_joint, flags)

@@ -1,0 +1,1 @@
+"""`recil serve`: the station, which answers photos and is taught by its operator."""

@@ -1,0 +1,102 @@
+"""Meters a running station: its idle power, and the energy that its answers add to that."""
+
+import threading
+from collections import deque
+from contextlib import suppress
+from datetime import UTC, datetime
+from statistics import median, pstdev
+
+from pydantic import BaseModel, Field
+
+from recil.energy.baseline import Baseline, stored_baseline
+from recil.energy.clock import Poller, now_s
+from recil.energy.meter import Meter, Reading
+from recil.energy.power_log import LONGEST_GAP_S
+from recil.energy.sources import meaning_of
+from recil.support.host import host_name
+
+PERIOD_S = 2
+_IDLE_READINGS = 150
+_FEWEST_PARTS = 20
+
+
+class Energy(BaseModel):
+    source: str
+    meaning: str = Field(description="what the source measures, or that it only estimates")
+    idle_w: float | None
+    wh_per_1000_parts: float | None = Field(description="above idle power, since the start")
+    parts: int = Field(description="how many answers that rests on")
+
+
+class PowerWatch:
+    """Reads the meter without locking it, so that an update can meter its own task."""
+
+    def __init__(self, meter: Meter) -> None:
+        self._meter, self._lock = meter, threading.Lock()
+        self._stored = stored_baseline(meter)
+        self._idle_w = deque[float](maxlen=_IDLE_READINGS)
+        self._last: tuple[float, Reading] | None = None
+        self._busy_j = self._busy_s = 0.0
+        self._parts = self._new_parts = 0
+        self._has_answered = self._has_updated = False  # in the period before: meters lag
+        self.is_updating = False
+        self._poller = Poller(self._sample, PERIOD_S)
+
+    def count_part(self) -> None:
+        with self._lock:
+            self._new_parts += 1
+
+    def baseline(self) -> Baseline | None:
+        """Return the median power of the last periods with no work, or else the stored baseline."""
+        with self._lock:
+            watts = [*self._idle_w]
+        if not watts:
+            return self._stored
+        return Baseline(
+            host=host_name(),
+            source=self._meter.source,
+            meter=self._meter.identity,
+            measured=datetime.now(UTC),
+            seconds=PERIOD_S * len(watts),
+            watts=median(watts),
+            spread_w=pstdev(watts),
+        )
+
+    def energy(self) -> Energy:
+        idle, source, per_1000_wh = self.baseline(), self._meter.source, None
+        if idle and self._parts >= _FEWEST_PARTS:
+            per_1000_wh = max(0, self._busy_j - idle.watts * self._busy_s) / self._parts / 3.6
+        return Energy(
+            source=source,
+            meaning=meaning_of(source),
+            idle_w=idle.watts if idle else None,
+            wh_per_1000_parts=per_1000_wh,
+            parts=self._parts,
+        )
+
+    def close(self) -> None:
+        self._poller.stop()
+        self._meter.close()
+
+    def _sample(self) -> None:
+        with suppress(Exception):  # whatever a meter does, the next reading is still taken
+            reading = self._meter.read()
+            self.add_reading(now_s(), reading)
+
+    def add_reading(self, time_s: float, reading: Reading) -> None:
+        with self._lock:
+            last, self._last = self._last, (time_s, reading)
+            parts, self._new_parts = self._new_parts, 0
+            is_busy, self._has_answered = parts or self._has_answered, bool(parts)
+            is_mixed, self._has_updated = self.is_updating or self._has_updated, self.is_updating
+            if not last or is_mixed or (seconds := time_s - last[0]) > LONGEST_GAP_S:
+                return
+            # A counter's reading is its mean since the last one, and a plug's is a momentary one.
+            is_mean = self._meter.has_exact_counter
+            watts = reading.power_w if is_mean else (reading.power_w + last[1].power_w) / 2
+            if is_busy:
+                self._busy_j += watts * seconds
+                self._busy_s += seconds
+                self._parts += parts
+            else:
+                self._idle_w.append(watts)
