@@ -20,7 +20,7 @@ from recil.config.presets import BUILT_IN_METHODS, CLOSED_FORM_METHOD
 from recil.support.files import absolute
 
 Experiment = Literal["exp1", "exp2", "exp3", "exp4", "custom"]
-Augment = Literal["flip", "none", "crop", "rotate"]
+Augment = Literal["flip", "none", "shift", "crop", "rotate"]
 
 
 class Trait(Enum):
@@ -369,8 +369,8 @@ class Settings(PhotoSettings, MeterSettings):
     )
     augment: Annotated[Augment, any_case] = Field(
         "flip",
-        description="flip makes left- and right-handed parts look alike; crop also flips; rotate "
-        "turns a photo by any angle, and does not flip",
+        description="shift moves and zooms a photo a little; rotate turns it by any angle; flip and "
+        "crop make left- and right-handed parts look alike",
     )
     memory_per_class: int | None = Field(None, ge=1, description="exemplars (old images) per class")
     memory_total: int | None = Field(None, ge=1, description="exemplars (old images) in total")

@@ -193,7 +193,7 @@ class MethodLearner(Learner):
     def _stage(self, number: int, task: Task, progress: Progress) -> AbstractContextManager[None]:
         """Return the task's stage of the progress report."""
         setup = self.inputs
-        images = planned_images(self._method, task, setup.settings.epoch_scale)
+        images = planned_images(self._method, task, setup.training)
         if self._pace is None:  # each task then counts the same
             progress.total = progress.done + len(setup.catalog.increments) - number
             return progress.stage(0.9, images, 0.1)

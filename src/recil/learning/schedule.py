@@ -25,10 +25,13 @@ class Schedule(Declared):
     """The epochs, optimiser and learning rate of one phase.
 
     The learning rate falls tenfold at each milestone epoch. If `milestones` is None, it falls along
-    a cosine to zero.
+    a cosine to zero. A phase on few images gets further epochs until it has taken `least_steps`
+    steps, or has reached `most_epochs`.
     """
 
     epochs: int = Field(ge=1, le=1_000_000)
+    least_steps: int = Field(default=0, ge=0, le=1_000_000_000)
+    most_epochs: int = Field(default=1_000_000, ge=1, le=1_000_000)
     milestones: Annotated[tuple[PositiveInt, ...] | None, BeforeValidator(_milestones)] = None
     lr: float | None = Field(default=None, gt=0)  # if None, derived from the run's --lr
     weight_decay: float = Field(default=5e-4, ge=0)
@@ -38,14 +41,17 @@ class Schedule(Declared):
     # Freeze batch normalisation's running statistics, which a task's few classes would skew.
     frozen_statistics: bool = False
 
-    def scaled(self, epoch_scale: float) -> Self:
-        """Return a copy with the epochs and milestones multiplied by `epoch_scale`."""
+    def scaled(self, epoch_scale: float, steps_per_epoch: int = 1) -> Self:
+        """Return a copy with the epochs that the phase takes, and its milestones moved alike."""
+        wanted = min(self.least_steps / steps_per_epoch, self.most_epochs)
+        factor = epoch_scale * max(1, wanted / self.epochs)
 
         def scale(epochs: int) -> int:
-            return max(1, round(epochs * epoch_scale))
+            return max(1, round(epochs * factor))
 
         milestones = self.milestones and tuple(map(scale, self.milestones))
-        return self.model_copy(update={"epochs": scale(self.epochs), "milestones": milestones})
+        scaled = {"epochs": scale(self.epochs), "milestones": milestones, "least_steps": 0}
+        return self.model_copy(update=scaled)
 
     def rate(self, epoch: float, main_lr: float) -> float:
         """Return the learning rate after `epoch` epochs.

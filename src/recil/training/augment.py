@@ -13,13 +13,16 @@ from recil.training.loader import send
 # The defaults of torchvision's RandomResizedCrop, which the paper's code uses.
 _CROP_AREA = (0.08, 1.0)
 _CROP_LOG_ASPECT = math.log(4 / 3)
-_WITHOUT_FLIPS = ("none", "rotate")
+_MOST_ZOOM, _MOST_SHIFT = 0.2, 0.1  # as shares of the side
+_WITHOUT_FLIPS = ("none", "shift", "rotate")
 
 
 def augment(images: Tensor, kind: Augment) -> tuple[Tensor, Tensor]:
     """Return the augmented images, and a mask on the CPU of those that were flipped."""
     if kind == "crop":
         images = _crop(images)
+    if kind == "shift":
+        images = _shift(images)
     if kind == "rotate":
         images = turned(images, send(2 * math.pi * torch.rand(len(images)), images.device))
     flipped = draw_flips(len(images), kind)
@@ -40,7 +43,18 @@ def _crop(images: Tensor) -> Tensor:
     area = torch.empty(count).uniform_(*_CROP_AREA)
     aspect = torch.empty(count).uniform_(-_CROP_LOG_ASPECT, _CROP_LOG_ASPECT).exp()
     sides = torch.stack([area * aspect, area / aspect], 1).sqrt().clamp(max=1)
-    centres = (1 - sides) * (2 * torch.rand(count, 2) - 1)
+    return _windows(images, sides, (1 - sides) * (2 * torch.rand(count, 2) - 1))
+
+
+def _shift(images: Tensor) -> Tensor:
+    """Move and zoom, but keep the part whole and its proportions, which may tell it from others."""
+    sides = torch.empty(len(images), 1).uniform_(1 - _MOST_ZOOM, 1 + _MOST_ZOOM).expand(-1, 2)
+    centres = torch.empty(len(images), 2).uniform_(-2 * _MOST_SHIFT, 2 * _MOST_SHIFT)
+    return _windows(images, sides, centres)
+
+
+def _windows(images: Tensor, sides: Tensor, centres: Tensor) -> Tensor:
+    """Resample each image's own window at once. torchvision gives a whole batch the same one."""
     affine = send(torch.cat([torch.diag_embed(sides), centres[:, :, None]], 2), images.device)
     grid = F.affine_grid(affine, list(images.shape), align_corners=False)
     return F.grid_sample(images, grid, padding_mode="border", align_corners=False)

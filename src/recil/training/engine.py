@@ -3,6 +3,7 @@
 `reference` computes as the methods' original code does. `fast` runs the same method at less cost.
 """
 
+import math
 import re
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from torch import nn
 
 from recil.config.presets import BUILT_IN_METHODS, OWN_BACKBONES
 from recil.config.settings import Augment, Settings
+from recil.learning.schedule import Schedule
 from recil.support.heap import keeping_freed_memory
 
 
@@ -79,3 +81,7 @@ class TrainingSetup:
     epoch_scale: float
     augment: Augment
     engine: Engine = field(default_factory=Engine)
+
+    def scheduled(self, schedule: Schedule, images: int) -> Schedule:
+        """Return the schedule that a phase on so many images follows."""
+        return schedule.scaled(self.epoch_scale, max(1, math.ceil(images / self.batch_size)))

@@ -165,9 +165,9 @@ def image_count(data: Data, method: Method, task: Task) -> int:
     return old + sum(task.new_image_counts)
 
 
-def planned_images(method: Method, task: Task, epoch_scale: float) -> int:
+def planned_images(method: Method, task: Task, training: TrainingSetup) -> int:
     """Return how many images the task's phases will train on, over all their epochs."""
-    return sum(
-        phase.schedule.scaled(epoch_scale).epochs * image_count(phase.data, method, task)
-        for phase in phases_of(method, task)
-    )
+    phases = [
+        (one.schedule, image_count(one.data, method, task)) for one in phases_of(method, task)
+    ]
+    return sum(training.scheduled(schedule, images).epochs * images for schedule, images in phases)

@@ -133,7 +133,7 @@ def train(
     advance: Callable[[int], None],
 ) -> Work:
     """Run one phase on the images `ids`."""
-    schedule = schedule.scaled(training.epoch_scale)
+    schedule = training.scheduled(schedule, len(ids))
     passes = cache.prepare(objective.frozen, ids, uses=schedule.epochs * len(ids))
     full_batches = schedule.epochs * (len(ids) // training.batch_size)
     trainer = Trainer(method, objective, schedule, training, loader, cache, full_batches)

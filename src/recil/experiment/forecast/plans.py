@@ -71,7 +71,7 @@ def _training_needs(
     if early_bytes <= training.engine.cache_bytes:
         seconds = new_images * at.early_s
     else:  # they run at every step
-        passes = planned_images(method, task, training.epoch_scale) / view_count(training)
+        passes = planned_images(method, task, training) / view_count(training)
         seconds, early_bytes = passes * at.early_s, 0
     for entry in method.plan(task):
         pace = at.entries.get(entry.name, EntryPace())
@@ -80,7 +80,7 @@ def _training_needs(
         if not isinstance(entry, Phase):
             continue
         images = image_count(entry.data, method, task)
-        epochs = entry.schedule.scaled(training.epoch_scale).epochs
+        epochs = training.scheduled(entry.schedule, images).epochs
         timed_steps = _steps(pace.step_images or training.batch_size, training.batch_size)
         seconds += epochs * _steps(images, training.batch_size) * pace.step_s / timed_steps
         missing = 0.0 if pace.repeats_functions else images
