@@ -14,6 +14,8 @@ export MLFLOW_DISABLE_TELEMETRY ?= true
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 AVALANCHE := .venv-avalanche/.installed
+# Runs a command in a network namespace with no route out.
+OFFLINE := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' -
 IMAGE := recil.invalid/build-me-with-make-image
 MLFLOW_VERSION ?= $(shell PATH="$$PATH:$(BIN)" mlflow --version 2>/dev/null | sed 's/.* //')
 
@@ -25,7 +27,7 @@ VENV = $(PYTHON) -m venv $(@D)
 INSTALL = $(@D)/bin/python -m pip install
 endif
 
-.PHONY: run test bench lint options ui setup image wheels station-wheels test-slow test-station test-container test-cluster test-gpu
+.PHONY: run test bench lint options ui setup image wheels station-wheels station-installs test-slow test-station test-container test-cluster test-gpu
 
 run: $(INSTALLED)
 	$(BIN)/recil run exp4 --data demo $(ARGS)
@@ -40,15 +42,25 @@ test-slow: $(INSTALLED)
 test-container: $(INSTALLED)
 	$(BIN)/pytest -m container
 
-test-station: $(INSTALLED)
-	$(BIN)/pytest -p no:benchmark -m station
+test-station: $(INSTALLED) station-installs
+	$(OFFLINE) $(BIN)/pytest -p no:benchmark -m station
+
+# recil-station from a wheel of the working tree, and from a git URL of the last commit.
+station-installs: .venv-station/wheel/.new .venv-station/git/.new
+.venv-station/wheel/.new: $(INSTALLED)
+	rm -rf $(@D) && $(VENV)
+	cd station && ../$(BIN)/hatchling build -t wheel -d ../$(@D)
+	$(INSTALL) $(@D)/*.whl && rm $(@D)/*.whl
+.venv-station/git/.new:
+	rm -rf $(@D) && $(VENV)
+	$(INSTALL) "recil-station @ git+file://$(CURDIR)@$$(git rev-parse HEAD)#subdirectory=station"
 
 test-gpu: $(INSTALLED)
 	$(BIN)/pytest -p no:benchmark -m gpu --capture=no tests/gpu
 
-# In a network namespace with no route out, since a starting Ray node probes addresses of its own.
+# Offline, since a starting Ray node probes addresses of its own.
 test-cluster: $(INSTALLED)
-	unshare --map-root-user --net sh -c 'ip link set lo up && $(BIN)/pytest -m cluster'
+	$(OFFLINE) $(BIN)/pytest -m cluster
 
 bench: $(INSTALLED) $(AVALANCHE)
 	$(BIN)/pytest benchmarks --benchmark-columns=mean,stddev,rounds --benchmark-autosave $(ARGS)

@@ -68,7 +68,9 @@ def take_survey(known: Catalog, settings: Settings, settle_s: float) -> Survey:
         as_stored(photo, stored[photo.file]) if photo.file in stored else photo for photo in photos
     ]
     taught = {photo.digest for photo in found if photo.digest and is_taught(photo.file)}
-    found = [photo for photo in found if is_taught(photo.file) or photo.digest not in taught]
+    relabelled = {one.file for one in found if one.digest in taught and not is_taught(one.file)}
+    stored = {file: one for file, one in stored.items() if file not in relabelled}
+    found = [photo for photo in found if photo.file not in relabelled]
     found = [
         replace(one, class_name=known.former_names.get(one.class_name, one.class_name))
         for one in found
