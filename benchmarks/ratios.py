@@ -56,6 +56,8 @@ _RATIOS = [
         for command, target in (("learn", 1 / 2), ("update", 1 / 5))
         for bare in ("bare", "bare with MLflow")
     ),
+    *((f"{kind} photo, Predictor", f"{kind} photo, serve", 1 / 1.3) for kind in ("real", "2 MP")),
+    ("real photo, mlflow models serve", "real photo, serve", None),
     ("learn, low effort", "learn, normal effort", 1 / 3),
     ("a table of 100,000 rows", "a table of 10,000 rows", None),
     ("5 new photos, ranpac of 0ee7749", "5 new photos, ranpac", 20),

@@ -101,7 +101,8 @@ def _like_the_data(
     taught: Sequence[Photo], layout: Layout, known: Catalog, settings: Settings
 ) -> list[Photo]:
     """Give taught photos the run's context and, if the data has a split of its own, a side."""
-    validated = {photo.class_name for photo in layout.photos if photo.split == "val"}
+    own = layout.photos or [photo for photo in known.photos if not is_taught(photo.file)]
+    validated = {photo.class_name for photo in own if photo.split == "val"}
     sides = {photo.file: photo.split for photo in known.photos}
 
     def side(photo: Photo, number: int) -> Split | None:
@@ -111,8 +112,8 @@ def _like_the_data(
     context = settings.context or settings.train_context
     return [
         replace(photo, context=context, split=side(photo, number) if validated else None)
-        for own in by_class(taught).values()
-        for number, photo in enumerate(own)
+        for members in by_class(taught).values()
+        for number, photo in enumerate(members)
     ]
 
 

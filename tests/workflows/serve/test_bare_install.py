@@ -38,7 +38,7 @@ def test_it_is_small_and_teaches_a_copied_run_offline(run, origin, monkeypatch):
         return subprocess.run([venv / "bin/recil", *words], capture_output=True, text=True)
 
     results = json.loads((run / "results.json").read_text())
-    results["recipe"]["data"] = "/a/disk/that/the/station/lacks"
+    results["settings"]["data"] = "/a/disk/that/the/station/lacks"
     (run / "results.json").write_text(json.dumps(results))
     (photo,) = shoot("d", [50], folder="labelled")
     with monkeypatch.context() as station_pc:
@@ -55,7 +55,7 @@ def test_it_is_small_and_teaches_a_copied_run_offline(run, origin, monkeypatch):
         ):
             done = call(*words)
             assert done.returncode == 0, done.stderr
-        for words in (("learn", "labelled"), ("compare", run, run), ("sync", run), ("doctor",)):
+        for words in (("learn", "labelled"), ("run", "exp4"), ("sync", run), ("doctor",)):
             done = call(*words)
             assert "Traceback" not in done.stderr
             assert (done.returncode, "pip install recil" in done.stderr) == (2, True)

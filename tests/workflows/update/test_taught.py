@@ -107,11 +107,14 @@ def test_removed_taught_photos_are_unlearned_even_if_the_datas_are_kept():
     assert recil.update(RUN).changes.deleted_photos == {"a": 15}
 
 
-def test_under_the_datas_own_split_a_taught_part_gets_validation_photos():
+@pytest.mark.parametrize("is_copy", [False, True])
+def test_under_the_datas_own_split_a_taught_part_gets_validation_photos(is_copy):
     for name in "ab":
         shoot(name, range(8), folder=DATA / "train")
         shoot(name, range(8, 12), folder=DATA / "val")
     start_line(names="")
+    if is_copy:
+        shutil.rmtree(DATA)
     teach("d", shots(COLOUR_OF["d"], 10))
     teach("a", shots(COLOUR_OF["a"], 5))
     task = recil.update(RUN).run.results.tasks[-1]

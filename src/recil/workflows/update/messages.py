@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from recil import metric
 from recil.data.audit import FEWEST_TO_JUDGE
 from recil.data.photo import Photo
+from recil.data.taught import is_taught
 from recil.runs.changes_in_words import changes_by_kind, with_counts
 from recil.runs.folder import MODEL, Run
 from recil.runs.headline import in_brief, photo_noun
@@ -29,6 +30,8 @@ def log_survey(changes: Changes, run: Run) -> None:
         log.warning(warning)
     if not survey.stored:
         log.warning("the data holds no photo at all. Is its disk mounted?")
+    elif all(map(is_taught, survey.stored)):
+        result_log.info("The data is not here, so only the taught photos can have changed.")
     elif vanished := survey.vanished:
         log.warning(
             f"the data has no photo of {name_some(vanished, _MOST_NAMES)}, which the model still "
