@@ -21,7 +21,7 @@ from recil.runs.folder import Run
 from tests.support.commands import BIN
 from tests.support.serving import Client, encoded, serving, until
 
-ROUNDS, ROUND_PHOTOS, REQUESTS, IDLE_S, TAUGHT_PHOTOS = 5, 100, 20_000, 30, 10
+ROUNDS, ROUND_PHOTOS, REQUESTS, IDLE_S, TAUGHT_PHOTOS = 4, 100, 20_000, 15, 10
 
 
 @pytest.fixture(scope="module")
@@ -87,15 +87,6 @@ def test_a_request(learned, asked, real_photos):
         FIGURES["idle, serve"] = (idle_percent(station.process), "% of a core")
 
 
-def test_memory(learned, asked):
-    with serving(learned) as station:
-        for number, photo in enumerate(islice(cycle(asked), REQUESTS), 1):
-            station.ask(photo)
-            if number in (1000, REQUESTS):
-                station.json("/review")
-                FIGURES[f"serve after {number:,} requests"] = (memory_mb(station.process), "MB")
-
-
 def test_mlflow_models_serve(learned, asked):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -141,3 +132,12 @@ def test_teaching(learned, new_parts):
             name = f"teaching {part.name}{'' if is_prepared else ', unprepared'}"
             FIGURES[name] = (time.perf_counter() - started_s, "s")
             until(lambda: len(family(station.process)) == 1)
+
+
+def test_memory(learned, asked):
+    with serving(learned) as station:
+        for number, photo in enumerate(islice(cycle(asked), REQUESTS), 1):
+            station.ask(photo)
+            if number in (1000, REQUESTS):
+                station.json("/review")
+                FIGURES[f"serve after {number:,} requests"] = (memory_mb(station.process), "MB")

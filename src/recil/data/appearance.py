@@ -8,7 +8,8 @@ from PIL import Image
 from recil.data.decoding import PADDING
 
 _IS_PHOTO = [255 * (level != PADDING[0]) for level in range(256)]
-_COARSE_PX = 4
+# From one pixel to the next, the noise of rounding would pass for detail in a plain photo.
+_FINE_PX, _COARSE_PX = 2, 8
 
 
 class Appearance(NamedTuple):
@@ -23,8 +24,8 @@ def appearance_of(square: Image.Image) -> Appearance:
     levels, shape = np.asarray(grey), grey.width / grey.height
     fine = coarse = 1.0
     for lines in (levels[::2].astype(np.float32), levels.T[::2].astype(np.float32)):
-        curvature = lines[:, 2:] + lines[:, :-2] - 2 * lines[:, 1:-1]
-        slope = lines[:, _COARSE_PX:] - lines[:, :-_COARSE_PX]
+        curvature = np.diff(lines[:, ::_FINE_PX], 2)
+        slope = (lines[:, _COARSE_PX:] - lines[:, :-_COARSE_PX])[:, ::_FINE_PX]
         fine += float(np.square(curvature).sum())
         coarse += float(np.square(slope).sum())
     return Appearance(float(levels.mean()), (fine / coarse) ** 0.5, shape)

@@ -84,7 +84,7 @@ def test_appearance_leaves_out_the_padding_and_tells_blur_from_darkness():
     ("cause", "change"),
     [
         ("darker", {"brightness": 60}),
-        ("brighter", {"brightness": 160}),
+        ("brighter", {"brightness": 170}),
         ("blurred", {"sharpness": 0.2}),
         ("frame", {"shape": 16 / 9}),
     ],

@@ -17,7 +17,8 @@ from recil.runs.portraits import Portrait
 
 WINDOW = 40
 _MOST_CHANGED, _MOST_UNKNOWN = 30, 24  # of those photos
-_LIGHT_FACTOR, _SHARPNESS_FACTOR, _SHAPE_TOLERANCE = 1.35, 1.5, 0.1
+# The light of another day can be a third weaker, and the model has learned to ignore that.
+_LIGHT_FACTOR, _SHARPNESS_FACTOR, _SHAPE_TOLERANCE = 1.6, 1.5, 0.1
 
 CAUSES = {
     "darker": "The photos are darker than those that were learned. Check the light.",

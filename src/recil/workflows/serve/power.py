@@ -24,7 +24,9 @@ class Energy(BaseModel):
     source: str
     meaning: str = Field(description="what the source measures, or that it only estimates")
     idle_w: float | None
-    wh_per_1000_parts: float | None = Field(description="above idle power, since the start")
+    wh_per_1000_parts: float | None = Field(
+        description="above idle power; null if too small to tell"
+    )
     parts: int = Field(description="how many answers that rests on")
 
 
@@ -65,7 +67,9 @@ class PowerWatch:
     def energy(self) -> Energy:
         idle, source, per_1000_wh = self.baseline(), self._meter.source, None
         if idle and self._parts >= _FEWEST_PARTS:
-            per_1000_wh = max(0, self._busy_j - idle.watts * self._busy_s) / self._parts / 3.6
+            net_j = self._busy_j - idle.watts * self._busy_s
+            if net_j > idle.noise_w * self._busy_s:
+                per_1000_wh = net_j / self._parts / 3.6
         return Energy(
             source=source,
             meaning=meaning_of(source),

@@ -14,7 +14,7 @@ function figures({ answers, automatic, spot_checks: checks, energy }) {
   const checked = checks.checked ? `${checks.wrong} of ${counted(checks.checked, "check")}.` : "None has been reviewed yet.";
   const source = energy ? `It is ${energy.meaning}.` : "The station has no meter.";
   const use = energy?.wh_per_1000_parts ?? null, idle = energy?.idle_w ?? null;
-  const basis = use === null ? "There are too few parts, or no idle time, yet." : `On top of idle power, from ${counted(energy.parts, "part")}.`;
+  const basis = use === null ? "It cannot be told from idle power yet." : `On top of idle power, from ${counted(energy.parts, "part")}.`;
   return [
     tile("Answered without a person", answers ? percent(automatic, answers) : null, `Of the last ${counted(answers, "part")}.`),
     tile("Wrong in spot checks", checks.checked ? percent(checks.wrong, checks.checked) : null, `${checked} ${limit}`, checks.is_broken ? "broken" : ""),
