@@ -6,6 +6,7 @@ TORCH ?= torch torchvision
 TORCH_INDEX ?=
 # More options for `make run`, such as ARGS="--method finetune".
 ARGS ?=
+DATA ?= demo
 # The image's base, where the Dockerfile's does not suit.
 BASE ?=
 
@@ -27,10 +28,14 @@ VENV = $(PYTHON) -m venv $(@D)
 INSTALL = $(@D)/bin/python -m pip install
 endif
 
-.PHONY: run test bench lint options ui setup image wheels station-wheels station-installs test-slow test-station test-container test-cluster test-gpu
+.PHONY: run study test bench lint options ui setup image wheels station-wheels station-installs test-slow test-station test-container test-cluster test-gpu
 
 run: $(INSTALLED)
 	$(BIN)/recil run exp4 --data demo $(ARGS)
+
+# The paper's kinds of experiment on DATA: a folder of photos, demo or invar100.
+study: $(INSTALLED)
+	$(BIN)/recil study --data "$(DATA)" --out study $(ARGS)
 
 # Three workers keep two cores busy, since tests of meters wait for readings.
 test: $(INSTALLED)

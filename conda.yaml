@@ -22,7 +22,7 @@ dependencies:
       - onnxruntime>=1.20
       - paho-mqtt>=2.1
       - pandas>=2.2.2
-      - pillow>=11.1
+      - pillow>=11.3
       - pillow-heif>=1
       - prometheus-client>=0.20
       - psutil>=6
@@ -39,6 +39,5 @@ dependencies:
       - timm>=1.0.26
       - torch>=2.9,<2.17
       - transformers>=5
-      - trustme>=1.2
       - uvicorn>=0.35
       - watchfiles>=1

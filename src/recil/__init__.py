@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from recil.workflows.explain.explanation import Explanation
     from recil.workflows.inspect.findings import Inspection
     from recil.workflows.plan.choice import RetrainingPlan
+    from recil.workflows.study.study import Study
     from recil.workflows.sweep.sweep import Sweep
     from recil.workflows.update.update import Update
 
@@ -63,6 +64,7 @@ __all__ = [
     "rollback",
     "run",
     "serve",
+    "study",
     "sweep",
     "sync",
     "update",
@@ -141,6 +143,14 @@ def sweep(experiment: str | None = None, **options: Unpack[typed.SweepOptions]) 
     from recil.workflows.sweep.sweep import run_sweep
 
     return run_sweep({"experiment": experiment, **options})
+
+
+@takes_options(Settings, SweepSettings)
+def study(**options: Unpack[typed.SweepOptions]) -> "Study":
+    """Run the paper's kinds of experiment on any photos, and test each of its findings."""
+    from recil.workflows.study.study import run_study
+
+    return run_study(options)
 
 
 @takes_options(CompareSettings)

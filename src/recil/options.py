@@ -13,6 +13,7 @@ class LearnOptions(TypedDict, total=False):
     device: str | None
     meter: str | None
     labels: str | Path | None
+    class_column: str | None
     zip_encoding: str | None
     class_depth: int | None
     context_map: str | Mapping[str, Any] | None
@@ -43,7 +44,7 @@ class LearnOptions(TypedDict, total=False):
     batch_size: int | None
     lr: float | None
     epoch_scale: float | None
-    augment: Literal["flip", "none", "crop", "rotate"] | None
+    augment: Literal["flip", "none", "shift", "crop", "rotate"] | None
     memory_per_class: int | None
     memory_total: int | None
     engine: Literal["fast", "reference"] | None
@@ -71,6 +72,7 @@ class RunOptions(LearnOptions, total=False):
 class ResumeOptions(TypedDict, total=False):
     data: str | Path | None
     labels: str | Path | None
+    class_column: str | None
     device: str | None
     method: str | Path | None
     test: str | Path | None
@@ -131,6 +133,7 @@ class ServeOptions(TypedDict, total=False):
 class EvaluateOptions(TypedDict, total=False):
     runtime: Literal["onnxruntime", "openvino"] | None
     labels: str | Path | None
+    class_column: str | None
     zip_encoding: str | None
     min_score: float | None
     skip_unreadable: bool | None
@@ -143,6 +146,7 @@ class EvaluateOptions(TypedDict, total=False):
 class ExplainOptions(TypedDict, total=False):
     data: str | Path | None
     labels: str | Path | None
+    class_column: str | None
     device: str | None
     method: str | Path | None
     count: int | None
@@ -151,6 +155,7 @@ class ExplainOptions(TypedDict, total=False):
 
 class InspectOptions(TypedDict, total=False):
     labels: str | Path | None
+    class_column: str | None
     zip_encoding: str | None
     class_depth: int | None
     context_map: str | Mapping[str, Any] | None
@@ -172,6 +177,8 @@ class CostOptions(TypedDict, total=False):
     predictions_per_day: float | None
     days_per_task: float | None
     price_per_kwh: float | None
+    hours_per_day: float | None
+    price_per_error: float | None
     currency: str | None
     co2_g_per_kwh: float | None
 
@@ -194,6 +201,7 @@ class SweepOptions(CostOptions, total=False):
     device: str | Sequence[str] | None
     meter: str | None
     labels: str | Path | Sequence[str | Path] | None
+    class_column: str | Sequence[str] | None
     zip_encoding: str | Sequence[str] | None
     class_depth: int | Sequence[int] | str | None
     context_map: str | Mapping[str, Any] | None
@@ -245,4 +253,5 @@ class SweepOptions(CostOptions, total=False):
     out: str | Path | None
     grid: str | Sequence[str] | Mapping[str, Any] | None
     ray: str | None
+    share: bool | None
     dry_run: bool | None

@@ -113,11 +113,11 @@ def test_a_gpu_that_is_too_old_is_refused_without_a_context(gpus):
 def test_a_sweep_leaves_the_gpu_to_its_cells(gpus, photos, monkeypatch):
     seen = []
 
-    def cell(settings, publishes):
+    def cell(*_, **__):
         seen.append(pynvml.nvmlDeviceGetComputeRunningProcesses(0))
         return "It was not started."
 
-    monkeypatch.setattr(process, "run_in_own_process", cell)
+    monkeypatch.setattr(process.CellProcesses, "run", cell)
     options = {**SMALL, "device": "cuda", "data": photos, "increments": "2", "seed": [1, 2]}
     with suppress(recil.RecilError):
         recil.sweep("custom", **options)

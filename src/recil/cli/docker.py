@@ -55,7 +55,7 @@ def read_command_line(overview: click.Command, words: Sequence[str]) -> "Command
         f"recil {name}", [*words[words.index(name) + 1 :]]
     )
     given = {option: value for option, value in parsed.params.items() if value}
-    if name != "sweep":
+    if name not in ("sweep", "study"):
         return CommandLine(name, given)
     grid = read_grid(given)
     axes = ({axis: one} for axis, values in grid.axes.items() for one in values)

@@ -17,12 +17,12 @@ from recil.support.job_start import Usage, job_starting
 _PROCESS_START = Usage.at_process_start()
 
 
-def exit_status_of(execute: Callable[[], int]) -> int:
+def exit_status_of(execute: Callable[[], int], start: Usage = _PROCESS_START) -> int:
     if isinstance(sys.stdout, TextIOWrapper):  # a name that it cannot show must not end a run
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _interrupt_once_on(signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        with _explaining_usage(), explaining_missing_packages(), job_starting(_PROCESS_START):
+        with _explaining_usage(), explaining_missing_packages(), job_starting(start):
             return execute()
     except click.exceptions.Exit as stop:  # after --help
         return stop.exit_code

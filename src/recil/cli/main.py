@@ -18,7 +18,7 @@ from recil.cli.resume import resume
 from recil.cli.reviews import evaluate, explain, inspect
 from recil.cli.run import run
 from recil.cli.serve import serve
-from recil.cli.studies import compare, contexts, plan, sweep
+from recil.cli.studies import compare, contexts, plan, study, sweep
 from recil.cli.update import rollback, update
 from recil.cli.upkeep import cache, calibrate, doctor, plug_sim, sync
 from recil.support.host import PLAIN_VARIABLE, require_same_source
@@ -26,7 +26,7 @@ from recil.version import __version__
 
 _COMMANDS = {
     "I have photos": (inspect, learn, evaluate, predict, serve, explain, update, rollback),
-    "I compare methods": (run, sweep, compare, plan, contexts),
+    "I compare methods": (run, sweep, study, compare, plan, contexts),
     "Set-up and recovery": (doctor, baseline, calibrate, plug_sim, docker, resume, sync, cache),
 }
 _COMPLETION_VARIABLE = "_RECIL_COMPLETE"

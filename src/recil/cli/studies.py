@@ -1,4 +1,4 @@
-"""The commands that weigh runs against each other: `sweep`, `compare`, `plan` and `contexts`."""
+"""The commands that weigh runs against each other: from `sweep` and `study` to `plan`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from recil.config.paths import comma_separated
 from recil.config.settings import Settings
 from recil.workflows.compare.settings import CompareSettings
 from recil.workflows.plan.settings import PlanSettings
-from recil.workflows.sweep.settings import SweepSettings
+from recil.workflows.sweep.settings import DECIDED_BY_A_STUDY, SweepSettings
 
 
 @command(
@@ -38,6 +38,23 @@ def sweep(typed_experiment: str | None, experiment: str | None, **options: Any) 
     from recil.workflows.sweep.terminal import print_sweep
 
     print_sweep(done)
+    return 1 if done.faults else 0
+
+
+@command(
+    CONFIG,
+    *options_of(Settings, without=(*SweepSettings.model_fields, *DECIDED_BY_A_STUDY)),
+    *options_of(SweepSettings),
+    example="recil study --data photos --seed 1,2,3 --out study",
+)
+def study(**options: Any) -> int:
+    """Run the paper's kinds of experiment on any photos, and test each of its findings.
+
+    With --data invar100 it is the paper's full study. The exit status is 1 if a run failed.
+    """
+    from recil.workflows.study.terminal import print_study
+
+    print_study(done := recil.study(**options))
     return 1 if done.faults else 0
 
 

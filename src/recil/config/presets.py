@@ -53,6 +53,7 @@ RECOMMENDED: dict[str, Any] = {
     "unknown": True,
     "inference_seconds": 10,
 }
+LEARN = "learn"  # in a sweep, the method with those defaults
 # The recipe of `--effort low`, and the backbones and sizes that `high` tries as well.
 FIXED_RECIPE = {
     "pooling": "whole",

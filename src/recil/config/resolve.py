@@ -57,10 +57,25 @@ def resolve_learning(options: Mapping[str, Any]) -> Settings:
             "There are no photos to learn from.",
             "Name a folder that has a folder for each class: recil learn photos",
         )
-    is_quick = str(chosen.get("profile")).strip().lower() == "quick"
+    return resolve_settings("custom", options, **_recommended(chosen.get("profile")))
+
+
+def options_for_learn(profile: str) -> dict[str, Any]:
+    """Return the options of the model that `learn` would deploy, on the split of a study."""
+    own = {"effort": "normal", "validation": "split", "pretrained": profile != "quick"}
+    options = _recommended(profile) | own
+    del options["profile"], options["inference_seconds"]
+    return options
+
+
+def stands_for_learn(settings: Settings) -> bool:
+    return options_for_learn(settings.profile).items() <= vars(settings).items()
+
+
+def _recommended(profile: object) -> dict[str, Any]:
+    is_quick = str(profile).strip().lower() == "quick"
     kept = presets.PROFILES["quick"] if is_quick else {}  # so that `quick` downloads nothing
-    defaults = {name: value for name, value in presets.RECOMMENDED.items() if name not in kept}
-    return resolve_settings("custom", options, **defaults)
+    return {name: value for name, value in presets.RECOMMENDED.items() if name not in kept}
 
 
 def resolve_options(model: type[AnySettings], options: Mapping[str, Any]) -> AnySettings:
@@ -161,6 +176,6 @@ def _defaults(asked: Settings) -> dict[str, Any]:
         defaults["increments"] = presets.EXP2_SEQUENCES[defaults["sequence"]]
     else:
         defaults["increments"] = presets.SEQUENCES.get(asked.experiment)
-    if asked.experiment == "exp4":
+    if asked.experiment == "exp4" and not asked.is_order_free:
         defaults["joint_update"] = presets.EXP4_JOINT_UPDATE
     return defaults

@@ -16,7 +16,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from recil.config.increments import Increments
 from recil.config.joint_updates import JointUpdates
 from recil.config.meter_address import parse_meter
-from recil.config.presets import BUILT_IN_METHODS, CLOSED_FORM_METHOD
+from recil.config.presets import BUILT_IN_METHODS, CLOSED_FORM_METHOD, ORDER_FREE_METHODS
 from recil.support.files import absolute
 
 Experiment = Literal["exp1", "exp2", "exp3", "exp4", "custom"]
@@ -185,8 +185,11 @@ class LabelSettings(Declared):
         "auto",
         min_length=1,
         title="Labels",
-        description="a CSV, Label Studio or CVAT file of labels; auto finds one in the data, and "
+        description="a table, or a Label Studio or CVAT export; auto finds one in the data, and "
         "none reads the folders alone",
+    )
+    class_column: Annotated[_Text | None, BOOKKEEPING, CHANGEABLE] = Field(
+        None, description="the column, question or attribute of that file that has the classes"
     )
     zip_encoding: Annotated[ZipEncoding, BOOKKEEPING] = Field(
         "auto", description="of the names in a zip that does not state it, such as cp850 or cp932"
@@ -261,6 +264,7 @@ class StoredRunSettings(Declared):
     labels: _Text | None = Field(
         None, min_length=1, description="where the file of labels is now, or auto or none"
     )
+    class_column: _Text | None = Field(None, description="its column that has the classes now")
     device: Device | None = Field(None, description="auto, cpu, cuda or cuda:N")
     method: Name | None = Field(None, description="where the run's own FILE.py:Class is now")
 
@@ -447,13 +451,22 @@ class Settings(PhotoSettings, MeterSettings):
     @property
     def is_closed_form(self) -> bool:
         """Whether the model is a function of the photos alone, and is fitted without torch."""
+        on = self._switched_on
+        is_asked = bool(self.validation == "cross" or self.effort or on)
+        return self.method == CLOSED_FORM_METHOD and is_asked and "tune" not in on
+
+    @property
+    def is_order_free(self) -> bool:
+        """Whether learning class by class gives the same model as retraining on all photos."""
+        return self.method in ORDER_FREE_METHODS and "tune" not in self._switched_on
+
+    @property
+    def _switched_on(self) -> set[str]:
         own = {name.lower(): value for name, value in self.method_settings.items()}
         with suppress(ValueError):  # the method's own settings will say what is wrong with it
             switches = (name for name in own if name == "tune" or name.startswith("ignore_"))
-            on = {name for name in switches if TypeAdapter(bool).validate_python(own[name])}
-            is_asked = bool(self.validation == "cross" or self.effort or on)
-            return self.method == CLOSED_FORM_METHOD and is_asked and "tune" not in on
-        return False
+            return {name for name in switches if TypeAdapter(bool).validate_python(own[name])}
+        return {"tune"}
 
     @property
     def holds_nothing_out(self) -> bool:

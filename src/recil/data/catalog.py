@@ -112,7 +112,10 @@ def build_catalog(settings: Settings) -> Catalog:
         f"Classes: {name_some(classes)}",
         *_describe_contexts(layout.photos, mapped=bool(settings.context_map)),
     ]
-    catalog.require_every_class(context, settings.context)
+    try:
+        catalog.require_every_class(context, settings.context)
+    except InputError as error:  # the photos may be there, and have been left out
+        raise InputError("\n".join([error.cause, *layout.warnings]), error.remedy) from None
     return replace(
         catalog,
         increments=increments,

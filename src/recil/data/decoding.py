@@ -18,11 +18,25 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from PIL.ImageFile import ImageFile
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".heic", ".heif")
+_SUFFIXES = {
+    "JPEG": ".jpg .jpeg .jpe .jfif .mpo",
+    "PNG": ".png",
+    "BMP": ".bmp .dib",
+    "TIFF": ".tif .tiff",
+    "WEBP": ".webp",
+    "AVIF": ".avif",
+    "HEIF": ".heic .heif .hif",
+    "PPM": ".pgm .ppm .pbm .pnm",
+    "GIF": ".gif",
+    "JPEG2000": ".jp2 .j2k",
+    "PCX": ".pcx",
+    "QOI": ".qoi",
+}
+IMAGE_SUFFIXES = tuple(" ".join(_SUFFIXES.values()).split())
 # A phone's largest photo has 200 million pixels.
 MOST_PIXELS = 250_000_000
 # Only these are tried, whatever the suffix: some of Pillow's other decoders run external programs.
-_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "HEIF")
+_FORMATS = tuple(_SUFFIXES)
 # A JPEG can be decoded at 1/2, 1/4 or 1/8 size. This margin over the target keeps resizing smooth.
 _DRAFT_MARGIN = 1.5
 FULL_DEPTH = 16
@@ -135,7 +149,7 @@ def framed(photo: Image.Image, framing: Framing) -> Image.Image:
 
 def suffix_of(content: bytes) -> str:
     with _open(io.BytesIO(content)) as photo:
-        return {"JPEG": ".jpg", "MPO": ".jpg"}.get(str(photo.format), f".{photo.format}".lower())
+        return _SUFFIXES.get(str(photo.format), ".jpg").split()[0]  # an MPO is a JPEG
 
 
 def _open(file: IO[bytes], most_pixels: int = MOST_PIXELS) -> ImageFile:
@@ -156,7 +170,9 @@ def _is_deep(photo: ImageFile) -> bool:
     if _is_planar(photo) and _tag(photo, ExifTags.Base.Compression) == 1:
         raise UnusablePhotoError(_ODD_DEPTH)  # Pillow would garble it
     is_in_colour = any(re.fullmatch(r"\w\w+;16[BLN]", _raw_mode(tile)) for tile in photo.tile[:1])
-    return is_in_colour or photo.mode.startswith("I;16")
+    return (
+        is_in_colour or photo.mode.startswith("I;16") or (photo.format, photo.mode) == ("PPM", "I")
+    )
 
 
 def _is_planar(photo: ImageFile) -> bool:

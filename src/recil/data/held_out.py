@@ -35,7 +35,9 @@ def read_held_out(folder: Path, settings: Settings, catalog: Catalog) -> Labelle
     """List the photos of another folder than the data. Any table of their labels lies in it."""
     classes = [name for name in catalog.classes if name not in catalog.retired]
     labels = "none" if settings.labels == "none" else "auto"
-    found = LabelSettings(labels=labels, zip_encoding=settings.zip_encoding)
+    found = LabelSettings(
+        labels=labels, class_column=settings.class_column, zip_encoding=settings.zip_encoding
+    )
     return read_labelled(folder, classes, catalog.former_names, found)
 
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import NamedTuple
 from zipfile import is_zipfile
 
@@ -11,13 +11,21 @@ from recil.config.settings import LabelSettings
 from recil.data.contexts import ContextNames
 from recil.data.decoding import IMAGE_SUFFIXES
 from recil.data.labels.row import means_unlabelled
-from recil.data.layout import VALIDATION_NAMES, Layout, as_text, has_own_split, is_photo, split_word
+from recil.data.layout import (
+    NO_PHOTO,
+    VALIDATION_NAMES,
+    Layout,
+    as_text,
+    has_own_split,
+    is_photo,
+    split_word,
+    without_leftovers,
+)
 from recil.data.photo import Photo
-from recil.data.reading import blame_other_files, read_tables
+from recil.data.reading import blame_shapes, read_tables
 from recil.data.source import Source
 from recil.data.sources import open_source
 from recil.support.errors import InputError, name_some, suggest
-from recil.support.folder_walk import is_system_name
 
 _OTHER_PARTS = "in other parts of its own split"
 
@@ -40,14 +48,12 @@ def read_labelled(
         raise InputError(f"{path} {fault}.", "Name a folder that has a folder for each class.")
     source = open_source(str(path), settings.zip_encoding)
     files = source.files()
-    layout, faults = read_tables(
-        source, files, settings.labels, ContextNames({}), is_for_testing=True
-    )
+    layout, _ = read_tables(source, files, settings, ContextNames({}), classes, is_for_testing=True)
     if layout is None:
         try:
             layout = _in_folders(path, files, classes, former_names)
         except InputError:
-            blame_other_files(source, files, faults)
+            blame_shapes(source, files)
             raise
     layout.require_photos(str(path))
     photos = []
@@ -75,12 +81,18 @@ def _in_folders(
     path: Path, files: list[str], classes: Collection[str], former_names: Mapping[str, str]
 ) -> Layout:
     """Take the folders at the depth where `classes` occur, whatever lies above or below."""
+    files, left_out = without_leftovers(files)
     folders = {
-        file: tuple(former_names.get(name, name) for name in parts[:-1])
+        file: tuple(former_names.get(name, name) for name in as_text(file).split("/")[:-1])
         for file in sorted(filter(is_photo, files), key=as_text)
-        if not any(map(is_system_name, parts := PurePosixPath(as_text(file)).parts))
     }
-    depth, layout = _class_depth(path, list(folders.values()), {*classes}), Layout()
+    depth, layout = (
+        _class_depth(path, list(folders.values()), {*classes}),
+        Layout(left_out=left_out),
+    )
+    for file in files:
+        if file not in folders and not file.endswith("/"):
+            layout.leave_out(file, NO_PHOTO)
     above = {file: {*map(split_word, file.split("/"))} for file in folders}
     words = set().union(*above.values()) if has_own_split(folders) else set()
     used = next((name for name in VALIDATION_NAMES[::-1] if name in words), None)

@@ -13,10 +13,10 @@ from recil.data.decoding import IMAGE_SUFFIXES
 from recil.data.photo import Photo, Split
 from recil.data.sessions import names_a_session
 from recil.support.errors import InputError, name_some
-from recil.support.folder_walk import is_system_name
+from recil.support.folder_walk import RECYCLE_BIN, is_mark_of_output, is_system_name
 
+SEVERAL_LABELS, NO_PHOTO = "with several labels", "not in a known image format"
 # Names of split folders. From each tuple, the first name that is present is used.
-SEVERAL_LABELS = "with several labels"
 TRAINING_NAMES = ("train", "training")
 VALIDATION_NAMES = ("val", "valid", "validation", "eval", "test", "testing")
 
@@ -73,22 +73,35 @@ def spelling(name: str) -> str:
     return "".join(name.casefold().split()) if len(name) > 1 else name  # a and A are two letters
 
 
+def without_leftovers(files: Sequence[str]) -> tuple[list[str], dict[str, list[str]]]:
+    """Drop what systems and recil leave in a folder. Also return the folders to name, by reason."""
+    own = {file.rpartition("/")[0] + "/" for file in files if is_mark_of_output(file)} - {"/"}
+    bins = {match[0] for file in files if (match := re.match(RECYCLE_BIN, file))}
+    folders = tuple(own | bins)
+    kept = [
+        file
+        for file in files
+        if not (file.startswith(folders) or any(map(is_system_name, file.split("/"))))
+    ]
+    named = {"as recil's own output": sorted(own), "as a recycle bin or snapshots": sorted(bins)}
+    return kept, {reason: some for reason, some in named.items() if some}
+
+
 def read_layout(files: list[str], contexts: ContextNames, class_depth: int | None = None) -> Layout:
     """Read the class folders. `class_depth` counts from 1, and leaves the split's folders out."""
-    layout = Layout()
+    files, left_out = without_leftovers(files)
+    layout = Layout(left_out=left_out)
     folders: _Folders = {}
     all_folders: set[tuple[str, ...]] = set()
     for file in sorted(files, key=as_text):
         path = PurePosixPath(as_text(file))
-        if any(map(is_system_name, path.parts)):
-            continue
         all_folders.add(path.parts if file.endswith("/") else path.parts[:-1])
         if file.endswith("/"):
             continue
         if is_photo(file):
             folders[file] = list(path.parts[:-1])
         else:
-            layout.leave_out(file, "not in a known image format")
+            layout.leave_out(file, NO_PHOTO)
     layout.empty_folders = _without_photos(all_folders, folders)
 
     wrappers = 0 if class_depth else _drop_wrapping_folders(folders)

@@ -3,21 +3,30 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from string import digits
 
-from recil.config.settings import PhotoSettings
+from recil.config.settings import LabelSettings, PhotoSettings
 from recil.data.contexts import ContextNames
-from recil.data.labels.exports import file_with_shapes
+from recil.data.labels.exports import file_with_shapes, masks_among
 from recil.data.labels.labelling import is_named_as_labels, label_photos
 from recil.data.labels.matching import PhotoFinder
 from recil.data.labels.row import LabelTable, means_unlabelled, shapes_error
-from recil.data.labels.tables import named_table, tables_in
-from recil.data.layout import Layout, as_text, is_photo, read_layout, read_layout_beside
+from recil.data.labels.tables import may_hold_labels, named_table, tables_in
+from recil.data.layout import (
+    NO_PHOTO,
+    Layout,
+    as_text,
+    is_photo,
+    read_layout,
+    read_layout_beside,
+    without_leftovers,
+)
 from recil.data.photo import Photo
 from recil.data.sessions import names_a_session
 from recil.data.source import Source
 from recil.support.errors import InputError, name_some
-from recil.support.folder_walk import is_system_name
 
 # Folders that say what kind of files they hold, and not what those show.
 _GENERIC_FOLDER = (
@@ -26,18 +35,7 @@ _GENERIC_FOLDER = (
     r"|(train(ing)?|val(id(ation)?)?|test(ing)?)\d*"
     r"|masks?|labels?|annotations?|segmentation(class|object)?|ground_?truth|gt"
 )
-_MAY_HOLD_LABELS = (
-    ".csv",
-    ".tsv",
-    ".json",
-    ".xml",
-    ".txt",
-    ".yaml",
-    ".yml",
-    ".xlsx",
-    ".xls",
-    ".ods",
-)
+_OR_FOLDERS = "To take the classes from the folders alone, give --labels none."
 
 
 def read_data(
@@ -48,57 +46,65 @@ def read_data(
     needs_table: bool = False,
 ) -> Layout:
     """Return the labelled photos. `known` are those that a run has already."""
-    contexts = ContextNames(settings.context_map)
-    by_table, faults = read_tables(
-        source, files, settings.labels, contexts, needs_table, class_depth=settings.class_depth
+    contexts, learned = ContextNames(settings.context_map), {photo.class_name for photo in known}
+    by_table, notes = read_tables(
+        source, files, settings, contexts, learned, needs_table, class_depth=settings.class_depth
     )
     if by_table is None and needs_table and any(map(is_photo, files)):
-        raise (faults or [_no_table_error(source)])[0]
-    layout = by_table or _read_folders(source, files, settings, known, faults)
-    layout.doubts += source.warnings
+        raise _no_table_error(source)
+    layout = by_table or _read_folders(source, files, settings, known)
+    layout.doubts += [*notes, *source.warnings]
     return layout
 
 
 def read_tables(
     source: Source,
     files: list[str],
-    labels: str,
+    settings: LabelSettings,
     contexts: ContextNames,
+    learned: Collection[str],
     needs_table: bool = False,
     is_for_testing: bool = False,
     class_depth: int | None = None,
-) -> tuple[Layout | None, list[InputError]]:
-    """Return the photos as the tables of `--labels` label them, and other tables' faults.
+) -> tuple[Layout | None, list[str]]:
+    """Return the photos as the tables of `--labels` label them, and notes for the user.
 
     There is no layout without a table, or if one that was not asked for repeats the class folders.
+    Raise `InputError` if labels may lie in a file that cannot be used.
     """
-    if labels == "none" or (labels == "auto" and not any(map(_may_hold_labels, files))):
+    labels, column = settings.labels, settings.class_column
+    if labels == "none" or (labels == "auto" and not any(map(may_hold_labels, files))):
         return None, []
-    files = [file for file in files if not any(map(is_system_name, file.split("/")))]
+    files, left_out = without_leftovers(files)
     photos = list(filter(is_photo, files))
-    finder, faults = PhotoFinder(photos), list[InputError]()
-    if labels == "auto":
-        tables, faults = tables_in(source, files, finder)
-    else:
-        tables = [named_table(Path(labels), source, finder)]
+    finder = PhotoFinder(photos)
     is_optional = labels == "auto" and not needs_table
-    in_folders = _in_class_folders(photos, contexts, class_depth) if tables and is_optional else {}
-    doubtful = [one for one in tables if one.is_guess and not is_named_as_labels(one)]
-    if in_folders or len(doubtful) < len(tables):
-        faults += map(_no_class_column_error, doubtful)
-        tables = [one for one in tables if one not in doubtful]
-    if not tables:
-        return None, faults
-    layout = label_photos(photos, tables, finder, contexts, is_for_testing)
-    if is_optional:
-        if not layout.photos:
-            return None, [*faults, _no_labelled_photo_error(layout, tables)]
-        if _repeats_the_folders(layout, tables, in_folders):
-            return None, [*faults, _repetition_error(layout, tables)]
-    if faults and 2 * len(layout.photos) < len(photos):
-        raise faults[0]  # most likely the table of the other photos
-    layout.doubts += [_not_used(fault) for fault in faults]
-    return layout, faults
+    in_folders = _in_class_folders(photos, contexts, class_depth) if labels == "auto" else {}
+    try:
+        if labels != "auto":
+            tables = [named_table(Path(labels), source, finder, column)]
+        elif not (tables := tables_in(source, files, finder, column)):
+            return None, []
+        doubtful = [one for one in tables if one.is_guess and not is_named_as_labels(one)]
+        if doubtful and ((in_folders and is_optional) or len(doubtful) < len(tables)):
+            raise _no_class_column_error(doubtful[0])
+        layout = label_photos(photos, tables, finder, contexts, learned, is_for_testing)
+        if is_optional and not layout.photos:
+            raise _no_labelled_photo_error(layout, tables)
+    except InputError as error:
+        if not (in_folders and is_optional):
+            blame_shapes(source, files)
+            raise
+        raise InputError(error.cause, f"{error.remedy}\n{_OR_FOLDERS}") from None
+    if not any(map(str.isdecimal, learned)):
+        _name_numbers_after_folders(layout, in_folders)
+    if is_optional and _repeats_the_folders(layout, tables, in_folders):
+        return None, [_repetition(layout, tables)]
+    read = {table.name for table in tables} | {as_text(file) for file in photos}
+    unread = [file for file in files if as_text(file) not in read and not file.endswith("/")]
+    unread = [file for file in unread if file.rpartition("/")[2] != Path(labels).name]
+    layout.left_out |= left_out | ({NO_PHOTO: unread} if unread else {})
+    return layout, []
 
 
 def check_single_class(layout: Layout, source: Source, is_named: bool, is_counted: bool) -> None:
@@ -110,9 +116,7 @@ def check_single_class(layout: Layout, source: Source, is_named: bool, is_counte
     if len(classes) != 1:
         return
     (name,) = classes
-    others = [
-        file for files in layout.left_out.values() for file in files if _may_hold_labels(file)
-    ]
+    others = [file for files in layout.left_out.values() for file in files if may_hold_labels(file)]
     is_doubtful = name == as_text(source.name) or names_a_session(name) or others
     is_accident = _is_generic(name) or (is_doubtful and not is_counted)
     if is_accident and not (is_named or layout.is_from_table):
@@ -127,42 +131,50 @@ def check_single_class(layout: Layout, source: Source, is_named: bool, is_counte
 
 
 def _read_folders(
-    source: Source,
-    files: list[str],
-    settings: PhotoSettings,
-    known: Sequence[Photo],
-    faults: Sequence[InputError],
+    source: Source, files: list[str], settings: PhotoSettings, known: Sequence[Photo]
 ) -> Layout:
-    """Read the class folders. If there seem to be none, blame a table or an export first."""
+    """Read the class folders. If there seem to be none, blame a detection export first."""
     contexts, depth = ContextNames(settings.context_map), settings.class_depth
     is_checked = settings.labels != "none" and not (known or depth)
+    learned = {photo.file for photo in known}
+    masks = {*masks_among([*filter(is_photo, files)])} - learned
+    others = [file for file in files if file not in masks]
     try:
         if known and not depth:
-            layout = read_layout_beside(known, files, contexts)
+            layout = read_layout_beside(known, others, contexts)
         else:
-            layout = read_layout(files, contexts, depth if any(map(is_photo, files)) else None)
+            layout = read_layout(others, contexts, depth if any(map(is_photo, others)) else None)
     except InputError:
         if is_checked:
-            blame_other_files(source, files, faults)
+            blame_shapes(source, files)
         raise
     if is_checked and not _has_classes(layout):
-        blame_other_files(source, files, faults)
-    elif is_checked and not source.synthetic and (file := file_with_shapes(source, files)):
+        blame_shapes(source, files)
+    elif is_checked and not source.synthetic and (file := file_with_shapes(source, others)):
         layout.doubts.append(
             f"{as_text(file)} marks regions in a photo. Those are not read: each photo is taken "
             "whole, with its folder as its class"
         )
-    layout.doubts += [_not_used(fault) for fault in faults]
+    layout.left_out |= {"as masks of other photos": sorted(masks)} if masks else {}
     _leave_out_unlabelled(layout, {photo.class_name for photo in known})
     return layout
 
 
-def blame_other_files(source: Source, files: list[str], faults: Sequence[InputError]) -> None:
-    """Raise the error of a detection export or of a faulty table, if the data has either."""
+def blame_shapes(source: Source, files: list[str]) -> None:
+    """Raise `InputError` if the data is a detection or a segmentation export."""
     if not source.synthetic and (file := file_with_shapes(source, files)):
         raise shapes_error(as_text(file))
-    if faults:
-        raise faults[0]
+
+
+def _name_numbers_after_folders(layout: Layout, in_folders: Mapping[str, Photo]) -> None:
+    """Give classes their folders' names, if the table merely numbers those."""
+    pairs = {
+        (photo.class_name, same.class_name if (same := in_folders.get(photo.file)) else "")
+        for photo in layout.photos
+    }
+    names = {number: name for number, name in pairs if number.isdecimal() and name.strip(digits)}
+    if len(pairs) == len(names) == len({*names.values()}):
+        layout.photos = [replace(one, class_name=names[one.class_name]) for one in layout.photos]
 
 
 def _leave_out_unlabelled(layout: Layout, learned: Collection[str]) -> None:
@@ -208,14 +220,6 @@ def _is_generic(folder: str) -> bool:
     return re.fullmatch(_GENERIC_FOLDER, folder.casefold()) is not None
 
 
-def _may_hold_labels(file: str) -> bool:
-    return file.lower().endswith(_MAY_HOLD_LABELS)
-
-
-def _not_used(fault: InputError) -> str:
-    return f"a file is not used for labels. {fault.cause} {fault.remedy}"
-
-
 def _no_class_column_error(table: LabelTable) -> InputError:
     return InputError(
         f"{table.name} lists photos, but has no column `class`.",
@@ -223,12 +227,12 @@ def _no_class_column_error(table: LabelTable) -> InputError:
     )
 
 
-def _repetition_error(layout: Layout, tables: Sequence[LabelTable]) -> InputError:
+def _repetition(layout: Layout, tables: Sequence[LabelTable]) -> str:
     missing = [file for why, own in layout.left_out.items() if "missing" in why for file in own]
     also = f" It names missing photos ({len(missing):,}): {name_some(missing)}." if missing else ""
-    return InputError(
-        f"{tables[0].name} only repeats the class folders.{also}",
-        "To use only the photos that it names, give it to --labels.",
+    return (
+        f"{tables[0].name} only repeats the class folders.{also} To use only the photos that it "
+        "names, give it to --labels."
     )
 
 

@@ -8,11 +8,12 @@ from pathlib import Path
 from recil.data import invar100
 from recil.data.decoding import IMAGE_SUFFIXES
 from recil.data.demo import DemoSource
-from recil.data.layout import is_photo
+from recil.data.layout import NO_PHOTO, Layout, is_photo, without_leftovers
 from recil.data.source import Source
 from recil.data.zip_source import ZipSource
 from recil.support.errors import InputError
 from recil.support.folder_walk import is_folder, walk
+from recil.support.logs import log
 
 
 def open_source(data: str, zip_encoding: str = "auto") -> Source:
@@ -77,8 +78,14 @@ def find_photos(names: Sequence[str | Path]) -> list[Path]:
     for path in map(Path, names):
         if not path.exists():
             raise InputError(f"{path} does not exist.", "Name photos, or folders of them.")
-        inside = sorted(filter(is_photo, FolderSource(path).files())) if path.is_dir() else [""]
-        if not inside:
+        if not path.is_dir():
+            photos.append(path)
+            continue
+        files, left_out = without_leftovers(FolderSource(path).files())
+        others = [file for file in sorted(files) if not (is_photo(file) or file.endswith("/"))]
+        for warning in Layout(left_out=left_out | ({NO_PHOTO: others} if others else {})).warnings:
+            log.warning(f"in {path}, {warning}")
+        if not (inside := sorted(filter(is_photo, files))):
             raise InputError(f"{path} holds no photo.", f"Photos are {' '.join(IMAGE_SUFFIXES)}.")
         photos += [path / file for file in inside]
     return photos

@@ -1,5 +1,6 @@
 """Reads a power sensor of Home Assistant, which may be any plug that it knows."""
 
+import json
 import re
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -12,7 +13,8 @@ from recil.support.errors import InputError
 
 _ENTITY = r"[a-z0-9_]+\.[a-z0-9_]+"
 _WATTS_PER_UNIT = {"mW": 1e-3, "W": 1, "kW": 1e3}
-_DOUBTFUL_AGE_S = 60
+_FRESH_S, _DOUBTFUL_AGE_S = 2, 60
+_TEMPLATE_PATH = "/api/template"  # it only renders text
 _FIND_SENSOR = "Take the id of the plug's power sensor from Settings, Devices & services, Entities."
 
 
@@ -21,7 +23,7 @@ class HomeAssistantMeter(HttpMeter):
     title = "Home Assistant"
     covers = "measured by a sensor of Home Assistant"
     counter_step_j = None
-    read_paths = (f"/api/states/{_ENTITY}",)
+    read_paths = (f"/api/states/{_ENTITY}", _TEMPLATE_PATH)
     login_advice = "Its value is a long-lived access token, from your profile's Security tab."
 
     def connect(self) -> None:
@@ -33,6 +35,7 @@ class HomeAssistantMeter(HttpMeter):
             )
         self.identity += f" {self._entity}"
         self.choose_channel(["0"])
+        self._may_render = True
         if self.client.has_password:
             self.client.log_in_bearer()
         try:
@@ -61,6 +64,18 @@ class HomeAssistantMeter(HttpMeter):
 
     def _age_of(self, state: dict[str, Any]) -> float:
         """Return the seconds since the sensor's last sign of life, by the server's own clock."""
+        if (age_s := self._since_report_s(state)) > _FRESH_S and self._may_render:
+            # While a value stays the same, only a template sees its reports (core issue 181392).
+            live = json.dumps(
+                {"last_reported": f"{{{{ states['{self._entity}'].last_reported }}}}"}
+            )
+            with suppress(MeterError):
+                reply = self.client.get_if_allowed(_TEMPLATE_PATH, {"template": live})
+                self._may_render = bool(reply)  # only an administrator's token may
+                return self._since_report_s(state | reply)
+        return age_s
+
+    def _since_report_s(self, state: dict[str, Any]) -> float:
         now, ages_s = datetime.now(UTC), []
         with suppress(KeyError, ValueError):
             now = parsedate_to_datetime(self.client.last_headers["Date"])

@@ -63,6 +63,8 @@ class HttpClient:
         self._busy_pause_s = _FIRST_BUSY_PAUSE_S
         self._was_refused = False
         self._retries = 0
+        self._question: Mapping[str, str] | None = None
+        self._is_optional = False
 
     @property
     def has_password(self) -> bool:
@@ -113,6 +115,21 @@ class HttpClient:
                 time.sleep(pause_s)
         return self._get_once(path)
 
+    def get_if_allowed(
+        self, path: str, question: Mapping[str, str] | None = None
+    ) -> dict[str, Any]:
+        """Return what `get` would, or nothing if the device lacks it, forbids it or fails at it.
+
+        A `question` is sent as JSON, by POST.
+        """
+        self._question, self._is_optional = question, True
+        try:
+            return self.get(path)
+        except NotFoundError:
+            return {}
+        finally:
+            self._question, self._is_optional = None, False
+
     def close(self) -> None:
         self._session.close()
 
@@ -150,8 +167,13 @@ class HttpClient:
         url = self._address.origin + path
         if self._login_query:
             url += ("&" if "?" in path else "?") + self._login_query
-        with self._session.get(
-            url, timeout=self._timeout_s, allow_redirects=False, stream=True
+        with self._session.request(
+            "POST" if self._question else "GET",
+            url,
+            json=self._question,
+            timeout=self._timeout_s,
+            allow_redirects=False,
+            stream=True,
         ) as response:
             self._require_success(response, path)
             self.last_headers, body = response.headers, b""
@@ -172,6 +194,8 @@ class HttpClient:
             if isinstance(self._session.auth, HTTPDigestAuth):
                 self.log_in_digest()  # replaying an expired nonce would always be refused
             raise MeterError("it is busy, or locked after wrong passwords (HTTP 429)")
+        if self._is_optional and status in (401, 403, 501):
+            raise NotFoundError(f"it answers {path} with HTTP {status}")
         challenge = response.headers.get("WWW-Authenticate", "").replace('"', "").lower()
         if status == 401 and "stale=true" not in challenge:
             # One refusal may be a reboot during the login. Repeated tries would lock the device.

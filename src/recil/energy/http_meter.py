@@ -53,6 +53,11 @@ class HttpMeter(Meter):
                 f"No {self.title} gives readings at {self.address.origin}: {error}.",
                 f"{self.reach_advice}, or run without it: --meter estimate.",
             ) from None
+        if power_w <= -_LEAST_W:
+            raise InputError(
+                f"{place} reads {power_w:g} W, so it counts the current the wrong way round.",
+                "Turn its clamp round, or reverse the measurement in its settings.",
+            )
         if power_w < _LEAST_W:
             other = self._other_channel() if len(self._channels) > 1 else ""
             raise InputError(

@@ -8,8 +8,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import urlsplit
 
-import trustme
-
 from recil.config.meter_address import MeterAddress
 from recil.energy.clock import Poller
 from recil.energy.http_client import SIMULATOR_MARK
@@ -114,6 +112,7 @@ class SimulatedPlug(ThreadingHTTPServer):
         chassis = f"/redfish/v1/Chassis/{self._name}"
         return {
             "/redfish/v1/Chassis": {"Members": [{"@odata.id": chassis}]},
+            chassis: {"ChassisType": "RackMount"},
             f"{chassis}/Power": {"PowerControl": [{"PowerConsumedWatts": round(self._power_w)}]},
         }
 
@@ -122,6 +121,8 @@ def _own_tls() -> ssl.SSLContext:
     """Return a context with a certificate that outlasts a restart, since recil pins it."""
     file = home_folder("certificates") / "plug-sim.key"
     if not file.exists():
+        import trustme
+
         with replacing(file) as draft:
             trustme.CA().issue_cert(_HOST).private_key_and_cert_chain_pem.write_to_path(draft)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

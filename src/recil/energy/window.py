@@ -9,6 +9,7 @@ JOULES_PER_KWH = 3.6e6
 NO_RISE = "power hardly rose above the idle baseline: is the meter on this machine?"
 _LEAST_COVERAGE = 0.5
 _FEWEST_READINGS = 5
+FEW_READINGS = f"energy rests on fewer than {_FEWEST_READINGS} readings: the task is short"
 _LEAST_NOISE_SHARE = 0.05
 _MOST_AGE_SHARE = 0.05  # of a window
 
@@ -49,7 +50,7 @@ def energy_metrics(
     if coverage < 1:
         flags.append(f"energy is extrapolated: readings cover {coverage:.2%} of the task")
     if integral.readings < _FEWEST_READINGS:
-        flags.append(f"energy rests on fewer than {_FEWEST_READINGS} readings: the task is short")
+        flags.append(FEW_READINGS)
     if mean_w - baseline_w <= noise_w(baseline_w, baseline_noise_w):
         flags.append(NO_RISE)
     return metrics, flags

@@ -50,9 +50,12 @@ def assess(candidate: Candidate, inputs: Inputs, run: Run, number: int) -> Asses
 
     promises, target = promises_of(candidate, inputs, names, answers), inputs.settings.error_target
 
+    backbone = Path(inputs.settings.backbone)
     metadata = {
         "classes": json.dumps(names),
         "preprocessing": json.dumps(framing_of(inputs.settings).describe()),
+        "backbone": backbone.name if backbone.is_absolute() else str(backbone),
+        "backbone_licence": run.results.backbone_licence or "unknown",
         "run": run.results.title,
         "task": str(number),
         "temperature": str(temperature),

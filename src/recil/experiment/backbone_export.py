@@ -1,5 +1,7 @@
 """Exports a frozen backbone, with features from all its depths, for the closed-form learner."""
 
+import json
+
 import torch
 from torch import nn
 
@@ -23,8 +25,10 @@ class Exporter:
 
     @torch.no_grad()
     def content(self, kind: str) -> bytes:
-        """Return the `weights`, or the graph of a pooling."""
+        """Return the `weights`, their `licence`, or the graph of a pooling."""
         backbone, size_px = self._backbone, self._settings.image_size
+        if kind == "licence":
+            return json.dumps(backbone.licence).encode()
         if kind == "weights":
             return as_safetensors(backbone.state_dict(), backbone.description)
         images = torch.randn(2, 3, size_px, size_px, generator=torch.Generator().manual_seed(0))

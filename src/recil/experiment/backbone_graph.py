@@ -1,6 +1,7 @@
 """Gives the closed-form learner its backbone as ONNX graphs. Only an export needs torch."""
 
 import hashlib
+import json
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -33,6 +34,10 @@ class BackboneGraphs:
     def weights(self) -> bytes:
         """The weights as safetensors, from which torch can export or explain the backbone."""
         return self._content("weights")
+
+    @property
+    def licence(self) -> str | None:
+        return json.loads(self._content("licence"))
 
     def close(self) -> None:
         while self._graphs:

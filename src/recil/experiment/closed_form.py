@@ -100,6 +100,9 @@ class ClosedFormLearner(Learner):
         version = metadata.version("onnxruntime")
         return {"onnxruntime": version, "device": "cpu", "threads": usable_cores()}
 
+    def backbone_licence(self) -> str | None:
+        return self._graphs.licence
+
     def store_backbone(self, run: Run) -> None:
         write_file(run.folder / INITIAL_WEIGHTS, self._graphs.weights)
 

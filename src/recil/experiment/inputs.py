@@ -112,7 +112,7 @@ def check_unknown(settings: Settings, catalog: Catalog) -> None:
             f"A class is called `{UNKNOWN}`, which is the answer for a part that was not learned.",
             "Rename its folder, or move it out of the data. Or give --unknown false.",
         )
-    if settings.error_target and UNSURE in {*catalog.classes} - {*catalog.retired}:
+    if UNSURE in {*catalog.classes} - {*catalog.retired}:
         raise InputError(
             f"A class is called `{UNSURE}`, which is the answer for a photo that needs a person.",
             "Rename its folder, or move it out of the data.",

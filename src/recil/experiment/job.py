@@ -42,10 +42,13 @@ class Job:
             windows = [
                 net_kwh(one.metrics) for one in tasks if metric.ENERGY_NET_KWH in one.metrics
             ]
+            shared_kwh = sum(one.metrics.get(metric.ENERGY_SHARED_KWH, 0) for one in tasks)
             uses = [use for use in results.use_windows if use.task >= first_task]
             windows += [(use.net_j or 0) / JOULES_PER_KWH for use in uses]
             metrics[metric.JOB_COVERAGE] = coverage
-            metrics[metric.JOB_NET_KWH] = max(metered_kwh, sum(windows)) / coverage
+            metrics[metric.JOB_NET_KWH] = (
+                max(metered_kwh, sum(windows) - shared_kwh) / coverage + shared_kwh
+            )
         return JobRecord(
             tasks=[task.task for task in tasks],
             started=datetime.fromtimestamp(self._start.unix_s, UTC),

@@ -12,8 +12,9 @@ from recil.data.survey import Survey
 from recil.experiment.candidate import Candidate
 from recil.experiment.forecast.forecast import Stopwatch, TaskForecast
 from recil.experiment.inputs import Inputs
+from recil.experiment.metering import Metering
 from recil.runs.folder import Run
-from recil.runs.results import Misfile, PhaseRecord
+from recil.runs.results import Misfile, PhaseRecord, TaskRecord
 from recil.support.host import Gpu
 from recil.support.progress import Progress
 
@@ -36,6 +37,7 @@ class TaskOutcome:
     misfiled: list[Misfile] | None = None
     # Each class's accuracy if a photo alone is left out, and not its series or session.
     accuracy_left_out: Mapping[str, float] = field(default_factory=dict)
+    amend: Callable[[TaskRecord], None] = lambda record: None  # once the window has been measured
 
 
 class Learner(ABC):
@@ -81,6 +83,10 @@ class Learner(ABC):
         """Return the facts about its libraries and its device that may affect the results."""
 
     @abstractmethod
+    def backbone_licence(self) -> str | None:
+        """Return the licence tag of a new run's pretrained weights."""
+
+    @abstractmethod
     def store_backbone(self, run: Run) -> None:
         """Write the initial weights into a new run's folder."""
 
@@ -92,6 +98,9 @@ class Learner(ABC):
     @abstractmethod
     def forecast(self, first: int, stopwatch: Stopwatch) -> list[TaskForecast]:
         """Time a few real steps, and forecast the tasks from number `first` on."""
+
+    def share_first_task(self, folder: Path, run: Run, metering: Metering) -> None:  # noqa: B027
+        """Take the training of task 0 from `folder` if it is there, and else leave it there."""
 
     def rehearse(self) -> None:  # noqa: B027
         """Take a few steps before the first task, so that a fault shows at once."""

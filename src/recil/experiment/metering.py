@@ -59,13 +59,13 @@ class Metering:
     def window(self) -> Iterator[Window]:
         lag_s = clock.lag_s()
         with watch_utilisation(self.gpu.uuid if self.gpu else None) as utilisation:
-            window = Window(self._mark())
+            window = Window(self.mark())
             early_check = threading.Timer(_EARLY_LOOK_S, self._warn_unless_power_rose, [window])
             early_check.daemon = True
             early_check.start()
             try:
                 yield window
-                window.end_s = self._mark()
+                window.end_s = self.mark()
             finally:
                 early_check.cancel()
         window.utilisation, window.flags = utilisation.metrics, utilisation.flags
@@ -88,7 +88,7 @@ class Metering:
         flags += staleness_flags(oldest_s, duration_s)
         return {**metrics, **energy}, [*flags, *self.baseline_flags, *window.flags]
 
-    def _mark(self) -> float:
+    def mark(self) -> float:
         if self.gpu:
             self.gpu.finish_queued_work()
         return self.recorder.mark() if self.recorder else clock.now_s()

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -20,11 +22,13 @@ from recil.experiment.forecast.pace import Pace, measure_pace
 from recil.experiment.forecast.plans import forecast_tasks
 from recil.experiment.inputs import Inputs
 from recil.experiment.learner import Learner, Metered, TaskOutcome
+from recil.experiment.metering import Metering
 from recil.experiment.method_lookup import find_method, source_sha256
 from recil.experiment.method_scorer import MethodScorer
 from recil.experiment.precision import Precision, as_in_joint_task, in_fp32, in_int8, in_the_better
 from recil.experiment.scored_photos import PhotoSets, photo_sets
 from recil.experiment.setup import Setup, seed_task, set_up, stored_setup
+from recil.experiment.sharing import SharedTraining
 from recil.experiment.stored_run import rows_of_lost_exemplars
 from recil.learning.frozen_method import FrozenBackboneMethod
 from recil.learning.method import Method
@@ -44,6 +48,7 @@ from recil.training.engine import has_bf16
 from recil.training.execute import fit_head, learn_task, phases_of, planned_images, refill
 from recil.training.frozen_cache import FrozenCache
 from recil.training.loader import ImageLoader
+from recil.training.loop import train
 
 
 class MethodLearner(Learner):
@@ -55,6 +60,7 @@ class MethodLearner(Learner):
         self._pace: Pace | None = None
         self._sets: PhotoSets | None = None
         self._extractors: Extractors | None = None
+        self._shared: SharedTraining | None = None
         if settings.precision == "bf16" and not has_bf16(setup.device):
             log.warning(
                 f"the run is in bf16, which {setup.device} only emulates: use --precision fp32"
@@ -97,9 +103,15 @@ class MethodLearner(Learner):
             "threads": torch.get_num_threads(),
         }
 
+    def backbone_licence(self) -> str | None:
+        return self.inputs.initial_backbone.licence
+
     def store_backbone(self, run: Run) -> None:
         backbone = self.inputs.initial_backbone
         save_tensors(run.folder / INITIAL_WEIGHTS, backbone.state_dict(), backbone.description)
+
+    def share_first_task(self, folder: Path, run: Run, metering: Metering) -> None:
+        self._shared = SharedTraining(folder, run.results, metering)
 
     def rehearse(self) -> None:
         if not self.inputs.fits_head or getattr(self.inputs.method_settings, "tune", False):
@@ -136,12 +148,12 @@ class MethodLearner(Learner):
         if setup.fits_head and not phases_of(method, task):  # so that the window has no export
             _ = self._fitted_precision.int8 or extractors.fp32
 
+        shared, self._shared = self._shared, None
         with stage:
             with metered():
                 seed_task(setup.settings.seed, number)
-                done = learn_task(
-                    method, task, setup.training, self._train, self._cache, progress, self._faster
-                )
+                means = setup.training, self._train, self._cache, progress, self._faster
+                done = learn_task(method, task, *means, shared or train)
             progress.describe("evaluation")
             with setup.training.engine.heap():
                 scorer = MethodScorer(setup, self._train, self._sets, number)
@@ -162,9 +174,10 @@ class MethodLearner(Learner):
             metric.MEMORY_EXEMPLARS: len(method.exemplar_ids),
             metric.MODEL_PARAMS: sum(one.numel() for one in method.network.parameters()),
         }
-        return TaskOutcome(
+        outcome = TaskOutcome(
             candidate, metrics, checkpoint.save, phase_records(done), keeps_all_old_data
         )
+        return replace(outcome, amend=shared.settle) if shared else outcome
 
     def finish(self) -> None:
         if self._extractors:

@@ -1,7 +1,9 @@
 """Starts a new run: names it, stores its settings, split and backbone, and learns its tasks."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from recil.config.paths import method_name
 from recil.config.settings import Settings
@@ -24,12 +26,18 @@ from recil.support.host import Gpu
 from recil.support.logs import log
 from recil.support.units import counted
 
+_NOT_FOR_PRODUCTS = r"(?i)\bnc|non-?commercial|research|^apple-amlr"
+
 
 @using_pixels()
 @explaining_memory()
 def run_experiment(
-    settings: Settings, publishes: bool = True, on_task: TaskHook | None = None
+    settings: Settings,
+    publishes: bool = True,
+    on_task: TaskHook | None = None,
+    shared: Path | None = None,
 ) -> Run:
+    """Run all tasks. Runs with one `shared` folder train an identical first task only once."""
     kind = learner_type(settings)
     with metered_job(
         settings.meter, kind.gpu_for(settings), f"a run of {settings.experiment}"
@@ -46,6 +54,8 @@ def run_experiment(
             if settings.effort != "high":  # its best run is moved afterwards
                 log.info(f"Its folder: {run.folder}")
             with working_on(run, learner, job, on_task) as loop:
+                if shared:
+                    loop.share_first_task(shared)
                 loop.learn_the_rest()
             return Run.open(run.folder)
 
@@ -57,12 +67,19 @@ def _created_run(learner: Learner, gpu: Gpu | None, link: Link | None) -> Iterat
     name = _name(inputs)
     folder = inputs.settings.out or default_folder(name)
     warnings = inputs.catalog.warnings + (inputs.test.warnings if inputs.test else [])
+    licence = learner.backbone_licence()
+    if re.search(_NOT_FOR_PRODUCTS, licence or ""):
+        log.warning(
+            f"the weights of {inputs.settings.backbone} are tagged {licence}, which may forbid "
+            "their use in a business. Read the licence, or choose another --backbone."
+        )
     results = Results(
         name=name,
         settings=inputs.settings.model_dump(mode="json"),
         environment=describe_environment(learner, gpu),
         synthetic_data=inputs.catalog.source.synthetic,
         increments=inputs.catalog.increments,
+        backbone_licence=licence,
         mlflow=link,
         data_warnings=list(map(as_text, warnings)),
     )

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import NamedTuple
 
 from recil import metric
@@ -52,6 +53,9 @@ class TaskLoop:
         self._progress, self._after_task = progress, after_task
         self._warned: set[str] = set()
         self._committed_s = time.monotonic()
+
+    def share_first_task(self, folder: Path) -> None:
+        self._learner.share_first_task(folder, self._run, self._metering)
 
     def learn_the_rest(self, flags: Sequence[str] = ()) -> None:
         tasks = self._run.results.tasks
@@ -125,13 +129,14 @@ class TaskLoop:
             needs=needs if inputs.settings.validation == "cross" else None,
             deployed_before=run.results.deployed,
         )
+        outcome.amend(record)
         return Learned(record, validated, tested, outcome.deployed_answers)
 
     def commit(self, record: TaskRecord) -> None:
         """Add the task to the run, and deploy its model unless that is held back."""
         results, since_s = self._run.results, self._committed_s
         self._committed_s = time.monotonic()
-        overhead_s = self._committed_s - since_s - record.metrics[metric.TIME_TRAIN_S]
+        overhead_s = self._committed_s - since_s - record.window_s
         record.metrics[metric.TIME_OVERHEAD_S] = overhead_s
         results.tasks.append(record)
         results.checkpoint, results.attempt = checkpoint_name(record.task), None

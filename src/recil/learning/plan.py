@@ -97,9 +97,17 @@ def total(loss: Loss) -> Tensor:
 
 def classifying(network: Classifier) -> Objective:
     """Return the objective that trains all of `network` by cross-entropy on all classes."""
-    return Objective(
-        network, lambda batch: F.cross_entropy(network(batch.images).logits, batch.labels)
-    )
+    return Objective(network, _CrossEntropy(network))
+
+
+@dataclass(frozen=True)
+class _CrossEntropy:
+    """Unlike a function, it is equal to another of the same network."""
+
+    network: Classifier
+
+    def __call__(self, batch: Batch) -> Tensor:
+        return F.cross_entropy(self.network(batch.images).logits, batch.labels)
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,7 @@ class Backbone(nn.Module):
 
     width: int  # the length of the pooled feature vector
     pretrained = False
+    licence: str | None = None  # the tag that its publisher gives the pretrained weights
     size_px = 32  # an image size that it accepts; most backbones accept any
     description: dict[str, str] | None = None  # config files to rebuild it, if a name cannot
     # The normalisation that the backbone expects, for RGB values from 0 to 1.

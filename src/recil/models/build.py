@@ -1,6 +1,7 @@
 """Builds the backbone that `--backbone` names."""
 
 import json
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -17,6 +18,8 @@ from recil.support.errors import InputError, reason_for, suggest
 from recil.support.host import home_folder
 
 _RESNETS = {"resnet18": resnet.resnet18, "resnet32": resnet.resnet32, "tiny": resnet.tiny}
+_RESNET18_LICENCES = {"a1_in1k": "apache-2.0", "tv_in1k": "bsd-3-clause"}  # as timm tags them
+_MODEL_CARD = "README.md"
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"
 _CONFIG_FILES = (_CONFIG, "preprocessor_config.json")
 
@@ -28,9 +31,7 @@ def build_backbone(
         with _explaining(name, size_px):
             from recil.models.timm_backbone import by_name  # timm takes seconds to import
 
-            return by_name(
-                name.removeprefix("timm:"), pretrained, size_px, home_folder("downloads")
-            )
+            return by_name(name.removeprefix("timm:"), pretrained, size_px, _download_weights)
     if name.startswith("hf:"):
         return _from_folder(
             name, _download(name.removeprefix("hf:"), pretrained), pretrained, size_px
@@ -50,6 +51,7 @@ def build_backbone(
     if pretrained:
         weights = load_file(_download_weights(f"timm/resnet18.{resnet18_weights}"))
         backbone.load_state_dict({key: weights[key] for key in backbone.state_dict()})
+        backbone.licence = _RESNET18_LICENCES[resnet18_weights]
     return backbone
 
 
@@ -72,27 +74,42 @@ def rebuild_backbone(
 def _download(repository: str, with_weights: bool) -> Path:
     from huggingface_hub import snapshot_download
 
-    files = [*_CONFIG_FILES, "model*.safetensors*"] if with_weights else [*_CONFIG_FILES]
-    with _downloading(repository) as cache:
+    files = [*_CONFIG_FILES, _MODEL_CARD, *(["model*.safetensors*"] if with_weights else [])]
+    config = _cached(repository, _CONFIG)
+    if config and (not with_weights or (config.parent / _WEIGHTS).exists()):
+        return config.parent
+    with _downloading(repository, _CONFIG) as cache:
         return Path(snapshot_download(repository, allow_patterns=files, cache_dir=cache))
 
 
-def _download_weights(repository: str) -> Path:
+def _download_weights(repository: str, file: str = _WEIGHTS) -> Path:
     """Download the one file by its name, which also works with a mirror that lists no files."""
     from huggingface_hub import hf_hub_download
 
-    with _downloading(repository) as cache:
-        return Path(hf_hub_download(repository, _WEIGHTS, cache_dir=cache))
+    if path := _cached(repository, file):
+        return path
+    with _downloading(repository, file) as cache:
+        return Path(hf_hub_download(repository, file, cache_dir=cache))
+
+
+def _cached(repository: str, file: str) -> Path | None:
+    """Return an earlier download without asking the hub, whose client would look for a newer."""
+    from huggingface_hub import try_to_load_from_cache
+
+    found = try_to_load_from_cache(repository, file, cache_dir=home_folder("downloads"))
+    return Path(found) if isinstance(found, str) else None
 
 
 @contextmanager
-def _downloading(repository: str) -> Iterator[Path]:
+def _downloading(repository: str, file: str) -> Iterator[Path]:
     """Yield the folder to download to, and turn a failure into an `InputError`."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     if not sys.stderr.isatty():  # progress bars would end up in cron's mail
         disable_progress_bars()
     try:
+        get_hf_file_metadata(hf_hub_url(repository, file))  # a download would retry for a minute
         yield home_folder("downloads")
     except Exception as error:  # the hub and its HTTP client share no base exception
         raise InputError(
@@ -122,6 +139,9 @@ def _from_folder(name: str, folder: Path, pretrained: bool, size_px: int) -> Bac
 
             backbone = HfBackbone(folder, pretrained, size_px)
     backbone.description = description
+    if pretrained and (card := folder / _MODEL_CARD).is_file():
+        tag = re.search(rb"(?m)^license: *([\w.-]+)", card.read_bytes())
+        backbone.licence = tag[1].decode() if tag else backbone.licence
     return backbone
 
 
@@ -135,6 +155,5 @@ def _explaining(name: str, size_px: int) -> Iterator[None]:
     except Exception as error:  # each architecture fails in its own way
         raise InputError(
             f"Cannot build {name} for {size_px} px: {reason_for(error)}",
-            "Check that it is an image model, that it supports this --image-size and, "
-            "with --pretrained true, that its weights can be reached.",
+            "Check that it is an image model, and that it supports this --image-size.",
         ) from None

@@ -35,7 +35,7 @@ class HfBackbone(Backbone):
         self.pretrained, self.size_px = pretrained, size_px
         self.model = _load(folder, pretrained)
         preprocessing = json.loads((folder / "preprocessor_config.json").read_bytes())
-        if preprocessing.get("do_normalize", True):
+        if preprocessing.get("do_normalize", True) and "image_mean" in preprocessing:
             self.mean, self.std = (tuple(preprocessing[key]) for key in ("image_mean", "image_std"))
         else:
             self.mean, self.std = (0, 0, 0), (1, 1, 1)
@@ -48,6 +48,27 @@ class HfBackbone(Backbone):
                 module.interpolate_pos_encoding = MethodType(_positions_of_fixed_size, module)
         with torch.no_grad():
             self.width = self.eval()(torch.zeros(1, 3, size_px, size_px)).pooled.shape[1]
+            if pretrained and (fault := self._difference_from_the_library(folder)):
+                raise InputError(
+                    f"recil would not compute {self.model.config.model_type} as its authors do: "
+                    f"{fault}.",
+                    "Choose another --backbone. timm has most of these models, as timm:NAME.",
+                )
+
+    def _difference_from_the_library(self, folder: Path) -> str | None:
+        dice = torch.Generator().manual_seed(0)
+        pixels = torch.randint(256, (3, self.size_px, self.size_px), generator=dice).byte()
+        mean, std = (torch.tensor(one).view(3, 1, 1) for one in (self.mean, self.std))
+        images = ((pixels / 255 - mean) / std)[None]
+        processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+        whole = {"do_resize": False, "do_center_crop": False, "return_tensors": "pt"}
+        if not torch.allclose(processor(pixels, **whole)["pixel_values"], images, atol=1e-3):
+            return "its image processor does more than normalise the colours"
+        if not torch.equal(self(images).maps[-1], self(images).maps[-1]):
+            return "it masks patches at random"
+        if isinstance(getattr(self.model, "norm", None), nn.LayerNorm):
+            return "its features need a final norm that recil does not apply"
+        return None
 
     def forward(self, images: Tensor) -> Features:
         output = self.model(pixel_values=images, output_hidden_states=True, **self._options)

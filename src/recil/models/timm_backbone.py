@@ -1,6 +1,7 @@
 """Wraps a model of the timm library as a backbone."""
 
 import inspect
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,15 +23,21 @@ from recil.support.errors import InputError, suggest
 _STAGES = 4
 
 
-def by_name(name: str, pretrained: bool, size_px: int, downloads: Path) -> Backbone:
+def by_name(
+    name: str, pretrained: bool, size_px: int, download: Callable[[str, str], Path]
+) -> Backbone:
     if not timm.is_model(name):
         raise InputError(
             f"timm has no model '{name}'.",
             suggest(name, timm.list_models(), "timm.list_models() lists the valid names."),
         )
     config = timm.get_pretrained_cfg(name)
-    sizing = {"img_size": size_px} if config and config.fixed_input_size else {}
-    return TimmBackbone(name, pretrained, size_px, cache_dir=downloads, **sizing)
+    options: dict[str, Any] = {"img_size": size_px} if config and config.fixed_input_size else {}
+    if pretrained and config and config.hf_hub_id:
+        of_open_clip = "open_clip" in (config.hf_hub_filename or "")
+        file = download(config.hf_hub_id, f"{'open_clip_' * of_open_clip}model.safetensors")
+        options["pretrained_cfg_overlay"] = {"file": str(file), "custom_load": False}
+    return TimmBackbone(name, pretrained, size_px, **options)
 
 
 def from_folder(folder: Path, config: dict[str, Any], pretrained: bool, size_px: int) -> Backbone:
@@ -51,6 +58,7 @@ class TimmBackbone(Backbone):
         if "img_size" not in options and hasattr(self.model, "set_input_size"):
             # Otherwise each pass resamples the position embeddings, which ONNX cannot express.
             self.model.set_input_size(img_size=(size_px, size_px))
+        self.licence = self.model.pretrained_cfg.get("license") if pretrained else None
         self.mean, self.std = (tuple(self.model.pretrained_cfg[key]) for key in ("mean", "std"))
         with torch.no_grad():
             self.width = self.eval()(torch.zeros(1, 3, size_px, size_px)).pooled.shape[1]

@@ -7,9 +7,8 @@ from pathlib import Path
 from recil.runs.folder import BACKBONE, CHECKPOINTS, INITIAL_WEIGHTS, SPLIT
 from recil.support.errors import InputError
 from recil.support.files import is_draft
+from recil.support.folder_walk import RUN_LOCK
 from recil.support.locks import LockHeldError, holding
-
-_LOCK = ".recil-lock"
 
 
 @contextmanager
@@ -18,7 +17,7 @@ def claimed(folder: Path) -> Iterator[None]:
     with ExitStack() as lock:
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            lock.enter_context(holding(folder / _LOCK, "recil"))
+            lock.enter_context(holding(folder / RUN_LOCK, "recil"))
         except LockHeldError as holder:
             raise InputError(
                 f"{folder} is being written by {holder}.", "Wait for that to end, or stop it."
@@ -45,6 +44,7 @@ def require_unused(folder: Path) -> None:
 def _is_incomplete_start(folder: Path) -> bool:
     """Return whether recil has claimed the folder, but has not yet written a `results.json`."""
     early = {folder / name for name in (SPLIT, CHECKPOINTS, INITIAL_WEIGHTS, BACKBONE)}
-    return any(folder.glob(f"{_LOCK}*")) and all(
-        path in early or is_draft(path) or path.name.startswith(_LOCK) for path in folder.rglob("*")
+    return any(folder.glob(f"{RUN_LOCK}*")) and all(
+        path in early or is_draft(path) or path.name.startswith(RUN_LOCK)
+        for path in folder.rglob("*")
     )

@@ -25,6 +25,7 @@ IMPLIED_METHOD_SETTINGS = {
     **dict.fromkeys(("balanced", "frozen_statistics", "imprint", "mixed_precision"), "false"),
     **{"recursive": "false", "tune": "false", "rotations": "0", "frozen_stages": "0"},
     **{"optimiser": "sgd", "warm_up": "0.0", "initial_scale": "1.0"},
+    **{"least_steps": "0", "most_epochs": "1000000"},
 }
 
 

@@ -126,6 +126,7 @@ class TaskRecord(BaseModel):
     promises: list[Promise] = []  # the one in its model, or else what the usual targets would give
     misfiled: list[Misfile] | None = None  # the likeliest first; None if the learner cannot tell
     needs: dict[str, Need] | None = None  # by class, the most urgent first; the others have enough
+    shared_with: str | None = None  # the run that did, and metered, the training in this task
     lingering_photos: dict[str, int] = {}  # by class: taken out, but still in the network's weights
 
     @computed_field  # type: ignore[prop-decorator]
@@ -136,6 +137,11 @@ class TaskRecord(BaseModel):
     def accuracy(self, key: str) -> Accuracy | None:
         """Return an `accuracy/` metric with its evidence, or None if the task lacks either."""
         return Accuracy.in_metrics(self.metrics, key)
+
+    @property
+    def window_s(self) -> float:
+        """The length of its own metered window, which lacks any training that it shared."""
+        return self.metrics[metric.TIME_TRAIN_S] - self.metrics.get(metric.TIME_SHARED_S, 0)
 
     @property
     def promise(self) -> Promise | None:
@@ -217,6 +223,7 @@ class Results(BaseModel):
     checkpoint: str | None = None  # the last task's, relative to the run folder
     deployed: int | None = None  # the task whose model is `model.onnx`
     backbone_sha256: str | None = None  # of the exported backbone, if the run keeps one
+    backbone_licence: str | None = None  # as the publisher of its weights tags them
     data_warnings: list[str] = []
     tasks: list[TaskRecord] = []
     attempt: Attempt | None = None

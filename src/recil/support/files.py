@@ -11,6 +11,8 @@ from pathlib import Path
 
 from recil.support.errors import writing_to
 
+_LONGEST_STEM_BYTES = 200
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -47,6 +49,10 @@ def move_file(path: Path, folder: Path) -> Path:
 
 
 def free_path(folder: Path, name: str) -> Path:
+    """Return an unused path, whose name is short enough for a number and for its draft."""
+    stem = os.fsencode(Path(name).stem)
+    if len(stem) > _LONGEST_STEM_BYTES:
+        name = stem[:_LONGEST_STEM_BYTES].decode(errors="ignore") + Path(name).suffix[:10]
     path = folder / name
     numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(2))
     return next(one for one in chain([path], numbered) if not one.exists())

@@ -8,8 +8,9 @@ from recil.support.errors import InputError
 
 _ONLY_IN_RECIL = {
     *("fvcore", "huggingface_hub", "matplotlib", "mlflow", "pandas", "sklearn", "timm", "torch"),
-    *("torchvision", "transformers", "trustme"),
+    *("torchvision", "transformers"),
 }
+_EXTRAS = {"trustme": "simulator"}
 
 
 def can_plot() -> bool:
@@ -21,7 +22,10 @@ def explaining_missing_packages() -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        if (package := str(error.name).partition(".")[0]) not in _ONLY_IN_RECIL:
+        if extra := _EXTRAS.get(package := str(error.name).partition(".")[0]):
+            remedy = f"In recil's clone, run: pip install '.[{extra}]'"
+            raise InputError(f"This needs {package}, which is not installed.", remedy) from None
+        if package not in _ONLY_IN_RECIL:
             raise
         raise missing_package_error(package) from None
 

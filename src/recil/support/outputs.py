@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from recil.support.errors import InputError, name_some, writing_to
-
-_OUTPUT = ".recil-output"  # lists the files that recil has written
+from recil.support.folder_walk import OUTPUT_LISTING
 
 
 def claim_for_output(folder: Path, files: Sequence[str], anew: str | None = None) -> None:
@@ -16,7 +15,7 @@ def claim_for_output(folder: Path, files: Sequence[str], anew: str | None = None
     """
     if folder.is_file():
         raise InputError(f"{folder} is a file.", "Give --out a folder.")
-    listing = folder / _OUTPUT
+    listing = folder / OUTPUT_LISTING  # of the files that recil has written
     with writing_to(folder):
         earlier = listing.read_text(encoding="utf-8").splitlines() if listing.exists() else []
         if taken := [name for name in files if name not in earlier and (folder / name).exists()]:

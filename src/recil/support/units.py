@@ -20,7 +20,9 @@ def fitting_unit(value: float, units: Mapping[str, float]) -> tuple[str, float]:
 
 def one_unit(values: Iterable[float], units: Mapping[str, float]) -> Callable[[float], str]:
     """Return a function that formats each of a column's `values` in the same unit."""
-    unit, size = fitting_unit(max(filter(math.isfinite, values), default=0), units)
+    known = [value for value in values if math.isfinite(value) and value]
+    # "0.0558 min" is harder to read than "3.35 s", but so is "12,000 s" than "3.33 h".
+    unit, size = fitting_unit(max(min(known, default=0), max(known, default=0) / 150), units)
     return lambda value: f"{significant(value / size)} {unit}"
 
 

@@ -22,6 +22,7 @@ from recil.training.loop import Work, train
 
 # Returns a context that yields a faster form of a frozen backbone.
 Faster = Callable[[Backbone], AbstractContextManager[Backbone]]
+Train = Callable[..., Work]  # it takes the arguments of `train`
 
 
 def learn_task(
@@ -32,6 +33,7 @@ def learn_task(
     cache: FrozenCache,
     progress: Progress,
     faster: Faster = nullcontext,
+    train: Train = train,
 ) -> list[Work]:
     """Grow `method` for `task`, run its plan, and return the work of each entry.
 
@@ -44,7 +46,7 @@ def learn_task(
             progress.describe(entry.name)
             passes_before = cache.early_passes
             form = nullcontext if phases_left > 0 else faster
-            work = _carry_out(entry, method, task, training, loader, cache, progress, form)
+            work = _carry_out(entry, method, task, training, loader, cache, progress, form, train)
             done.append(work._replace(early_passes=cache.early_passes - passes_before))
             phases_left -= isinstance(entry, Phase)
     cache.end_task(method.exemplar_ids)
@@ -116,6 +118,7 @@ def _carry_out(
     cache: FrozenCache,
     progress: Progress,
     faster: Faster,
+    train: Train = train,
 ) -> Work:
     if isinstance(entry, Step):
         with torch.no_grad():

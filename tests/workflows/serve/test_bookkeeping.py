@@ -1,6 +1,7 @@
 """The station's log, drift alarm, spot checks and energy, against values worked out by hand."""
 
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from recil.workflows.serve.drift import Drift, Normal
 from recil.workflows.serve.power import PowerWatch
 from recil.workflows.serve.spot_checks import judge_checks
 from tests.support.photos import write_scene
+from tests.support.serving import until
 
 ROW = {"task": 0, "answer": "bolt"}
 
@@ -105,6 +107,14 @@ def test_drift_names_its_cause_after_thirty_photos_until_it_is_accepted(cause, c
         restarted.add(usual._replace(**change), portrait, is_unknown=True)
     assert (drift.causes(), restarted.causes()) == ([], ["unknown"])
 
+    taught_since = Portrait(
+        of_photos="new", usual=usual._replace(**change), shapes=[], jpeg_base64=""
+    )
+    drift.follow([portrait, taught_since])
+    for _ in range(40):
+        drift.add(taught_since.usual, taught_since, is_unknown=False)
+    assert drift.causes() == []
+
 
 class Silent(Meter):
     source, identity, counter_step_j = "simulated", "none", 0
@@ -113,15 +123,23 @@ class Silent(Meter):
         raise MeterError
 
 
-def test_energy_for_1000_parts_leaves_out_idle_power_and_updates():
-    power = PowerWatch(Silent())
+def test_energy_for_1000_parts_leaves_out_idle_power_and_updates(monkeypatch):
+    plug, station = Mock(side_effect=MeterError), Mock(faults={})
+    monkeypatch.setattr("recil.workflows.serve.power.open_meter", plug)
+    power = PowerWatch("http://127.0.0.1:1", station)
+    until(lambda: station.report.called)
+    assert (power.working_meter, power.energy()) == ("none", None)
+    plug.side_effect = lambda *_, **__: Silent()  # it has come up after the station
+    until(power.energy)
+    assert power.working_meter == "http://127.0.0.1:1"
+
     # Two periods of 2 s at 20 W above idle, the second for the meter's lag, are 80 J for 40 parts.
     periods = [(10, 0)] * 4 + [(30, 40), (30, 0), (10, 0), (90, None), (50, 0), (10, 0)]
     for number, (watts, parts) in enumerate(periods):
         power.is_updating = parts is None
         for _ in range(parts or 0):
             power.count_part()
-        power.add_reading(2 * number, Reading(watts))
+        power.add_reading(2 * number, Reading(watts), is_mean=True)
     energy = power.energy()
     power.close()
     assert (energy.idle_w, energy.parts, energy.meaning) == (10, 40, "simulated, not measured")

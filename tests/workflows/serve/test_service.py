@@ -4,6 +4,7 @@ import json
 import shutil
 import socket
 import subprocess
+import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -105,7 +106,7 @@ def test_refused_photos_are_grouped_labelled_and_learned(run):
         assert station.json("/review") == []
         assert station.json("/status")["unlearned"] == 8
 
-        until(lambda: station.json("/status")["energy"]["idle_w"])
+        until(lambda: (station.json("/status")["energy"] or {}).get("idle_w"))
         assert (
             station.finish("/update")["headline"] == f"Learned {name}. The station knows 4 parts."
         )
@@ -115,7 +116,27 @@ def test_refused_photos_are_grouped_labelled_and_learned(run):
         assert station.json("/status")["unlearned"] == 0
     task = json.loads((run / "results.json").read_text())["tasks"][1]
     assert task["energy"]["source"] == "estimate"
+    assert json.loads((run / "results.json").read_text())["settings"]["meter"] == "none"
     assert task["metrics"]["energy/gross_kwh"] > 0
+
+
+def test_after_a_rollback_the_later_photos_are_listed_and_announced_if_they_come_back(run):
+    with serving(run, "--spot-check", 100) as station:
+        files = station.teach("d", shots(YELLOW, 6))
+        station.finish("/update")
+        station.label([station.ask(shots(YELLOW, 1, first=9)[0])["id"]], "c")
+        assert station.json("/status")["spot_checks"]["wrong"] == 1
+        station.label(station.json("/taught")[0]["photos"], None)
+
+        station.finish("/rollback", to=0)
+        status, (group,) = station.json("/status"), station.json("/taught")
+        assert (status["unlearned"], status["spot_checks"]["checked"]) == (6, 0)
+        assert (group["kind"], {*group["photos"]}) == ("unlearned", {*files})
+
+        row = station.ask(shots(RED, 1)[0], keep=True)
+        station.post("/labels", json={"photos": [str(row["id"])], "class": "a", "is_check": False})
+        assert [one["kind"] for one in station.json("/review")] == ["spot_check"]
+        assert station.finish("/update")["headline"].startswith("Learned d.")
 
 
 @pytest.mark.usefixtures("without_mlflow")
@@ -159,10 +180,13 @@ def test_a_watched_file_is_answered_once_and_only_when_whole(run):
         (camera / "day/quick.png").write_bytes(red)
         assert until(lambda: answered(station)) == [("day/quick.png", "a")]
         (camera / "slow.png").write_bytes(green)
+        (camera / "day/quick.png").rename(camera / "moved.png")
         until(lambda: len(answered(station)) == 2)
     (camera / "while-off.png").write_bytes(green)
+    time.sleep(1)
     with serving(run, "--watch", camera) as station:
         until(lambda: len(answered(station)) == 3)
+        assert station.json("/answers/latest") is None
         shutil.rmtree(camera)
         until(lambda: station.json("/health")["alarms"] == ["watch"])
         assert answered(station) == [

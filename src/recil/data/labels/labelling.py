@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 
 from recil.data.contexts import ContextNames, require_context_name
 from recil.data.labels.matching import PhotoFinder, name_before_upload
-from recil.data.labels.row import LabelTable, Row, means_unlabelled
+from recil.data.labels.row import LEVEL, LabelTable, Row, means_unlabelled
 from recil.data.layout import (
     SEVERAL_LABELS,
     TRAINING_NAMES,
@@ -23,7 +23,7 @@ from recil.data.photo import Photo, Split
 from recil.support.errors import InputError, name_some
 
 _SPLIT_NAMES = (*TRAINING_NAMES, *VALIDATION_NAMES)
-_NO_SPLIT = ("", "default")  # CVAT's name for a task without a subset
+_NO_SPLIT = ("", "default")
 _LABEL_WORDS = {"labels", "label", "classes", "annotations"}
 _TABLE_WORDS = {*_LABEL_WORDS, "data", "set", "list", "split"}
 _INVISIBLE = r"\x1b\[[\d;]*m|[\x00-\x08\xad\u200b\ufeff]"  # what pasting leaves in a cell
@@ -34,15 +34,21 @@ def label_photos(
     tables: Sequence[LabelTable],
     finder: PhotoFinder,
     contexts: ContextNames,
+    learned: Collection[str],
     is_for_testing: bool = False,
 ) -> Layout:
     """Return the labelled photos. If `is_for_testing`, a split's test part is its validation."""
     names = name_some([table.name for table in tables])
     layout = Layout(origin=f"The classes are those in {name_some([one.title for one in tables])}")
     rows_of = _matched(tables, finder, layout, names)
-    classes_of = _classes_by_file(rows_of)
+    classes_of = _classes_by_file(rows_of, learned)
     _require_one_spelling(classes_of.values(), names)
     words = {file: _split_of(file, rows) for file, rows in rows_of.items() if classes_of[file]}
+    if twice := [file for file in words if len({row.split for row in rows_of[file]} - {""}) > 1]:
+        layout.doubts.append(
+            f"photos in two parts of the split count in the first of train, val and test "
+            f"({len(twice):,}): {name_some(twice)}"
+        )
     splits = _splits(set(words.values()), is_for_testing)
     for file in sorted(photos, key=as_text):
         if file not in rows_of:
@@ -79,7 +85,7 @@ def _matched(
     tables: Sequence[LabelTable], finder: PhotoFinder, layout: Layout, names: str
 ) -> dict[str, list[Row]]:
     """Return each photo's rows, and note the rows whose photos are missing."""
-    rows_of, unmatched, candidates = defaultdict(list), defaultdict(list), {}
+    rows_of, unmatched, candidates, table_of = defaultdict(list), defaultdict(list), {}, {}
     for table in tables:
         of_table = _split_in_name(table)
         has_other_folders = not any(finder.has_folder_of(row.file) for row in table.rows)
@@ -89,16 +95,18 @@ def _matched(
                 rows_of[_only(row, files)].append(row)
             else:
                 unmatched[row.file].append(row)
+                table_of[row.file] = table.folder, table.name
                 candidates[row.file] = finder.find_loosely(
                     row.file, table.folder, has_other_folders
                 )
     loose = {cell: [one for one in own if one not in rows_of] for cell, own in candidates.items()}
-    claims = Counter(file for files in loose.values() for file in files)
+    # Each annotator's project renames an upload in its own way, so only one table's rows compete.
+    claims = Counter((table_of[cell], file) for cell, files in loose.items() for file in files)
     for cell, rows in unmatched.items():
         if not loose[cell]:
             layout.leave_out(cell, f"named in {names} but missing")
-        elif claims[file := _only(rows[0], loose[cell])] == 1:
-            rows_of[file] = rows
+        elif claims[table_of[cell], file := _only(rows[0], loose[cell])] == 1:
+            rows_of[file] += rows
         else:
             raise InputError(
                 f"In {rows[0].place}, {cell} could be {file}, and so could another row's photo.",
@@ -130,7 +138,9 @@ def _only(row: Row, files: Sequence[str]) -> str:
     return files[0]
 
 
-def _classes_by_file(rows_of: dict[str, list[Row]]) -> dict[str, list[str]]:
+def _classes_by_file(
+    rows_of: dict[str, list[Row]], learned: Collection[str]
+) -> dict[str, list[str]]:
     """Return each photo's distinct classes. `a;b` is two, if both also occur alone."""
     named = {
         file: {as_text(name) for row in rows for name in row.classes if not means_unlabelled(name)}
@@ -138,8 +148,25 @@ def _classes_by_file(rows_of: dict[str, list[Row]]) -> dict[str, list[str]]:
     }
     known = set().union(*named.values())
     parts = {name: set(re.split(r"\s*[,;|]\s*", name)) for name in known}
-    meant = {name: own if own <= known else {name} for name, own in parts.items()}
+    short = _without_needless_levels(known, learned)
+    meant = {
+        name: {*map(short.__getitem__, own if own <= known else [name])}
+        for name, own in parts.items()
+    }
     return {file: sorted(set().union(*map(meant.__getitem__, own))) for file, own in named.items()}
+
+
+def _without_needless_levels(names: set[str], learned: Collection[str]) -> dict[str, str]:
+    """Name a taxonomy's class by its leaf, or by all its levels if another has the same leaf."""
+    in_full = {name: name.replace(LEVEL, " > ") for name in names}
+    leaves = Counter(name.rpartition(" > ")[2] for name in {*in_full.values(), *learned})
+
+    def shortest(name: str) -> str:
+        leaf = name.rpartition(LEVEL)[2]
+        others = leaves[leaf] - 1 - (leaf in learned and leaf not in names)
+        return in_full[name] if others > 0 or in_full[name] in learned else leaf
+
+    return {name: shortest(name) for name in names}
 
 
 def _require_one_spelling(classes: Collection[list[str]], names: str) -> None:
@@ -161,13 +188,14 @@ def _require_one_spelling(classes: Collection[list[str]], names: str) -> None:
 def _split_of(file: str, rows: Sequence[Row]) -> str:
     """Return the name of a photo's part of the split, from its rows or its folders, if any."""
     words = {split_word(row.split) for row in rows} - {*_NO_SPLIT}
-    if len(words) > 1 or not words <= {*_SPLIT_NAMES}:
+    if not words <= {*_SPLIT_NAMES}:
         raise InputError(
             f"In {rows[-1].place}, the split of {file} is {' and '.join(sorted(words))}.",
             "Give each photo one of train, val and test.",
         )
     in_path = [word for word in map(split_word, file.split("/")[:-1]) if word in _SPLIT_NAMES]
-    word = next(iter((*words, *in_path)), "")
+    # A photo in two parts of the split counts in the first, so that none is scored after training.
+    word = next(iter((*sorted(words, key=_SPLIT_NAMES.index), *in_path)), "")
     return "train" if word in TRAINING_NAMES else "test" if "test" in word else word and "val"
 
 

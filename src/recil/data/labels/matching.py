@@ -14,16 +14,17 @@ _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 
 def path_in(cell: str) -> str:
     """Return the path that a cell gives, which may be an address or come from Windows."""
-    if re.match(r"[a-z][a-z0-9]+://[^\[\]]*$|/data/(upload|local-files)/", cell):
+    if re.match(r"[a-z][a-z0-9]+://[^\[\]]*$|/data/(upload|local-files)/|/storage-data/", cell):
         address = urlsplit(cell)
-        cell = parse_qs(address.query).get("d", [unquote(address.path)])[0]
+        query = parse_qs(address.query)
+        cell = (query.get("d") or query.get("filepath") or [unquote(address.path)])[0]
     return "/".join(part for part in re.split(r"[/\\]", as_text(cell)) if part not in ("", "."))
 
 
 def name_before_upload(cell: str, file: str) -> str | None:
     """Return the name that the photo had before Label Studio took it in, if it did."""
     name = PurePosixPath(as_text(file)).name
-    return _UPLOAD_PREFIX.sub("", name) if "/data/upload/" in cell else None
+    return _UPLOAD_PREFIX.sub("", name) if re.search("/data/upload/|/storage-data/", cell) else None
 
 
 class PhotoFinder:
@@ -72,6 +73,12 @@ class PhotoFinder:
         if table_folder not in self._parents:
             return files
         return [one for one in files if one.startswith(table_folder)]
+
+    def are_most_named_in(self, json_text: str) -> bool:
+        named = {
+            file for text in re.findall(r'"([^"]+\.\w+)"', json_text) for file in self.find(text)
+        }
+        return 2 * len(named) > len(self._by_path)
 
     def looks_like_a_photo(self, cell: str) -> bool:
         return bool(cell) and (is_photo(path_in(cell)) or bool(self.find(cell)))

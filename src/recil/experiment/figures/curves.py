@@ -65,6 +65,8 @@ def _plot_accuracy(axes: Axes, results: Results) -> None:
     for index, task in enumerate(task for task in results.tasks if task.keeps_all_old_data):
         once = None if index else "all old data kept"
         axes.axvspan(task.task - 0.5, task.task + 0.5, color=GREY, alpha=0.15, lw=0, label=once)
+    if held := [task.task for task in results.tasks if task.held_back]:
+        axes.plot(held, [3] * len(held), "^", color=RED, markersize=9, label="held back")
     axes.set_ylim(0, 102)
     is_bound = why_too_high(results.tasks[-1], metric.ACCURACY_TOP1)
     bound = "\nValidation accuracy may be too high: its photos look like the training session"

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from recil import metric
 from recil.energy.power_log import LONGEST_GAP_S, PowerLog, Readings
 from recil.energy.sources import meaning_of
 from recil.runs.results import EnergyOrigin, Results
@@ -44,7 +43,7 @@ def plot_power(results: Results, origin: EnergyOrigin, log: PowerLog, path: Path
     numbered_s = -np.inf
     for task in results.tasks:
         start_s = on_axis_s(task.started.timestamp())
-        end_s = start_s + task.metrics[metric.TIME_TRAIN_S]
+        end_s = start_s + task.window_s
         colour = RED if task.kind == "joint" else BLUE
         label = labels.pop(task.kind, None)
         axes.axvspan(start_s / unit_s, end_s / unit_s, color=colour, alpha=0.2, lw=0, label=label)

@@ -120,7 +120,7 @@ def _save(onnx_file: Path, scratch: Path) -> Path:
     from mlflow.pyfunc import save_model
     from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
-    from recil.runs.tracking.served import CLASS, CONFIG, ITEM, MIN_SCORE, PHOTO, SCORE
+    from recil.runs.tracking.served import CLASS, CONFIG, ERROR, ITEM, MIN_SCORE, PHOTO, SCORE
 
     for name in _CODE:
         copy = scratch / _PACKAGE / name
@@ -134,7 +134,7 @@ def _save(onnx_file: Path, scratch: Path) -> Path:
         model_config=CONFIG,
         signature=ModelSignature(
             Schema([ColSpec("binary", PHOTO), ColSpec("string", ITEM, required=False)]),
-            Schema([ColSpec("string", CLASS), ColSpec("double", SCORE)]),
+            Schema([ColSpec("string", CLASS), ColSpec("double", SCORE), ColSpec("string", ERROR)]),
             ParamSchema([ParamSpec(MIN_SCORE, "double", 0.0)]),
         ),
         pip_requirements=[f"{name}=={metadata.version(name)}" for name in _REQUIREMENTS],

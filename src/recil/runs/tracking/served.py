@@ -7,6 +7,7 @@ name. That is why the imports are relative.
 import base64
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ import pandas as pd
 from ...models.onnx_runner import ONNX_RUNTIME, Model
 from ..predictor import ModelPredictor
 
-PHOTO, ITEM, CLASS, SCORE, MIN_SCORE = "photo", "item", "class", "score", "min_score"
+PHOTO, ITEM, MIN_SCORE = "photo", "item", "min_score"
+CLASS, SCORE, ERROR = "class", "score", "error"
 CONFIG = {"threads": 1, "runtime": ONNX_RUNTIME}
 
 
@@ -28,20 +30,29 @@ class Served:
     ) -> pd.DataFrame:
         """Return each photo's answer and best score. A photo is its file's bytes, or base64.
 
-        Rows with the same `item` show one part, and all get its answer.
+        Rows with the same `item` show one part, and all get its answer. A photo that cannot be
+        read has an empty class, and the reason as its `error`.
         """
         predictor = ModelPredictor(lambda: self._model, 1, (params or {}).get(MIN_SCORE, 0))
         items = enumerate(photos[ITEM] if ITEM in photos else [None] * len(photos))
         keys = [(row,) if pd.isna(item) or item == "" else item for row, item in items]
         views = defaultdict(list)
         for key, photo in zip(keys, photos[PHOTO], strict=True):
-            views[key].append(base64.b64decode(photo) if isinstance(photo, str) else photo)
+            views[key].append(_content(photo))
         answers = {key: predictor.predict_together(own) for key, own in views.items()}
-        for key, one in answers.items():
-            if one.fault:
-                raise ValueError(f"Photo {keys.index(key) + 1} cannot be decoded: {one.fault}.")
-        rows = [(answers[key].answer, answers[key].top[0].score) for key in keys]
-        return pd.DataFrame(rows, columns=[CLASS, SCORE])
+        rows = [
+            (one.answer or "", one.top[0].score if one.top else 0.0, one.fault or "")
+            for one in map(answers.__getitem__, keys)
+        ]
+        return pd.DataFrame(rows, columns=[CLASS, SCORE, ERROR])
+
+
+def _content(photo: str | bytes) -> bytes:
+    """Undo base64, which MLflow passes on as text or as bytes, depending on the request's form."""
+    content = photo.encode() if isinstance(photo, str) else photo
+    with suppress(ValueError):
+        return base64.b64decode(b"".join(content.split()), validate=True)
+    return content
 
 
 def _load_pyfunc(path: str, model_config: Mapping[str, Any] = CONFIG) -> Served:

@@ -110,9 +110,9 @@ class Store:
             run = None
         if run and ID_TAG not in run.data.tags:
             self.client.set_tag(run.info.run_id, ID_TAG, recil_id)
-        if run and run.data.tags.get(ID_TAG, recil_id) == recil_id:
-            if re.fullmatch(_MADE_UP_NAME, run.info.run_name):
+            if re.fullmatch(_MADE_UP_NAME, run.info.run_name):  # only now: any later is a user's
                 self.client.update_run(run.info.run_id, name=name)
+        if run and run.data.tags.get(ID_TAG, recil_id) == recil_id:
             return run
         experiment_id = self.experiment_id()
         if earlier := self.client.search_runs([experiment_id], f"tags.`{ID_TAG}` = '{recil_id}'"):

@@ -208,7 +208,7 @@ def _points(metrics: Mapping[str, float], time_ms: int, step: int) -> list[Metri
 
 def _ended_ms(task: TaskRecord) -> int:
     """Return when the task ended. With this fixed timestamp, MLflow ignores a repeated point."""
-    return round(1000 * (task.started.timestamp() + task.metrics[metric.TIME_TRAIN_S]))
+    return round(1000 * (task.started.timestamp() + task.window_s))
 
 
 def _ms(moment: datetime) -> int:
@@ -224,6 +224,7 @@ def _tags(run: Run) -> list[RunTag]:
         # A tag, since `mlflow run` overwrites MLflow's own status according to the exit code.
         STATUS_TAG: results.status,
         "recil.synthetic_data": results.synthetic_data,
+        "recil.backbone_licence": results.backbone_licence or "unknown",
         "recil.flagged_tasks": sum(bool(task.flags) for task in results.tasks),
         "recil.diagnosed_tasks": sum(bool(task.diagnosis) for task in results.tasks),
         **{f"recil.{name}": value for name, value in results.environment.items()},

@@ -15,10 +15,12 @@ from recil.support.page import embedded, write_page
 from recil.support.plot_style import save
 from recil.support.tables import write_csv
 from recil.workflows.compare import tables
+from recil.workflows.compare.bill import bills_table
 from recil.workflows.compare.comparison import Comparison, compare_results
 from recil.workflows.compare.decision import decide
 from recil.workflows.compare.figures import Chart, charts, draw
 from recil.workflows.compare.finding import finding, recommendation
+from recil.workflows.compare.rules import comparison_rules
 from recil.workflows.compare.settings import CompareSettings, CostSettings
 
 PAGE = "report.html"
@@ -98,6 +100,8 @@ def _write_page(comparison: Comparison, drawn: dict[str, Chart], folder: Path) -
         recommendation=recommendation(comparison),
         decision=decide(comparison),
         finding=finding(comparison),
+        rules=comparison_rules(),
+        bills=bills_table(comparison),
         charts=drawn,
         pictures={name: embedded(path.read_bytes(), "png") for name, path in pictures.items()},
         overview=tables.overview_table(comparison),

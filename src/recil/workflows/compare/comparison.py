@@ -22,7 +22,7 @@ from recil.workflows.compare.settings import CostSettings
 
 _MOST_FLAGS = 3
 # Too few photos can leave any gap unproven. That is no reason to choose the far weaker setting.
-_WIDEST_TIE_POINTS = 10
+WIDEST_TIE_POINTS = 10
 
 
 @dataclass(frozen=True)
@@ -64,19 +64,29 @@ class Comparison:
         """The most accurate group, and those that tie with it."""
         best, *others = self.groups
         gaps = ((one, accuracy_gap(best, one)) for one in others)
-        tied = [one for one, gap in gaps if gap.size <= min(gap.margin, _WIDEST_TIE_POINTS)]
+        tied = [one for one, gap in gaps if gap.size <= min(gap.margin, WIDEST_TIE_POINTS)]
         return [best, *tied]
 
     @cached_property
-    def recommended(self) -> RunGroup | None:
-        """The cheapest of the leaders, or None if the groups learned different tasks.
+    def choices(self) -> list[RunGroup]:
+        """The cheapest of the leaders and those that cost the same, the most accurate first.
 
-        Of costs that are equal within their noise, the more accurate group is taken.
+        There is none if the groups learned different tasks.
         """
         if differing_tasks(self.groups):
-            return None
-        cheapest = min(self.leaders, key=lambda group: self.total(group).mean)
-        return next(one for one in self.leaders if not self.costs_more(one, cheapest))
+            return []
+        useful = [one for one in self.leaders if not (one.is_order_free and one.retrains)]
+        methods = {one.settings["method"] for one in useful}
+        useful = [
+            one for one in self.leaders if one in useful or one.settings["method"] not in methods
+        ]
+        cheapest = min(useful, key=lambda group: self.total(group).mean)
+        return [one for one in useful if not self.costs_more(one, cheapest)]
+
+    @property
+    def recommended(self) -> RunGroup | None:
+        """The most accurate of the choices, or None if the groups learned different tasks."""
+        return next(iter(self.choices), None)
 
     def costs_more(self, group: RunGroup, other: RunGroup) -> bool:
         """Return whether `group` costs more than `other`, beyond the noise of measuring."""

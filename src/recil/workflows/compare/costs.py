@@ -17,7 +17,7 @@ _POWER_SETTINGS = {
     "GPU power limits": ("gpu_power_limit_w", "{:g} W"),
 }
 # How far a window's energy or time can differ when it is repeated, without and with a flag.
-_NOISE_SHARE, _FLAGGED_NOISE_SHARE = 0.05, 0.25
+NOISE_SHARE, FLAGGED_NOISE_SHARE = 0.05, 0.25
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,10 @@ class Cost:
     spell: Callable[[float], str]  # formats a value with its unit
     units: Mapping[str, float]
     predictions_per_task: float = 0
+
+    @property
+    def without_use(self) -> "Cost":
+        return replace(self, predictions_per_task=0)
 
     def of_task(self, run: Results, task: TaskRecord) -> float | None:
         """Return the cost of learning a task and of using its model until the next task."""
@@ -82,7 +86,7 @@ class Cost:
 
 
 def _noise_share(flags: Sequence[str]) -> float:
-    return _FLAGGED_NOISE_SHARE if any(map(doubts_metering, flags)) else _NOISE_SHARE
+    return FLAGGED_NOISE_SHARE if any(map(doubts_metering, flags)) else NOISE_SHARE
 
 
 ENERGY = Cost("energy", "net energy", metric.ENERGY_NET_KWH, units.energy, units.ENERGY_UNITS)

@@ -16,6 +16,7 @@ from recil.runs.net_energy import net_kwh
 from recil.runs.split_file import digest_of, read_split
 from recil.runs.summary import summarise
 from recil.support.errors import InputError
+from recil.workflows.compare.networks import pool_energy_of_use
 
 TRAINING = "training"
 
@@ -46,7 +47,6 @@ class Evidence:
         for task in self.results.tasks:
             if metric.ENERGY_NET_KWH in task.metrics:
                 task.metrics[metric.ENERGY_NET_KWH] = net_kwh(task.metrics)
-        self.results.summary = summarise(self.results)
 
     @property
     def held_out_sessions(self) -> bool:
@@ -116,6 +116,9 @@ def evidence_of(runs: Sequence[Run]) -> tuple[list[Evidence], list[str]]:
     tested = [metric.ACCURACY_TEST in task.metrics for task in tasks]
     key = metric.ACCURACY_TEST if tasks and all(tested) else metric.ACCURACY_TOP1
     evidence, caveats = [Evidence(run, key) for run in runs], []
+    pool_energy_of_use([one.results for one in evidence])
+    for one in evidence:
+        one.results.summary = summarise(one.results)
     if any(tested) and not all(tested):
         caveats.append(
             f"Only {sum(tested)} of the {len(tasks)} tasks have test photos, so the validation "

@@ -23,6 +23,7 @@ from recil.workflows.compare.groups import RunGroup, Spread
 _RING: dict[str, Any] = {"marker": "o", "markersize": 11, "fillstyle": "none", "linestyle": ""}
 _CROSS: dict[str, Any] = {"marker": "x", "markersize": 5, "color": "black", "linestyle": ""}
 _POINT: dict[str, Any] = {"markersize": 9, "linestyle": "", "clip_on": False, "zorder": 3}
+_WIDEST_SHIFT = 0.15  # of a task
 
 Series = Callable[[RunGroup], Sequence[Spread]]
 
@@ -102,9 +103,11 @@ def _draw_curves(
     # A flag that every task has is not marked, since it singles none out. The caveats list it.
     shared = set.intersection(*({*task.flags} for run in comparison.runs for task in run.tasks))
     by_task = len({tuple(group.increments) for group in comparison.groups}) == 1
-    for group, style in _styled(comparison):
+    # Side by side, so that equal curves do not hide each other.
+    shifts = np.linspace(-1, 1, len(comparison.groups) + 2)[1:-1] * _WIDEST_SHIFT
+    for (group, style), shift in zip(_styled(comparison), shifts, strict=True):
         points = series(group)
-        x = np.arange(len(points)) if by_task else np.cumsum(group.increments)
+        x = shift + (np.arange(len(points)) if by_task else np.cumsum(group.increments))
         mean = np.array([point.mean for point in points]) / unit[1]
         sd = np.array([point.sd or 0 for point in points]) / unit[1]
         axes.plot(x, mean, clip_on=False, **style)

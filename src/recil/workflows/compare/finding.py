@@ -1,6 +1,8 @@
 """States a comparison's conclusion in words."""
 
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from math import isnan
 from statistics import fmean
 
@@ -8,6 +10,7 @@ from recil import metric
 from recil.runs.headline import coverage_warning, optimism_warning, photo_noun
 from recil.runs.net_energy import TOO_SMALL
 from recil.support.units import percent
+from recil.workflows.compare.commands import commands_for_longer_training
 from recil.workflows.compare.comparison import Comparison, accuracy
 from recil.workflows.compare.costs import bill, period
 from recil.workflows.compare.gaps import accuracy_gap
@@ -24,6 +27,8 @@ def finding(comparison: Comparison) -> list[str]:
     """Return the sentences of a comparison's conclusion, the recommendation first."""
     groups = comparison.groups
     sentences = [recommendation(comparison), *filter(None, [too_high_warning(groups)])]
+    if comparison.choices:
+        sentences += how_to_train_longer([one for one in groups if one not in comparison.choices])
     sentences += _reasons(comparison)
     if comparison.cost.name == "energy":
         sentences += [f"Energy is {comparison.energy_meaning}.", *_bills(comparison)]
@@ -40,12 +45,40 @@ def recommendation(comparison: Comparison) -> str:
     key = chosen.accuracy_key
     last = chosen.last_accuracy(key)
     figure = last.in_words(photo_noun(key)) if last else percent(chosen.series(key)[-1].mean)
-    subject = chosen.name if len(comparison.groups) == 1 else f"Choose {chosen.name}. It"
     bound = f", which is {TOO_HIGH}" if too_high_warning([chosen]) else ""
+    first, *equals = dict.fromkeys(map(_without_needless_retraining, comparison.choices))
+    if len(comparison.groups) == 1:
+        subject = first
+    elif equals:
+        subject = f"Choose {' or '.join([first, *equals])}: they tie on accuracy and cost. {first}"
+    else:
+        subject = f"Choose {first}. It"
     sentences = [f"{subject} ends at {figure}{bound}.", untested_warning(chosen)]
+    if chosen.is_order_free and chosen.retrains:
+        sentences.append("Leave its joint updates out, since they cannot change its model.")
+    rivals = [one for one in comparison.groups if one not in comparison.choices]
+    sentences.append(undertrained_warning(rivals))
     if key != metric.ACCURACY_TEST and (tested := chosen.last_accuracy(metric.ACCURACY_TEST)):
         sentences.append(f"On the test photos it has {tested.brief()}.")
     return " ".join(filter(None, sentences))
+
+
+def _without_needless_retraining(group: RunGroup) -> str:
+    if not group.is_order_free:
+        return group.name
+    return replace(group, label=re.sub(r", joint_update=\S+(?<!,)", "", group.label)).name
+
+
+def undertrained_warning(rivals: Sequence[RunGroup]) -> str | None:
+    if not (poor := [one for one in rivals if one.is_undertrained]):
+        return None
+    were = "was" if len(poor) == 1 else "were"
+    return f"But {_listed(poor)} {were} undertrained, and may win with more epochs."
+
+
+def how_to_train_longer(rivals: Sequence[RunGroup]) -> list[str]:
+    commands = commands_for_longer_training([one for one in rivals if one.is_undertrained])
+    return [f"To train twice as long: `{command}`" for command in commands]
 
 
 def untested_warning(group: RunGroup) -> str | None:

@@ -15,6 +15,7 @@ from recil.support.uncertainty import paired_margin, repeats_margin
 from recil.workflows.compare.costs import Cost
 from recil.workflows.compare.evidence import Share
 from recil.workflows.compare.groups import RunGroup
+from recil.workflows.compare.networks import have_same_network
 
 Choice = TypeVar("Choice")
 
@@ -43,6 +44,8 @@ def accuracy_gap(first: RunGroup, second: RunGroup) -> Gap:
 
 
 def cost_gap(first: RunGroup, second: RunGroup, cost: Cost) -> Gap:
+    if have_same_network(first.runs[0], second.runs[0]):  # so the noise of their use is shared
+        cost = cost.without_use
     own, other = (one.repeats(cost.total) for one in (first, second))
     noises = (fmean(map(cost.noise, one.runs)) for one in (first, second))
     return Gap(fmean(own) - fmean(other), math.hypot(*noises, repeats_margin(own, other)))

@@ -10,7 +10,8 @@ from pathlib import PurePath
 from statistics import fmean
 from typing import Any, Self
 
-from recil.config.presets import BUILT_IN_METHODS
+from recil.config.presets import BUILT_IN_METHODS, LEARN
+from recil.config.resolve import stands_for_learn
 from recil.config.settings import Settings, Trait
 from recil.runs.accuracy import Accuracy, mean_accuracy
 from recil.runs.migration import IMPLIED_METHOD_SETTINGS
@@ -62,6 +63,19 @@ class RunGroup:
     @property
     def runs(self) -> list[Results]:
         return [one.results for one in self.evidence]
+
+    @property
+    def is_order_free(self) -> bool:
+        return self.runs[0].recipe.is_order_free
+
+    @property
+    def retrains(self) -> bool:
+        """Whether any task after the first was a joint one."""
+        return any(task.kind == "joint" for run in self.runs for task in run.tasks[1:])
+
+    @property
+    def is_undertrained(self) -> bool:
+        return any(task.diagnosis.keys() - {"bias"} for run in self.runs for task in run.tasks)
 
     @property
     def accuracy_key(self) -> str:
@@ -174,6 +188,8 @@ def settings_of(run: Results) -> dict[str, str]:
     settings["increments"] = run.increments
     settings["device"] = run.environment.get("device")
     settings["energy_source"] = run.energy_source
+    if stands_for_learn(run.recipe):
+        settings["method"] = LEARN
     texts = {name: _text(value) for name, value in flatten(settings)}
     if texts.get("precision") != "bf16":  # it has no effect then
         texts.pop(f"{_OWN}mixed_precision", None)

@@ -1,10 +1,11 @@
 """The options of `recil compare`, and the cost options that `plan` and `sweep` share with it."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from recil.config.settings import AbsolutePath, Declared
+from recil.support.errors import InputError
 
 
 class CostSettings(Declared):
@@ -18,8 +19,22 @@ class CostSettings(Declared):
     )
     days_per_task: float = Field(7, gt=0, description="days of predictions after each task")
     price_per_kwh: float | None = Field(None, ge=0, description="also report money, at this price")
-    currency: str = Field("EUR", description="the currency of that price")
+    hours_per_day: float | None = Field(
+        None, ge=0, le=24, description="add the workstation's idle power for so long to the bill"
+    )
+    price_per_error: float | None = Field(
+        None, ge=0, description="add each wrong one of --predictions-per-day to it, at this price"
+    )
+    currency: str = Field("EUR", description="the currency of those prices")
     co2_g_per_kwh: float | None = Field(None, ge=0, description="also report CO2, at this rate")
+
+    @model_validator(mode="after")
+    def _require_a_count_of_answers(self) -> Self:
+        if self.price_per_error is not None and not self.predictions_per_day:
+            raise InputError(
+                "--price-per-error needs the number of answers.", "Add --predictions-per-day."
+            )
+        return self
 
     @property
     def predictions_per_task(self) -> float:

@@ -273,6 +273,7 @@ def task_records(comparison: Comparison) -> list[dict[str, object]]:
             "classes": ", ".join(task.classes),
             "energy_source": task.energy and task.energy.source,
             "synthetic_data": run.synthetic_data,
+            "shared_with": task.shared_with,
             "flags": " | ".join(task.flags),
             **task.metrics,
         }

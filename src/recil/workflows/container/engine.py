@@ -91,6 +91,7 @@ def docker_arguments(
     line: DockerLine, container: Container, interactive: bool, engine: ContainerEngine
 ) -> list[str]:
     ours = ["--init", "--user", container.user, "--workdir", str(container.folder)]
+    ours.append("--security-opt=label=disable")  # so that SELinux need not relabel the photos
     groups = ["keep-groups"] if engine.is_podman and container.user == "0:0" else container.groups
     ours += [f"--group-add={group}" for group in groups]
     if "--network" not in line.docker_run:

@@ -6,6 +6,7 @@ what MLflow itself depends on.
 
 import getpass
 import os
+import re
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
@@ -15,7 +16,6 @@ from pathlib import Path
 from shutil import which
 from typing import Any, NamedTuple
 
-from recil.config.meter_address import CERTIFICATE_VARIABLE
 from recil.config.paths import comma_separated, is_page, named_paths
 from recil.config.settings_file import read_settings_file
 from recil.runs.tracking.link import (
@@ -43,7 +43,8 @@ from recil.support.host import (
 IMAGE = "recil.invalid/build-me-with-make-image"
 
 _PASSED_PREFIXES = ("RECIL_", "MLFLOW_", "HF_", "CUDA_", "OMP_", "AWS_", "AZURE_STORAGE_", "PG")
-_PASSED_NAMES = ("TZ", "NO_COLOR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+_AUTHORITIES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
+_PASSED_NAMES = ("TZ", "NO_COLOR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", *_AUTHORITIES)
 _NOT_PASSED = ("HF_HOME",)  # a folder that is not mounted
 _HOME_IN_CONTAINER = Path("/tmp")
 _POWERCAP = ("class/powercap", "devices/virtual/powercap")
@@ -102,8 +103,6 @@ def plan_container(line: CommandLine, rootless_docker: bool) -> Container:
     if review := options.pop("review", None):
         writable.append(absolute(review))
     readable = _named_inputs(given)
-    if certificate := os.environ.get(CERTIFICATE_VARIABLE):
-        readable.append(absolute(certificate))
     cells = (
         [default_data | dict(line.variants[0]), *line.variants[1:]] if line.variants else [options]
     )
@@ -120,6 +119,11 @@ def plan_container(line: CommandLine, rootless_docker: bool) -> Container:
         if (name.startswith(_PASSED_PREFIXES) or name.upper() in _PASSED_NAMES)
         and name not in _NOT_PASSED
     }
+    for name, value in environment.items():  # such as a company's certificate authority
+        is_path = re.search("CERT|CA_BUNDLE|_FILE$|^PG(SSLKEY|PASSFILE)$", name)
+        if is_path and value and absolute(value).exists():
+            environment[name] = str(path := absolute(value))
+            readable.append(path)
     environment |= {
         "USER": getpass.getuser(),
         "MLFLOW_TRACKING_URI": environment_uri(),

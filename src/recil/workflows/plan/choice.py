@@ -115,11 +115,7 @@ def _choose(schedules: Iterable[Retraining], settings: PlanSettings) -> Retraini
         return first
     # One setting's schedules share their measurements, so even a small gap between them is real.
     cheapest = {one.segments: one for one in sorted(meeting, key=rank)[::-1]}.values()
-    as_cheap = [
-        one
-        for one in cheapest
-        if one.cost - first.cost <= math.hypot(one.cost_noise, first.cost_noise)
-    ]
+    as_cheap = [one for one in cheapest if not one.costs_more(first)]
     return max(as_cheap, key=lambda one: (one.average_accuracy, -one.cost))
 
 

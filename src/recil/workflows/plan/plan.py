@@ -9,19 +9,18 @@ from recil.support.outputs import claim_for_output
 from recil.support.page import embedded, write_page
 from recil.support.plot_style import save
 from recil.support.tables import write_csv
+from recil.workflows.compare.bill import yearly_cost
 from recil.workflows.compare.costs import ENERGY
 from recil.workflows.compare.decision import (
     HOW_TO_TRY,
     ORDER_FREE,
     Decision,
-    is_order_free,
     main_caveat,
     ranges,
-    yearly_cost,
 )
+from recil.workflows.compare.rules import plan_rules
 from recil.workflows.plan import wording
 from recil.workflows.plan.choice import RetrainingPlan, make_plan
-from recil.workflows.plan.command import command_for
 from recil.workflows.plan.figures import draw_plan
 from recil.workflows.plan.schedule import Retraining
 from recil.workflows.plan.segments import segments_of
@@ -63,7 +62,9 @@ def decide(plan: RetrainingPlan) -> Decision:
         == schedule.starts[-1]
     ]
     return Decision(
-        yearly_cost([one.results for one in finished], task_kwh, plan.settings),
+        yearly_cost(
+            [one.results for one in finished], task_kwh, schedule.accuracies[-1], plan.settings
+        ),
         _retraining(schedule),
         (alike or finished)[0],
         main_caveat(group, wording.warnings(plan), plan.caveats),
@@ -82,13 +83,14 @@ def _write_page(plan: RetrainingPlan, figure: Path) -> None:
         figure=embedded(figure.read_bytes(), "png"),
         answers=wording.answers_table(plan) if answers else None,
         front=wording.front_table(plan),
-        commands={heading: command_for(schedule) for heading, schedule in answers.items()},
+        commands={heading: schedule.command for heading, schedule in answers.items()},
         notes=wording.notes(plan),
+        rules=plan_rules(),
     )
 
 
 def _retraining(schedule: Retraining) -> tuple[str, list[str]]:
-    if is_order_free(schedule.segments.group):
+    if schedule.segments.group.is_order_free:
         return "None needed", [ORDER_FREE]
     if schedule.segments.lacks_retraining:
         return "Not tried", [f"No run of this setting retrained on all photos. {HOW_TO_TRY}"]

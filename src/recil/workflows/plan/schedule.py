@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 
 from recil.config.joint_updates import JointUpdates
 from recil.runs.accuracy import Accuracy
+from recil.workflows.compare.commands import command_for
 from recil.workflows.compare.gaps import pareto_front
+from recil.workflows.compare.networks import have_same_network
 from recil.workflows.plan.segments import SegmentArray, Segments
 
 _THRESHOLDS = [half_points / 2 for half_points in range(2, 201)]
@@ -29,6 +31,10 @@ class Retraining:
     @property
     def label(self) -> str:
         return self.segments.group.label
+
+    @property
+    def command(self) -> str:
+        return command_for(self.segments.group, joint_update=str(self.rule))
 
     @cached_property
     def starts(self) -> list[int]:
@@ -86,6 +92,13 @@ class Retraining:
     @property
     def cost_noise(self) -> float:
         return self.cost * self.segments.noise_share
+
+    def costs_more(self, other: "Retraining") -> bool:
+        """Return whether it costs more than `other`, beyond the noise of measuring."""
+        noises = [self.cost_noise, other.cost_noise]
+        if have_same_network(self.segments.group.runs[0], other.segments.group.runs[0]):
+            noises = [one.cost * one.segments.training_noise_share for one in (self, other)]
+        return self.cost - other.cost > math.hypot(*noises)
 
     @property
     def lowest_evidence(self) -> Accuracy | None:

@@ -18,7 +18,6 @@ from recil import metric
 from recil.runs.accuracy import Accuracy, mean_accuracy
 from recil.runs.results import Results, TaskRecord
 from recil.workflows.compare.costs import Cost
-from recil.workflows.compare.decision import is_order_free
 from recil.workflows.compare.groups import RunGroup, seed_and_order
 
 SegmentArray = NDArray[np.float64]  # indexed by [start, task]
@@ -48,6 +47,7 @@ class Segments:
     validation_accuracy: SegmentArray  # what a `below:N` rule acts on, even with test photos
     evidence: Mapping[tuple[int, int], Accuracy | None]  # of the measured accuracies
     noise_share: float  # how far the costs can be off by the noise of measuring
+    training_noise_share: float  # the part of that which does not come from the predictions
 
     @property
     def task_count(self) -> int:
@@ -57,7 +57,7 @@ class Segments:
     def lacks_retraining(self) -> bool:
         """Whether retraining might help the setting, but none of its runs has tried it."""
         has_one_start = self.task_count > 1 and self.is_measured.diagonal().sum() == 1
-        return bool(has_one_start) and not is_order_free(self.group)
+        return bool(has_one_start) and not self.group.is_order_free
 
     def assured_accuracy(self, margin: float) -> SegmentArray:
         return self.accuracy - margin * self.accuracy_sd
@@ -100,15 +100,20 @@ def segments_of(group: RunGroup, cost: Cost) -> Segments:
         place: mean_accuracy([task.accuracy(key) for same in repeats.values() for _, task in same])
         for place, repeats in places.items()
     }
-    noise_share = float(np.nansum(measured(cost.noise_of_task)) / (np.nansum(spent) or 1))
+    noise_shares = [
+        float(np.nansum(measured(one.noise_of_task)) / (np.nansum(spent) or 1))
+        for one in (cost, cost.without_use)
+    ]
     accuracy, accuracy_sd, spent, cost_sd, validation = arrays
-    return Segments(
-        group, is_measured, accuracy, accuracy_sd, spent, cost_sd, validation, evidence, noise_share
-    )
+    values = accuracy, accuracy_sd, spent, cost_sd, validation
+    return Segments(group, is_measured, *values, evidence, *noise_shares)
 
 
 def _by_place(group: RunGroup, cost: Cost) -> dict[tuple[int, int], _Repeats]:
-    """Return the tasks that have a cost, by their start and number."""
+    """Return the tasks that have a cost, by their start and number.
+
+    Retraining cannot change an order-free model, so all its tasks count as started from task 0.
+    """
     places: dict[tuple[int, int], _Repeats] = defaultdict(lambda: defaultdict(list))
     for run in group.runs:
         start = 0
@@ -116,7 +121,12 @@ def _by_place(group: RunGroup, cost: Cost) -> dict[tuple[int, int], _Repeats]:
             start = task.task if task.kind == "joint" else start
             if cost.of_task(run, task) is not None:
                 repetition = seed_and_order(run, tasks=task.task + 1)
-                places[start, task.task][repetition].append((run, task))
+                is_retrained = task.task and task.kind == "joint"
+                counted = 0 if group.is_order_free and not is_retrained else start
+                places[counted, task.task][repetition].append((run, task))
+    if group.is_order_free:  # a task that every run retrained costs at most that
+        for start, number in [place for place in places if place[0]]:
+            places.setdefault((0, number), places.pop((start, number)))
     return places
 
 

@@ -4,7 +4,6 @@ from recil.support.console import print_table, say
 from recil.support.logs import log
 from recil.workflows.plan import wording
 from recil.workflows.plan.choice import RetrainingPlan
-from recil.workflows.plan.command import command_for
 from recil.workflows.plan.plan import PAGE, decide
 
 
@@ -20,7 +19,7 @@ def print_plan(plan: RetrainingPlan) -> None:
     say("\nAlternatives on the Pareto front: what it costs to raise the worst task's accuracy")
     print_table(wording.front_table(plan))
     for heading, schedule in answers.items():
-        say(f"\n{heading}:\n{command_for(schedule)}")
+        say(f"\n{heading}:\n{schedule.command}")
     say("\n" + "\n".join(wording.notes(plan)))
     if plan.settings.out:
         say(f"The page (its table and figure are in the same folder): {plan.settings.out / PAGE}")

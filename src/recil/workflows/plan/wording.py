@@ -14,11 +14,12 @@ from recil.workflows.compare.decision import ranges, rule_in_words
 from recil.workflows.compare.finding import (
     SYNTHETIC,
     TOO_HIGH,
+    how_to_train_longer,
     too_high_warning,
+    undertrained_warning,
     untested_warning,
 )
 from recil.workflows.plan.choice import RetrainingPlan
-from recil.workflows.plan.command import command_for
 from recil.workflows.plan.schedule import Retraining
 
 _FRONT_ROWS = 12
@@ -45,12 +46,16 @@ def verdict(plan: RetrainingPlan) -> list[str]:
             f"It is {_exactly(plan, best)}.",
         ]
     lead = f"{rule.segments.group.name}, {in_words(rule)}, {target}{_reservation(plan, rule)}."
-    sentences = [lead, f"It has {_gives(plan, rule)}."]
+    rivals = [one.group for one in plan.segments if one is not rule.segments]
+    sentences = [
+        " ".join(filter(None, [lead, undertrained_warning(rivals)])),
+        f"It has {_gives(plan, rule)}.",
+    ]
     if (rule.segments, rule.updates) != (best.segments, best.updates):
         sentences.append(f"The best exact schedule is {_exactly(plan, best)}.")
     elif not rule.segments.lacks_retraining:
         sentences.append("No exact schedule does better.")
-    return sentences
+    return sentences + how_to_train_longer(rivals)
 
 
 def _reservation(plan: RetrainingPlan, schedule: Retraining) -> str:
@@ -172,7 +177,7 @@ def plan_records(plan: RetrainingPlan) -> list[dict[str, object]]:
             "tasks_forecast": one.is_measured.count(False),
             "energy_source": one.segments.group.settings["energy_source"],
             "synthetic_data": one.segments.group.runs[0].synthetic_data,
-            "command": command_for(one),
+            "command": one.command,
         }
         for role, one in listed
     ]
@@ -238,6 +243,8 @@ def _saving(plan: RetrainingPlan, schedule: Retraining) -> str:
     share = 1 - schedule.cost / always.cost
     mark = "" if all(schedule.is_measured + always.is_measured) else "~"
     whose = "" if always.segments is schedule.segments else f" with {always.label}"
+    if round(100 * share) == 0:
+        return f"about the same{whose}"
     return f"{mark}{abs(share):.0%} {'less' if share >= 0 else 'more'}{whose}"
 
 

@@ -15,6 +15,7 @@ from recil.data.series import grouped_for_review
 from recil.runs.folder import Run
 from recil.support.errors import InputError, writing_to
 from recil.support.files import file_sha256, free_path, replacing
+from recil.support.folder_walk import OUTPUT_LISTING
 from recil.support.logs import log
 from recil.support.units import counted
 
@@ -42,6 +43,8 @@ def copy_for_review(photos: Sequence[Doubted], folder: Path) -> None:
     """Add the photos that `folder` does not hold yet, as new groups. Nothing in it is replaced."""
     with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
+        if not any(folder.iterdir()):  # so that no run takes its groups for classes
+            (folder / OUTPUT_LISTING).touch()
         photos = _not_yet_in(folder, photos)
         taken = [re.match(r"group-(\d+)", path.name) for path in folder.iterdir()]
         numbers = count(1 + max((int(match[1]) for match in taken if match), default=0))

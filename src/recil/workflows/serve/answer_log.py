@@ -120,6 +120,11 @@ class AnswerLog:
                 )
             db.execute("DELETE FROM photos WHERE answer_id = ?", [answer_id])
 
+    def drop_unless_spot_check(self, answer_id: int) -> None:
+        with self._transaction() as db:
+            query = "DELETE FROM photos WHERE answer_id = ? AND reason != 'spot_check'"
+            db.execute(query, [answer_id])
+
     def spot_checks(self, count: int) -> list[tuple[int, str, str]]:
         """Return the task, the answer and the label of the last ones, the latest first."""
         query = "SELECT task, answer, label FROM spot_checks ORDER BY answer_id DESC LIMIT ?"

@@ -74,8 +74,13 @@ class Health(BaseModel):
 
 
 class Labels(BaseModel):
+    model_config = ConfigDict(strict=True)
+
     photos: list[str] = Field(max_length=1000, description="answers' ids, or names from a list")
     name: str | None = Field(alias="class", description="null sets the photos aside")
+    is_check: bool = Field(
+        True, description="false leaves a spot check waiting, if you label only wrong answers"
+    )
 
 
 class Rollback(BaseModel):
@@ -85,7 +90,7 @@ class Rollback(BaseModel):
 
 
 def make_app(
-    station: Station, jobs: Jobs, power: PowerWatch | None, workers: Executor, is_watching: bool
+    station: Station, jobs: Jobs, power: PowerWatch, workers: Executor, is_watching: bool
 ) -> FastAPI:
     app = FastAPI(
         title="recil station",
@@ -123,6 +128,11 @@ def make_app(
     def answers(after: Annotated[int, Query(ge=0, le=_LARGEST_ID)] = 0) -> Response:
         """List the last 100 answers whose ids are above `after`, the latest first."""
         return JSONResponse(station.answers.latest(100, after))
+
+    @app.get("/answers/latest")
+    def latest() -> dict[str, Any] | None:
+        """Give the last answer, or the fault of a watched file, even if the disk has failed."""
+        return station.latest
 
     @app.get("/health")
     def health() -> Health:
@@ -170,7 +180,7 @@ def make_app(
     @app.post("/labels")
     def label(labels: Labels) -> list[str]:
         """Give photos a class, and return their new names once they are safely on the disk."""
-        return review.label(labels.photos, labels.name)
+        return review.label(labels.photos, labels.name, labels.is_check)
 
     @app.post("/taught", openapi_extra=_body(_PHOTO))
     async def teach(request: Request, name: Name) -> str:

@@ -33,8 +33,9 @@ CAUSES = {
 class Normal(BaseModel):
     """How the photos differ from the learned ones, in a way that a person has accepted."""
 
-    brightness: float = 1
-    sharpness: float = 1
+    # By the digest of a class's photos, since a class that is taught later has today's light.
+    brightness: dict[str, float] = {}
+    sharpness: dict[str, float] = {}
     shapes: list[float] = []
 
 
@@ -42,6 +43,7 @@ class _Seen(NamedTuple):
     brightness: float  # as a factor of the class's usual one
     sharpness: float
     shape: float
+    of_photos: str
 
 
 class Drift:
@@ -49,45 +51,58 @@ class Drift:
         self._normal, self._lock = normal, threading.Lock()
         self._seen, self._unknown = deque[_Seen](maxlen=WINDOW), deque[bool](maxlen=WINDOW)
         self._shapes: Sequence[float] = ()
+        self._digests: Sequence[str] = ()
 
     def follow(self, portraits: Sequence[Portrait]) -> None:
         """Go on with another model, which may know other parts."""
         with self._lock:
             self._shapes = sorted({shape for one in portraits for shape in one.shapes})
+            self._digests = [one.of_photos for one in portraits]
             self._unknown.clear()
 
     def add(self, photo: Appearance, taken_for: Portrait | None, is_unknown: bool) -> None:
-        usual = taken_for.usual if taken_for else photo
+        usual, digest = (taken_for.usual, taken_for.of_photos) if taken_for else (photo, "")
         brightness = (1 + photo.brightness) / (1 + usual.brightness)
         with self._lock:
-            self._seen.append(_Seen(brightness, photo.sharpness / usual.sharpness, photo.shape))
+            sharpness = photo.sharpness / usual.sharpness
+            self._seen.append(_Seen(brightness, sharpness, photo.shape, digest))
             self._unknown.append(is_unknown)
 
     def causes(self) -> list[str]:
-        """Return the codes of what has changed. Unknown parts are named only if nothing else is."""
+        """Return the codes of what has changed."""
         with self._lock:
-            seen, unknown, normal = [*self._seen], sum(self._unknown), self._normal
-        light = [one.brightness / normal.brightness for one in seen]
+            seen, unknown = [*self._seen], sum(self._unknown)
+        light, sharpness = self._unaccepted(seen)
         changed = {
             "darker": sum(one < 1 / _LIGHT_FACTOR for one in light),
             "brighter": sum(one > _LIGHT_FACTOR for one in light),
-            "blurred": sum(one.sharpness < normal.sharpness / _SHARPNESS_FACTOR for one in seen),
+            "blurred": sum(one < 1 / _SHARPNESS_FACTOR for one in sharpness),
             "frame": sum(self._is_new(one.shape) for one in seen),
         }
         causes = [code for code, count in changed.items() if count >= _MOST_CHANGED]
-        return causes or ["unknown"] * (unknown >= _MOST_UNKNOWN)
+        return causes + ["unknown"] * (unknown >= _MOST_UNKNOWN)
 
     def accept(self) -> Normal:
         """Take what has raised an alarm for normal from now on."""
         causes, normal = {*self.causes()}, self._normal
         with self._lock:
-            if causes & {"darker", "brighter"}:
-                normal.brightness = median(one.brightness for one in self._seen)
-            if "blurred" in causes:
-                normal.sharpness = median(one.sharpness for one in self._seen)
+            light, sharpness = self._unaccepted(self._seen)
+            for codes, factors, accepted in (
+                ({"darker", "brighter"}, light, normal.brightness),
+                ({"blurred"}, sharpness, normal.sharpness),
+            ):
+                for digest in {*self._digests} if causes & codes else ():
+                    accepted[digest] = accepted.get(digest, 1) * median(factors)
             if "frame" in causes:
                 normal.shapes = sorted({*normal.shapes, *(one.shape for one in self._seen)})
         return normal
+
+    def _unaccepted(self, seen: Sequence[_Seen]) -> tuple[list[float], list[float]]:
+        normal = self._normal
+        return (
+            [one.brightness / normal.brightness.get(one.of_photos, 1) for one in seen],
+            [one.sharpness / normal.sharpness.get(one.of_photos, 1) for one in seen],
+        )
 
     def _is_new(self, shape: float) -> bool:
         known = [*self._shapes, *self._normal.shapes]

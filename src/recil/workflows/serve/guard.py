@@ -22,7 +22,7 @@ _MOST_HEADER_BYTES = 2**16
 KEEP_ALIVE_S = 75
 # Any other path needs the right to teach.
 OPEN_PATHS = re.compile(r"/(health|docs|openapi\.json|page/[\w.]+)?")
-ASKING_PATHS = re.compile(r"/(predict|answers|parts|parts/photo|status|metrics)")
+ASKING_PATHS = re.compile(r"/(predict|answers|answers/latest|parts|parts/photo|status|metrics)")
 _HEADERS = [
     (
         b"content-security-policy",

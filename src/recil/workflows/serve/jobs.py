@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field
 
 from recil.energy.baseline import Baseline
 from recil.workflows.serve.power import PowerWatch
+from recil.workflows.serve.station import Station
 
 _WORKER = "recil.workflows.serve.worker"
 _LONGEST_WAIT_S = 600  # of a process that was started ahead of its order
@@ -27,6 +28,7 @@ class Order(BaseModel):
     to: int | None = None
     meter: str | None = None
     baseline: Baseline | None = None
+    known: list[str] = []  # the classes that are answered now
 
 
 class Outcome(BaseModel):
@@ -41,8 +43,8 @@ class Job(Outcome):
 
 
 class Jobs:
-    def __init__(self, folder: Path, meter: str, power: PowerWatch | None) -> None:
-        self._folder, self._meter, self._power = folder, meter, power
+    def __init__(self, station: Station, power: PowerWatch) -> None:
+        self._station, self._power = station, power
         self._queue, self._lock = ThreadPoolExecutor(1), threading.RLock()
         self._outcomes: dict[int, Outcome] = {}
         self._queued: dict[tuple[str, int | None], int] = {}
@@ -65,7 +67,8 @@ class Jobs:
                 headline = "Learning…" if kind == "update" else "Changing the version…"
                 self._outcomes[number] = Outcome(state="working", headline=headline)
                 self._outcomes.pop(number - _MOST_KEPT, None)
-                self._queue.submit(self._run, number, Order(folder=self._folder, kind=kind, to=to))
+                order = Order(folder=self._station.folder, kind=kind, to=to)
+                self._queue.submit(self._run, number, order)
             return Job(number=number, **dict(self._outcomes[number]))
 
     def job(self, number: int) -> Job | None:
@@ -82,9 +85,8 @@ class Jobs:
             with self._lock:
                 del self._queued[order.kind, order.to]
                 process = self._process()
-            order.meter = self._meter
-            if self._power:
-                order.baseline, self._power.is_updating = self._power.baseline(), True
+            order.meter, order.baseline = self._power.working_meter, self._power.baseline()
+            order.known, self._power.is_updating = self._station.current().model.classes, True
             with process:
                 assert process.stdin and process.stdout
                 process.stdin.write(order.model_dump_json())
@@ -94,8 +96,7 @@ class Jobs:
                 self._outcomes[number] = outcome  # the plots and the upload are still to come
         finally:
             self._outcomes[number] = outcome
-            if self._power:
-                self._power.is_updating = False
+            self._power.is_updating = False
 
     def _process(self) -> "subprocess.Popen[str]":
         self._expiry.cancel()

@@ -16,7 +16,7 @@ from pydantic import BaseModel, Field
 from recil.data.decoding import Framing, decode
 from recil.data.disturbances import without_padding
 from recil.data.layout import as_text, spelling
-from recil.data.photo import by_class
+from recil.data.photo import Photo, by_class
 from recil.data.taught import TaughtPhotos, folder_name, is_taught
 from recil.models.onnx_runner import UNKNOWN, UNSURE, Model
 from recil.runs.folder import STATION, TAUGHT
@@ -24,7 +24,7 @@ from recil.runs.photos import source_of
 from recil.runs.predictor import Look
 from recil.runs.results import Misfile
 from recil.support.errors import InputError, reason_for
-from recil.support.files import move_file
+from recil.support.files import fingerprint, move_file
 from recil.workflows.serve.answer_log import Waiting
 from recil.workflows.serve.settings import MOST_MEGAPIXELS
 from recil.workflows.serve.station import Station
@@ -39,7 +39,7 @@ class GoneError(InputError):
 
 
 class Group(BaseModel):
-    kind: Literal["spot_check", "alike", "others", "misfiled", "taught"]
+    kind: Literal["spot_check", "alike", "others", "misfiled", "taught", "unlearned"]
     likely: str | None = Field(default=None, description="the class that the model takes them for")
     filed_as: str | None = Field(default=None, description="the class that they have now")
     photos: list[str] = Field(description="names for /photo and /labels")
@@ -52,9 +52,14 @@ class Review:
         self._looks = WeakKeyDictionary[Model, dict[int, Look]]()
 
     def groups(self) -> list[Group]:
-        waiting, checks, misfiled = self._answers.waiting(_MOST_SHOWN), defaultdict(list), {}
+        waiting, checks = self._answers.waiting(_MOST_SHOWN), defaultdict(list)
+        misfiled: dict[tuple[str, str], Group] = {}
+        retired = self._station.catalog().retired
         for one in waiting:
-            if one.reason == "spot_check":
+            # To confirm a retired part would restore it.
+            if one.reason == "spot_check" and self._today(one.answer) in retired:
+                self._answers.close_review(one.id, None)
+            elif one.reason == "spot_check":
                 checks[self._today(one.answer)].append(str(one.id))
         for misfile in self._misfiles()[:_MOST_SHOWN]:
             pair = misfile.class_name, misfile.likely_class
@@ -67,20 +72,40 @@ class Review:
         ]
 
     def taught(self) -> list[Group]:
+        """Return the photos by class, first those that the deployed model has not learned."""
+        photos, unlearned = self._taught.photos()[::-1], self._unlearned()
+        kinds: dict[Literal["unlearned", "taught"], list[Photo]] = {
+            "unlearned": [one for one in photos if one.file in unlearned],
+            "taught": [one for one in photos if one.file not in unlearned],
+        }
         return [
-            Group(kind="taught", filed_as=self._today(name), photos=[one.file for one in own][::-1])
-            for name, own in by_class(self._taught.photos()).items()
+            Group(kind=kind, filed_as=self._today(name), photos=[one.file for one in own])
+            for kind, some in kinds.items()
+            for name, own in sorted(by_class(some).items())
         ]
 
     def count_unlearned(self) -> int:
-        """Return how many photos were taught, moved or removed since the last task."""
-        catalog = self._station.catalog()
-        learned, now = (
-            {one.file for one in photos if self._today(one.class_name) not in catalog.retired}
-            for photos in (catalog.photos, self._taught.photos())
+        return len({file.rpartition("/")[2] for file in self._unlearned()})
+
+    def _unlearned(self) -> set[str]:
+        """Return the files that were taught, moved or removed since the deployed model's task."""
+        model, run, _ = self._station.current()
+        try:
+            catalog = self._station.catalog(int(model.task or 0))
+        except InputError:
+            catalog = self._station.catalog()
+        retired, last_ns = (
+            self._station.catalog().retired,
+            run.results.tasks[-1].started.timestamp() * 1e9,
         )
-        changed = {file for file in learned ^ now if is_taught(file)}
-        return len({file.rpartition("/")[2] for file in changed})
+        learned = {one.file for one in catalog.photos if one.class_name not in catalog.retired}
+        now = {
+            one.file
+            for one in self._taught.photos()
+            if self._today(one.class_name) not in retired
+            or fingerprint(self._taught.path(one.file))[-1:] > (last_ns,)
+        }
+        return {file for file in learned ^ now if is_taught(file)}
 
     def picture(self, photo: str) -> bytes:
         content, jpeg = self._views(photo)[0][1], io.BytesIO()
@@ -94,17 +119,17 @@ class Review:
         with self._lock:
             return self._taught.put(name, content, datetime.now())
 
-    def label(self, photos: Sequence[str], name: str | None) -> list[str]:
+    def label(self, photos: Sequence[str], name: str | None, is_check: bool) -> list[str]:
         """Give photos a class, and return their new names. With no class, they are set aside."""
         name, taught = None if name is None else self._class_name(name), []
         with self._lock:
             for photo in photos:  # so that a request with a stale name changes nothing
                 self._views(photo)
             for photo in dict.fromkeys(photos):
-                taught += self._label(photo, name)
+                taught += self._label(photo, name, is_check)
         return taught
 
-    def _label(self, photo: str, name: str | None) -> list[str]:
+    def _label(self, photo: str, name: str | None, is_check: bool) -> list[str]:
         filed_as = next((one.class_name for one in self._misfiles() if one.file == photo), None)
         if is_taught(photo) and name:
             files = [self._taught.move(photo, name)]
@@ -115,7 +140,9 @@ class Review:
             files = [self._taught.put(name, view, time) for time, view in self._views(photo)]
         else:
             files = []
-        if photo.isdecimal():
+        if photo.isdecimal() and not is_check:
+            self._answers.drop_unless_spot_check(int(photo))
+        elif photo.isdecimal():
             self._answers.close_review(int(photo), name)
         elif filed_as:
             self._answers.set_note("checked", [*self._checked(), photo, *files])

@@ -9,7 +9,6 @@ from pathlib import Path
 import uvicorn
 
 from recil.config.resolve import resolve_meter
-from recil.energy.sources import open_meter
 from recil.runs.folder import STATION, TAUGHT, Run
 from recil.runs.portraits import complete_portraits
 from recil.support.errors import InputError, RecilError, reason_for, writing_to
@@ -44,12 +43,9 @@ def serve_run(folder: Path, settings: ServeSettings) -> None:
         count = max(1, min(_MOST_WORKERS, usable_cores() // settings.threads))
         station = _station(folder, settings, count)
         stack.callback(station.answers.close)
-        meter_name = settings.meter or _meter_of(run)
-        power = _power_watch(meter_name, is_chosen=bool(settings.meter))
-        if power:
-            stack.callback(power.close)
-            station.listeners.append(lambda _: power.count_part())
-        jobs = stack.enter_context(closing(Jobs(folder, meter_name if power else "none", power)))
+        power = stack.enter_context(closing(PowerWatch(settings.meter or _meter_of(run), station)))
+        station.listeners.append(lambda _: power.count_part())
+        jobs = stack.enter_context(closing(Jobs(station, power)))
         if settings.mqtt:
             broker = stack.enter_context(closing(Publisher(settings.mqtt, station)))
             station.listeners.append(broker.publish)
@@ -100,19 +96,8 @@ def _station(folder: Path, settings: ServeSettings, workers: int) -> Station:
 
 def _meter_of(run: Run) -> str:
     """Return the run's meter, unless that would measure the machine that the run is copied from."""
-    origin, own = run.results.tasks[-1].energy, run.results.recipe.meter
-    return own if not origin or origin.host == host_name() else resolve_meter("auto")
-
-
-def _power_watch(meter_name: str, is_chosen: bool) -> PowerWatch | None:
-    try:
-        meter = open_meter(meter_name, gpu_uuid=None)
-    except RecilError as error:
-        if is_chosen:
-            raise
-        log.warning(f"{error.cause} The station runs without a meter.")
-        return None
-    return PowerWatch(meter) if meter else None
+    is_home = run.results.environment.get("host") == host_name()
+    return run.results.recipe.meter if is_home else resolve_meter("auto")
 
 
 def _server(app: Guard, settings: ServeSettings) -> uvicorn.Server:

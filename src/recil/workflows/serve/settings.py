@@ -38,5 +38,5 @@ class ServeSettings(PredictorSettings):
     )
     log_mb: float = Field(1000, ge=1, description="the most that unreviewed answers take on disk")
     meter: MeterName | None = Field(
-        None, description="else the run's if it was last metered on this machine, or else auto"
+        None, description="else the run's if it was started on this machine, or else auto"
     )

@@ -43,11 +43,12 @@ class Station:
     def __init__(self, folder: Path, settings: ServeSettings, answers: AnswerLog, workers: int):
         self.folder, self.answers, self._settings = folder, answers, settings
         self.listeners: list[Callable[[Row], None]] = []
+        self.latest: Row | None = None
         self.faults: dict[str, str] = {}  # the alarms that are not about the photos, by code
         self._drift = Drift(Normal.model_validate(answers.note("normal") or {}))
         self._deployment = Deployment(folder, settings.threads, settings.runtime, workers)
         self._lock = threading.Lock()
-        self._split: tuple[Run, Catalog] | None = None
+        self._splits: tuple[Run | None, dict[int | None, Catalog]] = None, {}
         self._current = self._with_portraits(self._deployment.model(), Run.open(folder))
 
     def current(self) -> Current:
@@ -65,12 +66,14 @@ class Station:
             self._current = self._current._replace(run=run)
             return self._current
 
-    def catalog(self) -> Catalog:
-        """Return the photos and the classes of the run's last task."""
+    def catalog(self, task: int | None = None) -> Catalog:
+        """Return the photos and the classes of a task, by default of the run's last."""
         run = self.current().run
-        if not self._split or self._split[0] is not run:
-            self._split = run, read_split(run)
-        return self._split[1]
+        if self._splits[0] is not run:
+            self._splits = run, {}
+        known = self._splits[1]
+        task = None if task == len(run.results.tasks) - 1 else task
+        return known.get(task) or known.setdefault(task, read_split(run, task))
 
     def look(self, model: Model, views: Sequence[bytes], file: str = "") -> Look:
         predictor = ModelPredictor(lambda: model, self._settings.top, self._settings.min_score)
@@ -79,8 +82,14 @@ class Station:
         first, *others = (predictor.look(load, "" if at else file) for at, load in enumerate(loads))
         return predictor.joined([first, *others]) if others else first
 
-    def answer(self, views: Sequence[bytes], file: str = "", is_shown: bool = False) -> Row:
-        """Give the views of one part one answer. A photo that `is_shown` stays, to be labelled."""
+    def answer(
+        self, views: Sequence[bytes], file: str = "", is_shown: bool = False, is_late: bool = False
+    ) -> Row:
+        """Give the views of one part one answer.
+
+        A photo that `is_shown` stays, to be labelled. One that `is_late` is only logged, since its
+        part has passed.
+        """
         model, _, portraits = self.current()
         prediction, decoded, _ = self.look(model, views, file)
         time = datetime.now().astimezone().isoformat(timespec="milliseconds")
@@ -91,21 +100,27 @@ class Station:
             has_limit = bool(self._settings.min_score or model.max_error)
             row["doubtful"] = prediction.needs_review(has_limit)
             row["id"] = self._log(row, prediction, views, is_shown)
-            self.announce(row)
+            if not is_late:
+                self.announce(row)
         return row
 
     def announce(self, row: Row) -> None:
+        self.latest = row
         for listener in self.listeners:
             listener(row)
 
     def spot_checks(self) -> SpotChecks:
-        model, checks = self.current().model, []
+        (model, run, _), checks = self.current(), []
         former_names: Mapping[str, str] = {}
         with suppress(RecilError):
             checks, former_names = (
                 self.answers.spot_checks(LAST_CHECKS),
                 self.catalog().former_names,
             )
+        ancestors: set[int | None] = {int(model.task or 0)}  # without those that were rolled back
+        for task in reversed(run.results.tasks):
+            ancestors |= {task.deployed_before} if task.task in ancestors else set()
+        checks = [one for one in checks if one[0] in ancestors]
         return judge_checks(checks, int(model.task or 0), model.max_error, former_names)
 
     def alarms(self) -> dict[str, str]:
@@ -128,16 +143,15 @@ class Station:
     def _log(
         self, row: Row, prediction: Prediction, views: Sequence[bytes], is_shown: bool
     ) -> int | None:
-        is_automatic = not (prediction.is_unknown or prediction.is_unsure)
         reason: Reason | None = "shown" if is_shown else None
-        if not is_automatic:
+        if prediction.is_unknown or prediction.is_unsure:
             reason = "refused"
         elif 100 * random.random() < self._settings.spot_check:
             reason = "spot_check"  # drawn first, so that doubtful answers have the same chance
         elif row["doubtful"]:
             reason = "doubted"
         try:
-            number = self.answers.add(row, is_automatic, reason, views)
+            number = self.answers.add(row, not row["doubtful"], reason, views)
         except RecilError as error:
             self.report("disk", "The disk is full or faulty. Answers are not recorded.", error)
             return None

@@ -21,7 +21,7 @@ from recil.workflows.serve.spot_checks import SpotChecks
 from recil.workflows.serve.station import Row, Station
 
 _LAST_ANSWERS = 1000
-_ALARMS = (*CAUSES, "error", "disk", "log", "model", "mqtt", "watch")
+_ALARMS = (*CAUSES, "error", "disk", "log", "meter", "model", "mqtt", "watch")
 
 
 class Version(BaseModel):
@@ -41,12 +41,10 @@ class Status(BaseModel):
     answers: int = Field(
         default=0, description=f"how many are counted: the last {_LAST_ANSWERS:,} at most"
     )
-    automatic: int = Field(
-        default=0, description="those of them that were neither unknown nor unsure"
-    )
+    automatic: int = Field(default=0, description="those of them that needed no person")
     waiting: int = Field(default=0, description="answers that wait for a person")
     unlearned: int = Field(
-        0, description="photos that were taught or removed since the last update"
+        default=0, description="photos that were taught or removed since the last update"
     )
     spot_checks: SpotChecks
     energy: Energy | None
@@ -55,14 +53,14 @@ class Status(BaseModel):
     is_watching: bool = False
 
 
-def status_of(station: Station, review: Review, power: PowerWatch | None) -> Status:
+def status_of(station: Station, review: Review, power: PowerWatch) -> Status:
     model, run, _ = station.current()
     status = Status(
         name=run.folder.name,
         task=int(model.task or 0),
         alarms=station.alarms(),
         spot_checks=station.spot_checks(),
-        energy=power.energy() if power else None,
+        energy=power.energy(),
         versions=_versions(run),
     )
     with suppress(RecilError):  # the alarms matter most when the disk has failed
@@ -88,7 +86,7 @@ def _versions(run: Run) -> list[Version]:
 
 
 class Metrics(Collector):
-    def __init__(self, station: Station, review: Review, power: PowerWatch | None) -> None:
+    def __init__(self, station: Station, review: Review, power: PowerWatch) -> None:
         self._sources, self.registry = (station, review, power), CollectorRegistry()
         self._answers = Counter(
             "recil_answers", "Answers, by class", ["answer"], registry=self.registry

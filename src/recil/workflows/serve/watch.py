@@ -1,6 +1,7 @@
 """Answers each photo that a camera drops into a folder, once the file is whole.
 
-The files stay as they are. Those that arrive while the station is off are answered at its start.
+The files stay as they are. Those that arrive while the station is off are logged at its start, and
+are not announced.
 """
 
 import threading
@@ -24,7 +25,7 @@ from recil.workflows.serve.station import Station
 QUIET_S = 0.3
 GIVE_UP_S = 30
 _TICK_MS = 100
-_RETRY_S = 2
+_RETRY_S, _LATE_S = 2, 1
 
 
 def check_watched_folder(folder: Path, run: Run) -> None:
@@ -44,7 +45,8 @@ class Watcher:
         self._note = f"watched until, in {folder}"
         self._until_ns: int = station.answers.note(self._note) or time.time_ns()
         self._pending: dict[Path, tuple[tuple[int, ...], float]] = {}  # its state, and since when
-        self._tried: dict[Path, tuple[int, ...]] = {}  # the state in which it was last read
+        self._tried: dict[tuple[int, ...], None] = {}  # by inode, so a moved file is not new
+        self._late: set[Path] = set()
         self._stop = threading.Event()
         self._remember()
         self._thread = threading.Thread(target=self._run, daemon=True)
@@ -79,6 +81,8 @@ class Watcher:
         ):
             if is_new:  # only now, so that no file falls between the listing and the watching
                 self._notice(self._folder, self._until_ns)
+                late_ns = time.time_ns() - _LATE_S * 10**9
+                self._late = {path for path, (one, _) in self._pending.items() if one[-1] < late_ns}
                 self._station.faults.pop("watch", None)
                 is_new = False
             for change, name in changes:
@@ -99,7 +103,7 @@ class Watcher:
         states = {one: fingerprint(one) for one in inside if is_photo(one.name) and one.is_file()}
         for one in sorted(states, key=lambda one: states[one][-1:]):
             is_new = states[one][-1:] > (changed_after_ns,)
-            if is_new and states[one][:-1] != self._tried.get(one):
+            if is_new and states[one][:-1] not in self._tried:
                 self._pending.setdefault(one, (states[one], time.monotonic()))
 
     def _answer_whole_files(self) -> None:
@@ -111,15 +115,16 @@ class Watcher:
                 del self._pending[path]
             elif state != then:
                 self._pending[path] = state, time.monotonic()
-            elif quiet_s > GIVE_UP_S or (quiet_s > QUIET_S and self._tried.get(path) != state[:-1]):
+            elif quiet_s > GIVE_UP_S or (quiet_s > QUIET_S and state[:-1] not in self._tried):
                 self._answer(path, state, gives_up=quiet_s > GIVE_UP_S)
 
     def _answer(self, path: Path, state: tuple[int, ...], gives_up: bool) -> None:
         name, content = as_text(str(path.relative_to(self._folder))), b""
         with suppress(OSError), path.open("rb") as file:
             content = file.read(MOST_REQUEST_MB * 10**6)
-        row = self._workers.submit(self._station.answer, [content], name).result()
-        self._tried[path] = state[:-1]  # a new owner or mode is no new photo
+        is_late = path in self._late
+        row = self._workers.submit(self._station.answer, [content], name, is_late=is_late).result()
+        self._tried[state[:-1]] = None  # a new owner or mode is no new photo
         if len(self._tried) > 10_000:
             del self._tried[next(iter(self._tried))]
         if row["error"] and not gives_up:
@@ -128,6 +133,7 @@ class Watcher:
             log.warning(f"{path} cannot be read: {row['error']}")
             self._station.announce(row)
         del self._pending[path]
+        self._late.discard(path)
         self._until_ns = max(self._until_ns, state[-1])
         self._remember()
 

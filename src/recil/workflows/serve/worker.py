@@ -4,7 +4,7 @@ import gc
 import logging
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 # Imported before the order comes, although an update would import them itself.
@@ -29,10 +29,12 @@ _REMEDIES = {
     "duplicate": "If it is the same part, move the photos to the name that it already has.",
     "not_learned": "Check that all its photos show the same part, and add more.",
 }
-_CHECK_THE_LABELS = "Check the last photos that were taught. Move or remove any that are wrong."
+_CHECK_THE_LABELS = "Check the photos that are not learned yet. Move or remove any that are wrong."
+_LATER = "Photos that were taught later come back with the next update, unless you remove them."
 
 
-def outcome_of(task: TaskRecord) -> Outcome:
+def outcome_of(task: TaskRecord, known: Collection[str]) -> Outcome:
+    """Describe a task to an operator, whose station has known those classes so far."""
     if not task.is_deployable:
         reasons = [f"{one.text[0].upper()}{one.text[1:]}." for one in task.findings]
         remedies = dict.fromkeys(
@@ -44,7 +46,12 @@ def outcome_of(task: TaskRecord) -> Outcome:
             lines=[*reasons, *remedies],
             for_engineer=[*(one.cause for one in task.findings if one.cause), *task.flags],
         )
-    new, changes, lines = [*task.classes, *task.changes.restored], task.changes, []
+    changes, lines = task.changes, []
+    new = [
+        name
+        for name in dict.fromkeys([*task.classes, *task.accuracy_by_class])
+        if name not in known
+    ]
     for name in dict.fromkeys([*new, *changes.added_photos]):
         if own := task.accuracy_by_class.get(name):
             right = round(own.accuracy * own.photos / 100)
@@ -61,13 +68,18 @@ def do(order: Order, tell: Callable[[Outcome], None]) -> None:
     """Tell the outcome as soon as it is known. Only the first one counts."""
     if order.kind == "rollback":
         task = roll_back(order.folder, RollbackSettings(to=order.to)).results.deployed
-        later = "Photos that were taught later are kept, and are learned again with the next ones."
-        tell(Outcome(state="deployed", headline=f"Version {task} answers now.", lines=[later]))
+        tell(Outcome(state="deployed", headline=f"Version {task} answers now.", lines=[_LATER]))
         return
     asked, station = validate(UpdateSettings, {"meter": order.meter}), Station(order.baseline)
-    update = update_run(order.folder, asked, lambda task: tell(outcome_of(task)), station)
+    update = update_run(
+        order.folder, asked, lambda task: tell(outcome_of(task, order.known)), station
+    )
+    results = update.run.results
     if update.is_held_back:
-        tell(outcome_of(update.run.results.tasks[-1]))
+        tell(outcome_of(results.tasks[-1], order.known))
+    if results.deployed != (last := results.tasks[-1].task):
+        choose = f"Version {last} has learned these photos. Choose it under Status, or remove them."
+        tell(Outcome(state="unchanged", headline="There was nothing new to learn.", lines=[choose]))
     two = "A new part needs at least two different photos."
     tell(Outcome(state="unchanged", headline="There was nothing new to learn.", lines=[two]))
 

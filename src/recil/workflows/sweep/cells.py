@@ -12,8 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from recil.config.paths import method_name
-from recil.config.presets import BUILT_IN_METHODS, CLOSED_FORM_METHOD
-from recil.config.resolve import method_settings_of, overriding, resolve_settings
+from recil.config.presets import BUILT_IN_METHODS, CLOSED_FORM_METHOD, LEARN
+from recil.config.resolve import (
+    method_settings_of,
+    options_for_learn,
+    overriding,
+    resolve_settings,
+    stands_for_learn,
+)
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog, build_catalog
 from recil.data.decoding import FULL_DEPTH
@@ -55,7 +61,7 @@ class Cell:
         }
         values = [str(value).rpartition("/")[2] for value in others.values()]
         names = f" ({', '.join(name.removeprefix(OWN) for name in others)})" if others else ""
-        return " ".join([method_name(settings.method), *values, f"s{settings.seed}"]) + names
+        return " ".join([_method_label(settings), *values, f"s{settings.seed}"]) + names
 
     def stored_in(self, sweep_folder: Path) -> Run | None:
         """Return the cell's run in `sweep_folder`, finished or not, or None if it has none."""
@@ -75,12 +81,23 @@ def checked_cells(grid: Grid) -> list[Cell]:
 
 def _cell(grid: Grid, point: Mapping[str, Any]) -> Cell:
     plain = {name: value for name, value in point.items() if not name.startswith(OWN)}
-    asked = resolve_settings(None, overriding(grid.fixed, plain))
+    asked, own = (
+        resolve_settings(None, overriding(grid.fixed, plain)),
+        method_settings_of(grid.fixed),
+    )
+    of_learn = options_for_learn(asked.profile) if asked.method == LEARN else {}
+    if of_learn:  # it has a network and a recipe of its own
+        kept = plain.keys() - of_learn.keys() | {"method"}
+        point, own = {name: value for name, value in plain.items() if name in kept}, {}
+        asked = asked.model_copy(update={**of_learn, "method_settings": {}})
+    elif tune := point.get(f"{OWN}tune"):  # it decides whether retraining can change the model
+        asked = asked.model_copy(update={"method_settings": {"tune": tune}})
     method = find_method(asked.method)
     point = {name: value for name, value in point.items() if _applies_to(name, asked, method)}
 
-    own = {OWN + name: value for name, value in method_settings_of(grid.fixed).items()} | point
-    options = overriding(grid.fixed, {name: plain[name] for name in plain if name in point})
+    own = {OWN + name: value for name, value in own.items()} | point
+    varied = {name: plain[name] for name in plain if name in point}
+    options = overriding(grid.fixed, varied) | of_learn
     options["method_settings"] = {
         name.removeprefix(OWN): value
         for name, value in own.items()
@@ -93,11 +110,15 @@ def _cell(grid: Grid, point: Mapping[str, Any]) -> Cell:
     return Cell(_name(settings, method, catalog), point, settings)
 
 
+def _method_label(settings: Settings) -> str:
+    return LEARN if stands_for_learn(settings) else method_name(settings.method)
+
+
 def _applies_to(name: str, settings: Settings, method: type[Method]) -> bool:
     if name.startswith(OWN):
         return method.Settings.declares(name.removeprefix(OWN))
     return {
-        "joint_update": not method.always_joint,
+        "joint_update": not method.always_joint and not settings.is_order_free,
         "memory_per_class": method.keeps_exemplars,
         "memory_total": method.keeps_exemplars,
         "effort": settings.method == CLOSED_FORM_METHOD,
@@ -127,7 +148,7 @@ def _name(settings: Settings, method: type[Method], catalog: Catalog) -> str:
         stored, _ = decode_photos(source, photos, framing_of(catalog.settled(settings)))
         identity.append([(file, entry.digest) for file, entry in stored.items()])
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]
-    short_name = re.sub(r"\W+", "-", method_name(settings.method))
+    short_name = re.sub(r"\W+", "-", _method_label(settings))
     return f"{short_name}-s{settings.seed}-{digest}"
 
 

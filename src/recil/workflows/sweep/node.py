@@ -16,7 +16,7 @@ from recil.support.errors import InputError, name_some
 from recil.support.host import home_folder, source_digest
 from recil.support.logs import log
 from recil.training.device import choose_device, gpu_uuid
-from recil.workflows.sweep.process import run_in_own_process
+from recil.workflows.sweep.process import CellProcesses
 
 Files = Mapping[str, bytes]  # a run folder's file contents, by relative path
 
@@ -72,7 +72,8 @@ def run_on_node(
         shutil.rmtree(folder, ignore_errors=True)
         write_files(folder, begun)
     own = settings.model_copy(update={"out": folder, "meter": resolve_meter(settings.meter)})
-    fault = run_in_own_process(own, publishes=False)
+    with closing(CellProcesses()) as processes:
+        fault = processes.run(own, publishes=False)
     outcome = Outcome(read_files(folder), fault)
     shutil.rmtree(folder, ignore_errors=True)
     return outcome

@@ -1,6 +1,7 @@
 """Carries out a sweep, from its options to its report."""
 
 import re
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
@@ -27,7 +28,7 @@ from recil.workflows.sweep.cells import Cell, checked_cells
 from recil.workflows.sweep.grid import Grid, read_grid
 from recil.workflows.sweep.process import run_here
 
-CELLS_CSV = "cells.csv"
+CELLS_CSV, SHARED = "cells.csv", ".shared"
 
 
 @dataclass
@@ -69,7 +70,8 @@ class Sweep:
 
 
 @using_pixels()
-def run_sweep(options: Mapping[str, Any]) -> Sweep:
+def run_sweep(options: Mapping[str, Any], part: str = "") -> Sweep:
+    """Run the cells. The `part`s of a study have one folder, and a report each."""
     grid = read_grid(options)
     cells = checked_cells(grid)
     if grid.settings.ray:
@@ -91,22 +93,25 @@ def run_sweep(options: Mapping[str, Any]) -> Sweep:
         for cell in cells:
             if run := sweep.finished(cell):
                 _publish(run, cell, study)
-        for cell, fault in _outcomes(left, sweep.folder, grid.settings.ray):
+        shared = sweep.folder / SHARED if grid.settings.share else None
+        for cell, fault in _outcomes(left, sweep.folder, grid.settings.ray, shared):
             if fault:
                 sweep.faults[cell.name] = fault
                 log.warning(f"{cell.title} failed: {fault}")
             if stored := cell.stored_in(sweep.folder):
                 _publish(stored, cell, study)
             sweep.save()
-        _conclude(sweep, grid, study)
+        if not part:
+            shutil.rmtree(sweep.folder / SHARED, ignore_errors=True)
+        _conclude(sweep, grid, study, sweep.folder / "-".join(filter(None, ["report", part])))
     return sweep
 
 
 def _outcomes(
-    cells: Sequence[Cell], folder: Path, ray_address: str | None
+    cells: Sequence[Cell], folder: Path, ray_address: str | None, shared: Path | None
 ) -> Iterator[tuple[Cell, str | None]]:
     if not (ray_address and cells):
-        return run_here(cells, folder)
+        return run_here(cells, folder, shared)
     from recil.workflows.sweep.cluster import run_on_cluster
 
     return run_on_cluster(cells, folder, ray_address)
@@ -144,14 +149,14 @@ def _publish(run: Run, cell: Cell, study: StudyPublisher) -> None:
     study.adopt(run, cell.run_name)
 
 
-def _conclude(sweep: Sweep, grid: Grid, study: StudyPublisher) -> None:
+def _conclude(sweep: Sweep, grid: Grid, study: StudyPublisher, folder: Path) -> None:
     failures = [
         f"{cell.title} failed: {sweep.faults[cell.name]}"
         for cell in sweep.cells
         if cell.name in sweep.faults
     ]
     if runs := sweep.runs:
-        sweep.report = report_on(runs, grid.settings, sweep.folder / "report", failures)
+        sweep.report = report_on(runs, grid.settings, folder, failures)
         publish_report(sweep.report, study)
     if failures:
         study.status = "failed"

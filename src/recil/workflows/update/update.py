@@ -76,6 +76,8 @@ def update_run(
             publish(run)
         stored = changed_settings(run, asked)
         settings, recipe = validate(Settings, stored), run.results.recipe
+        if station:  # its meter may be down today, or be another than the office's
+            stored["meter"] = recipe.meter
         require_thresholds(asked.model_dump(exclude_none=True), settings)
         changes = find_changes(run, asked, settings)
         messages.log_survey(changes, run)
@@ -86,7 +88,9 @@ def update_run(
         )
         update = None
         if changes or is_due:
-            update = _learn(run, asked, stored, changes, is_due, on_task, station or Station())
+            update = _learn(
+                run, asked, settings, stored, changes, is_due, on_task, station or Station()
+            )
         if not asked.dry_run:
             open_store(framing_of(settings)).forget({photo.digest for photo in changes.forgotten})
         update = update or _without_task(run, asked, stored)
@@ -97,6 +101,7 @@ def update_run(
 def _learn(
     run: Run,
     asked: UpdateSettings,
+    settings: Settings,
     stored: dict[str, Any],
     changes: Changes,
     is_due: bool,
@@ -114,7 +119,7 @@ def _learn(
     from recil.workflows.update.gate import find_reasons_to_hold_back
     from recil.workflows.update.next_task import inputs_of, next_task, validation_flags
 
-    results, settings = run.results, validate(Settings, stored)
+    results = run.results
     task = next_task(run, asked, settings, changes)
     if not (task.changes or is_due):
         return None

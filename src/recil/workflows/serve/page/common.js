@@ -108,16 +108,21 @@ export async function pickPart() {
   });
 }
 
-export async function label(photos, name) {
-  const files = await post("labels", { photos, class: name });
+export async function label(photos, name, isCheck = true) {
+  const files = await post("labels", { photos, class: name, is_check: isCheck });
   changed();
   return files;
 }
 
 export const prepareUpdate = () => post("update/prepare").catch(() => {});
 
-/** Shows an update or a rollback until it has ended. `extras` gives further buttons for its outcome. */
-export async function followJob(job, extras = () => []) {
+export function showUnlearned() {
+  location.hash = "#teach";
+  setTimeout(() => find("#taught").scrollIntoView(), 500);
+}
+
+/** Shows an update or a rollback until it has ended. */
+export async function followJob(job, isRollback = false) {
   const dialog = find("#job");
   const show = (...children) => {
     dialog.className = job.state;
@@ -137,7 +142,9 @@ export async function followJob(job, extras = () => []) {
   show(
     paragraphs(job.lines),
     job.for_engineer.length && element("details", {}, element("summary", {}, "For your engineer"), paragraphs(job.for_engineer)),
-    element("div", { className: "row" }, extras(job), button("OK", () => dialog.close(), "main")),
+    element("div", { className: "row" },
+      (job.state === "held_back" || isRollback) && button("See the photos", () => { dialog.close(); showUnlearned(); }),
+      button("OK", () => dialog.close(), "main")),
   );
   dispatchEvent(new Event("job-ended"));
   changed();

@@ -5,20 +5,19 @@ import { button, changed, element, find, get, label, partButton, pickPart, post,
 import { startTeaching } from "./teach.js";
 
 const still = addCamera(find("#identify-camera"), identify, "Choose a file");
-let lastId, isAsking = false;
+const OWN_RESULT_MS = 20000;  // for so long, the line's camera leaves an operator's result alone
+let lastTime, ownSince = 0;
 
 async function identify(photos) {
   find("#result").replaceChildren(element("p", { className: "hint" }, "Looking…"));
   if (!isLive()) showBlob(still, photos[0]).hidden = false;
   const views = new FormData();
   photos.forEach((photo) => views.append("photo", photo));
-  isAsking = true;
+  ownSince = Date.now();
   try {
     show(await post("predict?keep=true", views), photos);
   } catch (error) {
     find("#result").replaceChildren(headline("No answer", true), element("p", {}, error.message));
-  } finally {
-    isAsking = false;
   }
   changed();
 }
@@ -26,15 +25,18 @@ async function identify(photos) {
 const headline = (text, isDoubt) => element("p", { className: `answer ${isDoubt ? "doubt" : ""}` }, text);
 
 function show(answer, photos) {
-  lastId = answer.id ?? lastId;
+  lastTime = answer.time;
+  if (answer.error) return find("#result").replaceChildren(headline("No answer", true), element("p", {}, `${answer.file}: ${answer.error}`));
   const best = answer.top[0].class, isRefused = answer.unknown || answer.unsure;
   const text = answer.unknown ? "Unknown part" : answer.unsure ? "Not sure" : answer.doubtful ? `Maybe ${best}` : best;
-  const mayLabel = answer.id && (photos || answer.doubtful) && !document.body.classList.contains("asking");
+  // The line's answers change under a finger, so they are labelled in Review.
+  const mayLabel = answer.id && photos && !document.body.classList.contains("asking");
   let names = [String(answer.id)];
 
   const tell = async (name) => {
     if (name === null) return;
-    names = await label(names, name);
+    ownSince = Date.now();
+    names = await label(names, name, false);
     find("#result").replaceChildren(
       headline(name),
       element("p", {}, `Saved as ${name}.`),
@@ -52,17 +54,16 @@ function show(answer, photos) {
     (answer.doubtful || mayLabel) && element("div", { className: "parts" }, choices.slice(answer.doubtful ? 0 : 1)),
     mayLabel && element("div", { className: "row" },
       button("Another part…", async () => tell(await pickPart())),
-      photos && isRefused && button("Teach a new part", () => startTeaching(photos, names), answer.unknown ? "main" : ""),
+      isRefused && button("Teach a new part", () => startTeaching(photos, names), answer.unknown ? "main" : ""),
     ),
   ].filter(Boolean));
 }
 
 /** Shows the latest answer to the line's own camera. */
 export async function followCamera() {
-  const [latest] = await get(`answers?after=${lastId ?? 0}`);
-  if (latest && lastId !== undefined && latest.id > lastId && !isAsking) {
+  const latest = await get("answers/latest");
+  if (latest && latest.time !== lastTime && Date.now() - ownSince > OWN_RESULT_MS) {
     still.hidden = true;
     show(latest);
   }
-  lastId ??= latest?.id ?? 0;
 }

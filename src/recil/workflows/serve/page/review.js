@@ -35,7 +35,7 @@ export function labelling(group, whenEmpty) {
     group.likely && button(`These are ${group.likely}`, () => give(group.likely), "main"),
     isMisfiled && button(`Keep as ${group.filed_as}`, () => give(group.filed_as)),
     button(group.likely || group.filed_as ? "Another part…" : "Name the part…", pick, group.likely || group.filed_as ? "" : "main"),
-    !isMisfiled && button(group.kind === "taught" ? "Remove" : "Discard", () => give(null)),
+    !isMisfiled && button(group.filed_as ? "Remove" : "Discard", () => give(null)),
   ].filter(Boolean);
   const all = button("", () => select(selected().length ? [] : [...tiles.keys()]));
 

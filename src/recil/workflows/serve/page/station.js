@@ -1,7 +1,7 @@
 // Switches between the screens, and keeps the alarms and the counts current.
 
 import { resumeCamera } from "./camera.js";
-import { button, counted, element, find, followJob, get, post, prepareUpdate, showError } from "./common.js";
+import { askForToken, button, counted, element, find, followJob, get, post, prepareUpdate, showError, showUnlearned } from "./common.js";
 import { followCamera } from "./identify.js";
 import { showReview } from "./review.js";
 import { showStatus } from "./status.js";
@@ -31,7 +31,7 @@ function showAlarms(alarms) {
     await refresh();
   };
   find("#alarms").replaceChildren(...Object.entries(alarms).map(([code, text]) =>
-    element("div", {}, text, ACCEPTABLE.includes(code) && button("This is normal now", accept, "teaching"))));
+    element("div", {}, text, ACCEPTABLE.includes(code) && !alarms.unknown && button("This is normal now", accept, "teaching"))));
 }
 
 async function refresh() {
@@ -54,7 +54,10 @@ async function watchCamera() {
   setTimeout(watchCamera, CAMERA_MS);
 }
 
-find("#unlearned button").onclick = async () => followJob(await post("update"));
+find("#change-token").hidden = !localStorage.getItem("token");
+find("#change-token").onclick = askForToken;
+find("#unlearned button").onclick = showUnlearned;
+find("#unlearned .main").onclick = async () => followJob(await post("update"));
 find("#login form").onsubmit = () => {
   localStorage.setItem("token", find("#token").value.replace(/[^!-~]/g, ""));
   location.reload();

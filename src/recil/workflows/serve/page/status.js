@@ -28,7 +28,7 @@ function version(one, status) {
   const learned = new Date(one.learned).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
   const use = async () => {
     const warning = one.is_held_back ? " It did not pass the checks." : "";
-    if (confirm(`Use version ${one.task} from now on?${warning}`)) await followJob(await post("rollback", { to: one.task }));
+    if (confirm(`Use version ${one.task} from now on?${warning}`)) await followJob(await post("rollback", { to: one.task }), one.task < status.task);
   };
   const accuracy = `${one.accuracy.toFixed(1)}% right in its test${one.may_be_too_high ? ", and maybe less on the line" : ""}`;
   return element("div", { className: `card version ${isCurrent ? "current" : ""}` },

@@ -47,13 +47,13 @@ export function startTeaching(photos, ids) {
 }
 
 async function teach() {
-  const name = nameInput.value.trim(), files = [];
+  const name = nameInput.value.trim();
   find("#teach-button").disabled = true;
   try {
     for (const photo of shots.keys()) {
-      files.push(await post(`taught?${query({ class: name })}`, photo).catch((error) => {
+      await post(`taught?${query({ class: name })}`, photo).catch((error) => {
         throw new Error(`${photo.name ? `${photo.name}: ` : ""}${error.message}`);
-      }));
+      });
     }
     [...shots.keys()].forEach(drop);
     nameInput.value = "";
@@ -61,12 +61,8 @@ async function teach() {
     showCount();
   }
   const job = await post("update");
-  if (answered.length) label(answered.splice(0), null).catch(() => {});  // they may have left the log
-  const remove = async () => {
-    await label(files, null);
-    await followJob(await post("update"));
-  };
-  await followJob(job, ({ state }) => (state === "held_back" ? [button("Remove these photos", remove)] : []));
+  if (answered.length) label(answered.splice(0), null, false).catch(() => {});  // they may have left the log
+  await followJob(job);
 }
 
 export async function showTeach() {
@@ -77,7 +73,8 @@ export async function showTeach() {
   find("#taught").replaceChildren(
     ...(groups.length ? [element("h2", {}, "Taught here")] : []),
     ...groups.map((group) => {
-      const card = element("details", { className: "card" }, element("summary", {}, group.filed_as));
+      const open = group.kind === "unlearned";
+      const card = element("details", { className: "card", open }, element("summary", {}, group.filed_as, open && ": not learned yet"));
       card.addEventListener("toggle", () => card.append(...labelling(group, showTeach)), { once: true });
       return card;
     }),

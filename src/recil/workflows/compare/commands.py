@@ -1,22 +1,39 @@
-"""Builds the `recil run` command that carries out a schedule."""
+"""Builds the commands that repeat a setting's runs with a change."""
 
 import shlex
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from recil.config.resolve import resolve_settings
 from recil.config.settings import Settings
 from recil.data.decoding import FULL_DEPTH
 from recil.support.nesting import flatten
-from recil.workflows.plan.schedule import Retraining
+from recil.workflows.compare.groups import RunGroup
 
 _ALWAYS_NAMED = ("data", "method", "joint_update")
 _NEVER_NAMED = ("experiment", "method_settings", "out", "dry_run")
 
 
-def command_for(schedule: Retraining) -> str:
-    """Return the command for a schedule, without options that its experiment and profile imply."""
-    stored = schedule.segments.group.runs[0].settings | {"joint_update": str(schedule.rule)}
+def command_for(group: RunGroup, **changes: Any) -> str:
+    """Return a `recil run` command, without options that its experiment and profile imply."""
+    stored = group.runs[0].settings | changes
+    return _command("run", stored["experiment"], _options(stored))
+
+
+def commands_for_longer_training(groups: Sequence[RunGroup]) -> list[str]:
+    """Return sweeps with twice the epochs. Groups that differ only in their method share one."""
+    methods = defaultdict(list)
+    for group in groups:
+        stored = group.runs[0].settings
+        options = _options(stored | {"epoch_scale": 2 * stored["epoch_scale"]})
+        options["seed"] = sorted({run.recipe.seed for run in group.runs})
+        method = options.pop("method")
+        methods[_command("sweep", stored["experiment"], options)].append(method)
+    return [f"{rest} --method {shlex.quote(','.join(own))}" for rest, own in methods.items()]
+
+
+def _options(stored: dict[str, Any]) -> dict[str, Any]:
     stored.setdefault("resnet18_weights", Settings.model_fields["resnet18_weights"].default)
     experiment = stored["experiment"]
     if stored["engine"] == "reference":
@@ -30,7 +47,11 @@ def command_for(schedule: Retraining) -> str:
             options[name] = stored[name]
     if own := _changed_method_settings(stored, resolve_settings(experiment, options)):
         options["method_settings"] = own
-    words = ["recil", "run", experiment]
+    return options
+
+
+def _command(verb: str, experiment: str, options: Mapping[str, Any]) -> str:
+    words = ["recil", verb, experiment]
     for name in sorted(options, key=lambda name: name == "joint_update"):
         words += [f"--{name.replace('_', '-')}", _typed(options[name])]
     return shlex.join(words)

@@ -1,0 +1,1 @@
+"""`recil study`: the paper's kinds of experiment on any photos, beside its findings."""

@@ -1,0 +1,17 @@
+"""Prints a study's verdicts, or its forecasts."""
+
+from recil.support.console import print_table, say
+from recil.support.tables import Table
+from recil.support.units import counted, duration
+from recil.workflows.study.study import Study
+
+
+def print_study(study: Study) -> None:
+    forecasts = {name: one for own in study.sweeps.values() for name, one in own.forecasts.items()}
+    if forecasts:
+        total_s = sum(one.total_s - one.baseline_s for one in forecasts.values())
+        say(f"The {counted(len(forecasts), 'run')} that are left take about {duration(total_s)}.")
+    if study.reports:
+        rows = [[one.claim, one.verdict] for one in study.findings]
+        print_table(Table(["The paper's finding", "Here"], rows))
+        say(f"The page, with each finding's figures: {study.page}")
