@@ -149,7 +149,7 @@ def test_the_framing_is_in_the_model_and_holds_wherever_it_is_used():
     (prediction,) = recil.predict(run.folder / "model.onnx", photo)
     served = _load_pyfunc(str(run.folder / "model.onnx"))
     answer = served.predict(pd.DataFrame({"photo": [photo.read_bytes()]})).iloc[0].tolist()
-    assert answer == ["b", prediction.top[0].score]
+    assert answer == ["b", prediction.top[0].score, ""]
     assert (recil.explain(run.folder, photo).photos[0].pixels == seen).all()
     assert recil.evaluate(run.folder / "model.onnx", "data").accuracy == 100
 

@@ -1,6 +1,7 @@
 """Labels from tables and from labelling tools."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -62,7 +63,7 @@ def test_each_form_gives_the_classes_and_the_split_of_class_folders(form, is_spl
     for data in ("data", shutil.make_archive("export", "zip", base_dir="data")):
         found = catalog(data)
         assert (found.classes, labelled(found)) == (expected.classes, labelled(expected))
-        assert [one for one in found.warnings if "too few" not in one] == []
+        assert [one for one in found.warnings if not re.search("too few|README", one)] == []
 
 
 @each_form
@@ -313,7 +314,6 @@ def test_a_stated_split_is_kept_however_it_is_stated(tables):
 @pytest.mark.parametrize(
     ("tables", "warning"),
     [
-        ({"log.csv": "file,exposure\n1.png,10\n3.png,20"}, "log.csv lists photos, but has no"),
         ({"a.csv": "file,class\n1.png,x\n9.png,y"}, "repeats the class folders. It names missing"),
         ({"sample_submission.csv": "id,label\n1,y\n2,y"}, "sample_submission.csv"),
         ({"test_rig.csv": "file,class\n1.png,x", "drive_train.csv": "file,class\n3.png,y"}, "rep"),

@@ -133,6 +133,8 @@ class GpuServer(FakeRedfish):
         status, reply = super().answer(path[:-1], query, authorization)
         if "Members" in reply:
             reply["Members"].insert(0, {"@odata.id": f"{self.ROOT}/GPU_0/"})
+        if path.endswith("GPU_0/"):
+            return 200, {"ChassisType": "Module"}
         if "GPU_0" in path:
             return (200, {"PowerWatts": {"Reading": 70}}) if "Metrics" in path else (405, {})
         return status, reply
@@ -142,8 +144,54 @@ def test_redfish_takes_the_whole_server_rather_than_its_gpu():
     with GpuServer() as fake:
         meter = opened(fake.url)
         assert (meter.read().power_w, opened(f"{fake.url}/GPU_0").read().power_w) == (150, 70)
-        assert "GPU_0, System.Embedded.1" in meter.caveat.remedy
         assert "/elsewhere" not in fake.requested
+
+
+class Rack(FakeRedfish):
+    """Its chassis are `{id: (type, watts)}`. In place of watts, one may have an error's status."""
+
+    def __init__(self, chassis):
+        super().__init__()
+        self.chassis = chassis
+
+    def answer(self, path, query, authorization):
+        if path == self.ROOT:
+            return 200, {"Members": [{"@odata.id": f"{path}/{one}"} for one in self.chassis]}
+        name, _, resource = path.removeprefix(f"{self.ROOT}/").partition("/")
+        kind, watts = self.chassis[name]
+        if isinstance(watts, int):
+            return watts, {}
+        replies = {
+            "": {"ChassisType": kind},
+            "EnvironmentMetrics": {"PowerWatts": {"Reading": watts}},
+        }
+        return (200, replies[resource]) if resource in replies else (404, {})
+
+
+def test_redfish_never_takes_a_module_or_a_zone_for_the_server():
+    parts = {"HGX_GPU_0": ("Module", 90.0), "HGX_Chassis_0": ("Zone", 700.0)}
+    listed = r"HGX_GPU_0 \(Module\), HGX_Chassis_0 \(Zone\)"
+    with Rack(parts) as fake, pytest.raises(InputError, match=listed):
+        opened(fake.url)
+    with Rack(parts | {"DGX": ("RackMount", 1900.0)}) as fake:
+        assert opened(fake.url).read().power_w == 1900
+
+
+@pytest.mark.parametrize("status", [403, 500])
+def test_a_faulty_chassis_does_not_hide_the_server(status):
+    with Rack({"Backplane": ("Card", status), "1": ("RackMount", 210.0)}) as fake:
+        assert opened(fake.url).read().power_w == 210
+
+
+@pytest.mark.parametrize("is_reporting", [False, True])
+def test_a_steady_sensor_of_home_assistant_is_stale_only_if_it_does_not_report(is_reporting):
+    with FAKES["homeassistant"]() as fake:
+        fake.period_s, fake.is_reporting = 1e9, is_reporting
+        meter = opened(fake.url)
+        assert meter.read().power_w == 150
+        assert (meter.caveat is None) is is_reporting
+        assert (meter.age_s < 5) is is_reporting
+        assert not fake.commands
 
 
 @pytest.mark.parametrize(("period_s", "expected"), [(4, (100, False)), (1e9, (150, True))])

@@ -148,7 +148,7 @@ def test_a_class_cannot_be_called_unknown():
 def test_the_review_folder_groups_what_was_refused_and_never_copies_twice(line):
     for _ in range(2):
         recil.predict(line.folder, "line/d", "line/e", review="review")
-    groups = [{path.name[0] for path in group.iterdir()} for group in Path("review").iterdir()]
+    groups = [{path.name[0] for path in group.iterdir()} for group in Path("review").glob("*/")]
     assert (sorted(map(sorted, groups)), len(list(Path("review").glob("*/*")))) == (
         [["d"], ["e"]],
         80,

@@ -28,7 +28,7 @@ def test_awkward_tasks_go_as_planned(name, budget, kept):
     method = new_method(name, budget)
     labels = noise_loader(COUNTS).labels
     for task, counts in zip(TASKS, kept, strict=True):
-        planned = planned_images(method, task, ONE_EPOCH.epoch_scale)
+        planned = planned_images(method, task, ONE_EPOCH)
         assert learn(method, task) == planned
         assert method.network(torch.randn(2, 3, 16, 16)).logits.isfinite().sum() == 2 * task.classes
         expected = [[label] * count for label, count in enumerate(counts)]

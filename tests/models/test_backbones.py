@@ -5,6 +5,7 @@ from safetensors.torch import save_file
 
 from recil.models.build import build_backbone
 from recil.support.errors import InputError
+from tests.support.weights import as_downloaded
 
 
 def test_resnet18_is_torchvisions():
@@ -30,10 +31,9 @@ def test_dropping_the_final_relu_changes_the_last_stage_only():
     assert [bool(feature_map.min() < 0) for feature_map in maps] == [False, False, False, True]
 
 
-def test_pretrained_weights_load_and_keep_their_final_relu(monkeypatch):
+def test_pretrained_weights_load_and_keep_their_final_relu():
     published = torchvision.models.resnet18().state_dict()
-    save_file(published, "model.safetensors")
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: "model.safetensors")
+    save_file(published, as_downloaded("timm/resnet18.a1_in1k") / "model.safetensors")
     backbone = build_backbone("resnet18", True, 32)
     backbone.drop_final_relu()
     assert torch.equal(backbone.layer4[1].conv2.weight, published["layer4.1.conv2.weight"])

@@ -7,12 +7,11 @@ import torch
 import recil
 from recil.models.build import build_backbone
 from tests.support.runs import interrupted_run, own_flags, series
-from tests.support.weights import save_dinov2, save_timm
+from tests.support.weights import as_downloaded, save_dinov2, save_timm
 
 
-def test_a_transformers_model_gives_its_own_features_and_normalisation(tmp_path, monkeypatch):
-    model, images = save_dinov2(tmp_path / "saved"), torch.randn(2, 3, 32, 32)
-    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: tmp_path / "saved")
+def test_a_transformers_model_gives_its_own_features_and_normalisation():
+    model, images = save_dinov2(as_downloaded("maker/dinov2")), torch.randn(2, 3, 32, 32)
     backbone = build_backbone("hf:maker/dinov2", True, 32)
     features = backbone(images)
     torch.testing.assert_close(features.pooled, model(images).pooler_output)

@@ -72,6 +72,7 @@ class FakeTasmota(FakeMeter):
 
 class FakeHomeAssistant(FakeMeter):
     unit, state = "W", None
+    is_reporting = False  # though its value stays the same, which only a template can see
 
     @property
     def url(self):
@@ -96,6 +97,12 @@ class FakeHomeAssistant(FakeMeter):
             "last_updated": datetime.fromtimestamp(self.refreshed_s, UTC).isoformat(),
         }
 
+    def render(self, template):
+        if not self.is_reporting:
+            return 401, "401: Unauthorized"  # as for a user who is no administrator
+        asked = "{{ states['sensor.plug_power'].last_reported }}"
+        return 200, json.loads(template.replace(asked, str(datetime.now(UTC))))
+
 
 class FakeRedfish(FakeMeter):
     is_new = False
@@ -116,6 +123,7 @@ class FakeRedfish(FakeMeter):
             return 401, {"error": {"code": "Base.1.8.NoValidSession"}}
         ids = "Enclosure.Internal.0-1", "../Systems/1", "System.Embedded.1"
         resources = {"": {"Members": [{"@odata.id": f"{self.ROOT}/{one}"} for one in ids]}}
+        resources["/System.Embedded.1"] = {"ChassisType": "RackMount"}
         if self.is_new:
             reading = {"PowerWatts": {"Reading": self.power_w}}
             resources["/System.Embedded.1/EnvironmentMetrics"] = reading
@@ -141,6 +149,13 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(*[(500, b"{}"), (200, b'{"Sta\xff')][how])
         elif how == 2:
             time.sleep(2.5)
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        if self.path != "/api/template":
+            return self.server.commands.append(self.path)
+        status, reply = self.server.render(json.loads(body)["template"])
+        return self.reply(status, json.dumps(reply).encode())
 
     def reply(self, status, body):
         self.send_response(status)

@@ -1,9 +1,18 @@
 """Folders of random weights, as transformers and timm save them."""
 
-import json
-
 import timm
 import transformers
+
+from recil.support.host import home_folder
+
+
+def as_downloaded(repository):
+    """Return the folder in which an earlier download of the repository would lie."""
+    root = home_folder("downloads") / f"models--{repository.replace('/', '--')}"
+    (root / "refs").mkdir(parents=True)
+    (root / "refs/main").write_text("0" * 40)
+    (folder := root / "snapshots" / ("0" * 40)).mkdir(parents=True)
+    return folder
 
 
 def save_dinov2(folder):
@@ -12,8 +21,8 @@ def save_dinov2(folder):
     )
     model = transformers.Dinov2Model(config).eval()
     model.save_pretrained(folder)
-    preprocessing = {"image_mean": [0.1, 0.2, 0.3], "image_std": [0.4, 0.5, 0.6]}
-    (folder / "preprocessor_config.json").write_text(json.dumps(preprocessing))
+    colours = {"image_mean": [0.1, 0.2, 0.3], "image_std": [0.4, 0.5, 0.6]}
+    transformers.BitImageProcessor(**colours).save_pretrained(folder)
     return model
 
 

@@ -63,9 +63,10 @@ def resolve_learning(options: Mapping[str, Any]) -> Settings:
 def options_for_learn(profile: str) -> dict[str, Any]:
     """Return the options of the model that `learn` would deploy, on the split of a study."""
     own = {"effort": "normal", "validation": "split", "pretrained": profile != "quick"}
-    options = _recommended(profile) | own
-    del options["profile"], options["inference_seconds"]
-    return options
+    of_the_study = ("profile", "inference_seconds")
+    return {
+        name: one for name, one in _recommended(profile).items() if name not in of_the_study
+    } | own
 
 
 def stands_for_learn(settings: Settings) -> bool:

@@ -161,7 +161,7 @@ def test_a_column_has_one_unit():
     runs = made_up([90], [1.53], method="der"), made_up([80], [0.037])
     table = overview_table(compared(*in_no_folder(runs)))
     columns = dict(zip(table.headings, zip(*table.rows, strict=True), strict=True))
-    assert columns["Training time"] == ("2.55 min", "0.0617 min")
+    assert columns["Training time"] == ("153 s", "3.70 s")
     assert columns["Training FLOPs"] == ("1.53 TFLOP", "0.0370 TFLOP")
 
 

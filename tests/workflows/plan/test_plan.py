@@ -13,7 +13,6 @@ from recil.experiment.method_lookup import method_settings_for
 from recil.methods.podnet import PodNet
 from recil.support.errors import InputError
 from recil.workflows.plan.choice import make_plan
-from recil.workflows.plan.command import command_for
 from recil.workflows.plan.schedule import Retraining, standing_rules
 from recil.workflows.plan.settings import PlanSettings
 from recil.workflows.plan.terminal import print_plan
@@ -137,7 +136,7 @@ def test_runs_of_unlike_tasks_are_refused():
 
 
 def options_of_command(retraining):
-    _, name, *words = shlex.split(command_for(retraining))
+    _, name, *words = shlex.split(retraining.command)
     options = overview.commands[name].make_context(name, words).params
     return {option: value for option, value in options.items() if value is not None}
 
@@ -150,7 +149,7 @@ def test_a_plan_from_real_runs_predicts_its_own_command_exactly(photos, capsys):
     print_plan(plan)
     assert "best of several on the validation photos" in capsys.readouterr().out
     with Path("plan/plan.csv").open(encoding="utf-8-sig") as file:
-        assert next(csv.DictReader(file))["command"] == command_for(plan.best_rule)
+        assert next(csv.DictReader(file))["command"] == plan.best_rule.command
 
     always = plan.retraining_always(plan.best)  # which no run has followed
     run = recil.run(**options_of_command(always))

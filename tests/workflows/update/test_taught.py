@@ -118,12 +118,10 @@ def test_under_the_datas_own_split_a_taught_part_gets_validation_photos(is_copy)
     teach("d", shots(COLOUR_OF["d"], 10))
     teach("a", shots(COLOUR_OF["a"], 5))
     task = recil.update(RUN).run.results.tasks[-1]
-    assert {name: one.photos for name, one in task.accuracy_by_class.items()} == {
-        "a": 4,
-        "b": 4,
-        "d": 2,
-    }
-    assert len(files("train")) == 16 + 8 + 5
+    scored = {name: one.photos for name, one in task.accuracy_by_class.items()}
+    assert scored == ({"d": 2} if is_copy else {"a": 4, "b": 4, "d": 2})
+    assert any("no validation photo is left of a, b" in one for one in task.flags) is is_copy
+    assert (len(files("train")), len(files("val"))) == (16 + 8 + 5, 8 + 2)
 
 
 def test_the_same_photo_is_stored_once_under_its_last_label():
