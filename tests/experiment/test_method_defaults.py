@@ -1,9 +1,10 @@
 import pytest
 
-from recil.config.presets import BUILT_IN_METHODS
+from recil.config.presets import BUILT_IN_METHODS, FROZEN_BACKBONE_METHODS
 from recil.config.resolve import resolve_settings
 from recil.experiment.method_lookup import find_method, method_settings_for
 from recil.methods.podnet import PodNet
+from recil.training.engine import TrainingSetup
 
 
 def defaults(method, **options):
@@ -53,6 +54,33 @@ def test_the_weights_that_suit_fine_tuning_are_practicals_alone():
     assert weights(profile="paper", pretrained=True) == weights(pretrained=False) == "a1_in1k"
 
 
-def test_early_stages_are_frozen_only_on_request():
-    assert [defaults(method).frozen_stages for method in ("podnet", "replay", "der")] == [0] * 3
-    assert defaults("replay", method_settings="frozen-stages=2").frozen_stages == 2
+TRAINED = [name for name in BUILT_IN_METHODS if name not in FROZEN_BACKBONE_METHODS]
+
+
+def test_all_trained_methods_get_the_same_recipe():
+    assert {(defaults(name).first, defaults(name).frozen_stages) for name in TRAINED} == {
+        (defaults("joint").first, 2)
+    }
+    assert defaults("replay", method_settings="frozen-stages=0").frozen_stages == 0
+
+
+@pytest.mark.parametrize(
+    ("photos", "first", "later"), [(20, 12, 12), (130, 12, 4), (640, 6, 2), (16_000, 3, 2)]
+)
+def test_few_photos_get_more_epochs(photos, first, later):
+    training, own = TrainingSetup(16, 0.01, 0.1, "shift"), defaults("replay")
+    assert [training.scheduled(one, photos).epochs for one in (own.first, own.later)] == [
+        first,
+        later,
+    ]
+
+
+def test_only_a_trained_backbone_gets_shifted_photos():
+    def augment(**options):
+        return resolve_settings("custom", {"data": "photos", **options}).augment
+
+    assert [augment(), augment(method="ranpac"), augment(profile="paper")] == [
+        "shift",
+        "none",
+        "flip",
+    ]

@@ -14,10 +14,12 @@ from recil.learning.exemplars import Budget
 from recil.learning.plan import total
 from recil.models.backbone import Backbone, Features
 from recil.models.heads import DistanceProxyHead
+from recil.models.resnet import ResNet
 from recil.training.loop import with_all_frozen
 from tests.support.learning import new_method
 
 FIRST, SECOND = Task(0, (5, 5)), Task(2, (5, 5, 2))
+IMAGE = torch.tensor([[1.0, 0]])
 
 
 class Identity(Backbone):
@@ -46,9 +48,9 @@ def second_task(name, head=lambda method: method.network.head, task=SECOND, **ch
     return method
 
 
-def losses(method, label, task=SECOND):
+def losses(method, label, task=SECOND, image=IMAGE):
     objectives = [entry.bind(task) for entry in method.plan(task) if isinstance(entry, Phase)]
-    batch = Batch(torch.tensor([[1.0, 0]]), torch.tensor([label]), {})
+    batch = Batch(image, torch.tensor([label]), {})
     return [total(one.loss(with_all_frozen(batch, one))).item() for one in objectives]
 
 
@@ -125,3 +127,60 @@ def test_pod_aanets_head_is_a_squared_distance():
     head.add_classes(3)
     head.proxies[0].data = torch.tensor([[2.0, 0], [0, 2], [-2, 0]])
     assert head(torch.tensor([[3.0, 0]])).tolist() == [[0, -2, -4]]
+
+
+def pod_aanet_in_its_second_task():
+    """Each of its two stages doubles its input, through a 1 × 1 convolution."""
+
+    def doubling():
+        conv = torch.nn.Conv2d(2, 2, 1, bias=False)
+        conv.weight.data = 2 * torch.eye(2)[:, :, None, None]
+        return torch.nn.Sequential(conv)
+
+    def backbone():
+        resnet = ResNet(torch.nn.Conv2d(2, 2, 1), torch.nn.Identity(), (2, 2), blocks_per_stage=1)
+        resnet.layer1, resnet.layer2, resnet.pretrained = doubling(), doubling(), True
+        resnet.stem = lambda images: images
+        return resnet
+
+    method = new_method("pod-aanet", backbone=backbone, proxies_per_class=1)
+    method.grow(FIRST)
+    method.grow(SECOND)
+    return method
+
+
+def test_pod_aanet_fuses_its_branches_after_each_stage():
+    backbone = pod_aanet_in_its_second_task().network.backbone
+    backbone.stable.layer1[0].parametrizations.weight[0].scales.data *= 3
+    backbone.plastic.layer2[0].weight.data *= 2
+    # (6 + 2) / 2, and then (2 × 4 + 4 × 4) / 2. Fusing only at the end would give (12 + 8) / 2.
+    maps = backbone(torch.tensor([1.0, 0]).view(1, 2, 1, 1)).maps
+    assert [one.flatten().tolist() for one in maps] == [[4, 0], [12, 0]]
+
+
+def test_pod_aanet():
+    method = pod_aanet_in_its_second_task()
+    # The first stage stays as the teacher's. The second turns (2, 0) into (4, 4).
+    method.network.backbone.plastic.layer2[0].weight.data[1, 0] = 4
+    method.head.proxies[0].data = torch.tensor([[1.0, -1], [-1, -1]])
+    method.head.proxies[1].data = torch.tensor([[1.0, 1]])
+    # The squared distances are (2, 4, 0). The second maps, and the features, are 45° apart.
+    spatial, flat = (0 + sqrt(2 - sqrt(2))) / 2, 1 - sqrt(0.5)
+    expected = log(1 + 1 / e**2 + 1 / e**4) + sqrt(3) * (3 * spatial + flat)
+    image = torch.tensor([1.0, 0]).view(1, 2, 1, 1)
+    assert losses(method, label=2, image=image) == pytest.approx([expected] * 2)
+
+
+def test_fosters_student_learns_its_teachers_odds_times_the_squared_class_weights():
+    method = second_task("foster", compression_beta=0.5)
+    answer(method.boosted.head, [1, 4, 5])
+    objective, head = method.compression(SECOND), method.network.head
+    batch = with_all_frozen(Batch(IMAGE, torch.tensor([2]), {}), objective)
+    optimiser = torch.optim.SGD(head.parameters(), lr=5)
+    for _ in range(300):
+        optimiser.zero_grad()
+        total(objective.loss(batch)).backward()
+        optimiser.step()
+    odds = method.network(batch.images).logits[0].exp()
+    # The weights are 1 : 1 : 2/3, and act on the roots of the odds.
+    assert (odds / odds[0]).tolist() == pytest.approx([1, 4, 5 * 4 / 9], rel=1e-3)

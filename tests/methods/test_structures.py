@@ -100,3 +100,14 @@ def test_ders_cost_per_training_image_grows_by_a_forward_pass_each_task():
         method.grow(task)
     (first, forward), (second, _), (third, _) = costs
     assert [second - first, third - second] == pytest.approx([forward] * 2, rel=0.01)
+
+
+@pytest.mark.parametrize("name", ["der", "foster"])
+def test_a_rebalanced_head_fits_the_features_as_the_task_leaves_them(name):
+    method, loader = after(name, 1, rebalance=True), noise_loader(TASKS[1].image_counts)
+    ids_by_class = [*method.exemplars, loader.ids_of(range(2, 3))]
+    learn(method, TASKS[1])
+    for network in (method.network, *method.also_evaluated().values()):
+        means = torch.stack([loader.pooled(network.backbone, ids).mean(0) for ids in ids_by_class])
+        cosines = torch.cosine_similarity(network.head.weight, means - means.mean(0))
+        assert cosines.tolist() == pytest.approx([1] * 3, abs=1e-4)

@@ -3,6 +3,7 @@ import torch
 import torchvision
 from safetensors.torch import save_file
 
+from recil.config.presets import RECOMMENDED
 from recil.models.build import build_backbone
 from recil.support.errors import InputError
 from tests.support.weights import as_downloaded
@@ -61,3 +62,12 @@ def test_a_timm_backbone_gives_timms_features_and_four_maps(name):
 def test_refusals(name, pretrained, message):
     with pytest.raises(InputError, match=message):
         build_backbone(name, pretrained, 32)
+
+
+def test_the_default_backbone_has_its_published_size_and_stages():
+    backbone = build_backbone(RECOMMENDED["backbone"], False, 64).eval()
+    features = backbone(torch.randn(2, 3, 64, 64))
+    assert [one.shape[1:3] for one in features.maps] == [(24, 16), (40, 8), (112, 4), (960, 2)]
+    assert features.pooled.shape == (2, 1280)
+    # MobileNetV3-Large has 5,483,032 weights with its head for ImageNet.
+    assert sum(one.numel() for one in backbone.parameters()) == 5_483_032 - 1281 * 1000

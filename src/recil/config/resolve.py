@@ -163,6 +163,8 @@ def _defaults(asked: Settings) -> dict[str, Any]:
         defaults["pretrained"] = False
     elif names_weights or asked.method in presets.FROZEN_BACKBONE_METHODS:
         defaults["pretrained"] = True
+    if asked.profile == "practical" and asked.method not in presets.FROZEN_BACKBONE_METHODS:
+        defaults["augment"] = "shift"
     if backbone != "resnet18" or ("pretrained" in given and not asked.pretrained):
         defaults.pop("resnet18_weights", None)  # unused here, so it must not make runs differ
     if asked.memory_per_class or asked.memory_total:

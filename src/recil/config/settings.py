@@ -373,8 +373,8 @@ class Settings(PhotoSettings, MeterSettings):
     )
     augment: Annotated[Augment, any_case] = Field(
         "flip",
-        description="shift moves and zooms a photo a little; rotate turns it by any angle; flip "
-        "and crop make left- and right-handed parts look alike",
+        description="shift moves and zooms a photo, which hides a part's size; rotate turns it by "
+        "any angle; flip and crop make left- and right-handed parts look alike",
     )
     memory_per_class: int | None = Field(None, ge=1, description="exemplars (old images) per class")
     memory_total: int | None = Field(None, ge=1, description="exemplars (old images) in total")

@@ -40,6 +40,7 @@ class Trained(BaseModel):
     metrics: dict[str, float]
     flags: list[str]
     images: int
+    early_passes: int
     epochs: list[Epoch]
 
 
@@ -77,10 +78,12 @@ class SharedTraining:
                 tensor.copy_(stored[name])
             self._taken = taken = Trained.model_validate_json(metadata["trained"])
             advance(taken.images)
+            cache.early_passes += taken.early_passes
             return Work(taken.images, {}, taken.epochs)
-        start_s = self._metering.mark()
+        start_s, passes_before = self._metering.mark(), cache.early_passes
         work = train(method, objective, schedule, training, loader, cache, ids, advance)
         window = Window(start_s, self._metering.mark())
+        work = work._replace(early_passes=cache.early_passes - passes_before)
         tensors = {name: one.to("cpu", copy=True) for name, one in state.items()}
         self._own = path, tensors | {_DICE: torch.get_rng_state()}, window, work
         return work
@@ -95,6 +98,7 @@ class SharedTraining:
                 metrics=metrics,
                 flags=flags,
                 images=work.images,
+                early_passes=work.early_passes,
                 epochs=[*work.epochs],
             )
             with suppress(RecilError):  # the next cell then trains by itself

@@ -3,8 +3,13 @@
 from recil.config.settings import DiscriminantSettings
 from recil.learning.discriminant import Discriminant
 from recil.learning.frozen_method import FrozenBackboneMethod
-from recil.learning.imprinting import imprinting_linear, imprinting_proxies, point_at_means
-from recil.learning.linear_method import LinearHeadMethod, alignment
+from recil.learning.imprinting import (
+    imprinting_linear,
+    imprinting_proxies,
+    point_at_means,
+    rebalancing_proxies,
+)
+from recil.learning.linear_method import LinearHeadMethod, alignment, rebalancing
 from recil.learning.losses import (
     balancing_weights,
     distillation,
@@ -31,7 +36,13 @@ from recil.learning.plan import (
 )
 from recil.learning.recursive_ridge import RecursiveRidge
 from recil.learning.ridge import Ridge
-from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule, short_adamw
+from recil.learning.schedule import (
+    PRACTICAL_FIRST_TASK,
+    PRACTICAL_LATER_TASK,
+    STANDARD_FIRST_TASK,
+    Schedule,
+    short_adamw,
+)
 from recil.learning.task import Revision, Task
 from recil.models.aanet import StableAndPlastic, adapt_resnet, trainable_parameters
 from recil.models.backbone import Backbone, Classifier, Features, Output
@@ -48,6 +59,8 @@ from recil.models.resnet import ResNet
 from recil.support.errors import InputError
 
 __all__ = [
+    "PRACTICAL_FIRST_TASK",
+    "PRACTICAL_LATER_TASK",
     "STANDARD_FIRST_TASK",
     "AllDepths",
     "Backbone",
@@ -100,6 +113,8 @@ __all__ = [
     "pod_losses",
     "pod_targets",
     "point_at_means",
+    "rebalancing",
+    "rebalancing_proxies",
     "short_adamw",
     "trainable_parameters",
 ]

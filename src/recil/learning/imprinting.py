@@ -20,6 +20,7 @@ from recil.models.heads import ProxyHead
 _ITERATIONS = 20  # of k-means
 # The logit of a feature of typical length that points exactly at a class's mean.
 _LINEAR_SCALE = 10
+_SHRINKAGE = 5  # how many times its mean variance is added to the diagonal of a covariance
 
 
 def imprinting_linear(
@@ -33,16 +34,55 @@ def imprinting_linear(
     return FeatureStep("imprinting", backbone, run, data=Data.NEW_AND_EXEMPLARS)
 
 
-def point_at_means(head: nn.Module, pooled_by_class: Sequence[Tensor]) -> None:
-    """Set a linear head's last rows to the directions of the centred class means."""
+def point_at_means(
+    head: nn.Module, pooled_by_class: Sequence[Tensor], whiten: bool = False
+) -> None:
+    """Set a linear head's last rows to the directions of the centred class means.
+
+    With `whiten`, the directions in which a class varies, as with its background, count less.
+    """
     if len(pooled_by_class) < 2:  # a single mean is the centre, and has no direction
         return
     means = torch.stack([pooled.mean(0) for pooled in pooled_by_class])
     centre = means.mean(0)
-    typical_length = (torch.cat(list(pooled_by_class)) - centre).norm(dim=1).mean()
-    rows = _LINEAR_SCALE * F.normalize(means - centre) / typical_length.clamp(min=1e-6)
+    whitened = _whitening(pooled_by_class) if whiten else nn.Identity()
+    typical_length = whitened(torch.cat(list(pooled_by_class)) - centre).norm(dim=1).mean()
+    directions = whitened(F.normalize(whitened(means - centre)))
+    rows = _LINEAR_SCALE * directions / typical_length.clamp(min=1e-6)
     head.get_parameter("weight")[-len(rows) :] = rows
     head.get_parameter("bias")[-len(rows) :] = -rows @ centre
+
+
+def _whitening(pooled_by_class: Sequence[Tensor]) -> Callable[[Tensor], Tensor]:
+    """Return the product with the inverse root of the shrunk covariance within the classes."""
+    residuals = torch.cat([pooled - pooled.mean(0) for pooled in pooled_by_class])
+    _, singular, axes = torch.linalg.svd(residuals, full_matrices=False)  # images may be few
+    mean_variance = (singular.square().sum() / residuals.shape[1]).clamp(min=1e-12)
+    factors = (1 + singular.square() / (_SHRINKAGE * mean_variance)).rsqrt()
+    return lambda rows: rows + (rows @ axes.T * (factors - 1)) @ axes
+
+
+def rebalancing_proxies(
+    backbone: Callable[[], Backbone], head: ProxyHead, task: Task
+) -> FeatureStep:
+    """Return a step that sets the proxies of all classes anew, from their whitened centres."""
+
+    def run(classes: list[ClassFeatures]) -> None:
+        by_class = [F.normalize(pooled) for _, pooled in classes]
+        proxies = torch.cat([cluster_centres(one, head.proxies_per_class) for one in by_class])
+        if len(by_class) > 1:
+            centre = torch.stack([one.mean(0) for one in by_class]).mean(0)
+            whitened = _whitening(by_class)
+            shared, proxies = F.normalize(whitened(centre[None])), whitened(proxies)
+            # A cosine has no bias, so the proxies must be blind to what all classes share.
+            proxies = F.normalize(whitened(proxies - proxies @ shared.T * shared))
+        for own, rows in zip(head.proxies, proxies.split([*map(len, head.proxies)]), strict=True):
+            own.copy_(rows)
+
+    def flops() -> int:
+        return clustering_flops(task.new_image_counts, head.proxies_per_class, head.width)
+
+    return FeatureStep("rebalancing", backbone, run, flops, Data.NEW_AND_EXEMPLARS)
 
 
 def imprinting_proxies(

@@ -1,8 +1,11 @@
 """The base class of the methods that train a linear head by gradients, and weight alignment."""
 
+from dataclasses import replace
+from functools import partial
+
 from recil.learning.imprinting import imprinting_linear, point_at_means
 from recil.learning.method import GradientSettings, Method
-from recil.learning.plan import Plan, Step
+from recil.learning.plan import FeatureStep, Plan, Step
 from recil.learning.task import Task
 from recil.models.backbone import Classifier
 
@@ -25,6 +28,15 @@ class LinearHeadMethod(Method):
             lambda: network.backbone, lambda classes: point_at_means(network.head, classes)
         )
         return [step] if self.settings.imprint else []
+
+
+def rebalancing(network: Classifier) -> FeatureStep:
+    """Return a step that imprints a trained head anew, so that each class counts the same.
+
+    A short training moves the features further than the head can follow, and favours new classes.
+    """
+    fit = partial(point_at_means, network.head, whiten=True)
+    return replace(imprinting_linear(lambda: network.backbone, fit), name="rebalancing")
 
 
 def alignment(method: Method, task: Task) -> Step:

@@ -10,6 +10,7 @@ from recil.config.settings import Declared, any_case
 
 # The run's --lr is meant for SGD. AdamW normalises its steps, so it needs a lower learning rate.
 _SHARE_OF_MAIN_LR = {"sgd": 1, "adamw": 0.01}
+_MOST_PRACTICAL_EPOCHS = 12
 
 
 def _milestones(value: object) -> object:
@@ -34,6 +35,7 @@ class Schedule(Declared):
     most_epochs: int = Field(default=1_000_000, ge=1, le=1_000_000)
     milestones: Annotated[tuple[PositiveInt, ...] | None, BeforeValidator(_milestones)] = None
     lr: float | None = Field(default=None, gt=0)  # if None, derived from the run's --lr
+    lr_factor: float = Field(default=1, gt=0)  # multiplies a derived learning rate
     weight_decay: float = Field(default=5e-4, ge=0)
     momentum: float = Field(default=0.9, ge=0, lt=1)  # AdamW's first beta
     optimiser: Annotated[Literal["sgd", "adamw"], any_case] = "sgd"
@@ -58,7 +60,7 @@ class Schedule(Declared):
 
         With a warm-up it changes at every step, and otherwise only between epochs.
         """
-        lr = self.lr or main_lr * _SHARE_OF_MAIN_LR[self.optimiser]
+        lr = self.lr or self.lr_factor * main_lr * _SHARE_OF_MAIN_LR[self.optimiser]
         if self.warm_up:
             lr *= min(1, epoch / (self.warm_up * self.epochs))
         else:
@@ -81,3 +83,20 @@ def short_adamw(epochs: int, lr: float | None = None) -> Schedule:
     return Schedule(
         epochs=unscaled_epochs, lr=lr, optimiser="adamw", warm_up=0.15, frozen_statistics=True
     )
+
+
+def _budgeted(epochs: int, least_steps: int) -> Schedule:
+    unscaled = 1 / PROFILES["practical"]["epoch_scale"]
+    return Schedule(
+        epochs=round(epochs * unscaled),
+        least_steps=round(least_steps * unscaled),
+        most_epochs=round(_MOST_PRACTICAL_EPOCHS * unscaled),
+        optimiser="adamw",
+        lr_factor=3,
+        warm_up=0.15,
+    )
+
+
+# What all methods share under `practical`, so that a comparison does not rank their tuning.
+PRACTICAL_FIRST_TASK = _budgeted(epochs=3, least_steps=240)
+PRACTICAL_LATER_TASK = _budgeted(epochs=2, least_steps=40)

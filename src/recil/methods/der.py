@@ -1,16 +1,18 @@
 """DER, Dynamically Expandable Representation (Yan et al., CVPR 2021): a backbone for each task.
 
 As in PyCIL and the RECIL paper's code, there is no pruning, and weight alignment replaces the
-retraining of the classifier.
+authors' second stage, which learns the classifier anew. `rebalance` brings that stage back.
 """
 
 from copy import deepcopy
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat
+from pydantic import NonNegativeFloat, NonNegativeInt
 
 from recil.learning import (
+    PRACTICAL_FIRST_TASK,
+    PRACTICAL_LATER_TASK,
     STANDARD_FIRST_TASK,
     Backbone,
     Batch,
@@ -27,7 +29,7 @@ from recil.learning import (
     Task,
     alignment,
     linear_head,
-    short_adamw,
+    rebalancing,
 )
 
 
@@ -36,11 +38,14 @@ class Der(LinearHeadMethod):
         first: Schedule = STANDARD_FIRST_TASK
         later: Schedule = Schedule(epochs=170, milestones=(80, 120, 150), weight_decay=2e-4)
         auxiliary_weight: NonNegativeFloat = 1
+        rebalance: bool = False  # end a task by imprinting the head, in place of aligning it
 
     class Practical(Settings):
+        frozen_stages: NonNegativeInt = 2
         imprint: bool = True
-        first: Schedule = short_adamw(3)
-        later: Schedule = short_adamw(2)
+        rebalance: bool = True
+        first: Schedule = PRACTICAL_FIRST_TASK
+        later: Schedule = PRACTICAL_LATER_TASK
 
     settings: Settings
 
@@ -61,7 +66,8 @@ class Der(LinearHeadMethod):
             training = Phase("training", self.settings.first, self.cross_entropy)
             return [*self.imprinting(), training, self.herding(task)]
         training = Phase("training", self.settings.later, self.objective)
-        return [*self.imprinting(), training, alignment(self, task), self.herding(task)]
+        balancing = rebalancing(self.network) if self.settings.rebalance else alignment(self, task)
+        return [*self.imprinting(), training, balancing, self.herding(task)]
 
     def objective(self, task: Task) -> Objective:
         *old_branches, new_branch = self.branches

@@ -3,9 +3,12 @@
 import math
 
 import torch.nn.functional as F
+from pydantic import NonNegativeInt
 from torch import Tensor, nn
 
 from recil.learning import (
+    PRACTICAL_FIRST_TASK,
+    PRACTICAL_LATER_TASK,
     STANDARD_FIRST_TASK,
     Batch,
     LinearHeadMethod,
@@ -14,7 +17,6 @@ from recil.learning import (
     Plan,
     Schedule,
     Task,
-    short_adamw,
 )
 
 
@@ -26,9 +28,10 @@ class Finetune(LinearHeadMethod):
         all_logits: bool = False
 
     class Practical(Settings):
+        frozen_stages: NonNegativeInt = 2
         imprint: bool = True
-        first: Schedule = short_adamw(3)
-        later: Schedule = short_adamw(2)
+        first: Schedule = PRACTICAL_FIRST_TASK
+        later: Schedule = PRACTICAL_LATER_TASK
         all_logits: bool = True  # otherwise the new classes never outscore the old ones
 
     settings: Settings

@@ -6,10 +6,12 @@ from copy import deepcopy
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 
 from recil.learning import (
+    PRACTICAL_FIRST_TASK,
+    PRACTICAL_LATER_TASK,
     Batch,
     Branches,
     Classifier,
@@ -27,7 +29,7 @@ from recil.learning import (
     imprinting_linear,
     linear_head,
     point_at_means,
-    short_adamw,
+    rebalancing,
 )
 
 
@@ -42,15 +44,18 @@ class Foster(LinearHeadMethod):
         temperature: PositiveFloat = 2
         # The original code sums the images' indices instead, which acts as an infinite count.
         count_new_images: bool = True
+        rebalance: bool = False  # imprint the teacher's and the student's heads after their phases
 
     class Practical(Settings):
+        frozen_stages: NonNegativeInt = 2
         imprint: bool = True
-        first: Schedule = short_adamw(3)
-        boosting: Schedule = short_adamw(2)
-        compression: Schedule = short_adamw(3)
-        # Heads that start from the class means are nearly balanced, so a higher beta overcorrects.
-        boosting_beta: float = Field(default=0.9, ge=0, lt=1)
-        compression_beta: float = Field(default=0.9, ge=0, lt=1)
+        first: Schedule = PRACTICAL_FIRST_TASK
+        boosting: Schedule = PRACTICAL_LATER_TASK
+        compression: Schedule = PRACTICAL_LATER_TASK
+        rebalance: bool = True
+        # Class weights would correct a balanced head once more, until no new class is answered.
+        boosting_beta: float = Field(default=0, ge=0, lt=1)
+        compression_beta: float = Field(default=0, ge=0, lt=1)
 
     settings: Settings
 
@@ -79,7 +84,9 @@ class Foster(LinearHeadMethod):
         return [
             *([imprinting] if self.settings.imprint else []),
             Phase("boosting", self.settings.boosting, self.boosting),
+            *([rebalancing(self.boosted)] if self.settings.rebalance else []),
             Phase("compression", self.settings.compression, self.compression),
+            *([rebalancing(self.network)] if self.settings.rebalance else []),
             self.herding(task, by=lambda: self.boosted.backbone),
         ]
 

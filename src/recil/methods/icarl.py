@@ -2,9 +2,11 @@
 
 from copy import deepcopy
 
-from pydantic import PositiveFloat
+from pydantic import NonNegativeInt, PositiveFloat
 
 from recil.learning import (
+    PRACTICAL_FIRST_TASK,
+    PRACTICAL_LATER_TASK,
     STANDARD_FIRST_TASK,
     Backbone,
     ClassFeatures,
@@ -22,7 +24,6 @@ from recil.learning import (
     classifying,
     distilling,
     linear_head,
-    short_adamw,
 )
 
 
@@ -33,9 +34,10 @@ class ICaRL(LinearHeadMethod):
         temperature: PositiveFloat = 2
 
     class Practical(Settings):
+        frozen_stages: NonNegativeInt = 2
         imprint: bool = True
-        first: Schedule = short_adamw(3)
-        later: Schedule = short_adamw(2)
+        first: Schedule = PRACTICAL_FIRST_TASK
+        later: Schedule = PRACTICAL_LATER_TASK
 
     settings: Settings
     state_names = ("network", "linear_head")

@@ -1,13 +1,15 @@
 """Cumulative joint training, the upper bound: each task starts afresh, on all data so far."""
 
+from pydantic import NonNegativeInt
+
 from recil.learning import (
+    PRACTICAL_FIRST_TASK,
     STANDARD_FIRST_TASK,
     LinearHeadMethod,
     Phase,
     Plan,
     Schedule,
     Task,
-    short_adamw,
 )
 
 
@@ -16,8 +18,9 @@ class Joint(LinearHeadMethod):
         first: Schedule = STANDARD_FIRST_TASK
 
     class Practical(Settings):
+        frozen_stages: NonNegativeInt = 2
         imprint: bool = True
-        first: Schedule = short_adamw(3)
+        first: Schedule = PRACTICAL_FIRST_TASK
 
     settings: Settings
     keeps_exemplars = False

@@ -6,10 +6,12 @@ As in the authors' POD-AANets code, the branches are fused by a plain mean, not 
 from copy import deepcopy
 from dataclasses import replace
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import nn
 
 from recil.learning import (
+    PRACTICAL_FIRST_TASK,
+    PRACTICAL_LATER_TASK,
     Backbone,
     Classifier,
     Data,
@@ -41,9 +43,12 @@ class PodAaNet(PodNet):
         small_stem: bool = True  # a 3 × 3, stride-1 first layer in ResNet-18: 4 × the map area
 
     class Practical(Settings):
+        frozen_stages: NonNegativeInt = 2
         imprint: bool = True
+        rebalance: bool = True
         initial_scale: PositiveFloat = 10  # its similarities have twice a cosine's range
-        main: Schedule = short_adamw(3)
+        first: Schedule | None = PRACTICAL_FIRST_TASK
+        main: Schedule = PRACTICAL_LATER_TASK
         finetune: Schedule = short_adamw(1, lr=3e-5)
 
     settings: Settings
@@ -76,6 +81,7 @@ class PodAaNet(PodNet):
         return [
             self.imprinting(task),  # the original imprints from the second task on
             Phase("training", self.settings.main, self.objective),
+            *self.rebalancing(task),
             self.herding(task, quota=self.budget.quota(task.old_classes)),
             Phase("fine-tuning", self.settings.finetune, self.proxies_only, Data.EXEMPLARS),
             self.herding(task),

@@ -2,10 +2,12 @@
 
 from copy import deepcopy
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import nn
 
 from recil.learning import (
+    PRACTICAL_FIRST_TASK,
+    PRACTICAL_LATER_TASK,
     Backbone,
     Batch,
     Classifier,
@@ -26,6 +28,7 @@ from recil.learning import (
     nca,
     pod_losses,
     pod_targets,
+    rebalancing_proxies,
     short_adamw,
 )
 
@@ -33,6 +36,7 @@ from recil.learning import (
 class PodNet(Method):
     class Settings(GradientSettings):  # PyCIL, models/podnet.py
         main: Schedule = Schedule(epochs=160)
+        first: Schedule | None = None  # of a joint task, if that is not `main`
         finetune: Schedule = Schedule(epochs=20, lr=0.005)
         proxies_per_class: int = Field(default=10, ge=1, le=1000)
         spatial_weight: NonNegativeFloat = 5
@@ -40,12 +44,16 @@ class PodNet(Method):
         # The original sets 0.6, but subtracts it from every class's logit, so it has no effect.
         margin: NonNegativeFloat = 0
         imprint: bool = False  # initialise each new class's proxies from its features
+        rebalance: bool = False  # set all classes' proxies anew, before and after their training
         initial_scale: PositiveFloat = 1  # multiplies the logits; too slow to learn in few epochs
 
     class Practical(Settings):
+        frozen_stages: NonNegativeInt = 2
         imprint: bool = True
+        rebalance: bool = True
         initial_scale: PositiveFloat = 20
-        main: Schedule = short_adamw(3)
+        first: Schedule | None = PRACTICAL_FIRST_TASK
+        main: Schedule = PRACTICAL_LATER_TASK
         finetune: Schedule = short_adamw(1, lr=3e-5)
 
     settings: Settings
@@ -62,13 +70,15 @@ class PodNet(Method):
         self.head.add_classes(task.new_classes)
 
     def plan(self, task: Task) -> Plan:
-        training = Phase("training", self.settings.main, self.objective)
+        schedule = (task.is_joint and self.settings.first) or self.settings.main
+        training = Phase("training", schedule, self.objective)
         start = [self.imprinting(task)] if self.settings.imprint else []
         if task.is_joint:
             return [*start, training, self.herding(task)]
         return [
             *start,
             training,
+            *self.rebalancing(task),
             # New classes get as many exemplars as the old ones, so that fine-tuning is balanced.
             self.herding(task, quota=self.budget.quota(task.old_classes)),
             Phase("fine-tuning", self.settings.finetune, self.objective, Data.EXEMPLARS),
@@ -76,7 +86,11 @@ class PodNet(Method):
         ]
 
     def imprinting(self, task: Task) -> FeatureStep:
-        return imprinting_proxies(lambda: self.network.backbone, self.head, task)
+        step = rebalancing_proxies if self.settings.rebalance else imprinting_proxies
+        return step(lambda: self.network.backbone, self.head, task)
+
+    def rebalancing(self, task: Task) -> Plan:
+        return [self.imprinting(task)] if self.settings.rebalance else []
 
     def objective(self, task: Task) -> Objective:
         settings, head = self.settings, self.head

@@ -1,13 +1,16 @@
 """Replay: train on the new images and the exemplars together, and nothing more."""
 
+from pydantic import NonNegativeInt
+
 from recil.learning import (
+    PRACTICAL_FIRST_TASK,
+    PRACTICAL_LATER_TASK,
     STANDARD_FIRST_TASK,
     LinearHeadMethod,
     Phase,
     Plan,
     Schedule,
     Task,
-    short_adamw,
 )
 
 
@@ -17,9 +20,10 @@ class Replay(LinearHeadMethod):
         later: Schedule = Schedule(epochs=70, milestones=(30, 50), weight_decay=2e-4)
 
     class Practical(Settings):
+        frozen_stages: NonNegativeInt = 2
         imprint: bool = True
-        first: Schedule = short_adamw(3)
-        later: Schedule = short_adamw(2)
+        first: Schedule = PRACTICAL_FIRST_TASK
+        later: Schedule = PRACTICAL_LATER_TASK
 
     settings: Settings
 

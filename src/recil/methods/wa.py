@@ -2,9 +2,11 @@
 
 from copy import deepcopy
 
-from pydantic import PositiveFloat
+from pydantic import NonNegativeInt, PositiveFloat
 
 from recil.learning import (
+    PRACTICAL_FIRST_TASK,
+    PRACTICAL_LATER_TASK,
     STANDARD_FIRST_TASK,
     LinearHeadMethod,
     Objective,
@@ -14,7 +16,6 @@ from recil.learning import (
     Task,
     alignment,
     distilling,
-    short_adamw,
 )
 
 
@@ -25,9 +26,10 @@ class WeightAligning(LinearHeadMethod):
         temperature: PositiveFloat = 2
 
     class Practical(Settings):
+        frozen_stages: NonNegativeInt = 2
         imprint: bool = True
-        first: Schedule = short_adamw(3)
-        later: Schedule = short_adamw(2)
+        first: Schedule = PRACTICAL_FIRST_TASK
+        later: Schedule = PRACTICAL_LATER_TASK
 
     settings: Settings
 

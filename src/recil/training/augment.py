@@ -13,7 +13,7 @@ from recil.training.loader import send
 # The defaults of torchvision's RandomResizedCrop, which the paper's code uses.
 _CROP_AREA = (0.08, 1.0)
 _CROP_LOG_ASPECT = math.log(4 / 3)
-_MOST_ZOOM, _MOST_SHIFT = 0.2, 0.1  # as shares of the side
+_WINDOW_SIDE, _MOST_SHIFT = (0.6, 1.1), 0.1  # as shares of the side
 _WITHOUT_FLIPS = ("none", "shift", "rotate")
 
 
@@ -47,8 +47,8 @@ def _crop(images: Tensor) -> Tensor:
 
 
 def _shift(images: Tensor) -> Tensor:
-    """Move and zoom, but keep the part whole and its proportions, which may tell it from others."""
-    sides = torch.empty(len(images), 1).uniform_(1 - _MOST_ZOOM, 1 + _MOST_ZOOM).expand(-1, 2)
+    """Move and zoom, but keep proportions and handedness, which may tell a part from others."""
+    sides = torch.empty(len(images), 1).uniform_(*_WINDOW_SIDE).expand(-1, 2)
     centres = torch.empty(len(images), 2).uniform_(-2 * _MOST_SHIFT, 2 * _MOST_SHIFT)
     return _windows(images, sides, centres)
 
