@@ -108,6 +108,25 @@ def test_a_rebalanced_head_fits_the_features_as_the_task_leaves_them(name):
     ids_by_class = [*method.exemplars, loader.ids_of(range(2, 3))]
     learn(method, TASKS[1])
     for network in (method.network, *method.also_evaluated().values()):
-        means = torch.stack([loader.pooled(network.backbone, ids).mean(0) for ids in ids_by_class])
-        cosines = torch.cosine_similarity(network.head.weight, means - means.mean(0))
-        assert cosines.tolist() == pytest.approx([1] * 3, abs=1e-4)
+        by_class = [loader.pooled(network.backbone, ids).double() for ids in ids_by_class]
+        means = torch.stack([one.mean(0) for one in by_class])
+        residuals = torch.cat([one - one.mean(0) for one in by_class])
+        scatter = residuals.T @ residuals
+        shrunk = scatter + 5 * scatter.diag().mean() * torch.eye(len(scatter))
+        expected = torch.linalg.solve(shrunk, (means - means.mean(0)).T).T
+        cosines = torch.cosine_similarity(network.head.weight, expected)
+        assert cosines.tolist() == pytest.approx([1] * 3, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["podnet", "pod-aanet"])
+def test_rebalanced_proxies_ignore_what_all_classes_share(name):
+    method = after(name, 2, rebalance=True, proxies_per_class=1)
+    shared, own = torch.ones(64), torch.eye(64)
+    classes = [
+        (None, torch.stack([shared + own[label], shared + own[label]])) for label in range(3)
+    ]
+    with torch.no_grad():
+        method.imprinting(TASKS[1]).run(classes)
+    proxies = torch.cat(list(method.head.proxies))
+    assert (proxies @ (shared + own[:3].mean(0))).tolist() == pytest.approx([0] * 3, abs=1e-4)
+    assert method.head(shared + own[:3]).argmax(1).tolist() == [0, 1, 2]

@@ -37,6 +37,7 @@ from recil.learning.plan import (
 from recil.learning.recursive_ridge import RecursiveRidge
 from recil.learning.ridge import Ridge
 from recil.learning.schedule import (
+    PRACTICAL_EXPANSION,
     PRACTICAL_FIRST_TASK,
     PRACTICAL_LATER_TASK,
     STANDARD_FIRST_TASK,
@@ -59,6 +60,7 @@ from recil.models.resnet import ResNet
 from recil.support.errors import InputError
 
 __all__ = [
+    "PRACTICAL_EXPANSION",
     "PRACTICAL_FIRST_TASK",
     "PRACTICAL_LATER_TASK",
     "STANDARD_FIRST_TASK",

@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat, NonNegativeInt
 
 from recil.learning import (
+    PRACTICAL_EXPANSION,
     PRACTICAL_FIRST_TASK,
-    PRACTICAL_LATER_TASK,
     STANDARD_FIRST_TASK,
     Backbone,
     Batch,
@@ -45,7 +45,7 @@ class Der(LinearHeadMethod):
         imprint: bool = True
         rebalance: bool = True
         first: Schedule = PRACTICAL_FIRST_TASK
-        later: Schedule = PRACTICAL_LATER_TASK
+        later: Schedule = PRACTICAL_EXPANSION
 
     settings: Settings
 

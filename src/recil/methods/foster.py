@@ -10,8 +10,8 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 
 from recil.learning import (
+    PRACTICAL_EXPANSION,
     PRACTICAL_FIRST_TASK,
-    PRACTICAL_LATER_TASK,
     Batch,
     Branches,
     Classifier,
@@ -50,8 +50,8 @@ class Foster(LinearHeadMethod):
         frozen_stages: NonNegativeInt = 2
         imprint: bool = True
         first: Schedule = PRACTICAL_FIRST_TASK
-        boosting: Schedule = PRACTICAL_LATER_TASK
-        compression: Schedule = PRACTICAL_LATER_TASK
+        boosting: Schedule = PRACTICAL_EXPANSION
+        compression: Schedule = PRACTICAL_EXPANSION
         rebalance: bool = True
         # Class weights would correct a balanced head once more, until no new class is answered.
         boosting_beta: float = Field(default=0, ge=0, lt=1)
