@@ -9,16 +9,14 @@ import pytest
 
 import recil
 from recil.config.resolve import resolve_settings
-from recil.config.settings import PhotoSettings
 from recil.data.catalog import build_catalog
 from recil.data.ingestion import ingest
-from recil.data.reading import read_data
-from recil.data.sources import FolderSource
 from tests.support import exports
 from tests.support.exports import TABLE_FORMS, Shot
 from tests.support.photos import COLOURS, write_photo, write_scene
 from tests.support.runs import series, small_run
 from tests.support.station import RUN, answers, deployed_classes, update
+from tests.support.tables import read
 
 CLASSES = ("bolt M4", "Öse", "007")
 each_form = pytest.mark.parametrize("form", TABLE_FORMS, ids=lambda form: form.__name__)
@@ -282,17 +280,6 @@ def test_a_run_does_not_go_on_without_the_table_of_most_photos():
     table.write_text(table.read_text().replace("\n", ", checked\n"))
     with pytest.raises(recil.InputError, match=r"train/_classes\.csv lists photos, but"):
         catalog()
-
-
-def read(photos, tables, **options):
-    """Return each photo's class and stated split, and the warnings."""
-    for name, text in {**dict.fromkeys(photos, ""), **tables}.items():
-        Path("data", name).parent.mkdir(parents=True, exist_ok=True)
-        Path("data", name).write_text(text)
-    source = FolderSource(Path("data").absolute())
-    layout = read_data(source, source.files(), PhotoSettings(**options))
-    found = {one.file: f"{one.class_name} {one.split or ''}".strip() for one in layout.photos}
-    return found, " ".join(layout.warnings)
 
 
 IN_FOLDERS = ["x/1.png", "x/2.png", "y/3.png", "y/4.png"]

@@ -302,3 +302,8 @@ def test_lost_replies_do_not_keep_a_meter_from_opening(kind, monkeypatch):
     with FAKES[kind]() as fake:
         fake.failing_share, fake.dice.randrange = 0.15, lambda _: 3  # by a dropped connection
         assert [opened(fake.url).source for _ in range(30)] == [kind] * 30
+
+
+def test_a_reversed_clamp_is_named():
+    with FakeHomeAssistant(lambda _: -80.0) as fake, pytest.raises(InputError, match="clamp"):
+        opened(fake.url)

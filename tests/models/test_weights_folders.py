@@ -1,12 +1,14 @@
 import shutil
 from pathlib import Path
 
+import onnx
 import pytest
 import torch
+import transformers
 
 import recil
 from recil.models.build import build_backbone
-from tests.support.runs import interrupted_run, own_flags, series
+from tests.support.runs import interrupted_run, own_flags, series, small_run
 from tests.support.weights import as_downloaded, save_dinov2, save_timm
 
 
@@ -43,3 +45,42 @@ def test_a_run_exports_and_outlives_its_weights_folder(save, method, photos):
 def test_a_folder_that_holds_no_model_is_refused(tmp_path):
     with pytest.raises(recil.InputError, match=r"has no config\.json"):
         build_backbone(str(tmp_path), True, 32)
+
+
+def test_the_licence_of_the_weights_is_in_the_run_and_the_model(photos, logged):
+    save_dinov2(Path("weights"))
+    Path("weights/README.md").write_text("---\nlicense: cc-by-nc-4.0\n---\n")
+    run = small_run(photos, [2], backbone="weights", method="simplecil", image_size=32)
+    assert "tagged cc-by-nc-4.0, which may forbid" in logged()
+    assert run.results.backbone_licence == "cc-by-nc-4.0"
+    stated = {one.key: one.value for one in onnx.load(run.folder / "model.onnx").metadata_props}
+    assert "cc-by-nc-4.0" in stated["backbone_licence"]
+
+
+SMALL_VIT = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 8}
+UNUSUAL = {
+    "EfficientNet": (
+        "EfficientNet",
+        {"width_coefficient": 0.1, "depth_coefficient": 0.1, "hidden_dim": 128},
+        "does more",
+    ),
+    "MobileViT": ("MobileViT", {}, "does more"),
+    "ViTMAE": ("ViT", SMALL_VIT, "at random"),
+    "DINOv3ViT": ("DINOv3ViT", SMALL_VIT, "final norm"),
+}
+
+
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_a_model_that_its_library_computes_otherwise_is_refused(name, tmp_path):
+    processor, sizes, cause = UNUSUAL[name]
+    config = getattr(transformers, f"{name}Config")(**sizes)
+    getattr(transformers, f"{name}Model")(config).save_pretrained(tmp_path / "saved")
+    getattr(transformers, f"{processor}ImageProcessor")().save_pretrained(tmp_path / "saved")
+    with pytest.raises(recil.InputError, match=cause):
+        build_backbone(str(tmp_path / "saved"), True, 64)
+
+
+@pytest.mark.parametrize("name", ["resnet18", "timm:resnet10t", "hf:maker/model"])
+def test_weights_that_cannot_be_downloaded_are_blamed_on_the_connection(name):
+    with pytest.raises(recil.InputError, match=r"(?s)Cannot download.*If you are offline"):
+        build_backbone(name, True, 32)

@@ -41,6 +41,7 @@ from recil.learning.schedule import (
     PRACTICAL_FIRST_TASK,
     PRACTICAL_LATER_TASK,
     STANDARD_FIRST_TASK,
+    OptionalSchedule,
     Schedule,
     short_adamw,
 )
@@ -88,6 +89,7 @@ __all__ = [
     "MethodSettings",
     "NearestMeanHead",
     "Objective",
+    "OptionalSchedule",
     "Output",
     "Phase",
     "Plan",

@@ -70,6 +70,9 @@ class Schedule(Declared):
         return lr * 0.1 ** sum(epoch >= milestone for milestone in self.milestones)
 
 
+OptionalSchedule = Annotated[
+    Schedule | None, BeforeValidator(lambda value: None if value == "none" else value)
+]
 # The first task's schedule in PyCIL's methods with a linear head.
 STANDARD_FIRST_TASK = Schedule(epochs=200, milestones=(60, 120, 170))
 

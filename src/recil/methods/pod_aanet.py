@@ -19,6 +19,7 @@ from recil.learning import (
     Group,
     InputError,
     Objective,
+    OptionalSchedule,
     Phase,
     Plan,
     ResNet,
@@ -47,7 +48,7 @@ class PodAaNet(PodNet):
         imprint: bool = True
         rebalance: bool = True
         initial_scale: PositiveFloat = 10  # its similarities have twice a cosine's range
-        first: Schedule | None = PRACTICAL_FIRST_TASK
+        first: OptionalSchedule = PRACTICAL_FIRST_TASK
         main: Schedule = PRACTICAL_LATER_TASK
         finetune: Schedule = short_adamw(1, lr=3e-5)
 

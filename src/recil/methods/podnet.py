@@ -19,6 +19,7 @@ from recil.learning import (
     Loss,
     Method,
     Objective,
+    OptionalSchedule,
     Phase,
     Plan,
     ProxyHead,
@@ -36,7 +37,7 @@ from recil.learning import (
 class PodNet(Method):
     class Settings(GradientSettings):  # PyCIL, models/podnet.py
         main: Schedule = Schedule(epochs=160)
-        first: Schedule | None = None  # of a joint task, if that is not `main`
+        first: OptionalSchedule = None  # of a joint task, if that is not `main`
         finetune: Schedule = Schedule(epochs=20, lr=0.005)
         proxies_per_class: int = Field(default=10, ge=1, le=1000)
         spatial_weight: NonNegativeFloat = 5
@@ -52,7 +53,7 @@ class PodNet(Method):
         imprint: bool = True
         rebalance: bool = True
         initial_scale: PositiveFloat = 20
-        first: Schedule | None = PRACTICAL_FIRST_TASK
+        first: OptionalSchedule = PRACTICAL_FIRST_TASK
         main: Schedule = PRACTICAL_LATER_TASK
         finetune: Schedule = short_adamw(1, lr=3e-5)
 

@@ -61,6 +61,13 @@ def test_a_container_with_another_mlflow_leaves_the_hosts_database_alone(photos,
         small_run(photos, [2])
 
 
+def test_a_run_keeps_the_name_that_a_user_gave_it(photos):
+    run = small_run(photos, [2], method="simplecil")
+    MlflowClient().update_run(run_id := run.results.mlflow["run_id"], name="line-a-1")
+    assert recil.update(run.folder, settle_seconds=0).has_task
+    assert MlflowClient().get_run(run_id).info.run_name == "line-a-1"
+
+
 @pytest.mark.parametrize("chosen", [None, "Week 12"])
 def test_only_mlflows_made_up_name_is_replaced(chosen, monkeypatch):
     waiting = MlflowClient().create_run("0", run_name=chosen).info.run_id

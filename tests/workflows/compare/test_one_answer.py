@@ -49,7 +49,8 @@ def test_other_networks_keep_their_own_energy_of_use():
 def test_the_pages_state_the_rules():
     runs = folders(made_up([90, 80], [1, 1]), made_up([90, 70], [1, 0.5], method="der"))
     assert "over 10 points is never a tie" in recil.compare(*runs).page.read_text()
-    assert "the cheapest that reaches it" in recil.plan(*runs, min_accuracy=60).page.read_text()
+    recil.plan(*runs, min_accuracy=60, out="plan")
+    assert "the cheapest that reaches it" in Path("plan/plan.html").read_text()
 
 
 def test_the_bill_has_the_idle_workstation_and_the_wrong_answers():

@@ -110,3 +110,13 @@ def test_the_users_groups_and_the_stores_credentials_go_along(monkeypatch, elsew
     assert plan.groups == ["27", "4711"]
     assert {"AWS_PROFILE", "PGPASSWORD"} <= plan.environment.keys()
     assert mounts()[Path("/tmp/.aws")] == mounts()[elsewhere / "plug.pem"] == "ro"
+
+
+@pytest.mark.parametrize(
+    "name", ["MLFLOW_TRACKING_SERVER_CERT_PATH", "AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE"]
+)
+def test_a_companys_certificate_authority_goes_along(name, monkeypatch, elsewhere):
+    (path := elsewhere / "company.pem").touch()
+    monkeypatch.setenv(name, str(path))
+    assert container_for(["recil", "run", "exp4"]).environment[name] == str(path)
+    assert mounts()[path] == "ro"

@@ -75,6 +75,7 @@ def test_the_container_gets_what_the_run_needs(mlflow, route, start, tmp_path, t
         assert expected in line
     assert docker["environment"]["MLFLOW_TRACKING_URI"] == f"sqlite:///{study}/mlflow.db"
     assert {"--env=RECIL_METER_PASSWORD", "--env=MLFLOW_RUN_ID"} <= {*words}
+    assert "--security-opt=label=disable" in words  # or SELinux hides the mounts
     assert "hunter" not in line + done.stderr and "PLAIN" not in line
     (artifacts,) = (word for word in words if word.startswith("--volume="))
     assert Path(artifacts.split(":")[1]).is_dir()

@@ -113,7 +113,7 @@ def test_never_retrained_is_said_only_if_retraining_was_tried():
 def test_no_accuracy_is_given_up_for_a_saving_within_the_noise(joules, flags, chosen):
     runs = [
         made_up([90, 82.3], [1e-4] * 2, method="ranpac", pretrained=True, prediction_j=2.05),
-        made_up([90, 90], [1e-3] * 2, method="replay", prediction_j=joules),
+        made_up([90, 90], [1e-3] * 2, method="replay", image_size=230, prediction_j=joules),
     ]
     for run in runs:
         run.inference.seconds, run.inference.flags = 10, flags

@@ -96,12 +96,25 @@ def test_a_served_model_gives_the_same_answers(run):
                 with suppress(requests.ConnectionError):
                     body = {"dataframe_records": records}
                     reply = requests.post(f"{url}/invocations", json=body, timeout=120)
+            texts = [one["photo"] for one in records]
+            junk = {"photo": base64.b64encode(b"no photo").decode()}
+            *in_other_forms, with_junk = (
+                requests.post(f"{url}/invocations", json=body, timeout=120).json()["predictions"]
+                for body in (
+                    {"instances": records},
+                    {"inputs": {"photo": texts}},
+                    {"dataframe_split": {"columns": ["photo"], "data": [[one] for one in texts]}},
+                    {"dataframe_records": [junk, *records]},
+                )
+            )
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(server.pid, signal.SIGKILL)
     expected = [one.top[0] for one in recil.predict(run.folder, *photos)]
     served = [(one["class"], pytest.approx(one["score"])) for one in reply.json()["predictions"]]
     assert served == expected
+    assert [*in_other_forms, with_junk[1:]] == [reply.json()["predictions"]] * 4
+    assert (with_junk[0]["class"], bool(with_junk[0]["error"])) == ("", True)
 
 
 def test_a_registered_version_outlasts_updates_and_the_latest_follows_them(photos):

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import recil
 from recil.config.presets import EXP2_SEQUENCES, SEQUENCES
+from recil.runs.answers import accuracy_of_count
 from recil.workflows.compare.comparison import compare_results
 from recil.workflows.compare.gaps import Gap
 from recil.workflows.compare.settings import CostSettings
@@ -47,6 +48,9 @@ def test_a_verdict_needs_every_gap_beyond_its_margin(sizes, verdict):
 
 def test_each_finding_is_judged_on_its_own_experiment():
     def compared(*results):
+        for task in (task for one in results for task in one.tasks):
+            on_many_photos = accuracy_of_count(task.metrics["accuracy/top1"], 1000)
+            task.metrics |= on_many_photos.as_metrics("accuracy/top1")
         return compare_results(in_no_folder(results), CostSettings())
 
     constant = compared(

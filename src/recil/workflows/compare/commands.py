@@ -72,7 +72,7 @@ def _changed_method_settings(stored: Mapping[str, Any], run: Settings) -> dict[s
     wanted = method.Settings.with_changes(stored["method_settings"]).model_dump(mode="json")
     asked = run.model_copy(update={"method_settings": {}})
     usual = dict(flatten(method_settings_for(method, asked).model_dump(mode="json")))
-    return {name: value for name, value in flatten(wanted) if value != usual[name]}
+    return {name: value for name, value in flatten(wanted) if (name, value) not in usual.items()}
 
 
 def _typed(value: Any) -> str:
