@@ -76,9 +76,11 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python scripts/write_options.py --check
+	$(BIN)/python scripts/write_option_tables.py --check
 
 options: $(INSTALLED)
 	$(BIN)/python scripts/write_options.py
+	$(BIN)/python scripts/write_option_tables.py
 
 ui: $(INSTALLED)
 	@echo 'The runs, with their accuracy and energy:' \

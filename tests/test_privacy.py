@@ -49,8 +49,8 @@ def test_a_store_is_used_with_its_password_and_recorded_without(uri, stored, mon
     assert usable_uri(environment_link()) == uri
 
 
-EVERYTHING = """
-import pathlib, shutil, mlflow, pandas, recil
+EVERYTHING = '''
+import os, pathlib, shutil, subprocess, sys, recil
 from tests.support.serving import serving
 options = {"meter": "none", "inference_seconds": 0, "image_size": 32}
 run = recil.learn("data", effort="low", **options)
@@ -58,12 +58,17 @@ shutil.copytree("later/c", "data/c")
 assert recil.update(run.folder, settle_seconds=0).has_task
 recil.run("custom", data="data", increments="2,1", epoch_scale=0.001, **options)
 photo = pathlib.Path("data/c/c0.png").read_bytes()
-model = mlflow.pyfunc.load_model(f"runs:/{run.results.mlflow['run_id']}/model")
-assert model.predict(pandas.DataFrame({"photo": [photo]}))["score"][0] > 0
+# As a server loads it: without recil, and with MLflow's own switch alone.
+served = f"""import mlflow, pandas
+model = mlflow.pyfunc.load_model("runs:/{run.results.mlflow['run_id']}/model")
+assert model.predict(pandas.DataFrame({{"photo": [{photo!r}]}}))["score"][0] > 0"""
+bare = {name: one for name, one in os.environ.items() if "TELEMETRY" not in name}
+bare["MLFLOW_DISABLE_TELEMETRY"] = "true"
+subprocess.run([sys.executable, "-c", served], env=bare, check=True)
 with serving(run.folder) as station:
     assert station.ask(photo)["top"]
     assert station.finish("/update")["state"] == "unchanged"
-"""
+'''
 
 
 def addresses_tried(script):

@@ -37,7 +37,9 @@ def line(learned):
 
 
 def manuals_script(model):
-    (code,) = re.findall(r"```python\n(.*?)```", (CHECKOUT / "docs/results.md").read_text(), re.S)
+    *_, code = re.findall(
+        r"```python\n(.*?)```", (CHECKOUT / "docs/deploying.md").read_text(), re.S
+    )
     shutil.copy(model, "model.onnx")
     Image.new("RGB", (9, 9)).save("photo.jpg")
     exec(code, script := {})

@@ -8,7 +8,7 @@ from recil.support.errors import InputError
 from tests.support.commands import CHECKOUT
 from tests.support.runs import series, small_run
 
-EXAMPLE = re.search(r"```python\n(.*?)```", (CHECKOUT / "docs/own-method.md").read_text(), re.S)[1]
+EXAMPLE = re.search(r"```python\n(.*?)```", (CHECKOUT / "docs/methods.md").read_text(), re.S)[1]
 
 
 def test_the_manuals_example(photos, tmp_path):

@@ -42,7 +42,7 @@ PROFILES: dict[str, dict[str, Any]] = {
         "inference_seconds": 10,
     },
 }
-# `recil learn`'s defaults. docs/learn.md has the measurements behind the choice.
+# `recil learn`'s defaults. docs/measurements.md has the trial behind the choice.
 RECOMMENDED: dict[str, Any] = {
     "profile": "practical",
     "method": "layer-lda",

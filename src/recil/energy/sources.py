@@ -68,7 +68,7 @@ def _http_meter(scheme: str) -> type[HttpMeter]:
     if scheme not in installed.names:
         known = [*_HTTP_METERS, *installed.names]
         raise InputError(f"There is no meter '{scheme}'.", suggest(scheme, known))
-    remedy = "Mend or reinstall that plug-in. docs/meters.md says how to write one."
+    remedy = "Fix or reinstall that plug-in. docs/energy.md says how to write one."
     try:
         found = installed[scheme].load()
     except Exception as error:  # a plug-in's import may raise anything

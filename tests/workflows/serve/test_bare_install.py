@@ -55,7 +55,9 @@ def test_it_is_small_and_teaches_a_copied_run_offline(run, origin, monkeypatch):
         ):
             done = call(*words)
             assert done.returncode == 0, done.stderr
-        for words in (("learn", "labelled"), ("run", "exp4"), ("sync", run), ("doctor",)):
+        for name in "ab":
+            shoot(name, range(10), folder="new")
+        for words in (("learn", "new"), ("run", "exp4"), ("sync", run), ("doctor",)):
             done = call(*words)
             assert "Traceback" not in done.stderr
             assert (done.returncode, "pip install recil" in done.stderr) == (2, True)

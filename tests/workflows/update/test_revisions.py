@@ -145,13 +145,13 @@ def test_a_method_that_cannot_unlearn_fits_all_photos_again_or_says_so(method, l
     assert_as_a_fresh_run(method, places_in_the_data())
 
 
-def test_misnamed_photos_are_named_correctly_after_one_update():
+def test_misclassified_photos_are_named_correctly_after_one_update():
     start("abc", "replay", epoch_scale=0.5)
-    misnamed = shoot("a", range(50, 55), (40, 120, 130), folder="inbox")
-    assert "a" not in answers(*misnamed)
+    misclassified = shoot("a", range(50, 55), (40, 120, 130), folder="inbox")
+    assert "a" not in answers(*misclassified)
     shoot("a", range(50, 55), (40, 120, 130))
     last = update().run.results.tasks[-1]
-    assert answers(*misnamed) == ["a"] * 5
+    assert answers(*misclassified) == ["a"] * 5
     assert (last.metrics["accuracy/top1"], last.metrics["memory/exemplars"]) == (100, 9)
 
 

@@ -161,11 +161,11 @@ def _less_accurate(comparison: Comparison, chosen: RunGroup) -> Iterator[str]:
             f"for {saving} ({_cost(comparison, group)})."
         )
     rest = [one for one in comparison.groups if one not in (*comparison.leaders, *offered)]
-    dearer = [one for one in rest if comparison.costs_more(one, chosen)]
+    costlier = [one for one in rest if comparison.costs_more(one, chosen)]
     cheaper = [one for one in rest if comparison.costs_more(chosen, one)]
-    level = [one for one in rest if one not in (*dearer, *cheaper)]
+    level = [one for one in rest if one not in (*costlier, *cheaper)]
     for words, groups in (
-        ("Less accurate, and dearer", dearer),
+        ("Less accurate, and more expensive", costlier),
         ("Less accurate, at a cost that is the same within the noise", level),
         (f"Cheaper than {chosen.name}, but behind another cheap setting", cheaper),
     ):

@@ -70,7 +70,7 @@ def build_image(build_arguments: Mapping[str, str]) -> None:
     if subprocess.call(["docker", "build", "--network=host", f"--tag={IMAGE}", *flags, context]):
         raise RecilError(
             "The image could not be built.",
-            "docs/docker.md says how to choose the base, and how to build without a network.",
+            "docs/install.md says how to choose the base, and how to build without a network.",
         )
 
 

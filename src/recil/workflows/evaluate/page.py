@@ -57,7 +57,7 @@ def _automation_figure(scorecard: Scorecard) -> str:
 
 
 def commonest_mistakes(scorecard: Scorecard) -> dict[str, str]:
-    """Return each misnamed class's most frequent wrong answer, with its count."""
+    """Return each misclassified class's most frequent wrong answer, with its count."""
     rarest_first = scorecard.confusions.most_common()[::-1]
     return {truth: f"{answer} ({count:,})" for (truth, answer), count in rarest_first}
 

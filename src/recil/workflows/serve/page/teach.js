@@ -1,4 +1,4 @@
-// The screen on which an operator teaches a part, and mends what was taught before.
+// The screen on which an operator teaches a part, and corrects what was taught before.
 
 import { addCamera } from "./camera.js";
 import { button, counted, element, find, followJob, get, label, post, query, showBlob } from "./common.js";
