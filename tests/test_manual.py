@@ -26,7 +26,6 @@ PARTS = dict(
 # What makes a command take seconds and need no download, in place of hours.
 TINY = SMALL | {"epoch_scale": 0.01}
 SMALLER = {"learn": SMALL, "run": TINY, "sweep": TINY, "inspect": {"backbone": "none"}}
-SMALLER["study"] = {**TINY, "seed": 1, "dry_run": True}  # test_study.py has a whole one
 
 
 def blocks(page):
@@ -113,9 +112,9 @@ class Reader:
         elif words[0] == "curl":
             own = [one.replace("http://127.0.0.1:8470", self.url) for one in words]
             assert b'"answer":' in subprocess.check_output([*own, "--noproxy", "*", "--fail"])
-        elif words[0] == "recil":
+        elif words[0] == "recil" and words[1] != "study":  # test_study.py runs that
             smaller = SMALLER.get(words[1], {}).items()
             added = [f"--{name.replace('_', '-')}={value}" for name, value in smaller]
             assert main([*words[1:], *added]) == 0, words
         else:
-            assert words[0] in ("make", ".")
+            assert words[0] in ("make", ".", "recil")

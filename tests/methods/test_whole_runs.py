@@ -3,6 +3,7 @@
 import pytest
 
 from recil.config.presets import BUILT_IN_METHODS
+from recil.experiment.method_lookup import find_method
 from tests.support.runs import own_flags, series, small_run
 
 GROWING = {"der": [1, 2, 3, 1, 2], "pod-aanet": [1, 2, 2, 1, 2]}
@@ -35,3 +36,11 @@ def test_other_backbones(name, backbone, photos):
     run = small_run(photos, [2, 1], method=name, backbone=backbone, image_size=32, epoch_scale=0.01)
     assert own_flags(run) == []
     assert min(series(run, "flops/train")) > 8 * max(series(run, "flops/inference"))
+
+
+@pytest.mark.parametrize("name", ["podnet", "der", "foster", "pod-aanet"])
+def test_the_practical_recipe_runs_with_a_class_of_its_own_and_a_joint_update(name, photos):
+    recipe = find_method(name).Practical().model_dump()
+    options = {"method": name, "method_settings": recipe, "augment": "shift", "joint_update": 2}
+    run = small_run(photos, [2, 1, 1, 1], **options)
+    assert min(series(run, "accuracy/top1")) >= 75

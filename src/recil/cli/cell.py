@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from functools import partial
 from importlib import import_module
 from logging.handlers import QueueHandler
@@ -55,7 +56,11 @@ def _fork_cells() -> int:
     orders.close()
     os.dup2(error_output, sys.stderr.fileno())
     os.set_inheritable(records, False)
-    return exit_status_of(partial(_run_cell, job, Connection(records)), Usage.now())
+    try:
+        return exit_status_of(partial(_run_cell, job, Connection(records)), Usage.now())
+    except Exception:  # the sweep takes the last line for the cause, and libraries print at exit
+        traceback.print_exc()
+        os._exit(1)
 
 
 def _run_cell(job: CellJob, sweep: Connection) -> int:

@@ -1,7 +1,7 @@
 """The base class of the methods that train a linear head by gradients, and weight alignment."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 from recil.learning.imprinting import imprinting_linear, point_at_means
 from recil.learning.method import GradientSettings, Method
@@ -30,13 +30,16 @@ class LinearHeadMethod(Method):
         return [step] if self.settings.imprint else []
 
 
-def rebalancing(network: Classifier) -> FeatureStep:
+def rebalancing(network: Callable[[], Classifier], name: str = "rebalancing") -> FeatureStep:
     """Return a step that imprints a trained head anew, so that each class counts the same.
 
     A short training moves the features further than the head can follow, and favours new classes.
     """
-    fit = partial(point_at_means, network.head, whiten=True)
-    return replace(imprinting_linear(lambda: network.backbone, fit), name="rebalancing")
+    step = imprinting_linear(
+        lambda: network().backbone,
+        lambda classes: point_at_means(network().head, classes, whiten=True),
+    )
+    return replace(step, name=name)
 
 
 def alignment(method: Method, task: Task) -> Step:

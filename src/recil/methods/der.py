@@ -66,7 +66,9 @@ class Der(LinearHeadMethod):
             training = Phase("training", self.settings.first, self.cross_entropy)
             return [*self.imprinting(), training, self.herding(task)]
         training = Phase("training", self.settings.later, self.objective)
-        balancing = rebalancing(self.network) if self.settings.rebalance else alignment(self, task)
+        balancing = (
+            rebalancing(lambda: self.network) if self.settings.rebalance else alignment(self, task)
+        )
         return [*self.imprinting(), training, balancing, self.herding(task)]
 
     def objective(self, task: Task) -> Objective:

@@ -81,12 +81,13 @@ class Foster(LinearHeadMethod):
             training = Phase("training", self.settings.first, self.cross_entropy)
             return [*self.imprinting(), training, self.herding(task)]
         imprinting = imprinting_linear(lambda: self.network.backbone, self.imprint_all_heads)
+        of_teacher = rebalancing(lambda: self.boosted, "rebalancing the teacher")
         return [
             *([imprinting] if self.settings.imprint else []),
             Phase("boosting", self.settings.boosting, self.boosting),
-            *([rebalancing(self.boosted)] if self.settings.rebalance else []),
+            *([of_teacher] if self.settings.rebalance else []),
             Phase("compression", self.settings.compression, self.compression),
-            *([rebalancing(self.network)] if self.settings.rebalance else []),
+            *([rebalancing(lambda: self.network)] if self.settings.rebalance else []),
             self.herding(task, by=lambda: self.boosted.backbone),
         ]
 
