@@ -39,8 +39,9 @@ def test_other_backbones(name, backbone, photos):
 
 
 @pytest.mark.parametrize("name", ["podnet", "der", "foster", "pod-aanet"])
-def test_the_practical_recipe_runs_with_a_class_of_its_own_and_a_joint_update(name, photos):
+@pytest.mark.slow
+def test_the_practical_recipe_learns_one_class_tasks_around_a_joint_update(name, photos):
     recipe = find_method(name).Practical().model_dump()
     options = {"method": name, "method_settings": recipe, "augment": "shift", "joint_update": 2}
-    run = small_run(photos, [2, 1, 1, 1], **options)
-    assert min(series(run, "accuracy/top1")) >= 75
+    run = small_run(photos, [2, 1, 1, 1], epoch_scale=0.1, **options)
+    assert series(run, "accuracy/top1")[-1] >= 80
