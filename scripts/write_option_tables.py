@@ -10,9 +10,9 @@ from recil.config.resolve import resolve_settings
 TARGET = Path(__file__).parents[1] / "docs/options.md"
 HEADER = """# Options
 
-`make options` writes this page from the settings. A default is in brackets. An option is listed under the first command that takes it in this meaning, and `recil COMMAND --help` has all of a command's.
+`make options` writes this page from the settings. A default is in brackets. An option is listed under the first command that takes it in this meaning, and `recil COMMAND --help` has all of a command's. So `learn` lists only its other defaults, and `study` takes those of `run` and `sweep`.
 """  # noqa: E501
-COMMANDS = "run", "update", "predict", "evaluate", "serve", "sweep", "compare", "plan"
+COMMANDS = "run", "learn", "update", "predict", "evaluate", "serve", "sweep", "compare", "plan"
 PROFILES = "quick", "practical", "paper"
 _SET_OTHERWISE = ("profile", "data")
 

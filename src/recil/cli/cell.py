@@ -61,6 +61,8 @@ def _fork_cells() -> int:
     except Exception:  # the sweep takes the last line for the cause, and libraries print at exit
         traceback.print_exc()
         os._exit(1)
+    finally:
+        gc.unfreeze()  # or Triton reports at exit that its objects have leaked
 
 
 def _run_cell(job: CellJob, sweep: Connection) -> int:

@@ -367,7 +367,7 @@ class Settings(PhotoSettings, MeterSettings):
         "a1_in1k", description="timm's weights for a pretrained resnet18; tv_in1k fine-tunes better"
     )
     batch_size: int = Field(16, ge=2, le=1_000_000, description="images per training step")
-    lr: float = Field(0.1, gt=0, description="the main learning rate")
+    lr: float = Field(0.1, gt=0, description="SGD's learning rate, from which AdamW's is derived")
     epoch_scale: float = Field(
         1, gt=0, le=10_000, description="multiplies all epochs and milestones"
     )

@@ -86,7 +86,8 @@ def print_model(run: Run) -> None:
         say("It could not be exported, for the reason above. Try another --backbone.")
         return
     if not run.results.tasks[-1].promise:
-        say("It has no limit on its wrong answers. To give it one: --max-error PERCENT")
+        certifying = f"recil evaluate {folder} ANOTHER_DAY --max-error 5 --refit"
+        say(f"It has no limit on its wrong answers yet. To certify one: {certifying}")
     say(f"The model is {run.folder / MODEL}")
     say(
         f"A prediction takes {metrics[metric.MODEL_LATENCY_MS]:.1f} ms on one core of this machine."

@@ -80,7 +80,8 @@ class Promise(BaseModel):
             return f"That rests on {photos}. It is not certified, since {self.doubt}."
         return (
             f"That holds at 95% confidence, counting a burst once, for photos like these "
-            f"({photos}). They must be from other sessions than the training's."
+            f"({photos}). They must be from other sessions than the training's, which recil can "
+            "check only by their names and capture times."
         )
 
 

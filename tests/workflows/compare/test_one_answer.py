@@ -8,10 +8,12 @@ import pytest
 
 import recil
 from recil.cli.main import overview
+from recil.workflows.compare.comparison import compare_results
 from recil.workflows.compare.finding import recommendation
+from recil.workflows.compare.settings import CostSettings
 from tests.support.fake_plug import FakePlug
 from tests.support.results import made_up, stored
-from tests.support.runs import SMALL
+from tests.support.runs import small_run
 
 IN_USE = {"predictions_per_day": 5000}
 
@@ -79,20 +81,21 @@ def noisy_watts(unix_s):
 
 
 @pytest.mark.slow
-def test_ten_sweeps_of_two_equal_settings_name_a_winner_at_most_once(photos):
-    """The settings differ in a cache that is too small to be used either way."""
-    options = SMALL | {"data": photos, "increments": "3,3", "method": "replay", "share": False}
-    options |= {"epoch_scale": 0.3, "baseline_watts": 60, "inference_seconds": 1}
-    headlines = []
+def test_ten_comparisons_of_two_equal_settings_name_a_winner_at_most_once(photos, without_mlflow):
+    """The settings differ in a cache that neither uses."""
+    settings, winners = CostSettings(cost="energy"), 0
     with FakePlug(2, noisy_watts) as plug:
-        for number in range(10):
-            sweep = recil.sweep(
-                **options | {"meter": plug.url, "out": Path(f"sweep{number}")},
-                grid={"cache_mb": [0.001, 0.002]},
-                cost="energy",
-                **IN_USE,
-            )
-            assert len(sweep.report.comparison.groups) == 2
-            headlines.append(recommendation(sweep.report.comparison))
-    print(*headlines, sep="\n")
-    assert sum("they tie on accuracy and cost" not in one for one in headlines) <= 1
+        options = {"method": "replay", "epoch_scale": 0.1, "meter": plug.url, "baseline_watts": 60}
+        for _ in range(10):
+            runs = [small_run(photos, [6], cache_mb=size, **options) for size in (1, 2)]
+            comparison = compare_results(runs, settings)
+            assert len(comparison.groups) == 2
+            winners += len(comparison.choices) == 1
+    assert winners <= 1
+
+
+@pytest.mark.parametrize(("other", "choices"), [({"cache_mb": 1}, 2), ({"batch_size": 64}, 1)])
+def test_a_measured_gap_counts_only_if_the_work_differs(other, choices):
+    runs = [made_up([90, 90], [1, 1]), made_up([90, 90], [1, 1], **other)]
+    runs[1].tasks[1].metrics["energy/net_kwh"] = 3
+    assert len(recil.compare(*folders(*runs)).comparison.choices) == choices

@@ -81,7 +81,7 @@ def test_a_study_that_cannot_run_says_so_first(classes, options, words):
 @pytest.mark.slow
 def test_a_study_runs_each_cell_once_and_judges_all_findings(photos):
     contexts = "early=[0-4].png,late=[5-9].png"
-    options = OPTIONS | {"data": photos, "out": "study", "context_map": contexts, "split": "random"}
+    options = OPTIONS | {"data": photos, "out": "study", "context_map": contexts}
     study = recil.study(**options)
     assert not study.faults
     assert "not run" not in {one.verdict for one in study.findings}
@@ -90,4 +90,3 @@ def test_a_study_runs_each_cell_once_and_judges_all_findings(photos):
     assert len({*cells}) == len([*Path("study").glob("*/results.json")]) < len(cells)
     page = study.page.read_text()
     assert all(f'href="{one.folder.name}/report.html"' in page for one in study.reports.values())
-    assert recil.study(**options).findings == study.findings

@@ -15,7 +15,7 @@ from recil.support.uncertainty import paired_margin, repeats_margin
 from recil.workflows.compare.costs import Cost
 from recil.workflows.compare.evidence import Share
 from recil.workflows.compare.groups import RunGroup
-from recil.workflows.compare.networks import have_same_network
+from recil.workflows.compare.networks import do_same_work, have_same_network
 
 Choice = TypeVar("Choice")
 
@@ -47,6 +47,8 @@ def cost_gap(first: RunGroup, second: RunGroup, cost: Cost) -> Gap:
     if have_same_network(first.runs[0], second.runs[0]):  # so the noise of their use is shared
         cost = cost.without_use
     own, other = (one.repeats(cost.total) for one in (first, second))
+    if cost.name != "flops" and do_same_work(first.runs[0], second.runs[0]):
+        return Gap(fmean(own) - fmean(other), math.inf)  # a busy machine can double a window
     noises = (fmean(map(cost.noise, one.runs)) for one in (first, second))
     return Gap(fmean(own) - fmean(other), math.hypot(*noises, repeats_margin(own, other)))
 

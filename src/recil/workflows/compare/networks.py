@@ -1,4 +1,4 @@
-"""Gives runs that deploy the same network one energy of use, from all of their windows."""
+"""Finds runs of the same network or the same work, whose costs can differ only by noise."""
 
 import math
 from collections.abc import Sequence
@@ -19,6 +19,26 @@ def have_same_network(run: Results, other: Results) -> bool:
 
     flops = [one.tasks[-1].metrics.get(metric.FLOPS_INFERENCE, math.nan) for one in (run, other)]
     return kind(run) == kind(other) and math.isclose(*flops, rel_tol=SAME_FLOPS_SHARE)
+
+
+def do_same_work(run: Results, other: Results) -> bool:
+    """Return whether both train the same network with as many FLOPs, computed in the same way."""
+
+    def way(one: Results) -> tuple[object, ...]:
+        recipe, environment = one.recipe, one.environment
+        hardware = [environment.get(key) for key in ("device", "threads", "torch")]
+        return (
+            recipe.method,
+            recipe.engine,
+            recipe.precision,
+            recipe.batch_size,
+            recipe.cuda_graphs,
+            hardware,
+        )
+
+    flops = [one.summary.get(metric.SUMMARY_FLOPS_TRAIN, math.nan) for one in (run, other)]
+    is_alike = have_same_network(run, other) and way(run) == way(other)
+    return is_alike and math.isclose(*flops, rel_tol=SAME_FLOPS_SHARE)
 
 
 def pool_energy_of_use(runs: Sequence[Results]) -> None:

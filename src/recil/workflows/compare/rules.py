@@ -25,6 +25,8 @@ def comparison_rules() -> list[str]:
         "The choice is the cheapest of those that tie. All that cost the same are named, the most "
         "accurate first. The spread over seeds adds to a cost's noise.",
         *_ON_COST,
+        "Settings of one method and network that train with as many FLOPs, in the same way, cost "
+        "the same, whatever was measured.",
         "The idle workstation and wrong answers are on the bill, but do not decide the choice.",
     ]
 

@@ -165,7 +165,7 @@ class Scorecard:
     def automation(self) -> list[str]:
         """The sentences on the share of photos that needs no person."""
         outcome = self.outcome.in_words(self.promised_error or 100)
-        now = f"With the thresholds that it came with, {outcome}."
+        now = f"As the model was before this command, {outcome}."
         return [now, *promises_in_words(self.promises)] if self.is_mostly_new else [now]
 
     def _percent_refused(self, scored: Sequence[Scored]) -> float | None:

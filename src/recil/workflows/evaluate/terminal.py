@@ -34,7 +34,9 @@ def _as_table(scorecard: Scorecard) -> None:
     if scorecard.auroc is not None:
         say(f"Against the learned ones, the novelty score's AUROC is {scorecard.auroc:.1f}.")
     if scorecard.known_refused or scorecard.threshold is not None:
-        say(f"It refuses {percent(scorecard.known_refused)} of the photos of learned classes.")
+        say(
+            f"It calls {percent(scorecard.known_refused)} of the photos of learned classes unknown."
+        )
     say(f"The page (its CSV tables are in the same folder): {scorecard.page}")
 
 

@@ -248,13 +248,13 @@ def _add_pages(app: FastAPI) -> None:
         return HTMLResponse(filled("workflows/serve/docs.html", spec=app.openapi()))
 
     spec = app.openapi()
-    scheme = {"type": "http", "scheme": "bearer"}
+    scheme = {"type": "http", "scheme": "bearer", "description": "needed if the station has any"}
     spec["components"]["securitySchemes"] = {"ask": scheme, "teach": scheme}
     for path, operations in spec["paths"].items():
         roles = ("ask", "teach") if ASKING_PATHS.fullmatch(path) else ("teach",)
         for operation in operations.values():
             operation["security"] = (
-                [] if OPEN_PATHS.fullmatch(path) else [{one: []} for one in roles]
+                [] if OPEN_PATHS.fullmatch(path) else [*({one: []} for one in roles), {}]
             )
 
 

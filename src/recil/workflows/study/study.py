@@ -71,7 +71,9 @@ def run_study(options: Mapping[str, Any]) -> Study:
     sweeps: dict[str, Sweep] = {}
     for name, own in parts.items():
         result_log.info(f"Experiment {len(sweeps) + 1} of {len(parts)}: {name}")
-        sweeps[name] = run_sweep(own, name)
+        sweeps[name] = run_sweep(
+            own, name, {cell for one in sweeps.values() for cell in one.forecasts}
+        )
     shutil.rmtree(folder / SHARED, ignore_errors=True)
     study = Study(folder, sweeps)
     if study.reports:

@@ -10,7 +10,8 @@ def print_study(study: Study) -> None:
     forecasts = {name: one for own in study.sweeps.values() for name, one in own.forecasts.items()}
     if forecasts:
         total_s = sum(one.total_s - one.baseline_s for one in forecasts.values())
-        say(f"The {counted(len(forecasts), 'run')} that are left take about {duration(total_s)}.")
+        runs = counted(len(forecasts), "distinct run")
+        say(f"The {runs} still to do take about {duration(total_s)}, besides start-up and uploads.")
     if study.reports:
         rows = [[one.claim, one.verdict] for one in study.findings]
         print_table(Table(["The paper's finding", "Here"], rows))

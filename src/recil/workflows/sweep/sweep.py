@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -70,7 +70,9 @@ class Sweep:
 
 
 @using_pixels()
-def run_sweep(options: Mapping[str, Any], part: str = "") -> Sweep:
+def run_sweep(
+    options: Mapping[str, Any], part: str = "", already_forecast: Container[str] = ()
+) -> Sweep:
     """Run the cells. The `part`s of a study have one folder, and a report each."""
     grid = read_grid(options)
     cells = checked_cells(grid)
@@ -84,9 +86,11 @@ def run_sweep(options: Mapping[str, Any], part: str = "") -> Sweep:
     skipped = f", of which {earlier} finished earlier" if earlier else ""
     log.info(f"A sweep of {counted(len(cells), 'cell')}{skipped}. Its folder: {sweep.folder}")
     if grid.settings.dry_run:
+        left = [cell for cell in left if cell.name not in already_forecast]
         sweep.forecasts = {cell.name: forecast_run(cell.settings) for cell in left}
         return sweep
 
+    log.info("If it is interrupted, the same command goes on from there.")
     begun = list(runs_in(sweep.folder))
     with claimed(sweep.folder), published_study(sweep.folder.name, sweep.folder, begun) as study:
         sweep.save()
