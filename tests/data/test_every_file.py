@@ -56,7 +56,8 @@ def test_bins_and_masks_are_no_classes(file, named):
 def test_recils_own_output_in_the_data_is_no_class(logged):
     start_line("ab")
     recil.predict(RUN / "model.onnx", *shoot("e", range(4), folder="new"), review=DATA / "review")
-    recil.evaluate(RUN, out=DATA / "scores")
+    shoot("a", range(50, 54), folder="later")
+    recil.evaluate(RUN, "later", out=DATA / "scores")
     assert [*DATA.glob("review/*/*.png")]
     logged()
     assert not update().has_task

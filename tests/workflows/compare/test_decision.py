@@ -162,7 +162,7 @@ def test_a_column_has_one_unit():
     table = overview_table(compared(*in_no_folder(runs)))
     columns = dict(zip(table.headings, zip(*table.rows, strict=True), strict=True))
     assert columns["Training time"] == ("153 s", "3.70 s")
-    assert columns["Training FLOPs"] == ("1.53 TFLOP", "0.0370 TFLOP")
+    assert columns["Training FLOPs"] == ("1,530 GFLOP", "37.0 GFLOP")
 
 
 def test_a_years_cost_by_hand():
