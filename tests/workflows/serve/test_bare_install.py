@@ -8,9 +8,9 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from mlflow import MlflowClient
 
 import recil
+from tests.support.runs import history
 from tests.support.serving import serving, shots
 from tests.support.station import COLOUR_OF, shoot
 
@@ -63,7 +63,4 @@ def test_it_is_small_and_teaches_a_copied_run_offline(run, origin, monkeypatch):
             assert (done.returncode, "pip install recil" in done.stderr) == (2, True)
 
     office = shutil.copytree(run, "office/run")
-    recil.sync(office)
-    (logged,) = MlflowClient().search_runs(["0"])
-    history = MlflowClient().get_metric_history(logged.info.run_id, "data/classes")
-    assert [one.value for one in history] == [3, 4]
+    assert history(recil.sync(office), "data/classes") == [(0, 3), (1, 4)]
