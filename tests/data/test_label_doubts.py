@@ -100,6 +100,8 @@ def test_json_lines_and_lists_win_over_the_cameras_folders(tables):
     [
         ("labels.csv", "file,class\n1.png,Öse".encode("cp1252"), "not UTF-8"),
         ("labels.csv", "file,class\n1.png,bolt".encode("utf-16"), "not UTF-8"),
+        ("labels.csv", "file,class\n", "has no rows"),
+        ("metadata.jsonl", "", "has no rows"),
         ("labels.xlsx", b"PK\3\4", "a spreadsheet"),
         ("metadata.parquet", b"PAR1", "a Parquet file"),
         ("info.labels", "{}", "Edge Impulse"),

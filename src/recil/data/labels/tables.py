@@ -59,11 +59,22 @@ def tables_in(
             content = source.read(file)
         except OSError as error:
             raise InputError(f"Cannot read {file}: {reason_for(error)}.", "Check it.") from None
+        if _is_failed_export(file, content):
+            raise InputError(f"{as_text(file)} has no rows.", "Export it again, or remove it.")
         if file.lower().endswith(".txt") and not re.search(_LISTED, content):
             continue
         if (table := _table(as_text(file), content, finder, column)).rows:
             tables.append(table._replace(folder=file[: file.rfind("/") + 1]))
     return tables
+
+
+def _is_failed_export(file: str, content: bytes) -> bool:
+    """Return whether a file that is named as labels is empty, or a header alone."""
+    path, lines = PurePosixPath(file.lower()), content.strip().splitlines()
+    is_bare_header = (
+        len(lines) == 1 and path.suffix in (".csv", ".tsv") and not re.search(_LISTED, content)
+    )
+    return path.stem in ("labels", "metadata", "annotations") and (not lines or is_bare_header)
 
 
 def _table(name: str, content: bytes, finder: PhotoFinder, column: str | None) -> LabelTable:
