@@ -5,6 +5,7 @@ model will score on new photos.
 """
 
 import math
+import posixpath
 import re
 from bisect import bisect
 from collections import defaultdict
@@ -119,9 +120,9 @@ def find_sessions(photos: Sequence[Photo]) -> list[Session]:
 
 def _names_besides_the_class(photo: Photo) -> tuple[list[str], str]:
     """Return a photo's folders and its file's stem, without a class name that might mislead."""
-    path = PurePosixPath(photo.file)
-    folders = [folder for folder in path.parts[:-1] if folder != photo.class_name]
-    return folders, path.stem.removeprefix(photo.class_name)
+    *above, name = photo.file.split("/")  # pathlib would take a tenth of an update's time
+    folders = [folder for folder in above if folder != photo.class_name]
+    return folders, posixpath.splitext(name)[0].removeprefix(photo.class_name)
 
 
 def _time_in(name: str) -> float:
