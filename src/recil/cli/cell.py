@@ -1,12 +1,12 @@
 """Forks the process of each of a sweep's cells. It is no command for users."""
 
+import atexit
 import gc
 import logging
 import os
 import signal
 import sys
 import threading
-import traceback
 from functools import partial
 from importlib import import_module
 from logging.handlers import QueueHandler
@@ -41,6 +41,7 @@ def _fork_cells() -> int:
     for name in _LIBRARIES:
         import_module(name)
     gc.freeze()
+    atexit.register(gc.unfreeze)  # or Triton reports that its objects have leaked
     orders = Connection(int(sys.argv[1]))
     try:
         while True:
@@ -56,13 +57,7 @@ def _fork_cells() -> int:
     orders.close()
     os.dup2(error_output, sys.stderr.fileno())
     os.set_inheritable(records, False)
-    try:
-        return exit_status_of(partial(_run_cell, job, Connection(records)), Usage.now())
-    except Exception:  # the sweep takes the last line for the cause, and libraries print at exit
-        traceback.print_exc()
-        os._exit(1)
-    finally:
-        gc.unfreeze()  # or Triton reports at exit that its objects have leaked
+    return exit_status_of(partial(_run_cell, job, Connection(records)), Usage.now())
 
 
 def _run_cell(job: CellJob, sweep: Connection) -> int:
