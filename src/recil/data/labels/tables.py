@@ -70,11 +70,12 @@ def tables_in(
 
 def _is_failed_export(file: str, content: bytes) -> bool:
     """Return whether a file that is named as labels is empty, or a header alone."""
-    path, lines = PurePosixPath(file.lower()), content.strip().splitlines()
-    is_bare_header = (
-        len(lines) == 1 and path.suffix in (".csv", ".tsv") and not re.search(_LISTED, content)
-    )
-    return path.stem in ("labels", "metadata", "annotations") and (not lines or is_bare_header)
+    path = PurePosixPath(file.lower())
+    if path.stem not in ("labels", "metadata", "annotations"):
+        return False
+    lines = content.strip().splitlines()
+    is_one_row = len(lines) == 1 and path.suffix in (".csv", ".tsv")
+    return not lines or (is_one_row and not re.search(_LISTED, content))
 
 
 def _table(name: str, content: bytes, finder: PhotoFinder, column: str | None) -> LabelTable:
