@@ -6,7 +6,6 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pytest
-from mlflow import MlflowClient
 
 import recil
 from recil.experiment import method_learner
@@ -43,6 +42,8 @@ def weights(run):
 
 def history(run, key):
     """The steps and values that the run's own store has."""
+    from mlflow import MlflowClient  # here, so that the tests of a GPU run without it
+
     link = run.results.mlflow
     points = MlflowClient(link["tracking_uri"]).get_metric_history(link["run_id"], key)
     return sorted((point.step, point.value) for point in points)
