@@ -94,8 +94,13 @@ def test_ten_comparisons_of_two_equal_settings_name_a_winner_at_most_once(photos
     assert winners <= 1
 
 
-@pytest.mark.parametrize(("other", "choices"), [({"cache_mb": 1}, 2), ({"batch_size": 64}, 1)])
-def test_a_measured_gap_counts_only_if_the_work_differs(other, choices):
-    runs = [made_up([90, 90], [1, 1]), made_up([90, 90], [1, 1], **other)]
+@pytest.mark.parametrize(
+    ("other", "choices", "planned_accuracy"),
+    [({"cache_mb": 1}, 2, 90.5), ({"batch_size": 64}, 1, 90)],
+)
+def test_a_measured_gap_counts_only_if_the_work_differs(other, choices, planned_accuracy):
+    runs = [made_up([90, 90], [1, 1]), made_up([90, 90.5], [1, 1], **other)]
     runs[1].tasks[1].metrics["energy/net_kwh"] = 3
-    assert len(recil.compare(*folders(*runs)).comparison.choices) == choices
+    stored_runs = folders(*runs)
+    assert len(recil.compare(*stored_runs).comparison.choices) == choices
+    assert recil.plan(*stored_runs, min_accuracy=80).best.accuracies[-1] == planned_accuracy

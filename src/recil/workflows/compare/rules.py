@@ -12,6 +12,8 @@ _ON_COST = [
     "FLOPs have no noise.",
     f"Models of one backbone, size and precision whose FLOPs agree within {SAME_FLOPS_SHARE:.0%} "
     "get one energy of use, from all their windows. Only their training tells their costs apart.",
+    "Settings of one method and network that train with as many FLOPs, in the same way, cost "
+    "the same, whatever was measured.",
     "A method whose model does not depend on the order of the classes is never told to retrain.",
 ]
 
@@ -25,8 +27,6 @@ def comparison_rules() -> list[str]:
         "The choice is the cheapest of those that tie. All that cost the same are named, the most "
         "accurate first. The spread over seeds adds to a cost's noise.",
         *_ON_COST,
-        "Settings of one method and network that train with as many FLOPs, in the same way, cost "
-        "the same, whatever was measured.",
         "The idle workstation and wrong answers are on the bill, but do not decide the choice.",
     ]
 

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product, starmap
 from operator import attrgetter
 from statistics import median_low
 from typing import Literal, NamedTuple
@@ -15,7 +16,7 @@ from recil.config.joint_updates import JointUpdates
 from recil.runs.accuracy import Accuracy
 from recil.workflows.compare.commands import command_for
 from recil.workflows.compare.gaps import pareto_front
-from recil.workflows.compare.networks import have_same_network
+from recil.workflows.compare.networks import do_same_work, have_same_network
 from recil.workflows.plan.segments import SegmentArray, Segments
 
 _THRESHOLDS = [half_points / 2 for half_points in range(2, 201)]
@@ -95,8 +96,12 @@ class Retraining:
 
     def costs_more(self, other: "Retraining") -> bool:
         """Return whether it costs more than `other`, beyond the noise of measuring."""
+        runs = self.segments.group.runs, other.segments.group.runs
+        is_same_work = self.starts == other.starts and any(starmap(do_same_work, product(*runs)))
+        if is_same_work and self.segments.training_noise_share:  # FLOPs have no noise
+            return False
         noises = [self.cost_noise, other.cost_noise]
-        if have_same_network(self.segments.group.runs[0], other.segments.group.runs[0]):
+        if have_same_network(runs[0][0], runs[1][0]):
             noises = [one.cost * one.segments.training_noise_share for one in (self, other)]
         return self.cost - other.cost > math.hypot(*noises)
 
