@@ -117,3 +117,13 @@ def test_the_speed_of_each_engine():
         print(f"\nPODNet, {name}: {own_s:.1f} s, {seconds['reference'] / own_s:.2f} times as fast")
         first = runs[name].results.tasks[0].phases[0].total_loss
         assert first[-1] < first[0]
+
+
+def test_a_sweep_meters_its_cells_and_shares_their_first_task():
+    """The cells are forked, which CUDA survives only if their parent has not started it."""
+    options = {"increments": "4,2", "baseline_seconds": 2, "inference_seconds": 1, "out": "sweep"}
+    sweep = recil.sweep("custom", method=["icarl", "wa"], device=DEVICE, meter="nvml", **options)
+    assert not sweep.faults
+    first, second = (one.results for one in sweep.runs)
+    assert second.tasks[0].shared_with == first.name
+    assert all(task.metrics["energy/gross_kwh"] > 0 for task in (*first.tasks, *second.tasks))

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import threading
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from logging.handlers import QueueHandler
@@ -39,7 +40,8 @@ def _fork_cells() -> int:
     for number in (signal.SIGINT, signal.SIGTERM):  # a cell gets them too, and must be waited for
         signal.signal(number, signal.SIG_IGN)
     for name in _LIBRARIES:
-        import_module(name)
+        with suppress(ImportError):  # a run says what it lacks, or does without
+            import_module(name)
     gc.freeze()
     atexit.register(gc.unfreeze)  # or Triton reports that its objects have leaked
     orders = Connection(int(sys.argv[1]))
