@@ -6,7 +6,8 @@ import click
 
 import recil
 from recil.cli.parsing import CONFIG, command, completing, options_of
-from recil.config.settings import Experiment, Settings
+from recil.config.settings import Settings
+from recil.config.values import Experiment
 
 _NAMES = get_args(Experiment)
 EXPERIMENT = click.Argument(

@@ -10,8 +10,10 @@ from pydantic import Field
 
 import recil
 from recil.cli.parsing import CONFIG, RUN, Option, command, options_of, switch
+from recil.config.declared import Declared
 from recil.config.resolve import resolve_options, resolve_settings
-from recil.config.settings import Declared, Settings, any_case
+from recil.config.settings import Settings
+from recil.config.values import any_case
 from recil.support.errors import InputError
 from recil.support.logs import log, result_log
 from recil.workflows.calibrate.settings import CalibrateSettings

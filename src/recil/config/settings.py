@@ -5,151 +5,42 @@ its `--help` text, and its `title` starts a group of options there. After a chan
 `make options` to regenerate the types of the Python API.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
-from enum import Enum, auto
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
+from pydantic import Field, TypeAdapter
 
-from recil.config.increments import Increments
-from recil.config.joint_updates import JointUpdates
-from recil.config.meter_address import parse_meter
+from recil.config.declared import BOOKKEEPING, CHANGEABLE, MODEL, SHUFFLES, TASKS, Declared, PathOr
 from recil.config.presets import BUILT_IN_METHODS, CLOSED_FORM_METHOD, ORDER_FREE_METHODS
-from recil.support.files import absolute
+from recil.config.values import (
+    Augment,
+    BitDepth,
+    ContextMap,
+    DeletedPhotos,
+    DeployPrecision,
+    Device,
+    Effort,
+    Experiment,
+    Fit,
+    IncrementsText,
+    JointUpdatesText,
+    KeptModels,
+    MaxError,
+    MeterName,
+    Name,
+    Pairs,
+    Pooling,
+    RefusedPercent,
+    Region,
+    SplitUnit,
+    Text,
+    ZipEncoding,
+    any_case,
+)
 
-Experiment = Literal["exp1", "exp2", "exp3", "exp4", "custom"]
-Augment = Literal["flip", "none", "shift", "crop", "rotate"]
-
-
-class Trait(Enum):
-    """A property of a setting, which stands in its field's annotation."""
-
-    BOOKKEEPING = auto()  # runs that differ only in this count as the same setting
-    TASKS = auto()  # runs that differ in this learn different tasks, and cannot be compared
-    SHUFFLES = auto()  # runs that differ only in this are repeats
-    CHANGEABLE = auto()  # `update` or `resume` may change it, and the run remembers that
-    MODEL = auto()  # changing it takes a new model
-
-
-class PathOr(NamedTuple):
-    """Marks a setting that takes a path, or else one of these words."""
-
-    words: tuple[str, ...] = ()
-
-
-BOOKKEEPING, TASKS, SHUFFLES, CHANGEABLE, MODEL = Trait
 _PATH_OR_NONE = PathOr(("none",))
-
-
-def _as_text(value: Any) -> str:
-    """Return the command-line form of a list, mapping or number from YAML or Python."""
-    if isinstance(value, list | tuple):
-        return ",".join(map(str, value))
-    if isinstance(value, dict):  # YAML reads `every: 6` as a mapping
-        return ",".join(f"{key}:{item}" for key, item in value.items())
-    return str(value)
-
-
-def _parsed_by(parse: Callable[[str], object]) -> BeforeValidator:
-    """Return a validator that checks a value with `parse`, and stores its canonical text."""
-    return BeforeValidator(lambda value: str(parse(_as_text(value))))
-
-
-def _pairs(value: Any) -> Any:
-    """Parse NAME=VALUE,NAME=VALUE. A part without `=` adds a value to the name before it."""
-    if not isinstance(value, str):
-        return value
-    pairs: dict[str, list[str]] = {}
-    name = ""
-    for part in value.split(","):
-        if "=" in part:
-            name, _, part = part.partition("=")
-        if not name.strip() or not part.strip():
-            raise ValueError("Write NAME=VALUE, with commas between several.")
-        pairs.setdefault(name.strip(), []).append(part.strip())
-    return {name: values[0] if len(values) == 1 else values for name, values in pairs.items()}
-
-
-def _region(value: Any) -> tuple[float, ...]:
-    with suppress(ValueError):
-        left, top, right, bottom = map(float, _as_text(value).split(","))
-        if 0 <= left < right <= 1 and 0 <= top < bottom <= 1:
-            return left, top, right, bottom
-    raise ValueError(
-        "Give LEFT,TOP,RIGHT,BOTTOM, each from 0 to 1: pixels divided by the width or the height. "
-        "The upper right quarter is 0.5,0,1,0.5."
-    )
-
-
-def _bit_depth(value: Any) -> int | str:
-    text = str(value).strip().lower()
-    if text == "auto" or (text.isdecimal() and 8 <= int(text) <= 16):
-        return text if text == "auto" else int(text)
-    raise ValueError("Give auto, or a number of bits from 8 to 16.")
-
-
-def _error_percent(value: Any) -> float:
-    with suppress(ValueError):
-        if 0 < (percent := float(str(value).strip().removesuffix("%"))) <= 50:
-            return percent
-    raise ValueError("Give a percentage above 0 and up to 50, such as 1 or 0.5.")
-
-
-def _error_percent_or_none(value: Any) -> float | str:
-    return "none" if str(value).strip().lower() == "none" else _error_percent(value)
-
-
-def _encoding(value: Any) -> str:
-    if (name := str(value).strip().lower()) != "auto":
-        try:
-            b"a".decode(name, "ignore")
-        except LookupError:
-            raise ValueError("Give auto, or an encoding such as cp850, cp932 or utf-8.") from None
-    return name
-
-
-any_case = BeforeValidator(lambda value: str(value).strip().lower())
-_text = BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)
-_Text = Annotated[str, _text]
-# Names are lower-cased, except those with `:` or `/`, such as timm:NAME and FILE.py:Class.
-Name = Annotated[
-    str, _text, AfterValidator(lambda name: name if ":" in name or "/" in name else name.lower())
-]
-Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$"), any_case]
-MeterName = Annotated[str, _parsed_by(parse_meter)]
-_Globs = Annotated[list[str], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)]
-ContextMap = Annotated[dict[str, _Globs], BeforeValidator(_pairs)]
-SplitUnit = Annotated[Literal["photo", "group", "session"], any_case]
-DeployPrecision = Annotated[Literal["fp32", "int8", "auto"], any_case]
-Fit = Annotated[Literal["squeeze", "pad", "crop"], any_case]
-Effort = Annotated[Literal["low", "normal", "high"], any_case]
-Pooling = Literal["mean", "whole", "peaks", "part", "closer"]
 DISTURBANCES = ("light", "frame", "angle")
-ZipEncoding = Annotated[str, BeforeValidator(_encoding)]
-RefusedPercent = Annotated[float, Field(ge=0, le=50)]
-ErrorPercent = Annotated[float, BeforeValidator(_error_percent)]
-MaxError = Annotated[float | Literal["none"], BeforeValidator(_error_percent_or_none)]
-KeptModels = Annotated[int, Field(ge=1)]
-DeletedPhotos = Annotated[Literal["forget", "keep"], any_case]
-AbsolutePath = Annotated[Path, AfterValidator(absolute)]
-
-
-class Declared(BaseModel):
-    """The base class of all settings. They are immutable, and unknown names are errors."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    @classmethod
-    def names_with(cls, trait: Trait) -> list[str]:
-        return [name for name, field in cls.model_fields.items() if trait in field.metadata]
-
-    @classmethod
-    def paths(cls) -> dict[str, tuple[str, ...]]:
-        """Return the settings that take a path, each with the words that it takes instead."""
-        marks = ((name, one) for name, field in cls.model_fields.items() for one in field.metadata)
-        return {name: mark.words for name, mark in marks if isinstance(mark, PathOr)}
 
 
 class DiscriminantSettings(Declared):
@@ -181,14 +72,14 @@ class DiscriminantSettings(Declared):
 class LabelSettings(Declared):
     """The settings that say how files and their labels are found."""
 
-    labels: Annotated[str, _text, PathOr(("auto", "none")), BOOKKEEPING, CHANGEABLE] = Field(
+    labels: Annotated[Text, PathOr(("auto", "none")), BOOKKEEPING, CHANGEABLE] = Field(
         "auto",
         min_length=1,
         title="Labels",
         description="a table, or a Label Studio or CVAT export; auto finds one in the data, and "
         "none reads the folders alone",
     )
-    class_column: Annotated[_Text | None, BOOKKEEPING, CHANGEABLE] = Field(
+    class_column: Annotated[Text | None, BOOKKEEPING, CHANGEABLE] = Field(
         None, description="the column, question or attribute of that file that has the classes"
     )
     zip_encoding: Annotated[ZipEncoding, BOOKKEEPING] = Field(
@@ -213,10 +104,10 @@ class PhotoSettings(LabelSettings):
     fit: Fit = Field(
         "squeeze", description="squeeze distorts a photo, pad adds grey bars, and crop cuts it"
     )
-    region: Annotated[tuple[float, float, float, float], BeforeValidator(_region)] | None = Field(
+    region: Region | None = Field(
         None, description="use only LEFT,TOP,RIGHT,BOTTOM, as shares of the sides: 0.5,0,1,0.5"
     )
-    bit_depth: Annotated[int | Literal["auto"], BeforeValidator(_bit_depth)] = Field(
+    bit_depth: BitDepth = Field(
         "auto", description="the camera's, for 16-bit files; auto is the least that holds them all"
     )
 
@@ -258,19 +149,19 @@ class PredictorSettings(RuntimeSettings):
 class StoredRunSettings(Declared):
     """The settings that may have changed since a stored run was started."""
 
-    data: _Text | None = Field(
+    data: Text | None = Field(
         None, title="What has changed since the run", description="where the photos are now"
     )
-    labels: _Text | None = Field(
+    labels: Text | None = Field(
         None, min_length=1, description="where the file of labels is now, or auto or none"
     )
-    class_column: _Text | None = Field(None, description="its column that has the classes now")
+    class_column: Text | None = Field(None, description="its column that has the classes now")
     device: Device | None = Field(None, description="auto, cpu, cuda or cuda:N")
     method: Name | None = Field(None, description="where the run's own FILE.py:Class is now")
 
 
 class ResumeSettings(StoredRunSettings):
-    test: _Text | None = Field(
+    test: Text | None = Field(
         None, min_length=1, description="the folder of test photos from now on, or none"
     )
     meter: MeterName | None = Field(None, description="another meter, or the plug's new address")
@@ -283,13 +174,13 @@ class Settings(PhotoSettings, MeterSettings):
     """All the settings of one run."""
 
     experiment: Annotated[Experiment, any_case]
-    data: Annotated[str, _text, PathOr(("demo", "invar100")), TASKS, CHANGEABLE] = Field(
+    data: Annotated[Text, PathOr(("demo", "invar100")), TASKS, CHANGEABLE] = Field(
         "demo",
         min_length=1,
         title="Data and method",
         description="a folder or zip with a folder per class, demo or invar100; or set RECIL_DATA",
     )
-    test: Annotated[_Text | None, _PATH_OR_NONE, BOOKKEEPING, CHANGEABLE] = Field(
+    test: Annotated[Text | None, _PATH_OR_NONE, BOOKKEEPING, CHANGEABLE] = Field(
         None,
         min_length=1,
         description="labelled photos to score each task on, and to fit nothing to",
@@ -298,7 +189,7 @@ class Settings(PhotoSettings, MeterSettings):
         "podnet",
         description=f"{', '.join(BUILT_IN_METHODS)}, or your own as FILE.py:Class",
     )
-    method_settings: Annotated[dict[str, Any], BeforeValidator(_pairs)] = Field(
+    method_settings: Pairs = Field(
         {}, description="the method's own settings, such as spatial_weight=3,main.epochs=90"
     )
     effort: Annotated[Effort | None, MODEL, CHANGEABLE] = Field(
@@ -311,7 +202,7 @@ class Settings(PhotoSettings, MeterSettings):
         "(for your photos) or paper (for invar100)"
     )
 
-    increments: Annotated[Annotated[str, _parsed_by(Increments.parse)] | None, TASKS] = Field(
+    increments: Annotated[IncrementsText | None, TASKS] = Field(
         None,
         title="Tasks",
         description="new classes per task in `custom`: 10,5,5, or 40,3... to use all classes",
@@ -322,7 +213,7 @@ class Settings(PhotoSettings, MeterSettings):
     sequence: Annotated[Literal["1", "2", "2-printed"], any_case] | None = Field(
         None, description="which of exp2's task sequences to run; 1 unless given"
     )
-    joint_update: Annotated[str, _parsed_by(JointUpdates.parse)] = Field(
+    joint_update: JointUpdatesText = Field(
         "none",
         description="when to retrain on all data: none, task numbers (13,20), every:6 (tasks) "
         "or below:70 (accuracy in percent)",
@@ -347,7 +238,7 @@ class Settings(PhotoSettings, MeterSettings):
     skip_unreadable: Annotated[bool, CHANGEABLE] = Field(
         False, description="skip photos that cannot be decoded"
     )
-    class_order: Annotated[str, _text, PathOr(("sorted", "shuffled")), SHUFFLES] = Field(
+    class_order: Annotated[Text, PathOr(("sorted", "shuffled")), SHUFFLES] = Field(
         "sorted", description="sorted, shuffled, or a file with one class name per line"
     )
     order_seed: Annotated[int, SHUFFLES] = Field(
@@ -414,13 +305,11 @@ class Settings(PhotoSettings, MeterSettings):
     refuse_known: Annotated[RefusedPercent, BOOKKEEPING, MODEL, CHANGEABLE] = Field(
         5, description="the percentage of known parts that may be called unknown"
     )
-    threshold_photos: Annotated[_Text | None, _PATH_OR_NONE, BOOKKEEPING, MODEL, CHANGEABLE] = (
-        Field(
-            None,
-            min_length=1,
-            description="labelled photos from another day to fit those thresholds on, instead of "
-            "the validation photos",
-        )
+    threshold_photos: Annotated[Text | None, _PATH_OR_NONE, BOOKKEEPING, MODEL, CHANGEABLE] = Field(
+        None,
+        min_length=1,
+        description="labelled photos from another day to fit those thresholds on, instead of "
+        "the validation photos",
     )
 
     baseline_seconds: Annotated[float, BOOKKEEPING] = Field(

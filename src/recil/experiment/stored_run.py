@@ -8,8 +8,9 @@ from typing import Any
 
 from safetensors import safe_open
 
+from recil.config.declared import CHANGEABLE
 from recil.config.paths import method_name
-from recil.config.settings import CHANGEABLE, OPTIONAL_FOLDERS, Settings, StoredRunSettings
+from recil.config.settings import OPTIONAL_FOLDERS, Settings, StoredRunSettings
 from recil.data.catalog import Catalog
 from recil.data.framing import framing_of
 from recil.data.invar100 import fetch_data

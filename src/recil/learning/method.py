@@ -10,7 +10,7 @@ import torch
 from pydantic import NonNegativeInt
 from torch import Tensor, nn
 
-from recil.config.settings import Declared
+from recil.config.declared import Declared
 from recil.learning.discriminant import Discriminant
 from recil.learning.exemplars import Budget, herd, herding_flops
 from recil.learning.plan import (

@@ -5,8 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt
 
+from recil.config.declared import Declared
 from recil.config.presets import PROFILES
-from recil.config.settings import Declared, any_case
+from recil.config.values import any_case
 
 # The run's --lr is meant for SGD. AdamW normalises its steps, so it needs a lower learning rate.
 _SHARE_OF_MAIN_LR = {"sgd": 1, "adamw": 0.01}

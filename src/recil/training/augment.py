@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from recil.config.settings import Augment
+from recil.config.values import Augment
 from recil.models.layers import turned
 from recil.training.loader import send
 

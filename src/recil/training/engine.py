@@ -13,7 +13,8 @@ import torch
 from torch import nn
 
 from recil.config.presets import BUILT_IN_METHODS, OWN_BACKBONES
-from recil.config.settings import Augment, Settings
+from recil.config.settings import Settings
+from recil.config.values import Augment
 from recil.learning.schedule import Schedule
 from recil.support.heap import keeping_freed_memory
 

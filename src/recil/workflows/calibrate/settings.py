@@ -2,7 +2,8 @@
 
 from pydantic import Field
 
-from recil.config.settings import Declared, MeterName
+from recil.config.declared import Declared
+from recil.config.values import MeterName
 
 
 class CalibrateSettings(Declared):

@@ -10,9 +10,10 @@ from pathlib import PurePath
 from statistics import fmean
 from typing import Any, Self
 
+from recil.config.declared import Trait
 from recil.config.presets import BUILT_IN_METHODS, LEARN
 from recil.config.resolve import stands_for_learn
-from recil.config.settings import Settings, Trait
+from recil.config.settings import Settings
 from recil.runs.accuracy import Accuracy, mean_accuracy
 from recil.runs.migration import IMPLIED_METHOD_SETTINGS
 from recil.runs.results import Results

@@ -4,7 +4,8 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from recil.config.settings import AbsolutePath, Declared
+from recil.config.declared import Declared
+from recil.config.values import AbsolutePath
 from recil.support.errors import InputError
 
 

@@ -2,13 +2,8 @@
 
 from pydantic import Field
 
-from recil.config.settings import (
-    AbsolutePath,
-    ErrorPercent,
-    LabelSettings,
-    RefusedPercent,
-    RuntimeSettings,
-)
+from recil.config.settings import LabelSettings, RuntimeSettings
+from recil.config.values import AbsolutePath, ErrorPercent, RefusedPercent
 
 
 class EvaluateSettings(LabelSettings, RuntimeSettings):

@@ -2,7 +2,8 @@
 
 from pydantic import Field
 
-from recil.config.settings import AbsolutePath, StoredRunSettings
+from recil.config.settings import StoredRunSettings
+from recil.config.values import AbsolutePath
 
 
 class ExplainSettings(StoredRunSettings):

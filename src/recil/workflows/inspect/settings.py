@@ -4,15 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from recil.config.settings import (
-    AbsolutePath,
-    Device,
-    Fit,
-    Name,
-    PhotoSettings,
-    SplitUnit,
-    any_case,
-)
+from recil.config.settings import PhotoSettings
+from recil.config.values import AbsolutePath, Device, Fit, Name, SplitUnit, any_case
 
 DINO = "hf:facebook/dinov2-small"
 

@@ -2,7 +2,8 @@
 
 from pydantic import Field
 
-from recil.config.settings import AbsolutePath, PredictorSettings
+from recil.config.settings import PredictorSettings
+from recil.config.values import AbsolutePath
 
 
 class PredictSettings(PredictorSettings):

@@ -2,7 +2,8 @@
 
 from pydantic import Field
 
-from recil.config.settings import AbsolutePath, MeterName, PredictorSettings
+from recil.config.settings import PredictorSettings
+from recil.config.values import AbsolutePath, MeterName
 
 MOST_REQUEST_MB = 32
 MOST_MEGAPIXELS = 50

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from recil.config.settings import AbsolutePath
+from recil.config.values import AbsolutePath
 from recil.workflows.compare.settings import CostSettings
 
 DECIDED_BY_A_STUDY = (

@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from recil import metric
-from recil.config.settings import MODEL, Settings
+from recil.config.declared import MODEL
+from recil.config.settings import Settings
 from recil.experiment.stopping import record_stop, reopened
 from recil.experiment.stored_run import relink
 from recil.runs.changes_in_words import task_in_words

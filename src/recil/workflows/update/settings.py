@@ -6,16 +6,16 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
+from recil.config.declared import Declared
 from recil.config.joint_updates import JointUpdates
-from recil.config.settings import (
-    Declared,
+from recil.config.settings import ResumeSettings
+from recil.config.values import (
     DeletedPhotos,
     DeployPrecision,
     Effort,
     KeptModels,
     MaxError,
     RefusedPercent,
-    ResumeSettings,
 )
 
 

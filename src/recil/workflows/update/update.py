@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from recil.config.declared import MODEL
 from recil.config.resolve import require_thresholds
-from recil.config.settings import MODEL, Settings
+from recil.config.settings import Settings
 from recil.data.framing import framing_of
 from recil.data.layout import as_text
 from recil.data.pixel_cap import using_pixels
