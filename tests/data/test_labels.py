@@ -362,3 +362,13 @@ def test_a_no_break_space_in_a_files_name_is_a_space():
     assert read(["images/a b.png"], {"a.csv": "file,class\na\xa0b.png,x"})[0] == {
         "images/a b.png": "x"
     }
+
+
+@pytest.mark.parametrize("name", ["train/_classes.csv", "train.csv", "train_labels.csv"])
+@pytest.mark.parametrize("content", ["", "filename, bolt M4, Öse, 007\n"])
+def test_an_empty_table_of_one_split_does_not_leave_the_other_to_learn_from(name, content):
+    exports.roboflow(shots(is_split=True), Path("data"))
+    Path("data/train/_classes.csv").unlink()
+    Path("data", name).write_text(content, encoding="utf-8")
+    with pytest.raises(recil.InputError, match=f"{name} has no rows"):
+        catalog()

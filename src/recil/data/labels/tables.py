@@ -11,7 +11,7 @@ from recil.data.labels.csv_table import read_csv, read_list, read_records
 from recil.data.labels.exports import read_cvat, read_label_studio
 from recil.data.labels.matching import PhotoFinder
 from recil.data.labels.row import LabelTable
-from recil.data.layout import as_text, is_photo
+from recil.data.layout import TRAINING_NAMES, VALIDATION_NAMES, as_text, is_photo
 from recil.data.source import Source
 from recil.data.sources import FolderSource
 from recil.support.errors import InputError, reason_for
@@ -23,6 +23,8 @@ _UNREAD_FORMATS = {
 }
 _SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xml", ".txt", *_UNREAD_FORMATS)
 _FORMATS = "a table of files and classes, Label Studio's JSON or CVAT's annotations.xml"
+_LABEL_STEMS = ("labels", "metadata", "annotations", "_classes")
+_SPLIT_STEM = re.compile(f"({'|'.join((*TRAINING_NAMES, *VALIDATION_NAMES))})([_-]labels)?")
 # A text file is taken for a list only if a line of it has more than a photo.
 _LISTED = rf"(?i)({'|'.join(map(re.escape, IMAGE_SUFFIXES))})[ \t,;]+\S".encode()
 
@@ -71,11 +73,11 @@ def tables_in(
 def _is_failed_export(file: str, content: bytes) -> bool:
     """Return whether a file that is named as labels is empty, or a header alone."""
     path = PurePosixPath(file.lower())
-    if path.stem not in ("labels", "metadata", "annotations"):
+    is_table = path.suffix in (".csv", ".tsv")
+    if path.stem not in _LABEL_STEMS and not (is_table and _SPLIT_STEM.fullmatch(path.stem)):
         return False
     lines = content.strip().splitlines()
-    is_one_row = len(lines) == 1 and path.suffix in (".csv", ".tsv")
-    return not lines or (is_one_row and not re.search(_LISTED, content))
+    return not lines or (is_table and len(lines) == 1 and not re.search(_LISTED, content))
 
 
 def _table(name: str, content: bytes, finder: PhotoFinder, column: str | None) -> LabelTable:
