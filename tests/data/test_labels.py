@@ -372,3 +372,12 @@ def test_an_empty_table_of_one_split_does_not_leave_the_other_to_learn_from(name
     Path("data", name).write_text(content, encoding="utf-8")
     with pytest.raises(recil.InputError, match=f"{name} has no rows"):
         catalog()
+
+
+def test_an_update_stops_at_a_table_whose_classes_are_all_blank():
+    given = shots(is_split=True)
+    exports.plain_csv(given, Path("data"))
+    small_run("data", [3], method="simplecil", out=RUN)
+    exports.plain_csv([one._replace(classes=()) for one in given], Path("data"))
+    with pytest.raises(recil.InputError, match="gives no photo of the data one class"):
+        update()

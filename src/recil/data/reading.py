@@ -89,7 +89,8 @@ def read_tables(
         if doubtful and ((in_folders and is_optional) or len(doubtful) < len(tables)):
             raise _no_class_column_error(doubtful[0])
         layout = label_photos(photos, tables, finder, contexts, learned, is_for_testing)
-        if is_optional and not layout.photos:
+        is_blank = not any(row.classes for table in tables for row in table.rows)
+        if is_blank or (is_optional and not layout.photos):
             raise _no_labelled_photo_error(layout, tables)
     except InputError as error:
         if not (in_folders and is_optional):
