@@ -19,7 +19,7 @@ import recil
 from recil import metric
 
 FOLDS = 3
-PROTOCOL = {"increments": "6,3...", "image_size": 128, "memory_per_class": 5, "meter": "none"}
+PROTOCOL = {"increments": "6,3...", "memory_per_class": 5, "meter": "none"}
 # The schedules of each method's later tasks, to which a trial's values apply.
 SCHEDULES = {
     "podnet": ["main"],
@@ -42,14 +42,15 @@ def write_folds(photos, folder):
             shutil.copy(file, own)
 
 
-def figures_of(data, method, values):
+def figures_of(data, method, values, image_size):
     """Return the last and the average accuracy, the lowest on new classes, TFLOP and findings."""
     changes = {
         f"{one}.{name}": value for one in SCHEDULES[method] for name, value in values.items()
     }
     with TemporaryDirectory() as out:
         options = {"method": method, "method_settings": changes, "seed": int(data.name) + 1}
-        results = recil.run("custom", data=data, out=out, **options, **PROTOCOL).results
+        options |= PROTOCOL | {"image_size": image_size}
+        results = recil.run("custom", data=data, out=out, **options).results
     return (
         results.summary[metric.SUMMARY_ACCURACY_LAST],
         results.summary[metric.SUMMARY_ACCURACY_AVG],
@@ -63,6 +64,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
     parser.add_argument("--grid", nargs="+", default=GRID)
+    parser.add_argument("--image-size", type=int, default=128)
     parser.add_argument("--workers", type=int, default=1)
     given = parser.parse_args()
     axes = dict(axis.split("=") for axis in given.grid)
@@ -75,7 +77,7 @@ if __name__ == "__main__":
         write_folds(given.photos, Path(name))
         folds = sorted(Path(name).iterdir())
         jobs = [
-            [pool.submit(figures_of, fold, method, values) for fold in folds]
+            [pool.submit(figures_of, fold, method, values, given.image_size) for fold in folds]
             for values, method in trials
         ]
         print("| Method |", " | ".join(axes), "| Last | Average | Lowest new | TFLOP | Findings |")

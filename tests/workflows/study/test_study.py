@@ -6,11 +6,13 @@ from hypothesis import strategies as st
 
 import recil
 from recil.config.presets import EXP2_SEQUENCES, SEQUENCES
+from recil.config.resolve import resolve_settings
+from recil.data.catalog import build_catalog
 from recil.runs.answers import accuracy_of_count
 from recil.workflows.compare.comparison import compare_results
 from recil.workflows.compare.gaps import Gap
 from recil.workflows.compare.settings import CostSettings
-from recil.workflows.study.design import scaled_increments
+from recil.workflows.study.design import scaled_increments, sweeps_for
 from recil.workflows.study.findings import findings_of, verdict_on
 from tests.support.photos import write_photos
 from tests.support.results import in_no_folder, made_up
@@ -30,6 +32,21 @@ def test_scaled_increments_bring_every_class_once(sequence, classes):
 def test_constant_increments_keep_their_shape():
     assert scaled_increments(SEQUENCES["exp1"], 18) == [6, 3, 3, 3, 3]
     assert scaled_increments(SEQUENCES["exp1"], 100) == [10] + [5] * 18
+
+
+@pytest.mark.parametrize(("classes", "varies"), [("abcde", False), ("abcdef", True)])
+def test_variable_increments_are_run_only_if_they_differ_from_the_constant_ones(classes, varies):
+    settings = resolve_settings(
+        "custom", {"data": write_photos(Path("d"), dict.fromkeys(classes, 6))}
+    )
+    sweeps = sweeps_for(settings, build_catalog(settings))
+    assert ("variable" in sweeps) == varies
+
+
+def test_a_finding_without_runs_says_why():
+    reasons = {one.claim: " ".join(one.ours) for one in findings_of({}, failed=["memory"])}
+    assert "too few" in reasons["DER also leads under variable increments"]
+    assert "has failed" in reasons["A large memory narrows the gap to joint training"]
 
 
 @pytest.mark.parametrize(
@@ -90,3 +107,5 @@ def test_a_study_runs_each_cell_once_and_judges_all_findings(photos):
     assert len({*cells}) == len([*Path("study").glob("*/results.json")]) < len(cells)
     page = study.page.read_text()
     assert all(f'href="{one.folder.name}/report.html"' in page for one in study.reports.values())
+    assert "only a rehearsal" in page
+    assert len([*Path("study").glob("cells-*.csv")]) == len(study.sweeps)

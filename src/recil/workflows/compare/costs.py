@@ -161,6 +161,8 @@ def machines(run: Results) -> set[str]:
 
 def _lacking(runs: Sequence[Results], cost: Cost) -> str | None:
     names = [run.name for run in runs if cost.total(run) is None]
+    if len(names) == len(runs):
+        return "no run has recorded it"
     return f"there is no total for {name_some(names, 3)}" if names else None
 
 

@@ -82,5 +82,7 @@ def _scaled(catalog: Catalog) -> Sweeps:
             "grid": {"joint_update": ["none", len(increments) // 2]},
         },
     }
+    if own[VARIABLE]["increments"] == increments:  # too few classes to share out otherwise
+        del own[VARIABLE]
     shared = {"increments": increments, "memory_per_class": memory}
     return {name: shared | options for name, options in own.items()}

@@ -1,7 +1,7 @@
 """Tests each of the paper's findings on a study's runs."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Literal, NamedTuple
 
@@ -23,6 +23,10 @@ Verdict = Literal["holds", "does not hold", "too close to tell", "not run"]
 Comparisons = Mapping[str, Comparison]  # by the sweep's name
 # Gaps that are all above 0 if the finding is true, each with its figures in words.
 Evidence = Iterator[tuple[Gap, str]]
+_WHY_LEFT_OUT = {
+    VARIABLE: "The classes are too few for increments other than the constant ones.",
+    CONTEXTS: "It needs validation photos in two contexts. --context-map finds them in file names.",
+}
 
 
 class Finding(NamedTuple):
@@ -40,11 +44,16 @@ def verdict_on(gaps: Sequence[Gap]) -> Verdict:
     return "holds" if all(gap.is_clear for gap in gaps) else "too close to tell"
 
 
-def findings_of(comparisons: Comparisons) -> list[Finding]:
+def findings_of(comparisons: Comparisons, failed: Container[str] = ()) -> list[Finding]:
+    """Return the verdicts. `failed` names the sweeps in which a cell has failed."""
     findings = []
     for claim, published, sweep, test in _CLAIMS:
         evidence = [*test(comparisons[sweep], comparisons)] if sweep in comparisons else []
         gaps, words = [gap for gap, _ in evidence], [text for _, text in evidence]
+        if sweep in failed:
+            words.append("A run of this experiment has failed, and is left out.")
+        elif sweep not in comparisons and sweep in _WHY_LEFT_OUT:
+            words.append(_WHY_LEFT_OUT[sweep])
         findings.append(Finding(claim, published, words, verdict_on(gaps)))
     return findings
 
@@ -66,7 +75,10 @@ def _lead(own: RunGroup, rival: RunGroup, names: str = "") -> tuple[Gap, str]:
     gap = accuracy_gap(own, rival)
     last = " and ".join(percent(one.series(one.accuracy_key)[-1].mean) for one in (own, rival))
     names = names or f"{own.name} against {rival.name}"
-    return gap, f"{names}: {gap.size:+.1f} ± {gap.margin:.1f} points. They end at {last}."
+    return (
+        gap,
+        f"{names}: {gap.size:+.1f} ± {gap.margin:.1f} points on average. They end at {last}.",
+    )
 
 
 def _leads(method: str) -> Callable[[Comparison, Comparisons], Evidence]:
@@ -76,8 +88,8 @@ def _leads(method: str) -> Callable[[Comparison, Comparisons], Evidence]:
 def _podnet_is_cheapest(comparison: Comparison, _: Comparisons) -> Evidence:
     spell = comparison.cost.spell
     for own, rival in _pairs(comparison, "podnet", (*INCREMENTAL_METHODS, "joint")):
-        totals = [spell(comparison.total(one).mean) for one in (rival, own)]
-        yield cost_gap(rival, own, comparison.cost), f"{rival.name}: {' against '.join(totals)}."
+        totals = " against ".join(spell(comparison.total(one).mean) for one in (own, rival))
+        yield cost_gap(rival, own, comparison.cost), f"{own.name} against {rival.name}: {totals}."
 
 
 def _task_gap(comparison: Comparison, *tasks: tuple[RunGroup, int]) -> tuple[Gap, list[str]]:
@@ -97,13 +109,18 @@ def _costs_grow(comparison: Comparison, _: Comparisons) -> Evidence:
         yield gap, f"{group.name}: {first} in task 1, and {last} in the last."
 
 
+def _exemplars(group: RunGroup) -> str:
+    return f"{group.series(metric.MEMORY_EXEMPLARS)[-1].mean:,.0f}"
+
+
 def _memory_helps(comparison: Comparison, others: Comparisons) -> Evidence:
     if CONSTANT not in others:
         return
     for joint, large in _pairs(comparison, "joint", INCREMENTAL_METHODS):
         for its_joint, small in _pairs(others[CONSTANT], "joint", [large.settings["method"]]):
             if not differing_tasks([large, small]):
-                yield _lead(large, small, f"{large.name}, with against without")
+                sizes = f"{_exemplars(large)} exemplars against {_exemplars(small)}"
+                yield _lead(large, small, f"{large.name} with {sizes}")
                 continue
             wide, narrow = accuracy_gap(its_joint, small), accuracy_gap(joint, large)
             gap = Gap(wide.size - narrow.size, math.hypot(wide.margin, narrow.margin))
@@ -120,7 +137,7 @@ def _with_and_without_update(
 
 def _update_lifts(comparison: Comparison, _: Comparisons) -> Evidence:
     for updated, plain in _with_and_without_update(comparison, INCREMENTAL_METHODS):
-        yield _lead(updated, plain, f"{updated.name}, with against without")
+        yield _lead(updated, plain, f"{updated.name} against no update")
 
 
 def _update_resets_cost(comparison: Comparison, _: Comparisons) -> Evidence:
@@ -152,13 +169,13 @@ _CLAIMS: list[tuple[str, str, str, Callable[[Comparison, Comparisons], Evidence]
         _leads("joint"),
     ),
     (
-        "DER is the most accurate incremental method",
+        "DER is the most accurate of the four incremental methods",
         "DER ends at 61%, POD-AANet at 58%, FOSTER at 51% and PODNet at 49%.",
         CONSTANT,
         _leads("der"),
     ),
     (
-        "PODNet costs the least",
+        "PODNet costs the least of the five methods",
         "A task takes it 0.3 to 0.4 kWh, FOSTER 0.4 to 0.5, and POD-AANet 1.1 to 1.3.",
         CONSTANT,
         _podnet_is_cheapest,

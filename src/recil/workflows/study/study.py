@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from recil.config.resolve import resolve_settings
+from recil.config.settings import Settings
 from recil.data.catalog import build_catalog
 from recil.data.invar100 import fetch_data
 from recil.data.pixel_cap import using_pixels
@@ -15,7 +16,7 @@ from recil.support.host import home_folder
 from recil.support.logs import result_log
 from recil.support.page import embedded, write_page
 from recil.workflows.compare.compare import Report
-from recil.workflows.compare.finding import recommendation
+from recil.workflows.compare.finding import finding
 from recil.workflows.compare.tables import overview_table
 from recil.workflows.study.design import CONSTANT, sweeps_for
 from recil.workflows.study.findings import Finding, findings_of
@@ -42,7 +43,13 @@ class Study:
 
     @property
     def findings(self) -> list[Finding]:
-        return findings_of({name: one.comparison for name, one in self.reports.items()})
+        failed = [name for name, one in self.sweeps.items() if one.faults]
+        return findings_of({name: one.comparison for name, one in self.reports.items()}, failed)
+
+    @property
+    def main_report(self) -> Report:
+        """The report that recommends a method: that of the experiment which all methods run."""
+        return self.reports.get(CONSTANT) or next(iter(self.reports.values()))
 
     @property
     def faults(self) -> dict[str, str]:
@@ -77,20 +84,21 @@ def run_study(options: Mapping[str, Any]) -> Study:
     shutil.rmtree(folder / SHARED, ignore_errors=True)
     study = Study(folder, sweeps)
     if study.reports:
-        _write_page(study, Path(settings.data).name)
+        _write_page(study, settings)
     return study
 
 
-def _write_page(study: Study, data_name: str) -> None:
-    main = study.reports.get(CONSTANT) or next(iter(study.reports.values()))
+def _write_page(study: Study, settings: Settings) -> None:
+    main = study.main_report
     with writing_to(study.folder):
         write_page(
             study.page,
             "workflows/study/page.html",
             study=study,
-            data_name=data_name,
+            data_name=Path(settings.data).name,
+            settings=settings,
             comparison=main.comparison,
-            recommendation=recommendation(main.comparison),
+            finding=finding(main.comparison),
             overview=overview_table(main.comparison),
             picture=embedded((main.folder / "figures/overview.png").read_bytes(), "png"),
         )

@@ -3,6 +3,7 @@
 from recil.support.console import print_table, say
 from recil.support.tables import Table
 from recil.support.units import counted, duration
+from recil.workflows.compare.finding import recommendation
 from recil.workflows.study.study import Study
 
 
@@ -15,4 +16,5 @@ def print_study(study: Study) -> None:
     if study.reports:
         rows = [[one.claim, one.verdict] for one in study.findings]
         print_table(Table(["The paper's finding", "Here"], rows))
+        say(recommendation(study.main_report.comparison))
         say(f"The page, with each finding's figures: {study.page}")

@@ -28,7 +28,7 @@ from recil.workflows.sweep.cells import Cell, checked_cells
 from recil.workflows.sweep.grid import Grid, read_grid
 from recil.workflows.sweep.process import run_here
 
-CELLS_CSV, SHARED = "cells.csv", ".shared"
+SHARED = ".shared"
 
 
 @dataclass
@@ -54,8 +54,8 @@ class Sweep:
         run = cell.stored_in(self.folder)
         return run if run and run.results.is_complete else None
 
-    def save(self) -> None:
-        """Write `cells.csv`, which has each cell's folder, outcome and values."""
+    def save(self, name: str) -> None:
+        """Write a table of each cell's folder, outcome and values."""
         rows = [
             {
                 "folder": cell.name,
@@ -66,20 +66,21 @@ class Sweep:
             for cell in self.cells
         ]
         with writing_to(self.folder):
-            write_csv(self.folder / CELLS_CSV, rows)
+            write_csv(self.folder / name, rows)
 
 
 @using_pixels()
 def run_sweep(
     options: Mapping[str, Any], part: str = "", already_forecast: Container[str] = ()
 ) -> Sweep:
-    """Run the cells. The `part`s of a study have one folder, and a report each."""
+    """Run the cells. The `part`s of a study have one folder, and a table and a report each."""
     grid = read_grid(options)
     cells = checked_cells(grid)
     if grid.settings.ray:
         cells = _with_the_nodes_meters(cells, grid)
     sweep = Sweep(grid.settings.out or _default_folder(cells), cells)
-    if not (sweep.folder / CELLS_CSV).exists():
+    suffix = f"-{part}" if part else ""
+    if not any(sweep.folder.glob("cells*.csv")):
         require_unused(sweep.folder)
     left = [cell for cell in cells if not sweep.finished(cell)]
     earlier = len(cells) - len(left)
@@ -93,7 +94,7 @@ def run_sweep(
     log.info("If it is interrupted, the same command goes on from there.")
     begun = list(runs_in(sweep.folder))
     with claimed(sweep.folder), published_study(sweep.folder.name, sweep.folder, begun) as study:
-        sweep.save()
+        sweep.save(f"cells{suffix}.csv")
         for cell in cells:
             if run := sweep.finished(cell):
                 _publish(run, cell, study)
@@ -104,10 +105,10 @@ def run_sweep(
                 log.warning(f"{cell.title} failed: {fault}")
             if stored := cell.stored_in(sweep.folder):
                 _publish(stored, cell, study)
-            sweep.save()
+            sweep.save(f"cells{suffix}.csv")
         if not part:
             shutil.rmtree(sweep.folder / SHARED, ignore_errors=True)
-        _conclude(sweep, grid, study, sweep.folder / "-".join(filter(None, ["report", part])))
+        _conclude(sweep, grid, study, sweep.folder / f"report{suffix}")
     return sweep
 
 
