@@ -5,6 +5,7 @@ import torch
 
 from recil.experiment.flop_count import count_task_flops
 from recil.learning import Phase, Task
+from recil.learning.imprinting import rebalance_linear
 from recil.models.build import build_backbone
 from recil.models.resnet import resnet18
 from recil.support.errors import InputError
@@ -109,13 +110,24 @@ def test_a_rebalanced_head_fits_the_features_as_the_task_leaves_them(name):
     learn(method, TASKS[1])
     for network in (method.network, *method.also_evaluated().values()):
         by_class = [loader.pooled(network.backbone, ids).double() for ids in ids_by_class]
+        by_class = [one / one.norm(dim=1, keepdim=True) for one in by_class]
         means = torch.stack([one.mean(0) for one in by_class])
         residuals = torch.cat([one - one.mean(0) for one in by_class])
         scatter = residuals.T @ residuals
         shrunk = scatter + 5 * scatter.diag().mean() * torch.eye(len(scatter))
-        expected = torch.linalg.solve(shrunk, (means - means.mean(0)).T).T
+        solved = torch.linalg.solve(shrunk, means.T).T
+        shares = solved @ means.mean(0) / (solved.mean(0) @ means.mean(0))
+        expected = solved - shares[:, None] * solved.mean(0)
         cosines = torch.cosine_similarity(network.head.weight, expected)
         assert cosines.tolist() == pytest.approx([1] * 3, abs=1e-3)
+
+
+def test_a_rebalanced_head_does_not_expect_photos_to_be_as_long_as_memorised_exemplars():
+    features = 1 + torch.eye(3)  # each class has one entry of its own
+    head = torch.nn.Linear(3, 3)
+    with torch.no_grad():
+        rebalance_linear(head, [3 * features[[0, 0]], 3 * features[[1, 1]], features[[2, 2]]])
+    assert head(features).argmax(1).tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize("name", ["podnet", "pod-aanet"])

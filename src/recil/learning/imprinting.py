@@ -20,6 +20,7 @@ from recil.models.heads import ProxyHead
 _ITERATIONS = 20  # of k-means
 # The logit of a feature of typical length that points exactly at a class's mean.
 _LINEAR_SCALE = 10
+_COSINE_SCALE = 20  # the same for a rebalanced head, whose cosines reach about a half
 _SHRINKAGE = 5  # how many times its mean variance is added to the diagonal of a covariance
 
 
@@ -34,23 +35,42 @@ def imprinting_linear(
     return FeatureStep("imprinting", backbone, run, data=Data.NEW_AND_EXEMPLARS)
 
 
-def point_at_means(
-    head: nn.Module, pooled_by_class: Sequence[Tensor], whiten: bool = False
-) -> None:
-    """Set a linear head's last rows to the directions of the centred class means.
-
-    With `whiten`, the directions in which a class varies, as with its background, count less.
-    """
+def point_at_means(head: nn.Module, pooled_by_class: Sequence[Tensor]) -> None:
+    """Set a linear head's last rows to the directions of the centred class means."""
     if len(pooled_by_class) < 2:  # a single mean is the centre, and has no direction
         return
     means = torch.stack([pooled.mean(0) for pooled in pooled_by_class])
     centre = means.mean(0)
-    whitened = _whitening(pooled_by_class) if whiten else nn.Identity()
-    typical_length = whitened(torch.cat(list(pooled_by_class)) - centre).norm(dim=1).mean()
-    directions = whitened(F.normalize(whitened(means - centre)))
-    rows = _LINEAR_SCALE * directions / typical_length.clamp(min=1e-6)
+    typical_length = (torch.cat(list(pooled_by_class)) - centre).norm(dim=1).mean()
+    rows = _LINEAR_SCALE * F.normalize(means - centre) / typical_length.clamp(min=1e-6)
     head.get_parameter("weight")[-len(rows) :] = rows
     head.get_parameter("bias")[-len(rows) :] = -rows @ centre
+
+
+def rebalance_linear(head: nn.Module, pooled_by_class: Sequence[Tensor]) -> None:
+    """Fit a linear head that answers by a feature's direction alone.
+
+    Training makes the exemplars' features up to twice as long as those of unseen photos. A head
+    that heeds their length expects too much of the old classes, and answers with the new ones.
+    """
+    by_class = [F.normalize(pooled) for pooled in pooled_by_class]
+    rows = _distinctive(torch.stack([one.mean(0) for one in by_class]), by_class)
+    typical_length = torch.cat(list(pooled_by_class)).norm(dim=1).mean()
+    head.get_parameter("weight").copy_(_COSINE_SCALE * rows / typical_length.clamp(min=1e-6))
+    head.get_parameter("bias").zero_()
+
+
+def _distinctive(centres: Tensor, by_class: Sequence[Tensor]) -> Tensor:
+    """Return a unit row for each centre, which is blind to what all classes share.
+
+    The directions in which a class varies, as with its background, count less.
+    """
+    if len(by_class) < 2:  # a single class shares everything
+        return centres
+    whitened = _whitening(by_class)
+    centre = torch.stack([one.mean(0) for one in by_class]).mean(0)
+    shared, centres = F.normalize(whitened(centre[None])), whitened(centres)
+    return F.normalize(whitened(centres - centres @ shared.T * shared))
 
 
 def _whitening(pooled_by_class: Sequence[Tensor]) -> Callable[[Tensor], Tensor]:
@@ -69,13 +89,8 @@ def rebalancing_proxies(
 
     def run(classes: list[ClassFeatures]) -> None:
         by_class = [F.normalize(pooled) for _, pooled in classes]
-        proxies = torch.cat([cluster_centres(one, head.proxies_per_class) for one in by_class])
-        if len(by_class) > 1:
-            centre = torch.stack([one.mean(0) for one in by_class]).mean(0)
-            whitened = _whitening(by_class)
-            shared, proxies = F.normalize(whitened(centre[None])), whitened(proxies)
-            # A cosine has no bias, so the proxies must be blind to what all classes share.
-            proxies = F.normalize(whitened(proxies - proxies @ shared.T * shared))
+        centres = torch.cat([cluster_centres(one, head.proxies_per_class) for one in by_class])
+        proxies = _distinctive(centres, by_class)
         for own, rows in zip(head.proxies, proxies.split([*map(len, head.proxies)]), strict=True):
             own.copy_(rows)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from recil.learning.imprinting import imprinting_linear, point_at_means
+from recil.learning.imprinting import imprinting_linear, point_at_means, rebalance_linear
 from recil.learning.method import GradientSettings, Method
 from recil.learning.plan import FeatureStep, Plan, Step
 from recil.learning.task import Task
@@ -36,8 +36,7 @@ def rebalancing(network: Callable[[], Classifier], name: str = "rebalancing") ->
     A short training moves the features further than the head can follow, and favours new classes.
     """
     step = imprinting_linear(
-        lambda: network().backbone,
-        lambda classes: point_at_means(network().head, classes, whiten=True),
+        lambda: network().backbone, lambda classes: rebalance_linear(network().head, classes)
     )
     return replace(step, name=name)
 
