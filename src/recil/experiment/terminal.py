@@ -219,7 +219,7 @@ def print_forecast(forecast: Forecast) -> None:
             f"under load and {forecast.idle_w:.1f} W idle ({meaning_of(forecast.energy_source)})"
         )
     memory = _gigabytes(max(task.memory_bytes for task in forecast.tasks))
-    disk = _gigabytes(max(task.disk_bytes for task in forecast.tasks))
+    disk = _gigabytes(forecast.disk_bytes)
     say(f"At most {memory} of {forecast.memory_kind}, and {disk} of disk besides decoded photos")
     for caveat in forecast.caveats:
         log.warning(caveat)

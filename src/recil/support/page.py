@@ -23,6 +23,7 @@ def filled(template: str, **values: object) -> str:
         loader=PackageLoader("recil", "."), autoescape=True, undefined=StrictUndefined
     )
     templates.filters["with_code"] = _with_code
+    templates.filters["wrappable"] = _wrappable
     written = f"{datetime.now():%Y-%m-%d %H:%M}"
     return templates.get_template(template).render(version=__version__, written=written, **values)
 
@@ -54,3 +55,8 @@ def _with_code(text: str) -> Markup:
     return Markup(
         re.sub(r"`([^`]+)`|(?<![\w-])(--[a-z-]+)", r"<code>\1\2</code>", str(escape(text)))
     )
+
+
+def _wrappable(name: str) -> Markup:
+    """Escape a name, and let a line end after its underscores instead of in mid-word."""
+    return Markup("_<wbr>").join(name.split("_"))

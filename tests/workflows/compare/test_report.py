@@ -7,7 +7,9 @@ from mlflow import MlflowClient
 import recil
 from recil.runs.tracking.collect import collect_runs
 from recil.support.errors import InputError
+from recil.support.page import _wrappable
 from recil.support.tables import write_csv
+from recil.workflows.compare.groups import Spread
 from tests.support.outputs import Page, read_csv
 from tests.support.results import made_up, stored
 from tests.support.runs import small_run
@@ -35,6 +37,17 @@ def test_names_stay_text_in_a_page_that_needs_nothing_else():
         assert "<img src=x>" in cells
         assert not [cell for cell in cells if cell.startswith("=")]
     assert all((report.folder / name).stat().st_size for name in report.files)
+
+
+def test_a_name_may_wrap_after_an_underscore_and_stays_text():
+    assert _wrappable("<i>_box_16") == "&lt;i&gt;_<wbr>box_<wbr>16"
+
+
+@pytest.mark.parametrize(
+    ("values", "text"), [([44.7, 44.700001], "44.70"), ([43, 44, 45], "44.00 ± 1.00")]
+)
+def test_a_negligible_spread_is_not_shown(values, text):
+    assert Spread.of(values).spelled("{:.2f}".format) == text
 
 
 def test_a_formula_stays_text_even_where_a_semicolon_ends_a_cell(tmp_path):

@@ -8,12 +8,14 @@ import recil
 from recil.config.presets import EXP2_SEQUENCES, SEQUENCES
 from recil.config.resolve import resolve_settings
 from recil.data.catalog import build_catalog
+from recil.experiment.forecast.forecast import Forecast, TaskForecast
 from recil.runs.answers import accuracy_of_count
 from recil.workflows.compare.comparison import compare_results
 from recil.workflows.compare.gaps import Gap
 from recil.workflows.compare.settings import CostSettings
 from recil.workflows.study.design import scaled_increments, sweeps_for
 from recil.workflows.study.findings import findings_of, verdict_on
+from recil.workflows.sweep.terminal import print_disk_need
 from tests.support.photos import write_photos
 from tests.support.results import in_no_folder, made_up
 from tests.support.runs import SMALL
@@ -109,3 +111,12 @@ def test_a_study_runs_each_cell_once_and_judges_all_findings(photos):
     assert all(f'href="{one.folder.name}/report.html"' in page for one in study.reports.values())
     assert "only a rehearsal" in page
     assert len([*Path("study").glob("cells-*.csv")]) == len(study.sweeps)
+    assert {len([*run.glob("task-*.onnx")]) for run in Path("study").glob("*/checkpoints")} == {1}
+
+
+def test_a_forecast_adds_up_the_disk_of_all_runs(capsys):
+    def forecast(*sizes_gb):
+        return Forecast([TaskForecast(0, True, 2, 1, 1, 1, gb * 1e9) for gb in sizes_gb], "memory")
+
+    print_disk_need([forecast(0.5, 1.5), forecast(0.25)], Path("study"))
+    assert "at most 1.75 GB of disk" in capsys.readouterr().out

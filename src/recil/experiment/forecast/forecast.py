@@ -47,6 +47,11 @@ class Forecast:
         return self.baseline_s + self.train_s + overhead_s
 
     @property
+    def disk_bytes(self) -> float:
+        """The run folder's expected peak size."""
+        return max(task.disk_bytes for task in self.tasks)
+
+    @property
     def is_too_small_to_measure(self) -> bool:
         """Whether the power under load was within the noise of the idle power."""
         if self.load_w is None or self.idle_w is None:

@@ -43,8 +43,13 @@ class Spread:
         return cls(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
 
     def spelled(self, spell: Callable[[float], str]) -> str:
-        """Return "mean ± deviation", with each number formatted by `spell`."""
-        return f"{spell(self.mean)} ± {spell(self.sd)}" if self.sd else spell(self.mean)
+        """Return "mean ± deviation", with each number formatted by `spell`.
+
+        A deviation under 0.01% of the mean, such as a byte of a model, is left out.
+        """
+        if self.sd and self.sd >= 1e-4 * abs(self.mean):
+            return f"{spell(self.mean)} ± {spell(self.sd)}"
+        return spell(self.mean)
 
 
 @dataclass(frozen=True, eq=False)

@@ -71,14 +71,15 @@ def _pairs(
                 yield own, rival
 
 
+def _points(gap: Gap) -> str:
+    return f"{gap.size:+.1f} ± {gap.margin:.1f} points"
+
+
 def _lead(own: RunGroup, rival: RunGroup, names: str = "") -> tuple[Gap, str]:
     gap = accuracy_gap(own, rival)
     last = " and ".join(percent(one.series(one.accuracy_key)[-1].mean) for one in (own, rival))
     names = names or f"{own.name} against {rival.name}"
-    return (
-        gap,
-        f"{names}: {gap.size:+.1f} ± {gap.margin:.1f} points on average. They end at {last}.",
-    )
+    return gap, f"{names}: {_points(gap)} on average. They end at {last}."
 
 
 def _leads(method: str) -> Callable[[Comparison, Comparisons], Evidence]:
@@ -124,8 +125,8 @@ def _memory_helps(comparison: Comparison, others: Comparisons) -> Evidence:
                 continue
             wide, narrow = accuracy_gap(its_joint, small), accuracy_gap(joint, large)
             gap = Gap(wide.size - narrow.size, math.hypot(wide.margin, narrow.margin))
-            behind = f"{narrow.size:.1f} points behind joint training, against {wide.size:.1f}"
-            yield gap, f"{large.name}: {behind}."
+            behind = f"{narrow.size:.1f} behind joint training, against {wide.size:.1f}"
+            yield gap, f"{large.name}: {_points(gap)}. It is {behind}."
 
 
 def _with_and_without_update(
@@ -157,7 +158,7 @@ def _context_matters(comparison: Comparison, _: Comparisons) -> Evidence:
                 reaches = own.accuracy - own.interval[0], unseen.interval[1] - unseen.accuracy
                 figures = f"{percent(own.accuracy)} if trained on it, {percent(unseen.accuracy)}"
                 gap = Gap(own.accuracy - unseen.accuracy, math.hypot(*reaches))
-                yield gap, f"On {context}: {figures} if trained on {name}."
+                yield gap, f"On {context}: {_points(gap)}. {figures} if trained on {name}."
 
 
 # The paper's figures are read off its plots, of ImageNet-Subset unless they say otherwise.

@@ -25,6 +25,9 @@ from recil.workflows.sweep.grid import read_grid
 from recil.workflows.sweep.settings import DECIDED_BY_A_STUDY
 from recil.workflows.sweep.sweep import SHARED, Sweep, run_sweep
 
+# Nobody rolls a study's runs back, and their earlier models would take most of its disk.
+_DEFAULTS = {"keep_models": 1}
+
 
 @dataclass(frozen=True)
 class Study:
@@ -70,7 +73,7 @@ def run_study(options: Mapping[str, Any]) -> Study:
     fetch_data(settings.data)
     folder = grid.settings.out or home_folder("runs") / f"study-{Path(settings.data).name[:40]}"
     parts = {
-        name: own | given | {"out": folder}
+        name: _DEFAULTS | own | given | {"out": folder}
         for name, own in sweeps_for(settings, build_catalog(settings)).items()
     }
     for own in parts.values():  # so that none fails days later
