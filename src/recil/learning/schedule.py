@@ -103,6 +103,6 @@ def _budgeted(epochs: int, least_steps: int) -> Schedule:
 
 # What all methods share under `practical`, so that a comparison does not rank their tuning.
 PRACTICAL_FIRST_TASK = _budgeted(epochs=3, least_steps=240)
-PRACTICAL_EXPANSION = _budgeted(epochs=2, least_steps=40)
+PRACTICAL_EXPANSION = _budgeted(epochs=3, least_steps=40)
 # A network that must keep its old classes keeps their statistics too.
 PRACTICAL_LATER_TASK = PRACTICAL_EXPANSION.model_copy(update={"frozen_statistics": True})
