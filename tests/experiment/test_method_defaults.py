@@ -65,7 +65,7 @@ def test_all_trained_methods_get_the_same_recipe():
 
 
 @pytest.mark.parametrize(
-    ("photos", "first", "later"), [(20, 12, 12), (130, 12, 4), (640, 6, 2), (16_000, 3, 2)]
+    ("photos", "first", "later"), [(20, 12, 12), (130, 12, 4), (640, 6, 3), (16_000, 3, 3)]
 )
 def test_few_photos_get_more_epochs(photos, first, later):
     training, own = TrainingSetup(16, 0.01, 0.1, "shift"), defaults("replay")

@@ -161,7 +161,11 @@ def test_a_plan_from_real_runs_predicts_its_own_command_exactly(photos, capsys):
 
 @pytest.mark.parametrize(
     ("target", "words"),
-    [({}, "needs a target"), ({"min_accuracy": 0.8}, "min_accuracy"), ({"budget_kwh": 1}, "total")],
+    [
+        ({}, "needs a target"),
+        ({"min_accuracy": 0.8}, "min_accuracy"),
+        ({"budget_kwh": 1}, "no run has recorded it"),
+    ],
 )
 def test_a_target_that_cannot_be_planned_for_is_refused(target, words):
     with pytest.raises(InputError, match=words):
