@@ -6,8 +6,8 @@ import pytest
 from benchmarks.learner import ingest
 from benchmarks.protocol import write_photos
 from benchmarks.ratios import FIGURES, report
-from recil.support.files import absolute
-from recil.support.host import home_folder
+from recil.files import absolute
+from recil.host import home_folder
 
 
 def pytest_addoption(parser):

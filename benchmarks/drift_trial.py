@@ -16,12 +16,12 @@ from statistics import median
 from PIL import Image, ImageEnhance, ImageFilter
 
 from recil.data.appearance import appearance_of
+from recil.runs.class_summaries import complete_class_summaries
 from recil.runs.folder import Run
-from recil.runs.portraits import complete_portraits
-from recil.workflows.serve.answer_log import AnswerLog
-from recil.workflows.serve.drift import WINDOW, Drift, Normal
-from recil.workflows.serve.settings import ServeSettings
-from recil.workflows.serve.station import Station
+from recil.station.answer_log import AnswerLog
+from recil.station.drift import WINDOW, Drift, Normal
+from recil.station.settings import ServeSettings
+from recil.station.station import Station
 
 ORDERS, MOST_DISTURBED = 20, 120
 
@@ -63,7 +63,7 @@ def first_alarm(station, photos):
 
 
 def main(folder, photos):
-    complete_portraits(Run.open(folder))
+    complete_class_summaries(Run.open(folder))
     station = Station(folder, ServeSettings(), AnswerLog(":memory:", 1), 1)
     paths = sorted(photos.glob("*/*"))
     plain = [*seen_by(station, paths)]

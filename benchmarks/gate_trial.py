@@ -115,8 +115,8 @@ def report(title, trial, *arguments):
     # Publishing would be most of the time, and changes no finding.
     with (
         TemporaryDirectory() as scratch,
-        patch("recil.experiment.run.new_link", lambda: None),
-        patch("recil.workflows.update.rollback.relink"),
+        patch("recil.classifier.pipeline.new_link", lambda: None),
+        patch("recil.recording.recovery.relink"),
     ):
         for name, findings in trial(*arguments, Path(scratch)):
             print(title, name, "HELD" if findings else "deployed", *findings, sep=" | ", flush=True)

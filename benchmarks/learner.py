@@ -11,17 +11,17 @@ from recil.data.decoding import Framing
 from recil.data.image_set import ImageSet
 from recil.data.pixel_store import PixelStore
 from recil.data.sources import FolderSource
-from recil.experiment.method_lookup import find_method
 from recil.learning import Phase, Task
 from recil.learning.exemplars import Budget
+from recil.logs import Progress
 from recil.models.normalise import Normalise
 from recil.models.resnet import resnet18
-from recil.support.progress import Progress
 from recil.training.device import choose_device, finish_queued_work
 from recil.training.engine import TrainingSetup, engine_for, has_bf16
 from recil.training.execute import learn_task
 from recil.training.frozen_cache import FrozenCache
 from recil.training.loader import ImageLoader
+from recil.training.method_lookup import find_method
 
 DEVICE = choose_device("auto")
 ENGINES = {

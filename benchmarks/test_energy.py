@@ -8,11 +8,12 @@ import numpy as np
 from benchmarks.ratios import FIGURES
 from recil.energy.integration import integrate
 from recil.energy.meter import Reading
+from recil.energy.origin import EnergyOrigin
 from recil.energy.power_log import PowerLog, csv_line
-from recil.energy.recorder import recording
+from recil.energy.sampler import sampling
 from recil.energy.shelly import ShellyMeter
-from recil.experiment.figures.power import plot_power
-from recil.runs.results import EnergyOrigin, Results, TaskRecord
+from recil.reports.plots import plot_power
+from recil.runs.results import Results, TaskRecord
 from tests.support.commands import plug_sim
 
 SAMPLING_S = 30
@@ -22,13 +23,13 @@ SIX_DAYS_S, TASKS, START_S = 6 * 86_400, 26, 1.7e9
 def test_sampling_a_plug(tmp_path):
     with (
         plug_sim() as url,
-        recording(ShellyMeter(url)) as recorder,
-        recorder.writing_to(tmp_path / "power.csv"),
+        sampling(ShellyMeter(url)) as sampler,
+        sampler.writing_to(tmp_path / "power.csv"),
     ):
         cpu_s = time.process_time()
         time.sleep(SAMPLING_S)
         percent = 100 * (time.process_time() - cpu_s) / SAMPLING_S
-    assert len(recorder.between(0, np.inf).times_s) >= SAMPLING_S - 1
+    assert len(sampler.between(0, np.inf).times_s) >= SAMPLING_S - 1
     FIGURES["sampling a plug at 1 Hz"] = (percent, "% of a core")
 
 

@@ -7,9 +7,9 @@ import torch
 
 from benchmarks.learner import DEVICE
 from benchmarks.protocol import SIZE_PX
+from recil.inference.extractor import Extractor
 from recil.models.backbone import Classifier
 from recil.models.build import build_backbone
-from recil.models.extractor import Extractor
 from recil.models.layers import AllDepths
 from recil.models.normalise import Normalise
 from recil.models.quantise import quantised

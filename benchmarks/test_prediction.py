@@ -19,10 +19,9 @@ from benchmarks.commands import python, recil_command
 from benchmarks.protocol import write_plain_classes
 from benchmarks.ratios import FIGURES
 from recil.data.decoding import Framing, decode
+from recil.host import in_parallel, usable_cores
 from recil.models.onnx_runner import Model
-from recil.runs.tracking.served import Served
-from recil.support.host import usable_cores
-from recil.support.parallel import in_parallel
+from recil.publishing.served import Served
 
 RESNET = {"backbone": "resnet18", "image_size": 224, "unknown": False}
 MODELS = {

@@ -10,7 +10,7 @@ import pytest
 from benchmarks.learner import ENGINES, Learner, ingest
 from benchmarks.protocol import BATCH_SIZE, EPOCHS, IMAGE_COUNTS, LR, SIZE_PX
 from benchmarks.ratios import FIGURES
-from recil.support.host import usable_cores
+from recil.host import usable_cores
 
 KINDS = ["small", "12 MP, 1 MB"]
 HERE = Path(__file__).parent

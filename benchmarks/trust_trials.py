@@ -17,6 +17,11 @@ import numpy as np
 from PIL import Image, ImageOps
 
 import recil
+from recil.classifier.cross_validation import cross_validated
+from recil.classifier.features import read_checkpoint
+from recil.classifier.fit import logits_left_out
+from recil.classifier.misfiles import likely_classes
+from recil.classifier.search_features import recipe_of
 from recil.data.bursts import stored_bursts
 from recil.data.folds import assign_folds
 from recil.data.framing import framing_of
@@ -25,15 +30,10 @@ from recil.data.pixel_store import decode_photos, open_store, rows_of
 from recil.data.series import WIDEST_SERIES
 from recil.data.sessions import time_of
 from recil.data.sources import open_source
-from recil.experiment.cross_validating import cross_validated
-from recil.experiment.features import read_checkpoint
-from recil.experiment.misfiles import likely_classes
-from recil.experiment.scored_photos import ModelOutputs, ScoredPhotos
-from recil.experiment.searching import recipe_of
-from recil.models.cross_validation import logits_left_out
+from recil.inference.risk_control import fit_promise, outcome_of
+from recil.inference.scored_photos import ModelOutputs, ScoredPhotos
 from recil.runs.answers import accuracy_of
 from recil.runs.folder import Run
-from recil.runs.risk_control import fit_promise, outcome_of
 from recil.runs.split_file import read_split
 
 SEEDS = range(10, 20)  # the limits were chosen on the seeds 0 to 2
@@ -64,7 +64,7 @@ def learned(photos, runs, without_every=0):
 
 
 def stored_examples(run):
-    catalog, recipe = read_split(run), recipe_of(run.results.tasks[0], run.results.recipe)
+    catalog, recipe = read_split(run), recipe_of(run.results.tasks[0], run.results.typed_settings)
     features, _ = read_checkpoint(run.checkpoint_file(0), catalog, [])
     return catalog, lambda photos: features.examples(photos, catalog.classes, recipe)
 
@@ -111,7 +111,10 @@ def promises(photos, runs, _):
 
 def stored_series(run, catalog, examples):
     """Return the training photos with their bursts, and the number of each one's series."""
-    framing, source = framing_of(run.results.recipe), open_source(run.results.recipe.data, "auto")
+    framing, source = (
+        framing_of(run.results.typed_settings),
+        open_source(run.results.typed_settings.data, "auto"),
+    )
     rows = rows_of(decode_photos(source, catalog.train, framing)[0])
     bursts = stored_bursts(catalog.train, open_store(framing), rows)
     scored = ScoredPhotos(catalog.train, rows, *bursts)

@@ -9,17 +9,18 @@ import sys
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
-from recil.config.settings import ResumeSettings, Settings
-from recil.workflows.compare.settings import CompareSettings, CostSettings
-from recil.workflows.evaluate.settings import EvaluateSettings
-from recil.workflows.explain.settings import ExplainSettings
-from recil.workflows.inspect.settings import InspectSettings
-from recil.workflows.plan.settings import PlanSettings
-from recil.workflows.predict.settings import PredictSettings
-from recil.workflows.serve.settings import ServeSettings
-from recil.workflows.sweep.grid import NEVER_VARIED
-from recil.workflows.sweep.settings import SweepSettings
-from recil.workflows.update.settings import RollbackSettings, UpdateSettings
+from recil.config.commands import (
+    EvaluateSettings,
+    ExplainSettings,
+    InspectSettings,
+    PredictSettings,
+    RollbackSettings,
+    UpdateSettings,
+)
+from recil.config.comparison import CompareSettings, CostSettings, PlanSettings, SweepSettings
+from recil.config.settings import ResumeSettings, RunRequest
+from recil.station.settings import ServeSettings
+from recil.studies.grid import NEVER_VARIED
 
 TARGET = Path(__file__).parents[1] / "src/recil/options.py"
 HEADER = '''"""The keywords of recil's functions, for editors and type checkers.
@@ -31,7 +32,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 '''
-# Settings that are held as text, and accept more than text.
+# RunRequest that are held as text, and accept more than text.
 ACCEPTED = {
     **dict.fromkeys(
         ("config", "data", "test", "threshold_photos", "method", "backbone", "class_order"),
@@ -82,7 +83,10 @@ def typed_dict(name, types, base="TypedDict"):
 
 
 def source():
-    learn = {"config": ACCEPTED["config"], **types_of(Settings, ("experiment", "data", "dry_run"))}
+    learn = {
+        "config": ACCEPTED["config"],
+        **types_of(RunRequest, ("experiment", "data", "dry_run")),
+    }
     data, cost = {"data": ACCEPTED["data"]}, CostSettings.model_fields
     sweep = {name: several(name, one) for name, one in (data | learn).items()}
     sweep |= {"grid": ACCEPTED["grid"], **types_of(SweepSettings, cost)}

@@ -30,10 +30,7 @@ def session_folder(tmp_path_factory):
         isolate(patch, folder)
         # One store for all, since making one takes seconds.
         patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
-        # Rendering its plots is a third of a small run's time. They are still laid out here, and
-        # rendered in test_figures.py and in every run that has a process of its own.
-        for plot in ("curves", "power", "training"):
-            patch.setattr(f"recil.experiment.figures.{plot}.save", lambda _, path: path.touch())
+        patch.setattr("recil.recording.recovery.can_plot", lambda: False)
         yield folder
 
 
@@ -49,16 +46,18 @@ def photos(session_folder):
     return write_photos(session_folder / "my photos", dict.fromkeys("abcdef", 10))
 
 
-@pytest.fixture
-def without_mlflow(monkeypatch):
-    """Publish nothing, which halves the time of a small run."""
-    monkeypatch.setattr("recil.runs.tracking.publisher.Publisher._can_publish", lambda *_: False)
-
-
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if item.path.parent.name in ("data", "explain", "methods", "models", "training"):
-            item.fixturenames.append("without_mlflow")
+@pytest.fixture(autouse=True)
+def only_what_is_marked(request, monkeypatch):
+    """Leave out the slow steps of a run in this process, unless the test is marked for them."""
+    marks = {mark.name for mark in request.node.iter_markers()}
+    if "publishes" not in marks:
+        monkeypatch.setattr("recil.publishing.publisher.Publisher._can_publish", lambda *_: False)
+    if "plots" in marks:
+        monkeypatch.setattr("recil.recording.recovery.can_plot", lambda: True)
+    if "rehearses" not in marks:
+        monkeypatch.setattr(
+            "recil.experiments.pipeline.ExperimentPipeline.rehearse", lambda _: None
+        )
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ import pytest
 import recil
 from recil.config.presets import BUILT_IN_METHODS, FROZEN_BACKBONE_METHODS
 from recil.config.settings import Settings
-from recil.experiment.method_lookup import find_method
 from recil.runs.folder import Run
+from recil.training.method_lookup import find_method
 from tests.support.commands import CHECKOUT, call
 from tests.support.runs import SMALL, small_run
 
@@ -75,7 +75,7 @@ def test_a_type_checker_rejects_a_mistyped_option():
     # Only these files are read, since torch's types take minutes.
     api = [
         CHECKOUT / "src/recil" / f"{name}.py"
-        for name in ("__init__", "options", "support/signatures")
+        for name in ("__init__", "options", "config/signatures")
     ]
     report = call("mypy", "--follow-imports=skip", "program.py", *api).stdout
     assert {*re.findall(r"^program.py:(\d+): error", report, re.M)} == {"5", "6", "7"}, report

@@ -57,6 +57,7 @@ def test_the_code_names_only_pages_that_exist():
     assert [page for page in named if not (CHECKOUT / page).exists()] == []
 
 
+@pytest.mark.publishes
 def test_every_command_exists_with_its_options_even_if_it_needs_hardware():
     entry_points = yaml.safe_load((CHECKOUT / "MLproject").read_text())["entry_points"]
     shell = (block for page in PAGES for kind, block in blocks(page) if kind == "sh")

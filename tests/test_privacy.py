@@ -11,7 +11,7 @@ import pytest
 import timm
 from safetensors.torch import save_file
 
-from recil.runs.tracking.link import environment_link, usable_uri
+from recil.runs.link import environment_link, usable_uri
 from tests.support.commands import CHECKOUT
 from tests.support.station import shoot
 from tests.support.weights import as_downloaded
@@ -31,6 +31,7 @@ def test_telemetry_is_off_before_any_library_is_imported():
     assert done.stdout.split() == [b"True", b"True", b"1"], done.stderr
 
 
+@pytest.mark.publishes
 @pytest.mark.parametrize(
     ("uri", "stored"),
     [
@@ -91,6 +92,7 @@ def addresses_tried(script):
     return {(address, int(port)) for port, address in found}
 
 
+@pytest.mark.plots
 @pytest.mark.station
 def test_no_command_looks_beyond_loopback_or_writes_a_device_id():
     assert [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))] == []

@@ -12,7 +12,7 @@ import pytest
 import yaml
 from mlflow import MlflowClient
 
-from recil.workflows.container.needs import IMAGE
+from recil.container.needs import IMAGE
 from tests.support.commands import CHECKOUT, call, parameters, plug_sim
 from tests.support.photos import write_photos
 from tests.support.quoting import AS_IT_IS, QUOTING, each_mlflow
@@ -67,6 +67,7 @@ def test_the_image_has_one_name():
     assert f"IMAGE := {IMAGE}\n" in (CHECKOUT / "Makefile").read_text()
 
 
+@pytest.mark.publishes
 @each_route
 def test_mlflow_run_against_the_simulated_plug(mlflow_run, photos, tmp_path, monkeypatch):
     """With the default store, relative paths, and the data named only in the settings file."""
@@ -100,6 +101,7 @@ def test_mlflow_run_against_the_simulated_plug(mlflow_run, photos, tmp_path, mon
     assert {path.lstat().st_uid for path in tmp_path.rglob("*")} == {os.getuid()}
 
 
+@pytest.mark.publishes
 @each_route
 @pytest.mark.slow
 def test_mlflow_run_sweeps_and_compares(mlflow_run, photos, tmp_path_factory, monkeypatch):
@@ -116,6 +118,7 @@ def test_mlflow_run_sweeps_and_compares(mlflow_run, photos, tmp_path_factory, mo
         assert "report.html" in [file.path for file in client.list_artifacts(run.info.run_id)]
 
 
+@pytest.mark.publishes
 @pytest.mark.container
 def test_a_plain_container_runs_on_what_the_user_mounts(photos, tmp_path, monkeypatch):
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
@@ -136,6 +139,7 @@ AS_USER = (
 )
 
 
+@pytest.mark.publishes
 @pytest.mark.container
 @pytest.mark.skipif(os.getuid() != 0, reason="only root can become another user")
 @each_mlflow

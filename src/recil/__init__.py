@@ -10,37 +10,38 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Unpack, overload
 
 from recil import options as typed
+from recil.config.commands import (
+    EvaluateSettings,
+    ExplainSettings,
+    InspectSettings,
+    PredictSettings,
+    RollbackSettings,
+    UpdateSettings,
+)
+from recil.config.comparison import CompareSettings, PlanSettings, SweepSettings
 from recil.config.resolve import resolve_learning, resolve_options, resolve_settings
-from recil.config.settings import ResumeSettings, Settings
+from recil.config.settings import ResumeSettings, RunRequest
+from recil.config.signatures import takes_options
+from recil.errors import InputError, RecilError
+from recil.recording.job_start import Usage, job_starting
 from recil.runs.results import TaskHook, TaskRecord
-from recil.support.errors import InputError, RecilError
-from recil.support.job_start import Usage, job_starting
-from recil.support.signatures import takes_options
+from recil.station.settings import ServeSettings
 from recil.version import __version__
-from recil.workflows.compare.settings import CompareSettings
-from recil.workflows.evaluate.settings import EvaluateSettings
-from recil.workflows.explain.settings import ExplainSettings
-from recil.workflows.inspect.settings import InspectSettings
-from recil.workflows.plan.settings import PlanSettings
-from recil.workflows.predict.settings import PredictSettings
-from recil.workflows.serve.settings import ServeSettings
-from recil.workflows.sweep.settings import SweepSettings
-from recil.workflows.update.settings import RollbackSettings, UpdateSettings
 
 # The functions import the rest late, so that a mistyped option is refused without loading torch.
 if TYPE_CHECKING:
-    from recil.experiment.forecast.forecast import Forecast
-    from recil.runs.deployed import Predictor
+    from recil.inference.deployed import Predictor
+    from recil.inference.predictor import Prediction
+    from recil.inference.scorecard import Scorecard
+    from recil.reports.compare.compare import Report
+    from recil.reports.explain.explanation import Explanation
+    from recil.reports.inspect.findings import Inspection
+    from recil.reports.plan.choice import RetrainingPlan
     from recil.runs.folder import Run
-    from recil.runs.predictor import Prediction
-    from recil.workflows.compare.compare import Report
-    from recil.workflows.evaluate.scorecard import Scorecard
-    from recil.workflows.explain.explanation import Explanation
-    from recil.workflows.inspect.findings import Inspection
-    from recil.workflows.plan.choice import RetrainingPlan
-    from recil.workflows.study.study import Study
-    from recil.workflows.sweep.sweep import Sweep
-    from recil.workflows.update.update import Update
+    from recil.runs.forecast import Forecast
+    from recil.studies.study import Study
+    from recil.studies.sweep import Sweep
+    from recil.updates.request import Update
 
 # These libraries report their use to their makers, unless told otherwise before they are imported.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -83,7 +84,7 @@ def run(
     on_task: TaskHook | None = None,
     **options: Unpack[typed.RunOptions],
 ) -> "Run": ...
-@takes_options(Settings)
+@takes_options(RunRequest)
 def run(
     experiment: str,
     *,
@@ -114,7 +115,7 @@ def learn(
     on_task: TaskHook | None = None,
     **options: Unpack[typed.LearnOptions],
 ) -> "Run": ...
-@takes_options(Settings)
+@takes_options(RunRequest)
 def learn(
     data: str | Path | None = None,
     *,
@@ -132,7 +133,7 @@ def learn(
     return _start(resolve_learning({**options, "data": data, "dry_run": dry_run}), on_task)
 
 
-@takes_options(Settings, SweepSettings)
+@takes_options(RunRequest, SweepSettings)
 def sweep(experiment: str | None = None, **options: Unpack[typed.SweepOptions]) -> "Sweep":
     """Run each combination of the options' values, and compare the runs.
 
@@ -140,15 +141,15 @@ def sweep(experiment: str | None = None, **options: Unpack[typed.SweepOptions]) 
 
     A cell that fails raises nothing: `sweep.faults` has its cause.
     """
-    from recil.workflows.sweep.sweep import run_sweep
+    from recil.studies.sweep import run_sweep
 
     return run_sweep({"experiment": experiment, **options})
 
 
-@takes_options(Settings, SweepSettings)
+@takes_options(RunRequest, SweepSettings)
 def study(**options: Unpack[typed.SweepOptions]) -> "Study":
     """Run the paper's kinds of experiment on any photos, and test each of its findings."""
-    from recil.workflows.study.study import run_study
+    from recil.studies.study import run_study
 
     return run_study(options)
 
@@ -156,7 +157,7 @@ def study(**options: Unpack[typed.SweepOptions]) -> "Study":
 @takes_options(CompareSettings)
 def compare(*runs: str | Path, **options: Unpack[typed.CompareOptions]) -> "Report":
     """Compare run folders, MLflow run ids or experiments, and write a report."""
-    from recil.workflows.compare.compare import compare_runs
+    from recil.publishing.comparison import compare_runs
 
     return compare_runs(runs, resolve_options(CompareSettings, options))
 
@@ -167,7 +168,7 @@ def plan(*runs: str | Path, **options: Unpack[typed.PlanOptions]) -> "Retraining
 
     `plan.best` is `None` if no schedule meets the target.
     """
-    from recil.workflows.plan.plan import plan_from_runs
+    from recil.reports.plan.plan import plan_from_runs
 
     return plan_from_runs(runs, resolve_options(PlanSettings, options))
 
@@ -176,7 +177,7 @@ def plan(*runs: str | Path, **options: Unpack[typed.PlanOptions]) -> "Retraining
 def inspect(data: str | Path, **options: Unpack[typed.InspectOptions]) -> "Inspection":
     """Look for flaws in a data set, and write a page about it."""
     settings = resolve_options(InspectSettings, options)
-    from recil.workflows.inspect.inspect import inspect_data
+    from recil.reports.inspect.inspect import inspect_data
 
     return inspect_data(data, settings)
 
@@ -193,7 +194,7 @@ def update(
     """
     settings, folder = resolve_options(UpdateSettings, options), _folder_of(run)
     with job_starting(Usage.now()):
-        from recil.workflows.update.update import update_run
+        from recil.updates.update import update_run
 
         return update_run(folder, settings, on_task)
 
@@ -201,7 +202,7 @@ def update(
 @takes_options(RollbackSettings)
 def rollback(run: str | Path, **options: Unpack[typed.RollbackOptions]) -> "Run":
     """Deploy an earlier task's model, in the folder and in MLflow, until the photos change."""
-    from recil.workflows.update.rollback import roll_back
+    from recil.updates.rollback import roll_back
 
     return roll_back(_folder_of(run), resolve_options(RollbackSettings, options))
 
@@ -214,7 +215,7 @@ def predict(
 
     A photo that cannot be read raises nothing: its prediction has the `fault`.
     """
-    from recil.workflows.predict.predict import predict_with
+    from recil.inference.predict import predict_with
 
     return predict_with(run, images, resolve_options(PredictSettings, options))
 
@@ -223,7 +224,7 @@ def predict(
 def serve(run: str | Path, **options: Unpack[typed.ServeOptions]) -> None:
     """Run the station until it is interrupted: the HTTP service, and the operator's page."""
     settings = resolve_options(ServeSettings, options)
-    from recil.workflows.serve.serve import serve_run
+    from recil.station.serve import serve_run
 
     serve_run(_folder_of(run), settings)
 
@@ -238,9 +239,9 @@ def evaluate(
     scorecard.accuracy, scorecard.interval, scorecard.classes["bolt"].accuracy
     """
     settings = resolve_options(EvaluateSettings, options)
-    from recil.workflows.evaluate.evaluate import evaluate_model
+    from recil.updates.refit import evaluate_and_refit
 
-    return evaluate_model(run, photos, settings)
+    return evaluate_and_refit(run, photos, settings)
 
 
 @takes_options(ExplainSettings)
@@ -249,9 +250,11 @@ def explain(
 ) -> "Explanation":
     """Draw class activation maps, and list the classes that a run's last model confuses."""
     settings = resolve_options(ExplainSettings, options)
-    from recil.workflows.explain.explain import explain_run
+    from recil.recording.recovery import in_current_format
+    from recil.reports.explain.explain import explain_run
+    from recil.runs.tracking.lookup import find_run
 
-    return explain_run(run, images, settings)
+    return explain_run(in_current_format(find_run(run)), images, settings)
 
 
 @takes_options(ResumeSettings)
@@ -261,14 +264,14 @@ def resume(
     """Go on with a run, given by its folder or its MLflow id, after its last finished task."""
     changes, folder = resolve_options(ResumeSettings, options), _folder_of(run)
     with job_starting(Usage.now()):
-        from recil.experiment.resume import resume_run
+        from recil.runner.resume import resume_run
 
         return resume_run(folder, changes, on_task=on_task)
 
 
 def sync(run: str | Path, tracking_uri: str | None = None) -> "Run":
     """Publish what MLflow lacks of a run: to its own store, or to `tracking_uri` from now on."""
-    from recil.experiment.sync import sync_run
+    from recil.recording.sync import sync_run
 
     return sync_run(_folder_of(run), tracking_uri)
 
@@ -276,7 +279,7 @@ def sync(run: str | Path, tracking_uri: str | None = None) -> "Run":
 def __getattr__(name: str) -> "type[Predictor]":
     if name != "Predictor":
         raise AttributeError(f"module 'recil' has no attribute {name!r}")
-    from recil.runs.deployed import Predictor
+    from recil.inference.deployed import Predictor
 
     return Predictor
 
@@ -285,18 +288,19 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
-def _start(settings: Settings, on_task: TaskHook | None) -> "Run | Forecast":
+def _start(settings: RunRequest, on_task: TaskHook | None) -> "Run | Forecast":
     with job_starting(Usage.now()):
-        from recil.experiment.forecast.dry_run import forecast_run
-        from recil.experiment.run import run_experiment
+        from recil.runner.dry_run import forecast_run
 
         if settings.dry_run:
             return forecast_run(settings)
-        if settings.effort == "high" and settings.is_closed_form:
-            from recil.experiment.best_model import learn_the_best
+        if settings.effort == "high" and settings.kind == "classifier":
+            from recil.runner.best_model import learn_the_best
 
             return learn_the_best(settings, on_task)
-        return run_experiment(settings, on_task=on_task)
+        from recil.runner.pipelines import start_run
+
+        return start_run(settings, on_task)
 
 
 def _folder_of(run: str | Path) -> Path:

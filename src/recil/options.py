@@ -12,6 +12,8 @@ class LearnOptions(TypedDict, total=False):
     config: str | Path | None
     device: str | None
     meter: str | None
+    baseline_seconds: float | None
+    baseline_watts: float | None
     labels: str | Path | None
     class_column: str | None
     zip_encoding: str | None
@@ -24,7 +26,6 @@ class LearnOptions(TypedDict, total=False):
     test: str | Path | None
     method: str | Path | None
     method_settings: str | Mapping[str, Any] | None
-    effort: Literal["low", "normal", "high"] | None
     profile: Literal["quick", "practical", "paper"] | None
     increments: str | int | Sequence[int] | None
     truncate: bool | None
@@ -41,16 +42,7 @@ class LearnOptions(TypedDict, total=False):
     backbone: str | Path | None
     pretrained: bool | None
     resnet18_weights: Literal["a1_in1k", "tv_in1k"] | None
-    batch_size: int | None
-    lr: float | None
-    epoch_scale: float | None
     augment: Literal["flip", "none", "shift", "crop", "rotate"] | None
-    memory_per_class: int | None
-    memory_total: int | None
-    engine: Literal["fast", "reference"] | None
-    precision: Literal["auto", "fp32", "bf16"] | None
-    cache_mb: float | None
-    cuda_graphs: bool | None
     deploy_precision: Literal["fp32", "int8", "auto"] | None
     keep_models: int | None
     deleted: Literal["forget", "keep"] | None
@@ -58,11 +50,19 @@ class LearnOptions(TypedDict, total=False):
     unknown: bool | None
     refuse_known: float | None
     threshold_photos: str | Path | None
-    baseline_seconds: float | None
-    baseline_watts: float | None
     inference_seconds: float | None
     predictions_per_second: float | None
     out: str | Path | None
+    effort: Literal["low", "normal", "high"] | None
+    batch_size: int | None
+    lr: float | None
+    epoch_scale: float | None
+    memory_per_class: int | None
+    memory_total: int | None
+    engine: Literal["fast", "reference"] | None
+    precision: Literal["auto", "fp32", "bf16"] | None
+    cache_mb: float | None
+    cuda_graphs: bool | None
 
 
 class RunOptions(LearnOptions, total=False):
@@ -200,6 +200,8 @@ class SweepOptions(CostOptions, total=False):
     config: str | Path | None
     device: str | Sequence[str] | None
     meter: str | None
+    baseline_seconds: float | Sequence[float] | str | None
+    baseline_watts: float | Sequence[float] | str | None
     labels: str | Path | Sequence[str | Path] | None
     class_column: str | Sequence[str] | None
     zip_encoding: str | Sequence[str] | None
@@ -212,7 +214,6 @@ class SweepOptions(CostOptions, total=False):
     test: str | Path | Sequence[str | Path] | None
     method: str | Path | Sequence[str | Path] | None
     method_settings: str | Mapping[str, Any] | None
-    effort: str | Sequence[str] | None
     profile: str | Sequence[str] | None
     increments: str | int | Sequence[int] | None
     truncate: bool | Sequence[bool] | str | None
@@ -229,16 +230,7 @@ class SweepOptions(CostOptions, total=False):
     backbone: str | Path | Sequence[str | Path] | None
     pretrained: bool | Sequence[bool] | str | None
     resnet18_weights: str | Sequence[str] | None
-    batch_size: int | Sequence[int] | str | None
-    lr: float | Sequence[float] | str | None
-    epoch_scale: float | Sequence[float] | str | None
     augment: str | Sequence[str] | None
-    memory_per_class: int | Sequence[int] | str | None
-    memory_total: int | Sequence[int] | str | None
-    engine: str | Sequence[str] | None
-    precision: str | Sequence[str] | None
-    cache_mb: float | Sequence[float] | str | None
-    cuda_graphs: bool | Sequence[bool] | str | None
     deploy_precision: str | Sequence[str] | None
     keep_models: int | Sequence[int] | str | None
     deleted: str | Sequence[str] | None
@@ -246,11 +238,19 @@ class SweepOptions(CostOptions, total=False):
     unknown: bool | Sequence[bool] | str | None
     refuse_known: float | Sequence[float] | str | None
     threshold_photos: str | Path | Sequence[str | Path] | None
-    baseline_seconds: float | Sequence[float] | str | None
-    baseline_watts: float | Sequence[float] | str | None
     inference_seconds: float | Sequence[float] | str | None
     predictions_per_second: float | Sequence[float] | str | None
     out: str | Path | None
+    effort: str | Sequence[str] | None
+    batch_size: int | Sequence[int] | str | None
+    lr: float | Sequence[float] | str | None
+    epoch_scale: float | Sequence[float] | str | None
+    memory_per_class: int | Sequence[int] | str | None
+    memory_total: int | Sequence[int] | str | None
+    engine: str | Sequence[str] | None
+    precision: str | Sequence[str] | None
+    cache_mb: float | Sequence[float] | str | None
+    cuda_graphs: bool | Sequence[bool] | str | None
     grid: str | Sequence[str] | Mapping[str, Any] | None
     ray: str | None
     share: bool | None

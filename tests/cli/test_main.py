@@ -21,6 +21,8 @@ def own_signal_handlers(monkeypatch):
     monkeypatch.setattr(signal, "signal", lambda *_: None)
 
 
+@pytest.mark.plots
+@pytest.mark.publishes
 def test_help_lists_every_setting_and_imports_nothing_heavy():
     done = call("python", "-X", "importtime", "-m", "recil", "run", "--help")
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}

@@ -8,7 +8,6 @@ from recil.config.settings_file import read_named_values
 from recil.training.loop import Trainer
 from tests.support.runs import small_run
 
-pytestmark = pytest.mark.usefixtures("without_mlflow")
 ALIASES = "a0: &a0 [x]\n" + "".join(
     f"a{level}: &a{level} [{','.join([f'*a{level - 1}'] * 9)}]\n" for level in range(1, 12)
 )

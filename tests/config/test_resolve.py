@@ -1,7 +1,7 @@
 import pytest
 
 from recil.config.resolve import resolve_settings
-from recil.support.errors import InputError
+from recil.errors import InputError
 
 
 def test_the_paper_profile_is_the_papers_protocol():

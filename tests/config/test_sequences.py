@@ -2,10 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recil.config.increments import Increments
-from recil.config.joint_updates import JointUpdates
 from recil.config.resolve import resolve_settings
-from recil.support.errors import InputError
+from recil.config.schedules import Increments, JointUpdates
+from recil.errors import InputError
 
 
 @pytest.mark.parametrize(

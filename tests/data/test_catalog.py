@@ -6,7 +6,7 @@ from recil.config.resolve import resolve_settings
 from recil.data.catalog import build_catalog
 from recil.data.class_order import order_classes
 from recil.data.decoding import Framing
-from recil.support.errors import InputError
+from recil.errors import InputError
 from tests.support.photos import write_photo, write_photos
 
 

@@ -9,8 +9,8 @@ from PIL import Image
 
 import recil
 from recil.data.decoding import Framing, UnusablePhotoError, decode
-from recil.runs.tracking.served import _load_pyfunc
-from tests.experiment.test_unknown_parts import manuals_script
+from recil.publishing.served import _load_pyfunc
+from tests.inference.test_unknown_parts import manuals_script
 from tests.support.deep_photos import write_deep
 from tests.support.photos import COLOURS
 from tests.support.runs import SMALL, series, small_run, weights

@@ -12,7 +12,7 @@ import pytest
 
 from recil.data import invar100
 from recil.data.invar100 import fetch_data
-from recil.support.errors import InputError
+from recil.errors import InputError
 from tests.support.runs import series, small_run
 
 PATH = "/datasets/vivek9chavan/InVar-100/resolve/37c999b/InVar-100_image_data.zip"
@@ -52,6 +52,7 @@ def hub(photos, monkeypatch):
         server.shutdown()
 
 
+@pytest.mark.rehearses
 def test_a_run_downloads_once_and_reads_from_the_zip(hub, logged):
     assert series(small_run("invar100", [4, 2]), "data/classes") == [4, 6]
     assert "GB. Downloading" in logged()
@@ -59,6 +60,7 @@ def test_a_run_downloads_once_and_reads_from_the_zip(hub, logged):
     assert hub.starts == [0]
 
 
+@pytest.mark.rehearses
 @pytest.mark.parametrize(("takes_ranges", "starts"), [(True, [0, 5000]), (False, [0, 0])])
 def test_a_broken_download_resumes(hub, takes_ranges, starts):
     hub.breaks_at, hub.takes_ranges = 5000, takes_ranges
@@ -70,6 +72,7 @@ def test_a_broken_download_resumes(hub, takes_ranges, starts):
     assert (hub.starts, invar100.INVAR100.path.read_bytes()) == (starts, hub.content)
 
 
+@pytest.mark.rehearses
 def test_a_wrong_checksum_leaves_nothing_to_use(hub):
     hub.content = hub.content[::-1]
     with pytest.raises(InputError, match="wrong checksum"):
@@ -78,6 +81,7 @@ def test_a_wrong_checksum_leaves_nothing_to_use(hub):
     assert not invar100.INVAR100.partial_path.exists()
 
 
+@pytest.mark.rehearses
 def test_a_small_disk_is_refused_before_the_download(hub, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1e9))
     with pytest.raises(InputError, match=r"needs 3\.1 GB, but .* has 1\.0 GB free"):

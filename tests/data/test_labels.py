@@ -50,6 +50,7 @@ def classes_by_file(**options):
     return {photo.file: photo.class_name for photo in catalog(**options).photos}
 
 
+@pytest.mark.rehearses
 @each_form
 @pytest.mark.parametrize("is_split", [False, True])
 def test_each_form_gives_the_classes_and_the_split_of_class_folders(form, is_split):
@@ -358,6 +359,7 @@ def test_every_folder_may_have_a_table_of_its_own():
     assert len(read([f"day{day}/1.png" for day in range(60)], tables)[0]) == 60
 
 
+@pytest.mark.rehearses
 def test_a_no_break_space_in_a_files_name_is_a_space():
     assert read(["images/a b.png"], {"a.csv": "file,class\na\xa0b.png,x"})[0] == {
         "images/a b.png": "x"

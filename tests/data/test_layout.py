@@ -2,7 +2,7 @@ import pytest
 
 from recil.data.contexts import ContextNames
 from recil.data.layout import read_layout
-from recil.support.errors import InputError
+from recil.errors import InputError
 
 
 def read(files, context_map=None):
@@ -65,6 +65,7 @@ def test_a_doubtful_layout_is_refused(files):
         read(files)
 
 
+@pytest.mark.plots
 def test_what_is_left_out_is_named_but_system_files_are_not():
     files = ["train/a/1.jpg", "train/b/1.jpg", "val/a/1.jpg", "test/a/1.jpg", "train/x.jpg"]
     files += ["train/a/notes.txt", "train/a/._1.jpg", "__MACOSX/a/1.jpg", "train/a/Thumbs.db"]

@@ -10,8 +10,8 @@ from recil.data.pixel_cap import using_pixels
 from recil.data.pixel_store import open_store
 from recil.data.sources import FolderSource
 from recil.data.store_files import RECORD
-from recil.support.errors import InputError
-from recil.support.host import home_folder
+from recil.errors import InputError
+from recil.host import home_folder
 
 
 class CountingSource(FolderSource):
@@ -82,6 +82,7 @@ def test_corrupt_photos_are_named_and_the_others_kept(source):
     assert source.decoded == 0
 
 
+@pytest.mark.rehearses
 def test_a_disk_too_small_is_refused_before_decoding(source, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda folder: SimpleNamespace(free=95))
     with pytest.raises(InputError, match="larger disk"):

@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from recil.config.commands import UpdateSettings
 from recil.config.resolve import resolve_settings
 from recil.data.catalog import build_catalog
 from recil.data.ingestion import ingest
-from recil.support.errors import InputError
-from recil.workflows.update import changes, new_photos
-from recil.workflows.update.settings import UpdateSettings
+from recil.errors import InputError
+from recil.updates import changes, new_photos
 from tests.support.photos import write_scene
 
 NAMES = st.tuples(st.sampled_from(["a", "b", "new"]), st.integers(0, 7))

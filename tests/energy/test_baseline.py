@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from recil.energy.baseline import Baseline, measure_baseline, store_baseline, stored_baseline
-from recil.energy.recorder import recording
+from recil.energy.sampler import sampling
 from recil.energy.shelly import ShellyMeter
 from tests.support.fake_plug import FakePlug
 
@@ -11,8 +11,8 @@ from tests.support.fake_plug import FakePlug
 def test_a_baseline_serves_the_same_host_and_meter_for_a_day(monkeypatch):
     with FakePlug(1, lambda _: 61.5) as plug, FakePlug(2) as other:
         meter, other_meter = ShellyMeter(plug.url), ShellyMeter(other.url)
-        with recording(meter) as recorder:
-            baseline = measure_baseline(recorder, 1, lambda seconds: None)
+        with sampling(meter) as sampler:
+            baseline = measure_baseline(sampler, 1, lambda seconds: None)
     assert baseline.watts == pytest.approx(61.5)
 
     for age_h, serves in ((25, False), (23, True)):

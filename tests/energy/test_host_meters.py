@@ -10,7 +10,7 @@ from recil.energy.meter import MeterError
 from recil.energy.nvml import open_gpu_counter
 from recil.energy.rapl import RaplCounter
 from recil.energy.utilisation import CpuTime
-from recil.support.errors import InputError
+from recil.errors import InputError
 
 
 def zone(folder, number, name, energy_uj):

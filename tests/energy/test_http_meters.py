@@ -14,11 +14,11 @@ from recil.energy.http_meter import HttpMeter, Reading, number_at
 from recil.energy.integration import integrate
 from recil.energy.meter import MeterError
 from recil.energy.power_log import PowerLog
-from recil.energy.recorder import recording
+from recil.energy.sampler import sampling
 from recil.energy.simulator import SimulatedPlug
 from recil.energy.sources import meaning_of, open_meter
 from recil.energy.utilisation import CpuTime
-from recil.support.errors import InputError
+from recil.errors import InputError
 from tests.support.fake_meters import FAKES, SECRET, FakeHomeAssistant, FakeRedfish, FakeTasmota
 from tests.support.fake_plug import FakePlug
 
@@ -199,8 +199,8 @@ def test_a_baseline_waits_for_a_value_from_the_idle_machine(period_s, expected):
     idle_from_s = time.time()
     with FakeHomeAssistant(lambda unix_s: 100.0 if unix_s > idle_from_s else 150.0) as fake:
         fake.period_s = period_s
-        with recording(opened(fake.url)) as recorder:
-            baseline = measure_baseline(recorder, min(period_s, 4), lambda seconds: None)
+        with sampling(opened(fake.url)) as sampler:
+            baseline = measure_baseline(sampler, min(period_s, 4), lambda seconds: None)
     assert (round(baseline.watts), baseline.is_stale) == expected
 
 

@@ -1,7 +1,7 @@
 import time
 
 from recil.energy.power_log import PowerLog, last_attempt_s
-from recil.energy.recorder import recording
+from recil.energy.sampler import sampling
 from recil.energy.shelly import ShellyMeter
 from tests.support.fake_plug import FakePlug
 
@@ -28,9 +28,9 @@ def test_a_recorder_adds_to_a_torn_log_and_outlives_any_fault_of_its_meter(tmp_p
         meter = ShellyMeter(plug.url)
         reads = iter([lambda: 1 / 0, *[meter.read] * 99])
         monkeypatch.setattr(meter, "read", lambda: next(reads)())
-        with recording(meter) as recorder, recorder.writing_to(path):
-            while not len(recorder.between(0, 1e12).power_w):
-                recorder.mark()
+        with sampling(meter) as sampler, sampler.writing_to(path):
+            while not len(sampler.between(0, 1e12).power_w):
+                sampler.mark()
                 time.sleep(0.05)
     assert PowerLog.read(path).between().power_w.tolist()[:2] == [50, 100]
     assert path.read_bytes().count(HEADER) == 1

@@ -6,7 +6,7 @@ import pytest
 from recil.energy import http_client
 from recil.energy.meter import MeterError
 from recil.energy.shelly import ShellyMeter
-from recil.support.errors import InputError
+from recil.errors import InputError
 from tests.support.commands import refusing_url
 from tests.support.fake_plug import FakePlug
 
@@ -60,6 +60,7 @@ def requests_for_failures(plug, meter, count):
     return len(plug.requested)
 
 
+@pytest.mark.rehearses
 def test_one_nonce_serves_until_it_is_stale_or_forgotten(locked):
     plug, meter, _ = locked
     assert [meter.read().power_w for _ in range(5)] == [100] * 5
@@ -70,6 +71,7 @@ def test_one_nonce_serves_until_it_is_stale_or_forgotten(locked):
     assert meter.read().power_w == 100
 
 
+@pytest.mark.rehearses
 def test_after_a_429_it_pauses_and_takes_a_new_challenge(locked):
     plug, meter, clock = locked
     plug.overrides[plug.status_path] = 429, {}
@@ -80,6 +82,7 @@ def test_after_a_429_it_pauses_and_takes_a_new_challenge(locked):
     assert list(plug.nonces.values()) == [2, 1]
 
 
+@pytest.mark.rehearses
 def test_a_changed_password_is_not_tried_over_and_over(locked):
     plug, meter, clock = locked
     plug.password = "changed"

@@ -10,17 +10,10 @@ import torch
 
 import recil
 from recil.config.presets import BUILT_IN_METHODS
+from recil.doctor.gpu_trial import LONG, MOST_LOSS_GAP, SHORT, loss_gap, trial_run, without_tf32
 from recil.energy.nvml import gpu_is_shared
 from recil.energy.sources import open_meter
 from recil.training.device import choose_device, finish_queued_work, gpu_uuid, start_device
-from recil.workflows.doctor.gpu_trial import (
-    LONG,
-    MOST_LOSS_GAP,
-    SHORT,
-    loss_gap,
-    trial_run,
-    without_tf32,
-)
 from tests.support.photos import write_photos
 from tests.support.runs import series
 

@@ -36,6 +36,7 @@ def test_rows_taken_in_any_parts_give_the_direct_solution(parts):
     np.testing.assert_allclose(weights.T, expected, atol=1e-4)
 
 
+@pytest.mark.rehearses
 @pytest.mark.parametrize("parts", [(6, 3), (10, 5), (14, 2, 1), (30, 20)])
 def test_the_strength_has_the_least_cross_validation_error(parts):
     count = sum(parts)

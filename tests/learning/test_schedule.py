@@ -1,9 +1,9 @@
 import pytest
 
+from recil.errors import InputError
 from recil.learning import MethodSettings
 from recil.learning.schedule import STANDARD_FIRST_TASK, Schedule
 from recil.methods.podnet import PodNet
-from recil.support.errors import InputError
 
 
 def test_milestones_scale_with_the_epochs():

@@ -8,13 +8,13 @@ import pytest
 import torch
 
 from recil.config.presets import BUILT_IN_METHODS
-from recil.experiment.method_lookup import find_method
 from recil.learning import Task
 from recil.learning.exemplars import Budget
 from recil.models.resnet import tiny
 from recil.training.engine import TrainingSetup
 from recil.training.execute import learn_task
 from recil.training.frozen_cache import FrozenCache
+from recil.training.method_lookup import find_method
 from tests.support.learning import FAST, Tally, loader_of
 
 GRADIENT_METHODS = [name for name in BUILT_IN_METHODS if find_method(name).trains_backbone]

@@ -6,7 +6,7 @@ import torch
 from recil.config.presets import BUILT_IN_METHODS
 from recil.learning.exemplars import Budget
 from recil.learning.task import Task
-from recil.runs.checkpoint import Checkpoint
+from recil.training.checkpoint import Checkpoint
 from recil.training.execute import planned_images
 from tests.support.learning import ONE_EPOCH, learn, new_method, noise_loader
 

@@ -62,7 +62,7 @@ def test_a_joint_update_tunes_again_and_is_scored_on_the_new_features(photos):
     run = small_run(photos, [2, 2, 2], method="layer-lda", joint_update=2, method_settings=own)
     assert [len(task.phases) for task in run.results.tasks] == [1, 0, 1]
     assert series(run, "accuracy/top1") == [100] * 3
-    for stored in load_answers(run, 2, "validation"):
+    for stored in load_answers(run.answers_file(2), "validation"):
         (exported,) = recil.predict(run.folder, photos / stored.file)
         assert exported.top[0].score == pytest.approx(stored.score, abs=1e-3)
 

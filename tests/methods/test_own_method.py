@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from recil.experiment.method_lookup import find_method
-from recil.support.errors import InputError
+from recil.errors import InputError
+from recil.training.method_lookup import find_method
 from tests.support.commands import CHECKOUT
 from tests.support.runs import series, small_run
 
@@ -50,6 +50,7 @@ def test_a_bad_method_file_is_explained(tmp_path, source, name, message):
         find_method(name)
 
 
+@pytest.mark.rehearses
 def test_a_fault_in_the_second_task_shows_before_the_first_is_learned(photos, tmp_path):
     (tmp_path / "own.py").write_text(EXAMPLE.replace('batch.frozen["old"]', 'batch.frozen["typo"]'))
     with pytest.raises(KeyError, match="typo"):

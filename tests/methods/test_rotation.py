@@ -18,6 +18,7 @@ def test_a_quarter_turn_moves_each_pixel_exactly():
     torch.testing.assert_close(result[1], images[1].rot90(2, (1, 2)))
 
 
+@pytest.mark.rehearses
 def test_training_turns_each_image_by_its_own_angle_and_never_mirrors_it():
     """Red rises to the right and green downwards, so their slopes show the angle and handedness."""
     ramp = torch.linspace(-1, 1, 32).expand(32, 32)

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from recil.experiment.flop_count import count_task_flops
+from recil.experiments.flop_count import count_task_flops
 from recil.learning import ClassFeatures, Task
 from recil.models.backbone import Backbone, Features
 from tests.support.learning import new_method, noise_loader

@@ -3,12 +3,12 @@
 import pytest
 import torch
 
-from recil.experiment.flop_count import count_task_flops
+from recil.errors import InputError
+from recil.experiments.flop_count import count_task_flops
 from recil.learning import Phase, Task
 from recil.learning.imprinting import rebalance_linear
 from recil.models.build import build_backbone
 from recil.models.resnet import resnet18
-from recil.support.errors import InputError
 from recil.training.loop import prepare_modules
 from tests.support.learning import changed, learn, new_method, noise_loader, snapshot
 

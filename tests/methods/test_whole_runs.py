@@ -3,7 +3,7 @@
 import pytest
 
 from recil.config.presets import BUILT_IN_METHODS
-from recil.experiment.method_lookup import find_method
+from recil.training.method_lookup import find_method
 from tests.support.runs import own_flags, series, small_run
 
 GROWING = {"der": [1, 2, 3, 1, 2], "pod-aanet": [1, 2, 2, 1, 2]}

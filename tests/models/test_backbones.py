@@ -4,8 +4,8 @@ import torchvision
 from safetensors.torch import save_file
 
 from recil.config.presets import RECOMMENDED
+from recil.errors import InputError
 from recil.models.build import build_backbone
-from recil.support.errors import InputError
 from tests.support.weights import as_downloaded
 
 

@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from recil.experiment.flop_count import count_task_flops, total_flops
+from recil.experiments.flop_count import count_task_flops, total_flops
 from recil.learning.task import Task
 from recil.models.backbone import Backbone, Features
 from recil.models.flops import inference_flops, spent_flops

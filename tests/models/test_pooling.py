@@ -3,8 +3,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from recil.inference.extractor import Extractor
 from recil.models.backbone import Backbone, Classifier, Features
-from recil.models.extractor import Extractor
 from recil.models.layers import AllDepths
 from recil.models.normalise import Normalise
 from recil.models.resnet import tiny

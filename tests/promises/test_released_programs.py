@@ -19,8 +19,7 @@ import recil.learning
 from tests.support.commands import CHECKOUT, call
 from tests.support.photos import COLOURS, write_photo, write_scene
 
-RELEASED = json.loads(Path(__file__).with_name("613d44f-names.json").read_text())
-RELEASED["recil.learning"].remove("Budget")  # no page showed it
+RELEASED = json.loads(Path(__file__).with_name("238c90f-names.json").read_text())
 OPTIONS = {
     "profile": "quick",
     "increments": [4, 2],
@@ -55,6 +54,7 @@ def test_a_command_has_its_released_options(command, options):
     assert {*options} <= {*re.findall(r"--[\w-]+", call("recil", command, "--help").stdout)}
 
 
+@pytest.mark.publishes
 def test_a_program_for_the_weekly_routine(photos):
     shutil.copytree(photos, "photos")
     assert len(recil.inspect("photos", backbone="none", out="data.html").classes) == 6
@@ -96,6 +96,7 @@ def test_a_program_for_a_study(photos):
         recil.run("custom", epohc_scale=1)
 
 
+@pytest.mark.publishes
 def test_a_command_line_in_mlflows_spelling(photos):
     typed = ["run", "custom", "--data", photos, "--dry_run", "true", "--epoch_scale", "0.5"]
     done = call("recil", *typed, "--memory_per_class", "2", "--memory-total", "9")

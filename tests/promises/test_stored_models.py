@@ -16,7 +16,6 @@ import recil
 from tests.promises.going_on import logits
 from tests.promises.test_stored_runs import classes_of, close_to, contains, stored
 
-pytestmark = pytest.mark.usefixtures("without_mlflow")
 ARCHIVE = Path(__file__).with_name("613d44f.tar.xz")
 with tarfile.open(ARCHIVE) as opened:
     ANSWERS = json.load(opened.extractfile("answers.json"))

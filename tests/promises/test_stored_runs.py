@@ -39,7 +39,8 @@ def stored(folder):
 def contains(now, then):
     """Whether all that was stored is still there. Later releases may add fields."""
     if isinstance(then, dict):
-        return all(key in now and contains(now[key], value) for key, value in then.items())
+        kept = then.keys() - {"gate_failures"}  # its texts are those of `findings`
+        return all(key in now and contains(now[key], then[key]) for key in kept)
     if isinstance(then, list):
         return len(now) >= len(then) and all(map(contains, now, then))
     return now == then
@@ -55,8 +56,6 @@ def classes_of(folder, line):
     return "".join(sorted(guess.name for guess in prediction.top))
 
 
-# Other tests publish the same runs, so in their store these would be copies, with new ids.
-@pytest.mark.usefixtures("without_mlflow")
 @pytest.mark.parametrize("name", ANSWERS)
 def test_a_stored_run_answers_and_goes_on_as_its_release_would(name, line):
     folder, expected = line / "runs" / name, ANSWERS[name]

@@ -24,7 +24,13 @@ def results():
         for number, (classes, top1, by_task) in enumerate(rows)
     ]
     return Results(
-        name="", settings={}, environment={}, synthetic_data=True, increments=[], tasks=tasks
+        kind="experiment",
+        name="",
+        settings={},
+        environment={},
+        synthetic_data=True,
+        increments=[],
+        tasks=tasks,
     )
 
 

@@ -4,7 +4,6 @@ import numpy as np
 import torch
 
 from recil.data.image_set import ImageSet
-from recil.experiment.method_lookup import find_method
 from recil.learning.exemplars import Budget
 from recil.models.backbone import IMAGENET_MEAN, IMAGENET_STD
 from recil.models.normalise import Normalise
@@ -13,6 +12,7 @@ from recil.training.engine import Engine, TrainingSetup
 from recil.training.execute import learn_task
 from recil.training.frozen_cache import FrozenCache
 from recil.training.loader import ImageLoader
+from recil.training.method_lookup import find_method
 
 ONE_EPOCH = TrainingSetup(batch_size=4, lr=0.05, epoch_scale=1e-6, augment="flip")
 FAST = Engine(is_fast=True, cache_bytes=1e9)

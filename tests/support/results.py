@@ -5,8 +5,9 @@ from itertools import accumulate
 from pathlib import Path
 
 from recil.config.resolve import resolve_settings
+from recil.energy.origin import EnergyOrigin
 from recil.runs.folder import Run
-from recil.runs.results import EnergyOrigin, InferenceRecord, Results, TaskRecord
+from recil.runs.results import InferenceRecord, Results, TaskRecord
 from recil.runs.summary import summarise
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
@@ -59,6 +60,7 @@ def made_up(
             )
         )
     results = Results(
+        kind=settings.kind,
         name=f"{settings.method}-s{settings.seed}-{settings.joint_update}",
         status="finished",
         settings=settings.model_dump(mode="json"),

@@ -8,9 +8,9 @@ from unittest.mock import patch
 import pytest
 
 import recil
-from recil.experiment import method_learner
-from recil.runs.checkpoint import Checkpoint
+from recil.experiments import learner as method_learner
 from recil.runs.folder import Run
+from recil.training.checkpoint import Checkpoint
 from recil.training.loader import ImageLoader
 
 SMALL = {

@@ -3,7 +3,7 @@
 import timm
 import transformers
 
-from recil.support.host import home_folder
+from recil.host import home_folder
 
 
 def as_downloaded(repository):

@@ -1,5 +1,4 @@
 from contextlib import suppress
-from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pynvml
@@ -7,16 +6,15 @@ import pytest
 import torch
 
 import recil
+from recil import host
 from recil.energy.nvml import gpu_power_limit_w
 from recil.energy.sources import open_meter
-from recil.experiment import method_learner
-from recil.experiment.conditions import describe_environment
+from recil.errors import InputError
+from recil.recording.conditions import describe_environment
 from recil.runs.folder import Run
-from recil.support import host
-from recil.support.errors import InputError
+from recil.studies import process
 from recil.training import graphs
 from recil.training.device import choose_device, gpu_of, start_device
-from recil.workflows.sweep import process
 from tests.support.fake_gpu import FakeGpus, failing
 from tests.support.fake_plug import FakePlug
 from tests.support.runs import SMALL, around_tasks, small_run
@@ -124,6 +122,7 @@ def test_a_sweep_leaves_the_gpu_to_its_cells(gpus, photos, monkeypatch):
     assert seen == [[], []]
 
 
+@pytest.mark.rehearses
 @pytest.mark.parametrize(("is_woken_before", "baseline_w"), [(False, 60), (True, 100)])
 def test_the_baseline_comes_before_the_cuda_context(
     is_woken_before, baseline_w, gpus, photos, monkeypatch, logged, tmp_path
@@ -132,7 +131,7 @@ def test_the_baseline_comes_before_the_cuda_context(
         assert gpus.contexts == {0}
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(method_learner, "measure_pace", stop)
+    monkeypatch.setattr("recil.experiments.pipeline.measure_pace", stop)
     gpus.contexts = {0} if is_woken_before else set()
     with (
         FakePlug(1, lambda _: 60 + 40 * len(gpus.contexts)) as plug,
@@ -149,9 +148,7 @@ def test_the_power_settings_are_recorded(gpus, monkeypatch, tmp_path):
     (tmp_path / "cpu0/cpufreq").mkdir(parents=True)
     (tmp_path / "cpu0/cpufreq/scaling_governor").write_text("powersave\n")
     monkeypatch.setattr(host, "_CPUS", tmp_path)
-    recorded = describe_environment(
-        SimpleNamespace(environment=dict), gpu_of(choose_device("cuda:1"))
-    )
+    recorded = describe_environment({}, gpu_of(choose_device("cuda:1")))
     assert (recorded["cpu_governor"], recorded["gpu_power_limit_w"]) == ("powersave", 151)
 
 

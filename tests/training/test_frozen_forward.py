@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 import torch
 
+from recil.inference.extractor import Extractor
 from recil.models.backbone import Classifier
 from recil.models.build import build_backbone
-from recil.models.extractor import Extractor
 from recil.models.layers import Zoomed
 from recil.models.resnet import tiny
 from recil.models.timm_backbone import TimmBackbone

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import recil
-from recil.experiment.flop_count import count_task_flops, total_flops
+from recil.experiments.flop_count import count_task_flops, total_flops
 from recil.learning.task import Task
 from recil.models.flops import spent_flops
 from recil.models.freezing import FrozenParameter, freeze_stages

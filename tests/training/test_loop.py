@@ -6,9 +6,9 @@ import pytest
 import torch
 from torch import nn
 
+from recil.errors import RecilError
 from recil.learning.plan import Frozen, Group, Objective
 from recil.learning.schedule import Schedule
-from recil.support.errors import RecilError
 from recil.training.augment import augment
 from recil.training.engine import TrainingSetup
 from recil.training.frozen_cache import FrozenCache

@@ -17,18 +17,18 @@ from types import SimpleNamespace
 
 from recil.cli.exit_status import exit_status_of
 from recil.config.settings import ResumeSettings
-from recil.experiment.resume import resume_run
-from recil.experiment.run import run_experiment
+from recil.logs import log
+from recil.recording.job_start import Usage
+from recil.runner.pipelines import start_run
+from recil.runner.resume import resume_run
 from recil.runs.folder import RESULTS
-from recil.support.job_start import Usage
-from recil.support.logs import log
-from recil.workflows.sweep.process import CellJob
+from recil.studies.process import CellJob
 
 # What a run imports only once it needs it. None of them starts a thread or a GPU.
 _LIBRARIES = (
-    "recil.experiment.method_learner",
-    "recil.experiment.figures.curves",
-    "recil.runs.tracking.upload",
+    "recil.experiments.pipeline",
+    "recil.reports.plots",
+    "recil.publishing.upload",
     "fvcore.nn",
     "torch._dynamo",
     "torch.onnx",
@@ -74,7 +74,7 @@ def _run_cell(job: CellJob, sweep: Connection) -> int:
         changes = ResumeSettings.model_validate({"meter": meter, "method": settings.method})
         resume_run(settings.out, changes, job.publishes)
     else:
-        run_experiment(settings, job.publishes, shared=job.shared)
+        start_run(settings, None, job.publishes, job.shared)
     return 0
 
 

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import click
 
 from recil.cli.parsing import TEXT, command
-from recil.config.settings import Settings
-from recil.support.errors import InputError
+from recil.config.settings import RunRequest
+from recil.errors import InputError
 
 if TYPE_CHECKING:
-    from recil.workflows.container.needs import CommandLine
+    from recil.container.needs import CommandLine
 
 
 @command(
@@ -27,7 +27,7 @@ def docker(action: str, rest: Sequence[str]) -> int:
     `build NAME=VALUE ...` takes the Dockerfile's arguments, and `exec PROGRAM ...` runs any
     program. Any other word starts a recil command.
     """
-    from recil.workflows.container.engine import DockerLine, build_image, start_container
+    from recil.container.engine import DockerLine, build_image, start_container
 
     if action == "build":
         if not all("=" in argument for argument in rest):
@@ -44,8 +44,8 @@ def docker(action: str, rest: Sequence[str]) -> int:
 
 def read_command_line(overview: click.Command, words: Sequence[str]) -> "CommandLine":
     """Parse a line as recil in the container will, to learn what that needs of the host."""
-    from recil.workflows.container.needs import CommandLine
-    from recil.workflows.sweep.grid import read_grid
+    from recil.container.needs import CommandLine
+    from recil.studies.grid import read_grid
 
     assert isinstance(overview, click.Group)
     name = next((word for word in words[1:] if word in overview.commands), None)
@@ -67,7 +67,7 @@ def _options_of_any_program(words: Sequence[str]) -> dict[str, str]:
     parts = [
         part for word in words for part in (word.split("=", 1) if word[:2] == "--" else [word])
     ]
-    names = {f"--{name}": name for name in (*Settings.model_fields, "config", "tracking_uri")}
+    names = {f"--{name}": name for name in (*RunRequest.model_fields, "config", "tracking_uri")}
     typed = (
         ("--" + word[2:].replace("-", "_"), value)
         for word, value in pairwise(parts)

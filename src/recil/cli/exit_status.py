@@ -10,9 +10,8 @@ from typing import NoReturn
 
 import click
 
-from recil.support.errors import InputError, RecilError, suggest
-from recil.support.installation import explaining_missing_packages
-from recil.support.job_start import Usage, job_starting
+from recil.errors import InputError, RecilError, explaining_missing_packages, suggest
+from recil.recording.job_start import Usage, job_starting
 
 _PROCESS_START = Usage.at_process_start()
 

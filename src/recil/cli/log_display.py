@@ -10,8 +10,8 @@ from rich.logging import RichHandler
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
-from recil.support.console import console, say
-from recil.support.logs import log, progress_log, result_log
+from recil.logs import log, progress_log, result_log
+from recil.reports.terminal.console import console, say
 
 
 class _Display(RichHandler):

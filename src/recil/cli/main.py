@@ -21,7 +21,7 @@ from recil.cli.serve import serve
 from recil.cli.studies import compare, contexts, plan, study, sweep
 from recil.cli.update import rollback, update
 from recil.cli.upkeep import cache, calibrate, doctor, plug_sim, sync
-from recil.support.host import PLAIN_VARIABLE, require_same_source
+from recil.host import PLAIN_VARIABLE, require_same_source
 from recil.version import __version__
 
 _COMMANDS = {
@@ -79,7 +79,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _enter_plain_container(words: Sequence[str]) -> None:
-    from recil.workflows.container.plain import enter_plain_container
+    from recil.container.plain import enter_plain_container
 
     warning = enter_plain_container(read_command_line(overview, ["recil", *words]), words)
     print(f"Warning: {warning}", file=sys.stderr)

@@ -12,8 +12,8 @@ from typing import NoReturn
 from recil.cli.docker import read_command_line
 from recil.cli.exit_status import exit_status_of
 from recil.cli.main import overview
-from recil.workflows.container.engine import DockerLine, start_container
-from recil.workflows.container.mlflow_line import parse_line
+from recil.container.engine import DockerLine, start_container
+from recil.container.mlflow_line import parse_line
 
 
 def _start_container() -> NoReturn:

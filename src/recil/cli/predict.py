@@ -7,8 +7,8 @@ import click
 
 import recil
 from recil.cli.parsing import RUN, TEXT, Option, command, options_of
-from recil.support.errors import InputError, name_some
-from recil.workflows.predict.settings import PredictSettings
+from recil.config.commands import PredictSettings
+from recil.errors import InputError, name_some
 
 _FORMATS = ("table", "csv", "json")
 
@@ -25,7 +25,7 @@ def predict(run: str, images: Sequence[str], format: str, **options: Any) -> Non
 
     RUN is a run's folder or MLflow id, or a model.onnx. IMAGE is a photo, or a folder of them.
     """
-    from recil.workflows.predict.terminal import PRINTERS
+    from recil.reports.terminal.prediction import PRINTERS
 
     predictions = recil.predict(run, *images, **options)
     PRINTERS[format](predictions)

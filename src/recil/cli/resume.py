@@ -14,6 +14,6 @@ def resume(**options: Any) -> None:
     RUN is a run's folder, or its MLflow run id. It keeps its folder and its MLflow run.
     """
     run = recil.resume(**options)
-    from recil.experiment.terminal import print_run
+    from recil.reports.terminal.run import print_run
 
     print_run(run)

@@ -7,9 +7,7 @@ import click
 
 import recil
 from recil.cli.parsing import RUN, TEXT, Option, command, options_of
-from recil.workflows.evaluate.settings import EvaluateSettings
-from recil.workflows.explain.settings import ExplainSettings
-from recil.workflows.inspect.settings import InspectSettings
+from recil.config.commands import EvaluateSettings, ExplainSettings, InspectSettings
 
 _FORMATS = ("table", "json")
 
@@ -24,7 +22,7 @@ def inspect(**options: Any) -> None:
 
     DATA is a folder or zip of class folders, demo or invar100.
     """
-    from recil.support.console import say
+    from recil.reports.terminal.console import say
 
     found = recil.inspect(**options)
     lines = [
@@ -49,7 +47,7 @@ def evaluate(run: str, photos: str, format: str, **options: Any) -> None:
     RUN is a run's folder or MLflow id, or a model.onnx. FOLDER, or a zip, has a folder for each
     class.
     """
-    from recil.workflows.evaluate.terminal import PRINTERS
+    from recil.reports.terminal.evaluation import PRINTERS
 
     PRINTERS[format](recil.evaluate(run, photos, **options))
 
@@ -66,6 +64,6 @@ def explain(run: str, images: Sequence[str], **options: Any) -> None:
     RUN is a run's folder, or its MLflow run id. IMAGE is a photo, or a folder of them.
     Without any, it draws misclassified validation photos.
     """
-    from recil.workflows.explain.terminal import print_explanation
+    from recil.reports.terminal.explanation import print_explanation
 
     print_explanation(recil.explain(run, *images, **options))

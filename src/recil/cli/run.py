@@ -6,7 +6,7 @@ import click
 
 import recil
 from recil.cli.parsing import CONFIG, command, completing, options_of
-from recil.config.settings import Settings
+from recil.config.settings import RunRequest
 from recil.config.values import Experiment
 
 _NAMES = get_args(Experiment)
@@ -18,7 +18,7 @@ EXPERIMENT = click.Argument(
 @command(
     EXPERIMENT,
     CONFIG,
-    *options_of(Settings),
+    *options_of(RunRequest),
     example="recil run custom --data photos --increments 10,5... --method der",
 )
 def run(**options: Any) -> None:
@@ -28,6 +28,6 @@ def run(**options: Any) -> None:
     (exp3) or six months of parts (exp4). With custom you choose the increments.
     """
     outcome = recil.run(**options)
-    from recil.experiment.terminal import print_outcome
+    from recil.reports.terminal.run import print_outcome
 
     print_outcome(outcome)

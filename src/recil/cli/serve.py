@@ -5,7 +5,7 @@ from typing import Any
 
 import recil
 from recil.cli.parsing import RUN, command, options_of
-from recil.workflows.serve.settings import ServeSettings
+from recil.station.settings import ServeSettings
 
 
 @command(RUN, *options_of(ServeSettings), example="recil serve line1 --watch camera")

@@ -7,11 +7,9 @@ import click
 
 import recil
 from recil.cli.parsing import CONFIG, RUNS, Option, command, options_of
+from recil.config.comparison import DECIDED_BY_A_STUDY, CompareSettings, PlanSettings, SweepSettings
 from recil.config.paths import comma_separated
-from recil.config.settings import Settings
-from recil.workflows.compare.settings import CompareSettings
-from recil.workflows.plan.settings import PlanSettings
-from recil.workflows.sweep.settings import DECIDED_BY_A_STUDY, SweepSettings
+from recil.config.settings import RunRequest
 
 
 @command(
@@ -24,7 +22,7 @@ from recil.workflows.sweep.settings import DECIDED_BY_A_STUDY, SweepSettings
         multiple=True,
     ),
     CONFIG,
-    *options_of(Settings, without=SweepSettings.model_fields),
+    *options_of(RunRequest, without=SweepSettings.model_fields),
     *options_of(SweepSettings),
     example="recil sweep exp4 --data photos --method podnet,der --seed 1,2,3 --out study",
 )
@@ -35,7 +33,7 @@ def sweep(typed_experiment: str | None, experiment: str | None, **options: Any) 
     is 1 if a cell failed.
     """
     done = recil.sweep(typed_experiment or experiment, **options)
-    from recil.workflows.sweep.terminal import print_sweep
+    from recil.reports.terminal.studies import print_sweep
 
     print_sweep(done)
     return 1 if done.faults else 0
@@ -43,7 +41,7 @@ def sweep(typed_experiment: str | None, experiment: str | None, **options: Any) 
 
 @command(
     CONFIG,
-    *options_of(Settings, without=(*SweepSettings.model_fields, *DECIDED_BY_A_STUDY)),
+    *options_of(RunRequest, without=(*SweepSettings.model_fields, *DECIDED_BY_A_STUDY)),
     *options_of(SweepSettings),
     example="recil study --data photos --seed 1,2,3 --out study",
 )
@@ -52,7 +50,7 @@ def study(**options: Any) -> int:
 
     With --data invar100 it is the paper's full study. The exit status is 1 if a run failed.
     """
-    from recil.workflows.study.terminal import print_study
+    from recil.reports.terminal.studies import print_study
 
     print_study(done := recil.study(**options))
     return 1 if done.faults else 0
@@ -65,7 +63,7 @@ def compare(names: Sequence[str], runs: str | None, **options: Any) -> None:
     RUN is a run's folder or MLflow id, a folder of runs, or an MLflow experiment's name or id.
     Without any, it takes the current experiment.
     """
-    from recil.workflows.compare.terminal import print_report
+    from recil.reports.terminal.comparison import print_report
 
     print_report(recil.compare(*names, *comma_separated(runs or ""), **options))
 
@@ -77,7 +75,7 @@ def plan(names: Sequence[str], runs: str | None, **options: Any) -> int:
     RUN is a run's folder or MLflow id, a folder of runs, or an MLflow experiment's name or id.
     Without any, it takes the current experiment. The exit status is 1 if no schedule meets it.
     """
-    from recil.workflows.plan.terminal import print_plan
+    from recil.reports.terminal.comparison import print_plan
 
     found = recil.plan(*names, *comma_separated(runs or ""), **options)
     print_plan(found)
@@ -87,7 +85,7 @@ def plan(names: Sequence[str], runs: str | None, **options: Any) -> int:
 @command(
     CONFIG,
     *options_of(
-        Settings,
+        RunRequest,
         without=("context", "train_context", "sequence", "dry_run"),
         defaults={"method": "joint"},
     ),
@@ -98,7 +96,7 @@ def contexts(**options: Any) -> None:
 
     --out is the folder for all the runs.
     """
-    from recil.workflows.contexts.contexts import study_contexts
-    from recil.workflows.contexts.terminal import print_context_matrix
+    from recil.reports.terminal.studies import print_context_matrix
+    from recil.studies.contexts import study_contexts
 
     print_context_matrix(study_contexts(options))

@@ -4,7 +4,7 @@ from typing import Any
 
 import recil
 from recil.cli.parsing import RUN, command, options_of, switch
-from recil.workflows.update.settings import RollbackSettings, UpdateSettings
+from recil.config.commands import RollbackSettings, UpdateSettings
 
 
 @command(RUN, *options_of(UpdateSettings), example="recil update line1")
@@ -16,9 +16,11 @@ def update(**options: Any) -> int:
     """
     done = recil.update(**options)
     if done.forecast or done.has_task:
-        from recil.experiment.terminal import print_outcome
+        from recil.reports.terminal.run import print_outcome, print_photo_advice
 
         print_outcome(done.forecast or done.run)
+        if done.has_task:
+            print_photo_advice(done.run)
     return 1 if done.is_held_back else 0
 
 
@@ -34,8 +36,8 @@ def rollback(run: str, to: str | None, **switches: bool | None) -> None:
     RUN is a run's folder, or its MLflow run id. The later tasks stay in the run.
     """
     if switches["list"]:
+        from recil.reports.terminal.run import print_versions
         from recil.runs.tracking.lookup import find_run
-        from recil.workflows.update.terminal import print_versions
 
         print_versions(find_run(run))
     else:

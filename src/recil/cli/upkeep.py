@@ -10,20 +10,20 @@ from pydantic import Field
 
 import recil
 from recil.cli.parsing import CONFIG, RUN, Option, command, options_of, switch
-from recil.config.declared import Declared
+from recil.config.commands import CalibrateSettings
+from recil.config.declared import SettingsModel
 from recil.config.resolve import resolve_options, resolve_settings
-from recil.config.settings import Settings
+from recil.config.settings import RunRequest
 from recil.config.values import any_case
-from recil.support.errors import InputError
-from recil.support.logs import log, result_log
-from recil.workflows.calibrate.settings import CalibrateSettings
+from recil.errors import InputError
+from recil.logs import log, result_log
 
 
 @command(
     click.Argument(["experiment"], required=False),
     switch("test_gpu", "only train briefly on the GPU, and print lines for a bug report"),
     CONFIG,
-    *options_of(Settings),
+    *options_of(RunRequest),
     example="recil doctor exp4 --data photos --meter http://PLUG_ADDRESS",
 )
 def doctor(experiment: str | None, test_gpu: bool | None, **options: Any) -> int:
@@ -33,9 +33,9 @@ def doctor(experiment: str | None, test_gpu: bool | None, **options: Any) -> int
     is exp1 to exp4, or custom. The exit status is 1 if the run could not start.
     """
     settings = resolve_settings(experiment, options)
-    from recil.workflows.container.engine import describe_image
-    from recil.workflows.doctor.checks import examine, examine_gpu
-    from recil.workflows.doctor.terminal import print_findings
+    from recil.container.engine import describe_image
+    from recil.doctor.checks import examine, examine_gpu
+    from recil.reports.terminal.upkeep import print_findings
 
     if test_gpu:
         log.setLevel(logging.ERROR)  # the runs' own lines would bury the findings
@@ -51,12 +51,12 @@ def calibrate(**options: Any) -> None:
     Without options it shows what the estimate now assumes.
     """
     asked = resolve_options(CalibrateSettings, options)
-    from recil.workflows.calibrate.calibrate import calibrate
+    from recil.energy.calibration import calibrate
 
     print(f"The estimate assumes {calibrate(asked)}.")
 
 
-class _PlugSettings(Declared):
+class _PlugSettings(SettingsModel):
     kind: Annotated[Literal["shelly", "tasmota", "homeassistant", "redfish"], any_case] = Field(
         "shelly", description="the meter to imitate"
     )
@@ -106,9 +106,9 @@ def cache(empty: bool | None) -> None:
     A run decodes again whatever it lacks.
     """
     from recil.data.pixel_cap import empty_stores
+    from recil.host import home
+    from recil.reports.terminal.upkeep import print_stores
     from recil.runs.folder import CACHE
-    from recil.support.host import home
-    from recil.workflows.cache.terminal import print_stores
 
     if empty:
         empty_stores()

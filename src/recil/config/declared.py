@@ -25,7 +25,7 @@ class PathOr(NamedTuple):
 BOOKKEEPING, TASKS, SHUFFLES, CHANGEABLE, MODEL = Trait
 
 
-class Declared(BaseModel):
+class SettingsModel(BaseModel):
     """The base class of all settings. They are immutable, and unknown names are errors."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from recil.config.presets import OWN_BACKBONES
-from recil.config.settings import Settings
-from recil.support.files import absolute
+from recil.config.settings import RunRequest
+from recil.files import absolute
 
 # The settings that take a path, each with the keywords that it accepts instead of one.
-_PATH_SETTINGS = Settings.paths() | {"review": (), "config": (), "metadata": ()}
+_PATH_SETTINGS = RunRequest.paths() | {"review": (), "config": (), "metadata": ()}
 
 
 def anchor_paths(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:

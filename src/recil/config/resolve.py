@@ -10,18 +10,17 @@ from typing import Any
 
 from recil.config import presets
 from recil.config.paths import anchor_paths
-from recil.config.settings import OPTIONAL_FOLDERS, MeterSettings, Settings
+from recil.config.settings import OPTIONAL_FOLDERS, MeterSettings, RunRequest, Settings
 from recil.config.settings_file import read_settings_file
-from recil.support.errors import InputError
-from recil.support.nesting import flatten
-from recil.support.validation import AnySettings, validate
+from recil.config.validation import AnySettings, flatten, validate
+from recil.errors import InputError
 
 _BUDGETS = {"memory_per_class", "memory_total"}
 
 
 def resolve_settings(
     experiment: str | None, options: Mapping[str, Any], **defaults: Any
-) -> Settings:
+) -> RunRequest:
     """Return a run's merged and validated settings. An option of `None` counts as not given.
 
     If `experiment` is None, the settings file names it, and the default is `custom`.
@@ -30,7 +29,7 @@ def resolve_settings(
     named_in_file = chosen.pop("experiment", experiment or "custom")
     experiment = experiment or named_in_file
     default_profile = presets.PROFILE_OF_DATA.get(str(chosen.get("data", "demo")), "practical")
-    asked = validate(Settings, {"profile": default_profile, **chosen, "experiment": experiment})
+    asked = validate(RunRequest, {"profile": default_profile, **chosen, "experiment": experiment})
     if str(named_in_file).lower() != asked.experiment:
         raise InputError(
             f"The settings are for {named_in_file}, but {experiment} was started.",
@@ -42,14 +41,14 @@ def resolve_settings(
         exclude={name for name in OPTIONAL_FOLDERS if getattr(asked, name) == "none"},
     )
     settings = validate(
-        Settings, {**_defaults(asked), **given, "meter": resolve_meter(asked.meter)}
+        RunRequest, {**_defaults(asked), **given, "meter": resolve_meter(asked.meter)}
     )
     if settings.engine == "reference" and settings.precision == "bf16":
         raise InputError("The reference engine computes in fp32.", "Add --engine fast for bf16.")
     return settings
 
 
-def resolve_learning(options: Mapping[str, Any]) -> Settings:
+def resolve_learning(options: Mapping[str, Any]) -> RunRequest:
     """Return the settings of `recil learn`: those of `custom`, with the recommended defaults."""
     chosen = _chosen_by_user(options)
     if not chosen.get("data"):
@@ -116,7 +115,7 @@ def method_settings_of(values: Mapping[str, Any]) -> dict[str, Any]:
         "profile": "paper",
         "method_settings": values.get("method_settings", {}),
     }
-    return dict(flatten(validate(Settings, alone).method_settings))
+    return dict(flatten(validate(RunRequest, alone).method_settings))
 
 
 def _chosen_by_user(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -134,13 +133,13 @@ def require_thresholds(given: Collection[str], settings: Settings) -> None:
         raise InputError("The model is to have no threshold for unknown parts.", "Add --unknown.")
 
 
-def _refuse_conflicts(asked: Settings) -> None:
+def _refuse_conflicts(asked: RunRequest) -> None:
     if asked.increments and asked.experiment != "custom":
         raise InputError(
             f"{asked.experiment} uses the paper's increments, so --increments does not apply.",
             "Run `custom` for increments of your own.",
         )
-    if asked.effort and not asked.is_closed_form and asked.validation == "cross":
+    if asked.effort and asked.kind != "classifier" and asked.validation == "cross":
         raise InputError("--effort applies only to layer-lda, without tune.", "Leave it out.")
     if asked.sequence and asked.experiment != "exp2":
         raise InputError("Only exp2 has a choice of sequence.", "Leave --sequence out.")
@@ -153,7 +152,7 @@ def _refuse_conflicts(asked: Settings) -> None:
         )
 
 
-def _defaults(asked: Settings) -> dict[str, Any]:
+def _defaults(asked: RunRequest) -> dict[str, Any]:
     """Return the defaults that follow from the profile, the backbone and the experiment."""
     defaults = dict(presets.PROFILES[asked.profile])
     given = asked.model_fields_set
@@ -172,7 +171,7 @@ def _defaults(asked: Settings) -> dict[str, Any]:
     elif asked.experiment == "exp3":
         defaults["memory_total"] = defaults.pop("memory_per_class") * presets.EXP3_MEMORY_CLASSES
 
-    if asked.is_closed_form and asked.validation == "cross":
+    if asked.kind == "classifier" and asked.validation == "cross":
         defaults["effort"] = "normal"
     if asked.experiment == "exp2":
         defaults["sequence"] = asked.sequence or "1"

@@ -5,14 +5,23 @@ its `--help` text, and its `title` starts a group of options there. After a chan
 `make options` to regenerate the types of the Python API.
 """
 
-from contextlib import suppress
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter
 
-from recil.config.declared import BOOKKEEPING, CHANGEABLE, MODEL, SHUFFLES, TASKS, Declared, PathOr
+from recil.config.declared import (
+    BOOKKEEPING,
+    CHANGEABLE,
+    MODEL,
+    SHUFFLES,
+    TASKS,
+    PathOr,
+    SettingsModel,
+)
 from recil.config.presets import BUILT_IN_METHODS, CLOSED_FORM_METHOD, ORDER_FREE_METHODS
+from recil.config.validation import validate
 from recil.config.values import (
     Augment,
     BitDepth,
@@ -39,11 +48,14 @@ from recil.config.values import (
     any_case,
 )
 
+# An experiment trains a method in torch. A classifier is a closed-form function of its photos.
+Kind = Literal["experiment", "classifier"]
+
 _PATH_OR_NONE = PathOr(("none",))
 DISTURBANCES = ("light", "frame", "angle")
 
 
-class DiscriminantSettings(Declared):
+class DiscriminantSettings(SettingsModel):
     """The method settings of Layer LDA that its closed form depends on."""
 
     shrinkage: float = Field(default=0.1, ge=1e-4, le=1)  # of the covariance, towards identity
@@ -69,7 +81,7 @@ class DiscriminantSettings(Declared):
         return [1 - zoom / (1 + self.zooms) / 2 for zoom in range(1, 1 + self.zooms)]
 
 
-class LabelSettings(Declared):
+class LabelSettings(SettingsModel):
     """The settings that say how files and their labels are found."""
 
     labels: Annotated[Text, PathOr(("auto", "none")), BOOKKEEPING, CHANGEABLE] = Field(
@@ -112,7 +124,7 @@ class PhotoSettings(LabelSettings):
     )
 
 
-class MeterSettings(Declared):
+class MeterSettings(SettingsModel):
     device: Annotated[Device, BOOKKEEPING, CHANGEABLE] = Field(
         "auto",
         title="Device and meter",
@@ -132,7 +144,18 @@ class BaselineSettings(MeterSettings):
     )
 
 
-class RuntimeSettings(Declared):
+class JobSettings(MeterSettings):
+    """The settings that say how a job is metered."""
+
+    baseline_seconds: Annotated[float, BOOKKEEPING] = Field(
+        1800, ge=1, description="how long to measure idle power"
+    )
+    baseline_watts: Annotated[float | None, BOOKKEEPING] = Field(
+        None, ge=0, description="idle power, to skip measuring it"
+    )
+
+
+class RuntimeSettings(SettingsModel):
     runtime: Annotated[Literal["onnxruntime", "openvino"], any_case] = Field(
         "onnxruntime", description="what runs the model; openvino is faster on some processors"
     )
@@ -146,7 +169,7 @@ class PredictorSettings(RuntimeSettings):
     )
 
 
-class StoredRunSettings(Declared):
+class StoredRunSettings(SettingsModel):
     """The settings that may have changed since a stored run was started."""
 
     data: Text | None = Field(
@@ -170,8 +193,8 @@ class ResumeSettings(StoredRunSettings):
     )
 
 
-class Settings(PhotoSettings, MeterSettings):
-    """All the settings of one run."""
+class Settings(PhotoSettings, JobSettings):
+    """The settings that every kind of run has."""
 
     experiment: Annotated[Experiment, any_case]
     data: Annotated[Text, PathOr(("demo", "invar100")), TASKS, CHANGEABLE] = Field(
@@ -191,11 +214,6 @@ class Settings(PhotoSettings, MeterSettings):
     )
     method_settings: Pairs = Field(
         {}, description="the method's own settings, such as spatial_weight=3,main.epochs=90"
-    )
-    effort: Annotated[Effort | None, MODEL, CHANGEABLE] = Field(
-        None,
-        description="for layer-lda: low has one fixed recipe, normal chooses one by "
-        "cross-validation, and high also tries larger sizes, backbones and tuning",
     )
     profile: Annotated[Literal["quick", "practical", "paper"], any_case] = Field(
         description="the defaults: quick (a tiny network, to try commands; for demo), practical "
@@ -250,37 +268,18 @@ class Settings(PhotoSettings, MeterSettings):
 
     backbone: Name = Field(
         "resnet18",
-        title="Network and training",
+        title="The network",
         description="resnet18, resnet32, tiny, timm:NAME, hf:NAME or a folder of weights",
     )
     pretrained: bool = Field(False, description="start from the backbone's published weights")
     resnet18_weights: Annotated[Literal["a1_in1k", "tv_in1k"], any_case] = Field(
         "a1_in1k", description="timm's weights for a pretrained resnet18; tv_in1k fine-tunes better"
     )
-    batch_size: int = Field(16, ge=2, le=1_000_000, description="images per training step")
-    lr: float = Field(0.1, gt=0, description="SGD's learning rate, from which AdamW's is derived")
-    epoch_scale: float = Field(
-        1, gt=0, le=10_000, description="multiplies all epochs and milestones"
-    )
     augment: Annotated[Augment, any_case] = Field(
         "flip",
         description="shift moves and zooms a photo, which hides a part's size; rotate turns it by "
         "any angle; flip and crop make left- and right-handed parts look alike",
     )
-    memory_per_class: int | None = Field(None, ge=1, description="exemplars (old images) per class")
-    memory_total: int | None = Field(None, ge=1, description="exemplars (old images) in total")
-    engine: Annotated[Literal["fast", "reference"], any_case] = Field(
-        "reference",
-        title="Engine",
-        description="reference computes as each method's original code does; fast costs less",
-    )
-    precision: Annotated[Literal["auto", "fp32", "bf16"], any_case, CHANGEABLE] = Field(
-        "auto", description="the fast engine's precision; auto is bf16 where the hardware has it"
-    )
-    cache_mb: float = Field(
-        2000, ge=0, description="size limit of the fast engine's cache of frozen networks' outputs"
-    )
-    cuda_graphs: bool = Field(True, description="let the fast engine run a step as one CUDA graph")
 
     deploy_precision: Annotated[DeployPrecision, MODEL, CHANGEABLE] = Field(
         "fp32",
@@ -312,14 +311,11 @@ class Settings(PhotoSettings, MeterSettings):
         "the validation photos",
     )
 
-    baseline_seconds: Annotated[float, BOOKKEEPING] = Field(
-        1800, ge=1, title="Energy", description="how long to measure idle power"
-    )
-    baseline_watts: Annotated[float | None, BOOKKEEPING] = Field(
-        None, ge=0, description="idle power, to skip measuring it"
-    )
     inference_seconds: Annotated[float, BOOKKEEPING] = Field(
-        60, ge=0, description="how long to measure the final model's inference energy; 0 to skip"
+        60,
+        ge=0,
+        title="The energy of use",
+        description="how long to measure the final model's inference energy; 0 to skip",
     )
     predictions_per_second: Annotated[float | None, BOOKKEEPING] = Field(
         None, ge=0.01, description="also measure it at your station's rate, with decoding"
@@ -335,37 +331,107 @@ class Settings(PhotoSettings, MeterSettings):
 
     @property
     def error_target(self) -> float | None:
+        """The percentage of automatic answers that may be wrong, or None if there is no limit."""
         return None if self.max_error == "none" else self.max_error
 
     @property
-    def is_closed_form(self) -> bool:
-        """Whether the model is a function of the photos alone, and is fitted without torch."""
-        on = self._switched_on
-        is_asked = bool(self.validation == "cross" or self.effort or on)
-        return self.method == CLOSED_FORM_METHOD and is_asked and "tune" not in on
+    def validation_share(self) -> float:
+        """The share of each class that is held out, if the data has no split of its own."""
+        return 0.1 if self.validation == "cross" else 0.2
 
     @property
     def is_order_free(self) -> bool:
         """Whether learning class by class gives the same model as retraining on all photos."""
-        return self.method in ORDER_FREE_METHODS and "tune" not in self._switched_on
+        return self.method in ORDER_FREE_METHODS and not self.has_switch("tune")
 
-    @property
-    def _switched_on(self) -> set[str]:
-        own = {name.lower(): value for name, value in self.method_settings.items()}
-        with suppress(ValueError):  # the method's own settings will say what is wrong with it
-            switches = (name for name in own if name == "tune" or name.startswith("ignore_"))
-            return {name for name in switches if TypeAdapter(bool).validate_python(own[name])}
-        return {"tune"}
+    def has_switch(self, name: str) -> bool:
+        """Return whether a method setting, which may still be text as it was typed, is on."""
+        given = {key.lower(): value for key, value in self.method_settings.items()}
+        try:
+            return TypeAdapter(bool).validate_python(given.get(name, False))
+        except ValueError:  # the method's own settings will say what is wrong with it
+            return True
 
-    @property
-    def holds_nothing_out(self) -> bool:
-        """Whether every photo is learned, unless the data has a split of its own."""
-        return self.is_closed_form and self.validation == "cross" and not self.train_context
+
+class ExperimentSettings(Settings):
+    """The settings of a run that trains a method in torch."""
+
+    batch_size: int = Field(
+        16, ge=2, le=1_000_000, title="Training", description="images per training step"
+    )
+    lr: float = Field(0.1, gt=0, description="SGD's learning rate, from which AdamW's is derived")
+    epoch_scale: float = Field(
+        1, gt=0, le=10_000, description="multiplies all epochs and milestones"
+    )
+    memory_per_class: int | None = Field(None, ge=1, description="exemplars (old images) per class")
+    memory_total: int | None = Field(None, ge=1, description="exemplars (old images) in total")
+    engine: Annotated[Literal["fast", "reference"], any_case] = Field(
+        "reference",
+        title="Engine",
+        description="reference computes as each method's original code does; fast costs less",
+    )
+    precision: Annotated[Literal["auto", "fp32", "bf16"], any_case, CHANGEABLE] = Field(
+        "auto", description="the fast engine's precision; auto is bf16 where the hardware has it"
+    )
+    cache_mb: float = Field(
+        2000, ge=0, description="size limit of the fast engine's cache of frozen networks' outputs"
+    )
+    cuda_graphs: bool = Field(True, description="let the fast engine run a step as one CUDA graph")
+
+
+class ClassifierSettings(Settings):
+    """The settings of a run that fits the closed-form classifier."""
+
+    effort: Annotated[Effort | None, MODEL, CHANGEABLE] = Field(
+        None,
+        title="The search for a recipe",
+        description="for layer-lda: low has one fixed recipe, normal chooses one by "
+        "cross-validation, and high also tries larger sizes, backbones and tuning",
+    )
 
     @property
     def validation_share(self) -> float:
-        """The share of each class that recil holds out, where it must hold any out."""
-        return 0.1 if self.validation == "cross" else 0.2
+        """None is held out for cross-validation, unless only one context may be learned."""
+        if self.validation == "cross" and not self.train_context:
+            return 0
+        return super().validation_share
+
+
+SETTINGS_CLASSES: dict[Kind, type[ExperimentSettings | ClassifierSettings]] = {
+    "experiment": ExperimentSettings,
+    "classifier": ClassifierSettings,
+}
+
+
+def settings_of_kind(
+    kind: Kind, values: Mapping[str, Any]
+) -> ExperimentSettings | ClassifierSettings:
+    """Validate those of `values` that apply to a kind of run."""
+    settings_class = SETTINGS_CLASSES[kind]
+    own = {name: value for name, value in values.items() if name in settings_class.model_fields}
+    return validate(settings_class, own)
+
+
+class RunRequest(ExperimentSettings, ClassifierSettings):
+    """Every option of `run` and `learn`. The options decide which kind of run they start."""
+
+    @property
+    def kind(self) -> Kind:
+        """`classifier` for an untuned Layer LDA with an option that only the closed form has."""
+        if self.method != CLOSED_FORM_METHOD or self.has_switch("tune"):
+            return "experiment"
+        ignores_some = any(self.has_switch(f"ignore_{name}") for name in DISTURBANCES)
+        if self.validation == "cross" or self.effort or ignores_some:
+            return "classifier"
+        return "experiment"
+
+    @property
+    def validation_share(self) -> float:
+        return self.settings().validation_share
+
+    def settings(self) -> ExperimentSettings | ClassifierSettings:
+        """Return the settings of the run's kind, without the options that it has no use for."""
+        return SETTINGS_CLASSES[self.kind].model_construct(**dict(self))
 
 
 OPTIONAL_FOLDERS = [name for name, words in Settings.paths().items() if words == ("none",)]

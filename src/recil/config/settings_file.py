@@ -6,8 +6,8 @@ from typing import Any
 import yaml
 
 from recil.config.paths import anchor_paths
-from recil.support.errors import InputError
-from recil.support.files import absolute
+from recil.errors import InputError
+from recil.files import absolute
 
 _UNSET = ("", "~", "null", "Null", "NULL")
 _MOST_BYTES, _MOST_LEVELS = 200_000, 20

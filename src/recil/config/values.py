@@ -7,10 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from recil.config.increments import Increments
-from recil.config.joint_updates import JointUpdates
 from recil.config.meter_address import parse_meter
-from recil.support.files import absolute
+from recil.config.schedules import Increments, JointUpdates
+from recil.files import absolute
 
 Experiment = Literal["exp1", "exp2", "exp3", "exp4", "custom"]
 Augment = Literal["flip", "none", "shift", "crop", "rotate"]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from recil.data.catalog import Catalog
 from recil.data.photo import Photo
 from recil.data.pixel_store import Stored
-from recil.support.errors import name_some
+from recil.errors import name_some
 
 # 12-bit values in a 16-bit file stay below this.
 _NEARLY_BLACK = 16

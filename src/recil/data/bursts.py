@@ -10,9 +10,9 @@ from typing import NamedTuple
 from recil.data.copies import links_by_name, links_by_pixels
 from recil.data.disturbances import Pixels
 from recil.data.likeness import has_fixed_camera, thumbnails_of
+from recil.data.links import Link, joined
 from recil.data.photo import Photo, indices_by_class, views_of_items
 from recil.data.pixel_store import PixelStore, pixels_digest
-from recil.support.links import Link, joined
 
 _LONGEST_PAUSE_S = 2
 

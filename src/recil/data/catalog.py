@@ -2,8 +2,9 @@
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
-from recil.config.increments import Increments
+from recil.config.schedules import Increments
 from recil.config.settings import Settings
 from recil.data.class_order import order_classes
 from recil.data.decoding import FULL_DEPTH
@@ -14,7 +15,9 @@ from recil.data.reading import check_single_class, read_data
 from recil.data.source import Source
 from recil.data.sources import open_source
 from recil.data.split import assign_splits
-from recil.support.errors import InputError, name_some, suggest
+from recil.errors import InputError, name_some, suggest
+
+AnySettings = TypeVar("AnySettings", bound=Settings)
 
 _ONE_BURST = "a class has only one burst, so it is validated on near-copies of its training photos"
 
@@ -38,7 +41,7 @@ class Catalog:
     is_cross_validated: bool = False  # it then has no validation photos
     bit_depth: int = FULL_DEPTH  # what `--bit-depth auto` has found
 
-    def settled(self, settings: Settings) -> Settings:
+    def settled(self, settings: AnySettings) -> AnySettings:
         """Resolve `--bit-depth auto`, so that the run records its depth and keeps it."""
         is_open = settings.bit_depth == "auto"
         return settings.model_copy(update={"bit_depth": self.bit_depth}) if is_open else settings
@@ -132,7 +135,7 @@ def split_catalog(
     """Return a catalog with `classes` as one task, and a phrase that says how it was split."""
     members = by_class(photos)
     used = [photo for name in classes for photo in members[name]]
-    share = 0 if settings.holds_nothing_out else settings.validation_share
+    share = settings.validation_share
     used, how, one_session, single = assign_splits(
         used, source, framing_of(settings), settings.split, share
     )
@@ -144,7 +147,7 @@ def split_catalog(
         for split, context in (("train", train_context or None), ("val", settings.context or None))
     )
     catalog = Catalog(source, classes, [len(classes)], train, val, [], warnings, flags, one_session)
-    is_cross_validated = settings.holds_nothing_out and not any(one.split for one in photos)
+    is_cross_validated = not share and not any(one.split for one in photos)
     return replace(catalog, is_cross_validated=is_cross_validated), how
 
 

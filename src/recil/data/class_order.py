@@ -8,7 +8,7 @@ from unicodedata import normalize
 
 import numpy as np
 
-from recil.support.errors import InputError, name_some, suggest
+from recil.errors import InputError, name_some, suggest
 
 
 def order_classes(names: Collection[str], class_order: str, seed: int) -> list[str]:

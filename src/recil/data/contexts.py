@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from recil.support.errors import InputError
+from recil.errors import InputError
 
 # InVar-100's contexts, with the other names that its authors' code has for them.
 _KNOWN_WORDS = {

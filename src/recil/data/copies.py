@@ -7,9 +7,9 @@ from pathlib import PurePosixPath
 
 from recil.data.disturbances import Pixels
 from recil.data.likeness import alike, alike_pairs, has_fixed_camera
+from recil.data.links import Link, among_equals, joined
 from recil.data.photo import Photo
 from recil.data.sessions import in_order_of_capture, time_of
-from recil.support.links import Link, among_equals, joined
 
 _LONGEST_PAUSE_IF_ALIKE_S = 10  # since a fixture shows each part in the same way
 _MOST_FRAMES_APART, _MOST_REPEATED_SHARE = 2, 0.25

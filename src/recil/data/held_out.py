@@ -15,7 +15,7 @@ from recil.data.likeness import thumbnails_of
 from recil.data.photo import Photo, by_class, indices_by_class
 from recil.data.pixel_store import PixelStore, decode_photos, open_store, rows_of, with_digests
 from recil.data.sessions import from_the_sessions_of, taken_together_with
-from recil.support.errors import InputError, name_some
+from recil.errors import InputError, name_some
 
 _MOST_STRAYS = 0.02
 

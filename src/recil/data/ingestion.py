@@ -8,7 +8,7 @@ from recil.data.audit import audit
 from recil.data.catalog import Catalog
 from recil.data.framing import framing_of
 from recil.data.pixel_store import decode_photos, rows_of, with_digests
-from recil.support.errors import InputError, name_some
+from recil.errors import InputError, name_some
 
 
 def ingest(catalog: Catalog, settings: Settings) -> tuple[Catalog, dict[str, int]]:

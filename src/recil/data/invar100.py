@@ -10,10 +10,9 @@ from pathlib import Path
 import requests
 from filelock import FileLock
 
-from recil.support.errors import InputError
-from recil.support.host import home, home_folder
-from recil.support.logs import log
-from recil.support.progress import reporting_progress
+from recil.errors import InputError
+from recil.host import home, home_folder
+from recil.logs import log, reporting_progress
 
 _CHUNK_BYTES = 1 << 20
 _TIMEOUT_S = 60

@@ -25,7 +25,7 @@ from recil.data.photo import Photo
 from recil.data.reading import blame_shapes, read_tables
 from recil.data.source import Source
 from recil.data.sources import open_source
-from recil.support.errors import InputError, name_some, suggest
+from recil.errors import InputError, name_some, suggest
 
 _OTHER_PARTS = "in other parts of its own split"
 

@@ -10,10 +10,10 @@ from pathlib import PurePosixPath
 
 from recil.data.contexts import ContextNames
 from recil.data.decoding import IMAGE_SUFFIXES
+from recil.data.folder_walk import RECYCLE_BIN, is_mark_of_output, is_system_name
 from recil.data.photo import Photo, Split
 from recil.data.sessions import names_a_session
-from recil.support.errors import InputError, name_some
-from recil.support.folder_walk import RECYCLE_BIN, is_mark_of_output, is_system_name
+from recil.errors import InputError, name_some
 
 SEVERAL_LABELS, NO_PHOTO = "with several labels", "not in a known image format"
 # Names of split folders. From each tuple, the first name that is present is used.

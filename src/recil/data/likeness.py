@@ -14,7 +14,7 @@ from scipy.ndimage import gaussian_filter, map_coordinates, uniform_filter
 
 from recil.data.decoding import Framing
 from recil.data.disturbances import Pixels, without_padding
-from recil.support.links import Link, joined
+from recil.data.links import Link, joined
 
 Planes = NDArray[np.float32]
 

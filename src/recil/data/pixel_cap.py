@@ -14,8 +14,8 @@ from typing import IO
 import numpy as np
 
 from recil.data.store_files import FORGOTTEN, RECORD, StoreFiles
-from recil.support.errors import InputError
-from recil.support.host import home_folder
+from recil.errors import InputError
+from recil.host import home_folder
 
 _DEFAULT_CAP_GB = 20
 

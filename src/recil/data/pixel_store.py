@@ -25,10 +25,9 @@ from recil.data.decoding import Decoded, Framing
 from recil.data.photo import Photo
 from recil.data.source import Source
 from recil.data.store_files import FORGOTTEN, RECORD, StoreFiles, Writer
-from recil.support.errors import InputError, reason_for, writing_to
-from recil.support.host import home_folder, usable_cores
-from recil.support.parallel import in_parallel
-from recil.support.progress import reporting_progress
+from recil.errors import InputError, reason_for, writing_to
+from recil.host import home_folder, in_parallel, usable_cores
+from recil.logs import reporting_progress
 
 # Part of every key. Increase it when a change to decoding changes the pixels.
 _DECODER_VERSION = b"2"

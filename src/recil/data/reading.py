@@ -26,7 +26,7 @@ from recil.data.layout import (
 from recil.data.photo import Photo
 from recil.data.sessions import names_a_session
 from recil.data.source import Source
-from recil.support.errors import InputError, name_some
+from recil.errors import InputError, name_some
 
 # Folders that say what kind of files they hold, and not what those show.
 _GENERIC_FOLDER = (

@@ -10,8 +10,8 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import squareform
 
 from recil.data.bursts import Bursts
+from recil.data.links import among_equals, joined
 from recil.data.photo import Photo, indices_by_class
-from recil.support.links import among_equals, joined
 
 # The mean cosine distance within a series, for standardised and for whitened features.
 WIDEST_SERIES, WIDEST_SERIES_IF_WHITENED = 0.5, 0.6

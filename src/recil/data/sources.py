@@ -8,12 +8,12 @@ from pathlib import Path
 from recil.data import invar100
 from recil.data.decoding import IMAGE_SUFFIXES
 from recil.data.demo import DemoSource
+from recil.data.folder_walk import is_folder, walk
 from recil.data.layout import NO_PHOTO, Layout, is_photo, without_leftovers
 from recil.data.source import Source
 from recil.data.zip_source import ZipSource
-from recil.support.errors import InputError
-from recil.support.folder_walk import is_folder, walk
-from recil.support.logs import log
+from recil.errors import InputError
+from recil.logs import log
 
 
 def open_source(data: str, zip_encoding: str = "auto") -> Source:

@@ -18,8 +18,8 @@ from recil.data.photo import Photo, by_class, views_of_items, with_items_whole
 from recil.data.pixel_store import PixelStore, Stored, open_store, rows_of, with_digests
 from recil.data.sessions import Session, find_sessions
 from recil.data.source import Source
-from recil.support.progress import reporting_progress
-from recil.support.units import counted
+from recil.logs import reporting_progress
+from recil.units import counted
 
 # Held-out sessions must have this share of the photos, or at least this many, to be worth judging.
 _LEAST_SESSION_SHARE, _ENOUGH_SESSION_PHOTOS = 0.1, 10

@@ -14,7 +14,7 @@ from recil.data.photo import Photo, Split, by_class
 from recil.data.pixel_store import Stored, as_stored, decode_photos
 from recil.data.reading import read_data
 from recil.data.taught import is_taught
-from recil.support.errors import InputError, name_some
+from recil.errors import InputError, name_some
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ from recil.data.layout import as_text, is_photo
 from recil.data.photo import Photo
 from recil.data.source import Source
 from recil.data.sources import FolderSource
-from recil.support.errors import writing_to
-from recil.support.files import move_file, write_file
+from recil.errors import writing_to
+from recil.files import move_file, write_file
 
 # Starts a taught photo's name in splits and messages. It holds wherever the run is copied to.
 _PREFIX = "RUN/taught/"

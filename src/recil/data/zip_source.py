@@ -5,7 +5,7 @@ from pathlib import Path
 from zipfile import ZipFile, ZipInfo
 
 from recil.data.source import Source
-from recil.support.errors import InputError
+from recil.errors import InputError
 
 # InVar-100 has 20,800 files of 1.5 MB, and 31 GB in all.
 _MOST_ARCHIVE_FILES = 2_000_000

@@ -11,10 +11,10 @@ from pydantic import AwareDatetime, BaseModel, ValidationError
 
 from recil.energy.clock import now_s
 from recil.energy.meter import Meter
-from recil.energy.recorder import Recorder
-from recil.support.errors import InputError
-from recil.support.files import replacing
-from recil.support.host import cpu_governor, home_folder, host_name
+from recil.energy.sampler import PowerSampler
+from recil.errors import InputError
+from recil.files import replacing
+from recil.host import cpu_governor, home_folder, host_name
 
 LIFETIME = timedelta(hours=24)
 # A meter lags, so its first readings still show the load of recil's start-up.
@@ -49,16 +49,16 @@ class Baseline(BaseModel):
 
 
 def measure_baseline(
-    recorder: Recorder, seconds: float, advance: Callable[[float], None]
+    sampler: PowerSampler, seconds: float, advance: Callable[[float], None]
 ) -> Baseline:
     time.sleep(_SETTLING_S)
-    is_new = _wait_for_a_new_value(recorder.meter, min(seconds, _LONGEST_WAIT_FOR_A_VALUE_S))
-    start_s = recorder.mark()
+    is_new = _wait_for_a_new_value(sampler.meter, min(seconds, _LONGEST_WAIT_FOR_A_VALUE_S))
+    start_s = sampler.mark()
     while (left_s := start_s + seconds - now_s()) > 0:
         time.sleep(min(left_s, 1))
         advance(min(left_s, 1))
-    end_s = recorder.mark()
-    integral, power_w = recorder.integrate(start_s, end_s), recorder.between(start_s, end_s).power_w
+    end_s = sampler.mark()
+    integral, power_w = sampler.integrate(start_s, end_s), sampler.between(start_s, end_s).power_w
     if integral.covered_s < seconds / 2 or not len(power_w):
         raise InputError(
             "The meter gave readings for less than half of the baseline.",
@@ -67,8 +67,8 @@ def measure_baseline(
     half = (len(power_w) + 1) // 2
     return Baseline(
         host=host_name(),
-        source=recorder.meter.source,
-        meter=recorder.meter.identity,
+        source=sampler.meter.source,
+        meter=sampler.meter.identity,
         measured=datetime.now(UTC),
         seconds=seconds,
         watts=integral.joules / integral.covered_s,

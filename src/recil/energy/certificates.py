@@ -18,10 +18,10 @@ from requests import Session
 from requests.adapters import HTTPAdapter
 
 from recil.config.meter_address import CERTIFICATE_VARIABLE, MeterAddress
-from recil.support.errors import InputError, reason_for
-from recil.support.files import absolute, replacing
-from recil.support.host import home_folder
-from recil.support.logs import log
+from recil.errors import InputError, reason_for
+from recil.files import absolute, replacing
+from recil.host import home_folder
+from recil.logs import log
 
 # Stands in a pin for a certificate that the system trusts. Those are renewed every few months.
 _SYSTEM = "Any certificate that this system's authorities have signed for this name.\n"

@@ -9,9 +9,9 @@ from pydantic import BaseModel, ValidationError
 
 from recil.energy.meter import Counter
 from recil.energy.utilisation import CpuTime
-from recil.support.errors import InputError
-from recil.support.files import replacing
-from recil.support.host import home_folder, host_name
+from recil.errors import InputError
+from recil.files import replacing
+from recil.host import home_folder, host_name
 
 # CodeCarbon's figures for an unknown CPU, and its minimum for the memory.
 _FULL_LOAD_W_PER_THREAD = 4

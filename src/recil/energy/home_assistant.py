@@ -9,7 +9,7 @@ from typing import Any
 
 from recil.energy.http_client import NotFoundError
 from recil.energy.http_meter import Caveat, HttpMeter, MeterError, Reading, value_at
-from recil.support.errors import InputError
+from recil.errors import InputError
 
 _ENTITY = r"[a-z0-9_]+\.[a-z0-9_]+"
 _WATTS_PER_UNIT = {"mW": 1e-3, "W": 1, "kW": 1e3}

@@ -8,7 +8,7 @@ from recil.config.meter_address import PASSWORD_VARIABLE, MeterAddress
 from recil.energy.certificates import remedy_for_other_certificate
 from recil.energy.http_client import HttpClient, WrongCertificateError, WrongPasswordError
 from recil.energy.meter import Caveat, Meter, MeterError, Reading
-from recil.support.errors import InputError
+from recil.errors import InputError
 
 __all__ = ["Caveat", "HttpMeter", "MeterError", "Reading", "number_at", "value_at"]
 

@@ -4,7 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
-from recil.support.host import host_name
+from recil.host import host_name
 
 _SHORTEST_MEAN_S = 0.5
 

@@ -10,7 +10,7 @@ import pynvml
 from recil.energy.clock import Poller
 from recil.energy.meter import Counter, MeterError
 from recil.energy.power_log import LONGEST_GAP_S
-from recil.support.host import has_nvidia_card
+from recil.host import has_nvidia_card
 
 # Before Ampere, a power reading is instantaneous rather than a mean.
 _POWER_PERIOD_S = 0.1

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from recil.energy.meter import Counter, MeterError
-from recil.support.host import HOST_SYS_IN_CONTAINER
+from recil.host import HOST_SYS_IN_CONTAINER
 
 _POWERCAP_FOLDERS = (Path("/sys/class/powercap"), HOST_SYS_IN_CONTAINER / "class/powercap")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from recil.energy.http_client import NotFoundError, RedirectError
 from recil.energy.http_meter import HttpMeter, MeterError, Reading, number_at, value_at
-from recil.support.errors import InputError
+from recil.errors import InputError
 
 _ALL_CHASSIS = "/redfish/v1/Chassis"
 _ID = r"\w[\w.-]*"

@@ -13,8 +13,8 @@ from recil.energy.clock import Poller
 from recil.energy.http_client import SIMULATOR_MARK
 from recil.energy.utilisation import CpuTime
 from recil.energy.window import JOULES_PER_KWH
-from recil.support.files import replacing
-from recil.support.host import home_folder
+from recil.files import replacing
+from recil.host import home_folder
 
 _HOST = "127.0.0.1"
 _REFRESH_S = 0.25

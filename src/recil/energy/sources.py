@@ -15,10 +15,10 @@ from recil.energy.rapl import RaplCounter
 from recil.energy.redfish import RedfishMeter
 from recil.energy.shelly import ShellyMeter
 from recil.energy.tasmota import TasmotaMeter
-from recil.support.errors import InputError, reason_for, suggest
-from recil.support.host import home_folder
-from recil.support.locks import LockHeldError, holding
-from recil.support.logs import log
+from recil.errors import InputError, reason_for, suggest
+from recil.host import home_folder
+from recil.locks import LockHeldError, holding
+from recil.logs import log
 
 ENTRY_POINT_GROUP = "recil.meters"
 _HTTP_METERS: dict[str, type[HttpMeter]] = {

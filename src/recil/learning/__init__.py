@@ -1,6 +1,7 @@
 """Everything needed to write a method: base classes, phases, steps, losses and networks."""
 
 from recil.config.settings import DiscriminantSettings
+from recil.errors import InputError
 from recil.learning.discriminant import Discriminant
 from recil.learning.frozen_method import FrozenBackboneMethod
 from recil.learning.imprinting import (
@@ -58,7 +59,6 @@ from recil.models.heads import (
 )
 from recil.models.layers import AllDepths, Zoomed
 from recil.models.resnet import ResNet
-from recil.support.errors import InputError
 
 __all__ = [
     "PRACTICAL_EXPANSION",

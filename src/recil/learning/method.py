@@ -10,7 +10,8 @@ import torch
 from pydantic import NonNegativeInt
 from torch import Tensor, nn
 
-from recil.config.declared import Declared
+from recil.config.declared import SettingsModel
+from recil.config.validation import validate
 from recil.learning.discriminant import Discriminant
 from recil.learning.exemplars import Budget, herd, herding_flops
 from recil.learning.plan import (
@@ -28,12 +29,11 @@ from recil.learning.task import Revision, Task
 from recil.models.backbone import Backbone, Classifier
 from recil.models.freezing import freeze_stages
 from recil.models.heads import linear_head
-from recil.support.validation import validate
 
 _CORRECTING = short_adamw(3)
 
 
-class MethodSettings(Declared):
+class MethodSettings(SettingsModel):
     """The base class of a method's typed settings, which `--method-settings` changes."""
 
     @classmethod

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt
 
-from recil.config.declared import Declared
+from recil.config.declared import SettingsModel
 from recil.config.presets import PROFILES
 from recil.config.values import any_case
 
@@ -23,7 +23,7 @@ def _milestones(value: object) -> object:
     )
 
 
-class Schedule(Declared):
+class Schedule(SettingsModel):
     """The epochs, optimiser and learning rate of one phase.
 
     The learning rate falls tenfold at each milestone epoch. If `milestones` is None, it falls along

@@ -12,10 +12,10 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from recil.config.settings import Settings
+from recil.errors import InputError, reason_for, suggest
+from recil.host import home_folder
 from recil.models import resnet
 from recil.models.backbone import Backbone
-from recil.support.errors import InputError, reason_for, suggest
-from recil.support.host import home_folder
 
 _RESNETS = {"resnet18": resnet.resnet18, "resnet32": resnet.resnet32, "tiny": resnet.tiny}
 _RESNET18_LICENCES = {"a1_in1k": "apache-2.0", "tv_in1k": "bsd-3-clause"}  # as timm tags them

@@ -3,8 +3,8 @@
 import torch
 from torch import nn
 
+from recil.errors import InputError
 from recil.models.backbone import Backbone
-from recil.support.errors import InputError
 
 
 class FrozenParameter(nn.Parameter):

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 IMAGES, POOLED, DEPTHS, OWN_LOGITS = "images", "pooled", "depths", "own_logits"
 TOLERATED_DEVIATION = 1e-3
 _LATENCY_RUNS = 11
+# In a checkpoint: the prefix of a method's tensors, and the name of its quantised extractor.
+STATE = "state."
+INT8_EXTRACTOR = "int8_extractor"
 
 
 class Graph:

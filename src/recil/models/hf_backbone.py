@@ -11,6 +11,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+from recil.errors import InputError, name_some
 from recil.models.backbone import (
     Backbone,
     Depths,
@@ -19,7 +20,6 @@ from recil.models.backbone import (
     means_of_maps,
     summaries_of_tokens,
 )
-from recil.support.errors import InputError, name_some
 
 _STAGES = 4
 # Eager attention can be traced and its FLOPs counted. No code from the folder or the hub is run.

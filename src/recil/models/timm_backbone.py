@@ -10,6 +10,7 @@ import timm
 import torch
 from torch import Tensor
 
+from recil.errors import InputError, suggest
 from recil.models.backbone import (
     Backbone,
     Depths,
@@ -18,7 +19,6 @@ from recil.models.backbone import (
     means_of_maps,
     summaries_of_tokens,
 )
-from recil.support.errors import InputError, suggest
 
 _STAGES = 4
 

@@ -7,7 +7,7 @@ from typing import Self
 from pydantic import BaseModel
 
 from recil import metric
-from recil.support.units import counted, percent
+from recil.units import counted, percent
 
 
 class Accuracy(BaseModel):

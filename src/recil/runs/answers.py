@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from numpy.typing import ArrayLike
 
+from recil.files import write_file
 from recil.runs.accuracy import Accuracy
-from recil.runs.folder import Run
-from recil.support.files import write_file
-from recil.support.uncertainty import share_interval
+from recil.runs.uncertainty import share_interval
 
 VALIDATION, TEST = "validation", "test"
 SCORE_DIGITS = 4
@@ -69,10 +68,10 @@ def save_answers(path: Path, answers: Mapping[str, Sequence[Answer]]) -> None:
     write_file(path, json.dumps({"columns": Answer._fields, **answers}).encode())
 
 
-def load_answers(run: Run, task: int, photos: str) -> list[Answer]:
+def load_answers(path: Path, photos: str) -> list[Answer]:
     """Return a task's answers on the `VALIDATION` or `TEST` photos, or none if it stored none."""
     try:
-        rows = json.loads(run.answers_file(task).read_bytes()).get(photos, [])
+        rows = json.loads(path.read_bytes()).get(photos, [])
         return [Answer(*row[: len(Answer._fields)]) for row in rows]
     except (OSError, ValueError):
         return []

@@ -4,9 +4,9 @@ import hashlib
 from contextlib import suppress
 from pathlib import Path
 
+from recil.files import replacing
+from recil.host import source_digest
 from recil.runs.folder import CACHE
-from recil.support.files import replacing
-from recil.support.host import source_digest
 
 _SEAL_BYTES = hashlib.sha256().digest_size
 

@@ -1,15 +1,23 @@
 """A run's folder is the authoritative record of the run. MLflow only gets a copy."""
 
 import json
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Self
 
+from recil.data.folder_walk import RUN_LOCK
+from recil.errors import InputError, reason_for
+from recil.files import is_draft, write_file
+from recil.host import home_folder
+from recil.locks import LockHeldError, holding
 from recil.runs import migration
 from recil.runs.results import FORMAT_VERSION, Results
 from recil.runs.summary import summarise
-from recil.support.errors import InputError, reason_for
-from recil.support.files import write_file
 
 RESULTS = "results.json"
 POWER_LOG = "power.csv"
@@ -28,10 +36,8 @@ POWER_PLOT = "power.png"
 TRAINING_PLOT = "training.png"
 SPARE_RESULTS = f"{CHECKPOINTS}/spare-{RESULTS}"
 BACKBONE = f"{CHECKPOINTS}/backbone.onnx"
-PORTRAITS = f"{CHECKPOINTS}/portraits.json"
+CLASS_SUMMARIES = f"{CHECKPOINTS}/portraits.json"
 STAGED_MODEL = f"{CHECKPOINTS}/next.onnx"  # lies there only while it is being deployed
-# In a checkpoint: the prefix of the method's tensors, and the name of its quantised extractor.
-STATE, INT8_EXTRACTOR = "state.", "int8_extractor"
 
 
 def checkpoint_name(task: int) -> str:
@@ -73,6 +79,10 @@ class Run:
         for name in (RESULTS, SPARE_RESULTS):
             write_file(self.folder / name, content)
 
+    @property
+    def initial_weights_file(self) -> Path:
+        return self.folder / INITIAL_WEIGHTS
+
     def answers_file(self, task: int) -> Path:
         return self.folder / ANSWERS / f"task-{task:03}.json"
 
@@ -86,3 +96,54 @@ class Run:
     def split_file(self, task: int) -> Path:
         """Return the path of a task's own split. `split.json` is a copy of the last task's."""
         return self.checkpoint_file(task).with_suffix(".split.json")
+
+
+_LONGEST_PART = 40
+
+
+def unique_name(*parts: str | None) -> str:
+    named = [part[:_LONGEST_PART] for part in parts if part]
+    return re.sub(r"[^\w.]+", "-", "-".join([*named, secrets.token_hex(2)]))
+
+
+def default_folder(name: str, kind: str = "runs") -> Path:
+    return home_folder(kind) / f"{datetime.now():%Y%m%d-%H%M}-{name}"
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Create the folder if necessary, and lock it against other writers during the block."""
+    with ExitStack() as lock:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            lock.enter_context(holding(folder / RUN_LOCK, "recil"))
+        except LockHeldError as holder:
+            raise InputError(
+                f"{folder} is being written by {holder}.", "Wait for that to end, or stop it."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to the run folder {folder}: {error.strerror}.",
+                "Use a folder that you may write to.",
+            ) from None
+        yield
+
+
+def require_unused(folder: Path) -> None:
+    if not folder.exists():
+        return
+    if folder.is_dir() and (not any(folder.iterdir()) or _is_incomplete_start(folder)):
+        return
+    raise InputError(
+        f"{folder} is already in use, and recil overwrites nothing.",
+        "Give --out a new or empty folder. `recil resume FOLDER` goes on with a run.",
+    )
+
+
+def _is_incomplete_start(folder: Path) -> bool:
+    """Return whether recil has claimed the folder, but has not yet written a `results.json`."""
+    early = {folder / name for name in (SPLIT, CHECKPOINTS, INITIAL_WEIGHTS, BACKBONE)}
+    return any(folder.glob(f"{RUN_LOCK}*")) and all(
+        path in early or is_draft(path) or path.name.startswith(RUN_LOCK)
+        for path in folder.rglob("*")
+    )

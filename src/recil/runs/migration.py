@@ -1,4 +1,4 @@
-"""Turns a run of format 1 into one of today's. No other module knows an old format.
+"""Turns a run of an earlier format into one of today's. No other module knows an old format.
 
 A run that is only read is migrated in memory. Its folder follows once a command has claimed it.
 """
@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from recil import metric
-from recil.config.settings import Settings
+from recil.config.settings import RunRequest
+from recil.files import copy_over, file_sha256, replacing, write_file
+from recil.runs.link import without_password
 from recil.runs.results import FORMAT_VERSION
-from recil.runs.tracking.link import without_password
-from recil.support.files import copy_over, file_sha256, replacing, write_file
 
 Stored = dict[str, Any]
 
@@ -30,11 +30,23 @@ IMPLIED_METHOD_SETTINGS = {
 
 
 def current_results(results: Stored, folder: Path) -> Stored:
-    """Bring the contents of a `results.json` up to date, in place, and return them."""
-    if results["format_version"] == FORMAT_VERSION:
-        return results
+    """Return the contents of a `results.json` in today's format. It may change `results`."""
+    if results["format_version"] == 1:
+        results = _format_2_of(results, folder)
+    if results["format_version"] == 2:
+        results = _format_3_of(results)
+    return results
+
+
+def _format_3_of(results: Stored) -> Stored:
+    """State the run's kind, which earlier releases inferred from its settings at each use."""
+    kind = RunRequest.model_construct(**results["settings"]).kind
+    return results | {"format_version": 3, "kind": kind}
+
+
+def _format_2_of(results: Stored, folder: Path) -> Stored:
     tasks, deployed = results["tasks"], None
-    defaults = Settings.model_construct().model_dump(mode="json")
+    defaults = RunRequest.model_construct().model_dump(mode="json")
     settings = results["settings"] = defaults | _IMPLIED_SETTINGS | results["settings"]
     # Only `learn` had these defaults. From its next update on, it learns what it held out.
     is_of_learn = settings["unknown"] or settings["fit"] == "pad"
@@ -55,7 +67,7 @@ def current_results(results: Stored, folder: Path) -> Stored:
     if any("accuracy_by_class" not in task for task in tasks):
         with suppress(OSError, ValueError):  # the split is lost
             _add_evidence(results, json.loads((folder / "split.json").read_bytes()))
-    return results | {"format_version": FORMAT_VERSION, "deployed": deployed}
+    return results | {"format_version": 2, "deployed": deployed}
 
 
 def current_split(split: Stored, increments: list[int], is_synthetic: bool) -> Stored:
@@ -82,6 +94,12 @@ def _add_evidence(results: Stored, split: Stored) -> None:
         if photos and key in metrics and "accuracy_by_class" not in task:
             metrics |= accuracy_of_count(metrics[key], photos).as_metrics(key)
             task["one_session_classes"] = len({*classes} & {*split["one_session"]})
+
+
+def needs_migration(folder: Path) -> bool:
+    """Return whether a folder's files differ from today's, and not only its `results.json`."""
+    stored = _read(folder / "results.json")
+    return stored is not None and stored["format_version"] == 1
 
 
 def migrate_folder(folder: Path) -> None:

@@ -5,14 +5,15 @@ from collections.abc import Callable
 from typing import Any, Literal
 from uuid import uuid4
 
-from pydantic import AwareDatetime, BaseModel, Field, computed_field
+from pydantic import AwareDatetime, BaseModel, Field
 
 from recil import metric
-from recil.config.settings import Settings
+from recil.config.settings import SETTINGS_CLASSES, Kind, Settings
+from recil.energy.origin import EnergyOrigin
 from recil.runs.accuracy import Accuracy
-from recil.runs.promise import Promise
+from recil.runs.error_threshold import ErrorThreshold
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Status = Literal["running", "finished", "interrupted", "failed"]
 Precision = Literal["fp32", "int8"]
@@ -20,18 +21,6 @@ Precision = Literal["fp32", "int8"]
 
 def status_after(error: BaseException) -> Status:
     return "failed" if isinstance(error, Exception) else "interrupted"
-
-
-class EnergyOrigin(BaseModel):
-    """The meter, host and idle baseline that a task's energy figures come from."""
-
-    source: str
-    meter: str
-    host: str
-    baseline_w: float
-    baseline_measured: AwareDatetime | None  # None if the user gave the baseline in watts
-    baseline_noise_w: float = 0  # how far the idle power varied while it was measured
-    exact_counter: bool = False  # energy is the rise of its counter, and not its integrated power
 
 
 class PhaseRecord(BaseModel):
@@ -95,58 +84,65 @@ class Need(BaseModel):
     text: str  # a phrase that can follow "Photograph it"
 
 
-class TaskRecord(BaseModel):
-    """The results of one finished task: its `metrics`, and `flags` that cast doubt on them."""
+class TaskResult(BaseModel):
+    """What a pipeline knows of a task. The recorder adds what it has measured."""
 
-    task: int
     kind: Literal["joint", "incremental"]
     classes: list[str]  # the classes that this task introduced
-    started: AwareDatetime
-    energy: EnergyOrigin | None
     metrics: dict[str, float]
-    flags: list[str]
+    flags: list[str] = []  # reasons to doubt the metrics
     accuracy_by_task: list[float | None]  # on the classes that task 0, 1, ... introduced
-    keeps_all_old_data: bool  # every old training image was an exemplar
-    precision: Precision = "fp32"  # of its model
-    by_update: bool = False
-    replaced_settings: dict[str, Any] = {}  # the settings that an update replaced, for undo
-    held_back: bool = False  # not deployed, since it failed an update's gate
-    findings: list[Finding] = []  # why it was held back
-    deployed_before: int | None = None  # the task that was deployed when this one ended
-    changes: ClassChanges = ClassChanges()
-    sha256: dict[str, str] = {}  # of its "model" and its "checkpoint"
-    phases: list[PhaseRecord] = []
-    diagnosis: dict[str, str] = {}  # why the model is poor and what to change, by symptom
     accuracy_by_class: dict[str, Accuracy] = {}  # on the validation photos
     test_accuracy_by_class: dict[str, Accuracy] = {}
     one_session_classes: int = 0  # validated on their training session, so their figure is too high
     seen_test_photos: int = 0  # test photos that also occur in training, or in its session
     is_cross_validated: bool = False  # each photo was scored by a fit that had left it out
-    recipe: dict[str, Any] = {}  # the method settings of the closed form, as given or chosen
-    promises: list[Promise] = []  # the one in its model, or else what the usual targets would give
-    misfiled: list[Misfile] | None = None  # the likeliest first; None if the learner cannot tell
+    precision: Precision = "fp32"  # of its model
+    # The threshold in its model, or else what the usual limits on wrong answers would give.
+    promises: list[ErrorThreshold] = []
     needs: dict[str, Need] | None = None  # by class, the most urgent first; the others have enough
-    shared_with: str | None = None  # the run that did, and metered, the training in this task
-    lingering_photos: dict[str, int] = {}  # by class: taken out, but still in the network's weights
 
-    @computed_field  # type: ignore[prop-decorator]
-    @property
-    def gate_failures(self) -> list[str]:
-        return [finding.text for finding in self.findings]
+    # Of an experiment:
+    keeps_all_old_data: bool = False  # every old training image was an exemplar
+    phases: list[PhaseRecord] = []
+    diagnosis: dict[str, str] = {}  # why the model is poor and what to change, by symptom
+
+    # Of a classifier:
+    recipe: dict[str, Any] = {}  # the method settings of the closed form, as given or chosen
+    misfiled: list[Misfile] | None = None  # the likeliest first
+
+    # Of an update:
+    changes: ClassChanges = ClassChanges()
+    lingering_photos: dict[str, int] = {}  # by class: taken out, but still in the network's weights
 
     def accuracy(self, key: str) -> Accuracy | None:
         """Return an `accuracy/` metric with its evidence, or None if the task lacks either."""
         return Accuracy.in_metrics(self.metrics, key)
 
     @property
+    def error_threshold(self) -> ErrorThreshold | None:
+        """The threshold of --max-error, if the task's model has one."""
+        return self.promises[0] if metric.PROMISE_MAX_ERROR in self.metrics else None
+
+
+class TaskRecord(TaskResult):
+    """The record of one finished task: its `metrics`, and `flags` that cast doubt on them."""
+
+    task: int
+    started: AwareDatetime
+    energy: EnergyOrigin | None
+    shared_with: str | None = None  # the run that did, and metered, the training in this task
+    sha256: dict[str, str] = {}  # of its "model" and its "checkpoint"
+    by_update: bool = False
+    replaced_settings: dict[str, Any] = {}  # the settings that an update replaced, for undo
+    held_back: bool = False  # not deployed, since it failed an update's gate
+    findings: list[Finding] = []  # why it was held back
+    deployed_before: int | None = None  # the task that was deployed when this one ended
+
+    @property
     def window_s(self) -> float:
         """The length of its own metered window, which lacks any training that it shared."""
         return self.metrics[metric.TIME_TRAIN_S] - self.metrics.get(metric.TIME_SHARED_S, 0)
-
-    @property
-    def promise(self) -> Promise | None:
-        """The promise of --max-error, if the task's model has one."""
-        return self.promises[0] if metric.PROMISE_MAX_ERROR in self.metrics else None
 
     @property
     def is_deployable(self) -> bool:
@@ -212,10 +208,13 @@ class Results(BaseModel):
     """The contents of `results.json`: a run's settings, a record per task, and their summary."""
 
     format_version: int = FORMAT_VERSION
+    kind: Kind
     status: Status = "running"
     name: str
     id: str = Field(default_factory=lambda: uuid4().hex, pattern=r"^\w+$")
-    settings: dict[str, Any]  # untyped, since releases differ in their settings; see `recipe`
+    settings: dict[
+        str, Any
+    ]  # untyped, since releases differ in their settings; see `typed_settings`
     environment: dict[str, Any]
     synthetic_data: bool
     increments: list[int]  # new classes per task, as fitted to the data
@@ -238,9 +237,14 @@ class Results(BaseModel):
         return self.model_dump_json(indent=2)
 
     @property
-    def recipe(self) -> Settings:
-        """The stored settings as a `Settings`. Any that the run did not store has its default."""
-        return Settings.model_construct(**self.settings | {"out": None})
+    def typed_settings(self) -> Settings:
+        """The settings, in the class of the run's kind. Any that it lacks has its default."""
+        return SETTINGS_CLASSES[self.kind].model_construct(**self.settings | {"out": None})
+
+    @property
+    def last_accuracy(self) -> float | None:
+        """The last task's top-1 accuracy in percent, or None if there is none."""
+        return self.tasks[-1].metrics.get(metric.ACCURACY_TOP1) if self.tasks else None
 
     @property
     def is_complete(self) -> bool:

@@ -7,14 +7,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import get_args
 
+from recil.config.settings import Settings
 from recil.data.catalog import Catalog
 from recil.data.photo import Photo, Split
-from recil.data.source import NoSource
+from recil.data.source import NoSource, Source
+from recil.data.sources import open_source
+from recil.data.taught import TaughtPhotos, WithTaught
+from recil.errors import InputError
+from recil.files import absolute, write_file
 from recil.runs import migration
-from recil.runs.folder import SPLIT, Run
+from recil.runs.folder import SPLIT, TAUGHT, Run
 from recil.runs.results import Results
-from recil.support.errors import InputError
-from recil.support.files import write_file
 
 _FIELDS = ("classes", "doubts", "one_session", "increments", "retired", "former_names")
 _FLAGS = ("is_from_table", "is_cross_validated")
@@ -65,3 +68,16 @@ def catalog_in(path: Path, results: Results, tasks: int) -> Catalog | None:
             fields[split] = [Photo(file, name, at, split, *more) for file, name, at, *more in rows]
         return Catalog(NoSource(), **fields)
     return None
+
+
+def source_of(run: Run, settings: Settings | None = None) -> Source:
+    """Raise `InputError` if the data is gone, unless this is a station's copy of the run."""
+    settings, taught = settings or run.results.typed_settings, TaughtPhotos(run.folder / TAUGHT)
+    try:
+        data = open_source(settings.data, settings.zip_encoding)
+    except InputError:
+        is_own = settings.data == run.results.typed_settings.data
+        if absolute(settings.data).exists() or not (is_own and taught.folder.is_dir()):
+            raise
+        data = NoSource()
+    return WithTaught(data, taught)

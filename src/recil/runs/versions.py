@@ -13,6 +13,9 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
+from recil.errors import InputError, writing_to
+from recil.files import copy_over, file_sha256, is_draft
+from recil.logs import log
 from recil.models.onnx_runner import Model
 from recil.runs import migration
 from recil.runs.folder import (
@@ -27,12 +30,8 @@ from recil.runs.folder import (
     STAGED_MODEL,
     Run,
 )
-from recil.runs.photo_lists import write_photo_lists
 from recil.runs.results import FORMAT_VERSION, Results, TaskRecord
 from recil.runs.split_file import catalog_in
-from recil.support.errors import InputError, writing_to
-from recil.support.files import copy_over, file_sha256, is_draft
-from recil.support.logs import log
 
 
 def commit(run: Run) -> None:
@@ -44,8 +43,6 @@ def commit(run: Run) -> None:
             copy_over(run.model_file(deployed.task), staged)
     run.save()
     follow_record(run)
-    with writing_to(run.folder):
-        write_photo_lists(run)
 
 
 def follow_record(run: Run) -> None:
@@ -81,7 +78,7 @@ def kept_tasks(results: Results) -> set[int]:
     needed = {last.task, last.task if results.deployed is None else results.deployed}
     wanted = dict.fromkeys([*needed, last.deployed_before, *range(last.task, -1, -1)])
     by_need = [task for task in wanted if task is not None]
-    return {*needed, *by_need[: results.recipe.keep_models]}
+    return {*needed, *by_need[: results.typed_settings.keep_models]}
 
 
 def _task_of(path: Path) -> int:
@@ -190,3 +187,7 @@ def has_model(run: Run, task: TaskRecord) -> bool:
 def has_checkpoint(run: Run, task: TaskRecord) -> bool:
     path = run.checkpoint_file(task.task)
     return path.is_file() and file_sha256(path) == task.sha256.get("checkpoint")
+
+
+def kept_models(run: Run) -> list[TaskRecord]:
+    return [task for task in run.results.tasks if has_model(run, task)]

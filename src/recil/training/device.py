@@ -12,8 +12,8 @@ import torch
 
 from recil.energy.meter import MeterError
 from recil.energy.nvml import installed_driver
-from recil.support.errors import InputError, reason_for
-from recil.support.host import Gpu, gpus_are_hidden
+from recil.errors import InputError, reason_for
+from recil.host import Gpu, gpus_are_hidden
 
 _CPU_REMEDY = "or give --device cpu to train without it."
 _VISIBLE = "CUDA_VISIBLE_DEVICES"

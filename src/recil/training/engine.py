@@ -13,10 +13,10 @@ import torch
 from torch import nn
 
 from recil.config.presets import BUILT_IN_METHODS, OWN_BACKBONES
-from recil.config.settings import Settings
+from recil.config.settings import ExperimentSettings
 from recil.config.values import Augment
+from recil.host import keeping_freed_memory
 from recil.learning.schedule import Schedule
-from recil.support.heap import keeping_freed_memory
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Engine:
         return torch.autocast(device.type, torch.bfloat16, self.in_bf16, cache_enabled=False)
 
 
-def engine_for(settings: Settings, device: torch.device) -> Engine:
+def engine_for(settings: ExperimentSettings, device: torch.device) -> Engine:
     if settings.engine == "reference":
         return Engine()
     # Third-party code may keep state in Python or wait for the GPU, and either breaks a CUDA graph.
@@ -57,7 +57,7 @@ def engine_for(settings: Settings, device: torch.device) -> Engine:
     )
 
 
-def with_precision(settings: Settings, device: torch.device) -> Settings:
+def with_precision(settings: ExperimentSettings, device: torch.device) -> ExperimentSettings:
     """Resolve `--precision auto`, so that the run records its precision and keeps it on resume."""
     if settings.precision != "auto":
         return settings

@@ -13,8 +13,8 @@ from recil.learning.exemplars import kept_count
 from recil.learning.method import Method
 from recil.learning.plan import ClassFeatures, Data, FeatureStep, Phase, Step
 from recil.learning.task import Revision, Task
+from recil.logs import Progress
 from recil.models.backbone import Backbone
-from recil.support.progress import Progress
 from recil.training.engine import TrainingSetup
 from recil.training.frozen_cache import EARLY_STAGES, FrozenCache
 from recil.training.loader import ImageLoader

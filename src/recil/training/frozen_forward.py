@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 
 from recil.models.backbone import Backbone, Features
-from recil.models.extractor import run_graph
 from recil.models.graph import Graph
 from recil.models.layers import Views
 from recil.training.engine import Engine
@@ -49,3 +48,8 @@ def replaced(backbone: Backbone, slow: Backbone, fast: Backbone) -> Backbone | N
         inner = replaced(backbone.inner, slow, fast)
         return backbone.around(inner) if inner else None
     return fast if backbone is slow else None
+
+
+def run_graph(graph: Graph, images: Tensor) -> list[Tensor]:
+    outputs = graph(images.cpu().contiguous().numpy())
+    return [torch.from_numpy(one).to(images.device) for one in outputs]

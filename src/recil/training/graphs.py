@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from recil.learning.plan import Batch
-from recil.support.logs import log
+from recil.logs import log
 from recil.training.history import StepFigures
 
 # Capturing a graph costs as much as a few dozen steps, so shorter phases go without.

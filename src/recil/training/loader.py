@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from recil.data.image_set import ImageSet
+from recil.host import in_parallel
 from recil.models.normalise import Normalise
-from recil.support.parallel import in_parallel
 
 _PIXELS_PER_PLAIN_BATCH = 256 * 32 * 32
 

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from recil.errors import RecilError
 from recil.learning.method import Method
 from recil.learning.plan import Batch, Group, Objective, total
 from recil.learning.schedule import Schedule
 from recil.models.backbone import Classifier
 from recil.models.freezing import FrozenParameter, is_frozen
-from recil.support.errors import RecilError
 from recil.training import graphs
 from recil.training.engine import TrainingSetup
 from recil.training.frozen_cache import FrozenCache

@@ -20,7 +20,7 @@ from recil.data.labels.row import (
     undecided_error,
 )
 from recil.data.layout import TRAINING_NAMES, VALIDATION_NAMES, is_photo
-from recil.support.errors import InputError, name_some
+from recil.errors import InputError, name_some
 
 # Each kind of column, with its headings from the most telling on. Spaces and signs are dropped.
 _HEADINGS = {

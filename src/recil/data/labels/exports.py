@@ -22,7 +22,7 @@ from recil.data.labels.row import (
 )
 from recil.data.layout import TRAINING_NAMES, VALIDATION_NAMES, is_photo
 from recil.data.source import Source
-from recil.support.errors import InputError
+from recil.errors import InputError
 
 _CLASS_KEYS = ("choice", "choices", "label", "class")
 _ANSWER_TYPES = ("choices", "taxonomy")

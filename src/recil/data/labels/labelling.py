@@ -20,7 +20,7 @@ from recil.data.layout import (
     split_word,
 )
 from recil.data.photo import Photo, Split
-from recil.support.errors import InputError, name_some
+from recil.errors import InputError, name_some
 
 _SPLIT_NAMES = (*TRAINING_NAMES, *VALIDATION_NAMES)
 _NO_SPLIT = ("", "default")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from recil.support.errors import InputError, name_some, suggest
+from recil.errors import InputError, name_some, suggest
 
 # What labelling tools and people call the photos that have no label yet.
 _UNLABELLED = (

@@ -14,7 +14,7 @@ from recil.data.labels.row import LabelTable
 from recil.data.layout import TRAINING_NAMES, VALIDATION_NAMES, as_text, is_photo
 from recil.data.source import Source
 from recil.data.sources import FolderSource
-from recil.support.errors import InputError, reason_for
+from recil.errors import InputError, reason_for
 
 _UNREAD_FORMATS = {
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "a spreadsheet"),

@@ -6,13 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from recil.errors import InputError, suggest
+from recil.files import absolute
+from recil.host import home_folder
+from recil.logs import log
 from recil.runs.folder import ANSWERS, RESULTS, SPLIT, Run
-from recil.runs.tracking.link import FOLDER_TAG, ID_TAG, PARENT_TAG, STATUS_TAG, environment_link
+from recil.runs.link import FOLDER_TAG, ID_TAG, PARENT_TAG, STATUS_TAG, environment_link
 from recil.runs.tracking.lookup import RUN_ID, existing_store, run_in_home
-from recil.support.errors import InputError, suggest
-from recil.support.files import absolute
-from recil.support.host import home_folder
-from recil.support.logs import log
 
 if TYPE_CHECKING:
     from mlflow.entities import Run as MlflowRun

@@ -5,11 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from recil.errors import InputError
+from recil.files import absolute
+from recil.host import home, home_folder
 from recil.runs.folder import MODEL, RESULTS, Run
-from recil.runs.tracking.link import FOLDER_TAG, environment_link, mlflow_is_installed, sqlite_file
-from recil.support.errors import InputError
-from recil.support.files import absolute
-from recil.support.host import home, home_folder
+from recil.runs.link import FOLDER_TAG, environment_link, mlflow_is_installed, sqlite_file
 
 if TYPE_CHECKING:
     from recil.runs.tracking.store import Store

@@ -12,9 +12,9 @@ import mlflow
 from mlflow.entities import Run as MlflowRun
 from mlflow.exceptions import MlflowException
 
-from recil.runs.tracking.link import ID_TAG, PARENT_TAG, Link, sqlite_file, usable_uri
-from recil.support.errors import InputError, RecilError
-from recil.support.host import home_folder
+from recil.errors import InputError, RecilError
+from recil.host import home_folder
+from recil.runs.link import ID_TAG, PARENT_TAG, Link, sqlite_file, usable_uri
 
 _MADE_UP_NAME = r"[a-z]+-[a-z]+-\d+"  # MLflow's, as in bold-fox-12, unlike a user's --run-name
 # MLflow's own time-out and retries would take minutes to give up on a dead server.

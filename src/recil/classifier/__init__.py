@@ -1,0 +1,1 @@
+"""The pipeline of `recil learn`: a closed-form classifier on a frozen backbone, without torch."""

@@ -1,0 +1,110 @@
+"""Errors that the user can fix. Each names its cause and a remedy."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from difflib import get_close_matches
+from importlib.util import find_spec
+from pathlib import Path
+
+# How torch, CUDA, cuDNN, cuBLAS and the CPU's allocator say that memory has run out.
+_OUT_OF_MEMORY = ("OutOfMemoryError", "out of memory", "_ALLOC_FAILED", "can't allocate memory")
+
+
+class RecilError(Exception):
+    """An error that stops recil, with a `cause` and a `remedy`. The command shows no traceback."""
+
+    exit_status = 1
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.cause = cause
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause}\n{self.remedy}"
+
+
+class InputError(RecilError):
+    """The settings, the data or the machine do not allow what was asked."""
+
+    exit_status = 2
+
+
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """Turn an `OSError` in the block, such as a full or read-only disk, into a `RecilError`."""
+    try:
+        yield
+    except OSError as error:
+        raise RecilError(
+            f"Cannot write to {folder}: {reason_for(error)}.",
+            "Make room on that disk, and check that you may write there.",
+        ) from None
+
+
+@contextmanager
+def explaining_memory() -> Iterator[None]:
+    """Turn a lack of memory in the block into an error that names the settings to lower."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not any(words in repr(error) for words in _OUT_OF_MEMORY):
+            raise
+        place = "The machine" if "DefaultCPUAllocator" in str(error) else "The GPU"
+        raise RecilError(
+            f"{place} ran out of memory.",
+            "End other programs on it and try again. Or start a run with a lower --batch-size, "
+            "--image-size or --cache-mb, or with a smaller --backbone.",
+        ) from None
+
+
+def reason_for(error: BaseException) -> str:
+    """Return another library's error message as one line."""
+    text = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+    return text.strip().partition("\n")[0] or type(error).__name__
+
+
+def suggest(mistyped: str, known: Iterable[str], otherwise: str | None = None) -> str:
+    """Return a remedy for an unknown name: the closest match, else `otherwise`, else all names."""
+    names = list(known)
+    if nearest := get_close_matches(mistyped, names, n=1, cutoff=0.7):
+        return f"Did you mean {nearest[0]}?"
+    return otherwise or f"Choose from: {', '.join(names)}."
+
+
+def name_some(names: Sequence[str], most: int = 5) -> str:
+    """Join the first `most` names with commas, and say how many more there are."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+_ONLY_IN_RECIL = {
+    *("fvcore", "huggingface_hub", "matplotlib", "mlflow", "pandas", "sklearn", "timm", "torch"),
+    *("torchvision", "transformers"),
+}
+_EXTRAS = {"trustme": "simulator"}
+
+
+def can_plot() -> bool:
+    return find_spec("matplotlib") is not None
+
+
+@contextmanager
+def explaining_missing_packages() -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if extra := _EXTRAS.get(package := str(error.name).partition(".")[0]):
+            remedy = f"In recil's clone, run: pip install '.[{extra}]'"
+            raise InputError(f"This needs {package}, which is not installed.", remedy) from None
+        if package not in _ONLY_IN_RECIL:
+            raise
+        raise missing_package_error(package) from None
+
+
+def missing_package_error(package: str) -> InputError:
+    return InputError(
+        f"This needs {package}, which recil-station leaves out. A station can serve, predict, "
+        "evaluate, and update or roll back a run of `recil learn`.",
+        "Do it on a machine that has the whole of recil: pip install recil",
+    )

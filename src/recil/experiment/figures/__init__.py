@@ -1,1 +1,0 @@
-"""Draws the plots in a run's folder."""

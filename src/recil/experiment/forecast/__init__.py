@@ -1,1 +1,0 @@
-"""Forecasts a run's time, energy, memory and disk from a few real steps."""

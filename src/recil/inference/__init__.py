@@ -1,0 +1,1 @@
+"""From a network to its answers: export, calibration, thresholds, prediction and scoring."""

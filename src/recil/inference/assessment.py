@@ -1,0 +1,179 @@
+"""Calibrates, exports and scores a task's model, whichever learner has made it."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from recil import metric
+from recil.config.settings import Settings
+from recil.data.framing import framing_of
+from recil.data.inputs import Inputs
+from recil.data.pixel_store import open_store
+from recil.inference.calibration import (
+    Calibration,
+    calibrate,
+)
+from recil.inference.candidate import Candidate
+from recil.inference.export import export_and_measure
+from recil.inference.needs import find_needs
+from recil.inference.risk_control import outcome_of
+from recil.inference.scored_photos import ModelOutputs
+from recil.models.graph import TOLERATED_DEVIATION
+from recil.models.onnx_runner import Model
+from recil.runs.accuracy import Accuracy
+from recil.runs.answers import Answer, accuracy_by_class, accuracy_of
+from recil.runs.error_threshold import error_threshold_metrics
+from recil.runs.folder import Run
+from recil.runs.results import Results, TaskResult
+
+
+class Assessment(NamedTuple):
+    result: TaskResult
+    validation_answers: list[Answer]
+    test_answers: list[Answer]
+
+
+def assess(
+    candidate: Candidate,
+    inputs: Inputs,
+    run: Run,
+    number: int,
+    is_joint: bool,
+    trial_limits: Sequence[float] = (),
+    accuracy_left_out: Mapping[str, float] | None = None,
+) -> Assessment:
+    """Calibrate a task's model, write it to `run.model_file(number)`, and score it.
+
+    Args:
+        candidate: The model, with its outputs for the photos that judge it.
+        inputs: The run's settings and photos.
+        run: The run, which is not changed.
+        number: The task's number.
+        is_joint: Whether the task has learned all photos so far.
+        trial_limits: Limits on wrong answers to report on, in percent, if the run has none.
+        accuracy_left_out: Each class's accuracy if a photo alone is left out, and not its series.
+    """
+    settings = inputs.settings
+    classes = inputs.answered_classes(number)
+    calibration = calibrate(candidate, inputs, classes, trial_limits)
+    model_file = run.model_file(number)
+    metadata = _metadata(run.results, number, settings, classes, calibration.temperature)
+    export_metrics, export_flags = _export(candidate, calibration, settings, metadata, model_file)
+
+    validation_answers = calibration.answers(candidate.validated.by_item())
+    classes_by_task = [
+        set(inputs.classes_brought_by(task)) & set(classes) for task in range(number + 1)
+    ]
+    metrics = {metric.DATA_CLASSES: len(classes), **calibration.novelty_metrics, **export_metrics}
+    for key, accuracy in _accuracies(candidate, validation_answers, classes, classes_by_task[-1]):
+        if accuracy:
+            metrics |= accuracy.as_metrics(key)
+    test_answers = []
+    if candidate.tested:
+        exported = _as_exported(candidate.tested, inputs, model_file, is_faithful=not export_flags)
+        test_answers = calibration.answers(exported.by_item())
+        metrics |= accuracy_of(test_answers).as_metrics(metric.ACCURACY_TEST)
+        for threshold in calibration.error_thresholds:
+            threshold.tested = outcome_of(test_answers, threshold)
+    metrics |= error_threshold_metrics(calibration.error_thresholds, bool(settings.error_target))
+
+    catalog = inputs.catalog
+    new_classes = inputs.classes_brought_by(number)
+    data_flags = [flag for flag, names in catalog.doubts.items() if set(names) & set(new_classes)]
+    by_task = [_accuracy_on(validation_answers, names) for names in classes_by_task]
+    seen_files = inputs.test.seen if inputs.test else {}
+    answered = set(classes)
+    photos = [photo for photo in catalog.photos if photo.class_name in answered]
+    result = TaskResult(
+        kind="joint" if is_joint else "incremental",
+        classes=new_classes,
+        metrics=metrics | candidate.precision.metrics,
+        flags=candidate.precision.flags + export_flags + data_flags,
+        accuracy_by_task=[accuracy.accuracy if accuracy else None for accuracy in by_task],
+        accuracy_by_class=accuracy_by_class(validation_answers),
+        test_accuracy_by_class=accuracy_by_class(test_answers),
+        one_session_classes=len(answered & set(candidate.one_session)),
+        seen_test_photos=sum(answer.file in seen_files for answer in test_answers),
+        is_cross_validated=catalog.is_cross_validated,
+        precision="int8" if candidate.precision.int8 else "fp32",
+        promises=calibration.error_thresholds,
+        needs=find_needs(validation_answers, photos, accuracy_left_out or {}),
+    )
+    return Assessment(result, validation_answers, test_answers)
+
+
+def _metadata(
+    results: Results, number: int, settings: Settings, classes: Sequence[str], temperature: float
+) -> dict[str, str]:
+    backbone = Path(settings.backbone)
+    return {
+        "classes": json.dumps(classes),
+        "preprocessing": json.dumps(framing_of(settings).describe()),
+        "backbone": backbone.name if backbone.is_absolute() else str(backbone),
+        "backbone_licence": results.backbone_licence or "unknown",
+        "run": results.title,
+        "task": str(number),
+        "temperature": str(temperature),
+    }
+
+
+def _export(
+    candidate: Candidate,
+    calibration: Calibration,
+    settings: Settings,
+    metadata: Mapping[str, str],
+    path: Path,
+) -> tuple[dict[str, float], list[str]]:
+    """Write the model, and return its metrics and flags. A failure is only a flag."""
+    path.unlink(missing_ok=True)
+    if isinstance(candidate.parts, str):
+        return {}, [candidate.parts]
+    pixels, logits = candidate.check
+    error_threshold = calibration.error_thresholds[0] if settings.error_target else None
+    novelty_threshold = calibration.novelty_threshold
+    return export_and_measure(
+        candidate.parts, novelty_threshold, metadata, pixels, logits, path, error_threshold
+    )
+
+
+def _accuracies(
+    candidate: Candidate, answers: Sequence[Answer], names: Sequence[str], new: set[str]
+) -> Iterator[tuple[str, Accuracy | None]]:
+    """Yield each accuracy with its key. `new` are the classes that the task has introduced."""
+    yield metric.ACCURACY_TOP1, (overall := _accuracy_on(answers, {*names}))
+    yield metric.ACCURACY_OLD, _accuracy_on(answers, {*names} - new)
+    yield metric.ACCURACY_NEW, _accuracy_on(answers, new)
+    if overall is None:
+        yield metric.ACCURACY_PARTIAL, accuracy_of(answers)
+        return
+    contexts = [photo.context for photo in candidate.validated.by_item().scored.photos]
+    for context in sorted({*filter(None, contexts)}):
+        own = [one for one, at in zip(answers, contexts, strict=True) if at == context]
+        yield metric.ACCURACY_CONTEXT + context, accuracy_of(own)
+    for key, logits in candidate.other_logits.items():
+        yield key, accuracy_of(candidate.validated._replace(logits=logits).by_item().answers(names))
+
+
+def _accuracy_on(answers: Sequence[Answer], classes: set[str]) -> Accuracy | None:
+    """Return the accuracy on some classes, or None if one of them has no photo."""
+    own = [one for one in answers if one.truth in classes]
+    return accuracy_of(own) if own and {one.truth for one in own} == classes else None
+
+
+def _as_exported(
+    tested: ModelOutputs, inputs: Inputs, path: Path, is_faithful: bool
+) -> ModelOutputs:
+    """Return the outputs with the file's own logits wherever it might give another answer.
+
+    A faithful export differs by rounding alone, so only the close calls are run again.
+    """
+    logits, best = tested.logits.copy(), np.sort(tested.logits)[:, -2:]
+    reach = 2 * TOLERATED_DEVIATION * max(1, np.abs(logits).max()) if is_faithful else np.inf
+    if path.exists() and len(close := np.flatnonzero(best[:, -1] - best[:, 0] <= reach)):
+        model, store = Model(path), open_store(framing_of(inputs.settings))
+        for at in close.tolist():
+            logits[at] = model.logits(store.read(tested.scored.rows[tested.scored.photos[at].file]))
+    return tested._replace(logits=logits)

@@ -1,0 +1,30 @@
+"""What a learner hands over to be calibrated, exported and scored."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recil.inference.export import Parts
+from recil.inference.precision import Precision
+from recil.inference.scored_photos import ModelOutputs
+from recil.models.discriminant import Floats
+
+CHECKED_PHOTOS = 8
+RELIT_PHOTOS = 100  # scored in other light, where no other session shows what that does
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A task's model before it is calibrated, with its outputs for the photos that judge it."""
+
+    parts: Parts | str  # or why it cannot be exported
+    precision: Precision
+    validated: ModelOutputs
+    tested: ModelOutputs | None
+    for_threshold: ModelOutputs | None
+    check: tuple[NDArray[np.uint8], Floats]  # some photos, and the logits that the file must give
+    one_session: Collection[str]  # the classes that are validated on their training session
+    # Other models' logits for the validation photos, by the key of their accuracy.
+    other_logits: Mapping[str, Floats] = field(default_factory=dict)

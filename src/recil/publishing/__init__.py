@@ -1,0 +1,1 @@
+"""Copies run folders and studies to MLflow."""

@@ -1,0 +1,1 @@
+"""The sampler, which meters a task, stores its record and publishes it."""

@@ -1,0 +1,144 @@
+"""Measures the energy of use, which is the energy of one prediction by the final model."""
+
+import math
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+from itertools import cycle
+
+from recil import metric
+from recil.config.settings import Settings
+from recil.data.framing import framing_of
+from recil.data.inputs import Inputs
+from recil.data.photo import Photo
+from recil.data.pixel_store import open_store
+from recil.energy.clock import now_s
+from recil.energy.metering import Metering
+from recil.energy.window import JOULES_PER_KWH, NO_RISE
+from recil.inference.predictor import ModelPredictor
+from recil.logs import log
+from recil.models.onnx_runner import Model
+from recil.recording.recorder import Recorder
+from recil.runs.folder import MODEL, Run
+from recil.runs.results import InferenceRecord
+
+_PHOTOS = 64
+# Meters lag, so the predictions start this long before the metered window opens.
+_LEAD_S = 1.5
+_FEWEST_AT_A_STATION = 3
+
+
+def inference_duration_s(settings: Settings, source: str | None) -> float:
+    """Return how long the measurements take, or 0 if they are skipped.
+
+    They are skipped with NVML alone, which cannot see the CPU that ONNX Runtime runs on.
+    """
+    if not settings.inference_seconds or source in (None, "nvml"):
+        return 0
+    rate = settings.predictions_per_second
+    at_station_s = _LEAD_S + _station_predictions(settings, rate) / rate if rate else 0
+    return _LEAD_S + settings.inference_seconds + at_station_s
+
+
+def measure_inference(recorder: Recorder, inputs: Inputs) -> None:
+    """Meter the final model as it predicts one photo at a time, as on a production line.
+
+    A measurement of an earlier model is kept if that costs the same.
+    """
+    run = recorder.run
+    metering = recorder.metering
+    origin = metering.origin
+    results = run.results
+    settings = inputs.settings
+    if not (origin and settings.inference_seconds and results.tasks[-1].is_deployable):
+        return
+    if not inference_duration_s(settings, origin.source):
+        log.warning(
+            "predictions are not metered: the ONNX model runs on the CPU, which NVML cannot see"
+        )
+        return
+
+    def is_due(window: InferenceRecord | None) -> bool:
+        return not (window and results.holds_for_last_model(window))
+
+    if is_due(results.inference):
+        log.info(f"Metering the final model's predictions for {settings.inference_seconds:g} s")
+        results.inference = _back_to_back(inputs, run, metering)
+    if (rate := settings.predictions_per_second) and is_due(results.station):
+        log.info(f"Metering {rate:g} predictions a second, with decoding")
+        results.station = _at_a_station(inputs, run, metering, rate)
+    run.save()
+
+
+def _back_to_back(inputs: Inputs, run: Run, metering: Metering) -> InferenceRecord:
+    store, model = open_store(framing_of(inputs.settings)), Model(run.folder / MODEL)
+    photos = cycle([store.read(inputs.rows[photo.file]) for photo in _some_photos(inputs)])
+
+    def predict_for(seconds: float) -> int:
+        images, end_s = 0, now_s() + seconds
+        while not images or now_s() < end_s:
+            model.judge(next(photos))
+            images += 1
+        return images
+
+    predict_for(_LEAD_S)
+    return _metered(run, metering, lambda: predict_for(inputs.settings.inference_seconds))
+
+
+def _at_a_station(
+    inputs: Inputs, run: Run, metering: Metering, rate: float
+) -> InferenceRecord | None:
+    model, photos = Model(run.folder / MODEL), cycle(_some_photos(inputs))
+    predictor = ModelPredictor(lambda: model)
+
+    def predict(count: int) -> int:
+        start_s, done = now_s(), 0
+        while now_s() < start_s + count / rate and done < count:  # the rate may be out of reach
+            look = predictor.look(partial(inputs.catalog.source.load, next(photos).file))
+            if look.prediction.fault:
+                raise OSError(look.prediction.fault)
+            done += 1
+            time.sleep(max(0, start_s + done / rate - now_s()))
+        return done
+
+    try:
+        predict(math.floor(_LEAD_S * rate))
+        time.sleep(_LEAD_S % (1 / rate))  # so that the back-to-back load has left the meter
+        window = _metered(
+            run, metering, lambda: predict(_station_predictions(inputs.settings, rate))
+        )
+    except OSError as error:
+        log.warning(f"the predictions at {rate:g} a second are not metered: {error}")
+        return None
+    # A waiting station is nearly idle, which says nothing against the meter.
+    return window.model_copy(update={"flags": [one for one in window.flags if one != NO_RISE]})
+
+
+def _some_photos(inputs: Inputs) -> list[Photo]:
+    trained = (photo for photo in inputs.catalog.train if photo.file in inputs.rows)
+    return (inputs.validation_photos or [*trained])[:_PHOTOS]
+
+
+def _station_predictions(settings: Settings, rate: float) -> int:
+    return max(_FEWEST_AT_A_STATION, round(settings.inference_seconds * rate))
+
+
+def _metered(run: Run, metering: Metering, predict: Callable[[], int]) -> InferenceRecord:
+    assert metering.origin
+    with metering.window() as window:
+        start_cpu_s = time.thread_time()  # the model has no other thread, but the meter has
+        images = predict()
+        cpu_s = time.thread_time() - start_cpu_s
+    metrics, flags = metering.measurements(window)
+    net_kwh = metrics.get(metric.ENERGY_NET_KWH)
+    return InferenceRecord(
+        task=run.results.tasks[-1].task,
+        started=datetime.fromtimestamp(window.start_s, UTC),
+        seconds=window.end_s - window.start_s,
+        images=images,
+        energy=metering.origin,
+        net_j=None if net_kwh is None else net_kwh * JOULES_PER_KWH,
+        cpu_s=cpu_s,
+        flags=flags,
+    )

@@ -1,0 +1,82 @@
+"""Meters a whole job: its windows, and also start-up, decoding, evaluation, export and uploads."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from datetime import UTC, datetime
+
+from recil import metric
+from recil.config.settings import JobSettings
+from recil.energy.baseline import Baseline
+from recil.energy.metering import baseline_for, opened_meter
+from recil.energy.origin import EnergyOrigin
+from recil.energy.sampler import PowerSampler, sampling
+from recil.energy.window import JOULES_PER_KWH, energy_metrics
+from recil.host import Gpu
+from recil.recording.job_start import Usage, take_job_start
+from recil.runs.net_energy import net_kwh
+from recil.runs.results import JobRecord, Results
+
+
+class Job:
+    """One call of `run`, `learn`, `resume` or `update`, with the meter that it holds."""
+
+    def __init__(
+        self, settings: JobSettings, sampler: PowerSampler | None, gpu: Gpu | None
+    ) -> None:
+        self.settings = settings
+        self.sampler = sampler
+        self.gpu = gpu
+        self.meter = sampler.meter if sampler else None
+        self._start = take_job_start()
+        self._metered_from = Usage(sampler.mark() if sampler else 0, Usage.now().cpu_s)
+        self.baseline: Baseline | None = None
+
+    def start_gpu(self) -> None:
+        """Start a GPU, but take the idle baseline first, as the paper does."""
+        if self.sampler and self.gpu and self.settings.baseline_watts is None:
+            self.baseline = baseline_for(self.sampler, self.settings)
+        if self.gpu:
+            self.gpu.start()
+
+    def record(self, results: Results, first_task: int, origin: EnergyOrigin | None) -> JobRecord:
+        """Return the job's figures up to now. It has learned the tasks from `first_task` on."""
+        end, tasks = Usage.now(), results.tasks[first_task:]
+        cpu_s = end.cpu_s - self._start.cpu_s
+        metrics = {metric.JOB_TIME_S: end.unix_s - self._start.unix_s, metric.JOB_CPU_S: cpu_s}
+        if (metered_kwh := self._metered_kwh(origin)) is not None:
+            # Imports come before the meter can be opened, and are filled in by their CPU time.
+            coverage = (end.cpu_s - self._metered_from.cpu_s) / cpu_s
+            windows = [
+                net_kwh(one.metrics) for one in tasks if metric.ENERGY_NET_KWH in one.metrics
+            ]
+            shared_kwh = sum(one.metrics.get(metric.ENERGY_SHARED_KWH, 0) for one in tasks)
+            uses = [use for use in results.use_windows if use.task >= first_task]
+            windows += [(use.net_j or 0) / JOULES_PER_KWH for use in uses]
+            metrics[metric.JOB_COVERAGE] = coverage
+            metrics[metric.JOB_NET_KWH] = (
+                max(metered_kwh, sum(windows) - shared_kwh) / coverage + shared_kwh
+            )
+        return JobRecord(
+            tasks=[task.task for task in tasks],
+            started=datetime.fromtimestamp(self._start.unix_s, UTC),
+            energy=origin,
+            metrics=metrics,
+        )
+
+    def _metered_kwh(self, origin: EnergyOrigin | None) -> float | None:
+        if not (self.sampler and origin):
+            return None
+        start_s, end_s = self._metered_from.unix_s, self.sampler.mark()
+        integral = self.sampler.integrate(start_s, end_s)
+        metrics, _ = energy_metrics(integral, end_s - start_s, origin.baseline_w)
+        return metrics.get(metric.ENERGY_NET_KWH)
+
+
+@contextmanager
+def metered_job(settings: JobSettings, gpu: Gpu | None, purpose: str) -> Iterator[Job]:
+    """Open the meter for exclusive use, and record it during the block."""
+    with (
+        opened_meter(settings.meter, gpu, purpose) as meter,
+        sampling(meter) if meter else nullcontext() as sampler,
+    ):
+        yield Job(settings, sampler, gpu)

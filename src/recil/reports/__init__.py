@@ -1,0 +1,1 @@
+"""Every summary, table, figure and page that people read."""

@@ -1,0 +1,29 @@
+"""Prints results to the standard output."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+
+from recil.reports.tables import Table
+
+# Markup is off, so that a class called [red] stays text.
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+_WIDTH_IN_A_FILE = 200
+
+
+def say(text: str) -> None:
+    console.print(text)
+
+
+def print_table(table: Table, text_columns: int = 1) -> None:
+    """Print a table with its first `text_columns` aligned left. Cells wrap in a narrow terminal."""
+    lines = box.ROUNDED if console.is_terminal else box.ASCII2
+    drawn = RichTable(box=lines, show_header=any(table.headings))
+    for index, heading in enumerate(table.headings):
+        drawn.add_column(
+            heading, justify="left" if index < text_columns else "right", overflow="fold"
+        )
+    for row in table.rows:
+        drawn.add_row(*row)
+    width = console.width if console.is_terminal else _WIDTH_IN_A_FILE
+    Console(width=width, markup=False, highlight=False, emoji=False).print(drawn)

@@ -1,0 +1,1 @@
+"""Starts, resumes and forecasts a run, with the pipeline of its kind."""

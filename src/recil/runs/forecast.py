@@ -1,0 +1,99 @@
+"""The result of a dry run, and the stopwatch that it rests on."""
+
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from recil.energy.clock import now_s
+from recil.energy.window import JOULES_PER_KWH, noise_w
+from recil.host import Gpu
+
+
+@dataclass(frozen=True)
+class TaskForecast:
+    """One task's expected time, peak memory and disk use."""
+
+    task: int
+    is_joint: bool
+    classes: int
+    train_s: float
+    overhead_s: float
+    memory_bytes: float
+    disk_bytes: float  # the run folder's peak size
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """The result of a dry run: each task's expected cost, and the power under load and idle."""
+
+    tasks: list[TaskForecast]
+    memory_kind: str
+    baseline_s: float = 0
+    energy_source: str | None = None
+    load_w: float | None = None
+    idle_w: float | None = None
+    caveats: list[str] = field(default_factory=list)
+    inference_s: float = 0
+
+    @property
+    def train_s(self) -> float:
+        """The expected training time of all tasks, in seconds."""
+        return sum(task.train_s for task in self.tasks)
+
+    @property
+    def total_s(self) -> float:
+        """The expected time of the whole run, in seconds, with the baseline and all overhead."""
+        overhead_s = self.inference_s + sum(task.overhead_s for task in self.tasks)
+        return self.baseline_s + self.train_s + overhead_s
+
+    @property
+    def disk_bytes(self) -> float:
+        """The run folder's expected peak size."""
+        return max(task.disk_bytes for task in self.tasks)
+
+    @property
+    def is_too_small_to_measure(self) -> bool:
+        """Whether the power under load was within the noise of the idle power."""
+        if self.load_w is None or self.idle_w is None:
+            return False
+        return self.load_w - self.idle_w <= noise_w(self.idle_w, 0)
+
+    def net_kwh(self, train_s: float) -> float | None:
+        """Return the energy above idle of `train_s` seconds of training, or None if unknown."""
+        if self.load_w is None or self.idle_w is None:
+            return None
+        return max(0, self.load_w - self.idle_w) * train_s / JOULES_PER_KWH
+
+
+class Stopwatch:
+    """Times small pieces of work."""
+
+    def __init__(self, gpu: Gpu | None, seconds_each: float) -> None:
+        self._finish_queued_work = gpu.finish_queued_work if gpu else lambda: None
+        # Calls are queued together, so that a GPU is timed as in a run: without waiting for each.
+        self._calls_at_once = 8 if gpu else 1
+        self._seconds_each = seconds_each
+        self.spans: list[tuple[float, float]] = []  # when the main work ran, to average its power
+
+    def once(self, work: Callable[[], object]) -> float:
+        self._finish_queued_work()
+        start_s = now_s()
+        work()
+        self._finish_queued_work()
+        return now_s() - start_s
+
+    def repeatedly(self, work: Callable[[], object], share: float = 1, warm_up: int = 1) -> float:
+        """Call `work` repeatedly, and return the mean seconds per call.
+
+        Minor work is timed for only a `share` of the usual time. The first `warm_up` calls
+        initialise the kernels and are not timed.
+        """
+        calls = self._calls_at_once
+        for _ in range(warm_up):
+            work()
+        start_s, durations_s = now_s(), list[float]()
+        while not durations_s or now_s() - start_s < share * self._seconds_each:
+            durations_s.append(self.once(lambda: [work() for _ in range(calls)]) / calls)
+        if share == 1:
+            self.spans.append((start_s, now_s()))
+        return statistics.fmean(durations_s)

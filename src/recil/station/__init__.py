@@ -1,0 +1,1 @@
+"""The station: an HTTP service, and a page on which an operator teaches new parts."""

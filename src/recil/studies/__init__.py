@@ -1,0 +1,1 @@
+"""Many runs as one piece of work: `sweep`, `study` and `contexts`."""

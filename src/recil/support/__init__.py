@@ -1,1 +1,0 @@
-"""Utilities independent of learning: errors, files, locks, logs, tables and page style."""

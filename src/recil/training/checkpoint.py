@@ -1,0 +1,79 @@
+"""Saves what a method needs to continue after a task, as safetensors, which hold no code."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+
+from recil.errors import InputError
+from recil.files import write_file
+from recil.models.graph import INT8_EXTRACTOR, STATE
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    increments: list[int]  # classes per task since the last joint one, which counts all so far
+    state: Mapping[str, torch.Tensor]
+    exemplars: list[torch.Tensor]  # image ids for each label, best first
+    exemplar_pixels: torch.Tensor  # in that order; lets the run go on if the photos are gone
+    cached: Sequence[str] = ()  # names of the frozen functions that the fast engine had cached
+    image_counts: Sequence[int] = ()
+    int8_extractor: bytes = b""  # an ONNX graph
+
+    def save(self, path: Path) -> None:
+        tensors = {STATE + name: tensor for name, tensor in self.state.items()}
+        if self.int8_extractor:
+            content = bytearray(self.int8_extractor)
+            tensors[INT8_EXTRACTOR] = torch.frombuffer(content, dtype=torch.uint8)
+        tensors["exemplar_pixels"] = self.exemplar_pixels
+        lists = {
+            "increments": self.increments,
+            "exemplars": [ids.tolist() for ids in self.exemplars],
+            "cached": list(self.cached),
+            "image_counts": list(self.image_counts),
+        }
+        save_tensors(path, tensors, {name: json.dumps(one) for name, one in lists.items()})
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        tensors, metadata = load_tensors(path)
+        return cls(
+            json.loads(metadata["increments"]),
+            {name[len(STATE) :]: one for name, one in tensors.items() if name.startswith(STATE)},
+            [torch.tensor(ids, dtype=torch.int64) for ids in json.loads(metadata["exemplars"])],
+            tensors["exemplar_pixels"],
+            json.loads(metadata["cached"]),
+            json.loads(metadata["image_counts"]),
+            tensors[INT8_EXTRACTOR].numpy().tobytes() if INT8_EXTRACTOR in tensors else b"",
+        )
+
+
+def save_tensors(
+    path: Path, tensors: Mapping[str, torch.Tensor], metadata: dict[str, str] | None = None
+) -> None:
+    write_file(path, as_safetensors(tensors, metadata))
+
+
+def as_safetensors(tensors: Mapping[str, torch.Tensor], metadata: dict[str, str] | None) -> bytes:
+    # Copy them, since safetensors refuses tensors that share memory.
+    return save(
+        {name: one.to("cpu", copy=True).contiguous() for name, one in tensors.items()}, metadata
+    )
+
+
+def load_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
+    """Return the tensors of a safetensors file and its metadata."""
+    try:
+        with safe_open(path, "pt") as file:
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            return tensors, file.metadata() or {}
+    except (OSError, SafetensorError) as error:
+        raise InputError(
+            f"Cannot read the checkpoint {path}: {error}.",
+            "Copy the whole run folder, or restore it from a backup.",
+        ) from None

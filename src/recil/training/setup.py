@@ -1,0 +1,145 @@
+"""Adds to a run's inputs what a method needs in torch: its class, its backbone and a device."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from recil.config.settings import ExperimentSettings, Settings
+from recil.data.framing import framing_of
+from recil.data.image_set import image_set
+from recil.data.inputs import (
+    Inputs,
+    check_memory,
+    decode_inputs,
+    list_photos,
+    warn_unless_pretrained,
+)
+from recil.data.photo import Photo
+from recil.data.pixel_store import open_store
+from recil.learning.exemplars import Budget
+from recil.learning.frozen_method import FrozenBackboneMethod
+from recil.learning.method import Method, MethodSettings
+from recil.learning.task import Task
+from recil.models.backbone import Backbone
+from recil.models.build import build_backbone, rebuild_backbone
+from recil.models.normalise import Normalise
+from recil.training.checkpoint import Checkpoint, load_tensors
+from recil.training.engine import TrainingSetup, engine_for, with_precision
+from recil.training.loader import ImageLoader
+from recil.training.method_lookup import find_method, method_settings_for
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup(Inputs):
+    settings: ExperimentSettings
+    device: torch.device
+    method_type: type[Method]
+    method_settings: MethodSettings
+    initial_backbone: Backbone
+
+    def val_loader(self) -> ImageLoader:
+        return self.loader(self.validation_photos, self.rows)
+
+    def loader(self, photos: Sequence[Photo], rows: Mapping[str, int]) -> ImageLoader:
+        backbone, store = self.initial_backbone, open_store(framing_of(self.settings))
+        normalise = Normalise(backbone.mean, backbone.std, self.training.engine.memory_format)
+        images = image_set(photos, self.catalog.classes, store, rows)
+        return ImageLoader(images, normalise, self.device)
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(self.settings.memory_per_class, self.settings.memory_total)
+
+    @property
+    def training(self) -> TrainingSetup:
+        settings = self.settings
+        engine = engine_for(settings, self.device)
+        return TrainingSetup(
+            settings.batch_size, settings.lr, settings.epoch_scale, settings.augment, engine
+        )
+
+    def new_method(self) -> Method:
+        """Return a method that has learned nothing, with the run's initial weights."""
+        seed_initial_weights(self.settings.seed)
+        return self.method_type(self.method_settings, self.initial_backbone, self.budget)
+
+    @property
+    def has_depths(self) -> bool:
+        """Whether the extractor gives the novelty score's features. A lasting one always does."""
+        return self.settings.unknown or issubclass(self.method_type, FrozenBackboneMethod)
+
+    def restored_method(self, checkpoint: Checkpoint) -> Method:
+        method = self.new_method()
+        method.restore(checkpoint.increments, checkpoint.image_counts, checkpoint.state)
+        method.exemplars = checkpoint.exemplars
+        self.training.engine.place(method, self.device)
+        return method
+
+    def is_joint(self, number: int, previous_accuracy: float | None = None) -> bool:
+        return self.method_type.always_joint or super().is_joint(number, previous_accuracy)
+
+    def task(self, number: int, is_joint: bool | None = None) -> Task:
+        """Return task `number`. Unless `is_joint` says so, no fall in accuracy makes it joint."""
+        labels = self.labels_brought_by(number)
+        old_classes = 0 if is_joint or self.is_joint(number) else labels.start
+        revision = self.revision if number == len(self.catalog.increments) - 1 else None
+        return Task(old_classes, self.image_counts[: labels.stop], revision)
+
+
+def set_up(settings: ExperimentSettings, device: torch.device) -> Setup:
+    method_type = find_method(settings.method)
+    own_settings = method_settings_for(method_type, settings)
+    settings, catalog = list_photos(settings)
+    if method_type.keeps_exemplars:
+        check_memory(settings, len(catalog.classes))
+    if not method_type.trains_backbone:
+        warn_unless_pretrained(settings)
+    settings = with_precision(settings, device).model_copy(
+        update={"method_settings": own_settings.model_dump(mode="json")}
+    )
+    backbone = initial_backbone(settings)
+    method_type(own_settings, backbone, Budget())  # raises if the method cannot use the backbone
+    return Setup(
+        **vars(decode_inputs(settings, catalog)),
+        device=device,
+        method_type=method_type,
+        method_settings=own_settings,
+        initial_backbone=backbone,
+    )
+
+
+def stored_setup(initial_weights: Path, inputs: Inputs, device: torch.device) -> Setup:
+    """Return the setup of a stored run, which began with the backbone in `initial_weights`."""
+    method_type = find_method(inputs.settings.method)
+    return Setup(
+        **{field.name: getattr(inputs, field.name) for field in fields(Inputs)},
+        device=device,
+        method_type=method_type,
+        method_settings=method_type.Settings.with_changes(inputs.settings.method_settings),
+        initial_backbone=initial_backbone(inputs.settings, initial_weights),
+    )
+
+
+def initial_backbone(settings: Settings, stored_weights: Path | None = None) -> Backbone:
+    """Return the backbone that a stored run began with, or else a new run's."""
+    if stored_weights:
+        return rebuild_backbone(settings, *load_tensors(stored_weights))
+    seed_initial_weights(settings.seed)
+    return build_backbone(
+        settings.backbone, settings.pretrained, settings.image_size, settings.resnet18_weights
+    )
+
+
+def seed_initial_weights(seed: int) -> None:
+    _seed_torch(seed, 0)
+
+
+def seed_task(seed: int, task: int) -> None:
+    _seed_torch(seed, task + 1)
+
+
+def _seed_torch(seed: int, stream: int) -> None:
+    torch.manual_seed(int(np.random.SeedSequence([seed, stream]).generate_state(1)[0]))

@@ -1,0 +1,49 @@
+"""Plans the update of a classifier, which can take every change exactly."""
+
+from recil.config.commands import UpdateSettings
+from recil.config.settings import ClassifierSettings
+from recil.data.inputs import with_test_photos
+from recil.errors import InputError
+from recil.reports.update_messages import by_class_in_words
+from recil.runs.folder import Run
+from recil.runs.versions import has_checkpoint, require_checkpoint
+from recil.updates.changes import Changes
+from recil.updates.next_task import (
+    PUT_THEM_BACK,
+    NextTask,
+    gone_training_photos,
+    is_joint_due,
+    require_most_photos,
+    task_inputs,
+    warn_of_unlearning,
+)
+
+
+def plan_classifier_task(
+    run: Run, asked: UpdateSettings, settings: ClassifierSettings, changes: Changes
+) -> NextTask:
+    is_joint = is_joint_due(run, asked, settings, changes, ("effort", "deploy_precision"))
+    if not is_joint:
+        require_checkpoint(run)
+    catalog = changes.catalog()
+    gone = gone_training_photos(changes, catalog)
+    if is_joint and not (gone and _has_usable_features(run, settings)):
+        require_most_photos(catalog, gone)
+        if gone and settings.deleted == "keep":
+            named = by_class_in_words(gone)
+            raise InputError(
+                f"This update would unlearn photos that are gone but kept: {named}.",
+                f"{PUT_THEM_BACK} To go on without them, add --deleted forget.",
+            )
+        warn_of_unlearning(gone)
+        catalog = changes.catalog(needs_pixels=True)
+    inputs = task_inputs(run, settings, changes, catalog, is_joint)
+    return NextTask(changes, is_joint, with_test_photos(inputs))
+
+
+def _has_usable_features(run: Run, settings: ClassifierSettings) -> bool:
+    """Return whether even a joint task can use the stored features, and so needs no old photo."""
+    last = run.results.tasks[-1]
+    stays_in_fp32 = settings.deploy_precision == last.precision == "fp32"
+    keeps_effort = settings.effort == run.results.settings["effort"]
+    return stays_in_fp32 and keeps_effort and has_checkpoint(run, last)

@@ -1,0 +1,127 @@
+"""Writes thresholds that were fitted on labelled photos into a model, and into its run's record."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+
+from recil import metric
+from recil.config.commands import EvaluateSettings
+from recil.errors import InputError
+from recil.files import absolute, file_sha256, write_file
+from recil.inference.deployed import Deployment
+from recil.inference.evaluate import evaluate_model
+from recil.inference.export import set_thresholds
+from recil.inference.scorecard import Scorecard
+from recil.logs import log
+from recil.models.onnx_runner import UNSURE
+from recil.publishing.publisher import Publisher
+from recil.recording.recovery import save_and_deploy
+from recil.reports.evaluation import FILES, write_results
+from recil.reports.outputs import claim_for_output
+from recil.runs.error_threshold import ErrorThreshold, error_threshold_metrics
+from recil.runs.folder import MODEL, STAGED_MODEL, Run, claimed
+from recil.runs.versions import open_claimed, require_model
+
+_FITTED = ("unknown/", "promise/")  # how the keys of the metrics start that a refit outdates
+
+
+def evaluate_and_refit(
+    name: str | Path, photos: str | Path, settings: EvaluateSettings
+) -> Scorecard:
+    """Score a model on labelled photos, write the page, and store the thresholds if asked."""
+    if settings.out:
+        claim_for_output(settings.out, FILES)
+    evaluation = evaluate_model(name, photos, settings)
+    scorecard = evaluation.scorecard
+    deployed = evaluation.deployed
+    if settings.refit and deployed.run:
+        require_same_reading(deployed.run, settings, evaluation.has_unreadable_photos)
+    claim_for_output(scorecard.folder, FILES)
+    write_results(scorecard, evaluation.source, evaluation.framing)
+    if settings.refit:
+        store_thresholds(deployed, scorecard, absolute(photos), evaluation.refused_percent)
+    elif evaluation.refused_percent is not None or settings.max_error:
+        log.warning("this threshold is only a trial. To write it into the model, add --refit")
+    return scorecard
+
+
+def store_thresholds(
+    deployed: Deployment, scorecard: Scorecard, photos: Path, refused_percent: float | None
+) -> None:
+    """Store the scorecard's thresholds. A run also remembers the photos, to fit later ones on."""
+    promise = scorecard.promises[0] if scorecard.max_error else None
+    _require_fit(scorecard, promise, deployed.model().classes)
+    if deployed.run is None:
+        _copy_with(scorecard.threshold, promise, deployed.place, deployed.place)
+        log.info(f"The new threshold is in {deployed.place}")
+        return
+    with claimed(deployed.place):
+        run = open_claimed(deployed.place)
+        require_model(run)
+        task, scored = run.results.deployed_task, deployed.run.results.deployed_task
+        is_current = task and scored and task.started == scored.started
+        if not (task and is_current and run.results.status == "finished"):
+            raise InputError(
+                f"{run.results.name} is unfinished, or has just changed.",
+                "Resume it if need be, and evaluate again.",
+            )
+        _copy_with(scorecard.threshold, promise, run.folder / MODEL, run.folder / STAGED_MODEL)
+        task.sha256["model"] = file_sha256(run.folder / STAGED_MODEL)
+        task.promises, settings = scorecard.promises, run.results.settings
+        task.metrics = {
+            key: one for key, one in task.metrics.items() if not key.startswith(_FITTED)
+        }
+        task.metrics |= error_threshold_metrics(task.promises, is_in_the_model=bool(promise))
+        settings |= {"threshold_photos": str(photos), "max_error": scorecard.max_error or "none"}
+        if scorecard.threshold is not None:
+            task.metrics[metric.UNKNOWN_THRESHOLD] = scorecard.threshold
+            task.metrics[metric.UNKNOWN_KNOWN_REFUSED] = replace(
+                scorecard, min_score=0
+            ).known_refused
+            settings["refuse_known"] = refused_percent
+        for one in run.results.tasks:  # so that an undo does not take this choice back
+            for name in ("threshold_photos", "max_error", "refuse_known"):
+                one.replaced_settings.pop(name, None)
+        save_and_deploy(run)
+        Publisher().close(run)
+    log.info(f"The new threshold is deployed. Updates will fit theirs on {photos} too.")
+
+
+def require_same_reading(run: Run, settings: EvaluateSettings, has_faults: bool) -> None:
+    """Refuse a refit on photos that the run's updates would read in another way."""
+    if settings.labels not in ("auto", "none"):
+        raise InputError(
+            "Updates will fit their thresholds on this folder too, but without --labels.",
+            "Put the table into the folder, and leave --labels out.",
+        )
+    if has_faults and not run.results.typed_settings.skip_unreadable:
+        raise InputError(
+            "Updates will fit their thresholds on this folder too, and would stop at bad photos.",
+            "Remove those that cannot be decoded, which are named without --skip-unreadable.",
+        )
+
+
+def _require_fit(
+    scorecard: Scorecard, promise: ErrorThreshold | None, classes: Sequence[str]
+) -> None:
+    if not scorecard.is_mostly_new:
+        raise InputError(
+            "The threshold is not stored: fitted on training photos, it refuses most new ones.",
+            "Take the photos that are named above out of the folder.",
+        )
+    if promise and not promise.is_kept:
+        raise InputError(
+            f"The model is left as it was. {promise.share}",
+            "Add labelled photos, raise --max-error, or improve the model.",
+        )
+    if promise and UNSURE in classes:
+        raise InputError(f"A class is called `{UNSURE}`, as doubtful answers are.", "Rename it.")
+
+
+def _copy_with(
+    novelty: float | None, promise: ErrorThreshold | None, source: Path, target: Path
+) -> None:
+    set_thresholds(model := onnx.load(source), novelty, promise)
+    write_file(target, model.SerializeToString())

@@ -1,1 +1,0 @@
-"""`recil cache`: shows and empties the decoded photos that all runs share."""

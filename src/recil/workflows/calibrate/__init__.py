@@ -1,1 +1,0 @@
-"""Fits the energy estimate to this host."""

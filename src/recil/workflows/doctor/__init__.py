@@ -1,1 +1,0 @@
-"""Checks a machine and its data before a run."""

@@ -1,9 +1,0 @@
-"""What one check has found."""
-
-from typing import Literal, NamedTuple
-
-
-class Finding(NamedTuple):
-    level: Literal["ok", "warning", "fault"]  # a fault would stop a run
-    text: str
-    remedy: str = ""

@@ -1,1 +1,0 @@
-"""Scores a deployed model on labelled photos."""

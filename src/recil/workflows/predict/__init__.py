@@ -1,1 +1,0 @@
-"""Classifies photos with a run's deployed model."""

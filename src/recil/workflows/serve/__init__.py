@@ -1,1 +1,0 @@
-"""`recil serve`: the station, which answers photos and is taught by its operator."""

@@ -1,1 +1,0 @@
-"""`recil study`: the paper's kinds of experiment on any photos, beside its findings."""

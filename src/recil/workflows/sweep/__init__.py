@@ -1,1 +1,0 @@
-"""Runs a grid of settings, on this machine or on a Ray cluster, and compares the runs."""

@@ -1,1 +1,0 @@
-"""Teaches a finished run the classes that have been added to its data."""

@@ -1,0 +1,56 @@
+import csv
+
+import pytest
+from mlflow import MlflowClient
+
+from recil.errors import InputError
+from recil.studies.contexts import study_contexts
+from tests.support.photos import COLOURS, write_photo
+from tests.support.runs import SMALL
+
+OPTIONS = {**SMALL, "data": "data", "context_map": "day=d*,night=n*", "epoch_scale": 0.1}
+
+
+@pytest.fixture
+def data(tmp_path):
+    """By night the two classes swap colours, so what one context teaches is wrong in the other."""
+    for label in range(2):
+        for shot in range(10):
+            write_photo(tmp_path / f"data/part{label}/d{shot}.png", COLOURS[label], shot)
+            write_photo(tmp_path / f"data/part{label}/n{shot}.png", COLOURS[1 - label], shot)
+    return tmp_path / "data"
+
+
+@pytest.mark.publishes
+def test_the_matrix_its_energy_and_its_mlflow_run(data):
+    matrix = study_contexts({**OPTIONS, "meter": "estimate", "baseline_watts": 0})
+    with (matrix.folder / "contexts.csv").open(encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    assert [(row["trained_on"], row["day"], row["night"]) for row in rows] == [
+        ("day", "100.0", "0.0"),
+        ("night", "0.0", "100.0"),
+    ]
+    for row, run in zip(rows, matrix.runs.values(), strict=True):
+        assert float(row["energy_net_kwh"]) == run.results.tasks[0].metrics["energy/net_kwh"]
+        assert (row["energy_source"], run.results.settings["method"]) == ("estimate", "joint")
+
+    client = MlflowClient()
+    (parent,) = {
+        client.get_parent_run(r.results.mlflow["run_id"]).info.run_id for r in matrix.runs.values()
+    }
+    assert [file.path for file in client.list_artifacts(parent)] == ["contexts.csv", "contexts.png"]
+    assert client.get_run(parent).data.metrics["trained_on/night/night"] == 100
+    assert client.get_run(parent).info.status == "FINISHED"
+
+
+def test_a_class_that_lacks_a_context_is_named_before_any_training(data, tmp_path):
+    for photo in data.glob("part1/n*"):
+        photo.unlink()
+    with pytest.raises(InputError, match="in the context 'night': part1"):
+        study_contexts({**OPTIONS, "out": "study"})
+    assert not (tmp_path / "study").exists()
+
+
+def test_data_without_contexts_is_refused(photos):
+    with pytest.raises(InputError, match="--context-map"):
+        study_contexts({**SMALL, "data": photos})
