@@ -10,7 +10,7 @@ RUN python3 -c 'import ensurepip' 2>/dev/null \
         && rm -rf /var/lib/apt/lists/*)
 
 ENV VIRTUAL_ENV=/opt/venv PATH=/opt/venv/bin:$PATH UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1
-WORKDIR /opt/recil
+WORKDIR /usr/src/recil-image
 
 # The torch build: a pair of requirements, and the index that has them.
 ARG TORCH="torch torchvision"
@@ -29,11 +29,13 @@ RUN mv wheels/pyproject.toml . \
     && uv pip install $offline -r pyproject.toml --extra stores hatchling $TORCH \
         "mlflow${MLFLOW_VERSION:+==$MLFLOW_VERSION}"
 
+# `mlflow run` and `recil docker` put the host's code in front of this copy.
 COPY LICENSE README.md ./
 COPY src src
 RUN uv pip install --offline --no-deps --no-build-isolation .
 
 # It runs as the host's user, who has no home here.
-ENV HOME=/tmp RECIL_CONTAINER=1 PYTHONUNBUFFERED=1 GIT_PYTHON_REFRESH=quiet \
+ENV HOME=/tmp MLFLOW_DISABLE_TELEMETRY=true RECIL_CONTAINER=1 PYTHONUNBUFFERED=1 GIT_PYTHON_REFRESH=quiet \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
+ENTRYPOINT ["python", "-I", "/usr/src/recil-image/src/recil/container/entry_point.py"]
 CMD ["recil", "--help"]

@@ -6,7 +6,9 @@ dependencies:
   - python=3.11
   - pip
   - pip:
+      - alembic>=1.13
       - click>=8.1
+      - docker>=7.1
       - fastapi>=0.169
       - filelock>=3.13
       - fvcore>=0.1.5.post20221221
@@ -34,6 +36,7 @@ dependencies:
       - safetensors>=0.4
       - scikit-learn>=1.4
       - scipy>=1.15
+      - sqlalchemy>=2
       - starlette>=1
       - threadpoolctl>=3.1
       - timm>=1.0.26

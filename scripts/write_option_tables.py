@@ -25,9 +25,9 @@ def table(headings, rows):
 def profiles():
     settings = [vars(resolve_settings("custom", {"profile": name})) for name in PROFILES]
     rows = [
-        [f"`--{name.replace('_', '-')}`", *(f"{one[name]}".lower() for one in settings)]
+        [f"`--{name.replace('_', '-')}`", *(f"{profile[name]}".lower() for profile in settings)]
         for name in settings[0]
-        if name not in _SET_OTHERWISE and len({str(one[name]) for one in settings}) > 1
+        if name not in _SET_OTHERWISE and len({str(profile[name]) for profile in settings}) > 1
     ]
     return "\n## Profiles\n\n" + table(["", *(f"`{name}`" for name in PROFILES)], rows)
 

@@ -68,17 +68,18 @@ def types_of(model, without=()):
     }
 
 
-def several(name, one):
+def several(name, single):
     """Return the type of an option to which a sweep can give several values."""
     if name in (*NEVER_VARIED, "increments", "joint_update", "context_map", "region"):
-        return one
-    if one.startswith("Literal"):
+        return single
+    if single.startswith("Literal"):
         return "str | Sequence[str]"
-    return f"{one} | Sequence[{one}]" if "str" in one else f"{one} | Sequence[{one}] | str"
+    either = f"{single} | Sequence[{single}]"
+    return either if "str" in single else f"{either} | str"
 
 
 def typed_dict(name, types, base="TypedDict"):
-    fields = "".join(f"    {option}: {one} | None\n" for option, one in types.items())
+    fields = "".join(f"    {option}: {accepted} | None\n" for option, accepted in types.items())
     return f"\n\nclass {name}({base}, total=False):\n{fields}"
 
 
@@ -87,8 +88,9 @@ def source():
         "config": ACCEPTED["config"],
         **types_of(RunRequest, ("experiment", "data", "dry_run")),
     }
-    data, cost = {"data": ACCEPTED["data"]}, CostSettings.model_fields
-    sweep = {name: several(name, one) for name, one in (data | learn).items()}
+    data = {"data": ACCEPTED["data"]}
+    cost = CostSettings.model_fields
+    sweep = {name: several(name, single) for name, single in (data | learn).items()}
     sweep |= {"grid": ACCEPTED["grid"], **types_of(SweepSettings, cost)}
     update = types_of(UpdateSettings, ResumeSettings.model_fields)
     return HEADER + "".join(

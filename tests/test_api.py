@@ -10,7 +10,7 @@ import pytest
 
 import recil
 from recil.config.presets import BUILT_IN_METHODS, FROZEN_BACKBONE_METHODS
-from recil.config.settings import Settings
+from recil.config.settings import RunRequest
 from recil.runs.folder import Run
 from recil.training.method_lookup import find_method
 from tests.support.commands import CHECKOUT, call
@@ -55,7 +55,7 @@ def test_a_sweeps_processes_log_through_the_caller(photos, logged, capfd):
 
 
 def test_help_shows_each_option():
-    assert Settings.model_fields.keys() <= inspect.signature(recil.run).parameters.keys()
+    assert RunRequest.model_fields.keys() <= inspect.signature(recil.run).parameters.keys()
     assert "epoch_scale: multiplies" in pydoc.render_doc(recil.run)
     assert "min_accuracy" in inspect.signature(recil.update).parameters
 
@@ -78,7 +78,7 @@ def test_a_type_checker_rejects_a_mistyped_option():
         for name in ("__init__", "options", "config/signatures")
     ]
     report = call("mypy", "--follow-imports=skip", "program.py", *api).stdout
-    assert {*re.findall(r"^program.py:(\d+): error", report, re.M)} == {"5", "6", "7"}, report
+    assert set(re.findall(r"^program.py:(\d+): error", report, re.M)) == {"5", "6", "7"}, report
 
 
 def test_the_list_of_frozen_methods_agrees_with_their_classes():

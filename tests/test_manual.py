@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from contextlib import ExitStack
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from unittest.mock import patch
 
@@ -34,19 +35,22 @@ def blocks(page):
 
 def commands(block):
     for line in block.replace("\\\n", " ").splitlines():
-        yield from filter(None, (shlex.split(one, comments=True) for one in line.split(" && ")))
+        for command in line.split(" && "):
+            if words := shlex.split(command, comments=True):
+                yield words
 
 
 def anchors(page):
     headings = re.findall(r"(?m)^#+ (.*)", re.sub(r"(?s)```.*?```", "", page.read_text()))
-    return {re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings}
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", [*PAGES, CHECKOUT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_no_link_is_dead(page):
     for link in re.findall(r"\]\((?!https://)(.*?)\)", page.read_text()):
         file, _, anchor = link.partition("#")
-        assert (target := page.parent / file if file else page).is_file(), link
+        target = page.parent / file if file else page
+        assert target.is_file(), link
         assert not anchor or anchor in anchors(target), link
 
 
@@ -57,19 +61,19 @@ def test_the_code_names_only_pages_that_exist():
     assert [page for page in named if not (CHECKOUT / page).exists()] == []
 
 
-@pytest.mark.publishes
 def test_every_command_exists_with_its_options_even_if_it_needs_hardware():
     entry_points = yaml.safe_load((CHECKOUT / "MLproject").read_text())["entry_points"]
     shell = (block for page in PAGES for kind, block in blocks(page) if kind == "sh")
-    for program, *words in (one for block in shell for one in commands(block)):
+    for program, *words in (command for block in shell for command in commands(block)):
         if program == "make":
             assert f"\n{words[0]}:" in (CHECKOUT / "Makefile").read_text()
         if program == "mlflow":
-            program, *own = entry_points[words[words.index("-e") + 1]]["command"].split()
-            words = own + [f"--{one.replace('_', '-', 1)}" for one in words if "=" in one]
+            entry_point = entry_points[words[words.index("-e") + 1]]
+            given = [f"--{value}" for flag, value in pairwise(words) if flag == "-P"]
+            program, *words = entry_point["command"].split() + given
         if program == "recil":
             name, *rest = words[words[0] == "docker" :]
-            overview.commands[name].make_context(name, [one for one in rest if one != "&"])
+            overview.commands[name].make_context(name, [word for word in rest if word != "&"])
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +89,11 @@ def plant(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [one for one in PAGES if blocks(one)], ids=lambda page: page.name)
+@pytest.mark.publishes
+@pytest.mark.plots
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name
+)
 def test_a_pages_commands_and_scripts_run(page, plant):
     """A `make` target is only checked to exist."""
     shutil.copytree(plant, ".", dirs_exist_ok=True)
@@ -105,14 +113,15 @@ def test_a_pages_commands_and_scripts_run(page, plant):
 
 class Reader:
     def __init__(self, stack):
-        self.stack, self.url = stack, None
+        self.stack = stack
+        self.url = None
 
     def types(self, words):
         if words[:2] == ["recil", "serve"]:
             self.url = self.stack.enter_context(serving(words[2])).url
         elif words[0] == "curl":
-            own = [one.replace("http://127.0.0.1:8470", self.url) for one in words]
-            assert b'"answer":' in subprocess.check_output([*own, "--noproxy", "*", "--fail"])
+            command = [word.replace("http://127.0.0.1:8470", self.url) for word in words]
+            assert b'"answer":' in subprocess.check_output([*command, "--noproxy", "*", "--fail"])
         elif words[0] == "recil" and words[1] != "study":  # test_study.py runs that
             smaller = SMALLER.get(words[1], {}).items()
             added = [f"--{name.replace('_', '-')}={value}" for name, value in smaller]

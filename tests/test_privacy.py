@@ -31,7 +31,6 @@ def test_telemetry_is_off_before_any_library_is_imported():
     assert done.stdout.split() == [b"True", b"True", b"1"], done.stderr
 
 
-@pytest.mark.publishes
 @pytest.mark.parametrize(
     ("uri", "stored"),
     [
@@ -63,7 +62,7 @@ photo = pathlib.Path("data/c/c0.png").read_bytes()
 served = f"""import mlflow, pandas
 model = mlflow.pyfunc.load_model("runs:/{run.results.mlflow['run_id']}/model")
 assert model.predict(pandas.DataFrame({{"photo": [{photo!r}]}}))["score"][0] > 0"""
-bare = {name: one for name, one in os.environ.items() if "TELEMETRY" not in name}
+bare = {name: value for name, value in os.environ.items() if "TELEMETRY" not in name}
 bare["MLFLOW_DISABLE_TELEMETRY"] = "true"
 subprocess.run([sys.executable, "-c", served], env=bare, check=True)
 with serving(run.folder) as station:
@@ -92,7 +91,6 @@ def addresses_tried(script):
     return {(address, int(port)) for port, address in found}
 
 
-@pytest.mark.plots
 @pytest.mark.station
 def test_no_command_looks_beyond_loopback_or_writes_a_device_id():
     assert [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))] == []

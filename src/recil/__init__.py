@@ -92,13 +92,19 @@ def run(
     on_task: TaskHook | None = None,
     **options: Unpack[typed.RunOptions],
 ) -> "Run | Forecast":
-    """Run `exp1` to `exp4` or `custom`, and return the finished run.
+    """Run an experiment, and record each task's accuracy and cost.
 
         run = recil.run("custom", data="photos", increments=[10, 5, 5], on_task=print)
         run.results.summary[metric.SUMMARY_ACCURACY_AVG]
 
-    `on_task` is called with each task's record, once that is saved. With `dry_run=True` nothing is
-    trained, and the result is a forecast.
+    Args:
+        experiment: One of the paper's, `exp1` to `exp4`, or `custom`.
+        dry_run: Train nothing, and return a forecast of the time, energy, memory and disk.
+        on_task: Called with each task's `TaskRecord`, once that is saved.
+        **options: Those of `recil run`.
+
+    Returns:
+        The finished run, with its `folder` and its `results`.
     """
     return _start(resolve_settings(experiment, {**options, "dry_run": dry_run}), on_task)
 
@@ -123,12 +129,19 @@ def learn(
     on_task: TaskHook | None = None,
     **options: Unpack[typed.LearnOptions],
 ) -> "Run | Forecast":
-    """Learn a model from a folder of class folders, and return its run.
-
-    It is `run("custom")` with the recommended method, backbone and image size:
+    """Learn a model for production, with the recommended method, backbone and image size.
 
         run = recil.learn("photos", out="line1")
         recil.predict(run.folder, "part.jpg")
+
+    Args:
+        data: A folder or zip with a folder of photos for each class.
+        dry_run: Train nothing, and return a forecast of the time, energy, memory and disk.
+        on_task: Called with each task's `TaskRecord`, once that is saved.
+        **options: Those of `recil learn`.
+
+    Returns:
+        The finished run. Its model is `model.onnx` in `run.folder`.
     """
     return _start(resolve_learning({**options, "data": data, "dry_run": dry_run}), on_task)
 
@@ -139,7 +152,13 @@ def sweep(experiment: str | None = None, **options: Unpack[typed.SweepOptions]) 
 
         sweep = recil.sweep("exp4", data="photos", method=["podnet", "der"], seed=[1, 2, 3])
 
-    A cell that fails raises nothing: `sweep.faults` has its cause.
+    Args:
+        experiment: As for `run`. By default that of the settings file, or `custom`.
+        **options: Those of `recil sweep`. An option with a list of values is varied.
+
+    Returns:
+        The sweep's `runs` and its `report`. A cell that fails raises nothing: `faults` has its
+        cause.
     """
     from recil.studies.sweep import run_sweep
 
@@ -148,7 +167,14 @@ def sweep(experiment: str | None = None, **options: Unpack[typed.SweepOptions]) 
 
 @takes_options(RunRequest, SweepSettings)
 def study(**options: Unpack[typed.SweepOptions]) -> "Study":
-    """Run the paper's kinds of experiment on any photos, and test each of its findings."""
+    """Run the paper's kinds of experiment on any photos, and test each of its findings.
+
+    Args:
+        **options: Those of `recil study`.
+
+    Returns:
+        The study, with its `folder` and its `page`.
+    """
     from recil.studies.study import run_study
 
     return run_study(options)
@@ -156,7 +182,15 @@ def study(**options: Unpack[typed.SweepOptions]) -> "Study":
 
 @takes_options(CompareSettings)
 def compare(*runs: str | Path, **options: Unpack[typed.CompareOptions]) -> "Report":
-    """Compare run folders, MLflow run ids or experiments, and write a report."""
+    """Compare runs by accuracy and cost, and write a report.
+
+    Args:
+        *runs: Run folders, folders of them, MLflow run ids or MLflow experiments.
+        **options: Those of `recil compare`.
+
+    Returns:
+        The report, with its `page`, and its conclusion as `finding`.
+    """
     from recil.publishing.comparison import compare_runs
 
     return compare_runs(runs, resolve_options(CompareSettings, options))
@@ -164,9 +198,15 @@ def compare(*runs: str | Path, **options: Unpack[typed.CompareOptions]) -> "Repo
 
 @takes_options(PlanSettings)
 def plan(*runs: str | Path, **options: Unpack[typed.PlanOptions]) -> "RetrainingPlan":
-    """Find the method and the retraining schedule that meet `min_accuracy` or `budget_kwh`.
+    """Find the method and the retraining schedule that meet a target.
 
-    `plan.best` is `None` if no schedule meets the target.
+    Args:
+        *runs: Run folders, folders of them, MLflow run ids or MLflow experiments.
+        **options: Those of `recil plan`. The target is `min_accuracy`, in percent, or
+            `budget_kwh`.
+
+    Returns:
+        The plan. Its `best` is None if no schedule meets the target.
     """
     from recil.reports.plan.plan import plan_from_runs
 
@@ -175,7 +215,15 @@ def plan(*runs: str | Path, **options: Unpack[typed.PlanOptions]) -> "Retraining
 
 @takes_options(InspectSettings)
 def inspect(data: str | Path, **options: Unpack[typed.InspectOptions]) -> "Inspection":
-    """Look for flaws in a data set, and write a page about it."""
+    """Look for flaws in a data set, and write a page about it.
+
+    Args:
+        data: A folder or zip of class folders, `demo` or `invar100`.
+        **options: Those of `recil inspect`.
+
+    Returns:
+        What was found, with the path of the `page`.
+    """
     settings = resolve_options(InspectSettings, options)
     from recil.reports.inspect.inspect import inspect_data
 
@@ -190,9 +238,16 @@ def update(
 
         recil.update("line1", retire=["old bolt"], rename={"nut": "nut M6"}, min_accuracy=80)
 
-    A model that fails the gate raises nothing: `update.is_held_back` says so.
+    Args:
+        run: The run's folder, or its MLflow run id.
+        on_task: Called with the task's `TaskRecord`, once that is saved.
+        **options: Those of `recil update`.
+
+    Returns:
+        What was done. A model that fails the gate raises nothing: `is_held_back` says so.
     """
-    settings, folder = resolve_options(UpdateSettings, options), _folder_of(run)
+    settings = resolve_options(UpdateSettings, options)
+    folder = _folder_of(run)
     with job_starting(Usage.now()):
         from recil.updates.update import update_run
 
@@ -201,7 +256,15 @@ def update(
 
 @takes_options(RollbackSettings)
 def rollback(run: str | Path, **options: Unpack[typed.RollbackOptions]) -> "Run":
-    """Deploy an earlier task's model, in the folder and in MLflow, until the photos change."""
+    """Deploy an earlier task's model, in the folder and in MLflow, until the photos change.
+
+    Args:
+        run: The run's folder, or its MLflow run id.
+        **options: `to` is the task's number. By default it is the one before the deployed.
+
+    Returns:
+        The run, whose `results.deployed` is that task.
+    """
     from recil.updates.rollback import roll_back
 
     return roll_back(_folder_of(run), resolve_options(RollbackSettings, options))
@@ -211,9 +274,15 @@ def rollback(run: str | Path, **options: Unpack[typed.RollbackOptions]) -> "Run"
 def predict(
     run: str | Path, *images: str | Path, **options: Unpack[typed.PredictOptions]
 ) -> "list[Prediction]":
-    """Classify photos, and folders of them, with a run's deployed model or a `model.onnx`.
+    """Classify photos with a deployed model.
 
-    A photo that cannot be read raises nothing: its prediction has the `fault`.
+    Args:
+        run: A run's folder or MLflow run id, or the path of a `model.onnx`.
+        *images: Photos, and folders of them.
+        **options: Those of `recil predict`.
+
+    Returns:
+        A prediction for each photo. One that cannot be read raises nothing, and has a `fault`.
     """
     from recil.inference.predict import predict_with
 
@@ -222,7 +291,12 @@ def predict(
 
 @takes_options(ServeSettings)
 def serve(run: str | Path, **options: Unpack[typed.ServeOptions]) -> None:
-    """Run the station until it is interrupted: the HTTP service, and the operator's page."""
+    """Run the station until it is interrupted: the HTTP service, and the operator's page.
+
+    Args:
+        run: The run's folder, or its MLflow run id.
+        **options: Those of `recil serve`.
+    """
     settings = resolve_options(ServeSettings, options)
     from recil.station.serve import serve_run
 
@@ -233,10 +307,18 @@ def serve(run: str | Path, **options: Unpack[typed.ServeOptions]) -> None:
 def evaluate(
     run: str | Path, photos: str | Path, **options: Unpack[typed.EvaluateOptions]
 ) -> "Scorecard":
-    """Score a run's deployed model, or a `model.onnx`, on a folder of class folders.
+    """Score a deployed model on labelled photos, and write a page about it.
 
-    scorecard = recil.evaluate("line1", "photos-of-another-day")
-    scorecard.accuracy, scorecard.interval, scorecard.classes["bolt"].accuracy
+        scorecard = recil.evaluate("line1", "photos-of-another-day")
+        scorecard.accuracy, scorecard.interval, scorecard.classes["bolt"].accuracy
+
+    Args:
+        run: A run's folder or MLflow run id, or the path of a `model.onnx`.
+        photos: A folder or zip with a folder for each class.
+        **options: Those of `recil evaluate`.
+
+    Returns:
+        The scorecard. Its accuracies are in percent, with 95% intervals.
     """
     settings = resolve_options(EvaluateSettings, options)
     from recil.updates.refit import evaluate_and_refit
@@ -248,7 +330,16 @@ def evaluate(
 def explain(
     run: str | Path, *images: str | Path, **options: Unpack[typed.ExplainOptions]
 ) -> "Explanation":
-    """Draw class activation maps, and list the classes that a run's last model confuses."""
+    """Draw class activation maps, and list the classes that a run's last model confuses.
+
+    Args:
+        run: The run's folder, or its MLflow run id.
+        *images: The photos to draw. By default, misclassified validation photos.
+        **options: Those of `recil explain`.
+
+    Returns:
+        The explanation, with the `folder` that has its pictures.
+    """
     settings = resolve_options(ExplainSettings, options)
     from recil.recording.recovery import in_current_format
     from recil.reports.explain.explain import explain_run
@@ -261,8 +352,18 @@ def explain(
 def resume(
     run: str | Path, *, on_task: TaskHook | None = None, **options: Unpack[typed.ResumeOptions]
 ) -> "Run":
-    """Go on with a run, given by its folder or its MLflow id, after its last finished task."""
-    changes, folder = resolve_options(ResumeSettings, options), _folder_of(run)
+    """Go on with a run after its last finished task.
+
+    Args:
+        run: The run's folder, or its MLflow run id.
+        on_task: Called with each task's `TaskRecord`, once that is saved.
+        **options: Those of `recil resume`, which say what has moved or changed since.
+
+    Returns:
+        The finished run.
+    """
+    changes = resolve_options(ResumeSettings, options)
+    folder = _folder_of(run)
     with job_starting(Usage.now()):
         from recil.runner.resume import resume_run
 
@@ -270,7 +371,15 @@ def resume(
 
 
 def sync(run: str | Path, tracking_uri: str | None = None) -> "Run":
-    """Publish what MLflow lacks of a run: to its own store, or to `tracking_uri` from now on."""
+    """Publish what MLflow lacks of a run.
+
+    Args:
+        run: The run's folder, or its MLflow run id.
+        tracking_uri: Another store than the run's own, to be used from now on.
+
+    Returns:
+        The run, whose `results.mlflow` names its MLflow run.
+    """
     from recil.recording.sync import sync_run
 
     return sync_run(_folder_of(run), tracking_uri)
@@ -288,19 +397,17 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
-def _start(settings: RunRequest, on_task: TaskHook | None) -> "Run | Forecast":
+def _start(request: RunRequest, on_task: TaskHook | None) -> "Run | Forecast":
     with job_starting(Usage.now()):
+        from recil.runner.best_model import learn_the_best
         from recil.runner.dry_run import forecast_run
-
-        if settings.dry_run:
-            return forecast_run(settings)
-        if settings.effort == "high" and settings.kind == "classifier":
-            from recil.runner.best_model import learn_the_best
-
-            return learn_the_best(settings, on_task)
         from recil.runner.pipelines import start_run
 
-        return start_run(settings, on_task)
+        if request.dry_run:
+            return forecast_run(request)
+        if request.effort == "high" and request.kind == "classifier":
+            return learn_the_best(request, on_task)
+        return start_run(request, on_task)
 
 
 def _folder_of(run: str | Path) -> Path:

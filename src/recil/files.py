@@ -6,7 +6,6 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain, count
 from pathlib import Path
 
 from recil.errors import writing_to
@@ -54,8 +53,12 @@ def free_path(folder: Path, name: str) -> Path:
     if len(stem) > _LONGEST_STEM_BYTES:
         name = stem[:_LONGEST_STEM_BYTES].decode(errors="ignore") + Path(name).suffix[:10]
     path = folder / name
-    numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(2))
-    return next(one for one in chain([path], numbered) if not one.exists())
+    unused = path
+    number = 1
+    while unused.exists():
+        number += 1
+        unused = path.with_stem(f"{path.stem}-{number}")
+    return unused
 
 
 def copy_over(source: Path, target: Path) -> None:
@@ -103,4 +106,9 @@ def absolute(path: str | Path, folder: Path = Path()) -> Path:
     path = Path(path)
     if path.parts[:1] == ("~",):  # in a container, that still means the home on the host
         path = Path(os.environ.get("RECIL_HOST_HOME") or Path.home(), *path.parts[1:])
-    return Path(os.path.abspath(folder / path))  # noqa: PTH100
+    path = Path(os.path.abspath(folder / path))  # noqa: PTH100
+    # MLflow mounts the project there, and the image's entry point links the host's path to it.
+    host_folder = os.environ.get("RECIL_HOST_FOLDER")
+    if host_folder and path.is_relative_to("/project"):
+        return host_folder / path.relative_to("/project")
+    return path

@@ -1,4 +1,4 @@
-"""Describes the host, from inside or outside a container: recil's home, hardware and code."""
+"""The machine, seen from inside or outside a container: its folders, cores, memory and GPU."""
 
 import ctypes
 import hashlib
@@ -21,10 +21,25 @@ from recil.files import absolute
 
 # Docker masks /sys/class/powercap, so a container is given the host's under this prefix.
 HOST_SYS_IN_CONTAINER = Path("/host-sys")
-# Set by MLproject, so it reaches only a container that MLflow has started without recil's help.
-PLAIN_VARIABLE = "RECIL_PLAIN_CONTAINER"
-_CPUS, _PCI_DEVICES = Path("/sys/devices/system/cpu"), Path("/sys/bus/pci/devices")
-_NVIDIA_VENDOR, _DISPLAY_CLASS = "0x10de", "0x03"
+PLAIN_VARIABLE = "RECIL_STARTED_BY_MLFLOW"
+_CPUS = Path("/sys/devices/system/cpu")
+_PCI_DEVICES = Path("/sys/bus/pci/devices")
+_NVIDIA_VENDOR = "0x10de"
+_DISPLAY_CLASS = "0x03"
+
+# Enough that one slow item seldom leaves the other workers idle.
+_ITEMS_AHEAD_PER_WORKER = 16
+
+# The options of glibc's `mallopt`.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_MMAP_MAX = -4
+_KEEPING_MEMORY = {_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: -1}
+# Any `mallopt` ends glibc's self-tuning, so restore the values it reaches with large tensors.
+_RETURNING_MEMORY = {_M_MMAP_MAX: 65536, _M_MMAP_THRESHOLD: 32 << 20, _M_TRIM_THRESHOLD: 64 << 20}
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def home() -> Path:
@@ -47,7 +62,17 @@ def home_folder(name: str) -> Path:
 
 def free_bytes(folder: Path) -> int:
     """Return the free space on the disk where `folder` is, or would be created."""
-    return shutil.disk_usage(next(up for up in (folder, *folder.parents) if up.exists())).free
+    while not folder.exists():
+        folder = folder.parent
+    return shutil.disk_usage(folder).free
+
+
+def is_on_host(path: Path) -> bool:
+    """Return whether a path is the host's, and not one that vanishes with a container."""
+    if "RECIL_CONTAINER" not in os.environ:
+        return True
+    target = Path(os.path.realpath(path))
+    return any(folder.is_mount() for folder in (target, *target.parents[:-1]))
 
 
 def host_name() -> str:
@@ -59,9 +84,8 @@ def usable_cores() -> int:
 
 
 def peak_memory_bytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
+    unit_bytes = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit_bytes
 
 
 class Gpu(NamedTuple):
@@ -74,7 +98,8 @@ class Gpu(NamedTuple):
 
 def holds_cuda_context() -> bool:
     """Return whether this process has computed on a GPU. Its context lasts until it ends."""
-    if not ((torch := sys.modules.get("torch")) and torch.cuda.is_initialized()):
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.cuda.is_initialized():
         return False
     return any(map(torch.cuda.max_memory_reserved, range(torch.cuda.device_count())))
 
@@ -112,24 +137,6 @@ def source_digest() -> str:
     return digest.hexdigest()[:16]
 
 
-def require_same_source(digest: str) -> None:
-    """Raise `InputError` unless the host and the container image hold the same code.
-
-    Otherwise the image's old code would run, and be recorded under the host's newer commit.
-    """
-    if digest != source_digest():
-        raise InputError(
-            "The container image is stale: its code differs from the host's recil.",
-            "Rebuild it with `make image` or `recil docker build`.",
-        )
-
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-# Enough that one slow item seldom leaves the other workers idle.
-_ITEMS_AHEAD_PER_WORKER = 16
-
-
 def in_parallel(
     work: Callable[[Item], Result], items: Iterable[Item], workers: int
 ) -> Iterator[Result]:
@@ -137,7 +144,8 @@ def in_parallel(
     if workers == 1:
         yield from map(work, items)
         return
-    pool, started = ThreadPoolExecutor(workers), deque[Future[Result]]()
+    pool = ThreadPoolExecutor(workers)
+    started: deque[Future[Result]] = deque()
     try:
         for item in items:
             started.append(pool.submit(work, item))
@@ -149,28 +157,24 @@ def in_parallel(
         pool.shutdown(cancel_futures=True)
 
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
-_KEEPING = {_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: -1}
-# Any `mallopt` ends glibc's self-tuning, so restore the values it reaches with large tensors.
-_USUAL = {_M_MMAP_MAX: 65536, _M_MMAP_THRESHOLD: 32 << 20, _M_TRIM_THRESHOLD: 64 << 20}
-
-
 @contextmanager
 def keeping_freed_memory() -> Iterator[None]:
+    """Keep freed memory in the process, so that each training step need not fault it in again."""
     if platform.libc_ver()[0] != "glibc":
         yield
         return
     libc = ctypes.CDLL(None)
-    for option in _KEEPING.items():
+    for option in _KEEPING_MEMORY.items():
         libc.mallopt(*option)
     try:
         yield
     finally:
-        for option in _USUAL.items():
+        for option in _RETURNING_MEMORY.items():
             libc.mallopt(*option)
         release_freed_memory()
 
 
 def release_freed_memory() -> None:
+    """Hand the memory that the process has freed back to the system."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

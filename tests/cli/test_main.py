@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from recil.cli.main import main, overview
-from recil.config.settings import Settings
+from recil.config.settings import RunRequest
 from recil.runs.folder import Run
 from tests.support.commands import BIN, call, refusing_url
 from tests.support.fake_plug import FakePlug
@@ -21,14 +21,12 @@ def own_signal_handlers(monkeypatch):
     monkeypatch.setattr(signal, "signal", lambda *_: None)
 
 
-@pytest.mark.plots
-@pytest.mark.publishes
 def test_help_lists_every_setting_and_imports_nothing_heavy():
     done = call("python", "-X", "importtime", "-m", "recil", "run", "--help")
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "pydantic" in imported
     assert not imported & {"torch", "mlflow", "numpy", "matplotlib"}
-    for name in Settings.model_fields.keys() - {"experiment"}:
+    for name in RunRequest.model_fields.keys() - {"experiment"}:
         assert f"--{name.replace('_', '-')} " in done.stdout
 
 
@@ -63,12 +61,6 @@ def test_bad_input_ends_with_status_2_before_anything_is_made(
     assert not (tmp_path / "home/runs").exists()
 
 
-def test_a_stale_image_is_refused(monkeypatch, capsys):
-    monkeypatch.setenv("RECIL_HOST_SOURCE", "0123")
-    assert main(["run", "exp4"]) == 2
-    assert "make image" in capsys.readouterr().err
-
-
 def test_baseline_does_not_wait_without_a_terminal(capsys, tmp_path):
     with FakePlug(2, lambda _: 48) as plug:
         assert main(["baseline", "--meter", plug.url, "--baseline-seconds", "1"]) == 0
@@ -81,7 +73,12 @@ def test_baseline_does_not_wait_without_a_terminal(capsys, tmp_path):
 @pytest.mark.slow
 def test_sigterm_ends_a_run_as_interrupted(photos, tmp_path):
     options = {**SMALL, "data": photos, "increments": "1...", "epoch_scale": 0.5, "out": "run"}
-    command = [BIN / "recil", "run", "custom", *(f"--{k}={v}" for k, v in options.items())]
+    command = [
+        BIN / "recil",
+        "run",
+        "custom",
+        *(f"--{name}={value}" for name, value in options.items()),
+    ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=sys.stderr, text=True) as process:
         next(line for line in process.stdout if line.startswith("Task  0"))
         process.terminate()
@@ -93,7 +90,12 @@ def test_sigterm_ends_a_run_as_interrupted(photos, tmp_path):
 @pytest.mark.slow
 def test_a_closed_terminal_ends_a_run_as_interrupted(photos, tmp_path):
     options = {**SMALL, "data": photos, "increments": "1...", "epoch_scale": 0.5, "out": "run"}
-    command = [BIN / "recil", "run", "custom", *(f"--{k}={v}" for k, v in options.items())]
+    command = [
+        BIN / "recil",
+        "run",
+        "custom",
+        *(f"--{name}={value}" for name, value in options.items()),
+    ]
     screen, terminal = os.openpty()
 
     def take_terminal():
@@ -114,7 +116,8 @@ def test_a_closed_terminal_ends_a_run_as_interrupted(photos, tmp_path):
 def test_every_command_has_an_example_that_parses(name, capsys):
     assert main([name, "--help"]) == 0
     program, command, *words = shlex.split(capsys.readouterr().out.partition("Example:")[2])
-    assert (program, command) == ("recil", name)
+    assert program == "recil"
+    assert command == name
     assert any(overview.commands[name].make_context(name, words).params.values())
 
 
@@ -133,7 +136,8 @@ def test_every_command_has_an_example_that_parses(name, capsys):
 )
 def test_a_switch_may_be_bare_or_have_a_value(typed, undo):
     parsed = overview.commands["update"].make_context("update", typed.split()).params
-    assert (parsed["run"], parsed["undo"]) == ("line1", undo)
+    assert parsed["run"] == "line1"
+    assert parsed["undo"] == undo
 
 
 @pytest.mark.parametrize(
@@ -157,7 +161,10 @@ def test_a_shell_can_complete(typed, offered, monkeypatch, capsys):
 @pytest.mark.parametrize("start", ["run", "run --quiet", "--quiet run"])
 def test_results_go_to_the_output_and_the_rest_to_the_error_stream(start, photos, capsys):
     options = {**SMALL, "data": photos, "method": "simplecil"}
-    assert main([*start.split(), "custom", *(f"--{k}={v}" for k, v in options.items())]) == 0
+    assert (
+        main([*start.split(), "custom", *(f"--{name}={value}" for name, value in options.items())])
+        == 0
+    )
     printed = capsys.readouterr()
     assert printed.out.startswith("Task  0 joint")
     assert "Last accuracy" in printed.out

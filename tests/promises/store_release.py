@@ -63,8 +63,8 @@ def store_first_tasks():
         recil.learn("photos", out=f"runs/{name}", **SMALL | options)
     for name, options in INTERRUPTED_RUNS.items():
         with suppress(KeyboardInterrupt):
-            own = {"data": "photos", "increments": [2, 2], "out": f"runs/{name}", **options}
-            recil.run("custom", on_task=interrupt, **SMALL | own)
+            given = {"data": "photos", "increments": [2, 2], "out": f"runs/{name}", **options}
+            recil.run("custom", on_task=interrupt, **SMALL | given)
 
 
 def store_updates():
@@ -113,7 +113,7 @@ def public_names():
     commands = re.findall(r"^  ([a-z][\w-]+)  ", help_of(), re.MULTILINE)
     project = Path(recil.__file__).parents[2] / "MLproject"
     return {
-        "options": {name: sorted({*re.findall(r"--[\w-]+", help_of(name))}) for name in commands},
+        "options": {name: sorted(set(re.findall(r"--[\w-]+", help_of(name)))) for name in commands},
         "entry_points": list(yaml.safe_load(project.read_text())["entry_points"]),
         "recil": recil.__all__,
         "recil.learning": recil.learning.__all__,

@@ -7,7 +7,9 @@ import json
 import re
 import runpy
 import shutil
+from importlib.metadata import entry_points
 from pathlib import Path
+from unittest.mock import patch
 
 import onnxruntime
 import pytest
@@ -16,7 +18,7 @@ from mlflow import MlflowClient
 
 import recil
 import recil.learning
-from tests.support.commands import CHECKOUT, call
+from tests.support.commands import CHECKOUT
 from tests.support.photos import COLOURS, write_photo, write_scene
 
 RELEASED = json.loads(Path(__file__).with_name("238c90f-names.json").read_text())
@@ -41,20 +43,33 @@ data/classes energy/net_kwh energy/gross_kwh summary/accuracy_avg summary/accura
 summary/forgetting summary/time_train_s summary/flops_train summary/energy_net_kwh"""
 
 
+def recil_command(*words):
+    """Run the installed command in this process, without letting it take over the signals."""
+    (script,) = entry_points(group="console_scripts", name="recil")
+    with patch("signal.signal"):
+        return script.load()(list(map(str, words)))
+
+
 def test_the_released_names_are_all_there():
-    assert {*RELEASED["recil"]} <= {*recil.__all__} <= {*dir(recil)}
-    assert {*RELEASED["recil.learning"]} <= {*recil.learning.__all__} <= {*dir(recil.learning)}
+    assert set(RELEASED["recil"]) <= set(recil.__all__) <= set(dir(recil))
+    assert (
+        set(RELEASED["recil.learning"]) <= set(recil.learning.__all__) <= set(dir(recil.learning))
+    )
     for project in ("MLproject", "local/MLproject"):
-        entry_points = yaml.safe_load((CHECKOUT / project).read_text())["entry_points"]
-        assert {*RELEASED["entry_points"]} <= {*entry_points}
+        declared = yaml.safe_load((CHECKOUT / project).read_text())["entry_points"]
+        assert set(RELEASED["entry_points"]) <= set(declared)
 
 
 @pytest.mark.parametrize(("command", "options"), RELEASED["options"].items())
-def test_a_command_has_its_released_options(command, options):
-    assert {*options} <= {*re.findall(r"--[\w-]+", call("recil", command, "--help").stdout)}
+def test_a_command_has_its_released_options(command, options, capsys):
+    assert recil_command(command, "--help") == 0
+    assert set(options) <= set(re.findall(r"--[\w-]+", capsys.readouterr().out))
 
 
+@pytest.mark.slow
 @pytest.mark.publishes
+@pytest.mark.plots
+@pytest.mark.rehearses
 def test_a_program_for_the_weekly_routine(photos):
     shutil.copytree(photos, "photos")
     assert len(recil.inspect("photos", backbone="none", out="data.html").classes) == 6
@@ -64,11 +79,12 @@ def test_a_program_for_the_weekly_routine(photos):
     assert [task.classes for task in forecast.tasks] == [4, 6]
 
     run = recil.run("custom", out="run", **options)
-    assert (run.folder, run.results.status) == (Path("run").absolute(), "finished")
+    assert run.folder == Path("run").absolute()
+    assert run.results.status == "finished"
     assert run.results.settings["method"] == "podnet"
     link = recil.sync(run.folder).results.mlflow
     logged = MlflowClient(link["tracking_uri"]).get_run(link["run_id"]).data
-    assert {*METRICS.split()} <= logged.metrics.keys()
+    assert set(METRICS.split()) <= logged.metrics.keys()
     assert logged.params["settings.method_settings.main.epochs"] == "100"
     assert logged.tags["recil.energy_source"] == "estimate"
     assert recil.resume(link["run_id"]).results.summary == run.results.summary
@@ -76,20 +92,28 @@ def test_a_program_for_the_weekly_routine(photos):
     for shot in range(10):
         write_photo(Path(f"photos/g/{shot}.png"), COLOURS[0][::-1], seed=900 + shot)
     update = recil.update("run", settle_seconds=0, joint_update="now", min_accuracy=1)
-    assert (list(update.classes), update.is_joint, update.is_held_back) == (["g"], True, False)
+    assert list(update.classes) == ["g"]
+    assert update.is_joint
+    assert not update.is_held_back
 
     (prediction,) = recil.predict("run", "photos/a/0.png", top=2, min_score=0)
-    assert (prediction.fault, prediction.is_unsure, len(prediction.top)) == (None, False, 2)
+    assert prediction.fault is None
+    assert not prediction.is_unsure
+    assert len(prediction.top) == 2
     assert prediction.answer == prediction.top[0].name
     assert len(recil.explain("run", "photos/a/0.png", out="maps").photos) == 1
     model = onnxruntime.InferenceSession("run/model.onnx")
-    assert (model.get_inputs()[0].name, model.get_outputs()[0].name) == ("pixels", "logits")
+    assert model.get_inputs()[0].name == "pixels"
+    assert model.get_outputs()[0].name == "logits"
     assert json.loads(model.get_modelmeta().custom_metadata_map["classes"]) == list("abcdefg")
 
 
+@pytest.mark.slow
 def test_a_program_for_a_study(photos):
     sweep = recil.sweep("custom", data=photos, method=["simplecil"], out="study", **OPTIONS)
-    assert (len(sweep.cells), len(sweep.runs), sweep.faults) == (1, 1, {})
+    assert len(sweep.cells) == 1
+    assert len(sweep.runs) == 1
+    assert sweep.faults == {}
     assert recil.compare("study", cost="flops", out="report").page.exists()
     assert recil.plan("study", min_accuracy=1, cost="flops").best is not None
     with pytest.raises(recil.InputError, match="epoch_scale"):
@@ -97,19 +121,20 @@ def test_a_program_for_a_study(photos):
 
 
 @pytest.mark.publishes
-def test_a_command_line_in_mlflows_spelling(photos):
+def test_a_command_line_in_mlflows_spelling(photos, capsys):
     typed = ["run", "custom", "--data", photos, "--dry_run", "true", "--epoch_scale", "0.5"]
-    done = call("recil", *typed, "--memory_per_class", "2", "--memory-total", "9")
-    assert (done.returncode, "two exemplar budgets" in done.stderr) == (2, True)
+    assert recil_command(*typed, "--memory_per_class", "2", "--memory-total", "9") == 2
+    assert "two exemplar budgets" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("name", ["a", "scene"])
 def test_the_released_script_gives_predicts_answer_for_a_new_model(name, photos, capsys):
     small = {"profile": "quick", "image_size": 32, "meter": "none", "inference_seconds": 0}
     shutil.copy(recil.learn(photos, **small).folder / "model.onnx", ".")
-    write_scene(Path("photo.jpg"), 1) if name == "scene" else shutil.copy(
-        photos / "a/0.png", "photo.jpg"
-    )
+    if name == "scene":
+        write_scene(Path("photo.jpg"), 1)
+    else:
+        shutil.copy(photos / "a/0.png", "photo.jpg")
     capsys.readouterr()
     runpy.run_path(str(Path(__file__).with_name("released_script.py")))
     (expected,) = recil.predict("model.onnx", "photo.jpg")

@@ -1,4 +1,4 @@
-"""The runs of release 613d44f, most of them made by `learn`, go on in format 2.
+"""The runs of release 613d44f, most of them made by `learn`, go on in today's format.
 
 Only public names are used here, so that no change to recil's insides needs a change to this file.
 """
@@ -35,8 +35,10 @@ def update(folder, **options):
 
 @pytest.mark.parametrize("name", ANSWERS)
 def test_a_run_predicts_updates_and_undoes(name, line):
-    folder, expected = line / "runs" / name, close_to(ANSWERS[name]["as_stored"])
-    before, classes = stored(folder), classes_of(folder, line)
+    folder = line / "runs" / name
+    expected = close_to(ANSWERS[name]["as_stored"])
+    before = stored(folder)
+    classes = classes_of(folder, line)
     assert np.array(logits(folder)) == expected
     (line / "photos/c/0.png").unlink()
     shutil.copy(line / "photos/d/0.png", line / "photos/d/copy.png")
@@ -71,7 +73,8 @@ def test_a_run_unlearns_exactly_and_learns_what_it_held_out(name, views, line):
     "name", ["learn-updated", "learn-retired", "learn-held-back", "replay-updated"]
 )
 def test_a_stored_update_can_be_undone_or_rolled_back(name, line):
-    shutil.copytree(folder := line / "runs" / name, "copy")
+    folder = line / "runs" / name
+    shutil.copytree(folder, "copy")
     assert len(recil.update(folder, undo=True).run.results.tasks) == 1
     recil.rollback("copy", to=0)
     assert classes_of(folder, line) == classes_of("copy", line) == "abcd"

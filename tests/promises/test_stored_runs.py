@@ -58,7 +58,8 @@ def classes_of(folder, line):
 
 @pytest.mark.parametrize("name", ANSWERS)
 def test_a_stored_run_answers_and_goes_on_as_its_release_would(name, line):
-    folder, expected = line / "runs" / name, ANSWERS[name]
+    folder = line / "runs" / name
+    expected = ANSWERS[name]
     before = stored(folder)
     assert np.array(logits(folder)) == close_to(expected["as_stored"])
 

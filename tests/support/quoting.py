@@ -13,6 +13,7 @@ plain = local._get_docker_command
 local._get_docker_command = lambda **given: [shlex.quote(word) for word in plain(**given)]
 sys.exit(cli(prog_name="mlflow"))
 """
-AS_IT_IS, QUOTING = [sys.executable, "-m", "mlflow"], [sys.executable, "-c", _QUOTING]
+AS_IT_IS = [sys.executable, "-m", "mlflow"]
+QUOTING = [sys.executable, "-c", _QUOTING]
 
 each_mlflow = pytest.mark.parametrize("mlflow", [AS_IT_IS, QUOTING], ids=["as it is", "quoting"])

@@ -55,7 +55,8 @@ def around_tasks(before=lambda number: None, after=lambda number: None):
     numbers = count()
 
     def learn(*arguments, learn_task=method_learner.learn_task):
-        before(number := next(numbers))
+        number = next(numbers)
+        before(number)
         result = learn_task(*arguments)
         after(number)
         return result

@@ -1,4 +1,4 @@
-"""The `recil docker` command."""
+"""The `recil docker` command, and the parsing of a line that is to run in a container."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -27,19 +27,24 @@ def docker(action: str, rest: Sequence[str]) -> int:
     `build NAME=VALUE ...` takes the Dockerfile's arguments, and `exec PROGRAM ...` runs any
     program. Any other word starts a recil command.
     """
-    from recil.container.engine import DockerLine, build_image, start_container
+    from recil.container.launcher import build_image, run_container
+    from recil.container.plan import plan_container
 
     if action == "build":
         if not all("=" in argument for argument in rest):
             raise InputError(
                 "A build argument has no value.", "Write NAME=VALUE, such as BASE=ubuntu:24.04."
             )
-        build_image(dict(argument.split("=", 1) for argument in rest))
+        for text in build_image(dict(argument.split("=", 1) for argument in rest)):
+            print(text, end="", flush=True)
         return 0
-    rest = rest[1:] if rest[:1] == ("--",) else rest
+    if rest[:1] == ("--",):
+        rest = rest[1:]
     words = rest if action == "exec" else ["recil", action, *rest]
+    if not words:
+        raise InputError("No program is named.", "Write: recil docker exec PROGRAM ...")
     overview = click.get_current_context().find_root().command
-    return start_container(DockerLine(words), read_command_line(overview, words))
+    return run_container(plan_container(read_command_line(overview, words)), words, flags={})
 
 
 def read_command_line(overview: click.Command, words: Sequence[str]) -> "CommandLine":
@@ -48,29 +53,30 @@ def read_command_line(overview: click.Command, words: Sequence[str]) -> "Command
     from recil.studies.grid import read_grid
 
     assert isinstance(overview, click.Group)
-    name = next((word for word in words[1:] if word in overview.commands), None)
-    if not name or Path(words[0]).name != "recil":
+    names = [word for word in words[1:] if word in overview.commands]
+    if not names or Path(words[0]).name != "recil":
         return CommandLine(None, _options_of_any_program(words))
-    parsed = overview.commands[name].make_context(
-        f"recil {name}", [*words[words.index(name) + 1 :]]
-    )
+    name = names[0]
+    arguments = list(words[words.index(name) + 1 :])
+    parsed = overview.commands[name].make_context(f"recil {name}", arguments)
     given = {option: value for option, value in parsed.params.items() if value}
     if name not in ("sweep", "study"):
         return CommandLine(name, given)
     grid = read_grid(given)
-    axes = ({axis: one} for axis, values in grid.axes.items() for one in values)
-    return CommandLine(name, given, [{"config": given.get("config"), **grid.fixed}, *axes])
+    fixed = {"config": given.get("config"), **grid.fixed}
+    grid_values = [{axis: value} for axis, values in grid.axes.items() for value in values]
+    return CommandLine(name, given, [fixed, *grid_values])
 
 
 def _options_of_any_program(words: Sequence[str]) -> dict[str, str]:
     """Return the options that are named like a run's settings, so that their paths are mounted."""
-    parts = [
-        part for word in words for part in (word.split("=", 1) if word[:2] == "--" else [word])
-    ]
-    names = {f"--{name}": name for name in (*RunRequest.model_fields, "config", "tracking_uri")}
-    typed = (
-        ("--" + word[2:].replace("-", "_"), value)
-        for word, value in pairwise(parts)
-        if word[:2] == "--"
-    )
-    return {names[option]: value for option, value in typed if option in names}
+    separated = []
+    for word in words:
+        separated += word.split("=", 1) if word.startswith("--") else [word]
+    known = {*RunRequest.model_fields, "config", "tracking_uri"}
+    options = {}
+    for word, value in pairwise(separated):
+        name = word.removeprefix("--").replace("-", "_")
+        if word.startswith("--") and name in known:
+            options[name] = value
+    return options

@@ -17,11 +17,12 @@ _PROCESS_START = Usage.at_process_start()
 
 
 def exit_status_of(execute: Callable[[], int], start: Usage = _PROCESS_START) -> int:
+    """Run a command, print any error of recil's, and return the exit status."""
     if isinstance(sys.stdout, TextIOWrapper):  # a name that it cannot show must not end a run
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _interrupt_once_on(signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        with _explaining_usage(), explaining_missing_packages(), job_starting(start):
+        with explaining_usage(), explaining_missing_packages(), job_starting(start):
             return execute()
     except click.exceptions.Exit as stop:  # after --help
         return stop.exit_code
@@ -58,15 +59,17 @@ def _interrupt_once_on(*signals: signal.Signals) -> None:
 
 
 @contextmanager
-def _explaining_usage() -> Iterator[None]:
+def explaining_usage() -> Iterator[None]:
+    """Turn Click's usage errors into an `InputError` with a remedy."""
     try:
         yield
     except click.UsageError as error:
         typed = error.ctx.command_path if error.ctx else "recil"
-        cause, remedy = error.format_message(), f"See {typed} --help."
+        cause = error.format_message()
+        remedy = f"See {typed} --help."
         # Click's own guesses are too loose: it offers --help for --model.
         if isinstance(error, click.NoSuchOption) and error.ctx:
-            known = [name for one in error.ctx.command.params for name in one.opts]
+            known = [name for parameter in error.ctx.command.params for name in parameter.opts]
             cause = f"`{typed}` does not take {error.option_name}."
             remedy = suggest(error.option_name, known, remedy)
         raise InputError(cause, remedy) from None

@@ -4,24 +4,19 @@ import gc
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import click
 from click.shell_completion import shell_complete
 
-from recil.cli.baseline import baseline
 from recil.cli.docker import docker, read_command_line
 from recil.cli.exit_status import exit_status_of
-from recil.cli.learn import learn
+from recil.cli.models import evaluate, explain, inspect, predict, serve
 from recil.cli.parsing import CONTEXT_SETTINGS, QUIET, with_switch_values
-from recil.cli.predict import predict
-from recil.cli.resume import resume
-from recil.cli.reviews import evaluate, explain, inspect
-from recil.cli.run import run
-from recil.cli.serve import serve
+from recil.cli.runs import learn, resume, rollback, run, update
 from recil.cli.studies import compare, contexts, plan, study, sweep
-from recil.cli.update import rollback, update
-from recil.cli.upkeep import cache, calibrate, doctor, plug_sim, sync
-from recil.host import PLAIN_VARIABLE, require_same_source
+from recil.cli.upkeep import baseline, cache, calibrate, doctor, plug_sim, sync
+from recil.host import is_on_host
 from recil.version import __version__
 
 _COMMANDS = {
@@ -39,14 +34,15 @@ class _Overview(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for heading, commands in _COMMANDS.items():
             with formatter.section(heading):
-                formatter.write_dl(
-                    [(str(one.name), one.get_short_help_str(200)) for one in commands]
-                )
+                rows = [
+                    (str(command.name), command.get_short_help_str(200)) for command in commands
+                ]
+                formatter.write_dl(rows)
 
 
 @click.group(
     cls=_Overview,
-    commands=[one for commands in _COMMANDS.values() for one in commands],
+    commands=[command for commands in _COMMANDS.values() for command in commands],
     params=[QUIET],
     context_settings=CONTEXT_SETTINGS,
     no_args_is_help=False,
@@ -56,8 +52,6 @@ class _Overview(click.Group):
 @click.version_option(__version__, message="recil %(version)s")
 def overview(quiet: bool) -> None:
     """Class-incremental learning experiments that record what each task costs."""
-    if hosts_digest := os.environ.get("RECIL_HOST_SOURCE"):
-        require_same_source(hosts_digest)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -70,16 +64,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Click's own `main` would give an interruption and a closed pipe other exit statuses.
     def execute() -> int:
         words = list(sys.argv[1:] if argv is None else argv)
-        if PLAIN_VARIABLE in os.environ:
-            _enter_plain_container(words)
+        if "RECIL_STARTED_BY_MLFLOW" in os.environ:  # by the image's entry point
+            _check_container(words)
         with overview.make_context("recil", words) as ctx:
             return overview.invoke(ctx) or 0
 
     return exit_status_of(execute)
 
 
-def _enter_plain_container(words: Sequence[str]) -> None:
-    from recil.container.plain import enter_plain_container
+def _check_container(words: Sequence[str]) -> None:
+    from recil.container.checks import require_needs
 
-    warning = enter_plain_container(read_command_line(overview, ["recil", *words]), words)
-    print(f"Warning: {warning}", file=sys.stderr)
+    require_needs(read_command_line(overview, ["recil", *words]), words)
+    if not is_on_host(Path.cwd()):
+        print(
+            "Warning: the container lacks your folder, since the project lies elsewhere. The "
+            "results and model.onnx go to MLflow. To keep the run folder too, add --backend recil.",
+            file=sys.stderr,
+        )

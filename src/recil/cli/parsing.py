@@ -1,7 +1,7 @@
 """Makes Click commands from declared settings, with every spelling that MLflow passes on."""
 
 from collections.abc import Callable, Container, Mapping, Sequence
-from itertools import groupby, pairwise
+from itertools import pairwise
 from typing import Any, Literal, get_args, get_origin
 
 import click
@@ -19,12 +19,18 @@ TEXT = click.Path(readable=False)
 _SET_BY_PROFILE = {name for profile in PROFILES.values() for name in profile}
 _TRUTH_VALUES = ("true", "false", "yes", "no", "on", "off", "1", "0", "t", "f", "y", "n")
 _SWITCH = "[true|false]"
+_FIRST_HEADING = "Options"
 
 
 def completing(
     choices: Sequence[str],
 ) -> Callable[[click.Context, click.Parameter, str], list[str]]:
-    return lambda _, __, typed: [one for one in choices if one.startswith(typed)]
+    """Return a callback with which the shell completes one of the choices."""
+
+    def complete(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+        return [choice for choice in choices if choice.startswith(typed)]
+
+    return complete
 
 
 class Option(click.Option):
@@ -34,7 +40,7 @@ class Option(click.Option):
         self,
         name: str,
         text: str,
-        heading: str = "Options",
+        heading: str = _FIRST_HEADING,
         choices: Sequence[str] = (),
         **details: Any,
     ) -> None:
@@ -63,17 +69,20 @@ class Command(click.Command):
         return super().parse_args(ctx, with_switch_values(ctx, args))
 
     def invoke(self, ctx: click.Context) -> Any:
-        from recil.cli.log_display import showing_logs  # the container's launcher may lack Rich
+        from recil.cli.log_display import showing_logs  # Rich is slow to import
 
         with showing_logs(quiet=ctx.params.pop("quiet") or ctx.find_root().params["quiet"]):
             return super().invoke(ctx)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        options = [one for one in self.get_params(ctx) if isinstance(one, click.Option)]
-        options.sort(key=lambda one: getattr(one, "heading", "Options") != "Options")
-        for heading, group in groupby(options, lambda one: getattr(one, "heading", "Options")):
+        sections: dict[str, list[tuple[str, str]]] = {_FIRST_HEADING: []}
+        for parameter in self.get_params(ctx):
+            if row := parameter.get_help_record(ctx):
+                heading = getattr(parameter, "heading", _FIRST_HEADING)
+                sections.setdefault(heading, []).append(row)
+        for heading, rows in sections.items():
             with formatter.section(heading):
-                formatter.write_dl([row for one in group if (row := one.get_help_record(ctx))])
+                formatter.write_dl(rows)
 
 
 def command(
@@ -92,27 +101,37 @@ def options_of(
     model: type[BaseModel], without: Container[str] = (), defaults: Mapping[str, Any] | None = None
 ) -> list[Option]:
     """Return an option for each described field. The help shows `defaults` over the fields' own."""
-    options, heading = [], "Options"
+    options = []
+    heading = _FIRST_HEADING
     for name, field in model.model_fields.items():
         heading = field.title or heading
         if not field.description or name in without:
             continue
-        by_profile = "profile" in model.model_fields and name in _SET_BY_PROFILE
-        own_default = None if field.is_required() else field.default
-        default = (defaults or {}).get(name, "by profile" if by_profile else own_default)
-        shown = str(default).lower() if isinstance(default, bool) else default
-        text = field.description + ("" if default in (None, {}, []) else f" [{shown}]")
+        declared_default = None if field.is_required() else field.default
+        default = declared_default
+        if "profile" in model.model_fields and name in _SET_BY_PROFILE:
+            default = "by profile"
+        if defaults and name in defaults:
+            default = defaults[name]
         details = _value_details(field.annotation)
-        if name == "method" and own_default:
+        if name == "method" and declared_default:
             details["choices"] = list(BUILT_IN_METHODS)
-        options.append(Option(name, text, heading, **details))
+        options.append(Option(name, field.description + _in_brackets(default), heading, **details))
     return options
+
+
+def _in_brackets(default: object) -> str:
+    if default in (None, {}, []):
+        return ""
+    return f" [{str(default).lower() if isinstance(default, bool) else default}]"
 
 
 def with_switch_values(ctx: click.Context, words: list[str]) -> list[str]:
     """Add `true` to each bare switch, so that it does not take the next name for its value."""
     is_switch = {
-        one.opts[0]: one.metavar == _SWITCH for one in ctx.command.params if isinstance(one, Option)
+        parameter.opts[0]: parameter.metavar == _SWITCH
+        for parameter in ctx.command.params
+        if isinstance(parameter, Option)
     }
     completed: list[str] = []
     for index, (word, following) in enumerate(pairwise([*words, ""])):

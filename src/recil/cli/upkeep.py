@@ -1,6 +1,7 @@
-"""The commands that look after a machine: `doctor`, `calibrate`, `plug-sim`, `sync`, `cache`."""
+"""The commands that look after a machine, its meter and its stores."""
 
 import logging
+import os
 import shutil
 from contextlib import suppress
 from typing import Annotated, Any, Literal
@@ -13,7 +14,7 @@ from recil.cli.parsing import CONFIG, RUN, Option, command, options_of, switch
 from recil.config.commands import CalibrateSettings
 from recil.config.declared import SettingsModel
 from recil.config.resolve import resolve_options, resolve_settings
-from recil.config.settings import RunRequest
+from recil.config.settings import BaselineSettings, RunRequest
 from recil.config.values import any_case
 from recil.errors import InputError
 from recil.logs import log, result_log
@@ -33,7 +34,7 @@ def doctor(experiment: str | None, test_gpu: bool | None, **options: Any) -> int
     is exp1 to exp4, or custom. The exit status is 1 if the run could not start.
     """
     settings = resolve_settings(experiment, options)
-    from recil.container.engine import describe_image
+    from recil.container.launcher import describe_image
     from recil.doctor.checks import examine, examine_gpu
     from recil.reports.terminal.upkeep import print_findings
 
@@ -114,3 +115,18 @@ def cache(empty: bool | None) -> None:
         empty_stores()
         shutil.rmtree(home() / CACHE, ignore_errors=True)  # the exported backbones
     print_stores()
+
+
+@command(*options_of(BaselineSettings), example="recil baseline --meter http://PLUG_ADDRESS")
+def baseline(**options: Any) -> None:
+    """Measure the idle power, and store it for this host and meter for 24 hours."""
+    settings = resolve_options(BaselineSettings, options)
+    from recil.energy.metering import measure_idle_power
+    from recil.training.device import choose_device, gpu_of
+
+    idle = measure_idle_power(settings, gpu_of(choose_device(settings.device)))
+    print(f"For 24 hours it serves runs whose --baseline-seconds is up to {idle.seconds:g}.")
+    if "MLFLOW_RUN_ID" in os.environ:
+        from recil.publishing.baseline import publish_baseline
+
+        publish_baseline(idle)

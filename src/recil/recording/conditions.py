@@ -64,7 +64,8 @@ def check_energy_source(results: Results, meter: Meter | None, is_chosen: bool) 
     A run with mixed sources has no energy total. This can happen unasked: if a reboot makes RAPL
     unavailable, `--meter auto` picks another source.
     """
-    earlier, now = results.energy_source, meter.source if meter else "none"
+    earlier = results.energy_source
+    now = meter.source if meter else "none"
     if earlier in (None, now):
         return
     cause = f"the earlier tasks were metered with {earlier}, and the next would use {now}"

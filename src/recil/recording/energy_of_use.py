@@ -65,18 +65,21 @@ def measure_inference(recorder: Recorder, inputs: Inputs) -> None:
     if is_due(results.inference):
         log.info(f"Metering the final model's predictions for {settings.inference_seconds:g} s")
         results.inference = _back_to_back(inputs, run, metering)
-    if (rate := settings.predictions_per_second) and is_due(results.station):
+    rate = settings.predictions_per_second
+    if rate and is_due(results.station):
         log.info(f"Metering {rate:g} predictions a second, with decoding")
         results.station = _at_a_station(inputs, run, metering, rate)
     run.save()
 
 
 def _back_to_back(inputs: Inputs, run: Run, metering: Metering) -> InferenceRecord:
-    store, model = open_store(framing_of(inputs.settings)), Model(run.folder / MODEL)
+    store = open_store(framing_of(inputs.settings))
+    model = Model(run.folder / MODEL)
     photos = cycle([store.read(inputs.rows[photo.file]) for photo in _some_photos(inputs)])
 
     def predict_for(seconds: float) -> int:
-        images, end_s = 0, now_s() + seconds
+        end_s = now_s() + seconds
+        images = 0
         while not images or now_s() < end_s:
             model.judge(next(photos))
             images += 1
@@ -89,11 +92,13 @@ def _back_to_back(inputs: Inputs, run: Run, metering: Metering) -> InferenceReco
 def _at_a_station(
     inputs: Inputs, run: Run, metering: Metering, rate: float
 ) -> InferenceRecord | None:
-    model, photos = Model(run.folder / MODEL), cycle(_some_photos(inputs))
+    model = Model(run.folder / MODEL)
+    photos = cycle(_some_photos(inputs))
     predictor = ModelPredictor(lambda: model)
 
     def predict(count: int) -> int:
-        start_s, done = now_s(), 0
+        start_s = now_s()
+        done = 0
         while now_s() < start_s + count / rate and done < count:  # the rate may be out of reach
             look = predictor.look(partial(inputs.catalog.source.load, next(photos).file))
             if look.prediction.fault:
@@ -112,12 +117,14 @@ def _at_a_station(
         log.warning(f"the predictions at {rate:g} a second are not metered: {error}")
         return None
     # A waiting station is nearly idle, which says nothing against the meter.
-    return window.model_copy(update={"flags": [one for one in window.flags if one != NO_RISE]})
+    window.flags = [flag for flag in window.flags if flag != NO_RISE]
+    return window
 
 
 def _some_photos(inputs: Inputs) -> list[Photo]:
-    trained = (photo for photo in inputs.catalog.train if photo.file in inputs.rows)
-    return (inputs.validation_photos or [*trained])[:_PHOTOS]
+    if inputs.validation_photos:
+        return inputs.validation_photos[:_PHOTOS]
+    return [photo for photo in inputs.catalog.train if photo.file in inputs.rows][:_PHOTOS]
 
 
 def _station_predictions(settings: Settings, rate: float) -> int:

@@ -40,22 +40,20 @@ class Job:
 
     def record(self, results: Results, first_task: int, origin: EnergyOrigin | None) -> JobRecord:
         """Return the job's figures up to now. It has learned the tasks from `first_task` on."""
-        end, tasks = Usage.now(), results.tasks[first_task:]
+        end = Usage.now()
+        tasks = results.tasks[first_task:]
         cpu_s = end.cpu_s - self._start.cpu_s
         metrics = {metric.JOB_TIME_S: end.unix_s - self._start.unix_s, metric.JOB_CPU_S: cpu_s}
-        if (metered_kwh := self._metered_kwh(origin)) is not None:
+        metered_kwh = self._metered_kwh(origin)
+        if metered_kwh is not None:
             # Imports come before the meter can be opened, and are filled in by their CPU time.
             coverage = (end.cpu_s - self._metered_from.cpu_s) / cpu_s
-            windows = [
-                net_kwh(one.metrics) for one in tasks if metric.ENERGY_NET_KWH in one.metrics
-            ]
-            shared_kwh = sum(one.metrics.get(metric.ENERGY_SHARED_KWH, 0) for one in tasks)
-            uses = [use for use in results.use_windows if use.task >= first_task]
-            windows += [(use.net_j or 0) / JOULES_PER_KWH for use in uses]
+            # Another run has metered that, and this job is charged for it.
+            shared_kwh = sum(task.metrics.get(metric.ENERGY_SHARED_KWH, 0) for task in tasks)
+            # Noise must not make the job seem cheaper than its own windows.
+            own_kwh = max(metered_kwh, _windows_kwh(results, first_task) - shared_kwh)
             metrics[metric.JOB_COVERAGE] = coverage
-            metrics[metric.JOB_NET_KWH] = (
-                max(metered_kwh, sum(windows) - shared_kwh) / coverage + shared_kwh
-            )
+            metrics[metric.JOB_NET_KWH] = own_kwh / coverage + shared_kwh
         return JobRecord(
             tasks=[task.task for task in tasks],
             started=datetime.fromtimestamp(self._start.unix_s, UTC),
@@ -66,15 +64,31 @@ class Job:
     def _metered_kwh(self, origin: EnergyOrigin | None) -> float | None:
         if not (self.sampler and origin):
             return None
-        start_s, end_s = self._metered_from.unix_s, self.sampler.mark()
+        start_s = self._metered_from.unix_s
+        end_s = self.sampler.mark()
         integral = self.sampler.integrate(start_s, end_s)
         metrics, _ = energy_metrics(integral, end_s - start_s, origin.baseline_w)
         return metrics.get(metric.ENERGY_NET_KWH)
 
 
+def _windows_kwh(results: Results, first_task: int) -> float:
+    """Return the net energy of training and of metered predictions, from a task on."""
+    total_kwh = 0.0
+    for task in results.tasks[first_task:]:
+        if metric.ENERGY_NET_KWH in task.metrics:
+            total_kwh += net_kwh(task.metrics)
+    for window in results.use_windows:
+        if window.task >= first_task and window.net_j:
+            total_kwh += window.net_j / JOULES_PER_KWH
+    return total_kwh
+
+
 @contextmanager
 def metered_job(settings: JobSettings, gpu: Gpu | None, purpose: str) -> Iterator[Job]:
-    """Open the meter for exclusive use, and record it during the block."""
+    """Open the meter for exclusive use, and sample it during the block.
+
+    `purpose` is shown to any other job that finds the meter in use.
+    """
     with (
         opened_meter(settings.meter, gpu, purpose) as meter,
         sampling(meter) if meter else nullcontext() as sampler,

@@ -12,12 +12,7 @@ from recil.logs import log
 from recil.publishing.publisher import Publisher, is_published
 from recil.publishing.study import relink
 from recil.reports.photo_lists import write_photo_lists
-from recil.runs.folder import (
-    POWER_LOG,
-    SPARE_RESULTS,
-    Run,
-    claimed,
-)
+from recil.runs.folder import POWER_LOG, SPARE_RESULTS, Run, claimed
 from recil.runs.migration import needs_migration
 from recil.runs.results import Attempt, LostWork, Status
 from recil.runs.versions import commit, follow_record, open_claimed

@@ -14,8 +14,10 @@ from recil.units import counted
 
 @using_pixels()
 def sync_run(folder: Path, tracking_uri: str | None) -> Run:
+    """Publish a run to its own store, or to `tracking_uri` from now on."""
     if not mlflow_is_installed():
         raise missing_package_error("mlflow")
+    # These two load MLflow.
     from recil.publishing.upload import upload
     from recil.runs.tracking.store import Store
 
@@ -32,7 +34,8 @@ def sync_run(folder: Path, tracking_uri: str | None) -> Run:
             if anchored(tracking_uri) != link["tracking_uri"]:  # ids differ between stores
                 link = {**link_for_stored_run(None), "tracking_uri": anchored(tracking_uri)}
         uploaded = upload(Store(link), run)
-        run.results.mlflow, run.results.id = uploaded.link, uploaded.id
+        run.results.mlflow = uploaded.link
+        run.results.id = uploaded.id
         run.save()
         require_checkpoint(run)
         require_model(run)

@@ -24,6 +24,7 @@ _BRIEF_BASELINE_S = 3
 @using_pixels()
 @explaining_memory()
 def forecast_run(request: RunRequest) -> Forecast:
+    """Check all that the run would, time a few steps, and forecast its tasks."""
     settings = request.settings()
     if settings.out:
         require_unused(settings.out)
@@ -53,7 +54,8 @@ def forecast_pipeline(pipeline: Pipeline, meter: Meter | None, first: int = 0) -
 def _without_energy(pipeline: Pipeline, stopwatch: Stopwatch, first: int) -> Forecast:
     if pipeline.gpu:
         pipeline.gpu.start()
-    settings, tasks = pipeline.inputs.settings, pipeline.forecast(first, stopwatch)
+    tasks = pipeline.forecast(first, stopwatch)
+    settings = pipeline.inputs.settings
     caveats = []
     if JointUpdates.parse(settings.joint_update).below_percent:
         caveats.append("the forecast leaves out joint updates that a fall in accuracy triggers")

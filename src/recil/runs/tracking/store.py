@@ -1,14 +1,18 @@
 """Connects to an MLflow store, and finds or creates the MLflow run for a run folder."""
 
-import fcntl
 import getpass
 import logging
 import os
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
 
 import mlflow
+import sqlalchemy
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from filelock import FileLock
 from mlflow.entities import Run as MlflowRun
 from mlflow.exceptions import MlflowException
 
@@ -16,6 +20,7 @@ from recil.errors import InputError, RecilError
 from recil.host import home_folder
 from recil.runs.link import ID_TAG, PARENT_TAG, Link, sqlite_file, usable_uri
 
+_DATABASE = "sqlite|postgresql|mysql|mssql"  # how the URI of one starts
 _MADE_UP_NAME = r"[a-z]+-[a-z]+-\d+"  # MLflow's, as in bold-fox-12, unlike a user's --run-name
 # MLflow's own time-out and retries would take minutes to give up on a dead server.
 _HTTP_TIMEOUTS = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "20", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1"}
@@ -28,7 +33,6 @@ class StoreError(RecilError):
 class Store:
     def __init__(self, link: Link) -> None:
         self.link = link
-        _require_hosts_version(link["tracking_uri"])
         for name, value in _HTTP_TIMEOUTS.items():
             os.environ.setdefault(name, value)
         for name in ("alembic", "mlflow.store", "mlflow.tracking"):  # too verbose at INFO
@@ -37,6 +41,8 @@ class Store:
         os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
         os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
         with self.explaining(), _opening_alone(link["tracking_uri"]):
+            if "RECIL_CONTAINER" in os.environ and re.match(_DATABASE, link["tracking_uri"]):
+                _require_same_schema(usable_uri(link))
             self.client = mlflow.MlflowClient(usable_uri(link))
 
     @contextmanager
@@ -84,7 +90,8 @@ class Store:
 
     def all_runs(self, experiment_id: str, condition: str = "") -> list[MlflowRun]:
         """Return all runs of the experiment that meet `condition`, newest first."""
-        runs = list(page := self.client.search_runs([experiment_id], condition))
+        page = self.client.search_runs([experiment_id], condition)
+        runs = list(page)
         while page.token:
             page = self.client.search_runs([experiment_id], condition, page_token=page.token)
             runs += page
@@ -92,8 +99,9 @@ class Store:
 
     def parent_of(self, run_ids: Iterable[str | None]) -> MlflowRun | None:
         """Return the first study of recil's that one of the runs is nested under, if any."""
-        for child in filter(None, map(self.find_run, filter(None, run_ids))):
-            parent_id = child.data.tags.get(PARENT_TAG)
+        for run_id in run_ids:
+            child = self.find_run(run_id) if run_id else None
+            parent_id = child.data.tags.get(PARENT_TAG) if child else None
             parent = self.find_run(parent_id) if parent_id else None
             if parent and parent.info.lifecycle_stage == "active" and ID_TAG in parent.data.tags:
                 return parent
@@ -121,26 +129,24 @@ class Store:
         return self.client.create_run(experiment_id, tags=tags, run_name=name)
 
 
-def _require_hosts_version(uri: str) -> None:
-    """Refuse a database if the container's MLflow version differs from the host's.
+def _require_same_schema(uri: str) -> None:
+    """Refuse a database whose tables are not those of this MLflow.
 
-    A newer MLflow would migrate the database, which the host's MLflow could then no longer open.
+    A newer MLflow in the image would migrate it, and the host's could then no longer open it.
     """
-    hosts = os.environ.get("RECIL_HOST_MLFLOW")
-    if hosts and hosts != mlflow.__version__ and not uri.startswith("http"):
+    engine = sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool)
+    with engine.connect() as connection:
+        stored = MigrationContext.configure(connection).get_current_revision()
+    migrations = ScriptDirectory(str(Path(mlflow.__file__).parent / "store/db_migrations"))
+    if stored not in (None, migrations.get_current_head()):
         raise InputError(
-            f"The image has MLflow {mlflow.__version__}, but the host has {hosts}.",
-            f"Rebuild the image: make image MLFLOW_VERSION={hosts}",
+            f"The image has MLflow {mlflow.__version__}, and the store is of another version.",
+            "Rebuild the image with the host's MLflow: make image",
         )
 
 
-@contextmanager
-def _opening_alone(uri: str) -> Iterator[None]:
+def _opening_alone(uri: str) -> AbstractContextManager[object]:
     """Open a SQLite store in one process at a time. Two that create its tables at once ruin it."""
     if sqlite_file(uri) is None:
-        yield
-        return
-    # Not by filelock, which the host of a container may lack.
-    with (home_folder("locks") / "mlflow.lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
+        return nullcontext()
+    return FileLock(home_folder("locks") / "mlflow.lock")

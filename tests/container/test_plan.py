@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 
 import pytest
@@ -6,12 +5,12 @@ from mlflow import MlflowClient
 
 from recil.cli.docker import read_command_line
 from recil.cli.main import overview
-from recil.container.needs import plan_container
+from recil.container.plan import plan_container
 from tests.support.runs import small_run
 
 
 def container_for(words):
-    return plan_container(read_command_line(overview, words), rootless_docker=False)
+    return plan_container(read_command_line(overview, words))
 
 
 def mounts(*options):
@@ -35,7 +34,6 @@ def test_what_the_settings_file_names_is_mounted(elsewhere):
         "own.py": "ro",
         "one": "rw",
     }
-    assert (elsewhere / "runs/one").is_dir()
 
 
 def test_every_value_of_a_sweep_is_mounted(elsewhere):
@@ -49,16 +47,17 @@ def test_every_value_of_a_sweep_is_mounted(elsewhere):
 
 
 def test_the_routine_gets_its_photos_and_may_write_to_its_run(elsewhere, photos):
-    run = small_run(photos, [2], out=elsewhere / "run")
+    run = small_run(photos, [2], method="simplecil", out=elsewhere / "run")
     (elsewhere / "new").mkdir()
     (elsewhere / "parts.csv").touch()
 
     def modes(*words):
         plan = container_for(["recil", *map(str, words)])
-        own = [mount for mount in plan.mounts if elsewhere in mount.target.parents]
-        return {mount.target.name: "ro" if mount.read_only else "rw" for mount in own}
+        inside = [mount for mount in plan.mounts if elsewhere in mount.target.parents]
+        return {mount.target.name: "ro" if mount.read_only else "rw" for mount in inside}
 
-    new, page = elsewhere / "new", elsewhere / "pages/new.html"
+    new = elsewhere / "new"
+    page = elsewhere / "pages/new.html"
     assert modes("update", run.folder, "--data", new) == {"run": "rw", "new": "ro"}
     assert modes("predict", run.folder, "--top", 1, new) == {"run": "rw", "new": "ro"}
     assert modes("predict", run.folder / "model.onnx", new) == {"model.onnx": "ro", "new": "ro"}
@@ -73,15 +72,12 @@ def test_a_link_is_mounted_with_its_target(elsewhere, monkeypatch):
     assert {elsewhere / "link", elsewhere / "disk"} <= mounts().keys()
 
 
-@pytest.mark.publishes
-def test_photos_beside_the_store_are_read_only(tmp_path, monkeypatch):
-    monkeypatch.delenv("MLFLOW_TRACKING_URI")
-    (tmp_path / "photos").mkdir()
-    found = mounts("--data", "photos")
-    assert (found[tmp_path], found[tmp_path / "photos"]) == ("rw", "ro")
+def test_photos_beside_the_store_are_read_only(session_folder, photos):
+    found = mounts("--data", str(photos))
+    assert found[session_folder] == "rw"
+    assert found[photos] == "ro"
 
 
-@pytest.mark.publishes
 def test_an_experiments_own_artifact_folder_is_mounted(elsewhere, monkeypatch):
     MlflowClient().create_experiment("far", (elsewhere / "far away").as_uri())
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "far")
@@ -94,32 +90,30 @@ def test_missing_data_is_not_made(elsewhere):
 
 
 def test_the_gpu_is_passed_unless_cpu_was_asked_for(monkeypatch):
-    monkeypatch.setattr("recil.container.needs.which", lambda program: program)
+    monkeypatch.setattr("shutil.which", lambda program: program)
     assert container_for(["recil", "run", "exp4"]).with_gpus
     assert not container_for(["recil", "run", "exp4", "--device", "cpu"]).with_gpus
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert not container_for(["recil", "run", "exp4"]).with_gpus
 
 
-def test_the_users_groups_and_the_stores_credentials_go_along(monkeypatch, elsewhere):
+def test_the_stores_credentials_go_along(monkeypatch, elsewhere):
     (elsewhere / ".aws").mkdir()
     (elsewhere / "plug.pem").touch()
-    monkeypatch.setattr(os, "getgroups", lambda: [27, 4711])
     given = {"HOME": elsewhere, "RECIL_METER_CERTIFICATE": elsewhere / "plug.pem"}
     for name, value in (given | {"AWS_PROFILE": "line", "PGPASSWORD": "x"}).items():
         monkeypatch.setenv(name, str(value))
     plan = container_for(["recil", "run", "exp4"])
-    assert plan.groups == ["27", "4711"]
     assert {"AWS_PROFILE", "PGPASSWORD"} <= plan.environment.keys()
     assert mounts()[Path("/tmp/.aws")] == mounts()[elsewhere / "plug.pem"] == "ro"
 
 
-@pytest.mark.publishes
 @pytest.mark.parametrize(
     "name", ["MLFLOW_TRACKING_SERVER_CERT_PATH", "AWS_CA_BUNDLE", "REQUESTS_CA_BUNDLE"]
 )
 def test_a_companys_certificate_authority_goes_along(name, monkeypatch, elsewhere):
-    (path := elsewhere / "company.pem").touch()
+    path = elsewhere / "company.pem"
+    path.touch()
     monkeypatch.setenv(name, str(path))
     assert container_for(["recil", "run", "exp4"]).environment[name] == str(path)
     assert mounts()[path] == "ro"
