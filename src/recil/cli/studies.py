@@ -1,4 +1,7 @@
-"""The commands that weigh runs against each other: from `sweep` and `study` to `plan`."""
+"""The commands that compare runs: `sweep`, `study`, `compare`, `plan` and `contexts`.
+
+Each imports what it prints with only when it runs, so that `--help` loads no torch or matplotlib.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -32,11 +35,20 @@ def sweep(typed_experiment: str | None, experiment: str | None, **options: Any) 
     EXPERIMENT is exp1 to exp4, or custom. Commas give a setting several values. The exit status
     is 1 if a cell failed.
     """
-    done = recil.sweep(typed_experiment or experiment, **options)
-    from recil.reports.terminal.studies import print_sweep
+    result = recil.sweep(typed_experiment or experiment, **options)
 
-    print_sweep(done)
-    return 1 if done.faults else 0
+    from recil.reports.terminal.comparison import print_report
+    from recil.reports.terminal.run import print_store
+    from recil.reports.terminal.studies import print_sweep_forecast
+
+    if result.forecasts:
+        titles = {cell.name: cell.title for cell in result.cells}
+        titled = [(titles[name], forecast) for name, forecast in result.forecasts.items()]
+        print_sweep_forecast(titled, result.folder)
+    if result.report:
+        print_report(result.report)
+        print_store(result.runs[0])
+    return 1 if result.faults else 0
 
 
 @command(
@@ -50,10 +62,14 @@ def study(**options: Any) -> int:
 
     With --data invar100 it is the paper's full study. The exit status is 1 if a run failed.
     """
-    from recil.reports.terminal.studies import print_study
+    from recil.reports.terminal.studies import print_study_forecast, print_verdicts
 
-    print_study(done := recil.study(**options))
-    return 1 if done.faults else 0
+    result = recil.study(**options)
+    if result.forecasts:
+        print_study_forecast(list(result.forecasts.values()), result.folder)
+    if result.reports:
+        print_verdicts(result.findings, result.main_report, result.page)
+    return 1 if result.faults else 0
 
 
 @command(*RUNS, *options_of(CompareSettings), example="recil compare study --price-per-kwh 0.28")
@@ -65,7 +81,8 @@ def compare(names: Sequence[str], runs: str | None, **options: Any) -> None:
     """
     from recil.reports.terminal.comparison import print_report
 
-    print_report(recil.compare(*names, *comma_separated(runs or ""), **options))
+    report = recil.compare(*names, *comma_separated(runs or ""), **options)
+    print_report(report)
 
 
 @command(*RUNS, *options_of(PlanSettings), example="recil plan study --min-accuracy 85")
@@ -77,9 +94,9 @@ def plan(names: Sequence[str], runs: str | None, **options: Any) -> int:
     """
     from recil.reports.terminal.comparison import print_plan
 
-    found = recil.plan(*names, *comma_separated(runs or ""), **options)
-    print_plan(found)
-    return 0 if found.best else 1
+    retraining_plan = recil.plan(*names, *comma_separated(runs or ""), **options)
+    print_plan(retraining_plan)
+    return 0 if retraining_plan.best else 1
 
 
 @command(
@@ -99,4 +116,5 @@ def contexts(**options: Any) -> None:
     from recil.reports.terminal.studies import print_context_matrix
     from recil.studies.contexts import study_contexts
 
-    print_context_matrix(study_contexts(options))
+    matrix = study_contexts(options)
+    print_context_matrix(matrix)

@@ -1,213 +1,338 @@
-"""Tests each of the paper's findings on a study's runs."""
+"""Tests each of the paper's findings on a study's runs, and writes the study's page."""
 
 import math
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from pathlib import Path
 from statistics import fmean
 from typing import Literal, NamedTuple
 
 from recil import metric
+from recil.config.settings import RunRequest
+from recil.errors import writing_to
+from recil.reports.compare.compare import Report
 from recil.reports.compare.comparison import Comparison, differing_tasks
+from recil.reports.compare.costs import Cost
+from recil.reports.compare.finding import finding
 from recil.reports.compare.gaps import Gap, accuracy_gap, cost_gap
 from recil.reports.compare.groups import RunGroup
-from recil.studies.design import CONSTANT, CONTEXTS, INCREMENTAL_METHODS, MEMORY, UPDATE, VARIABLE
+from recil.reports.compare.tables import overview_table
+from recil.reports.page import embedded, write_page
 from recil.units import percent
 
-Verdict = Literal["holds", "does not hold", "too close to tell", "not run"]
-Comparisons = Mapping[str, Comparison]  # by the sweep's name
-# Gaps that are all above 0 if the finding is true, each with its figures in words.
-Evidence = Iterator[tuple[Gap, str]]
+# The names of a study's sweeps, one for each of the paper's experiments.
+CONSTANT = "constant"
+VARIABLE = "variable"
+MEMORY = "memory"
+UPDATE = "update"
+CONTEXTS = "contexts"
+
+INCREMENTAL_METHODS = ("podnet", "der", "foster", "pod-aanet")
+
 _WHY_LEFT_OUT = {
     VARIABLE: "The classes are too few for increments other than the constant ones.",
     CONTEXTS: "It needs validation photos in two contexts. --context-map finds them in file names.",
 }
 
+Verdict = Literal["holds", "does not hold", "too close to tell", "not run"]
+Comparisons = Mapping[str, Comparison]  # by the sweep's name
 
-class Finding(NamedTuple):
+
+class PaperFinding(NamedTuple):
+    """One of the paper's findings, and whether a study's runs confirm it."""
+
     claim: str
-    published: str
-    ours: list[str]
+    published: str  # the paper's figures
+    ours: list[str]  # the study's figures, or why it has none
     verdict: Verdict
 
 
-def verdict_on(gaps: Sequence[Gap]) -> Verdict:
-    if not gaps:
-        return "not run"
-    if any(-gap.size > gap.margin for gap in gaps):
-        return "does not hold"
-    return "holds" if all(gap.is_clear for gap in gaps) else "too close to tell"
+class _Observation(NamedTuple):
+    """A gap that is above 0 if a claim is true, and its figures as a sentence."""
+
+    gap: Gap
+    text: str
 
 
-def findings_of(comparisons: Comparisons, failed: Container[str] = ()) -> list[Finding]:
-    """Return the verdicts. `failed` names the sweeps in which a cell has failed."""
+class _Claim(NamedTuple):
+    text: str
+    published: str
+    sweep: str  # the sweep whose runs test it
+    observe: Callable[[Comparisons], Iterator[_Observation]]
+
+
+def findings_of(comparisons: Comparisons, failed: Container[str] = ()) -> list[PaperFinding]:
+    """Return the verdict on each of the paper's findings.
+
+    Args:
+        comparisons: The comparison of each sweep that has finished runs, by the sweep's name.
+        failed: The names of the sweeps in which a cell has failed.
+    """
     findings = []
-    for claim, published, sweep, test in _CLAIMS:
-        evidence = [*test(comparisons[sweep], comparisons)] if sweep in comparisons else []
-        gaps, words = [gap for gap, _ in evidence], [text for _, text in evidence]
-        if sweep in failed:
-            words.append("A run of this experiment has failed, and is left out.")
-        elif sweep not in comparisons and sweep in _WHY_LEFT_OUT:
-            words.append(_WHY_LEFT_OUT[sweep])
-        findings.append(Finding(claim, published, words, verdict_on(gaps)))
+    for claim in _CLAIMS:
+        has_runs = claim.sweep in comparisons
+        observations = list(claim.observe(comparisons)) if has_runs else []
+
+        sentences = [observation.text for observation in observations]
+        if claim.sweep in failed:
+            sentences.append("A run of this experiment has failed, and is left out.")
+        elif not has_runs and claim.sweep in _WHY_LEFT_OUT:
+            sentences.append(_WHY_LEFT_OUT[claim.sweep])
+
+        verdict = verdict_on([observation.gap for observation in observations])
+        findings.append(PaperFinding(claim.text, claim.published, sentences, verdict))
     return findings
 
 
-def _of(comparison: Comparison, *methods: str) -> list[RunGroup]:
-    return [one for one in comparison.groups if one.settings["method"] in methods]
+def verdict_on(gaps: Sequence[Gap]) -> Verdict:
+    """Judge a claim by the gaps that are all above 0 if it is true."""
+    if not gaps:
+        return "not run"
+    if any(gap.size < -gap.margin for gap in gaps):
+        return "does not hold"
+    if all(gap.is_clear for gap in gaps):
+        return "holds"
+    return "too close to tell"
 
 
-def _pairs(
-    comparison: Comparison, method: str, rivals: Sequence[str]
+def write_study_page(
+    path: Path,
+    settings: RunRequest,
+    findings: Sequence[PaperFinding],
+    main_report: Report,
+    reports: Mapping[str, Report],
+    faults: Mapping[str, str],
+) -> None:
+    """Write the page with a study's verdicts, its recommendation and links to its reports.
+
+    Args:
+        path: The HTML file to write.
+        settings: The settings that all the study's runs share.
+        findings: The verdicts, from `findings_of`.
+        main_report: The report whose recommendation and figure the page repeats.
+        reports: Each sweep's report, by the sweep's name.
+        faults: Why a cell has failed, by the cell's name.
+    """
+    comparison = main_report.comparison
+    with writing_to(path.parent):
+        overview_png = (main_report.folder / "figures/overview.png").read_bytes()
+        write_page(
+            path,
+            "study.html",
+            data_name=Path(settings.data).name,
+            settings=settings,
+            seeds=sorted({run.typed_settings.seed for run in comparison.runs}),
+            faults=faults,
+            paper_findings=findings,
+            comparison=comparison,
+            conclusion=finding(comparison),
+            overview=overview_table(comparison),
+            picture=embedded(overview_png, "png"),
+            reports=reports,
+        )
+
+
+def _joint_is_most_accurate(comparisons: Comparisons) -> Iterator[_Observation]:
+    return _leads_over_incremental_methods(comparisons[CONSTANT], "joint")
+
+
+def _der_is_most_accurate(comparisons: Comparisons) -> Iterator[_Observation]:
+    return _leads_over_incremental_methods(comparisons[CONSTANT], "der")
+
+
+def _der_leads_under_variable_increments(comparisons: Comparisons) -> Iterator[_Observation]:
+    return _leads_over_incremental_methods(comparisons[VARIABLE], "der")
+
+
+def _podnet_is_cheapest(comparisons: Comparisons) -> Iterator[_Observation]:
+    comparison = comparisons[CONSTANT]
+    cost = comparison.cost
+    for podnet, rival in _comparable_pairs(comparison, "podnet", [*INCREMENTAL_METHODS, "joint"]):
+        podnet_total = cost.spell(comparison.total(podnet).mean)
+        rival_total = cost.spell(comparison.total(rival).mean)
+        text = f"{podnet.name} against {rival.name}: {podnet_total} against {rival_total}."
+        yield _Observation(cost_gap(rival, podnet, cost), text)
+
+
+def _costs_grow(comparisons: Comparisons) -> Iterator[_Observation]:
+    comparison = comparisons[CONSTANT]
+    cost = comparison.cost.without_use
+    for group in _groups_of(comparison, ["joint", "der"]):
+        first = _task_cost(group, 1, cost)
+        last = _task_cost(group, -1, cost)
+        figures = f"{cost.spell(first.size)} in task 1, and {cost.spell(last.size)} in the last"
+        yield _Observation(_difference(last, first), f"{group.name}: {figures}.")
+
+
+def _memory_narrows_the_gap(comparisons: Comparisons) -> Iterator[_Observation]:
+    """Compare each method's run with a large memory to its run under constant increments."""
+    if CONSTANT not in comparisons:
+        return
+    for large_joint, large in _comparable_pairs(comparisons[MEMORY], "joint", INCREMENTAL_METHODS):
+        method = large.settings["method"]
+        for small_joint, small in _comparable_pairs(comparisons[CONSTANT], "joint", [method]):
+            if differing_tasks([large, small]):  # only their gaps to joint training are comparable
+                narrow = accuracy_gap(large_joint, large)
+                wide = accuracy_gap(small_joint, small)
+                gain = _difference(wide, narrow)
+                behind = f"{narrow.size:.1f} behind joint training, against {wide.size:.1f}"
+                yield _Observation(gain, f"{large.name}: {_points(gain)}. It is {behind}.")
+            else:
+                sizes = f"{_exemplars(large):,.0f} exemplars against {_exemplars(small):,.0f}"
+                yield _accuracy_lead(large, small, f"{large.name} with {sizes}")
+
+
+def _update_raises_accuracy(comparisons: Comparisons) -> Iterator[_Observation]:
+    for method in INCREMENTAL_METHODS:
+        for updated, plain in _with_and_without_update(comparisons[UPDATE], method):
+            yield _accuracy_lead(updated, plain, f"{updated.name} against no update")
+
+
+def _update_lowers_ders_cost(comparisons: Comparisons) -> Iterator[_Observation]:
+    comparison = comparisons[UPDATE]
+    cost = comparison.cost.without_use
+    for updated, plain in _with_and_without_update(comparison, "der"):
+        last_update = max(task.task for task in updated.runs[0].tasks if task.kind == "joint")
+        with_update = _task_cost(updated, last_update + 1, cost)
+        without_update = _task_cost(plain, last_update + 1, cost)
+        text = (
+            f"The task after it takes {cost.spell(with_update.size)}, "
+            f"against {cost.spell(without_update.size)} without it."
+        )
+        yield _Observation(_difference(without_update, with_update), text)
+
+
+def _trained_context_is_better(comparisons: Comparisons) -> Iterator[_Observation]:
+    groups = {group.settings["train_context"]: group for group in comparisons[CONTEXTS].groups}
+    contexts = sorted(groups)
+    for context in contexts:
+        key = metric.ACCURACY_CONTEXT + context
+        seen = groups[context].last_accuracy(key)
+        for other_context in contexts:
+            unseen = groups[other_context].last_accuracy(key)
+            if other_context == context or seen is None or unseen is None:
+                continue
+            gap = _difference(
+                Gap(seen.accuracy, margin=seen.accuracy - seen.interval[0]),
+                Gap(unseen.accuracy, margin=unseen.interval[1] - unseen.accuracy),
+            )
+            text = (
+                f"On {context}: {_points(gap)}. {percent(seen.accuracy)} if trained on it, "
+                f"{percent(unseen.accuracy)} if trained on {other_context}."
+            )
+            yield _Observation(gap, text)
+
+
+def _groups_of(comparison: Comparison, methods: Sequence[str]) -> list[RunGroup]:
+    return [group for group in comparison.groups if group.settings["method"] in methods]
+
+
+def _comparable_pairs(
+    comparison: Comparison, method: str, rival_methods: Sequence[str]
 ) -> Iterator[tuple[RunGroup, RunGroup]]:
-    for own in _of(comparison, method):
-        for rival in _of(comparison, *rivals):
-            if rival is not own and not differing_tasks([own, rival]):
-                yield own, rival
+    """Pair each group of `method` with each rival group that has learned the same tasks."""
+    for group in _groups_of(comparison, [method]):
+        for rival in _groups_of(comparison, rival_methods):
+            if rival is not group and not differing_tasks([group, rival]):
+                yield group, rival
+
+
+def _with_and_without_update(
+    comparison: Comparison, method: str
+) -> Iterator[tuple[RunGroup, RunGroup]]:
+    for group, other in _comparable_pairs(comparison, method, [method]):
+        if group.retrains:
+            yield group, other
+
+
+def _leads_over_incremental_methods(comparison: Comparison, method: str) -> Iterator[_Observation]:
+    for group, rival in _comparable_pairs(comparison, method, INCREMENTAL_METHODS):
+        yield _accuracy_lead(group, rival, f"{group.name} against {rival.name}")
+
+
+def _accuracy_lead(group: RunGroup, rival: RunGroup, title: str) -> _Observation:
+    gap = accuracy_gap(group, rival)
+    ends = f"{percent(_last_accuracy(group))} and {percent(_last_accuracy(rival))}"
+    return _Observation(gap, f"{title}: {_points(gap)} on average. They end at {ends}.")
+
+
+def _last_accuracy(group: RunGroup) -> float:
+    return group.series(group.accuracy_key)[-1].mean
+
+
+def _exemplars(group: RunGroup) -> float:
+    return group.series(metric.MEMORY_EXEMPLARS)[-1].mean
+
+
+def _task_cost(group: RunGroup, task: int, cost: Cost) -> Gap:
+    """Return the mean cost of training one task, with its measurement noise as the margin."""
+    mean = group.series(cost.key)[task].mean
+    noise = fmean(cost.noise_of_task(run, run.tasks[task]) for run in group.runs)
+    return Gap(mean, noise)
+
+
+def _difference(first: Gap, second: Gap) -> Gap:
+    """Subtract two figures whose errors are independent."""
+    return Gap(first.size - second.size, math.hypot(first.margin, second.margin))
 
 
 def _points(gap: Gap) -> str:
     return f"{gap.size:+.1f} ± {gap.margin:.1f} points"
 
 
-def _lead(own: RunGroup, rival: RunGroup, names: str = "") -> tuple[Gap, str]:
-    gap = accuracy_gap(own, rival)
-    last = " and ".join(percent(one.series(one.accuracy_key)[-1].mean) for one in (own, rival))
-    names = names or f"{own.name} against {rival.name}"
-    return gap, f"{names}: {_points(gap)} on average. They end at {last}."
-
-
-def _leads(method: str) -> Callable[[Comparison, Comparisons], Evidence]:
-    return lambda own, _: (_lead(*pair) for pair in _pairs(own, method, INCREMENTAL_METHODS))
-
-
-def _podnet_is_cheapest(comparison: Comparison, _: Comparisons) -> Evidence:
-    spell = comparison.cost.spell
-    for own, rival in _pairs(comparison, "podnet", (*INCREMENTAL_METHODS, "joint")):
-        totals = " against ".join(spell(comparison.total(one).mean) for one in (own, rival))
-        yield cost_gap(rival, own, comparison.cost), f"{own.name} against {rival.name}: {totals}."
-
-
-def _task_gap(comparison: Comparison, *tasks: tuple[RunGroup, int]) -> tuple[Gap, list[str]]:
-    """Return how much more the first of two tasks costs to train, and both costs in words."""
-    cost = comparison.cost.without_use
-    first, second = (group.series(cost.key)[task].mean for group, task in tasks)
-    noises = (
-        fmean(cost.noise_of_task(run, run.tasks[task]) for run in group.runs)
-        for group, task in tasks
-    )
-    return Gap(first - second, math.hypot(*noises)), [cost.spell(first), cost.spell(second)]
-
-
-def _costs_grow(comparison: Comparison, _: Comparisons) -> Evidence:
-    for group in _of(comparison, "joint", "der"):
-        gap, (last, first) = _task_gap(comparison, (group, -1), (group, 1))
-        yield gap, f"{group.name}: {first} in task 1, and {last} in the last."
-
-
-def _exemplars(group: RunGroup) -> str:
-    return f"{group.series(metric.MEMORY_EXEMPLARS)[-1].mean:,.0f}"
-
-
-def _memory_helps(comparison: Comparison, others: Comparisons) -> Evidence:
-    if CONSTANT not in others:
-        return
-    for joint, large in _pairs(comparison, "joint", INCREMENTAL_METHODS):
-        for its_joint, small in _pairs(others[CONSTANT], "joint", [large.settings["method"]]):
-            if not differing_tasks([large, small]):
-                sizes = f"{_exemplars(large)} exemplars against {_exemplars(small)}"
-                yield _lead(large, small, f"{large.name} with {sizes}")
-                continue
-            wide, narrow = accuracy_gap(its_joint, small), accuracy_gap(joint, large)
-            gap = Gap(wide.size - narrow.size, math.hypot(wide.margin, narrow.margin))
-            behind = f"{narrow.size:.1f} behind joint training, against {wide.size:.1f}"
-            yield gap, f"{large.name}: {_points(gap)}. It is {behind}."
-
-
-def _with_and_without_update(
-    comparison: Comparison, methods: Sequence[str]
-) -> Iterator[tuple[RunGroup, RunGroup]]:
-    for method in methods:
-        yield from (pair for pair in _pairs(comparison, method, [method]) if pair[0].retrains)
-
-
-def _update_lifts(comparison: Comparison, _: Comparisons) -> Evidence:
-    for updated, plain in _with_and_without_update(comparison, INCREMENTAL_METHODS):
-        yield _lead(updated, plain, f"{updated.name} against no update")
-
-
-def _update_resets_cost(comparison: Comparison, _: Comparisons) -> Evidence:
-    for updated, plain in _with_and_without_update(comparison, ["der"]):
-        after = 1 + max(task.task for task in updated.runs[0].tasks if task.kind == "joint")
-        gap, (without, since) = _task_gap(comparison, (plain, after), (updated, after))
-        yield gap, f"The task after it takes {since}, against {without} without it."
-
-
-def _context_matters(comparison: Comparison, _: Comparisons) -> Evidence:
-    by_context = {one.settings["train_context"]: one for one in comparison.groups}
-    for context, group in sorted(by_context.items()):
-        own = group.last_accuracy(metric.ACCURACY_CONTEXT + context)
-        for name, other in sorted(by_context.items()):
-            unseen = other.last_accuracy(metric.ACCURACY_CONTEXT + context)
-            if own and unseen and other is not group:
-                reaches = own.accuracy - own.interval[0], unseen.interval[1] - unseen.accuracy
-                figures = f"{percent(own.accuracy)} if trained on it, {percent(unseen.accuracy)}"
-                gap = Gap(own.accuracy - unseen.accuracy, math.hypot(*reaches))
-                yield gap, f"On {context}: {_points(gap)}. {figures} if trained on {name}."
-
-
 # The paper's figures are read off its plots, of ImageNet-Subset unless they say otherwise.
-_CLAIMS: list[tuple[str, str, str, Callable[[Comparison, Comparisons], Evidence]]] = [
-    (
+_CLAIMS = [
+    _Claim(
         "Joint training is the most accurate",
-        "It ends at 79%, and the best of the others at 61%.",
-        CONSTANT,
-        _leads("joint"),
+        published="It ends at 79%, and the best of the others at 61%.",
+        sweep=CONSTANT,
+        observe=_joint_is_most_accurate,
     ),
-    (
+    _Claim(
         "DER is the most accurate of the four incremental methods",
-        "DER ends at 61%, POD-AANet at 58%, FOSTER at 51% and PODNet at 49%.",
-        CONSTANT,
-        _leads("der"),
+        published="DER ends at 61%, POD-AANet at 58%, FOSTER at 51% and PODNet at 49%.",
+        sweep=CONSTANT,
+        observe=_der_is_most_accurate,
     ),
-    (
+    _Claim(
         "PODNet costs the least of the five methods",
-        "A task takes it 0.3 to 0.4 kWh, FOSTER 0.4 to 0.5, and POD-AANet 1.1 to 1.3.",
-        CONSTANT,
-        _podnet_is_cheapest,
+        published="A task takes it 0.3 to 0.4 kWh, FOSTER 0.4 to 0.5, and POD-AANet 1.1 to 1.3.",
+        sweep=CONSTANT,
+        observe=_podnet_is_cheapest,
     ),
-    (
+    _Claim(
         "Joint training and DER cost more with every task",
-        "Joint training rises from 0.5 to 3.3 kWh, and DER from 0.3 to 1.5.",
-        CONSTANT,
-        _costs_grow,
+        published="Joint training rises from 0.5 to 3.3 kWh, and DER from 0.3 to 1.5.",
+        sweep=CONSTANT,
+        observe=_costs_grow,
     ),
-    (
+    _Claim(
         "DER also leads under variable increments",
-        "It ends at 66% under both sequences, and the others at 44 to 53%.",
-        VARIABLE,
-        _leads("der"),
+        published="It ends at 66% under both sequences, and the others at 44 to 53%.",
+        sweep=VARIABLE,
+        observe=_der_leads_under_variable_increments,
     ),
-    (
+    _Claim(
         "A large memory narrows the gap to joint training",
-        "That is the premise of its third experiment, whose figures were not available.",
-        MEMORY,
-        _memory_helps,
+        published="That is the premise of its third experiment, whose figures were not available.",
+        sweep=MEMORY,
+        observe=_memory_narrows_the_gap,
     ),
-    (
+    _Claim(
         "A joint update raises the accuracy",
-        "It lifts each curve to that of joint training.",
-        UPDATE,
-        _update_lifts,
+        published="It lifts each curve to that of joint training.",
+        sweep=UPDATE,
+        observe=_update_raises_accuracy,
     ),
-    (
+    _Claim(
         "A joint update lowers DER's cost of a task",
-        "The cost returns to its starting level.",
-        UPDATE,
-        _update_resets_cost,
+        published="The cost returns to its starting level.",
+        sweep=UPDATE,
+        observe=_update_lowers_ders_cost,
     ),
-    (
+    _Claim(
         "A context is recognised far better if it was trained on",
-        "On InVar-100: 88 to 99% if it was, and 1 to 35% if not.",
-        CONTEXTS,
-        _context_matters,
+        published="On InVar-100: 88 to 99% if it was, and 1 to 35% if not.",
+        sweep=CONTEXTS,
+        observe=_trained_context_is_better,
     ),
 ]

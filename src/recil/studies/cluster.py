@@ -17,7 +17,7 @@ from recil.errors import InputError, RecilError, reason_for, writing_to
 from recil.host import host_name, source_digest
 from recil.logs import log
 from recil.runs.folder import RESULTS
-from recil.studies.cells import Cell
+from recil.studies.cells import Cell, CellOutcome
 from recil.studies.node import Files, admit_node, read_files, run_on_node, write_files
 
 _LOOK_FOR_NODES_S = 5
@@ -49,9 +49,7 @@ class _Node:
         return remote(work).remote(*arguments)
 
 
-def run_on_cluster(
-    cells: Sequence[Cell], folder: Path, address: str
-) -> Iterator[tuple[Cell, str | None]]:
+def run_on_cluster(cells: Sequence[Cell], folder: Path, address: str) -> Iterator[CellOutcome]:
     """Run the cells on the cluster. Yield each as it ends, with the cause if it failed."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
@@ -81,7 +79,7 @@ class _Dispatcher:
         self._busy: dict[Any, _Node] = {}  # by Ray's reference to the node's current job
         self._losses: Counter[str] = Counter()
 
-    def run(self) -> Iterator[tuple[Cell, str | None]]:
+    def run(self) -> Iterator[CellOutcome]:
         while self._waiting or any(node.cell for node in self._busy.values()):
             self._check_new_nodes()
             self._hand_out_cells()
@@ -94,7 +92,7 @@ class _Dispatcher:
                 else:
                     self._admit(node, reference)
         for cell in self._waiting:
-            yield cell, "No node was left that could run it."
+            yield CellOutcome(cell, "No node was left that could run it.")
 
     def _check_new_nodes(self) -> None:
         for entry in ray.nodes():
@@ -139,9 +137,7 @@ class _Dispatcher:
         ]
         return next(iter(own + new), None)
 
-    def _collect(
-        self, node: _Node, cell: Cell, reference: Any
-    ) -> Iterator[tuple[Cell, str | None]]:
+    def _collect(self, node: _Node, cell: Cell, reference: Any) -> Iterator[CellOutcome]:
         node.cell = None
         try:
             outcome = ray.get(reference)
@@ -149,7 +145,9 @@ class _Dispatcher:
             self._seen.remove(node.id)  # if it still lives, it is checked again
             self._losses[cell.name] += 1
             if self._losses[cell.name] == _MOST_LOSSES:
-                yield cell, f"It lost its node {_MOST_LOSSES} times. Last error: {_reason(error)}"
+                yield CellOutcome(
+                    cell, f"It lost its node {_MOST_LOSSES} times. Last error: {_reason(error)}"
+                )
             else:
                 log.warning(
                     f"{cell.title} lost node {node.name}, and waits for another: {_reason(error)}"
@@ -159,7 +157,7 @@ class _Dispatcher:
         self._idle.append(node)
         if RESULTS in outcome.files:
             _store(outcome.files, self._folder / cell.name)
-        yield cell, outcome.fault
+        yield CellOutcome(cell, outcome.fault)
 
 
 def _key(cell: Cell, folder: Path, digest: str) -> str:

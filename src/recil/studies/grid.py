@@ -17,21 +17,26 @@ from recil.config.validation import flatten, validate
 from recil.errors import InputError
 from recil.files import absolute
 
-OWN = "method_settings."
+# An axis whose name starts with this varies a setting of the method, and not one of the run.
+METHOD_PREFIX = "method_settings."
+NEVER_VARIED = ("meter", "config", "method_settings", *SweepSettings.model_fields)
 # A single value of these may contain commas, so only the `grid` option can give them several.
 _WITH_COMMAS = ("increments", "joint_update", "method_settings", "context_map", "region")
-NEVER_VARIED = ("meter", "config", "method_settings", *SweepSettings.model_fields)
 _MOST_CELLS = 10_000
+
+# The text up to the next comma that is not in brackets.
+_GRID_ITEM = r"(?:\[[^\]]*\]|[^,])+"
+_NAME_AND_VALUE = r"\s*(?P<name>[\w.-]+)\s*=(?P<value>.*)"
 _GRID_REMEDY = "Write NAME=A,B,C, with brackets around a value that has commas: [13,20]."
 
-Axes = dict[str, list[Any]]
+Axes = dict[str, list[Any]]  # the values of each varied setting, by its name
 
 
 @dataclass(frozen=True)
 class Grid:
-    settings: SweepSettings
-    fixed: Mapping[str, Any]
-    axes: Axes  # a method's own settings have the key `method_settings.NAME`
+    settings: SweepSettings  # those of the sweep itself, such as its folder
+    fixed: Mapping[str, Any]  # the options that all runs share
+    axes: Axes
 
     def points(self) -> Iterator[dict[str, Any]]:
         """Yield every combination of the axes' values. The last axis changes fastest."""
@@ -50,73 +55,103 @@ def read_grid(options: Mapping[str, Any]) -> Grid:
     if config:
         path = absolute(config)
         file_fixed, file_axes = _fixed_and_axes(read_named_values(path), path.parent)
-        axes = {name: values for name, values in file_axes.items() if name not in fixed} | axes
+        file_axes = {name: values for name, values in file_axes.items() if name not in fixed}
+        axes = file_axes | axes
         fixed = overriding(file_fixed, fixed)
-    own = {name: fixed.pop(name) for name in SweepSettings.model_fields if name in fixed}
-    if (cells := math.prod(map(len, axes.values()))) > _MOST_CELLS:
+
+    cell_count = math.prod(len(values) for values in axes.values())
+    if cell_count > _MOST_CELLS:
         raise InputError(
-            f"The grid has {cells:,} combinations, over the limit of {_MOST_CELLS:,}.",
+            f"The grid has {cell_count:,} combinations, over the limit of {_MOST_CELLS:,}.",
             "Vary fewer settings at once.",
         )
-    return Grid(validate(SweepSettings, own), fixed, axes)
+
+    sweep_options = {}
+    for name in SweepSettings.model_fields:
+        if name in fixed:
+            sweep_options[name] = fixed.pop(name)
+    return Grid(validate(SweepSettings, sweep_options), fixed, axes)
 
 
-def _fixed_and_axes(values: Mapping[str, Any], folder: Path) -> tuple[dict[str, Any], Axes]:
-    fixed = dict(values)
-    axes = _named_axes(fixed.pop("grid", {}), folder)
-    for name, value in list(fixed.items()):
+def _fixed_and_axes(options: Mapping[str, Any], folder: Path) -> tuple[dict[str, Any], Axes]:
+    """Split options into fixed ones and axes. Relative paths start at `folder`."""
+    axes = _axes_of_grid_option(options.get("grid", {}), folder)
+    fixed = {}
+    for name, value in options.items():
+        if name == "grid":
+            continue
         if name in axes:
             raise InputError(f"'{name}' is set both in the grid and beside it.", "Leave one out.")
-        if name in RunRequest.model_fields and name not in (*_WITH_COMMAS, *NEVER_VARIED):
-            several = _listed(value, folder)
-            if len(several) == 1:
-                fixed[name] = several[0]
-            else:
-                axes[name] = several
-                del fixed[name]
-    for name, several in axes.items():
-        if not several:
+        values = _as_list(value, folder) if _may_have_several_values(name) else [value]
+        if len(values) == 1:
+            fixed[name] = values[0]
+        else:
+            axes[name] = values
+
+    for name, values in axes.items():
+        if not values:
             raise InputError(f"The grid has no value for '{name}'.", _GRID_REMEDY)
-        axes[name] = [anchor_paths({name: one}, folder)[name] for one in several]
+        axes[name] = [anchor_paths({name: value}, folder)[name] for value in values]
     return anchor_paths(fixed, folder), axes
 
 
-def _named_axes(grid: Any, folder: Path) -> Axes:
+def _may_have_several_values(name: str) -> bool:
+    """Return whether a list or commas make this option an axis, without the `grid` option."""
+    return name in RunRequest.model_fields and name not in (*_WITH_COMMAS, *NEVER_VARIED)
+
+
+def _axes_of_grid_option(grid: Any, folder: Path) -> Axes:
+    """Read the `grid` option, which is a mapping, a text, or a list of texts."""
     if isinstance(grid, Mapping):
-        typed = [
-            (name, _listed(value, folder, splits=setting_name(name) not in _WITH_COMMAS))
-            for name, value in flatten(grid)
-        ]
+        named_values = _read_mapping(grid, folder)
+    elif isinstance(grid, list | tuple):
+        named_values = _parse_text(",".join(str(text) for text in grid))
     else:
-        typed = _parse(",".join(map(str, grid)) if isinstance(grid, list | tuple) else str(grid))
+        named_values = _parse_text(str(grid))
+
     axes: Axes = {}
-    for name, values in typed:
-        name = setting_name(name)
+    for written_name, values in named_values:
+        name = setting_name(written_name)
         if name in NEVER_VARIED:
             raise InputError(f"A sweep cannot vary '{name}'.", "Give it one value, outside --grid.")
-        if name not in RunRequest.model_fields:
-            name = OWN + name.removeprefix(OWN)
+        if name not in RunRequest.model_fields and not name.startswith(METHOD_PREFIX):
+            name = METHOD_PREFIX + name
         axes.setdefault(name, []).extend(values)
     return axes
 
 
-def _parse(text: str) -> list[tuple[str, list[Any]]]:
+def _read_mapping(grid: Mapping[str, Any], folder: Path) -> list[tuple[str, list[Any]]]:
+    named_values = []
+    for name, value in flatten(grid):
+        if isinstance(value, str) and setting_name(name) in _WITH_COMMAS:
+            named_values.append((name, [value]))
+        else:
+            named_values.append((name, _as_list(value, folder)))
+    return named_values
+
+
+def _parse_text(text: str) -> list[tuple[str, list[Any]]]:
     """Parse text of the form NAME=A,B,NAME=C,[D,E] into each name and its values."""
     if text.count("[") != text.count("]"):
         raise InputError(f"The grid '{text}' has an unmatched bracket.", _GRID_REMEDY)
-    axes: list[tuple[str, list[Any]]] = []
-    for part in re.findall(r"(?:\[[^\]]*\]|[^,])+", text):
-        if named := re.fullmatch(r"\s*([\w.-]+)\s*=(.*)", part):
-            axes.append((named[1], []))
-            part = named[2]
-        if not axes:
+
+    named_values: list[tuple[str, list[Any]]] = []
+    values: list[Any] = []  # those of the latest name
+    for item in re.findall(_GRID_ITEM, text):
+        if match := re.fullmatch(_NAME_AND_VALUE, item):
+            values = []
+            named_values.append((match["name"], values))
+            item = match["value"]
+        if not named_values:
             raise InputError(f"The grid '{text}' names no setting.", _GRID_REMEDY)
-        if value := part.strip().removeprefix("[").removesuffix("]"):
-            axes[-1][1].append(value)
-    return axes
+        if value := item.strip().removeprefix("[").removesuffix("]"):
+            values.append(value)
+    return named_values
 
 
-def _listed(value: Any, folder: Path, splits: bool = True) -> list[Any]:
+def _as_list(value: Any, folder: Path) -> list[Any]:
     if isinstance(value, list | tuple | range):
         return list(value)
-    return comma_separated(value, folder) if splits and isinstance(value, str) else [value]
+    if isinstance(value, str):
+        return comma_separated(value, folder)
+    return [value]

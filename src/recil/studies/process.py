@@ -23,7 +23,7 @@ from pydantic import BaseModel
 from recil.config.settings import RunRequest
 from recil.energy.metering import opened_meter
 from recil.logs import log, progress_log, result_log
-from recil.studies.cells import Cell
+from recil.studies.cells import Cell, CellOutcome
 from recil.training.device import choose_device, gpu_of
 
 _LAST_RECORDS_TIMEOUT_S = 5
@@ -36,9 +36,7 @@ class CellJob(BaseModel):
     log_levels: dict[str, int]
 
 
-def run_here(
-    cells: Sequence[Cell], folder: Path, shared: Path | None
-) -> Iterator[tuple[Cell, str | None]]:
+def run_locally(cells: Sequence[Cell], folder: Path, shared: Path | None) -> Iterator[CellOutcome]:
     """Run the cells in turn, locally. Yield each as it ends, with the cause if it failed."""
     # A faulty meter or device would fail every cell, so report it once, before the first.
     for meter, device in {(cell.settings.meter, cell.settings.device) for cell in cells}:
@@ -48,7 +46,7 @@ def run_here(
         for number, cell in enumerate(cells, start=1):
             result_log.info(f"Cell {number} of {len(cells)}: {cell.title}")
             settings = cell.settings.model_copy(update={"out": folder / cell.name})
-            yield cell, processes.run(settings, publishes=True, shared=shared)
+            yield CellOutcome(cell, processes.run(settings, publishes=True, shared=shared))
 
 
 class CellProcesses:

@@ -1,4 +1,4 @@
-"""Runs a study's sweeps in one folder, and writes its page."""
+"""Runs a study: one sweep for each of the paper's experiments, all in one folder."""
 
 import shutil
 from collections.abc import Mapping
@@ -8,22 +8,19 @@ from typing import Any
 
 from recil.config.comparison import DECIDED_BY_A_STUDY
 from recil.config.resolve import resolve_settings
-from recil.config.settings import RunRequest
 from recil.data.catalog import build_catalog
 from recil.data.invar100 import fetch_data
 from recil.data.pixel_cap import using_pixels
-from recil.errors import InputError, writing_to
+from recil.errors import InputError
 from recil.host import home_folder
 from recil.logs import result_log
 from recil.reports.compare.compare import Report
-from recil.reports.compare.finding import finding
-from recil.reports.compare.tables import overview_table
-from recil.reports.page import embedded, write_page
-from recil.reports.study import Finding, findings_of
+from recil.reports.study import CONSTANT, PaperFinding, findings_of, write_study_page
+from recil.runs.forecast import Forecast
 from recil.studies.cells import checked_cells
-from recil.studies.design import CONSTANT, sweeps_for
-from recil.studies.grid import read_grid
-from recil.studies.sweep import SHARED, Sweep, run_sweep
+from recil.studies.design import SweepOptionsByName, sweeps_for
+from recil.studies.grid import Grid, read_grid
+from recil.studies.sweep import SHARED_FOLDER, Sweep, run_sweep
 
 # Nobody rolls a study's runs back, and their earlier models would take most of its disk.
 _DEFAULTS = {"keep_models": 1}
@@ -31,77 +28,104 @@ _DEFAULTS = {"keep_models": 1}
 
 @dataclass(frozen=True)
 class Study:
-    """A study's sweeps by their names, and its verdict on each of the paper's findings."""
+    """The result of a study: its sweeps, and its verdict on each of the paper's findings.
+
+    Attributes:
+        folder: The folder with the page, the reports and all runs.
+        sweeps: The result of each sweep, by its name, such as "constant" or "memory".
+    """
 
     folder: Path
     sweeps: Mapping[str, Sweep]
 
     @property
     def page(self) -> Path:
+        """The path of the HTML page."""
         return self.folder / "study.html"
 
     @property
     def reports(self) -> dict[str, Report]:
-        return {name: one.report for name, one in self.sweeps.items() if one.report}
-
-    @property
-    def findings(self) -> list[Finding]:
-        failed = [name for name, one in self.sweeps.items() if one.faults]
-        return findings_of({name: one.comparison for name, one in self.reports.items()}, failed)
+        """The report of each sweep that has finished runs, by the sweep's name."""
+        return {name: sweep.report for name, sweep in self.sweeps.items() if sweep.report}
 
     @property
     def main_report(self) -> Report:
         """The report that recommends a method: that of the experiment which all methods run."""
-        return self.reports.get(CONSTANT) or next(iter(self.reports.values()))
+        reports = self.reports
+        return reports.get(CONSTANT) or next(iter(reports.values()))
+
+    @property
+    def findings(self) -> list[PaperFinding]:
+        """Each of the paper's findings, with the study's figures and its verdict."""
+        comparisons = {name: report.comparison for name, report in self.reports.items()}
+        failed = [name for name, sweep in self.sweeps.items() if sweep.faults]
+        return findings_of(comparisons, failed)
 
     @property
     def faults(self) -> dict[str, str]:
-        """Why a cell has failed, by its name."""
-        return {name: why for one in self.sweeps.values() for name, why in one.faults.items()}
+        """Why a cell has failed, by the cell's name."""
+        faults: dict[str, str] = {}
+        for sweep in self.sweeps.values():
+            faults |= sweep.faults
+        return faults
+
+    @property
+    def forecasts(self) -> dict[str, Forecast]:
+        """After a dry run, the forecast of each cell that is still to do, by the cell's name."""
+        forecasts: dict[str, Forecast] = {}
+        for sweep in self.sweeps.values():
+            forecasts |= sweep.forecasts
+        return forecasts
 
 
 @using_pixels()
 def run_study(options: Mapping[str, Any]) -> Study:
+    """Design the study for the data, run its sweeps, and write its page."""
     given = {name: value for name, value in options.items() if value is not None}
     grid = read_grid(given)
-    if taken := sorted({*grid.fixed, *grid.axes} & {*DECIDED_BY_A_STUDY} | {*grid.axes} - {"seed"}):
-        raise InputError(
-            f"A study decides or fixes these itself: {', '.join(taken)}.",
-            "Leave them out, or give each one value. `recil sweep` runs a grid of your own.",
-        )
+    _refuse_settings_of_the_design(grid)
     settings = resolve_settings("custom", grid.fixed)
     fetch_data(settings.data)
+
     folder = grid.settings.out or home_folder("runs") / f"study-{Path(settings.data).name[:40]}"
-    parts = {
-        name: _DEFAULTS | own | given | {"out": folder}
-        for name, own in sweeps_for(settings, build_catalog(settings)).items()
+    design = sweeps_for(settings, build_catalog(settings))
+    sweep_options = {
+        name: _DEFAULTS | designed | given | {"out": folder} for name, designed in design.items()
     }
-    for own in parts.values():  # so that none fails days later
-        checked_cells(read_grid(own))
-    sweeps: dict[str, Sweep] = {}
-    for name, own in parts.items():
-        result_log.info(f"Experiment {len(sweeps) + 1} of {len(parts)}: {name}")
-        sweeps[name] = run_sweep(
-            own, name, {cell for one in sweeps.values() for cell in one.forecasts}
-        )
-    shutil.rmtree(folder / SHARED, ignore_errors=True)
-    study = Study(folder, sweeps)
+    study = Study(folder, _run_sweeps(sweep_options))
+    shutil.rmtree(folder / SHARED_FOLDER, ignore_errors=True)
+
     if study.reports:
-        _write_page(study, settings)
+        write_study_page(
+            study.page,
+            settings=settings,
+            findings=study.findings,
+            main_report=study.main_report,
+            reports=study.reports,
+            faults=study.faults,
+        )
     return study
 
 
-def _write_page(study: Study, settings: RunRequest) -> None:
-    main = study.main_report
-    with writing_to(study.folder):
-        write_page(
-            study.page,
-            "study.html",
-            study=study,
-            data_name=Path(settings.data).name,
-            settings=settings,
-            comparison=main.comparison,
-            finding=finding(main.comparison),
-            overview=overview_table(main.comparison),
-            picture=embedded((main.folder / "figures/overview.png").read_bytes(), "png"),
+def _refuse_settings_of_the_design(grid: Grid) -> None:
+    """Refuse the settings that the study chooses, and several values of any but the seed."""
+    decided = {*grid.fixed, *grid.axes}.intersection(DECIDED_BY_A_STUDY)
+    varied = set(grid.axes) - {"seed"}
+    if refused := sorted(decided | varied):
+        raise InputError(
+            f"A study decides or fixes these itself: {', '.join(refused)}.",
+            "Leave them out, or give each one value. `recil sweep` runs a grid of your own.",
         )
+
+
+def _run_sweeps(sweep_options: SweepOptionsByName) -> dict[str, Sweep]:
+    for options in sweep_options.values():  # check all first, so that none fails days later
+        checked_cells(read_grid(options))
+
+    sweeps = {}
+    already_forecast: set[str] = set()  # sweeps have cells in common
+    for number, (name, options) in enumerate(sweep_options.items(), start=1):
+        result_log.info(f"Experiment {number} of {len(sweep_options)}: {name}")
+        sweeps[name] = run_sweep(options, name_in_study=name, already_forecast=already_forecast)
+        already_forecast.update(sweeps[name].forecasts)
+    return sweeps

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from recil.config.comparison import SweepSettings
 from recil.config.meter_address import METER_NAMES, parse_meter
 from recil.data.pixel_cap import using_pixels
 from recil.errors import InputError, RecilError, writing_to
@@ -23,31 +24,38 @@ from recil.runs.folder import Run, claimed, require_unused
 from recil.runs.forecast import Forecast
 from recil.runs.link import mlflow_is_installed
 from recil.runs.tracking.collect import runs_in
-from recil.studies.cells import Cell, checked_cells
+from recil.studies.cells import Cell, CellOutcome, checked_cells
 from recil.studies.grid import Grid, read_grid
-from recil.studies.process import run_here
+from recil.studies.process import run_locally
 from recil.units import counted
 
-SHARED = ".shared"
+# The subfolder with the first tasks that several cells have in common, while the sweep runs.
+SHARED_FOLDER = ".shared"
 
 
 @dataclass
 class Sweep:
-    """The result of a sweep: its cells (one run each), their failures, and the comparison.
+    """The result of a sweep.
 
-    After a dry run, it has `forecasts` instead of a `report`.
+    Attributes:
+        folder: The folder with the report and each cell's run.
+        cells: The combinations of the options' values. Each is one run.
+        faults: Why a cell has failed, by the cell's name.
+        report: The comparison of the finished runs, or None if there are none.
+        forecasts: After a dry run, which has no report, each remaining cell's forecast by its name.
     """
 
     folder: Path
     cells: Sequence[Cell]
-    faults: dict[str, str] = field(default_factory=dict)  # why a cell failed, by its name
+    faults: dict[str, str] = field(default_factory=dict)
     report: Report | None = None
-    forecasts: dict[str, Forecast] = field(default_factory=dict)  # from a dry run, by cell name
+    forecasts: dict[str, Forecast] = field(default_factory=dict)
 
     @property
     def runs(self) -> list[Run]:
         """The runs of the cells that have finished."""
-        return [run for cell in self.cells if (run := self.finished(cell))]
+        runs = [self.finished(cell) for cell in self.cells]
+        return [run for run in runs if run is not None]
 
     def finished(self, cell: Cell) -> Run | None:
         """Return the cell's run if it has finished all its tasks, else None."""
@@ -55,74 +63,62 @@ class Sweep:
         return run if run and run.results.is_complete else None
 
     def save(self, name: str) -> None:
-        """Write a table of each cell's folder, outcome and values."""
-        rows = [
-            {
+        """Write a CSV table of each cell's folder, outcome and values to the file `name`."""
+        rows = []
+        for cell in self.cells:
+            outcome = {
                 "folder": cell.name,
-                "finished": bool(self.finished(cell)),
+                "finished": self.finished(cell) is not None,
                 "fault": self.faults.get(cell.name),
-                **{name: str(value) for name, value in cell.point.items()},
             }
-            for cell in self.cells
-        ]
+            values = {axis: str(value) for axis, value in cell.point.items()}
+            rows.append(outcome | values)
         with writing_to(self.folder):
             write_csv(self.folder / name, rows)
 
 
 @using_pixels()
 def run_sweep(
-    options: Mapping[str, Any], part: str = "", already_forecast: Container[str] = ()
+    options: Mapping[str, Any], name_in_study: str = "", already_forecast: Container[str] = ()
 ) -> Sweep:
-    """Run the cells. The `part`s of a study have one folder, and a table and a report each."""
+    """Run the cells that have not finished earlier, and compare all finished ones.
+
+    Args:
+        options: The options of `recil.sweep`.
+        name_in_study: A study's sweeps share a folder. This name tells their tables and reports
+            apart.
+        already_forecast: The names of the cells that a dry run skips.
+    """
     grid = read_grid(options)
     cells = checked_cells(grid)
     if grid.settings.ray:
-        cells = _with_the_nodes_meters(cells, grid)
-    sweep = Sweep(grid.settings.out or _default_folder(cells), cells)
-    suffix = f"-{part}" if part else ""
-    if not any(sweep.folder.glob("cells*.csv")):
-        require_unused(sweep.folder)
-    left = [cell for cell in cells if not sweep.finished(cell)]
-    earlier = len(cells) - len(left)
-    skipped = f", of which {earlier} finished earlier" if earlier else ""
-    log.info(f"A sweep of {counted(len(cells), 'cell')}{skipped}. Its folder: {sweep.folder}")
+        cells = _cells_for_cluster(cells, grid)
+    folder = grid.settings.out or _default_folder(cells)
+    is_continued = any(folder.glob("cells*.csv"))
+    if not is_continued:
+        require_unused(folder)
+
+    sweep = Sweep(folder, cells)
+    remaining = [cell for cell in cells if not sweep.finished(cell)]
+    _log_start(sweep, finished_count=len(cells) - len(remaining))
     if grid.settings.dry_run:
-        left = [cell for cell in left if cell.name not in already_forecast]
-        sweep.forecasts = {cell.name: forecast_run(cell.settings) for cell in left}
+        for cell in remaining:
+            if cell.name not in already_forecast:
+                sweep.forecasts[cell.name] = forecast_run(cell.settings)
         return sweep
 
     log.info("If it is interrupted, the same command goes on from there.")
-    begun = list(runs_in(sweep.folder))
-    with claimed(sweep.folder), published_study(sweep.folder.name, sweep.folder, begun) as study:
-        sweep.save(f"cells{suffix}.csv")
-        for cell in cells:
-            if run := sweep.finished(cell):
-                _publish(run, cell, study)
-        shared = sweep.folder / SHARED if grid.settings.share else None
-        for cell, fault in _outcomes(left, sweep.folder, grid.settings.ray, shared):
-            if fault:
-                sweep.faults[cell.name] = fault
-                log.warning(f"{cell.title} failed: {fault}")
-            if stored := cell.stored_in(sweep.folder):
-                _publish(stored, cell, study)
-            sweep.save(f"cells{suffix}.csv")
-        if not part:
-            shutil.rmtree(sweep.folder / SHARED, ignore_errors=True)
-        _conclude(sweep, grid, study, sweep.folder / f"report{suffix}")
+    suffix = f"-{name_in_study}" if name_in_study else ""
+    earlier_runs = list(runs_in(folder))
+    with claimed(folder), published_study(folder.name, folder, earlier_runs) as publisher:
+        _run_cells(sweep, remaining, grid.settings, publisher, table_name=f"cells{suffix}.csv")
+        if not name_in_study:  # a study's later sweeps still need it
+            shutil.rmtree(folder / SHARED_FOLDER, ignore_errors=True)
+        _report(sweep, grid.settings, publisher, report_folder=folder / f"report{suffix}")
     return sweep
 
 
-def _outcomes(
-    cells: Sequence[Cell], folder: Path, ray_address: str | None, shared: Path | None
-) -> Iterator[tuple[Cell, str | None]]:
-    if not (ray_address and cells):
-        return run_here(cells, folder, shared)
-    from recil.studies.cluster import run_on_cluster
-
-    return run_on_cluster(cells, folder, ray_address)
-
-
-def _with_the_nodes_meters(cells: Sequence[Cell], grid: Grid) -> list[Cell]:
+def _cells_for_cluster(cells: Sequence[Cell], grid: Grid) -> list[Cell]:
     """Return the cells with a meter that each node resolves, ignoring the local RECIL_METER."""
     if find_spec("ray") is None:
         raise InputError("Ray is not installed.", "In recil's clone, run: pip install '.[ray]'")
@@ -132,39 +128,81 @@ def _with_the_nodes_meters(cells: Sequence[Cell], grid: Grid) -> list[Cell]:
             "One plug cannot measure a cluster's nodes.",
             "Leave --meter out, and set RECIL_METER on each node before `ray start`.",
         )
-    return [
-        replace(one, settings=one.settings.model_copy(update={"meter": meter})) for one in cells
-    ]
+    changes = {"meter": meter}
+    return [replace(cell, settings=cell.settings.model_copy(update=changes)) for cell in cells]
 
 
 def _default_folder(cells: Sequence[Cell]) -> Path:
     """Return a folder that is the same each time, so a repeated sweep finds its finished cells."""
-    first = cells[0].settings
-    name = f"sweep-{first.experiment}-{Path(first.data).name[:40]}"
+    settings = cells[0].settings
+    name = f"sweep-{settings.experiment}-{Path(settings.data).name[:40]}"
     return home_folder("runs") / re.sub(r"[^\w.]+", "-", name)
 
 
-def _publish(run: Run, cell: Cell, study: StudyPublisher) -> None:
+def _log_start(sweep: Sweep, finished_count: int) -> None:
+    size = counted(len(sweep.cells), "cell")
+    if finished_count:
+        size += f", of which {finished_count} finished earlier"
+    log.info(f"A sweep of {size}. Its folder: {sweep.folder}")
+
+
+def _run_cells(
+    sweep: Sweep,
+    remaining: Sequence[Cell],
+    settings: SweepSettings,
+    publisher: StudyPublisher,
+    table_name: str,
+) -> None:
+    """Run the `remaining` cells, and bring the table and MLflow up to date after each."""
+    sweep.save(table_name)
+    for cell in sweep.cells:
+        if run := sweep.finished(cell):
+            _publish_cell(run, cell, publisher)
+
+    for cell, fault in _outcomes(remaining, sweep.folder, settings):
+        if fault:
+            sweep.faults[cell.name] = fault
+            log.warning(f"{cell.title} failed: {fault}")
+        if run := cell.stored_in(sweep.folder):
+            _publish_cell(run, cell, publisher)
+        sweep.save(table_name)
+
+
+def _outcomes(
+    cells: Sequence[Cell], folder: Path, settings: SweepSettings
+) -> Iterator[CellOutcome]:
+    if settings.ray and cells:
+        from recil.studies.cluster import run_on_cluster  # Ray is optional
+
+        return run_on_cluster(cells, folder, settings.ray)
+    shared_folder = folder / SHARED_FOLDER if settings.share else None
+    return run_locally(cells, folder, shared_folder)
+
+
+def _publish_cell(run: Run, cell: Cell, publisher: StudyPublisher) -> None:
     """Nest a cell's run under the sweep in MLflow. Upload it first if a cluster node ran it."""
     if not run.results.mlflow and mlflow_is_installed():
         try:
             run = sync_run(run.folder, tracking_uri=None)
         except RecilError as error:
             log.warning(f"{error.cause} The same command publishes {run.results.name} later.")
-    study.adopt(run, cell.run_name)
+    publisher.adopt(run, cell.run_name)
 
 
-def _conclude(sweep: Sweep, grid: Grid, study: StudyPublisher, folder: Path) -> None:
+def _report(
+    sweep: Sweep, settings: SweepSettings, publisher: StudyPublisher, report_folder: Path
+) -> None:
+    """Write and publish the comparison of the finished runs, and warn of the failed ones."""
     failures = [
         f"{cell.title} failed: {sweep.faults[cell.name]}"
         for cell in sweep.cells
         if cell.name in sweep.faults
     ]
     if runs := sweep.runs:
-        sweep.report = report_on(runs, grid.settings, folder, failures)
-        publish_report(sweep.report, study)
+        sweep.report = report_on(runs, settings, report_folder, caveats=failures)
+        publish_report(sweep.report, publisher)
     if failures:
-        study.status = "failed"
+        publisher.status = "failed"
         log.warning(
             f"{len(failures)} of {len(sweep.cells)} cells failed. The same command retries them."
         )
