@@ -10,7 +10,12 @@ from PIL import Image, ImageDraw, ImageOps
 from recil.data.bursts import Bursts, find_bursts
 from recil.data.copies import changed_copies, links_by_name
 from recil.data.folds import assign_folds
-from recil.data.likeness import alike, alike_pairs, has_fixed_camera, thumbnails_of
+from recil.data.likeness import (
+    has_fixed_camera,
+    near_duplicate_links,
+    near_duplicates,
+    thumbnails_of,
+)
 from recil.data.photo import Photo
 from recil.data.series import with_series
 from recil.data.sessions import in_order_of_capture
@@ -56,7 +61,7 @@ def recompressed(photo):
 )
 def test_a_changed_copy_is_found_and_no_other_photo(change):
     originals = [scene(seed) for seed in range(20)]
-    found = alike(small(map(change, [*originals[:10], scene(99)])), small(originals))
+    found = near_duplicates(small(map(change, [*originals[:10], scene(99)])), small(originals))
     assert [match[:2] for match in found] == [(at, at) for at in range(10)]
 
 
@@ -64,7 +69,7 @@ def test_one_background_with_a_small_part_in_another_place_is_no_copy():
     photos = [scene(0).point(lambda value: 100 + value // 4) for _ in range(8)]
     for at, photo in enumerate(photos):
         photo.paste((10, 10, 10), (15 + 10 * at, 50, 27 + 10 * at, 62))
-    assert (has_fixed_camera(small(photos)), alike_pairs(small(photos))) == (True, [])
+    assert (has_fixed_camera(small(photos)), near_duplicate_links(small(photos))) == (True, [])
     assert not has_fixed_camera(small(map(scene, range(8))))
 
 
@@ -73,13 +78,13 @@ def test_a_small_nut_on_a_plain_ground_is_no_copy_of_a_small_ring():
     ImageDraw.Draw(nut).regular_polygon((120, 130, 24), 6, fill=(20,) * 3)
     ImageDraw.Draw(ring).circle((130, 120), 22, (20,) * 3)
     ImageDraw.Draw(ring).circle((130, 120), 7, (150,) * 3)
-    assert [match[1] for match in alike(small([nut]), small([ring, nut]))] == [1]
+    assert [match[1] for match in near_duplicates(small([nut]), small([ring, nut]))] == [1]
 
 
 @pytest.mark.parametrize("angle", [None, 0], ids=["loose", "in a fixture"])
 def test_a_plain_part_under_a_fixed_camera_is_neither_copied_nor_one_burst(angle):
     train, test = ([brick(seed, angle=angle) for seed in range(at, at + 60)] for at in (0, 60))
-    assert len({match[0] for match in alike(small(test), small(train))}) > 30
+    assert len({match[0] for match in near_duplicates(small(test), small(train))}) > 30
     assert changed_copies(numbered(60, 60), small(test), numbered(60), small(train)) == {}
     assert len({*bursts_of(numbered(60), train)}) > 45
 

@@ -1,4 +1,4 @@
-"""Measures what a camera and its light decide about a photo, whatever part it shows."""
+"""Measures the brightness, sharpness and shape of a photo, which depend on camera and light."""
 
 from typing import NamedTuple
 
@@ -7,9 +7,11 @@ from PIL import Image
 
 from recil.data.decoding import PADDING
 
-_IS_PHOTO = [255 * (level != PADDING[0]) for level in range(256)]
-# From one pixel to the next, the noise of rounding would pass for detail in a plain photo.
-_FINE_PX, _COARSE_PX = 2, 8
+# A lookup table for `Image.point` that turns the padding black and all other grey levels white.
+_PADDING_MASK = [0 if level == PADDING[0] else 255 for level in range(256)]
+# Between adjacent pixels, rounding noise would pass for detail in a plain photo.
+_FINE_STEP_PX = 2
+_COARSE_STEP_PX = 8
 
 
 class Appearance(NamedTuple):
@@ -19,13 +21,22 @@ class Appearance(NamedTuple):
 
 
 def appearance_of(square: Image.Image) -> Appearance:
+    """Measure a model's input, ignoring its padding."""
     grey = square.convert("L")
-    grey = grey.crop(grey.point(_IS_PHOTO).getbbox())
-    levels, shape = np.asarray(grey), grey.width / grey.height
-    fine = coarse = 1.0
-    for lines in (levels[::2].astype(np.float32), levels.T[::2].astype(np.float32)):
-        curvature = np.diff(lines[:, ::_FINE_PX], 2)
-        slope = (lines[:, _COARSE_PX:] - lines[:, :-_COARSE_PX])[:, ::_FINE_PX]
-        fine += float(np.square(curvature).sum())
-        coarse += float(np.square(slope).sum())
-    return Appearance(float(levels.mean()), (fine / coarse) ** 0.5, shape)
+    grey = grey.crop(grey.point(_PADDING_MASK).getbbox())
+    levels = np.asarray(grey)
+
+    fine_energy = 1.0
+    coarse_energy = 1.0
+    for rows_or_columns in (levels, levels.T):
+        lines = rows_or_columns[::2].astype(np.float32)
+        curvature = np.diff(lines[:, ::_FINE_STEP_PX], 2)
+        slope = lines[:, _COARSE_STEP_PX:] - lines[:, :-_COARSE_STEP_PX]
+        fine_energy += float(np.square(curvature).sum())
+        coarse_energy += float(np.square(slope[:, ::_FINE_STEP_PX]).sum())
+
+    return Appearance(
+        brightness=float(levels.mean()),
+        sharpness=(fine_energy / coarse_energy) ** 0.5,
+        shape=grey.width / grey.height,
+    )

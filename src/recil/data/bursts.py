@@ -1,20 +1,24 @@
-"""Finds bursts: photos of one class that say little more than one of them does.
+"""Finds bursts. A burst is a group of near-duplicate photos of one class.
 
-They were taken moments apart, are copies of each other, or are views of one item.
+Its photos were taken moments apart, are copies of each other, or are views of one item. So they
+count as one sample, and must not be divided between training and validation.
 """
 
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from recil.data.copies import links_by_name, links_by_pixels
 from recil.data.disturbances import Pixels
 from recil.data.likeness import has_fixed_camera, thumbnails_of
-from recil.data.links import Link, joined
+from recil.data.links import Link, group_numbers
 from recil.data.photo import Photo, indices_by_class, views_of_items
 from recil.data.pixel_store import PixelStore, pixels_digest
 
 _LONGEST_PAUSE_S = 2
+
+# A cache: a digest of a class's photos -> the links among them, and whether the camera is fixed.
+KnownBursts = MutableMapping[str, tuple[list[Link], bool]]
 
 
 class Bursts(NamedTuple):
@@ -22,40 +26,35 @@ class Bursts(NamedTuple):
     hand_held: list[str]  # the classes whose camera moves
 
 
-# The links within a class, and whether its camera is fixed, by a digest of its photos.
-KnownBursts = MutableMapping[str, tuple[list[Link], bool]]
-
-
-def _links_within_a_class(photos: Sequence[Photo], thumbnails: Pixels) -> tuple[list[Link], bool]:
-    """Return the indices of photos that belong to one burst, and whether the camera is fixed."""
-    is_fixed = has_fixed_camera(thumbnails)
-    links = [*links_by_pixels(photos, thumbnails, is_fixed), *links_by_name(photos)]
-    timed = sorted((one.taken_s, at) for at, one in enumerate(photos) if one.taken_s is not None)
-    for (first_s, first), (second_s, second) in pairwise(timed):
-        links += [(first, second)] if second_s - first_s <= _LONGEST_PAUSE_S else []
-    return links, is_fixed
-
-
 def find_bursts(
     photos: Sequence[Photo],
     thumbnails: Callable[[Sequence[Photo]], Pixels],
     known: KnownBursts | None = None,
 ) -> Bursts:
-    """Number the bursts of photos of any classes. Each class is written to `known`.
+    """Number the bursts among photos of any classes.
 
-    The thumbnails of a class that is `known` already are not read.
+    Args:
+        photos: The photos to group.
+        thumbnails: Returns the thumbnails of one class's photos.
+        known: A cache, which gains each class. For a class in it, no thumbnails are read.
     """
-    links, hand_held, known = list[Link](), [], {} if known is None else known
+    if known is None:
+        known = {}
+    links: list[Link] = []
+    hand_held = []
     for name, indices in indices_by_class(photos).items():
-        own = [photos[at] for at in indices]
-        facts = [(one.file, one.digest, one.taken_s, one.original_name) for one in own]
-        key = pixels_digest(ascii(facts).encode()).hex()
-        known[key] = known.get(key) or _links_within_a_class(own, thumbnails(own))
-        own_links, is_fixed = known[key]
-        links += [(indices[first], indices[second]) for first, second in own_links]
-        hand_held += [] if is_fixed else [name]
-    links += [link for views in views_of_items(photos) for link in pairwise(views)]
-    return Bursts(joined(len(photos), links), hand_held)
+        members = [photos[index] for index in indices]
+        key = _cache_key(members)
+        if key not in known:
+            known[key] = _links_within_class(members, thumbnails(members))
+        class_links, is_fixed = known[key]
+        links += [(indices[first], indices[second]) for first, second in class_links]
+        if not is_fixed:
+            hand_held.append(name)
+
+    for views in views_of_items(photos):
+        links += pairwise(views)
+    return Bursts(group_numbers(len(photos), links), hand_held)
 
 
 def stored_bursts(
@@ -65,6 +64,31 @@ def stored_bursts(
     known: KnownBursts | None = None,
 ) -> Bursts:
     """Number the bursts of photos in a pixel store. `rows` has each file's row there."""
-    return find_bursts(
-        photos, lambda own: thumbnails_of(store.read(rows[one.file]) for one in own), known
-    )
+
+    def read_thumbnails(members: Sequence[Photo]) -> Pixels:
+        return thumbnails_of(store.read(rows[photo.file]) for photo in members)
+
+    return find_bursts(photos, read_thumbnails, known)
+
+
+def _cache_key(photos: Sequence[Photo]) -> str:
+    facts = [(photo.file, photo.digest, photo.taken_s, photo.original_name) for photo in photos]
+    return pixels_digest(ascii(facts).encode()).hex()
+
+
+def _links_within_class(photos: Sequence[Photo], thumbnails: Pixels) -> tuple[list[Link], bool]:
+    """Return the links between photos of one burst, and whether the camera is fixed."""
+    is_fixed = has_fixed_camera(thumbnails)
+    links = links_by_pixels(photos, thumbnails, is_fixed)
+    links += links_by_name(photos)
+    links += _links_by_time(photos)
+    return links, is_fixed
+
+
+def _links_by_time(photos: Sequence[Photo]) -> Iterator[Link]:
+    timed = [
+        (photo.taken_s, index) for index, photo in enumerate(photos) if photo.taken_s is not None
+    ]
+    for (first_s, first), (second_s, second) in pairwise(sorted(timed)):
+        if second_s - first_s <= _LONGEST_PAUSE_S:
+            yield first, second

@@ -18,17 +18,19 @@ def order_classes(names: Collection[str], class_order: str, seed: int) -> list[s
         return ordered
     if class_order == "shuffled":
         # The legacy generator's stream is frozen, so the order is the same in every NumPy.
-        return [ordered[index] for index in np.random.RandomState(seed).permutation(len(ordered))]
+        permutation = np.random.RandomState(seed).permutation(len(ordered))
+        return [ordered[index] for index in permutation]
     return _read_order(Path(class_order), ordered)
 
 
 def natural_sort_key(name: str) -> tuple[list[str | int], str]:
     """Return a sort key that ignores case and puts part2 before part10."""
-    parts = re.split(r"(\d+)", name.casefold())
+    parts = re.split(r"(\d+)", name.casefold())  # text and numbers alternate
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
 
 
 def _read_order(path: Path, known: list[str]) -> list[str]:
+    """Read one class per line. Each must be `known`, and occur once."""
     try:
         lines = normalize("NFC", path.read_text(encoding="utf-8-sig")).splitlines()
     except (OSError, UnicodeError) as error:
@@ -36,6 +38,7 @@ def _read_order(path: Path, known: list[str]) -> list[str]:
             f"Cannot read the class order from {path}: {error}.",
             "Give --class-order sorted, shuffled, or a UTF-8 file with one class name per line.",
         ) from None
+
     order = [line.strip() for line in lines if line.strip()]
     if not order:
         raise InputError(f"{path} names no class.", "Write one class name per line.")

@@ -21,6 +21,7 @@ _KNOWN_GLOBS = {
 
 
 def require_context_name(name: str, where: str) -> None:
+    """Refuse an unusable name. `where` starts the remedy, as in "In --context-map"."""
     # The name becomes part of a metric's key, and MLflow allows few characters there.
     if not re.fullmatch(r"\w[\w .-]{0,99}", name):
         raise InputError(
@@ -30,6 +31,8 @@ def require_context_name(name: str, where: str) -> None:
 
 
 class ContextNames:
+    """Recognises the folder and file names that stand for a context."""
+
     def __init__(self, globs: Mapping[str, Sequence[str]]) -> None:
         """Use the user's context map `globs`, or InVar-100's context names if it is empty."""
         for context in globs:

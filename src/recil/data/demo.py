@@ -25,77 +25,6 @@ _SCENES: dict[str, tuple[Colour, float, float]] = {
 _SKIN = (222, 172, 140)
 
 
-class DemoSource(Source):
-    name = "demo"
-    synthetic = True
-
-    def __init__(self) -> None:
-        # Part numbers in a mixed order, so that a task is not all of one shape or one finish.
-        parts = [(shape, finish) for shape in SHAPES for finish in FINISHES]
-        self._parts = {
-            f"{index * 37 % len(parts):02}-{finish}-{shape}": (shape, finish)
-            for index, (shape, finish) in enumerate(parts)
-        }
-
-    def files(self) -> list[str]:
-        return [
-            f"{part}/{context}/{context}_{shot:02}.png"
-            for part in self._parts
-            for context in _SCENES
-            for shot in range(PHOTOS_PER_CONTEXT)
-        ]
-
-    def fingerprint(self, file: str) -> str:
-        return f"demo {_VERSION} {file}"
-
-    def last_change_s(self, files: Sequence[str]) -> float:
-        return 0
-
-    def read(self, file: str) -> bytes:
-        return self.fingerprint(file).encode()
-
-    def decode(self, file: str, content: bytes, framing: Framing) -> Decoded:
-        part, context, _ = file.split("/")
-        shape, finish = self._parts[part]
-        # Drawn at twice the size, since Pillow does not anti-alias polygons.
-        drawn = _photograph(shape, finish, context, 2 * framing.size_px, Random(file))
-        return Decoded(framed(drawn, framing) if framing.region else drawn.reduce(2))
-
-
-def _photograph(shape: str, finish: str, context: str, size_px: int, rng: Random) -> Image.Image:
-    background, radius, stray = _SCENES[context]
-    photo = Image.new("RGB", (size_px, size_px), _lit(background, rng))
-    draw = ImageDraw.Draw(photo)
-    x, y = (0.5 + rng.uniform(-stray, stray) for _ in "xy")
-
-    if context == "cluttered":
-        for _ in range(7):
-            place = (rng.random(), rng.random())
-            other = _silhouette(rng.choice(list(SHAPES)), size_px, place, 0.14, rng.uniform(0, 6))
-            photo.paste(_lit(rng.choice(list(FINISHES.values())), rng), mask=other)
-    if context == "handheld":
-        draw.circle((x * size_px, (y + 0.3) * size_px), 0.42 * size_px, fill=_lit(_SKIN, rng))
-
-    part = _silhouette(
-        shape, size_px, (x, y), radius * rng.uniform(0.9, 1.1), rng.uniform(-0.3, 0.3)
-    )
-    photo.paste(_lit(FINISHES[finish], rng), mask=part)
-
-    if context == "handheld":
-        thumb = ((x + rng.choice((-0.28, 0.28))) * size_px, (y + 0.15) * size_px)
-        draw.circle(thumb, 0.11 * size_px, fill=_lit(_SKIN, rng))
-    if context == "stationary":
-        photo = photo.reduce(3).resize(photo.size, Image.Resampling.BILINEAR)
-    return photo
-
-
-def _lit(colour: Colour, rng: Random) -> Colour:
-    """Return the colour under random lighting, which differs from shot to shot."""
-    brightness = rng.uniform(0.9, 1.08)
-    red, green, blue = (min(255, int(part * brightness + rng.uniform(0, 8))) for part in colour)
-    return red, green, blue
-
-
 def _star(points: int, *radii: float) -> Outline:
     """Return a star with `points` points. Within each, the corners lie at `radii` in turn."""
     corners = points * len(radii)
@@ -147,14 +76,104 @@ FINISHES: dict[str, Colour] = {
 }
 
 
+class DemoSource(Source):
+    """Draws each photo when it is decoded, seeded by the name of its file."""
+
+    name = "demo"
+    synthetic = True
+
+    def __init__(self) -> None:
+        # Part numbers in a mixed order, so that a task is not all of one shape or one finish.
+        parts = [(shape, finish) for shape in SHAPES for finish in FINISHES]
+        self._parts = {
+            f"{index * 37 % len(parts):02}-{finish}-{shape}": (shape, finish)
+            for index, (shape, finish) in enumerate(parts)
+        }
+
+    def files(self) -> list[str]:
+        return [
+            f"{part}/{context}/{context}_{shot:02}.png"
+            for part in self._parts
+            for context in _SCENES
+            for shot in range(PHOTOS_PER_CONTEXT)
+        ]
+
+    def fingerprint(self, file: str) -> str:
+        return f"demo {_VERSION} {file}"
+
+    def last_change_s(self, files: Sequence[str]) -> float:
+        return 0
+
+    def read(self, file: str) -> bytes:
+        return self.fingerprint(file).encode()
+
+    def decode(self, file: str, content: bytes, framing: Framing) -> Decoded:
+        part, context, _ = file.split("/")
+        shape, finish = self._parts[part]
+        # Drawn at twice the size, since Pillow does not anti-alias polygons.
+        drawn = _draw_photo(shape, finish, context, 2 * framing.size_px, Random(file))
+        if framing.region:
+            return Decoded(framed(drawn, framing))
+        return Decoded(drawn.reduce(2))
+
+
+def _draw_photo(shape: str, finish: str, context: str, size_px: int, rng: Random) -> Image.Image:
+    background, usual_radius, largest_offset = _SCENES[context]
+    photo = Image.new("RGB", (size_px, size_px), _lit(background, rng))
+    draw = ImageDraw.Draw(photo)
+    x = 0.5 + rng.uniform(-largest_offset, largest_offset)
+    y = 0.5 + rng.uniform(-largest_offset, largest_offset)
+
+    if context == "cluttered":
+        _draw_clutter(photo, rng)
+    if context == "handheld":
+        palm = (x * size_px, (y + 0.3) * size_px)
+        draw.circle(palm, 0.42 * size_px, fill=_lit(_SKIN, rng))
+
+    radius = usual_radius * rng.uniform(0.9, 1.1)
+    angle = rng.uniform(-0.3, 0.3)
+    mask = _silhouette(shape, size_px, centre=(x, y), radius=radius, angle=angle)
+    photo.paste(_lit(FINISHES[finish], rng), mask=mask)
+
+    if context == "handheld":
+        thumb_x = x + rng.choice((-0.28, 0.28))
+        thumb = (thumb_x * size_px, (y + 0.15) * size_px)
+        draw.circle(thumb, 0.11 * size_px, fill=_lit(_SKIN, rng))
+    if context == "stationary":  # a camera with a low resolution
+        photo = photo.reduce(3).resize(photo.size, Image.Resampling.BILINEAR)
+    return photo
+
+
+def _draw_clutter(photo: Image.Image, rng: Random) -> None:
+    for _ in range(7):
+        centre = (rng.random(), rng.random())
+        shape = rng.choice(list(SHAPES))
+        mask = _silhouette(shape, photo.width, centre, radius=0.14, angle=rng.uniform(0, 6))
+        colour = rng.choice(list(FINISHES.values()))
+        photo.paste(_lit(colour, rng), mask=mask)
+
+
+def _lit(colour: Colour, rng: Random) -> Colour:
+    """Return the colour under random lighting, which differs from shot to shot."""
+    brightness = rng.uniform(0.9, 1.08)
+
+    def lit_channel(level: int) -> int:
+        return min(255, int(level * brightness + rng.uniform(0, 8)))
+
+    red, green, blue = colour
+    return lit_channel(red), lit_channel(green), lit_channel(blue)
+
+
 def _silhouette(
     shape: str, size_px: int, centre: tuple[float, float], radius: float, angle: float
 ) -> Image.Image:
     """Return a mask. `centre` and `radius` are fractions of `size_px`; `angle` is in radians."""
     mask = Image.new("L", (size_px, size_px))
     draw = ImageDraw.Draw(mask)
+    # Points are complex numbers, so one multiplication scales and rotates them.
     turn = radius * complex(math.cos(angle), math.sin(angle))
-    for outlines, ink in zip(SHAPES[shape], (255, 0), strict=True):
+    solids, holes = SHAPES[shape]
+    for outlines, ink in ((solids, 255), (holes, 0)):
         for outline in outlines:
             points = [(complex(*centre) + turn * complex(*point)) * size_px for point in outline]
             draw.polygon([(point.real, point.imag) for point in points], fill=ink)

@@ -18,10 +18,12 @@ _SYSTEM_NAMES = {
 }
 # Where a NAS keeps deleted and earlier files, with the folders above it.
 RECYCLE_BIN = r"(?i)(.*?/)??[#@](recycle|snapshots?|recently-snapshot|sharesnap|__thumb)/"
-OUTPUT_LISTING, RUN_LOCK = ".recil-output", ".recil-lock"
+# Either of these files marks a folder that recil has written.
+OUTPUT_LISTING = ".recil-output"
+RUN_LOCK = ".recil-lock"
 
 
-def is_mark_of_output(path: str) -> bool:
+def is_output_marker(path: str) -> bool:
     return path.rpartition("/")[2] in (OUTPUT_LISTING, RUN_LOCK)
 
 
@@ -31,25 +33,34 @@ def is_system_name(name: str) -> bool:
 
 def is_folder(entry: os.DirEntry[str]) -> bool:
     """Return whether the entry is a folder, or links to one. A broken link is not."""
-    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112
+    if entry.is_symlink():
+        return os.path.isdir(entry)  # noqa: PTH112 (unlike `Path.is_dir`, it never raises)
+    return entry.is_dir()
 
 
 def walk(
-    folder: Path, prefix: str = "", above: tuple[Path, ...] = ()
+    folder: Path, prefix: str = "", ancestors: tuple[Path, ...] = ()
 ) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Yield each file and folder with its relative path. Follow links, unless they form a cycle.
 
-    Of a recycle bin it yields only the folder, and of one that recil has written only the mark.
+    A recycle bin is yielded, but not entered. Of a subfolder that recil has written, only the
+    marker file is yielded.
     """
-    above = (*above, folder.resolve())
+    ancestors = (*ancestors, folder.resolve())
     with os.scandir(folder) as listing:
-        entries = [*listing]
-    if prefix and (marks := [entry for entry in entries if is_mark_of_output(entry.name)]):
-        yield prefix + marks[0].name, marks[0]
+        entries = list(listing)
+
+    markers = [entry for entry in entries if is_output_marker(entry.name)]
+    if prefix and markers:
+        yield prefix + markers[0].name, markers[0]
         return
+
     for entry in entries:
-        if is_system_name(entry.name) or (is_folder(entry) and Path(entry).resolve() in above):
+        if is_system_name(entry.name):
             continue
-        yield prefix + entry.name, entry
-        if is_folder(entry) and not re.match(RECYCLE_BIN, f"{entry.name}/"):
-            yield from walk(Path(entry), f"{prefix}{entry.name}/", above)
+        if not is_folder(entry):
+            yield prefix + entry.name, entry
+        elif Path(entry).resolve() not in ancestors:
+            yield prefix + entry.name, entry
+            if not re.match(RECYCLE_BIN, f"{entry.name}/"):
+                yield from walk(Path(entry), f"{prefix}{entry.name}/", ancestors)

@@ -10,7 +10,7 @@ from recil.data.pixel_store import decode_photos
 from recil.data.source import Source
 
 _CAMERA_DEPTHS = (8, 10, 12, 14, FULL_DEPTH)
-_MAY_BE_DEEP = (".png", ".tif", ".tiff")
+_SUFFIXES_WITH_16_BITS = (".png", ".tif", ".tiff")
 
 
 def framing_of(settings: PhotoSettings) -> Framing:
@@ -32,22 +32,32 @@ def find_bit_depth(
     """Return the one bit depth of all 16-bit photos, and a warning if it is a guess below 16."""
     if settings.bit_depth != "auto":
         return settings.bit_depth, []
-    files = [one for one in photos if PurePosixPath(one.file).suffix.lower() in _MAY_BE_DEEP]
-    stored, _ = decode_photos(source, files, framing_of(settings))
-    bits = [entry.used_bits for entry in stored.values() if entry.used_bits]
-    depth = next(one for one in _CAMERA_DEPTHS if one >= max(bits, default=FULL_DEPTH))
+    candidates = [photo for photo in photos if _may_have_16_bits(photo)]
+    stored, _ = decode_photos(source, candidates, framing_of(settings))
+    used_bits = [entry.used_bits for entry in stored.values() if entry.used_bits]
+    needed_bits = max(used_bits, default=FULL_DEPTH)
+    depth = min(depth for depth in _CAMERA_DEPTHS if depth >= needed_bits)
+    if depth == FULL_DEPTH:
+        return depth, []
     warning = (
-        f"all values in the 16-bit photos ({len(bits):,}) fit in {depth} bits, so they are read as "
-        f"a {depth}-bit camera's, by the model too. If it has another depth, give --bit-depth."
+        f"all values in the 16-bit photos ({len(used_bits):,}) fit in {depth} bits, so they are "
+        f"read as a {depth}-bit camera's, by the model too. If it has another depth, give "
+        "--bit-depth."
     )
-    return depth, [warning] if depth < FULL_DEPTH else []
+    return depth, [warning]
 
 
 def darker_than_learned(used_bits: Iterable[int], bit_depth: int) -> list[str]:
-    """Return a warning if 16-bit photos seem to come from a shallower camera than the model's."""
-    if not 0 < (most := max(used_bits, default=0)) <= bit_depth - 2:
+    """Return a warning if 16-bit photos seem to come from a camera with fewer bits than learned."""
+    most_bits = max(used_bits, default=0)
+    if most_bits == 0 or most_bits > bit_depth - 2:
         return []
     return [
-        f"the 16-bit photos use only {most} of the {bit_depth} bits that the model reads, so it "
-        "sees them as very dark. If their camera has fewer bits, learn again with its --bit-depth."
+        f"the 16-bit photos use only {most_bits} of the {bit_depth} bits that the model reads, so "
+        "it sees them as very dark. If their camera has fewer bits, learn again with its "
+        "--bit-depth."
     ]
+
+
+def _may_have_16_bits(photo: Photo) -> bool:
+    return PurePosixPath(photo.file).suffix.lower() in _SUFFIXES_WITH_16_BITS

@@ -10,14 +10,15 @@ from recil.data.copies import changed_copies, links_by_name
 from recil.data.disturbances import Pixels
 from recil.data.framing import darker_than_learned, framing_of
 from recil.data.ingestion import left_out_as_unreadable
-from recil.data.labelled import Labelled, read_labelled
+from recil.data.labelled import LabelledPhotos, read_labelled
 from recil.data.likeness import thumbnails_of
 from recil.data.photo import Photo, by_class, indices_by_class
 from recil.data.pixel_store import PixelStore, decode_photos, open_store, rows_of, with_digests
 from recil.data.sessions import from_the_sessions_of, taken_together_with
 from recil.errors import InputError, name_some
 
-_MOST_STRAYS = 0.02
+# Up to this share of the photos may be from training's sessions without counting as a leak.
+_TOLERATED_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -31,72 +32,67 @@ class HeldOut:
     shares_sessions: bool  # with the training photos
 
 
-def read_held_out(folder: Path, settings: Settings, catalog: Catalog) -> Labelled:
+def read_held_out(folder: Path, settings: Settings, catalog: Catalog) -> LabelledPhotos:
     """List the photos of another folder than the data. Any table of their labels lies in it."""
-    classes = [name for name in catalog.classes if name not in catalog.retired]
-    labels = "none" if settings.labels == "none" else "auto"
-    found = LabelSettings(
-        labels=labels, class_column=settings.class_column, zip_encoding=settings.zip_encoding
+    label_settings = LabelSettings(
+        labels="none" if settings.labels == "none" else "auto",
+        class_column=settings.class_column,
+        zip_encoding=settings.zip_encoding,
     )
-    return read_labelled(folder, classes, catalog.former_names, found)
+    return read_labelled(folder, catalog.active_classes, catalog.former_names, label_settings)
 
 
 def load_held_out(
     option: str, settings: Settings, catalog: Catalog, rows: Mapping[str, int]
 ) -> HeldOut:
-    """Return the photos of the folder that the setting `option` names. `rows` are the catalog's."""
+    """Decode the photos of --test or --threshold-photos, and look for training photos among them.
+
+    Args:
+        option: The setting that names their folder: `test` or `threshold_photos`.
+        settings: The run's settings.
+        catalog: The run's catalog.
+        rows: The row in the pixel store of each file in that catalog.
+    """
     folder = Path(getattr(settings, option))
-    if not folder.exists():
-        raise InputError(
-            f"The photos {folder} do not exist.",
-            f"Give --{option.replace('_', '-')} the folder where they are, or `none` for none.",
-        )
-    data = Path(settings.data).resolve()
-    if (inside := folder.resolve()).is_relative_to(data) and any(
-        (data / one.file).is_relative_to(inside) for one in catalog.train
-    ):
-        raise InputError(
-            f"{folder} lies in the data, so the run would train on it.", "Move it out of the data."
-        )
-    classes = [name for name in catalog.classes if name not in catalog.retired]
-    try:
-        source, found, warnings = read_held_out(folder, settings, catalog)
-    except InputError as error:
-        remedy = f"Or give --{option.replace('_', '-')} another folder, or `none` for none."
-        raise InputError(error.cause, f"{error.remedy} {remedy}") from None
-    members = by_class(photo for photo in found if photo.class_name not in catalog.retired)
-    wanted = [photo for name in classes for photo in members.pop(name, [])]
-    if option == "threshold_photos":  # they count as errors if they get a name
-        members = {}
-        wanted += [photo for photo in found if photo.class_name not in catalog.classes]
-    stored, faults = decode_photos(source, wanted, framing_of(settings))
+    source, listed, warnings = _list_photos(folder, option, settings, catalog)
+    members = by_class(listed)
+    wanted = [photo for name in catalog.active_classes for photo in members[name]]
+    not_retired = [photo for photo in listed if photo.class_name not in catalog.retired]
+    if option == "threshold_photos":  # those of unlearned classes count as errors if they are named
+        wanted += [photo for photo in listed if photo.class_name not in catalog.classes]
+        unscored = []
+    else:
+        unscored = [name for name in by_class(not_retired) if name not in catalog.classes]
+
+    framing = framing_of(settings)
+    stored, faults = decode_photos(source, wanted, framing)
     warnings += left_out_as_unreadable(faults, settings.skip_unreadable)
-    used_bits = (one.used_bits for one in stored.values())
-    warnings += darker_than_learned(used_bits, framing_of(settings).bit_depth)
-    if not (photos := with_digests(wanted, stored)):
+    used_bits = [entry.used_bits for entry in stored.values()]
+    warnings += darker_than_learned(used_bits, framing.bit_depth)
+    photos = with_digests(wanted, stored)
+    if not photos:
         raise InputError(f"No photo of {folder} can be decoded.", "Name other photos.")
-    if members:
-        warnings.append(
-            f"test photos of unlearned classes are not scored: {name_some(list(members))}"
-        )
-    tested = by_class(photos)
-    if untested := [name for name in classes if name not in tested]:
-        warnings.append(
-            f"classes have no test photo ({len(untested):,}): {name_some(untested, 20)}"
-        )
-    store = open_store(framing_of(settings))
-    small = thumbnails_of(store.read(stored[photo.file].row) for photo in photos)
-    copies = find_copies(photos, small, catalog.photos, rows, store)
-    seen, of_copies = seen_in_training(copies, catalog.one_session)
-    is_shared = shares_sessions(photos, seen, catalog.train)
-    return HeldOut(photos, rows_of(stored), seen, warnings + of_copies, is_shared)
+    warnings += _coverage_warnings(photos, catalog.active_classes, unscored)
+
+    store = open_store(framing)
+    thumbnails = thumbnails_of(store.read(stored[photo.file].row) for photo in photos)
+    copies = find_copies(photos, thumbnails, catalog.photos, rows, store)
+    seen, copy_warnings = seen_in_training(copies, catalog.one_session)
+    return HeldOut(
+        photos=photos,
+        rows=rows_of(stored),
+        seen=seen,
+        warnings=warnings + copy_warnings,
+        shares_sessions=shares_sessions(photos, seen, catalog.train),
+    )
 
 
 def shares_sessions(photos: Sequence[Photo], seen: Collection[str], train: Sequence[Photo]) -> bool:
-    """Return whether more than a few strays are copies of training photos, or of their sessions."""
-    others = *from_the_sessions_of(train, photos), *taken_together_with(train, photos)
-    shared = {*seen, *(photo.file for photo in others)}
-    return len(shared) > _MOST_STRAYS * len(photos)
+    """Return whether more than a few photos are copies of training photos, or of their sessions."""
+    shared = set(seen)
+    shared.update(photo.file for photo in from_the_sessions_of(train, photos))
+    shared.update(photo.file for photo in taken_together_with(train, photos))
+    return len(shared) > _TOLERATED_SHARE * len(photos)
 
 
 def seen_in_training(
@@ -107,9 +103,9 @@ def seen_in_training(
     Those repeat a training photo, or a validation photo from the training photos' session.
     """
     seen = {
-        file: photo.file
-        for file, photo in copies.items()
-        if photo.split == "train" or photo.class_name in one_session
+        file: original.file
+        for file, original in copies.items()
+        if original.split == "train" or original.class_name in one_session
     }
     warnings = []
     if pairs := [f"{file} = {original}" for file, original in seen.items()]:
@@ -119,7 +115,8 @@ def seen_in_training(
         )
     if others := [file for file in copies if file not in seen]:
         warnings.append(
-            f"photos are also the run's validation photos ({len(others):,}): {name_some(others, 3)}"
+            f"photos are also the run's validation photos ({len(others):,}): "
+            f"{name_some(others, most=3)}"
         )
     return seen, warnings
 
@@ -133,19 +130,72 @@ def find_copies(
 ) -> dict[str, Photo]:
     """Map each file of `photos` that repeats one in `used` to that one.
 
-    A changed copy is found within its class, by its name or, if it is in `rows`, by its pixels.
+    An exact copy is found in any class. A changed copy is found within its class, by its name or,
+    if its original is in `rows`, by its pixels.
     """
-    found: dict[str, Photo] = {}
-    members = by_class(used)
+    originals: dict[str, Photo] = {}
+    used_by_class = by_class(used)
     for name, indices in indices_by_class(photos).items():
-        others = members[name]
-        own, here = [photos[at] for at in indices], [one for one in others if one.file in rows]
-        for first, second in links_by_name([*others, *own]):
-            if first < len(others) <= second:
-                found[own[second - len(others)].file] = others[first]
-        if own and here:
-            theirs = thumbnails_of(store.read(rows[photo.file]) for photo in here)
-            copies = changed_copies(own, thumbnails[indices], here, theirs)
-            found |= {photo.file: original for photo, (original, _) in copies.items()}
-    by_digest = {one.digest: one for one in reversed(used) if one.digest}  # training photos first
-    return found | {one.file: by_digest[one.digest] for one in photos if one.digest in by_digest}
+        members = [photos[index] for index in indices]
+        originals |= _copies_by_name(members, used_by_class[name])
+        decoded = [photo for photo in used_by_class[name] if photo.file in rows]
+        if decoded:
+            decoded_thumbnails = thumbnails_of(store.read(rows[photo.file]) for photo in decoded)
+            copies = changed_copies(members, thumbnails[indices], decoded, decoded_thumbnails)
+            for photo, (original, _) in copies.items():
+                originals[photo.file] = original
+
+    # Reversed, so that a training photo wins over a validation photo with the same pixels.
+    by_digest = {photo.digest: photo for photo in reversed(used) if photo.digest}
+    for photo in photos:
+        if photo.digest in by_digest:
+            originals[photo.file] = by_digest[photo.digest]
+    return originals
+
+
+def _copies_by_name(photos: Sequence[Photo], used: Sequence[Photo]) -> dict[str, Photo]:
+    both = [*used, *photos]
+    return {
+        both[second].file: both[first]
+        for first, second in links_by_name(both)
+        if first < len(used) <= second
+    }
+
+
+def _list_photos(folder: Path, option: str, settings: Settings, catalog: Catalog) -> LabelledPhotos:
+    """Like `read_held_out`, with checks of the folder, and errors that name the option."""
+    flag = "--" + option.replace("_", "-")
+    if not folder.exists():
+        raise InputError(
+            f"The photos {folder} do not exist.",
+            f"Give {flag} the folder where they are, or `none` for none.",
+        )
+    if _holds_training_photos(folder.resolve(), Path(settings.data).resolve(), catalog):
+        raise InputError(
+            f"{folder} lies in the data, so the run would train on it.", "Move it out of the data."
+        )
+    try:
+        return read_held_out(folder, settings, catalog)
+    except InputError as error:
+        remedy = f"{error.remedy} Or give {flag} another folder, or `none` for none."
+        raise InputError(error.cause, remedy) from None
+
+
+def _holds_training_photos(folder: Path, data: Path, catalog: Catalog) -> bool:
+    if not folder.is_relative_to(data):
+        return False
+    return any((data / photo.file).is_relative_to(folder) for photo in catalog.train)
+
+
+def _coverage_warnings(
+    photos: Sequence[Photo], classes: Sequence[str], unscored: Sequence[str]
+) -> list[str]:
+    warnings = []
+    if unscored:
+        warnings.append(f"test photos of unlearned classes are not scored: {name_some(unscored)}")
+    tested = {photo.class_name for photo in photos}
+    if untested := [name for name in classes if name not in tested]:
+        warnings.append(
+            f"classes have no test photo ({len(untested):,}): {name_some(untested, most=20)}"
+        )
+    return warnings

@@ -17,8 +17,8 @@ _NO_ROW = 2**62
 class ImageSet:
     """The training, validation or test images. An id indexes `rows`, `labels`, `contexts`."""
 
-    store: NDArray[np.uint8]
-    rows: NDArray[np.int64]
+    store: NDArray[np.uint8]  # the whole pixel store, as row × height × width × RGB
+    rows: NDArray[np.int64]  # each image's row in `store`
     labels: NDArray[np.int64]
     contexts: NDArray[np.str_]  # empty where an image has none
 
@@ -26,6 +26,7 @@ class ImageSet:
         return self.store[self.rows[ids]]
 
     def ids_of(self, labels: range) -> NDArray[np.int64]:
+        """Return the ids of the images whose label is in the range."""
         return np.flatnonzero((self.labels >= labels.start) & (self.labels < labels.stop))
 
 
@@ -36,10 +37,10 @@ def image_set(
 
     A photo of a class that is not among `classes` has the label -1.
     """
-    labels = {name: label for label, name in enumerate(classes)}
+    label_of = {name: label for label, name in enumerate(classes)}
     return ImageSet(
-        store.pixels(),
-        np.array([rows.get(photo.file, _NO_ROW) for photo in photos], dtype=np.int64),
-        np.array([labels.get(photo.class_name, -1) for photo in photos], dtype=np.int64),
-        np.array([photo.context or "" for photo in photos]),
+        store=store.pixels(),
+        rows=np.array([rows.get(photo.file, _NO_ROW) for photo in photos], np.int64),
+        labels=np.array([label_of.get(photo.class_name, -1) for photo in photos], np.int64),
+        contexts=np.array([photo.context or "" for photo in photos]),
     )

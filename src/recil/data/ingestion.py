@@ -13,12 +13,14 @@ from recil.errors import InputError, name_some
 
 def ingest(catalog: Catalog, settings: Settings) -> tuple[Catalog, dict[str, int]]:
     """Decode and audit the photos. Return the updated catalog and each file's row in the store."""
-    stored, faults = decode_photos(
-        catalog.source, catalog.photos, framing_of(catalog.settled(settings))
+    framing = framing_of(catalog.settled(settings))
+    stored, faults = decode_photos(catalog.source, catalog.photos, framing)
+    catalog = replace(
+        catalog,
+        train=with_digests(catalog.train, stored),
+        val=with_digests(catalog.val, stored),
+        warnings=catalog.warnings + left_out_as_unreadable(faults, settings.skip_unreadable),
     )
-    warnings = catalog.warnings + left_out_as_unreadable(faults, settings.skip_unreadable)
-    train, val = with_digests(catalog.train, stored), with_digests(catalog.val, stored)
-    catalog = replace(catalog, train=train, val=val, warnings=warnings)
     catalog.require_every_class(settings.context or settings.train_context, settings.context)
     return audit(catalog, stored), rows_of(stored)
 
@@ -27,14 +29,16 @@ def left_out_as_unreadable(faults: Mapping[str, str], may_skip: bool) -> list[st
     """Return a warning about unreadable photos, or raise if they may not be skipped."""
     if not faults:
         return []
-    named = f"cannot be decoded ({len(faults):,}): {name_faults(faults)}"
+    problem = f"cannot be decoded ({len(faults):,}): {name_faults(faults)}"
     if not may_skip:
         raise InputError(
-            f"These photos {named}.",
+            f"These photos {problem}.",
             "Replace or remove them, or give --skip-unreadable.",
         )
-    return [f"left out, since they {named}"]
+    return [f"left out, since they {problem}"]
 
 
 def name_faults(faults: Mapping[str, str]) -> str:
-    return name_some([f"{file} ({fault})" for file, fault in sorted(faults.items())], most=20)
+    """List unreadable files, each with its reason, for a message."""
+    entries = [f"{file} ({fault})" for file, fault in sorted(faults.items())]
+    return name_some(entries, most=20)

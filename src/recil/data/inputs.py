@@ -18,7 +18,7 @@ from recil.errors import InputError, name_some
 from recil.logs import log
 from recil.models.onnx_runner import UNKNOWN, UNSURE
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # `recil.learning` imports torch
     from recil.learning.task import Revision
 
 
@@ -37,19 +37,22 @@ class Inputs:
     @cached_property
     def validation_photos(self) -> list[Photo]:
         """Those that are held out, are still there, and show a class that is not retired."""
-        val, retired = self.catalog.val, self.catalog.retired
-        return [one for one in val if one.file in self.rows and one.class_name not in retired]
+        present = [photo for photo in self.catalog.val if photo.file in self.rows]
+        return [photo for photo in present if photo.class_name not in self.catalog.retired]
 
     @cached_property
     def image_counts(self) -> tuple[int, ...]:
+        """The number of training photos of each class, by label."""
         counts = Counter(photo.class_name for photo in self.catalog.train)
         return tuple(counts[name] for name in self.catalog.classes)
 
     def labels_brought_by(self, number: int) -> range:
+        """Return the labels of the classes that are new in a task."""
         increments = self.catalog.increments
         return range(sum(increments[:number]), sum(increments[: number + 1]))
 
     def answered_labels(self, number: int) -> list[int]:
+        """Return the labels that the model of a task answers: all so far, but retired ones."""
         return self.catalog.answered_labels(self.labels_brought_by(number).stop)
 
     def classes_brought_by(self, number: int) -> list[str]:
@@ -76,14 +79,17 @@ def list_photos(settings: AnySettings) -> tuple[AnySettings, Catalog]:
     settings = catalog.settled(settings)
     for note in catalog.notes:
         log.info(note)
+
     check_joint_updates(settings, len(catalog.increments))
     check_unknown(settings, catalog)
-    for folder in filter(None, (settings.test, settings.threshold_photos)):
-        read_held_out(Path(folder), settings, catalog)  # refuses it before any decoding
+    for folder in (settings.test, settings.threshold_photos):
+        if folder:
+            read_held_out(Path(folder), settings, catalog)  # refuses a bad one before any decoding
     return settings, catalog
 
 
 def decode_inputs(settings: Settings, catalog: Catalog) -> Inputs:
+    """Decode a new run's photos, with its test and threshold photos, and log any warnings."""
     catalog, rows = ingest(catalog, settings)
     for warning in catalog.warnings:
         log.warning(warning)
@@ -101,11 +107,14 @@ def warn_unless_pretrained(settings: Settings) -> None:
 
 def with_test_photos(inputs: AnyInputs) -> AnyInputs:
     """Return the inputs with the photos of --test and --threshold-photos, as they are now."""
-    settings, test, threshold_photos = inputs.settings, None, None
+    settings = inputs.settings
+    test = None
     if settings.test:
         test = load_held_out("test", settings, inputs.catalog, inputs.rows)
         for warning in test.warnings:
             log.warning(warning)
+
+    threshold_photos = None
     if (settings.unknown or settings.error_target) and settings.threshold_photos:
         threshold_photos = load_held_out("threshold_photos", settings, inputs.catalog, inputs.rows)
         if seen := list(threshold_photos.seen):
@@ -114,12 +123,13 @@ def with_test_photos(inputs: AnyInputs) -> AnyInputs:
 
 
 def check_unknown(settings: Settings, catalog: Catalog) -> None:
-    if settings.unknown and UNKNOWN in {*catalog.classes} - {*catalog.retired}:
+    """Refuse a class whose name is one of the model's answers for doubt."""
+    if settings.unknown and UNKNOWN in catalog.active_classes:
         raise InputError(
             f"A class is called `{UNKNOWN}`, which is the answer for a part that was not learned.",
             "Rename its folder, or move it out of the data. Or give --unknown false.",
         )
-    if UNSURE in {*catalog.classes} - {*catalog.retired}:
+    if UNSURE in catalog.active_classes:
         raise InputError(
             f"A class is called `{UNSURE}`, which is the answer for a photo that needs a person.",
             "Rename its folder, or move it out of the data.",

@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 
 import requests
@@ -22,6 +23,8 @@ _PIXEL_STORE_BYTES = 20_800 * 224 * 224 * 3
 
 @dataclass(frozen=True)
 class Archive:
+    """A file in a data set's repository on the hub."""
+
     repository: str
     revision: str
     file: str
@@ -39,8 +42,9 @@ class Archive:
 
     @property
     def missing_bytes(self) -> int:
-        started = self.partial_path.exists()
-        return max(0, self.size_bytes - (self.partial_path.stat().st_size if started else 0))
+        if not self.partial_path.exists():
+            return self.size_bytes
+        return max(0, self.size_bytes - self.partial_path.stat().st_size)
 
     @property
     def url(self) -> str:
@@ -80,11 +84,12 @@ def download(archive: Archive, advance: Callable[[int], None]) -> None:
 
 
 def require_space(archive: Archive) -> None:
-    needed = archive.missing_bytes + _PIXEL_STORE_BYTES
-    free = shutil.disk_usage(archive.path.parent).free
-    if free < needed:
+    """Raise `InputError` unless the rest of the archive and its decoded photos fit on the disk."""
+    needed_gb = (archive.missing_bytes + _PIXEL_STORE_BYTES) / 1e9
+    free_gb = shutil.disk_usage(archive.path.parent).free / 1e9
+    if free_gb < needed_gb:
         raise InputError(
-            f"InVar-100 needs {needed / 1e9:.1f} GB, but {home()} has {free / 1e9:.1f} GB free.",
+            f"InVar-100 needs {needed_gb:.1f} GB, but {home()} has {free_gb:.1f} GB free.",
             "Make room, or set RECIL_HOME to a folder on a larger disk.",
         )
 
@@ -96,7 +101,8 @@ def _append_rest(archive: Archive, advance: Callable[[int], None]) -> None:
         with requests.get(archive.url, headers=headers, stream=True, timeout=_TIMEOUT_S) as reply:
             reply.raise_for_status()
             # A server that ignores the range sends the whole file.
-            with archive.partial_path.open("ab" if reply.status_code == 206 else "wb") as file:
+            mode = "ab" if reply.status_code == HTTPStatus.PARTIAL_CONTENT else "wb"
+            with archive.partial_path.open(mode) as file:
                 for chunk in reply.iter_content(_CHUNK_BYTES):
                     file.write(chunk)
                     advance(len(chunk))
@@ -111,6 +117,7 @@ def _append_rest(archive: Archive, advance: Callable[[int], None]) -> None:
 
 
 def fetch_data(data: str) -> None:
+    """Download InVar-100, if `data` names it and it is not there yet."""
     archive = INVAR100
     if data != "invar100" or archive.path.exists():
         return

@@ -1,4 +1,4 @@
-"""Joins things into groups by links between their indices."""
+"""Groups items by links between their indices, as the connected components of a graph."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -9,15 +9,18 @@ from scipy.sparse.csgraph import connected_components
 Link = tuple[int, int]
 
 
-def among_equals(keys: Iterable[object]) -> Iterator[Link]:
-    firsts: dict[object, int] = {}
-    for at, key in enumerate(keys):
-        if (first := firsts.setdefault(key, at)) != at:
-            yield first, at
+def links_between_equals(keys: Iterable[object]) -> Iterator[Link]:
+    """Link each repeated key to its first occurrence."""
+    first_index_of: dict[object, int] = {}
+    for index, key in enumerate(keys):
+        first_index = first_index_of.setdefault(key, index)
+        if first_index != index:
+            yield first_index, index
 
 
-def joined(count: int, links: Sequence[Link]) -> list[int]:
-    """Return a number for each of `count` things, which it shares with all that it is linked to."""
+def group_numbers(count: int, links: Sequence[Link]) -> list[int]:
+    """Number `count` items, so that those which a chain of links connects share their number."""
     pairs = np.array(links, int).reshape(-1, 2)
     graph = coo_array((np.ones(len(pairs)), pairs.T), shape=(count, count))
-    return connected_components(graph, directed=False)[1].tolist()
+    _, numbers = connected_components(graph, directed=False)
+    return numbers.tolist()

@@ -18,12 +18,13 @@ class Photo:
     split: Split | None
     digest: str | None = None  # of its pixels, once it has been decoded
     session: str | None = field(default=None, compare=False)  # if a table of labels names it
-    item: str | None = field(default=None, compare=False)  # the one part that its views show
+    item: str | None = field(default=None, compare=False)  # the part, if it has several views
     taken_s: float | None = field(default=None, compare=False)  # if its file states it
     original_name: str | None = field(default=None, compare=False)  # if an upload renamed it
 
 
 def by_class(photos: Iterable[Photo]) -> dict[str, list[Photo]]:
+    """Group photos by class. Looking up another class gives an empty list."""
     members = defaultdict(list)
     for photo in photos:
         members[photo.class_name].append(photo)
@@ -32,22 +33,27 @@ def by_class(photos: Iterable[Photo]) -> dict[str, list[Photo]]:
 
 def indices_by_class(photos: Sequence[Photo]) -> dict[str, list[int]]:
     indices = defaultdict(list)
-    for at, photo in enumerate(photos):
-        indices[photo.class_name].append(at)
+    for index, photo in enumerate(photos):
+        indices[photo.class_name].append(index)
     return indices
 
 
 def views_of_items(photos: Iterable[Photo]) -> list[list[int]]:
     """Group the photos' indices by item. A photo without an item is a group of its own."""
-    views = defaultdict[object, list[int]](list)
+    views: dict[object, list[int]] = defaultdict(list)
     for index, photo in enumerate(photos):
-        views[(photo.class_name, photo.item) if photo.item else index].append(index)
+        key = (photo.class_name, photo.item) if photo.item else index
+        views[key].append(index)
     return list(views.values())
 
 
 def with_items_whole(photos: Sequence[Photo], known: Iterable[Photo] = ()) -> list[Photo]:
-    """Put all views of an item on the side of its first, or of one that is `known` already."""
-    sides: dict[object, Split | None] = {
-        (one.class_name, one.item): one.split for one in reversed([*known, *photos]) if one.item
-    }
-    return [replace(one, split=sides.get((one.class_name, one.item), one.split)) for one in photos]
+    """Put all views of an item into the split of its first, or of one that is `known` already."""
+    split_of_item: dict[tuple[str, str | None], Split | None] = {}
+    for photo in [*known, *photos]:
+        if photo.item:
+            split_of_item.setdefault((photo.class_name, photo.item), photo.split)
+    return [
+        replace(photo, split=split_of_item.get((photo.class_name, photo.item), photo.split))
+        for photo in photos
+    ]

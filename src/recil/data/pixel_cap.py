@@ -1,9 +1,10 @@
-"""Keeps the pixel stores under their cap, by dropping the photos that were used least recently.
+"""Keeps the pixel stores under their size cap, by evicting the least recently used photos.
 
-A command that reads pixels holds a shared lock, and relies on rows staying where they are. So the
-last such command to end does the dropping, also of the photos that a run has forgotten.
+A command that reads pixels relies on rows staying where they are, and so holds a shared lock. The
+last such command to end does the evicting, also of the photos that a run has forgotten.
 """
 
+# filelock has no shared lock that can be tried as an exclusive one.
 import fcntl
 import math
 import os
@@ -21,9 +22,11 @@ _DEFAULT_CAP_GB = 20
 
 
 def cap_bytes() -> float:
+    """Return the most that all stores together may hold, as RECIL_CACHE_GB says."""
     text = os.environ.get("RECIL_CACHE_GB") or _DEFAULT_CAP_GB
     with suppress(ValueError):
-        if 0 <= (gigabytes := float(text)) < math.inf:
+        gigabytes = float(text)
+        if 0 <= gigabytes < math.inf:
             return 1e9 * gigabytes
     raise InputError(f"RECIL_CACHE_GB cannot be {text!r}.", "Set it to a number, such as 20.")
 
@@ -43,6 +46,7 @@ def using_pixels() -> Iterator[None]:
 
 
 def empty_stores() -> None:
+    """Delete all decoded photos, or raise `InputError` if a command is using them."""
     with _lock_file() as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -59,17 +63,23 @@ def _lock_file() -> IO[str]:
 
 def _shrink_to(most_bytes: float) -> None:
     stores = StoreFiles.all_in(home_folder("pixels"))
-    row_bytes = [store.row_bytes + RECORD.itemsize for store in stores]
-    sizes = np.repeat(row_bytes, [store.count() for store in stores])
-    used_s = [store.read_records()["used_s"] for store in stores]
-    last_use_s = np.concatenate([[], *used_s])
-    if most_bytes and sizes.sum() <= most_bytes and FORGOTTEN not in last_use_s:
+    if not stores:
+        return
+    uses_by_store = [store.read_records()["used_s"] for store in stores]
+    row_counts = [len(uses) for uses in uses_by_store]
+
+    # These arrays run over the rows of all stores, one store after the other.
+    last_use_s = np.concatenate(uses_by_store)
+    sizes_bytes = np.repeat([store.row_bytes + RECORD.itemsize for store in stores], row_counts)
+    is_forgotten = last_use_s == FORGOTTEN
+    if most_bytes and sizes_bytes.sum() <= most_bytes and not is_forgotten.any():
         return
     newest_first = np.argsort(-last_use_s, kind="stable")
-    is_kept = np.zeros(len(sizes), bool)
-    is_kept[newest_first] = sizes[newest_first].cumsum() <= most_bytes
-    is_kept &= last_use_s != FORGOTTEN
-    for store, own in zip(
-        stores, np.split(is_kept, np.cumsum([*map(len, used_s)], dtype=int)), strict=False
-    ):
-        store.keep_only(own)
+    is_kept = np.zeros(len(sizes_bytes), bool)
+    is_kept[newest_first] = sizes_bytes[newest_first].cumsum() <= most_bytes
+    is_kept &= ~is_forgotten
+
+    start = 0
+    for store, row_count in zip(stores, row_counts, strict=True):
+        store.keep_only(is_kept[start : start + row_count])
+        start += row_count

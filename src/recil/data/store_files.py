@@ -1,11 +1,17 @@
-"""The two files of one pixel store, read and written a row at a time."""
+"""The two files of one pixel store, read and written a row at a time.
+
+`.squares` holds one raw uint8 square per row, so that training can memory-map it as one array.
+`.records` holds one fixed-size record per row. Nothing is flushed to disk: a record has a checksum
+of itself and a digest of its square, so whatever a crash or a bad disk leaves is noticed.
+"""
 
 import os
 import re
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,94 +20,163 @@ from recil.data.decoding import FULL_DEPTH, Framing
 
 RECORD = np.dtype(
     [
-        ("key", "V16"),  # of the file's content
-        ("place", "V16"),
+        ("content_key", "V16"),  # a hash of the file's bytes
+        ("file_key", "V16"),  # a hash of the name and status of the file that last had them
         ("digest", "V8"),
         ("taken_s", "<f8"),
         ("brightest", "u1"),
         ("used_bits", "u1"),
-        ("seal", "<u4"),  # a checksum of the fields above
-        ("used_s", "<f8"),
+        ("checksum", "<u4"),  # CRC-32 of the fields above
+        ("used_s", "<f8"),  # the Unix time of the last use
     ]
 )
-SQUARES = ".squares"
-FORGOTTEN = -1  # as `used_s`, it has the row dropped, unless another run uses it first
+_CHECKED_BYTES = RECORD.itemsize - RECORD["checksum"].itemsize - RECORD["used_s"].itemsize
+# As `used_s`, this has the row dropped, unless another run uses it first.
+FORGOTTEN = -1
+_SQUARES_SUFFIX = ".squares"
 
 
-class Writer:
-    def __init__(self, squares: IO[bytes], records: IO[bytes], row_bytes: int, count: int) -> None:
-        self._squares, self._records, self._row_bytes = squares, records, row_bytes
-        self._count = count
+class Stored(NamedTuple):
+    """Where a decoded photo lies in its store, and what decoding found out about it."""
 
-    def write_square(self, content: bytes, row: int | None) -> int:
-        """Write to `row`, or to a new one if that is None, and return the row."""
-        if row is None:
-            row, self._count = self._count, self._count + 1
+    row: int
+    digest: str  # of the pixels
+    taken_s: float  # NaN if the file does not say
+    brightest: int  # the highest of its values
+    used_bits: int  # as in `Decoded`
+
+
+class StoreIndex(NamedTuple):
+    by_content: dict[bytes, Stored]
+    by_file: dict[bytes, Stored]  # finds an unchanged file without reading it
+
+
+class StoreWriter:
+    """Overwrites and appends rows. `StoreFiles.writing` makes one."""
+
+    def __init__(
+        self, squares: IO[bytes], records: IO[bytes], row_bytes: int, row_count: int
+    ) -> None:
+        self._squares = squares
+        self._records = records
+        self._row_bytes = row_bytes
+        self._row_count = row_count
+
+    def new_row(self) -> int:
+        self._row_count += 1
+        return self._row_count - 1
+
+    def write_square(self, row: int, content: bytes) -> None:
         self._squares.seek(row * self._row_bytes)
         self._squares.write(content)
-        self._squares.flush()
-        return row
+        self._squares.flush()  # the threads that are still decoding may read it
 
-    def write_record(self, content: bytes, row: int) -> None:
+    def write_record(self, stored: Stored, content_key: bytes, file_key: bytes) -> None:
+        record = np.zeros((), RECORD)
+        record["content_key"] = content_key
+        record["file_key"] = file_key
+        record["digest"] = bytes.fromhex(stored.digest)
+        record["taken_s"] = stored.taken_s
+        record["brightest"] = stored.brightest
+        record["used_bits"] = stored.used_bits
+        record["checksum"] = zlib.crc32(record.tobytes()[:_CHECKED_BYTES])
+        self.write_raw_record(stored.row, record.tobytes())
+
+    def write_raw_record(self, row: int, content: bytes) -> None:
         self._records.seek(row * RECORD.itemsize)
         self._records.write(content)
 
 
 class StoreFiles:
     def __init__(self, squares: Path) -> None:
-        """Take the path of a store's squares, whose name starts with their size."""
-        self.squares, self.records = squares, squares.with_suffix(".records")
+        """Take the path of a store's squares, whose name starts with their size: `224px-`."""
+        self.squares = squares
+        self.records = squares.with_suffix(".records")
         self.lock = squares.with_suffix(".lock")
-        self.row_bytes = 3 * int(squares.name.partition("px")[0]) ** 2
+        size_px = int(squares.name.partition("px")[0])
+        self.row_bytes = size_px * size_px * 3
 
     @classmethod
-    def of(cls, folder: Path, framing: Framing) -> Self:
-        depth = f"-{framing.bit_depth}bit" if framing.bit_depth < FULL_DEPTH else ""
-        region = "".join(f"-{share!r}" for share in framing.region or ())
-        return cls(folder / f"{framing.size_px}px-{framing.fit}{depth}{region}{SQUARES}")
+    def for_framing(cls, folder: Path, framing: Framing) -> Self:
+        name = f"{framing.size_px}px-{framing.fit}"
+        if framing.bit_depth < FULL_DEPTH:
+            name += f"-{framing.bit_depth}bit"
+        for share in framing.region or ():
+            name += f"-{share!r}"
+        return cls(folder / f"{name}{_SQUARES_SUFFIX}")
 
     @classmethod
     def all_in(cls, folder: Path) -> list[Self]:
-        paths = sorted(folder.glob(f"*{SQUARES}"))
+        paths = sorted(folder.glob(f"*{_SQUARES_SUFFIX}"))
         return [cls(path) for path in paths if re.match(r"[1-9]\d*px-", path.name)]
 
-    def count(self) -> int:
-        sizes = ((self.squares, self.row_bytes), (self.records, RECORD.itemsize))
-        return min(path.stat().st_size // size if path.exists() else 0 for path, size in sizes)
-
-    def read_records(self) -> NDArray[Any]:
-        count = self.count()
-        return np.fromfile(self.records, RECORD, count) if count else np.empty(0, RECORD)
+    def row_count(self) -> int:
+        """Return the number of rows that both files have whole."""
+        square_count = _size_bytes(self.squares) // self.row_bytes
+        record_count = _size_bytes(self.records) // RECORD.itemsize
+        return min(square_count, record_count)
 
     def read_square(self, row: int) -> bytes:
         with self.squares.open("rb", buffering=0) as file:
             file.seek(row * self.row_bytes)
             return file.read(self.row_bytes)
 
+    def read_records(self) -> NDArray[Any]:
+        """Return all rows' records, damaged ones included, as an array of `RECORD`."""
+        row_count = self.row_count()
+        if not row_count:
+            return np.empty(0, RECORD)
+        return np.fromfile(self.records, RECORD, row_count)
+
+    def read_index(self) -> StoreIndex:
+        """Return the rows whose records are intact, by their keys."""
+        records = self.read_records()
+        raw = memoryview(records.tobytes())
+        index = StoreIndex(by_content={}, by_file={})
+        for row, fields in enumerate(records.tolist()):
+            content_key, file_key, digest, taken_s, brightest, used_bits, checksum, _ = fields
+            start = row * RECORD.itemsize
+            if zlib.crc32(raw[start : start + _CHECKED_BYTES]) == checksum:
+                stored = Stored(row, digest.hex(), taken_s, brightest, used_bits)
+                index.by_content[content_key] = stored
+                index.by_file[file_key] = stored
+        return index
+
     @contextmanager
-    def opened(self) -> Iterator[Writer]:
+    def writing(self) -> Iterator[StoreWriter]:
         """Open both files for writing, and cut off whatever only one of them has."""
-        count = self.count()
+        row_count = self.row_count()
         self.squares.touch()
         self.records.touch()
+        self._truncate(row_count)
         with self.squares.open("r+b") as squares, self.records.open("r+b") as records:
-            records.truncate(count * RECORD.itemsize)
-            squares.truncate(count * self.row_bytes)
-            yield Writer(squares, records, self.row_bytes, count)
+            yield StoreWriter(squares, records, self.row_bytes, row_count)
 
     def mark_as_used(self, rows: Sequence[int], unix_s: float) -> None:
         if rows:
-            np.memmap(self.records, RECORD, "r+", shape=self.count())["used_s"][rows] = unix_s
+            records = np.memmap(self.records, RECORD, "r+", shape=self.row_count())
+            records["used_s"][rows] = unix_s
 
     def keep_only(self, is_kept: NDArray[np.bool_]) -> None:
-        """Drop the other rows, by moving the last ones into their places."""
-        records, count = self.read_records(), int(is_kept.sum())
-        free, moved = np.flatnonzero(~is_kept[:count]), count + np.flatnonzero(is_kept[count:])
-        with self.opened() as writer:
-            for target, row in zip(free.tolist(), moved.tolist(), strict=True):
-                writer.write_square(self.read_square(row), target)
-                writer.write_record(records[row].tobytes(), target)
-        for path, size in ((self.records, RECORD.itemsize), (self.squares, self.row_bytes)):
-            os.truncate(path, count * size)
-            if not count:
-                path.unlink()
+        """Drop the other rows, by moving the last kept rows into their places."""
+        records = self.read_records()
+        kept_count = int(is_kept.sum())
+        gaps = np.flatnonzero(~is_kept[:kept_count])
+        rows_to_move = kept_count + np.flatnonzero(is_kept[kept_count:])
+        with self.writing() as writer:
+            for gap, row in zip(gaps.tolist(), rows_to_move.tolist(), strict=True):
+                writer.write_square(gap, self.read_square(row))
+                writer.write_raw_record(gap, records[row].tobytes())
+
+        self._truncate(kept_count)
+        if not kept_count:
+            self.records.unlink()
+            self.squares.unlink()
+
+    def _truncate(self, row_count: int) -> None:
+        os.truncate(self.records, row_count * RECORD.itemsize)
+        os.truncate(self.squares, row_count * self.row_bytes)
+
+
+def _size_bytes(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0

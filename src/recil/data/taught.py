@@ -15,8 +15,7 @@ from urllib.parse import unquote
 from recil.data.decoding import Decoded, Framing, suffix_of
 from recil.data.layout import as_text, is_photo
 from recil.data.photo import Photo
-from recil.data.source import Source
-from recil.data.sources import FolderSource
+from recil.data.source import FolderSource, Source
 from recil.errors import writing_to
 from recil.files import move_file, write_file
 
@@ -24,6 +23,8 @@ from recil.files import move_file, write_file
 _PREFIX = "RUN/taught/"
 # What some file system refuses in a name, and what would hide a folder.
 _UNSAFE = re.compile(r'[\x00-\x1f%/\\:*?"<>|]|^[.@#$_~]|[. ]$')
+# CLASS/FILE, where neither is hidden, and neither leads to another folder.
+_CLASS_AND_FILE = re.compile(r"[^./\0][^/\0]*/[^./\0][^/\0]*")
 
 
 def is_taught(file: str) -> bool:
@@ -31,44 +32,52 @@ def is_taught(file: str) -> bool:
 
 
 def folder_name(class_name: str) -> str:
+    """Percent-encode what a folder's name cannot hold."""
     return _UNSAFE.sub(lambda unsafe: f"%{ord(unsafe[0]):02X}", class_name)
 
 
 class TaughtPhotos:
+    """The folder of a run's taught photos. Each is known by a name such as RUN/taught/a/1.jpg."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def photos(self) -> list[Photo]:
-        paths = sorted(self.folder.glob("[!.]*/[!.]*"))
-        return [
-            Photo(self._file(path), as_text(unquote(path.parent.name)), None, None)
-            for path in paths
-            if is_photo(path.name)
-        ]
+        photos = []
+        for path in sorted(self.folder.glob("[!.]*/[!.]*")):
+            if is_photo(path.name):
+                class_name = as_text(unquote(path.parent.name))
+                photos.append(Photo(self._name_of(path), class_name, context=None, split=None))
+        return photos
 
     def path(self, file: str) -> Path:
         return self.folder / file.removeprefix(_PREFIX)
 
     def has(self, file: str) -> bool:
         """Return whether a name from outside is that of a taught photo."""
-        is_plain = re.fullmatch(r"[^./\0][^/\0]*/[^./\0][^/\0]*", file.removeprefix(_PREFIX))
-        return bool(is_plain) and is_photo(file) and os.path.isfile(self.path(file))  # noqa: PTH113
+        if not _CLASS_AND_FILE.fullmatch(file.removeprefix(_PREFIX)):
+            return False
+        # Unlike `Path.is_file`, this does not raise for a name that is too long.
+        return is_photo(file) and os.path.isfile(self.path(file))  # noqa: PTH113
 
     def put(self, class_name: str, content: bytes, taken: datetime) -> str:
         """Store a photo durably, or move it here from another class. Return its name."""
-        digest, folder = hashlib.sha256(content).hexdigest()[:16], self.folder
-        with writing_to(folder):
-            folder.mkdir(exist_ok=True)
-            if earlier := next(folder.glob(f"[!.]*/[!.]*_{digest}.*"), None):
-                return self.move(self._file(earlier), class_name)
+        digest = hashlib.sha256(content).hexdigest()[:16]
+        with writing_to(self.folder):
+            self.folder.mkdir(exist_ok=True)
+            if earlier := next(self.folder.glob(f"[!.]*/[!.]*_{digest}.*"), None):
+                return self.move(self._name_of(earlier), class_name)
         name = f"{taken:%Y-%m-%dT%H-%M-%S}_{digest}{suffix_of(content)}"
-        write_file(path := folder / folder_name(class_name) / name, content)
-        return self._file(path)
+        path = self.folder / folder_name(class_name) / name
+        write_file(path, content)
+        return self._name_of(path)
 
     def move(self, file: str, class_name: str) -> str:
-        return self._file(move_file(self.path(file), self.folder / folder_name(class_name)))
+        """Give a photo another class, and return its new name."""
+        new_path = move_file(self.path(file), self.folder / folder_name(class_name))
+        return self._name_of(new_path)
 
-    def _file(self, path: Path) -> str:
+    def _name_of(self, path: Path) -> str:
         return f"{_PREFIX}{path.parent.name}/{path.name}"
 
 
@@ -76,8 +85,12 @@ class WithTaught(Source):
     """Reads a run's taught photos as well as its data. It lists only the data's files."""
 
     def __init__(self, data: Source, taught: TaughtPhotos) -> None:
-        self._data, self._taught, self._folder = data, taught, FolderSource(taught.folder)
-        self.name, self.synthetic, self.warnings = data.name, data.synthetic, data.warnings
+        self._data = data
+        self._taught = taught
+        self._taught_source = FolderSource(taught.folder)
+        self.name = data.name
+        self.synthetic = data.synthetic
+        self.warnings = data.warnings
 
     def files(self) -> list[str]:
         return self._data.files()
@@ -86,18 +99,18 @@ class WithTaught(Source):
         return self._taught.photos()
 
     def fingerprint(self, file: str) -> str:
-        return self._holder(file).fingerprint(file.removeprefix(_PREFIX))
+        return self._source_of(file).fingerprint(file.removeprefix(_PREFIX))
 
     def read(self, file: str) -> bytes:
-        return self._holder(file).read(file.removeprefix(_PREFIX))
+        return self._source_of(file).read(file.removeprefix(_PREFIX))
 
     def decode(self, file: str, content: bytes, framing: Framing) -> Decoded:
-        return self._holder(file).decode(file, content, framing)
+        return self._source_of(file).decode(file, content, framing)
 
     def last_change_s(self, files: Sequence[str]) -> float:
         """Leave out the taught photos, since each of them appears whole."""
-        own = [file for file in files if not is_taught(file)]
-        return self._data.last_change_s(own) if own else 0
+        data_files = [file for file in files if not is_taught(file)]
+        return self._data.last_change_s(data_files) if data_files else 0
 
-    def _holder(self, file: str) -> Source:
-        return self._folder if is_taught(file) else self._data
+    def _source_of(self, file: str) -> Source:
+        return self._taught_source if is_taught(file) else self._data

@@ -21,15 +21,17 @@ def split_cells(text: str, rate: Callable[[Lines], tuple[int, ...]]) -> tuple[st
 
     def rating(delimiter: str) -> tuple[int, ...]:
         with suppress(csv.Error):
-            return rate(dict(islice(_lines(text, delimiter), SAMPLED_LINES)))
-        return ()
+            first_lines = islice(_split_lines(text, delimiter), SAMPLED_LINES)
+            return rate(dict(first_lines))
+        return ()  # lower than any rating
 
     delimiter = max(_DELIMITERS, key=rating)
-    return delimiter, dict(_lines(text, delimiter))
+    return delimiter, dict(_split_lines(text, delimiter))
 
 
-def _lines(text: str, delimiter: str) -> Iterator[tuple[int, Cells]]:
+def _split_lines(text: str, delimiter: str) -> Iterator[tuple[int, Cells]]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    for cells in reader:
-        if any(cells := [cell.strip() for cell in cells]):
+    for raw_cells in reader:
+        cells = [cell.strip() for cell in raw_cells]
+        if any(cells):
             yield reader.line_num, cells

@@ -1,105 +1,72 @@
-"""Reads a labelling tool's own export: Label Studio's JSON, or CVAT for images 1.1.
-
-It also recognises detection and segmentation exports, whose folders are no classes.
-"""
+"""Reads a labelling tool's own export: Label Studio's JSON, or CVAT for images 1.1."""
 
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
+from recil.data.labels.detection import detection_error
 from recil.data.labels.matching import path_in
-from recil.data.labels.row import (
-    LEVEL,
+from recil.data.labels.table import (
+    LEVEL_SEPARATOR,
+    LabelRow,
     LabelTable,
-    Row,
     missing_column_error,
-    shapes_error,
-    undecided_error,
+    several_class_columns_error,
 )
-from recil.data.layout import TRAINING_NAMES, VALIDATION_NAMES, is_photo
-from recil.data.source import Source
+from recil.data.layout import SPLIT_NAMES, is_photo
 from recil.errors import InputError
 
-_CLASS_KEYS = ("choice", "choices", "label", "class")
+_USUAL_QUESTIONS = ("choice", "choices", "label", "class")
 _ANSWER_TYPES = ("choices", "taxonomy")
-_OTHER_KEYS = ("split", "context", "session")
-_SAMPLED_FILES = 20
-# What YOLO's, Pascal VOC's, and COCO's, LabelMe's or Create ML's annotations contain.
-_MARKS = {
-    ".txt": rb"(?m)^\d+( +[01]?\.\d+(e-\d+)?| +[01]){4,}\s*$",
-    ".xml": rb"<bndbox\b",
-    ".json": rb'"(bbox|segmentation|shape_type|coordinates|shape_attributes)"',
-}
-_MASK_FOLDER = (
-    r"(gt_?)?masks?(_?dir)?|labels?|annotations?|segmentation(class|object)?|ground_?truth|gt"
-)
 
 
-def read_label_studio(name: str, tasks: list[dict[str, Any]], column: str | None) -> LabelTable:
-    """Return a row for each task that has a photo."""
-    entries = []
-    for number, task in enumerate(tasks, 1):
-        data = task["data"]
-        keys = [key for key, one in data.items() if isinstance(one, str) and is_photo(path_in(one))]
-        if keys:
-            file = data["image" if "image" in keys else keys[0]]
-            entries.append((f"task {number} of {name}", file, data, _answers(name, task)))
-    if not entries:
+class _StudioTask(NamedTuple):
+    number: int
+    file: str
+    data: Mapping[str, Any]  # what was imported with the photo
+    answers: dict[str, list[Any]]  # by question
+
+
+def read_label_studio(name: str, records: list[dict[str, Any]], column: str | None) -> LabelTable:
+    """Return a row for each task that has a photo. `column` is the value of --class-column."""
+    tasks = []
+    for number, record in enumerate(records, 1):
+        if file := _photo_in(record["data"]):
+            tasks.append(_StudioTask(number, file, record["data"], _answers_in(name, record)))
+    if not tasks:
         return LabelTable(name, [])
-    questions = sorted({key for *_, answers in entries for key in answers})
-    question = _chosen(name, questions, column, _CLASS_KEYS)
+
+    questions = sorted({question for task in tasks for question in task.answers})
+    question = _choose_class_field(name, questions, column, _USUAL_QUESTIONS)
     rows = [
-        Row(
-            place,
-            file,
-            choices_in(name, answers.get(question)),
-            *(str(data.get(key) or "").strip() for key in _OTHER_KEYS),
+        LabelRow(
+            location=f"task {task.number} of {name}",
+            file=task.file,
+            classes=choices_in(name, task.answers.get(question)),
+            split=_text_of(task.data, "split"),
+            context=_text_of(task.data, "context"),
+            session=_text_of(task.data, "session"),
         )
-        for place, file, data, answers in entries
+        for task in tasks
     ]
-    return LabelTable(name, rows, question)
+    return LabelTable(name, rows, heading=question)
 
 
-def choices_in(name: str, answer: Any) -> tuple[str, ...]:
+def choices_in(table_name: str, answer: Any) -> tuple[str, ...]:
     """Return the classes in an answer: a name, a list, or a mapping of choices or a taxonomy."""
     if isinstance(answer, Mapping):
-        if not answer.keys() & {*_ANSWER_TYPES}:
-            raise shapes_error(name)
-        answer = answer.get("choices") or [*map(LEVEL.join, answer.get("taxonomy", ()))]
+        if answer.keys().isdisjoint(_ANSWER_TYPES):
+            raise detection_error(table_name)
+        if answer.get("choices"):
+            answer = answer["choices"]
+        else:
+            answer = [LEVEL_SEPARATOR.join(levels) for levels in answer.get("taxonomy", ())]
     if isinstance(answer, list):
-        return tuple(choice for one in answer for choice in choices_in(name, one))
-    return (text,) if answer is not None and (text := str(answer).strip()) else ()
-
-
-def _answers(name: str, task: Mapping[str, Any]) -> dict[str, list[Any]]:
-    """Return the choices of all annotations by question. A model's predictions do not count."""
-    annotations = task.get("annotations") or task.get("completions") or []
-    results = [
-        one for each in annotations if not each.get("was_cancelled") for one in each["result"] or ()
-    ]
-    answers: dict[str, list[Any]] = {}
-    for result in results:
-        if result["type"] in _ANSWER_TYPES:
-            answers.setdefault(result["from_name"], []).append(result["value"])
-    if not answers and any(result["type"].endswith("labels") for result in results):
-        raise shapes_error(name)
-    return answers
-
-
-def _chosen(
-    name: str, present: Sequence[str], column: str | None, usual: Sequence[str] = ()
-) -> str:
-    """Return the question or the attribute that has the classes, if there is one."""
-    if column and column not in present:
-        raise missing_column_error(name, column, present)
-    named = [column] if column else [key for key in usual if key in present] or present
-    if len(named) > 1:
-        raise undecided_error(name, named)
-    return named[0] if named else ""
+        return tuple(choice for part in answer for choice in choices_in(table_name, part))
+    text = "" if answer is None else str(answer).strip()
+    return (text,) if text else ()
 
 
 def read_cvat(name: str, text: str, column: str | None) -> LabelTable:
@@ -108,66 +75,100 @@ def read_cvat(name: str, text: str, column: str | None) -> LabelTable:
         raise InputError(f"{name} declares entities, as no export does.", "Export it again.")
     root = ElementTree.fromstring(text.lstrip())
     images = root.findall("image") if root.tag == "annotations" else []
-    has_shapes = root.find("track") is not None or any(len(image) for image in images)
-    if has_shapes and root.find("image/tag") is None:
-        raise shapes_error(name)
+    has_annotations = root.find("track") is not None or any(len(image) for image in images)
+    if has_annotations and root.find("image/tag") is None:
+        raise detection_error(name)
     if not images:
         return LabelTable(name, [])
-    tags, values = root.findall("image/tag"), defaultdict(set)
-    for attribute in root.iterfind("image/tag/attribute"):
-        values[attribute.get("name", "")].add(attribute.text)
-    # Where all tags are the same, only an attribute can tell the photos apart.
-    is_needed = column or len({tag.get("label") for tag in tags}) == 1
-    varying = sorted(key for key, own in values.items() if len(own) > 1 or key == column)
-    chosen = _chosen(name, varying, column) if is_needed else ""
 
-    def class_of(tag: ElementTree.Element) -> str:
-        own = [one.text for one in tag.iter("attribute") if one.get("name") == chosen]
-        levels = [(text or "").strip() for text in (tag.get("label"), *own)]
-        return LEVEL.join(levels) if all(levels) else ""
-
-    rows = [
-        Row(
-            f"image {image.get('id')} of {name}",
-            # A project's export has a folder for each subset.
-            "/".join(filter(None, (image.get("subset"), image.get("name")))),
-            tuple(filter(None, map(class_of, image.findall("tag")))),
-            _split_of_subset(image.get("subset", "")),
+    attribute = _class_attribute(name, root, column)
+    rows = []
+    for image in images:
+        subset = image.get("subset", "")
+        # A project's export has a folder for each subset.
+        path_parts = [part for part in (subset, image.get("name")) if part]
+        tag_classes = [_class_of_tag(tag, attribute) for tag in image.findall("tag")]
+        rows.append(
+            LabelRow(
+                location=f"image {image.get('id')} of {name}",
+                file="/".join(path_parts),
+                classes=tuple(class_name for class_name in tag_classes if class_name),
+                split=_split_of_subset(subset),
+            )
         )
-        for image in images
-    ]
-    return LabelTable(name, rows, chosen)
+    return LabelTable(name, rows, heading=attribute)
+
+
+def _photo_in(data: Mapping[str, Any]) -> str | None:
+    """Return the address of a task's photo: under `image`, or else the first that it has."""
+    photos = {
+        key: value
+        for key, value in data.items()
+        if isinstance(value, str) and is_photo(path_in(value))
+    }
+    if "image" in photos:
+        return photos["image"]
+    return next(iter(photos.values()), None)
+
+
+def _text_of(data: Mapping[str, Any], key: str) -> str:
+    return str(data.get(key) or "").strip()
+
+
+def _answers_in(table_name: str, task: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """Return the choices of all annotations by question. A model's predictions do not count."""
+    results: list[dict[str, Any]] = []
+    for annotation in task.get("annotations") or task.get("completions") or []:
+        if not annotation.get("was_cancelled"):
+            results += annotation["result"] or []
+
+    answers: dict[str, list[Any]] = {}
+    for result in results:
+        if result["type"] in _ANSWER_TYPES:
+            answers.setdefault(result["from_name"], []).append(result["value"])
+    # Regions have types such as `rectanglelabels` and `polygonlabels`.
+    if not answers and any(result["type"].endswith("labels") for result in results):
+        raise detection_error(table_name)
+    return answers
+
+
+def _choose_class_field(
+    table_name: str, fields: Sequence[str], column: str | None, preferred: Sequence[str] = ()
+) -> str:
+    """Return the question or the attribute that has the classes, or else an empty name."""
+    if column:
+        if column not in fields:
+            raise missing_column_error(table_name, column, fields)
+        return column
+    candidates = [field for field in preferred if field in fields] or fields
+    if len(candidates) > 1:
+        raise several_class_columns_error(table_name, candidates)
+    return candidates[0] if candidates else ""
+
+
+def _class_attribute(table_name: str, root: ElementTree.Element, column: str | None) -> str:
+    """Return the tags' attribute that has the classes, or an empty name if their labels do."""
+    labels = {tag.get("label") for tag in root.findall("image/tag")}
+    # Only where all tags have the same label is an attribute needed to tell the photos apart.
+    if len(labels) != 1 and not column:
+        return ""
+    values_of = defaultdict(set)
+    for attribute in root.iterfind("image/tag/attribute"):
+        values_of[attribute.get("name", "")].add(attribute.text)
+    varying = [name for name, values in values_of.items() if len(values) > 1 or name == column]
+    return _choose_class_field(table_name, sorted(varying), column)
+
+
+def _class_of_tag(tag: ElementTree.Element, class_attribute: str) -> str:
+    """Return a tag's label and its attribute's value as a taxonomy, or nothing if one is blank."""
+    levels = [tag.get("label", "").strip()]
+    for attribute in tag.iter("attribute"):
+        if attribute.get("name") == class_attribute:
+            levels.append((attribute.text or "").strip())
+    return LEVEL_SEPARATOR.join(levels) if all(levels) else ""
 
 
 def _split_of_subset(subset: str) -> str:
-    """Return the side that a subset names. Users also name them freely, as in `week1`."""
+    """Return the split that a subset names, if any. Users also name them freely, as in `week1`."""
     word = re.sub(r"[_ -]?\d+$", "", subset.lower())
-    return word if word in (*TRAINING_NAMES, *VALIDATION_NAMES) else ""
-
-
-def file_with_shapes(source: Source, files: list[str]) -> str | None:
-    """Return a file that marks regions in the photos, if there is one."""
-    by_suffix = defaultdict(list)
-    for file in files:
-        by_suffix[PurePosixPath(file).suffix.lower()].append(file)
-    for suffix, marks in _MARKS.items():
-        step = max(1, len(by_suffix[suffix]) // _SAMPLED_FILES)
-        for file in by_suffix[suffix][::step]:
-            with suppress(OSError):
-                if re.search(marks, source.read(file)):
-                    return file
-    return next(iter(masks_among(list(filter(is_photo, files)))), None)
-
-
-def masks_among(photos: Sequence[str]) -> list[str]:
-    """Return the images that are named after another, and are called masks or lie among masks."""
-    masks, stems = {}, set()
-    for file in photos:
-        path = PurePosixPath(file.casefold())
-        stem = re.sub(r"[_-](mask|seg|gt)$", "", path.stem)
-        is_called_so = any(re.fullmatch(_MASK_FOLDER, part) for part in path.parts[:-1])
-        if (stem != path.stem or is_called_so) and path.suffix not in (".jpg", ".jpeg"):
-            masks[file] = stem
-        else:
-            stems.add(stem)
-    return [file for file, stem in masks.items() if stem in stems]
+    return word if word in SPLIT_NAMES else ""
