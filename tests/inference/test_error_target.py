@@ -13,7 +13,7 @@ import pytest
 import recil
 from recil.cli.main import main
 from recil.models.onnx_runner import Model
-from recil.runs.error_threshold import Outcome
+from recil.runs.error_threshold import Automation
 from tests.inference.test_unknown_parts import manuals_script
 from tests.support.runs import small_learn, small_run
 from tests.support.station import COLOUR_OF, DATA, RUN, answers, shoot, start_line, update
@@ -118,7 +118,7 @@ class TestWithoutMlflow:
         start_line("ab", 20, threshold_photos="later", **LOOSE)
         shoot("b", range(40, 43), COLOUR_OF["a"])
         with patch(
-            "recil.inference.risk_control.outcome_of", lambda *_: Outcome(automated=60, wrong=0)
+            "recil.inference.risk_control.outcome_of", lambda *_: Automation(automated=60, wrong=0)
         ):
             (finding,) = update().run.results.tasks[-1].findings
         assert finding.text == "it would automate 60.0% of the photos, and not 100.0%"

@@ -1,7 +1,8 @@
 """Calibrates, exports and scores a task's model, whichever learner has made it."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,11 +12,9 @@ from recil import metric
 from recil.config.settings import Settings
 from recil.data.framing import framing_of
 from recil.data.inputs import Inputs
+from recil.data.photo import Photo
 from recil.data.pixel_store import open_store
-from recil.inference.calibration import (
-    Calibration,
-    calibrate,
-)
+from recil.inference.calibration import ModelCalibration, calibrate
 from recil.inference.candidate import Candidate
 from recil.inference.export import export_and_measure
 from recil.inference.needs import find_needs
@@ -31,6 +30,8 @@ from recil.runs.results import Results, TaskResult
 
 
 class Assessment(NamedTuple):
+    """A task's result, and the answers that its accuracies come from."""
+
     result: TaskResult
     validation_answers: list[Answer]
     test_answers: list[Answer]
@@ -48,7 +49,7 @@ def assess(
     """Calibrate a task's model, write it to `run.model_file(number)`, and score it.
 
     Args:
-        candidate: The model, with its outputs for the photos that judge it.
+        candidate: The model, with its outputs for the held-out photos.
         inputs: The run's settings and photos.
         run: The run, which is not changed.
         number: The task's number.
@@ -58,19 +59,23 @@ def assess(
     """
     settings = inputs.settings
     classes = inputs.answered_classes(number)
+    answered = set(classes)
+    new_classes = inputs.classes_brought_by(number)
+    classes_by_task = [
+        set(inputs.classes_brought_by(task)) & answered for task in range(number + 1)
+    ]
+
     calibration = calibrate(candidate, inputs, classes, trial_limits)
+    metrics = {metric.DATA_CLASSES: len(classes), **calibration.novelty_metrics}
+
     model_file = run.model_file(number)
     metadata = _metadata(run.results, number, settings, classes, calibration.temperature)
     export_metrics, export_flags = _export(candidate, calibration, settings, metadata, model_file)
+    metrics |= export_metrics
 
     validation_answers = calibration.answers(candidate.validated.by_item())
-    classes_by_task = [
-        set(inputs.classes_brought_by(task)) & set(classes) for task in range(number + 1)
-    ]
-    metrics = {metric.DATA_CLASSES: len(classes), **calibration.novelty_metrics, **export_metrics}
-    for key, accuracy in _accuracies(candidate, validation_answers, classes, classes_by_task[-1]):
-        if accuracy:
-            metrics |= accuracy.as_metrics(key)
+    metrics |= _validation_metrics(candidate, validation_answers, classes, classes_by_task[-1])
+
     test_answers = []
     if candidate.tested:
         exported = _as_exported(candidate.tested, inputs, model_file, is_faithful=not export_flags)
@@ -78,21 +83,21 @@ def assess(
         metrics |= accuracy_of(test_answers).as_metrics(metric.ACCURACY_TEST)
         for threshold in calibration.error_thresholds:
             threshold.tested = outcome_of(test_answers, threshold)
-    metrics |= error_threshold_metrics(calibration.error_thresholds, bool(settings.error_target))
+    metrics |= error_threshold_metrics(
+        calibration.error_thresholds, is_in_the_model=bool(settings.error_target)
+    )
 
     catalog = inputs.catalog
-    new_classes = inputs.classes_brought_by(number)
     data_flags = [flag for flag, names in catalog.doubts.items() if set(names) & set(new_classes)]
-    by_task = [_accuracy_on(validation_answers, names) for names in classes_by_task]
+    task_accuracies = [_accuracy_on(validation_answers, names) for names in classes_by_task]
     seen_files = inputs.test.seen if inputs.test else {}
-    answered = set(classes)
     photos = [photo for photo in catalog.photos if photo.class_name in answered]
     result = TaskResult(
         kind="joint" if is_joint else "incremental",
         classes=new_classes,
         metrics=metrics | candidate.precision.metrics,
         flags=candidate.precision.flags + export_flags + data_flags,
-        accuracy_by_task=[accuracy.accuracy if accuracy else None for accuracy in by_task],
+        accuracy_by_task=[accuracy.accuracy if accuracy else None for accuracy in task_accuracies],
         accuracy_by_class=accuracy_by_class(validation_answers),
         test_accuracy_by_class=accuracy_by_class(test_answers),
         one_session_classes=len(answered & set(candidate.one_session)),
@@ -108,6 +113,7 @@ def assess(
 def _metadata(
     results: Results, number: int, settings: Settings, classes: Sequence[str], temperature: float
 ) -> dict[str, str]:
+    """Return what the ONNX file states about itself."""
     backbone = Path(settings.backbone)
     return {
         "classes": json.dumps(classes),
@@ -122,7 +128,7 @@ def _metadata(
 
 def _export(
     candidate: Candidate,
-    calibration: Calibration,
+    calibration: ModelCalibration,
     settings: Settings,
     metadata: Mapping[str, str],
     path: Path,
@@ -132,48 +138,76 @@ def _export(
     if isinstance(candidate.parts, str):
         return {}, [candidate.parts]
     pixels, logits = candidate.check
-    error_threshold = calibration.error_thresholds[0] if settings.error_target else None
-    novelty_threshold = calibration.novelty_threshold
     return export_and_measure(
-        candidate.parts, novelty_threshold, metadata, pixels, logits, path, error_threshold
+        candidate.parts,
+        threshold=calibration.novelty_threshold,
+        metadata=metadata,
+        pixels=pixels,
+        logits=logits,
+        path=path,
+        target=calibration.error_thresholds[0] if settings.error_target else None,
     )
 
 
-def _accuracies(
-    candidate: Candidate, answers: Sequence[Answer], names: Sequence[str], new: set[str]
-) -> Iterator[tuple[str, Accuracy | None]]:
-    """Yield each accuracy with its key. `new` are the classes that the task has introduced."""
-    yield metric.ACCURACY_TOP1, (overall := _accuracy_on(answers, {*names}))
-    yield metric.ACCURACY_OLD, _accuracy_on(answers, {*names} - new)
-    yield metric.ACCURACY_NEW, _accuracy_on(answers, new)
-    if overall is None:
-        yield metric.ACCURACY_PARTIAL, accuracy_of(answers)
-        return
-    contexts = [photo.context for photo in candidate.validated.by_item().scored.photos]
-    for context in sorted({*filter(None, contexts)}):
-        own = [one for one, at in zip(answers, contexts, strict=True) if at == context]
-        yield metric.ACCURACY_CONTEXT + context, accuracy_of(own)
-    for key, logits in candidate.other_logits.items():
-        yield key, accuracy_of(candidate.validated._replace(logits=logits).by_item().answers(names))
+def _validation_metrics(
+    candidate: Candidate, answers: Sequence[Answer], classes: Sequence[str], new_classes: set[str]
+) -> dict[str, float]:
+    """Return each validation accuracy that is known, with its evidence."""
+    accuracies = {
+        metric.ACCURACY_TOP1: _accuracy_on(answers, set(classes)),
+        metric.ACCURACY_OLD: _accuracy_on(answers, set(classes) - new_classes),
+        metric.ACCURACY_NEW: _accuracy_on(answers, new_classes),
+    }
+    if accuracies[metric.ACCURACY_TOP1] is None:
+        accuracies[metric.ACCURACY_PARTIAL] = accuracy_of(answers)
+    else:
+        photos = candidate.validated.by_item().scored.photos
+        for context, accuracy_there in _accuracy_by_context(answers, photos).items():
+            accuracies[metric.ACCURACY_CONTEXT + context] = accuracy_there
+        for key, logits in candidate.other_logits.items():
+            outputs = candidate.validated._replace(logits=logits)
+            accuracies[key] = accuracy_of(outputs.by_item().answers(classes))
+
+    metrics = {}
+    for key, accuracy in accuracies.items():
+        if accuracy:
+            metrics.update(accuracy.as_metrics(key))
+    return metrics
 
 
 def _accuracy_on(answers: Sequence[Answer], classes: set[str]) -> Accuracy | None:
     """Return the accuracy on some classes, or None if one of them has no photo."""
-    own = [one for one in answers if one.truth in classes]
-    return accuracy_of(own) if own and {one.truth for one in own} == classes else None
+    selected = [answer for answer in answers if answer.truth in classes]
+    if not selected or {answer.truth for answer in selected} != classes:
+        return None
+    return accuracy_of(selected)
+
+
+def _accuracy_by_context(answers: Sequence[Answer], photos: Sequence[Photo]) -> dict[str, Accuracy]:
+    by_context = defaultdict(list)
+    for answer, photo in zip(answers, photos, strict=True):
+        if photo.context:
+            by_context[photo.context].append(answer)
+    return {context: accuracy_of(by_context[context]) for context in sorted(by_context)}
 
 
 def _as_exported(
-    tested: ModelOutputs, inputs: Inputs, path: Path, is_faithful: bool
+    tested: ModelOutputs, inputs: Inputs, model_file: Path, is_faithful: bool
 ) -> ModelOutputs:
     """Return the outputs with the file's own logits wherever it might give another answer.
 
     A faithful export differs by rounding alone, so only the close calls are run again.
     """
-    logits, best = tested.logits.copy(), np.sort(tested.logits)[:, -2:]
-    reach = 2 * TOLERATED_DEVIATION * max(1, np.abs(logits).max()) if is_faithful else np.inf
-    if path.exists() and len(close := np.flatnonzero(best[:, -1] - best[:, 0] <= reach)):
-        model, store = Model(path), open_store(framing_of(inputs.settings))
-        for at in close.tolist():
-            logits[at] = model.logits(store.read(tested.scored.rows[tested.scored.photos[at].file]))
+    logits = tested.logits.copy()
+    best_two = np.sort(logits)[:, -2:]
+    margins = best_two[:, -1] - best_two[:, 0]
+    tolerance = 2 * TOLERATED_DEVIATION * max(1, np.abs(logits).max()) if is_faithful else np.inf
+    close_calls = np.flatnonzero(margins <= tolerance).tolist()
+
+    if close_calls and model_file.exists():
+        model = Model(model_file)
+        store = open_store(framing_of(inputs.settings))
+        for index in close_calls:
+            photo = tested.scored.photos[index]
+            logits[index] = model.logits(store.read(tested.scored.rows[photo.file]))
     return tested._replace(logits=logits)

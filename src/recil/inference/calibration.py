@@ -1,6 +1,6 @@
 """Fits a model's temperature, and the thresholds beyond which it leaves a photo to a person."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,9 @@ from recil.runs.answers import Answer
 from recil.runs.error_threshold import ErrorThreshold
 
 
-class Calibration(NamedTuple):
+class ModelCalibration(NamedTuple):
+    """All that turns a model's logits and novelty scores into answers."""
+
     classes: Sequence[str]  # in the order of the logits
     temperature: float
     novelty_metrics: dict[str, float]  # empty if the model does not answer `unknown`
@@ -35,17 +37,24 @@ class Calibration(NamedTuple):
 
 def calibrate(
     candidate: Candidate, inputs: Inputs, classes: Sequence[str], trial_limits: Sequence[float]
-) -> Calibration:
-    """Fit all that turns logits into answers. `trial_limits` stand in for a missing --max-error."""
+) -> ModelCalibration:
+    """Fit a model's temperature, its novelty threshold and its error thresholds.
+
+    `trial_limits` are the limits on wrong answers to try, in percent, if the run has no
+    --max-error.
+    """
     settings = inputs.settings
-    outputs = candidate.validated
-    labels = outputs.scored.labels_among(classes)
-    temperature = fit_temperature(outputs.logits.astype(float), labels)
-    novelty_metrics = unknown_metrics(candidate, classes, settings.refuse_known)
-    calibration = Calibration(classes, temperature, novelty_metrics, [])
+    validated = candidate.validated
+    labels = validated.scored.labels_among(classes)
+    calibration = ModelCalibration(
+        classes=classes,
+        temperature=fit_temperature(validated.logits.astype(float), labels),
+        novelty_metrics=_novelty_metrics(candidate, classes, settings.refuse_known),
+        error_thresholds=[],
+    )
     limits = [settings.error_target] if settings.error_target else trial_limits
-    thresholds = _fit_error_thresholds(candidate, inputs, calibration, limits)
-    return calibration._replace(error_thresholds=thresholds)
+    error_thresholds = _fit_error_thresholds(candidate, inputs, calibration, limits)
+    return calibration._replace(error_thresholds=error_thresholds)
 
 
 def fit_temperature(logits: Floats, labels: NDArray[np.int64]) -> float:
@@ -59,80 +68,123 @@ def fit_temperature(logits: Floats, labels: NDArray[np.int64]) -> float:
     if not 0 < spread < np.inf:
         return 1
     # Count one extra photo as wrong: with no errors, the fit would push every top score to 1.
-    right = centred[np.arange(len(labels)), labels].sum() / (len(labels) + 1)
+    mean_true_logit = centred[np.arange(len(labels)), labels].sum() / (len(labels) + 1)
 
-    def loss(log_factor: float) -> float:
+    def cross_entropy(log_factor: float) -> float:
         temperature = spread * np.exp(log_factor)
-        return logsumexp(centred / temperature, axis=1).mean() - right / temperature
+        return logsumexp(centred / temperature, axis=1).mean() - mean_true_logit / temperature
 
-    return spread * float(np.exp(minimize_scalar(loss, bounds=(-6, 6), method="bounded").x))
+    best = minimize_scalar(cross_entropy, bounds=(-6, 6), method="bounded")
+    return spread * float(np.exp(best.x))
 
 
-def unknown_metrics(
-    candidate: Candidate, names: Sequence[str], refused_percent: float
+def _novelty_metrics(
+    candidate: Candidate, classes: Sequence[str], refused_percent: float
 ) -> dict[str, float]:
-    """Fit the threshold for unknown parts, with no photo of one, and return its metrics."""
-    validated, others, tested = candidate.validated, candidate.for_threshold, candidate.tested
-    if (known := validated.novelty) is None:
+    """Fit the threshold for `unknown`, which takes only known parts, and return its metrics."""
+    validated = candidate.validated
+    if validated.novelty is None:
         return {}
-    threshold = _for_another_day(fit_threshold(known, refused_percent), validated, refused_percent)
-    if (
-        others
-        and others.novelty is not None
-        and (is_learned := others.scored.labels_among(names) >= 0).any()
-    ):
-        threshold = fit_threshold(known := others.novelty[is_learned], refused_percent)
 
-    def refused(scores: Floats) -> float:
-        return 100 * float(np.mean(scores > threshold))
+    known_novelty = _novelty_of_learned(candidate.for_threshold, classes)
+    if known_novelty is not None:
+        threshold = fit_threshold(known_novelty, refused_percent)
+    else:
+        known_novelty = validated.novelty
+        threshold = fit_threshold(known_novelty, refused_percent)
+        threshold = _allow_for_disturbances(threshold, validated, refused_percent)
 
-    metrics = {metric.UNKNOWN_THRESHOLD: threshold, metric.UNKNOWN_KNOWN_REFUSED: refused(known)}
-    if tested and tested.novelty is not None:
-        metrics[metric.UNKNOWN_TEST_REFUSED] = refused(tested.novelty)
-    if (lookalikes := validated.novelty_if_unlearned) is not None:
-        labels = validated.scored.labels_among(names)
-        by_class = [refused(lookalikes[labels == label]) for label in np.unique(labels)]
-        metrics[metric.UNKNOWN_LOOKALIKES_REFUSED] = refused(lookalikes)
+    def percent_refused(novelty: Floats) -> float:
+        return 100 * float(np.mean(novelty > threshold))
+
+    metrics = {
+        metric.UNKNOWN_THRESHOLD: threshold,
+        metric.UNKNOWN_KNOWN_REFUSED: percent_refused(known_novelty),
+    }
+    if candidate.tested and candidate.tested.novelty is not None:
+        metrics[metric.UNKNOWN_TEST_REFUSED] = percent_refused(candidate.tested.novelty)
+
+    lookalikes = validated.novelty_if_unlearned
+    if lookalikes is not None:
+        labels = validated.scored.labels_among(classes)
+        by_class = [percent_refused(lookalikes[labels == label]) for label in np.unique(labels)]
+        metrics[metric.UNKNOWN_LOOKALIKES_REFUSED] = percent_refused(lookalikes)
         metrics[metric.UNKNOWN_LOOKALIKES_LOW] = min(by_class)
         metrics[metric.UNKNOWN_LOOKALIKES_HIGH] = max(by_class)
     return metrics
 
 
-def _for_another_day(threshold: float, validated: ModelOutputs, refused_percent: float) -> float:
-    """Raise the threshold to accept the disturbed photos, but at most halfway to look-alikes.
+def _novelty_of_learned(outputs: ModelOutputs | None, classes: Sequence[str]) -> Floats | None:
+    """Return the novelty scores of the photos of learned classes, or None if there are none."""
+    if outputs is None or outputs.novelty is None:
+        return None
+    is_learned = outputs.scored.labels_among(classes) >= 0
+    return outputs.novelty[is_learned] if is_learned.any() else None
 
-    That is the score above which the square of today's refused share of them lies. So a model that
-    keeps them all out goes on doing that, and one that keeps few out has little to lose.
+
+def _allow_for_disturbances(
+    threshold: float, validated: ModelOutputs, refused_percent: float
+) -> float:
+    """Raise a novelty threshold to accept the disturbed photos, which stand in for another day.
+
+    If it now refuses a share p of the unlearned look-alikes, it rises at most halfway to the score
+    that refuses only p². So a model that refuses them all goes on doing that, and one that refuses
+    few has little to lose.
     """
     if validated.novelty_if_disturbed is None:
         return threshold
     raised = max(threshold, fit_threshold(validated.novelty_if_disturbed, refused_percent))
-    if (lookalikes := validated.novelty_if_unlearned) is None:
+
+    lookalikes = validated.novelty_if_unlearned
+    if lookalikes is None:
         return raised
-    most = float(np.quantile(lookalikes, 1 - np.mean(lookalikes > threshold) ** 2))
-    return min(raised, max(threshold, (threshold + most) / 2))
+    refused_share = np.mean(lookalikes > threshold)
+    too_high = float(np.quantile(lookalikes, 1 - refused_share**2))
+    ceiling = max(threshold, (threshold + too_high) / 2)
+    return min(raised, ceiling)
 
 
 def _fit_error_thresholds(
-    candidate: Candidate, inputs: Inputs, calibration: Calibration, limits: Sequence[float]
+    candidate: Candidate, inputs: Inputs, calibration: ModelCalibration, limits: Sequence[float]
 ) -> list[ErrorThreshold]:
-    """Fit the promises on the threshold photos. Validation photos fill in for missing classes."""
+    """Fit a threshold for each limit on the threshold photos.
+
+    Validation photos fill in for the classes that have none, but they cannot certify anything.
+    """
     if not limits:
         return []
     validated = candidate.validated
-    others = candidate.for_threshold
-    names = calibration.classes
-    answers = calibration.answers
-    lacking = {*names} - {one.class_name for one in others.scored.photos} if others else {*names}
+    held_out = candidate.for_threshold
 
-    def pooled(unit: Callable[[ModelOutputs], ModelOutputs]) -> list[Answer]:
-        own = answers(unit(others)) if others else []
-        filling = [one for one in answers(unit(validated)) if one.truth in lacking]
-        after = 1 + max((one.burst for one in own), default=0) - min(validated.scored.bursts)
-        return own + [one._replace(burst=after + one.burst) for one in filling]
+    lacking_classes = set(calibration.classes)
+    if held_out:
+        lacking_classes -= {photo.class_name for photo in held_out.scored.photos}
 
     doubt: str | None = "they are the run's own, and not from another day"
-    if others and inputs.threshold_photos:
-        doubt = why_not_certified(inputs.threshold_photos.shares_sessions, sorted(lacking))
-    items, photos = pooled(ModelOutputs.by_item), pooled(lambda outputs: outputs)
-    return [fit_promise(items, photos, limit, doubt) for limit in limits]
+    if held_out and inputs.threshold_photos:
+        doubt = why_not_certified(inputs.threshold_photos.shares_sessions, sorted(lacking_classes))
+
+    item_answers = _fill_in(
+        calibration.answers(held_out.by_item()) if held_out else [],
+        calibration.answers(validated.by_item()),
+        lacking_classes,
+    )
+    photo_answers = _fill_in(
+        calibration.answers(held_out) if held_out else [],
+        calibration.answers(validated),
+        lacking_classes,
+    )
+    return [fit_promise(item_answers, photo_answers, limit, doubt) for limit in limits]
+
+
+def _fill_in(
+    answers: list[Answer], validation_answers: Sequence[Answer], classes: Collection[str]
+) -> list[Answer]:
+    """Add the validation answers for some classes, under burst numbers that are not yet in use."""
+    last_burst = max((answer.burst for answer in answers), default=0)
+    offset = 1 + last_burst - min(answer.burst for answer in validation_answers)
+    return answers + [
+        answer._replace(burst=offset + answer.burst)
+        for answer in validation_answers
+        if answer.truth in classes
+    ]

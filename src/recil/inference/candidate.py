@@ -11,19 +11,19 @@ from recil.inference.precision import Precision
 from recil.inference.scored_photos import ModelOutputs
 from recil.models.discriminant import Floats
 
-CHECKED_PHOTOS = 8
-RELIT_PHOTOS = 100  # scored in other light, where no other session shows what that does
+CHECKED_PHOTOS = 8  # on which the exported file is compared with the learned model
+RELIT_PHOTOS = 100  # scored in simulated other light, if there are no photos from another session
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A task's model before it is calibrated, with its outputs for the photos that judge it."""
+    """A task's model before it is calibrated, with its outputs for the held-out photos."""
 
     parts: Parts | str  # or why it cannot be exported
     precision: Precision
     validated: ModelOutputs
-    tested: ModelOutputs | None
-    for_threshold: ModelOutputs | None
+    tested: ModelOutputs | None  # None if the run has no test photos
+    for_threshold: ModelOutputs | None  # None if it has no threshold photos
     check: tuple[NDArray[np.uint8], Floats]  # some photos, and the logits that the file must give
     one_session: Collection[str]  # the classes that are validated on their training session
     # Other models' logits for the validation photos, by the key of their accuracy.

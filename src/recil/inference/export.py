@@ -1,9 +1,13 @@
-"""Joins preprocessing, extractor, head and novelty score into one ONNX file."""
+"""Joins preprocessing, extractor, head, novelty score and thresholds into one ONNX file.
+
+The file takes uint8 `pixels` and gives `logits`. If it has the thresholds, it also says whether
+each answer is `unknown` or `unsure`.
+"""
 
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -17,15 +21,13 @@ from recil.models.discriminant import Floats
 from recil.models.graph import IMAGES, POOLED, TOLERATED_DEVIATION, Graph, deviation, median_ms
 from recil.models.novelty import Novelty
 from recil.models.onnx_runner import UNKNOWN, UNSURE, open_session
+from recil.runs.error_threshold import ErrorThreshold
 
-INPUT, OUTPUT = "pixels", "logits"
-_EXTRACTOR = "extractor/"
+INPUT = "pixels"
+OUTPUT = "logits"
 
-
-class ErrorTarget(Protocol):
-    max_error: float
-    min_score: float | None  # None makes every answer unsure
-    min_score_together: float | None
+_EXTRACTOR_PREFIX = "extractor/"
+_UNREACHABLE_SCORE = 2.0  # as a threshold, it makes every answer unsure
 
 
 class Parts(NamedTuple):
@@ -41,77 +43,18 @@ class Parts(NamedTuple):
     @property
     def flops(self) -> int:
         """The FLOPs of one prediction."""
-        of_novelty = self.novelty.flops if self.novelty else 0
-        return self.extractor.facts["flops"] + self.head_flops + of_novelty
+        novelty_flops = self.novelty.flops if self.novelty else 0
+        return self.extractor.facts["flops"] + self.head_flops + novelty_flops
 
 
 def linear_graph(weight: Floats, bias: Floats) -> onnx.GraphProto:
-    features, logits = (
-        helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", width])
-        for name, width in ((POOLED, weight.shape[1]), (OUTPUT, len(weight)))
-    )
+    """Return a linear head. `weight` has a row for each class."""
+    class_count, feature_count = weight.shape
+    features = helper.make_tensor_value_info(POOLED, TensorProto.FLOAT, ["batch", feature_count])
+    logits = helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ["batch", class_count])
     node = helper.make_node("Gemm", [POOLED, "weight", "bias"], [OUTPUT], transB=1)
     constants = [numpy_helper.from_array(weight, "weight"), numpy_helper.from_array(bias, "bias")]
     return helper.make_graph([node], "head", [features], [logits], constants)
-
-
-def export(
-    parts: Parts,
-    size_px: int,
-    threshold: float,
-    metadata: Mapping[str, str],
-    path: Path,
-    target: ErrorTarget | None = None,
-) -> None:
-    model = onnx.load_from_string(parts.extractor.content)
-    graph = compose.add_prefix(model, _EXTRACTOR, inplace=True).graph
-    graph.name = "recil"
-    del graph.output[:]
-    _prepend_normalising(graph, parts, size_px)
-    _append(graph, parts.head, "head/")
-    preprocessing = {
-        "size_px": size_px,
-        **json.loads(metadata.get("preprocessing", "{}")),
-        "input": "uint8, batch x height x width x RGB",
-        "in_the_model": {"mean": parts.mean, "std": parts.std},
-    }
-    helper.set_model_props(model, {**metadata, "preprocessing": json.dumps(preprocessing)})
-    if parts.novelty:
-        _append(graph, parts.novelty.graph(), "novelty/")
-    set_thresholds(model, threshold if parts.novelty else None, target)
-    onnx.save(model, path)
-
-
-def _append(graph: onnx.GraphProto, part: onnx.GraphProto, prefix: str) -> None:
-    """Feed `part` from the extractor's outputs of the same names, and add its outputs."""
-    inner = compose.add_prefix_graph(part, prefix)
-    graph.node.extend(_link(_EXTRACTOR + one.name, prefix + one.name) for one in part.input)
-    graph.node.extend(inner.node)
-    graph.node.extend(_link(prefix + one.name, one.name) for one in part.output)
-    graph.initializer.extend(inner.initializer)
-    graph.output.extend(part.output)
-
-
-def _link(source: str, target: str) -> onnx.NodeProto:
-    return helper.make_node("Identity", [source], [target])
-
-
-def _prepend_normalising(graph: onnx.GraphProto, parts: Parts, size_px: int) -> None:
-    """Make the graph take uint8 pixels in place of normalised images."""
-    steps = [
-        helper.make_node("Cast", [INPUT], ["floats"], to=TensorProto.FLOAT),
-        helper.make_node("Sub", ["floats", "mean"], ["centred"]),
-        helper.make_node("Div", ["centred", "std"], ["scaled"]),
-        helper.make_node("Transpose", ["scaled"], [_EXTRACTOR + IMAGES], perm=[0, 3, 1, 2]),
-    ]
-    for node in reversed(steps):
-        graph.node.insert(0, node)
-    for name, rgb in (("mean", parts.mean), ("std", parts.std)):
-        # A whole row of pixels, since broadcasting three values at a time is ten times as slow.
-        row = np.tile(255 * np.array(rgb, np.float32), (size_px, 1))
-        graph.initializer.append(numpy_helper.from_array(row, name))
-    shape = "batch", size_px, size_px, 3
-    graph.input[0].CopyFrom(helper.make_tensor_value_info(INPUT, TensorProto.UINT8, shape))
 
 
 def export_and_measure(
@@ -121,77 +64,160 @@ def export_and_measure(
     pixels: NDArray[np.uint8],
     logits: Floats | None,
     path: Path,
-    target: ErrorTarget | None = None,
+    target: ErrorThreshold | None = None,
 ) -> tuple[dict[str, float], list[str]]:
-    """Write the model to `path`, and return metrics and flags.
+    """Write a model, check the file, and measure its size and latency.
 
-    The file is run on `pixels`, and should give `logits` if there are any.
+    Args:
+        parts: The model.
+        threshold: The novelty score above which it answers `unknown`, if it has such a score.
+        metadata: What the file states about itself, such as its classes.
+        pixels: Some photos to run the file on, as batch x height x width x RGB.
+        logits: What the file should give for them, or None to leave that unchecked.
+        path: The file. It stays as it was if the export fails.
+        target: The threshold below which it answers `unsure`, if it is to have one.
+
+    Returns:
+        The metrics and the flags. A failure is a flag, and raises nothing.
     """
     metrics: dict[str, float] = {metric.FLOPS_INFERENCE: parts.flops}
+    size_px = pixels.shape[1]
     try:
         with replacing(path) as draft:
-            export(parts, pixels.shape[1], threshold, metadata, draft, target)
+            export(parts, size_px, threshold, metadata, draft, target)
             session = open_session(draft)
-            (exported,) = session.run([OUTPUT], {INPUT: pixels})
+            (exported_logits,) = session.run([OUTPUT], {INPUT: pixels})
             (latency_ms,) = median_ms([lambda: session.run(None, {INPUT: pixels[:1]})])
     except Exception as error:  # a failure, such as ONNX's 2 GB limit, must not lose the task
         return metrics, [export_failure(error)]
-    metrics |= {
-        metric.MODEL_ONNX_MB: path.stat().st_size / 1e6,
-        metric.MODEL_LATENCY_MS: latency_ms,
-    }
-    off = 0 if logits is None else deviation(exported, logits)
-    if off <= TOLERATED_DEVIATION:
+    metrics[metric.MODEL_ONNX_MB] = path.stat().st_size / 1e6
+    metrics[metric.MODEL_LATENCY_MS] = latency_ms
+
+    difference = 0 if logits is None else deviation(exported_logits, logits)
+    if difference <= TOLERATED_DEVIATION:
         return metrics, []
-    return metrics, [f"the ONNX model's logits differ from the learned model's by {off:.1%}"]
+    return metrics, [f"the ONNX model's logits differ from the learned model's by {difference:.1%}"]
 
 
 def export_failure(error: Exception) -> str:
+    """Return the flag for an export that has raised `error`."""
     return f"the model could not be exported to ONNX: {reason_for(error)}"
 
 
-_NEVER = 2.0  # no score reaches it
+def export(
+    parts: Parts,
+    size_px: int,
+    novelty_threshold: float,
+    metadata: Mapping[str, str],
+    path: Path,
+    error_threshold: ErrorThreshold | None = None,
+) -> None:
+    """Join a model's parts into one graph, and write that to `path`."""
+    model = onnx.load_from_string(parts.extractor.content)
+    graph = compose.add_prefix(model, _EXTRACTOR_PREFIX, inplace=True).graph
+    graph.name = "recil"
+    del graph.output[:]
+    _prepend_normalisation(graph, parts, size_px)
+    _append_part(graph, parts.head, "head/")
+    if parts.novelty:
+        _append_part(graph, parts.novelty.graph(), "novelty/")
+
+    preprocessing = {
+        "size_px": size_px,
+        **json.loads(metadata.get("preprocessing", "{}")),
+        "input": "uint8, batch x height x width x RGB",
+        "in_the_model": {"mean": parts.mean, "std": parts.std},
+    }
+    helper.set_model_props(model, {**metadata, "preprocessing": json.dumps(preprocessing)})
+    set_thresholds(model, novelty_threshold if parts.novelty else None, error_threshold)
+    onnx.save(model, path)
+
+
+def _prepend_normalisation(graph: onnx.GraphProto, parts: Parts, size_px: int) -> None:
+    """Make the graph take uint8 pixels in place of normalised images."""
+    nodes = [
+        helper.make_node("Cast", [INPUT], ["floats"], to=TensorProto.FLOAT),
+        helper.make_node("Sub", ["floats", "mean"], ["centred"]),
+        helper.make_node("Div", ["centred", "std"], ["scaled"]),
+        helper.make_node("Transpose", ["scaled"], [_EXTRACTOR_PREFIX + IMAGES], perm=[0, 3, 1, 2]),
+    ]
+    for node in reversed(nodes):
+        graph.node.insert(0, node)
+    for name, rgb in (("mean", parts.mean), ("std", parts.std)):
+        # A whole row of pixels, since broadcasting three values at a time is ten times as slow.
+        row = np.tile(255 * np.array(rgb, np.float32), (size_px, 1))
+        graph.initializer.append(numpy_helper.from_array(row, name))
+    shape = ("batch", size_px, size_px, 3)
+    graph.input[0].CopyFrom(helper.make_tensor_value_info(INPUT, TensorProto.UINT8, shape))
+
+
+def _append_part(graph: onnx.GraphProto, part: onnx.GraphProto, prefix: str) -> None:
+    """Feed `part` from the extractor's outputs of the same names, and add its outputs."""
+    prefixed = compose.add_prefix_graph(part, prefix)
+    for tensor in part.input:
+        graph.node.append(_identity(_EXTRACTOR_PREFIX + tensor.name, prefix + tensor.name))
+    graph.node.extend(prefixed.node)
+    for tensor in part.output:
+        graph.node.append(_identity(prefix + tensor.name, tensor.name))
+    graph.initializer.extend(prefixed.initializer)
+    graph.output.extend(part.output)
+
+
+def _identity(source: str, target: str) -> onnx.NodeProto:
+    return helper.make_node("Identity", [source], [target])
 
 
 def set_thresholds(
-    model: onnx.ModelProto, novelty: float | None, target: ErrorTarget | None
+    model: onnx.ModelProto, novelty: float | None, target: ErrorThreshold | None
 ) -> None:
-    """Add or change the thresholds that are given. `novelty` needs a model with that score."""
-    metadata = {one.key: one.value for one in model.metadata_props}
+    """Add or change the thresholds that are given, in the model's graph and in its metadata.
+
+    `novelty` is the threshold for `unknown`, which needs a model with a novelty score. `target`
+    has those for `unsure`.
+    """
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
     if novelty is not None:
-        steps = [helper.make_node("Greater", ["novelty", "unknown_threshold"], [UNKNOWN])]
-        _set_output(model.graph, steps, {"unknown_threshold": np.array(novelty, np.float32)})
+        _set_unknown_output(model.graph, novelty)
         metadata["unknown_threshold"] = str(novelty)
     if target:
-        single, together = (
-            _NEVER if one is None else one for one in (target.min_score, target.min_score_together)
-        )
-        steps = [
-            helper.make_node("Div", ["logits", "unsure/temperature"], ["unsure/logits"]),
-            helper.make_node("Softmax", ["unsure/logits"], ["unsure/scores"], axis=1),
-            helper.make_node("ReduceMax", ["unsure/scores"], ["unsure/top"], axes=[1], keepdims=0),
-            helper.make_node("Less", ["unsure/top", "min_score"], [UNSURE]),
-        ]
-        temperature = np.array(float(metadata.get("temperature", 1)), np.float32)
-        constants = {"unsure/temperature": temperature, "min_score": np.array(single, np.float32)}
-        _set_output(model.graph, steps, constants)
-        stated = {
-            "max_error": target.max_error,
-            "min_score": single,
-            "min_score_together": together,
-        }
-        metadata |= {name: str(value) for name, value in stated.items()}
+        min_score = _or_unreachable(target.min_score)
+        temperature = float(metadata.get("temperature", 1))
+        _set_unsure_output(model.graph, min_score, temperature)
+        metadata["max_error"] = str(target.max_error)
+        metadata["min_score"] = str(min_score)
+        metadata["min_score_together"] = str(_or_unreachable(target.min_score_together))
     helper.set_model_props(model, metadata)
 
 
-def _set_output(
-    graph: onnx.GraphProto, steps: list[onnx.NodeProto], constants: Mapping[str, np.ndarray]
+def _or_unreachable(min_score: float | None) -> float:
+    return _UNREACHABLE_SCORE if min_score is None else min_score
+
+
+def _set_unknown_output(graph: onnx.GraphProto, threshold: float) -> None:
+    nodes = [helper.make_node("Greater", ["novelty", "unknown_threshold"], [UNKNOWN])]
+    _set_boolean_output(graph, nodes, {"unknown_threshold": threshold})
+
+
+def _set_unsure_output(graph: onnx.GraphProto, min_score: float, temperature: float) -> None:
+    nodes = [
+        helper.make_node("Div", [OUTPUT, "unsure/temperature"], ["unsure/logits"]),
+        helper.make_node("Softmax", ["unsure/logits"], ["unsure/scores"], axis=1),
+        helper.make_node("ReduceMax", ["unsure/scores"], ["unsure/top"], axes=[1], keepdims=0),
+        helper.make_node("Less", ["unsure/top", "min_score"], [UNSURE]),
+    ]
+    _set_boolean_output(graph, nodes, {"unsure/temperature": temperature, "min_score": min_score})
+
+
+def _set_boolean_output(
+    graph: onnx.GraphProto, nodes: list[onnx.NodeProto], constants: Mapping[str, float]
 ) -> None:
-    """Add the last step's output, unless the graph has it, and set the constants."""
-    if (name := steps[-1].output[0]) not in [output.name for output in graph.output]:
-        graph.node.extend(steps)
-        graph.output.append(helper.make_tensor_value_info(name, TensorProto.BOOL, ["batch"]))
-        graph.initializer.extend(TensorProto(name=one) for one in constants)
+    """Add the nodes and the last one's output, unless the graph has it, and set the constants."""
+    output_name = nodes[-1].output[0]
+    if all(output.name != output_name for output in graph.output):
+        graph.node.extend(nodes)
+        graph.output.append(helper.make_tensor_value_info(output_name, TensorProto.BOOL, ["batch"]))
+        graph.initializer.extend(TensorProto(name=name) for name in constants)
     for tensor in graph.initializer:
         if tensor.name in constants:
-            tensor.CopyFrom(numpy_helper.from_array(constants[tensor.name], tensor.name))
+            value = np.array(constants[tensor.name], np.float32)
+            tensor.CopyFrom(numpy_helper.from_array(value, tensor.name))

@@ -1,4 +1,8 @@
-"""Divides a torch network into its extractor and its head, and exports each as an ONNX graph."""
+"""Divides a torch network into its extractor and its head, and exports each as an ONNX graph.
+
+The extractor maps images to features, and the head maps those to logits. Tasks that share a frozen
+backbone thus need to export it only once.
+"""
 
 import io
 import warnings
@@ -12,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from recil.inference.export import OUTPUT, Parts
-from recil.models.backbone import Classifier, Output, means_of_maps
+from recil.models.backbone import Classifier, Features, Output, means_of_maps
 from recil.models.branches import Branches
 from recil.models.flops import inference_flops
 from recil.models.graph import (
@@ -31,113 +35,153 @@ _OPSET = 17
 
 
 class Extracted(NamedTuple):
-    """What a network makes of some photos, with one row for each."""
+    """A network's outputs for some photos, with one row for each."""
 
     logits: Tensor
     pooled: Tensor
-    depths: Tensor | None  # the features of the novelty score
+    depths: Tensor | None  # the features from several depths, for the novelty score
 
 
 class Extractor(nn.Module):
-    """Maps normalised images to the tensors that `outputs` names."""
+    """Maps normalised images to the tensors that `outputs` names.
+
+    A plain network is cut off before its head. One with a `forward` of its own cannot be cut, so
+    its logits are among the outputs.
+    """
 
     def __init__(self, network: Classifier, with_depths: bool = False) -> None:
         super().__init__()
         self.network = network
-        self.outputs = [POOLED] + [DEPTHS] * with_depths + [OWN_LOGITS] * (not network.is_plain)
+        self.outputs = [POOLED]
+        if with_depths:
+            self.outputs.append(DEPTHS)
+        if not network.is_plain:
+            self.outputs.append(OWN_LOGITS)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         network = self.network
         if network.is_plain:
             network = Classifier(network.backbone, nn.Identity())
+
+        tensors = {}
         if DEPTHS in self.outputs:
-            output, parts = output_and_depths(network, images)
+            output, depths = output_and_depths(network, images)
+            tensors[DEPTHS] = torch.cat(depths, 1)
         else:
-            output, parts = network(images), []
-        found = {POOLED: output.pooled, OWN_LOGITS: output.logits}
-        return tuple(torch.cat(parts, 1) if one == DEPTHS else found[one] for one in self.outputs)
+            output = network(images)
+        tensors[POOLED] = output.pooled
+        tensors[OWN_LOGITS] = output.logits
+        return tuple(tensors[name] for name in self.outputs)
 
     @torch.no_grad()
     def reading(self, extracted: Sequence[Tensor]) -> Extracted:
         """Apply the head to the outputs of this module, or of its graph."""
-        named = dict(zip(self.outputs, extracted, strict=True))
-        logits = named[OWN_LOGITS] if OWN_LOGITS in named else self.network.head(named[POOLED])
-        return Extracted(logits, named[POOLED], named.get(DEPTHS))
+        tensors = dict(zip(self.outputs, extracted, strict=True))
+        pooled = tensors[POOLED]
+        logits = tensors[OWN_LOGITS] if OWN_LOGITS in tensors else self.network.head(pooled)
+        return Extracted(logits, pooled, tensors.get(DEPTHS))
 
     def on_cpu(self) -> Self:
-        """Return a copy to export, or to check an export by, for which a GPU is too coarse."""
+        """Return a copy to export, or to check an export with. A GPU is too imprecise for that."""
         return deepcopy(self).cpu().eval()
 
     def export(self, size_px: int, **facts: object) -> Graph:
-        on_cpu, blank = self.on_cpu(), torch.zeros(2, 3, size_px, size_px)
-        model = _trace(on_cpu, {IMAGES: blank}, self.outputs)
-        return Graph.of(model, flops=inference_flops(on_cpu, blank[:1]), **facts)
+        """Return this module as an ONNX graph, which stores its FLOPs and the other `facts`."""
+        module = self.on_cpu()
+        images = _blank_images(size_px)
+        model = _trace(module, {IMAGES: images}, self.outputs)
+        return Graph.of(model, flops=inference_flops(module, images[:1]), **facts)
 
     @torch.no_grad()
     def is_matched_by(self, graph: Graph, images: Tensor) -> bool:
-        outputs = zip(run_graph(graph, images), self.on_cpu()(images), strict=True)
-        return (
-            max(deviation(one.numpy(), own.numpy()) for one, own in outputs) <= TOLERATED_DEVIATION
-        )
+        """Return whether the graph gives this module's outputs for the images, up to rounding."""
+        pairs = zip(run_graph(graph, images), self.on_cpu()(images), strict=True)
+        deviations = [deviation(exported.numpy(), expected.numpy()) for exported, expected in pairs]
+        return max(deviations) <= TOLERATED_DEVIATION
 
     def parts(self, size_px: int, labels: Sequence[int], graph: Graph | None = None) -> Parts:
         """Return the model that answers `labels`. `graph` is this module's, if it is exported."""
-        graph, network = graph or self.export(size_px), self.network
-        head = _Answering(deepcopy(network.head).cpu() if network.is_plain else None, labels)
-        name = POOLED if network.is_plain else OWN_LOGITS
-        features = run_graph(graph, torch.zeros(2, 3, size_px, size_px))[self.outputs.index(name)]
-        traced, flops = (
-            _trace(head, {name: features}, [OUTPUT]),
-            inference_flops(head, features[:1]),
+        graph = graph or self.export(size_px)
+        if self.network.is_plain:
+            head = _ActiveClassesHead(deepcopy(self.network.head).cpu(), labels)
+            input_name = POOLED
+        else:
+            head = _ActiveClassesHead(None, labels)
+            input_name = OWN_LOGITS
+
+        extracted = run_graph(graph, _blank_images(size_px))
+        features = extracted[self.outputs.index(input_name)]
+        traced_head = _trace(head, {input_name: features}, [OUTPUT])
+        return Parts(
+            mean=self.network.backbone.mean,
+            std=self.network.backbone.std,
+            extractor=graph,
+            head=traced_head.graph,
+            head_flops=inference_flops(head, features[:1]),
         )
-        return Parts(network.backbone.mean, network.backbone.std, graph, traced.graph, flops)
 
 
-class _Answering(nn.Module):
-    """A head without the logits of retired classes."""
+def output_and_depths(network: Classifier, images: Tensor) -> tuple[Output, list[Tensor]]:
+    """Return a network's output, and its features from several depths, from one forward pass.
+
+    The last layer alone would not do for the novelty score: a blank photo lies right among the
+    classes there.
+    """
+    backbone = network.backbone
+    if isinstance(backbone, Branches):
+        # It returns only each branch's last map, so the earlier ones come from the first branch.
+        first_branch_maps: list[Tensor] = []
+
+        def keep_maps(_module: nn.Module, _inputs: object, features: Features) -> None:
+            first_branch_maps.extend(features.maps)
+
+        with backbone.branches[0].register_forward_hook(keep_maps):
+            output = network(images)
+        return output, means_of_maps([*first_branch_maps[:-1], output.maps[-1]]).parts
+
+    output = network(images)
+    earlier_maps = [] if isinstance(backbone, AllDepths) else output.maps[:-1]
+    return output, [*means_of_maps(earlier_maps).parts, output.pooled]
+
+
+class _ActiveClassesHead(nn.Module):
+    """A head without the logits of retired classes. If `head` is None, its input is the logits."""
 
     def __init__(self, head: nn.Module | None, labels: Sequence[int]) -> None:
         super().__init__()
-        self.head, self.labels = head, labels
+        self.head = head
+        self.labels = labels
 
     def forward(self, features: Tensor) -> Tensor:
         logits = features if self.head is None else self.head(features)
-        return logits if len(self.labels) == logits.shape[1] else logits[:, self.labels]
+        if len(self.labels) == logits.shape[1]:
+            return logits
+        return logits[:, self.labels]
+
+
+def _blank_images(size_px: int) -> Tensor:
+    return torch.zeros(2, 3, size_px, size_px)
 
 
 def _trace(
     module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str]
 ) -> onnx.ModelProto:
     """Return the module as a graph that takes batches of any size."""
-    graph = io.BytesIO()
-    # The patch stops the exporter from printing its whole graph when it fails.
-    with warnings.catch_warnings(), patch.object(torch._C, "_jit_set_onnx_log_enabled"):
+    buffer = io.BytesIO()
+    # The exporter turns its log on whatever `verbose` says, and prints its whole graph there when
+    # it fails. It has no option against that.
+    keeping_log_off = patch.object(torch._C, "_jit_set_onnx_log_enabled")
+    with keeping_log_off, warnings.catch_warnings():
         # The tracing exporter is deprecated, but several times as fast, and this runs every task.
         warnings.simplefilter("ignore")
         torch.onnx.export(
             module.eval(),
             tuple(inputs.values()),
-            graph,  # type: ignore[arg-type]
+            buffer,  # type: ignore[arg-type]
             input_names=list(inputs),
             output_names=outputs,
             dynamic_axes={name: {0: "batch"} for name in (*inputs, *outputs)},
             opset_version=_OPSET,
             dynamo=False,
         )
-    return onnx.load_from_string(graph.getvalue())
-
-
-def output_and_depths(network: Classifier, images: Tensor) -> tuple[Output, list[Tensor]]:
-    """Return a network's output, and its features from several depths, from one forward pass.
-
-    The last layer alone would not do: a blank photo lies right among the classes there.
-    """
-    backbone = network.backbone
-    if isinstance(backbone, Branches):  # its own maps are only the last of each branch
-        first: list[Tensor] = []
-        with backbone.branches[0].register_forward_hook(lambda *call: first.extend(call[2].maps)):
-            output = network(images)
-        return output, means_of_maps([*first[:-1], output.maps[-1]]).parts
-    output = network(images)
-    earlier = [] if isinstance(backbone, AllDepths) else output.maps[:-1]
-    return output, [*means_of_maps(earlier).parts, output.pooled]
+    return onnx.load_from_string(buffer.getvalue())

@@ -11,38 +11,34 @@ from recil.errors import reason_for
 from recil.models.discriminant import Floats
 from recil.models.graph import Graph
 
-CALIBRATION_PHOTOS = 64
-# A smaller gain could be the noise of timing.
-_LEAST_SPEED_UP = 1.1
+CALIBRATION_PHOTOS = 64  # on which the activations' ranges are measured
+
+_LEAST_SPEED_UP = 1.1  # a smaller gain could be the noise of timing
+_TOO_MANY_LOST_POINTS = 1 - 1e-9  # a loss of exactly one point counts, whatever the rounding
 
 
 class Precision(NamedTuple):
-    """The int8 extractor if the model is to have one, and what was found on the way."""
+    """The choice of a model's precision, with the metrics and flags that arose in making it."""
 
-    int8: Graph | None
+    int8: Graph | None  # the quantised extractor, or None if the model stays in fp32
     metrics: dict[str, float]
     flags: list[str]
 
 
 def in_fp32(cause: str | None = None) -> Precision:
-    return Precision(None, {}, [f"the model is in fp32, since {cause}"] if cause else [])
-
-
-def as_in_joint_task(int8: bytes, settings: Settings) -> Precision:
-    """Go on with the last joint task's extractor, since the head is fitted to its features."""
-    if int8 or settings.deploy_precision != "int8":
-        return Precision(Graph(int8) if int8 else None, {}, [])
-    return in_fp32("its last joint task could not be quantised (try --joint-update now)")
+    """Keep the model in fp32. If int8 was wanted, `cause` says why that is not possible."""
+    flags = [f"the model is in fp32, since {cause}"] if cause else []
+    return Precision(None, metrics={}, flags=flags)
 
 
 def in_int8(fp32: Graph | None, images: Floats) -> Precision:
     """Quantise the extractor, with each activation's range taken from `images`."""
-    from recil.models.quantise import quantised  # slow to import
+    from recil.models.quantise import quantised  # ONNX Runtime's tools are slow to import
 
     if fp32 is None:
         return in_fp32("its backbone cannot be exported faithfully")
     try:
-        return Precision(quantised(fp32, images), {}, [])
+        return Precision(quantised(fp32, images), metrics={}, flags=[])
     except Exception as error:  # each architecture fails in its own way
         return in_fp32(f"it cannot be quantised: {reason_for(error)}")
 
@@ -50,17 +46,38 @@ def in_int8(fp32: Graph | None, images: Floats) -> Precision:
 def in_the_better(
     fp32: Graph | None, images: Floats, accuracy_with: Callable[[Graph | None], float]
 ) -> Precision:
-    """Choose int8 if it is faster here, and loses under a point of validation accuracy."""
-    tried = in_int8(fp32, images)
-    if not (fp32 and tried.int8):
-        return tried
-    metrics = {metric.INT8_SPEED_UP: tried.int8.speed_up_over(fp32, images)}
-    if metrics[metric.INT8_SPEED_UP] < _LEAST_SPEED_UP:
-        return Precision(None, metrics, [])
-    metrics[metric.INT8_LOST_POINTS] = lost = accuracy_with(None) - accuracy_with(tried.int8)
-    return Precision(tried.int8 if lost < 1 - 1e-9 else None, metrics, [])
+    """Choose int8 if it is faster here, and loses under a point of validation accuracy.
+
+    `accuracy_with` returns the accuracy in percent with an int8 extractor, or in fp32 for None.
+    """
+    quantised = in_int8(fp32, images)
+    if not fp32 or not quantised.int8:
+        return quantised
+
+    speed_up = quantised.int8.speed_up_over(fp32, images)
+    metrics = {metric.INT8_SPEED_UP: speed_up}
+    if speed_up < _LEAST_SPEED_UP:
+        return Precision(None, metrics, flags=[])
+
+    lost_points = accuracy_with(None) - accuracy_with(quantised.int8)
+    metrics[metric.INT8_LOST_POINTS] = lost_points
+    chosen = quantised.int8 if lost_points < _TOO_MANY_LOST_POINTS else None
+    return Precision(chosen, metrics, flags=[])
+
+
+def as_in_joint_task(int8: bytes, settings: Settings) -> Precision:
+    """Go on with the last joint task's extractor, since the head is fitted to its features.
+
+    `int8` is that task's quantised graph. It is empty if the task stayed in fp32.
+    """
+    if int8:
+        return Precision(Graph(int8), metrics={}, flags=[])
+    if settings.deploy_precision == "int8":
+        return in_fp32("its last joint task could not be quantised (try --joint-update now)")
+    return in_fp32()
 
 
 def evenly_spaced(count: int, among: int) -> list[int]:
-    """Return up to `count` indices, from the first of `among` to the last."""
-    return np.unique(np.linspace(0, among - 1, count).round().astype(int)).tolist()
+    """Return up to `count` evenly spaced indices, from 0 to `among` - 1."""
+    indices = np.linspace(0, among - 1, count).round().astype(int)
+    return np.unique(indices).tolist()

@@ -1,6 +1,6 @@
 """Classifies files and folders of photos."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -15,10 +15,11 @@ from recil.host import in_parallel, usable_cores
 from recil.inference.deployed import Deployment, find_model
 from recil.inference.frames import frame_shape, warn_of_other_frames
 from recil.inference.predictor import Look, ModelPredictor, Prediction, decode_file
-from recil.inference.review import Doubted, check_review_folder, copy_for_review
+from recil.inference.review import DoubtfulPhoto, check_review_folder, copy_for_review
 from recil.logs import log
 
-_deployment = lru_cache(4)(Deployment)  # a station may call `predict` for each photo
+# A program may call `recil.predict` once for each photo, and opening a model is slow.
+_cached_deployment = lru_cache(maxsize=4)(Deployment)
 
 
 def predict_with(
@@ -27,32 +28,50 @@ def predict_with(
     """Classify photos with an .onnx file, or with the deployed model of the named run."""
     paths = find_photos(images)
     workers = max(1, min(usable_cores() // settings.threads, len(paths)))
-    deployment = _deployment(find_model(name), settings.threads, settings.runtime, workers)
+    deployment = _cached_deployment(find_model(name), settings.threads, settings.runtime, workers)
     model = deployment.model()  # one for all photos, whatever is deployed meanwhile
-    predictor = ModelPredictor(lambda: model, settings.top, settings.min_score)
     if settings.review:
         check_review_folder(settings.review, deployment.run)
+    predictor = ModelPredictor(lambda: model, settings.top, settings.min_score)
+    has_limit = bool(settings.min_score or model.max_error)
 
-    def look_at(path: Path) -> Look:
-        return predictor.look(partial(decode_file, path), as_text(str(path)))
+    predictions = []
+    used_bits = set()
+    unknown_shapes = []
+    doubtful_photos = []
+    for files, look in _classify(predictor, paths, workers, settings.together):
+        prediction, decoded, verdict = look
+        predictions.append(prediction)
+        if decoded is None or verdict is None:  # the photo is unreadable
+            continue
+        used_bits.add(decoded.used_bits)
+        if prediction.is_unknown:
+            unknown_shapes.append(frame_shape(np.asarray(decoded.square)))
+        if settings.review and prediction.needs_review(has_limit):
+            nearest = prediction.top[0].name
+            doubtful_photos += [DoubtfulPhoto(path, nearest, verdict.features) for path in files]
 
-    looks, views = in_parallel(look_at, paths, workers), [[path] for path in paths]
-    if settings.together:
-        looks, views = iter([predictor.joined([*looks])]), [paths]
-    predictions, doubted, used_bits, refused = [], [], set(), []
-    for files, (one, decoded, verdict) in zip(views, looks, strict=True):
-        predictions.append(one)
-        if decoded and verdict:
-            used_bits.add(decoded.used_bits)
-            refused += [frame_shape(np.asarray(decoded.square))] if one.is_unknown else []
-            if settings.review and one.needs_review(bool(settings.min_score or model.max_error)):
-                doubted += [Doubted(path, one.top[0].name, verdict.features) for path in files]
     if deployment.run:
-        warn_of_other_frames(deployment.run, refused)
-    for warning in darker_than_learned(
-        used_bits, Framing.described_by(model.preprocessing).bit_depth
-    ):
+        warn_of_other_frames(deployment.run, unknown_shapes)
+    learned_bit_depth = Framing.described_by(model.preprocessing).bit_depth
+    for warning in darker_than_learned(used_bits, learned_bit_depth):
         log.warning(warning)
     if settings.review:
-        copy_for_review(doubted, settings.review)
+        copy_for_review(doubtful_photos, settings.review)
     return predictions
+
+
+def _classify(
+    predictor: ModelPredictor, paths: Sequence[Path], workers: int, together: bool
+) -> Iterator[tuple[Sequence[Path], Look]]:
+    """Yield each result with the files that it is for: one, or all if they are `together`."""
+
+    def classify_file(path: Path) -> Look:
+        return predictor.look(partial(decode_file, path), as_text(str(path)))
+
+    looks = in_parallel(classify_file, paths, workers)
+    if together:
+        yield paths, predictor.joined(list(looks))
+    else:
+        for path, look in zip(paths, looks, strict=True):
+            yield [path], look

@@ -20,12 +20,18 @@ from ..data.decoding import Decoded, Framing, decode, decode_loaded
 from ..models.onnx_runner import UNKNOWN, UNSURE, Model, Verdict
 
 AnyPhoto = str | os.PathLike[str] | bytes | bytearray | NDArray[Any] | Image.Image
+
 _DOUBTFUL_SCORE = 0.5
-_DIGITS = 4
+_PRINTED_DIGITS = 4
 
 
 class Guess(NamedTuple):
-    """A class and the model's score for it, which is a probability if the model is calibrated."""
+    """A class and the model's score for it.
+
+    Attributes:
+        name: The class's name.
+        score: From 0 to 1. It is a probability if the model is calibrated.
+    """
 
     name: str
     score: float
@@ -33,44 +39,68 @@ class Guess(NamedTuple):
 
 @dataclass(frozen=True)
 class Prediction:
-    """The model's best guesses for one photo, or the reason why the photo could not be read."""
+    """The model's best guesses for one photo, or the reason why the photo could not be read.
 
-    file: str  # empty unless the photo was given as a path
-    top: Sequence[Guess] = ()  # the best first
+    Most callers need only `answer`.
+
+    Attributes:
+        file: The photo's path. It is empty unless the photo was given as a path.
+        top: The likeliest classes, each with its `name` and `score`, the best first.
+        is_unsure: Whether the best score is below `min_score`, or below the model's own threshold.
+        fault: Why the photo could not be read, or None if it could.
+        is_unknown: Whether the photo seems to show none of the learned classes.
+        novelty: The score behind `is_unknown`, which is higher for a less familiar photo. It is
+            None if the model cannot answer `unknown`.
+        task: The number of the task whose model has answered, if the model states it.
+    """
+
+    file: str
+    top: Sequence[Guess] = ()
     is_unsure: bool = False
-    fault: str | None = None  # why the photo could not be read
+    fault: str | None = None
     is_unknown: bool = False
-    novelty: float | None = None  # None if the model cannot answer `unknown`
-    task: int | None = None  # the one whose model has answered
+    novelty: float | None = None
+    task: int | None = None
 
     @property
     def answer(self) -> str | None:
         """The best class, "unknown", "unsure" if its score is too low, or None if unreadable."""
         if self.fault:
             return None
-        return UNKNOWN if self.is_unknown else UNSURE if self.is_unsure else self.top[0].name
+        if self.is_unknown:
+            return UNKNOWN
+        if self.is_unsure:
+            return UNSURE
+        return self.top[0].name
 
     def needs_review(self, has_limit: bool) -> bool:
-        """Return whether it is refused or, for a model with no limit on its scores, doubtful."""
+        """Return whether a person should look at the photo.
+
+        Args:
+            has_limit: Whether a threshold for `unsure` is in force. If none is, a score below 0.5
+                counts as doubtful.
+        """
         is_doubtful = self.is_unsure if has_limit else self.top[0].score < _DOUBTFUL_SCORE
         return self.is_unknown or is_doubtful
 
     def as_row(self) -> dict[str, Any]:
         """Return the prediction as `recil predict --format json` prints it."""
-        row = {
+        top = [{"class": name, "score": round(score, _PRINTED_DIGITS)} for name, score in self.top]
+        row: dict[str, Any] = {
             "file": self.file,
             "answer": self.answer,
             "unsure": self.is_unsure,
             "error": self.fault,
-            "top": [{"class": name, "score": round(score, _DIGITS)} for name, score in self.top],
+            "top": top,
         }
-        if self.novelty is None:
-            return row
-        return row | {"unknown": self.is_unknown, "novelty": round(self.novelty, _DIGITS)}
+        if self.novelty is not None:
+            row["unknown"] = self.is_unknown
+            row["novelty"] = round(self.novelty, _PRINTED_DIGITS)
+        return row
 
 
 class Look(NamedTuple):
-    """A prediction with all that it came from. An unreadable photo has only the prediction."""
+    """A prediction, with the decoded photo and the model's raw outputs, unless it is unreadable."""
 
     prediction: Prediction
     decoded: Decoded | None = None
@@ -81,66 +111,93 @@ class ModelPredictor:
     """Answers with the model that `current` returns at each call. Threads may share it."""
 
     def __init__(self, current: Callable[[], Model], top: int = 3, min_score: float = 0) -> None:
-        self._current, self._top, self._min_score = current, top, min_score
+        self._current_model = current
+        self._top = top
+        self._min_score = min_score
 
     @property
     def classes(self) -> list[str]:
-        """The names that the model answers now."""
-        return list(self._current().classes)
+        """The names of the classes that the model answers now."""
+        return list(self._current_model().classes)
 
     def predict(self, photo: AnyPhoto) -> Prediction:
-        """Classify a path, a file's bytes, an RGB or grey array, or a Pillow image.
+        """Classify one photo. Calling the predictor does the same.
 
-        A photo that cannot be read raises nothing: its prediction has the `fault`.
+        Args:
+            photo: A path, a file's bytes, an RGB or grey array, or a Pillow image.
+
+        Returns:
+            The prediction. A photo that cannot be read raises nothing: its prediction has the
+            `fault`.
         """
         return self.predict_together([photo])
 
     __call__ = predict
 
     def predict_together(self, views: Iterable[AnyPhoto]) -> Prediction:
-        """Give several photos of one part one answer. If one cannot be read, that is the fault."""
-        model, views = self._current(), list(views)
-        if not views:
+        """Give several photos of one part one answer, from their mean logits.
+
+        Args:
+            views: The photos, each in any form that `predict` takes.
+
+        Returns:
+            The prediction. If a photo cannot be read, it has that photo's `fault`.
+        """
+        model = self._current_model()
+        # All views go to this model, even if another is deployed meanwhile.
+        pinned = ModelPredictor(lambda: model, self._top, self._min_score)
+        looks = [pinned.look(partial(_decode_any, view), _file_of(view)) for view in list(views)]
+        if not looks:
             return Prediction("", fault="no photo was given")
-        fixed = ModelPredictor(lambda: model, self._top, self._min_score)
-        files = (os.fspath(one) if isinstance(one, str | os.PathLike) else "" for one in views)
-        looks = [
-            fixed.look(partial(_decoded, one), file) for one, file in zip(views, files, strict=True)
-        ]
-        return fixed.joined(looks).prediction
+        return pinned.joined(looks).prediction
 
     def look(self, load: Callable[[Framing], Decoded], file: str = "") -> Look:
-        """Classify the photo that `load` decodes."""
-        model = self._current()
+        """Classify the photo that `load` decodes, and keep the pixels and the raw outputs."""
+        model = self._current_model()
         try:
             decoded = load(Framing.described_by(model.preprocessing))
         except Exception as error:  # each decoder and archive format raises its own type
-            reason = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
-            return Look(Prediction(file, fault=reason.partition("\n")[0]))
-        return self._answered(model, model.judge(np.asarray(decoded.square)), file, decoded)
+            return Look(Prediction(file, fault=_reason_for(error)))
+        verdict = model.judge(np.asarray(decoded.square))
+        return Look(self._prediction(model, verdict, file), decoded, verdict)
 
     def joined(self, looks: Sequence[Look]) -> Look:
-        """Return one look for several views of a part. It has the first view's pixels."""
-        if failed := [one for one in looks if one.verdict is None]:
-            return failed[0]
-        model, files = (
-            self._current(),
-            ", ".join(filter(None, (one.prediction.file for one in looks))),
+        """Return one result for several views of a part. It has the first view's pixels."""
+        verdicts = []
+        for look in looks:
+            if look.verdict is None:
+                return look
+            verdicts.append(look.verdict)
+
+        model = self._current_model()
+        verdict = model.together(verdicts)
+        files = ", ".join(look.prediction.file for look in looks if look.prediction.file)
+        return Look(self._prediction(model, verdict, files), looks[0].decoded, verdict)
+
+    def _prediction(self, model: Model, verdict: Verdict, file: str) -> Prediction:
+        best_labels = np.argsort(-verdict.scores, kind="stable")[: self._top]
+        top = [Guess(model.classes[label], float(verdict.scores[label])) for label in best_labels]
+        return Prediction(
+            file=file,
+            top=top,
+            is_unsure=verdict.is_unsure or top[0].score < self._min_score,
+            is_unknown=verdict.is_unknown,
+            novelty=verdict.novelty,
+            task=int(model.task) if model.task else None,
         )
-        verdict = model.together([one.verdict for one in looks if one.verdict])
-        return self._answered(model, verdict, files, looks[0].decoded)
-
-    def _answered(self, model: Model, verdict: Verdict, file: str, decoded: Decoded | None) -> Look:
-        scores, novelty, is_unknown, _, is_unsure = verdict
-        labels = np.argsort(-scores, kind="stable")[: self._top]
-        top = [Guess(model.classes[label], float(scores[label])) for label in labels]
-        is_unsure |= top[0].score < self._min_score
-        task = int(model.task) if model.task else None
-        prediction = Prediction(file, top, is_unsure, None, is_unknown, novelty, task)
-        return Look(prediction, decoded, verdict)
 
 
-def _decoded(photo: AnyPhoto, framing: Framing) -> Decoded:
+def _file_of(photo: AnyPhoto) -> str:
+    return os.fspath(photo) if isinstance(photo, str | os.PathLike) else ""
+
+
+def _reason_for(error: Exception) -> str:
+    """Return an error's cause in one line. A served model cannot import `recil.errors` for that."""
+    reason = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
+    return reason.partition("\n")[0]
+
+
+def _decode_any(photo: AnyPhoto, framing: Framing) -> Decoded:
     if isinstance(photo, str | os.PathLike):
         return decode_file(Path(photo), framing)
     if isinstance(photo, bytes | bytearray):

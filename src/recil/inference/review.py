@@ -2,10 +2,9 @@
 
 import re
 import shutil
-from collections import Counter
 from collections.abc import Sequence
-from itertools import count
 from pathlib import Path
+from statistics import mode
 from typing import NamedTuple
 
 import numpy as np
@@ -19,17 +18,19 @@ from recil.logs import log
 from recil.runs.folder import Run
 from recil.units import counted
 
-_MOST_AT_ONCE = 5000  # clustering needs memory for each pair
-_ALONE = "others"
+_MOST_CLUSTERED_AT_ONCE = 5000  # clustering needs memory for each pair of photos
+_UNGROUPED_FOLDER = "others"
+_LONGEST_CLASS_NAME = 40  # in a folder's name
 
 
-class Doubted(NamedTuple):
+class DoubtfulPhoto(NamedTuple):
     path: Path
     nearest_class: str
     features: NDArray[np.float32]
 
 
 def check_review_folder(folder: Path, run: Run | None) -> None:
+    """Raise `InputError` if photos must not, or cannot, be copied into the folder."""
     if run and folder.resolve().is_relative_to(Path(run.results.typed_settings.data).resolve()):
         raise InputError(
             f"{folder} lies in the run's data, so the next update would learn it as a class.",
@@ -39,46 +40,58 @@ def check_review_folder(folder: Path, run: Run | None) -> None:
         raise InputError(f"{folder} is a file.", "Give --review a folder.")
 
 
-def copy_for_review(photos: Sequence[Doubted], folder: Path) -> None:
+def copy_for_review(photos: Sequence[DoubtfulPhoto], folder: Path) -> None:
     """Add the photos that `folder` does not hold yet, as new groups. Nothing in it is replaced."""
     with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        if not any(folder.iterdir()):  # so that no run takes its groups for classes
+        if not any(folder.iterdir()):
+            # This marks it as recil's output, so that no run takes its groups for classes.
             (folder / OUTPUT_LISTING).touch()
-        photos = _not_yet_in(folder, photos)
-        taken = [re.match(r"group-(\d+)", path.name) for path in folder.iterdir()]
-        numbers = count(1 + max((int(match[1]) for match in taken if match), default=0))
-        groups = [
-            group
-            for start in range(0, len(photos), _MOST_AT_ONCE)
-            for some in [photos[start : start + _MOST_AT_ONCE]]
-            for group in grouped_for_review(some, [one.features for one in some])
-        ]
-        for group in sorted(groups, key=len, reverse=True):
-            ((nearest, _),) = Counter(one.nearest_class for one in group).most_common(1)
-            name = (
-                f"group-{next(numbers):02}-like-{_as_file_name(nearest)}"
-                if len(group) > 1
-                else _ALONE
-            )
+
+        new_photos = _not_yet_in(folder, photos)
+        first_number = _last_group_number(folder) + 1
+        for number, group in enumerate(_similar_groups(new_photos), first_number):
+            group_folder = folder / _folder_name(group, number)
             for photo in group:
-                _copy(photo.path, folder / name)
-    log.info(f"For review, {counted(len(photos), 'new photo')} in {folder}")
+                _copy_into(group_folder, photo.path)
+    log.info(f"For review, {counted(len(new_photos), 'new photo')} in {folder}")
 
 
-def _not_yet_in(folder: Path, photos: Sequence[Doubted]) -> list[Doubted]:
-    sizes = {one.path.stat().st_size for one in photos}
-    files = (path for path in folder.rglob("*") if path.is_file() and path.stat().st_size in sizes)
-    present = set(map(file_sha256, files))
-    by_content = {file_sha256(one.path): one for one in photos}
-    return [one for digest, one in by_content.items() if digest not in present]
+def _not_yet_in(folder: Path, photos: Sequence[DoubtfulPhoto]) -> list[DoubtfulPhoto]:
+    """Return one photo for each content that no file in the folder has."""
+    sizes = {photo.path.stat().st_size for photo in photos}
+    present_digests = {
+        file_sha256(path)
+        for path in folder.rglob("*")
+        if path.is_file() and path.stat().st_size in sizes  # no other file can be a copy
+    }
+    by_digest = {file_sha256(photo.path): photo for photo in photos}
+    return [photo for digest, photo in by_digest.items() if digest not in present_digests]
 
 
-def _copy(path: Path, folder: Path) -> None:
+def _last_group_number(folder: Path) -> int:
+    matches = [re.match(r"group-(\d+)", path.name) for path in folder.iterdir()]
+    return max((int(match[1]) for match in matches if match), default=0)
+
+
+def _similar_groups(photos: Sequence[DoubtfulPhoto]) -> list[Sequence[DoubtfulPhoto]]:
+    """Cluster the photos by their features, and return the largest group first."""
+    groups: list[Sequence[DoubtfulPhoto]] = []
+    for start in range(0, len(photos), _MOST_CLUSTERED_AT_ONCE):
+        batch = photos[start : start + _MOST_CLUSTERED_AT_ONCE]
+        groups.extend(grouped_for_review(batch, [photo.features for photo in batch]))
+    return sorted(groups, key=len, reverse=True)
+
+
+def _folder_name(group: Sequence[DoubtfulPhoto], number: int) -> str:
+    if len(group) == 1:
+        return _UNGROUPED_FOLDER
+    nearest_class = mode(photo.nearest_class for photo in group)
+    safe_name = re.sub(r"[^\w-]+", "_", nearest_class)[:_LONGEST_CLASS_NAME]
+    return f"group-{number:02}-like-{safe_name}"
+
+
+def _copy_into(folder: Path, path: Path) -> None:
     folder.mkdir(exist_ok=True)
     with replacing(free_path(folder, path.name)) as draft:
         shutil.copyfile(path, draft)
-
-
-def _as_file_name(class_name: str) -> str:
-    return re.sub(r"[^\w-]+", "_", class_name)[:40]

@@ -1,13 +1,13 @@
 """Finds the threshold that automates the most answers while few enough of them are wrong.
 
 It tests thresholds in a fixed order, each with an exact binomial bound, and stops at the first that
-fails (Angelopoulos et al. 2021, "Learn then Test"). A burst is one trial, and its error is the
-wrong share of its automatic answers.
+fails (Angelopoulos et al. 2021, "Learn then Test"). A burst of near-duplicate photos is one trial,
+and its error is the wrong share of its automatic answers.
 """
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,79 +15,130 @@ from scipy.special import betaincinv
 
 from recil.errors import name_some
 from recil.runs.answers import SCORE_DIGITS, Answer
-from recil.runs.error_threshold import USUAL_TARGETS, ErrorThreshold, Outcome
+from recil.runs.error_threshold import USUAL_TARGETS, Automation, ErrorThreshold
 
 Floats = NDArray[np.float64]
 
 _CONFIDENCE = 0.95
-_FACTORS = np.geomspace(1.05, 1e4, 190)  # by which the photos might grow
-_LEAST_SHARE = 0.2  # of the bursts, in a forecast: a few sure answers may be right by luck
-_LIMITS = (0.1, 0.2, 0.5, 1, 2, 3, 5, 10, 20, 30, 50)
+_ROUND_LIMITS_PERCENT = (0.1, 0.2, 0.5, 1, 2, 3, 5, 10, 20, 30, 50)
+# A forecast of the photos that a limit needs tries these multiples of the present ones.
+_GROWTH_FACTORS = np.geomspace(1.05, 1e4, 190)
+_MOST_FORECAST_THRESHOLDS = 100
+_LEAST_FORECAST_SHARE = 0.2  # of the bursts, since a few sure answers may be right by luck
 
 
-class Thresholds(NamedTuple):
-    """Each score, from the highest down, with the counts of the answers that reach it."""
+class _BurstTally(NamedTuple):
+    """The sums over those answers of one burst that reach a threshold."""
+
+    answers: int = 0
+    wrong: int = 0
+    expected_wrong: float = 0
+
+    def adding(self, answer: Answer) -> "_BurstTally":
+        return _BurstTally(
+            answers=self.answers + 1,
+            wrong=self.wrong + (0 if answer.is_right else 1),
+            expected_wrong=self.expected_wrong + (1 - answer.score),
+        )
+
+    @property
+    def error(self) -> float:
+        return self.wrong / max(1, self.answers)
+
+    @property
+    def expected_error(self) -> float:
+        return self.expected_wrong / max(1, self.answers)
+
+
+class RiskCurve(NamedTuple):
+    """Each score as a threshold, the highest first, with counts of the answers that reach it."""
 
     scores: Floats
-    bursts: Floats
-    wrong: Floats  # in bursts
-    expected_wrong: Floats  # by the scores alone
+    bursts: Floats  # how many bursts have such an answer
+    wrong_bursts: Floats  # the sum of those bursts' errors
+    expected_wrong_bursts: Floats  # the same, as the scores alone predict it
     answers: Floats
     wrong_answers: Floats
 
     @classmethod
-    def of(cls, answers: Sequence[Answer]) -> "Thresholds":
-        by_burst: dict[int, Floats] = {}
-        totals, mistakes, rows = np.zeros(2), 0, {}
-        named = sorted((one for one in answers if not one.is_unknown), key=lambda one: -one.score)
-        for count, one in enumerate(named, 1):
-            # A burst's sums of errors, of expected errors and of answers.
-            before = by_burst.get(one.burst, np.zeros(3))
-            after = by_burst[one.burst] = before + np.array([not one.is_right, 1 - one.score, 1])
-            totals += after[:2] / after[2] - before[:2] / max(1, before[2])
-            mistakes += not one.is_right
-            rows[round(one.score, SCORE_DIGITS)] = (
-                len(by_burst),
-                *totals.clip(min=0),
-                count,
-                mistakes,
-            )
-        return cls(np.array([*rows]), *np.array([*rows.values()]).reshape(-1, 5).T)
+    def of(cls, answers: Sequence[Answer]) -> Self:
+        """Return the curve of all the answers that are not `unknown`."""
+        named = [answer for answer in answers if not answer.is_unknown]
+        named.sort(key=lambda answer: -answer.score)
 
-    def lowest_for(self, max_error: float) -> float | None:
-        """Return the lowest score that keeps the error under `max_error` percent, if any does."""
+        tallies: dict[int, _BurstTally] = {}
+        wrong_bursts = 0.0
+        expected_wrong_bursts = 0.0
+        wrong_answers = 0
+        counts_by_score = {}  # of the answers with one score, the last has the full counts
+        for answer_count, answer in enumerate(named, 1):
+            before = tallies.get(answer.burst, _BurstTally())
+            after = before.adding(answer)
+            tallies[answer.burst] = after
+            wrong_bursts += after.error - before.error
+            expected_wrong_bursts += after.expected_error - before.expected_error
+            wrong_answers += after.wrong - before.wrong
+            counts_by_score[round(answer.score, SCORE_DIGITS)] = (
+                len(tallies),
+                max(0.0, wrong_bursts),  # rounding can take a sum below 0
+                max(0.0, expected_wrong_bursts),
+                answer_count,
+                wrong_answers,
+            )
+
+        scores = np.array(list(counts_by_score))
+        columns = np.array(list(counts_by_score.values())).reshape(-1, 5).T
+        return cls(scores, *columns)
+
+    def lowest_score_for(self, max_error: float) -> float | None:
+        """Return the lowest threshold that keeps the error within `max_error` percent, if any."""
         if not len(self.scores):
             return None
-        start = int(_start(self.expected_wrong, self.bursts, max_error))
-        fails = error_bound(self.wrong[start:], self.bursts[start:]) > max_error
-        # One long burst of mistakes counts once above, but must not hide behind that.
-        fails |= 100 * self.wrong_answers[start:] > max_error * self.answers[start:]
+        first = int(_likeliest_to_pass(self.expected_wrong_bursts, self.bursts, max_error))
+        fails = error_bound(self.wrong_bursts[first:], self.bursts[first:]) > max_error
+        # A long burst of mistakes counts only once in that bound, so the answers are counted too.
+        fails |= 100 * self.wrong_answers[first:] > max_error * self.answers[first:]
         passed = int(fails.argmax()) if fails.any() else len(fails)
         if not passed:
             return None
-        # Scores are compared before they are rounded.
-        return float(self.scores[start + passed - 1]) - 10**-SCORE_DIGITS / 2
+        # The model compares unrounded scores, which may lie just below the rounded one.
+        return float(self.scores[first + passed - 1]) - 10**-SCORE_DIGITS / 2
 
-    def least_error(self, above: float) -> float | None:
-        return next((one for one in _LIMITS if one > above and self.lowest_for(one)), None)
+    def next_possible_limit(self, above: float) -> float | None:
+        """Return the lowest round limit, in percent, for which there is a threshold."""
+        for limit in _ROUND_LIMITS_PERCENT:
+            if limit > above and self.lowest_score_for(limit):
+                return limit
+        return None
 
     def growth_for(self, max_error: float) -> float | None:
-        """Return how many times these photos it would take, if they went on as they are."""
-        broad = np.flatnonzero(self.bursts >= _LEAST_SHARE * self.bursts.max(initial=0))
-        if not len(some := broad[:: -1 - len(broad) // 100]):
+        """Return how many times as many photos like these would give a threshold, if any would."""
+        has_enough_bursts = self.bursts >= _LEAST_FORECAST_SHARE * self.bursts.max(initial=0)
+        candidates = np.flatnonzero(has_enough_bursts)
+        if not len(candidates):
             return None
-        expected, wrong, bursts = (
-            np.outer(_FACTORS, one[some]) for one in (self.expected_wrong, self.wrong, self.bursts)
-        )
-        starts = np.arange(len(_FACTORS)), _start(expected, bursts, max_error)
-        passes = error_bound(wrong[starts], bursts[starts]) <= max_error
-        return float(_FACTORS[passes.argmax()]) if passes.any() else None
+        step = 1 + len(candidates) // _MOST_FORECAST_THRESHOLDS
+        candidates = candidates[::-step]
+
+        # These have a row for each factor, and a column for each candidate.
+        bursts = np.outer(_GROWTH_FACTORS, self.bursts[candidates])
+        wrong = np.outer(_GROWTH_FACTORS, self.wrong_bursts[candidates])
+        expected_wrong = np.outer(_GROWTH_FACTORS, self.expected_wrong_bursts[candidates])
+
+        rows = np.arange(len(_GROWTH_FACTORS))
+        columns = _likeliest_to_pass(expected_wrong, bursts, max_error)
+        passes = error_bound(wrong[rows, columns], bursts[rows, columns]) <= max_error
+        return float(_GROWTH_FACTORS[passes.argmax()]) if passes.any() else None
 
 
-def _start(expected_wrong: Floats, bursts: Floats, max_error: float) -> NDArray[np.intp]:
-    """Return the test that is likeliest to pass. It must be chosen without the truth."""
-    is_too_small = bursts < math.log(1 - _CONFIDENCE) / math.log(1 - max_error / 100)
-    return (error_bound(expected_wrong, bursts) + 100 * is_too_small).argmin(-1)
+def _likeliest_to_pass(
+    expected_wrong: Floats, bursts: Floats, max_error: float
+) -> NDArray[np.intp]:
+    """Return the index of the threshold to test first, which must be chosen without the labels."""
+    # With fewer bursts than this, a test fails even if there is no mistake.
+    fewest_bursts = math.log(1 - _CONFIDENCE) / math.log(1 - max_error / 100)
+    penalty = np.where(bursts < fewest_bursts, 100, 0)
+    return (error_bound(expected_wrong, bursts) + penalty).argmin(-1)
 
 
 def error_bound(wrong: Floats, trials: Floats) -> Floats:
@@ -98,44 +149,59 @@ def error_bound(wrong: Floats, trials: Floats) -> Floats:
 def fit_promise(
     items: Sequence[Answer], photos: Sequence[Answer], max_error: float, doubt: str | None
 ) -> ErrorThreshold:
-    """Fit both thresholds. The answers for `items` are for several views where there are any."""
-    single, several = Thresholds.of(photos), Thresholds.of([one for one in items if one.views > 1])
-    lowest = single.lowest_for(max_error)
-    promise = ErrorThreshold(
+    """Fit the threshold for single photos, and the one for several views of a part.
+
+    Args:
+        items: One answer for each item, from all its views together.
+        photos: One answer for each photo of those items.
+        max_error: The limit on wrong answers, in percent of the automatic ones.
+        doubt: Why these photos cannot certify a threshold, or None if they can.
+    """
+    min_score = RiskCurve.of(photos).lowest_score_for(max_error)
+    with_several_views = [item for item in items if item.views > 1]
+    min_score_together = RiskCurve.of(with_several_views).lowest_score_for(max_error)
+    threshold = ErrorThreshold(
         max_error=max_error,
-        min_score=lowest,
-        min_score_together=several.lowest_for(max_error) or lowest,
+        min_score=min_score,
+        min_score_together=min_score_together or min_score,
         photos=len(items),
-        bursts=len({one.burst for one in items}),
+        bursts=len({item.burst for item in items}),
         doubt=doubt,
     )
-    promise.automated = outcome_of(items, promise).automated
-    if not promise.is_kept:
-        thresholds = Thresholds.of(items)
-        promise.least_error = thresholds.least_error(above=max_error)
-        if growth := thresholds.growth_for(max_error):
-            promise.more_photos = int(float(f"{math.ceil((growth - 1) * len(items)):.2g}"))
-    return promise
+    threshold.automated = outcome_of(items, threshold).automated
+
+    if not threshold.is_kept:
+        curve = RiskCurve.of(items)
+        threshold.least_error = curve.next_possible_limit(above=max_error)
+        if growth := curve.growth_for(max_error):
+            missing_photos = math.ceil((growth - 1) * len(items))
+            threshold.more_photos = int(float(f"{missing_photos:.2g}"))  # two significant digits
+    return threshold
 
 
 def fit_error_thresholds(
     items: Sequence[Answer], photos: Sequence[Answer], max_error: float | None, doubt: str | None
 ) -> list[ErrorThreshold]:
-    """Return the promise for `max_error`, or else those for the usual targets."""
-    targets = [max_error] if max_error else USUAL_TARGETS
-    return [fit_promise(items, photos, target, doubt) for target in targets]
+    """Return the threshold for `max_error`, or else one for each of the usual limits."""
+    limits = [max_error] if max_error else USUAL_TARGETS
+    return [fit_promise(items, photos, limit, doubt) for limit in limits]
 
 
-def outcome_of(answers: Sequence[Answer], promise: ErrorThreshold | None = None) -> Outcome:
-    """Return what becomes of the answers under a promise's thresholds, or under none."""
-    sure = (one for one in answers if not promise or promise.is_sure(one.score, one.views))
-    hits = [one.is_right for one in sure if not one.is_unknown]
-    return Outcome(
-        automated=100 * len(hits) / len(answers), wrong=100 * hits.count(False) / max(1, len(hits))
+def outcome_of(answers: Sequence[Answer], threshold: ErrorThreshold | None = None) -> Automation:
+    """Return how many of the answers are automatic under a threshold, or under none."""
+    automatic = [answer for answer in answers if not answer.is_unknown]
+    if threshold:
+        automatic = [
+            answer for answer in automatic if threshold.is_sure(answer.score, answer.views)
+        ]
+    mistakes = sum(not answer.is_right for answer in automatic)
+    return Automation(
+        automated=100 * len(automatic) / len(answers), wrong=100 * mistakes / max(1, len(automatic))
     )
 
 
 def why_not_certified(shares_sessions: bool, lacking_classes: Sequence[str]) -> str | None:
+    """Return a clause on why some photos cannot certify a threshold, or None if they can."""
     if shares_sessions:
         return "some of them are from the training's sessions"
     if lacking_classes:

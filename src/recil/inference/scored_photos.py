@@ -21,30 +21,37 @@ from recil.runs.cache import RunCache
 
 
 class ScoredPhotos(NamedTuple):
+    """Photos that a model is scored on, with the bursts (groups of near-duplicates) among them."""
+
     photos: Sequence[Photo]
     rows: Mapping[str, int]  # in the pixel store, by file
-    bursts: Sequence[int]
+    bursts: Sequence[int]  # the number of each photo's burst
     hand_held: Sequence[str] = ()  # as in `Bursts`
 
     def with_series(
         self, features: Floats, widest: float = WIDEST_SERIES_IF_WHITENED
     ) -> "ScoredPhotos":
-        known = Bursts([*self.bursts], [*self.hand_held])
-        return self._replace(bursts=with_series(known, self.photos, features, widest).numbers)
+        """Join the bursts that the photos' `features` show to be one series of shots."""
+        bursts = Bursts(list(self.bursts), list(self.hand_held))
+        joined = with_series(bursts, self.photos, features, widest)
+        return self._replace(bursts=joined.numbers)
 
     def of_classes(self, names: Sequence[str]) -> "ScoredPhotos":
         wanted = set(names)
         return self.where([photo.class_name in wanted for photo in self.photos])
 
-    def where(self, is_kept: ArrayLike) -> "ScoredPhotos":
-        kept = np.flatnonzero(is_kept).tolist()
-        photos, bursts = [self.photos[at] for at in kept], [self.bursts[at] for at in kept]
-        return self._replace(photos=photos, bursts=bursts)
+    def where(self, mask: ArrayLike) -> "ScoredPhotos":
+        """Return the photos for which the mask is true."""
+        indices = np.flatnonzero(mask).tolist()
+        return self._replace(
+            photos=[self.photos[index] for index in indices],
+            bursts=[self.bursts[index] for index in indices],
+        )
 
     def labels_among(self, names: Sequence[str]) -> NDArray[np.int64]:
-        """Return each photo's place among the `names`, or -1 if its class is not among them."""
-        places = {name: place for place, name in enumerate(names)}
-        return np.array([places.get(photo.class_name, -1) for photo in self.photos], np.int64)
+        """Return the index of each photo's class in `names`, or -1 if it is not among them."""
+        labels = {name: label for label, name in enumerate(names)}
+        return np.array([labels.get(photo.class_name, -1) for photo in self.photos], np.int64)
 
 
 class ModelOutputs(NamedTuple):
@@ -55,81 +62,104 @@ class ModelOutputs(NamedTuple):
     novelty: Floats | None = None
     novelty_if_unlearned: Floats | None = None  # under a model without the photo's class
     novelty_if_disturbed: Floats | None = None  # of some photos, in other light, frames and angles
-    views: Sequence[int] = ()  # the number behind each row, if that is not always 1
+    views: Sequence[int] = ()  # the number of photos behind each row, if that is not always 1
 
     def by_item(self) -> "ModelOutputs":
-        """Return one row for all the views of an item, under its first photo."""
-        items, scored = views_of_items(self.scored.photos), self.scored
-        if len(items) == len(scored.photos):
+        """Return one row for each item: the mean over its views, under its first photo."""
+        items = views_of_items(self.scored.photos)
+        if len(items) == len(self.scored.photos):
             return self
-        firsts = scored.where(np.isin(np.arange(len(scored.photos)), [views[0] for views in items]))
-        logits = np.stack([self.logits[views].mean(0) for views in items])
-        joined = ModelOutputs(firsts, logits, views=[*map(len, items)])
-        if self.novelty is None:
-            return joined
-        return joined._replace(novelty=np.array([self.novelty[views].mean() for views in items]))
+
+        is_first_view = np.zeros(len(self.scored.photos), bool)
+        is_first_view[[views[0] for views in items]] = True
+        novelty = None
+        if self.novelty is not None:
+            novelty = np.array([self.novelty[views].mean() for views in items])
+        return ModelOutputs(
+            scored=self.scored.where(is_first_view),
+            logits=np.stack([self.logits[views].mean(0) for views in items]),
+            novelty=novelty,
+            views=[len(views) for views in items],
+        )
 
     def accuracy(self, names: Sequence[str]) -> float:
+        """Return the top-1 accuracy in percent. `names` are the classes of the logits."""
         return 100 * float(np.mean(self.logits.argmax(1) == self.scored.labels_among(names)))
 
     def answers(
         self, names: Sequence[str], temperature: float = 1, most_novelty: float = np.inf
     ) -> list[Answer]:
-        scores = softmax(self.logits.astype(float) / temperature, 1).max(1).round(SCORE_DIGITS)
-        unknown = (
-            np.zeros(len(scores), bool) if self.novelty is None else self.novelty > most_novelty
-        )
-        best, views = self.logits.argmax(1), self.views or [1] * len(scores)
+        """Return the answer for each row. One whose novelty exceeds `most_novelty` is unknown."""
+        labels = self.logits.argmax(1)
+        probabilities = softmax(self.logits.astype(float) / temperature, 1)
+        scores = probabilities.max(1).round(SCORE_DIGITS)
+        views = self.views or [1] * len(scores)
+        if self.novelty is None:
+            is_unknown = np.zeros(len(scores), bool)
+        else:
+            is_unknown = self.novelty > most_novelty
         return [
             Answer(
-                photo.file,
-                photo.class_name,
-                names[best[at]],
-                float(scores[at]),
-                self.scored.bursts[at],
-                photo.digest,
-                bool(unknown[at]),
-                views[at],
+                file=photo.file,
+                truth=photo.class_name,
+                answer=names[labels[row]],
+                score=float(scores[row]),
+                burst=self.scored.bursts[row],
+                digest=photo.digest,
+                is_unknown=bool(is_unknown[row]),
+                views=views[row],
             )
-            for at, photo in enumerate(self.scored.photos)
+            for row, photo in enumerate(self.scored.photos)
         ]
 
 
 class PhotoSets(NamedTuple):
+    """All the photos that a run's models are scored or calibrated on."""
+
     validation: ScoredPhotos
     test: ScoredPhotos
     for_threshold: ScoredPhotos
     unlearned: Sequence[str]  # the threshold photos' classes that no task will bring
 
     def of_classes(self, names: Sequence[str]) -> "PhotoSets":
+        """Return the photos for a model of these classes. Those of `unlearned` ones stay too."""
         return PhotoSets(
-            self.validation.of_classes(names),
-            self.test.of_classes(names),
-            self.for_threshold.of_classes([*names, *self.unlearned]),
-            self.unlearned,
+            validation=self.validation.of_classes(names),
+            test=self.test.of_classes(names),
+            for_threshold=self.for_threshold.of_classes([*names, *self.unlearned]),
+            unlearned=self.unlearned,
         )
 
 
 def photo_sets(inputs: Inputs, validation: Sequence[Photo], cache: RunCache) -> PhotoSets:
     """Find the bursts in each set. The cache has those of the classes that have not changed."""
-    used: KnownBursts = {}
-    known = ChainMap(used, json.loads(cache.get("bursts", "") or "{}"))
+    # Writes go to the first mapping, so the cache keeps only the entries that are still in use.
+    bursts_in_use: KnownBursts = {}
+    cached_bursts = json.loads(cache.get("bursts", "") or "{}")
+    known_bursts = ChainMap(bursts_in_use, cached_bursts)
     store = open_store(framing_of(inputs.settings))
 
-    def scored(photos: Sequence[Photo], rows: Mapping[str, int]) -> ScoredPhotos:
-        here = [photo for photo in photos if photo.file in rows]
-        found = stored_bursts(here, store, rows, known)
-        bursts = iter(found.numbers)
-        numbers = [next(bursts) if one.file in rows else -1 - at for at, one in enumerate(photos)]
-        return ScoredPhotos(photos, rows, numbers, found.hand_held)
+    def with_bursts(photos: Sequence[Photo], rows: Mapping[str, int]) -> ScoredPhotos:
+        present = [photo for photo in photos if photo.file in rows]
+        bursts = stored_bursts(present, store, rows, known_bursts)
+        numbers_of_present = iter(bursts.numbers)
+        # A photo whose pixels are gone is a burst by itself, under a negative number.
+        numbers = [
+            next(numbers_of_present) if photo.file in rows else -1 - index
+            for index, photo in enumerate(photos)
+        ]
+        return ScoredPhotos(photos, rows, numbers, bursts.hand_held)
 
-    test, others = inputs.test, inputs.threshold_photos
-    unseen = [one for one in others.photos if one.file not in others.seen] if others else []
-    sets = PhotoSets(
-        scored(validation, inputs.rows),
-        scored(test.photos, test.rows) if test else scored([], {}),
-        scored(unseen, others.rows if others else {}),
-        sorted({photo.class_name for photo in unseen} - {*inputs.catalog.classes}),
-    )
-    cache.put("bursts", "", json.dumps(used).encode())
-    return sets
+    scored_validation = with_bursts(validation, inputs.rows)
+    test = with_bursts([], {})
+    if inputs.test:
+        test = with_bursts(inputs.test.photos, inputs.test.rows)
+    for_threshold = with_bursts([], {})
+    if held_out := inputs.threshold_photos:
+        unseen = [photo for photo in held_out.photos if photo.file not in held_out.seen]
+        for_threshold = with_bursts(unseen, held_out.rows)
+    cache.put("bursts", "", json.dumps(bursts_in_use).encode())
+
+    threshold_classes = {photo.class_name for photo in for_threshold.photos}
+    unlearned = sorted(threshold_classes - set(inputs.catalog.classes))
+    return PhotoSets(scored_validation, test, for_threshold, unlearned)

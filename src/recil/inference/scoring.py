@@ -1,4 +1,4 @@
-"""Runs a model over labelled photos, and keeps only a thumbnail and the features of each."""
+"""Runs an exported model over labelled photos, and compares its answers with their labels."""
 
 import math
 from collections.abc import Sequence
@@ -22,8 +22,8 @@ from recil.models.onnx_runner import Model, Verdict
 from recil.runs.answers import Answer
 
 
-class Seen(NamedTuple):
-    """One photo, with what is kept of it."""
+class ImageResult(NamedTuple):
+    """A model's outputs for one photo. Only a thumbnail of the pixels is kept, to save memory."""
 
     photo: Photo
     verdict: Verdict
@@ -31,78 +31,106 @@ class Seen(NamedTuple):
     used_bits: int  # as in `Decoded`
 
 
-class Scored(NamedTuple):
-    """The answer for a photo, or for all the views of an item."""
+class ScoredAnswer(NamedTuple):
+    """The answer for a photo, or for all the views of an item.
+
+    Attributes:
+        answer: The photo's `file`, its `truth`, and the model's `answer` with its `score`.
+        rank: The place of the true class among the model's guesses, from 1. It is None if the
+            model has not learned that class.
+        novelty: The novelty score, if the model has one.
+        is_unsure: Whether the score is below the model's own threshold.
+        views: The answer for each view by itself, if there are several.
+    """
 
     answer: Answer
-    rank: int | None  # of the true class, from 1; None if the model has not learned it
+    rank: int | None
     novelty: float | None
     is_unsure: bool
-    views: Sequence["Scored"] = ()  # each by itself, if there are several
+    views: Sequence["ScoredAnswer"] = ()
 
 
 def run_inference(
     model: Model, source: Source, photos: Sequence[Photo]
-) -> tuple[list[Seen], dict[str, str]]:
-    """Return each readable photo, class by class, and why each other file cannot be decoded.
+) -> tuple[list[ImageResult], dict[str, str]]:
+    """Return each readable photo's result, class by class, and why each other file is unreadable.
 
     Each core takes one photo at a time, so `model` should use a single thread.
     """
-    predictor, faults = ModelPredictor(lambda: model), dict[str, str]()
+    predictor = ModelPredictor(lambda: model)
+    faults: dict[str, str] = {}
 
-    def look_at(photo: Photo) -> Seen | None:
+    def classify(photo: Photo) -> ImageResult | None:
         prediction, decoded, verdict = predictor.look(partial(source.load, photo.file), photo.file)
-        if not (decoded and verdict):
+        if decoded is None or verdict is None:
             faults[photo.file] = str(prediction.fault)
             return None
-        pixels, taken_s = (
-            np.asarray(decoded.square),
-            None if math.isnan(decoded.taken_s) else decoded.taken_s,
+        pixels = np.asarray(decoded.square)
+        digest = pixels_digest(pixels.tobytes()).hex()
+        taken_s = None if math.isnan(decoded.taken_s) else decoded.taken_s
+        return ImageResult(
+            photo=replace(photo, digest=digest, taken_s=taken_s),
+            verdict=verdict,
+            thumbnail=thumbnails_of([pixels])[0],
+            used_bits=decoded.used_bits,
         )
-        photo = replace(photo, digest=pixels_digest(pixels.tobytes()).hex(), taken_s=taken_s)
-        return Seen(photo, verdict, thumbnails_of([pixels])[0], decoded.used_bits)
 
-    seen, in_order = [], [photo for own in by_class(photos).values() for photo in own]
+    class_by_class = [photo for members in by_class(photos).values() for photo in members]
+    results = []
     with reporting_progress("Scoring photos", len(photos)) as progress:
-        for one in in_parallel(look_at, in_order, usable_cores()):
-            seen += [one] if one else []
+        for result in in_parallel(classify, class_by_class, usable_cores()):
+            if result is not None:
+                results.append(result)
             progress.advance(1)
-    return seen, faults
+    return results, faults
 
 
-def score_photos(model: Model, seen: Sequence[Seen]) -> list[Scored]:
-    photos, thumbnails = [one.photo for one in seen], {one.photo: one.thumbnail for one in seen}
-    bursts = find_bursts(photos, lambda own: np.stack([thumbnails[one] for one in own]))
-    if seen and model.threshold is not None:  # only such a model has whitened features
-        features = np.stack([one.verdict.features for one in seen])
+def score_photos(model: Model, results: Sequence[ImageResult]) -> list[ScoredAnswer]:
+    """Return one answer for each item. A photo that belongs to no item is one by itself."""
+    photos = [result.photo for result in results]
+    verdicts = [result.verdict for result in results]
+    bursts = _burst_numbers(model, results)
+
+    items = []
+    for views in views_of_items(photos):
+        first = views[0]
+        joined = model.together([verdicts[view] for view in views])
+        item = _score(model, photos[first], joined, bursts[first], view_count=len(views))
+        if len(views) > 1:
+            singly = [_score(model, photos[view], verdicts[view], bursts[view]) for view in views]
+            item = item._replace(views=singly)
+        items.append(item)
+    return items
+
+
+def _burst_numbers(model: Model, results: Sequence[ImageResult]) -> Sequence[int]:
+    """Return the number of each photo's group of near-duplicates."""
+    photos = [result.photo for result in results]
+    thumbnails = {result.photo: result.thumbnail for result in results}
+
+    def stack_thumbnails(members: Sequence[Photo]) -> Pixels:
+        return np.stack([thumbnails[photo] for photo in members])
+
+    bursts = find_bursts(photos, stack_thumbnails)
+    if results and model.threshold is not None:  # only such a model has whitened features
+        features = np.stack([result.verdict.features for result in results])
         bursts = with_series(bursts, photos, features, WIDEST_SERIES_IF_WHITENED)
+    return bursts.numbers
 
-    def scored(at: int, verdict: Verdict, views: int = 1) -> Scored:
-        photo, ranked = (
-            photos[at],
-            [model.classes[one] for one in np.argsort(-verdict.scores, kind="stable")],
-        )
-        score, name = float(verdict.scores.max()), photo.class_name
-        answer = Answer(
-            photo.file,
-            name,
-            ranked[0],
-            score,
-            bursts.numbers[at],
-            photo.digest,
-            verdict.is_unknown,
-            views,
-        )
-        return Scored(
-            answer,
-            1 + ranked.index(name) if name in ranked else None,
-            verdict.novelty,
-            verdict.is_unsure,
-        )
 
-    return [
-        scored(views[0], model.together([seen[at].verdict for at in views]), len(views))._replace(
-            views=[scored(at, seen[at].verdict) for at in views if len(views) > 1]
-        )
-        for views in views_of_items(photos)
-    ]
+def _score(
+    model: Model, photo: Photo, verdict: Verdict, burst: int, view_count: int = 1
+) -> ScoredAnswer:
+    ranking = [model.classes[label] for label in np.argsort(-verdict.scores, kind="stable")]
+    answer = Answer(
+        file=photo.file,
+        truth=photo.class_name,
+        answer=ranking[0],
+        score=float(verdict.scores.max()),
+        burst=burst,
+        digest=photo.digest,
+        is_unknown=verdict.is_unknown,
+        views=view_count,
+    )
+    rank = 1 + ranking.index(photo.class_name) if photo.class_name in ranking else None
+    return ScoredAnswer(answer, rank, verdict.novelty, verdict.is_unsure)

@@ -1,9 +1,10 @@
 """Writes a scorecard as one self-contained page and as CSV tables."""
 
-from collections import Counter, defaultdict
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain, zip_longest
+from itertools import zip_longest
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -12,165 +13,185 @@ from recil.data.decoding import Framing
 from recil.data.layout import as_text
 from recil.data.source import Source
 from recil.errors import can_plot, writing_to
-from recil.inference.risk_control import Thresholds, error_bound
+from recil.inference.risk_control import RiskCurve, error_bound
 from recil.inference.scorecard import PAGE, Scorecard
 from recil.reports.page import embedded_figure, picture_of, write_page
 from recil.reports.plot_style import BLUE, GREY, ORANGE, add_legend, new_figure, tidy
 from recil.reports.tables import Table, write_csv
-from recil.runs.answers import Answer, accuracy_of
+from recil.runs.accuracy import Accuracy
+from recil.runs.answers import SCORE_DIGITS, Answer, accuracy_of, answers_by_class
 from recil.units import percent
 
-_CLASSES, _ANSWERS, _CONFUSIONS = "classes.csv", "answers.csv", "confusions.csv"
-FILES = (PAGE, _CLASSES, _ANSWERS, _CONFUSIONS)
+_CLASSES_CSV = "classes.csv"
+_ANSWERS_CSV = "answers.csv"
+_CONFUSIONS_CSV = "confusions.csv"
+FILES = (PAGE, _CLASSES_CSV, _ANSWERS_CSV, _CONFUSIONS_CSV)
+
 # These keep the page readable and small, however many classes and photos there are.
-_MOST_MATRIX_CLASSES, _MOST_PICTURES = 24, 120
-_REFUSED_PERCENTS = (1, 5, 10, 20)
+_MOST_MATRIX_CLASSES = 24
+_MOST_PICTURES = 120
+
+_REFUSE_KNOWN_PERCENTS = (1, 5, 10, 20)
 
 
 def write_results(scorecard: Scorecard, source: Source, framing: Framing) -> None:
+    """Write `FILES` into the scorecard's folder. The page shows photos from `source`."""
     folder = scorecard.folder
     with writing_to(folder):
-        write_csv(folder / _CLASSES, _class_records(scorecard))
-        write_csv(folder / _ANSWERS, _answer_records(scorecard))
-        pairs = [
-            {"class": truth, "answer": answer, "photos": count}
-            for (truth, answer), count in scorecard.confusions.most_common()
-        ]
-        write_csv(folder / _CONFUSIONS, pairs, ("class", "answer", "photos"))
+        write_csv(folder / _CLASSES_CSV, _class_rows(scorecard))
+        write_csv(folder / _ANSWERS_CSV, _answer_rows(scorecard))
+        confusion_columns = ("class", "answer", "photos")
+        write_csv(folder / _CONFUSIONS_CSV, _confusion_rows(scorecard), confusion_columns)
         write_page(
             scorecard.page,
             "evaluation.html",
-            card=scorecard,
-            taken_for=commonest_mistakes(scorecard),
-            matrix_classes=_most_confused(scorecard),
-            counts=Counter((one.truth, one.answer) for one in scorecard.answers),
-            mistakes=_telling_mistakes(scorecard),
+            scorecard=scorecard,
+            commonest_mistakes=commonest_mistakes(scorecard),
+            matrix_classes=_matrix_classes(scorecard),
+            matrix_counts=_count_pairs(scorecard.answers),
+            mistakes=_mistakes_to_show(scorecard),
             picture=partial(picture_of, source, framing),
-            automation_figure=_automation_figure(scorecard) if can_plot() else None,
-            refusals=_refusal_table(scorecard),
-            thresholds=_threshold_table(scorecard),
-            unknown_names=Counter((one.truth, one.answer) for one in scorecard.unknown_answers),
+            automation_figure=embedded_figure(draw_automation(scorecard)) if can_plot() else None,
+            min_score_table=_min_score_table(scorecard),
+            novelty_table=_novelty_table(scorecard),
+            unlearned_counts=_count_pairs(scorecard.unknown_answers),
         )
-
-
-def _automation_figure(scorecard: Scorecard) -> str:
-    pass
-
-    return embedded_figure(draw_automation(scorecard))
 
 
 def commonest_mistakes(scorecard: Scorecard) -> dict[str, str]:
     """Return each misclassified class's most frequent wrong answer, with its count."""
-    rarest_first = scorecard.confusions.most_common()[::-1]
-    return {truth: f"{answer} ({count:,})" for (truth, answer), count in rarest_first}
+    mistakes: dict[str, str] = {}
+    for (truth, answer), count in scorecard.confusions.most_common():
+        mistakes.setdefault(truth, f"{answer} ({count:,})")
+    return mistakes
 
 
-def _most_confused(scorecard: Scorecard) -> list[str]:
-    """Return the matrix's classes, with those that are taken for each other side by side."""
-    names: dict[str, None] = {}
-    for pair, _ in scorecard.confusions.most_common():
-        if len(names.keys() | {*pair}) <= _MOST_MATRIX_CLASSES:
-            names |= dict.fromkeys(pair)
-    everything = names | dict.fromkeys(scorecard.classes)
-    return list(everything if len(everything) <= _MOST_MATRIX_CLASSES else names)
-
-
-def _telling_mistakes(scorecard: Scorecard) -> list[Answer]:
-    """Return the photos to show. Classes give their surest mistakes in turn, the worst first."""
-    by_class = defaultdict(list)
-    for one in sorted(scorecard.answers, key=lambda one: -one.score):
-        if not one.is_right:
-            by_class[one.truth].append(one)
-    in_turn = filter(None, chain(*zip_longest(*(by_class[name] for name in scorecard.classes))))
-    places = {name: place for place, name in enumerate(scorecard.classes)}
-    return sorted(list(in_turn)[:_MOST_PICTURES], key=lambda one: places[one.truth])
-
-
-def _refusal_table(scorecard: Scorecard) -> Table:
-    headings = ["--min-score", "Refused", "Accuracy on the rest"]
-    rows = [
-        [
-            f"{one.min_score:g}",
-            percent(one.refused),
-            f"{percent(one.accuracy.accuracy)}\n{one.accuracy.span}",
-            *([] if one.unknown_refused is None else [percent(one.unknown_refused)]),
-        ]
-        for one in scorecard.refusals
-    ]
-    return Table([*headings, "Unlearned refused"] if scorecard.unknown_answers else headings, rows)
-
-
-def _threshold_table(scorecard: Scorecard) -> Table | None:
-    if scorecard.threshold is None:
-        return None
-    rows = []
-    for share in _REFUSED_PERCENTS:
-        tried = replace(scorecard, min_score=0, threshold=scorecard.threshold_for(share))
-        kept = accuracy_of(
-            [one.answer for one in tried.scored if one.rank and not tried.refuses(one)]
-        )
-        unlearned = "–" if tried.unknown_refused is None else percent(tried.unknown_refused)
-        rows.append(
-            [
-                str(share),
-                percent(tried.known_refused),
-                f"{percent(kept.accuracy)}\n{kept.span}",
-                unlearned,
-            ]
-        )
-    return Table(["--refuse-known", "Refused", "Accuracy on the rest", "Unlearned refused"], rows)
-
-
-def _class_records(scorecard: Scorecard) -> list[dict[str, object]]:
+def _class_rows(scorecard: Scorecard) -> list[dict[str, object]]:
     return [
         {
             "class": name,
-            "photos": one.photos,
-            "accuracy": one.accuracy,
-            "interval_low": one.interval[0],
-            "interval_high": one.interval[1],
+            "photos": accuracy.photos,
+            "accuracy": accuracy.accuracy,
+            "interval_low": accuracy.interval[0],
+            "interval_high": accuracy.interval[1],
         }
-        for name, one in scorecard.classes.items()
+        for name, accuracy in scorecard.classes.items()
     ]
 
 
-def _answer_records(scorecard: Scorecard) -> list[dict[str, object]]:
+def _answer_rows(scorecard: Scorecard) -> list[dict[str, object]]:
     return [
         {
-            "file": as_text(answer.file),
-            "class": answer.truth,
-            "answer": answer.answer,
-            "score": round(answer.score, 4),
-            "rank": rank,
-            "novelty": novelty,
-            "burst": answer.burst,
-            "seen_as": as_text(scorecard.seen.get(answer.file, "")),
+            "file": as_text(item.answer.file),
+            "class": item.answer.truth,
+            "answer": item.answer.answer,
+            "score": round(item.answer.score, SCORE_DIGITS),
+            "rank": item.rank,
+            "novelty": item.novelty,
+            "burst": item.answer.burst,
+            "seen_as": as_text(scorecard.seen.get(item.answer.file, "")),
         }
-        for answer, rank, novelty, *_ in scorecard.scored
+        for item in scorecard.scored
     ]
+
+
+def _confusion_rows(scorecard: Scorecard) -> list[dict[str, object]]:
+    return [
+        {"class": truth, "answer": answer, "photos": count}
+        for (truth, answer), count in scorecard.confusions.most_common()
+    ]
+
+
+def _count_pairs(answers: Sequence[Answer]) -> Counter[tuple[str, str]]:
+    """Return the number of photos for each pair of a true class and an answer."""
+    return Counter((answer.truth, answer.answer) for answer in answers)
+
+
+def _matrix_classes(scorecard: Scorecard) -> list[str]:
+    """Return the confusion matrix's classes: all if they fit, or else the most confused.
+
+    Classes that are taken for each other stand side by side.
+    """
+    confused: list[str] = []
+    for pair, _ in scorecard.confusions.most_common():
+        new_names = [name for name in pair if name not in confused]
+        if len(confused) + len(new_names) <= _MOST_MATRIX_CLASSES:
+            confused += new_names
+    all_classes = confused + [name for name in scorecard.classes if name not in confused]
+    return all_classes if len(all_classes) <= _MOST_MATRIX_CLASSES else confused
+
+
+def _mistakes_to_show(scorecard: Scorecard) -> list[Answer]:
+    """Return each class's surest mistakes, the worst class first.
+
+    The classes take turns until the page is full, so that no class can fill it alone.
+    """
+    mistakes = [answer for answer in scorecard.answers if not answer.is_right]
+    mistakes.sort(key=lambda mistake: -mistake.score)
+    by_class = answers_by_class(mistakes)
+
+    in_turns = []
+    for turn in zip_longest(*(by_class.get(name, []) for name in scorecard.classes)):
+        in_turns += [mistake for mistake in turn if mistake is not None]
+
+    class_order = {name: index for index, name in enumerate(scorecard.classes)}
+    return sorted(in_turns[:_MOST_PICTURES], key=lambda mistake: class_order[mistake.truth])
+
+
+def _min_score_table(scorecard: Scorecard) -> Table:
+    """Return what some values of --min-score would do."""
+    headings = ["--min-score", "Refused", "Accuracy on the rest"]
+    if scorecard.unknown_answers:
+        headings.append("Unlearned refused")
+
+    rows = []
+    for effect in scorecard.refusals:
+        row = [f"{effect.min_score:g}", percent(effect.refused), _accuracy_cell(effect.accuracy)]
+        if effect.unknown_refused is not None:
+            row.append(percent(effect.unknown_refused))
+        rows.append(row)
+    return Table(headings, rows)
+
+
+def _novelty_table(scorecard: Scorecard) -> Table | None:
+    """Return what some values of --refuse-known would do, if the model has a novelty score."""
+    if scorecard.threshold is None:
+        return None
+    rows = []
+    for refuse_known in _REFUSE_KNOWN_PERCENTS:
+        trial = replace(scorecard, min_score=0, threshold=scorecard.threshold_for(refuse_known))
+        accepted = [item.answer for item in trial.scored if item.rank and not trial.refuses(item)]
+        accuracy = _accuracy_cell(accuracy_of(accepted))
+        unlearned = "–" if trial.unknown_refused is None else percent(trial.unknown_refused)
+        rows.append([str(refuse_known), percent(trial.known_refused), accuracy, unlearned])
+    return Table(["--refuse-known", "Refused", "Accuracy on the rest", "Unlearned refused"], rows)
+
+
+def _accuracy_cell(accuracy: Accuracy) -> str:
+    return f"{percent(accuracy.accuracy)}\n{accuracy.span}"
 
 
 def draw_automation(scorecard: Scorecard) -> Figure:
-    answers, promises = scorecard.all_answers, scorecard.promises
-    scores, bursts, wrong, _, answered, _ = Thresholds.of(answers)
-    shares, errors = 100 * answered / len(answers), 100 * wrong / bursts
+    """Plot the error of the automatic answers against their share, as the threshold falls."""
+    curve = RiskCurve.of(scorecard.all_answers)
+    automated = 100 * curve.answers / len(scorecard.all_answers)
+    errors = 100 * curve.wrong_bursts / curve.bursts
+    bounds = error_bound(curve.wrong_bursts, curve.bursts)
 
     figure = new_figure("", 5.6, 4)
     axes = figure.subplots()
-    marker = "o" if len(scores) < 30 else ""
-    lines = {
-        "on these photos": axes.plot(shares, errors, color=BLUE, marker=marker)[0],
-        "at most, at 95% confidence": axes.plot(
-            shares, error_bound(wrong, bursts), "--", color=BLUE, lw=1
-        )[0],
-    }
-    for promise in promises:
-        axes.axhline(promise.max_error, color=GREY, lw=0.8)
-        if promise.is_kept:
-            (lines["the most that keeps a limit"],) = axes.plot(
-                promise.automated, promise.max_error, "o", color=ORANGE
-            )
-    highest = np.max([*errors[-1:], *(promise.max_error for promise in promises)])
+    marker = "o" if len(curve.scores) < 30 else ""
+    (error_line,) = axes.plot(automated, errors, color=BLUE, marker=marker)
+    (bound_line,) = axes.plot(automated, bounds, "--", color=BLUE, lw=1)
+    lines = {"on these photos": error_line, "at most, at 95% confidence": bound_line}
+    for threshold in scorecard.promises:
+        axes.axhline(threshold.max_error, color=GREY, lw=0.8)
+        if threshold.is_kept:
+            (point,) = axes.plot(threshold.automated, threshold.max_error, "o", color=ORANGE)
+            lines["the most that keeps a limit"] = point
+
+    limits = [threshold.max_error for threshold in scorecard.promises]
+    highest = np.max([*errors[-1:], *limits])  # the curve is empty if every answer is unknown
     axes.set(xlabel="photos that are answered automatically, %", ylabel="wrong among those, %")
     axes.set(xlim=(0, 101), ylim=(-0.02 * highest, 1.5 * highest))
     tidy(axes)

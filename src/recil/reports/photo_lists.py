@@ -1,67 +1,87 @@
-"""What the last task has found about the photos: as tables in the run folder, and in words."""
+"""Lists the photos that seem misfiled and those to take next, as CSV tables and in words."""
 
 import shlex
+from pathlib import Path
 
 from recil.errors import name_some
 from recil.reports.tables import write_csv
 from recil.runs.folder import MISFILED, NEXT_PHOTOS, Run
-from recil.runs.results import Misfile
+from recil.runs.results import Misfile, TaskRecord
 from recil.units import counted
 
-_MOST_LINES = 3
+_MOST_NAMED = 3
 
 
 def write_photo_lists(run: Run) -> None:
-    last = run.results.tasks[-1]
-    if last.misfiled is None:
-        (run.folder / MISFILED).unlink(missing_ok=True)
-    else:
-        columns = ("file", "class", "likely_class")
-        cells = ((one.file, one.class_name, one.likely_class) for one in last.misfiled)
-        write_csv(
-            run.folder / MISFILED, [dict(zip(columns, one, strict=True)) for one in cells], columns
-        )
-    if last.needs is None:
-        (run.folder / NEXT_PHOTOS).unlink(missing_ok=True)
+    """Write the last task's two lists into the run folder, and delete any that it does not have."""
+    task = run.results.tasks[-1]
+    _write_misfiled(task, run.folder / MISFILED)
+    _write_next_photos(task, run.folder / NEXT_PHOTOS)
+
+
+def _write_misfiled(task: TaskRecord, path: Path) -> None:
+    if task.misfiled is None:
+        path.unlink(missing_ok=True)
         return
     rows = [
-        {
+        {"file": photo.file, "class": photo.class_name, "likely_class": photo.likely_class}
+        for photo in task.misfiled
+    ]
+    write_csv(path, rows, ("file", "class", "likely_class"))
+
+
+def _write_next_photos(task: TaskRecord, path: Path) -> None:
+    if task.needs is None:
+        path.unlink(missing_ok=True)
+        return
+    rows = []
+    for name in task.needs | task.accuracy_by_class:  # those with a need come first
+        need = task.needs.get(name)
+        accuracy = task.accuracy_by_class.get(name)
+        row = {
             "class": name,
-            "accuracy": round(own.accuracy, 1)
-            if (own := last.accuracy_by_class.get(name))
-            else None,
-            "need": need.code if (need := last.needs.get(name)) else "enough",
+            "accuracy": round(accuracy.accuracy, 1) if accuracy else None,
+            "need": need.code if need else "enough",
             "photograph_it": need.text if need else "",
         }
-        for name in last.needs | last.accuracy_by_class
-    ]
-    write_csv(run.folder / NEXT_PHOTOS, rows)
-
-
-def misfiles_in_words(misfiled: list[Misfile]) -> str:
-    return name_some([f"{one.file} (looks like {one.likely_class})" for one in misfiled], 3)
+        rows.append(row)
+    write_csv(path, rows)
 
 
 def photo_lists_in_words(run: Run) -> list[str]:
-    *earlier, last = run.results.tasks
-    lines = []
-    if last.misfiled:
-        known = {one.file for task in earlier[-1:] for one in task.misfiled or ()}
-        new_first = sorted(last.misfiled, key=lambda one: one.file in known)
-        lines += [
-            f"{counted(len(last.misfiled), 'photo')} may lie in the wrong class: "
-            f"{misfiles_in_words(new_first)}",
-            f"  All are in {MISFILED}. To see them: recil explain {shlex.quote(str(run.folder))}",
-        ]
-    if last.needs:
-        urgent, enough = (
-            [*last.needs.items()][:_MOST_LINES],
-            last.accuracy_by_class.keys() - last.needs,
-        )
-        lines += [
-            "Photograph next:",
-            *(f"  {name}, {need.text}" for name, need in urgent),
-            f"  {len(enough):,} of {len(enough) + len(last.needs):,} classes have enough. "
-            f"All are in {NEXT_PHOTOS}.",
-        ]
+    """Return lines with the first entries of the last task's two lists."""
+    return _misfiled_lines(run) + _next_photos_lines(run.results.tasks[-1])
+
+
+def misfiles_in_words(misfiled: list[Misfile]) -> str:
+    """Name the first few photos, each with the class that it looks like."""
+    names = [f"{photo.file} (looks like {photo.likely_class})" for photo in misfiled]
+    return name_some(names, _MOST_NAMED)
+
+
+def _misfiled_lines(run: Run) -> list[str]:
+    *earlier_tasks, task = run.results.tasks
+    if not task.misfiled:
+        return []
+    reported_before = earlier_tasks[-1].misfiled if earlier_tasks else None
+    reported_files = {photo.file for photo in reported_before or ()}
+    new_first = sorted(task.misfiled, key=lambda photo: photo.file in reported_files)
+    photos = counted(len(task.misfiled), "photo")
+    return [
+        f"{photos} may lie in the wrong class: {misfiles_in_words(new_first)}",
+        f"  All are in {MISFILED}. To see them: recil explain {shlex.quote(str(run.folder))}",
+    ]
+
+
+def _next_photos_lines(task: TaskRecord) -> list[str]:
+    if not task.needs:
+        return []
+    lines = ["Photograph next:"]
+    for name, need in list(task.needs.items())[:_MOST_NAMED]:
+        lines.append(f"  {name}, {need.text}")
+    with_enough = len(task.accuracy_by_class.keys() - task.needs)
+    class_count = with_enough + len(task.needs)
+    lines.append(
+        f"  {with_enough:,} of {class_count:,} classes have enough. All are in {NEXT_PHOTOS}."
+    )
     return lines

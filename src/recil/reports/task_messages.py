@@ -2,7 +2,7 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
 from recil import metric
 from recil.config.settings import DiscriminantSettings
@@ -13,14 +13,22 @@ from recil.runs.folder import Run
 from recil.runs.results import TaskRecord
 from recil.units import counted, duration
 
-_ACCURACIES = {
+_ACCURACY_LABELS = {
     metric.ACCURACY_TEST: "test",
     metric.ACCURACY_TOP1: "top-1",
     metric.ACCURACY_PARTIAL: "top-1 unknown; where photos are left,",
 }
+_POOLING_IN_WORDS = {
+    "mean": "the mean over the square",
+    "whole": "the whole photo",
+    "peaks": "the whole photo and its strongest details",
+    "part": "the part",
+    "closer": "the part, in a second and closer look",
+}
 
 
 def log_start(run: Run, computing: str) -> None:
+    """Log a new run's name and folder. `computing` describes the device that it trains on."""
     tasks = counted(len(run.results.increments), "task")
     log.info(f"Run {run.results.title}: {tasks} on {computing}")
     if run.results.settings.get("effort") != "high":  # its best run is moved afterwards
@@ -28,86 +36,104 @@ def log_start(run: Run, computing: str) -> None:
 
 
 def log_task(record: TaskRecord) -> None:
-    for line in (recipe_line(record), task_line(record), precision_line(record)):
-        if line:
-            result_log.info(line)
+    """Log a finished task's figures, and the choices that were made in it."""
+    if metric.SEARCH_RECIPES in record.metrics:
+        result_log.info(_recipe_line(record))
+    result_log.info(_task_line(record))
+    if metric.INT8_SPEED_UP in record.metrics:
+        result_log.info(_precision_line(record))
 
 
-def task_line(record: TaskRecord) -> str:
+def _task_line(record: TaskRecord) -> str:
     metrics = record.metrics
-    parts = [
-        f"Task {record.task:>2}{' joint' if record.kind == 'joint' else '':6}",
+    joint_mark = "joint" if record.kind == "joint" else ""
+    columns = [
+        f"Task {record.task:>2} {joint_mark:5}",
         f"{metrics[metric.DATA_CLASSES]:3.0f} classes",
-        *(f"{name} {in_brief(record, key)}" for key, name in _ACCURACIES.items() if key in metrics),
-        f"{duration(metrics[metric.TIME_TRAIN_S]):>8}",
     ]
-    if record.energy and (net := net_energy.of_tasks([record])):
-        figure = f"net energy {net}" if net.is_too_small else f"{net!s:>10} net"
-        parts.append(f"{figure}, {record.energy.source}")
-    elif record.energy:
-        parts.append("no energy figure")
-    return "  ".join(parts)
+    for key, label in _ACCURACY_LABELS.items():
+        if key in metrics:
+            columns.append(f"{label} {in_brief(record, key)}")
+    columns.append(f"{duration(metrics[metric.TIME_TRAIN_S]):>8}")
+    if record.energy:
+        columns.append(_energy_column(record, record.energy.source))
+    return "  ".join(columns)
 
 
-def recipe_line(record: TaskRecord) -> str | None:
-    if (tried := record.metrics.get(metric.SEARCH_RECIPES)) is None:
-        return None
+def _energy_column(record: TaskRecord, source: str) -> str:
+    net = net_energy.of_tasks([record])
+    if net is None:
+        return "no energy figure"
+    if net.is_too_small:
+        return f"net energy {net}, {source}"
+    return f"{net!s:>10} net, {source}"
+
+
+def _recipe_line(record: TaskRecord) -> str:
+    """Return the hyperparameters that a classifier's search has chosen."""
+    tried = record.metrics[metric.SEARCH_RECIPES]
     recipe = DiscriminantSettings(**record.recipe)
-    return f"Chosen among {tried:.0f} recipes: the model {_recipe_in_words(recipe)}."
+    ignored = ", ".join(recipe.ignored) or "nothing"
+    return (
+        f"Chosen among {tried:.0f} recipes: the model looks at {_POOLING_IN_WORDS[recipe.pooling]} "
+        f"(pooling={recipe.pooling}), ignores {ignored}, and has shrinkage={recipe.shrinkage:g}."
+    )
 
 
-def precision_line(record: TaskRecord) -> str | None:
-    """Return what `--deploy-precision auto` found, if it tried int8 in this task."""
-    if (speed_up := record.metrics.get(metric.INT8_SPEED_UP)) is None:
-        return None
-    found = f"int8 is {speed_up:.1f} times as fast as fp32 here"
-    if (lost := record.metrics.get(metric.INT8_LOST_POINTS)) is not None:
-        found += f", and {'loses' if lost >= 0 else 'gains'} {abs(lost):.1f} points on validation"
+def _precision_line(record: TaskRecord) -> str:
+    """Return what `--deploy-precision auto` has found by trying int8."""
+    found = f"int8 is {record.metrics[metric.INT8_SPEED_UP]:.1f} times as fast as fp32 here"
+    lost_points = record.metrics.get(metric.INT8_LOST_POINTS)
+    if lost_points is not None:
+        verb = "loses" if lost_points >= 0 else "gains"
+        found += f", and {verb} {abs(lost_points):.1f} points on validation"
     return f"{found}, so the model is in {record.precision}."
 
 
 def warn_of_new_findings(record: TaskRecord, warned: Container[str]) -> set[str]:
-    """Log those flags and symptoms of a task that are not among the `warned`. Return them all."""
-    texts = {flag: flag for flag in record.flags}
-    texts |= {symptom: f"task {record.task}: {text}" for symptom, text in record.diagnosis.items()}
-    for finding, text in texts.items():
+    """Log a task's flags and symptoms, except those already `warned` of. Return them all."""
+    warnings = {flag: flag for flag in record.flags}
+    for symptom, explanation in record.diagnosis.items():
+        warnings[symptom] = f"task {record.task}: {explanation}"
+    for finding, warning in warnings.items():
         if finding not in warned:
-            log.warning(text)
-    return set(texts)
+            log.warning(warning)
+    return set(warnings)
 
 
 def warn_of_findings(run: Run, first_task: int = 0) -> None:
     """Log each flag and symptom of a stopped run once, naming the tasks that had it."""
     results = run.results
-    flagged, diagnosed = defaultdict(list), defaultdict(list)
-    for task in results.tasks[first_task:]:
-        for flag in task.flags:
-            flagged[flag].append(str(task.task))
-        for symptom in task.diagnosis:
-            diagnosed[symptom].append(task)
-    for flag, tasks in flagged.items():
-        log.warning(f"{flag} (task {', '.join(tasks)})")
-    for symptom, (*earlier, last) in diagnosed.items():
-        others = ", ".join(str(task.task) for task in earlier)
-        also = f" (also task {others})" if earlier else ""
-        log.warning(f"task {last.task}{also}: {last.diagnosis[symptom]}")
-    for flag in dict.fromkeys(flag for window in results.use_windows for flag in window.flags):
+    _warn_of_flags(results.tasks[first_task:])
+    _warn_of_symptoms(results.tasks[first_task:])
+
+    window_flags = [flag for window in results.use_windows for flag in window.flags]
+    for flag in dict.fromkeys(window_flags):
         log.warning(f"{flag} (while metering the predictions)")
     if not results.is_complete:
         command = f"recil resume {shlex.quote(str(run.folder))}"
         log.warning(f"the run has stopped. To go on from task {len(results.tasks)}: {command}")
 
 
-def _recipe_in_words(recipe: DiscriminantSettings) -> str:
-    looks = {
-        "mean": "the mean over the square",
-        "whole": "the whole photo",
-        "peaks": "the whole photo and its strongest details",
-        "part": "the part",
-        "closer": "the part, in a second and closer look",
-    }
-    ignored = ", ".join(recipe.ignored) or "nothing"
-    return (
-        f"looks at {looks[recipe.pooling]} (pooling={recipe.pooling}), ignores {ignored}, "
-        f"and has shrinkage={recipe.shrinkage:g}"
-    )
+def _warn_of_flags(tasks: Sequence[TaskRecord]) -> None:
+    tasks_by_flag = defaultdict(list)
+    for task in tasks:
+        for flag in task.flags:
+            tasks_by_flag[flag].append(task)
+    for flag, flagged in tasks_by_flag.items():
+        log.warning(f"{flag} (task {_numbers_of(flagged)})")
+
+
+def _warn_of_symptoms(tasks: Sequence[TaskRecord]) -> None:
+    """Log each symptom with the explanation from the last task that had it."""
+    tasks_by_symptom = defaultdict(list)
+    for task in tasks:
+        for symptom in task.diagnosis:
+            tasks_by_symptom[symptom].append(task)
+    for symptom, (*earlier, last) in tasks_by_symptom.items():
+        also = f" (also task {_numbers_of(earlier)})" if earlier else ""
+        log.warning(f"task {last.task}{also}: {last.diagnosis[symptom]}")
+
+
+def _numbers_of(tasks: Sequence[TaskRecord]) -> str:
+    return ", ".join(str(task.task) for task in tasks)

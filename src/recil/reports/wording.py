@@ -1,4 +1,8 @@
-"""States a task's accuracy with its evidence, and with any reason to think that it is too high."""
+"""Sentences about a task that the terminal, the pages and MLflow share.
+
+An accuracy is always stated with its evidence, and with any reason to think that it is too high.
+A `key` here is that of an accuracy in the task's metrics.
+"""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -13,34 +17,55 @@ from recil.units import counted, percent
 
 def leading_key(task: TaskResult) -> str:
     """Return the key of the task's most trustworthy accuracy: the test's, if it has one."""
-    keys = (metric.ACCURACY_TEST, metric.ACCURACY_TOP1, metric.ACCURACY_PARTIAL)
-    return next(key for key in keys if key in task.metrics)
+    if metric.ACCURACY_TEST in task.metrics:
+        return metric.ACCURACY_TEST
+    if metric.ACCURACY_TOP1 in task.metrics:
+        return metric.ACCURACY_TOP1
+    return metric.ACCURACY_PARTIAL
 
 
 def photo_noun(key: str, task: TaskResult | None = None) -> str:
+    """Return what to call one of the photos that an accuracy is measured on."""
     if key == metric.ACCURACY_TEST:
         return "test photo"
-    return "cross-validated photo" if task and task.is_cross_validated else "validation photo"
+    if task and task.is_cross_validated:
+        return "cross-validated photo"
+    return "validation photo"
 
 
 def why_too_high(task: TaskResult, key: str) -> str | None:
     """Return a clause that says why an accuracy may be too high, or None if there is no reason."""
     if key == metric.ACCURACY_TEST:
-        seen = task.seen_test_photos
-        return f"the model has seen {seen:,} of the test photos before" if seen else None
-    accuracy, tested = task.metrics.get(key, 100), task.metrics.get(metric.ACCURACY_TEST, -1)
-    if not task.one_session_classes or (tested >= accuracy and not task.seen_test_photos):
+        if not task.seen_test_photos:
+            return None
+        return f"the model has seen {task.seen_test_photos:,} of the test photos before"
+
+    accuracy = task.metrics.get(key, 100)
+    test_accuracy = task.metrics.get(metric.ACCURACY_TEST, -1)
+    is_confirmed_by_test = test_accuracy >= accuracy and not task.seen_test_photos
+    if not task.one_session_classes or is_confirmed_by_test:
         return None
-    return one_session_cause(task.one_session_classes, int(task.metrics[metric.DATA_CLASSES]))
+    return one_session_cause(task.one_session_classes, _class_count(task))
 
 
 def optimism_warning(task: TaskResult, key: str) -> str | None:
-    """Return sentences that say why an accuracy may be too high, if it may, with the remedy."""
-    if not (cause := why_too_high(task, key)):
+    """Return sentences on why an accuracy may be too high and on the remedy, if it may be."""
+    cause = why_too_high(task, key)
+    if not cause:
         return None
     is_test = key == metric.ACCURACY_TEST
     remedy = "Take those out of the test folder." if is_test else HOW_TO_GET_A_REAL_FIGURE
     return f"The accuracy may be too high, since {cause}. {remedy}"
+
+
+def coverage_warning(task: TaskResult, key: str) -> str | None:
+    """Return a sentence on how few classes an accuracy covers, unless it covers them all."""
+    is_test = key == metric.ACCURACY_TEST
+    covered = len(task.test_accuracy_by_class if is_test else task.accuracy_by_class)
+    if not 0 < covered < _class_count(task):
+        return None
+    noun = photo_noun(key, task)
+    return f"The {noun}s cover only {covered:,} of the {_class_count(task):,} classes."
 
 
 def in_brief(task: TaskResult, key: str) -> str:
@@ -50,70 +75,76 @@ def in_brief(task: TaskResult, key: str) -> str:
     return f"{text}, maybe too high" if why_too_high(task, key) else text
 
 
+def headline(task: TaskResult) -> list[str]:
+    """Return the lines that say how good a task's model is."""
+    key = leading_key(task)
+    accuracy = task.accuracy(key)
+    figure = accuracy.in_words(photo_noun(key, task)) if accuracy else percent(task.metrics[key])
+    classes = counted(_class_count(task), "class", "classes")
+    accuracy_line = f"The model knows {classes}, and is right on {figure}."
+    if warning := optimism_warning(task, key):
+        accuracy_line += f" {warning}"
+
+    lines = [*describe_error_thresholds(task.promises), accuracy_line]
+    if warning := coverage_warning(task, key):
+        lines.append(warning)
+    return lines
+
+
 def refusal_in_words(task: TaskResult, is_on_validation: bool) -> list[str]:
-    """Return sentences about what the model calls unknown, if it has that answer."""
+    """Return sentences about what the model calls unknown, if it has that answer.
+
+    `is_on_validation` says that the run has no threshold photos, so the validation photos served.
+    """
     metrics = task.metrics
     if metric.UNKNOWN_KNOWN_REFUSED not in metrics:
         return []
-    photo = photo_noun(metric.ACCURACY_TOP1, task) if is_on_validation else "threshold photo"
-    refused = percent(metrics[metric.UNKNOWN_KNOWN_REFUSED])
-    text = f"It answers `unknown` for {refused} of the {photo}s"
-    if (tested := metrics.get(metric.UNKNOWN_TEST_REFUSED)) is not None:
-        text += f" and {percent(tested)} of the test photos"
-    sentences = [f"{text}."]
+
+    noun = photo_noun(metric.ACCURACY_TOP1, task) if is_on_validation else "threshold photo"
+    refused = f"{percent(metrics[metric.UNKNOWN_KNOWN_REFUSED])} of the {noun}s"
+    if metric.UNKNOWN_TEST_REFUSED in metrics:
+        refused += f" and {percent(metrics[metric.UNKNOWN_TEST_REFUSED])} of the test photos"
+    sentences = [f"It answers `unknown` for {refused}."]
+
     if metric.UNKNOWN_LOOKALIKES_LOW in metrics:
-        low, high = metrics[metric.UNKNOWN_LOOKALIKES_LOW], metrics[metric.UNKNOWN_LOOKALIKES_HIGH]
-        span = " to ".join(dict.fromkeys((f"{low:.0f}", f"{high:.0f}")))
+        low = f"{metrics[metric.UNKNOWN_LOOKALIKES_LOW]:.0f}"
+        high = f"{metrics[metric.UNKNOWN_LOOKALIKES_HIGH]:.0f}"
+        span = low if low == high else f"{low} to {high}"
         sentences.append(
             f"Of an unlearned look-alike, it would refuse about {span}% of the photos."
         )
     return sentences
 
 
-def headline(task: TaskResult) -> list[str]:
-    """Return the sentences that say how good a task's model is."""
-    key, classes = leading_key(task), int(task.metrics[metric.DATA_CLASSES])
-    accuracy = task.accuracy(key)
-    figure = accuracy.in_words(photo_noun(key, task)) if accuracy else percent(task.metrics[key])
-    sentences = [
-        f"The model knows {counted(classes, 'class', 'classes')}, and is right on {figure}."
+def task_in_words(task: TaskRecord) -> str:
+    """Return a short phrase on what a task has changed."""
+    changes = {"New classes": task.classes, **changes_by_kind(task.changes)}
+    phrases = [
+        f"{heading.lower()}: {name_some(names, 3)}" for heading, names in changes.items() if names
     ]
-    if warning := optimism_warning(task, key):
-        sentences[0] += f" {warning}"
-    return [
-        *describe_error_thresholds(task.promises),
-        *sentences,
-        *filter(None, [coverage_warning(task, key)]),
-    ]
-
-
-def coverage_warning(task: TaskResult, key: str) -> str | None:
-    by_class = (
-        task.test_accuracy_by_class if key == metric.ACCURACY_TEST else task.accuracy_by_class
-    )
-    if not 0 < len(by_class) < (classes := int(task.metrics[metric.DATA_CLASSES])):
-        return None
-    return f"The {photo_noun(key, task)}s cover only {len(by_class):,} of the {classes:,} classes."
+    if phrases:
+        return "; ".join(phrases)
+    return "a joint update" if task.kind == "joint" else "new settings"
 
 
 def changes_by_kind(changes: ClassChanges) -> dict[str, list[str]]:
-    kinds = {
+    """Return the affected classes, under a heading for each kind of change that has occurred."""
+    by_heading = {
         "New photos of known classes": with_counts(changes.added_photos),
         "Photos that have moved to another class, from": with_counts(changes.moved_photos),
         "Deleted photos": with_counts(changes.deleted_photos),
         "Overwritten photos": with_counts(changes.replaced_photos),
-        "Renamed": [f"{old} to {name}" for old, name in changes.renamed.items()],
+        "Renamed": [f"{old} to {new}" for old, new in changes.renamed.items()],
         "Retired": changes.retired,
         "Back in use": changes.restored,
     }
-    return {heading: names for heading, names in kinds.items() if names}
-
-
-def task_in_words(task: TaskRecord) -> str:
-    kinds = ({"New classes": task.classes} if task.classes else {}) | changes_by_kind(task.changes)
-    parts = [f"{heading.lower()}: {name_some(names, 3)}" for heading, names in kinds.items()]
-    return "; ".join(parts) or ("a joint update" if task.kind == "joint" else "new settings")
+    return {heading: names for heading, names in by_heading.items() if names}
 
 
 def with_counts(counts: Mapping[str, int]) -> list[str]:
+    """Return texts such as "bolt (12)", the highest count first."""
     return [f"{name} ({count:,})" for name, count in Counter(counts).most_common()]
+
+
+def _class_count(task: TaskResult) -> int:
+    return int(task.metrics[metric.DATA_CLASSES])

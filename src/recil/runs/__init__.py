@@ -1,1 +1,1 @@
-"""Reads and writes run folders, and publishes them to MLflow."""
+"""The run folder: its files, the records that they hold, and the statistics in those records."""

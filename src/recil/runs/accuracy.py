@@ -1,4 +1,4 @@
-"""An accuracy with its evidence: the number of photos, and a 95% interval."""
+"""An accuracy with its evidence: the number of photos, and a 95% confidence interval."""
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
@@ -11,7 +11,13 @@ from recil.units import counted, percent
 
 
 class Accuracy(BaseModel):
-    """The percentage of `photos` that were named correctly, and its 95% `interval`."""
+    """An accuracy with its evidence.
+
+    Attributes:
+        accuracy: The percentage of the photos that were classified correctly.
+        photos: The number of photos.
+        interval: The lower and upper end of the 95% confidence interval, in percent.
+    """
 
     accuracy: float
     photos: int
@@ -20,38 +26,46 @@ class Accuracy(BaseModel):
     @classmethod
     def in_metrics(cls, metrics: Mapping[str, float], key: str) -> Self | None:
         """Return the accuracy `key` of a task's metrics, or None if it has no evidence."""
-        photos, low, high = metric.evidence_keys(key)
-        if key not in metrics or photos not in metrics:
+        photos_key, low_key, high_key = metric.evidence_keys(key)
+        if key not in metrics or photos_key not in metrics:
             return None
-        interval = metrics[low], metrics[high]
-        return cls(accuracy=metrics[key], photos=round(metrics[photos]), interval=interval)
+        return cls(
+            accuracy=metrics[key],
+            photos=round(metrics[photos_key]),
+            interval=(metrics[low_key], metrics[high_key]),
+        )
 
     def as_metrics(self, key: str) -> dict[str, float]:
-        evidence = zip(metric.evidence_keys(key), (self.photos, *self.interval), strict=True)
-        return {key: self.accuracy, **dict(evidence)}
+        """Return the accuracy as the metric `key`, along with the metrics of its evidence."""
+        photos_key, low_key, high_key = metric.evidence_keys(key)
+        low, high = self.interval
+        return {key: self.accuracy, photos_key: self.photos, low_key: low, high_key: high}
 
     @property
     def span(self) -> str:
         """The interval as text, such as "66.1–75.9%"."""
-        return f"{self.interval[0]:.1f}–{percent(self.interval[1])}"
+        low, high = self.interval
+        return f"{low:.1f}–{percent(high)}"
 
     def brief(self) -> str:
+        """Return a text such as "71.2% (66.1–75.9%, 320 photos)"."""
         return f"{percent(self.accuracy)} ({self.span}, {counted(self.photos, 'photo')})"
 
     def in_words(self, noun: str = "photo") -> str:
-        return (
-            f"{percent(self.accuracy)} of {counted(self.photos, noun)} (95% interval {self.span})"
-        )
+        """Return a text such as "71.2% of 320 photos (95% interval 66.1–75.9%)"."""
+        photos = counted(self.photos, noun)
+        return f"{percent(self.accuracy)} of {photos} (95% interval {self.span})"
 
 
 def mean_accuracy(accuracies: Sequence[Accuracy | None]) -> Accuracy | None:
-    """Return the mean of accuracies that share their photos, or None if one is unknown."""
-    known = [one for one in accuracies if one]
+    """Return the mean of accuracies that share their photos, or None if any is unknown."""
+    known = [accuracy for accuracy in accuracies if accuracy]
     if not known or len(known) < len(accuracies):
         return None
-    low, high = (fmean(one.interval[end] for one in known) for end in (0, 1))
+    low = fmean(accuracy.interval[0] for accuracy in known)
+    high = fmean(accuracy.interval[1] for accuracy in known)
     return Accuracy(
-        accuracy=fmean(one.accuracy for one in known),
-        photos=max(one.photos for one in known),
+        accuracy=fmean(accuracy.accuracy for accuracy in known),
+        photos=max(accuracy.photos for accuracy in known),
         interval=(low, high),
     )

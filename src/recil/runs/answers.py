@@ -12,18 +12,20 @@ from recil.files import write_file
 from recil.runs.accuracy import Accuracy
 from recil.runs.uncertainty import share_interval
 
-VALIDATION, TEST = "validation", "test"
+VALIDATION = "validation"
+TEST = "test"
+
 SCORE_DIGITS = 4
 
 
 class Answer(NamedTuple):
-    """What a model said of one photo. Photos of one burst share their `burst` number."""
+    """What a model said of one labelled photo, or of several views of one item."""
 
     file: str
-    truth: str
-    answer: str
+    truth: str  # the photo's class
+    answer: str  # the class with the highest score
     score: float
-    burst: int
+    burst: int  # the same number for all photos in a group of near-duplicates
     digest: str | None  # of the photo's pixels
     is_unknown: bool = False  # whether the model refuses the photo, in spite of its `answer`
     views: int = 1
@@ -34,6 +36,7 @@ class Answer(NamedTuple):
 
 
 def accuracy_of_hits(hits: Sequence[bool], bursts: ArrayLike) -> Accuracy:
+    """Return the share of true `hits`, with an interval that allows for each photo's burst."""
     low, high = share_interval(hits, bursts)
     return Accuracy(
         accuracy=100 * sum(hits) / len(hits), photos=len(hits), interval=(100 * low, 100 * high)
@@ -42,25 +45,34 @@ def accuracy_of_hits(hits: Sequence[bool], bursts: ArrayLike) -> Accuracy:
 
 def accuracy_of_count(percent: float, photos: int) -> Accuracy:
     """Return the evidence for an accuracy whose answers are unknown, as if there were no bursts."""
-    right = round(percent * photos / 100)
-    interval = accuracy_of_hits([index < right for index in range(photos)], range(photos)).interval
+    right_photos = round(percent * photos / 100)
+    hits = [index < right_photos for index in range(photos)]
+    interval = accuracy_of_hits(hits, bursts=range(photos)).interval
     return Accuracy(accuracy=percent, photos=photos, interval=interval)
 
 
 def accuracy_of(answers: Sequence[Answer]) -> Accuracy:
-    return accuracy_of_hits([one.is_right for one in answers], [one.burst for one in answers])
+    hits = [answer.is_right for answer in answers]
+    bursts = [answer.burst for answer in answers]
+    return accuracy_of_hits(hits, bursts)
+
+
+def answers_by_class(answers: Sequence[Answer]) -> dict[str, list[Answer]]:
+    """Group the answers by their photos' true classes."""
+    groups = defaultdict(list)
+    for answer in answers:
+        groups[answer.truth].append(answer)
+    return dict(groups)
 
 
 def accuracy_by_class(answers: Sequence[Answer]) -> dict[str, Accuracy]:
-    members = defaultdict(list)
-    for one in answers:
-        members[one.truth].append(one)
-    return {name: accuracy_of(same) for name, same in members.items()}
+    return {name: accuracy_of(group) for name, group in answers_by_class(answers).items()}
 
 
 def worst_first(by_class: Mapping[str, Accuracy]) -> dict[str, Accuracy]:
     """Sort classes by their accuracy. Of equals, the less certain comes first."""
-    return dict(sorted(by_class.items(), key=lambda one: (one[1].accuracy, one[1].interval[0])))
+    names = sorted(by_class, key=lambda name: (by_class[name].accuracy, by_class[name].interval[0]))
+    return {name: by_class[name] for name in names}
 
 
 def save_answers(path: Path, answers: Mapping[str, Sequence[Answer]]) -> None:

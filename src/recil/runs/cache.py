@@ -8,19 +8,25 @@ from recil.files import replacing
 from recil.host import source_digest
 from recil.runs.folder import CACHE
 
-_SEAL_BYTES = hashlib.sha256().digest_size
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 class RunCache:
-    """Holds one entry for each name. An entry that is damaged, or has another key, is not found."""
+    """Holds one entry for each name, in a file that starts with a checksum.
+
+    The checksum covers the content, the key and recil's source code. So an entry is not found if
+    it is damaged, has another key, or was written by another release.
+    """
 
     def __init__(self, run_folder: Path) -> None:
-        self._folder, self._code = run_folder / CACHE, source_digest()
+        self._folder = run_folder / CACHE
+        self._source_digest = source_digest()
 
     def get(self, name: str, key: str) -> bytes | None:
         with suppress(OSError), (self._folder / name).open("rb") as file:
-            seal, content = file.read(_SEAL_BYTES), file.read()
-            if seal == self._seal(key, content):
+            checksum = file.read(_CHECKSUM_BYTES)
+            content = file.read()
+            if checksum == self._checksum(key, content):
                 return content
         return None
 
@@ -28,9 +34,10 @@ class RunCache:
         with suppress(OSError):  # a full disk costs the next update time, and nothing else
             self._folder.mkdir(parents=True, exist_ok=True)
             with replacing(self._folder / name) as draft, draft.open("wb") as file:
-                file.writelines([self._seal(key, content), content])
+                file.write(self._checksum(key, content))
+                file.write(content)
 
-    def _seal(self, key: str, content: bytes) -> bytes:
-        seal = hashlib.sha256(f"{self._code} {key}".encode())
-        seal.update(content)
-        return seal.digest()
+    def _checksum(self, key: str, content: bytes) -> bytes:
+        checksum = hashlib.sha256(f"{self._source_digest} {key}".encode())
+        checksum.update(content)
+        return checksum.digest()

@@ -1,4 +1,8 @@
-"""A limit on the wrong share of a model's automatic answers, with what that limit rests on."""
+"""The error threshold: the score that keeps a model's automatic answers within `--max-error`.
+
+An answer is automatic unless it is `unknown` or `unsure`. A threshold is certified if it was fitted
+on photos from other sessions than the training's, and only estimated otherwise.
+"""
 
 from collections.abc import Sequence
 
@@ -7,74 +11,97 @@ from pydantic import BaseModel
 from recil import metric
 from recil.units import counted, percent
 
-USUAL_TARGETS = (1, 5)
+USUAL_TARGETS = (1, 5)  # the limits to report on if none is given, in percent
 
 
-class Outcome(BaseModel):
-    """What a model does with some photos. An answer is automatic unless it is unknown or unsure."""
+class Automation(BaseModel):
+    """How many of some photos a model answers automatically, and how well.
 
-    automated: float  # the percentage of the photos
-    wrong: float  # the percentage of the automatic answers
+    Attributes:
+        automated: The percentage of the photos that get an automatic answer.
+        wrong: The percentage of the automatic answers that are wrong.
+    """
+
+    automated: float
+    wrong: float
 
     def in_words(self, max_error: float) -> str:
+        """Return a clause with both figures, which also says if `max_error` is exceeded."""
         text = f"it answers {percent(self.automated)} by itself"
         if not self.automated:
             return text
-        verdict = f"which is over the limit of {max_error:g}%" if self.wrong > max_error else ""
-        return ", ".join(
-            filter(None, [text, f"and {percent(self.wrong)} of those wrongly", verdict])
-        )
+        text += f", and {percent(self.wrong)} of those wrongly"
+        if self.wrong > max_error:
+            text += f", which is over the limit of {max_error:g}%"
+        return text
 
 
 class ErrorThreshold(BaseModel):
-    """The threshold under which at most `max_error` percent of the automatic answers are wrong."""
+    """The scores from which at most `max_error` percent of the automatic answers are wrong.
+
+    Attributes:
+        max_error: The limit on wrong answers, in percent of the automatic ones.
+        min_score: The threshold for a single photo. If none keeps the limit, it is None, and
+            every single photo is `unsure`.
+        min_score_together: The same for several views of one part.
+        automated: The percentage of the photos that get an automatic answer.
+        photos: The number of photos that it was fitted on.
+        bursts: The number of bursts that those photos form.
+        doubt: A clause on why it is only estimated, or None if it is certified.
+        more_photos: If there is no threshold, about how many more photos may give one.
+        least_error: If there is no threshold, the next round limit that these photos allow.
+        tested: The result on the test photos, if there are any.
+    """
 
     max_error: float
-    min_score: float | None  # None if no threshold can promise that, so that all is unsure
-    min_score_together: float | None  # for several views of one part
-    automated: float = 0  # the percentage of the photos
+    min_score: float | None
+    min_score_together: float | None
+    automated: float = 0
     photos: int
     bursts: int
-    doubt: str | None = None  # a clause on why it is only estimated; None if it is certified
-    more_photos: int | None = None  # if there is no threshold, about so many more may give one
-    least_error: float | None = None  # and this is the next round limit that these photos allow
-    tested: Outcome | None = None  # on the test photos
+    doubt: str | None = None
+    more_photos: int | None = None
+    least_error: float | None = None
+    tested: Automation | None = None
 
     @property
     def is_kept(self) -> bool:
-        """Whether the photos allow the model to answer anything by itself."""
+        """Whether the model can give any automatic answer within the limit."""
         return self.automated > 0
-
-    def is_sure(self, score: float, views: int) -> bool:
-        least = self.min_score_together if views > 1 else self.min_score
-        return least is not None and score >= least
 
     @property
     def is_certified(self) -> bool:
+        """Whether the limit holds at 95% confidence for photos from other sessions."""
         return self.is_kept and not self.doubt
+
+    def is_sure(self, score: float, views: int) -> bool:
+        """Return whether an answer for so many `views` of a part reaches its threshold."""
+        min_score = self.min_score_together if views > 1 else self.min_score
+        return min_score is not None and score >= min_score
 
     @property
     def share(self) -> str:
-        """A sentence on the share that is automated, or on what keeps that at none."""
+        """A sentence on the share of photos that is automated, or on why none is."""
         limit = f"With at most {self.max_error:g}% wrong"
-        if self.is_kept:
-            kind = "certified" if self.is_certified else "estimated"
-            if self.min_score is None:
-                kind += "; that takes several views, and a single photo is always unsure"
-            return (
-                f"{limit}, it answers {percent(self.automated)} of the photos by itself ({kind})."
-            )
-        cause = (
-            f"it takes about {counted(self.more_photos, 'more photo')} to show that"
-            if self.more_photos
-            else "too few of its surest answers are right"
-        )
-        least = f" These photos allow {self.least_error:g}%." if self.least_error else ""
-        return f"{limit}, it can answer no photo by itself: {cause}.{least}"
+        if not self.is_kept:
+            return f"{limit}, it can answer no photo by itself: {self._why_nothing_is_automated()}"
+        status = "certified" if self.is_certified else "estimated"
+        if self.min_score is None:
+            status += "; that takes several views, and a single photo is always unsure"
+        return f"{limit}, it answers {percent(self.automated)} of the photos by itself ({status})."
+
+    def _why_nothing_is_automated(self) -> str:
+        if self.more_photos:
+            text = f"it takes about {counted(self.more_photos, 'more photo')} to show that."
+        else:
+            text = "too few of its surest answers are right."
+        if self.least_error:
+            text += f" These photos allow {self.least_error:g}%."
+        return text
 
     @property
     def basis(self) -> str:
-        """A sentence on the photos that the promise rests on."""
+        """Sentences on the photos that the threshold was fitted on."""
         photos = f"{counted(self.photos, 'photo')} in {counted(self.bursts, 'burst')}"
         if self.doubt:
             return f"That rests on {photos}. It is not certified, since {self.doubt}."
@@ -86,30 +113,34 @@ class ErrorThreshold(BaseModel):
 
 
 def error_threshold_metrics(
-    promises: Sequence[ErrorThreshold], is_in_the_model: bool
+    thresholds: Sequence[ErrorThreshold], is_in_the_model: bool
 ) -> dict[str, float]:
+    """Return the metrics of the threshold in a model, or of those that were only tried."""
     if not is_in_the_model:
         return {
-            f"{metric.PROMISE_AUTOMATED_AT}{one.max_error:g}": one.automated for one in promises
+            f"{metric.PROMISE_AUTOMATED_AT}{threshold.max_error:g}": threshold.automated
+            for threshold in thresholds
         }
-    (promise,) = promises
+    (threshold,) = thresholds
     metrics = {
-        metric.PROMISE_MAX_ERROR: promise.max_error,
-        metric.PROMISE_AUTOMATED: promise.automated,
-        metric.PROMISE_CERTIFIED: float(promise.is_certified),
+        metric.PROMISE_MAX_ERROR: threshold.max_error,
+        metric.PROMISE_AUTOMATED: threshold.automated,
+        metric.PROMISE_CERTIFIED: float(threshold.is_certified),
     }
-    if tested := promise.tested:
-        metrics[metric.PROMISE_TEST_AUTOMATED] = tested.automated
-        metrics[metric.PROMISE_TEST_WRONG] = tested.wrong
+    if threshold.tested:
+        metrics[metric.PROMISE_TEST_AUTOMATED] = threshold.tested.automated
+        metrics[metric.PROMISE_TEST_WRONG] = threshold.tested.wrong
     return metrics
 
 
-def describe_error_thresholds(promises: Sequence[ErrorThreshold]) -> list[str]:
-    """Return a line for each promise, and one on what they all rest on."""
-    lines = [
-        f"{one.share} Of the test photos, {one.tested.in_words(one.max_error)}."
-        if one.tested and one.is_kept
-        else one.share
-        for one in promises
-    ]
-    return [*lines, promises[0].basis] if any(one.is_kept for one in promises) else lines
+def describe_error_thresholds(thresholds: Sequence[ErrorThreshold]) -> list[str]:
+    """Return a line for each threshold, and one on the photos that they were all fitted on."""
+    lines = []
+    for threshold in thresholds:
+        line = threshold.share
+        if threshold.tested and threshold.is_kept:
+            line += f" Of the test photos, {threshold.tested.in_words(threshold.max_error)}."
+        lines.append(line)
+    if any(threshold.is_kept for threshold in thresholds):
+        lines.append(thresholds[0].basis)
+    return lines

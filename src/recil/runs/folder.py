@@ -1,4 +1,7 @@
-"""A run's folder is the authoritative record of the run. MLflow only gets a copy."""
+"""A run's folder: the names of its files, and how it is named, opened and locked.
+
+The folder is the authoritative record of the run. MLflow only gets a copy.
+"""
 
 import json
 import re
@@ -39,26 +42,41 @@ BACKBONE = f"{CHECKPOINTS}/backbone.onnx"
 CLASS_SUMMARIES = f"{CHECKPOINTS}/portraits.json"
 STAGED_MODEL = f"{CHECKPOINTS}/next.onnx"  # lies there only while it is being deployed
 
+_LONGEST_NAME_PART = 40
+
 
 def checkpoint_name(task: int) -> str:
+    """Return the path of a task's checkpoint, relative to the run folder."""
     return f"{CHECKPOINTS}/task-{task:03}.safetensors"
 
 
 @dataclass(frozen=True)
 class Run:
-    """A run's `folder`, and the `results` that the folder's `results.json` holds."""
+    """A stored run.
+
+    Attributes:
+        folder: The run's folder, which holds `results.json`, `model.onnx` and the checkpoints.
+        results: The contents of its `results.json`.
+    """
 
     folder: Path
     results: Results
 
     @classmethod
     def open(cls, folder: Path) -> Self:
-        """Read the run in `folder`. Raise `InputError` if it holds no readable run."""
+        """Read a run, whichever release has written it.
+
+        Args:
+            folder: The run's folder.
+
+        Raises:
+            InputError: If the folder holds no readable run.
+        """
         try:
             stored = json.loads((folder / RESULTS).read_bytes())
             if stored["format_version"] > FORMAT_VERSION:
                 raise InputError(f"{folder} was written by a newer recil.", "Update recil.")
-            return cls(folder, Results.model_validate(migration.current_results(stored, folder)))
+            results = Results.model_validate(migration.current_results(stored, folder))
         except (FileNotFoundError, NotADirectoryError):
             raise InputError(
                 f"{folder} holds no run: it has no {RESULTS}.",
@@ -71,6 +89,7 @@ class Run:
                 "`recil sync RUN` restores it from its spare copy. Failing that, take it from a "
                 "backup, or from the run's artifacts in MLflow.",
             ) from None
+        return cls(folder, results)
 
     def save(self) -> None:
         """Recompute the summary, and replace `results.json` atomically."""
@@ -81,12 +100,15 @@ class Run:
 
     @property
     def initial_weights_file(self) -> Path:
+        """The path of the network's weights from before the first task."""
         return self.folder / INITIAL_WEIGHTS
 
     def answers_file(self, task: int) -> Path:
+        """Return the path of a task's answers for its validation and test photos."""
         return self.folder / ANSWERS / f"task-{task:03}.json"
 
     def checkpoint_file(self, task: int) -> Path:
+        """Return the path of a task's checkpoint."""
         return self.folder / checkpoint_name(task)
 
     def model_file(self, task: int) -> Path:
@@ -98,15 +120,15 @@ class Run:
         return self.checkpoint_file(task).with_suffix(".split.json")
 
 
-_LONGEST_PART = 40
-
-
 def unique_name(*parts: str | None) -> str:
-    named = [part[:_LONGEST_PART] for part in parts if part]
-    return re.sub(r"[^\w.]+", "-", "-".join([*named, secrets.token_hex(2)]))
+    """Join the parts that are given, and a random suffix, into a name that suits a file."""
+    shortened = [part[:_LONGEST_NAME_PART] for part in parts if part]
+    name = "-".join([*shortened, secrets.token_hex(2)])
+    return re.sub(r"[^\w.]+", "-", name)
 
 
 def default_folder(name: str, kind: str = "runs") -> Path:
+    """Return a path in recil's home folder that starts with the present date and time."""
     return home_folder(kind) / f"{datetime.now():%Y%m%d-%H%M}-{name}"
 
 
@@ -130,6 +152,7 @@ def claimed(folder: Path) -> Iterator[None]:
 
 
 def require_unused(folder: Path) -> None:
+    """Raise `InputError` if a new run in this folder would overwrite something."""
     if not folder.exists():
         return
     if folder.is_dir() and (not any(folder.iterdir()) or _is_incomplete_start(folder)):
@@ -142,8 +165,10 @@ def require_unused(folder: Path) -> None:
 
 def _is_incomplete_start(folder: Path) -> bool:
     """Return whether recil has claimed the folder, but has not yet written a `results.json`."""
-    early = {folder / name for name in (SPLIT, CHECKPOINTS, INITIAL_WEIGHTS, BACKBONE)}
-    return any(folder.glob(f"{RUN_LOCK}*")) and all(
-        path in early or is_draft(path) or path.name.startswith(RUN_LOCK)
+    if not any(folder.glob(f"{RUN_LOCK}*")):
+        return False
+    written_first = {folder / name for name in (SPLIT, CHECKPOINTS, INITIAL_WEIGHTS, BACKBONE)}
+    return all(
+        path in written_first or is_draft(path) or path.name.startswith(RUN_LOCK)
         for path in folder.rglob("*")
     )

@@ -1,4 +1,4 @@
-"""The result of a dry run, and the stopwatch that it rests on."""
+"""The result of a dry run, and the stopwatch that times its steps."""
 
 import statistics
 from collections.abc import Callable
@@ -11,7 +11,17 @@ from recil.host import Gpu
 
 @dataclass(frozen=True)
 class TaskForecast:
-    """One task's expected time, peak memory and disk use."""
+    """One task's expected cost.
+
+    Attributes:
+        task: The task's number, from 0.
+        is_joint: Whether it learns all photos so far.
+        classes: The number of classes that the model knows after it.
+        train_s: Its training time, in seconds.
+        overhead_s: The time to score, export and save its model, in seconds.
+        memory_bytes: Its peak memory.
+        disk_bytes: The run folder's peak size.
+    """
 
     task: int
     is_joint: bool
@@ -19,12 +29,23 @@ class TaskForecast:
     train_s: float
     overhead_s: float
     memory_bytes: float
-    disk_bytes: float  # the run folder's peak size
+    disk_bytes: float
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """The result of a dry run: each task's expected cost, and the power under load and idle."""
+    """The result of a dry run.
+
+    Attributes:
+        tasks: Each task's expected cost.
+        memory_kind: The name of the memory that the tasks' `memory_bytes` refer to.
+        baseline_s: The time to measure the idle baseline, in seconds.
+        energy_source: The kind of meter that has measured the power, if any has.
+        load_w: The power during training, in watts.
+        idle_w: The power of the idle machine, in watts.
+        caveats: Warnings about the run, or about this forecast.
+        inference_s: The time to meter the model's predictions, in seconds.
+    """
 
     tasks: list[TaskForecast]
     memory_kind: str
@@ -66,16 +87,18 @@ class Forecast:
 
 
 class Stopwatch:
-    """Times small pieces of work."""
+    """Times small pieces of work, each for about `seconds_each` seconds."""
 
     def __init__(self, gpu: Gpu | None, seconds_each: float) -> None:
         self._finish_queued_work = gpu.finish_queued_work if gpu else lambda: None
         # Calls are queued together, so that a GPU is timed as in a run: without waiting for each.
         self._calls_at_once = 8 if gpu else 1
         self._seconds_each = seconds_each
-        self.spans: list[tuple[float, float]] = []  # when the main work ran, to average its power
+        # The start and end of each stretch of main work, over which its power is averaged.
+        self.spans: list[tuple[float, float]] = []
 
     def once(self, work: Callable[[], object]) -> float:
+        """Call `work`, and return the seconds that it took."""
         self._finish_queued_work()
         start_s = now_s()
         work()
@@ -88,12 +111,17 @@ class Stopwatch:
         Minor work is timed for only a `share` of the usual time. The first `warm_up` calls
         initialise the kernels and are not timed.
         """
-        calls = self._calls_at_once
+
+        def call_several_times() -> list[object]:
+            return [work() for _ in range(self._calls_at_once)]
+
         for _ in range(warm_up):
             work()
-        start_s, durations_s = now_s(), list[float]()
+
+        start_s = now_s()
+        durations_s: list[float] = []
         while not durations_s or now_s() - start_s < share * self._seconds_each:
-            durations_s.append(self.once(lambda: [work() for _ in range(calls)]) / calls)
+            durations_s.append(self.once(call_several_times) / self._calls_at_once)
         if share == 1:
             self.spans.append((start_s, now_s()))
         return statistics.fmean(durations_s)

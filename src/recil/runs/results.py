@@ -1,4 +1,4 @@
-"""The format of `results.json`."""
+"""The format of `results.json`. Each field's name is a key in that file."""
 
 import math
 from collections.abc import Callable
@@ -15,11 +15,14 @@ from recil.runs.error_threshold import ErrorThreshold
 
 FORMAT_VERSION = 3
 
+# Two models whose FLOPs differ by less than this share cost the same energy for a prediction.
+_SAME_FLOPS_TOLERANCE = 0.02
+
 Status = Literal["running", "finished", "interrupted", "failed"]
-Precision = Literal["fp32", "int8"]
 
 
 def status_after(error: BaseException) -> Status:
+    """Return the status of a run that `error` has stopped."""
     return "failed" if isinstance(error, Exception) else "interrupted"
 
 
@@ -53,7 +56,7 @@ class ClassChanges(BaseModel):
 
 
 class Finding(BaseModel):
-    """A reason to hold a model back."""
+    """A reason for an update's gate to hold a model back."""
 
     code: Literal[
         "min_accuracy",
@@ -85,35 +88,59 @@ class Need(BaseModel):
 
 
 class TaskResult(BaseModel):
-    """What a pipeline knows of a task. The recorder adds what it has measured."""
+    """What a pipeline knows of a task. The recorder adds its measurements to make a `TaskRecord`.
+
+    Attributes:
+        kind: "joint" if the task learned all photos so far, or else "incremental".
+        classes: The classes that the task introduced.
+        metrics: The task's figures, under the keys that MLflow shows, such as "accuracy/top1".
+            Accuracies are in percent, and other keys end in their unit.
+        flags: Reasons to doubt the metrics.
+        accuracy_by_task: The accuracy in percent on the classes that task 0, 1, ... introduced.
+            It is None where one of those classes has no validation photo.
+        accuracy_by_class: Each class's accuracy on the validation photos.
+        test_accuracy_by_class: The same on the test photos.
+        one_session_classes: How many classes were validated on photos from their training
+            session, which makes their accuracy too high.
+        seen_test_photos: How many test photos also occur in training, or in its session.
+        is_cross_validated: Whether each photo was scored by a fit that had left it out.
+        precision: The precision of the task's exported model.
+        promises: The error threshold in the task's model or, if it has none, those that the usual
+            limits on wrong answers would give.
+        needs: The photos to take next, by class, the most urgent first. Other classes have enough.
+        keeps_all_old_data: In an experiment, whether every old training image was an exemplar.
+        phases: In an experiment, the training curves.
+        diagnosis: In an experiment, why the model is poor and what to change, by symptom.
+        recipe: For a classifier, the settings of its closed-form method, as given or chosen.
+        misfiled: For a classifier, the photos that may be in the wrong class, the likeliest first.
+        changes: For an update, what changed about the known classes.
+        lingering_photos: For an update, how many photos of each class were taken out, but still
+            affect the network's weights.
+    """
 
     kind: Literal["joint", "incremental"]
-    classes: list[str]  # the classes that this task introduced
+    classes: list[str]
     metrics: dict[str, float]
-    flags: list[str] = []  # reasons to doubt the metrics
-    accuracy_by_task: list[float | None]  # on the classes that task 0, 1, ... introduced
-    accuracy_by_class: dict[str, Accuracy] = {}  # on the validation photos
+    flags: list[str] = []
+    accuracy_by_task: list[float | None]
+    accuracy_by_class: dict[str, Accuracy] = {}
     test_accuracy_by_class: dict[str, Accuracy] = {}
-    one_session_classes: int = 0  # validated on their training session, so their figure is too high
-    seen_test_photos: int = 0  # test photos that also occur in training, or in its session
-    is_cross_validated: bool = False  # each photo was scored by a fit that had left it out
-    precision: Precision = "fp32"  # of its model
-    # The threshold in its model, or else what the usual limits on wrong answers would give.
+    one_session_classes: int = 0
+    seen_test_photos: int = 0
+    is_cross_validated: bool = False
+    precision: Literal["fp32", "int8"] = "fp32"
     promises: list[ErrorThreshold] = []
-    needs: dict[str, Need] | None = None  # by class, the most urgent first; the others have enough
+    needs: dict[str, Need] | None = None
 
-    # Of an experiment:
-    keeps_all_old_data: bool = False  # every old training image was an exemplar
+    keeps_all_old_data: bool = False
     phases: list[PhaseRecord] = []
-    diagnosis: dict[str, str] = {}  # why the model is poor and what to change, by symptom
+    diagnosis: dict[str, str] = {}
 
-    # Of a classifier:
-    recipe: dict[str, Any] = {}  # the method settings of the closed form, as given or chosen
-    misfiled: list[Misfile] | None = None  # the likeliest first
+    recipe: dict[str, Any] = {}
+    misfiled: list[Misfile] | None = None
 
-    # Of an update:
     changes: ClassChanges = ClassChanges()
-    lingering_photos: dict[str, int] = {}  # by class: taken out, but still in the network's weights
+    lingering_photos: dict[str, int] = {}
 
     def accuracy(self, key: str) -> Accuracy | None:
         """Return an `accuracy/` metric with its evidence, or None if the task lacks either."""
@@ -126,22 +153,37 @@ class TaskResult(BaseModel):
 
 
 class TaskRecord(TaskResult):
-    """The record of one finished task: its `metrics`, and `flags` that cast doubt on them."""
+    """The record of one finished task: its `metrics`, and `flags` that cast doubt on them.
+
+    It has all the attributes of a `TaskResult`, and these.
+
+    Attributes:
+        task: The task's number, from 0.
+        started: When its training started.
+        energy: The meter and the idle baseline behind its energy figures, or None if it has none.
+        shared_with: The run that did, and metered, the training in this task, if that is another.
+        sha256: The digests of its "model" and its "checkpoint".
+        by_update: Whether `recil update` added the task.
+        replaced_settings: The settings that the update replaced, which an undo restores.
+        held_back: Whether its model was not deployed, since it failed the update's gate.
+        findings: Why it was held back.
+        deployed_before: The number of the task that was deployed when this one ended.
+    """
 
     task: int
     started: AwareDatetime
     energy: EnergyOrigin | None
-    shared_with: str | None = None  # the run that did, and metered, the training in this task
-    sha256: dict[str, str] = {}  # of its "model" and its "checkpoint"
+    shared_with: str | None = None
+    sha256: dict[str, str] = {}
     by_update: bool = False
-    replaced_settings: dict[str, Any] = {}  # the settings that an update replaced, for undo
-    held_back: bool = False  # not deployed, since it failed an update's gate
-    findings: list[Finding] = []  # why it was held back
-    deployed_before: int | None = None  # the task that was deployed when this one ended
+    replaced_settings: dict[str, Any] = {}
+    held_back: bool = False
+    findings: list[Finding] = []
+    deployed_before: int | None = None
 
     @property
     def window_s(self) -> float:
-        """The length of its own metered window, which lacks any training that it shared."""
+        """The length of its metered window in seconds, without any training that it shared."""
         return self.metrics[metric.TIME_TRAIN_S] - self.metrics.get(metric.TIME_SHARED_S, 0)
 
     @property
@@ -178,7 +220,7 @@ class InferenceRecord(BaseModel):
     images: int
     energy: EnergyOrigin
     net_j: float | None
-    cpu_s: float | None = None  # None if it was metered by a release that used all cores
+    cpu_s: float | None = None  # of its single thread; None if it ran on all cores
     flags: list[str]
 
 
@@ -205,41 +247,72 @@ class TriedModel(BaseModel):
 
 
 class Results(BaseModel):
-    """The contents of `results.json`: a run's settings, a record per task, and their summary."""
+    """The contents of `results.json`: a run's settings, a record per task, and their summary.
+
+    Attributes:
+        format_version: The version of this format.
+        kind: Whether the run is an "experiment" or a "classifier".
+        status: "running", "finished", "interrupted" or "failed".
+        name: The run's name.
+        id: A random id, which stays the same if the run is moved or renamed.
+        settings: All settings by name, as stored. `typed_settings` has them as attributes.
+        environment: The machine and the software that the run started with.
+        synthetic_data: Whether it has learned generated photos.
+        increments: The number of new classes in each task, as fitted to the data.
+        mlflow: The store, the experiment and, once it is known, the `run_id` in MLflow.
+        checkpoint: The last task's checkpoint, relative to the run folder.
+        deployed: The number of the task whose model is `model.onnx`.
+        backbone_sha256: The digest of the exported backbone, if the run keeps one.
+        backbone_licence: The backbone's licence, as the publisher of its weights tags it.
+        data_warnings: What was found wrong with the photos.
+        tasks: The record of each finished task.
+        attempt: The task that has started but not finished, if there is one.
+        lost_work: The time and energy of tasks that were interrupted, failed or were undone.
+        inference: The metered predictions, back to back and without decoding.
+        station: The metered predictions at --predictions-per-second, with decoding.
+        jobs: The cost of each whole call of `run`, `resume` or `update`.
+        tried: The models among which `--effort high` has chosen.
+        summary: The `summary/` metrics, such as "summary/accuracy_avg".
+    """
 
     format_version: int = FORMAT_VERSION
     kind: Kind
     status: Status = "running"
     name: str
     id: str = Field(default_factory=lambda: uuid4().hex, pattern=r"^\w+$")
-    settings: dict[
-        str, Any
-    ]  # untyped, since releases differ in their settings; see `typed_settings`
+    settings: dict[str, Any]  # untyped, since releases differ in their settings
     environment: dict[str, Any]
     synthetic_data: bool
-    increments: list[int]  # new classes per task, as fitted to the data
-    mlflow: dict[str, str] | None = None  # the store, the experiment and, once known, the run_id
-    checkpoint: str | None = None  # the last task's, relative to the run folder
-    deployed: int | None = None  # the task whose model is `model.onnx`
-    backbone_sha256: str | None = None  # of the exported backbone, if the run keeps one
-    backbone_licence: str | None = None  # as the publisher of its weights tags them
+    increments: list[int]
+    mlflow: dict[str, str] | None = None
+    checkpoint: str | None = None
+    deployed: int | None = None
+    backbone_sha256: str | None = None
+    backbone_licence: str | None = None
     data_warnings: list[str] = []
     tasks: list[TaskRecord] = []
     attempt: Attempt | None = None
     lost_work: list[LostWork] = []
-    inference: InferenceRecord | None = None  # back to back, without decoding
-    station: InferenceRecord | None = None  # at --predictions-per-second, with decoding
+    inference: InferenceRecord | None = None
+    station: InferenceRecord | None = None
     jobs: list[JobRecord] = []
     tried: list[TriedModel] = []
     summary: dict[str, float] = {}
 
     def as_json(self) -> str:
+        """Return the text of `results.json`."""
         return self.model_dump_json(indent=2)
+
+    @property
+    def title(self) -> str:
+        """The run's name, with a note if its data is synthetic."""
+        return f"{self.name} (synthetic data)" if self.synthetic_data else self.name
 
     @property
     def typed_settings(self) -> Settings:
         """The settings, in the class of the run's kind. Any that it lacks has its default."""
-        return SETTINGS_CLASSES[self.kind].model_construct(**self.settings | {"out": None})
+        settings = self.settings | {"out": None}
+        return SETTINGS_CLASSES[self.kind].model_construct(**settings)
 
     @property
     def last_accuracy(self) -> float | None:
@@ -257,23 +330,26 @@ class Results(BaseModel):
         return None if self.deployed is None else self.tasks[self.deployed]
 
     @property
-    def use_windows(self) -> list[InferenceRecord]:
-        return [window for window in (self.inference, self.station) if window]
-
-    def holds_for_last_model(self, window: InferenceRecord) -> bool:
-        """Return whether the window metered the last task's model, or one that costs the same."""
-        metered, last = self.tasks[window.task], self.tasks[-1]
-        flops = (task.metrics.get(metric.FLOPS_INFERENCE, math.nan) for task in (metered, last))
-        is_alike = metered.precision == last.precision and math.isclose(*flops, rel_tol=0.02)
-        return metered is last or (is_alike and window.cpu_s is not None)
-
-    @property
-    def title(self) -> str:
-        """The run's name, with a note if its data is synthetic."""
-        return self.name + (" (synthetic data)" if self.synthetic_data else "")
-
-    @property
     def energy_source(self) -> str | None:
         """The energy source that all tasks share, or None if they differ or have none."""
         sources = {task.energy.source if task.energy else None for task in self.tasks}
         return sources.pop() if len(sources) == 1 else None
+
+    @property
+    def use_windows(self) -> list[InferenceRecord]:
+        """The windows in which predictions were metered."""
+        return [window for window in (self.inference, self.station) if window]
+
+    def holds_for_last_model(self, window: InferenceRecord) -> bool:
+        """Return whether the window metered the last task's model, or one that costs the same."""
+        metered = self.tasks[window.task]
+        last = self.tasks[-1]
+        if metered is last:
+            return True
+        if window.cpu_s is None or metered.precision != last.precision:
+            return False
+        return math.isclose(
+            metered.metrics.get(metric.FLOPS_INFERENCE, math.nan),
+            last.metrics.get(metric.FLOPS_INFERENCE, math.nan),
+            rel_tol=_SAME_FLOPS_TOLERANCE,
+        )

@@ -3,9 +3,8 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
-from typing import get_args
+from typing import Any
 
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog
@@ -19,8 +18,17 @@ from recil.runs import migration
 from recil.runs.folder import SPLIT, TAUGHT, Run
 from recil.runs.results import Results
 
-_FIELDS = ("classes", "doubts", "one_session", "increments", "retired", "former_names")
-_FLAGS = ("is_from_table", "is_cross_validated")
+# The attributes of a `Catalog` that are stored as they are.
+_FIELDS = (
+    "classes",
+    "doubts",
+    "one_session",
+    "increments",
+    "retired",
+    "former_names",
+    "is_from_table",
+    "is_cross_validated",
+)
 
 
 def digest_of(texts: Iterable[str]) -> str:
@@ -29,13 +37,30 @@ def digest_of(texts: Iterable[str]) -> str:
 
 
 def save_split(catalog: Catalog, path: Path) -> None:
-    stored = {name: getattr(catalog, name) for name in (*_FIELDS, *_FLAGS)}
-    for split, photos in (("train", catalog.train), ("val", catalog.val)):
-        stored[split] = [
-            [one.file, one.class_name, one.context, one.digest, one.session, one.item, one.taken_s]
-            for one in photos
-        ]
+    stored = {name: getattr(catalog, name) for name in _FIELDS}
+    stored["train"] = [_row_of(photo) for photo in catalog.train]
+    stored["val"] = [_row_of(photo) for photo in catalog.val]
     write_file(path, json.dumps(stored).encode())
+
+
+def _row_of(photo: Photo) -> list[Any]:
+    return [
+        photo.file,
+        photo.class_name,
+        photo.context,
+        photo.digest,
+        photo.session,
+        photo.item,
+        photo.taken_s,
+    ]
+
+
+def _photos_in(rows: Iterable[list[Any]], split: Split, classes: set[str]) -> list[Photo]:
+    return [
+        Photo(file, class_name, context, split, *details)
+        for file, class_name, context, *details in rows
+        if class_name in classes
+    ]
 
 
 def read_split(run: Run, task: int | None = None) -> Catalog:
@@ -44,40 +69,58 @@ def read_split(run: Run, task: int | None = None) -> Catalog:
     Raise `InputError` if its file is gone or damaged.
     """
     results = run.results
-    own = run.split_file(max(0, len(results.tasks) - 1) if task is None else task)
-    tasks = len(results.increments) if task is None else task + 1
-    for path in (own, run.folder / SPLIT) if task is None else (own,):
-        if catalog := catalog_in(path, results, tasks):
+    if task is None:
+        last_finished = max(0, len(results.tasks) - 1)
+        paths = [run.split_file(last_finished), run.folder / SPLIT]
+        task_count = len(results.increments)
+    else:
+        paths = [run.split_file(task)]
+        task_count = task + 1
+
+    for path in paths:
+        if catalog := catalog_in(path, results, task_count):
             return catalog
     raise InputError(
-        f"Cannot read {path}: it is damaged or missing.", "Restore it from a backup of the run."
+        f"Cannot read {paths[-1]}: it is damaged or missing.",
+        "Restore it from a backup of the run.",
     )
 
 
 def catalog_in(path: Path, results: Results, tasks: int) -> Catalog | None:
     """Return the catalog of the first `tasks` tasks in a file, or None if that is unreadable."""
-    with suppress(OSError, ValueError, LookupError, TypeError):
+    try:
         stored = json.loads(path.read_bytes())
         stored = migration.current_split(stored, results.increments, results.synthetic_data)
-        fields = {name: stored[name] for name in (*_FIELDS, *_FLAGS)}
-        fields["increments"] = stored["increments"][:tasks]
-        names = set(classes := stored["classes"][: sum(fields["increments"])])
-        fields |= {"classes": classes, "one_session": sorted(names & {*stored["one_session"]})}
-        for split in get_args(Split):
-            rows = (row for row in stored[split] if row[1] in names)
-            fields[split] = [Photo(file, name, at, split, *more) for file, name, at, *more in rows]
-        return Catalog(NoSource(), **fields)
-    return None
+        return _catalog_of_first_tasks(stored, tasks)
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+
+
+def _catalog_of_first_tasks(stored: dict[str, Any], task_count: int) -> Catalog:
+    fields = {name: stored[name] for name in _FIELDS}
+    fields["increments"] = stored["increments"][:task_count]
+    fields["classes"] = stored["classes"][: sum(fields["increments"])]
+
+    classes = set(fields["classes"])
+    fields["one_session"] = sorted(classes.intersection(stored["one_session"]))
+    fields["train"] = _photos_in(stored["train"], "train", classes)
+    fields["val"] = _photos_in(stored["val"], "val", classes)
+    return Catalog(NoSource(), **fields)
 
 
 def source_of(run: Run, settings: Settings | None = None) -> Source:
-    """Raise `InputError` if the data is gone, unless this is a station's copy of the run."""
-    settings, taught = settings or run.results.typed_settings, TaughtPhotos(run.folder / TAUGHT)
+    """Return the source of the run's photos: its data, and those that were taught at a station.
+
+    Raise `InputError` if the data is gone, unless this is a station's copy of the run.
+    """
+    settings = settings or run.results.typed_settings
+    taught = TaughtPhotos(run.folder / TAUGHT)
     try:
         data = open_source(settings.data, settings.zip_encoding)
     except InputError:
-        is_own = settings.data == run.results.typed_settings.data
-        if absolute(settings.data).exists() or not (is_own and taught.folder.is_dir()):
+        is_missing = not absolute(settings.data).exists()
+        is_stored_path = settings.data == run.results.typed_settings.data
+        if not (is_missing and is_stored_path and taught.folder.is_dir()):
             raise
         data = NoSource()
     return WithTaught(data, taught)

@@ -31,12 +31,17 @@ def changed_settings(run: Run, changes: StoredRunSettings) -> dict[str, Any]:
             f"The run's method is {method}, and cannot change.",
             "--method only says where a method's own file is now.",
         )
-    changeable = {*run.results.typed_settings.names_with(CHANGEABLE)}
-    changed = run.results.settings | changes.model_dump(include=changeable, exclude_none=True)
-    return changed | {name: None for name in OPTIONAL_FOLDERS if changed.get(name) == "none"}
+
+    changeable = set(run.results.typed_settings.names_with(CHANGEABLE))
+    settings = run.results.settings | changes.model_dump(include=changeable, exclude_none=True)
+    for name in OPTIONAL_FOLDERS:
+        if settings.get(name) == "none":
+            settings[name] = None
+    return settings
 
 
 def stored_catalog(run: Run, settings: Settings) -> Catalog:
+    """Return the run's catalog, with the source from which its photos can be read."""
     fetch_data(settings.data)
     return replace(read_split(run), source=source_of(run, settings))
 
@@ -50,11 +55,15 @@ def rows_of_lost_exemplars(
     """
     if not run.results.checkpoint:
         return {}
-    with safe_open(run.folder / run.results.checkpoint, "np") as file:
-        ids, pixels = json.loads(file.metadata()["exemplars"]), file.get_tensor("exemplar_pixels")
-    lost = {
-        photo.file: own
-        for photo, own in zip((catalog.train[one] for one in chain(*ids)), pixels, strict=True)
+    with safe_open(run.folder / run.results.checkpoint, "np") as checkpoint:
+        ids_by_class = json.loads(checkpoint.metadata()["exemplars"])
+        exemplar_pixels = checkpoint.get_tensor("exemplar_pixels")
+
+    exemplars = [catalog.train[photo_id] for photo_id in chain.from_iterable(ids_by_class)]
+    lost_pixels = {
+        photo.file: pixels
+        for photo, pixels in zip(exemplars, exemplar_pixels, strict=True)
         if photo.file not in stored or stored[photo.file].digest != photo.digest
     }
-    return dict(zip(lost, open_store(framing_of(settings)).add_pixels(lost.values()), strict=True))
+    rows = open_store(framing_of(settings)).add_pixels(lost_pixels.values())
+    return dict(zip(lost_pixels, rows, strict=True))

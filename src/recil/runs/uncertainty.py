@@ -21,29 +21,40 @@ def share_interval(hits: ArrayLike, clusters: ArrayLike) -> tuple[float, float]:
     It is Wilson's interval at the effective sample size (Korn and Graubard 1998).
     """
     outcomes = np.asarray(hits, dtype=float)
-    share, size = float(outcomes.mean()), _effective_size(outcomes, clusters)
-    weight = ndtri(_UPPER_QUANTILE) ** 2 / size
-    reach = math.sqrt(weight * share * (1 - share) + weight**2 / 4)
-    low, high = ((share + weight / 2 + side * reach) / (1 + weight) for side in (-1, 1))
-    return max(0.0, min(share, float(low))), min(1.0, max(share, float(high)))
+    share = float(outcomes.mean())
+    weight = ndtri(_UPPER_QUANTILE) ** 2 / _effective_size(outcomes, clusters)
+    half_width = math.sqrt(weight * share * (1 - share) + weight**2 / 4)
+    low = float((share + weight / 2 - half_width) / (1 + weight))
+    high = float((share + weight / 2 + half_width) / (1 + weight))
+    # Rounding must not put an end beyond the share, or outside 0 to 1.
+    return max(0.0, min(share, low)), min(1.0, max(share, high))
 
 
 def _effective_size(outcomes: np.ndarray, clusters: ArrayLike) -> float:
     """Return the number of independent outcomes that would be as informative as these."""
-    _, members, sizes = np.unique(clusters, return_inverse=True, return_counts=True)
-    total, count, share = len(outcomes), len(sizes), outcomes.mean()
-    if_clusters_agree = total**2 / float(sizes @ sizes)
-    if count in (1, total) or share in (0, 1):
-        return if_clusters_agree
-    residuals = np.bincount(members, outcomes - share)
-    variance = residuals @ residuals / total**2 * count / (count - 1)
-    seen = variance * (total - 1) / (share * (1 - share))
+    _, cluster_indices, cluster_sizes = np.unique(clusters, return_inverse=True, return_counts=True)
+    outcome_count = len(outcomes)
+    cluster_count = len(cluster_sizes)
+    share = outcomes.mean()
+    # Kish's effective size, if all the outcomes in a cluster were the same.
+    smallest_size = outcome_count**2 / float(cluster_sizes @ cluster_sizes)
+    if cluster_count in (1, outcome_count) or share in (0, 1):
+        return smallest_size
+
+    residuals = np.bincount(cluster_indices, outcomes - share)
+    variance = residuals @ residuals / outcome_count**2 * cluster_count / (cluster_count - 1)
+    observed_effect = variance * (outcome_count - 1) / (share * (1 - share))
+
     # A few errors cannot show how errors cluster, so a sixth of a wrong cluster is added.
-    rarer, cluster_size = total * min(share, 1 - share), total / if_clusters_agree
-    design_effect = max(1, np.average([seen, cluster_size], weights=[rarer, cluster_size / 6]))
+    rarer_count = outcome_count * min(share, 1 - share)
+    cluster_size = outcome_count / smallest_size
+    blended = np.average([observed_effect, cluster_size], weights=[rarer_count, cluster_size / 6])
+    design_effect = max(1, blended)
+
     # A variance that rests on few clusters is itself uncertain.
-    quantiles = stdtrit([total - 1, count - 1], _UPPER_QUANTILE)
-    return max(if_clusters_agree, total / design_effect * (quantiles[0] / quantiles[1]) ** 2)
+    t_of_outcomes, t_of_clusters = stdtrit([outcome_count - 1, cluster_count - 1], _UPPER_QUANTILE)
+    size = outcome_count / design_effect * (t_of_outcomes / t_of_clusters) ** 2
+    return max(smallest_size, size)
 
 
 def paired_margin(differences: ArrayLike, clusters: ArrayLike) -> float:
@@ -51,12 +62,14 @@ def paired_margin(differences: ArrayLike, clusters: ArrayLike) -> float:
 
     It is the half-width of a t-test's interval on the clusters' sums.
     """
-    sums = np.bincount(np.unique(clusters, return_inverse=True)[1], np.asarray(differences))
+    _, cluster_indices = np.unique(clusters, return_inverse=True)
+    sums = np.bincount(cluster_indices, np.asarray(differences))
     margin = 0.0
     if np.ptp(sums) > 1e-9:
-        error = math.sqrt(len(sums) * sums.var(ddof=1))
-        margin = float(stdtrit(len(sums) - 1, _UPPER_QUANTILE)) * error
+        standard_error = math.sqrt(len(sums) * sums.var(ddof=1))
+        margin = float(stdtrit(len(sums) - 1, _UPPER_QUANTILE)) * standard_error
     if np.count_nonzero(sums.round(9)) < _FEWEST_DIFFERING_CLUSTERS:
+        # So few clusters prove nothing, so the margin exceeds any sum that they could have.
         return max(margin, 1.001 * float(np.abs(sums).sum()))
     return margin
 
@@ -68,7 +81,8 @@ def repeats_margin(first: Sequence[float], second: Sequence[float]) -> float:
     """
     if min(len(first), len(second)) < 2:
         return 0
-    freedom = len(first) + len(second) - 2
-    squares = sum(len(sample) * np.var(sample) for sample in (first, second))
-    error = math.sqrt(squares / freedom * (1 / len(first) + 1 / len(second)))
-    return float(stdtrit(freedom, _UPPER_QUANTILE) * error)
+    degrees_of_freedom = len(first) + len(second) - 2
+    sum_of_squares = sum(len(sample) * np.var(sample) for sample in (first, second))
+    pooled_variance = sum_of_squares / degrees_of_freedom
+    standard_error = math.sqrt(pooled_variance * (1 / len(first) + 1 / len(second)))
+    return float(stdtrit(degrees_of_freedom, _UPPER_QUANTILE) * standard_error)

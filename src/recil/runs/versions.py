@@ -8,7 +8,6 @@ import filecmp
 import json
 import re
 import shlex
-from contextlib import suppress
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -22,7 +21,6 @@ from recil.runs.folder import (
     ANSWERS,
     CACHE,
     CHECKPOINTS,
-    INITIAL_WEIGHTS,
     MODEL,
     RESULTS,
     SPARE_RESULTS,
@@ -35,98 +33,147 @@ from recil.runs.split_file import catalog_in
 
 
 def commit(run: Run) -> None:
-    """Save the record, deploy the model that it names, and drop what it no longer keeps."""
-    deployed, staged = run.results.deployed_task, run.folder / STAGED_MODEL
-    is_due = deployed and not any(is_model_of(deployed, at) for at in (staged, run.folder / MODEL))
-    if deployed and is_due and has_model(run, deployed):
-        with writing_to(run.folder):
-            copy_over(run.model_file(deployed.task), staged)
+    """Save the record, deploy the model that it names, and delete the files that are not kept."""
+    _stage_model(run)
     run.save()
     follow_record(run)
 
 
+def _stage_model(run: Run) -> None:
+    """Copy the model that is to be deployed, so that deploying it takes only a rename."""
+    deployed = run.results.deployed_task
+    staged = run.folder / STAGED_MODEL
+    if deployed is None:
+        return
+    if is_model_of(deployed, staged) or is_model_of(deployed, run.folder / MODEL):
+        return
+    if has_model(run, deployed):
+        with writing_to(run.folder):
+            copy_over(run.model_file(deployed.task), staged)
+
+
 def follow_record(run: Run) -> None:
     """Make the folder's other files match `results.json`."""
-    results, staged, model = run.results, run.folder / STAGED_MODEL, run.folder / MODEL
-    last, deployed = max(0, len(results.tasks) - 1), results.deployed_task
+    last_split = run.split_file(max(0, len(run.results.tasks) - 1))
     with writing_to(run.folder):
-        if deployed and is_model_of(deployed, staged):
-            staged.replace(model)
-        staged.unlink(missing_ok=True)
-        if deployed and not has_model(run, deployed) and is_model_of(deployed, model):
-            copy_over(model, run.model_file(deployed.task))
-        own, split = run.split_file(last), run.folder / SPLIT
-        if not (own.exists() and split.exists() and filecmp.cmp(own, split, shallow=False)):
-            for source, target in ((own, split), (split, own)):
-                if catalog_in(source, results, len(results.increments)):
-                    copy_over(source, target)
-                    break
-        kept = kept_tasks(results)
-        for path in (run.folder / CHECKPOINTS).glob("task-*"):
-            if _task_of(path) not in kept and path != own:
-                path.unlink()
-        for path in (run.folder / ANSWERS).glob("task-*"):
-            if _task_of(path) >= len(results.tasks):
-                path.unlink()
+        _deploy_staged_model(run)
+        _align_split_copies(run, last_split)
+        _delete_unkept_files(run, last_split)
+
+
+def _deploy_staged_model(run: Run) -> None:
+    deployed = run.results.deployed_task
+    staged = run.folder / STAGED_MODEL
+    model = run.folder / MODEL
+    if deployed and is_model_of(deployed, staged):
+        staged.replace(model)
+    staged.unlink(missing_ok=True)
+    if deployed and not has_model(run, deployed) and is_model_of(deployed, model):
+        copy_over(model, run.model_file(deployed.task))
+
+
+def _align_split_copies(run: Run, last_split: Path) -> None:
+    """Make `split.json` a copy of the last task's split, or restore that from `split.json`."""
+    copy = run.folder / SPLIT
+    if last_split.exists() and copy.exists() and filecmp.cmp(last_split, copy, shallow=False):
+        return
+    task_count = len(run.results.increments)
+    if catalog_in(last_split, run.results, task_count):
+        copy_over(last_split, copy)
+    elif catalog_in(copy, run.results, task_count):
+        copy_over(copy, last_split)
+
+
+def _delete_unkept_files(run: Run, last_split: Path) -> None:
+    kept = kept_tasks(run.results)
+    for path in (run.folder / CHECKPOINTS).glob("task-*"):
+        if _task_number_in(path) not in kept and path != last_split:
+            path.unlink()
+    for path in (run.folder / ANSWERS).glob("task-*"):
+        if _task_number_in(path) >= len(run.results.tasks):
+            path.unlink()
 
 
 def kept_tasks(results: Results) -> set[int]:
-    """Return the tasks whose files stay: the last, the deployed one, and then the latest."""
+    """Return the numbers of the tasks whose files stay.
+
+    The last task and the deployed one always do. Up to `keep_models`, they are joined by the one
+    that was deployed before the last task, and then by the latest others.
+    """
     if not results.tasks:
         return set()
     last = results.tasks[-1]
-    needed = {last.task, last.task if results.deployed is None else results.deployed}
-    wanted = dict.fromkeys([*needed, last.deployed_before, *range(last.task, -1, -1)])
-    by_need = [task for task in wanted if task is not None]
-    return {*needed, *by_need[: results.typed_settings.keep_models]}
+    kept = {last.task}
+    if results.deployed is not None:
+        kept.add(results.deployed)
+
+    keep_models = results.typed_settings.keep_models
+    for task in (last.deployed_before, *reversed(range(last.task))):
+        if task is not None and len(kept) < keep_models:
+            kept.add(task)
+    return kept
 
 
-def _task_of(path: Path) -> int:
-    return int(re.sub(r"\D", "", path.name.partition(".")[0]) or -1)
+def _task_number_in(path: Path) -> int:
+    """Return the number in a file name such as `task-003.split.json`, or -1 if it has none."""
+    stem = path.name.partition(".")[0]
+    digits = re.sub(r"\D", "", stem)
+    return int(digits) if digits else -1
 
 
 def open_claimed(folder: Path) -> Run:
     """Open a run whose folder is locked, and complete what its last command left undone."""
     with writing_to(folder):
-        if not _is_results(folder / RESULTS) and _is_results(folder / SPARE_RESULTS):
-            log.warning(
-                f"{folder / RESULTS} was damaged or missing, and is restored from its spare"
-            )
-            copy_over(folder / SPARE_RESULTS, folder / RESULTS)
-        Run.open(folder)
+        _restore_results(folder)
+        Run.open(folder)  # raises, before anything is changed, if the run cannot be read
         migration.migrate_folder(folder)
-        for inside in (".", CHECKPOINTS, ANSWERS, CACHE):
-            for draft in filter(is_draft, (folder / inside).glob("*")):
-                draft.unlink()
-    follow_record(run := Run.open(folder))
+        _delete_drafts(folder)
+    run = Run.open(folder)
+    follow_record(run)
     return run
 
 
-def _is_results(path: Path) -> bool:
-    with suppress(OSError, ValueError, LookupError, TypeError):
+def _restore_results(folder: Path) -> None:
+    if not _is_intact_results(folder / RESULTS) and _is_intact_results(folder / SPARE_RESULTS):
+        log.warning(f"{folder / RESULTS} was damaged or missing, and is restored from its spare")
+        copy_over(folder / SPARE_RESULTS, folder / RESULTS)
+
+
+def _is_intact_results(path: Path) -> bool:
+    """Return whether a file is a valid `results.json`. One from a newer release counts as valid."""
+    try:
         stored = json.loads(path.read_bytes())
-        return stored["format_version"] > FORMAT_VERSION or bool(
+        if stored["format_version"] <= FORMAT_VERSION:
             Results.model_validate(migration.current_results(stored, path.parent))
-        )
-    return False
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
+    return True
+
+
+def _delete_drafts(folder: Path) -> None:
+    for subfolder in (".", CHECKPOINTS, ANSWERS, CACHE):
+        for path in (folder / subfolder).glob("*"):
+            if is_draft(path):
+                path.unlink()
 
 
 def repair_model(run: Run) -> bool:
-    """Make `model.onnx` and the record agree, and return whether there is a whole model then.
+    """Make `model.onnx` and the record agree, and return whether there is an intact model then.
 
     An earlier model that the user has put in its place counts as a rollback.
     """
-    results, path = run.results, run.folder / MODEL
+    results = run.results
+    path = run.folder / MODEL
     deployed = results.deployed_task
     if deployed is None or is_model_of(deployed, path):
         return True
-    digest = file_sha256(path) if path.is_file() else ""
-    if placed := next((one for one in results.tasks if one.sha256.get("model") == digest), None):
+
+    if placed := _task_with_model(results, path):
         log.warning(f"{path} has been replaced by the model of task {placed.task}, which stays")
         results.deployed = placed.task
-    elif other := _other_model(path, deployed, results):
+    elif title := _title_of_foreign_model(path, deployed, results):
         raise InputError(
-            f"{path} has been replaced by a model that the run does not have: {other}.",
+            f"{path} has been replaced by a model that the run does not have: {title}.",
             f"To deploy one that it has: recil rollback {shlex.quote(str(run.folder))} --list\n"
             f"Or move the file away, and the model of task {deployed.task} takes its place.",
         )
@@ -138,15 +185,26 @@ def repair_model(run: Run) -> bool:
     return True
 
 
-def _other_model(path: Path, deployed: TaskRecord, results: Results) -> str | None:
-    """Return the title of the model at `path`, unless it is the deployed one with some damage."""
-    with suppress(Exception):  # ONNX Runtime's errors have no common base class
-        title = Model(path).title
-        return None if title == f"{results.title}, task {deployed.task}" else title
+def _task_with_model(results: Results, path: Path) -> TaskRecord | None:
+    """Return the task whose model lies at `path`, if it is any task's."""
+    digest = file_sha256(path) if path.is_file() else ""
+    for task in results.tasks:
+        if task.sha256.get("model") == digest:
+            return task
     return None
 
 
+def _title_of_foreign_model(path: Path, deployed: TaskRecord, results: Results) -> str | None:
+    """Return the title of the model at `path`, unless it is the deployed one with some damage."""
+    try:
+        title = Model(path).title
+    except Exception:  # ONNX Runtime's errors have no common base class
+        return None
+    return None if title == f"{results.title}, task {deployed.task}" else title
+
+
 def require_model(run: Run) -> None:
+    """Repair `model.onnx` if need be, and raise `InputError` if that is not possible."""
     if not repair_model(run):
         raise lost_model_error(run)
 
@@ -159,35 +217,40 @@ def lost_model_error(run: Run) -> InputError:
 
 
 def require_checkpoint(run: Run) -> None:
-    """Raise `InputError` unless the checkpoints that the next task needs are whole."""
-    if run.results.tasks and not has_checkpoint(run, last := run.results.tasks[-1]):
+    """Raise `InputError` unless the checkpoints that the next task needs are intact."""
+    tasks = run.results.tasks
+    if tasks and not has_checkpoint(run, tasks[-1]):
         raise InputError(
-            f"The checkpoint {run.checkpoint_file(last.task)} is damaged or missing.",
+            f"The checkpoint {run.checkpoint_file(tasks[-1].task)} is damaged or missing.",
             "Restore it from a backup. A finished run can also retrain on all photos: "
             f"recil update {shlex.quote(str(run.folder))} --joint-update now",
         )
     try:
-        with safe_open(run.folder / INITIAL_WEIGHTS, "np"):  # this checks the file's length
+        with safe_open(run.initial_weights_file, "np"):  # this checks the file's length
             pass
     except (OSError, SafetensorError):
         raise InputError(
-            f"The initial weights {run.folder / INITIAL_WEIGHTS} are damaged or missing.",
+            f"The initial weights {run.initial_weights_file} are damaged or missing.",
             "Restore them from a backup, or copy them from a new run with the same settings.",
         ) from None
 
 
 def is_model_of(task: TaskRecord, path: Path) -> bool:
+    """Return whether the file has the digest that is recorded for the task's model."""
     return path.is_file() and file_sha256(path) == task.sha256.get("model")
 
 
 def has_model(run: Run, task: TaskRecord) -> bool:
+    """Return whether the task's own model file is there and intact."""
     return is_model_of(task, run.model_file(task.task))
 
 
 def has_checkpoint(run: Run, task: TaskRecord) -> bool:
+    """Return whether the task's checkpoint is there and intact."""
     path = run.checkpoint_file(task.task)
     return path.is_file() and file_sha256(path) == task.sha256.get("checkpoint")
 
 
 def kept_models(run: Run) -> list[TaskRecord]:
+    """Return the tasks whose models could be deployed from their files."""
     return [task for task in run.results.tasks if has_model(run, task)]

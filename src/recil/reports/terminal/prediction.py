@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from recil.inference.predictor import Prediction
@@ -10,36 +10,38 @@ from recil.reports.tables import Table, write_rows
 from recil.reports.terminal.console import print_table
 
 
-def _as_table(predictions: Sequence[Prediction]) -> None:
-    rows = [
-        [
-            one.file,
-            one.answer or "–",
-            one.fault or ", ".join(f"{guess.name} {guess.score:.2f}" for guess in one.top),
-        ]
-        for one in predictions
-    ]
+def _print_table(predictions: Sequence[Prediction]) -> None:
+    rows = []
+    for prediction in predictions:
+        scores = ", ".join(f"{guess.name} {guess.score:.2f}" for guess in prediction.top)
+        rows.append([prediction.file, prediction.answer or "–", prediction.fault or scores])
     print_table(Table(["Photo", "Answer", "Scores"], rows), text_columns=3)
 
 
-def _as_csv(predictions: Sequence[Prediction]) -> None:
-    def flat(row: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-        for column, value in row.items():
-            if column != "top":
-                yield column, value
-                continue
+def _print_csv(predictions: Sequence[Prediction]) -> None:
+    rows = [_flat_row(prediction) for prediction in predictions]
+    write_rows(sys.stdout, rows, line_end="\n")
+
+
+def _flat_row(prediction: Prediction) -> dict[str, Any]:
+    """Return the JSON row, with `top` spread over the columns class_1, score_1, class_2, ..."""
+    row = {}
+    for column, value in prediction.as_row().items():
+        if column == "top":
             for rank, guess in enumerate(value, 1):
-                yield from ((f"{name}_{rank}", own) for name, own in guess.items())
+                row[f"class_{rank}"] = guess["class"]
+                row[f"score_{rank}"] = guess["score"]
+        else:
+            row[column] = value
+    return row
 
-    write_rows(sys.stdout, [dict(flat(one.as_row())) for one in predictions], line_end="\n")
 
-
-def _as_json(predictions: Sequence[Prediction]) -> None:
-    print(json.dumps([one.as_row() for one in predictions], indent=2))
+def _print_json(predictions: Sequence[Prediction]) -> None:
+    print(json.dumps([prediction.as_row() for prediction in predictions], indent=2))
 
 
 PRINTERS: dict[str, Callable[[Sequence[Prediction]], None]] = {
-    "table": _as_table,
-    "csv": _as_csv,
-    "json": _as_json,
+    "table": _print_table,
+    "csv": _print_csv,
+    "json": _print_json,
 }
