@@ -1,10 +1,12 @@
 """A run's accuracies come with their photos, their intervals, and any reason to doubt them."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
 import pytest
+from matplotlib.figure import Figure
 from mlflow import MlflowClient
 
 import recil
@@ -14,87 +16,137 @@ from recil.reports.wording import why_too_high
 from recil.runs.answers import TEST, VALIDATION, load_answers
 from tests.support.outputs import Page
 from tests.support.photos import COLOURS, write_photo, write_photos, write_scene
+from tests.support.results import made_up
 from tests.support.runs import series, small_run, weights
 
-FROZEN = {"method": "layer-lda", "profile": "quick"}
+
+@pytest.fixture(autouse=True)
+def no_rendering(monkeypatch):
+    """These tests read the reports' sentences, and rendering their figures takes seconds."""
+
+    def save_empty(_figure, target, **_options):
+        if isinstance(target, str | os.PathLike):
+            Path(target).touch()
+
+    monkeypatch.setattr(Figure, "savefig", save_empty)
+
+
+def frozen_run(data, increments, **options):
+    return small_run(data, increments, method="layer-lda", **options)
 
 
 def write_test_photos(root, names="abcdef"):
-    """Of each class's 10 photos, 4 have the next class's colour."""
+    """Of each class's 10 photos, 4 have the next class's colour, so the accuracy is 60%."""
     for label, name in enumerate(names):
         for shot in range(10):
-            colour = COLOURS[(label + (shot < 4)) % len(COLOURS)]
+            colour = COLOURS[(label + 1) % len(COLOURS)] if shot < 4 else COLOURS[label]
             write_photo(Path(root, name, f"{shot}.png"), colour, seed=5000 + 100 * label + shot)
     return root
 
 
+def first_sentence(text):
+    return text.split(". ")[0]
+
+
+def plan_verdict(run, min_accuracy):
+    return verdict(recil.plan(run.folder, min_accuracy=min_accuracy, cost="flops"))[0]
+
+
+def in_mlflow(run):
+    return MlflowClient().get_run(run.results.mlflow["run_id"])
+
+
 @pytest.fixture(scope="module")
 def untested(photos, session_folder):
-    return small_run(photos, "3,3", out=session_folder / "untested", **FROZEN)
+    """A run that is validated on photos from its training session, and has no test photos."""
+    return frozen_run(photos, [3, 3], out=session_folder / "untested")
 
 
 @pytest.fixture(scope="module")
 def tested(photos, session_folder):
+    """The same run, with test photos."""
     test = write_test_photos(session_folder / "another day")
-    return small_run(photos, "3,3", test=test, out=session_folder / "tested", **FROZEN)
+    return frozen_run(photos, [3, 3], test=test, out=session_folder / "tested")
+
+
+def test_each_printed_accuracy_of_one_session_may_be_too_high(untested, capsys):
+    assert series(untested, "accuracy/top1") == [100, 100]
+    print_run(untested)
+    lines = [line for line in capsys.readouterr().out.splitlines() if "100.0%" in line]
+    assert len(lines) == 3  # the last accuracy, the average, and the sentence on the model
+    assert all("too high" in line for line in lines)
+
+
+def test_a_plan_says_that_the_accuracy_of_one_session_may_be_too_high(untested):
+    plan = recil.plan(untested.folder, min_accuracy=85, cost="flops", out="plan")
+    assert {row["accuracy_is_upper_bound"] for row in plan_records(plan)} == {True}
+    assert "too high" in verdict(plan)[0]
+    above_the_costs = Page(Path("plan/plan.html")).text.partition("Cost a year")[0]
+    assert "photograph the parts on another day" in above_the_costs
+
+
+def test_a_comparison_says_that_the_accuracy_of_one_session_may_be_too_high(untested):
+    report = recil.compare(untested.folder)
+    assert "too high" in first_sentence(report.finding)
+    above_the_costs = Page(report.page).text.partition("Cost a year")[0]
+    assert "photograph the parts on another day" in above_the_costs
 
 
 @pytest.mark.publishes
-def test_every_headline_says_that_one_sessions_accuracy_may_be_too_high(untested, photos, capsys):
-    assert series(untested, "accuracy/top1") == [100, 100]
-    print_run(untested)
-    for line in capsys.readouterr().out.splitlines():
-        assert "100.0%" not in line or "too high" in line
-    plan = recil.plan(untested.folder, min_accuracy=85, cost="flops", out="plan")
-    assert {row["accuracy_is_upper_bound"] for row in plan_records(plan)} == {True}
-    report = recil.compare(untested.folder)
-    published = MlflowClient().get_run(untested.results.mlflow["run_id"]).data.tags
-    for headline in (
-        verdict(plan)[0],
-        report.finding.split(". ")[0],
-        published["mlflow.note.content"],
-    ):
-        assert "too high" in headline
-    for page in (report.page, Path("plan/plan.html")):
-        assert "photograph the parts on another day" in Page(page).text.partition("Cost a year")[0]
+def test_mlflow_says_that_the_accuracy_of_one_session_may_be_too_high(untested):
+    assert "too high" in in_mlflow(untested).data.tags["mlflow.note.content"]
+
+
+def test_inspect_says_that_the_accuracy_of_one_session_may_be_too_high(photos):
     assert "may be too high" in recil.inspect(photos, backbone="none").upper_bound
+
+
+@pytest.mark.parametrize(("test_accuracy", "is_doubted"), [(70, True), (99.5, False)])
+def test_an_accuracy_that_the_test_photos_exceed_is_not_called_too_high(test_accuracy, is_doubted):
+    (task,) = made_up(accuracies=[79], kwh=[1]).tasks
+    task.one_session_classes = 2
+    task.metrics["accuracy/test"] = test_accuracy
+    assert bool(why_too_high(task, "accuracy/top1")) == is_doubted
 
 
 def test_whole_sessions_give_no_such_warning_and_new_photos_keep_them_apart(capsys):
     def shoot(day, shots):
         for label, name in enumerate("ab"):
             for shot in shots:
-                write_photo(
-                    Path(f"data/{name}/day{day}/{shot}.png"),
-                    COLOURS[label],
-                    999 * day + 99 * label + shot,
-                )
+                path = Path(f"data/{name}/day{day}/{shot}.png")
+                write_photo(path, COLOURS[label], seed=999 * day + 99 * label + shot)
 
-    shoot(1, range(10))
-    shoot(2, range(5))
-    run = small_run("data", "2", split="session", **FROZEN)
+    shoot(day=1, shots=range(10))
+    shoot(day=2, shots=range(5))
+    run = frozen_run("data", [2], split="session")
     print_run(run)
-    assert "too high" not in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "Last accuracy" in printed
+    assert "too high" not in printed
+
     for day in (1, 2, 3):
-        shoot(day, range(20, 27))
+        shoot(day, shots=range(20, 27))
     run = recil.update(run.folder, joint_update="now", settle_seconds=0).run
-    files = [one.file for one in load_answers(run.answers_file(1), VALIDATION)]
-    assert (len(files), {file.split("/")[1] for file in files}) == (24, {"day2"})
+    validation_files = [answer.file for answer in load_answers(run.answers_file(1), VALIDATION)]
+    assert len(validation_files) == 24
+    assert {Path(file).parent.name for file in validation_files} == {"day2"}
 
 
 def test_the_run_evaluate_and_predict_agree_on_the_test_photos(tested):
-    folder, last = tested.results.typed_settings.test, tested.results.tasks[-1]
-    predicted = {one.file: one.answer for one in recil.predict(tested.folder, folder)}
+    folder = tested.results.typed_settings.test
+    last = tested.results.tasks[-1]
+    assert series(tested, "photos/test") == [30, 60]
+    assert last.metrics["accuracy/test"] == 60
+
+    predictions = recil.predict(tested.folder, folder)
+    predicted = {prediction.file: prediction.answer for prediction in predictions}
     assert sum(Path(file).parent.name == answer for file, answer in predicted.items()) == 36
-    assert (series(tested, "photos/test"), last.metrics["accuracy/test"]) == ([30, 60], 60)
-    assert {
-        f"{folder}/{one.file}": one.answer for one in load_answers(tested.answers_file(1), TEST)
-    } == predicted
+    stored = load_answers(tested.answers_file(1), TEST)
+    assert {f"{folder}/{answer.file}": answer.answer for answer in stored} == predicted
+
     scorecard = recil.evaluate(tested.folder, folder)
-    assert (scorecard.top1, scorecard.classes) == (
-        last.accuracy("accuracy/test"),
-        last.test_accuracy_by_class,
-    )
+    assert scorecard.top1 == last.accuracy("accuracy/test")
+    assert scorecard.classes == last.test_accuracy_by_class
 
 
 def test_nothing_is_fitted_on_the_test_photos(tested, untested):
@@ -103,38 +155,36 @@ def test_nothing_is_fitted_on_the_test_photos(tested, untested):
     assert recil.predict(tested.folder, photo) == recil.predict(untested.folder, photo)
 
 
-def test_reports_and_plans_lead_with_the_test_photos(tested):
+def test_a_plan_goes_by_the_test_photos(tested):
     plan = recil.plan(tested.folder, min_accuracy=85, cost="flops")
-    assert (plan.best, verdict(plan)[0]) == (
-        None,
-        "No schedule that the runs cover holds 85% at every task.",
-    )
-    assert (
-        "too few to be sure" in verdict(recil.plan(tested.folder, min_accuracy=55, cost="flops"))[0]
-    )
+    assert plan.best is None
+    assert verdict(plan)[0] == "No schedule that the runs cover holds 85% at every task."
+    assert "too few to be sure" in plan_verdict(tested, min_accuracy=55)
+
+
+def test_a_comparison_leads_with_the_test_photos(tested):
     report = recil.compare(tested.folder)
-    assert report.finding.startswith(
-        "layer-lda ends at 60.0% of 60 test photos (95% interval 47.4–71.4%)."
-    )
-    assert (
-        sum(address.startswith("data:image/jpeg") for address in Page(report.page).addresses) == 9
-    )
+    expected = "layer-lda ends at 60.0% of 60 test photos (95% interval 47.4–71.4%)."
+    assert report.finding.startswith(expected)
+    addresses = Page(report.page).addresses
+    assert sum(address.startswith("data:image/jpeg") for address in addresses) == 9
 
 
 @pytest.mark.publishes
 def test_mlflow_has_the_data_sets_the_intervals_and_the_class_table(tested, untested):
-    client, run_id = MlflowClient(), tested.results.mlflow["run_id"]
-    published, other = (client.get_run(one.results.mlflow["run_id"]) for one in (tested, untested))
-    inputs = {one.dataset.name: one.dataset.digest for one in published.inputs.dataset_inputs}
-    assert inputs.keys() == {"my photos", "another day"}
-    assert (
-        inputs["my photos"]
-        == other.inputs.dataset_inputs[0].dataset.digest
-        != inputs["another day"]
-    )
-    assert published.data.metrics["interval_low/test"] == pytest.approx(47.4, abs=0.05)
-    assert published.data.metrics["job/cpu_s"] > published.data.metrics["time/train_s"]
-    table = client.load_table(published.info.experiment_id, "classes.json", [run_id])
+    published = in_mlflow(tested)
+    datasets = [entry.dataset for entry in published.inputs.dataset_inputs]
+    digests = {dataset.name: dataset.digest for dataset in datasets}
+    assert digests.keys() == {"my photos", "another day"}
+    assert digests["my photos"] != digests["another day"]
+    assert digests["my photos"] == in_mlflow(untested).inputs.dataset_inputs[0].dataset.digest
+
+    metrics = published.data.metrics
+    assert metrics["interval_low/test"] == pytest.approx(47.4, abs=0.05)
+    assert metrics["job/cpu_s"] > metrics["time/train_s"]
+
+    info = published.info
+    table = MlflowClient().load_table(info.experiment_id, "classes.json", [info.run_id])
     assert table[table.photos_from == "test"].accuracy.tolist() == [60] * 6
 
 
@@ -145,64 +195,64 @@ def test_test_photos_that_were_trained_on_are_named(logged):
         write_scene(Path(f"test/{name}/new.png"), 100 + label)
     shutil.copy("data/a/0.png", "test/b/copy.png")
     write_scene(Path("test/a/saved again.jpg"), 1)
-    run = small_run("data", "2", test="test", image_size=32, **FROZEN)
+
+    run = frozen_run("data", [2], test="test", image_size=32)
     assert "(2): a/saved again.jpg = a/1.png, b/copy.png = a/0.png" in logged()
-    assert "too high" in recil.compare(run.folder).finding.split(". ")[0]
+    assert "too high" in first_sentence(recil.compare(run.folder).finding)
     assert recil.evaluate(run.folder, "test").seen == {
         "a/saved again.jpg": "a/1.png",
         "b/copy.png": "a/0.png",
     }
 
 
-def test_test_photos_of_some_classes_only_or_inside_the_data_do_not_pass_silently():
+def test_test_photos_of_only_some_classes_are_pointed_out():
     write_photos(Path("data"), dict.fromkeys("abc", 10))
-    run = small_run("data", "3", test=write_test_photos("test", "a"), **FROZEN)
+    run = frozen_run("data", [3], test=write_test_photos("test", "a"))
     assert "cover only 1 of the 3 classes" in recil.compare(run.folder).finding
-    assert (
-        "lack some of the classes"
-        in verdict(recil.plan(run.folder, min_accuracy=5, cost="flops"))[0]
-    )
+    assert "lack some of the classes" in plan_verdict(run, min_accuracy=5)
+
+
+def test_test_photos_inside_the_data_are_refused():
+    write_photos(Path("data"), dict.fromkeys("abc", 10))
     with pytest.raises(recil.InputError, match="the run would train on it"):
-        small_run("data", "4", test=shutil.move("test", "data"), **FROZEN)
+        frozen_run("data", [4], test=write_test_photos("data/test", "a"))
 
 
 def test_an_update_takes_test_photos_and_its_gate_does_not_use_them(logged):
     write_photos(Path("data"), dict.fromkeys("ab", 10))
-    run = small_run("data", "2", **FROZEN)
+    run = frozen_run("data", [2])
     write_photos(Path("data"), dict.fromkeys("abc", 10))
     with pytest.raises(recil.InputError, match="do not exist"):
         recil.update(run.folder, test="test", settle_seconds=0)
-    update = recil.update(
-        run.folder, test=write_test_photos("test", "abc"), min_accuracy=90, settle_seconds=0
-    )
-    assert (update.is_held_back, series(update.run, "photos/test")) == (False, [None, 30])
+
+    write_test_photos("test", "abc")
+    update = recil.update(run.folder, test="test", min_accuracy=90, settle_seconds=0)
+    assert not update.is_held_back
+    assert series(update.run, "photos/test") == [None, 30]
     assert "on the test photos" in logged()
     assert "On the test photos it has" in recil.compare(run.folder).finding
+
     undone = recil.update(run.folder, undo=True).run
-    assert (undone.results.typed_settings.test, undone.answers_file(1).exists()) == (None, False)
+    assert undone.results.typed_settings.test is None
+    assert not undone.answers_file(1).exists()
 
 
-def test_a_run_without_stored_evidence_is_still_called_an_upper_bound(untested):
+def test_a_run_that_was_stored_without_evidence_still_says_that_it_may_be_too_high(untested):
     folder = Path(shutil.copytree(untested.folder, "older"))
     shutil.rmtree(folder / "answers")
-    results, split = (
-        json.loads((folder / name).read_text()) for name in ("results.json", "split.json")
-    )
     shutil.rmtree(folder / "checkpoints")
-    del split["one_session"]
+
+    results = json.loads((folder / "results.json").read_text())
     results["format_version"] = 1
     for task in results["tasks"]:
-        del task["one_session_classes"], task["accuracy_by_class"], task["metrics"]["photos/top1"]
+        del task["one_session_classes"]
+        del task["accuracy_by_class"]
+        del task["metrics"]["photos/top1"]
     (folder / "results.json").write_text(json.dumps(results))
+
+    split = json.loads((folder / "split.json").read_text())
+    del split["one_session"]
     (folder / "split.json").write_text(json.dumps(split))
-    assert (
-        "100.0% of 12 validation photos (95% interval 75.8–100.0%), which is maybe too high"
-        in recil.compare(folder).finding
-    )
 
-
-def test_an_accuracy_that_the_test_photos_exceed_is_not_called_too_high(untested):
-    task = untested.results.tasks[-1].model_copy(deep=True)
-    for tested, is_doubted in ((70, True), (99.5, False)):
-        task.metrics |= {"accuracy/top1": 79, "accuracy/test": tested}
-        assert bool(why_too_high(task, "accuracy/top1")) == is_doubted
+    expected = "100.0% of 12 validation photos (95% interval 75.8–100.0%), which is maybe too high"
+    assert expected in recil.compare(folder).finding

@@ -1,28 +1,25 @@
 import pytest
 
-from recil.runs.results import Results
+from recil.runs.results import Results, TaskRecord
 from recil.runs.summary import summarise
 
 ORIGIN = {"source": "shelly", "meter": "m", "host": "h", "baseline_w": 1, "baseline_measured": None}
 
 
+def make_task(number, classes, accuracy, accuracy_by_task):
+    return TaskRecord(
+        task=number,
+        kind="incremental",
+        classes=[],
+        started="2026-01-01T00:00Z",
+        energy=ORIGIN,
+        metrics={"data/classes": classes, "accuracy/top1": accuracy, "energy/net_kwh": 0.5},
+        accuracy_by_task=accuracy_by_task,
+    )
+
+
 @pytest.fixture
 def results():
-    rows = [(10, 90, [90]), (12, 70, [95, 60]), (20, 50, [55, 70, 40])]
-    tasks = [
-        {
-            "task": number,
-            "kind": "incremental",
-            "classes": [],
-            "started": "2026-01-01T00:00Z",
-            "energy": ORIGIN,
-            "metrics": {"data/classes": classes, "accuracy/top1": top1, "energy/net_kwh": 0.5},
-            "flags": [],
-            "accuracy_by_task": by_task,
-            "keeps_all_old_data": False,
-        }
-        for number, (classes, top1, by_task) in enumerate(rows)
-    ]
     return Results(
         kind="experiment",
         name="",
@@ -30,7 +27,11 @@ def results():
         environment={},
         synthetic_data=True,
         increments=[],
-        tasks=tasks,
+        tasks=[
+            make_task(0, classes=10, accuracy=90, accuracy_by_task=[90]),
+            make_task(1, classes=12, accuracy=70, accuracy_by_task=[95, 60]),
+            make_task(2, classes=20, accuracy=50, accuracy_by_task=[55, 70, 40]),
+        ],
     )
 
 
