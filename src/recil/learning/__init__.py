@@ -1,4 +1,34 @@
-"""Everything needed to write a method: base classes, phases, steps, losses and networks."""
+"""Everything needed to write a method: base classes, phases, steps, losses and networks.
+
+A method is a subclass of `Method`. For each `Task` it grows its modules, and then returns a `Plan`,
+which recil runs, meters and scores. docs/methods.md has a complete example.
+
+    Base classes  `Method`, `LinearHeadMethod`, `FrozenBackboneMethod`
+    Settings      `MethodSettings`, `GradientSettings`, `Schedule`, `short_adamw`
+    Plans         `Phase`, `Step`, `FeatureStep`, `Data`
+    Objectives    `Objective`, `Batch`, `Frozen`, `Group`, `classifying`, `distilling`
+    Losses        `distillation`, `nca`, `pod_losses`, `balancing_weights`
+    Networks      `Classifier`, `Backbone`, `linear_head` and the other heads
+    Closed forms  `Discriminant`, `Ridge`, `RecursiveRidge`
+
+Type aliases:
+    Plan: A sequence of `Phase`, `Step` and `FeatureStep` entries, which run in order.
+    Loss: A scalar tensor, or a mapping of names to scalar tensors. Training minimises their sum,
+        and logs each under its name.
+    OptionalSchedule: The type of a setting that is a `Schedule`, or None if it is set to `none`.
+
+Schedules:
+    STANDARD_FIRST_TASK: PyCIL's first task for a linear head: 200 epochs of SGD.
+    PRACTICAL_FIRST_TASK: A joint task under the `practical` profile: 3 epochs of AdamW, or up to
+        12 if that is needed for 240 steps.
+    PRACTICAL_EXPANSION: The same with at least 40 steps, for a later task that trains a new branch.
+    PRACTICAL_LATER_TASK: `PRACTICAL_EXPANSION` with frozen batch normalisation statistics, for a
+        later task that trains the existing network.
+
+Shapes are written as `batch × width`, where `width` is the length of a backbone's feature vector.
+Images are normalised floats, batch × 3 × height × width in pixels. A multiply-accumulate counts as
+2 FLOPs.
+"""
 
 from recil.config.settings import DiscriminantSettings
 from recil.errors import InputError
@@ -57,8 +87,9 @@ from recil.models.heads import (
     RandomFeatureHead,
     linear_head,
 )
-from recil.models.layers import AllDepths, Zoomed
+from recil.models.layers import AllDepths
 from recil.models.resnet import ResNet
+from recil.models.views import Zoomed
 
 __all__ = [
     "PRACTICAL_EXPANSION",

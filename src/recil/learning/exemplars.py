@@ -18,12 +18,15 @@ class Budget:
     def quota(self, classes: int) -> int:
         """Return the most exemplars that a class may keep when there are `classes` classes.
 
-        Places that one class leaves unused do not go to another.
+        What one class leaves unused does not go to another.
         """
-        return self.total // max(classes, 1) if self.total else self.per_class or 0
+        if self.total:
+            return self.total // max(classes, 1)
+        return self.per_class or 0
 
 
 def kept_count(image_counts: Sequence[int], quota: int) -> int:
+    """Return the total number of exemplars of classes that have `image_counts` images."""
     return sum(min(count, quota) for count in image_counts)
 
 
@@ -33,17 +36,19 @@ def herd(pooled: Tensor, quota: int) -> Tensor:
     Each pick brings the mean of the picks so far closest to the class's mean. This is iCaRL's
     herding (Rebuffi et al. 2017, algorithm 4), on normalised features.
     """
-    unit = F.normalize(pooled.cpu().double())
-    mean = unit.mean(0)
-    # ‖shortfall − v‖² is least where v·shortfall − ‖v‖²/2 is greatest.
-    handicap = unit.square().sum(1) / 2
-    shortfall = mean.clone()
+    features = F.normalize(pooled.cpu().double())
+    mean = features.mean(0)
+
+    # `target` is the row that would make the picks' mean exact. The nearest row v, with the least
+    # ‖target − v‖², is the row with the greatest v·target − ‖v‖²/2.
+    target = mean.clone()
+    penalties = features.square().sum(1) / 2
     picks = []
-    for _ in range(min(quota, len(unit))):
-        pick = int((unit @ shortfall - handicap).argmax())
+    for _ in range(min(quota, len(features))):
+        pick = int((features @ target - penalties).argmax())
         picks.append(pick)
-        handicap[pick] = torch.inf
-        shortfall += mean - unit[pick]
+        penalties[pick] = torch.inf  # no row is picked twice
+        target += mean - features[pick]
     return torch.tensor(picks, dtype=torch.int64)
 
 

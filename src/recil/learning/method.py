@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from itertools import accumulate
 from typing import Any, ClassVar, Self
 
 import torch
@@ -30,165 +29,237 @@ from recil.models.backbone import Backbone, Classifier
 from recil.models.freezing import freeze_stages
 from recil.models.heads import linear_head
 
-_CORRECTING = short_adamw(3)
+_CORRECTING_SCHEDULE = short_adamw(3)
 
 
 class MethodSettings(SettingsModel):
-    """The base class of a method's typed settings, which `--method-settings` changes."""
+    """The base class of a method's typed settings, which `--method-settings` changes.
+
+    It is a pydantic model: declare each setting as a field with a default.
+    """
 
     @classmethod
     def declares(cls, path: str) -> bool:
         """Return whether `path`, such as `main` or `main.epochs`, starts with a declared name."""
-        return cls._locate(path)[0] in cls.model_fields
+        name, _ = cls._split_path(path)
+        return name in cls.model_fields
 
     @classmethod
     def with_changes(cls, changes: Mapping[str, Any]) -> Self:
         """Return the default settings with `changes` applied.
 
-        A dotted name such as `main.epochs`, or a nested mapping, changes one part of a setting and
-        keeps its other parts.
+        Args:
+            changes: New values by name. A dotted name such as `main.epochs`, or a nested mapping,
+                changes one part of a setting and keeps its other parts.
+
+        Raises:
+            InputError: If a name is unknown or a value is invalid.
         """
         values = cls.model_construct().model_dump()
         for path, value in changes.items():
-            name, part = cls._locate(path)
+            name, part = cls._split_path(path)
             change = {part: value} if part else value
-            nested = isinstance(change, Mapping) and isinstance(values.get(name), dict)
-            values[name] = {**values[name], **change} if nested else change
+            if isinstance(change, Mapping) and isinstance(values.get(name), dict):
+                values[name] = {**values[name], **change}
+            else:
+                values[name] = change
         return validate(cls, values, noun="method setting")
 
     @classmethod
-    def _locate(cls, path: str) -> tuple[str, str]:
+    def _split_path(cls, path: str) -> tuple[str, str]:
         """Split a path into the setting's declared name and the part after the dot."""
-        typed, _, part = path.lower().replace("-", "_").partition(".")
-        return {name.lower(): name for name in cls.model_fields}.get(typed, typed), part
+        name, _, part = path.lower().replace("-", "_").partition(".")
+        declared_names = {declared.lower(): declared for declared in cls.model_fields}
+        return declared_names.get(name, name), part
 
 
 class GradientSettings(MethodSettings):
-    """The base class of the settings of a method that trains its backbone by gradients."""
+    """The base class of the settings of a method that trains its backbone by gradients.
 
-    # These stages keep their initial weights. A batch then holds their output in place of images.
+    Attributes:
+        frozen_stages: How many of the backbone's first stages keep their initial weights. With a
+            built-in ResNet, `Batch.images` then holds their output in place of the images.
+    """
+
     frozen_stages: NonNegativeInt = 0
 
 
 class Method(nn.Module, ABC):
     """The base class of a class-incremental learning method.
 
-    An instance lasts from one joint task to the next: each joint update creates a new one. Modules
-    held as attributes are moved to the training device automatically.
+    A subclass must implement `plan`, and often overrides `build` and `grow`. recil calls `build`
+    once, and then `grow` and `plan` for each task. An instance lasts from one joint task to the
+    next: each joint update creates a new one. Modules held as attributes are moved to the training
+    device automatically.
 
-    A subclass declares its own `Settings`, and reads them as `self.settings`. It may also declare
-    `Practical`, a subclass of its `Settings` with the defaults for the `practical` profile.
+    Args:
+        settings: An instance of the class's `Settings`.
+        backbone: The run's initial backbone. The method works on a copy.
+        budget: How many exemplars the run allows.
+
+    Attributes:
+        Settings: The class of the method's settings, which it reads as `self.settings`. A method
+            may also declare `Practical`, a subclass of its `Settings` with the defaults for the
+            `practical` profile.
+        keeps_exemplars: Whether the method may train on images of old classes again.
+        always_joint: Whether each task starts afresh, on all data so far.
+        trains_backbone: False if the backbone never changes outside joint tasks. The validation
+            features are then cached.
+        state_names: The attributes, each a module, that a checkpoint saves. All other state is
+            lost on a resume. A teacher that `grow` copies from one of them need not be listed.
+        network: The model to evaluate and deploy.
+        exemplars: For each label, a tensor with the ids of its exemplars, best first.
+        budget: `budget.quota(classes)` is the most exemplars that one class may keep.
+        early_stages: The stages that `frozen_stages` has split off the backbone, or None.
     """
 
     Settings: ClassVar[type[MethodSettings]] = MethodSettings
     keeps_exemplars: ClassVar[bool] = True
     always_joint: ClassVar[bool] = False
-    # False if the backbone never changes outside joint tasks. Validation features are then cached.
     trains_backbone: ClassVar[bool] = True
-    # The modules that a checkpoint saves. Teachers are copies of these, so need not be listed.
     state_names: tuple[str, ...] = ("network",)
 
-    network: Classifier  # the model to evaluate and deploy
+    network: Classifier
 
     def __init__(self, settings: MethodSettings, backbone: Backbone, budget: Budget) -> None:
         super().__init__()
         self.settings = settings
         self.budget = budget if self.keeps_exemplars else Budget()
-        self.exemplars: list[Tensor] = []  # image ids for each label, best first
+        self.exemplars: list[Tensor] = []
+
         backbone = deepcopy(backbone)
         self.network = self.build(backbone)
         frozen_stages = settings.frozen_stages if isinstance(settings, GradientSettings) else 0
         self.early_stages = freeze_stages(backbone, frozen_stages)
 
-    @property
-    def exemplar_ids(self) -> Tensor:
-        return torch.cat([torch.empty(0, dtype=torch.int64), *self.exemplars])
+    # What a method overrides to learn new classes
 
     def build(self, backbone: Backbone) -> Classifier:
-        """Return the network before it has any classes."""
+        """Return the network before it has any classes. It becomes `self.network`.
+
+        Args:
+            backbone: The method's own copy of the initial backbone, which it may change.
+        """
         return Classifier(backbone, nn.Identity())
 
     def grow(self, task: Task) -> None:
-        """Resize the modules for the classes of `task`. This is called before `plan`."""
+        """Create or resize the modules for the classes of `task`, before its plan runs.
+
+        By default, the network gets a larger linear head that keeps the old classes' weights.
+        """
         network = self.network
         network.head = linear_head(network.backbone.width, task.classes, grown_from=network.head)
 
     @abstractmethod
     def plan(self, task: Task) -> Plan:
-        """Return the phases and steps that learn `task`, decided from its counts alone."""
+        """Return the phases and steps that learn `task`, in order.
 
-    def can_revise(self, revision: Revision) -> bool:
-        """Return whether `revising` can learn the revision's added and removed images."""
-        return self.keeps_exemplars
-
-    def revising(self, task: Task, revision: Revision) -> Plan:
-        """Return the entries that learn a revision. They run before the task's `grow` and `plan`.
-
-        The added images are among the exemplars by then, and the removed ones are not. So a task
-        with new classes trains on them anyway.
+        The plan must follow from the task's counts alone, and making it must change nothing: it is
+        also made before `grow`, for forecasts.
         """
-        if task.new_classes or not revision.changes_images:
-            return []
 
-        def trim() -> None:
-            self.exemplars = [ids[: self.budget.quota(task.classes)] for ids in self.exemplars]
-
-        training = Phase("correcting", _CORRECTING, self.correcting, Data.EXEMPLARS)
-        return [training, Step("trimming the exemplars", trim)]
-
-    def correcting(self, task: Task) -> Objective:
-        """Return the objective of a task that brings new images of old classes, but no class."""
-        return self.cross_entropy(task)
+    def also_evaluated(self) -> Mapping[str, Classifier]:
+        """Return models besides `network`, by name, whose accuracy is logged as `accuracy/NAME`."""
+        return {}
 
     def class_statistics(self) -> Discriminant | None:
         """Return the sums of the network's pooled training features, if the method keeps them.
 
-        The novelty score then rests on all training images, instead of a few of each class.
+        The novelty score is then fitted to all training images, instead of a few of each class.
         """
         return None
 
-    def cross_entropy(self, task: Task) -> Objective:
-        """Return the objective that trains the whole network by cross-entropy on all classes."""
-        return classifying(self.network)
+    # What a method overrides to learn changes to old classes
 
-    def also_evaluated(self) -> Mapping[str, Classifier]:
-        """Return models besides `network` whose accuracy is logged, as `accuracy/NAME`."""
-        return {}
+    def can_revise(self, revision: Revision) -> bool:
+        """Return whether `revising` can learn the added and removed images of `revision`.
+
+        If not, they wait for a joint update.
+        """
+        return self.keeps_exemplars
+
+    def revising(self, task: Task, revision: Revision) -> Plan:
+        """Return the entries that learn `revision`. They run before `grow` and `plan` for `task`.
+
+        The added images are among the exemplars by then, and the removed ones are not. A task with
+        new classes trains on the exemplars anyway, so by default only a task without them trains
+        here, on the objective from `correcting`.
+        """
+        if task.new_classes or not revision.changes_images:
+            return []
+
+        def trim_exemplars() -> None:
+            quota = self.budget.quota(task.classes)
+            self.exemplars = [ids[:quota] for ids in self.exemplars]
+
+        return [
+            Phase("correcting", _CORRECTING_SCHEDULE, self.correcting, Data.EXEMPLARS),
+            Step("trimming the exemplars", trim_exemplars),
+        ]
+
+    def correcting(self, task: Task) -> Objective:
+        """Return the objective of a task that changes old classes' images, and adds no class."""
+        return self.cross_entropy(task)
+
+    # Parts for a plan
+
+    def cross_entropy(self, task: Task) -> Objective:
+        """Return the objective that trains the whole network by cross-entropy on all classes.
+
+        Pass this function itself to a `Phase`, as its `bind`.
+        """
+        return classifying(self.network)
 
     def herding(
         self, task: Task, quota: int | None = None, by: Callable[[], Backbone] | None = None
     ) -> FeatureStep:
         """Return a step that picks the new classes' exemplars and trims the old classes'.
 
-        Each class keeps at most `quota`, by default its share of the budget. `by` returns the
-        backbone whose features decide, by default the network's.
+        Args:
+            task: The current task.
+            quota: The most exemplars that a class keeps. By default, its share of the budget.
+            by: Returns the backbone whose features decide. By default, the network's.
         """
-        kept = self.budget.quota(task.classes) if quota is None else quota
+        if quota is None:
+            quota = self.budget.quota(task.classes)
         backbone = by or (lambda: self.network.backbone)
 
-        def pick(new_classes: list[ClassFeatures]) -> None:
-            old = [ids[:kept] for ids in self.exemplars[: task.old_classes]]
-            self.exemplars = old + [ids[herd(pooled, kept)] for ids, pooled in new_classes]
+        def pick_exemplars(new_classes: list[ClassFeatures]) -> None:
+            old = [ids[:quota] for ids in self.exemplars[: task.old_classes]]
+            new = [ids[herd(pooled, quota)] for ids, pooled in new_classes]
+            self.exemplars = old + new
 
         def flops() -> int:
-            return herding_flops(task.new_image_counts, kept, backbone().width)
+            return herding_flops(task.new_image_counts, quota, backbone().width)
 
-        return FeatureStep("herding", backbone, pick, flops)
+        return FeatureStep("herding", backbone, pick_exemplars, flops)
+
+    @property
+    def exemplar_ids(self) -> Tensor:
+        """The ids of all exemplars in one tensor, in the order of their labels."""
+        return torch.cat([torch.empty(0, dtype=torch.int64), *self.exemplars])
+
+    # Checkpoints
 
     def state(self) -> dict[str, Tensor]:
-        """Return the tensors of the modules in `state_names`, for a checkpoint."""
+        """Return the tensors of the modules in `state_names`, by their state-dict names."""
         return self._state_modules().state_dict()
 
     def restore(
         self, increments: Sequence[int], image_counts: Sequence[int], state: Mapping[str, Tensor]
     ) -> None:
-        """Restore a new instance from a checkpoint's `state`.
+        """Restore a new instance: grow it through the tasks so far, and load its tensors.
 
-        It first grows through `increments`, the new classes of each task from the last joint task
-        on, so that the shapes match.
+        Args:
+            increments: The number of new classes in each task, from the last joint task on.
+            image_counts: The number of training images of each class.
+            state: What `state` returned after the last of those tasks.
         """
-        for classes, new_classes in zip(accumulate(increments), increments, strict=True):
-            self.grow(Task(classes - new_classes, tuple(image_counts[:classes])))
+        old_classes = 0
+        for new_classes in increments:
+            classes = old_classes + new_classes
+            self.grow(Task(old_classes, tuple(image_counts[:classes])))
+            old_classes = classes
         self._state_modules().load_state_dict(state)
 
     def _state_modules(self) -> nn.ModuleDict:

@@ -18,18 +18,34 @@ from recil.learning.schedule import Schedule
 from recil.learning.task import Task
 from recil.models.backbone import Backbone, Classifier
 
+# A scalar, or named scalar terms. Training minimises the terms' sum, and logs each term.
+Loss = Tensor | Mapping[str, Tensor]
+
 
 class Data(Enum):
-    """Which images an entry of the plan works on."""
+    """Which training images an entry of the plan works on.
+
+    Attributes:
+        NEW: All images of the task's new classes.
+        NEW_AND_EXEMPLARS: The old classes' exemplars, and all images of the new classes.
+        EXEMPLARS: The method's current exemplars, which include the new classes' after herding.
+        ADDED: The images that a revision adds, for each label of its `added`.
+    """
 
     NEW = auto()
     NEW_AND_EXEMPLARS = auto()
     EXEMPLARS = auto()
-    ADDED = auto()  # the images that a revision adds, for each label of its `added`
+    ADDED = auto()
 
 
 class Lifetime(Enum):
-    """How long a `Frozen` function stays the same, and so how long its outputs may be cached."""
+    """How long a `Frozen` function stays the same, and so how long its outputs may be cached.
+
+    Attributes:
+        PHASE: Until the phase ends.
+        TASK: Until the task ends, as a teacher that is copied anew for each task does.
+        UNTIL_JOINT_UPDATE: Across tasks, as a branch that is never trained again does.
+    """
 
     PHASE = auto()
     TASK = auto()
@@ -41,11 +57,17 @@ class Frozen:
     """A function of an image that training does not change, such as a teacher's logits.
 
     It computes `reduce(module(images))` in eval mode, without gradients. The loss finds the result
-    in `batch.frozen`.
+    in `batch.frozen`. The fast engine caches it where that saves work.
+
+    Args:
+        module: The network to run. It must not change during `lifetime`.
+        reduce: Picks what the loss needs from the module's output, as a list of tensors. The first
+            dimension of each is the batch.
+        lifetime: How long the results stay valid.
     """
 
     module: nn.Module
-    reduce: Callable[[Any], Sequence[Tensor]]  # picks what the loss needs, one row per image
+    reduce: Callable[[Any], Sequence[Tensor]]
     lifetime: Lifetime = Lifetime.TASK
 
     @torch.no_grad()
@@ -54,65 +76,70 @@ class Frozen:
 
 
 class Batch(NamedTuple):
-    """The input of a loss: images, labels, and the outputs of the frozen functions."""
+    """The input of a loss. All its tensors are on the training device.
+
+    Attributes:
+        images: Normalised, augmented images, batch × 3 × height × width. Under `frozen_stages`
+            they may be those stages' output, which the backbone accepts in place of images.
+        labels: Each image's label, as int64.
+        frozen: The outputs of each of the objective's `Frozen` functions for these images, by name.
+    """
 
     images: Tensor
     labels: Tensor
-    frozen: Mapping[str, Sequence[Tensor]]  # each frozen function's outputs, by its name
+    frozen: Mapping[str, Sequence[Tensor]]
 
 
 @dataclass(frozen=True)
 class Group:
-    """Parameters to train, with factors on the schedule's learning rate and weight decay."""
+    """A parameter group of the optimiser.
+
+    Args:
+        parameters: The parameters to train. Those of frozen stages are skipped.
+        lr_factor: Multiplies the schedule's learning rate.
+        decay_factor: Multiplies the schedule's weight decay.
+    """
 
     parameters: Sequence[nn.Parameter]
     lr_factor: float = 1
     decay_factor: float = 1
 
 
-# One tensor, or named terms. Training minimises the terms' sum, and logs each term.
-Loss = Tensor | Mapping[str, Tensor]
-
-
 @dataclass(frozen=True)
 class Objective:
     """What a phase trains: the model, the loss, and the frozen functions that the loss uses.
 
-    `groups` limits training to some parameters, each group at its own rate. `eval_modules` stay in
-    eval mode. `gradient_limit` clips each gradient value. `head` gives the training accuracy.
+    Args:
+        model: The module that is put in train mode, except for `eval_modules` and the modules of
+            the frozen functions.
+        loss: Maps a `Batch` to a scalar tensor, or to scalar terms by name, which are summed.
+        frozen: The functions whose outputs the loss finds in `batch.frozen`, under the same names.
+        groups: The parameters to train. If None, all of `model`'s that are in no frozen function.
+        eval_modules: Modules that stay in eval mode. Their parameters may still be trained.
+        gradient_limit: If given, each gradient value is clipped to ± this.
+        head: The module whose output (batch × classes) gives the training accuracy. By default,
+            the head of `model`, or else that of the method's network.
     """
 
-    model: nn.Module  # in train mode, except `eval_modules` and the frozen functions' modules
+    model: nn.Module
     loss: Callable[[Batch], Loss]
     frozen: Mapping[str, Frozen] = field(default_factory=dict)
-    groups: Sequence[Group] | None = None  # if None, all of `model` that is not frozen
+    groups: Sequence[Group] | None = None
     eval_modules: Sequence[nn.Module] = ()
-    gradient_limit: float | None = None  # clips each gradient value to ± this
-    head: nn.Module | None = None  # gives the training accuracy; by default the model's head
-
-
-def total(loss: Loss) -> Tensor:
-    return loss if isinstance(loss, Tensor) else reduce(torch.add, loss.values())
-
-
-def classifying(network: Classifier) -> Objective:
-    """Return the objective that trains all of `network` by cross-entropy on all classes."""
-    return Objective(network, _CrossEntropy(network))
-
-
-@dataclass(frozen=True)
-class _CrossEntropy:
-    """Unlike a function, it is equal to another of the same network."""
-
-    network: Classifier
-
-    def __call__(self, batch: Batch) -> Tensor:
-        return F.cross_entropy(self.network(batch.images).logits, batch.labels)
+    gradient_limit: float | None = None
+    head: nn.Module | None = None
 
 
 @dataclass(frozen=True)
 class Phase:
-    """Gradient training on the objective that `bind(task)` returns when the phase starts."""
+    """An entry of a plan that trains by gradients.
+
+    Args:
+        name: Its name in the progress bar and in the results.
+        schedule: Its epochs, optimiser and learning rate.
+        bind: Returns the objective for a task. It is called when the phase starts.
+        data: The images to train on.
+    """
 
     name: str
     schedule: Schedule
@@ -122,7 +149,13 @@ class Phase:
 
 @dataclass(frozen=True)
 class Step:
-    """A step that works on weights, without images or gradients. It must not change shapes."""
+    """An entry of a plan that works on weights, without images or gradients.
+
+    Args:
+        name: Its name in the progress bar.
+        run: Does the work. It must not change any tensor's shape, which is left to `Method.grow`.
+        flops: Returns the FLOPs of `run`.
+    """
 
     name: str
     run: Callable[[], None]
@@ -130,22 +163,63 @@ class Step:
 
 
 class ClassFeatures(NamedTuple):
-    """The features of one class's training images."""
+    """The features of one class's training images.
 
-    ids: Tensor  # the images' ids
-    pooled: Tensor  # one feature vector per image
+    Attributes:
+        ids: The images' ids, as `Method.exemplars` holds them, on the CPU.
+        pooled: Their feature vectors, images × width, on the training device.
+    """
+
+    ids: Tensor
+    pooled: Tensor
 
 
 @dataclass(frozen=True)
 class FeatureStep:
-    """A step whose `run` gets each class's features, computed in eval mode without augmentation."""
+    """An entry of a plan that works on each class's features, without gradients.
+
+    Args:
+        name: Its name in the progress bar.
+        backbone: Returns the backbone that computes the features, when the step starts. It runs in
+            eval mode, on images without augmentation.
+        run: Does the work. It gets one `ClassFeatures` for each class in `data`.
+        flops: Returns the FLOPs of `run`. recil counts the backbone's forward passes itself.
+        data: The images whose features are computed.
+        working_bytes: Returns the peak memory of `run`, for the forecast.
+    """
 
     name: str
     backbone: Callable[[], Backbone]
     run: Callable[[list[ClassFeatures]], None]
-    flops: Callable[[], int] = lambda: 0  # besides the forward passes, which the loop counts
+    flops: Callable[[], int] = lambda: 0
     data: Data = Data.NEW
-    working_bytes: Callable[[], int] = lambda: 0  # the peak memory of `run`, for the forecast
+    working_bytes: Callable[[], int] = lambda: 0
 
 
-Plan = Sequence[Phase | Step | FeatureStep]
+PlanEntry = Phase | Step | FeatureStep
+Plan = Sequence[PlanEntry]
+
+
+def total(loss: Loss) -> Tensor:
+    """Return the sum of a loss's terms."""
+    if isinstance(loss, Tensor):
+        return loss
+    return reduce(torch.add, loss.values())
+
+
+def classifying(network: Classifier) -> Objective:
+    """Return the objective that trains all of `network` by cross-entropy on all classes."""
+    return Objective(network, _CrossEntropy(network))
+
+
+@dataclass(frozen=True)
+class _CrossEntropy:
+    """A loss that compares equal to another on the same network, which a closure would not.
+
+    That lets a sweep see that two methods train their first task in the same way.
+    """
+
+    network: Classifier
+
+    def __call__(self, batch: Batch) -> Tensor:
+        return F.cross_entropy(self.network(batch.images).logits, batch.labels)

@@ -14,95 +14,141 @@ _SHARE_OF_MAIN_LR = {"sgd": 1, "adamw": 0.01}
 _MOST_PRACTICAL_EPOCHS = 12
 
 
-def _milestones(value: object) -> object:
+def _parse_milestones(value: object) -> object:
     """Read milestones from text: `none` or empty (cosine decay), `[]` (constant), or a number."""
     if not isinstance(value, str | int):
         return value
-    return {"none": None, "null": None, "~": None, "": None, "[]": ()}.get(
-        str(value).lower(), [value]
-    )
+    text = str(value).lower()
+    if text in ("none", "null", "~", ""):
+        return None
+    if text == "[]":
+        return ()
+    return [value]
+
+
+def _parse_none(value: object) -> object:
+    return None if value == "none" else value
 
 
 class Schedule(SettingsModel):
     """The epochs, optimiser and learning rate of one phase.
 
-    The learning rate falls tenfold at each milestone epoch. If `milestones` is None, it falls along
-    a cosine to zero. A phase on few images gets further epochs until it has taken `least_steps`
-    steps, or has reached `most_epochs`.
+    The run's `--epoch-scale` multiplies the epochs and the milestones.
+
+    Args:
+        epochs: How many passes the phase makes over its images.
+        least_steps: A phase on few images gets further epochs, until it takes this many steps.
+        most_epochs: The limit on the epochs that `least_steps` may lead to.
+        milestones: The epochs at which the learning rate falls tenfold. If None, it falls along a
+            cosine to zero. If empty, it is constant.
+        lr: The initial learning rate. If None, the run's `--lr` for SGD, and a hundredth of that
+            for AdamW.
+        lr_factor: Multiplies the learning rate, if `lr` is None.
+        weight_decay: The optimiser's weight decay.
+        momentum: SGD's momentum, or AdamW's first beta.
+        optimiser: `sgd` or `adamw`.
+        warm_up: The share of all steps during which the learning rate rises from zero.
+        frozen_statistics: Whether batch normalisation keeps its running statistics, which a task's
+            few classes would skew.
     """
 
     epochs: int = Field(ge=1, le=1_000_000)
     least_steps: int = Field(default=0, ge=0, le=1_000_000_000)
     most_epochs: int = Field(default=1_000_000, ge=1, le=1_000_000)
-    milestones: Annotated[tuple[PositiveInt, ...] | None, BeforeValidator(_milestones)] = None
-    lr: float | None = Field(default=None, gt=0)  # if None, derived from the run's --lr
-    lr_factor: float = Field(default=1, gt=0)  # multiplies a derived learning rate
+    milestones: Annotated[tuple[PositiveInt, ...] | None, BeforeValidator(_parse_milestones)] = None
+    lr: float | None = Field(default=None, gt=0)
+    lr_factor: float = Field(default=1, gt=0)
     weight_decay: float = Field(default=5e-4, ge=0)
-    momentum: float = Field(default=0.9, ge=0, lt=1)  # AdamW's first beta
+    momentum: float = Field(default=0.9, ge=0, lt=1)
     optimiser: Annotated[Literal["sgd", "adamw"], any_case] = "sgd"
-    warm_up: float = Field(default=0, ge=0, lt=1)  # the share of all steps spent warming up
-    # Freeze batch normalisation's running statistics, which a task's few classes would skew.
+    warm_up: float = Field(default=0, ge=0, lt=1)
     frozen_statistics: bool = False
 
     def scaled(self, epoch_scale: float, steps_per_epoch: int = 1) -> Self:
-        """Return a copy with the epochs that the phase takes, and its milestones moved alike."""
-        wanted = min(self.least_steps / steps_per_epoch, self.most_epochs)
-        factor = epoch_scale * max(1, wanted / self.epochs)
+        """Return a copy with the epochs that the phase really takes, and its milestones to match.
+
+        Args:
+            epoch_scale: The run's factor on all epochs.
+            steps_per_epoch: The number of batches in an epoch, which `least_steps` depends on.
+        """
+        least_epochs = min(self.least_steps / steps_per_epoch, self.most_epochs)
+        factor = epoch_scale * max(1, least_epochs / self.epochs)
 
         def scale(epochs: int) -> int:
             return max(1, round(epochs * factor))
 
-        milestones = self.milestones and tuple(map(scale, self.milestones))
-        scaled = {"epochs": scale(self.epochs), "milestones": milestones, "least_steps": 0}
-        return self.model_copy(update=scaled)
+        milestones = self.milestones
+        if milestones:
+            milestones = tuple(scale(milestone) for milestone in milestones)
+        changes = {"epochs": scale(self.epochs), "milestones": milestones, "least_steps": 0}
+        return self.model_copy(update=changes)
 
     def rate(self, epoch: float, main_lr: float) -> float:
-        """Return the learning rate after `epoch` epochs.
+        """Return the learning rate at a point of the phase.
 
         With a warm-up it changes at every step, and otherwise only between epochs.
+
+        Args:
+            epoch: How many epochs have passed, with a fraction for the current one.
+            main_lr: The run's `--lr`.
         """
-        lr = self.lr or self.lr_factor * main_lr * _SHARE_OF_MAIN_LR[self.optimiser]
+        lr = self.lr
+        if lr is None:
+            lr = self.lr_factor * main_lr * _SHARE_OF_MAIN_LR[self.optimiser]
+
         if self.warm_up:
             lr *= min(1, epoch / (self.warm_up * self.epochs))
         else:
             epoch = math.floor(epoch)
+
         if self.milestones is None:
             return lr * (1 + math.cos(math.pi * epoch / self.epochs)) / 2
-        return lr * 0.1 ** sum(epoch >= milestone for milestone in self.milestones)
+        milestones_passed = sum(epoch >= milestone for milestone in self.milestones)
+        return lr * 0.1**milestones_passed
 
 
-OptionalSchedule = Annotated[
-    Schedule | None, BeforeValidator(lambda value: None if value == "none" else value)
-]
-# The first task's schedule in PyCIL's methods with a linear head.
-STANDARD_FIRST_TASK = Schedule(epochs=200, milestones=(60, 120, 170))
+OptionalSchedule = Annotated[Schedule | None, BeforeValidator(_parse_none)]
 
 
 def short_adamw(epochs: int, lr: float | None = None) -> Schedule:
     """Return a short AdamW schedule for fine-tuning pretrained weights.
 
-    It lasts `epochs` epochs once the `practical` profile's `epoch_scale` has been applied.
+    It has a warm-up and a cosine decay, and keeps batch normalisation's statistics.
+
+    Args:
+        epochs: How many epochs it lasts under the `practical` profile's `epoch_scale`.
+        lr: The learning rate. If None, a hundredth of the run's `--lr`.
     """
-    unscaled_epochs = round(epochs / PROFILES["practical"]["epoch_scale"])
     return Schedule(
-        epochs=unscaled_epochs, lr=lr, optimiser="adamw", warm_up=0.15, frozen_statistics=True
+        epochs=_before_practical_scaling(epochs),
+        lr=lr,
+        optimiser="adamw",
+        warm_up=0.15,
+        frozen_statistics=True,
     )
 
 
-def _budgeted(epochs: int, least_steps: int) -> Schedule:
-    unscaled = 1 / PROFILES["practical"]["epoch_scale"]
+def _practical_schedule(epochs: int, least_steps: int) -> Schedule:
     return Schedule(
-        epochs=round(epochs * unscaled),
-        least_steps=round(least_steps * unscaled),
-        most_epochs=round(_MOST_PRACTICAL_EPOCHS * unscaled),
+        epochs=_before_practical_scaling(epochs),
+        least_steps=_before_practical_scaling(least_steps),
+        most_epochs=_before_practical_scaling(_MOST_PRACTICAL_EPOCHS),
         optimiser="adamw",
         lr_factor=3,
         warm_up=0.15,
     )
 
 
-# What all methods share under `practical`, so that a comparison does not rank their tuning.
-PRACTICAL_FIRST_TASK = _budgeted(epochs=3, least_steps=240)
-PRACTICAL_EXPANSION = _budgeted(epochs=3, least_steps=40)
+def _before_practical_scaling(count: int) -> int:
+    """Return the number that the `practical` profile's `epoch_scale` turns into `count`."""
+    return round(count / PROFILES["practical"]["epoch_scale"])
+
+
+# The first task's schedule in PyCIL's methods with a linear head.
+STANDARD_FIRST_TASK = Schedule(epochs=200, milestones=(60, 120, 170))
+
+# All methods share these under `practical`, so that a comparison does not rank their tuning.
+PRACTICAL_FIRST_TASK = _practical_schedule(epochs=3, least_steps=240)
+PRACTICAL_EXPANSION = _practical_schedule(epochs=3, least_steps=40)
 # A network that must keep its old classes keeps their statistics too.
 PRACTICAL_LATER_TASK = PRACTICAL_EXPANSION.model_copy(update={"frozen_statistics": True})

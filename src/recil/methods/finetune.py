@@ -47,11 +47,12 @@ class Finetune(LinearHeadMethod):
 
         With one new class this loss is zero, so such a task teaches nothing.
         """
-        scored = nn.Identity()  # so that the training accuracy leaves out the old classes too
+        # The training accuracy is read from this module, so that it leaves out old classes too.
+        accuracy_head = nn.Identity()
 
         def loss(batch: Batch) -> Tensor:
-            logits = self.network(batch.images).logits[:, task.old_classes :]
-            scored(F.pad(logits, (task.old_classes, 0), value=-math.inf))
-            return F.cross_entropy(logits, batch.labels - task.old_classes)
+            new_logits = self.network(batch.images).logits[:, task.old_classes :]
+            accuracy_head(F.pad(new_logits, (task.old_classes, 0), value=-math.inf))
+            return F.cross_entropy(new_logits, batch.labels - task.old_classes)
 
-        return Objective(self.network, loss, head=scored)
+        return Objective(self.network, loss, head=accuracy_head)

@@ -15,6 +15,7 @@ from recil.learning import (
     Batch,
     Branches,
     Classifier,
+    FeatureStep,
     Frozen,
     Lifetime,
     LinearHeadMethod,
@@ -44,7 +45,7 @@ class Foster(LinearHeadMethod):
         temperature: PositiveFloat = 2
         # The original code sums the images' indices instead, which acts as an infinite count.
         count_new_images: bool = True
-        rebalance: bool = False  # imprint the teacher's and the student's heads after their phases
+        rebalance: bool = False  # refit the teacher's and the student's heads after their phases
 
     class Practical(Settings):
         frozen_stages: NonNegativeInt = 2
@@ -53,14 +54,14 @@ class Foster(LinearHeadMethod):
         boosting: Schedule = PRACTICAL_EXPANSION
         compression: Schedule = PRACTICAL_EXPANSION
         rebalance: bool = True
-        # Class weights would correct a balanced head once more, until no new class is answered.
+        # Class weights would correct a balanced head once more, until no new class is predicted.
         boosting_beta: float = Field(default=0, ge=0, lt=1)
         compression_beta: float = Field(default=0, ge=0, lt=1)
 
     settings: Settings
 
     def grow(self, task: Task) -> None:
-        """Build the two-branch teacher, and make `network` the student.
+        """Build `boosted`, the two-branch teacher, and make `network` the student.
 
         The student is the old backbone with a larger head.
         """
@@ -69,27 +70,35 @@ class Foster(LinearHeadMethod):
         else:
             self.previous = deepcopy(self.network)
             self.new_branch = deepcopy(self.network.backbone)
-            both = Branches([self.previous.backbone, self.new_branch])
-            self.boosted = Classifier(
-                both, linear_head(both.width, task.classes, self.previous.head)
-            )
+            branches = Branches([self.previous.backbone, self.new_branch])
+            head = linear_head(branches.width, task.classes, grown_from=self.previous.head)
+            self.boosted = Classifier(branches, head)
             self.branch_head = linear_head(self.new_branch.width, task.classes)
         super().grow(task)
 
     def plan(self, task: Task) -> Plan:
+        settings = self.settings
         if task.is_joint:
-            training = Phase("training", self.settings.first, self.cross_entropy)
+            training = Phase("training", settings.first, self.cross_entropy)
             return [*self.imprinting(), training, self.herding(task)]
-        imprinting = imprinting_linear(lambda: self.network.backbone, self.imprint_all_heads)
-        of_teacher = rebalancing(lambda: self.boosted, "rebalancing the teacher")
-        return [
-            *([imprinting] if self.settings.imprint else []),
-            Phase("boosting", self.settings.boosting, self.boosting),
-            *([of_teacher] if self.settings.rebalance else []),
-            Phase("compression", self.settings.compression, self.compression),
-            *([rebalancing(lambda: self.network)] if self.settings.rebalance else []),
-            self.herding(task, by=lambda: self.boosted.backbone),
-        ]
+
+        plan: list[Phase | FeatureStep] = []
+        if settings.imprint:
+            plan.append(imprinting_linear(lambda: self.network.backbone, self.imprint_all_heads))
+
+        plan.append(Phase("boosting", settings.boosting, self.boosting))
+        if settings.rebalance:
+            plan.append(rebalancing(lambda: self.boosted, "rebalancing the teacher"))
+
+        plan.append(Phase("compression", settings.compression, self.compression))
+        if settings.rebalance:
+            plan.append(rebalancing(lambda: self.network))
+
+        plan.append(self.herding(task, by=lambda: self.boosted.backbone))
+        return plan
+
+    def also_evaluated(self) -> Mapping[str, Classifier]:
+        return {"teacher": self.boosted}
 
     def imprint_all_heads(self, pooled_by_class: list[Tensor]) -> None:
         """Imprint all three heads from one pass, since their backbones are still identical."""
@@ -97,40 +106,46 @@ class Foster(LinearHeadMethod):
         point_at_means(self.branch_head, pooled_by_class)
         point_at_means(self.boosted.head, [pooled.repeat(1, 2) for pooled in pooled_by_class])
 
-    def also_evaluated(self) -> Mapping[str, Classifier]:
-        return {"teacher": self.boosted}
-
     def boosting(self, task: Task) -> Objective:
+        """Return the objective that trains the new branch beside the frozen previous model."""
         settings = self.settings
-        weights = self.class_weights(task, settings.boosting_beta)
+        class_weights = self.class_weights(task, settings.boosting_beta)
 
         def loss(batch: Batch) -> Loss:
-            old, old_logits = batch.frozen["previous"]
-            new = self.new_branch(batch.images).pooled
-            logits = self.boosted.head(torch.cat([old, new], 1))
-            kd_loss = distillation(logits[:, : task.old_classes], old_logits, settings.temperature)
+            previous_features, previous_logits = batch.frozen["previous"]
+            new_features = self.new_branch(batch.images).pooled
+            logits = self.boosted.head(torch.cat([previous_features, new_features], 1))
+            old_logits = logits[:, : task.old_classes]
+            distillation_loss = distillation(old_logits, previous_logits, settings.temperature)
             return {
-                "classification": F.cross_entropy(logits / weights, batch.labels),
-                "branch": F.cross_entropy(self.branch_head(new), batch.labels),
-                "distillation": settings.distillation_weight * kd_loss,
+                "classification": F.cross_entropy(logits / class_weights, batch.labels),
+                "branch": F.cross_entropy(self.branch_head(new_features), batch.labels),
+                "distillation": settings.distillation_weight * distillation_loss,
             }
 
         previous = Frozen(self.previous, lambda output: [output.pooled, output.logits])
         trained = nn.ModuleList([self.boosted, self.branch_head])
-        return Objective(trained, loss, {"previous": previous}, head=self.boosted.head)
+        return Objective(trained, loss, frozen={"previous": previous}, head=self.boosted.head)
 
     def compression(self, task: Task) -> Objective:
-        weights = self.class_weights(task, self.settings.compression_beta)
+        """Return the objective that distils the two-branch teacher into the student."""
+        temperature = self.settings.temperature
+        class_weights = self.class_weights(task, self.settings.compression_beta)
 
         def loss(batch: Batch) -> Loss:
-            logits, (target,) = self.network(batch.images).logits, batch.frozen["teacher"]
-            kd_loss = distillation(logits, target, self.settings.temperature, weights)
-            return {"distillation": kd_loss}
+            logits = self.network(batch.images).logits
+            (teacher_logits,) = batch.frozen["teacher"]
+            distillation_loss = distillation(logits, teacher_logits, temperature, class_weights)
+            return {"distillation": distillation_loss}
 
         teacher = Frozen(self.boosted, lambda output: [output.logits], Lifetime.PHASE)
-        return Objective(self.network, loss, {"teacher": teacher})
+        return Objective(self.network, loss, frozen={"teacher": teacher})
 
     def class_weights(self, task: Task, beta: float) -> Tensor:
-        old = [self.budget.quota(task.old_classes)] * task.old_classes
-        new = [n if self.settings.count_new_images else math.inf for n in task.new_image_counts]
-        return balancing_weights([*old, *new], beta).to(next(self.branch_head.parameters()))
+        """Return a weight for each class, which is higher if it has few training images."""
+        image_counts: list[float] = [self.budget.quota(task.old_classes)] * task.old_classes
+        if self.settings.count_new_images:
+            image_counts += task.new_image_counts
+        else:
+            image_counts += [math.inf] * task.new_classes
+        return balancing_weights(image_counts, beta).to(self.branch_head.weight)

@@ -50,13 +50,19 @@ class ICaRL(LinearHeadMethod):
     def grow(self, task: Task) -> None:
         self.teacher = deepcopy(self.learner)
         width = self.network.backbone.width
-        self.learner.head = self.linear_head = linear_head(width, task.classes, self.learner.head)
-        self.network.head = self.means = NearestMeanHead(width, task.classes)
+        self.linear_head = linear_head(width, task.classes, grown_from=self.learner.head)
+        self.learner.head = self.linear_head
+        self.means = NearestMeanHead(width, task.classes)
+        self.network.head = self.means
 
     def plan(self, task: Task) -> Plan:
         schedule = self.settings.first if task.is_joint else self.settings.later
-        training = Phase("training", schedule, self.objective)
-        return [*self.imprinting(self.learner), training, self.herding(task), self.averaging()]
+        return [
+            *self.imprinting(self.learner),
+            Phase("training", schedule, self.objective),
+            self.herding(task),
+            self.averaging(),
+        ]
 
     def revising(self, task: Task, revision: Revision) -> Plan:
         correcting = super().revising(task, revision)
@@ -71,8 +77,10 @@ class ICaRL(LinearHeadMethod):
         return distilling(self.learner, self.teacher, self.settings.temperature)
 
     def averaging(self) -> FeatureStep:
-        backbone = self.network.backbone
-        return FeatureStep("class means", lambda: backbone, self.set_means, data=Data.EXEMPLARS)
+        """Return the step that sets each class's mean from its exemplars."""
 
-    def set_means(self, classes: list[ClassFeatures]) -> None:
-        self.means.fit([exemplars.pooled for exemplars in classes])
+        def set_means(classes: list[ClassFeatures]) -> None:
+            self.means.fit([exemplars.pooled for exemplars in classes])
+
+        backbone = self.network.backbone
+        return FeatureStep("class means", lambda: backbone, set_means, data=Data.EXEMPLARS)

@@ -43,74 +43,101 @@ class LayerLda(FrozenBackboneMethod):
             raise InputError("With tune, layer-lda takes no ignore_ setting.", "Leave one out.")
         features = AllDepths(backbone, self.settings.pooling)
         self.discriminant = Discriminant(features.part_widths)
-        # Each learned photo's features, by class, so that it can be removed after its file is gone.
+        # Each class's features, photos × views × width, to unlearn a photo whose file is gone.
         self.learned = nn.ParameterList()
         return Classifier(features, nn.Identity())
 
     def grow_head(self, task: Task) -> None:
-        width, views = self.discriminant.width, self.settings.views
-        self.network.head = self.head = linear_head(width, task.classes)
+        width = self.discriminant.width
+        self.head = linear_head(width, task.classes)
+        self.network.head = self.head
         self.discriminant.add_classes(task.new_classes)
         for photos in task.new_image_counts:
-            self.learned.append(nn.Parameter(torch.zeros(photos, views, width), False))
+            features = torch.zeros(photos, self.settings.views, width)
+            self.learned.append(nn.Parameter(features, requires_grad=False))
 
     def fitting(self, task: Task) -> FeatureStep:
         def fit(new_classes: list[ClassFeatures]) -> None:
             for label, (_, pooled) in zip(task.new_labels, new_classes, strict=True):
-                self.learned[label].copy_(pooled.unflatten(1, (self.settings.views, -1)))
-                self.discriminant.add(label, self.learned[label].flatten(0, 1))
-            self.solve()
+                self.learned[label].copy_(self._split_views(pooled))
+                self.discriminant.add(label, _as_rows(self.learned[label]))
+            self._solve()
 
-        return self.analysis(fit, sum(task.new_image_counts), Data.NEW)
+        return self._analysis_step(fit, sum(task.new_image_counts), Data.NEW)
+
+    def class_statistics(self) -> Discriminant:
+        return self.discriminant
 
     def can_revise(self, revision: Revision) -> bool:
         return True
 
     def revising(self, task: Task, revision: Revision) -> Plan:
         """Return the step that changes the sums. A retired class's features stay stored."""
-        was_retired = set(torch.nonzero(self.discriminant.counts == 0).flatten().tolist())
-        switched = was_retired ^ revision.retired
+        counts = self.discriminant.counts.tolist()
+        was_retired = {label for label, count in enumerate(counts) if count == 0}
+        retired_or_restored = was_retired ^ revision.retired
 
         def revise(added: list[ClassFeatures]) -> None:
-            for label in switched:
-                change = self.discriminant.add if label in was_retired else self.discriminant.remove
-                change(label, self.learned[label].flatten(0, 1))
-            for label, places in revision.removed.items():
-                if label not in revision.retired:
-                    self.discriminant.remove(label, self.learned[label][list(places)].flatten(0, 1))
-                self.keep(label, self.learned[label][revision.places_kept(label)])
+            for label in retired_or_restored:
+                if label in was_retired:
+                    self.discriminant.add(label, _as_rows(self.learned[label]))
+                else:
+                    self.discriminant.remove(label, _as_rows(self.learned[label]))
+            for label in revision.removed:
+                self._remove_photos(label, revision)
             for label, (_, pooled) in zip(revision.added, added, strict=True):
-                rows = pooled.unflatten(1, (self.settings.views, -1))
-                self.discriminant.add(label, rows.flatten(0, 1))
-                self.keep(label, torch.cat([self.learned[label], rows]))
-            self.solve()
+                self._add_photos(label, self._split_views(pooled))
+            self._solve()
 
-        photos = sum(revision.added.values()) + sum(map(len, revision.removed.values()))
-        photos += sum(revision.earlier_counts[label] for label in switched)
-        return [self.analysis(revise, photos, Data.ADDED)] if photos else []
+        changed_photos = sum(revision.added.values())
+        changed_photos += sum(len(indices) for indices in revision.removed.values())
+        changed_photos += sum(revision.earlier_counts[label] for label in retired_or_restored)
+        if not changed_photos:
+            return []
+        return [self._analysis_step(revise, changed_photos, Data.ADDED)]
 
-    def class_statistics(self) -> Discriminant:
-        return self.discriminant
+    def _add_photos(self, label: int, features: Tensor) -> None:
+        self.discriminant.add(label, _as_rows(features))
+        joined = torch.cat([self.learned[label], features])
+        self.learned[label] = nn.Parameter(joined, requires_grad=False)
 
-    def keep(self, label: int, features: Tensor) -> None:
-        self.learned[label] = nn.Parameter(features, False)
+    def _remove_photos(self, label: int, revision: Revision) -> None:
+        features = self.learned[label]
+        if label not in revision.retired:  # a retired class is not in the sums
+            removed = features[list(revision.removed[label])]
+            self.discriminant.remove(label, _as_rows(removed))
+        kept = features[revision.places_kept(label)]
+        self.learned[label] = nn.Parameter(kept, requires_grad=False)
 
-    def solve(self) -> None:
+    def _split_views(self, pooled: Tensor) -> Tensor:
+        """Reshape the concatenated features of each photo's views to photos × views × width."""
+        return pooled.unflatten(1, (self.settings.views, -1))
+
+    def _solve(self) -> None:
         weight, bias = self.discriminant.solve(self.settings.shrinkage, self.settings.views)
         self.head.weight.copy_(weight)
         self.head.bias.copy_(bias)
 
-    def analysis(
+    def _backbone_of_all_views(self) -> Backbone:
+        backbone = self.network.backbone
+        if self.settings.zoom_shares:
+            backbone = Zoomed(backbone, self.settings.zoom_shares)
+        return self.at_all_angles(backbone)
+
+    def _analysis_step(
         self, run: Callable[[list[ClassFeatures]], None], photos: int, data: Data
     ) -> FeatureStep:
         """Return a step in which `run` adds or removes the views of `photos` photos, and solves."""
+        return FeatureStep(
+            "discriminant analysis",
+            self._backbone_of_all_views,
+            run,
+            flops=lambda: self.discriminant.flops(self.settings.views * photos),
+            data=data,
+            working_bytes=self.discriminant.working_bytes,
+        )
 
-        def backbone() -> Backbone:
-            shares, plain = self.settings.zoom_shares, self.network.backbone
-            return self.at_all_angles(Zoomed(plain, shares) if shares else plain)
 
-        def flops() -> int:
-            return self.discriminant.flops(self.settings.views * photos)
-
-        working_bytes = self.discriminant.working_bytes
-        return FeatureStep("discriminant analysis", backbone, run, flops, data, working_bytes)
+def _as_rows(features: Tensor) -> Tensor:
+    """Flatten photos × views × width to one row per view."""
+    return features.flatten(0, 1)

@@ -71,8 +71,9 @@ class PodAaNet(PodNet):
         if task.is_joint:
             nn.init.normal_(self.head.proxies[0], std=backbone.width**-0.5)
             return
+
         self.teacher = deepcopy(backbone)
-        if isinstance(backbone, ResNet):  # the second task
+        if isinstance(backbone, ResNet):  # in the second task, it becomes two branches
             self.network.backbone = StableAndPlastic(backbone)
             nn.init.constant_(self.head.scale, self.settings.initial_scale)
 
@@ -89,12 +90,13 @@ class PodAaNet(PodNet):
         ]
 
     def objective(self, task: Task) -> Objective:
-        head = self.head
-        trained = Group(
-            [*trainable_parameters(self.network.backbone), head.proxies[-1], head.scale]
+        backbone_parameters = trainable_parameters(self.network.backbone)
+        new_proxies = self.head.proxies[-1]
+        return replace(
+            super().objective(task),
+            groups=[Group([*backbone_parameters, new_proxies, self.head.scale])],
+            gradient_limit=self.settings.gradient_limit,
         )
-        limit = self.settings.gradient_limit
-        return replace(super().objective(task), groups=[trained], gradient_limit=limit)
 
     def correcting(self, task: Task) -> Objective:
         trained = Group([*trainable_parameters(self.network.backbone), *self.head.parameters()])

@@ -37,7 +37,7 @@ from recil.learning import (
 class PodNet(Method):
     class Settings(GradientSettings):  # PyCIL, models/podnet.py
         main: Schedule = Schedule(epochs=160)
-        first: OptionalSchedule = None  # of a joint task, if that is not `main`
+        first: OptionalSchedule = None  # for a joint task; if None, `main`
         finetune: Schedule = Schedule(epochs=20, lr=0.005)
         proxies_per_class: int = Field(default=10, ge=1, le=1000)
         spatial_weight: NonNegativeFloat = 5
@@ -45,7 +45,7 @@ class PodNet(Method):
         # The original sets 0.6, but subtracts it from every class's logit, so it has no effect.
         margin: NonNegativeFloat = 0
         imprint: bool = False  # initialise each new class's proxies from its features
-        rebalance: bool = False  # set all classes' proxies anew, before and after their training
+        rebalance: bool = False  # reset all classes' proxies, before and after their training
         initial_scale: PositiveFloat = 1  # multiplies the logits; too slow to learn in few epochs
 
     class Practical(Settings):
@@ -71,41 +71,51 @@ class PodNet(Method):
         self.head.add_classes(task.new_classes)
 
     def plan(self, task: Task) -> Plan:
-        schedule = (task.is_joint and self.settings.first) or self.settings.main
-        training = Phase("training", schedule, self.objective)
-        start = [self.imprinting(task)] if self.settings.imprint else []
+        settings = self.settings
+        imprinting = [self.imprinting(task)] if settings.imprint else []
         if task.is_joint:
-            return [*start, training, self.herding(task)]
+            training = Phase("training", settings.first or settings.main, self.objective)
+            return [*imprinting, training, self.herding(task)]
         return [
-            *start,
-            training,
+            *imprinting,
+            Phase("training", settings.main, self.objective),
             *self.rebalancing(task),
             # New classes get as many exemplars as the old ones, so that fine-tuning is balanced.
             self.herding(task, quota=self.budget.quota(task.old_classes)),
-            Phase("fine-tuning", self.settings.finetune, self.objective, Data.EXEMPLARS),
+            Phase("fine-tuning", settings.finetune, self.objective, Data.EXEMPLARS),
             self.herding(task),
         ]
 
     def imprinting(self, task: Task) -> FeatureStep:
-        step = rebalancing_proxies if self.settings.rebalance else imprinting_proxies
-        return step(lambda: self.network.backbone, self.head, task)
+        """Return the step that sets the new classes' proxies, or all of them with `rebalance`."""
+        if self.settings.rebalance:
+            return rebalancing_proxies(lambda: self.network.backbone, self.head, task)
+        return imprinting_proxies(lambda: self.network.backbone, self.head, task)
 
     def rebalancing(self, task: Task) -> Plan:
+        """Return the step that resets all proxies, as a list that is empty without `rebalance`."""
         return [self.imprinting(task)] if self.settings.rebalance else []
 
     def objective(self, task: Task) -> Objective:
-        settings, head = self.settings, self.head
+        """Return the objective that trains all but the old classes' proxies."""
+        settings = self.settings
+        head = self.head
 
         def loss(batch: Batch) -> Loss:
             output = self.network(batch.images)
             margin = head.scale * settings.margin
             terms = {"classification": nca(output.logits, batch.labels, margin)}
-            if task.is_joint:
-                return terms
-            targets = batch.frozen["teacher"]
-            weights = settings.spatial_weight, settings.flat_weight
-            return terms | pod_losses(output, targets, task, *weights)
+            if not task.is_joint:
+                terms |= pod_losses(
+                    output,
+                    batch.frozen["teacher"],
+                    task,
+                    spatial_weight=settings.spatial_weight,
+                    flat_weight=settings.flat_weight,
+                )
+            return terms
 
         frozen = {} if task.is_joint else {"teacher": Frozen(self.teacher, pod_targets)}
-        all_but_old_proxies = [*self.network.backbone.parameters(), head.proxies[-1], head.scale]
-        return Objective(self.network, loss, frozen, [Group(all_but_old_proxies)])
+        new_proxies = head.proxies[-1]
+        trained = Group([*self.network.backbone.parameters(), new_proxies, head.scale])
+        return Objective(self.network, loss, frozen, groups=[trained])

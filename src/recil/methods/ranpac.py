@@ -4,10 +4,11 @@ The original chooses the regularisation strength on the current task's images, w
 a task with one class. Here it is chosen on all tasks so far.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from pydantic import Field, PositiveFloat
+from torch import Tensor
 
 from recil.learning import (
     Backbone,
@@ -30,7 +31,7 @@ class RanPac(FrozenBackboneMethod):
         random_features: int = Field(default=10_000, ge=1, le=200_000)
         ridge: PositiveFloat | None = None  # regularisation strength; if None, chosen at each task
         balanced: bool = False  # rescale scores so that classes with few photos are predicted too
-        recursive: bool = False  # solve for a task's new photos alone, and choose `ridge` seldom
+        recursive: bool = False  # solve for only a task's new photos, and rarely choose `ridge`
 
     class Practical(FrozenBackboneMethod.Practical, Settings):
         balanced: bool = True
@@ -40,61 +41,80 @@ class RanPac(FrozenBackboneMethod):
     state_names = ("head", "regression")
 
     def build_network(self, backbone: Backbone) -> Classifier:
-        self.head = RandomFeatureHead(backbone.width, self.settings.random_features)
-        width, is_recursive = self.settings.random_features, self.settings.recursive
-        self.regression = RecursiveRidge(backbone.width, width) if is_recursive else Ridge(width)
+        width = self.settings.random_features
+        self.head = RandomFeatureHead(backbone.width, width)
+        self.regression: Ridge | RecursiveRidge
+        if self.settings.recursive:
+            self.regression = RecursiveRidge(backbone.width, width)
+        else:
+            self.regression = Ridge(width)
         return Classifier(backbone, self.head)
 
     def grow_head(self, task: Task) -> None:
         self.head.add_classes(task.new_classes)
-        self.regression.make_room(
-            sum(task.image_counts) * (1 + self.settings.rotations), task.classes
-        )
+        self.regression.make_room(self._views * sum(task.image_counts), task.classes)
 
     def fitting(self, task: Task) -> FeatureStep:
         added = dict(zip(task.new_labels, task.new_image_counts, strict=True))
-        return self.regressing(added, sum(task.image_counts), task.classes, Data.NEW)
+        return self._regression_step(added, task.image_counts, Data.NEW)
 
     def can_revise(self, revision: Revision) -> bool:
         return not revision.removed
 
     def revising(self, task: Task, revision: Revision) -> Plan:
-        images = sum(task.image_counts[: task.old_classes])
-        step = self.regressing(revision.added, images, task.old_classes, Data.ADDED)
-        return [step] if revision.added else []
+        if not revision.added:
+            return []
+        old_image_counts = task.image_counts[: task.old_classes]
+        return [self._regression_step(revision.added, old_image_counts, Data.ADDED)]
 
-    def regressing(
-        self, added: Mapping[int, int], images: int, classes: int, data: Data
+    @property
+    def _views(self) -> int:
+        """The number of views of each image. Each is a row of the regression."""
+        return 1 + self.settings.rotations
+
+    def _regression_step(
+        self, added: Mapping[int, int], image_counts: Sequence[int], data: Data
     ) -> FeatureStep:
-        """Return a step that adds images, counted by label in `added`, to make `images` in all."""
-        settings, regression, features_of = (
-            self.settings,
-            self.regression,
-            self.head.random_features,
-        )
-        views = 1 + settings.rotations
-        rows, new_rows = views * images, views * sum(added.values())
-        earlier, backbone = rows - new_rows, self.network.backbone
+        """Return a step that adds images to the regression, and solves it.
 
-        def fit(by_class: list[ClassFeatures]) -> None:
-            pooled = torch.cat([pooled for _, pooled in by_class]).view(new_rows, backbone.width)
-            counts = views * torch.tensor([*added.values()])
-            labels = torch.tensor(list(added)).repeat_interleave(counts).to(pooled.device)
-            regression.make_room(rows, classes)
-            if isinstance(regression, RecursiveRidge):
-                regression.add(pooled, labels, earlier, features_of, settings.ridge)
-                weights = regression.head_weights(settings.balanced)
-            else:
-                regression.add(features_of(pooled), labels, earlier)
-                weights, _ = regression.solve(rows, settings.ridge, settings.balanced)
-            self.head.weight.copy_(weights)
+        `added` counts them by label, and `image_counts` is what each class has afterwards.
+        """
+        rows = self._views * sum(image_counts)
+        new_rows = self._views * sum(added.values())
+        earlier_rows = rows - new_rows
+        backbone = self.network.backbone
+
+        def fit(classes: list[ClassFeatures]) -> None:
+            pooled = torch.cat([images.pooled for images in classes]).view(new_rows, backbone.width)
+            rows_by_class = self._views * torch.tensor(list(added.values()))
+            labels = torch.tensor(list(added)).repeat_interleave(rows_by_class).to(pooled.device)
+            self.regression.make_room(rows, len(image_counts))
+            self.head.weight.copy_(self._add_and_solve(pooled, labels, earlier_rows))
 
         def flops() -> int:
-            projecting = 0 if settings.recursive else 2 * new_rows * self.head.projection.numel()
-            return projecting + regression.flops(earlier, new_rows)
+            regression_flops = self.regression.flops(earlier_rows, new_rows)
+            if self.settings.recursive:  # its count includes the projection
+                return regression_flops
+            return regression_flops + 2 * new_rows * self.head.projection.numel()
 
-        def working_bytes() -> int:
-            return regression.working_bytes(earlier, new_rows)
+        backbone_of_all_views = self.at_all_angles(backbone)
+        return FeatureStep(
+            "ridge regression",
+            lambda: backbone_of_all_views,
+            fit,
+            flops=flops,
+            data=data,
+            working_bytes=lambda: self.regression.working_bytes(earlier_rows, new_rows),
+        )
 
-        turning = self.at_all_angles(backbone)
-        return FeatureStep("ridge regression", lambda: turning, fit, flops, data, working_bytes)
+    def _add_and_solve(self, pooled: Tensor, labels: Tensor, earlier_rows: int) -> Tensor:
+        """Add the backbone's features to the regression, and return the head's new weights."""
+        settings = self.settings
+        regression = self.regression
+        if isinstance(regression, RecursiveRidge):
+            regression.add(pooled, labels, earlier_rows, self.head.random_features, settings.ridge)
+            return regression.head_weights(settings.balanced)
+
+        regression.add(self.head.random_features(pooled), labels, earlier_rows)
+        weights, _ = regression.solve(earlier_rows + len(pooled), settings.ridge, settings.balanced)
+        return weights

@@ -46,5 +46,10 @@ class WeightAligning(LinearHeadMethod):
 
     def objective(self, task: Task) -> Objective:
         old_share = task.old_classes / task.classes
-        temperature = self.settings.temperature
-        return distilling(self.network, self.teacher, temperature, 1 - old_share, old_share)
+        return distilling(
+            self.network,
+            self.teacher,
+            self.settings.temperature,
+            label_weight=1 - old_share,
+            teacher_weight=old_share,
+        )

@@ -13,15 +13,21 @@ from recil.models.resnet import ResNet
 
 
 def adapt_resnet(resnet: ResNet, small_stem: bool) -> None:
-    """Change `resnet` in place to match the ResNet in POD-AANets' code.
+    """Change a ResNet to match the one in POD-AANets' code.
 
-    A pretrained one is left as it is, since its weights would not survive the changes.
+    Each stage loses its last ReLU, and each block's residual branch starts at zero. A pretrained
+    ResNet is left as it is, since its weights would not survive the changes.
+
+    Args:
+        resnet: The network, which is changed in place.
+        small_stem: Whether to replace a larger first convolution by a 3 × 3 one with stride 1.
     """
     if resnet.pretrained:
         return
     if small_stem and resnet.conv1.kernel_size != (3, 3):
-        resnet.conv1 = nn.Conv2d(3, resnet.conv1.out_channels, 3, padding=1, bias=False)
+        resnet.conv1 = nn.Conv2d(3, resnet.conv1.out_channels, kernel_size=3, padding=1, bias=False)
         nn.init.kaiming_normal_(resnet.conv1.weight, mode="fan_out", nonlinearity="relu")
+
     last_blocks = [stage[-1] for stage in resnet.stages]
     for block in resnet.blocks:
         block.ends_in_relu = block not in last_blocks
@@ -43,30 +49,44 @@ class StableAndPlastic(Backbone):
     """Two copies of a ResNet. After each stage, both continue from the mean of their outputs.
 
     The plastic copy trains freely. The stable copy learns only a scale for each kernel, and its
-    batch normalisation.
+    batch normalisation. Train it on the parameters from `trainable_parameters`.
+
+    Args:
+        resnet: Becomes the plastic copy. The stable one starts with the same weights.
     """
 
     def __init__(self, resnet: ResNet) -> None:
         super().__init__()
-        self.width, self.mean, self.std = resnet.width, resnet.mean, resnet.std
+        self.width = resnet.width
+        self.mean = resnet.mean
+        self.std = resnet.std
         self.plastic = resnet
         self.stable = deepcopy(resnet)
-        for conv in [module for module in self.stable.modules() if isinstance(module, nn.Conv2d)]:
+
+        convolutions = [module for module in self.stable.modules() if isinstance(module, nn.Conv2d)]
+        for conv in convolutions:
             if not is_frozen(conv):
                 parametrize.register_parametrization(conv, "weight", _KernelScales(conv))
 
     def forward(self, images: Tensor) -> Features:
+        stages_done = self.plastic.stages_done(images)
+        stable_input = images if stages_done else self.stable.stem(images)
+        plastic_input = images if stages_done else self.plastic.stem(images)
+
         maps = []
-        done = self.plastic.stages_done(images)
-        inputs = [images if done else half.stem(images) for half in (self.stable, self.plastic)]
-        for stable, plastic in [*zip(self.stable.stages, self.plastic.stages, strict=True)][done:]:
-            fused = (stable(inputs[0]) + plastic(inputs[1])) / 2
+        stage_pairs = list(zip(self.stable.stages, self.plastic.stages, strict=True))
+        for stable_stage, plastic_stage in stage_pairs[stages_done:]:
+            fused = (stable_stage(stable_input) + plastic_stage(plastic_input)) / 2
             maps.append(fused)
-            inputs = [fused, fused]
+            stable_input = fused
+            plastic_input = fused
         return Features(F.adaptive_avg_pool2d(maps[-1], 1).flatten(1), maps)
 
 
 def trainable_parameters(backbone: Backbone) -> list[nn.Parameter]:
-    """Return the backbone's parameters, except the fixed kernels of a stable branch."""
-    named = backbone.named_parameters()
-    return [parameter for name, parameter in named if not name.endswith("weight.original")]
+    """Return the parameters of `backbone`, except the fixed kernels of a `StableAndPlastic`."""
+    return [
+        parameter
+        for name, parameter in backbone.named_parameters()
+        if not name.endswith("weight.original")  # torch's name for a parametrised weight
+    ]

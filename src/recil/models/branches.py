@@ -11,16 +11,20 @@ from recil.models.backbone import Backbone, Features
 class Branches(Backbone):
     """Several backbones run on the same images, with their features concatenated.
 
-    Its feature maps are the last map of each branch.
+    Its `width` is the sum of theirs, and its feature maps are the last map of each branch.
+
+    Args:
+        branches: Backbones that expect the same normalisation. They are not copied.
     """
 
     def __init__(self, branches: Sequence[Backbone]) -> None:
         super().__init__()
         self.branches = nn.ModuleList(branches)
         self.width = sum(branch.width for branch in branches)
-        self.mean, self.std = branches[0].mean, branches[0].std
+        self.mean = branches[0].mean
+        self.std = branches[0].std
 
     def forward(self, images: Tensor) -> Features:
-        features = [branch(images) for branch in self.branches]
-        pooled = torch.cat([branch.pooled for branch in features], 1)
-        return Features(pooled, [branch.maps[-1] for branch in features])
+        outputs = [branch(images) for branch in self.branches]
+        pooled = torch.cat([features.pooled for features in outputs], 1)
+        return Features(pooled, [features.maps[-1] for features in outputs])

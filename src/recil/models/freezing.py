@@ -18,23 +18,36 @@ def freeze_stages(backbone: Backbone, count: int) -> nn.Module | None:
     """
     if not count:
         return None
-    with torch.enable_grad():
-        blank = torch.zeros(1, 3, backbone.size_px, backbone.size_px)
-        maps = backbone.eval().requires_grad_()(blank).maps
-        if count >= len(maps):
-            raise InputError(
-                f"frozen_stages={count} leaves nothing to train: the backbone has {len(maps)}.",
-                "Freeze fewer stages, or choose a method for a frozen backbone, such as layer-lda.",
-            )
-        named = dict(backbone.named_parameters())
-        gradients = torch.autograd.grad(maps[count - 1].sum(), [*named.values()], allow_unused=True)
-    for (path, parameter), gradient in zip(named.items(), gradients, strict=True):
-        if gradient is not None:
-            owner, _, name = path.rpartition(".")
-            setattr(backbone.get_submodule(owner), name, FrozenParameter(parameter.data, False))
+    for path, parameter in _parameters_of_first_stages(backbone, count).items():
+        owner_path, _, name = path.rpartition(".")
+        frozen = FrozenParameter(parameter.data, requires_grad=False)
+        setattr(backbone.get_submodule(owner_path), name, frozen)
     return backbone.split_after(count)
 
 
 def is_frozen(module: nn.Module) -> bool:
     """Return whether the module has parameters, and all of them belong to frozen stages."""
-    return {type(parameter) for parameter in module.parameters()} == {FrozenParameter}
+    types = {type(parameter) for parameter in module.parameters()}
+    return types == {FrozenParameter}
+
+
+@torch.enable_grad()
+def _parameters_of_first_stages(backbone: Backbone, count: int) -> dict[str, nn.Parameter]:
+    """Find the parameters that get a gradient from feature map `count`, in any architecture."""
+    backbone.eval().requires_grad_()
+    blank = torch.zeros(1, 3, backbone.size_px, backbone.size_px)
+    maps = backbone(blank).maps
+    if count >= len(maps):
+        raise InputError(
+            f"frozen_stages={count} leaves nothing to train: the backbone has {len(maps)}.",
+            "Freeze fewer stages, or choose a method for a frozen backbone, such as layer-lda.",
+        )
+
+    parameters = dict(backbone.named_parameters())
+    output = maps[count - 1].sum()
+    gradients = torch.autograd.grad(output, list(parameters.values()), allow_unused=True)
+    return {
+        path: parameters[path]
+        for path, gradient in zip(parameters, gradients, strict=True)
+        if gradient is not None
+    }

@@ -20,26 +20,34 @@ from numpy.typing import NDArray
 from recil.models.discriminant import Floats
 from recil.models.onnx_runner import open_session
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # onnx_runner must import it first, to switch its telemetry off
     from onnxruntime import InferenceSession
 
-IMAGES, POOLED, DEPTHS, OWN_LOGITS = "images", "pooled", "depths", "own_logits"
-TOLERATED_DEVIATION = 1e-3
-_LATENCY_RUNS = 11
+# The names of the graph's input and outputs.
+IMAGES = "images"
+POOLED = "pooled"
+DEPTHS = "depths"
+OWN_LOGITS = "own_logits"  # of a network whose logits are not `head(pooled)`
+
 # In a checkpoint: the prefix of a method's tensors, and the name of its quantised extractor.
 STATE = "state."
 INT8_EXTRACTOR = "int8_extractor"
 
+TOLERATED_DEVIATION = 1e-3  # of an export from its source, as `deviation` measures it
+_TIMING_RUNS = 11
+
 
 class Graph:
-    """A graph of normalised images, which ONNX Runtime runs on the CPU."""
+    """A serialised ONNX model that takes normalised images, and that runs on the CPU."""
 
     def __init__(self, content: bytes) -> None:
         self.content = content
 
     @classmethod
     def of(cls, model: onnx.ModelProto, **facts: object) -> Self:
-        onnx.helper.set_model_props(model, {name: json.dumps(one) for name, one in facts.items()})
+        """Serialise `model`, with `facts` as its metadata."""
+        metadata = {name: json.dumps(value) for name, value in facts.items()}
+        onnx.helper.set_model_props(model, metadata)
         return cls(model.SerializeToString())
 
     @cached_property
@@ -48,21 +56,23 @@ class Graph:
 
     @cached_property
     def facts(self) -> dict[str, Any]:
-        """What its exporter knew of it. That always includes the `flops` of one photo."""
-        stored = self._session.get_modelmeta().custom_metadata_map
-        return {name: json.loads(text) for name, text in stored.items()}
+        """The metadata from its export, which always includes the `flops` of one photo."""
+        metadata = self._session.get_modelmeta().custom_metadata_map
+        return {name: json.loads(text) for name, text in metadata.items()}
 
     def __call__(self, images: Floats) -> list[Floats]:
         """Return each output. A photo runs alone on one core, so its batch cannot affect it."""
-        rows = (self._session.run(None, {IMAGES: one[None]}) for one in images)
-        return [np.concatenate(column) for column in zip(*rows, strict=True)]
+        outputs_by_image = [self._session.run(None, {IMAGES: image[None]}) for image in images]
+        return [np.concatenate(rows) for rows in zip(*outputs_by_image, strict=True)]
 
     def speed_up_over(self, other: "Graph", images: Floats) -> float:
         """Return how many times as fast as `other` this graph is, for one photo."""
-        own_ms, others_ms = median_ms([partial(graph, images[:1]) for graph in (self, other)])
-        return others_ms / own_ms
+        batch = images[:1]
+        latency_ms, other_latency_ms = median_ms([partial(self, batch), partial(other, batch)])
+        return other_latency_ms / latency_ms
 
     def close(self) -> None:
+        """Free the ONNX Runtime session. The next call opens a new one."""
         vars(self).pop("_session", None)
 
     @cached_property
@@ -72,21 +82,23 @@ class Graph:
 
 def normalised(pixels: NDArray[np.uint8], mean: Sequence[float], std: Sequence[float]) -> Floats:
     """Turn uint8 pixels (batch × height × width × RGB) into a graph's input."""
-    centre, spread = (255 * np.array(rgb, np.float32)[:, None, None] for rgb in (mean, std))
-    return (np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), np.float32) - centre) / spread
+    images = np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), np.float32)
+    pixel_mean = 255 * np.array(mean, np.float32)[:, None, None]
+    pixel_std = 255 * np.array(std, np.float32)[:, None, None]
+    return (images - pixel_mean) / pixel_std
 
 
-def median_ms(works: Sequence[Callable[[], object]]) -> list[float]:
-    """Return each work's median time. They take turns, so that other load slows them alike."""
-    durations_s: list[list[float]] = [[] for _ in works]
-    for _ in range(_LATENCY_RUNS):
-        for work, own in zip(works, durations_s, strict=True):
+def median_ms(functions: Sequence[Callable[[], object]]) -> list[float]:
+    """Return each function's median time. They take turns, so that other load slows them alike."""
+    durations_by_function: list[list[float]] = [[] for _ in functions]
+    for _ in range(_TIMING_RUNS):
+        for function, durations_s in zip(functions, durations_by_function, strict=True):
             started_s = time.perf_counter()
-            work()
-            own.append(time.perf_counter() - started_s)
-    return [1000 * statistics.median(own) for own in durations_s]
+            function()
+            durations_s.append(time.perf_counter() - started_s)
+    return [1000 * statistics.median(durations_s) for durations_s in durations_by_function]
 
 
 def deviation(actual: Floats, expected: Floats) -> float:
-    """Return the largest difference, relative to the largest expected value."""
+    """Return the largest difference, relative to the largest expected value if that exceeds 1."""
     return float(np.abs(actual - expected).max() / max(1, np.abs(expected).max()))

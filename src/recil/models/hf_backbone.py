@@ -20,49 +20,83 @@ from recil.models.backbone import (
     means_of_maps,
     summaries_of_tokens,
 )
+from recil.models.downloads import PREPROCESSOR_FILE
 
-_STAGES = 4
+_STAGES = 4  # how many of the last hidden states are the feature maps
 # Eager attention can be traced and its FLOPs counted. No code from the folder or the hub is run.
-_LOADING = {"attn_implementation": "eager", "trust_remote_code": False, "dtype": torch.float32}
+_LOAD_OPTIONS = {"attn_implementation": "eager", "trust_remote_code": False, "dtype": torch.float32}
 
 transformers.logging.set_verbosity_error()  # or it warns about the unused classifier weights
 transformers.logging.disable_progress_bar()
 
 
 class HfBackbone(Backbone):
+    """The image model that transformers has saved in `folder`, for images of `size_px`."""
+
     def __init__(self, folder: Path, pretrained: bool, size_px: int) -> None:
         super().__init__()
-        self.pretrained, self.size_px = pretrained, size_px
-        self.model = _load(folder, pretrained)
-        preprocessing = json.loads((folder / "preprocessor_config.json").read_bytes())
-        if preprocessing.get("do_normalize", True) and "image_mean" in preprocessing:
-            self.mean, self.std = (tuple(preprocessing[key]) for key in ("image_mean", "image_std"))
-        else:
-            self.mean, self.std = (0, 0, 0), (1, 1, 1)
-        takes = inspect.signature(self.model.forward).parameters
-        self._options = {name: True for name in ("interpolate_pos_encoding",) if name in takes}
+        self.pretrained = pretrained
+        self.size_px = size_px
+        self.model = _load_model(folder, pretrained)
+        self.mean, self.std = _read_normalisation(folder)
+
+        self._forward_options = {"output_hidden_states": True}
+        if "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters:
+            self._forward_options["interpolate_pos_encoding"] = True
         for module in self.model.modules():
-            if hasattr(module, "interpolate_pos_encoding") and hasattr(
-                module, "position_embeddings"
-            ):
+            interpolates = hasattr(module, "interpolate_pos_encoding")
+            if interpolates and hasattr(module, "position_embeddings"):
                 module.interpolate_pos_encoding = MethodType(_positions_of_fixed_size, module)
+
+        self.eval()
         with torch.no_grad():
-            self.width = self.eval()(torch.zeros(1, 3, size_px, size_px)).pooled.shape[1]
-            if pretrained and (fault := self._difference_from_the_library(folder)):
-                raise InputError(
-                    f"recil would not compute {self.model.config.model_type} as its authors do: "
-                    f"{fault}.",
-                    "Choose another --backbone. timm has most of these models, as timm:NAME.",
-                )
+            blank = torch.zeros(1, 3, size_px, size_px)
+            self.width = self(blank).pooled.shape[1]
+            difference = self._difference_from_the_library(folder) if pretrained else None
+        if difference:
+            raise InputError(
+                f"recil would not compute {self.model.config.model_type} as its authors do: "
+                f"{difference}.",
+                "Choose another --backbone. timm has most of these models, as timm:NAME.",
+            )
+
+    def forward(self, images: Tensor) -> Features:
+        output = self.model(pixel_values=images, **self._forward_options)
+        maps = _feature_maps(output)
+        pooled = getattr(output, "pooler_output", None)
+        if pooled is None:
+            pooled = _pool(output.last_hidden_state)
+        return Features(pooled.flatten(1), maps)
+
+    def depths(self, images: Tensor) -> Depths:
+        output = self.model(pixel_values=images, **self._forward_options)
+        embeddings, *states = output.hidden_states
+        has_stages = embeddings.dim() == 4 or embeddings.shape != states[-1].shape
+        if has_stages:
+            return means_of_maps(_feature_maps(output))
+
+        final_norm = self._final_norm()
+        normed_states = [final_norm(states[block]) for block in evenly_spaced_blocks(len(states))]
+        prefix_tokens = int(embeddings.shape[1]) - _grid_size(embeddings) ** 2
+        return summaries_of_tokens(normed_states, prefix_tokens)
+
+    def _final_norm(self) -> nn.Module:
+        for name in ("layernorm", "post_layernorm"):
+            if norm := getattr(self.model, name, None):
+                return norm
+        return nn.Identity()
 
     def _difference_from_the_library(self, folder: Path) -> str | None:
-        dice = torch.Generator().manual_seed(0)
-        pixels = torch.randint(256, (3, self.size_px, self.size_px), generator=dice).byte()
-        mean, std = (torch.tensor(one).view(3, 1, 1) for one in (self.mean, self.std))
+        """Return why recil's features would differ from the library's own, or None."""
+        generator = torch.Generator().manual_seed(0)
+        pixels = torch.randint(256, (3, self.size_px, self.size_px), generator=generator).byte()
+        mean = torch.tensor(self.mean).view(3, 1, 1)
+        std = torch.tensor(self.std).view(3, 1, 1)
         images = ((pixels / 255 - mean) / std)[None]
+
         processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
-        whole = {"do_resize": False, "do_center_crop": False, "return_tensors": "pt"}
-        if not torch.allclose(processor(pixels, **whole)["pixel_values"], images, atol=1e-3):
+        processed = processor(pixels, do_resize=False, do_center_crop=False, return_tensors="pt")
+        if not torch.allclose(processed["pixel_values"], images, atol=1e-3):
             return "its image processor does more than normalise the colours"
         if not torch.equal(self(images).maps[-1], self(images).maps[-1]):
             return "it masks patches at random"
@@ -70,53 +104,62 @@ class HfBackbone(Backbone):
             return "its features need a final norm that recil does not apply"
         return None
 
-    def forward(self, images: Tensor) -> Features:
-        output = self.model(pixel_values=images, output_hidden_states=True, **self._options)
-        maps = [_as_map(state) for state in output.hidden_states[-_STAGES:]]
-        pooled, last = getattr(output, "pooler_output", None), output.last_hidden_state
-        if pooled is None:
-            has_class_token = last.dim() == 3 and last.shape[1] > _grid_size(last) ** 2
-            pooled = last[:, 0] if has_class_token else _as_map(last).mean((2, 3))
-        return Features(pooled.flatten(1), maps)
 
-    def depths(self, images: Tensor) -> Depths:
-        output = self.model(pixel_values=images, output_hidden_states=True, **self._options)
-        embedded, *states = output.hidden_states
-        if embedded.dim() == 4 or embedded.shape != states[-1].shape:  # a model with stages
-            return means_of_maps([_as_map(state) for state in output.hidden_states[-_STAGES:]])
-        norms = (getattr(self.model, name, None) for name in ("layernorm", "post_layernorm"))
-        final_norm = next(filter(None, norms), nn.Identity())
-        chosen = [final_norm(states[block]) for block in evenly_spaced_blocks(len(states))]
-        return summaries_of_tokens(chosen, int(embedded.shape[1]) - _grid_size(embedded) ** 2)
-
-
-def _positions_of_fixed_size(embeddings: Any, tokens: Tensor, height: int, width: int) -> Tensor:
-    """Resample the position embeddings by plain numbers, so that a runtime does it only once."""
-    like_tokens = tokens.new_zeros(1, *map(int, tokens.shape[1:]))
-    return type(embeddings).interpolate_pos_encoding(
-        embeddings, like_tokens, int(height), int(width)
-    )
-
-
-def _load(folder: Path, pretrained: bool) -> Any:
+def _load_model(folder: Path, pretrained: bool) -> Any:
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    # A classifier's checkpoint has no weights for the pooling layer, which would then be random.
-    takes = inspect.signature(transformers.MODEL_MAPPING[type(config)]).parameters
-    options = {**_LOADING, **{name: False for name in ("add_pooling_layer",) if name in takes}}
-    if not pretrained:
-        model = transformers.AutoModel.from_config(config, **options)
-    else:
+    options = dict(_LOAD_OPTIONS)
+    model_class = transformers.MODEL_MAPPING[type(config)]
+    if "add_pooling_layer" in inspect.signature(model_class).parameters:
+        # A classifier's checkpoint has no weights for this layer, which would then be random.
+        options["add_pooling_layer"] = False
+
+    if pretrained:
         model, report = transformers.AutoModel.from_pretrained(
             folder, use_safetensors=True, output_loading_info=True, **options
         )
-        if missing := sorted(key for key in report["missing_keys"] if "mask_token" not in key):
+        missing = sorted(key for key in report["missing_keys"] if "mask_token" not in key)
+        if missing:
             raise InputError(
                 f"The weights in {folder} lack {name_some(missing)}.", "Choose another --backbone."
             )
+    else:
+        model = transformers.AutoModel.from_config(config, **options)
     return getattr(model, "vision_model", model)  # only the image half of an image-text model
 
 
+def _read_normalisation(folder: Path) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """Return the mean and the standard deviation that the model's image processor uses."""
+    config = json.loads((folder / PREPROCESSOR_FILE).read_bytes())
+    if config.get("do_normalize", True) and "image_mean" in config:
+        return tuple(config["image_mean"]), tuple(config["image_std"])
+    return (0, 0, 0), (1, 1, 1)
+
+
+def _positions_of_fixed_size(embeddings: Any, tokens: Tensor, height: int, width: int) -> Tensor:
+    """Resample the position embeddings with sizes that a trace sees as constants.
+
+    An ONNX runtime then resamples them once, instead of for each photo.
+    """
+    shape = [int(size) for size in tokens.shape[1:]]
+    placeholder = tokens.new_zeros(1, *shape)
+    interpolate = type(embeddings).interpolate_pos_encoding
+    return interpolate(embeddings, placeholder, int(height), int(width))
+
+
+def _feature_maps(output: Any) -> list[Tensor]:
+    return [_as_map(state) for state in output.hidden_states[-_STAGES:]]
+
+
+def _pool(state: Tensor) -> Tensor:
+    """Return a hidden state's class token, or else its spatial mean."""
+    has_class_token = state.dim() == 3 and state.shape[1] > _grid_size(state) ** 2
+    if has_class_token:
+        return state[:, 0]
+    return _as_map(state).mean((2, 3))
+
+
 def _grid_size(tokens: Tensor) -> int:
+    """Return the number of patches along one side of the image."""
     return math.isqrt(int(tokens.shape[1]))
 
 
@@ -125,4 +168,5 @@ def _as_map(state: Tensor) -> Tensor:
     if state.dim() == 4:
         return state
     side = _grid_size(state)
-    return state[:, -side * side :].transpose(1, 2).reshape(-1, state.shape[2], side, side)
+    patches = state[:, -side * side :]
+    return patches.transpose(1, 2).reshape(-1, state.shape[2], side, side)

@@ -5,11 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-# The weights have 7 bits, for the reason given in quantise.py.
-_LARGEST_WEIGHT, _LARGEST_INPUT, _ZERO_POINT = 63, 127, 128
+_LARGEST_WEIGHT = 63  # 7 bits: with 8, sums overflow on a CPU without VNNI
+_LARGEST_INPUT = 127
+_ZERO_POINT = 128  # the uint8 input that stands for 0
 
 
 class _IntegerProduct(torch.autograd.Function):
+    """A matrix product that torch computes in floats, and that is exported as `MatMulInteger`."""
+
     @staticmethod
     def forward(_: Any, inputs: Tensor, weights: Tensor) -> Tensor:
         return (inputs.float() - _ZERO_POINT) @ weights.float()
@@ -22,17 +25,17 @@ class _IntegerProduct(torch.autograd.Function):
 
 
 class Int8Layer(nn.Module):
-    """Multiplies by rounded weights. Each row of the input is rounded on a scale of its own."""
+    """A linear layer without a bias. It quantises `weight` once, and each input row separately."""
 
     weights: Tensor
 
     def __init__(self, weight: Tensor) -> None:
         super().__init__()
-        self.step = float(weight.abs().max()) / _LARGEST_WEIGHT
-        rounded = (weight.T / self.step).round().to(torch.int8).contiguous()
-        self.register_buffer("weights", rounded, persistent=False)
+        self.weight_scale = float(weight.abs().max()) / _LARGEST_WEIGHT
+        quantised = (weight.T / self.weight_scale).round().to(torch.int8).contiguous()
+        self.register_buffer("weights", quantised, persistent=False)
 
     def forward(self, rows: Tensor) -> Tensor:
-        steps = rows.abs().amax(1, keepdim=True).clamp(min=1e-12) / _LARGEST_INPUT
-        rounded = ((rows / steps).round() + _ZERO_POINT).to(torch.uint8)
-        return _IntegerProduct.apply(rounded, self.weights) * (steps * self.step)
+        row_scales = rows.abs().amax(1, keepdim=True).clamp(min=1e-12) / _LARGEST_INPUT
+        quantised = ((rows / row_scales).round() + _ZERO_POINT).to(torch.uint8)
+        return _IntegerProduct.apply(quantised, self.weights) * (row_scales * self.weight_scale)

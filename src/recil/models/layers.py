@@ -1,32 +1,64 @@
-"""Backbones that wrap another backbone, to get more from it than its last features."""
-
-import math
-from collections.abc import Sequence
-from copy import copy
-from typing import Self
+"""A backbone that pools another backbone's features from several depths."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from recil.models.backbone import Backbone, Depths, Features
-from recil.models.pooling import MapPooling
+from recil.models.pooling import (
+    MapPooling,
+    PhotoMask,
+    Window,
+    close_up,
+    close_up_window,
+    maxima,
+    means,
+    overview,
+    padding_value,
+    paste_into_window,
+    photo_mask,
+    salience,
+    weighted_means,
+)
+
+_LEAST_MAPS = 3  # `salience` needs this many
+# A higher power concentrates the weights on the most salient patches.
+_PART_POWER = 4
+_OVERVIEW_POWER = 8
+_CLOSE_UP_POWER = 2
 
 
 class AllDepths(Backbone):
-    """A backbone that concatenates the wrapped backbone's features from several depths.
+    """A backbone that concatenates another backbone's features from several depths.
 
-    `pooling` says how feature maps become vectors, as docs/learn.md describes. `all` joins `peaks`
-    and `part`, for a search. A backbone that has no maps, such as a transformer, takes the mean.
+    Args:
+        backbone: The backbone to wrap.
+        pooling: How each feature map becomes a vector. A backbone with fewer than three maps, such
+            as a transformer, always takes `mean`.
+
+            - `mean`: its mean, with the photo's padding.
+            - `whole`: its mean without the padding.
+            - `peaks`: `whole`, and also its maximum.
+            - `part`: its mean over the patches near the centre that stand out.
+            - `closer`: the same, in a second pass on a close-up of those patches.
+            - `all`: `peaks` followed by `part`, so that a search needs only one pass.
+
+    Attributes:
+        part_widths: The length of each concatenated vector. Their sum is `width`.
     """
 
     def __init__(self, backbone: Backbone, pooling: str = "mean") -> None:
         super().__init__()
-        self.inner, self.map_pooling = backbone, MapPooling(backbone.mean, backbone.std)
-        self.mean, self.std = backbone.mean, backbone.std
+        self.inner = backbone
+        self.map_pooling = MapPooling()
+        self.mean = backbone.mean
+        self.std = backbone.std
+
+        backbone.eval()
         with torch.no_grad():
             blank = torch.zeros(1, 3, backbone.size_px, backbone.size_px)
-            self.pooling = pooling if len(backbone.eval().depths(blank).maps) >= 3 else "mean"
+            has_enough_maps = len(backbone.depths(blank).maps) >= _LEAST_MAPS
+            self.pooling = pooling if has_enough_maps else "mean"
             self.part_widths = [part.shape[1] for part in self.depths(blank).parts]
         self.width = sum(self.part_widths)
 
@@ -35,95 +67,56 @@ class AllDepths(Backbone):
         return Features(torch.cat(parts, 1), maps)
 
     def depths(self, images: Tensor) -> Depths:
+        """Return the vectors that `forward` concatenates, and the feature maps of `images`."""
         if self.pooling == "mean":
             return self.inner.depths(images)
-        step, parts = self.map_pooling, []
-        if self.pooling == "closer":  # its maps are not those of the photo, so it returns none
-            maps, weights = self._salient(step("closer", images, self._window(images)), power=2)
-            return Depths(step("weighted", maps, weights), [])
-        maps, inside = self.inner.depths(images).maps, step("inside", images)
+        if self.pooling == "closer":
+            maps, weights = self._salient_maps_in(images, self._find_window(images))
+            # These are not the maps of the whole photo, so none are returned.
+            return Depths(self.map_pooling(weighted_means, maps, weights), maps=[])
+
+        maps = self.inner.depths(images).maps
+        mask = self._photo_mask(images)
+        parts = []
         if self.pooling != "part":
-            parts += step("whole", maps, inside)
+            parts += self.map_pooling(means, maps, mask)
         if self.pooling in ("peaks", "all"):
-            parts += step("maxima", maps, inside)
+            parts += self.map_pooling(maxima, maps, mask)
         if self.pooling in ("part", "all"):
-            parts += step("weighted", maps, step("salience", maps, inside, 4))
+            weights = self.map_pooling(salience, maps, mask, _PART_POWER)
+            parts += self.map_pooling(weighted_means, maps, weights)
         return Depths(parts, maps)
 
     @torch.no_grad()
     def attention(self, images: Tensor) -> Tensor | None:
-        """Return each pixel's weight, from 0 to 1, or None if the pooling weighs them all alike."""
-        step, size_px = self.map_pooling, images.shape[-1]
+        """Return each pixel's weight in the pooling, from 0 to 1, as batch × rows × columns.
+
+        Return None if the pooling weighs all pixels alike.
+        """
         if self.pooling == "part":
-            return F.interpolate(self._salient(images, power=4)[1], size_px, mode="bilinear")[:, 0]
-        if self.pooling != "closer":
-            return None
-        window = self._window(images)
-        _, weights = self._salient(step("closer", images, window), power=2)
-        return step("in_the_whole", weights, window)[:, 0]
+            _, weights = self._salient_maps(images, _PART_POWER)
+            return F.interpolate(weights, images.shape[-1], mode="bilinear")[:, 0]
+        if self.pooling == "closer":
+            window = self._find_window(images)
+            _, weights = self._salient_maps_in(images, window)
+            return paste_into_window(weights, window)[:, 0]
+        return None
 
-    def _salient(self, images: Tensor, power: int) -> tuple[list[Tensor], Tensor]:
-        maps, step = self.inner.depths(images).maps, self.map_pooling
-        return maps, step("salience", maps, step("inside", images), power)
+    def _photo_mask(self, images: Tensor) -> PhotoMask:
+        return self.map_pooling(photo_mask, images, padding_value(self.mean, self.std))
 
-    def _window(self, images: Tensor) -> list[Tensor]:
-        step = self.map_pooling
-        maps, inside = self.inner.depths(step("overview", images)).maps, step("inside", images)
-        return step("window", step("salience", maps, inside, 8), inside)
+    def _salient_maps(self, images: Tensor, power: int) -> tuple[list[Tensor], Tensor]:
+        """Return the feature maps, and each patch's salience."""
+        maps = self.inner.depths(images).maps
+        return maps, self.map_pooling(salience, maps, self._photo_mask(images), power)
 
+    def _salient_maps_in(self, images: Tensor, window: Window) -> tuple[list[Tensor], Tensor]:
+        """Return the feature maps and the salience of a close-up of `window`."""
+        return self._salient_maps(self.map_pooling(close_up, images, window), _CLOSE_UP_POWER)
 
-class Views(Backbone):
-    """A backbone that joins the pooled features of several views, and needs no more of `inner`."""
-
-    inner: Backbone
-
-    def around(self, inner: Backbone) -> Self:
-        """Return the same views of another backbone."""
-        views = copy(self)
-        views._modules = {"inner": inner}
-        return views
-
-
-class Zoomed(Views):
-    """A backbone that concatenates the features of the whole image and of centre crops.
-
-    `side_shares` gives each crop's side length as a share of the image's.
-    """
-
-    def __init__(self, backbone: Backbone, side_shares: Sequence[float]) -> None:
-        super().__init__()
-        self.inner, self.side_shares = backbone, side_shares
-        self.width = backbone.width * (1 + len(side_shares))
-
-    def forward(self, images: Tensor) -> Features:
-        views = [images, *(_centre_crop(images, share) for share in self.side_shares)]
-        return Features(torch.cat([self.inner(view).pooled for view in views], 1), [])
-
-
-def _centre_crop(images: Tensor, side_share: float) -> Tensor:
-    size_px = images.shape[-1]
-    margin_px = round(size_px * (1 - side_share) / 2)
-    inside = slice(margin_px, size_px - margin_px)
-    return F.interpolate(images[:, :, inside, inside], size_px, mode="bilinear")
-
-
-class Turned(Views):
-    """A backbone that concatenates the features of an image at evenly spaced angles."""
-
-    def __init__(self, backbone: Backbone, angles: int) -> None:
-        super().__init__()
-        self.inner, self.angles = backbone, angles
-        self.width = backbone.width * angles
-
-    def forward(self, images: Tensor) -> Features:
-        step = images.new_full((len(images),), 2 * math.pi / self.angles)
-        views = (turned(images, view * step) if view else images for view in range(self.angles))
-        return Features(torch.cat([self.inner(view).pooled for view in views], 1), [])
-
-
-def turned(images: Tensor, radians: Tensor) -> Tensor:
-    """Turn each image by its own angle, and fill its corners with its mirror image."""
-    cos, sin, zero = radians.cos(), radians.sin(), torch.zeros_like(radians)
-    affine = torch.stack([cos, -sin, zero, sin, cos, zero], 1).view(-1, 2, 3)
-    grid = F.affine_grid(affine, list(images.shape), align_corners=False)
-    return F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+    def _find_window(self, images: Tensor) -> Window:
+        """Find the part in a small copy of each image, and return the window around it."""
+        maps = self.inner.depths(self.map_pooling(overview, images)).maps
+        mask = self._photo_mask(images)
+        weights = self.map_pooling(salience, maps, mask, _OVERVIEW_POWER)
+        return self.map_pooling(close_up_window, weights, mask)

@@ -5,7 +5,10 @@ from torch import Tensor, nn
 
 
 class Normalise(nn.Module):
-    """Turns uint8 pixels (batch × height × width × RGB) into a backbone's normalised input."""
+    """Turns uint8 pixels (batch × height × width × RGB) into a backbone's normalised input.
+
+    `mean` and `std` are those of the backbone, for RGB values from 0 to 1.
+    """
 
     mean: Tensor
     std: Tensor

@@ -1,10 +1,13 @@
 """Ways to pool a backbone's feature maps that leave out the padding, or that find the part.
 
-None of them has a fitted weight, so a photo's features depend on that photo alone.
+A photo is padded with grey to make it square. None of these functions has a fitted weight, so a
+photo's features depend on that photo alone. All are exported to ONNX, which is why they crop and
+resize by matrix products, and turn sizes into plain integers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,122 +15,190 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-_PADDING = 128 / 255
+_PADDING_GREY = 128 / 255
+_GREEN = 1  # the one channel in which padding is looked for
 _TINY = 1e-12
-# A part is expected near the centre, within this share of the frame's sides.
-_SPREAD = 0.3
-# The closer look takes half of each side. These are the least sizes of the two looks.
-_OVERVIEW_PX, _CLOSER_PX = 128, 160
+# A part is expected near the centre, with this standard deviation as a share of the photo's sides.
+_CENTRE_STD = 0.3
+_LEAST_OVERVIEW_PX = 128
+_LEAST_CLOSE_UP_PX = 160
+
+
+class PhotoMask(NamedTuple):
+    """About 1 where a square image shows the photo, and about 0 where it is padding."""
+
+    rows: Tensor  # batch × 1 × size_px × 1
+    columns: Tensor  # batch × 1 × 1 × size_px
+
+
+class Window(NamedTuple):
+    """A square of half an image's side, as two matrices that select its rows and its columns."""
+
+    rows: Tensor  # each is batch × 1 × size_px / 2 × size_px
+    columns: Tensor
 
 
 class MapPooling(nn.Module):
-    """Holds the arithmetic, under a name of its own, so that quantising can leave it alone."""
+    """Calls a function of this file inside a module.
 
-    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
-        super().__init__()
-        self.green_of_padding = (_PADDING - mean[1]) / std[1]
+    The ONNX exporter names each node after its module. That lets the quantiser find the pooling's
+    nodes, and leave them in fp32.
+    """
 
-    def forward(self, step: str, *arguments: object) -> object:
-        return getattr(self, step)(*arguments)
-
-    def inside(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Return 1 for the rows, and for the columns, that are not padding."""
-        off = (images[:, 1:2] - self.green_of_padding).abs()
-        rows, columns = off.amax(3, keepdim=True), off.amax(2, keepdim=True)
-        return (rows > 1e-3).float() + 1e-6, (columns > 1e-3).float() + 1e-6
-
-    def whole(self, maps: list[Tensor], inside: tuple[Tensor, Tensor]) -> list[Tensor]:
-        return [_weighted_mean(one, _on_grid_of(one, inside)) for one in maps]
-
-    def maxima(self, maps: list[Tensor], inside: tuple[Tensor, Tensor]) -> list[Tensor]:
-        def outside(one: Tensor) -> Tensor:
-            share = _on_grid_of(one, inside)
-            return (share < 0.49 * share.amax((2, 3), keepdim=True)).float()
-
-        return [(one - 1e4 * outside(one)).amax((2, 3)) for one in maps]
-
-    def salience(self, maps: list[Tensor], inside: tuple[Tensor, Tensor], power: int) -> Tensor:
-        """Weigh each patch by how unlike the others it is, and how active the last stage is."""
-        finer, middle, last = maps[-3:]
-        patches = torch.cat([_resized(finer, middle), middle], 1)
-        smoothed = F.avg_pool2d(patches, 3, 1, 1, count_include_pad=False)
-        patches, share = torch.cat([patches, smoothed], 1), _on_grid_of(middle, inside)
-        rarity = (patches - _weighted_mean(patches, share)[..., None, None]).square().sum(1, True)
-        salience = (rarity * _resized(last.square().sum(1, True), middle) + _TINY).sqrt() * share
-        places, (height, width) = _centres(middle) - 0.5, _sides(inside)
-        distances = (places[:, None] / height).square() + (places / width).square()
-        salience = salience * torch.exp(-(distances / (2 * _SPREAD**2)).clamp(max=30))
-        return (salience / salience.amax((2, 3), keepdim=True)) ** power
-
-    def weighted(self, maps: list[Tensor], weights: Tensor) -> list[Tensor]:
-        means = (_weighted_mean(one, _resized(weights, one)) for one in maps)
-        return [one / (one.square().sum(1, True) + _TINY).sqrt() for one in means]
-
-    def window(self, weights: Tensor, inside: tuple[Tensor, Tensor]) -> list[Tensor]:
-        """Return the matrices that select the closer look's rows and columns, within the frame."""
-        size_px, places = int(inside[0].shape[2]), _centres(weights) - 0.5
-        shares = weights / weights.sum((2, 3), True)
-        offsets = weights.new_tensor(
-            np.arange(size_px) - np.arange(size_px // 2)[:, None] - size_px // 4
-        )
-        selections = []
-        for along, side in zip((places[:, None], places), _sides(inside), strict=True):
-            centre, reach = (shares * along).sum((2, 3), True), (side / 2 - 0.25).relu()
-            shift_px = (size_px * torch.minimum(torch.maximum(centre, -reach), reach)).round()
-            selections.append((offsets == shift_px).to(weights.dtype))
-        return selections
-
-    def overview(self, images: Tensor) -> Tensor:
-        return _scaled(images, _OVERVIEW_PX, int(images.shape[-1]) // 3)
-
-    def closer(self, images: Tensor, window: list[Tensor]) -> Tensor:
-        rows, columns = window
-        cut_out = rows @ images @ columns.transpose(2, 3)
-        return _scaled(cut_out, _CLOSER_PX, int(images.shape[-1]) // 2)
-
-    def in_the_whole(self, weights: Tensor, window: list[Tensor]) -> Tensor:
-        """Return a closer look's weights at their place in the photo."""
-        rows, columns = window
-        return rows.transpose(2, 3) @ _scaled(weights, rows.shape[2]) @ columns
+    def forward(self, function: Callable[..., object], *arguments: object) -> object:
+        return function(*arguments)
 
 
-def _scaled(images: Tensor, *least_px: int) -> Tensor:
-    return F.interpolate(images, max(least_px), mode="bilinear")
+def padding_value(mean: Sequence[float], std: Sequence[float]) -> float:
+    """Return the padding's value in the green channel of an image with this normalisation."""
+    return (_PADDING_GREY - mean[_GREEN]) / std[_GREEN]
 
 
-def _sides(inside: tuple[Tensor, Tensor]) -> list[Tensor]:
-    return [one.mean((2, 3), keepdim=True) for one in inside]
+def photo_mask(images: Tensor, padding: float) -> PhotoMask:
+    """Find the rows and columns in which any pixel differs from `padding`, a `padding_value`."""
+    difference = (images[:, _GREEN : _GREEN + 1] - padding).abs()
+    by_row = difference.amax(3, keepdim=True)
+    by_column = difference.amax(2, keepdim=True)
+    # The small addition keeps a wholly grey photo from dividing by zero.
+    return PhotoMask((by_row > 1e-3).float() + 1e-6, (by_column > 1e-3).float() + 1e-6)
 
 
-def _centres(grid: Tensor) -> Tensor:
-    cells = int(grid.shape[-1])
-    return grid.new_tensor((np.arange(cells) + 0.5) / cells)
+def means(maps: list[Tensor], mask: PhotoMask) -> list[Tensor]:
+    """Return each feature map's mean over the photo, without the padding."""
+    return [_weighted_mean(feature_map, _coverage(feature_map, mask)) for feature_map in maps]
 
 
-def _weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+def maxima(maps: list[Tensor], mask: PhotoMask) -> list[Tensor]:
+    """Return each feature map's maximum over the cells that are not mostly padding."""
+    pooled = []
+    for feature_map in maps:
+        coverage = _coverage(feature_map, mask)
+        is_padding = coverage < 0.49 * coverage.amax((2, 3), keepdim=True)
+        pooled.append((feature_map - 1e4 * is_padding.float()).amax((2, 3)))
+    return pooled
+
+
+def weighted_means(maps: list[Tensor], weights: Tensor) -> list[Tensor]:
+    """Return each feature map's mean under `weights`, as a unit vector."""
+    pooled = []
+    for feature_map in maps:
+        mean = _weighted_mean(feature_map, _resized_like(weights, feature_map))
+        length = (mean.square().sum(1, keepdim=True) + _TINY).sqrt()
+        pooled.append(mean / length)
+    return pooled
+
+
+def salience(maps: list[Tensor], mask: PhotoMask, power: int) -> Tensor:
+    """Return a weight from 0 to 1 for each cell of the second-last feature map.
+
+    A patch is salient if it is unlike the others, activates the last stage, and is near the centre.
+    """
+    finer_map, middle_map, last_map = maps[-3:]
+    patches = torch.cat([_resized_like(finer_map, middle_map), middle_map], 1)
+    neighbourhoods = F.avg_pool2d(patches, 3, stride=1, padding=1, count_include_pad=False)
+    patches = torch.cat([patches, neighbourhoods], 1)
+
+    coverage = _coverage(middle_map, mask)
+    mean_patch = _weighted_mean(patches, coverage)[..., None, None]
+    rarity = (patches - mean_patch).square().sum(1, keepdim=True)
+    activation = _resized_like(last_map.square().sum(1, keepdim=True), middle_map)
+    weights = (rarity * activation + _TINY).sqrt() * coverage
+
+    positions = _cell_positions(middle_map)
+    height, width = _photo_sides(mask)
+    squared_distances = (positions[:, None] / height).square() + (positions / width).square()
+    weights = weights * torch.exp(-(squared_distances / (2 * _CENTRE_STD**2)).clamp(max=30))
+    return (weights / weights.amax((2, 3), keepdim=True)) ** power
+
+
+def overview(images: Tensor) -> Tensor:
+    """Return small copies of the images, in which the part is found."""
+    return _resized(images, max(_LEAST_OVERVIEW_PX, int(images.shape[-1]) // 3))
+
+
+def close_up_window(weights: Tensor, mask: PhotoMask) -> Window:
+    """Return the window around the weights' centre of mass, moved so that it stays in the photo."""
+    size_px = int(mask.rows.shape[2])
+    positions = _cell_positions(weights)
     shares = weights / weights.sum((2, 3), keepdim=True)
-    return (values.flatten(2) @ shares.flatten(2).transpose(1, 2))[..., 0]
+    # Entry [i, j] is the shift from the centre at which the window's pixel i is the image's j.
+    shifts_px = np.arange(size_px) - np.arange(size_px // 2)[:, None] - size_px // 4
+    shift_table = weights.new_tensor(shifts_px)
+
+    def selection(positions: Tensor, photo_side: Tensor) -> Tensor:
+        centre = (shares * positions).sum((2, 3), keepdim=True)
+        most_shift = (photo_side / 2 - 0.25).relu()
+        shift = torch.minimum(torch.maximum(centre, -most_shift), most_shift)
+        return (shift_table == (size_px * shift).round()).to(weights.dtype)
+
+    row_positions = positions[:, None]
+    height, width = _photo_sides(mask)
+    return Window(rows=selection(row_positions, height), columns=selection(positions, width))
 
 
-def _on_grid_of(grid: Tensor, inside: tuple[Tensor, Tensor]) -> Tensor:
-    """Return the share of each cell that is not padding."""
-    rows, columns = inside
-    matrix = grid.new_tensor(_resizing(int(rows.shape[2]), int(grid.shape[-1])))
-    return (matrix.T @ rows) * (columns @ matrix)
+def close_up(images: Tensor, window: Window) -> Tensor:
+    """Crop each image to its window."""
+    crops = window.rows @ images @ window.columns.transpose(2, 3)
+    return _resized(crops, max(_LEAST_CLOSE_UP_PX, int(images.shape[-1]) // 2))
 
 
-def _resized(values: Tensor, grid: Tensor) -> Tensor:
-    old, new = int(values.shape[-1]), int(grid.shape[-1])
-    matrix = values.new_tensor(_resizing(old, new))
-    return values if old == new else matrix.T @ values @ matrix
+def paste_into_window(weights: Tensor, window: Window) -> Tensor:
+    """Return a close-up's weights at their place in the whole image, with zeros around them."""
+    resized = _resized(weights, window.rows.shape[2])
+    return window.rows.transpose(2, 3) @ resized @ window.columns
+
+
+def _resized(images: Tensor, size_px: int) -> Tensor:
+    return F.interpolate(images, size_px, mode="bilinear")
+
+
+def _photo_sides(mask: PhotoMask) -> tuple[Tensor, Tensor]:
+    """Return the photo's height and width, as shares of the square's side."""
+    return mask.rows.mean((2, 3), keepdim=True), mask.columns.mean((2, 3), keepdim=True)
+
+
+def _cell_positions(feature_map: Tensor) -> Tensor:
+    """Return the cells' centres along one side, which runs from −0.5 to 0.5."""
+    cells = int(feature_map.shape[-1])
+    return feature_map.new_tensor((np.arange(cells) + 0.5) / cells) - 0.5
+
+
+def _weighted_mean(feature_map: Tensor, weights: Tensor) -> Tensor:
+    shares = weights / weights.sum((2, 3), keepdim=True)
+    return (feature_map.flatten(2) @ shares.flatten(2).transpose(1, 2))[..., 0]
+
+
+def _coverage(feature_map: Tensor, mask: PhotoMask) -> Tensor:
+    """Return the share of each of the map's cells that is not padding."""
+    size_px = int(mask.rows.shape[2])
+    matrix = feature_map.new_tensor(_resize_matrix(size_px, int(feature_map.shape[-1])))
+    return (matrix.T @ mask.rows) * (mask.columns @ matrix)
+
+
+def _resized_like(values: Tensor, feature_map: Tensor) -> Tensor:
+    old_size = int(values.shape[-1])
+    new_size = int(feature_map.shape[-1])
+    if old_size == new_size:
+        return values
+    matrix = values.new_tensor(_resize_matrix(old_size, new_size))
+    return matrix.T @ values @ matrix
 
 
 @cache
-def _resizing(old: int, new: int) -> NDArray[np.float64]:
-    """Return the matrix that averages or interpolates a row. ONNX has no operator for any ratio."""
-    if new > old:
-        places = (np.arange(new) + 0.5) * old / new - 0.5
-        return np.stack([np.interp(places, np.arange(old), one) for one in np.eye(old)])
-    starts, cells = np.arange(new) * old / new, np.arange(old)[:, None]
-    overlaps = np.minimum(cells + 1, starts + old / new) - np.maximum(cells, starts)
-    return overlaps.clip(min=0) * new / old
+def _resize_matrix(old_size: int, new_size: int) -> NDArray[np.float64]:
+    """Return the matrix (old × new) that enlarges a row linearly, or shrinks it by averaging.
+
+    ONNX has no operator that averages for any ratio of sizes.
+    """
+    old_cells = np.arange(old_size)
+    new_cells = np.arange(new_size)
+    if new_size > old_size:
+        positions = (new_cells + 0.5) * old_size / new_size - 0.5
+        return np.stack([np.interp(positions, old_cells, unit) for unit in np.eye(old_size)])
+
+    # Both are measured in old cells.
+    old_starts = old_cells[:, None]
+    new_starts = new_cells * old_size / new_size
+    new_ends = new_starts + old_size / new_size
+    overlaps = np.minimum(old_starts + 1, new_ends) - np.maximum(old_starts, new_starts)
+    return overlaps.clip(min=0) * new_size / old_size

@@ -18,13 +18,13 @@ from onnxruntime.quantization import (
 from recil.models.discriminant import Floats
 from recil.models.graph import IMAGES, Graph
 
-# Pooling is left out, so that the head gets features that are not rounded once more.
-_IN_A_CONVNET = ("Conv", "MatMul", "Gemm", "Add", "Mul", "MaxPool", "Relu", "Clip")
+# Average pooling is left out, so that the head gets features that are not rounded once more.
+_CONVNET_OPERATORS = ("Conv", "MatMul", "Gemm", "Add", "Mul", "MaxPool", "Relu", "Clip")
 # A transformer's residual stream has outliers that 8 bits cannot span.
-_IN_A_TRANSFORMER = ("MatMul", "Gemm")
+_TRANSFORMER_OPERATORS = ("MatMul", "Gemm")
 
 
-class _Photos(CalibrationDataReader):  # type: ignore[misc]
+class _CalibrationImages(CalibrationDataReader):  # type: ignore[misc]
     def __init__(self, images: Floats) -> None:
         self._images = iter(images)
 
@@ -37,17 +37,19 @@ def quantised(graph: Graph, images: Floats) -> Graph:
     """Return the graph in int8, with each activation's range taken from `images`."""
     model = onnx.load_from_string(graph.content)
     is_transformer = any(node.op_type == "LayerNormalization" for node in model.graph.node)
+    operators = _TRANSFORMER_OPERATORS if is_transformer else _CONVNET_OPERATORS
+
     with TemporaryDirectory() as folder, _without_root_logging():
-        # A layer whose weights pass through another node would stay in fp32.
-        quant_pre_process(model, folded := Path(folder, "folded.onnx"), skip_symbolic_shape=True)
+        folded_path = Path(folder, "folded.onnx")
+        int8_path = Path(folder, "int8.onnx")
+        # Fold constants first: a layer whose weights pass through another node would stay in fp32.
+        quant_pre_process(model, folded_path, skip_symbolic_shape=True)
         quantize_static(
-            folded,
-            path := Path(folder, "int8.onnx"),
-            _Photos(images),
-            op_types_to_quantize=list(_IN_A_TRANSFORMER if is_transformer else _IN_A_CONVNET),
-            nodes_to_exclude=[
-                one.name for one in onnx.load(folded).graph.node if "map_pooling" in one.name
-            ],
+            folded_path,
+            int8_path,
+            _CalibrationImages(images),
+            op_types_to_quantize=list(operators),
+            nodes_to_exclude=_map_pooling_nodes(onnx.load(folded_path)),
             per_channel=True,
             # With 8-bit weights, sums overflow on a CPU without VNNI, and its answers differ.
             reduce_range=True,
@@ -55,13 +57,19 @@ def quantised(graph: Graph, images: Floats) -> Graph:
             weight_type=QuantType.QInt8,
             extra_options={"MatMulConstBOnly": True},
         )
-        return Graph.of(onnx.load(path), **graph.facts)
+        return Graph.of(onnx.load(int8_path), **graph.facts)
+
+
+def _map_pooling_nodes(model: onnx.ModelProto) -> list[str]:
+    """Return the names of the nodes that were exported from `AllDepths.map_pooling`."""
+    return [node.name for node in model.graph.node if "map_pooling" in node.name]
 
 
 @contextmanager
 def _without_root_logging() -> Iterator[None]:
-    """Swallow the quantiser's advice, which would also give the root logger a handler for good."""
-    logging.root.addHandler(handler := logging.NullHandler())
+    """Hide the quantiser's advice, which would also give the root logger a permanent handler."""
+    handler = logging.NullHandler()
+    logging.root.addHandler(handler)
     try:
         yield
     finally:

@@ -15,28 +15,32 @@ Shortcut = Callable[[int, int], nn.Module]  # (channels in, channels out) -> hal
 
 
 class Block(nn.Module):
+    """A basic residual block. If it changes the number of channels, it halves the map's sides."""
+
     def __init__(self, channels_in: int, channels: int, shortcut: Shortcut) -> None:
         super().__init__()
         halves = channels != channels_in
-        self.conv1 = nn.Conv2d(channels_in, channels, 3, 2 if halves else 1, 1, bias=False)
+        stride = 2 if halves else 1
+        self.conv1 = nn.Conv2d(channels_in, channels, 3, stride=stride, padding=1, bias=False)
         self.bn1 = nn.BatchNorm2d(channels)
-        self.conv2 = nn.Conv2d(channels, channels, 3, 1, 1, bias=False)
+        self.conv2 = nn.Conv2d(channels, channels, 3, padding=1, bias=False)
         self.bn2 = nn.BatchNorm2d(channels)
         self.downsample = shortcut(channels_in, channels) if halves else nn.Identity()
         self.ends_in_relu = True
 
     def forward(self, x: Tensor) -> Tensor:
-        y = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_()))
+        y = self.bn1(self.conv1(x)).relu_()
+        y = self.bn2(self.conv2(y))
         y += self.downsample(x)
         return y.relu_() if self.ends_in_relu else y
 
 
-def _projection(channels_in: int, channels: int) -> nn.Module:
+def _projection_shortcut(channels_in: int, channels: int) -> nn.Module:
     conv = nn.Conv2d(channels_in, channels, 1, stride=2, bias=False)
     return nn.Sequential(conv, nn.BatchNorm2d(channels))
 
 
-class _ZeroPadding(nn.Module):
+class _ZeroPaddingShortcut(nn.Module):
     def __init__(self, channels_in: int, channels: int) -> None:
         super().__init__()
         self.added_channels = channels - channels_in
@@ -46,7 +50,16 @@ class _ZeroPadding(nn.Module):
 
 
 class ResNet(Backbone):
-    """A ResNet of basic blocks, with one stage for each entry of `widths`."""
+    """A ResNet of basic blocks: the backbones `resnet18`, `resnet32` and `tiny`.
+
+    Args:
+        conv1: The first convolution, which gives `widths[0]` channels.
+        maxpool: The pooling layer that follows it, or `nn.Identity()`.
+        widths: The number of channels in each stage. The last is the backbone's `width`.
+        blocks_per_stage: The number of residual blocks in each stage.
+        shortcut: Builds the shortcut of a block that halves the map, from its numbers of input and
+            output channels. By default it is a strided 1 × 1 convolution.
+    """
 
     def __init__(
         self,
@@ -54,7 +67,7 @@ class ResNet(Backbone):
         maxpool: nn.Module,
         widths: Sequence[int],
         blocks_per_stage: int,
-        shortcut: Shortcut = _projection,
+        shortcut: Shortcut = _projection_shortcut,
     ) -> None:
         super().__init__()
         self.width = widths[-1]
@@ -62,37 +75,45 @@ class ResNet(Backbone):
         self.conv1 = conv1
         self.bn1 = nn.BatchNorm2d(widths[0])
         self.maxpool = maxpool
-        for number, (before, width) in enumerate(zip([widths[0], *widths], widths, strict=False)):
-            inputs = [before] + [width] * (blocks_per_stage - 1)
-            blocks = (Block(channels_in, width, shortcut) for channels_in in inputs)
-            self.add_module(f"layer{number + 1}", nn.Sequential(*blocks))
+
+        channels_in = widths[0]
+        for number, channels in enumerate(widths, start=1):
+            stage = nn.Sequential()
+            for _ in range(blocks_per_stage):
+                stage.append(Block(channels_in, channels, shortcut))
+                channels_in = channels
+            self.add_module(f"layer{number}", stage)
+
         for module in self.modules():
             if isinstance(module, nn.Conv2d):
                 nn.init.kaiming_normal_(module.weight, mode="fan_out", nonlinearity="relu")
 
     @property
     def stages(self) -> list[nn.Sequential]:
+        """The stages, in order. Each gives one feature map."""
         return [child for child in self.children() if isinstance(child, nn.Sequential)]
 
     @property
     def blocks(self) -> list[Block]:
+        """The residual blocks of all stages, in order."""
         return [module for module in self.modules() if isinstance(module, Block)]
 
     def stem(self, images: Tensor) -> Tensor:
+        """Return the input of the first stage."""
         return self.maxpool(self.bn1(self.conv1(images)).relu_())
 
     def forward(self, images: Tensor) -> Features:
+        stages_done = self.stages_done(images)
+        x = images if stages_done else self.stem(images)
         maps = []
-        done = self.stages_done(images)
-        x = images if done else self.stem(images)
-        for stage in self.stages[done:]:
+        for stage in self.stages[stages_done:]:
             x = stage(x)
             maps.append(x)
         return Features(F.adaptive_avg_pool2d(x, 1).flatten(1), maps)
 
     def split_after(self, stages: int) -> nn.Module:
         self._early_stages = stages
-        stem = self.conv1, self.bn1, nn.ReLU(inplace=True), self.maxpool
+        stem = [self.conv1, self.bn1, nn.ReLU(inplace=True), self.maxpool]
         return nn.Sequential(*stem, *self.stages[:stages])
 
     def stages_done(self, inputs: Tensor) -> int:
@@ -105,14 +126,17 @@ class ResNet(Backbone):
 
 
 def resnet18() -> ResNet:
+    """Return ResNet-18, which is designed for 224 px images."""
     conv1 = nn.Conv2d(3, 64, 7, stride=2, padding=3, bias=False)
-    return ResNet(conv1, nn.MaxPool2d(3, 2, 1), (64, 128, 256, 512), blocks_per_stage=2)
+    maxpool = nn.MaxPool2d(3, stride=2, padding=1)
+    return ResNet(conv1, maxpool, (64, 128, 256, 512), blocks_per_stage=2)
 
 
 def resnet32() -> ResNet:
     """Return ResNet-32, which is designed for 32 px images."""
     conv1 = nn.Conv2d(3, 16, 3, padding=1, bias=False)
-    return ResNet(conv1, nn.Identity(), (16, 32, 64), blocks_per_stage=5, shortcut=_ZeroPadding)
+    widths = (16, 32, 64)
+    return ResNet(conv1, nn.Identity(), widths, blocks_per_stage=5, shortcut=_ZeroPaddingShortcut)
 
 
 def tiny() -> ResNet:

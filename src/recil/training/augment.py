@@ -7,54 +7,63 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from recil.config.values import Augment
-from recil.models.layers import turned
-from recil.training.loader import send
+from recil.models.views import rotate
+from recil.training.loader import to_device
 
 # The defaults of torchvision's RandomResizedCrop, which the paper's code uses.
-_CROP_AREA = (0.08, 1.0)
+_CROP_AREA_RANGE = (0.08, 1.0)
 _CROP_LOG_ASPECT = math.log(4 / 3)
-_WINDOW_SIDE, _MOST_SHIFT = (0.6, 1.1), 0.1  # as shares of the side
+# For `shift`, as shares of the image's side.
+_SHIFT_SIDE_RANGE = (0.6, 1.1)
+_MOST_SHIFT = 0.1
 _WITHOUT_FLIPS = ("none", "shift", "rotate")
 
 
-def augment(images: Tensor, kind: Augment) -> tuple[Tensor, Tensor]:
+def augment(images: Tensor, augmentation: Augment) -> tuple[Tensor, Tensor]:
     """Return the augmented images, and a mask on the CPU of those that were flipped."""
-    if kind == "crop":
-        images = _crop(images)
-    if kind == "shift":
-        images = _shift(images)
-    if kind == "rotate":
-        images = turned(images, send(2 * math.pi * torch.rand(len(images)), images.device))
-    flipped = draw_flips(len(images), kind)
-    if kind in _WITHOUT_FLIPS:
-        return images, flipped
-    where = send(flipped, images.device).view(-1, 1, 1, 1)
-    return torch.where(where, images.flip(3), images), flipped
+    if augmentation == "crop":
+        images = _random_crop(images)
+    elif augmentation == "shift":
+        images = _random_shift(images)
+    elif augmentation == "rotate":
+        radians = 2 * math.pi * torch.rand(len(images))
+        images = rotate(images, to_device(radians, images.device))
+
+    flipped = draw_flips(len(images), augmentation)
+    if augmentation not in _WITHOUT_FLIPS:
+        mask = to_device(flipped, images.device).view(-1, 1, 1, 1)
+        images = torch.where(mask, images.flip(3), images)
+    return images, flipped
 
 
-def draw_flips(count: int, kind: Augment) -> Tensor:
-    return (
-        torch.zeros(count, dtype=torch.bool) if kind in _WITHOUT_FLIPS else torch.rand(count) < 0.5
-    )
+def draw_flips(count: int, augmentation: Augment) -> Tensor:
+    """Return a random mask of the images to flip, which is all False if there are no flips."""
+    if augmentation in _WITHOUT_FLIPS:
+        return torch.zeros(count, dtype=torch.bool)
+    return torch.rand(count) < 0.5
 
 
-def _crop(images: Tensor) -> Tensor:
+def _random_crop(images: Tensor) -> Tensor:
     count = len(images)
-    area = torch.empty(count).uniform_(*_CROP_AREA)
+    area = torch.empty(count).uniform_(*_CROP_AREA_RANGE)
     aspect = torch.empty(count).uniform_(-_CROP_LOG_ASPECT, _CROP_LOG_ASPECT).exp()
     sides = torch.stack([area * aspect, area / aspect], 1).sqrt().clamp(max=1)
-    return _windows(images, sides, (1 - sides) * (2 * torch.rand(count, 2) - 1))
+    centres = (1 - sides) * (2 * torch.rand(count, 2) - 1)
+    return _resample_windows(images, sides, centres)
 
 
-def _shift(images: Tensor) -> Tensor:
+def _random_shift(images: Tensor) -> Tensor:
     """Move and zoom, but keep proportions and handedness, which may tell a part from others."""
-    sides = torch.empty(len(images), 1).uniform_(*_WINDOW_SIDE).expand(-1, 2)
+    sides = torch.empty(len(images), 1).uniform_(*_SHIFT_SIDE_RANGE).expand(-1, 2)
     centres = torch.empty(len(images), 2).uniform_(-2 * _MOST_SHIFT, 2 * _MOST_SHIFT)
-    return _windows(images, sides, centres)
+    return _resample_windows(images, sides, centres)
 
 
-def _windows(images: Tensor, sides: Tensor, centres: Tensor) -> Tensor:
-    """Resample each image's own window at once. torchvision gives a whole batch the same one."""
-    affine = send(torch.cat([torch.diag_embed(sides), centres[:, :, None]], 2), images.device)
-    grid = F.affine_grid(affine, list(images.shape), align_corners=False)
+def _resample_windows(images: Tensor, sides: Tensor, centres: Tensor) -> Tensor:
+    """Enlarge a different window of each image. torchvision gives a whole batch the same one.
+
+    Both are batch × (x, y). `sides` are shares of the image's, and `centres` run from −1 to 1.
+    """
+    affine = torch.cat([torch.diag_embed(sides), centres[:, :, None]], 2)
+    grid = F.affine_grid(to_device(affine, images.device), list(images.shape), align_corners=False)
     return F.grid_sample(images, grid, padding_mode="border", align_corners=False)

@@ -17,7 +17,9 @@ from recil.models.graph import INT8_EXTRACTOR, STATE
 
 @dataclass(frozen=True)
 class Checkpoint:
-    increments: list[int]  # classes per task since the last joint one, which counts all so far
+    """A method's state after a task."""
+
+    increments: list[int]  # new classes per task, from the last joint task, which counts all
     state: Mapping[str, torch.Tensor]
     exemplars: list[torch.Tensor]  # image ids for each label, best first
     exemplar_pixels: torch.Tensor  # in that order; lets the run go on if the photos are gone
@@ -31,39 +33,51 @@ class Checkpoint:
             content = bytearray(self.int8_extractor)
             tensors[INT8_EXTRACTOR] = torch.frombuffer(content, dtype=torch.uint8)
         tensors["exemplar_pixels"] = self.exemplar_pixels
-        lists = {
-            "increments": self.increments,
-            "exemplars": [ids.tolist() for ids in self.exemplars],
-            "cached": list(self.cached),
-            "image_counts": list(self.image_counts),
+
+        metadata = {
+            "increments": json.dumps(self.increments),
+            "exemplars": json.dumps([ids.tolist() for ids in self.exemplars]),
+            "cached": json.dumps(list(self.cached)),
+            "image_counts": json.dumps(list(self.image_counts)),
         }
-        save_tensors(path, tensors, {name: json.dumps(one) for name, one in lists.items()})
+        save_tensors(path, tensors, metadata)
 
     @classmethod
     def load(cls, path: Path) -> Self:
         tensors, metadata = load_tensors(path)
+        state = {
+            name.removeprefix(STATE): tensor
+            for name, tensor in tensors.items()
+            if name.startswith(STATE)
+        }
+        exemplar_ids = json.loads(metadata["exemplars"])
+        int8_extractor = b""
+        if INT8_EXTRACTOR in tensors:
+            int8_extractor = tensors[INT8_EXTRACTOR].numpy().tobytes()
+
         return cls(
-            json.loads(metadata["increments"]),
-            {name[len(STATE) :]: one for name, one in tensors.items() if name.startswith(STATE)},
-            [torch.tensor(ids, dtype=torch.int64) for ids in json.loads(metadata["exemplars"])],
-            tensors["exemplar_pixels"],
-            json.loads(metadata["cached"]),
-            json.loads(metadata["image_counts"]),
-            tensors[INT8_EXTRACTOR].numpy().tobytes() if INT8_EXTRACTOR in tensors else b"",
+            increments=json.loads(metadata["increments"]),
+            state=state,
+            exemplars=[torch.tensor(ids, dtype=torch.int64) for ids in exemplar_ids],
+            exemplar_pixels=tensors["exemplar_pixels"],
+            cached=json.loads(metadata["cached"]),
+            image_counts=json.loads(metadata["image_counts"]),
+            int8_extractor=int8_extractor,
         )
 
 
 def save_tensors(
     path: Path, tensors: Mapping[str, torch.Tensor], metadata: dict[str, str] | None = None
 ) -> None:
+    """Write a safetensors file atomically."""
     write_file(path, as_safetensors(tensors, metadata))
 
 
 def as_safetensors(tensors: Mapping[str, torch.Tensor], metadata: dict[str, str] | None) -> bytes:
+    """Return the content of a safetensors file."""
     # Copy them, since safetensors refuses tensors that share memory.
-    return save(
-        {name: one.to("cpu", copy=True).contiguous() for name, one in tensors.items()}, metadata
-    )
+    copies = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+    return save(copies, metadata)
 
 
 def load_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, str]]:

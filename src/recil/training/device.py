@@ -1,7 +1,7 @@
 """Chooses the device to train on, and starts it.
 
-Choosing makes no CUDA context. One draws tens of watts, which must not enter the idle baseline, and
-it counts as a program on the GPU.
+Choosing creates no CUDA context. A context draws tens of watts, which must not enter the idle
+baseline, and it counts as a program on the GPU.
 """
 
 import os
@@ -16,7 +16,6 @@ from recil.errors import InputError, reason_for
 from recil.host import Gpu, gpus_are_hidden
 
 _CPU_REMEDY = "or give --device cpu to train without it."
-_VISIBLE = "CUDA_VISIBLE_DEVICES"
 _OLDEST_DRIVER_OF_CUDA = {12: 525, 13: 580}
 
 
@@ -28,19 +27,20 @@ def choose_device(asked: str) -> torch.device:
     if asked == "cpu" or (asked == "auto" and gpus_are_hidden()):
         return torch.device("cpu")
     if gpus_are_hidden():
-        raise InputError(f"{_VISIBLE} hides every GPU.", f"Unset it, {_CPU_REMEDY}")
+        raise InputError("CUDA_VISIBLE_DEVICES hides every GPU.", f"Unset it, {_CPU_REMEDY}")
     if not torch.cuda.is_available():
         _require_no_gpu()
         if asked == "auto":
             return torch.device("cpu")
         raise InputError("This machine has no CUDA device.", "Give --device cpu.")
 
-    index = int(asked.partition(":")[2] or 0)
-    if index >= torch.cuda.device_count():
-        raise InputError(
-            f"There is no {asked}.", f"Choose from cuda:0 to cuda:{torch.cuda.device_count() - 1}."
-        )
-    _require_kernels(device := torch.device("cuda", index))
+    _, _, number = asked.partition(":")
+    index = int(number) if number else 0
+    last_index = torch.cuda.device_count() - 1
+    if index > last_index:
+        raise InputError(f"There is no {asked}.", f"Choose from cuda:0 to cuda:{last_index}.")
+    device = torch.device("cuda", index)
+    _require_kernels(device)
     return device
 
 
@@ -63,9 +63,11 @@ def start_device(device: torch.device) -> torch.device:
 
 
 def gpu_of(device: torch.device) -> Gpu | None:
+    """Return what the recorder, which knows no torch, needs of a GPU. For the CPU, return None."""
     uuid = gpu_uuid(device)
-    work = partial(start_device, device), partial(finish_queued_work, device)
-    return Gpu(uuid, *work) if uuid else None
+    if uuid is None:
+        return None
+    return Gpu(uuid, partial(start_device, device), partial(finish_queued_work, device))
 
 
 def gpu_uuid(device: torch.device) -> str | None:
@@ -83,16 +85,15 @@ def finish_queued_work(device: torch.device) -> None:
 def _require_kernels(device: torch.device) -> None:
     """Refuse a GPU that is older than all of torch's kernels, before a baseline is waited for."""
     major, minor = torch.cuda.get_device_capability(device)
-    built_for = re.findall(r"(?:sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
-    if 10 * major + minor < min(map(int, built_for), default=0):
+    architectures = " ".join(torch.cuda.get_arch_list())  # such as "sm_75 sm_100a compute_120"
+    capabilities = [int(number) for number in re.findall(r"(?:sm|compute)_(\d+)", architectures)]
+    if capabilities and 10 * major + minor < min(capabilities):
         raise _no_kernels_error(device)
 
 
 def _no_kernels_error(device: torch.device) -> InputError:
-    name, (major, minor) = (
-        torch.cuda.get_device_name(device),
-        torch.cuda.get_device_capability(device),
-    )
+    name = torch.cuda.get_device_name(device)
+    major, minor = torch.cuda.get_device_capability(device)
     return InputError(
         f"torch {torch.__version__} cannot run on the {name} (sm_{major}{minor}). "
         f"It has kernels for {' '.join(torch.cuda.get_arch_list())}.",
@@ -111,20 +112,25 @@ def _require_no_gpu() -> None:
         ) from None
     if driver is None:
         return
+
     cause = f"torch {torch.__version__} cannot use this machine's {driver.gpu_names[0]}"
     other_build = "a torch build that suits the driver (docs/install.md)"
     if not torch.version.cuda:
         raise InputError(f"{cause}: it has no CUDA.", f"Install {other_build}, {_CPU_REMEDY}")
-    needed, (major, minor) = int(torch.version.cuda.partition(".")[0]), driver.newest_cuda
+
+    needed = int(torch.version.cuda.partition(".")[0])
+    major, minor = driver.newest_cuda
     if 0 < major < needed:
         raise InputError(
             f"{cause}: it needs CUDA {needed}, and driver {driver.version} has {major}.{minor}.",
             f"Install driver {_OLDEST_DRIVER_OF_CUDA.get(needed, 'for that CUDA')} or newer, "
             f"or {other_build}, {_CPU_REMEDY}",
         )
-    if _VISIBLE in os.environ:
+
+    visible_devices = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible_devices is not None:
         raise InputError(
-            f"{cause}: {_VISIBLE}={os.environ[_VISIBLE]} may name no GPU.",
+            f"{cause}: CUDA_VISIBLE_DEVICES={visible_devices} may name no GPU.",
             f"Unset it, {_CPU_REMEDY}",
         )
     raise InputError(

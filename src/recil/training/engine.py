@@ -33,18 +33,23 @@ class Engine:
         return torch.channels_last if self.is_fast else torch.contiguous_format
 
     def place(self, module: nn.Module, device: torch.device) -> None:
+        """Move `module` to `device`, in the engine's memory format."""
         module.to(device, memory_format=self.memory_format)  # type: ignore[call-overload]
 
     def heap(self) -> AbstractContextManager[None]:
+        """Return a context in which the fast engine keeps freed memory for the next step."""
         return keeping_freed_memory() if self.is_fast else nullcontext()
 
     def autocast(self, device: torch.device) -> torch.autocast:
         """Return the mixed-precision context. Weights, gradients and the optimiser stay in fp32."""
         # CUDA graphs cannot use autocast's weight cache, and a weight is cast once a step anyway.
-        return torch.autocast(device.type, torch.bfloat16, self.in_bf16, cache_enabled=False)
+        return torch.autocast(
+            device.type, dtype=torch.bfloat16, enabled=self.in_bf16, cache_enabled=False
+        )
 
 
 def engine_for(settings: ExperimentSettings, device: torch.device) -> Engine:
+    """Return the engine that the settings ask for, with the speed-ups that `device` allows."""
     if settings.engine == "reference":
         return Engine()
     # Third-party code may keep state in Python or wait for the GPU, and either breaks a CUDA graph.
@@ -70,7 +75,9 @@ def has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     cpu_info = Path("/proc/cpuinfo")
-    return cpu_info.exists() and bool(re.search(r"\b(avx512|amx)_bf16\b", cpu_info.read_text()))
+    if not cpu_info.exists():
+        return False
+    return re.search(r"\b(avx512|amx)_bf16\b", cpu_info.read_text()) is not None
 
 
 @dataclass(frozen=True)
@@ -84,5 +91,6 @@ class TrainingSetup:
     engine: Engine = field(default_factory=Engine)
 
     def scheduled(self, schedule: Schedule, images: int) -> Schedule:
-        """Return the schedule that a phase on so many images follows."""
-        return schedule.scaled(self.epoch_scale, max(1, math.ceil(images / self.batch_size)))
+        """Return the schedule that a phase on `images` images really follows."""
+        steps_per_epoch = max(1, math.ceil(images / self.batch_size))
+        return schedule.scaled(self.epoch_scale, steps_per_epoch)

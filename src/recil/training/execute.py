@@ -1,17 +1,17 @@
-"""Carries out a task's plan."""
+"""Runs a task's plan, and tells beforehand how many images it will train on."""
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
-from itertools import accumulate, chain, zip_longest
+from dataclasses import dataclass
+from itertools import accumulate, zip_longest
 
 import torch
 from torch import Tensor
 
 from recil.learning.exemplars import kept_count
 from recil.learning.method import Method
-from recil.learning.plan import ClassFeatures, Data, FeatureStep, Phase, Step
+from recil.learning.plan import ClassFeatures, Data, FeatureStep, Phase, PlanEntry, Step
 from recil.learning.task import Revision, Task
 from recil.logs import Progress
 from recil.models.backbone import Backbone
@@ -37,126 +37,61 @@ def learn_task(
 ) -> list[Work]:
     """Grow `method` for `task`, run its plan, and return the work of each entry.
 
-    `cache` must last as long as `method` does: from one joint task to the next. The steps that no
-    phase follows take their features from a `faster` backbone.
+    Args:
+        method: The method, which has learned the task's old classes.
+        task: The task to learn.
+        training: The run's training settings.
+        loader: Loads the training images.
+        cache: Must last as long as `method` does: from one joint task to the next.
+        progress: Is told each entry's name, and each batch's number of images.
+        faster: Speeds up the feature steps that come after the last phase.
+        train: Runs one phase.
     """
-    done, phases_left = [], len(phases_of(method, task))
+    runner = _EntryRunner(method, task, training, loader, cache, progress, train)
+    phases_left = len(phases_of(method, task))
+    work_by_entry = []
     with training.engine.heap():
-        for entry in entries(method, task, partial(training.engine.place, method, loader.device)):
+        for entry in entries(method, task, runner.place_method):
             progress.describe(entry.name)
-            passes_before = cache.early_passes
-            form = nullcontext if phases_left > 0 else faster
-            work = _carry_out(entry, method, task, training, loader, cache, progress, form, train)
-            done.append(work._replace(early_passes=cache.early_passes - passes_before))
-            phases_left -= isinstance(entry, Phase)
+            # The backbone is not yet final while a phase is still to come.
+            work_by_entry.append(runner.run(entry, nullcontext if phases_left > 0 else faster))
+            if isinstance(entry, Phase):
+                phases_left -= 1
     cache.end_task(method.exemplar_ids)
-    return done
+    return work_by_entry
 
 
 def fit_head(
     method: Method, task: Task, training: TrainingSetup, loader: ImageLoader, faster: Faster
 ) -> None:
     """Grow a new frozen-backbone method for a joint task, and fit its head without any tuning."""
-    *_, fitting = entries(method, task, partial(training.engine.place, method, loader.device))
-    cache, progress = FrozenCache(training, loader), Progress("Fitting", 1)
-    _carry_out(fitting, method, task, training, loader, cache, progress, faster)
+    cache = FrozenCache(training, loader)
+    runner = _EntryRunner(method, task, training, loader, cache, Progress("Fitting", 1), train)
+    *_, fitting = entries(method, task, runner.place_method)
+    runner.run(fitting, faster)
 
 
-def phases_of(method: Method, task: Task) -> list[Phase]:
-    """Return the phases of the task's plan, without those of a revision."""
-    plan = method.plan(task) if task.new_classes else []
-    return [entry for entry in plan if isinstance(entry, Phase)]
-
-
-def entries(
-    method: Method, task: Task, place: Callable[[], object]
-) -> Iterator[Phase | Step | FeatureStep]:
+def entries(method: Method, task: Task, place: Callable[[], object]) -> Iterator[PlanEntry]:
     """Yield the entries of the task's revision, then grow the method and yield those of its plan.
 
     `place` moves the method to its device.
     """
-    if revision := task.revision:
+    if task.revision:
         if method.exemplars:
-            method.exemplars = _revised_exemplars(method.exemplars, task, revision)
+            method.exemplars = _revised_exemplars(method.exemplars, task, task.revision)
         place()
-        yield from method.revising(task, revision)
+        yield from method.revising(task, task.revision)
     if task.new_classes:
         method.grow(task)
         place()
         yield from method.plan(task)
 
 
-def _revised_exemplars(exemplars: list[Tensor], task: Task, revision: Revision) -> list[Tensor]:
-    """Return the exemplars under their new ids, without removed images and with the added ones.
-
-    Added and earlier images alternate, so that trimming a class keeps some of each.
-    """
-    earlier_starts = [0, *accumulate(revision.earlier_counts)]
-    starts, added = [0, *accumulate(task.image_counts)], added_ids(task)
-    revised = []
-    for label, ids in enumerate(exemplars):
-        places = enumerate(revision.places_kept(label), starts[label])
-        new_ids = {earlier_starts[label] + place: new_id for new_id, place in places}
-        kept = [new_ids[one] for one in ids.tolist() if one in new_ids]
-        in_turn = chain(*zip_longest(added.get(label, ()), kept))
-        revised.append(torch.tensor([one for one in in_turn if one is not None]))
-    return revised
-
-
-def added_ids(task: Task) -> dict[int, range]:
-    """Return the ids of the images that the task's revision adds. Ids follow the labels' order."""
-    ends, added = list(accumulate(task.image_counts)), task.revision.added if task.revision else {}
-    return {label: range(ends[label] - count, ends[label]) for label, count in added.items()}
-
-
-def _carry_out(
-    entry: Phase | Step | FeatureStep,
-    method: Method,
-    task: Task,
-    training: TrainingSetup,
-    loader: ImageLoader,
-    cache: FrozenCache,
-    progress: Progress,
-    faster: Faster,
-    train: Train = train,
-) -> Work:
-    if isinstance(entry, Step):
-        with torch.no_grad():
-            entry.run()
-        return Work(0, {})
-    by_class = _ids_by_class(entry.data, method, task, loader)
-    ids = torch.cat([torch.empty(0, dtype=torch.int64), *by_class])
-    cache.prepare_inputs(ids)
-    if isinstance(entry, FeatureStep):
-        with torch.no_grad(), faster(entry.backbone()) as backbone:
-            pooled = cache.pooled(backbone, ids) if by_class else torch.empty(0)
-            entry.run(list(map(ClassFeatures, by_class, pooled.split([*map(len, by_class)]))))
-        return Work(len(ids), {})
-    objective = entry.bind(task)
-    work = train(method, objective, entry.schedule, training, loader, cache, ids, progress.advance)
-    return work._replace(phase=entry.name)
-
-
-def refill(cache: FrozenCache, names: Collection[str], method: Method, task: Task) -> None:
-    """Recompute, after a resume, the cache entries `names` as they were when `task` ended."""
-    if not (names and len(method.exemplar_ids)):
-        return
-    if EARLY_STAGES in names:
-        cache.prepare_inputs(method.exemplar_ids)
-    for phase in phases_of(method, task):
-        frozen = {name: one for name, one in phase.bind(task).frozen.items() if name in names}
-        cache.prepare(frozen, method.exemplar_ids, uses=math.inf)
-
-
-def _ids_by_class(
-    data: Data, method: Method, task: Task, loader: ImageLoader
-) -> list[torch.Tensor]:
-    if data is Data.EXEMPLARS:
-        return method.exemplars
-    if data is Data.ADDED:
-        return [torch.tensor(ids) for ids in added_ids(task).values()]
-    new = [loader.ids_of(range(label, label + 1)) for label in task.new_labels]
-    return new if data is Data.NEW else [*method.exemplars[: task.old_classes], *new]
+def phases_of(method: Method, task: Task) -> list[Phase]:
+    """Return the phases of the task's plan, without those of a revision."""
+    if not task.new_classes:
+        return []
+    return [entry for entry in method.plan(task) if isinstance(entry, Phase)]
 
 
 def image_count(data: Data, method: Method, task: Task) -> int:
@@ -164,13 +99,143 @@ def image_count(data: Data, method: Method, task: Task) -> int:
     quota = method.budget.quota(task.old_classes)
     if data is Data.EXEMPLARS:
         return kept_count(task.image_counts, quota)
-    old = 0 if data is Data.NEW else kept_count(task.image_counts[: task.old_classes], quota)
-    return old + sum(task.new_image_counts)
+    new_images = sum(task.new_image_counts)
+    if data is Data.NEW:
+        return new_images
+    return new_images + kept_count(task.image_counts[: task.old_classes], quota)
 
 
 def planned_images(method: Method, task: Task, training: TrainingSetup) -> int:
     """Return how many images the task's phases will train on, over all their epochs."""
-    phases = [
-        (one.schedule, image_count(one.data, method, task)) for one in phases_of(method, task)
-    ]
-    return sum(training.scheduled(schedule, images).epochs * images for schedule, images in phases)
+    total = 0
+    for phase in phases_of(method, task):
+        images = image_count(phase.data, method, task)
+        total += training.scheduled(phase.schedule, images).epochs * images
+    return total
+
+
+def refill(cache: FrozenCache, names: Collection[str], method: Method, task: Task) -> None:
+    """Recompute, after a resume, the cache entries `names` as they were when `task` ended."""
+    ids = method.exemplar_ids
+    if not names or len(ids) == 0:
+        return
+    if EARLY_STAGES in names:
+        cache.prepare_inputs(ids)
+    for phase in phases_of(method, task):
+        frozen = phase.bind(task).frozen
+        was_cached = {name: function for name, function in frozen.items() if name in names}
+        cache.prepare(was_cached, ids, uses=math.inf)
+
+
+@dataclass(frozen=True)
+class _EntryRunner:
+    """Runs the entries of one task's plan. Its fields are `learn_task`'s arguments."""
+
+    method: Method
+    task: Task
+    training: TrainingSetup
+    loader: ImageLoader
+    cache: FrozenCache
+    progress: Progress
+    train: Train
+
+    def place_method(self) -> None:
+        self.training.engine.place(self.method, self.loader.device)
+
+    def run(self, entry: PlanEntry, faster: Faster) -> Work:
+        passes_before = self.cache.early_passes
+        if isinstance(entry, Step):
+            work = self._run_step(entry)
+        elif isinstance(entry, FeatureStep):
+            work = self._run_feature_step(entry, faster)
+        else:
+            work = self._run_phase(entry)
+        return work._replace(early_passes=self.cache.early_passes - passes_before)
+
+    def _run_step(self, step: Step) -> Work:
+        with torch.no_grad():
+            step.run()
+        return Work(images=0, frozen={})
+
+    def _run_feature_step(self, step: FeatureStep, faster: Faster) -> Work:
+        ids_by_class = self._ids_by_class(step.data)
+        ids = _concatenated(ids_by_class)
+        self.cache.prepare_inputs(ids)
+        with torch.no_grad(), faster(step.backbone()) as backbone:
+            classes = []
+            if ids_by_class:
+                pooled = self.cache.pooled(backbone, ids)
+                pooled_by_class = pooled.split([len(class_ids) for class_ids in ids_by_class])
+                classes = list(map(ClassFeatures, ids_by_class, pooled_by_class))
+            step.run(classes)
+        return Work(images=len(ids), frozen={})
+
+    def _run_phase(self, phase: Phase) -> Work:
+        ids = _concatenated(self._ids_by_class(phase.data))
+        self.cache.prepare_inputs(ids)
+        work = self.train(
+            self.method,
+            phase.bind(self.task),
+            phase.schedule,
+            self.training,
+            self.loader,
+            self.cache,
+            ids,
+            self.progress.advance,
+        )
+        return work._replace(phase=phase.name)
+
+    def _ids_by_class(self, data: Data) -> list[Tensor]:
+        if data is Data.EXEMPLARS:
+            return self.method.exemplars
+        if data is Data.ADDED:
+            return [torch.tensor(ids) for ids in added_ids(self.task).values()]
+
+        new = [self.loader.ids_of(range(label, label + 1)) for label in self.task.new_labels]
+        if data is Data.NEW:
+            return new
+        return self.method.exemplars[: self.task.old_classes] + new
+
+
+def added_ids(task: Task) -> dict[int, range]:
+    """Return the ids of the images that the task's revision adds, by label.
+
+    Ids follow the order of the labels, and the added images are the last of their class.
+    """
+    if task.revision is None:
+        return {}
+    class_ends = list(accumulate(task.image_counts))
+    return {
+        label: range(class_ends[label] - count, class_ends[label])
+        for label, count in task.revision.added.items()
+    }
+
+
+def _revised_exemplars(exemplars: list[Tensor], task: Task, revision: Revision) -> list[Tensor]:
+    """Return the exemplars under their new ids, without removed images and with the added ones."""
+    old_starts = [0, *accumulate(revision.earlier_counts)]
+    new_starts = [0, *accumulate(task.image_counts)]
+    added = added_ids(task)
+
+    revised = []
+    for label, old_ids in enumerate(exemplars):
+        new_id_of = {
+            old_starts[label] + old_index: new_starts[label] + new_index
+            for new_index, old_index in enumerate(revision.places_kept(label))
+        }
+        kept = [new_id_of[old_id] for old_id in old_ids.tolist() if old_id in new_id_of]
+        # Added and earlier images alternate, so that trimming a class keeps some of each.
+        revised.append(torch.tensor(_interleaved(added.get(label, ()), kept)))
+    return revised
+
+
+def _interleaved(first: Sequence[int], second: Sequence[int]) -> list[int]:
+    ids: list[int] = []
+    for pair in zip_longest(first, second):
+        ids.extend(image_id for image_id in pair if image_id is not None)
+    return ids
+
+
+def _concatenated(ids_by_class: list[Tensor]) -> Tensor:
+    """Concatenate the ids of any number of classes, even of none."""
+    return torch.cat([torch.empty(0, dtype=torch.int64), *ids_by_class])

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from recil.learning.plan import Batch
 from recil.logs import log
-from recil.training.history import StepFigures
+from recil.training.history import StepMetrics
 
 # Capturing a graph costs as much as a few dozen steps, so shorter phases go without.
 LEAST_STEPS = 100
@@ -19,16 +19,20 @@ LEAST_STEPS = 100
 WARM_UP_STEPS = 3
 
 # Accumulates a batch's gradients on the parameters, and returns its losses and accuracy.
-Backward = Callable[[Batch], StepFigures]
+Backward = Callable[[Batch], StepMetrics]
 
 
-class Eager:
+class EagerBackward:
     """Computes a batch's gradients without a graph, and returns its losses and accuracy."""
 
     def __init__(self, backward: Backward, parameters: Sequence[nn.Parameter]) -> None:
-        self._backward, self._parameters = backward, parameters
+        self._backward = backward
+        self._parameters = parameters
 
-    def __call__(self, batch: Batch) -> StepFigures:
+    def __call__(self, batch: Batch) -> StepMetrics:
+        return self._run_eagerly(batch)
+
+    def _run_eagerly(self, batch: Batch) -> StepMetrics:
         self._drop_gradients()
         return self._backward(batch)
 
@@ -37,11 +41,11 @@ class Eager:
             parameter.grad = None
 
 
-class Graphed(Eager):
-    """Computes a batch's gradients by replaying a CUDA graph.
+class GraphedBackward(EagerBackward):
+    """Computes a full batch's gradients by replaying a CUDA graph, after a few warm-up steps.
 
-    A graph works on fixed tensors, so each batch is copied into them, and the gradient tensors must
-    not be replaced.
+    A graph works on static tensors, so each batch is copied into them, and the gradient tensors
+    must not be replaced. If the graph does not fit or cannot be captured, all steps run eagerly.
     """
 
     def __init__(
@@ -50,39 +54,49 @@ class Graphed(Eager):
         super().__init__(backward, parameters)
         self._batch_size = batch_size
         self._full_batches = 0
-        self._replay: Callable[[], StepFigures] | None = None
-        self._inputs: list[Tensor] = []
+        self._replay: Callable[[], StepMetrics] | None = None
+        self._static_inputs: list[Tensor] = []
 
-    def __call__(self, batch: Batch) -> StepFigures:
-        if len(batch.labels) == self._batch_size:
-            self._full_batches += 1
-            if self._full_batches <= WARM_UP_STEPS:
-                return _on_a_side_stream(lambda: Eager.__call__(self, batch), batch.labels.device)
-            if self._full_batches == WARM_UP_STEPS + 1 and _has_room_for_two(batch.labels.device):
-                self._capture(batch)
-            if self._replay:
-                for fixed, tensor in zip(self._inputs, _tensors(batch), strict=True):
-                    fixed.copy_(tensor)
-                return self._replay()
-        if not self._replay:
-            return super().__call__(batch)
-        for parameter in self._parameters:  # an epoch's last, shorter batch
+    def __call__(self, batch: Batch) -> StepMetrics:
+        if len(batch.labels) != self._batch_size:  # an epoch's last batch
+            return self._run_without_graph(batch)
+
+        device = batch.labels.device
+        self._full_batches += 1
+        if self._full_batches <= WARM_UP_STEPS:
+            return _on_a_side_stream(lambda: self._run_eagerly(batch), device)
+        if self._full_batches == WARM_UP_STEPS + 1 and _has_room_for_two_steps(device):
+            self._capture(batch)
+        if self._replay is None:
+            return self._run_eagerly(batch)
+
+        for static_input, tensor in zip(self._static_inputs, _tensors(batch), strict=True):
+            static_input.copy_(tensor)
+        return self._replay()
+
+    def _run_without_graph(self, batch: Batch) -> StepMetrics:
+        if self._replay is None:
+            return self._run_eagerly(batch)
+        for parameter in self._parameters:  # keep the gradient tensors that the graph writes to
             if parameter.grad is not None:
                 parameter.grad.zero_()
         return self._backward(batch)
 
     def _capture(self, batch: Batch) -> None:
-        frozen = {name: [one.clone() for one in outputs] for name, outputs in batch.frozen.items()}
-        fixed = Batch(batch.images.clone(), batch.labels.clone(), frozen)
-        self._inputs = _tensors(fixed)
+        frozen = {}
+        for name, outputs in batch.frozen.items():
+            frozen[name] = [output.clone() for output in outputs]
+        static_batch = Batch(batch.images.clone(), batch.labels.clone(), frozen)
+        self._static_inputs = _tensors(static_batch)
+
         self._drop_gradients()  # so that a replay overwrites them, instead of adding to them
         try:
-            self._replay = _captured(lambda: self._backward(fixed), batch.labels.device)
+            self._replay = _captured(lambda: self._backward(static_batch), batch.labels.device)
         except RuntimeError as error:
             log.warning(f"training goes on without a CUDA graph: {error}")
 
 
-def _has_room_for_two(device: torch.device) -> bool:
+def _has_room_for_two_steps(device: torch.device) -> bool:
     """Return whether a second step would fit, as a short batch must beside the graph's memory.
 
     A step too large for that keeps the GPU busy, and would gain nothing from a graph.
@@ -95,7 +109,10 @@ def _has_room_for_two(device: torch.device) -> bool:
 
 
 def _tensors(batch: Batch) -> list[Tensor]:
-    return [batch.images, batch.labels, *(one for ones in batch.frozen.values() for one in ones)]
+    tensors = [batch.images, batch.labels]
+    for outputs in batch.frozen.values():
+        tensors.extend(outputs)
+    return tensors
 
 
 @cache
@@ -104,22 +121,24 @@ def _side_stream(device: torch.device) -> torch.cuda.Stream:
     return torch.cuda.Stream(device)
 
 
-def _on_a_side_stream(work: Callable[[], StepFigures], device: torch.device) -> StepFigures:
-    main, side = torch.cuda.current_stream(device), _side_stream(device)
-    side.wait_stream(main)
-    with torch.cuda.stream(side):
+def _on_a_side_stream(work: Callable[[], StepMetrics], device: torch.device) -> StepMetrics:
+    """Run `work` on the stream that the capture will use, as torch requires of a warm-up."""
+    main_stream = torch.cuda.current_stream(device)
+    side_stream = _side_stream(device)
+    side_stream.wait_stream(main_stream)
+    with torch.cuda.stream(side_stream):
         result = work()
-    main.wait_stream(side)
+    main_stream.wait_stream(side_stream)
     return result
 
 
-def _captured(work: Callable[[], StepFigures], device: torch.device) -> Callable[[], StepFigures]:
+def _captured(work: Callable[[], StepMetrics], device: torch.device) -> Callable[[], StepMetrics]:
     """Capture `work`'s kernels without running them, and return a function that runs them."""
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.device(device), torch.cuda.graph(graph, stream=_side_stream(device)):
         result = work()
 
-    def replay() -> StepFigures:
+    def replay() -> StepMetrics:
         graph.replay()
         return result
 

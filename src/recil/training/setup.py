@@ -34,6 +34,8 @@ from recil.training.method_lookup import find_method, method_settings_for
 
 @dataclass(frozen=True, kw_only=True)
 class Setup(Inputs):
+    """An experiment's inputs, with all that is needed to create its method and its loaders."""
+
     settings: ExperimentSettings
     device: torch.device
     method_type: type[Method]
@@ -44,34 +46,43 @@ class Setup(Inputs):
         return self.loader(self.validation_photos, self.rows)
 
     def loader(self, photos: Sequence[Photo], rows: Mapping[str, int]) -> ImageLoader:
-        backbone, store = self.initial_backbone, open_store(framing_of(self.settings))
-        normalise = Normalise(backbone.mean, backbone.std, self.training.engine.memory_format)
+        """Return a loader of `photos`. `rows` gives each file's row in the pixel store."""
+        store = open_store(framing_of(self.settings))
         images = image_set(photos, self.catalog.classes, store, rows)
+        backbone = self.initial_backbone
+        normalise = Normalise(backbone.mean, backbone.std, self.training.engine.memory_format)
         return ImageLoader(images, normalise, self.device)
 
     @property
     def budget(self) -> Budget:
-        return Budget(self.settings.memory_per_class, self.settings.memory_total)
+        return Budget(per_class=self.settings.memory_per_class, total=self.settings.memory_total)
 
     @property
     def training(self) -> TrainingSetup:
         settings = self.settings
-        engine = engine_for(settings, self.device)
         return TrainingSetup(
-            settings.batch_size, settings.lr, settings.epoch_scale, settings.augment, engine
+            batch_size=settings.batch_size,
+            lr=settings.lr,
+            epoch_scale=settings.epoch_scale,
+            augment=settings.augment,
+            engine=engine_for(settings, self.device),
         )
+
+    @property
+    def has_depths(self) -> bool:
+        """Whether the extractor also gives the features from all depths, for the novelty score.
+
+        A frozen backbone's always does, since it is exported once and reused by later updates.
+        """
+        return self.settings.unknown or issubclass(self.method_type, FrozenBackboneMethod)
 
     def new_method(self) -> Method:
         """Return a method that has learned nothing, with the run's initial weights."""
         seed_initial_weights(self.settings.seed)
         return self.method_type(self.method_settings, self.initial_backbone, self.budget)
 
-    @property
-    def has_depths(self) -> bool:
-        """Whether the extractor gives the novelty score's features. A lasting one always does."""
-        return self.settings.unknown or issubclass(self.method_type, FrozenBackboneMethod)
-
     def restored_method(self, checkpoint: Checkpoint) -> Method:
+        """Return the method as `checkpoint` saved it, on the device."""
         method = self.new_method()
         method.restore(checkpoint.increments, checkpoint.image_counts, checkpoint.state)
         method.exemplars = checkpoint.exemplars
@@ -82,31 +93,37 @@ class Setup(Inputs):
         return self.method_type.always_joint or super().is_joint(number, previous_accuracy)
 
     def task(self, number: int, is_joint: bool | None = None) -> Task:
-        """Return task `number`. Unless `is_joint` says so, no fall in accuracy makes it joint."""
+        """Return task `number`. Pass `is_joint` if a fall in accuracy has made it joint."""
         labels = self.labels_brought_by(number)
         old_classes = 0 if is_joint or self.is_joint(number) else labels.start
-        revision = self.revision if number == len(self.catalog.increments) - 1 else None
+        is_last = number == len(self.catalog.increments) - 1
+        revision = self.revision if is_last else None
         return Task(old_classes, self.image_counts[: labels.stop], revision)
 
 
 def set_up(settings: ExperimentSettings, device: torch.device) -> Setup:
+    """Check and prepare a new experiment. The slow decoding of its photos comes last."""
     method_type = find_method(settings.method)
-    own_settings = method_settings_for(method_type, settings)
+    method_settings = method_settings_for(method_type, settings)
+
     settings, catalog = list_photos(settings)
     if method_type.keeps_exemplars:
         check_memory(settings, len(catalog.classes))
     if not method_type.trains_backbone:
         warn_unless_pretrained(settings)
-    settings = with_precision(settings, device).model_copy(
-        update={"method_settings": own_settings.model_dump(mode="json")}
-    )
+
+    # The run records the resolved values, so that a resume does not depend on later defaults.
+    settings = with_precision(settings, device)
+    resolved = {"method_settings": method_settings.model_dump(mode="json")}
+    settings = settings.model_copy(update=resolved)
+
     backbone = initial_backbone(settings)
-    method_type(own_settings, backbone, Budget())  # raises if the method cannot use the backbone
+    method_type(method_settings, backbone, Budget())  # raises if it cannot use the backbone
     return Setup(
         **vars(decode_inputs(settings, catalog)),
         device=device,
         method_type=method_type,
-        method_settings=own_settings,
+        method_settings=method_settings,
         initial_backbone=backbone,
     )
 
@@ -126,7 +143,8 @@ def stored_setup(initial_weights: Path, inputs: Inputs, device: torch.device) ->
 def initial_backbone(settings: Settings, stored_weights: Path | None = None) -> Backbone:
     """Return the backbone that a stored run began with, or else a new run's."""
     if stored_weights:
-        return rebuild_backbone(settings, *load_tensors(stored_weights))
+        weights, description = load_tensors(stored_weights)
+        return rebuild_backbone(settings, weights, description)
     seed_initial_weights(settings.seed)
     return build_backbone(
         settings.backbone, settings.pretrained, settings.image_size, settings.resnet18_weights
@@ -134,12 +152,14 @@ def initial_backbone(settings: Settings, stored_weights: Path | None = None) -> 
 
 
 def seed_initial_weights(seed: int) -> None:
-    _seed_torch(seed, 0)
+    _seed_torch(seed, stream=0)
 
 
 def seed_task(seed: int, task: int) -> None:
-    _seed_torch(seed, task + 1)
+    """Give each task its own random stream, so that a resumed run draws the same numbers."""
+    _seed_torch(seed, stream=task + 1)
 
 
 def _seed_torch(seed: int, stream: int) -> None:
-    torch.manual_seed(int(np.random.SeedSequence([seed, stream]).generate_state(1)[0]))
+    (torch_seed,) = np.random.SeedSequence([seed, stream]).generate_state(1)
+    torch.manual_seed(int(torch_seed))
