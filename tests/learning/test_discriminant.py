@@ -6,18 +6,24 @@ from hypothesis import strategies as st
 
 from recil.learning.discriminant import Discriminant
 
-PARTS = (3, 5)
+PART_WIDTHS = (3, 5)
+WIDTH = sum(PART_WIDTHS)
 
 
-def classes_of(counts, width=sum(PARTS), seed=0):  # noqa: B008
-    """Columns differ in scale and lie far from zero, as a backbone's do."""
-    dice = np.random.default_rng(seed)
-    scales = dice.uniform(0.5, 2, width) * np.where(np.arange(width) < 3, 100, 1)
-    return [(dice.normal(size=(n, width)) + dice.normal(size=width) + 9) * scales for n in counts]
+def random_classes(counts):
+    """Return each class's rows. Columns differ in scale and lie far from zero, as real ones do."""
+    rng = np.random.default_rng(0)
+    scales = rng.uniform(0.5, 2, WIDTH) * np.repeat([100, 1], PART_WIDTHS)
+    classes = []
+    for count in counts:
+        noise = rng.normal(size=(count, WIDTH))
+        mean = rng.normal(size=WIDTH) + 9
+        classes.append((noise + mean) * scales)
+    return classes
 
 
-def fitted(classes, parts=PARTS):
-    discriminant = Discriminant(parts)
+def fitted(classes):
+    discriminant = Discriminant(PART_WIDTHS)
     discriminant.add_classes(len(classes))
     for label, rows in enumerate(classes):
         discriminant.add(label, torch.tensor(rows))
@@ -25,50 +31,60 @@ def fitted(classes, parts=PARTS):
 
 
 def test_with_many_photos_the_logits_are_the_whitened_cosines_times_the_rows_length():
-    classes = classes_of([40_000, 20_000, 30_000])
+    classes = random_classes([40_000, 20_000, 30_000])
     centre = np.mean([rows.mean(0) for rows in classes], axis=0)
-    parts = np.split(np.concatenate(classes) - centre, [3], axis=1)
-    lengths = np.repeat([np.sqrt((part**2).sum(1).mean()) for part in parts], PARTS)
-    scaled = [(rows - centre) / lengths for rows in classes]
+    parts = np.split(np.concatenate(classes) - centre, [PART_WIDTHS[0]], axis=1)
+    part_lengths = [np.sqrt((part**2).sum(1).mean()) for part in parts]
+    scaled = [(rows - centre) / np.repeat(part_lengths, PART_WIDTHS) for rows in classes]
+
     covariance = np.cov(np.concatenate([rows - rows.mean(0) for rows in scaled]).T)
-    spectrum, basis = np.linalg.eigh(0.9 * covariance + 0.1 * covariance.trace() / 8 * np.eye(8))
-    whitening = basis / np.sqrt(spectrum)
+    shrunk = 0.9 * covariance + 0.1 * covariance.trace() / WIDTH * np.eye(WIDTH)
+    eigenvalues, basis = np.linalg.eigh(shrunk)
+    whitening = basis / np.sqrt(eigenvalues)
     means = np.stack([rows.mean(0) for rows in scaled]) @ whitening
-    expected = scaled[1][:50] @ whitening @ (means / np.linalg.norm(means, axis=1)[:, None]).T
+    unit_means = means / np.linalg.norm(means, axis=1, keepdims=True)
+    expected = scaled[1][:50] @ whitening @ unit_means.T
 
     weight, bias = fitted(classes).solve(shrinkage=0.1)
-    np.testing.assert_allclose(
-        classes[1][:50] @ weight.numpy().T + bias.numpy(), expected, atol=2e-3
-    )
+    logits = classes[1][:50] @ weight.numpy().T + bias.numpy()
+    np.testing.assert_allclose(logits, expected, atol=2e-3)
 
 
-@given(st.permutations(range(12)), st.sets(st.integers(0, 11), max_size=8))
+# The label and the index of each class's first four rows.
+POSITIONS = [(label, index) for label in range(3) for index in range(4)]
+
+
+@given(st.permutations(POSITIONS), st.sets(st.sampled_from(POSITIONS), max_size=8))
 def test_rows_added_in_any_order_and_removed_leave_what_the_rest_alone_give(order, removed):
-    classes = classes_of([5, 5, 5])
+    classes = random_classes([5, 5, 5])
     discriminant = fitted([rows[4:] for rows in classes])
-    for index in order:
-        discriminant.add(index % 3, torch.tensor(classes[index % 3][[index // 3]]))
-    for index in removed:
-        discriminant.remove(index % 3, torch.tensor(classes[index % 3][[index // 3]]))
-    rest = [
-        rows[[row for row in range(5) if 3 * row + label not in removed]]
-        for label, rows in enumerate(classes)
-    ]
+    for label, index in order:
+        discriminant.add(label, torch.tensor(classes[label][[index]]))
+    for label, index in removed:
+        discriminant.remove(label, torch.tensor(classes[label][[index]]))
+
+    rest = []
+    for label, rows in enumerate(classes):
+        kept = [index for index in range(5) if (label, index) not in removed]
+        rest.append(rows[kept])
     torch.testing.assert_close(discriminant.solve(0.1), fitted(rest).solve(0.1), rtol=1e-4, atol=0)
 
 
 def test_a_removed_class_is_never_the_answer_and_leaves_no_trace():
-    classes = classes_of([9, 7, 8])
+    classes = random_classes([9, 7, 8])
     discriminant = fitted(classes)
     discriminant.remove(2, torch.tensor(classes[2]))
     weight, bias = discriminant.solve(0.1)
     assert bias[2] == -torch.inf
-    torch.testing.assert_close((weight[:2], bias[:2]), fitted(classes[:2]).solve(0.1))
+
+    expected_weight, expected_bias = fitted(classes[:2]).solve(0.1)
+    torch.testing.assert_close(weight[:2], expected_weight)
+    torch.testing.assert_close(bias[:2], expected_bias)
 
 
 @pytest.mark.parametrize("counts", [[1], [5], [1, 1], [1, 1, 1], [2, 1]])
 def test_very_few_photos_give_a_head_that_names_them(counts):
-    classes = classes_of(counts)
+    classes = random_classes(counts)
     weight, bias = fitted(classes).solve(0.1)
     logits = torch.tensor(np.concatenate(classes)).float() @ weight.T + bias
     assert logits.isfinite().all()

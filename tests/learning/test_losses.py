@@ -27,7 +27,8 @@ def test_nca():
 
 def test_the_margin_lowers_the_true_class_only():
     # (1, 0.5) becomes (0.4, 0.5), and less the maximum (-0.1, 0).
-    assert nca(tensor([[1.0, 0.5]]), tensor([0]), 0.6).item() == pytest.approx(0.1 + log(2))
+    loss = nca(tensor([[1.0, 0.5]]), tensor([0]), margin=0.6)
+    assert loss.item() == pytest.approx(0.1 + log(2))
 
 
 def test_spatial_pooling():
@@ -65,15 +66,17 @@ def test_the_pod_factor_grows_with_the_share_of_old_classes():
 
 def test_distillation_has_no_factor_for_the_temperature():
     # At temperature 2, the teacher says (3/4, 1/4) and the student (1/5, 4/5).
-    student, teacher = tensor([[0, 2 * log(4)]]), tensor([[2 * log(3), 0]])
-    assert distillation(student, teacher, 2).item() == pytest.approx(
-        -0.75 * log(0.2) - 0.25 * log(0.8)
-    )
+    student = tensor([[0, 2 * log(4)]])
+    teacher = tensor([[2 * log(3), 0]])
+    loss = distillation(student, teacher, temperature=2)
+    assert loss.item() == pytest.approx(-0.75 * log(0.2) - 0.25 * log(0.8))
+
     # Weighted by (1, 3), the teacher says (1/2, 1/2).
-    assert distillation(student, teacher, 2, tensor([1.0, 3])).item() == pytest.approx(-log(0.4))
+    weighted_loss = distillation(student, teacher, temperature=2, class_weights=tensor([1.0, 3]))
+    assert weighted_loss.item() == pytest.approx(-log(0.4))
 
 
 def test_balancing_weights():
-    # At β = 1/2, the effective numbers of 1, 2 and endless images are 1, 3/2 and 2.
+    # At β = 1/2, the effective numbers of 1, 2 and infinitely many images are 1, 3/2 and 2.
     expected = [share * 3 / 13 for share in (6, 4, 3)]
     assert balancing_weights([1, 2, inf], 0.5).tolist() == pytest.approx(expected)

@@ -14,11 +14,13 @@ def test_milestones_scale_with_the_epochs():
 
 def test_the_shortest_schedule_is_one_epoch_at_the_full_rate():
     schedule = STANDARD_FIRST_TASK.scaled(1e-6)
-    assert (schedule.epochs, schedule.rate(0, main_lr=0.1)) == (1, 0.1)
+    assert schedule.epochs == 1
+    assert schedule.rate(0, main_lr=0.1) == 0.1
 
 
 def test_a_cosine_with_its_own_rate():
-    rates = [Schedule(epochs=3, lr=0.004).rate(epoch, main_lr=9) for epoch in range(3)]
+    schedule = Schedule(epochs=3, lr=0.004)
+    rates = [schedule.rate(epoch, main_lr=9) for epoch in range(3)]
     assert rates == pytest.approx([0.004, 0.003, 0.001])
 
 
@@ -48,11 +50,15 @@ def test_a_setting_in_capitals_and_without_a_default():
         Settings.with_changes({})
 
 
-def test_a_warm_up_rises_within_the_epoch_and_then_follows_the_cosine():
+def test_a_warm_up_rises_within_the_epoch():
     schedule = Schedule(epochs=4, lr=1, milestones=(), warm_up=0.25)
-    assert [schedule.rate(epoch, 9) for epoch in (0.25, 0.5, 1, 3.5)] == [0.25, 0.5, 1, 1]
-    assert Schedule(epochs=3, lr=1, warm_up=0.1).rate(1.5, 9) == pytest.approx(0.5)
-    assert Schedule(epochs=3, lr=1).rate(1.5, 9) == pytest.approx(0.75)  # as at epoch 1
+    rates = [schedule.rate(epoch, main_lr=9) for epoch in (0.25, 0.5, 1, 3.5)]
+    assert rates == [0.25, 0.5, 1, 1]
+
+
+def test_the_cosine_falls_within_an_epoch_only_after_a_warm_up():
+    assert Schedule(epochs=3, lr=1, warm_up=0.1).rate(1.5, main_lr=9) == pytest.approx(0.5)
+    assert Schedule(epochs=3, lr=1).rate(1.5, main_lr=9) == pytest.approx(0.75)  # as at epoch 1
 
 
 def test_adamw_takes_a_share_of_the_main_rate():

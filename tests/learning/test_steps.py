@@ -8,12 +8,14 @@ from tests.support.learning import new_method
 
 
 def test_alignment_by_hand():
-    method, task = new_method("wa"), Task(2, (1, 1, 1, 1))
-    head = method.network.head = torch.nn.Linear(2, 4).requires_grad_(False)
+    head = torch.nn.Linear(2, 4).requires_grad_(False)
     # The old rows have lengths 5 and 1, the new ones 10 and 2.
     head.weight.copy_(torch.tensor([[3, 4], [0, 1], [6, 8], [-2, 0]]))
     head.bias.fill_(7)
-    alignment(method, task).run()
+    method = new_method("wa")
+    method.network.head = head
+
+    alignment(method, Task(old_classes=2, image_counts=(1, 1, 1, 1))).run()
     assert head.weight.tolist() == [[3, 4], [0, 1], [3, 4], [-1, 0]]
     assert head.bias.tolist() == [7] * 4
 
@@ -21,7 +23,8 @@ def test_alignment_by_hand():
 def test_cluster_centres_are_means_of_unit_features():
     torch.manual_seed(0)
     features = torch.tensor([[24.0, 7], [48, -14], [-5, 0]])
-    assert cluster_centres(features, 2)[:, 0].sort().values.tolist() == pytest.approx([-1, 0.96])
+    centres = cluster_centres(features, count=2)
+    assert sorted(centres[:, 0].tolist()) == pytest.approx([-1, 0.96])
 
 
 def test_fewer_distinct_images_than_proxies():

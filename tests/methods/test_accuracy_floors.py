@@ -1,7 +1,6 @@
 """Each gradient method learns, and keeps, classes of striped images."""
 
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 import pytest
@@ -15,41 +14,51 @@ from recil.training.engine import TrainingSetup
 from recil.training.execute import learn_task
 from recil.training.frozen_cache import FrozenCache
 from recil.training.method_lookup import find_method
-from tests.support.learning import FAST, Tally, loader_of
+from tests.support.learning import FAST, CountingProgress, loader_of
 
 GRADIENT_METHODS = [name for name in BUILT_IN_METHODS if find_method(name).trains_backbone]
-PHOTOS = 24
+PHOTOS_PER_CLASS = 24
+SIZE_PX = 16
 FROM_SCRATCH = TrainingSetup(batch_size=16, lr=0.05, epoch_scale=0.06, augment="none", engine=FAST)
 PRACTICAL = TrainingSetup(batch_size=16, lr=0.01, epoch_scale=0.1, augment="none", engine=FAST)
+ANGLES_DEG = [0, 72, 144, 36, 108]
+LABELS_BY_TASK = [range(3), range(3, 5)]
 
 
 def stripes(angles_deg, seed):
-    """A class is an angle. The phase and the colour are random, so no pixel tells it."""
-    dice, labels = np.random.default_rng(seed), np.arange(len(angles_deg)).repeat(PHOTOS)
+    """Return a loader with one class per angle. Phase and colour are random, and tell nothing."""
+    rng = np.random.default_rng(seed)
+    labels = np.arange(len(angles_deg)).repeat(PHOTOS_PER_CLASS)
     angles = np.radians(angles_deg)[labels, None, None]
-    y, x = np.mgrid[:16, :16]
-    waves = np.sin(x * np.cos(angles) + y * np.sin(angles) + dice.uniform(0, 7, angles.shape))
-    pixels = 128 + waves[..., None] * dice.uniform(30, 70, (len(labels), 1, 1, 3))
-    return loader_of(
-        (pixels + dice.normal(0, 15, pixels.shape)).clip(0, 255).astype(np.uint8), labels
-    )
+    phases = rng.uniform(0, 7, angles.shape)
+    colours = rng.uniform(30, 70, (len(labels), 1, 1, 3))
+
+    y, x = np.mgrid[:SIZE_PX, :SIZE_PX]
+    waves = np.sin(x * np.cos(angles) + y * np.sin(angles) + phases)
+    pixels = 128 + waves[..., None] * colours
+    pixels += rng.normal(0, 15, pixels.shape)
+    return loader_of(pixels.clip(0, 255).astype(np.uint8), labels)
 
 
-def learned(kind, settings, backbone, training, angles_deg, tasks):
-    """Return the method, and each task's accuracies."""
+def learn_tasks(method_type, settings, backbone, training, loader, labels_by_task):
+    """Yield the method after each task."""
     torch.manual_seed(0)
-    train, val, accuracies = stripes(angles_deg, seed=1), stripes(angles_deg, seed=2), []
-    for labels in tasks:
-        task = Task(0 if kind.always_joint else labels.start, (PHOTOS,) * labels.stop)
+    for labels in labels_by_task:
+        old_classes = 0 if method_type.always_joint else labels.start
+        task = Task(old_classes, (PHOTOS_PER_CLASS,) * labels.stop)
         if task.is_joint:
-            method, frozen = kind(settings, backbone, Budget(12)), FrozenCache(training, train)
-        learn_task(method, task, training, train, frozen, Tally())
-        with torch.no_grad():
-            logits = method.eval().network(val.images(torch.arange(PHOTOS * labels.stop))).logits
-        hits = 100 * (logits.argmax(1).numpy() == val.image_set.labels[: len(logits)])
-        old, new = np.split(hits, [PHOTOS * labels.start])
-        accuracies.append({"old": old.mean() if len(old) else None, "new": new.mean()})
-    return method, accuracies
+            method = method_type(settings, backbone, Budget(per_class=12))
+            cache = FrozenCache(training, loader, method.early_stages)
+        learn_task(method, task, training, loader, cache, CountingProgress())
+        yield method
+
+
+@torch.no_grad()
+def accuracy(method, loader, labels):
+    """Return the percentage of the images of `labels` that the method classifies correctly."""
+    ids = loader.ids_of(labels)
+    logits = method.eval().network(loader.images(ids)).logits
+    return 100 * (logits.argmax(1) == loader.labels(ids)).float().mean().item()
 
 
 def untrained():
@@ -57,29 +66,43 @@ def untrained():
     return tiny()
 
 
-@cache
+@pytest.fixture(scope="module")
 def pretrained():
-    """It has learned other angles than those that the methods meet."""
-    joint, angles_deg = find_method("joint"), range(10, 180, 20)
-    method, _ = learned(joint, joint.Settings(), untrained(), FROM_SCRATCH, angles_deg, [range(9)])
+    """A backbone that has learned other angles than those that the methods meet."""
+    joint = find_method("joint")
+    loader = stripes(range(10, 180, 20), seed=1)
+    (method,) = learn_tasks(joint, joint.Settings(), untrained(), FROM_SCRATCH, loader, [range(9)])
     method.network.backbone.pretrained = True
     return method.network.backbone
 
 
-@pytest.mark.parametrize("name", GRADIENT_METHODS)
-@pytest.mark.parametrize(
-    ("defaults", "backbone", "training"),
-    [("Settings", untrained, FROM_SCRATCH), ("Practical", pretrained, PRACTICAL)],
-    ids=["from scratch", "practical"],
-)
-def test_floors(name, defaults, backbone, training):
-    kind, tasks = find_method(name), [range(3), range(3, 5)]
-    settings = getattr(kind, defaults)()
-    if (name, defaults) == ("pod-aanet", "Settings"):  # its residual branches start at zero
-        training = replace(training, lr=0.1, epoch_scale=0.2)
-    _, (first, last) = learned(kind, settings, backbone(), training, [0, 72, 144, 36, 108], tasks)
-    assert first["new"] >= 90
+def check_floors(name, settings, backbone, training):
+    train = stripes(ANGLES_DEG, seed=1)
+    validation = stripes(ANGLES_DEG, seed=2)
+    old_labels, new_labels = LABELS_BY_TASK
+    tasks = learn_tasks(find_method(name), settings, backbone, training, train, LABELS_BY_TASK)
+
+    method = next(tasks)
+    assert accuracy(method, validation, old_labels) >= 90
+
+    method = next(tasks)
+    old_accuracy = accuracy(method, validation, old_labels)
+    new_accuracy = accuracy(method, validation, new_labels)
     if name == "finetune":  # the lower bound keeps either the old classes or the new ones
-        assert max(last["new"], last["old"]) >= 70
+        assert max(old_accuracy, new_accuracy) >= 70
     else:
-        assert min(last["new"], last["old"]) >= 70
+        assert old_accuracy >= 70
+        assert new_accuracy >= 70
+
+
+@pytest.mark.parametrize("name", GRADIENT_METHODS)
+def test_from_scratch(name):
+    training = FROM_SCRATCH
+    if name == "pod-aanet":  # its residual branches start at zero
+        training = replace(training, lr=0.1, epoch_scale=0.2)
+    check_floors(name, find_method(name).Settings(), untrained(), training)
+
+
+@pytest.mark.parametrize("name", GRADIENT_METHODS)
+def test_with_the_practical_settings(name, pretrained):
+    check_floors(name, find_method(name).Practical(), pretrained, PRACTICAL)

@@ -9,13 +9,15 @@ COUNTS = (7, 2, 5, 1)
 
 
 def learned(name, increments, **changes):
-    """The method, and each image's features and label."""
-    method, old = new_method(name, **changes), 0
+    """Learn `COUNTS` in `increments`. Return the method, and each image's features and label."""
+    method = new_method(name, **changes)
     before = snapshot(method.network.backbone)
-    for step in increments:
-        learn(method, Task(old, COUNTS[: old + step]))
-        old += step
+    old_classes = 0
+    for new_classes in increments:
+        learn(method, Task(old_classes, COUNTS[: old_classes + new_classes]))
+        old_classes += new_classes
     assert not changed(before, method.network.backbone)
+
     loader = noise_loader(COUNTS)
     pooled = loader.pooled(method.network.backbone, loader.ids_of(range(4)))
     return method, pooled, loader.image_set.labels
@@ -33,9 +35,8 @@ def test_simplecil_scores_by_the_cosine_to_each_mean():
 def test_ranpac_ends_at_the_joint_ridge_solution(increments):
     method, pooled, labels = learned("ranpac", increments, random_features=10, ridge=3)
     features = np.maximum(pooled.double().numpy() @ method.head.projection.numpy().T, 0)
-    weights = np.linalg.solve(
-        features.T @ features + 3 * np.eye(10), features.T @ np.eye(4)[labels]
-    )
+    one_hot = np.eye(4)[labels]
+    weights = np.linalg.solve(features.T @ features + 3 * np.eye(10), features.T @ one_hot)
     np.testing.assert_allclose(method.head(pooled), features @ weights, atol=1e-3)
 
 
@@ -44,4 +45,5 @@ def test_ranpac_learns_one_class_at_a_time_and_sees_each_photo_once(photos):
         run = small_run(photos, [1] * 6, method="ranpac")
     assert series(run, "accuracy/top1") == [100] * 6
     assert series(run, "memory/exemplars") == [0] * 6
-    assert len(forwarded) == len(set(forwarded)) == 60
+    assert len(forwarded) == 60
+    assert len(set(forwarded)) == 60

@@ -9,16 +9,18 @@ from math import e, log, sqrt
 import pytest
 import torch
 
-from recil.learning import Batch, Phase, Task
+from recil.learning import Batch, Task
 from recil.learning.exemplars import Budget
 from recil.learning.plan import total
 from recil.models.backbone import Backbone, Features
 from recil.models.heads import DistanceProxyHead
 from recil.models.resnet import ResNet
+from recil.training.execute import phases_of
 from recil.training.loop import with_all_frozen
 from tests.support.learning import new_method
 
-FIRST, SECOND = Task(0, (5, 5)), Task(2, (5, 5, 2))
+FIRST = Task(0, (5, 5))
+SECOND = Task(2, (5, 5, 2))
 IMAGE = torch.tensor([[1.0, 0]])
 
 
@@ -34,28 +36,34 @@ class Identity(Backbone):
         return Features(pooled, [pooled[:, :, None, None]])
 
 
-def answer(head, odds, column=0):
+def set_odds(head, odds, column=0):
     head.weight.data.zero_()
     head.weight.data[:, column] = torch.tensor(odds).log()
 
 
 def second_task(name, head=lambda method: method.network.head, task=SECOND, **changes):
-    """The old model's odds are 9:1, which are 3:1 at temperature 2."""
+    """Return a method grown for `task`. Its old model's odds are 9:1, or 3:1 at temperature 2."""
     method = new_method(name, Budget(per_class=1), Identity, **changes)
     method.grow(FIRST)
-    answer(head(method), [9, 1])
+    set_odds(head(method), [9, 1])
     method.grow(task)
     return method
 
 
 def losses(method, label, task=SECOND, image=IMAGE):
-    objectives = [entry.bind(task) for entry in method.plan(task) if isinstance(entry, Phase)]
-    batch = Batch(image, torch.tensor([label]), {})
-    return [total(one.loss(with_all_frozen(batch, one))).item() for one in objectives]
+    """Return the total loss of each phase of `task`, for one image."""
+    batch = Batch(image, torch.tensor([label]), frozen={})
+    totals = []
+    for phase in phases_of(method, task):
+        objective = phase.bind(task)
+        loss = objective.loss(with_all_frozen(batch, objective))
+        totals.append(total(loss).item())
+    return totals
 
 
 # For a student whose odds are 1:4:5, so 1:2 on the old classes at temperature 2.
-LABEL_LOSS, TEACHER_LOSS = -log(0.5), -0.75 * log(1 / 3) - 0.25 * log(2 / 3)
+LABEL_LOSS = -log(0.5)
+TEACHER_LOSS = -0.75 * log(1 / 3) - 0.25 * log(2 / 3)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +76,7 @@ LABEL_LOSS, TEACHER_LOSS = -log(0.5), -0.75 * log(1 / 3) - 0.25 * log(2 / 3)
 )
 def test_the_baselines(name, head, expected):
     method = second_task(name, head)
-    answer(head(method), [1, 4, 5])
+    set_odds(head(method), [1, 4, 5])
     assert losses(method, label=2) == pytest.approx([expected])
 
 
@@ -76,7 +84,7 @@ def test_the_baselines(name, head, expected):
 def test_finetune(all_logits, chance):
     task = Task(2, (5, 5, 5, 5))
     method = second_task("finetune", task=task, all_logits=all_logits)
-    answer(method.network.head, [1, 1, 3, 5])
+    set_odds(method.network.head, [1, 1, 3, 5])
     assert losses(method, label=2, task=task) == pytest.approx([-log(chance)])
 
 
@@ -85,8 +93,8 @@ def test_finetune(all_logits, chance):
 )
 def test_der_counts_all_old_classes_as_one_in_its_auxiliary_loss(label, main, auxiliary):
     method = second_task("der")
-    answer(method.network.head, [1, 4, 5], column=2)  # from the new branch
-    answer(method.auxiliary_head, [1, 4])
+    set_odds(method.network.head, [1, 4, 5], column=2)  # from the new branch
+    set_odds(method.auxiliary_head, [1, 4])
     assert losses(method, label) == pytest.approx([-log(main) - log(auxiliary)])
 
 
@@ -94,19 +102,19 @@ def test_der_counts_all_old_classes_as_one_in_its_auxiliary_loss(label, main, au
     ("count_new_images", "weights"), [(True, (9 / 8, 9 / 8, 3 / 4)), (False, (6 / 5, 6 / 5, 3 / 5))]
 )
 def test_foster(count_new_images, weights):
-    # At β = 1/2, one exemplar weighs 1, two new images 2/3, and endless ones 1/2.
+    # At β = 1/2, one exemplar weighs 1, two new images 2/3, and infinitely many 1/2.
     betas = {"boosting_beta": 0.5, "compression_beta": 0.5}
     method = second_task("foster", count_new_images=count_new_images, **betas)
-    answer(method.boosted.head, [1, 4, 5])
-    answer(method.branch_head, [1, 1, 6])
-    answer(method.network.head, [1, 4, 49])  # 1:2:7 at temperature 2
+    set_odds(method.boosted.head, [1, 4, 5])
+    set_odds(method.branch_head, [1, 1, 6])
+    set_odds(method.network.head, [1, 4, 49])  # 1:2:7 at temperature 2
 
     divided = [odds ** (1 / weight) for odds, weight in zip((1, 4, 5), weights, strict=True)]
     boosting = -log(divided[2] / sum(divided)) - log(6 / 8) + TEACHER_LOSS
+
     target = [sqrt(odds) * weight for odds, weight in zip((1, 4, 5), weights, strict=True)]
-    compression = -(target[0] * log(0.1) + target[1] * log(0.2) + target[2] * log(0.7)) / sum(
-        target
-    )
+    weighted_logs = target[0] * log(0.1) + target[1] * log(0.2) + target[2] * log(0.7)
+    compression = -weighted_logs / sum(target)
     assert losses(method, label=2) == pytest.approx([boosting, compression])
 
 
@@ -139,7 +147,9 @@ def pod_aanet_in_its_second_task():
 
     def backbone():
         resnet = ResNet(torch.nn.Conv2d(2, 2, 1), torch.nn.Identity(), (2, 2), blocks_per_stage=1)
-        resnet.layer1, resnet.layer2, resnet.pretrained = doubling(), doubling(), True
+        resnet.layer1 = doubling()
+        resnet.layer2 = doubling()
+        resnet.pretrained = True
         resnet.stem = lambda images: images
         return resnet
 
@@ -155,7 +165,7 @@ def test_pod_aanet_fuses_its_branches_after_each_stage():
     backbone.plastic.layer2[0].weight.data *= 2
     # (6 + 2) / 2, and then (2 × 4 + 4 × 4) / 2. Fusing only at the end would give (12 + 8) / 2.
     maps = backbone(torch.tensor([1.0, 0]).view(1, 2, 1, 1)).maps
-    assert [one.flatten().tolist() for one in maps] == [[4, 0], [12, 0]]
+    assert [feature_map.flatten().tolist() for feature_map in maps] == [[4, 0], [12, 0]]
 
 
 def test_pod_aanet():
@@ -165,7 +175,8 @@ def test_pod_aanet():
     method.head.proxies[0].data = torch.tensor([[1.0, -1], [-1, -1]])
     method.head.proxies[1].data = torch.tensor([[1.0, 1]])
     # The squared distances are (2, 4, 0). The second maps, and the features, are 45° apart.
-    spatial, flat = (0 + sqrt(2 - sqrt(2))) / 2, 1 - sqrt(0.5)
+    spatial = (0 + sqrt(2 - sqrt(2))) / 2
+    flat = 1 - sqrt(0.5)
     expected = log(1 + 1 / e**2 + 1 / e**4) + sqrt(3) * (3 * spatial + flat)
     image = torch.tensor([1.0, 0]).view(1, 2, 1, 1)
     assert losses(method, label=2, image=image) == pytest.approx([expected] * 2)
@@ -173,10 +184,10 @@ def test_pod_aanet():
 
 def test_fosters_student_learns_its_teachers_odds_times_the_squared_class_weights():
     method = second_task("foster", compression_beta=0.5)
-    answer(method.boosted.head, [1, 4, 5])
-    objective, head = method.compression(SECOND), method.network.head
+    set_odds(method.boosted.head, [1, 4, 5])
+    objective = method.compression(SECOND)
     batch = with_all_frozen(Batch(IMAGE, torch.tensor([2]), {}), objective)
-    optimiser = torch.optim.SGD(head.parameters(), lr=5)
+    optimiser = torch.optim.SGD(method.network.head.parameters(), lr=5)
     for _ in range(300):
         optimiser.zero_grad()
         total(objective.loss(batch)).backward()

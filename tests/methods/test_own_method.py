@@ -8,7 +8,8 @@ from recil.training.method_lookup import find_method
 from tests.support.commands import CHECKOUT
 from tests.support.runs import series, small_run
 
-EXAMPLE = re.search(r"```python\n(.*?)```", (CHECKOUT / "docs/methods.md").read_text(), re.S)[1]
+MANUAL = (CHECKOUT / "docs/methods.md").read_text()
+EXAMPLE = re.search(r"```python\n(.*?)```", MANUAL, re.DOTALL)[1]
 
 
 def test_the_manuals_example(photos, tmp_path):
@@ -22,12 +23,11 @@ def test_the_manuals_example(photos, tmp_path):
 
 
 def test_a_package_adds_a_method_through_an_entry_point(tmp_path, monkeypatch):
-    (tmp_path / "their_package.py").write_text(EXAMPLE)
-    (tmp_path / "theirs-1.dist-info").mkdir()
-    (tmp_path / "theirs-1.dist-info/METADATA").write_text("Name: theirs\nVersion: 1\n")
-    (tmp_path / "theirs-1.dist-info/entry_points.txt").write_text(
-        "[recil.methods]\nanchored = their_package:Anchored\n"
-    )
+    (tmp_path / "plugin.py").write_text(EXAMPLE)
+    metadata = tmp_path / "plugin-1.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text("Name: plugin\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text("[recil.methods]\nanchored = plugin:Anchored\n")
     monkeypatch.syspath_prepend(tmp_path)
     assert find_method("anchored").__name__ == "Anchored"
 
@@ -42,7 +42,7 @@ def test_a_package_adds_a_method_through_an_entry_point(tmp_path, monkeypatch):
         (EXAMPLE.replace("def plan", "def scheme"), "own.py:Anchored", "give it a plan"),
         ("def (", "own.py:Anchored", "SyntaxError"),
     ],
-    ids=range(6),
+    ids=["no file", "wrong class", "no class", "not a method", "abstract", "syntax error"],
 )
 def test_a_bad_method_file_is_explained(tmp_path, source, name, message):
     (tmp_path / "own.py").write_text(source)

@@ -2,16 +2,20 @@ from recil.learning.exemplars import Budget
 from recil.learning.task import Task
 from tests.support.learning import changed, learn, new_method, snapshot
 
-FIRST, SECOND = Task(0, (6, 6)), Task(2, (6, 6, 6))
+FIRST = Task(0, (6, 6))
+SECOND = Task(2, (6, 6, 6))
 
 
 def test_old_proxies_and_the_teacher_stay_while_the_rest_trains():
     method = new_method("podnet")
     learn(method, FIRST)
-    network, backbone = snapshot(method.network), snapshot(method.network.backbone)
+    network_before = snapshot(method.network)
+    backbone_before = snapshot(method.network.backbone)
+
     learn(method, SECOND)
-    assert network.keys() - changed(network, method.network) == {"head.proxies.0"}
-    assert not changed(backbone, method.teacher)
+    unchanged = network_before.keys() - changed(network_before, method.network)
+    assert unchanged == {"head.proxies.0"}
+    assert not changed(backbone_before, method.teacher)
 
 
 def test_fine_tuning_is_balanced_at_the_old_quota():

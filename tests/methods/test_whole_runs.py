@@ -6,7 +6,8 @@ from recil.config.presets import BUILT_IN_METHODS
 from recil.training.method_lookup import find_method
 from tests.support.runs import own_flags, series, small_run
 
-GROWING = {"der": [1, 2, 3, 1, 2], "pod-aanet": [1, 2, 2, 1, 2]}
+# How many backbones are deployed after each task, if not one. Task 3 is a joint update.
+BACKBONES_BY_TASK = {"der": [1, 2, 3, 1, 2], "pod-aanet": [1, 2, 2, 1, 2]}
 
 
 @pytest.mark.parametrize("name", BUILT_IN_METHODS)
@@ -15,9 +16,10 @@ def test_the_deployed_model_has_the_expected_number_of_backbones(name, photos):
     run = small_run(photos, [1, 2, 1, 1, 1], method=name, joint_update=3)
     for key in ("flops/inference", "model/onnx_mb"):
         sizes = series(run, key)
-        assert [round(size / sizes[0]) for size in sizes] == GROWING.get(name, [1] * 5)
+        assert [round(size / sizes[0]) for size in sizes] == BACKBONES_BY_TASK.get(name, [1] * 5)
     assert own_flags(run) == []
-    assert (None not in series(run, "accuracy/teacher")) == (name == "foster")
+    scores_a_teacher = None not in series(run, "accuracy/teacher")
+    assert scores_a_teacher == (name == "foster")
     if name == "icarl":
         assert series(run, "accuracy/top1") == series(run, "accuracy/nme")
 
@@ -40,8 +42,8 @@ def test_other_backbones(name, backbone, photos):
 
 @pytest.mark.parametrize("name", ["podnet", "der", "foster", "pod-aanet"])
 @pytest.mark.slow
-def test_the_practical_recipe_learns_one_class_tasks_around_a_joint_update(name, photos):
-    recipe = find_method(name).Practical().model_dump()
-    options = {"method": name, "method_settings": recipe, "augment": "shift", "joint_update": 2}
+def test_the_practical_settings_learn_one_class_tasks_around_a_joint_update(name, photos):
+    settings = find_method(name).Practical().model_dump()
+    options = {"method": name, "method_settings": settings, "augment": "shift", "joint_update": 2}
     run = small_run(photos, [2, 1, 1, 1], epoch_scale=0.1, **options)
     assert series(run, "accuracy/top1")[-1] >= 80

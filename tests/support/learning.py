@@ -19,7 +19,9 @@ FAST = Engine(is_fast=True, cache_bytes=1e9)
 TWO_EACH = Budget(per_class=2)
 
 
-class Tally:
+class CountingProgress:
+    """Stands in for a progress bar, and counts the images that are trained on."""
+
     images = 0
 
     def describe(self, activity):
@@ -29,27 +31,35 @@ class Tally:
         self.images += images
 
 
-def noise_loader(image_counts, size_px=16):
-    labels = np.repeat(np.arange(len(image_counts)), image_counts)
-    pixels = np.random.default_rng(0).integers(0, 256, (len(labels), size_px, size_px, 3), np.uint8)
-    return loader_of(pixels, labels)
-
-
 def loader_of(pixels, labels):
-    images = ImageSet(pixels, np.arange(len(labels)), labels, np.full(len(labels), ""))
+    rows = np.arange(len(labels))
+    contexts = np.full(len(labels), "")
+    images = ImageSet(pixels, rows, labels, contexts)
     return ImageLoader(images, Normalise(IMAGENET_MEAN, IMAGENET_STD), torch.device("cpu"))
 
 
+def noise_loader(image_counts, size_px=16):
+    """Return a loader of random images, with `image_counts` of each class."""
+    labels = np.repeat(np.arange(len(image_counts)), image_counts)
+    shape = (len(labels), size_px, size_px, 3)
+    pixels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    return loader_of(pixels, labels)
+
+
 def new_method(name, budget=TWO_EACH, backbone=tiny, **changes):
+    """Return a seeded method. `backbone` builds its backbone, and `changes` are its settings."""
     torch.manual_seed(0)
-    method = find_method(name)
-    return method(method.Settings.with_changes(changes), backbone(), budget)
+    method_type = find_method(name)
+    settings = method_type.Settings.with_changes(changes)
+    return method_type(settings, backbone(), budget)
 
 
 def learn(method, task, training=ONE_EPOCH):
-    tally, loader = Tally(), noise_loader(task.image_counts)
-    learn_task(method, task, training, loader, FrozenCache(training, loader), tally)
-    return tally.images
+    """Learn `task` from random images, and return how many images were trained on."""
+    loader = noise_loader(task.image_counts)
+    progress = CountingProgress()
+    learn_task(method, task, training, loader, FrozenCache(training, loader), progress)
+    return progress.images
 
 
 def snapshot(module):
@@ -57,6 +67,6 @@ def snapshot(module):
 
 
 def changed(before, module):
-    """The names of the weights and statistics that are no longer as they were."""
+    """Return the names of the weights and statistics that differ from the snapshot `before`."""
     after = module.state_dict()
     return {name for name, tensor in before.items() if not torch.equal(tensor, after[name])}

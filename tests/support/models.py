@@ -8,7 +8,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 
 def write_colour_model(path, colours):
-    """It answers the class whose colour is nearest to the photo's mean colour."""
+    """Write a model that predicts the class whose colour is nearest to the photo's mean colour."""
     centres = np.array(list(colours.values()), np.float32)
     nodes = [
         helper.make_node("Cast", ["pixels"], ["floats"], to=TensorProto.FLOAT),
@@ -21,12 +21,17 @@ def write_colour_model(path, colours):
         [helper.make_tensor_value_info("pixels", TensorProto.UINT8, ["batch", 32, 32, 3])],
         [helper.make_tensor_value_info("logits", TensorProto.FLOAT, ["batch", len(colours)])],
         [
+            # Minus the squared distance, without the term that all classes share.
             numpy_helper.from_array(2 * centres, "weight"),
             numpy_helper.from_array(-(centres**2).sum(1), "bias"),
         ],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-    metadata = {"classes": json.dumps(list(colours)), "preprocessing": json.dumps({"size_px": 32})}
-    helper.set_model_props(model, metadata | {"temperature": "2000"})
+    metadata = {
+        "classes": json.dumps(list(colours)),
+        "preprocessing": json.dumps({"size_px": 32}),
+        "temperature": "2000",
+    }
+    helper.set_model_props(model, metadata)
     onnx.save(model, path)
     return path

@@ -9,9 +9,11 @@ from recil.host import home_folder
 def as_downloaded(repository):
     """Return the folder in which an earlier download of the repository would lie."""
     root = home_folder("downloads") / f"models--{repository.replace('/', '--')}"
+    commit = "0" * 40
     (root / "refs").mkdir(parents=True)
-    (root / "refs/main").write_text("0" * 40)
-    (folder := root / "snapshots" / ("0" * 40)).mkdir(parents=True)
+    (root / "refs/main").write_text(commit)
+    folder = root / "snapshots" / commit
+    folder.mkdir(parents=True)
     return folder
 
 
@@ -21,8 +23,10 @@ def save_dinov2(folder):
     )
     model = transformers.Dinov2Model(config).eval()
     model.save_pretrained(folder)
-    colours = {"image_mean": [0.1, 0.2, 0.3], "image_std": [0.4, 0.5, 0.6]}
-    transformers.BitImageProcessor(**colours).save_pretrained(folder)
+    processor = transformers.BitImageProcessor(
+        image_mean=[0.1, 0.2, 0.3], image_std=[0.4, 0.5, 0.6]
+    )
+    processor.save_pretrained(folder)
     return model
 
 

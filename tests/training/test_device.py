@@ -19,6 +19,10 @@ from tests.support.fake_gpu import FakeGpus, failing
 from tests.support.fake_plug import FakePlug
 from tests.support.runs import SMALL, around_tasks, small_run
 
+# PCI vendor ids
+INTEL = "0x8086"
+NVIDIA = "0x10de"
+
 
 @pytest.fixture
 def gpus(monkeypatch):
@@ -32,9 +36,10 @@ def unusable(gpus):
 
 
 def put_card_on_the_bus(monkeypatch, folder, vendor):
-    (folder / "pci/0000:01:00.0").mkdir(parents=True)
-    (folder / "pci/0000:01:00.0/vendor").write_text(f"{vendor}\n")
-    (folder / "pci/0000:01:00.0/class").write_text("0x030200\n")
+    card = folder / "pci/0000:01:00.0"
+    card.mkdir(parents=True)
+    (card / "vendor").write_text(f"{vendor}\n")
+    (card / "class").write_text("0x030200\n")
     monkeypatch.setattr(host, "_PCI_DEVICES", folder / "pci")
 
 
@@ -42,7 +47,7 @@ def put_card_on_the_bus(monkeypatch, folder, vendor):
     "code", [pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED]
 )
 def test_without_a_gpu(code, unusable, monkeypatch, tmp_path):
-    put_card_on_the_bus(monkeypatch, tmp_path, "0x8086")
+    put_card_on_the_bus(monkeypatch, tmp_path, INTEL)
     unusable.in_nvml(Init=failing(code))
     assert choose_device("auto").type == "cpu"
     with pytest.raises(InputError, match="no CUDA device"):
@@ -58,7 +63,7 @@ def test_without_a_gpu(code, unusable, monkeypatch, tmp_path):
     ],
 )
 def test_a_broken_driver_stops_the_run(code, cause, unusable, monkeypatch, tmp_path, photos):
-    put_card_on_the_bus(monkeypatch, tmp_path, "0x10de")
+    put_card_on_the_bus(monkeypatch, tmp_path, NVIDIA)
     unusable.in_nvml(Init=failing(code))
     with pytest.raises(InputError, match=rf"{cause}.*\nReboot.*--device cpu"):
         small_run(photos, [2], device="auto")
@@ -80,8 +85,11 @@ def test_hidden_gpus_mean_the_cpu(value, unusable, monkeypatch):
 
 def test_only_the_chosen_gpu_is_woken_and_only_when_it_is_started(gpus):
     device = choose_device("cuda:1")
-    assert (gpu_of(device).uuid, gpus.contexts) == ("GPU-uuid1", set())
-    gpus.in_torch(set_device=(set_device := Mock()))
+    assert gpu_of(device).uuid == "GPU-uuid1"
+    assert gpus.contexts == set()
+
+    set_device = Mock()
+    gpus.in_torch(set_device=set_device)
     start_device(device)
     set_device.assert_called_once_with(device)
     assert gpus.contexts == {1}
@@ -109,17 +117,17 @@ def test_a_gpu_that_is_too_old_is_refused_without_a_context(gpus):
 
 
 def test_a_sweep_leaves_the_gpu_to_its_cells(gpus, photos, monkeypatch):
-    seen = []
+    processes_by_cell = []
 
     def cell(*_, **__):
-        seen.append(pynvml.nvmlDeviceGetComputeRunningProcesses(0))
+        processes_by_cell.append(pynvml.nvmlDeviceGetComputeRunningProcesses(0))
         return "It was not started."
 
     monkeypatch.setattr(process.CellProcesses, "run", cell)
     options = {**SMALL, "device": "cuda", "data": photos, "increments": "2", "seed": [1, 2]}
     with suppress(recil.RecilError):
         recil.sweep("custom", **options)
-    assert seen == [[], []]
+    assert processes_by_cell == [[], []]
 
 
 @pytest.mark.rehearses
@@ -141,7 +149,8 @@ def test_the_baseline_comes_before_the_cuda_context(
     text = logged()
     assert f"Idle power: {baseline_w}.0 W" in text
     assert ("includes a CUDA context" in text) == is_woken_before
-    assert any((tmp_path / "home/baselines").iterdir()) != is_woken_before
+    is_stored = any((tmp_path / "home/baselines").iterdir())
+    assert is_stored == (not is_woken_before)
 
 
 def test_the_power_settings_are_recorded(gpus, monkeypatch, tmp_path):
@@ -149,11 +158,13 @@ def test_the_power_settings_are_recorded(gpus, monkeypatch, tmp_path):
     (tmp_path / "cpu0/cpufreq/scaling_governor").write_text("powersave\n")
     monkeypatch.setattr(host, "_CPUS", tmp_path)
     recorded = describe_environment({}, gpu_of(choose_device("cuda:1")))
-    assert (recorded["cpu_governor"], recorded["gpu_power_limit_w"]) == ("powersave", 151)
+    assert recorded["cpu_governor"] == "powersave"
+    assert recorded["gpu_power_limit_w"] == 151
 
 
 def test_a_mig_slice_is_found_and_said_to_have_no_power(gpus):
-    gpus.prefix, unsupported = "MIG", failing(pynvml.NVML_ERROR_NOT_SUPPORTED)
+    gpus.prefix = "MIG"
+    unsupported = failing(pynvml.NVML_ERROR_NOT_SUPPORTED)
     gpus.in_nvml(DeviceGetTotalEnergyConsumption=unsupported, DeviceGetPowerUsage=unsupported)
     uuid = gpu_of(choose_device("cuda")).uuid
     assert gpu_power_limit_w(uuid) == 150
@@ -168,22 +179,25 @@ def test_no_graph_is_made_where_a_short_batch_would_not_fit_beside_it(free_gb, h
         memory_reserved=lambda device: 4e9,
         memory_allocated=lambda device: 1e9,
     )
-    assert graphs._has_room_for_two(torch.device("cuda", 0)) == has_room
+    assert graphs._has_room_for_two_steps(torch.device("cuda", 0)) == has_room
 
 
 def run_out_of_gpu_memory(number):
     raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 196.00 MiB.")
 
 
+def run_out_of_main_memory(number):
+    torch.empty(2**55)
+
+
 @pytest.mark.parametrize(
-    ("exhaust", "place"),
-    [(run_out_of_gpu_memory, "GPU"), (lambda _: torch.empty(2**55), "machine")],
+    ("exhaust", "place"), [(run_out_of_gpu_memory, "GPU"), (run_out_of_main_memory, "machine")]
 )
 def test_a_lack_of_memory_names_the_settings_to_lower(exhaust, place, photos, tmp_path):
     words = f"{place} ran out of memory.\n.*--batch-size, --image-size"
     with around_tasks(exhaust):
         with pytest.raises(recil.RecilError, match=words):
-            small_run(photos, [2], out="run")
+            small_run(photos, [2], method="finetune", out="run")
         with pytest.raises(recil.RecilError, match=words):
             recil.resume("run")
     assert Run.open(tmp_path / "run").results.status == "failed"

@@ -34,65 +34,76 @@ def test_the_reference_engine_refuses_bf16():
 
 
 def test_bf16_learns_the_same_classes_for_the_same_flops(photos):
-    runs = [
-        small_run(photos, [2, 2], method="replay", epoch_scale=0.1, precision=precision)
-        for precision in ("fp32", "bf16")
-    ]
-    assert [series(run, "accuracy/top1") for run in runs] == [[100, 100]] * 2
-    assert series(runs[0], "flops/train") == series(runs[1], "flops/train")
+    in_fp32 = small_run(photos, [2, 2], method="replay", epoch_scale=0.1, precision="fp32")
+    in_bf16 = small_run(photos, [2, 2], method="replay", epoch_scale=0.1, precision="bf16")
+    assert series(in_fp32, "accuracy/top1") == [100, 100]
+    assert series(in_bf16, "accuracy/top1") == [100, 100]
+    assert series(in_bf16, "flops/train") == series(in_fp32, "flops/train")
 
 
 @pytest.fixture
-def replays(monkeypatch):
-    """CUDA's capture, imitated: a replay reads fixed inputs and overwrites fixed gradients."""
-    count = []
+def graphs_on_the_cpu(monkeypatch):
+    """Let even a short phase on the CPU try to capture a graph."""
+    monkeypatch.setattr(graphs, "_on_a_side_stream", lambda work, device: work())
+    monkeypatch.setattr(graphs, "LEAST_STEPS", 10)
 
-    def capture(self, batch, real=graphs.Graphed._capture):
+
+@pytest.fixture
+def count_replay(graphs_on_the_cpu, monkeypatch):
+    """Imitate CUDA's capture: a replay reads static inputs and overwrites static gradients.
+
+    Return a mock that each replay calls.
+    """
+    count_replay = Mock()
+    real_capture = graphs.GraphedBackward._capture
+
+    def capture(backward, batch):
+        parameters = backward._parameters
+
         def captured(work, device):
-            fixed = [torch.zeros_like(parameter) for parameter in self._parameters]
-            for parameter, gradient in zip(self._parameters, fixed, strict=True):
-                parameter.grad = gradient
+            for parameter in parameters:
+                parameter.grad = torch.zeros_like(parameter)
+            static_gradients = [parameter.grad for parameter in parameters]
 
             def replay():
-                count.append(1)
-                assert all(p.grad is g for p, g in zip(self._parameters, fixed, strict=True))
-                torch._foreach_zero_(fixed)
+                count_replay()
+                for parameter, gradient in zip(parameters, static_gradients, strict=True):
+                    assert parameter.grad is gradient
+                    gradient.zero_()
                 return work()
 
             return replay
 
         monkeypatch.setattr(graphs, "_captured", captured)
-        real(self, batch)
+        real_capture(backward, batch)
 
-    monkeypatch.setattr(graphs.Graphed, "_capture", capture)
-    monkeypatch.setattr(graphs, "_on_a_side_stream", lambda work, device: work())
-    monkeypatch.setattr(graphs, "LEAST_STEPS", 10)
-    return count
+    monkeypatch.setattr(graphs.GraphedBackward, "_capture", capture)
+    return count_replay
 
 
-def test_replayed_steps_train_the_same_weights(replays):
-    states = []
-    for with_graphs in (False, True):
-        training = replace(
-            ONE_EPOCH, epoch_scale=0.03, engine=replace(FAST, with_graphs=with_graphs)
-        )
-        method = new_method("podnet")
-        for task in (Task(0, (5, 5)), Task(2, (5, 5, 6))):  # each epoch ends in a shorter batch
-            learn(method, task, training)
-        states.append(method.state())
-    assert len(replays) == 2 * (5 * 2 - graphs.WARM_UP_STEPS)
-    torch.testing.assert_close(*states, rtol=0, atol=0)
+def state_after(tasks, with_graphs):
+    """Return PODNet's state after five epochs on each task."""
+    training = replace(ONE_EPOCH, epoch_scale=0.03, engine=replace(FAST, with_graphs=with_graphs))
+    method = new_method("podnet")
+    for task in tasks:
+        learn(method, task, training)
+    return method.state()
 
 
-def test_a_capture_that_fails_is_a_warning_and_changes_no_weight(monkeypatch, logged):
+def test_replayed_steps_train_the_same_weights(count_replay):
+    tasks = [Task(0, (5, 5)), Task(2, (5, 5, 6))]  # each epoch has two full batches and a short one
+    eager = state_after(tasks, with_graphs=False)
+    graphed = state_after(tasks, with_graphs=True)
+    assert count_replay.call_count == len(tasks) * (5 * 2 - graphs.WARM_UP_STEPS)
+    torch.testing.assert_close(graphed, eager, rtol=0, atol=0)
+
+
+def test_a_capture_that_fails_is_a_warning_and_changes_no_weight(
+    graphs_on_the_cpu, monkeypatch, logged
+):
     monkeypatch.setattr(graphs, "_captured", Mock(side_effect=RuntimeError("not capturable")))
-    monkeypatch.setattr(graphs, "_on_a_side_stream", lambda work, device: work())
-    monkeypatch.setattr(graphs, "LEAST_STEPS", 10)
-    states = []
-    for with_graphs in (False, True):
-        engine = replace(FAST, with_graphs=with_graphs)
-        method = new_method("podnet")
-        learn(method, Task(0, (5, 5)), replace(ONE_EPOCH, epoch_scale=0.03, engine=engine))
-        states.append(method.state())
+    tasks = [Task(0, (5, 5))]
+    eager = state_after(tasks, with_graphs=False)
+    after_failure = state_after(tasks, with_graphs=True)
     assert "without a CUDA graph: not capturable" in logged()
-    torch.testing.assert_close(*states, rtol=0, atol=0)
+    torch.testing.assert_close(after_failure, eager, rtol=0, atol=0)
