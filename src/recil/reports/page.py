@@ -1,4 +1,4 @@
-"""Fills an HTML template. Every value is escaped, and every picture is embedded in the page."""
+"""Renders HTML pages from templates. Values are escaped, and pictures are embedded in the page."""
 
 import base64
 import io
@@ -16,60 +16,65 @@ from recil.data.source import Source
 from recil.files import replacing
 from recil.version import __version__
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # the station renders a page, and should not load matplotlib for it
     from matplotlib.figure import Figure
+
+_THUMBNAIL_PX = 160
+_COMMAND_OR_OPTION = re.compile(r"`([^`]+)`|(?<![\w-])(--[a-z-]+)")
 
 
 def filled(template: str, **values: object) -> str:
-    templates = Environment(
+    """Return the HTML of a template in `reports/templates`, rendered with `values`."""
+    environment = Environment(
         loader=PackageLoader("recil.reports"), autoescape=True, undefined=StrictUndefined
     )
-    templates.filters["with_code"] = _with_code
-    templates.filters["wrappable"] = _wrappable
-    written = f"{datetime.now():%Y-%m-%d %H:%M}"
-    return templates.get_template(template).render(version=__version__, written=written, **values)
+    environment.filters["with_code"] = _with_code
+    environment.filters["wrappable"] = _wrappable
+    now = f"{datetime.now():%Y-%m-%d %H:%M}"
+    return environment.get_template(template).render(version=__version__, written=now, **values)
 
 
 def write_page(path: Path, template: str, **values: object) -> None:
-    text = filled(template, **values)
+    """Render a template with `values`, and replace the file at `path` with the result."""
+    html = filled(template, **values)
     with replacing(path) as draft:
-        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+        draft.write_text(html, encoding="utf-8", errors="backslashreplace")
 
 
-def embedded(picture: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(picture).decode()}"
+def embedded(picture: bytes, image_format: str) -> str:
+    """Return the data URL of an image file's content, which is in the format "png" or "jpeg"."""
+    return f"data:image/{image_format};base64,{base64.b64encode(picture).decode()}"
 
 
 def embedded_photo(photo: Image.Image) -> str:
+    """Return a photo as the data URL of a JPEG."""
     jpeg = io.BytesIO()
     photo.save(jpeg, "JPEG", quality=85)
     return embedded(jpeg.getvalue(), "jpeg")
 
 
 def embedded_figure(figure: "Figure") -> str:
+    """Return a figure as the data URL of a PNG."""
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=160)
     return embedded(png.getvalue(), "png")
 
 
+def picture_of(source: Source, framing: Framing, file: str) -> str | None:
+    """Return the data URL of a photo's thumbnail, or None if the photo cannot be read."""
+    thumbnail_framing = framing._replace(size_px=_THUMBNAIL_PX)
+    try:
+        return embedded_photo(source.load(file, thumbnail_framing).square)
+    except Exception:  # each decoder and archive format raises its own type
+        return None
+
+
 def _with_code(text: str) -> Markup:
     """Escape a sentence, and set its `commands` and its --options in code type."""
-    return Markup(
-        re.sub(r"`([^`]+)`|(?<![\w-])(--[a-z-]+)", r"<code>\1\2</code>", str(escape(text)))
-    )
+    escaped = str(escape(text))
+    return Markup(_COMMAND_OR_OPTION.sub(r"<code>\1\2</code>", escaped))
 
 
 def _wrappable(name: str) -> Markup:
-    """Escape a name, and let a line end after its underscores instead of in mid-word."""
+    """Escape a name, and let a line break after its underscores instead of in mid-word."""
     return Markup("_<wbr>").join(name.split("_"))
-
-
-_SIZE_PX = 160
-
-
-def picture_of(source: Source, framing: Framing, file: str) -> str | None:
-    """Return a photo as an address that a page can embed, or None if it cannot be read."""
-    try:
-        return embedded_photo(source.load(file, framing._replace(size_px=_SIZE_PX)).square)
-    except Exception:  # each decoder and archive format raises its own type
-        return None

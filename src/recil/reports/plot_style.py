@@ -7,47 +7,89 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 from scipy.ndimage import binary_dilation
 
 from recil.files import replacing
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-BLUE, ORANGE, GREEN, RED, PURPLE = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7"
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREEN = "#009E73"
+RED = "#D55E00"
+PURPLE = "#CC79A7"
+SKY_BLUE = "#56B4E9"
+BLACK = "#000000"
 GREY = "#777777"
+
 # 7 colours and 8 markers have no common factor, so cycling both gives 56 distinct lines.
-LINE_COLOURS = (BLUE, ORANGE, GREEN, RED, PURPLE, "#56B4E9", "#000000")
+LINE_COLOURS = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY_BLUE, BLACK)
 MARKERS = "osD^vP<>"
+
+# The top of an axis in percent, with room for a marker at 100.
+PERCENT_AXIS_TOP = 102
+
+_OUTLINE_RGB = (0, 230, 60)
+_OUTLINE_MIN_WEIGHT = 0.2
 
 
 def new_figure(title: str, width_in: float, height_in: float) -> Figure:
+    """Return an empty figure. Its title is shown verbatim, even with a $."""
     figure = Figure((width_in, height_in), dpi=110, layout="constrained")
     figure.suptitle(title, parse_math=False)
     return figure
 
 
 def tidy(axes: Axes) -> None:
+    """Hide the top and right borders, and add faint horizontal grid lines."""
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", alpha=0.25)
+
+
+def use_integer_x_ticks(axes: Axes) -> None:
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
 def add_legend(
     figure: Figure, handles: Sequence[Artist], labels: Sequence[str], columns: int
 ) -> None:
-    """Add a legend below the charts. Labels are shown verbatim, even with a $ or a leading _."""
-    blank = [" "] * len(labels)
-    legend = figure.legend(handles, blank, loc="outside lower center", ncols=columns, frameon=False)
+    """Add a legend below a figure's charts, with its labels shown verbatim."""
+    placeholders = [" "] * len(labels)
+    legend = figure.legend(
+        handles, placeholders, loc="outside lower center", ncols=columns, frameon=False
+    )
+    _set_labels_verbatim(legend, labels)
+
+
+def add_chart_legend(axes: Axes, handles: Sequence[Artist], labels: Sequence[str]) -> None:
+    """Add a legend inside one chart, with its labels shown verbatim."""
+    placeholders = [" "] * len(labels)
+    legend = axes.legend(handles, placeholders, frameon=False)
+    _set_labels_verbatim(legend, labels)
+
+
+def _set_labels_verbatim(legend: Legend, labels: Sequence[str]) -> None:
+    """Set labels afterwards, as `legend()` would parse a $ and drop a label that starts with _."""
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set(text=label, parse_math=False)
 
 
 def save(figure: Figure, path: Path, dpi: int | None = None) -> None:
+    """Write a figure in the format of the path's suffix, replacing any earlier file."""
     with replacing(path) as draft:
         figure.savefig(draft, dpi=dpi or figure.dpi)
 
 
 def outlined(pixels: NDArray[np.uint8], weights: NDArray[np.float32]) -> NDArray[np.uint8]:
-    """Return a photo with a green line around the pixels that have a fifth of the top weight."""
-    inside = weights >= 0.2
-    edge = binary_dilation(inside, iterations=1 + len(pixels) // 150) & ~inside
-    return np.where(edge[..., None], np.array((0, 230, 60), np.uint8), pixels)
+    """Return a photo with a green line around the regions of high weight.
+
+    Args:
+        pixels: The photo, of shape (height, width, 3).
+        weights: A value from 0 to 1 for each pixel, of shape (height, width).
+    """
+    inside = weights >= _OUTLINE_MIN_WEIGHT
+    line_width_px = 1 + len(pixels) // 150
+    outline = binary_dilation(inside, iterations=line_width_px) & ~inside
+    return np.where(outline[..., None], np.array(_OUTLINE_RGB, np.uint8), pixels)

@@ -8,14 +8,21 @@ from typing import NamedTuple, TextIO
 
 from recil.files import replacing
 
-# A formula could start at the start of a cell, or after another locale's cell separator.
+Rows = Sequence[Mapping[str, object]]  # each row's values, keyed by column
+
+# A formula could begin at the start of a cell, or after another locale's cell separator.
 _FORMULA_START = re.compile(r"(^|[;\t\r\n])(?=[ \"]*[=+\-@])")
 
 
-Rows = Sequence[Mapping[str, object]]
+class Table(NamedTuple):
+    """A table whose cells are formatted already."""
+
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
 
 
 def write_csv(path: Path, rows: Rows, columns: Sequence[str] = ()) -> None:
+    """Write rows to a CSV file. `columns` defaults to all the rows' keys."""
     # Excel garbles umlauts unless the file has a byte-order mark.
     with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8-sig") as file:
         write_rows(file, rows, columns)
@@ -25,17 +32,16 @@ def write_rows(
     file: TextIO, rows: Rows, columns: Sequence[str] = (), line_end: str = "\r\n"
 ) -> None:
     """Write rows as CSV. `columns` defaults to all the rows' keys; missing values stay empty."""
-    columns = columns or list(dict.fromkeys(column for row in rows for column in row))
+    if not columns:
+        columns = list(dict.fromkeys(column for row in rows for column in row))
     writer = csv.writer(file, lineterminator=line_end)
-    writer.writerow(map(_escape_formula, columns))
-    writer.writerows([_escape_formula(row.get(column)) for column in columns] for row in rows)
+    writer.writerow(_escape_formula(column) for column in columns)
+    for row in rows:
+        writer.writerow(_escape_formula(row.get(column)) for column in columns)
 
 
 def _escape_formula(value: object) -> object:
     """Insert an apostrophe, so that a spreadsheet does not evaluate a name such as =1+1."""
-    return _FORMULA_START.sub(r"\1'", value) if isinstance(value, str) else value
-
-
-class Table(NamedTuple):
-    headings: Sequence[str]
-    rows: Sequence[Sequence[str]]
+    if isinstance(value, str):
+        return _FORMULA_START.sub(r"\1'", value)
+    return value

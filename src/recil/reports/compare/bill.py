@@ -1,151 +1,178 @@
 """Works out what a setting costs a plant in a year: its energy, the idle PC and wrong answers."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from statistics import fmean
-from typing import NamedTuple
 
 from recil import metric
 from recil.config.comparison import CostSettings
 from recil.energy.window import JOULES_PER_KWH
-from recil.reports.compare.comparison import Comparison
 from recil.reports.compare.costs import ENERGY, energy_meaning
 from recil.reports.compare.groups import RunGroup
-from recil.reports.tables import Table
 from recil.runs import net_energy
+from recil.runs.net_energy import NetEnergy
 from recil.runs.results import Results
-from recil.units import mass, money, significant
 
-_DAYS_A_YEAR = 365
+_DAYS_PER_YEAR = 365
 _ASSUMED_PRICE_PER_KWH = 0.25
 _EXAMPLE_PREDICTIONS_PER_DAY = 10_000
 
 
-class YearlyCost(NamedTuple):
-    kwh: float | None  # None if it is unknown
-    figure: str
-    details: list[str]
-    prices: dict[str, float]  # of the items that are known, by their heading
+@dataclass(frozen=True)
+class YearlyEnergy:
+    """The parts of a year's energy, with a task every `--days-per-task` days.
 
-    def __str__(self) -> str:
-        return f"Cost a year: {self.figure}. {' '.join(self.details)}"
+    The predictions and the idle time are worked out for an example if the user gave no figure.
+    """
 
+    meaning: str  # how it was obtained: "measured by a plug"
+    has_updates: bool  # False if the runs have one task, which is then repeated
+    training_kwh: float
+    training_is_too_small: bool
+    overhead_kwh: float | None  # of start-up, evaluation and export; None if unknown
+    predictions_per_day: float
+    predictions_kwh: float | None  # None if they were not metered, or too small to measure
+    predictions_were_metered: bool
+    idle_w: float
+    idle_hours_per_day: float
 
-def yearly_cost_of(group: RunGroup, settings: CostSettings) -> YearlyCost:
-    task_kwh = (
-        [one.mean for one in group.series(ENERGY.key)] if group.spread(ENERGY.total) else None
-    )
-    return yearly_cost(group.runs, task_kwh, group.series(group.accuracy_key)[-1].mean, settings)
-
-
-def bills_table(comparison: Comparison) -> Table | None:
-    """Return each setting's bill, if the user has given a price for more than its energy."""
-    settings = comparison.settings
-    if settings.hours_per_day is None and settings.price_per_error is None:
-        return None
-    bills = {group.label: yearly_cost_of(group, settings).prices for group in comparison.groups}
-    items = [*dict.fromkeys(item for prices in bills.values() for item in prices)]
-    rows = [
-        [
-            label,
-            *(money(prices[item], settings.currency) if item in prices else "–" for item in items),
-            money(sum(prices.values()), settings.currency),
-        ]
-        for label, prices in bills.items()
-    ]
-    return Table(["Setting", *items, "Together"], rows)
+    @property
+    def idle_kwh(self) -> float:
+        return self.idle_w * self.idle_hours_per_day * _DAYS_PER_YEAR / 1000
 
 
-def yearly_cost(
+@dataclass(frozen=True)
+class YearlyBill:
+    """A year's energy and wrong answers, and their prices in the currency of `settings`."""
+
+    settings: CostSettings
+    energy: YearlyEnergy | None  # None if the runs have no energy total
+    wrong_answers: float | None  # None if the user gave no price for them
+
+    @property
+    def price_per_kwh(self) -> float:
+        given = self.settings.price_per_kwh
+        return _ASSUMED_PRICE_PER_KWH if given is None else given
+
+    @property
+    def kwh_by_item(self) -> dict[str, float]:
+        """The energy that is billed: the net energy if it is measurable, and what was asked for."""
+        energy = self.energy
+        if energy is None:
+            return {}
+
+        net_kwh = energy.training_kwh + (energy.overhead_kwh or 0)
+        if self.settings.predictions_per_day:
+            net_kwh += energy.predictions_kwh or 0
+
+        items = {}
+        is_only_noise = energy.training_is_too_small and net_kwh == energy.training_kwh
+        if not is_only_noise:
+            items["Net energy"] = net_kwh
+        if self.settings.hours_per_day is not None:
+            items["Idle workstation"] = energy.idle_kwh
+        return items
+
+    @property
+    def wrong_answers_price(self) -> float | None:
+        if self.wrong_answers is None or self.settings.price_per_error is None:
+            return None
+        return self.wrong_answers * self.settings.price_per_error
+
+    @property
+    def price_by_item(self) -> dict[str, float]:
+        prices = {item: kwh * self.price_per_kwh for item, kwh in self.kwh_by_item.items()}
+        if self.wrong_answers_price is not None:
+            prices["Wrong answers"] = self.wrong_answers_price
+        return prices
+
+
+def bill_of_group(group: RunGroup, settings: CostSettings) -> YearlyBill:
+    """Return the bill of a year in which a group's setting is used as in its runs."""
+    task_kwh = None
+    if group.spread(ENERGY.total):
+        task_kwh = [point.mean for point in group.series(ENERGY.key)]
+    last_accuracy = group.series(group.accuracy_key)[-1].mean
+    return yearly_bill(group.runs, task_kwh, last_accuracy, settings)
+
+
+def yearly_bill(
     runs: Sequence[Results],
     task_kwh: Sequence[float] | None,
     last_accuracy: float,
     settings: CostSettings,
-) -> YearlyCost:
-    """Return the bill of a year with a task every `days_per_task` days.
+) -> YearlyBill:
+    """Return the bill of a year with a task every `settings.days_per_task` days.
 
-    `task_kwh` is each task's training energy. Task 0 is paid once, so the later ones set the rate.
+    Args:
+        runs: Finished runs of one setting, which give the overhead, predictions and idle power.
+        task_kwh: Each task's training energy, or None if it is unknown.
+        last_accuracy: The accuracy in percent, which gives the number of wrong answers.
+        settings: The rates of use, and the prices.
     """
-    kwh, details = _energy(runs, task_kwh, settings)
-    if (price := settings.price_per_kwh) is None:
-        price = _ASSUMED_PRICE_PER_KWH
-        assumed = f"The price is assumed: {price} {settings.currency} a kWh (--price-per-kwh)."
-        details += [assumed] if kwh else []
-    prices, total_kwh = {item: one * price for item, one in kwh.items()}, sum(kwh.values())
-    if kwh and settings.co2_g_per_kwh is not None:
-        details.append(f"That is {mass(total_kwh * settings.co2_g_per_kwh)} of CO₂.")
+    energy = None if task_kwh is None else _yearly_energy(runs, task_kwh, settings)
+    wrong_answers = None
     if settings.price_per_error is not None and settings.predictions_per_day:
-        wrong = settings.predictions_per_day * _DAYS_A_YEAR * (1 - last_accuracy / 100)
-        prices["Wrong answers"] = lost = wrong * settings.price_per_error
-        details.append(
-            f"{wrong:,.0f} wrong answers, at the last accuracy: {money(lost, settings.currency)}."
-        )
-    figures = [_kwh(total_kwh)] if kwh else []
-    figures += [money(sum(prices.values()), settings.currency)] if prices else []
-    unknown = "Unknown" if task_kwh is None else net_energy.TOO_SMALL.capitalize()
-    return YearlyCost(total_kwh if kwh else None, ", ".join(figures) or unknown, details, prices)
+        wrong_answers = settings.predictions_per_day * _DAYS_PER_YEAR * (1 - last_accuracy / 100)
+    return YearlyBill(settings, energy, wrong_answers)
 
 
-def _energy(
-    runs: Sequence[Results], task_kwh: Sequence[float] | None, settings: CostSettings
-) -> tuple[dict[str, float], list[str]]:
-    """Return a year's kWh by their heading, and sentences about them."""
-    if task_kwh is None:
-        return {}, ["The runs have no energy total. Give them a --meter."]
-    tasks_a_year = _DAYS_A_YEAR / settings.days_per_task
-    net_kwh = learning_kwh = tasks_a_year * fmean(task_kwh[1:] or task_kwh)
-    is_noise = all(map(ENERGY.is_too_small, runs))
-    what = "an update" if len(task_kwh) > 1 else "learning everything anew"
-    details = [
-        f"Training, with {what} every {settings.days_per_task:g} days: "
-        + (f"{net_energy.TOO_SMALL}." if is_noise else f"{_kwh(learning_kwh)}.")
-    ]
-    if overheads := [kwh for kwh in map(_overhead_kwh_a_task, runs) if kwh is not None]:
-        net_kwh += (overhead_kwh := tasks_a_year * fmean(overheads))
-        details.append(f"Start-up, evaluation and export: {_kwh(overhead_kwh)}.")
-    use_kwh, use = _use(runs, settings)
-    net_kwh += use_kwh
-    details += [use, f"Net energy, {energy_meaning(runs)}."]
-    kwh = {} if is_noise and net_kwh == learning_kwh else {"Net energy": net_kwh}
+def _yearly_energy(
+    runs: Sequence[Results], task_kwh: Sequence[float], settings: CostSettings
+) -> YearlyEnergy:
+    tasks_per_year = _DAYS_PER_YEAR / settings.days_per_task
+    has_updates = len(task_kwh) > 1
+    recurring_kwh = task_kwh[1:] if has_updates else task_kwh  # task 0 is paid only once
 
-    idle_w = fmean(task.energy.baseline_w for run in runs for task in run.tasks if task.energy)
-    hours = 24 if settings.hours_per_day is None else settings.hours_per_day
-    idle_kwh = idle_w * hours * _DAYS_A_YEAR / 1000
-    idling = f"{idle_w:.0f} W for {hours:g} hours a day"
-    if settings.hours_per_day is None:
-        would_add = f"{idling} would add {_kwh(idle_kwh)} (--hours-per-day)"
-        return kwh, [*details, f"The idle workstation is left out: {would_add}."]
-    details.append(f"The idle workstation, at {idling}: {_kwh(idle_kwh)}.")
-    return kwh | {"Idle workstation": idle_kwh}, details
+    overheads_kwh = [kwh for run in runs if (kwh := _overhead_kwh_per_task(run)) is not None]
+    overhead_kwh = tasks_per_year * fmean(overheads_kwh) if overheads_kwh else None
+
+    predictions_per_day = settings.predictions_per_day or _EXAMPLE_PREDICTIONS_PER_DAY
+    measurements = _prediction_energies(runs)
+    predictions_kwh = None
+    if any(not energy.is_too_small for energy in measurements):
+        kwh_per_prediction = fmean(energy.kwh for energy in measurements)
+        predictions_kwh = kwh_per_prediction * predictions_per_day * _DAYS_PER_YEAR
+
+    origins = [task.energy for run in runs for task in run.tasks if task.energy]
+    return YearlyEnergy(
+        meaning=energy_meaning(runs),
+        has_updates=has_updates,
+        training_kwh=tasks_per_year * fmean(recurring_kwh),
+        training_is_too_small=all(ENERGY.is_too_small(run) for run in runs),
+        overhead_kwh=overhead_kwh,
+        predictions_per_day=predictions_per_day,
+        predictions_kwh=predictions_kwh,
+        predictions_were_metered=bool(measurements),
+        idle_w=fmean(origin.baseline_w for origin in origins),
+        idle_hours_per_day=24 if settings.hours_per_day is None else settings.hours_per_day,
+    )
 
 
-def _overhead_kwh_a_task(run: Results) -> float | None:
-    """Return the energy of a run's jobs outside their windows, per task, or None if unknown."""
-    jobs, windows = net_energy.of_jobs(run), net_energy.of_tasks(run.tasks)
-    if not (jobs and windows):
+def _overhead_kwh_per_task(run: Results) -> float | None:
+    """Return the energy of a run's jobs outside their metered windows, or None if unknown."""
+    jobs = net_energy.of_jobs(run)
+    training = net_energy.of_tasks(run.tasks)
+    if jobs is None or training is None:
         return None
     use_kwh = sum(max(0, window.net_j or 0) for window in run.use_windows) / JOULES_PER_KWH
     lost_kwh = run.summary.get(metric.SUMMARY_ENERGY_LOST_KWH, 0)
-    return max(0, jobs.kwh - windows.kwh - use_kwh - lost_kwh) / len(run.tasks)
+    return max(0, jobs.kwh - training.kwh - use_kwh - lost_kwh) / len(run.tasks)
 
 
-def _use(runs: Sequence[Results], settings: CostSettings) -> tuple[float, str]:
-    """Return a year's energy of the predictions that were asked for, and a sentence about it."""
-    metered = [run.inference for run in runs if metric.SUMMARY_INFERENCE_J in run.summary]
-    stations = [run.station for run in runs if metric.SUMMARY_STATION_J in run.summary]
-    at_rate = [one for one in map(net_energy.of_a_prediction, stations) if one]
-    each = [one for one in at_rate if not one.is_too_small]
-    each = each or [one for one in map(net_energy.of_a_prediction, metered) if one]
-    if not each:
-        return 0, "Predictions are left out, since they were not metered."
-    if all(one.is_too_small for one in each):
-        return 0, f"Predictions are left out, since they were {net_energy.TOO_SMALL}."
-    per_day = settings.predictions_per_day or _EXAMPLE_PREDICTIONS_PER_DAY
-    kwh = fmean(one.kwh for one in each) * per_day * _DAYS_A_YEAR
-    if settings.predictions_per_day:
-        return kwh, f"{per_day:,.10g} predictions a day: {_kwh(kwh)}."
-    example = f"{per_day:,} a day would add {_kwh(kwh)}"
-    return 0, f"Predictions are left out: {example} (--predictions-per-day)."
+def _prediction_energies(runs: Sequence[Results]) -> list[NetEnergy]:
+    """Return the runs' measurements of one prediction's energy.
 
-
-def _kwh(value: float) -> str:
-    return f"{significant(value)} kWh"
+    Those at a station's rate are the more realistic, and are used if any is measurable. Otherwise
+    those of back-to-back predictions are.
+    """
+    at_station_rate = []
+    back_to_back = []
+    for run in runs:
+        station = net_energy.of_a_prediction(run.station)
+        if station and metric.SUMMARY_STATION_J in run.summary and not station.is_too_small:
+            at_station_rate.append(station)
+        inference = net_energy.of_a_prediction(run.inference)
+        if inference and metric.SUMMARY_INFERENCE_J in run.summary:
+            back_to_back.append(inference)
+    return at_station_rate or back_to_back

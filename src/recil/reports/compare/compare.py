@@ -1,40 +1,46 @@
 """Compares stored runs, and writes the report with its tables and figures."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from recil.config.comparison import CostSettings
 from recil.errors import writing_to
 from recil.reports.compare import tables
-from recil.reports.compare.bill import bills_table
 from recil.reports.compare.comparison import Comparison, compare_results
-from recil.reports.compare.decision import decide
-from recil.reports.compare.figures import Chart, charts, draw
-from recil.reports.compare.finding import finding, recommendation
-from recil.reports.compare.rules import comparison_rules
+from recil.reports.compare.decision import decision_for
+from recil.reports.compare.figures import Chart, available_charts, draw_figure
+from recil.reports.compare.finding import COMPARISON_RULES, finding
 from recil.reports.outputs import claim_for_output
 from recil.reports.page import embedded, write_page
 from recil.reports.plot_style import save
 from recil.reports.tables import write_csv
 from recil.runs.folder import Run
 
-PAGE = "report.html"
+_PAGE = "report.html"
+_SUMMARY_CSV = "summary.csv"
+_TASKS_CSV = "tasks.csv"
 _FIGURES = "figures"
 
 
 @dataclass(frozen=True)
 class Report:
-    """A comparison of runs, and the folder that holds its page, CSV tables and figures."""
+    """A comparison of runs, and the files that were written about it.
+
+    Attributes:
+        folder: The folder that holds the page, the CSV tables and the figures.
+        comparison: The runs, grouped by setting and ranked.
+        files: The paths of the written files, relative to `folder`.
+    """
 
     folder: Path
     comparison: Comparison
-    files: Sequence[str]  # paths relative to the folder
+    files: Sequence[str]
 
     @property
     def page(self) -> Path:
         """The path of the HTML report."""
-        return self.folder / PAGE
+        return self.folder / _PAGE
 
     @property
     def finding(self) -> str:
@@ -45,53 +51,74 @@ class Report:
 def report_on(
     runs: Sequence[Run], settings: CostSettings, folder: Path, caveats: Sequence[str] = ()
 ) -> Report:
-    """Compare runs and write the report, with `caveats` ahead of the comparison's own."""
+    """Compare runs, and write the report.
+
+    Args:
+        runs: The runs to compare. Unfinished ones are left out.
+        settings: The cost to rank by, and the prices.
+        folder: Where to write. An earlier report there is replaced, but no other file.
+        caveats: Sentences to show ahead of the comparison's own caveats.
+    """
     comparison = compare_results(runs, settings)
     comparison = replace(comparison, caveats=[*caveats, *comparison.caveats])
-    return _write_report(comparison, folder)
 
+    charts = available_charts(comparison)
+    charts_by_figure = {name: [chart] for name, chart in charts.items()}
+    charts_by_figure["overview"] = [
+        charts["accuracy"],
+        charts[comparison.cost.name],
+        charts["front"],
+    ]
+    files = [_PAGE, _SUMMARY_CSV, _TASKS_CSV]
+    for name in charts_by_figure:
+        files += [f"{_FIGURES}/{name}.png", f"{_FIGURES}/{name}.pdf"]
 
-def _write_report(comparison: Comparison, folder: Path) -> Report:
-    """Write a report into `folder`. It may replace an earlier report, but no other file."""
-    drawn = charts(comparison)
-    main = ("accuracy", comparison.cost.name, "front")
-    figures = {name: [chart] for name, chart in drawn.items()}
-    figures["overview"] = [drawn[name] for name in main]
-    files = [PAGE, "summary.csv", "tasks.csv"]
-    files += [f"{_FIGURES}/{name}.{suffix}" for name in figures for suffix in ("png", "pdf")]
-    claim_for_output(folder, files, anew=_FIGURES)
+    claim_for_output(folder, files, clear_subfolder=_FIGURES)
     with writing_to(folder):
-        write_csv(folder / "summary.csv", tables.group_records(comparison))
-        write_csv(folder / "tasks.csv", tables.task_records(comparison))
-        (folder / _FIGURES).mkdir(exist_ok=True)
-        for name, shown in figures.items():
-            figure = draw(comparison, shown)
-            save(figure, folder / _FIGURES / f"{name}.png", dpi=160)
-            save(figure, folder / _FIGURES / f"{name}.pdf")
-        _write_page(comparison, drawn, folder)
+        write_csv(folder / _SUMMARY_CSV, tables.group_records(comparison))
+        write_csv(folder / _TASKS_CSV, tables.task_records(comparison))
+        _write_figures(comparison, charts_by_figure, folder / _FIGURES)
+        _write_page(comparison, charts, folder)
     return Report(folder, comparison, files)
 
 
-def _write_page(comparison: Comparison, drawn: dict[str, Chart], folder: Path) -> None:
-    pictures = {name: folder / _FIGURES / f"{name}.png" for name in drawn}
+def _write_figures(
+    comparison: Comparison, charts_by_figure: Mapping[str, Sequence[Chart]], folder: Path
+) -> None:
+    folder.mkdir(exist_ok=True)
+    for name, charts in charts_by_figure.items():
+        figure = draw_figure(comparison, charts)
+        save(figure, folder / f"{name}.png", dpi=160)
+        save(figure, folder / f"{name}.pdf")
+
+
+def _write_page(comparison: Comparison, charts: Mapping[str, Chart], folder: Path) -> None:
+    """Write the page, which embeds the PNG files that were written of `charts`."""
+    pictures = {}
+    for name in charts:
+        png = (folder / _FIGURES / f"{name}.png").read_bytes()
+        pictures[name] = embedded(png, "png")
+
+    recommendation, *reasons = finding(comparison)
+    decision = decision_for(comparison)
+    if decision:  # which shows its caveat itself
+        reasons = [sentence for sentence in reasons if sentence != decision.caveat]
+
     write_page(
-        folder / PAGE,
+        folder / _PAGE,
         "comparison.html",
         comparison=comparison,
-        recommendation=recommendation(comparison),
-        decision=decide(comparison),
-        finding=finding(comparison),
-        rules=comparison_rules(),
-        bills=bills_table(comparison),
-        charts=drawn,
-        pictures={name: embedded(path.read_bytes(), "png") for name, path in pictures.items()},
+        recommendation=recommendation,
+        decision=decision,
+        reasons=reasons,
+        rules=COMPARISON_RULES,
+        charts=charts,
+        pictures=pictures,
         overview=tables.overview_table(comparison),
-        topics={
-            topic: tables.figure_table(comparison, shown)
-            for topic, shown in tables.columns(comparison).items()
-        },
-        runs=tables.runs_table(comparison),
-        shared=tables.shared_settings(comparison),
+        bills=tables.bills_table(comparison),
+        topics=tables.topic_tables(comparison),
         flags=tables.flags_table(comparison),
-        classes=tables.classes_tables(comparison),
+        runs=tables.runs_table(comparison),
+        shared_settings=tables.shared_settings_table(comparison),
+        class_orders=tables.class_order_tables(comparison),
     )

@@ -1,9 +1,8 @@
-"""Compares groups of runs by accuracy and cost, and collects the caveats."""
+"""Ranks groups of runs by accuracy and cost, and chooses the cheapest of the most accurate."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
 from statistics import fmean
 
 import numpy as np
@@ -11,25 +10,40 @@ import numpy as np
 from recil import metric
 from recil.config.comparison import CostSettings
 from recil.errors import InputError, name_some
+from recil.reports.compare.caveats import (
+    cost_caveats,
+    diagnosis_caveats,
+    evidence_caveats,
+    flag_caveats,
+    training_photos_caveats,
+    unfinished_caveats,
+)
 from recil.reports.compare.costs import ENERGY, FLOPS, Cost, choose_cost, energy_meaning
-from recil.reports.compare.evidence import TRAINING, Evidence, evidence_of
-from recil.reports.compare.gaps import accuracy_gap, average_of, cost_gap, pareto_front
-from recil.reports.compare.groups import RunGroup, Spread, differing, group_runs
+from recil.reports.compare.evidence import read_evidence
+from recil.reports.compare.gaps import accuracy_gap, cost_gap, pareto_front
+from recil.reports.compare.groups import RunGroup, Spread, differ_in_photos, group_runs
+from recil.reports.compare.run_settings import differing_names
 from recil.reports.wording import why_too_high
 from recil.runs.folder import Run
 from recil.runs.results import Results
 from recil.units import counted
 
-_MOST_FLAGS = 3
 # Too few photos can leave any gap unproven. That is no reason to choose the far weaker setting.
 WIDEST_TIE_POINTS = 10
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Groups of runs, one for each setting, with the cost that ranks them and any caveats."""
+    """Runs that are grouped by setting and ranked.
 
-    groups: Sequence[RunGroup]  # the most accurate first
+    Attributes:
+        groups: The runs of each setting, the most accurate first.
+        cost: The cost by which they are ranked: net energy, time or FLOPs.
+        settings: The options of the comparison, such as prices.
+        caveats: Sentences that give reasons to doubt the ranking.
+    """
+
+    groups: Sequence[RunGroup]
     cost: Cost
     settings: CostSettings
     caveats: Sequence[str]
@@ -49,10 +63,12 @@ class Comparison:
 
     @property
     def energy_meaning(self) -> str:
+        """How the runs' energy was obtained, as words that can follow "Energy is"."""
         return energy_meaning(self.runs)
 
     @property
     def accuracy_key(self) -> str:
+        """The metric by which the groups are ranked: the test or the validation accuracy."""
         return self.groups[0].accuracy_key
 
     def may_be_too_high(self, key: str) -> bool:
@@ -63,9 +79,12 @@ class Comparison:
     def leaders(self) -> list[RunGroup]:
         """The most accurate group, and those that tie with it."""
         best, *others = self.groups
-        gaps = ((one, accuracy_gap(best, one)) for one in others)
-        tied = [one for one, gap in gaps if gap.size <= min(gap.margin, WIDEST_TIE_POINTS)]
-        return [best, *tied]
+        leaders = [best]
+        for group in others:
+            gap = accuracy_gap(best, group)
+            if gap.size <= min(gap.margin, WIDEST_TIE_POINTS):
+                leaders.append(group)
+        return leaders
 
     @cached_property
     def choices(self) -> list[RunGroup]:
@@ -75,155 +94,160 @@ class Comparison:
         """
         if differing_tasks(self.groups):
             return []
-        useful = [one for one in self.leaders if not (one.is_order_free and one.retrains)]
-        methods = {one.settings["method"] for one in useful}
-        useful = [
-            one for one in self.leaders if one in useful or one.settings["method"] not in methods
-        ]
-        cheapest = min(useful, key=lambda group: self.total(group).mean)
-        return [one for one in useful if not self.costs_more(one, cheapest)]
+        candidates = _without_needless_retraining(self.leaders)
+        cheapest = min(candidates, key=lambda group: self.total(group).mean)
+        return [group for group in candidates if not self.costs_more(group, cheapest)]
 
     @property
     def recommended(self) -> RunGroup | None:
         """The most accurate of the choices, or None if the groups learned different tasks."""
-        return next(iter(self.choices), None)
+        return self.choices[0] if self.choices else None
+
+    @cached_property
+    def front(self) -> list[RunGroup]:
+        """The groups on the Pareto front of cost and average accuracy, the cheapest first."""
+        return pareto_front(
+            self.groups,
+            cost_of=lambda group: self.total(group).mean,
+            merit_of=lambda group: group.accuracy.mean,
+        )
+
+    def total(self, group: RunGroup) -> Spread:
+        """Return a group's total of the cost that is ranked. Every compared run has one."""
+        return Spread.of(group.values_by_seed(self.cost.total))
 
     def costs_more(self, group: RunGroup, other: RunGroup) -> bool:
         """Return whether `group` costs more than `other`, beyond the noise of measuring."""
         return cost_gap(group, other, self.cost).is_clear
 
-    @cached_property
-    def front(self) -> list[RunGroup]:
-        """The groups on the Pareto front of cost and average accuracy, cheapest first."""
-        return pareto_front(self.groups, lambda one: (self.total(one).mean, accuracy(one).mean))
-
-    def total(self, group: RunGroup) -> Spread:
-        """Return a group's total of the cost that is ranked. Every compared run has one."""
-        total = group.spread(self.cost.total)
-        assert total
-        return total
-
     def area_against_joint(self, group: RunGroup, key: str) -> float | None:
         """Return the area under a metric's curve as a percentage of that of joint training.
 
-        The curve runs over the number of classes learned.
+        The curve runs over the number of classes learned. The result is None if no comparable
+        group trained jointly, or if either lacks the metric.
         """
-        if (joint := self._joint_training_for(group)) is None:
+        joint = self._joint_training_for(group)
+        if joint is None:
             return None
         if key == ENERGY.key and group.settings["energy_source"] != joint.settings["energy_source"]:
             return None
-        own, reference = _area(group, key), _area(joint, key)
-        return 100 * own / reference if reference > 0 and np.isfinite(own) else None
+
+        area = _area_under_curve(group, key)
+        joint_area = _area_under_curve(joint, key)
+        if joint_area > 0 and np.isfinite(area):
+            return 100 * area / joint_area
+        return None
 
     def _joint_training_for(self, group: RunGroup) -> RunGroup | None:
         """Return the most similar group that trained jointly on each of the same tasks, if any."""
         candidates = [
             other
             for other in self.groups
-            if other.task_settings == group.task_settings
-            and all(task.kind == "joint" for run in other.runs for task in run.tasks)
+            if other.task_settings == group.task_settings and _is_always_joint(other)
         ]
 
         def distance(other: RunGroup) -> tuple[bool, int]:
-            names = differing([group.settings, other.settings])
-            return other.settings["method"] != "joint", len(names)
+            differences = differing_names([group.settings, other.settings])
+            return other.method != "joint", len(differences)
 
         return min(candidates, key=distance, default=None)
 
 
 def compare_results(runs: Sequence[Run], settings: CostSettings) -> Comparison:
-    runs, left_out = rankable(runs)
-    evidence, limits = evidence_of([run for run in runs if run.results.is_complete])
-    finished = [one.results for one in evidence]
-    cost, caveats = choose_cost(finished, settings)
+    """Group and rank the finished runs, and collect the caveats. This writes no file."""
+    runs, left_out_caveats = rankable_runs(runs)
+    evidence = read_evidence([run for run in runs if run.results.is_complete])
+    finished = [run.results for run in evidence]
+    cost_choice = choose_cost(finished, settings)
     groups = sorted(group_runs(evidence), key=_rank)
-    caveats += limits + other_training_photos(groups)
-    if names := differing_tasks(groups):
-        caveats.insert(0, f"The runs differ in {', '.join(names)}, so their tasks differ too.")
-    if unfinished := [run.results.name for run in runs if not run.results.is_complete]:
-        caveats.append(f"Left out, as unfinished: {name_some(unfinished)}.")
-    if poor := [group.label for group in groups if _is_diagnosed(group)]:
-        caveats.append(
-            f"Undertrained or biased in some tasks, so other settings may rank higher: "
-            f"{name_some(poor)}. Each run's results.json has the diagnosis."
-        )
-    return Comparison(groups, cost, settings, caveats + left_out + flag_caveats(finished))
+
+    caveats = []
+    task_differences = differing_tasks(groups)
+    if task_differences:
+        caveats.append(tasks_differ_message(task_differences))
+    caveats += cost_caveats(finished, cost_choice, settings)
+    caveats += evidence_caveats(evidence)
+    if not task_differences:
+        caveats += training_photos_caveats(groups)
+    caveats += unfinished_caveats([run.results for run in runs])
+    caveats += diagnosis_caveats(groups)
+    caveats += left_out_caveats
+    caveats += flag_caveats(finished)
+    return Comparison(groups, cost_choice.cost, settings, caveats)
 
 
-def rankable(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
+def rankable_runs(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
     """Return the runs that have an accuracy for every task, and a caveat naming any others.
 
     A run lacks one if it was updated after the validation photos of old classes were removed.
-    At least one of the runs that are left must have finished.
+
+    Raises:
+        InputError: No run is left, or none of those left has finished.
     """
-    known = [
-        run
-        for run in runs
-        if all(metric.ACCURACY_TOP1 in task.metrics for task in run.results.tasks)
-    ]
-    names = name_some([run.results.name for run in runs if run not in known])
-    cause = f"validation photos were gone, so a task has no accuracy on all classes: {names}."
-    if names and not known:
-        raise InputError(f"No run can be ranked, as {cause}", "Name other runs.")
-    if not any(run.results.is_complete for run in known):
+    rankable = []
+    left_out = []
+    for run in runs:
+        if all(metric.ACCURACY_TOP1 in task.metrics for task in run.results.tasks):
+            rankable.append(run)
+        else:
+            left_out.append(run.results.name)
+
+    caveats = []
+    if left_out:
+        cause = (
+            "validation photos were gone, so a task has no accuracy on all classes: "
+            f"{name_some(left_out)}."
+        )
+        if not rankable:
+            raise InputError(f"No run can be ranked, as {cause}", "Name other runs.")
+        caveats.append(f"Left out, as {cause}")
+
+    if not any(run.results.is_complete for run in rankable):
+        names = [run.results.name for run in rankable]
         raise InputError(
-            f"No run has finished all its tasks: {name_some([run.results.name for run in known])}.",
+            f"No run has finished all its tasks: {name_some(names)}.",
             "Wait for one to finish, or continue one with: recil resume RUN",
         )
-    return known, [f"Left out, as {cause}"] if names else []
-
-
-def accuracy(group: RunGroup) -> Spread:
-    """Return a group's accuracy, averaged over its tasks."""
-    average = group.spread(average_of(group.accuracy_key))
-    assert average
-    return average
+    return rankable, caveats
 
 
 def differing_tasks(groups: Sequence[RunGroup]) -> list[str]:
     """Return the names of the settings that give the groups different tasks or scored photos."""
-    names = differing([group.task_settings for group in groups])
-    runs = [run for group in groups for run in group.evidence]
-    if _differ_in(runs, runs[0].scored):
-        return names or [f"{runs[0].scored} photos"]
-    if all(run.split for run in runs):  # the same photos are scored, wherever they lie
+    names = differing_names([group.task_settings for group in groups])
+    scored_subset = groups[0].evidence[0].scored_subset
+    if differ_in_photos(groups, scored_subset):
+        return names or [f"{scored_subset} photos"]
+    if all(run.split for group in groups for run in group.evidence):
+        # They are known to score the same photos, whatever the folder and the way of splitting.
         return [name for name in names if name not in ("data", "split")]
     return names
 
 
-def other_training_photos(groups: Sequence[RunGroup]) -> list[str]:
-    """Return a caveat if the groups are scored on the same photos, but trained on others."""
-    runs = [run for group in groups for run in group.evidence]
-    if differing_tasks(groups) or not _differ_in(runs, TRAINING):
-        return []
-    return ["The runs were trained on different photos, so a gap may be due to the photos."]
-
-
-def _differ_in(runs: Sequence[Evidence], kind: str) -> bool:
-    return any(one.has_other_photos(other, [kind]) for one, other in combinations(runs, 2))
-
-
-def flag_caveats(runs: Sequence[Results]) -> list[str]:
-    """Return a caveat for each of the first few flags, with the number of tasks that have it."""
-    tasks = [task for run in runs for task in run.tasks]
-    flags = dict.fromkeys(flag for task in tasks for flag in task.flags)
-    caveats = [
-        f"Flagged in {sum(flag in task.flags for task in tasks)} of {len(tasks)} tasks: {flag}"
-        + ("" if flag.endswith("?") else ".")
-        for flag in list(flags)[:_MOST_FLAGS]
-    ]
-    return [*caveats, "There are other flags too."] if len(flags) > _MOST_FLAGS else caveats
+def tasks_differ_message(setting_names: Sequence[str]) -> str:
+    return f"The runs differ in {', '.join(setting_names)}, so their tasks differ too."
 
 
 def _rank(group: RunGroup) -> tuple[float, float]:
-    """Order groups by falling accuracy, and equals by FLOPs, which have no noise."""
-    return -round(accuracy(group).mean, 6), fmean(FLOPS.total(run) or 0 for run in group.runs)
+    """Order groups by falling accuracy, and equally accurate ones by FLOPs, which have no noise."""
+    flops = fmean(FLOPS.total(run) or 0 for run in group.runs)
+    return -round(group.accuracy.mean, 6), flops
 
 
-def _is_diagnosed(group: RunGroup) -> bool:
-    return any(task.diagnosis for run in group.runs for task in run.tasks)
+def _without_needless_retraining(groups: Sequence[RunGroup]) -> list[RunGroup]:
+    """Drop the groups that retrain needlessly, except where their method has no other group."""
+    methods_with_alternative = {group.method for group in groups if not group.retrains_needlessly}
+    return [
+        group
+        for group in groups
+        if not (group.retrains_needlessly and group.method in methods_with_alternative)
+    ]
 
 
-def _area(group: RunGroup, key: str) -> float:
+def _is_always_joint(group: RunGroup) -> bool:
+    return all(task.kind == "joint" for run in group.runs for task in run.tasks)
+
+
+def _area_under_curve(group: RunGroup, key: str) -> float:
     means = [point.mean for point in group.series(key)]
-    return float(np.trapezoid(means, np.cumsum(group.increments)))
+    classes_learned = np.cumsum(group.increments)
+    return float(np.trapezoid(means, classes_learned))

@@ -1,6 +1,6 @@
 """Draws a comparison's charts: a line for each setting, with a band for its spread."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import cycle
 from textwrap import fill
@@ -10,22 +10,50 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
 
 from recil import metric
-from recil.reports.compare.comparison import Comparison, accuracy
+from recil.reports.compare.comparison import Comparison
 from recil.reports.compare.costs import ENERGY, FLOPS, TIME
 from recil.reports.compare.groups import RunGroup, Spread
-from recil.reports.plot_style import GREY, LINE_COLOURS, MARKERS, add_legend, new_figure, tidy
+from recil.reports.plot_style import (
+    GREY,
+    LINE_COLOURS,
+    MARKERS,
+    PERCENT_AXIS_TOP,
+    add_legend,
+    new_figure,
+    tidy,
+    use_integer_x_ticks,
+)
 from recil.reports.wording import photo_noun
 from recil.units import fitting_unit
 
-_RING: dict[str, Any] = {"marker": "o", "markersize": 11, "fillstyle": "none", "linestyle": ""}
-_CROSS: dict[str, Any] = {"marker": "x", "markersize": 5, "color": "black", "linestyle": ""}
-_POINT: dict[str, Any] = {"markersize": 9, "linestyle": "", "clip_on": False, "zorder": 3}
-_WIDEST_SHIFT = 0.15  # of a task
+_Style = dict[str, Any]  # keyword arguments of a Matplotlib line
+_Series = Callable[[RunGroup], Sequence[Spread]]  # returns a group's value for each task
 
-Series = Callable[[RunGroup], Sequence[Spread]]
+# Marks on single tasks. A mark's `gid` is its label in the legend.
+_RETRAINED_MARK: _Style = {
+    "gid": "retrained on all data",
+    "marker": "o",
+    "markersize": 11,
+    "fillstyle": "none",
+    "color": GREY,
+    "linestyle": "",
+}
+_FLAGGED_MARK: _Style = {
+    "gid": "flagged",
+    "marker": "x",
+    "markersize": 5,
+    "color": "black",
+    "linestyle": "",
+}
+_FRONT_POINT: _Style = {"markersize": 9, "linestyle": "", "clip_on": False, "zorder": 3}
+
+# Curves are shifted sideways by up to this share of a task, so that equal ones stay visible.
+_MAX_SHIFT = 0.15
+_TITLE_WIDTH = 52  # in characters
+_LEGEND_CHARACTERS_PER_INCH = 11
 
 
 class Chart(NamedTuple):
@@ -33,117 +61,177 @@ class Chart(NamedTuple):
     draw: Callable[[Axes], None]
 
 
-def charts(comparison: Comparison) -> dict[str, Chart]:
-    """Return the charts for which some setting has data, keyed by their files' stem."""
-    source = f" ({comparison.energy_meaning})" if comparison.cost.name == "energy" else ""
-    title = f"Pareto front of accuracy and {comparison.cost.title}{source}"
-    return {"front": Chart(title, partial(_draw_front, comparison)), **dict(_curves(comparison))}
+class _Quantity(NamedTuple):
+    """What a chart shows for each task."""
+
+    title: str
+    series: _Series
+    units: Mapping[str, float]
+    marks_flags: bool = False
 
 
-def draw(comparison: Comparison, shown: Sequence[Chart]) -> Figure:
+def available_charts(comparison: Comparison) -> dict[str, Chart]:
+    """Return the charts for which some setting has data, keyed by the stem of their files."""
+    title = f"Pareto front of accuracy and {comparison.cost.title}"
+    if comparison.cost.name == "energy":
+        title += f" ({comparison.energy_meaning})"
+    charts = {"front": Chart(title, partial(_draw_front, comparison))}
+
+    for name, quantity in _quantities(comparison).items():
+        if np.isfinite(_all_means(comparison, quantity)).any():
+            charts[name] = Chart(quantity.title, partial(_draw_curves, comparison, quantity))
+    return charts
+
+
+def draw_figure(comparison: Comparison, charts: Sequence[Chart]) -> Figure:
     """Draw charts side by side, above one shared legend."""
     labels = [group.label for group in comparison.groups]
-    width_in = 1.2 + 4.4 * len(shown)
-    columns = max(1, int(width_in * 11 / (max(12, *map(len, labels)) + 6)))
-    height_in = 3.9 + 0.22 * (len(labels) + 2) / columns
+    width_in = 1.2 + 4.4 * len(charts)
+    entry_characters = max(12, *map(len, labels)) + 6  # a label, with room for its line
+    legend_columns = max(1, int(width_in * _LEGEND_CHARACTERS_PER_INCH / entry_characters))
+    height_in = 3.9 + 0.22 * (len(labels) + 2) / legend_columns
     figure = new_figure("Synthetic data" if comparison.is_synthetic else "", width_in, height_in)
-    keys: dict[str, Any] = {}
-    for chart, axes in zip(shown, figure.subplots(1, len(shown), squeeze=False)[0], strict=True):
-        axes.set_title(fill(chart.title, 52), fontsize=11)
+
+    (panels,) = figure.subplots(1, len(charts), squeeze=False)
+    for chart, axes in zip(charts, panels, strict=True):
+        axes.set_title(fill(chart.title, _TITLE_WIDTH), fontsize=11)
         chart.draw(axes)
         tidy(axes)
-        keys |= {line.get_gid(): line for line in axes.lines if line.get_gid()}
-    handles = [Line2D([], [], **style) for _, style in _styled(comparison)]
-    marks = {"retrained on all data": _RING | {"color": GREY}, "flagged": _CROSS}
-    used = [label for label in marks if label in keys]
-    handles += [Line2D([], [], **marks[label]) for label in used]
-    add_legend(figure, handles, labels + used, columns)
+
+    handles = [Line2D([], [], **style) for style in _group_styles(comparison).values()]
+    drawn_marks = {line.get_gid() for axes in panels for line in axes.lines}
+    for mark in (_RETRAINED_MARK, _FLAGGED_MARK):
+        if mark["gid"] in drawn_marks:
+            handles.append(Line2D([], [], **mark))
+            labels.append(mark["gid"])
+    add_legend(figure, handles, labels, legend_columns)
     return figure
 
 
-def _curves(comparison: Comparison) -> Iterator[tuple[str, Chart]]:
-    meaning, percent = comparison.energy_meaning, {"%": 1.0}
-    key, title = comparison.accuracy_key, _accuracy_title(comparison, metric.ACCURACY_TOP1)
-    validation = [("accuracy-validation", title, _by_task(metric.ACCURACY_TOP1), percent)]
-    for name, title, series, units in (
-        ("accuracy", _accuracy_title(comparison, key), _by_task(key), percent),
-        *(validation if key == metric.ACCURACY_TEST else []),
-        ("accuracy-old", "Accuracy on old classes", _by_task(metric.ACCURACY_OLD), percent),
-        ("accuracy-new", "Accuracy on new classes", _by_task(metric.ACCURACY_NEW), percent),
-        ("energy", f"Net energy per task ({meaning})", _by_task(ENERGY.key), ENERGY.units),
-        ("energy-summed", f"Net energy, summed ({meaning})", _summed_energy, ENERGY.units),
-        ("time", "Training time per task", _by_task(TIME.key), TIME.units),
-        ("flops", "Training FLOPs per task", _by_task(FLOPS.key), FLOPS.units),
-        ("size", "ONNX model size", _by_task(metric.MODEL_ONNX_MB), {"MB": 1.0}),
-    ):
-        means = np.array([point.mean for one in comparison.groups for point in series(one)])
-        if np.isfinite(means).any():
-            unit = fitting_unit(np.nanmax(means) / 2, units)
-            flags = name in ("energy", "time")
-            yield name, Chart(title, partial(_draw_curves, comparison, series, unit, flags))
+def _quantities(comparison: Comparison) -> dict[str, _Quantity]:
+    def accuracy(key: str, title: str) -> _Quantity:
+        return _Quantity(title, _metric_series(key), {"%": 1.0})
+
+    def overall_accuracy(key: str) -> _Quantity:
+        return accuracy(key, accuracy_title(key, comparison.may_be_too_high(key)))
+
+    quantities = {"accuracy": overall_accuracy(comparison.accuracy_key)}
+    if comparison.accuracy_key == metric.ACCURACY_TEST:
+        quantities["accuracy-validation"] = overall_accuracy(metric.ACCURACY_TOP1)
+
+    meaning = comparison.energy_meaning
+    return quantities | {
+        "accuracy-old": accuracy(metric.ACCURACY_OLD, "Accuracy on old classes"),
+        "accuracy-new": accuracy(metric.ACCURACY_NEW, "Accuracy on new classes"),
+        "energy": _Quantity(
+            f"Net energy per task ({meaning})",
+            _metric_series(ENERGY.key),
+            ENERGY.units,
+            marks_flags=True,
+        ),
+        "energy-summed": _Quantity(f"Net energy, summed ({meaning})", _summed_energy, ENERGY.units),
+        "time": _Quantity(
+            "Training time per task", _metric_series(TIME.key), TIME.units, marks_flags=True
+        ),
+        "flops": _Quantity("Training FLOPs per task", _metric_series(FLOPS.key), FLOPS.units),
+        "size": _Quantity("ONNX model size", _metric_series(metric.MODEL_ONNX_MB), {"MB": 1.0}),
+    }
 
 
-def _accuracy_title(comparison: Comparison, key: str) -> str:
-    bound = ", maybe too high" if comparison.may_be_too_high(key) else ""
-    return f"Accuracy on the {photo_noun(key)}s{bound}"
+def accuracy_title(key: str, may_be_too_high: bool) -> str:
+    title = f"Accuracy on the {photo_noun(key)}s"
+    return f"{title}, maybe too high" if may_be_too_high else title
 
 
-def _by_task(key: str) -> Series:
+def _metric_series(key: str) -> _Series:
     return lambda group: group.series(key)
 
 
 def _summed_energy(group: RunGroup) -> list[Spread]:
-    totals = (partial(ENERGY.total, tasks=task + 1) for task in range(len(group.increments)))
-    return [group.spread(total) or Spread(np.nan) for total in totals]
+    """Return the energy up to and including each task."""
+    totals = []
+    for task in range(len(group.increments)):
+        total = group.spread(partial(ENERGY.total, task_count=task + 1))
+        totals.append(total or Spread(np.nan))
+    return totals
 
 
-def _draw_curves(
-    comparison: Comparison, series: Series, unit: tuple[str, float], flags: bool, axes: Axes
-) -> None:
+def _all_means(comparison: Comparison, quantity: _Quantity) -> list[float]:
+    return [point.mean for group in comparison.groups for point in quantity.series(group)]
+
+
+def _draw_curves(comparison: Comparison, quantity: _Quantity, axes: Axes) -> None:
+    highest = np.nanmax(_all_means(comparison, quantity))
+    unit, unit_size = fitting_unit(highest / 2, quantity.units)
+    have_same_increments = len({tuple(group.increments) for group in comparison.groups}) == 1
+    shifts = np.linspace(-1, 1, len(comparison.groups) + 2)[1:-1] * _MAX_SHIFT
     # A flag that every task has is not marked, since it singles none out. The caveats list it.
-    shared = set.intersection(*({*task.flags} for run in comparison.runs for task in run.tasks))
-    by_task = len({tuple(group.increments) for group in comparison.groups}) == 1
-    # Side by side, so that equal curves do not hide each other.
-    shifts = np.linspace(-1, 1, len(comparison.groups) + 2)[1:-1] * _WIDEST_SHIFT
-    for (group, style), shift in zip(_styled(comparison), shifts, strict=True):
-        points = series(group)
-        x = shift + (np.arange(len(points)) if by_task else np.cumsum(group.increments))
-        mean = np.array([point.mean for point in points]) / unit[1]
-        sd = np.array([point.sd or 0 for point in points]) / unit[1]
+    all_flags = [set(task.flags) for run in comparison.runs for task in run.tasks]
+    common_flags = set.intersection(*all_flags)
+
+    for (group, style), shift in zip(_group_styles(comparison).items(), shifts, strict=True):
+        points = quantity.series(group)
+        ticks = np.arange(len(points)) if have_same_increments else np.cumsum(group.increments)
+        x = shift + ticks
+        mean = np.array([point.mean for point in points]) / unit_size
+        sd = np.array([point.sd or 0 for point in points]) / unit_size
         axes.plot(x, mean, clip_on=False, **style)
         axes.fill_between(x, mean - sd, mean + sd, color=style["color"], alpha=0.18, lw=0)
-        by_number = list(zip(*(run.tasks for run in group.runs), strict=True))
-        joint = np.array([any(task.kind == "joint" for task in same) for same in by_number])
-        updates = joint & (x > x[0]) & np.isfinite(mean)
-        if updates.any() and not joint.all():
-            ring = _RING | {"color": style["color"]}
-            axes.plot(x[updates], mean[updates], gid="retrained on all data", **ring)
-        flagged = np.array([any({*task.flags} - shared for task in same) for same in by_number])
-        if flags and flagged.any():
-            axes.plot(x[flagged], mean[flagged], gid="flagged", **_CROSS)
-    axes.set(xlabel="task" if by_task else "classes learned", ylabel=unit[0])
-    axes.set_ylim(min(0, axes.dataLim.y0), 102 if unit[0] == "%" else 1.08 * axes.dataLim.y1 or 1)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+
+        is_joint = _joint_tasks(group)
+        is_update = is_joint & (x > x[0]) & np.isfinite(mean)
+        if is_update.any() and not is_joint.all():
+            mark = _RETRAINED_MARK | {"color": style["color"]}
+            axes.plot(x[is_update], mean[is_update], **mark)
+        is_flagged = _flagged_tasks(group, ignoring=common_flags)
+        if quantity.marks_flags and is_flagged.any():
+            axes.plot(x[is_flagged], mean[is_flagged], **_FLAGGED_MARK)
+
+    axes.set(xlabel="task" if have_same_increments else "classes learned", ylabel=unit)
+    top = PERCENT_AXIS_TOP if unit == "%" else 1.08 * axes.dataLim.y1
+    axes.set_ylim(min(0, axes.dataLim.y0), top or 1)
+    use_integer_x_ticks(axes)
+
+
+def _joint_tasks(group: RunGroup) -> NDArray[np.bool_]:
+    """Return for each task whether any of the group's runs trained it jointly."""
+    by_run = [[task.kind == "joint" for task in run.tasks] for run in group.runs]
+    return np.logical_or.reduce(by_run)
+
+
+def _flagged_tasks(group: RunGroup, ignoring: set[str]) -> NDArray[np.bool_]:
+    """Return for each task whether any of the group's runs has a flag on it."""
+    by_run = [[bool(set(task.flags) - ignoring) for task in run.tasks] for run in group.runs]
+    return np.logical_or.reduce(by_run)
 
 
 def _draw_front(comparison: Comparison, axes: Axes) -> None:
-    cost, front = comparison.cost, comparison.front
     highest = max(comparison.total(group).mean for group in comparison.groups)
-    unit, size = fitting_unit(highest, cost.units)
-    totals = [comparison.total(group).mean / size for group in front]
-    means = [accuracy(group).mean for group in front]
-    axes.step(totals, means, where="post", color=GREY, linestyle="--", linewidth=1)
-    for group, style in _styled(comparison):
-        total, average = comparison.total(group), accuracy(group)
-        spread_x = total.sd and total.sd / size
-        axes.errorbar(total.mean / size, average.mean, average.sd, spread_x, **style | _POINT)
-    kind = "test" if comparison.accuracy_key == metric.ACCURACY_TEST else "validation"
-    axes.set(xlabel=f"{cost.title}, {unit}", ylabel=f"average {kind} accuracy, %")
+    unit, unit_size = fitting_unit(highest, comparison.cost.units)
+
+    front_costs = [comparison.total(group).mean / unit_size for group in comparison.front]
+    front_accuracies = [group.accuracy.mean for group in comparison.front]
+    axes.step(front_costs, front_accuracies, where="post", color=GREY, linestyle="--", linewidth=1)
+    for group, style in _group_styles(comparison).items():
+        total = comparison.total(group)
+        axes.errorbar(
+            total.mean / unit_size,
+            group.accuracy.mean,
+            xerr=None if total.sd is None else total.sd / unit_size,
+            yerr=group.accuracy.sd,
+            **(style | _FRONT_POINT),
+        )
+
+    subset = "test" if comparison.accuracy_key == metric.ACCURACY_TEST else "validation"
+    axes.set(xlabel=f"{comparison.cost.title}, {unit}", ylabel=f"average {subset} accuracy, %")
     axes.margins(0.1)
-    reach = axes.dataLim.x1 or 1  # margins are relative to the data's range, not to the axis's
-    axes.set_xlim(min(0, axes.dataLim.x0) - 0.04 * reach, 1.08 * reach)
+    # The x axis includes 0, while `margins` is relative to the range of the data alone.
+    right = axes.dataLim.x1 or 1
+    axes.set_xlim(min(0, axes.dataLim.x0) - 0.04 * right, 1.08 * right)
 
 
-def _styled(comparison: Comparison) -> Iterator[tuple[RunGroup, dict[str, Any]]]:
-    for group, colour, marker in zip(comparison.groups, cycle(LINE_COLOURS), cycle(MARKERS)):
-        yield group, {"color": colour, "marker": marker, "markersize": 4, "linewidth": 1.6}
+def _group_styles(comparison: Comparison) -> dict[RunGroup, _Style]:
+    return {
+        group: {"color": colour, "marker": marker, "markersize": 4, "linewidth": 1.6}
+        for group, colour, marker in zip(comparison.groups, cycle(LINE_COLOURS), cycle(MARKERS))
+    }

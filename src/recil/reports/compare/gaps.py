@@ -9,95 +9,124 @@ from typing import NamedTuple, TypeVar
 
 from recil import metric
 from recil.reports.compare.costs import Cost
-from recil.reports.compare.evidence import Share
+from recil.reports.compare.evidence import PhotoContribution
 from recil.reports.compare.groups import RunGroup
 from recil.reports.compare.networks import do_same_work, have_same_network
 from recil.runs.accuracy import Accuracy
 from recil.runs.answers import accuracy_of_count
-from recil.runs.results import Results, TaskRecord
+from recil.runs.results import TaskRecord
 from recil.runs.uncertainty import paired_margin, repeats_margin
 
-Choice = TypeVar("Choice")
+Candidate = TypeVar("Candidate")
 
 
 class Gap(NamedTuple):
-    """How far one figure lies above another, and how much of that chance or noise can explain."""
+    """How far one value lies above another, and how much of that chance or noise can explain."""
 
     size: float
     margin: float
 
     @property
     def is_clear(self) -> bool:
-        """Whether the first figure is really the higher one."""
+        """Whether the first value is really the higher one."""
         return self.size > self.margin
-
-
-def average_of(key: str) -> Callable[[Results], float]:
-    return lambda run: fmean(task.metrics[key] for task in run.tasks)
 
 
 def accuracy_gap(first: RunGroup, second: RunGroup) -> Gap:
     """Return the gap in average accuracy, with a 95% margin for the choice of photos and seeds."""
-    own, other = (one.repeats(average_of(one.accuracy_key)) for one in (first, second))
-    by_seeds = repeats_margin(own, other)
-    return Gap(fmean(own) - fmean(other), math.hypot(_by_photos(first, second), by_seeds))
+    first_accuracies = first.accuracy_by_seed
+    second_accuracies = second.accuracy_by_seed
+    size = fmean(first_accuracies) - fmean(second_accuracies)
+    seeds_margin = repeats_margin(first_accuracies, second_accuracies)
+    return Gap(size, margin=math.hypot(_photos_margin(first, second), seeds_margin))
 
 
 def cost_gap(first: RunGroup, second: RunGroup, cost: Cost) -> Gap:
-    if have_same_network(first.runs[0], second.runs[0]):  # so the noise of their use is shared
-        cost = cost.without_use
-    own, other = (one.repeats(cost.total) for one in (first, second))
+    """Return the gap in total cost, with a margin for the noise of measuring and for the seeds."""
+    if have_same_network(first.runs[0], second.runs[0]):
+        cost = cost.without_use  # their predictions cost the same, and have the same noise
+    first_totals = first.values_by_seed(cost.total)
+    second_totals = second.values_by_seed(cost.total)
+    size = fmean(first_totals) - fmean(second_totals)
+
     if cost.name != "flops" and do_same_work(first.runs[0], second.runs[0]):
-        return Gap(fmean(own) - fmean(other), math.inf)  # a busy machine can double a window
-    noises = (fmean(map(cost.noise, one.runs)) for one in (first, second))
-    return Gap(fmean(own) - fmean(other), math.hypot(*noises, repeats_margin(own, other)))
+        return Gap(size, margin=math.inf)  # a busy machine can double the same work's cost
 
-
-def _by_photos(first: RunGroup, second: RunGroup) -> float:
-    own, other = _mean_shares(first), _mean_shares(second)
-    if own is None or other is None:
-        return math.hypot(_reach(first, end=0), _reach(second, end=1))
-    either, absent = other | own, Share(0, 0)
-    differences = [own.get(file, absent).points - other.get(file, absent).points for file in either]
-    return paired_margin(differences, [share.burst for share in either.values()])
-
-
-def _mean_shares(group: RunGroup) -> dict[str, Share] | None:
-    """Return each photo's share of the group's average accuracy, or None if a run lacks them."""
-    points, bursts, numbers = defaultdict[str, float](float), dict[str, int](), dict[object, int]()
-    for place, run in enumerate(group.evidence):
-        if run.shares is None:
-            return None
-        for file, share in run.shares.items():
-            points[file] += share.points / len(group.evidence)
-            # Each run numbers the bursts anew, so the first run that has a photo decides.
-            bursts.setdefault(file, numbers.setdefault((place, share.burst), len(numbers)))
-    return {file: Share(points[file], bursts[file]) for file in points}
-
-
-def _reach(group: RunGroup, end: int) -> float:
-    """Return the mean distance of the tasks' accuracies from one end of their intervals."""
-    key = group.accuracy_key
-    tasks = [task for run in group.runs for task in run.tasks]
-    accuracies = [task.accuracy(key) or _on_the_fewest_photos(task, key) for task in tasks]
-    return fmean(abs(one.interval[end] - one.accuracy) for one in accuracies)
-
-
-def _on_the_fewest_photos(task: TaskRecord, key: str) -> Accuracy:
-    """Return the evidence of the fewest photos that could have given the task's accuracy."""
-    share = Fraction(task.metrics[key] / 100).limit_denominator(10**5)
-    photos = max(share.denominator, int(task.metrics[metric.DATA_CLASSES]))
-    return accuracy_of_count(task.metrics[key], photos)
+    first_noise = fmean(cost.noise(run) for run in first.runs)
+    second_noise = fmean(cost.noise(run) for run in second.runs)
+    seeds_margin = repeats_margin(first_totals, second_totals)
+    return Gap(size, margin=math.hypot(first_noise, second_noise, seeds_margin))
 
 
 def pareto_front(
-    options: Iterable[Choice], cost_and_merit: Callable[[Choice], tuple[float, float]]
-) -> list[Choice]:
-    """Return the options on the Pareto front, cheapest first. Of equal options, keep the first."""
-    scored = [(*cost_and_merit(option), option) for option in options]
-    front, best = [], -math.inf
-    for _, merit, option in sorted(scored, key=lambda one: (one[0], -one[1])):
-        if merit > best:
-            front.append(option)
-            best = merit
+    candidates: Iterable[Candidate],
+    cost_of: Callable[[Candidate], float],
+    merit_of: Callable[[Candidate], float],
+) -> list[Candidate]:
+    """Return the candidates that none beats in both cost and merit, the cheapest first.
+
+    Of equal candidates, only the first is kept.
+    """
+    front = []
+    best_merit = -math.inf
+    ordered = sorted(candidates, key=lambda candidate: (cost_of(candidate), -merit_of(candidate)))
+    for candidate in ordered:
+        merit = merit_of(candidate)
+        if merit > best_merit:
+            front.append(candidate)
+            best_merit = merit
     return front
+
+
+def _photos_margin(first: RunGroup, second: RunGroup) -> float:
+    """Return the gap in points that the choice of photos can explain, by a paired test."""
+    first_photos = _mean_contributions(first)
+    second_photos = _mean_contributions(second)
+    if first_photos is None or second_photos is None:
+        return _unpaired_margin(first, second)
+
+    absent = PhotoContribution(points=0, burst=0)
+    differences = []
+    bursts = []
+    for file, contribution in (second_photos | first_photos).items():
+        first_points = first_photos.get(file, absent).points
+        second_points = second_photos.get(file, absent).points
+        differences.append(first_points - second_points)
+        bursts.append(contribution.burst)
+    return paired_margin(differences, bursts)
+
+
+def _mean_contributions(group: RunGroup) -> dict[str, PhotoContribution] | None:
+    """Return each file's part of the group's average accuracy, or None if a run lacks answers."""
+    points: dict[str, float] = defaultdict(float)
+    bursts: dict[str, int] = {}
+    # Each run numbers its bursts anew, so they are renumbered by run and number.
+    burst_numbers: dict[tuple[int, int], int] = {}
+    for index, run in enumerate(group.evidence):
+        if run.contributions is None:
+            return None
+        for file, contribution in run.contributions.items():
+            points[file] += contribution.points / len(group.evidence)
+            burst = burst_numbers.setdefault((index, contribution.burst), len(burst_numbers))
+            bursts.setdefault(file, burst)  # the first run that has a photo decides
+    return {file: PhotoContribution(points[file], bursts[file]) for file in points}
+
+
+def _unpaired_margin(first: RunGroup, second: RunGroup) -> float:
+    """Combine how far the first's intervals reach down with how far the second's reach up."""
+    down = [abs(task.interval[0] - task.accuracy) for task in _task_accuracies(first)]
+    up = [abs(task.interval[1] - task.accuracy) for task in _task_accuracies(second)]
+    return math.hypot(fmean(down), fmean(up))
+
+
+def _task_accuracies(group: RunGroup) -> list[Accuracy]:
+    key = group.accuracy_key
+    tasks = [task for run in group.runs for task in run.tasks]
+    return [task.accuracy(key) or _with_widest_interval(task, key) for task in tasks]
+
+
+def _with_widest_interval(task: TaskRecord, key: str) -> Accuracy:
+    """Return an accuracy with the interval of the fewest photos that could have given it."""
+    fraction_right = Fraction(task.metrics[key] / 100).limit_denominator(10**5)
+    class_count = int(task.metrics[metric.DATA_CLASSES])
+    return accuracy_of_count(task.metrics[key], max(fraction_right.denominator, class_count))

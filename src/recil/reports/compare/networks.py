@@ -2,58 +2,91 @@
 
 import math
 from collections.abc import Sequence
+from typing import Literal
 
 from recil import metric
 from recil.runs.results import InferenceRecord, Results
 
-SAME_FLOPS_SHARE = 0.01  # heads differ by less
+# The relative difference up to which two FLOP counts are the same. Two heads differ by less.
+SAME_FLOPS_SHARE = 0.01
+
+_SPEED_SETTINGS = ("method", "engine", "precision", "batch_size", "cuda_graphs")
+_SPEED_ENVIRONMENT = ("device", "threads", "torch")
 
 
-def have_same_network(run: Results, other: Results) -> bool:
-    """Return whether the last models are of one architecture, on one kind of meter and machine."""
-
-    def kind(one: Results) -> tuple[object, ...]:
-        origin, recipe = one.tasks[-1].energy, one.typed_settings
-        where = origin and (origin.source, origin.host)
-        return recipe.backbone, recipe.image_size, one.tasks[-1].precision, where
-
-    flops = [one.tasks[-1].metrics.get(metric.FLOPS_INFERENCE, math.nan) for one in (run, other)]
-    return kind(run) == kind(other) and math.isclose(*flops, rel_tol=SAME_FLOPS_SHARE)
+def have_same_network(first: Results, second: Results) -> bool:
+    """Return whether the last models have one architecture, energy source and machine."""
+    if _network_and_machine(first) != _network_and_machine(second):
+        return False
+    return _are_same_flops(
+        first.tasks[-1].metrics.get(metric.FLOPS_INFERENCE),
+        second.tasks[-1].metrics.get(metric.FLOPS_INFERENCE),
+    )
 
 
-def do_same_work(run: Results, other: Results) -> bool:
+def do_same_work(first: Results, second: Results) -> bool:
     """Return whether both train the same network with as many FLOPs, computed in the same way."""
-
-    def way(one: Results) -> tuple[object, ...]:
-        names = ("method", "engine", "precision", "batch_size", "cuda_graphs")
-        settings = [getattr(one.typed_settings, name, None) for name in names]
-        return settings, [one.environment.get(key) for key in ("device", "threads", "torch")]
-
-    flops = [one.summary.get(metric.SUMMARY_FLOPS_TRAIN, math.nan) for one in (run, other)]
-    is_alike = have_same_network(run, other) and way(run) == way(other)
-    return is_alike and math.isclose(*flops, rel_tol=SAME_FLOPS_SHARE)
-
-
-def pool_energy_of_use(runs: Sequence[Results]) -> None:
-    """Change the runs' windows of use in place. Otherwise their noise would pick a winner."""
-    for kind in ("inference", "station"):
-        windows: list[tuple[Results, InferenceRecord, float]] = [
-            (run, window, window.net_j)
-            for run in runs
-            if (window := getattr(run, kind))
-            and window.net_j is not None
-            and run.holds_for_last_model(window)
-        ]
-        for run, window, _ in windows:
-            same = [
-                (net_j, one.images)
-                for other, one, net_j in windows
-                if other is run
-                or (have_same_network(run, other) and _rate(run, kind) == _rate(other, kind))
-            ]
-            net_j, images = map(sum, zip(*same, strict=True))
-            window.net_j = net_j * (window.images / images)
+    if not have_same_network(first, second):
+        return False
+    if _way_of_computing(first) != _way_of_computing(second):
+        return False
+    return _are_same_flops(
+        first.summary.get(metric.SUMMARY_FLOPS_TRAIN),
+        second.summary.get(metric.SUMMARY_FLOPS_TRAIN),
+    )
 
 
-def _rate(run: Results, kind: str) -> float | None:
-    return run.typed_settings.predictions_per_second if kind == "station" else None
+def pool_prediction_energy(runs: Sequence[Results]) -> None:
+    """Give all runs of one network the same energy per prediction, changing them in place.
+
+    Otherwise the noise of their metered windows would pick a winner.
+    """
+    _pool_windows(runs, "inference")
+    _pool_windows(runs, "station")
+
+
+def _pool_windows(runs: Sequence[Results], field: Literal["inference", "station"]) -> None:
+    # The measured joules are copied, since the loop below overwrites them.
+    measured: list[tuple[Results, InferenceRecord, float]] = []
+    for run in runs:
+        window = getattr(run, field)
+        if window and window.net_j is not None and run.holds_for_last_model(window):
+            measured.append((run, window, window.net_j))
+
+    def can_pool(run: Results, other: Results) -> bool:
+        if other is run:
+            return True
+        if field == "station" and _station_rate(run) != _station_rate(other):
+            return False
+        return have_same_network(run, other)
+
+    for run, window, _ in measured:
+        total_j = sum(net_j for other, _, net_j in measured if can_pool(run, other))
+        total_images = sum(pooled.images for other, pooled, _ in measured if can_pool(run, other))
+        window.net_j = total_j * (window.images / total_images)
+
+
+def _station_rate(run: Results) -> float | None:
+    return run.typed_settings.predictions_per_second
+
+
+def _network_and_machine(run: Results) -> tuple[object, ...]:
+    settings = run.typed_settings
+    last_task = run.tasks[-1]
+    origin = last_task.energy
+    source_and_host = (origin.source, origin.host) if origin else None
+    return settings.backbone, settings.image_size, last_task.precision, source_and_host
+
+
+def _way_of_computing(run: Results) -> list[object]:
+    """Return the values that affect the energy and the time of one FLOP."""
+    settings = run.typed_settings
+    of_settings = [getattr(settings, name, None) for name in _SPEED_SETTINGS]
+    of_environment = [run.environment.get(name) for name in _SPEED_ENVIRONMENT]
+    return of_settings + of_environment
+
+
+def _are_same_flops(first: float | None, second: float | None) -> bool:
+    if first is None or second is None:
+        return False
+    return math.isclose(first, second, rel_tol=SAME_FLOPS_SHARE)

@@ -6,78 +6,109 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
 
+from recil.reports.compare.caveats import too_high_warning
 from recil.reports.compare.costs import energy_meaning
-from recil.reports.compare.finding import too_high_warning
+from recil.reports.compare.figures import accuracy_title
 from recil.reports.plan.choice import RetrainingPlan
 from recil.reports.plan.schedule import Retraining
-from recil.reports.plan.wording import answers, chosen
-from recil.reports.plot_style import BLUE, GREY, MARKERS, ORANGE, RED, add_legend, new_figure, tidy
-from recil.reports.wording import photo_noun
+from recil.reports.plan.wording import best_schedules
+from recil.reports.plot_style import (
+    BLUE,
+    GREY,
+    MARKERS,
+    ORANGE,
+    PERCENT_AXIS_TOP,
+    RED,
+    add_legend,
+    new_figure,
+    tidy,
+    use_integer_x_ticks,
+)
 from recil.units import fitting_unit
 
-Keys = dict[str, Line2D]  # legend entries, keyed by label
+_LegendEntries = dict[str, Line2D]  # keyed by label
 
 
 def draw_plan(plan: RetrainingPlan) -> Figure:
-    synthetic = any(run.synthetic_data for run in plan.runs)
-    figure = new_figure("Synthetic data" if synthetic else "", 12, 5)
-    by_task, front = figure.subplots(1, 2)
-    unit, size = fitting_unit(plan.front[-1].cost, plan.cost.units)
-    keys: Keys = {}
-    for (heading, schedule), colour in zip(answers(plan).items(), (BLUE, ORANGE), strict=False):
+    """Return the plan's two charts side by side. A hollow marker is a forecast."""
+    is_synthetic = any(run.synthetic_data for run in plan.runs)
+    figure = new_figure("Synthetic data" if is_synthetic else "", 12, 5)
+    task_axes, front_axes = figure.subplots(1, 2)
+    unit, unit_size = fitting_unit(plan.front[-1].cost, plan.cost.units)
+
+    legend: _LegendEntries = {}
+    schedules = best_schedules(plan)
+    for (heading, schedule), colour in zip(schedules.items(), (BLUE, ORANGE), strict=False):
         label = f"{heading}: {schedule.label}, {schedule.rule}"
-        keys[label] = _draw_tasks(by_task, schedule, colour)
-        front.plot(schedule.cost / size, min(schedule.accuracies), "*", color=colour, ms=16)
-    keys |= _draw_front(front, plan, size)
-    keys["forecast, with its standard deviation"] = Line2D(
+        legend[label] = _draw_accuracy_by_task(task_axes, schedule, colour)
+        lowest_accuracy = min(schedule.accuracies)
+        front_axes.plot(schedule.cost / unit_size, lowest_accuracy, "*", color=colour, ms=16)
+    legend |= _draw_front(front_axes, plan, unit_size)
+    legend["forecast, with its standard deviation"] = Line2D(
         [], [], color=GREY, marker="o", markerfacecolor="white", linestyle=""
     )
-    for axes in (by_task, front):
-        tidy(axes)
-        if floor := plan.settings.min_accuracy:
-            keys["target"] = axes.axhline(floor, color=RED, linestyle=":")
-    if budget := plan.settings.budget_kwh:
-        keys["target"] = front.axvline(budget / size, color=RED, linestyle=":")
-    source = f"\n({energy_meaning(plan.runs)})" if plan.cost.name == "energy" else ""
-    group = chosen(plan).segments.group
-    bound = ", maybe too high" if too_high_warning([group]) else ""
-    by_task.set(
-        title=f"Accuracy on the {photo_noun(group.accuracy_key)}s{bound}",
-        xlabel="task",
-        ylabel="%",
-        ylim=(0, 102),
-    )
-    by_task.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    front.set(title="Pareto front of alternatives", ylabel="lowest accuracy, %")
-    front.set_xlabel(f"{plan.cost.title}, {unit}{source}")
-    add_legend(figure, list(keys.values()), list(keys), columns=2)
+
+    if min_accuracy := plan.settings.min_accuracy:
+        task_axes.axhline(min_accuracy, color=RED, linestyle=":")
+        legend["target"] = front_axes.axhline(min_accuracy, color=RED, linestyle=":")
+    if budget_kwh := plan.settings.budget_kwh:
+        legend["target"] = front_axes.axvline(budget_kwh / unit_size, color=RED, linestyle=":")
+
+    _label_task_axes(task_axes, plan)
+    _label_front_axes(front_axes, plan, unit)
+    add_legend(figure, list(legend.values()), list(legend), columns=2)
     return figure
 
 
-def _draw_tasks(axes: Axes, schedule: Retraining, colour: str) -> Line2D:
-    tasks, mean = np.arange(len(schedule.starts)), np.array(schedule.accuracies)
-    axes.errorbar(
-        tasks, mean, schedule.along(schedule.segments.accuracy_sd), fmt="none", color=colour
+def _draw_accuracy_by_task(axes: Axes, schedule: Retraining, colour: str) -> Line2D:
+    """Draw a schedule's accuracies, and return their line for the legend."""
+    accuracies = np.array(schedule.accuracies)
+    tasks = np.arange(len(accuracies))
+    deviations = schedule.by_task(schedule.segments.accuracy_sd)
+    faces = [colour if is_measured else "white" for is_measured in schedule.is_measured]
+
+    axes.errorbar(tasks, accuracies, yerr=deviations, fmt="none", color=colour)
+    axes.scatter(
+        tasks, accuracies, s=24, facecolors=faces, edgecolors=colour, zorder=3, clip_on=False
     )
-    faces = [colour if measured else "white" for measured in schedule.is_measured]
-    axes.scatter(tasks, mean, s=24, facecolors=faces, edgecolors=colour, zorder=3, clip_on=False)
-    return axes.plot(tasks, mean, color=colour)[0]
+    (line,) = axes.plot(tasks, accuracies, color=colour)
+    return line
 
 
-def _draw_front(axes: Axes, plan: RetrainingPlan, unit_size: float) -> Keys:
-    keys = {}
+def _draw_front(axes: Axes, plan: RetrainingPlan, unit_size: float) -> _LegendEntries:
+    """Draw the schedules on the Pareto front, with one kind of marker for each setting."""
+    legend = {}
     for segments, marker in zip(plan.segments, cycle(MARKERS)):
-        for one in (schedule for schedule in plan.front if schedule.segments is segments):
+        schedules = [schedule for schedule in plan.front if schedule.segments is segments]
+        for schedule in schedules:
+            worst_task = schedule.worst_task
             axes.errorbar(
-                one.cost / unit_size,
-                one.accuracies[one.worst_task],
-                one.along(segments.accuracy_sd)[one.worst_task],
+                schedule.cost / unit_size,
+                schedule.accuracies[worst_task],
+                yerr=schedule.by_task(segments.accuracy_sd)[worst_task],
                 marker=marker,
                 color=GREY,
                 elinewidth=0.6,
-                markerfacecolor=GREY if all(one.is_measured) else "white",
+                markerfacecolor="white" if schedule.has_forecasts else GREY,
             )
-            keys[f"Front: {one.label}"] = Line2D([], [], color=GREY, marker=marker, linestyle="")
-    return keys
+        if schedules:
+            label = f"Front: {segments.group.label}"
+            legend[label] = Line2D([], [], color=GREY, marker=marker, linestyle="")
+    return legend
+
+
+def _label_task_axes(axes: Axes, plan: RetrainingPlan) -> None:
+    group = plan.recommended.group
+    title = accuracy_title(group.accuracy_key, may_be_too_high=bool(too_high_warning([group])))
+    axes.set(title=title, xlabel="task", ylabel="%", ylim=(0, PERCENT_AXIS_TOP))
+    use_integer_x_ticks(axes)
+    tidy(axes)
+
+
+def _label_front_axes(axes: Axes, plan: RetrainingPlan, unit: str) -> None:
+    x_label = f"{plan.cost.title}, {unit}"
+    if plan.cost.name == "energy":
+        x_label += f"\n({energy_meaning(plan.runs)})"
+    axes.set(title="Pareto front of alternatives", xlabel=x_label, ylabel="lowest accuracy, %")
+    tidy(axes)

@@ -1,49 +1,61 @@
-"""Works out what to expect of one setting under a retraining schedule, and lists schedules."""
+"""Works out what to expect of one setting under a retraining schedule."""
 
 import math
-from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product, starmap
-from operator import attrgetter
-from statistics import median_low
-from typing import Literal, NamedTuple
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
 
 from recil.config.schedules import JointUpdates
 from recil.reports.compare.commands import command_for
-from recil.reports.compare.gaps import pareto_front
+from recil.reports.compare.groups import RunGroup
 from recil.reports.compare.networks import do_same_work, have_same_network
-from recil.reports.plan.segments import SegmentArray, Segments
+from recil.reports.plan.forecast import SegmentArray
+from recil.reports.plan.segments import Segments
 from recil.runs.accuracy import Accuracy
-
-_THRESHOLDS = [half_points / 2 for half_points in range(2, 201)]
 
 
 @dataclass(frozen=True, eq=False)
 class Retraining:
-    """One setting under one retraining schedule, with its expected accuracy and cost."""
+    """One setting under one retraining schedule, with its expected accuracy and cost.
+
+    Accuracies are in percent. Costs are in kWh, seconds or FLOPs, as the plan's `cost` says.
+
+    Attributes:
+        segments: The setting's accuracy and cost for every task after every start.
+        rule: When to retrain. As text, it is the value for --joint-update.
+    """
 
     segments: Segments
     rule: JointUpdates
 
     @property
+    def group(self) -> RunGroup:
+        """The stored runs of the setting."""
+        return self.segments.group
+
+    @property
     def label(self) -> str:
-        return self.segments.group.label
+        """The setting's method, and what tells it from the plan's other settings."""
+        return self.group.label
 
     @property
     def command(self) -> str:
-        return command_for(self.segments.group, joint_update=str(self.rule))
+        """The `recil run` command that follows this schedule."""
+        return command_for(self.group, joint_update=str(self.rule))
 
     @cached_property
     def starts(self) -> list[int]:
         """For each task, the latest jointly trained task, which may be the task itself."""
-        starts = [0]
+        start = 0
+        starts = [start]
         for task in range(1, self.segments.task_count):
-            previous = float(self.segments.validation_accuracy[starts[-1], task - 1])
-            starts.append(task if self.rule.is_due(task, previous) else starts[-1])
+            previous_accuracy = float(self.segments.validation_accuracy[start, task - 1])
+            if self.rule.is_due(task, previous_accuracy):
+                start = task
+            starts.append(start)
         return starts
 
     @property
@@ -51,18 +63,20 @@ class Retraining:
         """The tasks after task 0 at which the model is retrained on all data."""
         return tuple(sorted(set(self.starts) - {0}))
 
-    def along(self, values: SegmentArray) -> NDArray[np.float64]:
+    def by_task(self, values: SegmentArray) -> NDArray[np.float64]:
         """Return each task's value under this schedule, from an array indexed by [start, task]."""
         return values[self.starts, range(len(self.starts))]
 
     @property
     def is_measured(self) -> list[bool]:
         """For each task, whether a run has measured it. If not, it is forecast or unknown."""
-        return [bool(self.segments.is_measured[place[::-1]]) for place in enumerate(self.starts)]
+        is_measured = self.segments.is_measured
+        return [bool(is_measured[start, task]) for task, start in enumerate(self.starts)]
 
     @property
-    def accuracies(self) -> list[float]:
-        return self.along(self.segments.accuracy).tolist()
+    def has_forecasts(self) -> bool:
+        """Whether any task was not measured."""
+        return not all(self.is_measured)
 
     @property
     def is_known(self) -> bool:
@@ -70,117 +84,71 @@ class Retraining:
         return not np.isnan(self.accuracies).any()
 
     @property
+    def accuracies(self) -> list[float]:
+        """The accuracy after each task."""
+        return self.by_task(self.segments.accuracy).tolist()
+
+    @property
     def worst_task(self) -> int:
         return int(np.argmin(self.accuracies))
+
+    @property
+    def lowest_evidence(self) -> Accuracy | None:
+        """The worst task's accuracy with its interval, or None if that is a forecast."""
+        task = self.worst_task
+        return self.segments.evidence.get((self.starts[task], task))
 
     @property
     def average_accuracy(self) -> float:
         return float(np.mean(self.accuracies))
 
     @property
-    def cost(self) -> float:
-        return float(self.along(self.segments.cost).sum())
-
-    # The forecasts share one fit, so their errors are assumed to add up rather than cancel.
-    @property
     def average_accuracy_sd(self) -> float:
-        return float(self.along(self.segments.accuracy_sd).mean())
-
-    @property
-    def cost_sd(self) -> float:
-        return float(self.along(self.segments.cost_sd).sum())
-
-    @property
-    def cost_noise(self) -> float:
-        return self.cost * self.segments.noise_share
-
-    def costs_more(self, other: "Retraining") -> bool:
-        """Return whether it costs more than `other`, beyond the noise of measuring."""
-        runs = self.segments.group.runs, other.segments.group.runs
-        is_same_work = self.starts == other.starts and any(starmap(do_same_work, product(*runs)))
-        if is_same_work and self.segments.training_noise_share:  # FLOPs have no noise
-            return False
-        noises = [self.cost_noise, other.cost_noise]
-        if have_same_network(runs[0][0], runs[1][0]):
-            noises = [one.cost * one.segments.training_noise_share for one in (self, other)]
-        return self.cost - other.cost > math.hypot(*noises)
-
-    @property
-    def lowest_evidence(self) -> Accuracy | None:
-        """The evidence for the worst task's accuracy, or None if that is a forecast."""
-        return self.segments.evidence.get((self.starts[self.worst_task], self.worst_task))
+        """The forecasts' standard deviation. They share one fit, so errors add up, not cancel."""
+        return float(self.by_task(self.segments.accuracy_sd).mean())
 
     def assured_accuracy(self, margin: float) -> float:
         """Return the worst task's accuracy, with each forecast lowered by `margin` deviations."""
-        return float(self.along(self.segments.assured_accuracy(margin)).min())
+        return float(self.by_task(self.segments.assured_accuracy(margin)).min())
+
+    @property
+    def cost(self) -> float:
+        """The total cost of all tasks."""
+        return float(self.by_task(self.segments.cost).sum())
+
+    @property
+    def cost_sd(self) -> float:
+        """The forecasts' standard deviation. They share one fit, so errors add up, not cancel."""
+        return float(self.by_task(self.segments.cost_sd).sum())
+
+    @property
+    def cost_noise(self) -> float:
+        """How far the cost can be off by the noise of measuring."""
+        return self.cost * self.segments.noise_share
 
     def assured_cost(self, margin: float) -> float:
         """Return the total cost, raised by `margin` standard deviations."""
         return self.cost + margin * self.cost_sd
 
+    def costs_more(self, other: "Retraining") -> bool:
+        """Return whether it costs more than `other`, beyond the noise of measuring."""
+        is_noisy = self.segments.training_noise_share != 0  # FLOPs are not
+        if is_noisy and self._does_same_work_as(other):
+            return False
 
-class Route(NamedTuple):
-    """A partial schedule, from one joint update to the last task."""
+        if have_same_network(self.group.runs[0], other.group.runs[0]):
+            # Their predictions cost the same, and have the same noise.
+            noise = math.hypot(self._training_noise, other._training_noise)
+        else:
+            noise = math.hypot(self.cost_noise, other.cost_noise)
+        return self.cost - other.cost > noise
 
-    starts: tuple[int, ...]
-    cost: float
-    lowest_accuracy: float
-    summed_accuracy: float
+    @property
+    def _training_noise(self) -> float:
+        return self.cost * self.segments.training_noise_share
 
-    def schedule(self, segments: Segments) -> Retraining:
-        return Retraining(segments, JointUpdates(tasks=self.starts[1:]))
-
-
-def best_routes(
-    accuracy: SegmentArray,
-    cost: SegmentArray,
-    merit: Literal["lowest_accuracy", "summed_accuracy"],
-    floor: float = -math.inf,
-    most: int | None = None,
-) -> list[Route]:
-    """Return the `most` cheapest routes on the Pareto front of cost and `merit`, above `floor`.
-
-    The tasks after a joint update do not depend on those before it. So the search goes from the
-    last task backwards, and keeps only the best routes from each start.
-    """
-    best_from = {len(accuracy): [Route((), 0, math.inf, 0)]}
-    for start in reversed(range(len(accuracy))):
-        routes, spent, lowest, summed = [], 0.0, math.inf, 0.0
-        for task in range(start, len(accuracy)):
-            if math.isnan(value := float(accuracy[start, task])) or value < floor:
-                break
-            spent += float(cost[start, task])
-            lowest, summed = min(lowest, value), summed + value
-            routes += [
-                Route(
-                    (start, *rest.starts),
-                    spent + rest.cost,
-                    min(lowest, rest.lowest_accuracy),
-                    summed + rest.summed_accuracy,
-                )
-                for rest in best_from[task + 1]
-            ]
-        best_from[start] = pareto_front(routes, attrgetter("cost", merit))[:most]
-    return best_from[0]
-
-
-def standing_rules(segments: Segments) -> list[Retraining]:
-    """Return the schedules that `none`, `every:N` and `below:A` give, the simplest rule first.
-
-    Of rules that retrain at the same tasks, only the first is kept.
-    """
-    thresholds = defaultdict(list)
-    for percent in _THRESHOLDS:
-        updates = Retraining(segments, JointUpdates(below_percent=percent)).updates
-        thresholds[updates].append(percent)
-    rules = [
-        JointUpdates(),
-        *(JointUpdates(every=period) for period in range(1, segments.task_count)),
-        # The median threshold is the least likely to fire at other tasks in a repeated run.
-        *(JointUpdates(below_percent=median_low(same)) for same in thresholds.values()),
-    ]
-    by_updates: dict[tuple[int, ...], Retraining] = {}
-    for rule in rules:
-        schedule = Retraining(segments, rule)
-        by_updates.setdefault(schedule.updates, schedule)
-    return [schedule for schedule in by_updates.values() if schedule.is_known]
+    def _does_same_work_as(self, other: "Retraining") -> bool:
+        if self.starts != other.starts:
+            return False
+        run_pairs = product(self.group.runs, other.group.runs)
+        return any(do_same_work(run, other_run) for run, other_run in run_pairs)

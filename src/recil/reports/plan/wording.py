@@ -1,113 +1,224 @@
-"""States a plan in words and tables, in which ~ marks a forecast value."""
+"""Words a plan: its verdict, its doubts, its notes and its rules. A ~ marks a forecast value."""
 
-from collections.abc import Callable
-
-import numpy as np
+from collections.abc import Callable, Sequence
 
 from recil.config.schedules import JointUpdates
-from recil.reports.compare.costs import bill, energy_meaning, period
-from recil.reports.compare.decision import ranges, rule_in_words
+from recil.errors import name_some
+from recil.reports.compare.caveats import SYNTHETIC, too_high_warning, untested_warning
+from recil.reports.compare.costs import energy_meaning
 from recil.reports.compare.finding import (
-    SYNTHETIC,
+    COST_RULES,
+    HOW_TO_TRY_RETRAINING,
+    NO_RETRAINING_NEEDED,
     TOO_HIGH,
+    Tile,
+    describe_period,
+    describe_rule,
+    format_task_numbers,
     how_to_train_longer,
-    too_high_warning,
+    price_and_co2,
     undertrained_warning,
-    untested_warning,
 )
+from recil.reports.compare.groups import seed_and_order
 from recil.reports.plan.choice import RetrainingPlan
 from recil.reports.plan.schedule import Retraining
-from recil.reports.tables import Table
+from recil.reports.plan.segments import Segments
 from recil.reports.wording import photo_noun
 from recil.runs.net_energy import TOO_SMALL
 from recil.units import energy, one_unit, percent
 
-_FRONT_ROWS = 12
+PLAN_RULES = (
+    "With `--min-accuracy`, the plan is the cheapest that reaches it at every task. Of "
+    "settings that cost the same, it takes the most accurate.",
+    "With only `--budget-kwh`, it is the one within the budget whose worst task is best.",
+    *COST_RULES,
+)
 
 
-def answers(plan: RetrainingPlan) -> dict[str, Retraining]:
+# The verdict
+
+
+def best_schedules(plan: RetrainingPlan) -> dict[str, Retraining]:
     """Return the best standing rule and the best exact schedule, if any, keyed by heading.
 
     The rule comes first, because it also applies to future tasks.
     """
-    found = {"Best standing rule": plan.best_rule, "Best exact schedule": plan.best}
-    return {heading: schedule for heading, schedule in found.items() if schedule}
+    schedules = {"Best standing rule": plan.best_rule, "Best exact schedule": plan.best}
+    return {heading: schedule for heading, schedule in schedules.items() if schedule}
 
 
 def verdict(plan: RetrainingPlan) -> list[str]:
     """Return the sentences that say which schedule meets the target, or that none does."""
-    rule, best, target = plan.best_rule, plan.best, _target(plan)
-    if best is None:
-        nearest = _exactly(plan, chosen(plan))
-        return [f"No schedule that the runs cover {target}.", f"The nearest is {nearest}."]
-    if rule is None:
+    target = _describe_target(plan)
+    if plan.best is None:
         return [
-            f"No standing rule {target}, but one exact schedule does{_reservation(plan, best)}.",
-            f"It is {_exactly(plan, best)}.",
+            f"No schedule that the runs cover {target}.",
+            f"The nearest is {_describe_exact_schedule(plan, plan.recommended)}.",
         ]
-    lead = f"{rule.segments.group.name}, {in_words(rule)}, {target}{_reservation(plan, rule)}."
-    rivals = [one.group for one in plan.segments if one is not rule.segments]
-    sentences = [
-        " ".join(filter(None, [lead, undertrained_warning(rivals)])),
-        f"It has {_gives(plan, rule)}.",
-    ]
-    if (rule.segments, rule.updates) != (best.segments, best.updates):
-        sentences.append(f"The best exact schedule is {_exactly(plan, best)}.")
+    if plan.best_rule is None:
+        reservation = _reservation(plan, plan.best)
+        return [
+            f"No standing rule {target}, but one exact schedule does {reservation}.",
+            f"It is {_describe_exact_schedule(plan, plan.best)}.",
+        ]
+    return _verdict_for_rule(plan, plan.best_rule, plan.best)
+
+
+def _verdict_for_rule(plan: RetrainingPlan, rule: Retraining, exact: Retraining) -> list[str]:
+    rivals = [segments.group for segments in plan.segments if segments is not rule.segments]
+    headline = (
+        f"{rule.group.name}, {_describe_rule(rule)}, "
+        f"{_describe_target(plan)} {_reservation(plan, rule)}."
+    )
+    if warning := undertrained_warning(rivals):
+        headline += f" {warning}"
+
+    sentences = [headline, f"It has {_accuracy_and_cost(plan, rule)}."]
+    if exact.segments is not rule.segments or exact.updates != rule.updates:
+        sentences.append(f"The best exact schedule is {_describe_exact_schedule(plan, exact)}.")
     elif not rule.segments.lacks_retraining:
         sentences.append("No exact schedule does better.")
     return sentences + how_to_train_longer(rivals)
 
 
+def _describe_target(plan: RetrainingPlan) -> str:
+    settings = plan.settings
+    clauses = []
+    if settings.min_accuracy:
+        clauses.append(f"holds {settings.min_accuracy:g}% at every task")
+    if settings.budget_kwh:
+        clauses.append(f"stays within {energy(settings.budget_kwh)}")
+    return " and ".join(clauses)
+
+
 def _reservation(plan: RetrainingPlan, schedule: Retraining) -> str:
     """Return the end of a headline: which photos it is true of, and why it may not hold."""
-    group = schedule.segments.group
-    photos = f" on the {photo_noun(group.accuracy_key)}s"
-    if too_high_warning([group]):
-        return f"{photos}, but that is {TOO_HIGH}"
-    if untested_warning(group):
-        return f"{photos}, but they lack some of the classes"
-    if _uncertainty(plan, schedule):
-        return f"{photos}, though they are too few to be sure"
-    return photos
+    on_photos = f"on the {photo_noun(schedule.group.accuracy_key)}s"
+    if too_high_warning([schedule.group]):
+        return f"{on_photos}, but that is {TOO_HIGH}"
+    if untested_warning(schedule.group):
+        return f"{on_photos}, but they lack some of the classes"
+    if _interval_warning(plan, schedule):
+        return f"{on_photos}, though they are too few to be sure"
+    return on_photos
 
 
-def _uncertainty(plan: RetrainingPlan, schedule: Retraining) -> str | None:
+def _describe_exact_schedule(plan: RetrainingPlan, schedule: Retraining) -> str:
+    outcome = _accuracy_and_cost(plan, schedule)
+    return f"{schedule.group.name}, {_describe_updates(schedule)}: {outcome}"
+
+
+def _accuracy_and_cost(plan: RetrainingPlan, schedule: Retraining) -> str:
+    period = describe_period(plan.cost, plan.settings, len(schedule.starts))
+    basis = "partly forecast" if schedule.has_forecasts else "from the runs"
+    return (
+        f"{format_lowest_accuracy(schedule)} at the lowest, "
+        f"for {format_cost(plan, schedule)} ({plan.cost.title} over {period}, {basis})"
+    )
+
+
+def _describe_rule(schedule: Retraining) -> str:
+    """Return a schedule's rule in words, unless the rule never retrains in these runs."""
+    return describe_rule(schedule.rule) if schedule.updates else _describe_updates(schedule)
+
+
+def _describe_updates(schedule: Retraining) -> str:
+    """Return in words at which tasks a schedule retrains."""
+    if schedule.segments.lacks_retraining:
+        return "with no retraining tried"
+    return describe_rule(JointUpdates(tasks=schedule.updates))
+
+
+def describe_schedule(schedule: Retraining) -> Tile:
+    """Return how the recommended schedule retrains, and the option that asks for it."""
+    if schedule.group.is_order_free:
+        return NO_RETRAINING_NEEDED
+    if schedule.segments.lacks_retraining:
+        reason = "No run of this setting retrained on all photos."
+        return Tile("Not tried", [f"{reason} {HOW_TO_TRY_RETRAINING}"])
+
+    details = [f"The option is `--joint-update {schedule.rule}`."]
+    if schedule.updates:
+        details.append(f"In these runs, that is at: {format_task_numbers(schedule.updates)}.")
+    return Tile(_describe_rule(schedule).capitalize(), details)
+
+
+# Doubts and notes
+
+
+def accuracy_warnings(plan: RetrainingPlan) -> list[str]:
+    """Return the doubts about the recommended schedule's accuracy."""
+    schedule = plan.recommended
+    warnings = [
+        too_high_warning([schedule.group]),
+        untested_warning(schedule.group),
+        _interval_warning(plan, schedule),
+    ]
+    return [warning for warning in warnings if warning]
+
+
+def _interval_warning(plan: RetrainingPlan, schedule: Retraining) -> str | None:
     """Return a warning if the schedule meets the target, but its interval reaches below it."""
-    floor, lowest = plan.settings.min_accuracy, schedule.lowest_evidence
-    if not (floor and lowest and lowest.interval[0] < floor <= lowest.accuracy):
+    target = plan.settings.min_accuracy
+    lowest = schedule.lowest_evidence
+    if not target or lowest is None:
+        return None
+    if not lowest.interval[0] < target <= lowest.accuracy:
         return None
     return (
-        f"The worst task's 95% interval ({lowest.span}) reaches below the target of {floor:g}%. "
+        f"The worst task's 95% interval ({lowest.span}) reaches below the target of {target:g}%. "
         "More labelled photos would narrow it."
     )
 
 
-def chosen(plan: RetrainingPlan) -> Retraining:
-    """Return the schedule that the verdict is about: the best one, or else the nearest."""
-    floor, margin = plan.settings.min_accuracy, plan.settings.margin
-    holding = [one for one in plan.front if not floor or one.assured_accuracy(margin) >= floor]
-    return plan.best_rule or plan.best or (holding[0] if holding else plan.front[-1])
+def coverage_caveats(all_segments: Sequence[Segments]) -> list[str]:
+    """Return caveats about what the stored runs leave unknown or uncertain."""
+    caveats = []
+    untried = [segments.group.label for segments in all_segments if segments.lacks_retraining]
+    if untried:
+        caveats.append(
+            f"No run of {name_some(untried)} has a joint update, so the plan cannot include one. "
+            f"{HOW_TO_TRY_RETRAINING}"
+        )
+
+    has_updated_run = False
+    has_several_seeds = False
+    for segments in all_segments:
+        finished = [run for run in segments.group.runs if run.is_complete]
+        has_updated_run |= any(task.by_update for run in finished for task in run.tasks)
+        has_several_seeds |= len({seed_and_order(run) for run in finished}) > 1
+    if has_updated_run:
+        caveats.append(
+            "The commands repeat a run's original tasks, without those that `recil update` added."
+        )
+    if has_several_seeds:
+        caveats.append(
+            "The figures are means over seeds or class orders, so a single run will differ."
+        )
+    return caveats
 
 
-def warnings(plan: RetrainingPlan) -> list[str]:
-    """Return the doubts about the chosen schedule's accuracy."""
-    group = (schedule := chosen(plan)).segments.group
-    doubts = too_high_warning([group]), untested_warning(group), _uncertainty(plan, schedule)
-    return list(filter(None, doubts))
+def unfinished_settings_caveats(run_names: Sequence[str]) -> list[str]:
+    if not run_names:
+        return []
+    return [f"Left out, as no run of their setting has finished: {name_some(run_names)}."]
 
 
 def notes(plan: RetrainingPlan) -> list[str]:
+    """Return the sentences that go below a plan's tables, and say how to read them."""
     noun = photo_noun(plan.segments[0].group.accuracy_key)
     sentences = [
         f"The plan is the best of several on the {noun}s, so its accuracy is a little optimistic. "
         "Set the target a little higher to allow for that."
     ]
-    if not all(all(one.is_measured) for one in (*answers(plan).values(), *plan.front)):
+    shown = [*best_schedules(plan).values(), *plan.front]
+    if any(schedule.has_forecasts for schedule in shown):
         sentences.append(
             "~ marks a forecast, and ± is its standard deviation. A forecast must clear the "
             f"target by {plan.settings.margin:g} × that deviation (--margin)."
         )
-    if (rule := plan.best_rule) and rule.rule.below_percent and not all(rule.is_measured):
+    best_rule = plan.best_rule
+    if best_rule and best_rule.rule.below_percent and best_rule.has_forecasts:
         sentences.append("A `below` rule may retrain at other tasks than those forecast.")
     if plan.cost.name == "energy":
         sentences.append(f"Energy is {energy_meaning(plan.runs)}.")
@@ -116,141 +227,92 @@ def notes(plan: RetrainingPlan) -> list[str]:
     return sentences
 
 
-def answers_table(plan: RetrainingPlan) -> Table:
-    rows: dict[str, Callable[[Retraining], str]] = {
-        "Setting": lambda one: one.label,
-        "--joint-update": lambda one: str(one.rule),
-        "Retrains at tasks": lambda one: ", ".join(map(str, one.updates)) or "none",
-        "Lowest accuracy": _lowest,
-        "Average accuracy": _average,
-        _capital(plan.cost.title): lambda one: _cost(plan, one),
-        "Against retraining at every task": lambda one: _saving(plan, one),
-        "Tasks measured, not forecast": lambda one: f"{sum(one.is_measured)} of {len(one.starts)}",
-    }
-    shown = answers(plan)
-    return Table(
-        ["", *shown], [[name, *map(spell, shown.values())] for name, spell in rows.items()]
-    )
+# Numbers, for sentences and tables
 
 
-def tasks_table(plan: RetrainingPlan) -> Table:
-    def spelled(schedule: Retraining, task: int) -> str:
-        joint = "retrain, " if task in schedule.updates else ""
-        return joint + _at(schedule, task)
+def format_accuracy(schedule: Retraining, task: int) -> str:
+    """Return a task's accuracy: with its interval if it was measured, or else as a forecast."""
+    segments = schedule.segments
+    start = schedule.starts[task]
+    accuracy = segments.accuracy[start, task]
+    if evidence := segments.evidence.get((start, task)):
+        return evidence.model_copy(update={"accuracy": accuracy}).brief()
+    if segments.is_measured[start, task]:
+        return percent(accuracy)
+    return _format_forecast(accuracy, segments.accuracy_sd[start, task], percent)
 
-    shown = answers(plan)
-    rows = [
-        [str(task), *(spelled(schedule, task) for schedule in shown.values())]
-        for task in range(plan.segments[0].task_count)
-    ]
-    return Table(["Task", *shown], rows)
+
+def format_lowest_accuracy(schedule: Retraining) -> str:
+    return format_accuracy(schedule, schedule.worst_task)
 
 
-def front_table(plan: RetrainingPlan) -> Table:
-    """Return a table of the Pareto front, with evenly spaced rows of it if it is long."""
-    shown = np.unique(np.linspace(0, len(plan.front) - 1, _FRONT_ROWS).round().astype(int))
-    rows = [
-        [one.label, ranges(one.updates), _lowest(one), _average(one), _cost(plan, one)]
-        for one in (plan.front[index] for index in shown)
-    ]
-    return Table(["Setting", "Retrains at", "Lowest", "Average", _capital(plan.cost.title)], rows)
+def format_average_accuracy(schedule: Retraining) -> str:
+    if schedule.has_forecasts:
+        return _format_forecast(schedule.average_accuracy, schedule.average_accuracy_sd, percent)
+    return percent(schedule.average_accuracy)
+
+
+def format_cost(plan: RetrainingPlan, schedule: Retraining) -> str:
+    """Return a schedule's total cost in the plan's common unit, with any price and CO₂."""
+    is_energy = plan.cost.name == "energy"
+    if is_energy and schedule.cost <= schedule.cost_noise:
+        return f"an amount {TOO_SMALL}"
+
+    format_number = one_unit([other.cost for other in plan.front], plan.cost.units)
+    if schedule.has_forecasts:
+        amounts = [_format_forecast(schedule.cost, schedule.cost_sd, format_number)]
+    else:
+        amounts = [format_number(schedule.cost)]
+    if is_energy:
+        amounts += price_and_co2(schedule.cost, plan.settings)
+    return ", ".join(amounts)
+
+
+def format_saving(plan: RetrainingPlan, schedule: Retraining) -> str:
+    """Return how a schedule's cost compares with retraining at every task: "~40% less"."""
+    always = plan.retraining_always(schedule)
+    if always is None or always.cost <= 0:
+        return "unknown"
+
+    saved_share = 1 - schedule.cost / always.cost
+    if round(100 * saved_share) == 0:
+        text = "about the same"
+    else:
+        mark = "~" if schedule.has_forecasts or always.has_forecasts else ""
+        direction = "less" if saved_share >= 0 else "more"
+        text = f"{mark}{abs(saved_share):.0%} {direction}"
+    if always.segments is not schedule.segments:
+        text += f" with {always.label}"
+    return text
+
+
+def _format_forecast(value: float, sd: float, format_number: Callable[[float], str]) -> str:
+    return f"~{format_number(value)} ± {format_number(sd)}"
 
 
 def plan_records(plan: RetrainingPlan) -> list[dict[str, object]]:
     """Return the rows of plan.csv: the best schedules, then the whole Pareto front."""
-    listed = [*answers(plan).items(), *(("Front", schedule) for schedule in plan.front)]
+    with_roles = [(heading.lower(), best) for heading, best in best_schedules(plan).items()]
+    with_roles += [("front", schedule) for schedule in plan.front]
     return [
         {
-            "role": role.lower(),
-            "setting": one.label,
-            "joint_update": str(one.rule),
-            "accuracy_lowest": min(one.accuracies),
-            "accuracy_assured": one.assured_accuracy(plan.settings.margin),
-            "accuracy_avg": one.average_accuracy,
-            "accuracy_avg_sd": one.average_accuracy_sd,
-            "accuracy_metric": one.segments.group.accuracy_key,
-            "accuracy_is_upper_bound": bool(too_high_warning([one.segments.group])),
-            "cost": one.cost,
-            "cost_sd": one.cost_sd,
+            "role": role,
+            "setting": schedule.label,
+            "joint_update": str(schedule.rule),
+            "accuracy_lowest": min(schedule.accuracies),
+            "accuracy_assured": schedule.assured_accuracy(plan.settings.margin),
+            "accuracy_avg": schedule.average_accuracy,
+            "accuracy_avg_sd": schedule.average_accuracy_sd,
+            "accuracy_metric": schedule.group.accuracy_key,
+            "accuracy_is_upper_bound": bool(too_high_warning([schedule.group])),
+            "cost": schedule.cost,
+            "cost_sd": schedule.cost_sd,
             "cost_metric": plan.cost.key,
             "predictions_per_task": plan.cost.predictions_per_task,
-            "tasks_forecast": one.is_measured.count(False),
-            "energy_source": one.segments.group.settings["energy_source"],
-            "synthetic_data": one.segments.group.runs[0].synthetic_data,
-            "command": one.command,
+            "tasks_forecast": schedule.is_measured.count(False),
+            "energy_source": schedule.group.settings["energy_source"],
+            "synthetic_data": schedule.group.runs[0].synthetic_data,
+            "command": schedule.command,
         }
-        for role, one in listed
+        for role, schedule in with_roles
     ]
-
-
-def _target(plan: RetrainingPlan) -> str:
-    floor, budget = plan.settings.min_accuracy, plan.settings.budget_kwh
-    holds = [f"holds {floor:g}% at every task"] if floor else []
-    return " and ".join(holds + ([f"stays within {energy(budget)}"] if budget else []))
-
-
-def _exactly(plan: RetrainingPlan, schedule: Retraining) -> str:
-    return f"{schedule.segments.group.name}, {_retraining(schedule)}: {_gives(plan, schedule)}"
-
-
-def in_words(schedule: Retraining) -> str:
-    return rule_in_words(schedule.rule) if schedule.updates else _retraining(schedule)
-
-
-def _retraining(schedule: Retraining) -> str:
-    if schedule.segments.lacks_retraining:
-        return "with no retraining tried"
-    return rule_in_words(JointUpdates(tasks=schedule.updates))
-
-
-def _gives(plan: RetrainingPlan, schedule: Retraining) -> str:
-    kind = "from the runs" if all(schedule.is_measured) else "partly forecast"
-    covered = period(plan.cost, plan.settings, len(schedule.starts))
-    cost = f"{_cost(plan, schedule)} ({plan.cost.title} over {covered}, {kind})"
-    return f"{_lowest(schedule)} at the lowest, for {cost}"
-
-
-def _at(schedule: Retraining, task: int) -> str:
-    place, segments = (schedule.starts[task], task), schedule.segments
-    if evidence := segments.evidence.get(place):
-        return evidence.model_copy(update={"accuracy": segments.accuracy[place]}).brief()
-    sd = None if segments.is_measured[place] else segments.accuracy_sd[place]
-    return _marked(segments.accuracy[place], sd, percent)
-
-
-def _lowest(schedule: Retraining) -> str:
-    return _at(schedule, schedule.worst_task)
-
-
-def _average(schedule: Retraining) -> str:
-    sd = None if all(schedule.is_measured) else schedule.average_accuracy_sd
-    return _marked(schedule.average_accuracy, sd, percent)
-
-
-def _cost(plan: RetrainingPlan, schedule: Retraining) -> str:
-    if plan.cost.name == "energy" and schedule.cost <= schedule.cost_noise:
-        return f"an amount {TOO_SMALL}"
-    spell = one_unit([one.cost for one in plan.front], plan.cost.units)
-    sd = None if all(schedule.is_measured) else schedule.cost_sd
-    items = bill(schedule.cost, plan.settings) if plan.cost.name == "energy" else []
-    return ", ".join([_marked(schedule.cost, sd, spell), *items])
-
-
-def _saving(plan: RetrainingPlan, schedule: Retraining) -> str:
-    always = plan.retraining_always(schedule)
-    if always is None or always.cost <= 0:
-        return "unknown"
-    share = 1 - schedule.cost / always.cost
-    mark = "" if all(schedule.is_measured + always.is_measured) else "~"
-    whose = "" if always.segments is schedule.segments else f" with {always.label}"
-    if round(100 * share) == 0:
-        return f"about the same{whose}"
-    return f"{mark}{abs(share):.0%} {'less' if share >= 0 else 'more'}{whose}"
-
-
-def _marked(value: float, forecast_sd: float | None, spell: Callable[[float], str]) -> str:
-    return spell(value) if forecast_sd is None else f"~{spell(value)} ± {spell(forecast_sd)}"
-
-
-def _capital(text: str) -> str:
-    return text[0].upper() + text[1:]

@@ -8,6 +8,7 @@ from recil.reports.tables import Table
 
 # Markup is off, so that a class called [red] stays text.
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
 _WIDTH_IN_A_FILE = 200
 
 
@@ -17,13 +18,14 @@ def say(text: str) -> None:
 
 def print_table(table: Table, text_columns: int = 1) -> None:
     """Print a table with its first `text_columns` aligned left. Cells wrap in a narrow terminal."""
-    lines = box.ROUNDED if console.is_terminal else box.ASCII2
-    drawn = RichTable(box=lines, show_header=any(table.headings))
+    borders = box.ROUNDED if console.is_terminal else box.ASCII2
+    rich_table = RichTable(box=borders, show_header=any(table.headings))
     for index, heading in enumerate(table.headings):
-        drawn.add_column(
-            heading, justify="left" if index < text_columns else "right", overflow="fold"
-        )
+        is_text = index < text_columns
+        rich_table.add_column(heading, justify="left" if is_text else "right", overflow="fold")
     for row in table.rows:
-        drawn.add_row(*row)
+        rich_table.add_row(*row)
+
+    # The shared console's soft wrapping would keep the cells from wrapping.
     width = console.width if console.is_terminal else _WIDTH_IN_A_FILE
-    Console(width=width, markup=False, highlight=False, emoji=False).print(drawn)
+    Console(width=width, markup=False, highlight=False, emoji=False).print(rich_table)
