@@ -1,7 +1,6 @@
-"""Made-up results, for what reads runs without making them."""
+"""Made-up results, for tests of code that reads runs without making them."""
 
 from datetime import UTC, datetime
-from itertools import accumulate
 from pathlib import Path
 
 from recil.config.resolve import resolve_settings
@@ -25,40 +24,59 @@ def made_up(
     inference_flops=None,
     **options,
 ):
-    """A task takes 100 s and 1 TFLOP for each kWh."""
+    """Return the results of a run in which a task takes 100 s and 1 TFLOP for each kWh.
+
+    Args:
+        accuracies: Each task's accuracy in percent. With fewer than `increments`, the run is
+            unfinished.
+        kwh: Each task's net energy, over an idle power of 60 W.
+        updates: The tasks after task 0 that are trained jointly.
+        increments: Each task's number of new classes, by default 2.
+        source: The energy source. With None, the run records no energy.
+        host: The machine's name.
+        prediction_j: The net energy of one prediction, if that was metered.
+        inference_flops: The FLOPs of one prediction by each task's model, by default 1e9.
+        options: Further options of `recil.run`.
+    """
     increments = increments or [2] * len(accuracies)
+    inference_flops = inference_flops or [1e9] * len(accuracies)
     options = {"data": "/photos", "joint_update": list(updates) or "none", **options}
     settings = resolve_settings("custom", {"increments": increments, **options})
-    origin = source and EnergyOrigin(
-        source=source, meter="plug", host=host, baseline_w=60, baseline_measured=NOW
-    )
+    origin = None
+    if source:
+        origin = EnergyOrigin(
+            source=source, meter="plug", host=host, baseline_w=60, baseline_measured=NOW
+        )
+
     tasks = []
-    for task, (accuracy, used, classes) in enumerate(
-        zip(accuracies, kwh, accumulate(increments), strict=False)
-    ):
+    for number, accuracy in enumerate(accuracies):
+        old_class_count = sum(increments[:number])
+        class_count = old_class_count + increments[number]
         metrics = {
             "accuracy/top1": accuracy,
-            "time/train_s": 100 * used,
-            "flops/train": 1e12 * used,
-            "flops/inference": inference_flops[task] if inference_flops else 1e9,
+            "time/train_s": 100 * kwh[number],
+            "flops/train": 1e12 * kwh[number],
+            "flops/inference": inference_flops[number],
             "model/onnx_mb": 5,
-            "memory/exemplars": 20 * classes,
-            "data/classes": classes,
+            "memory/exemplars": 20 * class_count,
+            "data/classes": class_count,
         }
-        is_joint = task in (0, *updates) or settings.method == "joint"
-        tasks.append(
-            TaskRecord(
-                task=task,
-                kind="joint" if is_joint else "incremental",
-                classes=[f"part{label}" for label in range(classes - increments[task], classes)],
-                started=NOW,
-                energy=origin,
-                metrics=metrics | ({"energy/net_kwh": used} if source else {}),
-                flags=[],
-                accuracy_by_task=[accuracy] * (task + 1),
-                keeps_all_old_data=False,
-            )
+        if source:
+            metrics["energy/net_kwh"] = kwh[number]
+        is_joint = number == 0 or number in updates or settings.method == "joint"
+        task = TaskRecord(
+            task=number,
+            kind="joint" if is_joint else "incremental",
+            classes=[f"part{label}" for label in range(old_class_count, class_count)],
+            started=NOW,
+            energy=origin,
+            metrics=metrics,
+            flags=[],
+            accuracy_by_task=[accuracy] * (number + 1),
+            keeps_all_old_data=False,
         )
+        tasks.append(task)
+
     results = Results(
         kind=settings.kind,
         name=f"{settings.method}-s{settings.seed}-{settings.joint_update}",
@@ -84,6 +102,7 @@ def made_up(
 
 
 def stored(results, folder):
+    """Write `results.json` into a new folder, and return that folder's absolute path."""
     folder = Path(folder).absolute()
     folder.mkdir(parents=True)
     Run(folder, results).save()
@@ -91,5 +110,5 @@ def stored(results, folder):
 
 
 def in_no_folder(all_results):
-    """Runs of which only `results.json` is known."""
+    """Return runs of which only `results.json` is known."""
     return [Run(Path("absent"), results) for results in all_results]

@@ -1,3 +1,5 @@
+"""The files that `recil compare` writes: the page, the CSV tables and the figures."""
+
 import shutil
 from pathlib import Path
 
@@ -10,33 +12,93 @@ from recil.reports.compare.groups import Spread
 from recil.reports.page import _wrappable
 from recil.reports.tables import write_csv
 from recil.runs.tracking.collect import collect_runs
-from tests.support.outputs import Page, read_csv
+from tests.support.outputs import Page, is_drawn_figure, read_csv
 from tests.support.results import made_up, stored
 from tests.support.runs import small_run
 
-NAMES = ("<img src=x>", "=1+1", r"$\frac$")
+# Names that HTML, a spreadsheet or Matplotlib would interpret.
+AWKWARD_NAMES = ("<img src=x>", "=1+1", r"$\frac$")
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    """The report on one metered run. Tests only read it."""
+    folder = tmp_path_factory.mktemp("report")
+    results = made_up([80, 70, 75], [9, 1, 3], updates=[2], source="simulated")
+    return recil.compare(stored(results, folder / "run"), out=folder / "report")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "podnet ends at 75.0%",
+        "104 kWh, 26.07 EUR",
+        "The price is assumed",
+        "60 W for 24 hours a day would add 526 kWh",
+        "Retrained at task 2",
+        "Keep in mind: Energy is simulated, not measured. For a real bill, give --meter a",
+    ],
+)
+def test_the_page_opens_with_the_decision(report, words):
+    opening, _ = Page(report.page).text.split("Why", maxsplit=1)
+    assert words in opening
+
+
+def test_the_page_states_the_rules(report):
+    assert "over 10 points is never a tie" in Page(report.page).text
+
+
+def test_each_figure_is_a_real_image(report):
+    figures = [name for name in report.files if name.startswith("figures/")]
+    assert {"figures/overview.png", "figures/energy.png", "figures/front.pdf"} <= set(figures)
+    for name in figures:
+        assert is_drawn_figure(report.folder / name), name
+
+
+def test_a_report_replaces_an_earlier_one_with_all_its_figures(report):
+    shutil.copytree(report.folder, "report")
+    energy_figure = Path("report/figures/energy.png")
+    assert energy_figure.exists()
+
+    unmetered = stored(made_up([80, 60], [1, 2], source=None), "unmetered")
+    recil.compare(unmetered, out="report")
+    assert not energy_figure.exists()
+
+
+def test_a_report_replaces_no_file_of_the_user():
+    run = stored(made_up([80, 60], [1, 2]), "run")
+    Path("summary.csv").write_text("mine")
+    with pytest.raises(InputError, match=r"summary\.csv, which recil did not write"):
+        recil.compare(run, out=".")
+    assert Path("summary.csv").read_text() == "mine"
 
 
 def test_names_stay_text_in_a_page_that_needs_nothing_else():
-    for index, name in enumerate(NAMES):
+    for index, name in enumerate(AWKWARD_NAMES):
         results = made_up([80, 60 + index], [1, 2], data=f"/{name}", context=name)
         results.name = name
         results.tasks[1].classes = [name]
         results.tasks[1].flags = [name]
         results.tasks[1].metrics[f"accuracy/context/{name}"] = 50
         stored(results, f"runs/{name}")
+
     report = recil.compare("runs", out="report", price_per_kwh=1, currency="<b>")
 
     page = Page(report.page)
-    assert all(name in page.text for name in NAMES)
+    for name in AWKWARD_NAMES:
+        assert name in page.text
     assert not page.tags & {"b", "script"}
     assert all(address.startswith("data:") for address in page.addresses)
-    for name in ("summary.csv", "tasks.csv"):
-        cells = [cell for row in read_csv(report.folder / name) for cell in (*row, *row.values())]
+    for file in ("summary.csv", "tasks.csv"):
+        rows = read_csv(report.folder / file)
+        headings = list(rows[0])
+        cells = headings + [cell for row in rows for cell in row.values()]
         assert "'=1+1" in cells
         assert "<img src=x>" in cells
-        assert not [cell for cell in cells if cell.startswith("=")]
-    assert all((report.folder / name).stat().st_size for name in report.files)
+        assert not any(cell.startswith("=") for cell in cells)
+    for file in report.files:
+        assert (report.folder / file).stat().st_size > 0, file
+    assert is_drawn_figure(report.folder / "figures/overview.png")
 
 
 def test_a_name_may_wrap_after_an_underscore_and_stays_text():
@@ -47,47 +109,41 @@ def test_a_name_may_wrap_after_an_underscore_and_stays_text():
     ("values", "text"), [([44.7, 44.700001], "44.70"), ([43, 44, 45], "44.00 ± 1.00")]
 )
 def test_a_negligible_spread_is_not_shown(values, text):
-    assert Spread.of(values).spelled("{:.2f}".format) == text
+    assert Spread.of(values).as_text("{:.2f}".format) == text
 
 
 def test_a_formula_stays_text_even_where_a_semicolon_ends_a_cell(tmp_path):
-    write_csv(tmp_path / "t.csv", [{"name": "a;=1+1", "also": " @x", "figure": -1.5}])
-    assert read_csv(tmp_path / "t.csv") == [{"name": "a;'=1+1", "also": "' @x", "figure": "-1.5"}]
+    path = tmp_path / "table.csv"
+    write_csv(path, [{"name": "a;=1+1", "also": " @x", "figure": -1.5}])
+    assert read_csv(path) == [{"name": "a;'=1+1", "also": "' @x", "figure": "-1.5"}]
 
 
-def test_a_report_replaces_an_earlier_one_and_nothing_else():
-    stored(made_up([80, 60], [1, 2]), "metered")
-    stored(made_up([80, 60], [1, 2], source=None), "unmetered")
-    energy = recil.compare("metered", out="report").folder / "figures/energy.png"
-    assert energy.exists()
-    recil.compare("unmetered", out="report")
-    assert not energy.exists()
-
-    Path("summary.csv").write_text("mine")
-    with pytest.raises(InputError, match=r"summary\.csv, which recil did not write"):
-        recil.compare("metered", out=".")
-    assert Path("summary.csv").read_text() == "mine"
+def ids_found_by(*names):
+    return [run.results.id for run in collect_runs(names)]
 
 
 @pytest.mark.publishes
 def test_runs_are_found_by_folder_id_and_experiment_and_the_report_is_logged(photos, monkeypatch):
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "line 4")
-    first, second = (small_run(photos, "3,3", seed=seed, out=f"runs/{seed}") for seed in (1, 2))
-    both = [first.results.id, second.results.id]
+    first = small_run(photos, [6], method="simplecil", seed=1, out="runs/1").results
+    second = small_run(photos, [6], method="simplecil", seed=2, out="runs/2").results
+    both_ids = [first.id, second.id]
+    assert ids_found_by("runs") == both_ids
+    assert ids_found_by("line 4") == both_ids
+    assert ids_found_by() == both_ids
+    assert ids_found_by("runs/1", "line 4") == both_ids
 
-    def found(*names):
-        return [run.results.id for run in collect_runs(names)]
-
-    assert found("runs") == found("line 4") == found() == found("runs/1", "line 4") == both
     report = recil.compare(log=True)
     client = MlflowClient()
-    logged = client.search_runs([client.get_experiment_by_name("line 4").experiment_id])[0]
-    assert logged.data.tags["recil.finding"] == report.finding
-    assert "report.html" in [file.path for file in client.list_artifacts(logged.info.run_id)]
-    assert len(client.list_artifacts(logged.info.run_id, "figures")) == len(report.files) - 3
+    experiment_id = client.get_experiment_by_name("line 4").experiment_id
+    newest = client.search_runs([experiment_id])[0]
+    assert newest.data.tags["recil.finding"] == report.finding
+    assert "report.html" in [file.path for file in client.list_artifacts(newest.info.run_id)]
+    logged_figures = {file.path for file in client.list_artifacts(newest.info.run_id, "figures")}
+    assert logged_figures == set(report.files) - {"report.html", "summary.csv", "tasks.csv"}
 
-    shutil.rmtree("runs")  # as for a colleague who shares the store alone
-    assert found("line 4") == both
-    assert found(second.results.mlflow["run_id"]) == both[1:]
+    shutil.rmtree("runs")  # as for a colleague who shares only the store
+    assert ids_found_by("line 4") == both_ids
+    assert ids_found_by(second.mlflow["run_id"]) == [second.id]
     with pytest.raises(InputError, match="Did you mean line 4"):
-        found("line4")
+        ids_found_by("line4")
