@@ -1,4 +1,7 @@
+"""Near-duplicate shots stay on one side of the split."""
+
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,78 +9,84 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
-from recil.config.resolve import resolve_settings
-from recil.data.catalog import build_catalog
 from recil.data.photo import Photo
 from recil.data.split import split_photos
-
-rng = np.random.default_rng(0)
-
-
-@pytest.fixture(autouse=True)
-def same_scenes():
-    rng.bit_generator.state = np.random.default_rng(0).bit_generator.state
+from tests.support.catalogs import listed_catalog
 
 
-def scene():
-    return Image.fromarray(rng.integers(0, 256, (9, 9, 3), np.uint8)).resize((140, 140))
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
 
 
-def shoot(folder, scenes, shots):
+def random_scene(rng):
+    cells = rng.integers(0, 256, (9, 9, 3), np.uint8)
+    return Image.fromarray(cells).resize((140, 140))
+
+
+def write_bursts(class_name, rng, bursts, shots):
+    """Write BURST-SHOT.jpg. Each shot of a burst is shifted, and darker than the one before."""
+    folder = Path("data", class_name)
     folder.mkdir(parents=True)
-    for number in range(scenes):
-        view = scene()
+    for burst in range(bursts):
+        scene = random_scene(rng)
         for shot, (x, y) in enumerate(rng.integers(0, 10, (shots, 2))):
-            darker = view.crop((x, y, x + 130, y + 130)).point(lambda v, k=shot: v * (1 - k / 30))
-            darker.save(folder / f"{number}-{shot}.jpg")
+            shifted = scene.crop((x, y, x + 130, y + 130))
+            darker = shifted.point(lambda level, gain=1 - shot / 30: level * gain)
+            darker.save(folder / f"{burst}-{shot}.jpg")
 
 
-def catalog(**options):
-    return build_catalog(resolve_settings("custom", {"data": "data", **options}))
+def count_divided_bursts(photos):
+    splits_of_burst = defaultdict(set)
+    for photo in photos:
+        burst = photo.file.partition("-")[0]
+        splits_of_burst[burst].add(photo.split)
+    return sum(len(splits) > 1 for splits in splits_of_burst.values())
 
 
-def divided_bursts(found):
-    sides = defaultdict(set)
-    for photo in found.photos:
-        sides[photo.file.partition("-")[0]].add(photo.split)
-    return sum(len(both) > 1 for both in sides.values())
+def test_shifted_shots_stay_on_one_side_by_default(rng):
+    write_bursts("a", rng, bursts=10, shots=5)
+    write_bursts("b", rng, bursts=5, shots=4)
+
+    catalog = listed_catalog()
+    assert count_divided_bursts(catalog.photos) == 0
+    assert len(catalog.val) == 10 + 4
+    assert catalog.doubts == {}
+    assert "15 bursts" in catalog.notes[0]
+    assert count_divided_bursts(listed_catalog(split="photo").photos) > 5
 
 
-def test_shifted_shots_stay_on_one_side_by_default(tmp_path):
-    shoot(tmp_path / "data/a", scenes=10, shots=5)
-    shoot(tmp_path / "data/b", scenes=5, shots=4)
-    grouped = catalog()
-    assert (divided_bursts(grouped), len(grouped.val), grouped.doubts) == (0, 10 + 4, {})
-    assert "15 bursts" in grouped.notes[0]
-    assert divided_bursts(catalog(split="photo")) > 5
-
-
-def test_shots_taken_seconds_apart_are_a_burst_whatever_they_show(tmp_path):
+def test_shots_taken_seconds_apart_are_a_burst_whatever_they_show(rng):
     for name in "ab":
-        (tmp_path / "data" / name).mkdir(parents=True)
-        for minute, second in np.ndindex(5, 4):
+        Path("data", name).mkdir(parents=True)
+        for minute, shot in np.ndindex(5, 4):
             exif = Image.Exif()
-            taken = f"2026:03:01 09:0{minute}:0{2 * second}"
+            taken = f"2026:03:01 09:0{minute}:0{2 * shot}"
             exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = taken
-            scene().save(tmp_path / f"data/{name}/{minute}-{second}.jpg", exif=exif)
-    assert (divided_bursts(catalog()), len(catalog().val)) == (0, 8)
+            random_scene(rng).save(f"data/{name}/{minute}-{shot}.jpg", exif=exif)
+
+    catalog = listed_catalog()
+    assert count_divided_bursts(catalog.photos) == 0
+    assert len(catalog.val) == 8
 
 
-def test_a_class_with_one_burst_is_flagged_and_split_by_photo(tmp_path):
-    shoot(tmp_path / "data/a", scenes=1, shots=10)
-    shoot(tmp_path / "data/b", scenes=10, shots=1)
-    grouped = catalog()
-    assert list(grouped.doubts.values()) == [["a"]]
-    assert "only one burst" in grouped.warnings[0]
-    assert grouped.val == catalog(split="photo").val
+def test_a_class_with_one_burst_is_flagged_and_split_by_photo(rng):
+    write_bursts("a", rng, bursts=1, shots=10)
+    write_bursts("b", rng, bursts=10, shots=1)
+
+    catalog = listed_catalog()
+    assert list(catalog.doubts.values()) == [["a"]]
+    assert "only one burst" in catalog.warnings[0]
+    assert catalog.val == listed_catalog(split="photo").val
 
 
 @given(st.lists(st.integers(1, 40), min_size=2, max_size=30))
 def test_bursts_of_any_sizes_stay_whole_and_fill_both_sides(sizes):
-    bursts = [
-        [Photo(f"{number}-{shot}", "a", None, None) for shot in range(size)]
-        for number, size in enumerate(sizes)
-    ]
+    bursts = []
+    for number, size in enumerate(sizes):
+        bursts.append([Photo(f"{number}-{shot}", "a", None, None) for shot in range(size)])
+
     photos = split_photos([photo for burst in bursts for photo in burst], bursts)
-    assert len({(photo.file.partition("-")[0], photo.split) for photo in photos}) == len(sizes)
-    assert 0 < sum(photo.split == "val" for photo in photos) < len(photos)
+    assert len(photos) == sum(sizes)
+    assert count_divided_bursts(photos) == 0
+    assert {photo.split for photo in photos} == {"train", "val"}

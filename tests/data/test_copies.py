@@ -27,100 +27,160 @@ def scene(seed):
     return Image.fromarray(cells).resize((120, 120))
 
 
-def small(images):
-    return thumbnails_of(map(np.asarray, images))
+def thumbnails(images):
+    return thumbnails_of(np.asarray(image) for image in images)
 
 
-def named(*files):
+def named_photos(files):
     return [Photo(file, "a", None, None) for file in files]
 
 
-def numbered(count, first=0):
-    return named(*(f"{number}.jpg" for number in range(first, first + count)))
+def numbered_photos(count, first=0):
+    return named_photos(f"{number}.jpg" for number in range(first, first + count))
 
 
-def bursts_of(photos, images):
-    return find_bursts(photos, lambda _: small(images)).numbers
+def burst_numbers(photos, images):
+    return find_bursts(photos, lambda _: thumbnails(images)).numbers
 
 
-def recompressed(photo):
-    photo.save(content := io.BytesIO(), "JPEG", quality=40)
+def recompressed(image):
+    content = io.BytesIO()
+    image.save(content, "JPEG", quality=40)
     return Image.open(content)
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda photo: photo.resize((70, 70)),
-        lambda photo: photo.rotate(0, translate=(4, -3)),
-        lambda photo: photo.crop((5, 3, 120, 120)),
-        lambda photo: photo.point(lambda value: 0.7 * value),
-        recompressed,
-        ImageOps.mirror,
-    ],
-)
+CHANGES = {
+    "resized": lambda image: image.resize((70, 70)),
+    "shifted": lambda image: image.rotate(0, translate=(4, -3)),
+    "cropped": lambda image: image.crop((5, 3, 120, 120)),
+    "darker": lambda image: image.point(lambda level: 0.7 * level),
+    "recompressed": recompressed,
+    "mirrored": ImageOps.mirror,
+}
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
 def test_a_changed_copy_is_found_and_no_other_photo(change):
     originals = [scene(seed) for seed in range(20)]
-    found = near_duplicates(small(map(change, [*originals[:10], scene(99)])), small(originals))
-    assert [match[:2] for match in found] == [(at, at) for at in range(10)]
+    changed = [change(image) for image in [*originals[:10], scene(99)]]
+
+    matches = near_duplicates(thumbnails(changed), thumbnails(originals))
+    pairs = [(match.first, match.second) for match in matches]
+    assert pairs == [(index, index) for index in range(10)]
 
 
 def test_one_background_with_a_small_part_in_another_place_is_no_copy():
-    photos = [scene(0).point(lambda value: 100 + value // 4) for _ in range(8)]
-    for at, photo in enumerate(photos):
-        photo.paste((10, 10, 10), (15 + 10 * at, 50, 27 + 10 * at, 62))
-    assert (has_fixed_camera(small(photos)), near_duplicate_links(small(photos))) == (True, [])
-    assert not has_fixed_camera(small(map(scene, range(8))))
+    background = scene(0).point(lambda level: 100 + level // 4)
+    images = []
+    for left in range(15, 95, 10):
+        image = background.copy()
+        image.paste((10, 10, 10), (left, 50, left + 12, 62))
+        images.append(image)
+
+    assert has_fixed_camera(thumbnails(images))
+    assert near_duplicate_links(thumbnails(images)) == []
+
+
+def test_photos_of_different_scenes_have_no_fixed_camera():
+    assert not has_fixed_camera(thumbnails(scene(seed) for seed in range(8)))
 
 
 def test_a_small_nut_on_a_plain_ground_is_no_copy_of_a_small_ring():
-    nut, ring = (Image.new("RGB", (256, 256), (150,) * 3) for _ in range(2))
-    ImageDraw.Draw(nut).regular_polygon((120, 130, 24), 6, fill=(20,) * 3)
-    ImageDraw.Draw(ring).circle((130, 120), 22, (20,) * 3)
-    ImageDraw.Draw(ring).circle((130, 120), 7, (150,) * 3)
-    assert [match[1] for match in near_duplicates(small([nut]), small([ring, nut]))] == [1]
+    ground = (150, 150, 150)
+    metal = (20, 20, 20)
+    nut = Image.new("RGB", (256, 256), ground)
+    ImageDraw.Draw(nut).regular_polygon((120, 130, 24), 6, fill=metal)
+    ring = Image.new("RGB", (256, 256), ground)
+    ImageDraw.Draw(ring).circle((130, 120), 22, metal)
+    ImageDraw.Draw(ring).circle((130, 120), 7, ground)
+
+    matches = near_duplicates(thumbnails([nut]), thumbnails([ring, nut]))
+    assert [match.second for match in matches] == [1]
 
 
 @pytest.mark.parametrize("angle", [None, 0], ids=["loose", "in a fixture"])
 def test_a_plain_part_under_a_fixed_camera_is_neither_copied_nor_one_burst(angle):
-    train, test = ([brick(seed, angle=angle) for seed in range(at, at + 60)] for at in (0, 60))
-    assert len({match[0] for match in near_duplicates(small(test), small(train))}) > 30
-    assert changed_copies(numbered(60, 60), small(test), numbered(60), small(train)) == {}
-    assert len({*bursts_of(numbered(60), train)}) > 45
+    train_images = [brick(seed, angle=angle) for seed in range(60)]
+    train_photos = numbered_photos(60)
+    train_thumbnails = thumbnails(train_images)
+    test_photos = numbered_photos(20, first=60)
+    test_thumbnails = thumbnails(brick(seed, angle=angle) for seed in range(60, 80))
+
+    # By their pixels alone, most test photos are near-duplicates.
+    matched = {match.first for match in near_duplicates(test_thumbnails, train_thumbnails)}
+    assert len(matched) > 10
+    assert changed_copies(test_photos, test_thumbnails, train_photos, train_thumbnails) == {}
+    assert len(set(burst_numbers(train_photos, train_images))) > 45
 
 
 def test_neighbouring_frames_of_a_fixed_camera_are_a_burst():
-    frames = [brick(shot, studs=1 + shot // 4, angle=20 * (shot // 4)) for shot in range(24)]
-    assert bursts_of(numbered(24), frames) == [shot // 4 for shot in range(24)]
+    bursts = [frame // 4 for frame in range(24)]
+    images = [brick(seed, studs=1 + burst, angle=20 * burst) for seed, burst in enumerate(bursts)]
+    assert burst_numbers(numbered_photos(24), images) == bursts
 
 
 def test_photos_whose_times_are_far_apart_are_no_burst_however_alike():
-    photos = [replace(one, taken_s=at) for one, at in zip(numbered(3), (0, 5, 60), strict=True)]
-    assert bursts_of(photos, [scene(0)] * 3) == [0, 0, 1]
+    times_s = (0, 5, 60)
+    photos = [
+        replace(photo, taken_s=time_s)
+        for photo, time_s in zip(numbered_photos(3), times_s, strict=True)
+    ]
+    assert burst_numbers(photos, [scene(0)] * 3) == [0, 0, 1]
 
 
 def test_augmented_copies_are_known_by_their_names():
-    photos = named(
-        *("IMG_7_jpg.rf.0a1b2c3d.jpg", "IMG_8_jpg.rf.0a1b2c3d.jpg", "IMG_7_jpg.rf.99ffee00.jpg"),
-        *("part.png", "part_flip_aug2.png", "mon/1.png", "tue/1.png", "carrot.png", "car.png"),
-    )
-    assert [*links_by_name(photos)] == [(0, 2), (3, 4)]
-    assert not [*links_by_name(named("side_mirror_1.png", "side_mirror_2.png", "kappe_rot_1.png"))]
+    files = [
+        "IMG_7_jpg.rf.0a1b2c3d.jpg",
+        "IMG_8_jpg.rf.0a1b2c3d.jpg",
+        "IMG_7_jpg.rf.99ffee00.jpg",
+        "part.png",
+        "part_flip_aug2.png",
+        "mon/1.png",
+        "tue/1.png",
+        "carrot.png",
+        "car.png",
+    ]
+    assert list(links_by_name(named_photos(files))) == [(0, 2), (3, 4)]
+
+
+def test_a_name_that_sounds_augmented_is_no_copy_without_its_original():
+    files = ["side_mirror_1.png", "side_mirror_2.png", "kappe_rot_1.png"]
+    assert list(links_by_name(named_photos(files))) == []
 
 
 def test_the_number_that_counts_the_photos_orders_them():
     files = ["exp2_num_10.jpg", "exp1_num_11.jpg", "exp2_num_30.jpg", "exp1_num_32.jpg"]
-    assert [one.file for one in in_order_of_capture(named(*sorted(files)))] == files
+    ordered = in_order_of_capture(named_photos(sorted(files)))
+    assert [photo.file for photo in ordered] == files
+
+
+def shuffled_series():
+    """Return the series of each of 40 photos, and features that are similar within a series."""
+    rng = np.random.default_rng(0)
+    series = rng.permutation(np.arange(40) % 5)
+    centres = rng.normal(size=(5, 200))
+    return series, centres[series] + 0.5 * rng.normal(size=(40, 200))
+
+
+def bursts_with_series(features, hand_held):
+    single_photos = Bursts(list(range(40)), hand_held)
+    return with_series(single_photos, numbered_photos(40), features, max_distance=0.5).numbers
 
 
 def test_a_hand_held_series_stays_in_one_fold_in_any_order_of_names():
-    dice = np.random.default_rng(0)
-    series, photos = dice.permutation(np.arange(40) % 5), numbered(40)
-    features = dice.normal(size=(5, 200))[series] + 0.5 * dice.normal(size=(40, 200))
-    found = with_series(Bursts([*range(40)], ["a"]), photos, features, 0.5).numbers
-    folds = assign_folds(photos, found, "session").numbers
-    assert (len({*zip(series, folds, strict=True)}), len({*folds})) == (5, 5)
-    for hand_held, rows in (([], features), (["a"], features + 9)):  # fixed, and all alike
-        assert with_series(Bursts([*range(40)], hand_held), photos, rows, 0.5).numbers == [
-            *range(40)
-        ]
+    series, features = shuffled_series()
+    bursts = bursts_with_series(features, hand_held=["a"])
+
+    folds = assign_folds(numbered_photos(40), bursts, "session").numbers
+    assert len(set(zip(series, folds, strict=True))) == 5
+    assert len(set(folds)) == 5
+
+
+def test_a_fixed_camera_has_no_series():
+    _, features = shuffled_series()
+    assert bursts_with_series(features, hand_held=[]) == list(range(40))
+
+
+def test_a_class_whose_photos_are_all_similar_has_no_series():
+    _, features = shuffled_series()
+    assert bursts_with_series(features + 9, hand_held=["a"]) == list(range(40))

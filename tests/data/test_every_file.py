@@ -11,28 +11,26 @@ from tests.support.exports import Shot
 from tests.support.photos import write_photo
 from tests.support.runs import small_learn
 from tests.support.station import DATA, RUN, answers, deployed_classes, shoot, start_line, update
-from tests.support.tables import read
+from tests.support.tables import read_labels
 
 IN_FOLDERS = ["x/1.png", "x/2.png", "y/3.png", "y/4.png"]
 
 
-def saved_as(path, suffix, image_format):
+def convert(path, suffix, image_format, mode="RGB"):
     with Image.open(path) as photo:
-        photo.save(path.with_suffix(suffix), image_format)
+        photo.convert(mode).save(path.with_suffix(suffix), image_format)
     path.unlink()
-    return path.with_suffix(suffix)
 
 
 def test_what_pillow_reads_is_learned_and_answered_and_the_rest_is_named(logged):
     start_line("ab")
     for path in shoot("c", range(10), colour=(128, 128, 128)):
-        with Image.open(path) as photo:
-            photo.convert("L").save(path.with_suffix(".pgm"))
-        path.unlink()
+        convert(path, ".pgm", "PPM", mode="L")
     assert update().classes == ["c"]
+
     first, second = shoot("a", [50, 51], folder="new")
-    saved_as(first, ".jfif", "JPEG")
-    saved_as(second, ".avif", "AVIF")
+    convert(first, ".jfif", "JPEG")
+    convert(second, ".avif", "AVIF")
     Path("new/a/shot.cr3").write_bytes(b"raw")
     logged()
     assert answers("new") == ["a", "a"]
@@ -48,17 +46,19 @@ def test_what_pillow_reads_is_learned_and_answered_and_the_rest_is_named(logged)
     ],
 )
 def test_bins_and_masks_are_no_classes(file, named):
-    found, warnings = read([*IN_FOLDERS, file], {})
-    assert list(found) == IN_FOLDERS
-    assert named in warnings
+    labels = read_labels([*IN_FOLDERS, file], tables={})
+    assert list(labels.by_file) == IN_FOLDERS
+    assert named in labels.warnings
 
 
 def test_recils_own_output_in_the_data_is_no_class(logged):
     start_line("ab")
-    recil.predict(RUN / "model.onnx", *shoot("e", range(4), folder="new"), review=DATA / "review")
+    unknown_photos = shoot("e", range(4), folder="new")
+    recil.predict(RUN / "model.onnx", *unknown_photos, review=DATA / "review")
     shoot("a", range(50, 54), folder="later")
     recil.evaluate(RUN, "later", out=DATA / "scores")
-    assert [*DATA.glob("review/*/*.png")]
+    assert any(DATA.glob("review/*/*.png"))
+
     logged()
     assert not update().has_task
     assert "as recil's own output (2): review/, scores/" in logged()
@@ -66,10 +66,11 @@ def test_recils_own_output_in_the_data_is_no_class(logged):
 
 
 def test_a_refusal_for_too_few_photos_says_what_was_left_out():
-    for number in range(8):
-        write_photo(Path(f"originals/{number}.png"), seed=number)
-    names = [("x",), ("y",), *[("x", "y")] * 6]
-    shots = [Shot(Path(f"originals/{at}.png"), own) for at, own in enumerate(names)]
+    shots = []
+    for number, classes in enumerate([("x",), ("y",)] + 6 * [("x", "y")]):
+        path = Path(f"originals/{number}.png")
+        write_photo(path, seed=number)
+        shots.append(Shot(path, classes))
     exports.roboflow(shots, DATA)
     with pytest.raises(recil.InputError, match=r"with several labels \(6\)"):
         small_learn(DATA)
@@ -84,9 +85,10 @@ def test_no_class_may_be_called_unsure():
 
 def test_a_very_long_name_gets_a_shortened_copy_for_review():
     start_line("ab")
-    photos = [Path(f"{folder}/{'ä' * 125}.png") for folder in "12"]
+    long_name = 125 * "ä" + ".png"
+    photos = [Path(folder, long_name) for folder in "12"]
     for seed, path in enumerate(photos):
         write_photo(path, (40, 220, 220), seed)
     assert len(recil.predict(RUN, *photos, review="review")) == 2
     copies = Path("review").glob("*/*.png")
-    assert {one.read_bytes() for one in copies} == {one.read_bytes() for one in photos}
+    assert {path.read_bytes() for path in copies} == {path.read_bytes() for path in photos}

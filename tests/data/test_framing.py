@@ -6,45 +6,77 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from PIL.ExifTags import Base as Tag
 
 import recil
 from recil.data.decoding import Framing, UnusablePhotoError, decode
 from recil.publishing.served import _load_pyfunc
 from tests.inference.test_unknown_parts import manuals_script
+from tests.support.catalogs import decoded_catalog
 from tests.support.deep_photos import write_deep
 from tests.support.photos import COLOURS
 from tests.support.runs import SMALL, series, small_run, weights
 from tests.support.station import RUN, answers, update
 
-RED, GREY, BLUE = [255, 0, 0], [128] * 3, [0, 0, 255]
+RED = (255, 0, 0)
+GREY = (128, 128, 128)
+BLUE = (0, 0, 255)
 
 
-def square(path, *framing, **more):
+def decode_file(path, size_px=16, **framing):
     with Path(path).open("rb") as file:
-        return np.asarray(decode(file, Framing(*framing, **more)).square)
+        return decode(file, Framing(size_px, **framing))
 
 
-def test_each_fit_by_hand():
-    """The photo is twice as wide as high: blue in its outer quarters, and red between."""
-    photo = Image.new("RGB", (400, 200), tuple(BLUE))
-    photo.paste(tuple(RED), (100, 0, 300, 200))
+def square_of(path, size_px=16, **framing):
+    return np.asarray(decode_file(path, size_px, **framing).square)
+
+
+def write_uniform(name, levels, tags=()):
+    """Write a 16-bit photo of one colour, with a channel for each of `levels`."""
+    write_deep(Path(name), np.full((16, 16, len(levels)), levels, np.uint16), tags)
+
+
+@pytest.fixture
+def wide_photo():
+    """A photo twice as wide as high: blue in its outer quarters, and red between."""
+    photo = Image.new("RGB", (400, 200), BLUE)
+    photo.paste(RED, (100, 0, 300, 200))
     photo.save("wide.png")
-    places = (0, 20, 20), (20, 3, 20)
-    assert square("wide.png", 40, "squeeze")[places].tolist() == [RED, BLUE, RED]
-    assert square("wide.png", 40, "crop")[places].tolist() == [RED, RED, RED]
-    assert (padded := square("wide.png", 40, "pad"))[places].tolist() == [GREY, BLUE, RED]
-    assert (padded[:, 20] == RED).all(1).tolist() == [False] * 10 + [True] * 20 + [False] * 10
-    Image.new("RGB", (9000, 2), tuple(RED)).save("line scan.png")
-    assert (square("line scan.png", 40, "pad") == RED).all(2).sum() == 40
+    return "wide.png"
+
+
+@pytest.mark.parametrize(
+    ("fit", "top", "left"), [("squeeze", RED, BLUE), ("crop", RED, RED), ("pad", GREY, BLUE)]
+)
+def test_each_fit_by_hand(wide_photo, fit, top, left):
+    square = decode_file(wide_photo, 40, fit=fit).square
+    assert square.getpixel((20, 0)) == top
+    assert square.getpixel((3, 20)) == left
+    assert square.getpixel((20, 20)) == RED
+
+
+def test_padding_centres_the_photo(wide_photo):
+    middle_column = square_of(wide_photo, 40, fit="pad")[:, 20]
+    red_rows = np.flatnonzero((middle_column == RED).all(axis=1))
+    assert red_rows.tolist() == list(range(10, 30))
+
+
+def test_padding_keeps_one_row_of_a_line_scan():
+    Image.new("RGB", (9000, 2), RED).save("line scan.png")
+    is_red = (square_of("line scan.png", 40, fit="pad") == RED).all(axis=2)
+    assert is_red.sum() == 40
 
 
 def test_a_region_is_of_the_upright_photo_and_keeps_a_jpegs_detail():
+    stripes = 255 * (np.arange(200) // 4 % 2)
     upright = np.zeros((1600, 1600), np.uint8)
-    upright[:200, 1400:] = 255 * (np.arange(200) // 4 % 2)
+    upright[:200, 1400:] = stripes
     exif = Image.Exif()
-    exif[0x0112] = 6
+    exif[Tag.Orientation] = 6  # to be shown a quarter turn clockwise
     Image.fromarray(np.rot90(upright)).save("station.jpg", exif=exif, quality=95)
-    row = square("station.jpg", 100, region=(0.875, 0, 1, 0.125))[50, :, 0]
+
+    row = square_of("station.jpg", 100, region=(0.875, 0, 1, 0.125))[50, :, 0]
     assert (row > 128).tolist() == [False, False, True, True] * 25
 
 
@@ -53,126 +85,162 @@ def test_a_region_is_of_the_upright_photo_and_keeps_a_jpegs_detail():
 @pytest.mark.parametrize("suffix", [".png", ".tif", ".zip.tif"])
 def test_a_deep_photo_gives_the_pixels_of_its_upper_8_bits(bits, channels, suffix):
     values = np.random.default_rng(0).integers(0, 2**bits, (16, 16, channels), np.uint16)
-    write_deep(path := Path(f"deep{suffix}"), values)
-    assert (square(path, 16, bit_depth=bits) == values >> (bits - 8)).all()
-    with path.open("rb") as file:
-        assert decode(file, Framing(16)).used_bits == bits
+    path = Path(f"deep{suffix}")
+    write_deep(path, values)
+    assert (square_of(path, bit_depth=bits) == values >> (bits - 8)).all()
+    assert decode_file(path).used_bits == bits
 
 
 def test_highlights_beyond_the_depth_are_white_and_a_deeper_photo_is_refused():
     values = np.full((16, 16, 4), (1600, 1600, 1600, 65535), np.uint16)
-    values[0, :, :3], values[1, :, 3] = 5000, 0
+    values[0, :, :3] = 5000  # overexposed
+    values[1, :, 3] = 0  # transparent
     write_deep(Path("glare.png"), values)
-    assert square("glare.png", 16, bit_depth=12)[:3, 0, 0].tolist() == [255, 255, 100]
+
+    assert square_of("glare.png", bit_depth=12)[:3, 0, 0].tolist() == [255, 255, 100]
     with pytest.raises(UnusablePhotoError, match="more than the 10 bits"):
-        square("glare.png", 16, bit_depth=10)
+        square_of("glare.png", bit_depth=10)
 
 
-def test_rarer_forms_of_16_bits_are_read_or_refused():
-    write_deep(Path("opaque.png"), np.full((16, 16, 4), (1600, 1600, 1600, 4095), np.uint16))
-    assert (square("opaque.png", 16, bit_depth=12) == 100).all()
-    write_deep(Path("alpha.png"), np.full((16, 16, 2), (25600, 65535), np.uint16))
-    assert (square("alpha.png", 16) == 100).all()
+def test_alpha_has_the_depth_of_the_colours():
+    write_uniform("opaque.png", (1600, 1600, 1600, 4095))
+    assert (square_of("opaque.png", bit_depth=12) == 100).all()
+
+
+def test_grey_with_alpha_is_read_only_at_full_depth():
+    write_uniform("alpha.png", (25600, 65535))
+    assert (square_of("alpha.png") == 100).all()
     with pytest.raises(UnusablePhotoError, match="save it as plain grey"):
-        square("alpha.png", 16, bit_depth=12)
-    write_deep(Path("negative.tif"), np.full((16, 16, 1), 25600, np.uint16), {262: 0})
-    assert (square("negative.tif", 16) == 155).all()
-    write_deep(Path("planar.tif"), np.full((16, 16, 3), 25600, np.uint16), {284: 2})
+        square_of("alpha.png", bit_depth=12)
+
+
+def test_a_tiff_in_which_zero_is_white_is_inverted():
+    write_uniform("negative.tif", (25600,), {Tag.PhotometricInterpretation: 0})
+    assert (square_of("negative.tif") == 155).all()
+
+
+def test_a_tiff_with_separate_planes_is_refused():
+    write_uniform("planar.tif", (25600, 25600, 25600), {Tag.PlanarConfiguration: 2})
     with pytest.raises(UnusablePhotoError, match="interleaved RGB"):
-        square("planar.tif", 16)
+        square_of("planar.tif")
 
 
-def shoot(folder, names, bits, suffix=".png"):
+def write_classes(folder, names, bits=8, suffix=".png"):
     """The class `dim` would be as bright as `bright`, if each photo's depth were guessed alone."""
     colours = {"bright": (200, 120, 40), "dim": (50, 30, 10), "blue": COLOURS[2]}
     for name in names:
+        Path(folder, name).mkdir(parents=True, exist_ok=True)
         for shot in range(10):
             levels = np.random.default_rng(shot).integers(0, 10, (20, 24, 3)) + colours[name]
-            (path := Path(folder, name, f"{shot}{suffix}")).parent.mkdir(
-                parents=True, exist_ok=True
-            )
+            path = Path(folder, name, f"{shot}{suffix}")
             if bits == 8:
                 Image.fromarray(levels.astype(np.uint8)).save(path)
             else:
                 write_deep(path, levels << (bits - 8))
-    return folder
 
 
 @pytest.mark.parametrize(("bits", "suffix"), [(10, ".tif"), (12, ".png"), (14, ".zip.tif")])
-def test_a_cameras_depth_is_found_once_for_all_photos_and_kept(bits, suffix):
+def test_a_cameras_depth_is_found_once_for_all_photos(bits, suffix):
+    write_classes("plain", ["bright", "dim"])
+    write_classes("deep", ["bright", "dim"], bits, suffix)
+    plain = decoded_catalog("plain")
+    deep = decoded_catalog("deep")
+
+    assert plain.bit_depth == 16
+    assert deep.bit_depth == bits
+    assert f"fit in {bits} bits" in deep.warnings[0]
+    plain_pixels = {(photo.class_name, photo.digest) for photo in plain.photos}
+    assert {(photo.class_name, photo.digest) for photo in deep.photos} == plain_pixels
+
+
+def test_a_run_keeps_its_cameras_depth_for_updates_and_predictions():
+    write_classes("plain", ["bright", "dim"])
+    write_classes("deep", ["bright", "dim"], bits=12)
     options = {"method": "layer-lda", "split": "session"}
-    plain = small_run(shoot("plain", ["bright", "dim"], 8), [2], **options)
-    run = small_run(shoot("deep", ["bright", "dim"], bits, suffix), [2], out=RUN, **options)
-    assert f"fit in {bits} bits" in run.results.data_warnings[0]
-    assert (plain.results.settings["bit_depth"], run.results.settings["bit_depth"]) == (16, bits)
-    if suffix != ".zip.tif":  # whose other stems give another split
-        assert weights(run) == weights(plain)
-    shoot("deep", ["blue"], bits, suffix)
+    plain_run = small_run("plain", [2], **options)
+    deep_run = small_run("deep", [2], out=RUN, **options)
+    assert "fit in 12 bits" in deep_run.results.data_warnings[0]
+    assert plain_run.results.settings["bit_depth"] == 16
+    assert deep_run.results.settings["bit_depth"] == 12
+    assert weights(deep_run) == weights(plain_run)
+
+    write_classes("plain", ["blue"])
+    write_classes("deep", ["blue"], bits=12)
     assert series(update().run, "accuracy/top1") == [100, 100]
     for name in ("dim", "blue"):
-        assert answers(f"deep/{name}", f"{shoot('plain', [name], 8)}/{name}") == [name] * 20
+        assert answers(f"deep/{name}", f"plain/{name}") == [name] * 20
 
 
-def test_photos_of_a_shallower_camera_than_the_models_are_named(caplog):
-    deep, words = shoot("deep", ["bright", "dim"], 12), "use only 12 of the 16 bits"
-    run = small_run(shoot("plain", ["bright", "dim"], 8), [2], method="layer-lda", test=deep)
-    assert words in caplog.text
-    for use in (recil.predict, recil.evaluate):
-        for folder in ("plain", deep):
-            caplog.clear()
-            use(run.folder, folder)
-            assert (words in caplog.text) == (folder == deep)
+def test_photos_of_a_shallower_camera_than_the_models_are_named(logged):
+    warning = "use only 12 of the 16 bits"
+    write_classes("plain", ["bright", "dim"])
+    write_classes("deep", ["bright", "dim"], bits=12)
+    run = small_run("plain", [2], method="layer-lda", test="deep")
+    assert warning in logged()
+
+    for command in (recil.predict, recil.evaluate):
+        command(run.folder, "plain")
+        assert warning not in logged()
+        command(run.folder, "deep")
+        assert warning in logged()
 
 
 def test_learn_tells_a_long_bar_from_a_short_one():
     for name, width in (("short", 200), ("long", 400)):
+        Path("bars", name).mkdir(parents=True)
         for shot in range(20):
-            noise = np.random.default_rng(shot).integers(0, 40, (100, width, 3), np.uint8)
-            noise[10:90, width // 10 : -width // 10] += 180
-            Path("bars", name).mkdir(parents=True, exist_ok=True)
-            Image.fromarray(noise).save(f"bars/{name}/{shot}.png")
+            pixels = np.random.default_rng(shot).integers(0, 40, (100, width, 3), np.uint8)
+            margin = width // 10
+            pixels[10:90, margin:-margin] += 180
+            Image.fromarray(pixels).save(f"bars/{name}/{shot}.bmp")
     assert series(recil.learn("bars", **SMALL), "accuracy/top1") == [100]
 
 
 def test_the_framing_is_in_the_model_and_holds_wherever_it_is_used():
-    """Only the upper right corner tells the classes apart, and the rest misleads."""
+    # Only the upper right corner tells the classes apart, and the rest misleads.
     for label, name in enumerate("ab"):
         for shot in range(10):
             values = np.full((60, 80, 3), COLOURS[shot % 6]) + shot
             values[:15, 40:] = np.array(COLOURS[label]) + shot
             write_deep(Path("data", name, f"{shot}.png"), values << 4)
-    options = {"fit": "pad", "region": "0.5,0,1,0.25", "bit_depth": 12, "method": "layer-lda"}
-    run, photo = small_run("data", [2], **options), Path("data/b/3.png")
-    seen = np.full((16, 16, 3), 128)
-    seen[5:11] = np.array(COLOURS[1]) + 3
+    region = "0.5,0,1,0.25"
+    run = small_run("data", [2], fit="pad", region=region, bit_depth=12, method="layer-lda")
+    model = run.folder / "model.onnx"
+    photo = Path("data/b/3.png")
 
-    (prediction,) = recil.predict(run.folder / "model.onnx", photo)
-    served = _load_pyfunc(str(run.folder / "model.onnx"))
-    answer = served.predict(pd.DataFrame({"photo": [photo.read_bytes()]})).iloc[0].tolist()
-    assert answer == ["b", prediction.top[0].score, ""]
-    assert (recil.explain(run.folder, photo).photos[0].pixels == seen).all()
-    assert recil.evaluate(run.folder / "model.onnx", "data").accuracy == 100
+    # `predict`, the MLflow model and `evaluate`
+    (prediction,) = recil.predict(model, photo)
+    served = _load_pyfunc(str(model)).predict(pd.DataFrame({"photo": [photo.read_bytes()]}))
+    assert served.iloc[0].tolist() == ["b", prediction.top[0].score, ""]
+    assert recil.evaluate(model, "data").accuracy == 100
 
-    Image.fromarray(square(photo, 80, bit_depth=12)[:, :, 0].astype(np.uint16) << 4).save(
-        "grey.png"
-    )
-    own = manuals_script(run.folder / "model.onnx")["square"]("grey.png")
-    assert (own == square("grey.png", 16, "pad", 12, (0.5, 0, 1, 0.25))).all()
-    page = recil.inspect("data", backbone="none", region="0.5,0,1,0.25").page.read_text()
+    # `explain`
+    padded_corner = np.full((16, 16, 3), GREY)
+    padded_corner[5:11] = np.array(COLOURS[1]) + 3
+    assert (recil.explain(run.folder, photo).photos[0].pixels == padded_corner).all()
+
+    # The manual's script, which reads 16 bits only in grey
+    red_channel = square_of(photo, 80, bit_depth=12)[:, :, 0]
+    Image.fromarray(red_channel.astype(np.uint16) << 4).save("grey.png")
+    expected = square_of("grey.png", fit="pad", bit_depth=12, region=(0.5, 0, 1, 0.25))
+    assert (manuals_script(model)["square"]("grey.png") == expected).all()
+
+    # `inspect`
+    page = recil.inspect("data", backbone="none", region=region).page.read_text()
     assert "What the model sees" in page
     assert "--region 0.5,0.0,1.0,0.25" in page
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("option", "value"),
     [
-        {"region": "100,0,900,500"},
-        {"region": "0.5,0,0.5,1"},
-        {"region": "0,0,1"},
-        {"bit_depth": 24},
-        {"zip_encoding": "rot13"},
+        ("region", "100,0,900,500"),
+        ("region", "0.5,0,0.5,1"),
+        ("region", "0,0,1"),
+        ("bit_depth", 24),
+        ("zip_encoding", "rot13"),
     ],
 )
-def test_an_impossible_value_is_refused(options):
-    with pytest.raises(recil.InputError, match=f"'{next(iter(options))}.*\nGive "):
-        recil.learn("nowhere", **options)
+def test_an_impossible_value_is_refused(option, value):
+    with pytest.raises(recil.InputError, match=f"'{option}.*\nGive "):
+        recil.learn("nowhere", **{option: value})

@@ -18,7 +18,7 @@ from tests.support.runs import series, small_run
 PATH = "/datasets/vivek9chavan/InVar-100/resolve/37c999b/InVar-100_image_data.zip"
 
 
-class Hub(BaseHTTPRequestHandler):
+class HubHandler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub = self.server
         if self.path == PATH:  # the real one redirects to its storage too
@@ -26,7 +26,9 @@ class Hub(BaseHTTPRequestHandler):
             self.send_header("Location", "/storage")
             self.end_headers()
             return
-        start = int(self.headers["Range"][6:-1]) if hub.takes_ranges else 0
+        start = 0
+        if hub.takes_ranges:
+            start = int(self.headers["Range"].removeprefix("bytes=").removesuffix("-"))
         hub.starts.append(start)
         self.send_response(206 if hub.takes_ranges else 200)
         self.send_header("Content-Length", len(hub.content) - start)
@@ -40,39 +42,44 @@ class Hub(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub(photos, monkeypatch):
     content = Path(shutil.make_archive("served", "zip", photos)).read_bytes()
-    small = {"size_bytes": len(content), "sha256": hashlib.sha256(content).hexdigest()}
-    monkeypatch.setattr(invar100, "INVAR100", replace(invar100.INVAR100, **small))
+    sha256 = hashlib.sha256(content).hexdigest()
+    archive = replace(invar100.INVAR100, size_bytes=len(content), sha256=sha256)
+    monkeypatch.setattr(invar100, "INVAR100", archive)
     monkeypatch.setattr(invar100, "_CHUNK_BYTES", 1000)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=50e9))
-    with HTTPServer(("127.0.0.1", 0), Hub) as server:
-        vars(server).update(content=content, starts=[], breaks_at=None, takes_ranges=True)
+    with HTTPServer(("127.0.0.1", 0), HubHandler) as server:
+        server.content = content
+        server.starts = []  # the first byte of each reply
+        server.breaks_at = None  # the byte at which a reply stops early
+        server.takes_ranges = True
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server
         server.shutdown()
 
 
-@pytest.mark.rehearses
 def test_a_run_downloads_once_and_reads_from_the_zip(hub, logged):
-    assert series(small_run("invar100", [4, 2]), "data/classes") == [4, 6]
+    run = small_run("invar100", [4, 2], method="simplecil")
+    assert series(run, "data/classes") == [4, 6]
     assert "GB. Downloading" in logged()
     fetch_data("invar100")
     assert hub.starts == [0]
 
 
-@pytest.mark.rehearses
 @pytest.mark.parametrize(("takes_ranges", "starts"), [(True, [0, 5000]), (False, [0, 0])])
 def test_a_broken_download_resumes(hub, takes_ranges, starts):
-    hub.breaks_at, hub.takes_ranges = 5000, takes_ranges
+    hub.breaks_at = 5000
+    hub.takes_ranges = takes_ranges
     with pytest.raises(InputError, match="Start again to resume"):
         fetch_data("invar100")
     assert not invar100.INVAR100.path.exists()
+
     hub.breaks_at = None
     fetch_data("invar100")
-    assert (hub.starts, invar100.INVAR100.path.read_bytes()) == (starts, hub.content)
+    assert hub.starts == starts
+    assert invar100.INVAR100.path.read_bytes() == hub.content
 
 
-@pytest.mark.rehearses
 def test_a_wrong_checksum_leaves_nothing_to_use(hub):
     hub.content = hub.content[::-1]
     with pytest.raises(InputError, match="wrong checksum"):
@@ -81,7 +88,6 @@ def test_a_wrong_checksum_leaves_nothing_to_use(hub):
     assert not invar100.INVAR100.partial_path.exists()
 
 
-@pytest.mark.rehearses
 def test_a_small_disk_is_refused_before_the_download(hub, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1e9))
     with pytest.raises(InputError, match=r"needs 3\.1 GB, but .* has 1\.0 GB free"):

@@ -5,39 +5,37 @@ import json
 import pytest
 
 import recil
-from tests.support.tables import read
+from tests.support.tables import read_labels
 
 PHOTOS = ["images/1.png", "images/2.png"]
 BY_CAMERA = ["cam1/1.png", "cam1/2.png", "cam2/3.png", "cam2/4.png"]
 
 
-def classes(photos, tables, **options):
-    return list(read(photos, tables, **options)[0].values())
+def label_studio(*tasks, address="/data/upload/1/{}.png"):
+    """Return an export in which photo N has the Nth task: a list with each annotator's result."""
+    records = []
+    for number, results in enumerate(tasks, 1):
+        annotations = [{"result": result} for result in results]
+        records.append({"data": {"image": address.format(number)}, "annotations": annotations})
+    return {"project.json": json.dumps(records)}
 
 
-def label_studio(*results, address="/data/upload/1/{}.png"):
-    tasks = [
-        {"data": {"image": address.format(number)}, "annotations": [{"result": one} for one in own]}
-        for number, own in enumerate(results, 1)
-    ]
-    return {"project.json": json.dumps(tasks)}
-
-
-def answer(kind, value):
-    return [{"from_name": "part", "type": kind, "value": {kind: [value]}}]
+def result(answer_type, value):
+    return [{"from_name": "part", "type": answer_type, "value": {answer_type: [value]}}]
 
 
 def cvat(*images):
-    listed = "".join(
+    """Return an export in which photo N has the Nth subset and tag."""
+    elements = "".join(
         f'<image id="{number}" name="{number}.png" subset="{subset}">{tag}</image>'
         for number, (subset, tag) in enumerate(images, 1)
     )
-    return {"annotations.xml": f"<annotations>{listed}</annotations>"}
+    return {"annotations.xml": f"<annotations>{elements}</annotations>"}
 
 
 def test_a_taxonomys_leaves_of_one_name_stay_two_classes():
-    tables = label_studio([answer("taxonomy", ["Bolt", "M6"])], [answer("taxonomy", ["Nut", "M6"])])
-    assert classes(PHOTOS, tables) == ["Bolt > M6", "Nut > M6"]
+    tables = label_studio([result("taxonomy", ["Bolt", "M6"])], [result("taxonomy", ["Nut", "M6"])])
+    assert read_labels(PHOTOS, tables).classes == ["Bolt > M6", "Nut > M6"]
 
 
 def test_json_min_gives_the_annotators_answers_and_not_the_imported_labels():
@@ -45,7 +43,7 @@ def test_json_min_gives_the_annotators_answers_and_not_the_imported_labels():
         {"image": f"{number}.png", "label": "old", "id": number, "part": part, "annotator": 1}
         for number, part in enumerate(["bolt", "nut"], 1)
     ]
-    assert classes(PHOTOS, {"project.json": json.dumps(tasks)}) == ["bolt", "nut"]
+    assert read_labels(PHOTOS, {"project.json": json.dumps(tasks)}).classes == ["bolt", "nut"]
 
 
 @pytest.mark.parametrize(
@@ -57,26 +55,30 @@ def test_json_min_gives_the_annotators_answers_and_not_the_imported_labels():
 )
 def test_two_columns_that_disagree_are_both_named_and_an_option_decides(text, right):
     with pytest.raises(recil.InputError, match=f"(?s)label.*{right}.*--class-column"):
-        read(PHOTOS, {"labels.csv": text})
-    assert classes(PHOTOS, {"labels.csv": text}, class_column=right) == ["bolt", "nut"]
+        read_labels(PHOTOS, {"labels.csv": text})
+    assert read_labels(PHOTOS, {"labels.csv": text}, class_column=right).classes == ["bolt", "nut"]
 
 
 def test_a_cvat_attribute_holds_the_class_where_all_tags_are_the_same():
     tag = '<tag label="part"><attribute name="kind">{}</attribute></tag>'
     tables = cvat(("default", tag.format("bolt")), ("default", tag.format("nut")))
-    assert classes(PHOTOS, tables) == ["bolt", "nut"]
+    assert read_labels(PHOTOS, tables).classes == ["bolt", "nut"]
 
 
 def test_freely_named_cvat_subsets_are_no_split():
     tables = cvat(("week1", '<tag label="x"/>'), ("default_1", '<tag label="y"/>'))
-    assert classes(["images/week1/1.png", "images/default_1/2.png"], tables) == ["y", "x"]
+    photos = ["images/week1/1.png", "images/default_1/2.png"]
+    assert read_labels(photos, tables).classes == [
+        "y",
+        "x",
+    ]
 
 
 def test_a_photo_in_two_splits_is_trained_on_and_named():
     text = "file,class,split\n1.png,x,train\n1.png,x,val\n2.png,x,val"
-    found, warnings = read(PHOTOS, {"labels.csv": text})
-    assert list(found.values()) == ["x train", "x val"]
-    assert "two parts of the split" in warnings
+    labels = read_labels(PHOTOS, {"labels.csv": text})
+    assert labels.classes == ["x train", "x val"]
+    assert "two parts of the split" in labels.warnings
 
 
 @pytest.mark.parametrize(
@@ -92,7 +94,7 @@ def test_a_photo_in_two_splits_is_trained_on_and_named():
     ],
 )
 def test_json_lines_and_lists_win_over_the_cameras_folders(tables):
-    assert classes(BY_CAMERA, tables) == list("xyxy")
+    assert read_labels(BY_CAMERA, tables).classes == ["x", "y", "x", "y"]
 
 
 @pytest.mark.parametrize(
@@ -110,23 +112,28 @@ def test_json_lines_and_lists_win_over_the_cameras_folders(tables):
 )
 def test_a_file_that_may_hold_labels_is_never_passed_over(name, content, cause):
     with pytest.raises(recil.InputError, match=f"(?s){name}.*{cause}.*--labels none"):
-        read(BY_CAMERA, {name: content})
-    assert classes(BY_CAMERA, {name: content}, labels="none") == ["cam1", "cam1", "cam2", "cam2"]
+        read_labels(BY_CAMERA, {name: content})
+    by_folders = read_labels(BY_CAMERA, {name: content}, labels="none")
+    assert by_folders.classes == [
+        "cam1",
+        "cam1",
+        "cam2",
+        "cam2",
+    ]
 
 
 def test_label_studios_empty_results_and_addresses_of_uploads():
     address = "/storage-data/uploaded/?filepath=upload/1/{}.png"
-    tables = label_studio([None, answer("choices", "x")], [None], address=address)
-    found, warnings = read(PHOTOS, tables)
-    assert found == {"images/1.png": "x"}
-    assert "unlabelled (1): images/2.png" in warnings
+    tables = label_studio([None, result("choices", "x")], [None], address=address)
+    labels = read_labels(PHOTOS, tables)
+    assert labels.by_file == {"images/1.png": "x"}
+    assert "unlabelled (1): images/2.png" in labels.warnings
 
 
 def test_each_annotator_may_have_a_table():
     text = "annotator,choice,image\n{0},x,/data/upload/{0}/{0}a1b2c3d-1.png\n"
     text += "{0},{1},/data/upload/{0}/{0}f1b2c3d-2.png"
-    found, warnings = read(
-        PHOTOS, {"anna.csv": text.format(1, "y"), "ben.csv": text.format(2, "z")}
-    )
-    assert found == {"images/1.png": "x"}
-    assert "with several labels (1): images/2.png" in warnings
+    tables = {"anna.csv": text.format(1, "y"), "ben.csv": text.format(2, "z")}
+    labels = read_labels(PHOTOS, tables)
+    assert labels.by_file == {"images/1.png": "x"}
+    assert "with several labels (1): images/2.png" in labels.warnings

@@ -1,23 +1,27 @@
+"""Validation holds out whole sessions, wherever the data shows some."""
+
+from itertools import product
 from pathlib import Path
 
 import pytest
 from PIL import ExifTags, Image
 
-from recil.config.resolve import resolve_settings
-from recil.data.catalog import build_catalog
-from recil.data.ingestion import ingest
 from recil.data.sessions import names_a_session
+from tests.support.catalogs import decoded_catalog, listed_catalog
 from tests.support.photos import write_photo
 
 
-def catalog_of(files, **options):
+def write_files(files):
     for seed, file in enumerate(files):
-        if not Path("data", file).exists():
-            write_photo(Path("data", file), seed=seed)
-    return build_catalog(resolve_settings("custom", {"data": "data", **options}))
+        write_photo(Path("data", file), seed=seed)
 
 
-def validated(catalog):
+def catalog_of(files, **options):
+    write_files(files)
+    return listed_catalog(**options)
+
+
+def validation_files(catalog):
     return sorted(photo.file for photo in catalog.val)
 
 
@@ -35,19 +39,21 @@ def validated(catalog):
 )
 def test_the_latest_session_is_held_out_whole(pattern):
     def files(days):
-        places = [(part, day, shot) for part in "ab" for day in days for shot in range(5)]
-        return [pattern.format(part=part, day=day, shot=shot) for part, day, shot in places]
+        return [
+            pattern.format(part=part, day=day, shot=shot)
+            for part, day, shot in product("ab", days, range(5))
+        ]
 
     catalog = catalog_of(files([2, 9, 10]))
-    assert (catalog.classes, catalog.one_session) == (["a", "b"], [])
-    assert validated(catalog) == sorted(files([10]))
+    assert catalog.classes == ["a", "b"]
+    assert catalog.one_session == []
+    assert validation_files(catalog) == sorted(files([10]))
 
 
 @pytest.mark.parametrize("names", [("28.01.2026", "3.02.2026"), ("Tuesday", "Friday")])
 def test_sessions_are_in_the_order_of_time(names):
-    catalog = catalog_of(
-        [f"{part}/{name}/{shot}.png" for part in "ab" for name in names for shot in range(5)]
-    )
+    files = [f"{part}/{name}/{shot}.png" for part, name, shot in product("ab", names, range(5))]
+    catalog = catalog_of(files)
     assert {photo.file.split("/")[1] for photo in catalog.val} == {names[1]}
 
 
@@ -55,11 +61,12 @@ def test_capture_times_show_sessions():
     """The names run against the times, and a pause of 20 minutes ends no session."""
     times = [f"{hour}:{minute:02}:00" for hour in ("09", "15") for minute in (0, 20, 40, 59)]
     for seed, time in enumerate(reversed(times)):
-        path, exif = Path(f"data/a/{seed}.jpg"), Image.Exif()
+        path = Path(f"data/a/{seed}.jpg")
         write_photo(path, seed=seed)
+        exif = Image.Exif()
         exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = f"2026:01:05 {time}"
         Image.open(path).save(path, exif=exif)
-    assert validated(catalog_of([])) == [f"a/{shot}.jpg" for shot in range(4)]
+    assert validation_files(listed_catalog()) == [f"a/{shot}.jpg" for shot in range(4)]
 
 
 def test_small_sessions_are_held_out_until_they_make_a_fifth():
@@ -68,8 +75,9 @@ def test_small_sessions_are_held_out_until_they_make_a_fifth():
 
 
 def test_a_session_with_most_of_the_photos_is_trained_on():
-    files = [f"a/day{day}_{shot}.png" for day, count in ((1, 4), (2, 16)) for shot in range(count)]
-    assert validated(catalog_of(files)) == files[:4]
+    small_session = [f"a/day1_{shot}.png" for shot in range(4)]
+    large_session = [f"a/day2_{shot}.png" for shot in range(16)]
+    assert validation_files(catalog_of(small_session + large_session)) == small_session
 
 
 @pytest.mark.parametrize(
@@ -79,7 +87,7 @@ def test_a_session_with_most_of_the_photos_is_trained_on():
         [f"a/shoot_{shot:03}.png" for shot in range(20)],
         [f"a/{view}/{shot}.png" for view in ("front", "back") for shot in range(10)],
         [f"a/2026-01-05/{shot}.png" for shot in range(20)],
-        [f"a/day{1 + (shot == 0)}/{shot}.png" for shot in range(20)],  # one stray photo
+        ["a/day2/0.png"] + [f"a/day1/{shot}.png" for shot in range(1, 20)],  # one stray photo
         [
             f"a/{context}/day{day}_{shot}.png"
             for day, context in enumerate(("white", "cluttered"))
@@ -94,23 +102,21 @@ def test_a_class_without_a_session_to_spare_is_split_by_bursts_and_marked(files)
     assert sum(photo.class_name == "a" for photo in catalog.val) == 4
 
 
-def test_a_class_name_is_no_session_and_a_split_of_the_data_is_trusted():
-    assert catalog_of(
-        [f"lot{n}/lot{n}_{shot}.png" for n in (1, 2) for shot in range(5)]
-    ).one_session == ["lot1", "lot2"]
-    own = [
-        f"own/{split}/{part}/{shot}.png"
-        for split in ("train", "val")
-        for part in "ab"
-        for shot in (0, 1)
-    ]
-    assert catalog_of(own, data="data/own").one_session == []
+def test_a_class_name_is_no_session():
+    files = [f"{part}/{part}_{shot}.png" for part, shot in product(("lot1", "lot2"), range(5))]
+    assert catalog_of(files).one_session == ["lot1", "lot2"]
 
 
-def test_the_older_ways_to_split_ignore_sessions_and_say_so():
-    files = [f"{part}/day{day}/{shot}.png" for part in "ab" for day in (1, 2) for shot in range(10)]
+def test_a_split_of_the_data_is_trusted():
+    paths = product(("train", "val"), "ab", ("0.png", "1.png"))
+    assert catalog_of(["/".join(path) for path in paths]).one_session == []
+
+
+def test_a_split_by_bursts_ignores_sessions_and_says_so():
+    files = [f"{part}/day{day}/{shot}.png" for part, day, shot in product("ab", (1, 2), range(10))]
     catalog = catalog_of(files, split="group")
-    assert (len(catalog.val), catalog.one_session) == (8, ["a", "b"])
+    assert len(catalog.val) == 8
+    assert catalog.one_session == ["a", "b"]
 
 
 @pytest.mark.parametrize(
@@ -129,15 +135,10 @@ def test_which_folders_name_a_session(name, is_session):
 
 
 def test_classes_with_too_few_photos_are_named():
-    files = [
-        f"{part}/{shot}.png"
-        for part, count in (("a", 5), ("b", 20), ("c", 25))
-        for shot in range(count)
-    ]
-    catalog, _ = ingest(
-        catalog_of(files), resolve_settings("custom", {"data": "data", "image_size": 16})
-    )
-    assert catalog.warnings == [
+    for part, count in {"a": 5, "b": 20, "c": 25}.items():
+        for shot in range(count):
+            write_photo(Path(f"data/{part}/{shot}.png"), seed=100 * count + shot)
+    assert decoded_catalog().warnings == [
         "classes have under 10 training photos, too few to learn well (1): a (4). Add more.",
         "classes have under 5 validation photos, too few to judge (2): a (1), b (4). Add more.",
     ]
