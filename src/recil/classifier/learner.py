@@ -8,15 +8,16 @@ import numpy as np
 
 from recil import metric
 from recil.classifier.backbone_graph import BackboneGraphs, store_graph
-from recil.classifier.cross_validation import deployed_answers
-from recil.classifier.features import Features, LearnedFeatures, read_checkpoint, write_checkpoint
-from recil.classifier.fit import Examples
+from recil.classifier.cross_validation import cross_validate_deployed
+from recil.classifier.embedder import Embedder
+from recil.classifier.features import LearnedFeatures, read_checkpoint, write_checkpoint
+from recil.classifier.fit import Integers, TrainingExamples, reorder_head
 from recil.classifier.misfiles import Misfiles, find_misfiles
-from recil.classifier.recipe_search import Recipe
-from recil.classifier.scorer import FitScorer, in_order
-from recil.classifier.search_features import Choice, Searching, given_recipe, recipe_of
-from recil.config.presets import DEFAULT_ROTATIONS, FIXED_RECIPE
-from recil.config.settings import ClassifierSettings, DiscriminantSettings
+from recil.classifier.prepared_search import ChosenRecipe, PreparedSearch
+from recil.classifier.scorer import FitScorer
+from recil.classifier.search_features import Recipe, recipe_of, starting_recipe
+from recil.config.presets import DEFAULT_ROTATIONS
+from recil.config.settings import ClassifierSettings
 from recil.config.validation import validate
 from recil.data.bursts import stored_bursts
 from recil.data.class_order import natural_sort_key
@@ -56,21 +57,22 @@ class ClassifierTask:
     sorted_classes: list[str]
     held_out: ScoredPhotos | None  # None if the photos are cross-validated
     scorer: FitScorer
-    search: Searching | None
+    search: PreparedSearch | None
     is_fresh: bool  # whether it starts from the pixels, and not from stored features
-    backbone_passes: int
+    backbone_passes: int  # an estimate, for the progress bar
 
 
 class ValidatedModel(NamedTuple):
     candidate: Candidate
     head: Solution
     misfiles: Misfiles
+    folds: Integers  # of the training photos; empty unless they are cross-validated
 
 
 class ClassifierLearner:
     """A task calls `prepare`, `search_recipe`, `embed`, `fit`, `validate` and `save`."""
 
-    features: Features
+    embedder: Embedder
 
     def __init__(self, inputs: Inputs, graphs: BackboneGraphs, stored_run: Run | None) -> None:
         assert isinstance(inputs.settings, ClassifierSettings)
@@ -92,18 +94,30 @@ class ClassifierLearner:
         classes = sorted(inputs.answered_classes(number), key=natural_sort_key)
         photos = _training_photos(inputs.catalog.train, classes)
         is_fresh = self.load(is_joint, photos)
+
         is_cross_validated = inputs.catalog.is_cross_validated
         scored = photos if is_cross_validated else inputs.validation_photos
         sets = photo_sets(inputs, scored, RunCache(run.folder)).of_classes(classes)
         held_out = None if is_cross_validated else sets.validation
         scorer = FitScorer(inputs, photos, sets, classes)
+
         search = None
         if is_fresh and self.searches:
             search = self._prepare_search(photos, classes, sets.validation)
         if is_fresh and not search:
             self._quantise_if_asked(photos)
-        passes = self._verify_pixels(photos) * (2 if search else 1)
-        return ClassifierTask(number, photos, classes, held_out, scorer, search, is_fresh, passes)
+        passes = self._verify_pixels(photos)
+
+        return ClassifierTask(
+            number=number,
+            photos=photos,
+            sorted_classes=classes,
+            held_out=held_out,
+            scorer=scorer,
+            search=search,
+            is_fresh=is_fresh,
+            backbone_passes=2 * passes if search else passes,
+        )
 
     def load(self, is_joint: bool, photos: Sequence[Photo]) -> bool:
         """Get the recipe and the features ready. Return whether the task starts from the pixels."""
@@ -111,7 +125,7 @@ class ClassifierLearner:
         self._stored_run = None
         if is_joint and all(photo.file in self._inputs.rows for photo in photos):
             recipe = starting_recipe(self._settings)
-            pooling = self._graphs[recipe.pooling].facts["pooling"]
+            pooling = self._graphs.load(recipe.pooling).facts["pooling"]
             self.recipe = recipe.model_copy(update={"pooling": pooling})
             self._set_precision(in_fp32())
             return True
@@ -121,113 +135,123 @@ class ClassifierLearner:
             self._restore(stored_run)
         return False
 
-    def search_recipe(self, task: ClassifierTask, progress: Progress) -> Choice | None:
+    def search_recipe(self, task: ClassifierTask, progress: Progress) -> ChosenRecipe | None:
         """Choose the recipe by cross-validation, if the task has a search."""
         if task.search is None:
             return None
-        choice = task.search.choice(progress.advance)
-        self.recipe = choice.recipe
-        self._set_precision(in_fp32(), choice.features)
+        chosen = task.search.run(progress.advance)
+        self.recipe = chosen.recipe
+        self._set_precision(in_fp32(), chosen.features)
         self._quantise_if_asked(task.photos)
-        return choice
+        return chosen
 
     def embed(self, task: ClassifierTask, progress: Progress) -> None:
         """Compute the features of those training photos that have none yet."""
-        self.features.learn(task.photos, progress.advance)
+        self.embedder.learn(task.photos, progress.advance)
 
-    def fit(self, task: ClassifierTask) -> Examples:
+    def fit(self, task: ClassifierTask) -> TrainingExamples:
         """Solve the discriminant, and return the examples that hold the solution."""
-        examples = self._examples(self.features, task)
+        examples = self._examples(self.embedder, task)
         _ = examples.fit.head  # it is solved on first use, which must be within the window
         return examples
 
-    def costs(self, examples: Examples, choice: Choice | None) -> dict[str, float]:
+    def costs(self, examples: TrainingExamples, chosen: ChosenRecipe | None) -> dict[str, float]:
         """Return the metrics of the work that the task has done, and of the model's size."""
-        features = self.features
+        embedder = self.embedder
         head = examples.fit.head
         photos, views, width = examples.features.shape
-        rows = photos * views + sum(map(len, examples.shifts))
-        flops = features.flops + analysis_flops(rows, examples.classes, width)
-        features.flops = 0
+        rows = photos * views + sum(len(shift) for shift in examples.shifts)
+        flops = embedder.flops + analysis_flops(rows, examples.classes, width)
+        embedder.flops = 0
         head_parameters = head.weight.size + head.bias.size
-        return {
-            metric.FLOPS_TRAIN: flops + (choice.flops if choice else 0),
+        costs: dict[str, float] = {
+            metric.FLOPS_TRAIN: flops,
             metric.MEMORY_EXEMPLARS: 0,
-            metric.MODEL_PARAMS: features.graph.facts["parameters"] + head_parameters,
-            **(choice.metrics if choice else {}),
+            metric.MODEL_PARAMS: embedder.graph.facts["parameters"] + head_parameters,
         }
+        if chosen:
+            costs[metric.FLOPS_TRAIN] += chosen.flops
+            costs |= chosen.metrics
+        return costs
 
     def validate(
-        self, run: Run, task: ClassifierTask, examples: Examples, choice: Choice | None
+        self,
+        run: Run,
+        task: ClassifierTask,
+        examples: TrainingExamples,
+        chosen: ChosenRecipe | None,
     ) -> ValidatedModel:
         """Choose the precision to deploy, score the fit, and look for misfiled photos."""
         if task.is_fresh and self._settings.deploy_precision == "auto":
             self._try_int8(task)
-            examples = self._examples(self.features, task)
-        features = self.features
+            examples = self._examples(self.embedder, task)
+        embedder = self.embedder
         cache = RunCache(run.folder)
-        features.add_scored(cache.get(_SCORED_FEATURES, features.graph.sha256))
-        classes = self._inputs.answered_classes(task.number)
-        candidate = task.scorer.candidate(features, examples, self._precision, classes, choice)
+        embedder.load_scored(cache.get(_SCORED_FEATURES, embedder.graph.sha256))
+
+        answered = self._inputs.answered_classes(task.number)
+        scorer = task.scorer.keeping_series_whole(examples)
+        scored = scorer.score(embedder, examples, self._precision, answered, chosen)
         misfiles = find_misfiles(
             examples,
             task.photos,
             task.sorted_classes,
-            features,
-            task.held_out,
-            task.scorer.logits_by_fold,
+            embedder=embedder,
+            held_out=task.held_out,
+            logits_by_fold=scored.logits_by_fold,
         )
-        cache.put(_SCORED_FEATURES, features.graph.sha256, features.scored_as_bytes())
-        self._precision = self._precision._replace(metrics={})  # they were of this task's trial
-        return ValidatedModel(candidate, examples.fit.head, misfiles)
 
-    def deployed_answers(self, run: Run, task: ClassifierTask) -> dict[str | None, str]:
-        """Return the deployed model's answers under this task's folds, for an update's gate."""
+        cache.put(_SCORED_FEATURES, embedder.graph.sha256, embedder.dump_scored())
+        self._precision = self._precision._replace(metrics={})  # they were of this task's trial
+        return ValidatedModel(scored.candidate, examples.fit.head, misfiles, scored.folds)
+
+    def deployed_answers(
+        self, run: Run, task: ClassifierTask, model: ValidatedModel
+    ) -> dict[str | None, str]:
+        """Return the deployed model's answers under the new model's folds, for an update's gate."""
         if not self._inputs.joint_tasks or any(photo.item for photo in task.photos):
             return {}
-        return deployed_answers(run, task.photos, task.scorer.folds, self.features)
+        return cross_validate_deployed(run, task.photos, model.folds, self.embedder)
 
     def save(self, run: Run, task: ClassifierTask, model: ValidatedModel) -> None:
         """Write the backbone's graph and the task's checkpoint."""
         catalog = self._inputs.catalog
         class_count = self._inputs.labels_brought_by(task.number).stop
-        head = in_order(model.head, task.sorted_classes, catalog.classes[:class_count])
-        store_graph(run, self._graphs[self.recipe.pooling])
+        head = reorder_head(model.head, task.sorted_classes, catalog.classes[:class_count])
+        store_graph(run, self._graphs.load(self.recipe.pooling))
         path = run.checkpoint_file(task.number)
-        learned = self.features.learned
+        learned = self.embedder.learned
         write_checkpoint(path, catalog, class_count, learned, head, self._precision.int8)
 
     def close(self) -> None:
         """Make room for the plots and for MLflow, which take as much memory as learning does."""
-        self.features.graph.close()
+        self.embedder.graph.close()
         self._graphs.close()
-        del self.features
+        del self.embedder
         release_freed_memory()
 
     def _restore(self, run: Run) -> None:
         last = run.results.tasks[-1]
         self.recipe = recipe_of(last, self._settings)
-        widths = self._graphs[self.recipe.pooling].facts["part_widths"]
+        widths = self._graphs.load(self.recipe.pooling).facts["part_widths"]
         catalog = read_split(run, last.task)
         learned, int8 = read_checkpoint(run.checkpoint_file(last.task), catalog, widths)
         self._set_precision(as_in_joint_task(int8, self._settings), learned)
 
-    def _examples(self, features: Features, task: ClassifierTask) -> Examples:
-        return features.learned.examples(task.photos, task.sorted_classes, self.recipe)
+    def _examples(self, embedder: Embedder, task: ClassifierTask) -> TrainingExamples:
+        return embedder.learned.examples(task.photos, task.sorted_classes, self.recipe)
 
     def _verify_pixels(self, photos: Sequence[Photo]) -> int:
         """Verify the pixels that are about to be read. Return the number of passes that are due."""
         inputs = self._inputs
-        missing = []
-        for disturbance in (None, *self.recipe.ignored):
-            missing += self.features.missing(photos, disturbance)
-        due = [*set(missing), *inputs.validation_photos]
-        decode_photos(inputs.catalog.source, due, framing_of(inputs.settings))
-        return len(missing)
+        passes = self.embedder.due_passes(photos)
+        to_read = [*set(passes), *inputs.validation_photos]
+        decode_photos(inputs.catalog.source, to_read, framing_of(inputs.settings))
+        return len(passes)
 
     def _prepare_search(
         self, photos: Sequence[Photo], classes: list[str], scored: ScoredPhotos
-    ) -> Searching | None:
+    ) -> PreparedSearch | None:
         """Return the search for a recipe, or None if the photos are too few for one."""
         inputs = self._inputs
         if len(classes) < 2:
@@ -239,40 +263,48 @@ class ClassifierLearner:
         folds = np.array(assign_folds(photos, bursts, inputs.settings.split).numbers)
         if len(set(folds) - {NEVER_HELD_OUT}) < 2:
             return None
-        return Searching(inputs, self._graphs, self.recipe, photos, classes, folds, bursts)
+        return PreparedSearch(
+            inputs,
+            self._graphs,
+            self.recipe,
+            photos=photos,
+            classes=classes,
+            folds=folds,
+            bursts=bursts,
+        )
 
     def _set_precision(self, precision: Precision, learned: LearnedFeatures | None = None) -> None:
         """Take features from this precision's graph from now on, in addition to those `learned`."""
         self._precision = precision
-        fp32 = self._graphs[self.recipe.pooling]
+        fp32 = self._graphs.load(self.recipe.pooling)
         graph = precision.int8 or fp32
         graph.facts = fp32.facts  # a stored int8 graph need not state them
-        self.features = Features(graph, self._inputs, self.recipe)
+        self.embedder = Embedder(graph, self._inputs, self.recipe)
         if learned:
-            self.features.learned = learned
+            self.embedder.learned = learned
 
     def _quantise_if_asked(self, photos: Sequence[Photo]) -> None:
         if self._settings.deploy_precision == "int8":
-            fp32 = self._graphs[self.recipe.pooling]
+            fp32 = self._graphs.load(self.recipe.pooling)
             self._set_precision(in_int8(fp32, self._calibration_images(photos)))
 
     def _calibration_images(self, photos: Sequence[Photo]) -> Floats:
-        return self.features.images(self.features.some_pixels(photos, CALIBRATION_PHOTOS))
+        return self.embedder.normalise(self.embedder.sample_pixels(photos, CALIBRATION_PHOTOS))
 
     def _try_int8(self, task: ClassifierTask) -> None:
         """Fit to the int8 features as well, and go on with those if int8 is the better."""
-        tried: dict[Graph | None, Features] = {None: self.features}
+        tried: dict[Graph | None, Embedder] = {None: self.embedder}
 
         def accuracy_with(int8: Graph | None) -> float:
             if int8:
-                tried[int8] = Features(int8, self._inputs, self.recipe)
-            features = tried[int8]
-            features.learn(task.photos, lambda passes: None)
-            return task.scorer.accuracy(features, self._examples(features, task))
+                tried[int8] = Embedder(int8, self._inputs, self.recipe)
+            embedder = tried[int8]
+            embedder.learn(task.photos, lambda passes: None)
+            return task.scorer.accuracy(embedder, self._examples(embedder, task))
 
-        fp32 = self._graphs[self.recipe.pooling]
+        fp32 = self._graphs.load(self.recipe.pooling)
         self._precision = in_the_better(fp32, self._calibration_images(task.photos), accuracy_with)
-        self.features = tried[self._precision.int8]
+        self.embedder = tried[self._precision.int8]
 
 
 def _training_photos(photos: Sequence[Photo], classes: Sequence[str]) -> list[Photo]:
@@ -288,19 +320,14 @@ def _training_photos(photos: Sequence[Photo], classes: Sequence[str]) -> list[Ph
     return list(unique.values())
 
 
-def starting_recipe(settings: ClassifierSettings) -> Recipe:
-    defaults = FIXED_RECIPE if settings.effort else {}
-    return Recipe.model_validate(defaults | given_recipe(settings))
-
-
 def given_method_settings(settings: ClassifierSettings) -> dict[str, Any]:
     """Return the method settings that were given and matter here. The rest may be chosen."""
     given = {name.lower(): value for name, value in settings.method_settings.items()}
-    own = {name: given[name] for name in given.keys() & DiscriminantSettings.model_fields}
-    if own != given:  # those of tuning have no effect, but a mistyped name must be refused
+    relevant = {name: value for name, value in given.items() if name in Recipe.model_fields}
+    if relevant != given:  # those of tuning have no effect, but a mistyped name must be refused
         from recil.training.method_lookup import find_method  # it loads torch
 
         find_method(settings.method).Settings.with_changes(given)
     if settings.augment == "rotate":
-        own.setdefault("rotations", DEFAULT_ROTATIONS)
-    return validate(DiscriminantSettings, own, noun="method setting").model_dump(exclude_unset=True)
+        relevant.setdefault("rotations", DEFAULT_ROTATIONS)
+    return validate(Recipe, relevant, noun="method setting").model_dump(exclude_unset=True)

@@ -10,8 +10,9 @@ from typing import Any, Self
 from threadpoolctl import threadpool_limits
 
 from recil.classifier.backbone_graph import BackboneGraphs
-from recil.classifier.forecast import forecast_closed_form
-from recil.classifier.learner import ClassifierLearner, given_method_settings, starting_recipe
+from recil.classifier.forecast import forecast_classifier
+from recil.classifier.learner import ClassifierLearner, given_method_settings
+from recil.classifier.search_features import starting_recipe
 from recil.config.settings import ClassifierSettings
 from recil.data.inputs import Inputs, decode_inputs, list_photos, warn_unless_pretrained
 from recil.host import Gpu, usable_cores
@@ -78,7 +79,7 @@ class ClassifierPipeline:
         settings, catalog = list_photos(settings)
         warn_unless_pretrained(settings)
         graphs = BackboneGraphs(settings)
-        graphs[starting_recipe(settings).pooling]  # refuses a backbone before any decoding
+        graphs.load(starting_recipe(settings).pooling)  # refuses a backbone before any decoding
         return cls(decode_inputs(settings, catalog), graphs, None)
 
     @classmethod
@@ -110,13 +111,13 @@ class ClassifierPipeline:
             task = learner.prepare(run, number, is_joint)
             with progress.stage(0.9, task.backbone_passes, 0.1):
                 with recorder.task() as window:
-                    choice = learner.search_recipe(task, progress)
+                    chosen = learner.search_recipe(task, progress)
                     learner.embed(task, progress)
                     examples = learner.fit(task)
                 progress.describe("evaluation")
-                costs = learner.costs(examples, choice)
-                model = learner.validate(run, task, examples, choice)
-            deployed_answers = learner.deployed_answers(run, task)
+                costs = learner.costs(examples, chosen)
+                model = learner.validate(run, task, examples, chosen)
+            deployed_answers = learner.deployed_answers(run, task, model)
 
         assessment = assess(
             model.candidate,
@@ -147,7 +148,7 @@ class ClassifierPipeline:
         learner = self._learner
         is_fresh = learner.load(inputs.is_joint(first), inputs.catalog.train)
         searches = is_fresh and learner.searches
-        return forecast_closed_form(inputs, learner.features, first, searches, stopwatch)
+        return forecast_classifier(inputs, learner.embedder, first, searches, stopwatch)
 
     def environment(self) -> dict[str, Any]:
         """Return the facts about the machine and the libraries that may affect the results."""

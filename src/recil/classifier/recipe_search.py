@@ -1,7 +1,7 @@
-"""Chooses the closed form's pooling, disturbances and shrinkage by cross-validation.
+"""Chooses the classifier's pooling, disturbances and shrinkage by cross-validation.
 
 It starts from the recipe that depends least on background, light, frame and angle. The training
-photos cannot show what that is worth, so another recipe must be plainly better on them to win.
+photos cannot show what that is worth, so another recipe must be clearly better on them to win.
 """
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -9,149 +9,191 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import softmax
 
-from recil.classifier.fit import Examples
-from recil.config.settings import DiscriminantSettings
+from recil.classifier.fit import Integers, Mask, TrainingExamples, fold_numbers
+from recil.classifier.search_features import Recipe
 from recil.inference.calibration import fit_temperature
 from recil.models.discriminant import Floats, analysis_flops
 
-Recipe = DiscriminantSettings
-Chosen = NDArray[np.bool_]
+
+class Challenger(NamedTuple):
+    """A change to the best recipe so far, and by how much it must lower the mean Brier score."""
+
+    changes: Mapping[str, object]
+    min_standard_errors: float
+    min_gain: float = 1e-4
 
 
-class Margin(NamedTuple):
-    """By how much a recipe must lower the mean Brier score: in standard errors, and outright."""
+_WHOLE_BY_FAR = Challenger({"pooling": "whole"}, 4)
+_CLOSER = Challenger({"pooling": "closer"}, 0.5)
+_WHOLE = Challenger({"pooling": "whole"}, 1)
+_PEAKS = Challenger({"pooling": "peaks"}, 1, min_gain=0.005)  # it has twice the features
+_LESS_SHRINKAGE = Challenger({"shrinkage": 0.03}, 2, min_gain=0.01)
+_MORE_SHRINKAGE = Challenger({"shrinkage": 0.3}, 1, min_gain=0.005)
 
-    errors: float
-    least: float = 1e-4
+# `ignore_frame` is never given up, however well a frame's shape tells the training photos apart.
+_OPTIONAL_INVARIANCES = ("ignore_light", "ignore_angle")
 
 
-_PLAIN, _SLIGHT, _LARGE = Margin(1), Margin(0.5), Margin(2.5, least=0.015)
-_OVERWHELMING = Margin(4)
-_NARROWER, _WIDER = 0.03, 0.3
+def _giving_up(*invariances: str) -> Challenger:
+    return Challenger(dict.fromkeys(invariances, False), 2.5, min_gain=0.015)
 
 
-class Trial(NamedTuple):
+class RecipeTrial(NamedTuple):
+    """The cross-validation of one recipe."""
+
     logits: Floats  # of each photo, from the fit without its fold, and divided by the temperature
-    losses: Floats
+    brier_scores: Floats
     temperature: float
 
 
 class RecipeSearch:
+    """A greedy search, which cross-validates each recipe at most once."""
+
     def __init__(
         self,
-        examples_for: Callable[[Recipe], Examples],
-        folds: NDArray[np.int64],
+        start: Recipe,
+        examples_for: Callable[[Recipe], TrainingExamples],
+        *,
+        labels: Integers,
+        folds: Integers,
         poolings: Collection[str],
         given: Collection[str],
         bursts: Sequence[int] = (),
         is_part_small: bool = False,
     ) -> None:
-        """Prepare to search. The settings that are `given` stay as they are."""
-        self._examples_for, self._folds = examples_for, folds
-        self._poolings, self._given, self._is_part_small = poolings, given, is_part_small
-        self._bursts = np.unique(bursts or range(len(folds)), return_inverse=True)[1]
-        self.trials: dict[Recipe, Trial] = {}
+        """Prepare to search.
+
+        Args:
+            start: The recipe that wins unless another is better.
+            examples_for: Returns the training examples under a recipe.
+            labels: Each photo's class.
+            folds: Each photo's fold, which is negative if the photo is never held out.
+            poolings: The poolings that may be tried.
+            given: The names of the hyperparameters that stay as they are.
+            bursts: Each photo's group of near-duplicates. By default, each photo is its own.
+            is_part_small: Whether the photos show mostly background.
+        """
+        self._start = start
+        self._examples_for = examples_for
+        self._labels = labels
+        self._folds = folds
+        self._has_fold = folds >= 0
+        self._poolings = poolings
+        self._given = given
+        _, self._bursts = np.unique(bursts or range(len(folds)), return_inverse=True)
+        self._is_part_small = is_part_small
+        self.trials: dict[Recipe, RecipeTrial] = {}
         self.flops = 0
 
-    def choose(self, start: Recipe, judged: Chosen | None = None) -> Recipe:
-        """Return the best recipe. If only some photos are `judged`, try no further recipe."""
-        best, is_replay = start, judged is not None
-        judged = self._folds >= 0 if judged is None else judged
+    def choose(self, subset: Mask | None = None) -> Recipe:
+        """Return the best recipe.
 
-        def may_try(changes: Mapping[str, object]) -> bool:
-            other = best.model_copy(update=changes)
-            is_open = not changes.keys() & self._given and other.pooling in self._poolings
-            return is_open and other != best and (not is_replay or other in self.trials)
+        With a `subset` of the photos, return the recipe that those alone would have chosen, among
+        the recipes that have been tried.
+        """
 
-        def is_better(changes: Mapping[str, object], margin: Margin) -> bool:
-            if not may_try(changes):
-                return False
-            losses = (self._trial(one).losses for one in (best, best.model_copy(update=changes)))
-            gains, weights = np.subtract(*losses)[judged], _balancing(self._labels[judged])
-            gain = float(weights @ gains)
-            error = float(
-                np.linalg.norm(np.bincount(self._bursts[judged], weights * (gains - gain)))
-            )
-            return gain >= margin.errors * error and gain > margin.least
+        def winner(best: Recipe, challenger: Challenger) -> Recipe:
+            if self._beats(challenger, best, subset):
+                return best.model_copy(update=challenger.changes)
+            return best
 
-        def challengers() -> Iterator[tuple[Mapping[str, object], Margin]]:
-            whole, closer = {"pooling": "whole"}, {"pooling": "closer"}
-            if not (is_overwhelming := is_better(whole, _OVERWHELMING)):
-                yield closer, _SLIGHT
-            # If the part is small, the whole photo can gain only by its background.
-            if is_overwhelming or not (self._is_part_small or best.pooling == "closer"):
-                yield whole, _PLAIN
-                yield {"pooling": "peaks"}, Margin(1, least=0.005)  # it has twice the features
-            # A frame's shape must not count, however well it tells the training photos apart.
-            each = [
-                {name: False}
-                for name in ("ignore_light", "ignore_angle")
-                if name not in self._given
-            ]
-            if is_better({name: False for one in each for name in one}, _LARGE):
-                yield from ((one, _LARGE) for one in each)
-            yield {"shrinkage": _NARROWER}, Margin(2, least=0.01)
-            yield {"shrinkage": _WIDER}, Margin(1, least=0.005)
+        best = self._start
+        self._trial(best)
 
-        self._trial(start)
-        for changes, margin in challengers():
-            if is_better(changes, margin):
-                best = best.model_copy(update=changes)
-        return best
+        is_whole_far_better = self._beats(_WHOLE_BY_FAR, best, subset)
+        if not is_whole_far_better:
+            best = winner(best, _CLOSER)
+        # If the part is small, the whole photo can gain only by its background.
+        is_mostly_background = self._is_part_small or best.pooling == "closer"
+        if is_whole_far_better or not is_mostly_background:
+            best = winner(best, _WHOLE)
+            best = winner(best, _PEAKS)
 
-    def impartial_logits(self, start: Recipe) -> Floats:
+        invariances = [name for name in _OPTIONAL_INVARIANCES if name not in self._given]
+        if self._beats(_giving_up(*invariances), best, subset):
+            for invariance in invariances:
+                best = winner(best, _giving_up(invariance))
+
+        best = winner(best, _LESS_SHRINKAGE)
+        return winner(best, _MORE_SHRINKAGE)
+
+    def nested_logits(self) -> Floats:
         """Return each fold's logits under the recipe that the other folds would have chosen."""
-        logits, folds = self._trial(start).logits.copy(), self._folds
-        for fold in np.unique(folds[folds >= 0]):
-            own = self.choose(start, (folds >= 0) & (folds != fold))
-            logits[folds == fold] = self.trials[own].logits[folds == fold]
+        logits = self._trial(self._start).logits.copy()
+        for fold in fold_numbers(self._folds):
+            in_fold = self._folds == fold
+            recipe = self.choose(self._has_fold & ~in_fold)
+            logits[in_fold] = self.trials[recipe].logits[in_fold]
         return logits
 
-    def rivals(self, start: Recipe, folds: NDArray[np.int64]) -> Iterator[tuple[Chosen, Floats]]:
+    def rival_logits(self, folds: Integers) -> Iterator[tuple[Mask, Floats]]:
         """Yield each of these folds without which another recipe would have won, with its logits.
 
-        They are scaled to the winner's temperature.
+        Scoring such a fold with that rival keeps the search from inflating the accuracy. The
+        logits are scaled to the winner's temperature.
         """
-        best = self.choose(start)
-        for fold in np.unique(folds[folds >= 0]):
-            judged = (self._folds >= 0) & (folds != fold)
-            if judged.any() and (own := self.choose(start, judged)) != best:
-                examples = self._examples_for(own)
-                ((is_out, fit),) = examples.fits_without_each(np.where(folds == fold, 0, -1))
-                scale = self.trials[best].temperature / self.trials[own].temperature
-                yield is_out, scale * fit.head.logits(examples.features[is_out, 0])
+        best = self.choose()
+        for fold in fold_numbers(folds):
+            in_fold = folds == fold
+            others = self._has_fold & ~in_fold
+            if not others.any():
+                continue
+            rival = self.choose(others)
+            if rival != best:
+                examples = self._examples_for(rival)
+                head = examples.fit_without(in_fold).head
+                scale = self.trials[best].temperature / self.trials[rival].temperature
+                yield in_fold, scale * head.logits(examples.features[in_fold, 0])
 
-    def accuracy(self, logits: Floats) -> float:
-        """Return the mean over the classes, in percent."""
-        labels, logits = self._labels[self._folds >= 0], logits[self._folds >= 0]
-        return 100 * float(_balancing(labels) @ (logits.argmax(1) == labels))
+    def balanced_accuracy(self, logits: Floats) -> float:
+        """Return the mean of the classes' accuracies on the photos that have a fold, in percent."""
+        labels = self._labels[self._has_fold]
+        is_right = logits[self._has_fold].argmax(1) == labels
+        return 100 * float(_balancing_weights(labels) @ is_right)
 
-    def _trial(self, recipe: Recipe) -> Trial:
+    def _beats(self, challenger: Challenger, best: Recipe, subset: Mask | None) -> bool:
+        changed = best.model_copy(update=challenger.changes)
+        if changed == best or changed.pooling not in self._poolings:
+            return False
+        if any(name in self._given for name in challenger.changes):
+            return False
+        if subset is not None and changed not in self.trials:
+            return False
+
+        judged = self._has_fold if subset is None else subset
+        gains = (self._trial(best).brier_scores - self._trial(changed).brier_scores)[judged]
+        weights = _balancing_weights(self._labels[judged])
+        gain = float(weights @ gains)
+        # The photos of a burst are not independent, so their deviations are summed first.
+        deviations = np.bincount(self._bursts[judged], weights * (gains - gain))
+        error = float(np.linalg.norm(deviations))
+        return gain >= challenger.min_standard_errors * error and gain > challenger.min_gain
+
+    def _trial(self, recipe: Recipe) -> RecipeTrial:
         if recipe not in self.trials:
-            examples = self._examples_for(recipe)
-            # Single precision is twice as fast, and is exact enough once the rows are centred.
-            centred = examples.features - examples.features.mean((0, 1))
-            examples, self._labels = (
-                replace(examples, features=centred, dtype=np.float32),
-                examples.labels,
-            )
-            photos, views, width = centred.shape
-            logits, is_scored = np.zeros((photos, examples.classes)), self._folds >= 0
-            for is_out, fit in examples.fits_without_each(self._folds):
-                logits[is_out] = fit.head.logits(centred[is_out, 0])
-                self.flops += analysis_flops(2 * views * int(is_out.sum()), examples.classes, width)
-            temperature = fit_temperature(logits[is_scored], self._labels[is_scored])
-            errors = softmax(logits / temperature, 1) - np.eye(examples.classes)[self._labels]
-            self.trials[recipe] = Trial(
-                logits / temperature, np.square(errors).sum(1) / 2, temperature
-            )
+            self.trials[recipe] = self._cross_validate(self._examples_for(recipe))
         return self.trials[recipe]
 
+    def _cross_validate(self, examples: TrainingExamples) -> RecipeTrial:
+        # Single precision is twice as fast, and is exact enough once the rows are centred.
+        centred = examples.features - examples.features.mean((0, 1))
+        examples = replace(examples, features=centred, dtype=np.float32)
+        photos, views, width = centred.shape
 
-def _balancing(labels: NDArray[np.int64]) -> Floats:
+        logits = np.zeros((photos, examples.classes))
+        for in_fold, fit in examples.fits_without_each(self._folds):
+            logits[in_fold] = fit.head.logits(centred[in_fold, 0])
+            self.flops += analysis_flops(2 * views * int(in_fold.sum()), examples.classes, width)
+
+        temperature = fit_temperature(logits[self._has_fold], self._labels[self._has_fold])
+        calibrated = logits / temperature
+        errors = softmax(calibrated, 1) - np.eye(examples.classes)[self._labels]
+        return RecipeTrial(calibrated, np.square(errors).sum(1) / 2, temperature)
+
+
+def _balancing_weights(labels: Integers) -> Floats:
     """Return weights that sum to 1, and give each class the same share."""
     weights = 1 / np.bincount(labels)[labels]
     return weights / weights.sum()

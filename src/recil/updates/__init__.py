@@ -1,1 +1,1 @@
-"""Goes on with a stored run: `resume`, `update` and its gate, `rollback` and a refit."""
+"""Changes a stored run: `update` and its gate, `rollback`, and a refit of its thresholds."""

@@ -1,138 +1,161 @@
 """Renames, retires and restores a run's classes."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from recil.config.commands import UpdateSettings
 from recil.data.catalog import Catalog
 from recil.data.layout import as_text
 from recil.data.photo import Photo, by_class
 from recil.data.survey import Survey
 from recil.errors import InputError, suggest
 
+_HOW_TO_MERGE = "To merge two classes, move one's photos to the other, and --retire the first."
+
 
 class Retirement(NamedTuple):
     survey: Survey  # with the retired classes as they are now
-    retired: list[str]
+    retired: list[str]  # by this update
     restored: list[str]
 
 
-def renames(known: Catalog, asked: UpdateSettings) -> dict[str, str]:
-    """Return the new name of each class that is to be renamed, unless it has that name already."""
-    found: dict[str, str] = {}
-    for given in asked.rename:
-        old, new = map(as_text, _old_and_new(given, known) if isinstance(given, str) else given)
+def parse_renames(known: Catalog, options: Iterable[str | tuple[str, str]]) -> dict[str, str]:
+    """Check the values of --rename, and map each class that lacks its new name to that name."""
+    renamed: dict[str, str] = {}
+    for option in options:
+        names = _split_rename(option, known) if isinstance(option, str) else option
+        old = as_text(names[0])
+        new = as_text(names[1])
         if old == new or known.former_names.get(old) == new:
             continue
+
         _require_class(old, known.classes)
-        taken = {*known.classes, *known.retired, *found.values()}
-        taken |= {name for name, today in known.former_names.items() if today != old}
-        if new in taken or old in found:
-            raise InputError(
-                f"{old} cannot be renamed to {new}: "
-                + (
-                    "it is renamed twice."
-                    if old in found
-                    else "another class has or had that name."
-                ),
-                "To merge two classes, move one's photos to the other, and --retire the first.",
-            )
+        refusal = f"{old} cannot be renamed to {new}"
+        if old in renamed:
+            raise InputError(f"{refusal}: it is renamed twice.", _HOW_TO_MERGE)
+        taken = {*known.classes, *known.retired, *renamed.values()}
+        taken |= {former for former, current in known.former_names.items() if current != old}
+        if new in taken:
+            raise InputError(f"{refusal}: another class has or had that name.", _HOW_TO_MERGE)
         if not new.strip() or "/" in new:
             raise InputError(
                 f"A class cannot be called {new!r}.", "Give a name that a folder can have."
             )
-        found[old] = new
-    return found
+        renamed[old] = new
+    return renamed
 
 
-def _old_and_new(given: str, known: Catalog) -> tuple[str, str]:
+def _split_rename(option: str, known: Catalog) -> tuple[str, str]:
     """Split OLD=NEW. Since a name may hold a `=`, prefer the place that leaves a class's name."""
-    pairs = [(given[:at], given[at + 1 :]) for at, letter in enumerate(given) if letter == "="]
-    if not pairs:
-        raise InputError(f"--rename {given} has no new name.", "Write --rename OLD=NEW.")
-    names = {*known.classes, *known.former_names}
-    return next((pair for pair in pairs if as_text(pair[0]) in names), pairs[0])
+    positions = [position for position, letter in enumerate(option) if letter == "="]
+    if not positions:
+        raise InputError(f"--rename {option} has no new name.", "Write --rename OLD=NEW.")
+    readings = [(option[:position], option[position + 1 :]) for position in positions]
+    for old, new in readings:
+        if as_text(old) in (*known.classes, *known.former_names):
+            return old, new
+    return readings[0]
 
 
-def with_names(known: Catalog, renamed: dict[str, str]) -> Catalog:
-    def today(name: str) -> str:
+def rename_classes(known: Catalog, renamed: dict[str, str]) -> Catalog:
+    """Return the catalog with the new names everywhere. It remembers the former ones."""
+
+    def new_name(name: str) -> str:
         return renamed.get(name, name)
 
-    def moved(photos: Sequence[Photo]) -> list[Photo]:
-        return [replace(photo, class_name=today(photo.class_name)) for photo in photos]
+    def new_names(names: Sequence[str]) -> list[str]:
+        return [new_name(name) for name in names]
 
-    former = {name: today(now) for name, now in known.former_names.items()} | renamed
+    def relabelled(photos: Sequence[Photo]) -> list[Photo]:
+        return [replace(photo, class_name=new_name(photo.class_name)) for photo in photos]
+
+    former_names = {former: new_name(current) for former, current in known.former_names.items()}
+    former_names |= renamed
     return replace(
         known,
-        classes=list(map(today, known.classes)),
-        train=moved(known.train),
-        val=moved(known.val),
-        doubts={flag: list(map(today, names)) for flag, names in known.doubts.items()},
-        one_session=list(map(today, known.one_session)),
-        retired={today(name): digests for name, digests in known.retired.items()},
-        former_names={name: now for name, now in former.items() if name != now},
+        classes=new_names(known.classes),
+        train=relabelled(known.train),
+        val=relabelled(known.val),
+        doubts={flag: new_names(names) for flag, names in known.doubts.items()},
+        one_session=new_names(known.one_session),
+        retired={new_name(name): digests for name, digests in known.retired.items()},
+        former_names={former: name for former, name in former_names.items() if former != name},
     )
 
 
 def require_no_merge(survey: Survey, renamed: dict[str, str]) -> None:
     """Refuse a new name that another part's folder has, while the class's own folder is there."""
     for old, new in renamed.items():
-        own = [one for one in survey.here(survey.known.photos) if one.class_name == new]
-        digests = {photo.digest for photo in own}
-        others = [one for one in survey.found if one.digest not in digests]
-        has_folder = [
-            any(new in as_text(one.file).split("/")[:-1] for one in photos)
-            for photos in (own, others)
-        ]
-        if own and has_folder == [False, True]:
+        members = [photo for photo in survey.here(survey.known.photos) if photo.class_name == new]
+        digests = {photo.digest for photo in members}
+        others = [photo for photo in survey.found if photo.digest not in digests]
+        if members and not _any_in_folder(members, new) and _any_in_folder(others, new):
             raise InputError(
                 f"{old} cannot be renamed to {new}: a folder of that name holds other photos.",
                 "Choose another name. If both folders show one part, merge them first.",
             )
 
 
-def with_retirements(survey: Survey, asked: UpdateSettings) -> Retirement:
-    """Retire and restore classes. One comes back by itself once its folder gains a photo."""
-    known, present = survey.known, by_class(survey.here(survey.found))
-    to_retire, to_restore = (
-        [known.former_names.get(name, name) for name in map(as_text, names)]
-        for names in ([*asked.retire, *survey.untaught], asked.restore)
-    )
-    for name in (*to_retire, *to_restore):
-        _require_class(name, [*known.classes, *known.retired])
-    if both := sorted({*to_retire} & {*to_restore}):
-        raise InputError(f"{both[0]} is both retired and restored.", "Leave one of the two out.")
-    if absent := [name for name in to_restore if name not in (*known.classes, *present)]:
-        raise InputError(
-            f"A joint update has dropped {absent[0]}, and its photos are not in the data.",
-            "Put its folder back. The next update then learns it.",
-        )
+def _any_in_folder(photos: Sequence[Photo], folder_name: str) -> bool:
+    return any(folder_name in as_text(photo.file).split("/")[:-1] for photo in photos)
 
-    edited = {*survey.overwritten.values()}
 
-    def has_new_photos(name: str) -> bool:
-        digests = {photo.digest for photo in present[name] if photo.file not in edited}
-        return bool(digests - {*known.retired[name]})
+def retire_classes(survey: Survey, retire: Sequence[str], restore: Sequence[str]) -> Retirement:
+    """Retire and restore the classes that are named.
+
+    A class also retires with its last taught photo, and comes back once its folder gains a photo.
+    """
+    known = survey.known
+    present = by_class(survey.here(survey.found))
+    to_retire = _current_names(known, [*retire, *survey.untaught])
+    to_restore = _current_names(known, restore)
+    _check_names(known, to_retire, to_restore, with_photos=present.keys())
+
+    overwritten_files = set(survey.overwritten.values())
+
+    def has_gained_photos(name: str) -> bool:
+        digests = {photo.digest for photo in present[name] if photo.file not in overwritten_files}
+        return not digests.issubset(known.retired[name])
 
     def has_come_back(name: str) -> bool:
-        return name not in (*to_retire, *survey.unsettled) and has_new_photos(name)
+        return name not in to_retire and name not in survey.unsettled and has_gained_photos(name)
 
     restored = [name for name in known.retired if name in to_restore or has_come_back(name)]
-    retired = [
-        name
-        for name in dict.fromkeys(to_retire)
-        if name not in known.retired or has_new_photos(name)
-    ]
-    now = {
-        name: own if present[name] else []
-        for name, own in known.retired.items()
-        if name not in restored
-    }
-    now |= {name: sorted(str(photo.digest) for photo in present[name]) for name in retired}
-    if not {*known.classes, *filter(present.get, present)} - now.keys():
+    retired = [name for name in to_retire if name not in known.retired or has_gained_photos(name)]
+
+    digests_when_retired = {}
+    for name, digests in known.retired.items():
+        if name not in restored:  # once its folder has gone, any photo brings the class back
+            digests_when_retired[name] = digests if present[name] else []
+    for name in retired:
+        digests_when_retired[name] = sorted(str(photo.digest) for photo in present[name])
+
+    all_classes = set(known.classes) | {name for name, photos in present.items() if photos}
+    if all_classes.issubset(digests_when_retired):
         raise InputError("That would retire every class.", "A model needs at least one.")
-    return Retirement(replace(survey, known=replace(known, retired=now)), retired, restored)
+    survey = replace(survey, known=replace(known, retired=digests_when_retired))
+    return Retirement(survey, retired, restored)
+
+
+def _current_names(known: Catalog, names: Sequence[str]) -> list[str]:
+    """Return the names that these classes have today, each once."""
+    current = [known.former_names.get(name, name) for name in map(as_text, names)]
+    return list(dict.fromkeys(current))
+
+
+def _check_names(
+    known: Catalog, to_retire: list[str], to_restore: list[str], with_photos: Collection[str]
+) -> None:
+    for name in to_retire + to_restore:
+        _require_class(name, [*known.classes, *known.retired])
+    if both := set(to_retire) & set(to_restore):
+        raise InputError(f"{min(both)} is both retired and restored.", "Leave one of the two out.")
+    for name in to_restore:
+        if name not in known.classes and name not in with_photos:
+            raise InputError(
+                f"A joint update has dropped {name}, and its photos are not in the data.",
+                "Put its folder back. The next update then learns it.",
+            )
 
 
 def _require_class(name: str, classes: Collection[str]) -> None:

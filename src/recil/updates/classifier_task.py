@@ -22,12 +22,16 @@ from recil.updates.next_task import (
 def plan_classifier_task(
     run: Run, asked: UpdateSettings, settings: ClassifierSettings, changes: Changes
 ) -> NextTask:
-    is_joint = is_joint_due(run, asked, settings, changes, ("effort", "deploy_precision"))
+    """Decide whether the task starts from the pixels, and check that it has what it needs."""
+    fitted_to = ("effort", "deploy_precision")
+    is_joint = is_joint_due(run, asked, settings, changes, fitted_to)
     if not is_joint:
         require_checkpoint(run)
+
     catalog = changes.catalog()
     gone = gone_training_photos(changes, catalog)
-    if is_joint and not (gone and _has_usable_features(run, settings)):
+    needs_pixels = is_joint and not (gone and _has_usable_features(run, settings))
+    if needs_pixels:
         require_most_photos(catalog, gone)
         if gone and settings.deleted == "keep":
             named = by_class_in_words(gone)
@@ -37,6 +41,7 @@ def plan_classifier_task(
             )
         warn_of_unlearning(gone)
         catalog = changes.catalog(needs_pixels=True)
+
     inputs = task_inputs(run, settings, changes, catalog, is_joint)
     return NextTask(changes, is_joint, with_test_photos(inputs))
 

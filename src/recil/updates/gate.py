@@ -1,253 +1,332 @@
-"""The gate, which holds back a model that is plainly worse than the deployed one, or plainly wrong.
+"""The gate, which holds back a model that is clearly worse than the deployed one, or clearly wrong.
 
-docs/measurements.md has the trial behind its limits.
+Each rule is a function of values, and a model that fails any of them is held back:
+
+    A class that has gained photos:  blank_class, exact_copies, twin_class, unlearned_class
+    Photos that both models answer:  is_class_worse, is_worse_overall
+    The limit of --max-error:        lost_automation
+
+`floors.py` has the accuracies that a user may ask for in addition, and `comparison.py` gathers what
+the rules look at. docs/measurements.md has the trial behind the thresholds.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from statistics import fmean
 
 import numpy as np
 from PIL import Image
-from scipy.special import bdtr
+from scipy.special import bdtr as binomial_cdf
 
-from recil import metric
 from recil.config.commands import UpdateSettings
-from recil.data.disturbances import without_padding
-from recil.data.framing import framing_of
+from recil.data.disturbances import Pixels, without_padding
 from recil.data.inputs import Inputs
-from recil.data.layout import as_text, spelling
-from recil.data.photo import Photo, by_class
-from recil.data.pixel_store import open_store
-from recil.inference.precision import evenly_spaced
+from recil.data.layout import spelling
+from recil.data.photo import Photo
 from recil.logs import result_log
 from recil.recording.task_files import LearnedTask
 from recil.reports.photo_lists import misfiles_in_words
-from recil.reports.wording import photo_noun
+from recil.reports.update_messages import right_answers_in_words
+from recil.runs.accuracy import Accuracy
+from recil.runs.answers import Answer
+from recil.runs.error_threshold import ErrorThreshold
 from recil.runs.folder import Run
-from recil.runs.results import Finding
+from recil.runs.results import Finding, Misfile
 from recil.units import counted, percent
-from recil.updates.comparison import DeployedModel, Pair
-from recil.updates.floors import counts_in_words, floor_findings
+from recil.updates.comparison import AnswerPair, ModelComparison, compare_with_deployed
+from recil.updates.floors import floor_findings
 
-# A loss is plain if it is too large for chance, and takes at least this share of the photos.
-_CHANCE = 0.01
-_SHARE_OF_ALL, _SHARE_OF_A_CLASS, _SHARE_TO_A_NEW_CLASS = 0.05, 1 / 3, 0.7
-_SHARE_IF_MISFILED = 0.15  # less will do if the new photos of another class look like this one
-_UNLEARNED_SHARE = 0.4  # of the other classes' accuracy
-_CONFUSED_SHARE, _FEWEST_CONFUSED, _FEWEST_COPIES = 0.4, 6, 3
-_KEPT_AUTOMATION = 2 / 3
-_SAMPLED_PHOTOS = 30
+# A loss counts if a sign test finds it at this level, and it is at least a share of the photos.
+_LOSS_P_VALUE = 0.01
+_MIN_OVERALL_LOSS = 0.05
+_MIN_CLASS_LOSS = 1 / 3
+_MIN_CLASS_LOSS_IF_MISFILED = 0.15
+_MIN_CLASS_LOSS_WITH_NEW_CLASSES = 0.7
+
+_MIN_EXACT_COPIES = 3
+_MIN_CONFUSED_PHOTOS = 6
+_MIN_CONFUSED_SHARE = 0.4
+_UNLEARNED_SHARE = 0.4  # of the other classes' mean accuracy
+_UNLEARNED_P_VALUE = 0.05
+_MIN_KEPT_AUTOMATION = 2 / 3
 
 
 def find_reasons_to_hold_back(
     run: Run, learned: LearnedTask, inputs: Inputs, asked: UpdateSettings
 ) -> list[Finding]:
     """Log how the new model compares with the deployed one, and return what speaks against it."""
-    findings = floor_findings(
-        run.results.tasks, run.results.deployed, learned.assessment.result, asked
-    )
-    if task := run.results.deployed_task:
-        gate = _Gate(DeployedModel(run, task, inputs), learned, inputs)
-        gate.log_change()
-        findings += (
-            [*gate.flawed_classes(), *gate.losses(), *gate.lost_automation()] if asked.gate else []
-        )
+    results = run.results
+    findings = floor_findings(results.tasks, results.deployed, learned.assessment.result, asked)
+    if results.deployed_task is None:
+        return findings
+    comparison = compare_with_deployed(run, results.deployed_task, learned, inputs)
+    _log_comparison(comparison)
+    if asked.gate:
+        findings += gate_findings(comparison)
     return findings
 
 
-class _Gate:
-    def __init__(self, deployed: DeployedModel, learned: LearnedTask, inputs: Inputs) -> None:
-        self._deployed, self._learned, self._inputs = deployed, learned, inputs
-        self._promises = deployed.task.error_threshold, learned.assessment.result.error_threshold
-        self._pairs = {
-            photo_noun(metric.ACCURACY_TOP1, learned.assessment.result): deployed.validation_pairs(
-                learned
-            ),
-            photo_noun(metric.ACCURACY_TEST): deployed.test_pairs(learned),
-        }
-        in_use = [
-            one for one in inputs.catalog.photos if one.class_name not in inputs.catalog.retired
-        ]
-        self._members = by_class(in_use)
-        self._added = {**by_class(photo for photo in in_use if not deployed.has(photo))}
-
-    def log_change(self) -> None:
-        for noun, pairs in self._pairs.items():
-            if pairs:
-                result_log.info(f"From the deployed model to the new one: {_change(pairs, noun)}")
-        before, after = self._promises
-        if before and after:
-            result_log.info(
-                f"The share automated: {percent(before.automated)} to {percent(after.automated)}"
-            )
-
-    def lost_automation(self) -> Iterator[Finding]:
-        """Yield a finding if far more parts would need a person, or all of them."""
-        before, after = self._promises
-        if not after or (before and not before.is_kept):
-            return
-        is_same_job = (
-            before
-            and before.max_error == after.max_error
-            and not self._learned.assessment.result.classes
+def gate_findings(comparison: ModelComparison) -> list[Finding]:
+    """Apply all rules."""
+    findings = [_flaw_of_class(comparison, name) for name in comparison.added_photos]
+    findings += _losses(comparison)
+    findings.append(
+        lost_automation(
+            before=comparison.deployed_threshold,
+            after=comparison.result.error_threshold,
+            has_new_classes=bool(comparison.result.classes),
+            misfiles=comparison.new_misfiles,
         )
-        if not after.is_kept:
-            text = "it would answer `unsure` for every photo"
-        elif before and is_same_job and after.automated < _KEPT_AUTOMATION * before.automated:
-            now, then = percent(after.automated), percent(before.automated)
-            text = f"it would automate {now} of the photos, and not {then}"
-        else:
-            return
-        yield Finding(code="less_automated", text=text, cause=self._new_misfiles() or after.share)
+    )
+    return [finding for finding in findings if finding]
 
-    def losses(self) -> Iterator[Finding]:
-        """Yield what has got worse. Any new class takes some answers, so that must go further."""
-        named = set()
-        for noun, pairs in self._pairs.items():
-            by_truth = defaultdict(list)
-            for pair in pairs:
-                by_truth[pair.truth].append(pair)
-            for name, own in by_truth.items():
-                is_worse = _is_plain(self._among_old(own), _SHARE_OF_A_CLASS)
-                if not is_worse and _is_plain(self._among_old(own), _SHARE_IF_MISFILED):
-                    is_worse = bool(self._misfiled(name, _worst_confusion(self._among_old(own))[1]))
-                if name not in named and (is_worse or _is_plain(own, _SHARE_TO_A_NEW_CLASS)):
-                    named.add(name)
-                    text = f"it is worse on {name} ({_change(own, noun)})"
-                    yield Finding(code="class_worse", text=text, cause=self._cause(own))
-            if not named and _is_plain(self._among_old(pairs), _SHARE_OF_ALL):
-                text = f"it is worse as a whole ({_change(pairs, noun)})"
-                yield Finding(code="worse", text=text, cause=self._cause(pairs))
 
-    def flawed_classes(self) -> Iterator[Finding]:
-        for name, added in self._added.items():
-            is_new = 2 * len(added) > len(self._members[name])
-            finding = self._copies(name, added)
-            if is_new:
-                finding = (
-                    self._blank(name, added) or finding or self._twin(name) or self._unlearned(name)
-                )
-            if finding:
-                yield finding
+# The rules for a class that has gained photos
 
-    def _among_old(self, pairs: Sequence[Pair]) -> list[Pair]:
-        return [pair for pair in pairs if pair.after in self._deployed.classes]
 
-    def _cause(self, pairs: Sequence[Pair]) -> str:
-        truth, taken_for = _worst_confusion(pairs)
-        if cause := self._new_misfiles({truth, taken_for}):
-            return cause
-        for shown, folder in ((truth, taken_for), (taken_for, truth)):
-            if alike := self._misfiled(shown, folder):
-                return (
-                    f"Most new photos of {folder} look like {shown} to the deployed model, such as "
-                    f"{alike[0].file}. If they show {shown}, move them there."
-                )
-        if (
-            not self._inputs.settings.is_order_free
-            and self._learned.assessment.result.kind != "joint"
-        ):
-            return f"It takes {truth} for {taken_for}. If it has forgotten, add --joint-update now."
-        return f"It takes {truth} for {taken_for}. Check what has changed in their photos."
+def _flaw_of_class(comparison: ModelComparison, name: str) -> Finding | None:
+    """Return the first rule that the class fails. An established one can only have copies."""
+    photos = comparison.photos
+    added = comparison.added_photos[name]
+    is_mostly_new = 2 * len(added) > len(photos[name])
+    if not is_mostly_new:
+        return exact_copies(name, added, photos)
+    is_new_name = name not in comparison.deployed_classes
+    return (
+        blank_class(name, comparison.pixels_of_added(name))
+        or exact_copies(name, added, photos)
+        or twin_class(name, photos.keys(), comparison.validation_answers, is_new_name)
+        or unlearned_class(name, comparison.result.accuracy_by_class)
+    )
 
-    def _new_misfiles(self, between: set[str] | None = None) -> str | None:
-        """Return a sentence on the new photos that seem misfiled, perhaps `between` two classes."""
-        added = {as_text(photo.file) for own in self._added.values() for photo in own}
-        misfiled = [
-            one
-            for one in self._learned.assessment.result.misfiled or ()
-            if one.file in added and between in (None, {one.class_name, one.likely_class})
-        ]
-        named = f"({len(misfiled):,}): {misfiles_in_words(misfiled)}"
-        return f"New photos seem misfiled {named}. If so, move them." if misfiled else None
 
-    def _misfiled(self, shown: str, folder: str) -> list[Photo]:
-        """Return new photos of `folder` that the deployed model calls `shown`, if most are so."""
-        sample = self._sample(self._added.get(folder, []))
-        alike = [photo for photo, row in sample if self._deployed.answer(row) == shown]
-        return alike if 2 * len(alike) > len(sample) else []
-
-    def _sample(self, photos: Sequence[Photo]) -> list[tuple[Photo, int]]:
-        rows = self._inputs.rows
-        here = [(photo, rows[photo.file]) for photo in photos if photo.file in rows]
-        return [here[at] for at in evenly_spaced(_SAMPLED_PHOTOS, len(here))] if here else []
-
-    def _blank(self, name: str, added: Sequence[Photo]) -> Finding | None:
-        store, sample = open_store(framing_of(self._inputs.settings)), self._sample(added)
-        blank = [photo for photo, row in sample if _is_blank(store.read(row))]
-        if 2 * len(blank) <= len(sample):
-            return None
-        cause = f"Look at {blank[0].file}, and check the camera and its light."
-        return Finding(code="blank", text=f"the photos of {name} are blank", cause=cause)
-
-    def _copies(self, name: str, added: Sequence[Photo]) -> Finding | None:
-        digests = {photo.digest for photo in added}
-        for other, members in self._members.items():
-            copies = [photo for photo in members if photo.digest in digests]
-            if other != name and len(copies) >= min(_FEWEST_COPIES, len(self._members[name])):
-                text = f"{name} has exact copies of {counted(len(copies), 'photo')} of {other}"
-                cause = f"Keep each photo in one class only, such as {copies[0].file}."
-                return Finding(code="duplicate", text=text, cause=cause)
+def blank_class(name: str, sample: Mapping[Photo, Pixels]) -> Finding | None:
+    """Fail if most of a sample of the class's new photos are black, white or of one colour."""
+    blank = [photo for photo, pixels in sample.items() if _is_blank(pixels)]
+    if 2 * len(blank) <= len(sample):
         return None
+    cause = f"Look at {blank[0].file}, and check the camera and its light."
+    return Finding(code="blank", text=f"the photos of {name} are blank", cause=cause)
 
-    def _twin(self, name: str) -> Finding | None:
-        answers = defaultdict(list)
-        for one in self._learned.assessment.validation_answers:
-            answers[one.truth].append(one.answer)
-        for other in self._members.keys() - {name}:
-            confused = [
-                [one == taken for one in answers[truth]]
-                for truth, taken in ((name, other), (other, name))
-            ]
-            count = sum(map(sum, confused))
-            if name not in self._deployed.classes and spelling(name) == spelling(other):
-                text = f"the names {name} and {other} differ only in case or spaces"
-            elif (
-                count >= _FEWEST_CONFUSED
-                and all(confused)
-                and fmean(map(fmean, confused)) >= _CONFUSED_SHARE
-            ):
-                photos = sum(map(len, confused))
-                text = f"it cannot tell {name} from {other} ({count:,} of {photos:,} confused)"
-            else:
-                continue
-            cause = f"If {name} and {other} are one part, put their photos into one folder."
+
+def _is_blank(pixels: Pixels) -> bool:
+    photo = Image.fromarray(without_padding(pixels))
+    coarse = np.asarray(photo.resize((16, 16), Image.Resampling.BOX))  # which averages noise out
+    is_black = coarse.max() < 32
+    is_white = coarse.min() > 247
+    is_one_colour = np.ptp(coarse, axis=(0, 1)).max() < 8
+    return bool(is_black or is_white or is_one_colour)
+
+
+def exact_copies(
+    name: str, added: Sequence[Photo], photos_by_class: Mapping[str, Sequence[Photo]]
+) -> Finding | None:
+    """Fail if several of the photos that were `added` to the class are in another class too."""
+    digests = {photo.digest for photo in added}
+    min_copies = min(_MIN_EXACT_COPIES, len(photos_by_class[name]))
+    for other, photos in photos_by_class.items():
+        copies = [photo for photo in photos if photo.digest in digests]
+        if other != name and len(copies) >= min_copies:
+            text = f"{name} has exact copies of {counted(len(copies), 'photo')} of {other}"
+            cause = f"Keep each photo in one class only, such as {copies[0].file}."
             return Finding(code="duplicate", text=text, cause=cause)
+    return None
+
+
+def twin_class(
+    name: str, classes: Iterable[str], answers: Sequence[Answer], is_new_name: bool
+) -> Finding | None:
+    """Fail if another class seems to be the same part, by its name or by the model's answers."""
+    answers_for = defaultdict(list)
+    for answer in answers:
+        answers_for[answer.truth].append(answer.answer)
+
+    for other in classes:
+        if other == name:
+            continue
+        is_taken_for_other = [answer == other for answer in answers_for[name]]
+        is_taken_for_this = [answer == name for answer in answers_for[other]]
+        if is_new_name and spelling(name) == spelling(other):
+            text = f"the names {name} and {other} differ only in case or spaces"
+        elif _are_confused(is_taken_for_other, is_taken_for_this):
+            both = is_taken_for_other + is_taken_for_this
+            text = f"it cannot tell {name} from {other} ({sum(both):,} of {len(both):,} confused)"
+        else:
+            continue
+        cause = f"If {name} and {other} are one part, put their photos into one folder."
+        return Finding(code="duplicate", text=text, cause=cause)
+    return None
+
+
+def _are_confused(one_way: Sequence[bool], other_way: Sequence[bool]) -> bool:
+    if not (one_way and other_way):
+        return False
+    count = sum(one_way) + sum(other_way)
+    share = fmean([fmean(one_way), fmean(other_way)])
+    return count >= _MIN_CONFUSED_PHOTOS and share >= _MIN_CONFUSED_SHARE
+
+
+def unlearned_class(name: str, accuracy_by_class: Mapping[str, Accuracy]) -> Finding | None:
+    """Fail if the class's accuracy is significantly below a share of the other classes'."""
+    accuracy = accuracy_by_class.get(name)
+    others = [value.accuracy for other, value in accuracy_by_class.items() if other != name]
+    if not (accuracy and others):
         return None
-
-    def _unlearned(self, name: str) -> Finding | None:
-        accuracies = {**self._learned.assessment.result.accuracy_by_class}
-        if not ((own := accuracies.pop(name, None)) and accuracies):
-            return None
-        least = _UNLEARNED_SHARE * fmean(one.accuracy for one in accuracies.values()) / 100
-        if bdtr(round(own.accuracy * own.photos / 100), own.photos, least) > 5 * _CHANCE:
-            return None
-        text = f"it has not learned {counts_in_words({name: own})}"
-        cause = f"Check that the photos of {name} show one part, and add more."
-        return Finding(code="not_learned", text=text, cause=cause)
+    min_share_right = _UNLEARNED_SHARE * fmean(others) / 100
+    right = round(accuracy.accuracy * accuracy.photos / 100)
+    if binomial_cdf(right, accuracy.photos, min_share_right) > _UNLEARNED_P_VALUE:
+        return None
+    text = f"it has not learned {right_answers_in_words({name: accuracy})}"
+    cause = f"Check that the photos of {name} show one part, and add more."
+    return Finding(code="not_learned", text=text, cause=cause)
 
 
-def _is_plain(pairs: Sequence[Pair], share: float) -> bool:
-    """Return whether a sign test finds a loss, and it is at least `share` of the photos."""
-    lost = sum(one.before == one.truth != one.after for one in pairs)
-    gained = sum(one.after == one.truth != one.before for one in pairs)
-    return lost - gained >= share * len(pairs) > 0 and bdtr(gained, lost + gained, 0.5) <= _CHANCE
+# The rules for the photos that both models answer
 
 
-def _worst_confusion(pairs: Sequence[Pair]) -> tuple[str, str]:
-    lost = Counter((one.truth, one.after) for one in pairs if one.before == one.truth != one.after)
-    return lost.most_common(1)[0][0]
+def _losses(comparison: ModelComparison) -> list[Finding]:
+    """Return each class that has got worse, once. Only if there is none, judge the whole."""
+    old_classes = comparison.deployed_classes
+    findings = []
+    worse_classes = set()
+    for noun, pairs in comparison.answer_pairs.items():
+        pairs_by_class = defaultdict(list)
+        for pair in pairs:
+            pairs_by_class[pair.truth].append(pair)
+
+        for name, class_pairs in pairs_by_class.items():
+            if name in worse_classes:
+                continue
+            if is_class_worse(class_pairs, old_classes, comparison.lookalikes):
+                worse_classes.add(name)
+                text = f"it is worse on {name} ({_change_in_words(class_pairs, noun)})"
+                cause = _cause_of_loss(comparison, class_pairs)
+                findings.append(Finding(code="class_worse", text=text, cause=cause))
+
+        if not worse_classes and is_worse_overall(pairs, old_classes):
+            text = f"it is worse as a whole ({_change_in_words(pairs, noun)})"
+            cause = _cause_of_loss(comparison, pairs)
+            findings.append(Finding(code="worse", text=text, cause=cause))
+    return findings
 
 
-def _change(pairs: Sequence[Pair], noun: str) -> str:
-    before = percent(100 * fmean(one.before == one.truth for one in pairs))
-    after = percent(100 * fmean(one.after == one.truth for one in pairs))
+def is_class_worse(
+    pairs: Sequence[AnswerPair],
+    old_classes: Collection[str],
+    lookalikes: Callable[[str, str], Sequence[Photo]],
+) -> bool:
+    """Return whether the class with these answers has got worse.
+
+    Any new class takes some answers from the old ones. So the photos that are now assigned to a
+    new class count only towards a much higher threshold. A lower one applies if the class's photos
+    seem to have been filed under the class that now takes its answers.
+
+    Args:
+        old_classes: Those of the deployed model.
+        lookalikes: See `ModelComparison.lookalikes`.
+    """
+    among_old = _answered_among(old_classes, pairs)
+    if is_significant_loss(among_old, _MIN_CLASS_LOSS):
+        return True
+    if is_significant_loss(pairs, _MIN_CLASS_LOSS_WITH_NEW_CLASSES):
+        return True
+    if is_significant_loss(among_old, _MIN_CLASS_LOSS_IF_MISFILED):
+        name, taken_for = _worst_confusion(among_old)
+        return bool(lookalikes(name, taken_for))
+    return False
+
+
+def is_worse_overall(pairs: Sequence[AnswerPair], old_classes: Collection[str]) -> bool:
+    """Return whether the accuracy has fallen, not counting photos assigned to a new class."""
+    return is_significant_loss(_answered_among(old_classes, pairs), _MIN_OVERALL_LOSS)
+
+
+def is_significant_loss(pairs: Sequence[AnswerPair], min_share: float) -> bool:
+    """Return whether a sign test finds a loss, and it is at least `min_share` of the photos."""
+    lost = sum(pair.is_lost for pair in pairs)
+    gained = sum(pair.is_gained for pair in pairs)
+    if not pairs or lost - gained < min_share * len(pairs):
+        return False
+    return bool(binomial_cdf(gained, lost + gained, 0.5) <= _LOSS_P_VALUE)
+
+
+def _answered_among(classes: Collection[str], pairs: Sequence[AnswerPair]) -> list[AnswerPair]:
+    return [pair for pair in pairs if pair.after in classes]
+
+
+def _worst_confusion(pairs: Sequence[AnswerPair]) -> tuple[str, str]:
+    """Return the true class and the wrong answer that most of the lost photos share."""
+    counts = Counter((pair.truth, pair.after) for pair in pairs if pair.is_lost)
+    return max(counts, key=lambda confusion: counts[confusion])
+
+
+# The rule for a model with a limit on wrong answers
+
+
+def lost_automation(
+    before: ErrorThreshold | None,
+    after: ErrorThreshold | None,
+    has_new_classes: bool,
+    misfiles: Sequence[Misfile] = (),
+) -> Finding | None:
+    """Fail if all photos would need a person or, for the same classes and limit, far more."""
+    if after is None or (before and not before.is_kept):
+        return None
+    cause = _misfiles_as_cause(misfiles) if misfiles else after.share
+    if not after.is_kept:
+        text = "it would answer `unsure` for every photo"
+        return Finding(code="less_automated", text=text, cause=cause)
+
+    if before is None or before.max_error != after.max_error or has_new_classes:
+        return None
+    if after.automated >= _MIN_KEPT_AUTOMATION * before.automated:
+        return None
+    now = percent(after.automated)
+    text = f"it would automate {now} of the photos, and not {percent(before.automated)}"
+    return Finding(code="less_automated", text=text, cause=cause)
+
+
+# What the user is told. Nothing below decides anything.
+
+
+def _cause_of_loss(comparison: ModelComparison, pairs: Sequence[AnswerPair]) -> str:
+    truth, taken_for = _worst_confusion(pairs)
+    misfiles = [
+        misfile
+        for misfile in comparison.new_misfiles
+        if {misfile.class_name, misfile.likely_class} == {truth, taken_for}
+    ]
+    if misfiles:
+        return _misfiles_as_cause(misfiles)
+    for shown, folder in ((truth, taken_for), (taken_for, truth)):
+        if lookalikes := comparison.lookalikes(shown, folder):
+            return (
+                f"Most new photos of {folder} look like {shown} to the deployed model, such as "
+                f"{lookalikes[0].file}. If they show {shown}, move them there."
+            )
+    if comparison.may_have_forgotten:
+        return f"It takes {truth} for {taken_for}. If it has forgotten, add --joint-update now."
+    return f"It takes {truth} for {taken_for}. Check what has changed in their photos."
+
+
+def _misfiles_as_cause(misfiles: Sequence[Misfile]) -> str:
+    named = misfiles_in_words(misfiles)
+    return f"New photos seem misfiled ({len(misfiles):,}): {named}. If so, move them."
+
+
+def _change_in_words(pairs: Sequence[AnswerPair], noun: str) -> str:
+    before = percent(100 * fmean(pair.before == pair.truth for pair in pairs))
+    after = percent(100 * fmean(pair.after == pair.truth for pair in pairs))
     return f"{before} to {after} on the same {counted(len(pairs), noun)}"
 
 
-def _is_blank(pixels: np.typing.NDArray[np.uint8]) -> bool:
-    """Return whether a photo is black, white or of one colour, apart from padding and noise."""
-    photo = Image.fromarray(without_padding(pixels))
-    coarse = np.asarray(photo.resize((16, 16), Image.Resampling.BOX))
-    return bool(coarse.max() < 32 or coarse.min() > 247 or np.ptp(coarse, axis=(0, 1)).max() < 8)
+def _log_comparison(comparison: ModelComparison) -> None:
+    for noun, pairs in comparison.answer_pairs.items():
+        if pairs:
+            change = _change_in_words(pairs, noun)
+            result_log.info(f"From the deployed model to the new one: {change}")
+    before = comparison.deployed_threshold
+    after = comparison.result.error_threshold
+    if before and after:
+        change = f"{percent(before.automated)} to {percent(after.automated)}"
+        result_log.info(f"The share automated: {change}")

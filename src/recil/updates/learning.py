@@ -34,22 +34,28 @@ def learn_changes(
     task = _plan_task(run, request, changes, is_due)
     if task is None:
         return None
+
     catalog = task.inputs.catalog
     flags = validation_flags(task.inputs, asked.has_floor)
     pipeline = stored_pipeline(run, task.inputs)
     flags += changed_conditions(results, pipeline.environment(), request.stored_settings, "updated")
-    warnings = [
-        text for text in map(as_text, catalog.warnings) if text not in results.data_warnings
-    ]
+    warnings = [as_text(warning) for warning in catalog.warnings]
+    warnings = [warning for warning in warnings if warning not in results.data_warnings]
     if not asked.effort:
         _warn_of_other_frames(run, task)
     update = Update(run, changes.new.classes, task.is_joint, changes=task.changes.counts)
     update_messages.log_intention(
-        len(results.tasks), changes.new, update.changes, task.is_joint, warnings, asked.dry_run
+        number=len(results.tasks),
+        new=changes.new,
+        changes=update.changes,
+        is_joint=task.is_joint,
+        warnings=warnings,
+        dry_run=asked.dry_run,
     )
     if asked.dry_run:
         return replace(update, forecast=_forecast(run, request, task, pipeline))
 
+    run_changes = RunChanges(request.stored_settings, warnings, catalog.source.synthetic)
     with metered_job(request.settings, pipeline.gpu, f"an update of {results.name}") as job:
         check_energy_source(results, job.meter, is_chosen=asked.meter is not None)
         job.baseline = request.baseline
@@ -61,9 +67,6 @@ def learn_changes(
                 result.changes = update.changes
                 result.lingering_photos = dict(task.lingering_photos)
                 findings = find_reasons_to_hold_back(run, learned, task.inputs, asked)
-                run_changes = RunChanges(
-                    request.stored_settings, warnings, catalog.source.synthetic
-                )
                 record = recorder.commit(learned.window, result, findings, run_changes)
                 if on_task:
                     on_task(record)

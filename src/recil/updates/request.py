@@ -30,14 +30,23 @@ class UpdateRequest(NamedTuple):
 
 @dataclass(frozen=True)
 class Update:
-    """The result of an update: what it did or, after a dry run, what it would do."""
+    """The result of an update: what it did or, after a dry run, what it would do.
+
+    Attributes:
+        run: The run as it is afterwards.
+        classes: The new classes.
+        is_joint: Whether the task learns all photos again.
+        forecast: After a dry run, the forecast of a task that is joint or has new classes.
+        changes: What changes about the classes that the run had already.
+        has_task: Whether a task was added to the run.
+    """
 
     run: Run
     classes: Sequence[str] = ()
     is_joint: bool = False
     forecast: "Forecast | None" = None
-    changes: ClassChanges = field(default_factory=ClassChanges)  # to the classes that it had
-    has_task: bool = False  # whether it added a task to the run
+    changes: ClassChanges = field(default_factory=ClassChanges)
+    has_task: bool = False
 
     @property
     def is_held_back(self) -> bool:

@@ -18,23 +18,32 @@ from recil.runs.split_file import catalog_in
 from recil.runs.versions import has_checkpoint, has_model, kept_models
 from recil.updates.floors import floor_findings
 
-_NOT_WITH_UNDO = (
-    *("joint_update", "min_accuracy", "min_class_accuracy", "retire", "restore", "rename"),
-    *("deleted", "keep_models", *RunRequest.names_with(MODEL)),
+_OPTIONS_THAT_UNDO_REFUSES = (
+    "joint_update",
+    "min_accuracy",
+    "min_class_accuracy",
+    "retire",
+    "restore",
+    "rename",
+    "deleted",
+    "keep_models",
+    *RunRequest.names_with(MODEL),
 )
 
 
 def roll_back(folder: Path, asked: RollbackSettings) -> Run:
+    """Deploy the model of the task that is asked for, or else the one before the deployed one."""
     with reopened(folder) as run:
-        results, kept = run.results, {task.task: task for task in kept_models(run)}
-        now = len(results.tasks) if results.deployed is None else results.deployed
-        earlier = [number for number in kept if number < now and kept[number].is_deployable]
-        number = max(earlier, default=None) if asked.to is None else asked.to
+        kept = {task.task: task for task in kept_models(run)}
+        number = asked.to
+        if number is None:
+            number = _previous_deployable(run.results, kept)
         if number is None or number not in kept:
             wanted = "earlier model" if number is None else f"model of task {number}"
+            kept_numbers = name_some([str(task) for task in kept], most=20)
             raise InputError(
-                f"{results.name} has no {wanted}. Nothing was changed.",
-                f"It has those of the tasks {name_some([*map(str, kept)], most=20)}. "
+                f"{run.results.name} has no {wanted}. Nothing was changed.",
+                f"It has those of the tasks {kept_numbers}. "
                 "For later updates, --keep-models says how many it keeps.",
             )
         _deploy(run, kept[number])
@@ -42,16 +51,24 @@ def roll_back(folder: Path, asked: RollbackSettings) -> Run:
         return run
 
 
+def _previous_deployable(results: Results, kept: dict[int, TaskRecord]) -> int | None:
+    current = len(results.tasks) if results.deployed is None else results.deployed
+    earlier = [number for number, task in kept.items() if number < current and task.is_deployable]
+    return max(earlier, default=None)
+
+
 def reconsider_held_back(run: Run, asked: UpdateSettings) -> None:
     """Deploy the last task's held-back model, if it passes the gate that is given this time."""
     last = run.results.tasks[-1]
     if last.is_deployable:
         return
-    standing = list(last.findings) if asked.gate else []
-    if asked.has_floor:
-        standing = [one for one in standing if one.code != "min_accuracy"]
-        standing += floor_findings(run.results.tasks[:-1], run.results.deployed, last, asked)
-    if standing or not last.held_back:
+    findings = list(last.findings) if asked.gate else []
+    if asked.has_floor:  # it replaces the floor that the task was given
+        findings = [finding for finding in findings if finding.code != "min_accuracy"]
+        findings += floor_findings(run.results.tasks[:-1], run.results.deployed, last, asked)
+
+    has_failed_export = not last.held_back
+    if findings or has_failed_export:
         log_deployment(run)
     elif not has_model(run, last):
         raise InputError(
@@ -66,71 +83,80 @@ def reconsider_held_back(run: Run, asked: UpdateSettings) -> None:
 
 def undo_last_task(run: Run, asked: UpdateSettings) -> Run:
     """Return the run with its last task taken back. That task's energy counts as lost work."""
-    if others := [name for name in _NOT_WITH_UNDO if getattr(asked, name) not in (None, [])]:
-        raise InputError(
-            f"--undo learns nothing, so --{others[0].replace('_', '-')} does not apply.",
-            "Undo first, and then update.",
-        )
+    for name in _OPTIONS_THAT_UNDO_REFUSES:
+        if getattr(asked, name) not in (None, []):
+            raise InputError(
+                f"--undo learns nothing, so --{name.replace('_', '-')} does not apply.",
+                "Undo first, and then update.",
+            )
     if len(run.results.tasks) == 1:
         raise InputError("The run has only its first task.", "Start a new run instead.")
-    older = Run(run.folder, run.results.model_copy(deep=True))
-    last = _take_back(older.results)
-    _require_files(older, last)
-    what = f"task {last.task} ({task_in_words(last)})"
+
+    reverted = Run(run.folder, run.results.model_copy(deep=True))
+    undone = _pop_last_task(reverted.results)
+    _require_files(reverted, undone)
+    description = f"task {undone.task} ({task_in_words(undone)})"
     if asked.dry_run:
-        result_log.info(f"This would take back {what}.")
+        result_log.info(f"This would take back {description}.")
         return run
-    result_log.info(f"Taking back {what}. The next update learns the photos as they are then.")
-    _commit(older)
-    return older
+    result_log.info(
+        f"Taking back {description}. The next update learns the photos as they are then."
+    )
+    _commit(reverted)
+    return reverted
 
 
-def _take_back(results: Results) -> TaskRecord:
+def _pop_last_task(results: Results) -> TaskRecord:
+    """Put the results back to where they were before the last task, and return that task."""
     last = results.tasks.pop()
     results.increments.pop()
     results.settings |= last.replaced_settings
     results.checkpoint = checkpoint_name(last.task - 1)
     if results.deployed == last.task:
         results.deployed = last.deployed_before
-    results.lost_work.append(
-        LostWork(
-            task=last.task,
-            started=last.started,
-            energy=last.energy,
-            seconds=last.metrics[metric.TIME_TRAIN_S],
-            metrics={
-                key: value for key, value in last.metrics.items() if key.startswith("energy/")
-            },
-            undone=datetime.now(UTC),
-        )
+    if results.inference and results.inference.task >= last.task:
+        results.inference = None
+    if results.station and results.station.task >= last.task:
+        results.station = None
+
+    lost_work = LostWork(
+        task=last.task,
+        started=last.started,
+        energy=last.energy,
+        seconds=last.metrics[metric.TIME_TRAIN_S],
+        metrics={key: value for key, value in last.metrics.items() if key.startswith("energy/")},
+        undone=datetime.now(UTC),
     )
-    results.inference, results.station = (
-        window if window and window.task < last.task else None
-        for window in (results.inference, results.station)
-    )
+    results.lost_work.append(lost_work)
     return last
 
 
-def _require_files(older: Run, undone: TaskRecord) -> None:
-    previous, deployed = older.results.tasks[-1], older.results.deployed_task
-    split = older.split_file(previous.task)
-    is_whole = {
-        older.checkpoint_file(previous.task): has_checkpoint(older, previous),
-        split: bool(catalog_in(split, older.results, undone.task)),
-    }
-    if deployed:
-        is_whole[older.model_file(deployed.task)] = has_model(older, deployed)
-    if lacking := [path.name for path in is_whole if not is_whole[path]]:
+def _require_files(reverted: Run, undone: TaskRecord) -> None:
+    """Refuse the undo if a file that the run would need afterwards is missing or damaged."""
+    results = reverted.results
+    previous = results.tasks[-1]
+    deployed = results.deployed_task
+    split_file = reverted.split_file(previous.task)
+    lacking = []
+    if not has_checkpoint(reverted, previous):
+        lacking.append(reverted.checkpoint_file(previous.task).name)
+    if not catalog_in(split_file, results, undone.task):
+        lacking.append(split_file.name)
+    if deployed and not has_model(reverted, deployed):
+        lacking.append(reverted.model_file(deployed.task).name)
+    if lacking:
         raise InputError(
             f"Task {undone.task} cannot be taken back, since the run no longer has a whole "
             f"{name_some(lacking)}. Nothing was changed.",
-            f"It keeps the files of {older.results.typed_settings.keep_models} tasks "
+            f"It keeps the files of {results.typed_settings.keep_models} tasks "
             "(see --keep-models). To go further back, restore a copy of its folder.",
         )
 
 
 def _deploy(run: Run, task: TaskRecord) -> None:
-    task.held_back, task.findings, run.results.deployed = False, [], task.task
+    task.held_back = False
+    task.findings = []
+    run.results.deployed = task.task
     _commit(run)
 
 

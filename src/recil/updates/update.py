@@ -37,6 +37,7 @@ def update_run(
                 f"{run.results.name} has not finished the tasks that it started with.",
                 f"Go on with it first: recil resume {shlex.quote(str(folder))}",
             )
+
         has_model = repair_model(run)
         if asked.undo:
             return Update(undo_last_task(run, asked))
@@ -88,13 +89,15 @@ def _asks_for_new_model(run: Run, asked: UpdateSettings, settings: Settings) -> 
 def _update_without_task(
     run: Run, asked: UpdateSettings, stored_settings: dict[str, Any]
 ) -> Update:
+    """Do what needs no learning: store the options that are remembered, and rerun the gate."""
     require_checkpoint(run)
     result_log.info("Nothing new to learn.")
     if asked.test not in (None, "none"):
         command = shlex.join(["recil", "evaluate", str(run.folder), str(asked.test)])
         log.warning(f"--test is used and remembered only with a task. To score it now: {command}")
     remembered = {name: stored_settings[name] for name in ("deleted", "keep_models")}
-    if not (remembered.items() <= run.results.settings.items() or asked.dry_run):
+    is_stored = remembered.items() <= run.results.settings.items()
+    if not (is_stored or asked.dry_run):
         run.results.settings |= remembered
         save_and_deploy(run)
         publish(run)
