@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 import recil
-from recil.classifier.fit import Examples, logits_left_out
+from recil.classifier.fit import TrainingExamples, logits_left_out
 from recil.classifier.misfiles import likely_classes
 from recil.data.photo import Photo
 from recil.inference.needs import find_needs
@@ -15,96 +15,104 @@ from recil.runs.answers import Answer
 from tests.support.runs import small_learn
 from tests.support.station import COLOUR_OF, DATA, RUN, shoot, start_line, update
 
+MISFILED_HEADINGS = ["file", "class", "likely_class"]
 
-def table(name):
+
+def read_table(name):
     with (RUN / name).open(encoding="utf-8-sig") as file:
         return list(csv.reader(file))
 
 
 def test_leaving_one_out_agrees_with_fitting_without_it():
-    dice, labels = np.random.default_rng(0), np.arange(120) % 6
-    rows = dice.normal(size=(6, 60))[labels] * 0.5 + dice.normal(size=(120, 60))
-    examples = Examples(rows[:, None], labels, 6, [60], 0.1)
-    refitted = np.concatenate(
-        [
-            fit.head.logits(rows[is_out])
-            for is_out, fit in examples.fits_without_each(np.arange(120))
-        ]
-    )
-    left_in, left_out = examples.fit.head.logits(rows), logits_left_out(examples)
-    # What is added to all of a photo's logits changes nothing.
-    assert (left_out - refitted).std(1).mean() < (left_in - refitted).std(1).mean() / 10
+    rng = np.random.default_rng(0)
+    labels = np.arange(120) % 6
+    class_means = 0.5 * rng.normal(size=(6, 60))
+    rows = class_means[labels] + rng.normal(size=(120, 60))
+    examples = TrainingExamples(rows[:, None], labels, classes=6, part_widths=[60], shrinkage=0.1)
+    fits = examples.fits_without_each(folds=np.arange(120))
+    refitted = np.concatenate([fit.head.logits(rows[in_fold]) for in_fold, fit in fits])
+
+    def error_of(logits):
+        return (logits - refitted).std(1).mean()  # a shift of all of a photo's logits is no error
+
+    assert error_of(logits_left_out(examples)) < error_of(examples.fit.head.logits(rows)) / 10
 
 
-def test_a_series_that_speaks_for_itself_is_found_by_its_fold():
+def test_a_series_that_is_misfiled_as_a_whole_is_found_only_by_its_fold():
     labels = np.arange(200) % 2
     left_out = np.eye(2)[labels] + np.random.default_rng(0).normal(0, 0.05, (200, 2))
     by_fold = left_out.copy()
-    by_fold[[0, 2]] = 0, 1.5
-    assert (likely_classes(left_out, None, labels), likely_classes(left_out, by_fold, labels)) == (
-        {},
-        {0: 1, 2: 1},
-    )
+    by_fold[[0, 2]] = [0, 1.5]
+    assert likely_classes(left_out, None, labels) == {}
+    assert likely_classes(left_out, by_fold, labels) == {0: 1, 2: 1}
 
 
 def test_misfiled_photos_are_named_drawn_and_forgotten_once_moved(capsys):
     (stray,) = shoot("a", [77], COLOUR_OF["b"])
     print_run(start_line(photos=20))
     assert "a/a77.png (looks like b)" in capsys.readouterr().out
-    assert table("misfiled.csv") == [["file", "class", "likely_class"], ["a/a77.png", "a", "b"]]
+    assert read_table("misfiled.csv") == [MISFILED_HEADINGS, ["a/a77.png", "a", "b"]]
+
     explanation = recil.explain(RUN, count=1)
-    nearest = explanation.misfiled[0].nearest
-    assert {name: [file[0] for file in nearest[name]] for name in "ab"} == {
-        "a": [*"aaa"],
-        "b": [*"bbb"],
-    }
+    for name in "ab":
+        nearest_files = explanation.misfiled[0].nearest[name]
+        assert [file.split("/")[0] for file in nearest_files] == [name] * 3
     assert (explanation.folder / "misfiled.png").stat().st_size > 10_000
+
     stray.rename(DATA / "b/b77.png")
     update()
-    assert len(table("misfiled.csv")) == 1
+    assert read_table("misfiled.csv") == [MISFILED_HEADINGS]
     update(undo=True)
-    assert len(table("misfiled.csv")) == 2
+    assert len(read_table("misfiled.csv")) == 2
 
 
 def test_a_misfiled_validation_photo_is_named_and_a_small_class_needs_more():
-    for name, count in (("a", 12), ("b", 12), ("c", 3)):
+    for name, count in {"a": 12, "b": 12, "c": 3}.items():
         shoot(name, range(count), folder=DATA / "train")
         shoot(name, range(50, 53), folder=DATA / "val")
     shoot("a", [77], COLOUR_OF["b"], DATA / "val")
     small_learn(DATA, out=RUN)
-    assert table("misfiled.csv")[1:] == [["val/a/a77.png", "a", "b"]]
-    assert [row[::2] for row in table("next-photos.csv")[1:]] == [
-        ["a", "session"],
-        ["c", "more"],
-        ["b", "enough"],
+
+    assert read_table("misfiled.csv")[1:] == [["val/a/a77.png", "a", "b"]]
+    needs = [(row[0], row[2]) for row in read_table("next-photos.csv")[1:]]
+    assert needs == [("a", "session"), ("c", "more"), ("b", "enough")]
+
+
+def twenty_photos(name, contexts=("belt", "hand")):
+    return [
+        Photo(f"{name}{shot}", name, contexts[shot % len(contexts)], "train") for shot in range(20)
     ]
 
 
-def test_each_kind_of_weakness_gets_its_own_advice():
-    def shot(name, contexts, wrong):
-        return [
-            (
-                Photo(f"{name}{at}", name, contexts[at % len(contexts)], "train"),
-                Answer(f"{name}{at}", name, "twin" if at in wrong else name, 1, at, None),
-            )
-            for at in range(20)
-        ]
+def twenty_answers(name, wrong_shots=()):
+    answers = []
+    for shot in range(20):
+        answer = "twin" if shot in wrong_shots else name
+        answers.append(Answer(f"{name}{shot}", name, answer, score=1, burst=shot, digest=None))
+    return answers
 
-    both = ["belt", "hand"]
-    photos, answers = zip(
-        *shot("good", both, ()),
-        *shot("absent", ["belt"], ()),
-        *shot("in hand", both, range(1, 20, 2)),
-        *shot("by series", both, range(4)),
-        *shot("alike", both, range(6)),
-        strict=True,
-    )
+
+def test_each_kind_of_weakness_gets_its_own_advice():
+    photos = twenty_photos("good") + twenty_photos("absent", contexts=["belt"])
+    answers = twenty_answers("good") + twenty_answers("absent")
+    wrong_shots = {"in hand": range(1, 20, 2), "by series": range(4), "alike": range(6)}
+    for name, shots in wrong_shots.items():
+        photos += twenty_photos(name)
+        answers += twenty_answers(name, shots)
+
     needs = find_needs(answers, photos, {"by series": 100, "alike": 70})
-    assert [(name, one.code, one.text.split(",")[0]) for name, one in needs.items()] == [
+    assert [(name, need.code, need.text.split(",")[0]) for name, need in needs.items()] == [
         ("in hand", "context", "in hand"),
         ("alike", "views", "from the sides that tell it from twin"),
         ("by series", "session", "on another day and in other poses"),
         ("absent", "context", "in hand"),
     ]
-    assert find_needs(answers[:20], [replace(one, context=None) for one in photos[:20]], {}) == {}
-    assert find_needs(answers[:20], photos[:40], {})["absent"].code == "more"
+
+
+def test_a_good_class_needs_nothing_and_an_unscored_one_needs_more_photos():
+    answers = twenty_answers("good")
+    without_contexts = [replace(photo, context=None) for photo in twenty_photos("good")]
+    assert find_needs(answers, without_contexts, {}) == {}
+
+    photos = twenty_photos("good") + twenty_photos("absent", contexts=["belt"])
+    assert find_needs(answers, photos, {})["absent"].code == "more"

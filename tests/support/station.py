@@ -6,26 +6,50 @@ from pathlib import Path
 import recil
 from recil.models.onnx_runner import Model
 from tests.support.photos import COLOURS, write_photo
-from tests.support.runs import small_learn
+from tests.support.runs import small_learn, small_run
 
-DATA, RUN = Path("data"), Path("run")
+DATA = Path("data")
+RUN = Path("run")
 COLOUR_OF = dict(zip("abcdef", COLOURS, strict=True))
 
 
 def shoot(name, shots, colour=None, folder=DATA):
-    """Write photos of a class, each with noise of its own, and return their paths."""
-    paths = [Path(folder, name, f"{name}{shot}.png") for shot in shots]
-    for shot, path in zip(shots, paths, strict=True):
+    """Write a photo of a class for each number in `shots`, and return their paths.
+
+    Each has noise of its own, on the class's colour unless another is given.
+    """
+    paths = []
+    for shot in shots:
+        path = Path(folder, name, f"{name}{shot}.png")
         write_photo(path, colour or COLOUR_OF[name], seed=1000 * ord(name[0]) + shot)
+        paths.append(path)
     return paths
 
 
+def start_line(names="abc", photos=10, **options):
+    """Photograph these classes, and `learn` them as the run."""
+    for name in names:
+        shoot(name, range(photos))
+    return small_learn(DATA, out=RUN, **options)
+
+
+def start_experiment(names, method, increments=None, photos=10, **options):
+    """Photograph these classes, and `run` a method on them: by default, in one task."""
+    for name in names:
+        shoot(name, range(photos))
+    return small_run(DATA, increments or [len(names)], method=method, out=RUN, **options)
+
+
 def update(**options):
-    return recil.update(RUN, **{"settle_seconds": 0, **options})
+    """Update the run, without waiting for new files to settle."""
+    options.setdefault("settle_seconds", 0)
+    return recil.update(RUN, **options)
 
 
 def files(split):
-    return [row[0] for row in json.loads((RUN / "split.json").read_text())[split]]
+    """Return the run's "train" or "val" files."""
+    rows = json.loads((RUN / "split.json").read_text())[split]
+    return [row[0] for row in rows]
 
 
 def deployed_classes():
@@ -33,10 +57,4 @@ def deployed_classes():
 
 
 def answers(*photos, run=RUN):
-    return [one.answer for one in recil.predict(run, *photos)]
-
-
-def start_line(names="abc", photos=10, **options):
-    for name in names:
-        shoot(name, range(photos))
-    return small_learn(DATA, out=RUN, **options)
+    return [prediction.answer for prediction in recil.predict(run, *photos)]

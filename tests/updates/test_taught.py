@@ -10,7 +10,7 @@ from hypothesis import given, strategies
 import recil
 from recil.data.taught import TaughtPhotos, folder_name
 from recil.runs.class_summaries import read_class_summaries
-from recil.runs.folder import Run
+from tests.support.runs import small_learn
 from tests.support.serving import shots
 from tests.support.station import (
     COLOUR_OF,
@@ -21,29 +21,39 @@ from tests.support.station import (
     files,
     shoot,
     start_line,
+    update,
 )
 
 TAUGHT = TaughtPhotos(RUN / "taught")
 
 
 def teach(name, photos):
-    return [TAUGHT.put(name, one, datetime.now()) for one in photos]
+    return [TAUGHT.put(name, photo, datetime.now()) for photo in photos]
 
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_a_taught_part_is_learned_at_once_and_the_data_stays_as_it_is():
-    start_line()
-    before, name = contents(DATA), '../M6/20: "zinc" 100%'
+def answers_for_new_photos(colours):
+    """Return the answer for a new photo in the colour of each of these classes."""
+    paths = []
+    for name in colours:
+        paths += shoot(name, [50], folder="new")
+    return answers(*paths)
+
+
+def test_a_taught_part_is_learned_at_once_and_the_data_stays_as_it_is(copy_of):
+    copy_of(start_line)
+    data_before = contents(DATA)
+    name = '../M6/20: "zinc" 100%'
     teach(name, shots(COLOUR_OF["d"], 6))
+
     assert recil.update(RUN).classes == [name]  # without waiting for the files to settle
-    assert answers(*shoot("d", [50], folder="new")) == [name]
-    assert contents(DATA) == before
-    assert [path.name for path in TAUGHT.folder.iterdir()] == [
-        "%2E.%2FM6%2F20%3A %22zinc%22 100%25"
-    ]
+    assert answers_for_new_photos("d") == [name]
+    assert contents(DATA) == data_before
+    folders = [path.name for path in TAUGHT.folder.iterdir()]
+    assert folders == ["%2E.%2FM6%2F20%3A %22zinc%22 100%25"]
 
 
 @given(strategies.text(min_size=1))
@@ -53,79 +63,87 @@ def test_any_name_gives_one_visible_folder(name):
     assert not folder.startswith(".")
 
 
-def test_a_taught_photo_corrects_the_datas_label():
-    start_line()
+def test_a_taught_photo_corrects_the_datas_label(copy_of):
+    copy_of(start_line)
     (misfiled,) = shoot("a", [77], COLOUR_OF["b"])
-    recil.update(RUN, settle_seconds=0)
-    (file,) = teach("b", [misfiled.read_bytes()])
+    update()
+    (taught_file,) = teach("b", [misfiled.read_bytes()])
+
     changes = recil.update(RUN).changes
-    assert (changes.moved_photos, changes.added_photos) == ({"a": 1}, {"b": 1})
-    assert file in files("train")
+    assert changes.moved_photos == {"a": 1}
+    assert changes.added_photos == {"b": 1}
+    assert taught_file in files("train")
     assert "a/a77.png" not in files("train")
     assert misfiled.exists()
 
 
-def test_a_copy_without_the_data_forgets_nothing_when_it_is_taught():
-    start_line()
-    portrait = read_class_summaries(Run.open(RUN))["a"]
+def test_a_copy_without_the_data_forgets_nothing_when_it_is_taught(copy_of):
+    summary_before = read_class_summaries(copy_of(start_line))["a"]
     shutil.rmtree(DATA)
     teach("a", shots(COLOUR_OF["a"], 1))
     teach("d", shots(COLOUR_OF["d"], 6))
-    update = recil.update(RUN)
-    assert not update.is_held_back
+
+    result = recil.update(RUN)
+    assert not result.is_held_back
     assert len(files("train")) == 30 + 7
-    new = [path for name in "abcd" for path in shoot(name, [50], folder="new")]
-    assert answers(*new) == [*"abcd"]
-    assert read_class_summaries(update.run)["a"] == portrait
+    assert answers_for_new_photos("abcd") == list("abcd")
+    assert read_class_summaries(result.run)["a"] == summary_before
 
 
-def test_a_part_goes_with_its_last_taught_photo_and_can_be_taught_again():
-    start_line()
-    photos = shots(COLOUR_OF["d"], 6)
-    taught = teach("blot", photos)
+def test_a_part_goes_with_its_last_taught_photo_and_can_be_taught_again(copy_of):
+    copy_of(start_line)
+    taught_files = teach("blot", shots(COLOUR_OF["d"], 6))
     recil.update(RUN)
-    for file in taught:
+    for file in taught_files:
         TAUGHT.move(file, "bolt")
     assert not recil.update(RUN).is_held_back
-    assert deployed_classes() == [*"abc", "bolt"]
+    assert deployed_classes() == ["a", "b", "c", "bolt"]
 
     teach("blot", shots(COLOUR_OF["e"], 6))
     assert not recil.update(RUN).is_held_back
-    assert answers(*shoot("d", [50], folder="new"), *shoot("e", [50], folder="new")) == [
-        "bolt",
-        "blot",
-    ]
+    assert answers_for_new_photos("de") == ["bolt", "blot"]
 
 
 def test_removed_taught_photos_are_unlearned_even_if_the_datas_are_kept():
     start_line(deleted="keep")
-    taught = teach("a", shots(COLOUR_OF["a"], 15))
+    taught_files = teach("a", shots(COLOUR_OF["a"], 15))
     recil.update(RUN)
-    for file in taught:
+    for file in taught_files:
         TAUGHT.path(file).unlink()
     assert recil.update(RUN).changes.deleted_photos == {"a": 15}
 
 
-@pytest.mark.parametrize("is_copy", [False, True])
-def test_under_the_datas_own_split_a_taught_part_gets_validation_photos(is_copy):
+def start_with_a_split():
     for name in "ab":
         shoot(name, range(8), folder=DATA / "train")
         shoot(name, range(8, 12), folder=DATA / "val")
-    start_line(names="")
-    if is_copy:
+    return small_learn(DATA, out=RUN)
+
+
+@pytest.mark.parametrize(
+    ("is_data_gone", "scored_photos"), [(False, {"a": 4, "b": 4, "d": 2}), (True, {"d": 2})]
+)
+def test_under_the_datas_own_split_a_taught_part_gets_validation_photos(
+    is_data_gone, scored_photos, copy_of
+):
+    copy_of(start_with_a_split)
+    if is_data_gone:
         shutil.rmtree(DATA)
     teach("d", shots(COLOUR_OF["d"], 10))
     teach("a", shots(COLOUR_OF["a"], 5))
+
     task = recil.update(RUN).run.results.tasks[-1]
-    scored = {name: one.photos for name, one in task.accuracy_by_class.items()}
-    assert scored == ({"d": 2} if is_copy else {"a": 4, "b": 4, "d": 2})
-    assert any("no validation photo is left of a, b" in one for one in task.flags) is is_copy
-    assert (len(files("train")), len(files("val"))) == (16 + 8 + 5, 8 + 2)
+    accuracies = task.accuracy_by_class
+    assert {name: accuracy.photos for name, accuracy in accuracies.items()} == scored_photos
+    is_flagged = any("no validation photo is left of a, b" in flag for flag in task.flags)
+    assert is_flagged == is_data_gone
+    assert len(files("train")) == 16 + 8 + 5
+    assert len(files("val")) == 8 + 2
 
 
 def test_the_same_photo_is_stored_once_under_its_last_label():
     RUN.mkdir()
-    photo = shots(COLOUR_OF["a"], 1)
-    for name in "aab":
-        teach(name, photo)
-    assert [one.class_name for one in TAUGHT.photos()] == ["b"]
+    photos = shots(COLOUR_OF["a"], 1)
+    for name in ("a", "a", "b"):
+        teach(name, photos)
+    assert [photo.class_name for photo in TAUGHT.photos()] == ["b"]

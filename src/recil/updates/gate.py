@@ -310,7 +310,7 @@ def _cause_of_loss(comparison: ModelComparison, pairs: Sequence[AnswerPair]) -> 
 
 
 def _misfiles_as_cause(misfiles: Sequence[Misfile]) -> str:
-    named = misfiles_in_words(misfiles)
+    named = misfiles_in_words(list(misfiles))
     return f"New photos seem misfiled ({len(misfiles):,}): {named}. If so, move them."
 
 
