@@ -1,4 +1,4 @@
-"""Fixtures that spare a test the work that an earlier one has done."""
+"""Ways to spare a test the work that another has done."""
 
 import os
 import shutil
@@ -50,3 +50,8 @@ def copy_of(tmp_path_factory):
         return Run.open(run_name.absolute())
 
     return copy
+
+
+def seeds(count):
+    """Return the seeds of a test that makes many runs. All but the first are marked as slow."""
+    return [0] + [pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, count)]

@@ -17,6 +17,7 @@ from recil.models.onnx_runner import Model
 from recil.training.checkpoint import Checkpoint
 from tests.promises.test_stored_runs import ARCHIVE, HERE
 from tests.support.runs import series, small_run
+from tests.support.shared_runs import seeds
 from tests.support.station import (
     COLOUR_OF,
     DATA,
@@ -132,7 +133,7 @@ class RandomHistory:
         move_photos(self.rng.sample(trained, 2), target)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_any_history_of_layer_lda_gives_the_answers_of_a_fresh_run(seed, start):
     start("abc", "layer-lda")
     history = RandomHistory(seed)

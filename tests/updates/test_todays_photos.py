@@ -19,6 +19,7 @@ from recil.inference.predictor import decode_file
 from recil.runs.folder import Run
 from tests.support.photos import write_scene
 from tests.support.runs import small_learn
+from tests.support.shared_runs import seeds
 from tests.support.station import (
     COLOUR_OF,
     DATA,
@@ -133,7 +134,7 @@ class RandomHistory:
                 update(undo=True)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", seeds(4))
 def test_after_any_history_an_update_gives_the_answers_of_a_fresh_run(seed, learned_abc):
     history = RandomHistory(seed)
     actions = ["add", "delete", "move", "overwrite", "class", "retire", "delete"]
