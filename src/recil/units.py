@@ -1,8 +1,10 @@
-"""Formats numbers with readable units."""
+"""Units, and functions that format a quantity in the unit that suits its size."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
+
+JOULES_PER_KWH = 3.6e6
 
 # Each unit's size, smallest first.
 ENERGY_UNITS = {"Wh": 1e-3, "kWh": 1.0}
@@ -11,33 +13,53 @@ JOULE_UNITS = {"mJ": 1e-3, "J": 1.0}
 MASS_UNITS = {"g": 1.0, "kg": 1e3}
 TIME_UNITS = {"s": 1.0, "min": 60.0, "h": 3600.0}
 
+# From here on, three significant digits of the next smaller unit would round to 1,000.
+_ROUNDS_TO_ONE = 0.9995
+
 
 def fitting_unit(value: float, units: Mapping[str, float]) -> tuple[str, float]:
     """Return the name and size of the largest unit not above `value`, or else of the smallest."""
-    filled = [unit for unit in units.items() if abs(value) >= unit[1]]
-    return filled[-1] if filled else next(iter(units.items()))
+    smallest_first = list(units.items())
+    for name, size in reversed(smallest_first):
+        if abs(value) >= size:
+            return name, size
+    return smallest_first[0]
 
 
 def one_unit(values: Iterable[float], units: Mapping[str, float]) -> Callable[[float], str]:
     """Return a function that formats each of a column's `values` in the same unit."""
-    known = [value for value in values if math.isfinite(value) and value]
-    # "0.0558 min" is harder to read than "3.35 s", but so is "12,000 s" than "3.33 h".
-    unit, size = fitting_unit(max(min(known, default=0), max(known, default=0) / 150), units)
+    nonzero = [value for value in values if math.isfinite(value) and value != 0]
+    smallest = min(nonzero, default=0)
+    largest = max(nonzero, default=0)
+    # The unit suits the smallest value ("3.35 s", not "0.0558 min"), unless the largest would then
+    # be hard to read ("3.33 h", not "12,000 s").
+    unit, size = fitting_unit(max(smallest, largest / 150), units)
     return lambda value: f"{significant(value / size)} {unit}"
 
 
 def significant(value: float) -> str:
     """Format a number with three significant digits or all its whole ones, and no exponent."""
-    decimals = max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0
+    decimals = max(0, 2 - _exponent(value)) if value else 0
     return f"{value:,.{decimals}f}"
 
 
 def energy(kwh: float) -> str:
-    return f"{kwh:,.2f} kWh" if abs(kwh) >= 0.9995 else f"{significant(kwh * 1000)} Wh"
+    if abs(kwh) >= _ROUNDS_TO_ONE:
+        return f"{kwh:,.2f} kWh"
+    return f"{significant(kwh * 1000)} Wh"
 
 
 def joules(value_j: float) -> str:
-    return f"{value_j:.3g} J" if abs(value_j) >= 0.9995 else f"{value_j * 1000:.3g} mJ"
+    if abs(value_j) >= _ROUNDS_TO_ONE:
+        return f"{value_j:.3g} J"
+    return f"{value_j * 1000:.3g} mJ"
+
+
+def mass(grams: float) -> str:
+    kilograms = grams / 1000
+    if abs(kilograms) >= _ROUNDS_TO_ONE:
+        return f"{kilograms:,.1f} kg"
+    return f"{grams:.3g} g"
 
 
 def flops(count: float) -> str:
@@ -46,22 +68,30 @@ def flops(count: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
+    """Format a duration as "12.3 s" or, from a minute on, as "0:01:23"."""
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    return str(timedelta(seconds=round(seconds)))
 
 
 def percent(value: float) -> str:
+    """Format a value that is already in percent."""
     return f"{value:.1f}%"
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def money(amount: float, currency: str) -> str:
     """Format an amount with two decimals, or with two significant digits where that is finer."""
-    decimals = max(2, 1 - math.floor(math.log10(abs(amount)))) if amount else 2
+    decimals = max(2, 1 - _exponent(amount)) if amount else 2
     return f"{amount:,.{decimals}f} {currency}"
 
 
-def mass(grams: float) -> str:
-    return f"{grams / 1000:,.1f} kg" if abs(grams) >= 999.5 else f"{grams:.3g} g"
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """Format a count with its noun, such as "1 photo" or "1,200 photos"."""
+    if count != 1:
+        noun = plural or f"{noun}s"
+    return f"{count:,} {noun}"
+
+
+def _exponent(value: float) -> int:
+    """Return the power of ten of a nonzero number's first digit."""
+    return math.floor(math.log10(abs(value)))

@@ -11,6 +11,8 @@ import torch
 
 
 def failing(code):
+    """Return a stand-in for an NVML function that fails with the error `code`."""
+
     def call(*_):
         raise pynvml.NVMLError(code)
 
@@ -18,11 +20,23 @@ def failing(code):
 
 
 class FakeGpus:
+    """Patches torch and NVML for the rest of a test.
+
+    Attributes:
+        contexts: The indices of the GPUs on which this process has a CUDA context.
+        fault: If set, the text of the CUDA error that making a tensor on a GPU raises.
+        prefix: The start of their UUIDs: `GPU`, or `MIG` for slices of a GPU.
+    """
+
     def __init__(self, patch):
-        self.contexts, self.fault, self.prefix = set(), None, "GPU"
-        self._patch, self._ones = patch, torch.ones
+        self.contexts = set()
+        self.fault = None
+        self.prefix = "GPU"
+        self._patch = patch
+        self._real_ones = torch.ones
+
         patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-        patch.setattr(torch, "ones", self._tensor)
+        patch.setattr(torch, "ones", self._fake_ones)
         patch.setattr(torch.version, "cuda", "13.0")
         patch.setattr(torch.backends.cudnn, "deterministic", False)
         self.in_torch(
@@ -30,7 +44,7 @@ class FakeGpus:
             is_initialized=lambda: True,
             device_count=lambda: 2,
             set_device=lambda device: self.contexts.add(device.index),
-            max_memory_reserved=lambda index: 2**21 * (index in self.contexts),
+            max_memory_reserved=lambda index: 2**21 if index in self.contexts else 0,
             get_device_name=lambda device: "GTX 1070",
             get_device_capability=lambda device: (6, 1),
             get_arch_list=lambda: ["sm_60", "sm_80"],
@@ -46,14 +60,16 @@ class FakeGpus:
             DeviceGetName=lambda handle: "GTX 1070",
             DeviceIsMigDeviceHandle=lambda handle: self.prefix == "MIG",
             DeviceGetEnforcedPowerLimit=lambda handle: 150_000 + 1000 * handle,
-            DeviceGetComputeRunningProcesses=lambda handle: [1] * (handle in self.contexts),
+            DeviceGetComputeRunningProcesses=lambda handle: [1] if handle in self.contexts else [],
         )
 
     def in_torch(self, **functions):
+        """Replace functions of `torch.cuda`."""
         for name, function in functions.items():
             self._patch.setattr(torch.cuda, name, function)
 
     def in_nvml(self, **functions):
+        """Replace functions of pynvml, named without their prefix `nvml`."""
         for name, function in functions.items():
             self._patch.setattr(pynvml, f"nvml{name}", function)
 
@@ -62,10 +78,10 @@ class FakeGpus:
             raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
         return int(uuid[-1])
 
-    def _tensor(self, *shape, device=None, **options):
+    def _fake_ones(self, *shape, device=None, **options):
         if device is not None and torch.device(device).type == "cuda":
             if self.fault:
                 raise torch.AcceleratorError(f"CUDA error: {self.fault}\nSearch for it in the docs")
             self.contexts.add(device.index)
             device = None
-        return self._ones(*shape, device=device, **options)
+        return self._real_ones(*shape, device=device, **options)

@@ -1,33 +1,44 @@
 """Tasmota, Home Assistant and Redfish with a known power curve, as their makers document them.
 
-They share no code with recil's clients or its simulator. A request that a real device would take
-for a command is noted in `commands`.
+They share no code with recil's clients or its simulator.
 """
 
 import base64
 import json
 import time
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs, urlsplit
 
-from tests.support.fake_server import FakeServer
+from tests.support.fake_server import FakeHandler, FakeServer
 
 SECRET = "hunter2 &%=?/größe"
 
 
 class FakeMeter(FakeServer):
-    """`watts` maps Unix time to power. Its value is refreshed every `period_s`."""
+    """A meter whose password is `SECRET`.
+
+    A subclass has a `url`, a `switching_url` that would switch a real device off, and a method
+    `answer`. That returns a status and a body, or None for a request that is a command.
+
+    Attributes:
+        watts: A function from Unix time to power.
+        period_s: How often its value is refreshed.
+        commands: The requests so far that a real device would have taken for a command.
+    """
 
     def __init__(self, watts=lambda unix_s: 150.0, https=False, certificate=None):
-        super().__init__(Handler, https, certificate)
-        self.watts, self.period_s = watts, 1e-3
+        super().__init__(MeterHandler, https, certificate)
+        self.watts = watts
+        self.period_s = 1e-3
         self.commands = []
-        self.booted_s = self.counted_s = time.time()
+        self.booted_s = time.time()
+        self.counted_s = self.booted_s
         self.total_j = 1000 * 3600
 
     def reboot(self, away_s):
-        self.away_until_s = self.booted_s = self.counted_s = time.time() + away_s
+        self.booted_s = time.time() + away_s
+        self.counted_s = self.booted_s
+        self.away_until_s = self.booted_s
 
     @property
     def refreshed_s(self):
@@ -39,7 +50,8 @@ class FakeMeter(FakeServer):
 
 
 class FakeTasmota(FakeMeter):
-    refusal_status, other_channels = 401, ()
+    refusal_status = 401
+    other_channels = ()  # the watts of each
 
     @property
     def url(self):
@@ -53,8 +65,9 @@ class FakeTasmota(FakeMeter):
         command = query.get("cmnd", [""])
         if path != "/cm" or command not in (["Status 0"], ["Status 10"]):
             return None
-        if (query.get("user"), query.get("password")) != (["admin"], [SECRET]):
+        if query.get("user") != ["admin"] or query.get("password") != [SECRET]:
             return self.refusal_status, {"WARNING": "Need user=<username>&password=<password>"}
+
         self.total_j += self.power_w * (time.time() - self.counted_s)
         self.counted_s = time.time()
         power = round(self.power_w)
@@ -71,7 +84,8 @@ class FakeTasmota(FakeMeter):
 
 
 class FakeHomeAssistant(FakeMeter):
-    unit, state = "W", None
+    unit = "W"
+    state = None  # text to report in place of the power
     is_reporting = False  # though its value stays the same, which only a template can see
 
     @property
@@ -100,12 +114,13 @@ class FakeHomeAssistant(FakeMeter):
     def render(self, template):
         if not self.is_reporting:
             return 401, "401: Unauthorized"  # as for a user who is no administrator
-        asked = "{{ states['sensor.plug_power'].last_reported }}"
-        return 200, json.loads(template.replace(asked, str(datetime.now(UTC))))
+        expression = "{{ states['sensor.plug_power'].last_reported }}"
+        rendered = template.replace(expression, str(datetime.now(UTC)))
+        return 200, json.loads(rendered)
 
 
 class FakeRedfish(FakeMeter):
-    is_new = False
+    is_new = False  # a new controller has EnvironmentMetrics in place of Power
     ROOT = "/redfish/v1/Chassis"
 
     @property
@@ -119,11 +134,13 @@ class FakeRedfish(FakeMeter):
     def answer(self, path, query, authorization):
         if query or "Actions" in path or ".." in path or not path.startswith(self.ROOT):
             return None
-        if authorization != "Basic " + base64.b64encode(f"root:{SECRET}".encode()).decode():
+        credentials = base64.b64encode(f"root:{SECRET}".encode()).decode()
+        if authorization != f"Basic {credentials}":
             return 401, {"error": {"code": "Base.1.8.NoValidSession"}}
-        ids = "Enclosure.Internal.0-1", "../Systems/1", "System.Embedded.1"
-        resources = {"": {"Members": [{"@odata.id": f"{self.ROOT}/{one}"} for one in ids]}}
-        resources["/System.Embedded.1"] = {"ChassisType": "RackMount"}
+
+        chassis_ids = ["Enclosure.Internal.0-1", "../Systems/1", "System.Embedded.1"]
+        members = [{"@odata.id": f"{self.ROOT}/{chassis_id}"} for chassis_id in chassis_ids]
+        resources = {"": {"Members": members}, "/System.Embedded.1": {"ChassisType": "RackMount"}}
         if self.is_new:
             reading = {"PowerWatts": {"Reading": self.power_w}}
             resources["/System.Embedded.1/EnvironmentMetrics"] = reading
@@ -134,39 +151,26 @@ class FakeRedfish(FakeMeter):
         return (200, reply) if reply else (404, {})
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        meter, url = self.server, urlsplit(self.path)
+class MeterHandler(FakeHandler):
+    def do_GET(self):  # noqa: N802
+        meter = self.server
         meter.requested.append(self.path)
+        url = urlsplit(self.path)
         answer = meter.answer(url.path, parse_qs(url.query), self.headers.get("Authorization", ""))
         if answer is None:
             meter.commands.append(self.path)
-        elif time.time() < meter.away_until_s:
-            return
-        elif meter.dice.random() >= meter.failing_share:
-            self.reply(answer[0], json.dumps(answer[1]).encode())
-        elif (how := meter.dice.randrange(4)) < 2:
-            self.reply(*[(500, b"{}"), (200, b'{"Sta\xff')][how])
-        elif how == 2:
-            time.sleep(2.5)
+        elif not self.fails():
+            status, body = answer
+            self.reply(status, body, {"Location": "/elsewhere"} if status == 308 else None)
 
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        if self.path != "/api/template":
-            return self.server.commands.append(self.path)
-        status, reply = self.server.render(json.loads(body)["template"])
-        return self.reply(status, json.dumps(reply).encode())
-
-    def reply(self, status, body):
-        self.send_response(status)
-        if status == 308:
-            self.send_header("Location", "/elsewhere")
-        self.send_header("Content-Length", len(body))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *details):
-        pass
+    def do_POST(self):  # noqa: N802
+        meter = self.server
+        content = self.rfile.read(int(self.headers["Content-Length"]))
+        if self.path == "/api/template":
+            status, body = meter.render(json.loads(content)["template"])
+            self.reply(status, body)
+        else:
+            meter.commands.append(self.path)
 
 
 FAKES = {"tasmota": FakeTasmota, "homeassistant": FakeHomeAssistant, "redfish": FakeRedfish}

@@ -1,9 +1,12 @@
-"""The checks of `recil doctor`. Each makes the same calls as a run, so the two cannot disagree."""
+"""The checks of `recil doctor`. Each makes the same calls as a run, so the two cannot disagree.
+
+A check yields its results one by one. If it raises `RecilError`, that is reported as a fault.
+"""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, suppress
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
 
 import torch
 
@@ -14,11 +17,11 @@ from recil.data.held_out import load_held_out
 from recil.data.ingestion import ingest
 from recil.data.inputs import check_joint_updates, check_memory
 from recil.data.pixel_cap import using_pixels
-from recil.doctor.gpu_trial import try_gpu
+from recil.doctor.gpu_trial import check_gpu
 from recil.energy.baseline import stored_baseline
 from recil.energy.estimate import stored_calibration
-from recil.energy.meter import MeterError
-from recil.energy.sources import meaning_of, open_meter, using_alone
+from recil.energy.meter import Meter, MeterError
+from recil.energy.sources import locking_meter, meaning_of, open_meter
 from recil.errors import InputError, RecilError
 from recil.host import free_bytes, home_folder
 from recil.publishing.publisher import store_fault
@@ -29,101 +32,108 @@ from recil.training.device import choose_device, gpu_uuid, start_device
 from recil.training.engine import has_bf16
 from recil.training.method_lookup import find_method
 
-# The space that a small run needs, and that DER's checkpoints and model need in profile `paper`.
-_LEAST_FREE_BYTES, _AMPLE_FREE_BYTES = 0.5e9, 5e9
+# The space that a small run needs.
+_MIN_FREE_BYTES = 0.5e9
+# The space that DER's checkpoints and model need in the profile `paper`.
+_AMPLE_FREE_BYTES = 5e9
 
 # Takes whether a GPU is needed. Returns a description of the Docker image, or raises `InputError`.
 ImageCheck = Callable[[bool], str]
-_Check = Callable[[RunRequest], Iterator[CheckResult]]
 
 
 def examine(settings: RunRequest, describe_image: ImageCheck) -> Iterator[tuple[str, CheckResult]]:
-    """Run the checks, and yield each finding with its topic as soon as it is known."""
-    checks: dict[str, _Check] = {
-        "device": _device,
-        "docker": partial(_docker, describe_image),
-        "meter": _meter,
-        "store": _store,
-        "data": _data,
-        "disk": _disk,
-    }
-    return _findings(checks, settings)
+    """Check all that a run needs, and yield each result with its topic as soon as it is known."""
+    yield from _run_check("device", _check_device(settings))
+    yield from _run_check("docker", _check_docker(settings, describe_image))
+    yield from _run_check("meter", _check_meter(settings))
+    yield from _run_check("store", _check_store())
+    yield from _run_check("data", _check_data(settings))
+    yield from _run_check("disk", _check_disk(settings))
 
 
 def examine_gpu(settings: RunRequest) -> Iterator[tuple[str, CheckResult]]:
-    return _findings({"gpu": lambda settings: try_gpu(settings.device)}, settings)
+    """Test the GPU with small runs, and yield each result with its topic."""
+    return _run_check("gpu", check_gpu(settings.device))
 
 
-def _findings(
-    checks: Mapping[str, _Check], settings: RunRequest
-) -> Iterator[tuple[str, CheckResult]]:
-    for topic, check in checks.items():
-        try:
-            for finding in check(settings):
-                yield topic, finding
-        except RecilError as error:
-            yield topic, CheckResult("fault", error.cause, error.remedy)
+def _run_check(topic: str, check: Iterator[CheckResult]) -> Iterator[tuple[str, CheckResult]]:
+    try:
+        for result in check:
+            yield topic, result
+    except RecilError as error:
+        yield topic, CheckResult("fault", error.cause, error.remedy)
 
 
-def _device(settings: RunRequest) -> Iterator[CheckResult]:
+def _check_device(settings: RunRequest) -> Iterator[CheckResult]:
     device = start_device(choose_device(settings.device))
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else "the CPU"
-    bf16 = "with" if has_bf16(device) else "without"
+    bf16 = "with bf16" if has_bf16(device) else "without bf16"
     threads = torch.get_num_threads()
-    yield CheckResult("ok", f"{name}, {bf16} bf16, {threads} threads, torch {torch.__version__}")
+    yield CheckResult("ok", f"{name}, {bf16}, {threads} threads, torch {torch.__version__}")
 
 
-def _docker(describe_image: ImageCheck, settings: RunRequest) -> Iterator[CheckResult]:
+def _check_docker(settings: RunRequest, describe_image: ImageCheck) -> Iterator[CheckResult]:
     if "RECIL_CONTAINER" in os.environ:
         yield CheckResult("ok", "this is the container")
         return
     try:
         yield CheckResult("ok", describe_image(settings.device != "cpu"))
     except InputError as error:
-        yield CheckResult(
-            "warning", f"{error.cause} Only runs in a container need it.", error.remedy
-        )
+        text = f"{error.cause} Only runs in a container need it."
+        yield CheckResult("warning", text, error.remedy)
 
 
-def _meter(settings: RunRequest) -> Iterator[CheckResult]:
-    uuid = None
-    with suppress(InputError):  # the device check has already reported it
+def _check_meter(settings: RunRequest) -> Iterator[CheckResult]:
+    try:
         uuid = gpu_uuid(choose_device(settings.device))
-    remarks: list[str] = []
-    meter = open_meter(settings.meter, uuid, remarks.append)
+    except InputError:  # the device check has already reported it
+        uuid = None
+
+    warnings: list[str] = []
+    meter = open_meter(settings.meter, uuid, notify=warnings.append)
     if meter is None:
         yield CheckResult("ok", "none, so there will be no energy figures")
         return
-    with closing(meter), using_alone(meter, "recil doctor", remarks.append):
-        reading = "no reading just now"
-        with suppress(MeterError):
-            reading = f"{meter.read().power_w:.1f} W"
+    with closing(meter), locking_meter(meter, "recil doctor", warn=warnings.append):
+        reading = _describe_reading(meter)
+
     text = f"{meter.source} ({meaning_of(meter.source)}): {reading}"
-    if baseline := stored_baseline(meter):
+    baseline = stored_baseline(meter)
+    if baseline:
         text += f", and a stored baseline of {baseline.watts:.1f} W"
-    if meter.source == "estimate":
-        fit = "" if stored_calibration() else ", or fit it: `recil calibrate`"
-        yield CheckResult("warning", text, f"Give --meter a plug's URL{fit}.")
-    else:
+    if meter.source != "estimate":
         yield CheckResult("ok", text)
-    yield from (CheckResult("warning", remark) for remark in remarks)
+    elif stored_calibration():
+        yield CheckResult("warning", text, "Give --meter a plug's URL.")
+    else:
+        remedy = "Give --meter a plug's URL, or fit it: `recil calibrate`."
+        yield CheckResult("warning", text, remedy)
+
+    for warning in warnings:
+        yield CheckResult("warning", warning)
     if meter.caveat:
-        yield CheckResult("warning", *meter.caveat)
+        yield CheckResult("warning", meter.caveat.text, meter.caveat.remedy)
     if baseline and not baseline.is_steady:
-        yield CheckResult(
-            "warning", "that baseline was not steady", "Run `recil baseline` when idle."
-        )
+        remedy = "Run `recil baseline` when idle."
+        yield CheckResult("warning", "that baseline was not steady", remedy)
 
 
-def _store(settings: RunRequest) -> Iterator[CheckResult]:
+def _describe_reading(meter: Meter) -> str:
+    try:
+        return f"{meter.read().power_w:.1f} W"
+    except MeterError:
+        return "no reading just now"
+
+
+def _check_store() -> Iterator[CheckResult]:
     if not mlflow_is_installed():
-        yield CheckResult(
-            "warning", "MLflow is not installed", "To compare runs: pip install mlflow"
-        )
+        remedy = "To compare runs: pip install mlflow"
+        yield CheckResult("warning", "MLflow is not installed", remedy)
         return
+
     link = environment_link()
     database = sqlite_file(link["tracking_uri"])
-    if database and not os.access(next(up for up in database.parents if up.exists()), os.W_OK):
+    if database and not _is_writable(database.parent):
         raise InputError(
             f"Cannot write to {database.parent}.",
             "Start in a folder that you may write to, or set MLFLOW_TRACKING_URI.",
@@ -131,47 +141,63 @@ def _store(settings: RunRequest) -> Iterator[CheckResult]:
     if database and not database.exists():
         yield CheckResult("ok", f"{database} will be made by the first run")
     elif fault := store_fault(link):
+        # A run does not need its server, since it can be uploaded later.
         yield CheckResult("fault" if database else "warning", fault.cause, fault.remedy)
     else:
         yield CheckResult("ok", link["tracking_uri"])
 
 
-def _data(settings: RunRequest) -> Iterator[CheckResult]:
+def _is_writable(folder: Path) -> bool:
+    """Return whether files can be made in a folder, which need not exist yet."""
+    for ancestor in (folder, *folder.parents):
+        if ancestor.exists():
+            return os.access(ancestor, os.W_OK)
+    return False
+
+
+def _check_data(settings: RunRequest) -> Iterator[CheckResult]:
     archive = invar100.INVAR100
     if settings.data == "invar100" and not archive.path.exists():
-        home_folder("downloads")
+        home_folder("downloads")  # raises an error if the folder cannot be made
         invar100.require_space(archive)
-        yield CheckResult(
-            "ok", f"InVar-100 will be downloaded: {archive.missing_bytes / 1e9:.1f} GB"
-        )
+        download_gb = archive.missing_bytes / 1e9
+        yield CheckResult("ok", f"InVar-100 will be downloaded: {download_gb:.1f} GB")
         return
     with using_pixels():
-        yield from _photos(settings)
+        yield from _check_photos(settings)
 
 
-def _photos(settings: RunRequest) -> Iterator[CheckResult]:
+def _check_photos(settings: RunRequest) -> Iterator[CheckResult]:
     catalog = build_catalog(settings)
     settings = catalog.settled(settings)
     check_joint_updates(settings, len(catalog.increments))
     if find_method(settings.method).keeps_exemplars:
         check_memory(settings, len(catalog.classes))
+
     catalog, rows = ingest(catalog, settings)
-    yield from (CheckResult("ok", note) for note in catalog.notes)
-    yield from (CheckResult("warning", warning) for warning in catalog.warnings)
+    for note in catalog.notes:
+        yield CheckResult("ok", note)
+    for warning in catalog.warnings:
+        yield CheckResult("warning", warning)
+
     if settings.test:
         test = load_held_out("test", settings, catalog, rows)
         yield CheckResult("ok", f"{len(test.photos):,} test photos")
-        yield from (CheckResult("warning", warning) for warning in test.warnings)
+        for warning in test.warnings:
+            yield CheckResult("warning", warning)
 
 
-def _disk(settings: RunRequest) -> Iterator[CheckResult]:
+def _check_disk(settings: RunRequest) -> Iterator[CheckResult]:
     if settings.out:
         require_unused(settings.out)
     folder = settings.out or home_folder("runs")
-    free = free_bytes(folder)
-    text = f"{free / 1e9:.1f} GB free for {folder}"
-    if free >= _AMPLE_FREE_BYTES:
-        yield CheckResult("ok", text)
+    available_bytes = free_bytes(folder)
+
+    text = f"{available_bytes / 1e9:.1f} GB free for {folder}"
+    remedy = "Make room, or set RECIL_HOME or --out to a folder on a larger disk."
+    if available_bytes < _MIN_FREE_BYTES:
+        yield CheckResult("fault", text, remedy)
+    elif available_bytes < _AMPLE_FREE_BYTES:
+        yield CheckResult("warning", text, remedy)
     else:
-        remedy = "Make room, or set RECIL_HOME or --out to a folder on a larger disk."
-        yield CheckResult("fault" if free < _LEAST_FREE_BYTES else "warning", text, remedy)
+        yield CheckResult("ok", text)

@@ -1,16 +1,21 @@
-"""Times readings: a Unix clock that ignores host sleep and clock changes, and a poller."""
+"""The clock that times readings and windows, and a thread that polls at a steady rate.
+
+The clock tells Unix time, but advances with the monotonic clock. So a window gets no longer when
+the host sleeps, and no shorter when the system clock is set back.
+"""
 
 import threading
 import time
 from collections.abc import Callable
 
 # A smaller difference is only the system clock's routine adjustment.
-_LEAST_JUMP_S = 5
+_MIN_JUMP_S = 5
 
 _offset_s = time.time() - time.monotonic()
 
 
 def now_s() -> float:
+    """Return the Unix time by this clock, in seconds."""
     return _offset_s + time.monotonic()
 
 
@@ -20,7 +25,8 @@ def lag_s() -> float:
 
 
 def jumped_since(earlier_lag_s: float) -> bool:
-    return abs(lag_s() - earlier_lag_s) > _LEAST_JUMP_S
+    """Return whether the host has slept, or its clock was set, since an earlier `lag_s()`."""
+    return abs(lag_s() - earlier_lag_s) > _MIN_JUMP_S
 
 
 def catch_up() -> None:
@@ -29,12 +35,12 @@ def catch_up() -> None:
     Call it between measurements. It never moves backwards, so readings stay in order.
     """
     global _offset_s
-    if lag_s() > _LEAST_JUMP_S:
+    if lag_s() > _MIN_JUMP_S:
         _offset_s += lag_s()
 
 
 class Poller:
-    """Calls a function at a steady rate, in a background thread."""
+    """Calls `poll` at once and then every `period_s` seconds, in a background thread."""
 
     def __init__(self, poll: Callable[[], None], period_s: float) -> None:
         self._poll = poll

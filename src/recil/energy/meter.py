@@ -1,4 +1,4 @@
-"""The interfaces of meters and energy counters, and a meter made of counters."""
+"""The interface of every meter, and a meter that is made of the host's own energy counters."""
 
 import time
 from abc import ABC, abstractmethod
@@ -6,16 +6,33 @@ from typing import NamedTuple
 
 from recil.host import host_name
 
-_SHORTEST_MEAN_S = 0.5
+# A counter moves in steps, so its mean power over a shorter time would be noisy.
+_MIN_AVERAGING_S = 0.5
 
 
 class Reading(NamedTuple):
+    """What a meter reports at one moment.
+
+    Attributes:
+        power_w: The active power, in watts.
+        counter_j: The energy since some fixed moment, in joules, or None without a counter.
+        uptime_s: The seconds since the device started, or None if it does not say. It reveals a
+            reboot, so a counter that is not exact bridges gaps in the readings only if it is given.
+    """
+
     power_w: float
-    counter_j: float | None = None  # energy since some fixed moment
-    uptime_s: float | None = None  # only plugs report it
+    counter_j: float | None = None
+    uptime_s: float | None = None
 
 
 class Caveat(NamedTuple):
+    """A limitation of a meter that works. It is shown as a warning before a run.
+
+    Attributes:
+        text: The limitation, in lower case and without a full stop.
+        remedy: A sentence that says how to lift it.
+    """
+
     text: str
     remedy: str
 
@@ -24,16 +41,30 @@ class Caveat(NamedTuple):
 
 
 class MeterError(Exception):
-    """One reading failed. The next may succeed."""
+    """One reading failed, and the next may succeed.
+
+    The message is a clause that can follow a colon, such as "the device has no power meter".
+    """
 
 
 class Meter(ABC):
-    source: str  # what the records call it, such as shelly, simulated or nvml+rapl
-    identity: str  # distinguishes it from the host's other meters
-    # Only an exact counter gives a window's energy. Any other only bridges gaps in the readings.
-    counter_step_j: float | None = None  # 0 if it is exact, and None if there is no counter
-    caveat: Caveat | None = None  # shown to the user before a run
-    age_s: float = 0  # how old the value of the last reading was, where a meter can tell
+    """A source of power readings.
+
+    Attributes:
+        source: What the records call this kind of meter, such as `shelly` or `nvml+rapl`.
+        identity: What tells it from the host's other meters, such as a MAC address.
+        counter_step_j: The step of its energy counter in joules, 0 if the counter is exact, or None
+            if it has none. Only an exact counter gives a window's energy. With any other, the
+            power is integrated, and the counter only bridges gaps in the readings.
+        caveat: A limitation to show the user before a run.
+        age_s: How old the value of the last reading was, in seconds, if the meter can tell.
+    """
+
+    source: str
+    identity: str
+    counter_step_j: float | None = None
+    caveat: Caveat | None = None
+    age_s: float = 0
 
     @property
     def has_exact_counter(self) -> bool:
@@ -45,20 +76,22 @@ class Meter(ABC):
         return [self.identity]
 
     @abstractmethod
-    def read(self) -> Reading: ...
+    def read(self) -> Reading:
+        """Return the present reading, or raise `MeterError`."""
 
     def close(self) -> None:  # noqa: B027
         """Release the meter's resources."""
 
 
-class Counter(ABC):
+class EnergyCounter(ABC):
     """A cumulative energy counter inside the host, such as a CPU's or a GPU's."""
 
     source: str
     identity: str
 
     @abstractmethod
-    def joules(self) -> float: ...
+    def joules(self) -> float:
+        """Return the energy since some fixed moment, or raise `MeterError`."""
 
     def close(self) -> None:  # noqa: B027
         """Release the counter's resources."""
@@ -69,30 +102,36 @@ class CounterMeter(Meter):
 
     counter_step_j = 0
 
-    def __init__(self, *counters: Counter) -> None:
+    def __init__(self, *counters: EnergyCounter) -> None:
         self.source = "+".join(counter.source for counter in counters)
         self.identity = "+".join(counter.identity for counter in counters)
         self._counters = counters
-        self._since_s, self._since_j = time.monotonic(), self._joules()
+        self._previous_s = time.monotonic()
+        self._previous_j = self._total_j()
         self._power_w = 0.0
-        time.sleep(_SHORTEST_MEAN_S)  # so that the first reading has a power
+        time.sleep(_MIN_AVERAGING_S)  # so that the first reading has a power
 
     @property
     def sensors(self) -> list[str]:
         return [f"{host_name()} {counter.identity}" for counter in self._counters]
 
     def read(self) -> Reading:
-        now_s, now_j = time.monotonic(), self._joules()
-        if now_j < self._since_j:  # a driver reload or host sleep has reset a counter
-            self._since_s, self._since_j = now_s, now_j
-        if now_s - self._since_s >= _SHORTEST_MEAN_S:
-            self._power_w = (now_j - self._since_j) / (now_s - self._since_s)
-            self._since_s, self._since_j = now_s, now_j
-        return Reading(self._power_w, now_j)
+        now_s = time.monotonic()
+        now_j = self._total_j()
+        elapsed_s = now_s - self._previous_s
+
+        if now_j < self._previous_j:  # a driver reload or host sleep has reset a counter
+            self._previous_s = now_s
+            self._previous_j = now_j
+        elif elapsed_s >= _MIN_AVERAGING_S:
+            self._power_w = (now_j - self._previous_j) / elapsed_s
+            self._previous_s = now_s
+            self._previous_j = now_j
+        return Reading(self._power_w, counter_j=now_j)
 
     def close(self) -> None:
         for counter in self._counters:
             counter.close()
 
-    def _joules(self) -> float:
+    def _total_j(self) -> float:
         return sum(counter.joules() for counter in self._counters)

@@ -1,52 +1,82 @@
-"""Meters a run as in the paper's Algorithm 1: an idle baseline, then one window per task.
+"""Meters tasks as in the paper's Algorithm 1: an idle baseline, then one window for each task.
 
-The baseline is the machine's idle power, which net energy leaves out. A window is a span of time
-whose duration, utilisation and energy are recorded.
+    with metering(sampler, settings, gpu, power_log) as meter:
+        with meter.window() as window:
+            train()
+        metrics, flags = meter.measurements(window)
+
+A *window* is a span of time whose duration, utilisation and energy are recorded. *Gross* energy is
+the integral of power over the window. The *baseline* is the machine's idle power, and *net* energy
+is gross energy minus the baseline's share. A *flag* is a sentence that says why to doubt a figure.
 """
 
-import logging
-import select
-import sys
+import re
 import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from recil import metric
-from recil.config.settings import BaselineSettings, JobSettings
+from recil.config.settings import JobSettings
 from recil.energy import clock
-from recil.energy.baseline import Baseline, measure_baseline, store_baseline, stored_baseline
+from recil.energy.baseline import Baseline
+from recil.energy.baseline import baseline_for as baseline_for
+from recil.energy.baseline import measure_idle_power as measure_idle_power
+from recil.energy.integration import Integral
 from recil.energy.meter import Meter
-from recil.energy.origin import EnergyOrigin
-from recil.energy.sampler import PowerSampler, sampling
-from recil.energy.sources import meaning_of, open_meter, using_alone
+from recil.energy.origin import EnergyOrigin, noise_w
+from recil.energy.sampler import PowerSampler
+from recil.energy.sources import opened_meter as opened_meter
 from recil.energy.utilisation import watch_utilisation
-from recil.energy.window import (
-    FEW_READINGS,
-    JOULES_PER_KWH,
-    NO_RISE,
-    energy_metrics,
-    staleness_flags,
-)
-from recil.errors import InputError
-from recil.host import Gpu, holds_cuda_context, host_name
-from recil.logs import log, reporting_progress, result_log
+from recil.host import Gpu, host_name
+from recil.logs import log
+from recil.units import JOULES_PER_KWH
 
-_CLOSE_PROGRAMS = "Close other programs: their power use would count as training energy."
-_UNSTEADY = "the idle baseline was not steady, so net energy is in doubt"
-_STALE = "the meter gave no new value before the idle baseline, so that may be too high"
-_WITH_CUDA = "the idle baseline includes a CUDA context, so net energy is too low"
+# With readings for a smaller share of its duration, a window gets no energy figure.
+_MIN_COVERAGE = 0.5
+_MIN_READINGS = 5
+# A meter is stale if one of its values stood still for a larger share of the window.
+_MAX_STALE_SHARE = 0.05
+# A task may take hours, so check after this long that the plug is the right one.
+_EARLY_CHECK_S = 60
+
+NO_RISE = "power hardly rose above the idle baseline: is the meter on this machine?"
+FEW_READINGS = f"energy rests on fewer than {_MIN_READINGS} readings: the task is short"
+_GPU_NOT_COVERED = "energy leaves out the GPU, which did the training"
 _CLOCK_JUMPED = "the host slept or its clock was set: time and energy cover the time awake"
-# Check this early that power has risen: a task may take hours, and the plug may be the wrong one.
-_EARLY_LOOK_S = 60
-_PROMPT_TIMEOUT_S = 60
+
+
+class Measurement(NamedTuple):
+    """The figures of one window. A figure that is unknown is left out, and is never zero.
+
+    Attributes:
+        metrics: The figures by their key in `recil.metric`.
+            `time/train_s`: the window's duration, in seconds.
+            `energy/gross_kwh`: all energy that the meter saw, in kilowatt-hours.
+            `energy/net_kwh`: the energy above the idle baseline, in kilowatt-hours.
+            `energy/mean_w`: the mean gross power, in watts.
+            `energy/coverage`: the share of the duration that has readings, from 0 to 1.
+            `time/shared_s`, `energy/shared_kwh`: the part that another run has measured.
+            `system/...`: the CPU's and GPU's load in percent, and the peak memory in megabytes.
+        flags: Reasons to doubt the figures.
+    """
+
+    metrics: dict[str, float]
+    flags: list[str]
 
 
 class SharedCost(BaseModel):
-    """What another run has measured for training that this one takes over."""
+    """The measurement of training that this run takes over from another, to avoid repeating it.
+
+    Attributes:
+        run: The name of the run that did the training.
+        metrics: Its figures, as in `Measurement`.
+        flags: Reasons to doubt them.
+    """
 
     run: str
     metrics: dict[str, float]
@@ -55,18 +85,37 @@ class SharedCost(BaseModel):
 
 @dataclass
 class Window:
-    """A span of Unix time that is metered."""
+    """A metered span of time. `Metering.window` fills it in when its block ends.
+
+    Attributes:
+        start_s: Its start, in Unix seconds.
+        end_s: Its end, in Unix seconds, or 0 while it is open.
+        utilisation: Its `system/` metrics.
+        flags: What disturbed it, such as the load of other programs.
+        shared: Another run's cost, which counts as part of this window.
+    """
 
     start_s: float
     end_s: float = 0
     utilisation: dict[str, float] = field(default_factory=dict)
     flags: list[str] = field(default_factory=list)
-    shared: SharedCost | None = None  # its figures count as the window's own
+    shared: SharedCost | None = None
+
+    @property
+    def duration_s(self) -> float:
+        return self.end_s - self.start_s
 
 
 @dataclass(frozen=True)
 class Metering:
-    """Measures windows. Without a meter, it records only their duration and utilisation."""
+    """Measures windows. Without a meter, it records only their duration and utilisation.
+
+    Attributes:
+        gpu: The GPU that does the work, if any.
+        sampler: The source of power readings, or None without a meter.
+        origin: The meter, host and idle baseline, or None without a meter.
+        baseline_flags: Reasons to doubt the baseline, which every window inherits.
+    """
 
     gpu: Gpu | None
     sampler: PowerSampler | None = None
@@ -75,10 +124,11 @@ class Metering:
 
     @contextmanager
     def window(self) -> Iterator[Window]:
-        lag_s = clock.lag_s()
+        """Meter the block, and yield its window. Pass that to `measurements` afterwards."""
+        lag_before_s = clock.lag_s()
         with watch_utilisation(self.gpu.uuid if self.gpu else None) as utilisation:
-            window = Window(self.mark())
-            early_check = threading.Timer(_EARLY_LOOK_S, self._warn_unless_power_rose, [window])
+            window = Window(start_s=self.mark())
+            early_check = threading.Timer(_EARLY_CHECK_S, self._warn_unless_power_rose, [window])
             early_check.daemon = True
             early_check.start()
             try:
@@ -86,76 +136,51 @@ class Metering:
                 window.end_s = self.mark()
             finally:
                 early_check.cancel()
-        window.utilisation, window.flags = utilisation.metrics, utilisation.flags
-        if clock.jumped_since(lag_s):
+
+        window.utilisation = utilisation.metrics
+        window.flags = utilisation.flags
+        if clock.jumped_since(lag_before_s):
             window.flags.append(_CLOCK_JUMPED)
 
-    def measurements(self, window: Window) -> tuple[dict[str, float], list[str]]:
-        """Return the metrics and flags of a window that has ended."""
-        metrics, flags = self._own_measurements(window)
-        if window.shared:
-            return _with_shared_cost(metrics, flags, window.shared)
-        return metrics, flags
-
-    def _own_measurements(self, window: Window) -> tuple[dict[str, float], list[str]]:
-        duration_s = window.end_s - window.start_s
-        metrics = {metric.TIME_TRAIN_S: duration_s, **window.utilisation}
-        if not (self.sampler and self.origin):
-            return metrics, window.flags
-        integral = self.sampler.integrate(window.start_s, window.end_s)
-        energy, flags = energy_metrics(
-            integral, duration_s, self.origin.baseline_w, self.origin.baseline_noise_w
-        )
-        if self.gpu and self.origin.source in ("rapl", "estimate"):
-            flags.append("energy leaves out the GPU, which did the training")
-        oldest_s = self.sampler.oldest_value_s(window.start_s, window.end_s)
-        flags += staleness_flags(oldest_s, duration_s)
-        return {**metrics, **energy}, [*flags, *self.baseline_flags, *window.flags]
-
     def mark(self) -> float:
+        """Wait for the GPU's queued work, and return the Unix time as a window's start or end."""
         if self.gpu:
             self.gpu.finish_queued_work()
         return self.sampler.mark() if self.sampler else clock.now_s()
 
+    def measurements(self, window: Window) -> Measurement:
+        """Return the metrics and flags of a window that has ended."""
+        energy = self._measure_energy(window)
+        measurement = Measurement(
+            metrics={metric.TIME_TRAIN_S: window.duration_s} | window.utilisation | energy.metrics,
+            flags=energy.flags + window.flags,
+        )
+        if window.shared:
+            return _add_shared_cost(measurement, window.shared)
+        return measurement
+
+    def _measure_energy(self, window: Window) -> Measurement:
+        if self.sampler is None or self.origin is None:
+            return Measurement(metrics={}, flags=[])
+
+        metrics, flags = energy_metrics(
+            self.sampler.integrate(window.start_s, window.end_s),
+            window.duration_s,
+            baseline_w=self.origin.baseline_w,
+            baseline_noise_w=self.origin.baseline_noise_w,
+        )
+        if self.gpu and self.origin.source in ("rapl", "estimate"):
+            flags.append(_GPU_NOT_COVERED)
+        age_s = self.sampler.max_value_age_s(window.start_s, window.end_s)
+        if age_s > _MAX_STALE_SHARE * window.duration_s:
+            flags.append(f"the meter is slow or stale: its power stood still for {age_s:,.0f} s")
+        flags.extend(self.baseline_flags)
+        return Measurement(metrics, flags)
+
     def _warn_unless_power_rose(self, window: Window) -> None:
-        if NO_RISE in self.measurements(Window(window.start_s, clock.now_s()))[1]:
+        so_far = Window(window.start_s, end_s=clock.now_s())
+        if NO_RISE in self.measurements(so_far).flags:
             log.warning(NO_RISE)
-
-
-def _with_shared_cost(
-    own_metrics: Mapping[str, float], own_flags: Sequence[str], shared: SharedCost
-) -> tuple[dict[str, float], list[str]]:
-    metrics = dict(own_metrics)
-    for key in (metric.TIME_TRAIN_S, metric.ENERGY_GROSS_KWH, metric.ENERGY_NET_KWH):
-        if key in metrics and key in shared.metrics:
-            metrics[key] += shared.metrics[key]
-        else:
-            metrics.pop(key, None)
-    metrics[metric.TIME_SHARED_S] = shared.metrics[metric.TIME_TRAIN_S]
-    if metric.ENERGY_NET_KWH in metrics:
-        metrics[metric.ENERGY_SHARED_KWH] = shared.metrics[metric.ENERGY_NET_KWH]
-        gross_j = metrics[metric.ENERGY_GROSS_KWH] * JOULES_PER_KWH
-        metrics[metric.ENERGY_MEAN_W] = gross_j / metrics[metric.TIME_TRAIN_S]
-    # Its own window is short, but is only a small part of the figure.
-    flags = [flag for flag in own_flags if flag not in (NO_RISE, FEW_READINGS)]
-    return metrics, list(dict.fromkeys([*shared.flags, *flags]))
-
-
-@contextmanager
-def opened_meter(name: str, gpu: Gpu | None, purpose: str) -> Iterator[Meter | None]:
-    """Open the meter for exclusive use, and yield it, or None if there is no meter.
-
-    `purpose` is shown to any other run that finds the meter in use.
-    """
-    meter = open_meter(name, gpu.uuid if gpu else None)
-    if meter is None:
-        yield None
-        return
-    with closing(meter), using_alone(meter, purpose):
-        log.info(f"Energy: {meter.source} ({meaning_of(meter.source)})")
-        if meter.caveat:
-            log.warning(str(meter.caveat))
-        yield meter
 
 
 @contextmanager
@@ -166,94 +191,99 @@ def metering(
     power_log: Path,
     baseline: Baseline | None = None,
 ) -> Iterator[Metering]:
-    """Log power during the block, which starts once the idle baseline is known."""
+    """Log power during the block, which starts once the idle baseline is known.
+
+    Args:
+        sampler: Reads the meter. With None, only time and utilisation are measured.
+        settings: They state the idle power, or say for how long to measure it.
+        gpu: The GPU that does the work, if any.
+        power_log: The CSV file to append the readings to.
+        baseline: The baseline, if the caller already has one.
+    """
     if sampler is None:
         yield Metering(gpu)
         return
-    meter = sampler.meter
+
     with sampler.writing_to(power_log):
         baseline = baseline or baseline_for(sampler, settings)
-        origin = EnergyOrigin(
-            source=meter.source,
-            meter=meter.identity,
-            host=host_name(),
-            baseline_w=baseline.watts if baseline else settings.baseline_watts or 0,
-            baseline_measured=baseline.measured if baseline else None,
-            baseline_noise_w=baseline.noise_w if baseline else 0,
-            exact_counter=meter.has_exact_counter,
+        yield Metering(
+            gpu=gpu,
+            sampler=sampler,
+            origin=_origin_of(sampler.meter, baseline, settings.baseline_watts),
+            baseline_flags=baseline.flags if baseline else (),
         )
-        yield Metering(gpu, sampler, origin, _flags_of(baseline) if baseline else ())
 
 
-def baseline_for(sampler: PowerSampler, settings: JobSettings) -> Baseline | None:
-    """Return the stored baseline or a new one, or None if the settings state the idle power."""
-    log.info(_CLOSE_PROGRAMS)
-    if settings.baseline_watts is not None:
-        return None
-    seconds = settings.baseline_seconds
-    return _usable_baseline(sampler.meter, seconds) or _take_baseline(sampler, seconds)
+def energy_metrics(
+    integral: Integral, duration_s: float, baseline_w: float, baseline_noise_w: float = 0
+) -> Measurement:
+    """Return a window's `energy/` metrics and their flags.
+
+    Gaps in the readings are filled with the mean power. Net energy is never negative, since power
+    below the baseline is noise.
+
+    Args:
+        integral: The energy that the readings in the window account for.
+        duration_s: The window's whole duration, in seconds.
+        baseline_w: The idle power, in watts.
+        baseline_noise_w: How far the idle power varied, in watts.
+    """
+    coverage = min(1.0, round(integral.covered_s / duration_s, 4))
+    metrics = {metric.ENERGY_COVERAGE: coverage}
+    if coverage < _MIN_COVERAGE:
+        flag = f"no energy figure: readings cover {coverage:.0%} of the task"
+        return Measurement(metrics, [flag])
+
+    mean_w = integral.joules / integral.covered_s
+    rise_w = mean_w - baseline_w
+    metrics[metric.ENERGY_MEAN_W] = mean_w
+    metrics[metric.ENERGY_GROSS_KWH] = mean_w * duration_s / JOULES_PER_KWH
+    metrics[metric.ENERGY_NET_KWH] = max(0, rise_w) * duration_s / JOULES_PER_KWH
+
+    flags = []
+    if coverage < 1:
+        flags.append(f"energy is extrapolated: readings cover {coverage:.2%} of the task")
+    if integral.readings < _MIN_READINGS:
+        flags.append(FEW_READINGS)
+    if rise_w <= noise_w(baseline_w, baseline_noise_w):
+        flags.append(NO_RISE)
+    return Measurement(metrics, flags)
 
 
-def _flags_of(baseline: Baseline) -> list[str]:
-    doubts = {
-        _UNSTEADY: not baseline.is_steady,
-        _STALE: baseline.is_stale,
-        _WITH_CUDA: baseline.with_cuda,
-    }
-    return [flag for flag, applies in doubts.items() if applies]
+def doubts_metering(flag: str) -> bool:
+    """Return whether a flag concerns a window's energy or time, and not its photos or model."""
+    return bool(re.search(r"\b(energy|power|programs?)\b", flag))
 
 
-def measure_idle_power(settings: BaselineSettings, gpu: Gpu | None) -> Baseline:
-    """Take a baseline outside any run, as `recil baseline` does."""
-    with opened_meter(settings.meter, gpu, "a baseline") as meter:
-        if meter is None:
-            raise InputError("A baseline needs a meter.", "Give --meter a value other than none.")
-        log.info(_CLOSE_PROGRAMS)
-        with sampling(meter) as sampler:
-            return _take_baseline(sampler, settings.baseline_seconds)
-
-
-def _take_baseline(sampler: PowerSampler, seconds: float) -> Baseline:
-    """Measure the idle power, and store it for later runs."""
-    if sampler.meter.source != "estimate":  # an estimate is too rough to be worth the wait
-        _wait_for_enter()
-    log.info(f"Measuring idle power for {seconds:g} s")
-    with reporting_progress("Idle baseline", seconds) as bar:
-        baseline = measure_baseline(sampler, seconds, bar.advance)
-    if holds_cuda_context():  # from an earlier run in the same program
-        baseline = baseline.model_copy(update={"with_cuda": True})
-        log.warning(f"{_WITH_CUDA}. Run `recil baseline` before this program starts.")
-    else:
-        store_baseline(baseline, sampler.meter)
-    result_log.info(
-        f"Idle power: {baseline.watts:.1f} W ± {baseline.spread_w:.1f} ({baseline.source})"
+def _origin_of(meter: Meter, baseline: Baseline | None, stated_w: float | None) -> EnergyOrigin:
+    """Describe the meter with its measured baseline, or else with the idle power as stated."""
+    return EnergyOrigin(
+        source=meter.source,
+        meter=meter.identity,
+        host=host_name(),
+        baseline_w=baseline.watts if baseline else (stated_w or 0),
+        baseline_measured=baseline.measured if baseline else None,
+        baseline_noise_w=baseline.noise_w if baseline else 0,
+        exact_counter=meter.has_exact_counter,
     )
-    if not baseline.is_steady:
-        log.warning(f"{_UNSTEADY}. Wait until the machine is idle, and run `recil baseline`.")
-    if baseline.is_stale:
-        log.warning(f"{_STALE}. Let it report more often, or give a longer --baseline-seconds.")
-    return baseline
 
 
-def _usable_baseline(meter: Meter, seconds: float) -> Baseline | None:
-    baseline = stored_baseline(meter)
-    if baseline is None:
-        return None
-    if baseline.seconds < seconds:
-        log.warning(
-            f"the stored baseline of {baseline.seconds:g} s is shorter than --baseline-seconds"
-        )
-        return None
-    log.info(
-        f"Idle power: {baseline.watts:.1f} W ({baseline.source}), stored at "
-        f"{baseline.measured:%Y-%m-%d %H:%M} UTC. `recil baseline` measures it anew."
-    )
-    return baseline
+def _add_shared_cost(measurement: Measurement, shared: SharedCost) -> Measurement:
+    """Add another run's cost to a measurement. A total is left out unless both parts are known."""
+    metrics = dict(measurement.metrics)
+    for key in (metric.TIME_TRAIN_S, metric.ENERGY_GROSS_KWH, metric.ENERGY_NET_KWH):
+        if key in metrics and key in shared.metrics:
+            metrics[key] += shared.metrics[key]
+        else:
+            metrics.pop(key, None)
 
+    metrics[metric.TIME_SHARED_S] = shared.metrics[metric.TIME_TRAIN_S]
+    if metric.ENERGY_NET_KWH in metrics:
+        metrics[metric.ENERGY_SHARED_KWH] = shared.metrics[metric.ENERGY_NET_KWH]
+        gross_j = metrics[metric.ENERGY_GROSS_KWH] * JOULES_PER_KWH
+        metrics[metric.ENERGY_MEAN_W] = gross_j / metrics[metric.TIME_TRAIN_S]
 
-def _wait_for_enter() -> None:
-    """Wait for Enter if the prompt is visible, with a time-out in case the user has left."""
-    if sys.stdin and sys.stdin.isatty() and sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
-        log.info(f"Press Enter when that is done. It starts by itself in {_PROMPT_TIMEOUT_S} s.")
-        if select.select([sys.stdin], [], [], _PROMPT_TIMEOUT_S)[0]:
-            sys.stdin.readline()
+    # This run's window is short, but that is no reason for doubt: it is a small part of the total.
+    flags = [flag for flag in measurement.flags if flag not in (NO_RISE, FEW_READINGS)]
+    distinct_flags = list(dict.fromkeys(shared.flags + flags))
+    return Measurement(metrics, distinct_flags)

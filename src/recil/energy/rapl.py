@@ -1,75 +1,96 @@
-"""Reads the energy of the CPUs and their memory from Linux's RAPL counters, each called a zone."""
+"""Reads the energy of the CPUs and their memory from Linux's RAPL counters.
+
+RAPL (Running Average Power Limit) has one counter for each *zone*. A *package* is one CPU socket,
+which may consist of several *dies*. A counter is in microjoules, and wraps around at its maximum.
+"""
 
 import re
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from recil.energy.meter import Counter, MeterError
+from recil.energy.meter import EnergyCounter, MeterError
 from recil.host import HOST_SYS_IN_CONTAINER
 
 _POWERCAP_FOLDERS = (Path("/sys/class/powercap"), HOST_SYS_IN_CONTAINER / "class/powercap")
 
 # No package draws more. If a wraparound would imply more, the counter was reset, as after sleep.
-_MOST_PACKAGE_W = 2000
+_MAX_PACKAGE_W = 2000
 
 
-class RaplCounter(Counter):
+class RaplCounter(EnergyCounter):
+    """The sum of all packages and their memory, from the first of `folders` that has any."""
+
     source = "rapl"
 
     def __init__(self, folders: Sequence[Path] = _POWERCAP_FOLDERS) -> None:
-        zones = next(filter(None, map(_separate_zones, folders)), None)
-        if not zones:
-            raise MeterError("this machine shows no RAPL counters")
+        zones = _find_zones(folders)
         self.identity = ",".join(zones)
-        self._last_uj = {zone: _read(zone / "energy_uj") for zone in zones.values()}
+        self._last_uj = {zone: _energy_uj(zone) for zone in zones.values()}
+        self._last_read_s = time.monotonic()
         self._total_uj = 0
-        self._read_s = time.monotonic()
 
     def joules(self) -> float:
         now_s = time.monotonic()
-        most_uj = 1e6 * _MOST_PACKAGE_W * max(1, now_s - self._read_s)
+        max_rise_uj = 1e6 * _MAX_PACKAGE_W * max(1, now_s - self._last_read_s)
         for zone, last_uj in self._last_uj.items():
-            now_uj = _read(zone / "energy_uj")
+            now_uj = _energy_uj(zone)
             rise_uj = now_uj - last_uj
             if rise_uj < 0:
-                rise_uj += _read(zone / "max_energy_range_uj")
-            self._total_uj += rise_uj if rise_uj <= most_uj else 0
+                rise_uj += _read_number(zone / "max_energy_range_uj")
+            if rise_uj <= max_rise_uj:
+                self._total_uj += rise_uj
             self._last_uj[zone] = now_uj
-        self._read_s = now_s
+        self._last_read_s = now_s
         return self._total_uj / 1e6
 
 
-def _separate_zones(folder: Path) -> dict[str, Path]:
-    """Return the zones of the packages or dies, and of their memory, by a name for each.
+def _find_zones(folders: Sequence[Path]) -> dict[str, Path]:
+    for folder in folders:
+        if zones := _disjoint_zones(folder):
+            return zones
+    raise MeterError("this machine shows no RAPL counters")
 
-    Other zones are part of a package, or contain it.
+
+def _disjoint_zones(folder: Path) -> dict[str, Path]:
+    """Return the folders of the packages or dies, and of their memory, by a name for each.
+
+    Other zones are part of a package or contain it, so they would count its energy twice.
     """
-    names = {
-        file.parent: file.read_text().strip() for file in sorted(folder.glob("intel-rapl:*/name"))
-    }
+    name_files = sorted(folder.glob("intel-rapl:*/name"))
+    names = {file.parent: file.read_text().strip() for file in name_files}
+
     zones: dict[str, Path] = {}
     for zone, name in names.items():
-        if not (package := re.match(r"package-\d+", name)):
+        match = re.match(r"package-\d+", name)
+        if not match:
             continue
-        if package[0] not in zones:
-            name = package[0]
-        elif _mirrors(zone, zones[package[0]]):
+        package = match[0]
+        is_first_die = package not in zones
+        if not is_first_die and _share_a_counter(zones[package], zone):
             continue
-        zones[name] = zone
-        for inner, inner_name in names.items():
-            if inner_name == "dram" and inner.name.startswith(f"{zone.name}:"):
-                zones[f"{name}-dram"] = inner
+
+        label = package if is_first_die else name
+        zones[label] = zone
+        for subzone, subzone_name in names.items():
+            if subzone_name == "dram" and subzone.name.startswith(f"{zone.name}:"):
+                zones[f"{label}-dram"] = subzone
     return zones
 
 
-def _mirrors(die: Path, first_die: Path) -> bool:
+def _share_a_counter(first_die: Path, other_die: Path) -> bool:
     """Return whether two dies show one counter, as on AMD. On Intel each has its own."""
-    before_uj, own_uj, after_uj = (_read(one / "energy_uj") for one in (first_die, die, first_die))
-    return before_uj <= own_uj <= after_uj
+    before_uj = _energy_uj(first_die)
+    other_uj = _energy_uj(other_die)
+    after_uj = _energy_uj(first_die)
+    return before_uj <= other_uj <= after_uj
 
 
-def _read(path: Path) -> int:
+def _energy_uj(zone: Path) -> int:
+    return _read_number(zone / "energy_uj")
+
+
+def _read_number(path: Path) -> int:
     try:
         return int(path.read_text())
     except PermissionError:

@@ -1,97 +1,138 @@
-"""Reads a server's power supply through its management controller, such as iDRAC, iLO or XCC."""
+"""Reads a server's power supply through its management controller, such as iDRAC, iLO or XCC.
+
+A controller lists several *chassis*: the server itself, and parts such as a backplane or a GPU's
+board. Each may report its power in one of two *resources*.
+"""
 
 import math
 import re
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from recil.energy.http_client import NotFoundError, RedirectError
 from recil.energy.http_meter import HttpMeter, MeterError, Reading, number_at, value_at
 from recil.errors import InputError
 
-_ALL_CHASSIS = "/redfish/v1/Chassis"
-_ID = r"\w[\w.-]*"
+_CHASSIS_PATH = "/redfish/v1/Chassis"
+_ID_PATTERN = r"\w[\w.-]*"
 # The types of chassis that are a whole computer, unlike a module, a card or a zone.
 _SERVER_TYPES = ("RackMount", "StandAlone", "Blade", "Sled")
-# Where a chassis keeps its watts. Newer controllers have only the second.
-_RESOURCES: dict[str, tuple[str | int, ...]] = {
+# The keys that lead to the watts in each resource. Newer controllers have only the second.
+_POWER_KEYS: dict[str, tuple[str | int, ...]] = {
     "Power": ("PowerControl", 0, "PowerConsumedWatts"),
     "EnvironmentMetrics": ("PowerWatts", "Reading"),
 }
 
 
+class _Chassis(NamedTuple):
+    id: str
+    resource: str  # the one that reports its power
+    chassis_type: str | None = None
+
+
 class RedfishMeter(HttpMeter):
+    """The chassis that the URL names, or else the only one that is a whole server."""
+
     scheme = "redfish"
     title = "Redfish controller"
     covers = "measured by the server's power supply"
     counter_step_j = None
-    read_paths = (f"{_ALL_CHASSIS}(/{_ID}(/({'|'.join(_RESOURCES)}))?)?/?",)
+    read_paths = (
+        f"{_CHASSIS_PATH}/?",
+        f"{_CHASSIS_PATH}/{_ID_PATTERN}/?",
+        f"{_CHASSIS_PATH}/{_ID_PATTERN}/({'|'.join(_POWER_KEYS)})/?",
+    )
     timeout_s = 4  # controllers are slow, and a reading may still follow the last within 5 s
 
     def connect(self) -> None:
         if self.client.has_password:
             self.client.log_in_basic()
-        self._last_slash = ""
-        chassis, resource = self._find_power()
-        self.identity += f" {chassis}"
-        self.choose_channel(["0"])
-        self._path, self._keys = f"{_ALL_CHASSIS}/{chassis}/{resource}", _RESOURCES[resource]
-        self._power_w, self._changed_s = math.nan, time.monotonic()
+        self._needs_trailing_slash = False
+
+        named_id = _chassis_id_in(self.address.path)
+        self._chassis = self._named_chassis(named_id) if named_id else self._find_server()
+        self.identity += f" {self._chassis.id}"
+        self.choose_channel(["0"])  # refuses any other
+
+        self._last_power_w = math.nan
+        self._last_change_s = time.monotonic()
 
     def fetch(self) -> Reading:
-        power_w = number_at(self._get(self._path), *self._keys)
-        if power_w != self._power_w:  # a reading has no date, so only a change shows it to be new
-            self._power_w, self._changed_s = power_w, time.monotonic()
-        self.age_s = time.monotonic() - self._changed_s
+        power_w = self._get_power_w(self._chassis.id, self._chassis.resource)
+        # A reading has no timestamp, so only a change shows that it is new.
+        if power_w != self._last_power_w:
+            self._last_power_w = power_w
+            self._last_change_s = time.monotonic()
+        self.age_s = time.monotonic() - self._last_change_s
         return Reading(power_w)
 
-    def _get(self, path: str, is_optional: bool = False) -> dict[str, Any]:
-        get = self.client.get_if_allowed if is_optional else self.client.get
-        if not self._last_slash:
-            with suppress(RedirectError):
-                return get(path)
-            self._last_slash = "/"  # as iLO 4 wants it
-        return get(path + self._last_slash)
+    def _named_chassis(self, chassis_id: str) -> _Chassis:
+        resource = self._find_power_resource(chassis_id, is_optional=False)
+        if resource is None:
+            raise MeterError(f"its chassis {chassis_id} reports no power")
+        return _Chassis(chassis_id, resource)
 
-    def _find_power(self) -> tuple[str, str]:
-        """Return the URL's chassis, or else the one server, and the resource with its power."""
-        if named := _chassis_in(self.address.path):
-            if resource := self._resource_of(named[0], is_optional=False):
-                return named[0], resource
-            raise MeterError(f"its chassis {named[0]} reports no power")
-        candidates, found = self._all_chassis(), {}
-        for chassis in candidates:
+    def _find_server(self) -> _Chassis:
+        chassis_ids = self._list_chassis_ids()
+        metered: dict[str, _Chassis] = {}
+        for chassis_id in chassis_ids:
             with suppress(MeterError):  # a faulty part must not hide the server
-                if resource := self._resource_of(chassis, is_optional=True):
-                    kind = self._get(f"{_ALL_CHASSIS}/{chassis}", True).get("ChassisType")
-                    found[chassis] = resource, kind
-        if not found:
-            tried = ", ".join(candidates) or "none"
+                if resource := self._find_power_resource(chassis_id, is_optional=True):
+                    details = self._get(f"{_CHASSIS_PATH}/{chassis_id}", is_optional=True)
+                    metered[chassis_id] = _Chassis(chassis_id, resource, details.get("ChassisType"))
+        if not metered:
+            tried = ", ".join(chassis_ids) or "none"
             raise MeterError(f"no chassis reports its power (tried: {tried})")
-        if len(servers := [one for one, (_, kind) in found.items() if kind in _SERVER_TYPES]) == 1:
-            return servers[0], found[servers[0]][0]
-        listed = ", ".join(f"{one} ({kind or 'no type'})" for one, (_, kind) in found.items())
+
+        servers = [chassis for chassis in metered.values() if chassis.chassis_type in _SERVER_TYPES]
+        if len(servers) == 1:
+            return servers[0]
+        listed = ", ".join(
+            f"{chassis.id} ({chassis.chassis_type or 'no type'})" for chassis in metered.values()
+        )
         raise InputError(
             f"Cannot tell which chassis is this server. These report their power: {listed}.",
             "End the meter's URL with /ID of the one that covers the whole machine.",
         )
 
-    def _resource_of(self, chassis: str, is_optional: bool) -> str | None:
-        for resource, keys in _RESOURCES.items():
+    def _list_chassis_ids(self) -> list[str]:
+        members = self._get(_CHASSIS_PATH).get("Members")
+        if not isinstance(members, list):
+            return []
+        chassis_ids = []
+        for member in members:
+            path = str(value_at(member, "@odata.id"))
+            if chassis_id := _chassis_id_in(path):
+                chassis_ids.append(chassis_id)
+        return chassis_ids
+
+    def _find_power_resource(self, chassis_id: str, is_optional: bool) -> str | None:
+        for resource in _POWER_KEYS:
             with suppress(NotFoundError):
-                reply = self._get(f"{_ALL_CHASSIS}/{chassis}/{resource}", is_optional)
-                if number_at(reply, *keys) > 0:
+                if self._get_power_w(chassis_id, resource, is_optional) > 0:
                     return resource
         return None
 
-    def _all_chassis(self) -> list[str]:
-        members = self._get(_ALL_CHASSIS).get("Members")
-        paths = [value_at(one, "@odata.id") for one in members] if isinstance(members, list) else []
-        return [chassis for path in paths for chassis in _chassis_in(str(path))]
+    def _get_power_w(self, chassis_id: str, resource: str, is_optional: bool = False) -> float:
+        reply = self._get(f"{_CHASSIS_PATH}/{chassis_id}/{resource}", is_optional)
+        return number_at(reply, *_POWER_KEYS[resource])
+
+    def _get(self, path: str, is_optional: bool = False) -> dict[str, Any]:
+        get = self.client.get_if_allowed if is_optional else self.client.get
+        if not self._needs_trailing_slash:
+            try:
+                return get(path)
+            except RedirectError:  # iLO 4 redirects every path that does not end in a slash
+                self._needs_trailing_slash = True
+        return get(f"{path}/")
 
 
-def _chassis_in(path: str) -> list[str]:
-    """Return the id in `/ID` or in `/redfish/v1/Chassis/ID/...`, or nothing for any other path."""
-    match = re.fullmatch(f"{_ALL_CHASSIS}/({_ID})(?:/.*)?|/(?!redfish$)({_ID})", path)
-    return [match[1] or match[2]] if match else []
+def _chassis_id_in(path: str) -> str | None:
+    """Return the id in `/redfish/v1/Chassis/ID/...` or in `/ID`, or None for any other path."""
+    if path == "/redfish":
+        return None
+    for pattern in (f"{_CHASSIS_PATH}/({_ID_PATTERN})(?:/.*)?", f"/({_ID_PATTERN})"):
+        if match := re.fullmatch(pattern, path):
+            return match[1]
+    return None

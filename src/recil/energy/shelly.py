@@ -4,17 +4,21 @@ from typing import Any, NamedTuple
 
 from recil.energy.http_meter import Caveat, HttpMeter, MeterError, Reading, number_at, value_at
 
-_DEVICE, _GEN1_STATUS, _GEN2_STATUS = "/shelly", "/status", "/rpc/Shelly.GetStatus"
-_MOST_CHANNELS = 8
+_DEVICE_PATH = "/shelly"
+_GEN1_STATUS_PATH = "/status"
+_GEN2_STATUS_PATH = "/rpc/Shelly.GetStatus"
+_MAX_CHANNELS = 8
 _ALL_PHASES = "all phases"
-
-_Keys = tuple[str | int, ...]  # the path to a value in the status JSON
+_JOULES_PER_WATT_HOUR = 3600
+_JOULES_PER_WATT_MINUTE = 60
 
 
 class _Channel(NamedTuple):
-    power: _Keys
-    counter: _Keys
-    joules_per_count: float = 3600
+    """The keys that lead to one socket's or phase's values in the status JSON."""
+
+    power_keys: tuple[str | int, ...]
+    counter_keys: tuple[str | int, ...]
+    joules_per_count: float = _JOULES_PER_WATT_HOUR
 
 
 class ShellyMeter(HttpMeter):
@@ -23,22 +27,30 @@ class ShellyMeter(HttpMeter):
     scheme = "shelly"
     title = "Shelly plug"
     covers = "measured at the wall plug"
-    counter_step_j = 60  # Gen1's watt-minute. Later ones may move only once a minute
-    read_paths = (_DEVICE, _GEN1_STATUS, r"/rpc/Shelly\.GetStatus")
+    counter_step_j = _JOULES_PER_WATT_MINUTE  # on Gen1. Later ones may move only once a minute
+    read_paths = (_DEVICE_PATH, _GEN1_STATUS_PATH, r"/rpc/Shelly\.GetStatus")
 
     def connect(self) -> None:
-        device = self.client.get(_DEVICE)
+        device = self.client.get(_DEVICE_PATH)
+        self.identity = str(device.get("mac") or device.get("id") or self.address.origin)
         is_gen1 = "gen" not in device
         if device.get("auth") or device.get("auth_en"):
-            (self.client.log_in_basic if is_gen1 else self.client.log_in_digest)()
-        self._status_path = _GEN1_STATUS if is_gen1 else _GEN2_STATUS
+            if is_gen1:
+                self.client.log_in_basic()
+            else:
+                self.client.log_in_digest()
+
+        self._status_path = _GEN1_STATUS_PATH if is_gen1 else _GEN2_STATUS_PATH
         status = self.client.get(self._status_path)
         self._mac = _system_status(status).get("mac")
-        self.identity = str(device.get("mac") or device.get("id") or self.address.origin)
-        if not (channels := _channels_of(status)):
+
+        channels = _find_channels(status)
+        if not channels:
             raise MeterError("the device has no power meter")
-        names = [name for name in channels if name != _ALL_PHASES]
-        self._channel = channels[self.choose_channel(names, default=next(iter(channels)))]
+        names = list(channels)
+        selectable = [name for name in names if name != _ALL_PHASES]
+        self._channel = channels[self.choose_channel(selectable, default=names[0])]
+
         if is_gen1 and status.get("unixtime") == 0:
             self.caveat = Caveat(
                 "the plug reaches no time server, so it counts no energy, "
@@ -47,45 +59,56 @@ class ShellyMeter(HttpMeter):
             )
 
     def fetch(self) -> Reading:
-        status, channel = self.client.get(self._status_path), self._channel
-        if _system_status(status).get("mac", self._mac) != self._mac:
+        status = self.client.get(self._status_path)
+        system = _system_status(status)
+        if system.get("mac", self._mac) != self._mac:
             raise MeterError("another device has taken its address")
-        if value_at(status, *channel.power[:-1], "is_valid") is False:
+
+        channel = self._channel
+        channel_status = value_at(status, *channel.power_keys[:-1])
+        if value_at(channel_status, "is_valid") is False:
             raise MeterError("its reply holds no valid power")
         return Reading(
-            number_at(status, *channel.power),
-            number_at(status, *channel.counter) * channel.joules_per_count,
-            number_at(_system_status(status), "uptime"),
+            power_w=number_at(status, *channel.power_keys),
+            counter_j=number_at(status, *channel.counter_keys) * channel.joules_per_count,
+            uptime_s=number_at(system, "uptime"),
         )
 
 
-def _channels_of(status: dict[str, Any]) -> dict[str, _Channel]:
-    """Return the channels by name, the default first.
+def _find_channels(status: dict[str, Any]) -> dict[str, _Channel]:
+    """Return the device's channels by name, the default first.
 
     They are found by their fields, not by model: a relay with no meter has no power field.
     """
-    candidates = [(_ALL_PHASES, _Channel(("em:0", "total_act_power"), ("emdata:0", "total_act")))]
-    for phase in "abc":
-        power, counter = ("em:0", f"{phase}_act_power"), ("emdata:0", f"{phase}_total_act_energy")
-        candidates.append((phase, _Channel(power, counter)))
-    for index in range(_MOST_CHANNELS):
-        candidates += [(str(index), channel) for channel in _numbered_channels(index)]
-    channels: dict[str, _Channel] = {}
-    for name, channel in candidates:
-        if value_at(status, *channel.power) is not None:
-            channels.setdefault(name, channel)
+    channels = {}
+    for name, layouts in _possible_channels().items():
+        for channel in layouts:
+            if value_at(status, *channel.power_keys) is not None:
+                channels[name] = channel
+                break
     return channels
 
 
-def _numbered_channels(index: int) -> list[_Channel]:
-    """Return where each kind of device keeps a channel, in the order of preference."""
-    return [
-        _Channel(("meters", index, "power"), ("meters", index, "total"), 60),  # watt-minutes
-        _Channel(("emeters", index, "power"), ("emeters", index, "total")),
-        _Channel((f"switch:{index}", "apower"), (f"switch:{index}", "aenergy", "total")),
-        _Channel((f"pm1:{index}", "apower"), (f"pm1:{index}", "aenergy", "total")),
-        _Channel((f"em1:{index}", "act_power"), (f"em1data:{index}", "total_act_energy")),
-    ]
+def _possible_channels() -> dict[str, list[_Channel]]:
+    """Return where each kind of device keeps each channel, in the order of preference."""
+    layouts = {_ALL_PHASES: [_Channel(("em:0", "total_act_power"), ("emdata:0", "total_act"))]}
+    for phase in "abc":
+        layouts[phase] = [
+            _Channel(("em:0", f"{phase}_act_power"), ("emdata:0", f"{phase}_total_act_energy"))
+        ]
+    for index in range(_MAX_CHANNELS):
+        layouts[str(index)] = [
+            # Gen1
+            _Channel(
+                ("meters", index, "power"), ("meters", index, "total"), _JOULES_PER_WATT_MINUTE
+            ),
+            _Channel(("emeters", index, "power"), ("emeters", index, "total")),
+            # Gen2 and later
+            _Channel((f"switch:{index}", "apower"), (f"switch:{index}", "aenergy", "total")),
+            _Channel((f"pm1:{index}", "apower"), (f"pm1:{index}", "aenergy", "total")),
+            _Channel((f"em1:{index}", "act_power"), (f"em1data:{index}", "total_act_energy")),
+        ]
+    return layouts
 
 
 def _system_status(status: dict[str, Any]) -> dict[str, Any]:

@@ -2,29 +2,31 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from importlib import metadata
 
 from recil.config.meter_address import MeterAddress
 from recil.energy.estimate import EstimateCounter
 from recil.energy.home_assistant import HomeAssistantMeter
 from recil.energy.http_meter import HttpMeter
-from recil.energy.meter import Counter, CounterMeter, Meter, MeterError
+from recil.energy.meter import CounterMeter, EnergyCounter, Meter, MeterError
 from recil.energy.nvml import open_gpu_counter
 from recil.energy.rapl import RaplCounter
 from recil.energy.redfish import RedfishMeter
 from recil.energy.shelly import ShellyMeter
 from recil.energy.tasmota import TasmotaMeter
 from recil.errors import InputError, reason_for, suggest
-from recil.host import home_folder
+from recil.host import Gpu, home_folder
 from recil.locks import LockHeldError, holding
 from recil.logs import log
 
 ENTRY_POINT_GROUP = "recil.meters"
-_HTTP_METERS: dict[str, type[HttpMeter]] = {
+
+_BUILT_IN_HTTP_METERS: dict[str, type[HttpMeter]] = {
     meter.scheme: meter for meter in (ShellyMeter, TasmotaMeter, HomeAssistantMeter, RedfishMeter)
 }
-_OTHER_MEANINGS = {
+# What the other sources measure. A network meter says so itself, in `covers`.
+_MEANINGS = {
     "nvml": "measured for the GPU only",
     "rapl": "measured for the CPU only",
     "nvml+rapl": "measured for the GPU and CPU only",
@@ -33,23 +35,43 @@ _OTHER_MEANINGS = {
 }
 
 
-def meaning_of(source: str) -> str:
-    """Return what a source measures. A run may name a meter that is not installed here."""
-    with suppress(InputError):
-        return _OTHER_MEANINGS.get(source) or _http_meter(source).covers
-    return f"from the meter {source}"
+@contextmanager
+def opened_meter(name: str, gpu: Gpu | None, purpose: str) -> Iterator[Meter | None]:
+    """Open and lock a meter for the block, and tell the user what it measures.
+
+    Args:
+        name: The value of `--meter`. For `none`, None is yielded.
+        gpu: The GPU that does the work, if any.
+        purpose: What the meter is used for. Any other job that finds it locked shows this.
+    """
+    meter = open_meter(name, gpu.uuid if gpu else None)
+    if meter is None:
+        yield None
+        return
+    with closing(meter), locking_meter(meter, purpose):
+        log.info(f"Energy: {meter.source} ({meaning_of(meter.source)})")
+        if meter.caveat:
+            log.warning(str(meter.caveat))
+        yield meter
 
 
 def open_meter(
-    name: str, gpu_uuid: str | None, tell: Callable[[str], None] = log.info
+    name: str, gpu_uuid: str | None, notify: Callable[[str], None] = log.info
 ) -> Meter | None:
-    """Open the named meter, or return None for `none`. `gpu_uuid` is the training GPU, if any."""
+    """Open a meter without locking it, or raise `InputError`.
+
+    Args:
+        name: The value of `--meter`. For `none`, None is returned.
+        gpu_uuid: The GPU that does the work, if any.
+        notify: Receives a message for each counter that `auto` cannot use.
+    """
     if name == "none":
         return None
     if name == "estimate":
         return CounterMeter(EstimateCounter())
     if name == "auto":
-        return CounterMeter(*(_available_counters(gpu_uuid, tell) or [EstimateCounter()]))
+        counters = _available_counters(gpu_uuid, notify) or [EstimateCounter()]
+        return CounterMeter(*counters)
     if name in ("nvml", "rapl"):
         try:
             return CounterMeter(_open_counter(name, gpu_uuid))
@@ -58,56 +80,23 @@ def open_meter(
                 f"Cannot measure with {name}: {error}.",
                 "Give --meter a plug's URL, or `auto` for the best that this machine has.",
             ) from None
-    return _http_meter(MeterAddress.parse(name).kind)(name)
-
-
-def _http_meter(scheme: str) -> type[HttpMeter]:
-    if scheme in _HTTP_METERS:
-        return _HTTP_METERS[scheme]
-    installed = metadata.entry_points(group=ENTRY_POINT_GROUP)
-    if scheme not in installed.names:
-        known = [*_HTTP_METERS, *installed.names]
-        raise InputError(f"There is no meter '{scheme}'.", suggest(scheme, known))
-    remedy = "Fix or reinstall that plug-in. docs/energy.md says how to write one."
-    try:
-        found = installed[scheme].load()
-    except Exception as error:  # a plug-in's import may raise anything
-        raise InputError(
-            f"The meter {scheme} fails to load: {reason_for(error)}.", remedy
-        ) from None
-    if not (isinstance(found, type) and issubclass(found, HttpMeter)):
-        raise InputError(f"The meter {scheme} is not derived from HttpMeter.", remedy)
-    return found
-
-
-def _available_counters(gpu_uuid: str | None, tell: Callable[[str], None]) -> list[Counter]:
-    counters = []
-    for name in ("nvml", "rapl") if gpu_uuid else ("rapl",):
-        try:
-            counters.append(_open_counter(name, gpu_uuid))
-        except MeterError as error:
-            tell(f"Not measuring with {name}: {error}")
-    return counters
-
-
-def _open_counter(name: str, gpu_uuid: str | None) -> Counter:
-    if name == "rapl":
-        return RaplCounter()
-    if gpu_uuid is None:
-        raise MeterError("the training does not run on a GPU")
-    return open_gpu_counter(gpu_uuid)
+    meter_class = _http_meter_class(MeterAddress.parse(name).kind)
+    return meter_class(name)
 
 
 @contextmanager
-def using_alone(
+def locking_meter(
     meter: Meter, purpose: str, warn: Callable[[str], None] = log.warning
 ) -> Iterator[None]:
-    """Lock the meter during the block, since it cannot separate the energy of two jobs."""
+    """Lock the meter during the block, since it cannot separate the energy of two jobs.
+
+    If another job holds the lock, raise `InputError`. For the estimate, only call `warn`.
+    """
     with ExitStack() as locks:
         try:
             for sensor in meter.sensors:
-                name = hashlib.sha256(sensor.encode()).hexdigest()[:12]
-                locks.enter_context(holding(home_folder("locks") / f"{name}.lock", purpose))
+                key = hashlib.sha256(sensor.encode()).hexdigest()[:12]
+                locks.enter_context(holding(home_folder("locks") / f"{key}.lock", purpose))
         except LockHeldError as holder:
             if meter.source != "estimate":
                 raise InputError(
@@ -116,3 +105,53 @@ def using_alone(
                 ) from None
             warn(f"the estimate includes the load of {holder}")
         yield
+
+
+def meaning_of(source: str) -> str:
+    """Return what a source measures, in words that can follow "Energy is"."""
+    if source in _MEANINGS:
+        return _MEANINGS[source]
+    try:
+        return _http_meter_class(source).covers
+    except InputError:  # a stored run may name a plug-in that is not installed here
+        return f"from the meter {source}"
+
+
+def _available_counters(gpu_uuid: str | None, notify: Callable[[str], None]) -> list[EnergyCounter]:
+    names = ["nvml", "rapl"] if gpu_uuid else ["rapl"]
+    counters = []
+    for name in names:
+        try:
+            counters.append(_open_counter(name, gpu_uuid))
+        except MeterError as error:
+            notify(f"Not measuring with {name}: {error}")
+    return counters
+
+
+def _open_counter(name: str, gpu_uuid: str | None) -> EnergyCounter:
+    if name == "rapl":
+        return RaplCounter()
+    if gpu_uuid is None:
+        raise MeterError("the training does not run on a GPU")
+    return open_gpu_counter(gpu_uuid)
+
+
+def _http_meter_class(scheme: str) -> type[HttpMeter]:
+    """Return the built-in meter or the plug-in for URLs that start with `scheme`+http."""
+    if scheme in _BUILT_IN_HTTP_METERS:
+        return _BUILT_IN_HTTP_METERS[scheme]
+
+    plug_ins = metadata.entry_points(group=ENTRY_POINT_GROUP)
+    if scheme not in plug_ins.names:
+        known = [*_BUILT_IN_HTTP_METERS, *plug_ins.names]
+        raise InputError(f"There is no meter '{scheme}'.", suggest(scheme, known))
+
+    remedy = "Fix or reinstall that plug-in. docs/energy.md says how to write one."
+    try:
+        meter_class = plug_ins[scheme].load()
+    except Exception as error:  # a plug-in's import may raise anything
+        cause = f"The meter {scheme} fails to load: {reason_for(error)}."
+        raise InputError(cause, remedy) from None
+    if not (isinstance(meter_class, type) and issubclass(meter_class, HttpMeter)):
+        raise InputError(f"The meter {scheme} is not derived from HttpMeter.", remedy)
+    return meter_class

@@ -5,15 +5,21 @@ from typing import Any
 
 from recil.energy.http_client import WrongPasswordError
 from recil.energy.http_meter import HttpMeter, MeterError, Reading, number_at, value_at
-from recil.energy.window import JOULES_PER_KWH
+from recil.units import JOULES_PER_KWH
 
-# The same path switches the relay, so the query is a constant too.
-_FULL_STATUS, _SENSORS = "/cm?cmnd=Status%200", "/cm?cmnd=Status%2010"
-_ENERGY = "StatusSNS", "ENERGY"
+# The same path switches the relay, so the query is fixed too.
+_FULL_STATUS_PATH = "/cm?cmnd=Status%200"
+_SENSOR_STATUS_PATH = "/cm?cmnd=Status%2010"
+_POWER_KEYS = ("StatusSNS", "ENERGY", "Power")
+_TOTAL_KWH_KEYS = ("StatusSNS", "ENERGY", "Total")
 
 
 class TasmotaMeter(HttpMeter):
-    """A Tasmota plug. Its full status is slow, so it is read only when a reboot may have come."""
+    """A Tasmota plug.
+
+    Only its full status has the uptime, and that is slow. So it is requested just for the first
+    reading and after a failed one, when the plug may have rebooted.
+    """
 
     scheme = "tasmota"
     title = "Tasmota plug"
@@ -25,29 +31,38 @@ class TasmotaMeter(HttpMeter):
     def connect(self) -> None:
         if self.client.has_password:
             self.client.log_in_query()
-        status = self._get(_FULL_STATUS)
+        status = self._get(_FULL_STATUS_PATH)
         self._mac = value_at(status, "StatusNET", "Mac")
         self.identity = str(self._mac or self.identity)
         self._booted_s: float | None = None
-        if (power := value_at(status, *_ENERGY, "Power")) is None:
+
+        power = value_at(status, *_POWER_KEYS)
+        if power is None:
             raise MeterError("the device has no power meter")
-        has_channels = isinstance(power, list)
-        channel = self.choose_channel(list(map(str, range(len(power) if has_channels else 1))))
-        # With several channels, `Total` is a list too, or else their sum, which is then not found.
-        self._index = [int(channel)] if has_channels else []
+        if isinstance(power, list):
+            channel = self.choose_channel([str(index) for index in range(len(power))])
+            # `Total` is a list too, or else the sum of all channels, which is then not found.
+            self._channel_keys = [int(channel)]
+        else:
+            self.choose_channel(["0"])  # refuses any other
+            self._channel_keys = []
 
     def fetch(self) -> Reading:
-        booted_s, self._booted_s = self._booted_s, None
-        status = self._get(_FULL_STATUS if booted_s is None else _SENSORS)
+        booted_s = self._booted_s
+        self._booted_s = None  # it stays unknown if the request fails
         if booted_s is None:
+            status = self._get(_FULL_STATUS_PATH)
             if value_at(status, "StatusNET", "Mac") != self._mac:
                 raise MeterError("another device has taken its address")
             booted_s = time.monotonic() - number_at(status, "StatusSTS", "UptimeSec")
+        else:
+            status = self._get(_SENSOR_STATUS_PATH)
         self._booted_s = booted_s
+
         return Reading(
-            number_at(status, *_ENERGY, "Power", *self._index),
-            number_at(status, *_ENERGY, "Total", *self._index) * JOULES_PER_KWH,
-            time.monotonic() - booted_s,
+            power_w=number_at(status, *_POWER_KEYS, *self._channel_keys),
+            counter_j=number_at(status, *_TOTAL_KWH_KEYS, *self._channel_keys) * JOULES_PER_KWH,
+            uptime_s=time.monotonic() - booted_s,
         )
 
     def _get(self, path: str) -> dict[str, Any]:
