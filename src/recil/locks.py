@@ -17,23 +17,34 @@ class LockHeldError(Exception):
 
 @contextmanager
 def holding(path: Path, purpose: str) -> Iterator[None]:
-    """Hold the lock at `path`, or raise `LockHeldError` at once."""
-    note = path.with_name(f"{path.name}-holder")
+    """Hold the lock at `path` during the block, or raise `LockHeldError` at once.
+
+    `purpose`, such as "a baseline", is written to a file beside the lock, for any other process
+    that finds it held.
+    """
+    holder_file = path.with_name(f"{path.name}-holder")
     lock = FileLock(path, timeout=0)
     try:
         lock.acquire()
     except Timeout:
-        holder = ""
-        with suppress(OSError):
-            holder = note.read_text(encoding="utf-8")
-        raise LockHeldError(holder or "another recil") from None
+        raise LockHeldError(_read_holder(holder_file) or "another recil") from None
+
     try:
-        where = "in a container on" if "RECIL_CONTAINER" in os.environ else "on"
-        since = f"{datetime.now():%Y-%m-%d %H:%M}"
         with suppress(OSError):  # a full disk is reported elsewhere
-            text = f"{purpose} (process {os.getpid()} {where} {host_name()}, since {since})"
-            note.write_text(text, encoding="utf-8")
+            holder_file.write_text(f"{purpose} ({_describe_process()})", encoding="utf-8")
         yield
     finally:
-        note.unlink(missing_ok=True)
+        holder_file.unlink(missing_ok=True)
         lock.release()
+
+
+def _read_holder(holder_file: Path) -> str | None:
+    try:
+        return holder_file.read_text(encoding="utf-8")
+    except OSError:
+        return None
+
+
+def _describe_process() -> str:
+    where = "in a container on" if "RECIL_CONTAINER" in os.environ else "on"
+    return f"process {os.getpid()} {where} {host_name()}, since {datetime.now():%Y-%m-%d %H:%M}"

@@ -1,3 +1,5 @@
+"""Settings that could exhaust the memory are refused."""
+
 from pathlib import Path
 from unittest.mock import patch
 
@@ -8,15 +10,20 @@ from recil.config.settings_file import read_named_values
 from recil.training.loop import Trainer
 from tests.support.runs import small_run
 
-ALIASES = "a0: &a0 [x]\n" + "".join(
-    f"a{level}: &a{level} [{','.join([f'*a{level - 1}'] * 9)}]\n" for level in range(1, 12)
-)
+
+def nested_aliases():
+    """Return 12 lines of YAML, each of which stands for nine times the line before."""
+    lines = ["a0: &a0 [x]"]
+    for level in range(1, 12):
+        aliases = ",".join([f"*a{level - 1}"] * 9)
+        lines.append(f"a{level}: &a{level} [{aliases}]")
+    return "\n".join(lines)
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (ALIASES, "over 200 kB, counting each alias"),
+        (nested_aliases(), "over 200 kB, counting each alias"),
         (f"a: &a {'x' * 1000}\nb: [{'*a,' * 300}]", "over 200 kB"),
         ("# " + "x" * 300_000, "over 200 kB"),
         ("a: " + "[" * 5000 + "]" * 5000, "over 20 levels"),
@@ -31,7 +38,7 @@ def test_a_settings_file_beyond_a_limit_is_refused(text, cause):
 
 
 def test_an_ordinary_alias_works():
-    Path("run.yaml").write_text("method_settings:\n  main: &own {epochs: 9}\n  finetune: *own\n")
+    Path("run.yaml").write_text("method_settings:\n  main: &main {epochs: 9}\n  finetune: *main\n")
     assert read_named_values(Path("run.yaml"))["method_settings"]["finetune"] == {"epochs": "9"}
 
 
@@ -59,4 +66,5 @@ def test_a_grid_has_a_limit():
 def test_no_batch_is_larger_than_the_data(photos):
     with patch.object(Trainer, "step", autospec=True, side_effect=Trainer.step) as step:
         small_run(photos, [3], method="finetune", batch_size=4096)
-    assert {len(call.args[1]) for call in step.call_args_list} == {24}
+    batch_sizes = {len(call.args[1]) for call in step.call_args_list}
+    assert batch_sizes == {24}

@@ -6,24 +6,34 @@ from recil.errors import InputError
 
 def test_the_paper_profile_is_the_papers_protocol():
     settings = resolve_settings("exp4", {"profile": "paper"})
-    assert (settings.backbone, settings.pretrained, settings.image_size) == ("resnet18", False, 224)
-    assert (settings.batch_size, settings.lr, settings.augment) == (16, 0.1, "flip")
-    assert (settings.memory_per_class, settings.baseline_seconds) == (20, 1800)
-    assert (settings.epoch_scale, settings.joint_update, settings.engine) == (1, "13", "reference")
+    assert settings.backbone == "resnet18"
+    assert settings.pretrained is False
+    assert settings.image_size == 224
+    assert settings.batch_size == 16
+    assert settings.lr == 0.1
+    assert settings.augment == "flip"
+    assert settings.memory_per_class == 20
+    assert settings.baseline_seconds == 1800
+    assert settings.epoch_scale == 1
+    assert settings.joint_update == "13"
+    assert settings.engine == "reference"
 
 
 def test_exp3_has_a_total_budget_unless_told_otherwise():
     settings = resolve_settings("exp3", {"profile": "paper"})
-    assert (settings.memory_per_class, settings.memory_total) == (None, 2000)
+    assert settings.memory_per_class is None
+    assert settings.memory_total == 2000
     settings = resolve_settings("exp3", {"memory_per_class": 7})
-    assert (settings.memory_per_class, settings.memory_total) == (7, None)
+    assert settings.memory_per_class == 7
+    assert settings.memory_total is None
 
 
 def test_the_data_chooses_the_profile(monkeypatch, tmp_path):
     assert resolve_settings("exp1", {}).profile == "quick"
     monkeypatch.setenv("RECIL_DATA", "photos")
     settings = resolve_settings("exp1", {})
-    assert (settings.profile, settings.data) == ("practical", str(tmp_path / "photos"))
+    assert settings.profile == "practical"
+    assert settings.data == str(tmp_path / "photos")
     assert settings.pretrained
     assert not resolve_settings("exp1", {"backbone": "resnet32"}).pretrained
 
@@ -33,8 +43,11 @@ def test_options_beat_the_file_which_beats_the_profile(tmp_path):
     file.parent.mkdir()
     file.write_text("lr: 0.5\nseed: 7\ndata: photos\nprofile: quick\nmemory-total: 300\n")
     settings = resolve_settings("exp1", {"config": file, "seed": "9", "memory_per_class": 4})
-    assert (settings.lr, settings.seed, settings.backbone) == (0.5, 9, "tiny")
-    assert (settings.memory_per_class, settings.memory_total) == (4, None)
+    assert settings.lr == 0.5
+    assert settings.seed == 9
+    assert settings.backbone == "tiny"
+    assert settings.memory_per_class == 4
+    assert settings.memory_total is None
     assert settings.data == str(file.parent / "photos")
 
 
@@ -43,8 +56,12 @@ def test_a_file_as_windows_saves_it(tmp_path, encoding):
     text = "LR: 1e-3\r\nAugment: None\r\nseed: 010\r\ncontext: no\r\nincrements: [3, 2]\r\nout:\r\n"
     (tmp_path / "run.yaml").write_bytes(text.encode(encoding))
     settings = resolve_settings("custom", {"config": "run.yaml"})
-    assert (settings.lr, settings.augment, settings.seed) == (0.001, "none", 10)
-    assert (settings.context, settings.increments, settings.out) == ("no", "3,2", None)
+    assert settings.lr == 0.001
+    assert settings.augment == "none"
+    assert settings.seed == 10
+    assert settings.context == "no"
+    assert settings.increments == "3,2"
+    assert settings.out is None
 
 
 @pytest.mark.parametrize(
@@ -92,12 +109,14 @@ def test_method_settings_are_merged_one_by_one(tmp_path):
 def test_in_a_container_the_tilde_is_the_hosts_home(monkeypatch):
     monkeypatch.setenv("RECIL_HOST_HOME", "/users/engineer")
     settings = resolve_settings("exp1", {"data": "~/photos", "out": "~/run"})
-    assert (settings.data, str(settings.out)) == ("/users/engineer/photos", "/users/engineer/run")
+    assert settings.data == "/users/engineer/photos"
+    assert str(settings.out) == "/users/engineer/run"
 
 
 def test_names_take_any_letter_case():
     settings = resolve_settings("exp1", {"method": "PODNet", "backbone": "ResNet18"})
-    assert (settings.method, settings.backbone) == ("podnet", "resnet18")
+    assert settings.method == "podnet"
+    assert settings.backbone == "resnet18"
     assert resolve_settings("exp1", {"method": "My.py:Own"}).method.endswith("/My.py:Own")
 
 

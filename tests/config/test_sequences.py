@@ -19,8 +19,12 @@ from recil.errors import InputError
     ],
 )
 def test_the_papers_sequences(experiment, sequence, tasks, classes, first, last):
-    steps = Increments.parse(resolve_settings(experiment, {"sequence": sequence}).increments).steps
-    assert (len(steps), sum(steps), steps[0], steps[-1]) == (tasks, classes, first, last)
+    settings = resolve_settings(experiment, {"sequence": sequence})
+    steps = Increments.parse(settings.increments).steps
+    assert len(steps) == tasks
+    assert sum(steps) == classes
+    assert steps[0] == first
+    assert steps[-1] == last
 
 
 @pytest.mark.parametrize(
@@ -63,7 +67,10 @@ def test_malformed_increments(text):
 def test_which_tasks_are_joint(text, expected):
     accuracy_before = {3: 70.0, 5: 69.9}
     updates = JointUpdates.parse(text)
-    assert [t for t in range(26) if updates.is_due(t, accuracy_before.get(t, 90))] == expected
+    joint_tasks = [
+        task for task in range(26) if updates.is_due(task, accuracy_before.get(task, 90))
+    ]
+    assert joint_tasks == expected
 
 
 @pytest.mark.parametrize("text", ["every:0", "below:0.7", "below:101", "often", "1-3"])

@@ -1,4 +1,8 @@
-"""The settings of `recil calibrate`."""
+"""The options of the commands that start no new run, one class for each.
+
+A field's `description` is its `--help` text, and its `title` starts a group of options there. The
+commands that compare runs have their options in `comparison.py`.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -35,35 +39,58 @@ from recil.config.values import (
 
 
 class CalibrateSettings(SettingsModel):
-    meter: MeterName | None = Field(None, description="the URL of a plug that powers this machine")
-    seconds: float = Field(60, ge=2, le=3600, description="how long to measure at each load")
-    idle_watts: float | None = Field(
-        None, gt=0, title="Without a plug", description="this machine's power at no load"
+    """The options of `recil calibrate`."""
+
+    meter: MeterName | None = Field(
+        default=None,
+        description="the URL of a plug that powers this machine",
     )
-    full_watts: float | None = Field(None, gt=0, description="its power with all cores busy")
-    forget: bool = Field(False, description="go back to the uncalibrated estimate")
+    seconds: float = Field(
+        default=60,
+        ge=2,
+        le=3600,
+        description="how long to measure at each load",
+    )
+    idle_watts: float | None = Field(
+        default=None,
+        gt=0,
+        title="Without a plug",
+        description="this machine's power at no load",
+    )
+    full_watts: float | None = Field(
+        default=None,
+        gt=0,
+        description="its power with all cores busy",
+    )
+    forget: bool = Field(default=False, description="go back to the uncalibrated estimate")
 
 
 class EvaluateSettings(LabelSettings, RuntimeSettings):
+    """The options of `recil evaluate`."""
+
     min_score: float = Field(
-        0, ge=0, le=1, title="Scoring", description="count a top score below this as refused"
+        default=0,
+        ge=0,
+        le=1,
+        title="Scoring",
+        description="count a top score below this as refused",
     )
-    skip_unreadable: bool = Field(False, description="skip photos that cannot be decoded")
+    skip_unreadable: bool = Field(default=False, description="skip photos that cannot be decoded")
     max_error: ErrorPercent | None = Field(
-        None,
+        default=None,
         title="Answers that go to a person",
         description="try the threshold that lets this percentage of automatic answers be wrong",
     )
     refuse_known: RefusedPercent | None = Field(
-        None,
+        default=None,
         description="try the threshold that refuses this percentage of these photos' known parts",
     )
     refit: bool = Field(
-        False,
+        default=False,
         description="write the thresholds into the model; by default for the run's percentages",
     )
     out: AbsolutePath | None = Field(
-        None,
+        default=None,
         title="Output",
         description="the folder for the page and the tables; by default a new one under "
         "RECIL_HOME/reports",
@@ -71,149 +98,200 @@ class EvaluateSettings(LabelSettings, RuntimeSettings):
 
 
 class ExplainSettings(StoredRunSettings):
+    """The options of `recil explain`."""
+
     count: int = Field(
-        12,
+        default=12,
         ge=1,
         le=100,
         title="Output",
         description="how many misclassified photos to draw, and how many misfiled",
     )
     out: AbsolutePath | None = Field(
-        None, description="the output folder; by default a new one under RECIL_HOME/reports"
+        default=None,
+        description="the output folder; by default a new one under RECIL_HOME/reports",
     )
-
-
-DINO = "hf:facebook/dinov2-small"
 
 
 class InspectSettings(PhotoSettings):
+    """The options of `recil inspect`."""
+
     image_size: int = Field(
-        224, ge=32, le=2048, title="From a photo to a square", description="its side, in pixels"
+        default=224,
+        ge=32,
+        le=2048,
+        title="From a photo to a square",
+        description="its side, in pixels",
     )
-    fit: Fit = Field("pad", description=PhotoSettings.model_fields["fit"].description)
+    fit: Fit = Field(default="pad", description=PhotoSettings.model_fields["fit"].description)
     metadata: AbsolutePath | None = Field(
-        None,
+        default=None,
         title="Data",
         description="a CSV file with each class's superclass, weight or length, to plot",
     )
     decimal: Annotated[Literal["point", "comma"], any_case] | None = Field(
-        None, description="the decimal mark in the metadata file, if its numbers are ambiguous"
+        default=None,
+        description="the decimal mark in the metadata file, if its numbers are ambiguous",
     )
     split: SplitUnit = Field(
-        "session", description="how to split data that has no split of its own, as in `recil run`"
+        default="session",
+        description="how to split data that has no split of its own, as in `recil run`",
     )
     backbone: Name = Field(
-        DINO,
+        default="hf:facebook/dinov2-small",
         title="The map of the classes",
         description="the network whose features place the classes on the map; none for no map",
     )
-    photos_per_class: int = Field(10, ge=1, description="how many photos of a class the map uses")
-    device: Device = Field("auto", description="auto, cpu, cuda or cuda:N")
+    photos_per_class: int = Field(
+        default=10,
+        ge=1,
+        description="how many photos of a class the map uses",
+    )
+    device: Device = Field(default="auto", description="auto, cpu, cuda or cuda:N")
     out: AbsolutePath | None = Field(
-        None,
+        default=None,
         title="Output",
         description="FILE.html or a folder; by default a new folder under RECIL_HOME/reports",
     )
 
 
 class PredictSettings(PredictorSettings):
-    together: bool = Field(False, description="the photos show one part, and get one answer")
+    """The options of `recil predict`."""
+
+    together: bool = Field(
+        default=False,
+        description="the photos show one part, and get one answer",
+    )
     review: AbsolutePath | None = Field(
-        None, description="copy the refused and the doubtful photos to this folder, in groups"
+        default=None,
+        description="copy the refused and the doubtful photos to this folder, in groups",
     )
 
 
-def _now_or_rule(value: object) -> str:
+def _parse_joint_update(value: object) -> str:
     text = str(value).strip().lower()
+    if text == "now":
+        return text
     try:
-        return text if text == "now" else str(JointUpdates.parse(text))
+        return str(JointUpdates.parse(text))
     except ValueError:
         raise ValueError("Give now, none, or a rule such as every:6 or below:70.") from None
 
 
-def _listed(value: object) -> object:
+def _to_list(value: object) -> object:
     """Accept one name, several, or a mapping of old names to new ones."""
-    return (
-        list(value.items())
-        if isinstance(value, Mapping)
-        else [value]
-        if isinstance(value, str)
-        else value
-    )
+    if isinstance(value, Mapping):
+        return list(value.items())
+    if isinstance(value, str):
+        return [value]
+    return value
 
 
-_Names = Annotated[list[str], BeforeValidator(_listed)]
+_NowOrRule = Annotated[str, BeforeValidator(_parse_joint_update)]
+_ClassNames = Annotated[list[str], BeforeValidator(_to_list)]
+_Renamings = Annotated[list[str | tuple[str, str]], BeforeValidator(_to_list)]
 
 
 class UpdateSettings(ResumeSettings):
+    """The options of `recil update`. None keeps the run's own setting."""
+
     settle_seconds: float = Field(
-        60,
+        default=60,
         ge=0,
         title="The update",
         description="skip a class if one of its files changed within this many seconds",
     )
-    joint_update: Annotated[str, BeforeValidator(_now_or_rule)] | None = Field(
-        None, description="now, none, every:6 or below:70, for this update; else the run's rule"
+    joint_update: _NowOrRule | None = Field(
+        default=None,
+        description="now, none, every:6 or below:70, for this update; else the run's rule",
     )
     skip_unreadable: bool | None = Field(
-        None, description="go on without photos that cannot be decoded; else as the run did"
+        default=None,
+        description="go on without photos that cannot be decoded; else as the run did",
     )
     deleted: DeletedPhotos | None = Field(
-        None, description="whether deleted photos are unlearned, from now on; forget at first"
+        default=None,
+        description="whether deleted photos are unlearned, from now on; forget at first",
     )
-    undo: bool = Field(False, description="take the last task back; may be done repeatedly")
-    dry_run: bool = Field(False, description="only say what would happen, and what it would cost")
-    retire: _Names = Field(
-        [], title="Classes", description="stop answering this class; may be repeated"
+    undo: bool = Field(default=False, description="take the last task back; may be done repeatedly")
+    dry_run: bool = Field(
+        default=False,
+        description="only say what would happen, and what it would cost",
     )
-    restore: _Names = Field([], description="answer this retired class again; may be repeated")
-    rename: Annotated[list[str | tuple[str, str]], BeforeValidator(_listed)] = Field(
-        [], description="give a class another name, as OLD=NEW; may be repeated"
+    retire: _ClassNames = Field(
+        default=[],
+        title="Classes",
+        description="stop answering this class; may be repeated",
+    )
+    restore: _ClassNames = Field(
+        default=[],
+        description="answer this retired class again; may be repeated",
+    )
+    rename: _Renamings = Field(
+        default=[],
+        description="give a class another name, as OLD=NEW; may be repeated",
     )
     gate: bool = Field(
-        True,
+        default=True,
         title="The gate",
         description="hold back a model that is plainly worse than the deployed one, or whose new "
         "class is not learned, is blank or duplicates another",
     )
     min_accuracy: float | None = Field(
-        None,
+        default=None,
         ge=1,
         le=100,
         description="the top-1 accuracy, in percent, that a new model must have; it must not have "
         "plainly missed a new class or lost an old one either",
     )
     min_class_accuracy: float | None = Field(
-        None, ge=0, le=100, description="the accuracy that no class may be plainly below"
+        default=None,
+        ge=0,
+        le=100,
+        description="the accuracy that no class may be plainly below",
     )
     deploy_precision: DeployPrecision | None = Field(
-        None, title="The deployed model", description="the precision of model.onnx from now on"
+        default=None,
+        title="The deployed model",
+        description="the precision of model.onnx from now on",
     )
     effort: Effort | None = Field(
-        None, description="choose the recipe of a `learn` run again, with this effort"
+        default=None,
+        description="choose the recipe of a `learn` run again, with this effort",
     )
     keep_models: KeptModels | None = Field(
-        None, description="how many tasks' models to keep from now on, in the folder and in MLflow"
+        default=None,
+        description="how many tasks' models to keep from now on, in the folder and in MLflow",
     )
     max_error: MaxError | None = Field(
-        None,
+        default=None,
         title="Answers that go to a person",
         description="the percentage of automatic answers that may be wrong from now on, or none",
     )
-    unknown: bool | None = Field(None, description="whether to answer `unknown` from now on")
+    unknown: bool | None = Field(
+        default=None,
+        description="whether to answer `unknown` from now on",
+    )
     refuse_known: RefusedPercent | None = Field(
-        None, description="the percentage of known parts that may be called unknown"
+        default=None,
+        description="the percentage of known parts that may be called unknown",
     )
     threshold_photos: str | Path | None = Field(
-        None, description="labelled photos to fit those thresholds on from now on, or none"
+        default=None,
+        description="labelled photos to fit those thresholds on from now on, or none",
     )
 
     @property
     def has_floor(self) -> bool:
+        """Whether a new model must reach a minimum accuracy, overall or in each class."""
         return bool(self.min_accuracy or self.min_class_accuracy)
 
 
 class RollbackSettings(SettingsModel):
+    """The options of `recil rollback`."""
+
     to: int | None = Field(
-        None, ge=0, description="the task whose model to deploy; else the one before the deployed"
+        default=None,
+        ge=0,
+        description="the task whose model to deploy; else the one before the deployed",
     )

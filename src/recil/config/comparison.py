@@ -1,4 +1,4 @@
-"""The options of `recil compare`, and the cost options that `plan` and `sweep` share with it."""
+"""The options of the commands that compare runs: `compare`, `plan` and `sweep`."""
 
 from typing import Literal, Self
 
@@ -8,29 +8,58 @@ from recil.config.declared import SettingsModel
 from recil.config.values import AbsolutePath
 from recil.errors import InputError
 
+# The run settings that a study chooses for each of its runs, so that the user cannot give them.
+DECIDED_BY_A_STUDY = (
+    "experiment",
+    "method",
+    "increments",
+    "sequence",
+    "joint_update",
+    "memory_total",
+    "context",
+    "train_context",
+)
+
 
 class CostSettings(SettingsModel):
+    """The options that say what counts as a run's cost, and what it is priced at."""
+
     cost: Literal["auto", "energy", "time", "flops"] = Field(
-        "auto",
+        default="auto",
         title="Cost",
         description="the cost to rank by; auto is net energy if it is comparable, else FLOPs",
     )
     predictions_per_day: float | None = Field(
-        None, gt=0, description="add the cost of this many predictions a day to that of training"
+        default=None,
+        gt=0,
+        description="add the cost of this many predictions a day to that of training",
     )
-    days_per_task: float = Field(7, gt=0, description="days of predictions after each task")
-    price_per_kwh: float | None = Field(None, ge=0, description="also report money, at this price")
+    days_per_task: float = Field(default=7, gt=0, description="days of predictions after each task")
+    price_per_kwh: float | None = Field(
+        default=None,
+        ge=0,
+        description="also report money, at this price",
+    )
     hours_per_day: float | None = Field(
-        None, ge=0, le=24, description="add the workstation's idle power for so long to the bill"
+        default=None,
+        ge=0,
+        le=24,
+        description="add the workstation's idle power for so long to the bill",
     )
     price_per_error: float | None = Field(
-        None, ge=0, description="add each wrong one of --predictions-per-day to it, at this price"
+        default=None,
+        ge=0,
+        description="add each wrong one of --predictions-per-day to it, at this price",
     )
-    currency: str = Field("EUR", description="the currency of those prices")
-    co2_g_per_kwh: float | None = Field(None, ge=0, description="also report CO2, at this rate")
+    currency: str = Field(default="EUR", description="the currency of those prices")
+    co2_g_per_kwh: float | None = Field(
+        default=None,
+        ge=0,
+        description="also report CO2, at this rate",
+    )
 
     @model_validator(mode="after")
-    def _require_a_count_of_answers(self) -> Self:
+    def _require_predictions_for_error_price(self) -> Self:
         if self.price_per_error is not None and not self.predictions_per_day:
             raise InputError(
                 "--price-per-error needs the number of answers.", "Add --predictions-per-day."
@@ -43,47 +72,60 @@ class CostSettings(SettingsModel):
 
 
 class CompareSettings(CostSettings):
+    """The options of `recil compare`."""
+
     out: AbsolutePath | None = Field(
-        None,
+        default=None,
         title="Output",
         description="the report's folder; by default a new one under RECIL_HOME/reports",
     )
     log: bool | None = Field(
-        None, description="also log the report to MLflow; on by default under `mlflow run`"
+        default=None,
+        description="also log the report to MLflow; on by default under `mlflow run`",
     )
 
 
 class PlanSettings(CostSettings):
+    """The options of `recil plan`."""
+
     min_accuracy: float | None = Field(
-        None,
+        default=None,
         ge=1,
         le=100,
         title="Target",
         description="the top-1 accuracy, in percent, that every task must reach",
     )
-    budget_kwh: float | None = Field(None, gt=0, description="the limit on all tasks' net energy")
+    budget_kwh: float | None = Field(
+        default=None,
+        gt=0,
+        description="the limit on all tasks' net energy",
+    )
     margin: float = Field(
-        1, ge=0, description="by how many standard deviations a forecast must clear the target"
+        default=1,
+        ge=0,
+        description="by how many standard deviations a forecast must clear the target",
     )
     out: AbsolutePath | None = Field(
-        None, title="Output", description="a folder for the plan's page, CSV table and figure"
+        default=None,
+        title="Output",
+        description="a folder for the plan's page, CSV table and figure",
     )
-
-
-DECIDED_BY_A_STUDY = (
-    *("experiment", "method", "increments", "sequence", "joint_update"),
-    *("memory_total", "context", "train_context"),
-)
 
 
 class SweepSettings(CostSettings):
+    """The options of `recil sweep` itself, besides those that it passes on to its runs."""
+
     out: AbsolutePath | None = Field(
-        None,
+        default=None,
         title="The sweep",
         description="the sweep's folder; under RECIL_HOME/runs, by experiment and data",
     )
-    ray: str | None = Field(None, description="a Ray cluster to run on: ADDRESS:PORT, or auto")
-    share: bool = Field(
-        True, description="train a first task once for all the cells in which it is identical"
+    ray: str | None = Field(
+        default=None,
+        description="a Ray cluster to run on: ADDRESS:PORT, or auto",
     )
-    dry_run: bool = Field(False, description="only check the cells, and forecast each")
+    share: bool = Field(
+        default=True,
+        description="train a first task once for all the cells in which it is identical",
+    )
+    dry_run: bool = Field(default=False, description="only check the cells, and forecast each")

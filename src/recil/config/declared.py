@@ -1,4 +1,7 @@
-"""The base class of all settings, and the marks that say how a setting is treated."""
+"""The base class of all settings, and the marks that say how a setting is treated.
+
+A mark stands in the field's annotation, as in `seed: Annotated[int, SHUFFLES]`.
+"""
 
 from enum import Enum, auto
 from typing import NamedTuple
@@ -7,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 
 class Trait(Enum):
-    """A property of a setting, which stands in its field's annotation."""
+    """A mark that says what it means if a setting differs between runs, or changes in one."""
 
     BOOKKEEPING = auto()  # runs that differ only in this count as the same setting
     TASKS = auto()  # runs that differ in this learn different tasks, and cannot be compared
@@ -16,13 +19,17 @@ class Trait(Enum):
     MODEL = auto()  # changing it takes a new model
 
 
+BOOKKEEPING = Trait.BOOKKEEPING
+TASKS = Trait.TASKS
+SHUFFLES = Trait.SHUFFLES
+CHANGEABLE = Trait.CHANGEABLE
+MODEL = Trait.MODEL
+
+
 class PathOr(NamedTuple):
-    """Marks a setting that takes a path, or else one of these words."""
+    """Marks a setting that takes a path, or else one of these keywords."""
 
-    words: tuple[str, ...] = ()
-
-
-BOOKKEEPING, TASKS, SHUFFLES, CHANGEABLE, MODEL = Trait
+    keywords: tuple[str, ...] = ()
 
 
 class SettingsModel(BaseModel):
@@ -32,10 +39,15 @@ class SettingsModel(BaseModel):
 
     @classmethod
     def names_with(cls, trait: Trait) -> list[str]:
+        """Return the names of the settings that are marked with `trait`."""
         return [name for name, field in cls.model_fields.items() if trait in field.metadata]
 
     @classmethod
-    def paths(cls) -> dict[str, tuple[str, ...]]:
-        """Return the settings that take a path, each with the words that it takes instead."""
-        marks = ((name, one) for name, field in cls.model_fields.items() for one in field.metadata)
-        return {name: mark.words for name, mark in marks if isinstance(mark, PathOr)}
+    def path_keywords(cls) -> dict[str, tuple[str, ...]]:
+        """Return the settings that take a path, each with the keywords that it takes instead."""
+        keywords = {}
+        for name, field in cls.model_fields.items():
+            for mark in field.metadata:
+                if isinstance(mark, PathOr):
+                    keywords[name] = mark.keywords
+        return keywords

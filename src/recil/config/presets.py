@@ -2,6 +2,8 @@
 
 from typing import Any
 
+# --- The paper's experiments ---
+
 # New classes per task, task 0 first (Chavan et al. 2023, supplement).
 SEQUENCES = {
     "exp1": "10" + ",5" * 18,
@@ -18,8 +20,14 @@ EXP4_JOINT_UPDATE = "13"
 # exp3 has the exemplar budget of 100 classes from its first task: 2,000 under `paper`.
 EXP3_MEMORY_CLASSES = 100
 
+# --- Profiles ---
+
+# Each profile's changes to the defaults in settings.py, which are the paper's.
 PROFILES: dict[str, dict[str, Any]] = {
-    "paper": {"memory_per_class": 20, "keep_models": 2},  # DER's grow to a gigabyte each
+    "paper": {
+        "memory_per_class": 20,
+        "keep_models": 2,  # DER's models grow to a gigabyte each
+    },
     "practical": {
         "engine": "fast",
         "pretrained": True,
@@ -42,7 +50,12 @@ PROFILES: dict[str, dict[str, Any]] = {
         "inference_seconds": 10,
     },
 }
-# `recil learn`'s defaults. docs/measurements.md has the trial behind the choice.
+# The default profile of the built-in data sets. Any other data gets `practical`.
+PROFILE_OF_DATA = {"demo": "quick", "invar100": "paper"}
+
+# --- `recil learn` ---
+
+# Its defaults. docs/measurements.md has the trial behind the choice.
 RECOMMENDED: dict[str, Any] = {
     "profile": "practical",
     "method": "layer-lda",
@@ -53,39 +66,38 @@ RECOMMENDED: dict[str, Any] = {
     "unknown": True,
     "inference_seconds": 10,
 }
-LEARN = "learn"  # in a sweep, the method with those defaults
-# The recipe of `--effort low`, and the backbones and sizes that `high` tries as well.
+# In a sweep, this value of --method stands for those defaults.
+LEARN = "learn"
+# The method settings of `--effort low`.
 FIXED_RECIPE = {
     "pooling": "whole",
     "ignore_light": True,
     "ignore_frame": True,
     "ignore_angle": True,
 }
+# The sizes and backbones that `--effort high` tries as well.
 LARGER_MODELS: list[dict[str, Any]] = [
     {"image_size": 384},
     {"backbone": "timm:convnext_tiny.fb_in22k"},
 ]
-# A closer look sees only half of each side, so a larger square gives it detail at little cost.
+# The pooling `closer` sees only half of each side, so a larger image adds detail at little cost.
 LARGER_MODELS_IF_CLOSER: list[dict[str, Any]] = [
     {"image_size": 384},
     {"image_size": 384, "backbone": "timm:convnext_tiny.fb_in22k"},
 ]
-PROFILE_OF_DATA = {"demo": "quick", "invar100": "paper"}  # any other data gets `practical`
+
+# --- Built-in backbones and methods ---
+
 BACKBONES_WITHOUT_WEIGHTS = ("tiny", "resnet32")
 OWN_BACKBONES = ("resnet18", *BACKBONES_WITHOUT_WEIGHTS)
 
-# The built-in methods, as MODULE:CLASS in recil.methods. They are named here so that settings can
-# be checked without importing torch. Those with a frozen backbone default to pretrained weights.
+# Methods are given as MODULE:CLASS in recil.methods, so that settings can be checked without
+# importing torch. Those with a frozen backbone default to pretrained weights.
 FROZEN_BACKBONE_METHODS = {
     "simplecil": "simplecil:SimpleCil",
     "ranpac": "ranpac:RanPac",
     "layer-lda": "layer_lda:LayerLda",
 }
-CLOSED_FORM_METHOD = "layer-lda"
-# The extra views of each photo that a frozen method learns under `--augment rotate`.
-DEFAULT_ROTATIONS = 7
-# Unless they tune their backbone, these learn the same model whatever the order of the classes.
-ORDER_FREE_METHODS = ("simplecil", "layer-lda")
 BUILT_IN_METHODS = {
     "podnet": "podnet:PodNet",
     "der": "der:Der",
@@ -98,3 +110,9 @@ BUILT_IN_METHODS = {
     "wa": "wa:WeightAligning",
     **FROZEN_BACKBONE_METHODS,
 }
+# The method that the classifier computes in closed form, without torch.
+CLOSED_FORM_METHOD = "layer-lda"
+# Unless they tune their backbone, these learn the same model whatever the order of the classes.
+ORDER_FREE_METHODS = ("simplecil", "layer-lda")
+# The extra views of each photo that a frozen method learns under `--augment rotate`.
+DEFAULT_ROTATIONS = 7

@@ -1,6 +1,7 @@
-"""Merges a run's settings.
+"""Merges the sources of a command's settings into one validated object.
 
 Options override the settings file, which overrides the environment, which overrides the profile.
+An option whose value is None counts as not given.
 """
 
 import os
@@ -15,34 +16,29 @@ from recil.config.settings_file import read_settings_file
 from recil.config.validation import AnySettings, flatten, validate
 from recil.errors import InputError
 
-_BUDGETS = {"memory_per_class", "memory_total"}
+_EXEMPLAR_BUDGETS = ("memory_per_class", "memory_total")
 
 
 def resolve_settings(
     experiment: str | None, options: Mapping[str, Any], **defaults: Any
 ) -> RunRequest:
-    """Return a run's merged and validated settings. An option of `None` counts as not given.
+    """Return a run's merged and validated settings, or raise `InputError`.
 
-    If `experiment` is None, the settings file names it, and the default is `custom`.
+    Args:
+        experiment: `exp1` to `exp4`, or `custom`. With None, the settings file names it, and the
+            default is `custom`.
+        options: The user's options, among which `config` may name a settings file.
+        **defaults: Values that override the profile, but nothing that the user has given.
     """
-    chosen = {**defaults, **_chosen_by_user(options)}
-    named_in_file = chosen.pop("experiment", experiment or "custom")
-    experiment = experiment or named_in_file
-    default_profile = presets.PROFILE_OF_DATA.get(str(chosen.get("data", "demo")), "practical")
-    asked = validate(RunRequest, {"profile": default_profile, **chosen, "experiment": experiment})
-    if str(named_in_file).lower() != asked.experiment:
-        raise InputError(
-            f"The settings are for {named_in_file}, but {experiment} was started.",
-            "Start that experiment, or take `experiment` out of the settings.",
-        )
-    _refuse_conflicts(asked)
-    given = asked.model_dump(
-        exclude_unset=True,
-        exclude={name for name in OPTIONAL_FOLDERS if getattr(asked, name) == "none"},
-    )
-    settings = validate(
-        RunRequest, {**_defaults(asked), **given, "meter": resolve_meter(asked.meter)}
-    )
+    requested = _validate_request(experiment, defaults | _user_values(options))
+    _refuse_conflicts(requested)
+
+    disabled_folders = {name for name in OPTIONAL_FOLDERS if getattr(requested, name) == "none"}
+    given = requested.model_dump(exclude_unset=True, exclude=disabled_folders)
+    values = _implied_defaults(requested) | given
+    values["meter"] = resolve_meter(requested.meter)
+
+    settings = validate(RunRequest, values)
     if settings.engine == "reference" and settings.precision == "bf16":
         raise InputError("The reference engine computes in fp32.", "Add --engine fast for bf16.")
     return settings
@@ -50,46 +46,48 @@ def resolve_settings(
 
 def resolve_learning(options: Mapping[str, Any]) -> RunRequest:
     """Return the settings of `recil learn`: those of `custom`, with the recommended defaults."""
-    chosen = _chosen_by_user(options)
-    if not chosen.get("data"):
+    user_values = _user_values(options)
+    if not user_values.get("data"):
         raise InputError(
             "There are no photos to learn from.",
             "Name a folder that has a folder for each class: recil learn photos",
         )
-    return resolve_settings("custom", options, **_recommended(chosen.get("profile")))
-
-
-def options_for_learn(profile: str) -> dict[str, Any]:
-    """Return the options of the model that `learn` would deploy, on the split of a study."""
-    own = {"effort": "normal", "validation": "split", "pretrained": profile != "quick"}
-    of_the_study = ("profile", "inference_seconds")
-    return {
-        name: one for name, one in _recommended(profile).items() if name not in of_the_study
-    } | own
-
-
-def stands_for_learn(settings: Settings) -> bool:
-    return options_for_learn(settings.profile).items() <= vars(settings).items()
-
-
-def _recommended(profile: object) -> dict[str, Any]:
-    is_quick = str(profile).strip().lower() == "quick"
-    kept = presets.PROFILES["quick"] if is_quick else {}  # so that `quick` downloads nothing
-    return {name: value for name, value in presets.RECOMMENDED.items() if name not in kept}
+    defaults = _learn_defaults(user_values.get("profile"))
+    return resolve_settings("custom", options, **defaults)
 
 
 def resolve_options(model: type[AnySettings], options: Mapping[str, Any]) -> AnySettings:
-    """Validate the options of a command that starts no run. `None` counts as not given."""
-    given = {name: value for name, value in options.items() if value is not None}
-    asked = validate(model, anchor_paths(given, Path.cwd()))
-    meter = getattr(asked, "meter", None)
-    return asked.model_copy(update={"meter": resolve_meter(meter)}) if meter else asked
+    """Return the validated options of a command that starts no run."""
+    settings = validate(model, anchor_paths(_without_none(options), Path.cwd()))
+    if meter := getattr(settings, "meter", None):
+        return settings.model_copy(update={"meter": resolve_meter(meter)})
+    return settings
 
 
 def resolve_meter(name: str) -> str:
     """Return the validated meter. `auto` becomes the value of RECIL_METER, if that is set."""
-    chosen = (os.environ.get("RECIL_METER") or "auto") if name == "auto" else name
-    return validate(MeterSettings, {"meter": chosen}).meter
+    if name == "auto":
+        name = os.environ.get("RECIL_METER") or "auto"
+    return validate(MeterSettings, {"meter": name}).meter
+
+
+def options_for_learn(profile: str) -> dict[str, Any]:
+    """Return the options with which a study runs the model that `recil learn` would deploy.
+
+    It is validated on the same split as the study's other methods, and not by cross-validation.
+    """
+    options = _learn_defaults(profile)
+    for set_by_study in ("profile", "inference_seconds"):
+        options.pop(set_by_study, None)
+    options["effort"] = "normal"
+    options["validation"] = "split"
+    options["pretrained"] = profile != "quick"
+    return options
+
+
+def stands_for_learn(settings: Settings) -> bool:
+    """Return whether `settings` include all of `options_for_learn`."""
+    return options_for_learn(settings.profile).items() <= vars(settings).items()
 
 
 def overriding(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -98,8 +96,11 @@ def overriding(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str,
     Either exemplar budget in `changes` replaces both in `base`. A method's settings are merged one
     by one.
     """
-    replaced = _BUDGETS if _BUDGETS & changes.keys() else ()
-    merged = {name: value for name, value in base.items() if name not in replaced} | dict(changes)
+    merged = dict(base)
+    if any(budget in changes for budget in _EXEMPLAR_BUDGETS):
+        for budget in _EXEMPLAR_BUDGETS:
+            merged.pop(budget, None)
+    merged.update(changes)
     if "method_settings" in base and "method_settings" in changes:
         merged["method_settings"] = method_settings_of(base) | method_settings_of(changes)
     return merged
@@ -110,74 +111,131 @@ def method_settings_of(values: Mapping[str, Any]) -> dict[str, Any]:
 
     In this form, a change to one part of a schedule keeps its other parts.
     """
-    alone = {
-        "experiment": "custom",
-        "profile": "paper",
-        "method_settings": values.get("method_settings", {}),
-    }
-    return dict(flatten(validate(RunRequest, alone).method_settings))
-
-
-def _chosen_by_user(options: Mapping[str, Any]) -> dict[str, Any]:
-    given = {name: value for name, value in options.items() if value is not None}
-    config = given.pop("config", None)
-    from_file = read_settings_file(Path(config)) if config else {}
-    from_environment = {"data": os.environ["RECIL_DATA"]} if os.environ.get("RECIL_DATA") else {}
-    return anchor_paths(from_environment | overriding(from_file, given), Path.cwd())
+    method_settings = values.get("method_settings", {})
+    required = {"experiment": "custom", "profile": "paper"}  # any values would do
+    parsed = validate(RunRequest, required | {"method_settings": method_settings})
+    return dict(flatten(parsed.method_settings))
 
 
 def require_thresholds(given: Collection[str], settings: Settings) -> None:
     """Refuse the `given` options if they are about a threshold that the model is not to have."""
-    has_no_use = "threshold_photos" in given and not settings.error_target
-    if not settings.unknown and ("refuse_known" in given or has_no_use):
+    if settings.unknown:
+        return
+    has_unused_photos = "threshold_photos" in given and not settings.error_target
+    if "refuse_known" in given or has_unused_photos:
         raise InputError("The model is to have no threshold for unknown parts.", "Add --unknown.")
 
 
-def _refuse_conflicts(asked: RunRequest) -> None:
-    if asked.increments and asked.experiment != "custom":
+def _without_none(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _user_values(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge the environment, the settings file and the options, and make all paths absolute."""
+    given = _without_none(options)
+    config = given.pop("config", None)
+    from_file = read_settings_file(Path(config)) if config else {}
+
+    values = {}
+    if data := os.environ.get("RECIL_DATA"):
+        values["data"] = data
+    values.update(overriding(from_file, given))
+    return anchor_paths(values, Path.cwd())
+
+
+def _validate_request(experiment: str | None, values: Mapping[str, Any]) -> RunRequest:
+    """Validate what has been asked for, before the profile's defaults are filled in."""
+    values = dict(values)
+    named_in_file = values.pop("experiment", experiment or "custom")
+    experiment = experiment or named_in_file
+    data = str(values.get("data", "demo"))
+    default_profile = presets.PROFILE_OF_DATA.get(data, "practical")
+
+    requested = validate(
+        RunRequest, {"profile": default_profile, **values, "experiment": experiment}
+    )
+    if str(named_in_file).lower() != requested.experiment:
         raise InputError(
-            f"{asked.experiment} uses the paper's increments, so --increments does not apply.",
+            f"The settings are for {named_in_file}, but {experiment} was started.",
+            "Start that experiment, or take `experiment` out of the settings.",
+        )
+    return requested
+
+
+def _refuse_conflicts(requested: RunRequest) -> None:
+    if requested.increments and requested.experiment != "custom":
+        raise InputError(
+            f"{requested.experiment} uses the paper's increments, so --increments does not apply.",
             "Run `custom` for increments of your own.",
         )
-    if asked.effort and asked.kind != "classifier" and asked.validation == "cross":
+    if requested.effort and requested.kind != "classifier" and requested.validation == "cross":
         raise InputError("--effort applies only to layer-lda, without tune.", "Leave it out.")
-    if asked.sequence and asked.experiment != "exp2":
+    if requested.sequence and requested.experiment != "exp2":
         raise InputError("Only exp2 has a choice of sequence.", "Leave --sequence out.")
-    require_thresholds(asked.model_fields_set, asked)
-    if asked.context and asked.train_context:
+    require_thresholds(requested.model_fields_set, requested)
+    if requested.context and requested.train_context:
         raise InputError("--context and --train-context conflict.", "Give either one, not both.")
-    if asked.memory_per_class and asked.memory_total:
+    if requested.memory_per_class and requested.memory_total:
         raise InputError(
             "There are two exemplar budgets.", "Give either --memory-per-class or --memory-total."
         )
 
 
-def _defaults(asked: RunRequest) -> dict[str, Any]:
-    """Return the defaults that follow from the profile, the backbone and the experiment."""
-    defaults = dict(presets.PROFILES[asked.profile])
-    given = asked.model_fields_set
-    backbone = asked.backbone if "backbone" in given else defaults.get("backbone", asked.backbone)
+def _learn_defaults(profile: object) -> dict[str, Any]:
+    """Return the defaults of `recil learn`. `profile` is as the user wrote it, or None."""
+    defaults = dict(presets.RECOMMENDED)
+    if str(profile).strip().lower() == "quick":
+        for name in presets.PROFILES["quick"]:  # it keeps its tiny network, and downloads nothing
+            defaults.pop(name, None)
+    return defaults
+
+
+def _implied_defaults(requested: RunRequest) -> dict[str, Any]:
+    """Return the profile's defaults, adapted to the backbone, the method and the experiment."""
+    defaults = dict(presets.PROFILES[requested.profile])
+    _adapt_to_backbone(defaults, requested)
+    _adapt_to_method(defaults, requested)
+    _adapt_to_experiment(defaults, requested)
+    return defaults
+
+
+def _adapt_to_backbone(defaults: dict[str, Any], requested: RunRequest) -> None:
+    given = requested.model_fields_set
+    backbone = requested.backbone
+    if "backbone" not in given:
+        backbone = defaults.get("backbone", backbone)
+
     names_weights = backbone.startswith("hf:") or Path(backbone).is_absolute()
     if backbone in presets.BACKBONES_WITHOUT_WEIGHTS:
         defaults["pretrained"] = False
-    elif names_weights or asked.method in presets.FROZEN_BACKBONE_METHODS:
+    elif names_weights or requested.method in presets.FROZEN_BACKBONE_METHODS:
         defaults["pretrained"] = True
-    if asked.profile == "practical" and asked.method not in presets.FROZEN_BACKBONE_METHODS:
-        defaults["augment"] = "shift"
-    if backbone != "resnet18" or ("pretrained" in given and not asked.pretrained):
+
+    declines_weights = "pretrained" in given and not requested.pretrained
+    if backbone != "resnet18" or declines_weights:
         defaults.pop("resnet18_weights", None)  # unused here, so it must not make runs differ
-    if asked.memory_per_class or asked.memory_total:
+
+
+def _adapt_to_method(defaults: dict[str, Any], requested: RunRequest) -> None:
+    trains_backbone = requested.method not in presets.FROZEN_BACKBONE_METHODS
+    if requested.profile == "practical" and trains_backbone:
+        defaults["augment"] = "shift"
+    if requested.kind == "classifier" and requested.validation == "cross":
+        defaults["effort"] = "normal"
+
+
+def _adapt_to_experiment(defaults: dict[str, Any], requested: RunRequest) -> None:
+    if requested.memory_per_class or requested.memory_total:
         del defaults["memory_per_class"]
-    elif asked.experiment == "exp3":
+    elif requested.experiment == "exp3":
         defaults["memory_total"] = defaults.pop("memory_per_class") * presets.EXP3_MEMORY_CLASSES
 
-    if asked.kind == "classifier" and asked.validation == "cross":
-        defaults["effort"] = "normal"
-    if asked.experiment == "exp2":
-        defaults["sequence"] = asked.sequence or "1"
-        defaults["increments"] = presets.EXP2_SEQUENCES[defaults["sequence"]]
+    if requested.experiment == "exp2":
+        sequence = requested.sequence or "1"
+        defaults["sequence"] = sequence
+        defaults["increments"] = presets.EXP2_SEQUENCES[sequence]
     else:
-        defaults["increments"] = presets.SEQUENCES.get(asked.experiment)
-    if asked.experiment == "exp4" and not asked.is_order_free:
+        defaults["increments"] = presets.SEQUENCES.get(requested.experiment)
+
+    if requested.experiment == "exp4" and not requested.is_order_free:
         defaults["joint_update"] = presets.EXP4_JOINT_UPDATE
-    return defaults

@@ -1,4 +1,4 @@
-"""Parses `--increments`, the number of new classes in each task."""
+"""The schedules of a run: how many classes each task adds, and which tasks retrain on all data."""
 
 import re
 from dataclasses import dataclass
@@ -9,22 +9,32 @@ from recil.errors import InputError
 
 @dataclass(frozen=True)
 class Increments:
+    """The value of `--increments`.
+
+    Attributes:
+        steps: The number of new classes in each task, task 0 first.
+        repeats_last: Whether the last step is repeated until all classes are used.
+    """
+
     steps: tuple[int, ...]
     repeats_last: bool = False
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        match = re.fullmatch(r"(\d+(?:\s*,\s*\d+)*)\s*,?\s*(\.\.\.|…)?", text.strip())
-        steps = tuple(int(step) for step in match[1].split(",")) if match else ()
-        if not match or 0 in steps:
-            raise ValueError(
-                "Give each task's new classes as whole numbers from 1, such as 10,5,5. "
-                "End with ... to repeat the last step, as in 40,3..."
-            )
-        return cls(steps, repeats_last=bool(match[2]))
+        """Parse text such as `10,5,5` or `40,3...`, or raise `ValueError`."""
+        if match := re.fullmatch(r"(\d+(?:\s*,\s*\d+)*)\s*,?\s*(\.\.\.|…)?", text.strip()):
+            numbers, ellipsis = match.groups()
+            steps = tuple(int(step) for step in numbers.split(","))
+            if 0 not in steps:
+                return cls(steps, repeats_last=bool(ellipsis))
+        raise ValueError(
+            "Give each task's new classes as whole numbers from 1, such as 10,5,5. "
+            "End with ... to repeat the last step, as in 40,3..."
+        )
 
     def __str__(self) -> str:
-        return ",".join(map(str, self.steps)) + ("..." if self.repeats_last else "")
+        text = ",".join(str(step) for step in self.steps)
+        return f"{text}..." if self.repeats_last else text
 
     def fit(self, class_count: int, truncate: bool) -> list[int]:
         """Return each task's new classes for data with `class_count` classes.
@@ -38,29 +48,44 @@ class Increments:
                 "Add --truncate true to cut the sequence to the data, "
                 "or run `custom` with --increments of your own.",
             )
-        steps = self.steps + (self.steps[-1:] * class_count if self.repeats_last else ())
-        fitted: list[int] = []
-        left = class_count
+
+        steps = list(self.steps)
+        if self.repeats_last:
+            steps += [steps[-1]] * class_count  # more than enough
+
+        fitted = []
+        classes_left = class_count
         for step in steps:
-            if left > 0:
-                fitted.append(min(step, left))
-            left -= step
+            if classes_left <= 0:
+                break
+            fitted.append(min(step, classes_left))
+            classes_left -= step
         return fitted
 
 
 @dataclass(frozen=True)
 class JointUpdates:
+    """The value of `--joint-update`: when to retrain on all data. At most one rule is set.
+
+    Attributes:
+        tasks: Retrain in the tasks with these numbers.
+        every: Retrain in each task whose number is a multiple of this.
+        below_percent: Retrain after a task whose accuracy was below this.
+    """
+
     tasks: tuple[int, ...] = ()
     every: int | None = None
     below_percent: float | None = None
 
     @classmethod
     def parse(cls, text: str) -> Self:
+        """Parse `none`, or text such as `13,20`, `every:6` or `below:70`, or raise `ValueError`."""
         text = text.strip().lower()
         if text == "none":
             return cls()
         if re.fullmatch(r"\d+(\s*,\s*\d+)*", text):
-            return cls(tasks=tuple(sorted({int(task) for task in text.split(",")})))
+            tasks = {int(task) for task in text.split(",")}
+            return cls(tasks=tuple(sorted(tasks)))
         if match := re.fullmatch(r"every:\s*([1-9]\d*)", text):
             return cls(every=int(match[1]))
         match = re.fullmatch(r"below:\s*(\d+(?:\.\d+)?)%?", text)
@@ -77,7 +102,7 @@ class JointUpdates:
             return f"every:{self.every}"
         if self.below_percent:
             return f"below:{self.below_percent:g}"
-        return ",".join(map(str, self.tasks)) or "none"
+        return ",".join(str(task) for task in self.tasks) or "none"
 
     def is_due(self, task: int, previous_accuracy: float | None) -> bool:
         """Return whether `task` is trained jointly. Task 0 always is."""

@@ -1,8 +1,12 @@
 """Every setting of a run, declared once. Options, YAML keys and MLflow parameters follow from it.
 
+`Settings` has what every run needs. `ExperimentSettings` and `ClassifierSettings` add to it for the
+two kinds of run, and `RunRequest` accepts the options of both.
+
 The defaults here are the paper's, and a profile replaces some of them. A field's `description` is
-its `--help` text, and its `title` starts a group of options there. After a change, run
-`make options` to regenerate the types of the Python API.
+its `--help` text, and its `title` starts a group of options there. Marks such as `BOOKKEEPING` are
+explained in `declared.py`. Stored sweeps hash the settings, so keep their names and order. After a
+change, run `make options` to regenerate the types of the Python API.
 """
 
 from collections.abc import Mapping
@@ -51,51 +55,29 @@ from recil.config.values import (
 # An experiment trains a method in torch. A classifier is a closed-form function of its photos.
 Kind = Literal["experiment", "classifier"]
 
-_PATH_OR_NONE = PathOr(("none",))
+# The changes to a photo that the classifier can learn to ignore.
 DISTURBANCES = ("light", "frame", "angle")
 
-
-class DiscriminantSettings(SettingsModel):
-    """The method settings of Layer LDA that its closed form depends on."""
-
-    shrinkage: float = Field(default=0.1, ge=1e-4, le=1)  # of the covariance, towards identity
-    zooms: int = Field(default=0, ge=0, le=8)  # extra centre crops of each training photo
-    rotations: int = Field(default=0, ge=0, le=35)  # extra, evenly turned views of each photo
-    pooling: Pooling = "mean"
-    # The head learns to ignore these, from disturbed copies of some photos.
-    ignore_light: bool = False
-    ignore_frame: bool = False
-    ignore_angle: bool = False
-
-    @property
-    def ignored(self) -> list[str]:
-        return [kind for kind in DISTURBANCES if getattr(self, f"ignore_{kind}")]
-
-    @property
-    def views(self) -> int:
-        return (1 + self.zooms) * (1 + self.rotations)
-
-    @property
-    def zoom_shares(self) -> list[float]:
-        """Each centre crop's side, as a share of the photo's. They approach a half."""
-        return [1 - zoom / (1 + self.zooms) / 2 for zoom in range(1, 1 + self.zooms)]
+_PATH_OR_NONE = PathOr(("none",))
 
 
 class LabelSettings(SettingsModel):
     """The settings that say how files and their labels are found."""
 
     labels: Annotated[Text, PathOr(("auto", "none")), BOOKKEEPING, CHANGEABLE] = Field(
-        "auto",
+        default="auto",
         min_length=1,
         title="Labels",
         description="a table, or a Label Studio or CVAT export; auto finds one in the data, and "
         "none reads the folders alone",
     )
     class_column: Annotated[Text | None, BOOKKEEPING, CHANGEABLE] = Field(
-        None, description="the column, question or attribute of that file that has the classes"
+        default=None,
+        description="the column, question or attribute of that file that has the classes",
     )
     zip_encoding: Annotated[ZipEncoding, BOOKKEEPING] = Field(
-        "auto", description="of the names in a zip that does not state it, such as cp850 or cp932"
+        default="auto",
+        description="of the names in a zip that does not state it, such as cp850 or cp932",
     )
 
 
@@ -103,44 +85,48 @@ class PhotoSettings(LabelSettings):
     """The settings that say what a data set's photos show, and how they become squares."""
 
     class_depth: Annotated[int | None, TASKS] = Field(
-        None,
+        default=None,
         ge=1,
         description="which level of folders names the classes; train/ and val/ do not count",
     )
     context_map: Annotated[ContextMap, TASKS] = Field(
-        {}, description="each context's folder or file names, such as lab=cam1_*,line=cam2_*"
+        default={},
+        description="each context's folder or file names, such as lab=cam1_*,line=cam2_*",
     )
     image_size: int = Field(
-        224, ge=16, le=2048, title="From a photo to a square", description="its side, in pixels"
+        default=224,
+        ge=16,
+        le=2048,
+        title="From a photo to a square",
+        description="its side, in pixels",
     )
     fit: Fit = Field(
-        "squeeze", description="squeeze distorts a photo, pad adds grey bars, and crop cuts it"
+        default="squeeze",
+        description="squeeze distorts a photo, pad adds grey bars, and crop cuts it",
     )
     region: Region | None = Field(
-        None, description="use only LEFT,TOP,RIGHT,BOTTOM, as shares of the sides: 0.5,0,1,0.5"
+        default=None,
+        description="use only LEFT,TOP,RIGHT,BOTTOM, as shares of the sides: 0.5,0,1,0.5",
     )
     bit_depth: BitDepth = Field(
-        "auto", description="the camera's, for 16-bit files; auto is the least that holds them all"
+        default="auto",
+        description="the camera's, for 16-bit files; auto is the least that holds them all",
     )
 
 
 class MeterSettings(SettingsModel):
+    """The settings that say where a job computes, and what measures its power."""
+
     device: Annotated[Device, BOOKKEEPING, CHANGEABLE] = Field(
-        "auto",
+        default="auto",
         title="Device and meter",
         description="auto (the best one present), cpu, cuda or cuda:N",
     )
     meter: Annotated[MeterName, BOOKKEEPING, CHANGEABLE] = Field(
-        "auto",
+        default="auto",
         description="how to measure power: a Shelly's URL, tasmota+URL, homeassistant+URL/ENTITY, "
         "redfish+URL, nvml, rapl, estimate, none, or auto (RECIL_METER if set, else NVML and RAPL, "
         "else estimate)",
-    )
-
-
-class BaselineSettings(MeterSettings):
-    baseline_seconds: float = Field(
-        60, ge=1, description="how long to measure idle power; the paper uses 1800"
     )
 
 
@@ -148,48 +134,14 @@ class JobSettings(MeterSettings):
     """The settings that say how a job is metered."""
 
     baseline_seconds: Annotated[float, BOOKKEEPING] = Field(
-        1800, ge=1, description="how long to measure idle power"
+        default=1800,
+        ge=1,
+        description="how long to measure idle power",
     )
     baseline_watts: Annotated[float | None, BOOKKEEPING] = Field(
-        None, ge=0, description="idle power, to skip measuring it"
-    )
-
-
-class RuntimeSettings(SettingsModel):
-    runtime: Annotated[Literal["onnxruntime", "openvino"], any_case] = Field(
-        "onnxruntime", description="what runs the model; openvino is faster on some processors"
-    )
-
-
-class PredictorSettings(RuntimeSettings):
-    top: int = Field(3, ge=1, description="how many classes to list for each photo")
-    min_score: float = Field(0, ge=0, le=1, description="answer `unsure` below this top score")
-    threads: int = Field(
-        1, ge=1, le=256, description="threads for each photo; 1 takes the least energy"
-    )
-
-
-class StoredRunSettings(SettingsModel):
-    """The settings that may have changed since a stored run was started."""
-
-    data: Text | None = Field(
-        None, title="What has changed since the run", description="where the photos are now"
-    )
-    labels: Text | None = Field(
-        None, min_length=1, description="where the file of labels is now, or auto or none"
-    )
-    class_column: Text | None = Field(None, description="its column that has the classes now")
-    device: Device | None = Field(None, description="auto, cpu, cuda or cuda:N")
-    method: Name | None = Field(None, description="where the run's own FILE.py:Class is now")
-
-
-class ResumeSettings(StoredRunSettings):
-    test: Text | None = Field(
-        None, min_length=1, description="the folder of test photos from now on, or none"
-    )
-    meter: MeterName | None = Field(None, description="another meter, or the plug's new address")
-    precision: Annotated[Literal["fp32"], any_case] | None = Field(
-        None, description="continue in fp32, on a device that has no bf16"
+        default=None,
+        ge=0,
+        description="idle power, to skip measuring it",
     )
 
 
@@ -198,22 +150,23 @@ class Settings(PhotoSettings, JobSettings):
 
     experiment: Annotated[Experiment, any_case]
     data: Annotated[Text, PathOr(("demo", "invar100")), TASKS, CHANGEABLE] = Field(
-        "demo",
+        default="demo",
         min_length=1,
         title="Data and method",
         description="a folder or zip with a folder per class, demo or invar100; or set RECIL_DATA",
     )
     test: Annotated[Text | None, _PATH_OR_NONE, BOOKKEEPING, CHANGEABLE] = Field(
-        None,
+        default=None,
         min_length=1,
         description="labelled photos to score each task on, and to fit nothing to",
     )
     method: Annotated[Name, CHANGEABLE] = Field(
-        "podnet",
+        default="podnet",
         description=f"{', '.join(BUILT_IN_METHODS)}, or your own as FILE.py:Class",
     )
     method_settings: Pairs = Field(
-        {}, description="the method's own settings, such as spatial_weight=3,main.epochs=90"
+        default={},
+        description="the method's own settings, such as spatial_weight=3,main.epochs=90",
     )
     profile: Annotated[Literal["quick", "practical", "paper"], any_case] = Field(
         description="the defaults: quick (a tiny network, to try commands; for demo), practical "
@@ -221,112 +174,134 @@ class Settings(PhotoSettings, JobSettings):
     )
 
     increments: Annotated[IncrementsText | None, TASKS] = Field(
-        None,
+        default=None,
         title="Tasks",
         description="new classes per task in `custom`: 10,5,5, or 40,3... to use all classes",
     )
     truncate: Annotated[bool, BOOKKEEPING] = Field(
-        False, description="cut the tasks short if there are too few classes"
+        default=False,
+        description="cut the tasks short if there are too few classes",
     )
     sequence: Annotated[Literal["1", "2", "2-printed"], any_case] | None = Field(
-        None, description="which of exp2's task sequences to run; 1 unless given"
+        default=None,
+        description="which of exp2's task sequences to run; 1 unless given",
     )
     joint_update: JointUpdatesText = Field(
-        "none",
+        default="none",
         description="when to retrain on all data: none, task numbers (13,20), every:6 (tasks) "
         "or below:70 (accuracy in percent)",
     )
 
     context: Annotated[str | None, TASKS] = Field(
-        None, title="Photos and their order", description="use only photos taken in this context"
+        default=None,
+        title="Photos and their order",
+        description="use only photos taken in this context",
     )
     train_context: Annotated[str | None, TASKS] = Field(
-        None, description="train on this context, validate on all"
+        default=None,
+        description="train on this context, validate on all",
     )
     validation: Annotated[Literal["split", "cross"], any_case] = Field(
-        "split",
+        default="split",
         description="if the data has no split: split holds a fifth out; cross learns every photo "
         "and cross-validates, or holds a tenth out if the method is not layer-lda",
     )
     split: Annotated[SplitUnit, TASKS] = Field(
-        "photo",
+        default="photo",
         description="what to hold out for validation if the data has no split: single photos, "
         "each group of near-identical shots, or whole sessions where a class has several",
     )
     skip_unreadable: Annotated[bool, CHANGEABLE] = Field(
-        False, description="skip photos that cannot be decoded"
+        default=False,
+        description="skip photos that cannot be decoded",
     )
     class_order: Annotated[Text, PathOr(("sorted", "shuffled")), SHUFFLES] = Field(
-        "sorted", description="sorted, shuffled, or a file with one class name per line"
+        default="sorted",
+        description="sorted, shuffled, or a file with one class name per line",
     )
     order_seed: Annotated[int, SHUFFLES] = Field(
-        1993, ge=0, description="seed of the shuffled class order"
+        default=1993,
+        ge=0,
+        description="seed of the shuffled class order",
     )
     seed: Annotated[int, SHUFFLES] = Field(
-        1, ge=0, description="seed of the initial weights and of training"
+        default=1,
+        ge=0,
+        description="seed of the initial weights and of training",
     )
 
     backbone: Name = Field(
-        "resnet18",
+        default="resnet18",
         title="The network",
         description="resnet18, resnet32, tiny, timm:NAME, hf:NAME or a folder of weights",
     )
-    pretrained: bool = Field(False, description="start from the backbone's published weights")
+    pretrained: bool = Field(
+        default=False,
+        description="start from the backbone's published weights",
+    )
     resnet18_weights: Annotated[Literal["a1_in1k", "tv_in1k"], any_case] = Field(
-        "a1_in1k", description="timm's weights for a pretrained resnet18; tv_in1k fine-tunes better"
+        default="a1_in1k",
+        description="timm's weights for a pretrained resnet18; tv_in1k fine-tunes better",
     )
     augment: Annotated[Augment, any_case] = Field(
-        "flip",
+        default="flip",
         description="shift moves and zooms a photo, which hides a part's size; rotate turns it by "
         "any angle; flip and crop make left- and right-handed parts look alike",
     )
 
     deploy_precision: Annotated[DeployPrecision, MODEL, CHANGEABLE] = Field(
-        "fp32",
+        default="fp32",
         title="The deployed model",
         description="of model.onnx; auto keeps int8 if that is faster here and loses under a point",
     )
 
     keep_models: Annotated[KeptModels, BOOKKEEPING, CHANGEABLE] = Field(
-        10, description="how many tasks' models to keep, in the folder and in MLflow"
+        default=10,
+        description="how many tasks' models to keep, in the folder and in MLflow",
     )
     deleted: Annotated[DeletedPhotos, BOOKKEEPING, CHANGEABLE] = Field(
-        "forget", description="whether updates unlearn the photos that have been deleted"
+        default="forget",
+        description="whether updates unlearn the photos that have been deleted",
     )
     max_error: Annotated[MaxError, BOOKKEEPING, MODEL, CHANGEABLE] = Field(
-        "none",
+        default="none",
         title="Answers that go to a person",
         description="the percentage of automatic answers that may be wrong; others are `unsure`",
     )
     unknown: Annotated[bool, MODEL, CHANGEABLE] = Field(
-        False, description="answer `unknown` for a part that was not learned"
+        default=False,
+        description="answer `unknown` for a part that was not learned",
     )
     refuse_known: Annotated[RefusedPercent, BOOKKEEPING, MODEL, CHANGEABLE] = Field(
-        5, description="the percentage of known parts that may be called unknown"
+        default=5,
+        description="the percentage of known parts that may be called unknown",
     )
     threshold_photos: Annotated[Text | None, _PATH_OR_NONE, BOOKKEEPING, MODEL, CHANGEABLE] = Field(
-        None,
+        default=None,
         min_length=1,
         description="labelled photos from another day to fit those thresholds on, instead of "
         "the validation photos",
     )
 
     inference_seconds: Annotated[float, BOOKKEEPING] = Field(
-        60,
+        default=60,
         ge=0,
         title="The energy of use",
         description="how long to measure the final model's inference energy; 0 to skip",
     )
     predictions_per_second: Annotated[float | None, BOOKKEEPING] = Field(
-        None, ge=0.01, description="also measure it at your station's rate, with decoding"
+        default=None,
+        ge=0.01,
+        description="also measure it at your station's rate, with decoding",
     )
     out: Annotated[Path | None, PathOr(), BOOKKEEPING] = Field(
-        None,
+        default=None,
         title="Output",
         description="the run folder; a new one under RECIL_HOME/runs unless given",
     )
     dry_run: Annotated[bool, BOOKKEEPING] = Field(
-        False, description="only forecast the time, energy, memory and disk"
+        default=False,
+        description="only forecast the time, energy, memory and disk",
     )
 
     @property
@@ -345,7 +320,7 @@ class Settings(PhotoSettings, JobSettings):
         return self.method in ORDER_FREE_METHODS and not self.has_switch("tune")
 
     def has_switch(self, name: str) -> bool:
-        """Return whether a method setting, which may still be text as it was typed, is on."""
+        """Return whether a boolean method setting is on. It may still be text, as it was typed."""
         given = {key.lower(): value for key, value in self.method_settings.items()}
         try:
             return TypeAdapter(bool).validate_python(given.get(name, False))
@@ -357,33 +332,58 @@ class ExperimentSettings(Settings):
     """The settings of a run that trains a method in torch."""
 
     batch_size: int = Field(
-        16, ge=2, le=1_000_000, title="Training", description="images per training step"
+        default=16,
+        ge=2,
+        le=1_000_000,
+        title="Training",
+        description="images per training step",
     )
-    lr: float = Field(0.1, gt=0, description="SGD's learning rate, from which AdamW's is derived")
+    lr: float = Field(
+        default=0.1,
+        gt=0,
+        description="SGD's learning rate, from which AdamW's is derived",
+    )
     epoch_scale: float = Field(
-        1, gt=0, le=10_000, description="multiplies all epochs and milestones"
+        default=1,
+        gt=0,
+        le=10_000,
+        description="multiplies all epochs and milestones",
     )
-    memory_per_class: int | None = Field(None, ge=1, description="exemplars (old images) per class")
-    memory_total: int | None = Field(None, ge=1, description="exemplars (old images) in total")
+    memory_per_class: int | None = Field(
+        default=None,
+        ge=1,
+        description="exemplars (old images) per class",
+    )
+    memory_total: int | None = Field(
+        default=None,
+        ge=1,
+        description="exemplars (old images) in total",
+    )
     engine: Annotated[Literal["fast", "reference"], any_case] = Field(
-        "reference",
+        default="reference",
         title="Engine",
         description="reference computes as each method's original code does; fast costs less",
     )
     precision: Annotated[Literal["auto", "fp32", "bf16"], any_case, CHANGEABLE] = Field(
-        "auto", description="the fast engine's precision; auto is bf16 where the hardware has it"
+        default="auto",
+        description="the fast engine's precision; auto is bf16 where the hardware has it",
     )
     cache_mb: float = Field(
-        2000, ge=0, description="size limit of the fast engine's cache of frozen networks' outputs"
+        default=2000,
+        ge=0,
+        description="size limit of the fast engine's cache of frozen networks' outputs",
     )
-    cuda_graphs: bool = Field(True, description="let the fast engine run a step as one CUDA graph")
+    cuda_graphs: bool = Field(
+        default=True,
+        description="let the fast engine run a step as one CUDA graph",
+    )
 
 
 class ClassifierSettings(Settings):
     """The settings of a run that fits the closed-form classifier."""
 
     effort: Annotated[Effort | None, MODEL, CHANGEABLE] = Field(
-        None,
+        default=None,
         title="The search for a recipe",
         description="for layer-lda: low has one fixed recipe, normal chooses one by "
         "cross-validation, and high also tries larger sizes, backbones and tuning",
@@ -391,7 +391,7 @@ class ClassifierSettings(Settings):
 
     @property
     def validation_share(self) -> float:
-        """None is held out for cross-validation, unless only one context may be learned."""
+        """Cross-validation holds no photos out, unless only one context may be learned."""
         if self.validation == "cross" and not self.train_context:
             return 0
         return super().validation_share
@@ -406,10 +406,11 @@ SETTINGS_CLASSES: dict[Kind, type[ExperimentSettings | ClassifierSettings]] = {
 def settings_of_kind(
     kind: Kind, values: Mapping[str, Any]
 ) -> ExperimentSettings | ClassifierSettings:
-    """Validate those of `values` that apply to a kind of run."""
+    """Return the validated settings of a kind of run, ignoring the `values` of the other kind."""
     settings_class = SETTINGS_CLASSES[kind]
-    own = {name: value for name, value in values.items() if name in settings_class.model_fields}
-    return validate(settings_class, own)
+    fields = settings_class.model_fields
+    applicable = {name: value for name, value in values.items() if name in fields}
+    return validate(settings_class, applicable)
 
 
 class RunRequest(ExperimentSettings, ClassifierSettings):
@@ -420,8 +421,8 @@ class RunRequest(ExperimentSettings, ClassifierSettings):
         """`classifier` for an untuned Layer LDA with an option that only the closed form has."""
         if self.method != CLOSED_FORM_METHOD or self.has_switch("tune"):
             return "experiment"
-        ignores_some = any(self.has_switch(f"ignore_{name}") for name in DISTURBANCES)
-        if self.validation == "cross" or self.effort or ignores_some:
+        ignores_disturbance = any(self.has_switch(f"ignore_{name}") for name in DISTURBANCES)
+        if self.validation == "cross" or self.effort or ignores_disturbance:
             return "classifier"
         return "experiment"
 
@@ -431,7 +432,121 @@ class RunRequest(ExperimentSettings, ClassifierSettings):
 
     def settings(self) -> ExperimentSettings | ClassifierSettings:
         """Return the settings of the run's kind, without the options that it has no use for."""
-        return SETTINGS_CLASSES[self.kind].model_construct(**dict(self))
+        settings_class = SETTINGS_CLASSES[self.kind]
+        return settings_class.model_construct(**dict(self))
 
 
-OPTIONAL_FOLDERS = [name for name, words in Settings.paths().items() if words == ("none",)]
+# The settings that name a folder of photos, or `none` to go without one.
+OPTIONAL_FOLDERS = [
+    name for name, keywords in Settings.path_keywords().items() if keywords == ("none",)
+]
+
+
+# --- Settings of other things than a new run ---
+
+
+class DiscriminantSettings(SettingsModel):
+    """The method settings of Layer LDA that its closed form depends on."""
+
+    shrinkage: float = Field(default=0.1, ge=1e-4, le=1)  # of the covariance, towards identity
+    zooms: int = Field(default=0, ge=0, le=8)  # extra centre crops of each training photo
+    rotations: int = Field(default=0, ge=0, le=35)  # extra, evenly turned views of each photo
+    pooling: Pooling = "mean"
+    # The head learns to ignore these, from disturbed copies of some photos.
+    ignore_light: bool = False
+    ignore_frame: bool = False
+    ignore_angle: bool = False
+
+    @property
+    def ignored(self) -> list[str]:
+        """The disturbances that the head learns to ignore."""
+        return [name for name in DISTURBANCES if getattr(self, f"ignore_{name}")]
+
+    @property
+    def views(self) -> int:
+        """The number of views of each training photo, including the photo itself."""
+        return (1 + self.zooms) * (1 + self.rotations)
+
+    @property
+    def zoom_shares(self) -> list[float]:
+        """Each centre crop's side, as a share of the photo's. They approach a half."""
+        return [1 - zoom / (1 + self.zooms) / 2 for zoom in range(1, 1 + self.zooms)]
+
+
+class BaselineSettings(MeterSettings):
+    """The options of `recil baseline`."""
+
+    baseline_seconds: float = Field(
+        default=60,
+        ge=1,
+        description="how long to measure idle power; the paper uses 1800",
+    )
+
+
+class RuntimeSettings(SettingsModel):
+    """The settings of every command that runs an exported model."""
+
+    runtime: Annotated[Literal["onnxruntime", "openvino"], any_case] = Field(
+        default="onnxruntime",
+        description="what runs the model; openvino is faster on some processors",
+    )
+
+
+class PredictorSettings(RuntimeSettings):
+    """The settings that say how an exported model answers."""
+
+    top: int = Field(default=3, ge=1, description="how many classes to list for each photo")
+    min_score: float = Field(
+        default=0,
+        ge=0,
+        le=1,
+        description="answer `unsure` below this top score",
+    )
+    threads: int = Field(
+        default=1,
+        ge=1,
+        le=256,
+        description="threads for each photo; 1 takes the least energy",
+    )
+
+
+class StoredRunSettings(SettingsModel):
+    """The settings that may have changed since a stored run was started."""
+
+    data: Text | None = Field(
+        default=None,
+        title="What has changed since the run",
+        description="where the photos are now",
+    )
+    labels: Text | None = Field(
+        default=None,
+        min_length=1,
+        description="where the file of labels is now, or auto or none",
+    )
+    class_column: Text | None = Field(
+        default=None,
+        description="its column that has the classes now",
+    )
+    device: Device | None = Field(default=None, description="auto, cpu, cuda or cuda:N")
+    method: Name | None = Field(
+        default=None,
+        description="where the run's own FILE.py:Class is now",
+    )
+
+
+class ResumeSettings(StoredRunSettings):
+    """The options of `recil resume`. None keeps the run's own setting."""
+
+    test: Text | None = Field(
+        default=None,
+        min_length=1,
+        description="the folder of test photos from now on, or none",
+    )
+    meter: MeterName | None = Field(
+        default=None,
+        description="another meter, or the plug's new address",
+    )
+    precision: Annotated[Literal["fp32"], any_case] | None = Field(
+        default=None,
+        description="continue in fp32, on a device that has no bf16",
+    )

@@ -9,14 +9,15 @@ from recil.config.paths import anchor_paths
 from recil.errors import InputError
 from recil.files import absolute
 
-_UNSET = ("", "~", "null", "Null", "NULL")
-_MOST_BYTES, _MOST_LEVELS = 200_000, 20
+_YAML_NULLS = ("", "~", "null", "Null", "NULL")
+_MAX_BYTES = 200_000
+_MAX_DEPTH = 20
 
 
 class _TextLoader(yaml.BaseLoader):
-    """A YAML loader that leaves every value as text, for its setting to parse.
+    """A YAML loader that refuses duplicate names, and leaves every value as text.
 
-    YAML's own rules would turn `no` into false, and `010` into 8.
+    Each setting parses its own text. YAML's rules would turn `no` into false, and `010` into 8.
     """
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -36,11 +37,9 @@ def read_settings_file(path: Path) -> dict[str, Any]:
 
 
 def read_named_values(path: Path) -> dict[str, Any]:
+    """Return the file's values by setting name, as they are written, without the empty ones."""
     try:
-        with path.open("rb") as file:
-            text = file.read(_MOST_BYTES + 1)
-        _require_within_limits(path, text)
-        content = yaml.load(text, _TextLoader)
+        content = _load_yaml(path)
     except OSError as error:
         raise InputError(
             f"Cannot read the settings file {path}: {error.strerror}.", "Check --config."
@@ -55,38 +54,58 @@ def read_named_values(path: Path) -> dict[str, Any]:
             f"The settings file {path} holds no named settings.",
             "Write one `name: value` a line, with a space after the colon.",
         )
-    return {setting_name(key): value for key, value in content.items() if value not in _UNSET}
-
-
-def _require_within_limits(path: Path, text: bytes) -> None:
-    """Refuse a file that is too large or too deep, counting each alias as what it stands for."""
-    size, opened, anchored = 0, list[tuple[str | None, int]](), dict[str | None, int]()
-    for event in yaml.parse(text, _TextLoader) if len(text) <= _MOST_BYTES else ():
-        if isinstance(event, yaml.AliasEvent):  # loading refuses an unknown or a recursive one
-            size += anchored.get(event.anchor, 0)
-        elif isinstance(event, yaml.ScalarEvent):
-            anchored[event.anchor] = 1 + len(event.value)
-            size += anchored[event.anchor]
-        elif isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, size))
-            size += 1
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, size_before = opened.pop()
-            anchored[anchor] = size - size_before
-        if len(opened) > _MOST_LEVELS:
-            raise InputError(
-                f"The settings file {path} nests over {_MOST_LEVELS} levels deep.",
-                "No setting needs more than four. Check that --config names the right file.",
-            )
-        if size > _MOST_BYTES:
-            break
-    if max(size, len(text)) > _MOST_BYTES:
-        raise InputError(
-            f"The settings file {path} has over {_MOST_BYTES // 1000} kB, counting each alias as "
-            "the text that it stands for.",
-            "Check that --config names the right file.",
-        )
+    return {setting_name(key): value for key, value in content.items() if value not in _YAML_NULLS}
 
 
 def setting_name(key: object) -> str:
+    """Return the setting that a key such as `Batch-Size` stands for."""
     return str(key).strip().lower().replace("-", "_")
+
+
+def _load_yaml(path: Path) -> object:
+    with path.open("rb") as file:
+        text = file.read(_MAX_BYTES + 1)
+    if len(text) > _MAX_BYTES:
+        raise _too_large_error(path)
+    _require_small_when_expanded(path, text)
+    return yaml.load(text, _TextLoader)
+
+
+def _require_small_when_expanded(path: Path, text: bytes) -> None:
+    """Refuse a file that nests too deeply, or is too large once its aliases are expanded.
+
+    A few lines of aliases can stand for gigabytes, so this only counts the parser's events.
+    """
+    size = 0
+    size_of_anchor: dict[str | None, int] = {}
+    open_collections: list[tuple[str | None, int]] = []  # the anchor of each, and the size before
+
+    for event in yaml.parse(text, _TextLoader):
+        if isinstance(event, yaml.AliasEvent):  # loading refuses an unknown or a recursive one
+            size += size_of_anchor.get(event.anchor, 0)
+        elif isinstance(event, yaml.ScalarEvent):
+            scalar_size = 1 + len(event.value)
+            size_of_anchor[event.anchor] = scalar_size
+            size += scalar_size
+        elif isinstance(event, yaml.CollectionStartEvent):
+            open_collections.append((event.anchor, size))
+            size += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, size_before = open_collections.pop()
+            size_of_anchor[anchor] = size - size_before
+
+        if len(open_collections) > _MAX_DEPTH:
+            raise InputError(
+                f"The settings file {path} nests over {_MAX_DEPTH} levels deep.",
+                "No setting needs more than four. Check that --config names the right file.",
+            )
+        if size > _MAX_BYTES:
+            raise _too_large_error(path)
+
+
+def _too_large_error(path: Path) -> InputError:
+    return InputError(
+        f"The settings file {path} has over {_MAX_BYTES // 1000} kB, counting each alias as "
+        "the text that it stands for.",
+        "Check that --config names the right file.",
+    )

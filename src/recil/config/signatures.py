@@ -10,21 +10,36 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def takes_options(*models: type[BaseModel]) -> Callable[[Function], Function]:
-    """Spell out `**options: Unpack[...]` in the signature, and add the models' descriptions."""
-    fields = {name: field for model in models for name, field in model.model_fields.items()}
+    """Return a decorator for a function whose last parameter is `**options: Unpack[SomeOptions]`.
 
-    def describe(function: Function) -> Function:
+    It lists each key of that TypedDict as a keyword parameter in the function's signature, and adds
+    the description that one of the settings `models` has for it to the docstring.
+    """
+    descriptions = {}
+    for model in models:
+        for name, field in model.model_fields.items():
+            descriptions[name] = field.description
+
+    def decorate(function: Function) -> Function:
         signature = inspect.signature(function)
-        *named, options = signature.parameters.values()
-        types = get_args(options.annotation)[0].__annotations__
-        named += [
-            inspect.Parameter(name, options.KEYWORD_ONLY, default=None, annotation=annotation)
-            for name, annotation in types.items()
+        *parameters, options = signature.parameters.values()
+        (typed_dict,) = get_args(options.annotation)
+
+        doc_lines = [
+            inspect.getdoc(function) or "",
+            "",
+            "Options, where None takes the command's default:",
         ]
-        function.__signature__ = signature.replace(parameters=named)  # type: ignore[attr-defined]
-        lines = [f"    {name}: {fields[name].description}" for name in types if name in fields]
-        heading = "Options, where None takes the command's default:"
-        function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", heading, *lines])
+        for name, annotation in typed_dict.__annotations__.items():
+            parameter = inspect.Parameter(
+                name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+            )
+            parameters.append(parameter)
+            if name in descriptions:
+                doc_lines.append(f"    {name}: {descriptions[name]}")
+
+        function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        function.__doc__ = "\n".join(doc_lines)
         return function
 
-    return describe
+    return decorate
