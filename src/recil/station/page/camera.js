@@ -2,13 +2,17 @@
 
 import { button, element } from "./common.js";
 
-const cameras = [];
+const redrawCallbacks = [];  // one for each screen that has a camera
 let stream;
 
-async function start() {
-  const wanted = { video: { facingMode: "environment", width: { ideal: 1280 } } };
+function redrawCameras() {
+  redrawCallbacks.forEach((redraw) => redraw());
+}
+
+async function startCamera() {
+  const constraints = { video: { facingMode: "environment", width: { ideal: 1280 } } };
   try {
-    stream ??= await navigator.mediaDevices.getUserMedia(wanted);
+    stream ??= await navigator.mediaDevices.getUserMedia(constraints);
   } catch {
     localStorage.removeItem("camera");
     throw new Error("The camera cannot be used. Allow it in the browser, or choose a file.");
@@ -16,9 +20,9 @@ async function start() {
   localStorage.setItem("camera", "on");
   stream.getVideoTracks()[0].onended = () => {
     stream = undefined;
-    cameras.forEach((show) => show());
+    redrawCameras();
   };
-  cameras.forEach((show) => show());
+  redrawCameras();
 }
 
 function snapshot(video) {
@@ -28,34 +32,43 @@ function snapshot(video) {
   return new Promise((resolve) => canvas.toBlob(resolve, "image/jpeg", 0.92));
 }
 
-/** Fills `place` with a camera, and calls `use` with each list of photos. Returns a still picture. */
-export function addCamera(place, use, filesText) {
+function fileChooser(text, onPhotos) {
+  const input = element("input", { type: "file", accept: "image/*", multiple: true });
+  input.onchange = () => {
+    const photos = [...input.files];
+    input.value = "";
+    if (photos.length) return onPhotos(photos);
+  };
+  return element("label", { className: "button" }, text, input);
+}
+
+/**
+ * Fills `container` with a camera and a file chooser, and calls `onPhotos` with each list of photos.
+ * Returns a hidden image in which the caller may show a still picture.
+ */
+export function addCamera(container, onPhotos, chooserText) {
   const video = element("video", { className: "view", autoplay: true, muted: true, playsInline: true });
   const still = element("img", { className: "view", alt: "", hidden: true });
-  const shutter = button("Take a photo", async () => use([await snapshot(video)]), "main");
-  const starter = button("Start the camera", start, "main");
-  const files = element("input", { type: "file", accept: "image/*", multiple: true });
-  files.onchange = () => {
-    const chosen = [...files.files];
-    files.value = "";
-    if (chosen.length) return use(chosen);
-  };
-  const chooser = element("label", { className: "button" }, filesText, files);
-  place.append(video, still, element("div", { className: "row" }, shutter, starter, chooser));
+  const shutter = button("Take a photo", async () => onPhotos([await snapshot(video)]), "main");
+  const startButton = button("Start the camera", startCamera, "main");
+  const chooser = fileChooser(chooserText, onPhotos);
+  container.append(video, still, element("div", { className: "row" }, shutter, startButton, chooser));
 
-  const show = () => {
+  const redraw = () => {
     video.srcObject = stream ?? null;
-    video.hidden = shutter.hidden = !stream;
-    starter.hidden = Boolean(stream) || !navigator.mediaDevices;
+    video.hidden = !stream;
+    shutter.hidden = !stream;
+    startButton.hidden = Boolean(stream) || !navigator.mediaDevices;
     still.hidden = true;
   };
-  cameras.push(show);
-  show();
+  redrawCallbacks.push(redraw);
+  redraw();
   return still;
 }
 
 export const isLive = () => Boolean(stream);
 
+/** Starts the camera again if it was on before the page was reloaded. */
 export function resumeCamera() {
-  if (localStorage.getItem("camera")) return start();
+  if (localStorage.getItem("camera")) return startCamera();
 }
