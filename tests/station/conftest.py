@@ -9,6 +9,7 @@ from tests.support.station import RUN, shoot
 
 @pytest.fixture(scope="session")
 def learned(tmp_path_factory):
+    """The folder of a run of the classes a, b and c. No test may change it."""
     folder = tmp_path_factory.mktemp("line")
     for name in "abc":
         shoot(name, range(20), folder=folder / "data")
@@ -18,5 +19,5 @@ def learned(tmp_path_factory):
 
 @pytest.fixture
 def run(learned):
-    """A copy of a run of the classes a, b and c."""
+    """A copy of that run for one test."""
     return shutil.copytree(learned, RUN.absolute())

@@ -17,13 +17,31 @@ from tests.support.station import COLOUR_OF, shoot
 ROOT = Path(__file__).parents[2]
 
 
+def read_project(folder):
+    return tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+
+
+def size_bytes(folder):
+    files = [path for path in folder.rglob("*") if path.is_file() and not path.is_symlink()]
+    return sum(path.stat().st_size for path in files)
+
+
+def network_interfaces():
+    """Return the names of the Ethernet and wireless interfaces."""
+    return [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))]
+
+
+def point_at_missing_data(run):
+    results = json.loads((run / "results.json").read_text())
+    results["settings"]["data"] = "/a/disk/that/the/station/lacks"
+    (run / "results.json").write_text(json.dumps(results))
+
+
 def test_the_station_needs_only_what_recil_needs():
-    whole, station = (
-        tomllib.loads((ROOT / folder / "pyproject.toml").read_text())["project"]
-        for folder in (".", "station")
-    )
-    assert {*station["dependencies"]} < {*whole["dependencies"]}
-    assert station["requires-python"] == whole["requires-python"]
+    full = read_project(ROOT)
+    station = read_project(ROOT / "station")
+    assert set(station["dependencies"]) < set(full["dependencies"])
+    assert station["requires-python"] == full["requires-python"]
 
 
 @pytest.mark.publishes
@@ -31,37 +49,40 @@ def test_the_station_needs_only_what_recil_needs():
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_it_is_small_and_teaches_a_copied_run_offline(run, origin, monkeypatch):
     venv = ROOT / ".venv-station" / origin
-    files = (path for path in venv.rglob("*") if path.is_file() and not path.is_symlink())
-    assert sum(path.stat().st_size for path in files) < 450e6
-    assert [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))] == []
+    program = venv / "bin/recil"
+    assert size_bytes(venv) < 450e6
+    assert network_interfaces() == []
 
-    def call(*words):
-        return subprocess.run([venv / "bin/recil", *words], capture_output=True, text=True)
+    def call(*arguments):
+        return subprocess.run([program, *arguments], capture_output=True, text=True)
 
-    results = json.loads((run / "results.json").read_text())
-    results["settings"]["data"] = "/a/disk/that/the/station/lacks"
-    (run / "results.json").write_text(json.dumps(results))
+    point_at_missing_data(run)
     (photo,) = shoot("d", [50], folder="labelled")
     with monkeypatch.context() as station_pc:
         station_pc.setenv("RECIL_HOME", str(Path("home").absolute()))
-        with serving(run, command=[venv / "bin/recil"]) as station:
+        with serving(run, command=[program]) as station:
             station.teach("d", shots(COLOUR_OF["d"], 10))
             assert station.finish("/update")["state"] == "deployed"
             assert station.ask(photo.read_bytes())["top"][0]["class"] == "d"
-        for words in (
+
+        station_commands = [
             ("predict", run, photo),
             ("evaluate", run, "labelled"),
             ("update", run),
             ("rollback", run),
-        ):
-            done = call(*words)
-            assert done.returncode == 0, done.stderr
+        ]
+        for arguments in station_commands:
+            process = call(*arguments)
+            assert process.returncode == 0, process.stderr
+
         for name in "ab":
             shoot(name, range(10), folder="new")
-        for words in (("learn", "new"), ("run", "exp4"), ("sync", run), ("doctor",)):
-            done = call(*words)
-            assert "Traceback" not in done.stderr
-            assert (done.returncode, "pip install recil" in done.stderr) == (2, True)
+        office_commands = [("learn", "new"), ("run", "exp4"), ("sync", run), ("doctor",)]
+        for arguments in office_commands:
+            process = call(*arguments)
+            assert process.returncode == 2
+            assert "pip install recil" in process.stderr
+            assert "Traceback" not in process.stderr
 
-    office = shutil.copytree(run, "office/run")
-    assert history(recil.sync(office), "data/classes") == [(0, 3), (1, 4)]
+    office_copy = shutil.copytree(run, "office/run")
+    assert history(recil.sync(office_copy), "data/classes") == [(0, 3), (1, 4)]

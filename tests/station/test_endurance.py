@@ -1,11 +1,11 @@
 """The station under load, kills and a full disk."""
 
+import itertools
 import random
 import shlex
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 
 import pytest
@@ -15,26 +15,30 @@ from tests.support.commands import BIN
 from tests.support.serving import Client, serving, shots
 from tests.support.station import COLOUR_OF
 
-RED, GREEN, YELLOW = (COLOUR_OF[name] for name in "abd")
+RED = COLOUR_OF["a"]
+GREEN = COLOUR_OF["b"]
+YELLOW = COLOUR_OF["d"]
 
 
-def taught_in(run):
+def taught_photos(run):
+    """Return the class of each taught photo, by its content."""
     return {path.read_bytes(): path.parent.name for path in run.glob("taught/*/[!.]*")}
 
 
 @pytest.mark.slow
 def test_no_request_is_lost_during_ten_updates_and_three_rollbacks(run):
-    photo, is_over = shots(RED, 1)[0], threading.Event()
+    (photo,) = shots(RED, 1)
+    stop = threading.Event()
 
-    def ask_on(url):
+    def ask_until_stopped(url):
         rows = []
         with Client(url) as client:
-            while not is_over.wait(0.03):
+            while not stop.wait(0.03):
                 rows.append(client.ask(photo))
         return rows
 
-    with serving(run) as station, ThreadPoolExecutor(8) as clients:
-        results = [clients.submit(ask_on, station.url) for _ in range(8)]
+    with serving(run) as station, ThreadPoolExecutor(8) as threads:
+        cameras = [threads.submit(ask_until_stopped, station.url) for _ in range(8)]
         try:
             for task in range(1, 11):
                 station.teach("b", shots(GREEN, 2, first=task))
@@ -44,55 +48,69 @@ def test_no_request_is_lost_during_ten_updates_and_three_rollbacks(run):
                     assert station.finish("/rollback", to=task - 2)["state"] == "deployed"
                     assert station.ask(photo)["task"] == task - 2
         finally:
-            is_over.set()
-        rows = [row for one in results for row in one.result()]
+            stop.set()
+        rows = [row for camera in cameras for row in camera.result()]
+
     assert {row["top"][0]["class"] for row in rows} == {"a"}
-    assert {row["task"] for row in rows} == {*range(11)}
+    assert {row["task"] for row in rows} == set(range(11))
     assert len({row["id"] for row in rows}) == len(rows)
 
 
 @pytest.mark.slow
 def test_no_confirmed_label_is_lost_in_ten_kills(run):
-    dice, confirmed, seeds = random.Random(1), {}, count()
+    rng = random.Random(1)
+    seeds = itertools.count()
+    confirmed = {}
     for _ in range(10):
         with serving(run) as station, suppress(requests.RequestException):
             station.json("/health")
-            threading.Timer(dice.uniform(0.1, 0.4), station.process.kill).start()
+            threading.Timer(rng.uniform(0.1, 0.4), station.process.kill).start()
             while True:
                 (photo,) = shots(YELLOW, 1, first=next(seeds))
-                station.label([station.ask(photo, keep=True)["id"]], "d")
+                answer = station.ask(photo, keep=True)
+                station.label([answer["id"]], "d")
                 confirmed[photo] = "d"
+
     assert len(confirmed) > 10
-    assert taught_in(run).items() >= confirmed.items()
+    assert taught_photos(run).items() >= confirmed.items()
     with serving(run) as station:
         assert station.finish("/update")["state"] == "deployed"
 
 
+def command_with_small_disk(run):
+    """Return a command for recil that first copies the run to an 8 MB disk, which only it sees."""
+    mount = f"mount -t tmpfs -o size=8m none disk && cp -a {shlex.quote(str(run))} disk/run"
+    in_namespace = ["unshare", "--map-root-user", "--mount"]
+    return [*in_namespace, "sh", "-c", f'{mount} && exec "$@"', "-", BIN / "recil"]
+
+
 @pytest.mark.station
 def test_with_a_full_disk_it_answers_and_confirms_only_what_it_has_stored(run):
-    (disk := Path("disk").absolute()).mkdir()
-    mount = f"mount -t tmpfs -o size=8m none disk && cp -a {shlex.quote(str(run))} disk/run"
-    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", f'{mount} && exec "$@"', "-"]
-    with serving(disk / "run", command=[*command, BIN / "recil"]) as station:
-        inside = Path(f"/proc/{station.process.pid}/root{disk}")
+    mount_point = Path("disk").absolute()
+    mount_point.mkdir()
+    with serving(mount_point / "run", command=command_with_small_disk(run)) as station:
+        disk = Path(f"/proc/{station.process.pid}/root{mount_point}")
         photos = shots(YELLOW, 12)
         ids = [station.ask(photo)["id"] for photo in photos]
         station.label(ids[:6], "d")
+
         with suppress(OSError):
-            (inside / "filler").write_bytes(bytes(10**7))
-
-        rows = [station.ask(photo) for photo in shots(RED, 5)]
-        assert [(row["top"][0]["class"], row["id"]) for row in rows] == [("a", None)] * 5
+            (disk / "filler").write_bytes(bytes(10**7))
+        for photo in shots(RED, 5):
+            row = station.ask(photo)
+            assert row["top"][0]["class"] == "a"
+            assert row["id"] is None
         assert station.json("/health")["alarms"] == ["disk"]
-        labels = {"photos": [*map(str, ids[6:])], "class": "d"}
+        labels = {"photos": [str(answer_id) for answer_id in ids[6:]], "class": "d"}
         assert station.post("/labels", json=labels).status_code == 507
-        failed = station.finish("/update")
-        assert (failed["state"], "Make room" in failed["for_engineer"][1]) == ("failed", True)
-        assert taught_in(inside / "run") == dict.fromkeys(photos[:6], "d")
+        outcome = station.finish("/update")
+        assert outcome["state"] == "failed"
+        assert "Make room" in outcome["for_engineer"][1]
+        assert taught_photos(disk / "run") == dict.fromkeys(photos[:6], "d")
 
-        (inside / "filler").unlink()
+        (disk / "filler").unlink()
         station.label(ids[6:], "d")
-        assert taught_in(inside / "run") == dict.fromkeys(photos, "d")
+        assert taught_photos(disk / "run") == dict.fromkeys(photos, "d")
         assert station.finish("/update")["state"] == "deployed"
         assert station.ask(photos[0])["top"][0]["class"] == "d"
         assert station.json("/health")["alarms"] == []

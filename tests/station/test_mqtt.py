@@ -3,7 +3,7 @@
 import json
 import socket
 import subprocess
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from queue import Queue
 
@@ -15,44 +15,60 @@ from tests.support.serving import serving, shots, until
 from tests.support.station import COLOUR_OF
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
 @contextmanager
 def broker(port):
-    """Yield a queue of the topic and the text of each message."""
+    """Run a broker, and yield a queue that gets the topic and the text of each message."""
     Path("broker.conf").write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\nuser root\n")
-    messages, client = Queue(), Client(CallbackAPIVersion.VERSION2)
-    client.on_message = lambda _, __, one: messages.put((one.topic, one.payload.decode()))
+    messages = Queue()
 
-    def is_connected():
-        with suppress(OSError):
-            return client.connect("127.0.0.1", port) == 0
+    def on_message(client, userdata, message):
+        messages.put((message.topic, message.payload.decode()))
+
+    subscriber = Client(CallbackAPIVersion.VERSION2)
+    subscriber.on_message = on_message
+
+    def try_to_connect():
+        try:
+            return subscriber.connect("127.0.0.1", port) == 0
+        except OSError:
+            return False
 
     with subprocess.Popen(["mosquitto", "-c", "broker.conf"]) as process:
         try:
-            until(is_connected)
-            client.subscribe("#")
-            client.loop_start()
+            until(try_to_connect)
+            subscriber.subscribe("#")
+            subscriber.loop_start()
             yield messages
         finally:
-            client.disconnect()
-            client.loop_stop()
+            subscriber.disconnect()
+            subscriber.loop_stop()
             process.terminate()
 
 
-@pytest.mark.publishes
 @pytest.mark.station
 def test_answers_are_published_but_never_late(run):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    red, green = (shots(COLOUR_OF[name], 1)[0] for name in "ab")
+    port = free_port()
+    (red,) = shots(COLOUR_OF["a"], 1)
+    (green,) = shots(COLOUR_OF["b"], 1)
     with serving(run, "--mqtt", f"mqtt://127.0.0.1:{port}/line/1") as station:
+        # The broker is still down, so this answer must never arrive.
         assert station.ask(red)["top"][0]["class"] == "a"
         until(lambda: station.json("/health")["alarms"] == ["mqtt"])
+
         with broker(port) as messages:
             assert messages.get(timeout=60) == ("line/1/state", "online")
+
             row = station.ask(green)
             topic, text = messages.get(timeout=60)
-            assert (topic, json.loads(text)) == ("line/1/answers", row)
+            assert topic == "line/1/answers"
+            assert json.loads(text) == row
             assert station.json("/health")["alarms"] == []
+
             station.process.kill()
             assert messages.get(timeout=60) == ("line/1/state", "offline")
 

@@ -1,6 +1,7 @@
-"""Notices when most of the last photos differ in one way from those that were learned.
+"""Detects drift: most of the recent photos differ in the same way from the learned ones.
 
-A photo is compared with the class that it is taken for, since parts differ more than days do.
+Each photo is compared with its predicted class, since classes differ from each other more than one
+day differs from the next.
 """
 
 import math
@@ -15,12 +16,17 @@ from pydantic import BaseModel
 from recil.data.appearance import Appearance
 from recil.runs.class_summaries import ClassSummary
 
-WINDOW = 40
-_MOST_CHANGED, _MOST_UNKNOWN = 30, 24  # of those photos
-# The light of another day can be a third weaker, and the model has learned to ignore that.
-_LIGHT_FACTOR, _SHARPNESS_FACTOR, _SHAPE_TOLERANCE = 1.6, 1.5, 0.1
+WINDOW = 40  # how many recent photos are judged
+# An alarm needs this many of them.
+_MIN_CHANGED_PHOTOS = 30
+_MIN_UNKNOWN_PHOTOS = 24
 
-CAUSES = {
+# The light of another day can be a third weaker, and the model has learned to ignore that.
+_BRIGHTNESS_FACTOR = 1.6
+_SHARPNESS_FACTOR = 1.5
+_SHAPE_TOLERANCE = 0.1
+
+DRIFT_ALARMS = {
     "darker": "The photos are darker than those that were learned. Check the light.",
     "brighter": "The photos are brighter than those that were learned. Check the light.",
     "blurred": "The photos are blurred. Clean the lens, and check the focus.",
@@ -31,80 +37,103 @@ CAUSES = {
 
 
 class Normal(BaseModel):
-    """How the photos differ from the learned ones, in a way that a person has accepted."""
+    """The drift that an operator has accepted as normal. It is stored in the station's log."""
 
-    # By the digest of a class's photos, since a class that is taught later has today's light.
+    # Ratios to the learned photos, keyed by the digest of a class's photos. A class that is taught
+    # later has today's light already, and its new digest has no entry.
     brightness: dict[str, float] = {}
     sharpness: dict[str, float] = {}
-    shapes: list[float] = []
+    shapes: list[float] = []  # aspect ratios
 
 
-class _Seen(NamedTuple):
-    brightness: float  # as a factor of the class's usual one
-    sharpness: float
+class _Observation(NamedTuple):
+    brightness_ratio: float  # to the median of the predicted class
+    sharpness_ratio: float
     shape: float
-    of_photos: str
+    class_digest: str
 
 
 class Drift:
-    def __init__(self, normal: Normal) -> None:
-        self._normal, self._lock = normal, threading.Lock()
-        self._seen, self._unknown = deque[_Seen](maxlen=WINDOW), deque[bool](maxlen=WINDOW)
-        self._shapes: Sequence[float] = ()
-        self._digests: Sequence[str] = ()
+    """Keeps the appearance of the recent photos, and names what has changed. It is thread-safe."""
 
-    def follow(self, portraits: Sequence[ClassSummary]) -> None:
-        """Go on with another model, which may know other parts."""
-        with self._lock:
-            self._shapes = sorted({shape for one in portraits for shape in one.shapes})
-            self._digests = [one.of_photos for one in portraits]
-            self._unknown.clear()
+    def __init__(self, accepted: Normal) -> None:
+        self._accepted = accepted
+        self._lock = threading.Lock()
+        self._recent = deque[_Observation](maxlen=WINDOW)
+        self._were_unknown = deque[bool](maxlen=WINDOW)
+        self._learned_shapes: set[float] = set()
+        self._class_digests: set[str] = set()
 
-    def add(self, photo: Appearance, taken_for: ClassSummary | None, is_unknown: bool) -> None:
-        usual, digest = (taken_for.usual, taken_for.of_photos) if taken_for else (photo, "")
-        brightness = (1 + photo.brightness) / (1 + usual.brightness)
+    def follow(self, classes: Sequence[ClassSummary]) -> None:
+        """Switch to the classes of a newly deployed model."""
         with self._lock:
-            sharpness = photo.sharpness / usual.sharpness
-            self._seen.append(_Seen(brightness, sharpness, photo.shape, digest))
-            self._unknown.append(is_unknown)
+            self._learned_shapes = {shape for summary in classes for shape in summary.shapes}
+            self._class_digests = {summary.of_photos for summary in classes}
+            self._were_unknown.clear()  # the new model may know those parts
+
+    def add(self, photo: Appearance, predicted: ClassSummary | None, is_unknown: bool) -> None:
+        """Add an answered photo. `predicted` summarises its best class, if the run has that."""
+        usual = predicted.usual if predicted else photo
+        observation = _Observation(
+            brightness_ratio=(1 + photo.brightness) / (1 + usual.brightness),
+            sharpness_ratio=photo.sharpness / usual.sharpness,
+            shape=photo.shape,
+            class_digest=predicted.of_photos if predicted else "",
+        )
+        with self._lock:
+            self._recent.append(observation)
+            self._were_unknown.append(is_unknown)
 
     def causes(self) -> list[str]:
-        """Return the codes of what has changed."""
+        """Return the codes of the alarms that are raised, which are keys of `DRIFT_ALARMS`."""
         with self._lock:
-            seen, unknown = [*self._seen], sum(self._unknown)
-        light, sharpness = self._unaccepted(seen)
-        changed = {
-            "darker": sum(one < 1 / _LIGHT_FACTOR for one in light),
-            "brighter": sum(one > _LIGHT_FACTOR for one in light),
-            "blurred": sum(one < 1 / _SHARPNESS_FACTOR for one in sharpness),
-            "frame": sum(self._is_new(one.shape) for one in seen),
+            photos = [self._without_accepted_drift(photo) for photo in self._recent]
+            unknown_photos = sum(self._were_unknown)
+
+        changed_photos = {
+            "darker": sum(photo.brightness_ratio < 1 / _BRIGHTNESS_FACTOR for photo in photos),
+            "brighter": sum(photo.brightness_ratio > _BRIGHTNESS_FACTOR for photo in photos),
+            "blurred": sum(photo.sharpness_ratio < 1 / _SHARPNESS_FACTOR for photo in photos),
+            "frame": sum(self._is_new_shape(photo.shape) for photo in photos),
         }
-        causes = [code for code, count in changed.items() if count >= _MOST_CHANGED]
-        return causes + ["unknown"] * (unknown >= _MOST_UNKNOWN)
+        causes = [code for code, count in changed_photos.items() if count >= _MIN_CHANGED_PHOTOS]
+        if unknown_photos >= _MIN_UNKNOWN_PHOTOS:
+            causes.append("unknown")
+        return causes
 
     def accept(self) -> Normal:
-        """Take what has raised an alarm for normal from now on."""
-        causes, normal = {*self.causes()}, self._normal
+        """Accept the changes that raise an alarm now, and return all the accepted drift."""
+        causes = self.causes()
+        accepted = self._accepted
         with self._lock:
-            light, sharpness = self._unaccepted(self._seen)
-            for codes, factors, accepted in (
-                ({"darker", "brighter"}, light, normal.brightness),
-                ({"blurred"}, sharpness, normal.sharpness),
-            ):
-                for digest in {*self._digests} if causes & codes else ():
-                    accepted[digest] = accepted.get(digest, 1) * median(factors)
+            photos = [self._without_accepted_drift(photo) for photo in self._recent]
+            if "darker" in causes or "brighter" in causes:
+                ratio = median(photo.brightness_ratio for photo in photos)
+                self._scale_every_class(accepted.brightness, ratio)
+            if "blurred" in causes:
+                ratio = median(photo.sharpness_ratio for photo in photos)
+                self._scale_every_class(accepted.sharpness, ratio)
             if "frame" in causes:
-                normal.shapes = sorted({*normal.shapes, *(one.shape for one in self._seen)})
-        return normal
+                recent_shapes = {photo.shape for photo in photos}
+                accepted.shapes = sorted(recent_shapes.union(accepted.shapes))
+        return accepted
 
-    def _unaccepted(self, seen: Sequence[_Seen]) -> tuple[list[float], list[float]]:
-        normal = self._normal
-        return (
-            [one.brightness / normal.brightness.get(one.of_photos, 1) for one in seen],
-            [one.sharpness / normal.sharpness.get(one.of_photos, 1) for one in seen],
+    def _scale_every_class(self, accepted_ratios: dict[str, float], ratio: float) -> None:
+        for digest in self._class_digests:
+            accepted_ratios[digest] = accepted_ratios.get(digest, 1) * ratio
+
+    def _without_accepted_drift(self, photo: _Observation) -> _Observation:
+        accepted_brightness = self._accepted.brightness.get(photo.class_digest, 1)
+        accepted_sharpness = self._accepted.sharpness.get(photo.class_digest, 1)
+        return photo._replace(
+            brightness_ratio=photo.brightness_ratio / accepted_brightness,
+            sharpness_ratio=photo.sharpness_ratio / accepted_sharpness,
         )
 
-    def _is_new(self, shape: float) -> bool:
-        known = [*self._shapes, *self._normal.shapes]
-        is_known = any(math.isclose(shape, one, rel_tol=_SHAPE_TOLERANCE) for one in known)
-        return bool(self._shapes) and not is_known
+    def _is_new_shape(self, shape: float) -> bool:
+        if not self._learned_shapes:
+            return False
+        known_shapes = [*self._learned_shapes, *self._accepted.shapes]
+        return not any(
+            math.isclose(shape, known, rel_tol=_SHAPE_TOLERANCE) for known in known_shapes
+        )

@@ -1,6 +1,6 @@
-"""Runs the station's updates and rollbacks in turn, each in a process of its own.
+"""Runs the station's updates and rollbacks one after another, each in a subprocess.
 
-The station so keeps its memory small, and goes on answering if a job fails.
+That keeps the station's memory small, and it goes on answering if a job fails.
 """
 
 import subprocess
@@ -14,106 +14,129 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from recil.energy.baseline import Baseline
-from recil.station.power import PowerWatch
-from recil.station.station import Station
+from recil.station.power import PowerMonitor
+from recil.station.station import StationService
 
-_WORKER = "recil.station.worker"
-_LONGEST_WAIT_S = 600  # of a process that was started ahead of its order
-_MOST_KEPT = 100
+JobKind = Literal["update", "rollback"]
+
+_WORKER_MODULE = "recil.station.worker"
+_IDLE_WORKER_TIMEOUT_S = 600
+_REMEMBERED_JOBS = 100
 
 
-class Order(BaseModel):
+class JobRequest(BaseModel):
+    """What the worker process reads from its standard input."""
+
     folder: Path
-    kind: Literal["update", "rollback"]
-    to: int | None = None
+    kind: JobKind
+    to: int | None = None  # the task that a rollback deploys
     meter: str | None = None
     baseline: Baseline | None = None
-    known: list[str] = []  # the classes that are answered now
+    known_classes: list[str] = []  # those that the station answers now
 
 
-class Outcome(BaseModel):
+class JobOutcome(BaseModel):
+    """What the worker process writes to its standard output."""
+
     state: Literal["working", "deployed", "held_back", "unchanged", "failed"]
     headline: str = Field(description="for the operator")
     lines: list[str] = []
     for_engineer: list[str] = []
 
 
-class Job(Outcome):
+class JobStatus(JobOutcome):
     number: int
 
 
-class Jobs:
-    def __init__(self, station: Station, power: PowerWatch) -> None:
-        self._station, self._power = station, power
-        self._queue, self._lock = ThreadPoolExecutor(1), threading.RLock()
-        self._outcomes: dict[int, Outcome] = {}
-        self._queued: dict[tuple[str, int | None], int] = {}
-        self._ready: subprocess.Popen[str] | None = None
-        self._expiry = threading.Timer(0, self._dismiss)
+class JobQueue:
+    """Numbers the jobs, runs them in turn, and remembers their outcomes. It is thread-safe."""
+
+    def __init__(self, station: StationService, power: PowerMonitor) -> None:
+        self._station = station
+        self._power = power
+        self._executor = ThreadPoolExecutor(max_workers=1)
+        self._lock = threading.RLock()
+        self._outcomes: dict[int, JobOutcome] = {}
+        self._waiting_numbers: dict[tuple[JobKind, int | None], int] = {}
+        self._idle_worker: subprocess.Popen[str] | None = None
+        self._idle_timer = threading.Timer(0, self._stop_idle_worker)
 
     def prepare(self) -> None:
-        """Start the next job's process now, so that it has loaded its libraries by then."""
+        """Start the next job's worker now, so that it has loaded its libraries by then."""
         with self._lock:
-            self._ready = self._process()
-            self._expiry = threading.Timer(_LONGEST_WAIT_S, self._dismiss)
-            self._expiry.daemon = True
-            self._expiry.start()
+            self._idle_worker = self._take_worker()
+            self._idle_timer = threading.Timer(_IDLE_WORKER_TIMEOUT_S, self._stop_idle_worker)
+            self._idle_timer.daemon = True
+            self._idle_timer.start()
 
-    def start(self, kind: Literal["update", "rollback"], to: int | None = None) -> Job:
+    def start(self, kind: JobKind, to: int | None = None) -> JobStatus:
         """Queue a job, unless the same one is still waiting for its turn."""
         with self._lock:
-            if (number := self._queued.get((kind, to))) is None:
-                number = self._queued[kind, to] = 1 + max(self._outcomes, default=0)
-                headline = "Learning…" if kind == "update" else "Changing the version…"
-                self._outcomes[number] = Outcome(state="working", headline=headline)
-                self._outcomes.pop(number - _MOST_KEPT, None)
-                order = Order(folder=self._station.folder, kind=kind, to=to)
-                self._queue.submit(self._run, number, order)
-            return Job(number=number, **dict(self._outcomes[number]))
+            number = self._waiting_numbers.get((kind, to))
+            if number is None:
+                number = self._enqueue(JobRequest(folder=self._station.folder, kind=kind, to=to))
+            return JobStatus(number=number, **dict(self._outcomes[number]))
 
-    def job(self, number: int) -> Job | None:
+    def status(self, number: int) -> JobStatus | None:
         outcome = self._outcomes.get(number)
-        return Job(number=number, **dict(outcome)) if outcome else None
+        return JobStatus(number=number, **dict(outcome)) if outcome else None
 
     def close(self) -> None:
-        self._queue.shutdown(cancel_futures=True)
-        self._dismiss()
+        """Drop the waiting jobs, and wait for the one that is running."""
+        self._executor.shutdown(cancel_futures=True)
+        self._stop_idle_worker()
 
-    def _run(self, number: int, order: Order) -> None:
-        outcome = Outcome(state="failed", headline="That did not work. Call your engineer.")
+    def _enqueue(self, request: JobRequest) -> int:
+        number = 1 + max(self._outcomes, default=0)
+        headline = "Learning…" if request.kind == "update" else "Changing the version…"
+        self._waiting_numbers[request.kind, request.to] = number
+        self._outcomes[number] = JobOutcome(state="working", headline=headline)
+        self._outcomes.pop(number - _REMEMBERED_JOBS, None)
+        self._executor.submit(self._run, number, request)
+        return number
+
+    def _run(self, number: int, request: JobRequest) -> None:
+        outcome = JobOutcome(state="failed", headline="That did not work. Call your engineer.")
         try:
             with self._lock:
-                del self._queued[order.kind, order.to]
-                process = self._process()
-            order.meter, order.baseline = self._power.working_meter, self._power.baseline()
-            order.known, self._power.is_updating = self._station.current().model.classes, True
-            with process:
-                assert process.stdin and process.stdout
-                process.stdin.write(order.model_dump_json())
-                process.stdin.close()
+                del self._waiting_numbers[request.kind, request.to]
+                worker = self._take_worker()
+
+            request.meter = self._power.working_meter
+            request.baseline = self._power.baseline()
+            request.known_classes = self._station.current().model.classes
+            self._power.is_updating = True
+
+            with worker:
+                assert worker.stdin and worker.stdout
+                worker.stdin.write(request.model_dump_json())
+                worker.stdin.close()
                 with suppress(ValueError):  # it was killed, or has printed a traceback
-                    outcome = Outcome.model_validate_json(process.stdout.readline())
-                self._outcomes[number] = outcome  # the plots and the upload are still to come
+                    outcome = JobOutcome.model_validate_json(worker.stdout.readline())
+                # Show the outcome now. The worker goes on to draw plots and to upload the run.
+                self._outcomes[number] = outcome
         finally:
             self._outcomes[number] = outcome
             self._power.is_updating = False
 
-    def _process(self) -> "subprocess.Popen[str]":
-        self._expiry.cancel()
-        ready, self._ready = self._ready, None
-        if ready and ready.poll() is None:
-            return ready
-        # In a session of its own, so that Ctrl-C lets an update finish.
+    def _take_worker(self) -> "subprocess.Popen[str]":
+        """Return the worker that `prepare` has started, or else start one."""
+        self._idle_timer.cancel()
+        worker = self._idle_worker
+        self._idle_worker = None
+        if worker and worker.poll() is None:
+            return worker
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", _WORKER],
+            [sys.executable, "-P", "-m", _WORKER_MODULE],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             encoding="utf-8",
-            start_new_session=True,
+            start_new_session=True,  # so that Ctrl-C lets an update finish
         )
 
-    def _dismiss(self) -> None:
+    def _stop_idle_worker(self) -> None:
         with self._lock:
-            ready, self._ready = self._ready, None
-        if ready:
-            ready.communicate("")
+            worker = self._idle_worker
+            self._idle_worker = None
+        if worker:
+            worker.communicate("")  # with no request, it exits

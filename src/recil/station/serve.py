@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from recil.config.resolve import resolve_meter
 from recil.errors import InputError, RecilError, reason_for, writing_to
@@ -17,66 +18,82 @@ from recil.runs.class_summaries import complete_class_summaries
 from recil.runs.folder import STATION, TAUGHT, Run
 from recil.station.answer_log import AnswerLog
 from recil.station.api import make_app
-from recil.station.guard import KEEP_ALIVE_S, Guard, ImpatientProtocol, Tokens, is_loopback
-from recil.station.jobs import Jobs
-from recil.station.mqtt import Publisher
-from recil.station.power import PowerWatch
+from recil.station.guard import (
+    KEEP_ALIVE_S,
+    HeaderLimitProtocol,
+    RequestGuard,
+    is_loopback,
+    read_tokens,
+)
+from recil.station.jobs import JobQueue
+from recil.station.mqtt import MqttPublisher
+from recil.station.power import PowerMonitor
 from recil.station.settings import ServeSettings
-from recil.station.station import Station
-from recil.station.watch import Watcher, check_watched_folder
+from recil.station.station import StationService
+from recil.station.watch import FolderWatcher, check_watched_folder
 from recil.units import counted
 
-_MOST_WORKERS = 4  # each holds a photo at full size
+_MAX_WORKERS = 4  # each holds a photo at full size
 _MEMORY_LOG_MB = 20
 
 
 def serve_run(folder: Path, settings: ServeSettings) -> None:
-    tokens, run = Tokens.for_host(settings.host), Run.open(folder)
+    """Serve the deployed model of the run in `folder`, until the process is interrupted."""
+    tokens = read_tokens(settings.host)
+    run = Run.open(folder)
     if not run.results.deployed_task:
         raise InputError(f"{folder} has no model yet.", "Wait for its first task, or resume it.")
     if settings.watch:
         check_watched_folder(settings.watch, run)
+
     with ExitStack() as stack:
-        listener = stack.enter_context(_listening(settings))
-        _claim(folder, stack)
+        server_socket = stack.enter_context(_open_socket(settings))
+        _lock_station_folder(folder, stack)
         complete_class_summaries(run)
-        count = max(1, min(_MOST_WORKERS, usable_cores() // settings.threads))
-        station = _station(folder, settings, count)
+
+        worker_count = max(1, min(_MAX_WORKERS, usable_cores() // settings.threads))
+        station = _open_station(folder, settings, worker_count)
         stack.callback(station.answers.close)
-        power = stack.enter_context(closing(PowerWatch(settings.meter or _meter_of(run), station)))
+
+        meter_name = settings.meter or _default_meter(run)
+        power = stack.enter_context(closing(PowerMonitor(meter_name, station)))
         station.listeners.append(lambda _: power.count_part())
-        jobs = stack.enter_context(closing(Jobs(station, power)))
+        jobs = stack.enter_context(closing(JobQueue(station, power)))
         if settings.mqtt:
-            broker = stack.enter_context(closing(Publisher(settings.mqtt, station)))
-            station.listeners.append(broker.publish)
-        workers = stack.enter_context(ThreadPoolExecutor(count))
+            mqtt = stack.enter_context(closing(MqttPublisher(settings.mqtt, station)))
+            station.listeners.append(mqtt.publish)
+
+        workers = stack.enter_context(ThreadPoolExecutor(worker_count))
         app = make_app(station, jobs, power, workers, is_watching=bool(settings.watch))
-        server = _server(Guard(app, tokens), settings)
+        server = _make_server(RequestGuard(app, tokens), settings)
         if settings.watch:
-            stack.enter_context(closing(Watcher(settings.watch, station, workers)))
-        _announce(station, settings, listener.getsockname()[1])
-        server.run([listener])
+            stack.enter_context(closing(FolderWatcher(settings.watch, station, workers)))
+
+        _, port, *_ = server_socket.getsockname()
+        _log_address(station, settings, port)
+        server.run([server_socket])
 
 
-def _listening(settings: ServeSettings) -> socket.socket:
+def _open_socket(settings: ServeSettings) -> socket.socket:
     host = settings.host.strip("[]")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, settings.port), family=family)
+        server_socket = socket.create_server((host, settings.port), family=family)
     except OSError as error:
         raise InputError(
             f"Cannot listen on {host}, port {settings.port}: {reason_for(error)}.",
             "Give --host an address of this machine, and --port one that no other program has.",
         ) from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+    server_socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return server_socket
 
 
-def _claim(folder: Path, stack: ExitStack) -> None:
+def _lock_station_folder(folder: Path, stack: ExitStack) -> None:
+    """Create the station's folders, and keep a second station out until `stack` closes."""
     try:
         with writing_to(folder):
-            for name in (STATION, TAUGHT):
-                (folder / name).mkdir(exist_ok=True)
+            (folder / STATION).mkdir(exist_ok=True)
+            (folder / TAUGHT).mkdir(exist_ok=True)
             stack.enter_context(holding(folder / STATION / ".lock", "recil serve"))
     except LockHeldError as holder:
         raise InputError(
@@ -84,26 +101,28 @@ def _claim(folder: Path, stack: ExitStack) -> None:
         ) from None
 
 
-def _station(folder: Path, settings: ServeSettings, workers: int) -> Station:
+def _open_station(folder: Path, settings: ServeSettings, workers: int) -> StationService:
     try:
         answers = AnswerLog(folder / STATION / "log.sqlite3", settings.log_mb)
-    except RecilError as error:  # the line must run, even with a full disk
-        station = Station(folder, settings, AnswerLog(":memory:", _MEMORY_LOG_MB), workers)
-        station.report("log", "The log cannot be opened. Call your engineer.", error)
+    except RecilError as error:  # the production line must run, even with a full disk
+        answers = AnswerLog(":memory:", _MEMORY_LOG_MB)
+        station = StationService(folder, settings, answers, workers)
+        station.report_fault("log", "The log cannot be opened. Call your engineer.", error)
         return station
-    return Station(folder, settings, answers, workers)
+    return StationService(folder, settings, answers, workers)
 
 
-def _meter_of(run: Run) -> str:
+def _default_meter(run: Run) -> str:
     """Return the run's meter, unless that would measure the machine that the run is copied from."""
-    is_home = run.results.environment.get("host") == host_name()
-    return run.results.typed_settings.meter if is_home else resolve_meter("auto")
+    if run.results.environment.get("host") == host_name():
+        return run.results.typed_settings.meter
+    return resolve_meter("auto")
 
 
-def _server(app: Guard, settings: ServeSettings) -> uvicorn.Server:
+def _make_server(app: ASGIApp, settings: ServeSettings) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
-        http=ImpatientProtocol,
+        http=HeaderLimitProtocol,
         ws="none",
         lifespan="off",
         log_level="warning",
@@ -124,14 +143,23 @@ def _server(app: Guard, settings: ServeSettings) -> uvicorn.Server:
     return uvicorn.Server(config)
 
 
-def _announce(station: Station, settings: ServeSettings, port: int) -> None:
-    model, host = station.current().model, settings.host.strip("[]")
-    if not (settings.certificate or is_loopback(host)):
+def _log_address(station: StationService, settings: ServeSettings, port: int) -> None:
+    model = station.current().model
+    host = settings.host.strip("[]")
+    if not settings.certificate and not is_loopback(host):
         log.warning(
             "without --certificate, tokens cross the network in plain text, and browsers on "
             "other machines will not show a live camera"
         )
-    host = host_name() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+
+    scheme = "https" if settings.certificate else "http"
+    url = f"{scheme}://{_host_in_url(host)}:{port}/"
     classes = counted(len(model.classes), "class", "classes")
-    address = f"http{'s' if settings.certificate else ''}://{host}:{port}/"
-    result_log.info(f"The model of task {model.task}, with {classes}, answers at {address}")
+    result_log.info(f"The model of task {model.task}, with {classes}, answers at {url}")
+
+
+def _host_in_url(host: str) -> str:
+    if host in ("0.0.0.0", "::"):  # all interfaces
+        return host_name()
+    is_ipv6 = ":" in host
+    return f"[{host}]" if is_ipv6 else host

@@ -5,12 +5,12 @@ from pydantic import Field
 from recil.config.settings import PredictorSettings
 from recil.config.values import AbsolutePath, MeterName
 
-MOST_REQUEST_MB = 32
-MOST_MEGAPIXELS = 50
-MOST_VIEWS = 8
-MOST_QUEUED_REQUESTS = 32
-MOST_QUEUED_MB = 128
-LONGEST_REQUEST_S = 10  # for the headers to arrive, and again for the body
+MAX_REQUEST_MB = 32
+MAX_MEGAPIXELS = 50
+MAX_VIEWS = 8
+MAX_QUEUED_REQUESTS = 32
+MAX_QUEUED_MB = 128
+REQUEST_TIMEOUT_S = 10  # for the headers to arrive, and again for the body
 
 
 class ServeSettings(PredictorSettings):

@@ -1,14 +1,13 @@
-"""Answers photos with a run's deployed model, logs each answer, and says how that is going."""
+"""The station's core: it answers photos with the deployed model, logs them, and raises alarms."""
 
 import io
 import random
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from recil.data.appearance import appearance_of
 from recil.data.catalog import Catalog
@@ -21,111 +20,160 @@ from recil.models.onnx_runner import Model
 from recil.runs.class_summaries import ClassSummary, read_class_summaries
 from recil.runs.folder import Run
 from recil.runs.split_file import read_split
-from recil.station.answer_log import AnswerLog, Reason
-from recil.station.drift import CAUSES, Drift, Normal
-from recil.station.settings import MOST_MEGAPIXELS, ServeSettings
-from recil.station.spot_checks import LAST_CHECKS, SpotChecks, judge_checks
+from recil.station.answer_log import AnswerLog, AnswerRow, KeepReason
+from recil.station.drift import DRIFT_ALARMS, Drift, Normal
+from recil.station.settings import MAX_MEGAPIXELS, ServeSettings
+from recil.station.spot_checks import LONG_WINDOW, SpotChecks, judge_checks
 
-Row = dict[str, Any]
+_ACCEPTED_DRIFT_NOTE = "normal"
 
 
-class Current(NamedTuple):
-    """The deployed model, with the run as it was last read."""
+class CurrentModel(NamedTuple):
+    """The deployed model, with its run as that was last read."""
 
     model: Model
     run: Run
     portraits: Mapping[str, ClassSummary]  # by the names that the model answers
 
+    @property
+    def task(self) -> int:
+        return int(self.model.task or 0)
 
-class Station:
-    """Threads may share it. It goes on answering whatever happens to the disk."""
 
-    def __init__(self, folder: Path, settings: ServeSettings, answers: AnswerLog, workers: int):
-        self.folder, self.answers, self._settings = folder, answers, settings
-        self.listeners: list[Callable[[Row], None]] = []
-        self.latest: Row | None = None
-        self.faults: dict[str, str] = {}  # the alarms that are not about the photos, by code
-        self._drift = Drift(Normal.model_validate(answers.note("normal") or {}))
-        self._deployment = Deployment(folder, settings.threads, settings.runtime, workers)
+class _CatalogCache(NamedTuple):
+    run: Run | None  # the record that the catalogs belong to
+    by_task: dict[int | None, Catalog]
+
+
+class StationService:
+    """Answers photos. It is thread-safe, and goes on answering whatever happens to the disk.
+
+    Attributes:
+        folder: The run's folder.
+        answers: The log of answers.
+        listeners: Functions that are called with each answer that is announced.
+        latest_answer: The last answer that was announced.
+        faults: The alarms about the equipment, as a sentence for the operator by code.
+    """
+
+    def __init__(
+        self, folder: Path, settings: ServeSettings, answers: AnswerLog, workers: int
+    ) -> None:
+        self.folder = folder
+        self.answers = answers
+        self.listeners: list[Callable[[AnswerRow], None]] = []
+        self.latest_answer: AnswerRow | None = None
+        self.faults: dict[str, str] = {}
+
+        self._settings = settings
         self._lock = threading.Lock()
-        self._splits: tuple[Run | None, dict[int | None, Catalog]] = None, {}
-        self._current = self._with_portraits(self._deployment.model(), Run.open(folder))
+        self._catalogs = _CatalogCache(run=None, by_task={})
+        accepted_drift = Normal.model_validate(answers.note(_ACCEPTED_DRIFT_NOTE) or {})
+        self._drift = Drift(accepted_drift)
+        self._deployment = Deployment(folder, settings.threads, settings.runtime, workers)
+        self._current = self._switch_model(self._deployment.model(), Run.open(folder))
 
-    def current(self) -> Current:
+    def current(self) -> CurrentModel:
+        """Return the deployed model, following updates and rollbacks, or else the last good one."""
         with self._lock:
             try:
-                model, run = self._deployment.model(), self._deployment.run or self._current.run
-                self.faults.pop("model", None)
+                model = self._deployment.model()
             except RecilError as error:
-                self.report(
-                    "model", "The model's file is damaged. The last good one answers.", error
-                )
+                alarm = "The model's file is damaged. The last good one answers."
+                self.report_fault("model", alarm, error)
                 return self._current
-            if model is not self._current.model:
-                self._current = self._with_portraits(model, run)
-            self._current = self._current._replace(run=run)
+            self.clear_fault("model")
+
+            run = self._deployment.run or self._current.run
+            if model is self._current.model:
+                self._current = self._current._replace(run=run)
+            else:
+                self._current = self._switch_model(model, run)
             return self._current
 
     def catalog(self, task: int | None = None) -> Catalog:
         """Return the photos and the classes of a task, by default of the run's last."""
         run = self.current().run
-        if self._splits[0] is not run:
-            self._splits = run, {}
-        known = self._splits[1]
-        task = None if task == len(run.results.tasks) - 1 else task
-        return known.get(task) or known.setdefault(task, read_split(run, task))
+        if task == len(run.results.tasks) - 1:
+            task = None
+
+        if self._catalogs.run is not run:
+            self._catalogs = _CatalogCache(run, by_task={})
+        catalogs = self._catalogs.by_task
+        if task not in catalogs:
+            catalogs[task] = read_split(run, task)
+        return catalogs[task]
 
     def look(self, model: Model, views: Sequence[bytes], file: str = "") -> Look:
+        """Classify the encoded views of one part, without logging anything."""
         predictor = ModelPredictor(lambda: model, self._settings.top, self._settings.min_score)
-        most_pixels = MOST_MEGAPIXELS * 10**6
-        loads = (partial(decode, io.BytesIO(view), most_pixels=most_pixels) for view in views)
-        first, *others = (predictor.look(load, "" if at else file) for at, load in enumerate(loads))
-        return predictor.joined([first, *others]) if others else first
+        looks = []
+        for index, view in enumerate(views):
+            load = partial(decode, io.BytesIO(view), most_pixels=MAX_MEGAPIXELS * 10**6)
+            looks.append(predictor.look(load, file if index == 0 else ""))
+        return looks[0] if len(looks) == 1 else predictor.joined(looks)
 
     def answer(
-        self, views: Sequence[bytes], file: str = "", is_shown: bool = False, is_late: bool = False
-    ) -> Row:
-        """Give the views of one part one answer.
+        self,
+        views: Sequence[bytes],
+        file: str = "",
+        keep_photos: bool = False,
+        is_late: bool = False,
+    ) -> AnswerRow:
+        """Give the views of one part one answer, log it, and announce it.
 
-        A photo that `is_shown` stays, to be labelled. One that `is_late` is only logged, since its
-        part has passed.
+        If a view cannot be decoded, the row has an `error`, and is neither logged nor announced.
+
+        Args:
+            views: The encoded photos.
+            file: Their name, if they have one.
+            keep_photos: Keep them in the log even if they need no review, to be labelled.
+            is_late: Do not announce the answer, since the part has passed.
         """
-        model, _, portraits = self.current()
+        model, _, class_summaries = self.current()
         prediction, decoded, _ = self.look(model, views, file)
         time = datetime.now().astimezone().isoformat(timespec="milliseconds")
         row = prediction.as_row() | {"task": prediction.task, "time": time, "id": None}
-        if decoded:
-            portrait = portraits.get(prediction.top[0].name)
-            self._drift.add(appearance_of(decoded.square), portrait, prediction.is_unknown)
-            has_limit = bool(self._settings.min_score or model.max_error)
-            row["doubtful"] = prediction.needs_review(has_limit)
-            row["id"] = self._log(row, prediction, views, is_shown)
-            if not is_late:
-                self.announce(row)
+        if not decoded:
+            return row
+
+        predicted_class = class_summaries.get(prediction.top[0].name)
+        self._drift.add(appearance_of(decoded.square), predicted_class, prediction.is_unknown)
+
+        has_limit = bool(self._settings.min_score or model.max_error)
+        is_doubtful = prediction.needs_review(has_limit)
+        row["doubtful"] = is_doubtful
+        reason = self._reason_to_keep(prediction, is_doubtful, keep_photos)
+        row["id"] = self._log_answer(row, reason, views)
+        if not is_late:
+            self.announce(row)
         return row
 
-    def announce(self, row: Row) -> None:
-        self.latest = row
+    def announce(self, row: AnswerRow) -> None:
+        """Pass an answer to the page and to the listeners."""
+        self.latest_answer = row
         for listener in self.listeners:
             listener(row)
 
     def spot_checks(self) -> SpotChecks:
-        (model, run, _), checks = self.current(), []
-        former_names: Mapping[str, str] = {}
-        with suppress(RecilError):
-            checks, former_names = (
-                self.answers.spot_checks(LAST_CHECKS),
-                self.catalog().former_names,
-            )
-        ancestors: set[int | None] = {int(model.task or 0)}  # without those that were rolled back
-        for task in reversed(run.results.tasks):
-            ancestors |= {task.deployed_before} if task.task in ancestors else set()
-        checks = [one for one in checks if one[0] in ancestors]
-        return judge_checks(checks, int(model.task or 0), model.max_error, former_names)
+        """Judge the latest spot checks, without those of models that were rolled back."""
+        current = self.current()
+        try:
+            checks = self.answers.spot_checks(LONG_WINDOW)
+            former_names = self.catalog().former_names
+        except RecilError:
+            checks = []
+            former_names = {}
+
+        lineage = _lineage(current.run, current.task)
+        checks = [check for check in checks if check.task in lineage]
+        return judge_checks(checks, current.task, current.model.max_error, former_names)
 
     def alarms(self) -> dict[str, str]:
-        alarms = {code: CAUSES[code] for code in self._drift.causes()}
-        if (checks := self.spot_checks()).is_broken:
+        """Return a sentence for the operator for each alarm that is raised, by its code."""
+        alarms = {code: DRIFT_ALARMS[code] for code in self._drift.causes()}
+        checks = self.spot_checks()
+        if checks.is_broken:
             alarms["error"] = (
                 f"{checks.wrong} of {checks.checked} spot checks were wrong, and the limit is "
                 f"{checks.max_error:g}%. Check each part yourself, and call your engineer."
@@ -133,33 +181,59 @@ class Station:
         return alarms | self.faults
 
     def accept_drift(self) -> None:
-        self.answers.set_note("normal", self._drift.accept().model_dump())
+        accepted_drift = self._drift.accept()
+        self.answers.set_note(_ACCEPTED_DRIFT_NOTE, accepted_drift.model_dump())
 
-    def report(self, code: str, text: str, error: RecilError) -> None:
+    def report_fault(self, code: str, alarm: str, error: RecilError) -> None:
+        """Show `alarm` to the operator until the fault is cleared, and log `error` once."""
         if code not in self.faults:
             log.warning(f"{error.cause} {error.remedy}")
-        self.faults[code] = text
+        self.faults[code] = alarm
 
-    def _log(
-        self, row: Row, prediction: Prediction, views: Sequence[bytes], is_shown: bool
-    ) -> int | None:
-        reason: Reason | None = "shown" if is_shown else None
+    def clear_fault(self, code: str) -> None:
+        self.faults.pop(code, None)
+
+    def _reason_to_keep(
+        self, prediction: Prediction, is_doubtful: bool, keep_photos: bool
+    ) -> KeepReason | None:
         if prediction.is_unknown or prediction.is_unsure:
-            reason = "refused"
-        elif 100 * random.random() < self._settings.spot_check:
-            reason = "spot_check"  # drawn first, so that doubtful answers have the same chance
-        elif row["doubtful"]:
-            reason = "doubted"
-        try:
-            number = self.answers.add(row, not row["doubtful"], reason, views)
-        except RecilError as error:
-            self.report("disk", "The disk is full or faulty. Answers are not recorded.", error)
-            return None
-        self.faults.pop("disk", None)
-        return number
+            return "refused"
+        # Drawn before the test for doubt, so that doubtful answers have the same chance.
+        if 100 * random.random() < self._settings.spot_check:
+            return "spot_check"
+        if is_doubtful:
+            return "doubted"
+        return "shown" if keep_photos else None
 
-    def _with_portraits(self, model: Model, run: Run) -> Current:
-        known = read_class_summaries(run)
-        portraits = {name: known[name] for name in model.classes if name in known}
-        self._drift.follow([*portraits.values()])
-        return Current(model, run, portraits)
+    def _log_answer(
+        self, row: AnswerRow, reason: KeepReason | None, views: Sequence[bytes]
+    ) -> int | None:
+        """Return the answer's id in the log, or None if the disk has failed."""
+        is_automatic = not row["doubtful"]
+        try:
+            answer_id = self.answers.add(row, is_automatic, reason, views)
+        except RecilError as error:
+            alarm = "The disk is full or faulty. Answers are not recorded."
+            self.report_fault("disk", alarm, error)
+            return None
+        self.clear_fault("disk")
+        return answer_id
+
+    def _switch_model(self, model: Model, run: Run) -> CurrentModel:
+        """Read the summaries of a new model's classes, and measure drift against them."""
+        stored = read_class_summaries(run)
+        class_summaries = {name: stored[name] for name in model.classes if name in stored}
+        self._drift.follow(list(class_summaries.values()))
+        return CurrentModel(model, run, class_summaries)
+
+
+def _lineage(run: Run, task: int) -> set[int]:
+    """Return `task`, the task that was deployed before it, and so on back to the first."""
+    lineage = {task}
+    for record in reversed(run.results.tasks):
+        if record.task in lineage and record.deployed_before is not None:
+            lineage.add(record.deployed_before)
+    return lineage
+
+
+Station = StationService  # the name that benchmarks/drift_trial.py imports

@@ -13,14 +13,16 @@ from recil import metric
 from recil.errors import RecilError
 from recil.reports.wording import leading_key, task_in_words, why_too_high
 from recil.runs.folder import Run
-from recil.station.drift import CAUSES
-from recil.station.power import Energy, PowerWatch
+from recil.runs.results import TaskRecord
+from recil.station.answer_log import AnswerRow
+from recil.station.drift import DRIFT_ALARMS
+from recil.station.power import Energy, PowerMonitor
 from recil.station.review import Review
 from recil.station.spot_checks import SpotChecks
-from recil.station.station import Row, Station
+from recil.station.station import StationService
 
-_LAST_ANSWERS = 1000
-_ALARMS = (*CAUSES, "error", "disk", "log", "meter", "model", "mqtt", "watch")
+_COUNTED_ANSWERS = 1000
+_ALARM_CODES = (*DRIFT_ALARMS, "error", "disk", "log", "meter", "model", "mqtt", "watch")
 
 
 class Version(BaseModel):
@@ -38,7 +40,7 @@ class Status(BaseModel):
     task: int = Field(description="the one whose model answers")
     alarms: dict[str, str] = Field(description="a sentence for the operator, by code")
     answers: int = Field(
-        default=0, description=f"how many are counted: the last {_LAST_ANSWERS:,} at most"
+        default=0, description=f"how many are counted: the last {_COUNTED_ANSWERS:,} at most"
     )
     automatic: int = Field(default=0, description="those of them that needed no person")
     waiting: int = Field(default=0, description="answers that wait for a person")
@@ -52,77 +54,104 @@ class Status(BaseModel):
     is_watching: bool = False
 
 
-def status_of(station: Station, review: Review, power: PowerWatch) -> Status:
-    model, run, _ = station.current()
+def status_of(station: StationService, review: Review, power: PowerMonitor) -> Status:
+    """Return the station's status. Counts that cannot be read from the disk stay at 0."""
+    current = station.current()
     status = Status(
-        name=run.folder.name,
-        task=int(model.task or 0),
+        name=current.run.folder.name,
+        task=current.task,
         alarms=station.alarms(),
         spot_checks=station.spot_checks(),
         energy=power.energy(),
-        versions=_versions(run),
+        versions=_versions(current.run),
     )
     with suppress(RecilError):  # the alarms matter most when the disk has failed
-        status.automatic, status.answers = station.answers.automated(_LAST_ANSWERS)
-        status.waiting, status.unlearned = station.answers.count_waiting(), review.count_unlearned()
+        status.automatic, status.answers = station.answers.count_automatic(_COUNTED_ANSWERS)
+        status.unlearned = review.count_unlearned()
+        status.waiting = station.answers.count_waiting()
     return status
 
 
 def _versions(run: Run) -> list[Version]:
+    """Return the tasks whose models the run still has, the latest first."""
     return [
-        Version(
-            task=task.task,
-            learned=task.started,
-            classes=int(task.metrics[metric.DATA_CLASSES]),
-            accuracy=task.metrics[leading_key(task)],
-            may_be_too_high=bool(why_too_high(task, leading_key(task))),
-            changes=task_in_words(task),
-            is_held_back=task.held_back,
-        )
+        _version(task)
         for task in reversed(run.results.tasks)
         if run.model_file(task.task).exists() or task is run.results.deployed_task
     ]
 
 
-class Metrics(Collector):
-    def __init__(self, station: Station, review: Review, power: PowerWatch) -> None:
-        self._sources, self.registry = (station, review, power), CollectorRegistry()
+def _version(task: TaskRecord) -> Version:
+    accuracy_key = leading_key(task)
+    return Version(
+        task=task.task,
+        learned=task.started,
+        classes=int(task.metrics[metric.DATA_CLASSES]),
+        accuracy=task.metrics[accuracy_key],
+        may_be_too_high=bool(why_too_high(task, accuracy_key)),
+        changes=task_in_words(task),
+        is_held_back=task.held_back,
+    )
+
+
+class PrometheusMetrics(Collector):
+    """Holds the registry behind /metrics, and adds the status to it at each scrape."""
+
+    def __init__(self, station: StationService, review: Review, power: PowerMonitor) -> None:
+        self._station = station
+        self._review = review
+        self._power = power
+
+        self.registry = CollectorRegistry()
         self._answers = Counter(
             "recil_answers", "Answers, by class", ["answer"], registry=self.registry
         )
-        self.seconds = Histogram(
+        self.request_seconds = Histogram(
             "recil_request_seconds", "The time that /predict takes", registry=self.registry
         )
         ProcessCollector(registry=self.registry)
         self.registry.register(self)
 
-    def count(self, row: Row) -> None:
+    def count_answer(self, row: AnswerRow) -> None:
         if row["answer"] is not None:
             self._answers.labels(row["answer"]).inc()
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        status = status_of(*self._sources)
-        checks, energy = status.spot_checks, status.energy
-        for name, text, value in (
-            ("model_task", "The task whose model answers", status.task),
-            ("waiting_answers", "Answers that wait for a person", status.waiting),
-            ("spot_checks_checked", "The latest spot checks that were reviewed", checks.checked),
-            ("spot_checks_wrong", "Those of them that were wrong", checks.wrong),
-            ("max_error_percent", "The model's limit on wrong answers", checks.max_error),
-        ):
-            if value is not None:
-                yield GaugeMetricFamily(f"recil_{name}", text, value)
-        alarm = GaugeMetricFamily("recil_alarm", "1 while an alarm is raised", labels=["code"])
-        for code in _ALARMS:
-            alarm.add_metric([code], code in status.alarms)
-        yield alarm
-        if not energy:
-            return
-        for name, text, value in (
-            ("idle_watts", "Power with no work", energy.idle_w),
-            ("wh_per_1000_parts", "Energy above idle", energy.wh_per_1000_parts),
-        ):
-            if value is not None:
-                gauge = GaugeMetricFamily(f"recil_{name}", text, labels=["source"])
-                gauge.add_metric([energy.source], value)
-                yield gauge
+        status = status_of(self._station, self._review, self._power)
+        yield from _status_gauges(status)
+        yield _alarm_gauge(status)
+        if status.energy:
+            yield from _energy_gauges(status.energy)
+
+
+def _status_gauges(status: Status) -> Iterator[GaugeMetricFamily]:
+    checks = status.spot_checks
+    figures = [
+        ("recil_model_task", "The task whose model answers", status.task),
+        ("recil_waiting_answers", "Answers that wait for a person", status.waiting),
+        ("recil_spot_checks_checked", "The latest spot checks that were reviewed", checks.checked),
+        ("recil_spot_checks_wrong", "Those of them that were wrong", checks.wrong),
+        ("recil_max_error_percent", "The model's limit on wrong answers", checks.max_error),
+    ]
+    for name, description, value in figures:
+        if value is not None:
+            yield GaugeMetricFamily(name, description, value)
+
+
+def _alarm_gauge(status: Status) -> GaugeMetricFamily:
+    gauge = GaugeMetricFamily("recil_alarm", "1 while an alarm is raised", labels=["code"])
+    for code in _ALARM_CODES:
+        gauge.add_metric([code], code in status.alarms)
+    return gauge
+
+
+def _energy_gauges(energy: Energy) -> Iterator[GaugeMetricFamily]:
+    figures = [
+        ("recil_idle_watts", "Power with no work", energy.idle_w),
+        ("recil_wh_per_1000_parts", "Energy above idle", energy.wh_per_1000_parts),
+    ]
+    for name, description, value in figures:
+        if value is not None:
+            gauge = GaugeMetricFamily(name, description, labels=["source"])
+            gauge.add_metric([energy.source], value)
+            yield gauge
