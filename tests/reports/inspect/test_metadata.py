@@ -1,3 +1,5 @@
+"""Metadata tables, as spreadsheets save them."""
+
 from pathlib import Path
 
 import pytest
@@ -35,7 +37,8 @@ def read(text, encoding="utf-8", **options):
 )
 def test_a_table_reads_the_same_however_it_was_saved(text):
     metadata = read(text)
-    assert (metadata.rows, metadata.superclasses) == (2, {"Fastener": 1, "Gehäuse": 1})
+    assert metadata.rows == 2
+    assert metadata.superclasses == {"Fastener": 1, "Gehäuse": 1}
     assert [measure.values for measure in metadata.measures] == [[2.5, 1250], [12, 80.25]]
 
 
@@ -76,6 +79,8 @@ def test_the_decimal_mark_can_be_given_and_gaps_are_counted():
 
 @given(st.integers(0, 10**11), st.booleans())
 def test_any_amount_is_read_back_under_either_mark(hundredths, is_grouped):
-    text = f"{hundredths / 100:{',' * is_grouped}.2f}"
-    assert read_number(text, "point") == hundredths / 100
-    assert read_number(text.translate(str.maketrans(".,", ",.")), "comma") == hundredths / 100
+    amount = hundredths / 100
+    with_point = f"{amount:,.2f}" if is_grouped else f"{amount:.2f}"
+    with_comma = with_point.translate(str.maketrans(".,", ",."))
+    assert read_number(with_point, "point") == amount
+    assert read_number(with_comma, "comma") == amount

@@ -1,17 +1,16 @@
-"""Shows what a run's last model looks at, and which classes it confuses."""
+"""Runs `recil explain`: it restores a run's last model, maps some photos, and writes the files."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from recil.config.commands import ExplainSettings
-from recil.config.settings import ClassifierSettings, Settings, settings_of_kind
+from recil.config.settings import ClassifierSettings, settings_of_kind
 from recil.data.catalog import Catalog
 from recil.data.decoding import Framing, decode
 from recil.data.framing import framing_of
@@ -20,6 +19,7 @@ from recil.data.layout import as_text
 from recil.data.photo import Photo
 from recil.data.pixel_cap import using_pixels
 from recil.data.pixel_store import decode_photos, open_store, rows_of
+from recil.data.source import Source
 from recil.data.sources import find_photos
 from recil.data.survey import take_survey
 from recil.errors import InputError, explaining_memory, reason_for, writing_to
@@ -30,15 +30,15 @@ from recil.models.layers import AllDepths
 from recil.models.normalise import Normalise
 from recil.reports.explain.activation import activation_map
 from recil.reports.explain.explanation import (
-    CONFUSIONS,
-    MAPS,
-    MISFILES,
+    CONFUSIONS_FILE,
+    MAPS_FILE,
+    MISFILES_FILE,
     ActivationMap,
     Confusion,
     ExplainedPhoto,
     Explanation,
-    confusions,
-    telling_photos,
+    choose_photos_to_show,
+    find_confusions,
 )
 from recil.reports.explain.figures import draw_maps, draw_misfiles
 from recil.reports.outputs import claim_for_output
@@ -53,87 +53,75 @@ from recil.training.checkpoint import Checkpoint
 from recil.training.device import choose_device, start_device
 from recil.training.setup import Setup, stored_setup
 
-_MOST_PHOTOS = 100
+_MAX_PHOTOS = 100
+
+PixelsByFile = dict[str, NDArray[np.uint8]]
+
+
+class _ValidationPhoto(NamedTuple):
+    result: Answer  # its true class, and what the model has answered
+    row: int  # in the pixel store
 
 
 @using_pixels()
 @explaining_memory()
-def explain_run(run: Run, images: Sequence[str | Path], asked: ExplainSettings) -> Explanation:
+def explain_run(run: Run, images: Sequence[str | Path], options: ExplainSettings) -> Explanation:
     """Explain a run's last model on `images`, or else on its misclassified validation photos."""
-    results = run.results
-    if not results.tasks:
-        raise InputError(f"{results.name} has not finished a task.", "Wait until it has.")
-    last = results.tasks[-1]
-    task = (last.is_deployable and results.deployed_task) or last
-    settings = settings_of_kind(results.kind, changed_settings(run, asked))
-    chosen = _decoded(find_photos(images), framing_of(settings))
-    catalog = read_split(run, None if task is last else task.task)
+    task = _task_to_explain(run)
+    settings = settings_of_kind(run.results.kind, changed_settings(run, options))
+    given_photos = _decode_given_photos(find_photos(images), framing_of(settings))
+
+    is_last_task = task is run.results.tasks[-1]
+    catalog = read_split(run, None if is_last_task else task.task)
     device = start_device(choose_device(settings.device))
     setup = stored_setup(run.initial_weights_file, Inputs(settings, catalog, {}), device)
-    network = _network(setup, task, Checkpoint.load(run.checkpoint_file(task.task)))
-    folder = asked.out or default_folder(unique_name("explain", results.name), "reports")
-    claim_for_output(folder, [MAPS, CONFUSIONS, MISFILES])
+    network = _restore_network(setup, task, Checkpoint.load(run.checkpoint_file(task.task)))
 
-    scored = _scored_photos(run, task, setup, network, is_optional=bool(chosen))
-    truths, answers = [one.truth for one, _ in scored], [one.answer for one, _ in scored]
-    telling = telling_photos(truths, answers, [one.score for one, _ in scored], asked.count)
-    store = open_store(framing_of(settings))
-    shown: list[tuple[str, NDArray[np.uint8], Answer | None]] = [
-        (file, pixels, None) for file, pixels in chosen.items()
-    ] or [(as_text(one.file), store.read(row), one) for one, row in (scored[at] for at in telling)]
+    folder = options.out or default_folder(unique_name("explain", run.results.name), "reports")
+    claim_for_output(folder, [MAPS_FILE, CONFUSIONS_FILE, MISFILES_FILE])
+
+    validation = _score_validation(run, task, setup, network, is_optional=bool(given_photos))
+    truths = [photo.result.truth for photo in validation]
+    answers = [photo.result.answer for photo in validation]
+    if given_photos:
+        photos = [
+            _explain_photo(setup, network, file, pixels) for file, pixels in given_photos.items()
+        ]
+    else:
+        scores = [photo.result.score for photo in validation]
+        chosen = choose_photos_to_show(truths, answers, scores, options.count)
+        photos = _explain_validation(setup, network, [validation[index] for index in chosen])
+
+    title = f"{run.results.title}, task {task.task}"
+    if task.held_back:
+        title += " (held back)"
     explanation = Explanation(
-        f"{results.title}, task {task.task}" + (" (held back)" if task.held_back else ""),
-        folder,
-        [_explained(setup, network, *one) for one in shown],
-        pairs := confusions(truths, answers),
-        len(scored),
-        task.misfiled or [],
+        title=title,
+        folder=folder,
+        photos=photos,
+        confusions=find_confusions(truths, answers),
+        validation_photos=len(validation),
+        misfiled=task.misfiled or [],
     )
-    with writing_to(folder):
-        save(draw_maps(explanation), folder / MAPS)
-        (folder / MISFILES).unlink(missing_ok=True)
-        if misfiled := explanation.misfiled[: asked.count]:
-            save(
-                draw_misfiles(misfiled, _pixels_of(misfiled, run, catalog, settings)),
-                folder / MISFILES,
-            )
-        write_csv(folder / CONFUSIONS, [pair._asdict() for pair in pairs], Confusion._fields)
+    _write_files(explanation, run, setup, max_misfiles=options.count)
     return explanation
 
 
-def _network(setup: Setup, task: TaskRecord, checkpoint: Checkpoint) -> Classifier:
-    """Return the model in fp32, which has gradients."""
-    if isinstance(setup.settings, ClassifierSettings):
-        features = AllDepths(setup.initial_backbone, task.recipe.get("pooling", "mean"))
-        head = linear_head(features.width, sum(checkpoint.increments))
-        head.load_state_dict(
-            {name: checkpoint.state[f"head.{name}"] for name in ("weight", "bias")}
-        )
-        network = Classifier(features, head).to(setup.device)
-    else:
-        network = setup.restored_method(checkpoint).network
-    _silence_retired(network, setup.catalog)
-    return network.eval()
+def _task_to_explain(run: Run) -> TaskRecord:
+    """Return the deployed task, or the last one if that was held back."""
+    results = run.results
+    if not results.tasks:
+        raise InputError(f"{results.name} has not finished a task.", "Wait until it has.")
+    last_task = results.tasks[-1]
+    if last_task.is_deployable and results.deployed_task:
+        return results.deployed_task
+    return last_task
 
 
-def _silence_retired(network: Classifier, catalog: Catalog) -> None:
-    """Give retired classes the lowest logit, as the deployed model never answers them."""
-    if retired := [label for label, name in enumerate(catalog.classes) if name in catalog.retired]:
-
-        def lowered(_: object, __: object, logits: torch.Tensor) -> torch.Tensor:
-            is_retired = torch.isin(torch.arange(logits.shape[1]), torch.tensor(retired)).to(
-                logits.device
-            )
-            lowest = logits.masked_fill(is_retired, torch.inf).amin(1, keepdim=True)
-            return torch.where(is_retired, lowest.detach() - 1, logits)
-
-        network.head.register_forward_hook(lowered)
-
-
-def _decoded(paths: Sequence[Path], framing: Framing) -> dict[str, NDArray[np.uint8]]:
-    if len(paths) > _MOST_PHOTOS:
+def _decode_given_photos(paths: Sequence[Path], framing: Framing) -> PixelsByFile:
+    if len(paths) > _MAX_PHOTOS:
         raise InputError(
-            f"{len(paths):,} photos do not fit into one picture.", f"Name at most {_MOST_PHOTOS}."
+            f"{len(paths):,} photos do not fit into one picture.", f"Name at most {_MAX_PHOTOS}."
         )
     pixels = {}
     for path in paths:
@@ -145,89 +133,192 @@ def _decoded(paths: Sequence[Path], framing: Framing) -> dict[str, NDArray[np.ui
     return pixels
 
 
-def _pixels_of(
-    misfiled: Sequence[Misfile], run: Run, catalog: Catalog, settings: Settings
-) -> dict[str, NDArray[np.uint8]]:
-    """Return the misfiled photos and their nearest, as far as they are still in the data."""
-    wanted = {file for one in misfiled for file in chain([one.file], *one.nearest.values())}
-    photos, framing = (
-        [one for one in catalog.photos if as_text(one.file) in wanted],
-        framing_of(settings),
-    )
-    with suppress(InputError):
-        stored, _ = decode_photos(source_of(run, settings), photos, framing)
-        return {as_text(file): open_store(framing).read(one.row) for file, one in stored.items()}
-    return {}
+def _restore_network(setup: Setup, task: TaskRecord, checkpoint: Checkpoint) -> Classifier:
+    """Return the task's model as a torch network in fp32, since the maps need gradients."""
+    if isinstance(setup.settings, ClassifierSettings):
+        backbone = AllDepths(setup.initial_backbone, task.recipe.get("pooling", "mean"))
+        head = linear_head(backbone.width, sum(checkpoint.increments))
+        head.load_state_dict(
+            {"weight": checkpoint.state["head.weight"], "bias": checkpoint.state["head.bias"]}
+        )
+        network = Classifier(backbone, head).to(setup.device)
+    else:
+        network = setup.restored_method(checkpoint).network
+    _mask_retired_classes(network, setup.catalog)
+    return network.eval()
 
 
-def _scored_photos(
+def _mask_retired_classes(network: Classifier, catalog: Catalog) -> None:
+    """Give retired classes the lowest logit, as the deployed model never answers them."""
+    retired = [label for label, name in enumerate(catalog.classes) if name in catalog.retired]
+    if not retired:
+        return
+
+    def lower_retired_logits(head: object, inputs: object, logits: torch.Tensor) -> torch.Tensor:
+        labels = torch.arange(logits.shape[1])
+        is_retired = torch.isin(labels, torch.tensor(retired)).to(logits.device)
+        lowest_other = logits.masked_fill(is_retired, torch.inf).amin(dim=1, keepdim=True)
+        return torch.where(is_retired, lowest_other.detach() - 1, logits)
+
+    network.head.register_forward_hook(lower_retired_logits)
+
+
+def _score_validation(
     run: Run, task: TaskRecord, setup: Setup, network: Classifier, is_optional: bool
-) -> list[tuple[Answer, int]]:
-    """Return the task's answer for each validation photo that is left, with the photo's row."""
-    settings, catalog = setup.settings, setup.catalog
-    learned = {catalog.classes[label] for label in setup.answered_labels(task.task)}
+) -> list[_ValidationPhoto]:
+    """Return the validation photos that are still in the data, with the task's answers.
+
+    If none can be found and they are optional, only warn.
+    """
     try:
-        source = stored_catalog(run, settings).source
-        survey = take_survey(replace(catalog, source=source), settings, 0)
-        known = survey.known.train if catalog.is_cross_validated else survey.known.val
-        photos = [photo for photo in known if photo.class_name in learned]
-        if not (here := survey.here(photos)):
-            raise InputError(
-                f"{settings.data} has none of the run's validation photos.",
-                "Give --data the folder where they are now, or name photos to explain.",
-            )
+        source, photos = _find_validation_photos(run, task, setup)
     except InputError as error:
         if not is_optional:
             raise
         log.warning(f"no confused pairs are listed: {error.cause}")
         return []
+
+    framing = framing_of(setup.settings)
+    decoded, _ = decode_photos(source, photos, framing)
+    rows = rows_of(decoded)
+    store = open_store(framing)
+
+    # Photos are matched by their pixels, since their files may have been renamed.
+    stored_answers = {
+        (answer.truth, answer.digest): answer
+        for answer in load_answers(run.answers_file(task.task), VALIDATION)
+    }
+    # The final model of a cross-validated run has learned these photos, so it cannot score them.
+    must_classify = not stored_answers and not setup.catalog.is_cross_validated
+
+    validation = []
+    for photo in photos:
+        if must_classify:
+            answer = _classify(setup, network, photo, store.read(rows[photo.file]))
+            validation.append(_ValidationPhoto(answer, rows[photo.file]))
+        elif stored := stored_answers.get((photo.class_name, photo.digest)):
+            validation.append(_ValidationPhoto(stored._replace(file=photo.file), rows[photo.file]))
+    return validation
+
+
+def _find_validation_photos(run: Run, task: TaskRecord, setup: Setup) -> tuple[Source, list[Photo]]:
+    """Return the run's data, and the task's validation photos that it still has."""
+    catalog = setup.catalog
+    source = stored_catalog(run, setup.settings).source
+    survey = take_survey(replace(catalog, source=source), setup.settings, 0)
+
+    learned_classes = {catalog.classes[label] for label in setup.answered_labels(task.task)}
+    held_out = survey.known.train if catalog.is_cross_validated else survey.known.val
+    photos = [photo for photo in held_out if photo.class_name in learned_classes]
+
+    present = survey.here(photos)
+    if not present:
+        raise InputError(
+            f"{setup.settings.data} has none of the run's validation photos.",
+            "Give --data the folder where they are now, or name photos to explain.",
+        )
     if gone := survey.gone(photos):
         log.warning(f"{len(gone):,} of the {len(photos):,} validation photos are gone")
-    rows, store = (
-        rows_of(decode_photos(source, here, framing_of(settings))[0]),
-        open_store(framing_of(settings)),
+    return source, present
+
+
+@torch.no_grad()
+def _classify(setup: Setup, network: Classifier, photo: Photo, pixels: NDArray[np.uint8]) -> Answer:
+    logits = network(_as_batch(setup, pixels)).logits[0]
+    score, label = logits.softmax(dim=0).max(dim=0)
+    return Answer(
+        file=photo.file,
+        truth=photo.class_name,
+        answer=setup.catalog.classes[label],
+        score=float(score),
+        burst=0,
+        digest=None,
     )
-    stored = {
-        (one.truth, one.digest): one
-        for one in load_answers(run.answers_file(task.task), VALIDATION)
-    }
-
-    def answer_for(photo: Photo) -> Answer | None:
-        if stored or catalog.is_cross_validated:
-            return stored.get((photo.class_name, photo.digest))
-        with torch.no_grad():
-            score, label = (
-                network(_image(setup, store.read(rows[photo.file]))).logits[0].softmax(0).max(0)
-            )
-        return Answer(photo.file, photo.class_name, catalog.classes[label], float(score), 0, None)
-
-    return [
-        (one._replace(file=photo.file), rows[photo.file])
-        for photo in here
-        if (one := answer_for(photo))
-    ]
 
 
-def _image(setup: Setup, pixels: NDArray[np.uint8]) -> torch.Tensor:
+def _as_batch(setup: Setup, pixels: NDArray[np.uint8]) -> torch.Tensor:
+    """Return one photo as a normalised batch on the network's device."""
     normalise = Normalise(setup.initial_backbone.mean, setup.initial_backbone.std)
     return normalise(torch.tensor(pixels)[None]).to(setup.device)
 
 
-def _explained(
-    setup: Setup, network: Classifier, file: str, pixels: NDArray[np.uint8], scored: Answer | None
-) -> ExplainedPhoto:
-    """Map one photo's predicted class, and its true class if that differs, else the runner-up."""
-    classes, images = setup.catalog.classes, _image(setup, pixels)
-    with torch.no_grad():
-        ranked = network(images).logits[0].argsort(descending=True).tolist()
-    labels = dict(zip(("answer", "runner-up"), ranked, strict=False))
-    if scored and not scored.is_right:
-        labels = {"answer": classes.index(scored.answer), "truth": classes.index(scored.truth)}
-    maps = {role: activation_map(network, images[0], label) for role, label in labels.items()}
-    class_maps = [
-        ActivationMap(role, classes[labels[role]], maps[role].weights.numpy()) for role in maps
+def _explain_validation(
+    setup: Setup, network: Classifier, photos: Sequence[_ValidationPhoto]
+) -> list[ExplainedPhoto]:
+    store = open_store(framing_of(setup.settings))
+    return [
+        _explain_photo(setup, network, as_text(result.file), store.read(row), result)
+        for result, row in photos
     ]
-    backbone = network.backbone
-    weights = backbone.attention(images) if isinstance(backbone, AllDepths) else None
-    attention = None if weights is None else weights[0].cpu().numpy()
-    return ExplainedPhoto(file, pixels, class_maps, maps["answer"].technique, attention)
+
+
+def _explain_photo(
+    setup: Setup,
+    network: Classifier,
+    file: str,
+    pixels: NDArray[np.uint8],
+    result: Answer | None = None,
+) -> ExplainedPhoto:
+    """Map a photo's predicted class, and its true class if that differs, or else the runner-up."""
+    classes = setup.catalog.classes
+    batch = _as_batch(setup, pixels)
+    if result and not result.is_right:
+        labels = {"answer": classes.index(result.answer), "truth": classes.index(result.truth)}
+    else:
+        with torch.no_grad():
+            ranking = network(batch).logits[0].argsort(descending=True).tolist()
+        labels = dict(zip(["answer", "runner-up"], ranking, strict=False))
+
+    activations = {role: activation_map(network, batch[0], label) for role, label in labels.items()}
+    maps = [
+        ActivationMap(role, classes[labels[role]], activation.weights.numpy())
+        for role, activation in activations.items()
+    ]
+    return ExplainedPhoto(
+        file=file,
+        pixels=pixels,
+        maps=maps,
+        technique=activations["answer"].technique,
+        attention=_pooling_weights(network, batch),
+    )
+
+
+def _pooling_weights(network: Classifier, batch: torch.Tensor) -> NDArray[np.float32] | None:
+    """Return each pixel's weight in the pooled features, or None if all count the same."""
+    if not isinstance(network.backbone, AllDepths):
+        return None
+    weights = network.backbone.attention(batch)
+    return None if weights is None else weights[0].cpu().numpy()
+
+
+def _write_files(explanation: Explanation, run: Run, setup: Setup, max_misfiles: int) -> None:
+    folder = explanation.folder
+    with writing_to(folder):
+        save(draw_maps(explanation), folder / MAPS_FILE)
+
+        (folder / MISFILES_FILE).unlink(missing_ok=True)  # that of an earlier call
+        misfiled = explanation.misfiled[:max_misfiles]
+        if misfiled:
+            pixels = _read_misfile_photos(misfiled, run, setup)
+            save(draw_misfiles(misfiled, pixels), folder / MISFILES_FILE)
+
+        rows = [pair._asdict() for pair in explanation.confusions]
+        write_csv(folder / CONFUSIONS_FILE, rows, Confusion._fields)
+
+
+def _read_misfile_photos(misfiled: Sequence[Misfile], run: Run, setup: Setup) -> PixelsByFile:
+    """Return the misfiled photos and their nearest neighbours, if they are still in the data."""
+    files = set()
+    for misfile in misfiled:
+        files.add(misfile.file)
+        for neighbours in misfile.nearest.values():
+            files.update(neighbours)
+    photos = [photo for photo in setup.catalog.photos if as_text(photo.file) in files]
+
+    framing = framing_of(setup.settings)
+    try:
+        decoded, _ = decode_photos(source_of(run, setup.settings), photos, framing)
+        store = open_store(framing)
+        return {as_text(file): store.read(row) for file, row in rows_of(decoded).items()}
+    except InputError:  # the data is gone
+        return {}
