@@ -46,7 +46,7 @@ class Normal(BaseModel):
     shapes: list[float] = []  # aspect ratios
 
 
-class _Observation(NamedTuple):
+class _PhotoDrift(NamedTuple):
     brightness_ratio: float  # to the median of the predicted class
     sharpness_ratio: float
     shape: float
@@ -59,7 +59,7 @@ class Drift:
     def __init__(self, accepted: Normal) -> None:
         self._accepted = accepted
         self._lock = threading.Lock()
-        self._recent = deque[_Observation](maxlen=WINDOW)
+        self._recent = deque[_PhotoDrift](maxlen=WINDOW)
         self._were_unknown = deque[bool](maxlen=WINDOW)
         self._learned_shapes: set[float] = set()
         self._class_digests: set[str] = set()
@@ -74,14 +74,14 @@ class Drift:
     def add(self, photo: Appearance, predicted: ClassSummary | None, is_unknown: bool) -> None:
         """Add an answered photo. `predicted` summarises its best class, if the run has that."""
         usual = predicted.usual if predicted else photo
-        observation = _Observation(
+        photo_drift = _PhotoDrift(
             brightness_ratio=(1 + photo.brightness) / (1 + usual.brightness),
             sharpness_ratio=photo.sharpness / usual.sharpness,
             shape=photo.shape,
             class_digest=predicted.of_photos if predicted else "",
         )
         with self._lock:
-            self._recent.append(observation)
+            self._recent.append(photo_drift)
             self._were_unknown.append(is_unknown)
 
     def causes(self) -> list[str]:
@@ -122,7 +122,7 @@ class Drift:
         for digest in self._class_digests:
             accepted_ratios[digest] = accepted_ratios.get(digest, 1) * ratio
 
-    def _without_accepted_drift(self, photo: _Observation) -> _Observation:
+    def _without_accepted_drift(self, photo: _PhotoDrift) -> _PhotoDrift:
         accepted_brightness = self._accepted.brightness.get(photo.class_digest, 1)
         accepted_sharpness = self._accepted.sharpness.get(photo.class_digest, 1)
         return photo._replace(
