@@ -11,9 +11,9 @@ from PIL.ExifTags import Base as Tag
 import recil
 from recil.data.decoding import Framing, UnusablePhotoError, decode
 from recil.publishing.served import _load_pyfunc
-from tests.inference.test_unknown_parts import manuals_script
 from tests.support.catalogs import decoded_catalog
 from tests.support.deep_photos import write_deep
+from tests.support.deployment import manuals_script
 from tests.support.photos import COLOURS
 from tests.support.runs import SMALL, series, small_run, weights
 from tests.support.station import RUN, answers, update
@@ -192,7 +192,7 @@ def test_learn_tells_a_long_bar_from_a_short_one():
             pixels = np.random.default_rng(shot).integers(0, 40, (100, width, 3), np.uint8)
             margin = width // 10
             pixels[10:90, margin:-margin] += 180
-            Image.fromarray(pixels).save(f"bars/{name}/{shot}.bmp")
+            Image.fromarray(pixels).save(f"bars/{name}/{shot}.png")
     assert series(recil.learn("bars", **SMALL), "accuracy/top1") == [100]
 
 
