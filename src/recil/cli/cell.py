@@ -1,4 +1,7 @@
-"""Forks the process of each of a sweep's cells. It is no command for users."""
+"""The fork server of a sweep: it imports the libraries once, and forks a process for each cell.
+
+It is not a command for users. `recil.studies.process` starts it, and describes the protocol.
+"""
 
 import atexit
 import gc
@@ -14,6 +17,7 @@ from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from types import SimpleNamespace
+from typing import NoReturn
 
 from recil.cli.exit_status import exit_status_of
 from recil.config.settings import ResumeSettings
@@ -24,8 +28,9 @@ from recil.runner.resume import resume_run
 from recil.runs.folder import RESULTS
 from recil.studies.process import CellJob
 
-# What a run imports only once it needs it. None of them starts a thread or a GPU.
-_LIBRARIES = (
+# What a run imports only once it needs it. None of them starts a thread or a GPU, as a fork
+# would not survive that.
+_PRELOADED = (
     "recil.experiments.pipeline",
     "recil.reports.plots",
     "recil.publishing.upload",
@@ -35,54 +40,71 @@ _LIBRARIES = (
 )
 
 
-def _fork_cells() -> int:
-    """Fork a cell for each order, and answer with its exit status. Each process returns its own."""
-    for number in (signal.SIGINT, signal.SIGTERM):  # a cell gets them too, and must be waited for
-        signal.signal(number, signal.SIG_IGN)
-    for name in _LIBRARIES:
+def _serve(sweep: Connection) -> None:
+    """Fork a cell for each job that the sweep sends, and reply with the cell's exit status."""
+    # A cell gets these signals too. The server must outlive it, so that the sweep can wait.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    _preload_libraries()
+
+    while True:
+        try:
+            job = CellJob.model_validate_json(sweep.recv_bytes())
+            log_fd = recv_handle(sweep)
+            stderr_fd = recv_handle(sweep)
+        except (EOFError, OSError):  # the sweep has ended
+            return
+
+        pid = os.fork()
+        if pid == 0:
+            sweep.close()
+            _run_cell_and_exit(job, log_fd, stderr_fd)
+        os.close(log_fd)
+        os.close(stderr_fd)
+
+        _, wait_status = os.waitpid(pid, 0)
+        with suppress(OSError):  # if the sweep has ended, the next read says so too
+            sweep.send(os.waitstatus_to_exitcode(wait_status))
+
+
+def _preload_libraries() -> None:
+    for name in _PRELOADED:
         with suppress(ImportError):  # a run says what it lacks, or does without
             import_module(name)
-    gc.freeze()
+    gc.freeze()  # a cell's garbage collector would otherwise touch, and so copy, all their memory
     atexit.register(gc.unfreeze)  # or Triton reports that its objects have leaked
-    orders = Connection(int(sys.argv[1]))
-    try:
-        while True:
-            job = CellJob.model_validate_json(orders.recv_bytes())
-            records, error_output = recv_handle(orders), recv_handle(orders)
-            if not (cell := os.fork()):
-                break
-            os.close(records)
-            os.close(error_output)
-            orders.send_bytes(b"%d" % os.waitstatus_to_exitcode(os.waitpid(cell, 0)[1]))
-    except (EOFError, OSError):  # the sweep has ended
-        return 0
-    orders.close()
-    os.dup2(error_output, sys.stderr.fileno())
-    os.set_inheritable(records, False)
-    return exit_status_of(partial(_run_cell, job, Connection(records)), Usage.now())
 
 
-def _run_cell(job: CellJob, sweep: Connection) -> int:
-    settings = job.settings
-    threading.Thread(target=_stop_with_the_sweep, daemon=True).start()
+def _run_cell_and_exit(job: CellJob, log_fd: int, stderr_fd: int) -> NoReturn:
+    os.dup2(stderr_fd, sys.stderr.fileno())
+    os.set_inheritable(log_fd, False)
     for name, level in job.log_levels.items():
         logging.getLogger(name).setLevel(level)
-    log.addHandler(QueueHandler(SimpleNamespace(put_nowait=sweep.send)))
+    log_queue = SimpleNamespace(put_nowait=Connection(log_fd).send)  # all that the handler calls
+    log.addHandler(QueueHandler(log_queue))
     log.propagate = False
+
+    sys.exit(exit_status_of(partial(_start_or_resume, job), Usage.now()))
+
+
+def _start_or_resume(job: CellJob) -> int:
+    threading.Thread(target=_stop_with_the_sweep, daemon=True).start()
+
+    settings = job.settings
     if settings.out and (settings.out / RESULTS).exists():
         meter = None if settings.meter == "auto" else settings.meter
         changes = ResumeSettings.model_validate({"meter": meter, "method": settings.method})
-        resume_run(settings.out, changes, job.publishes)
+        resume_run(settings.out, changes, publishes=job.publishes)
     else:
-        start_run(settings, None, job.publishes, job.shared)
+        start_run(settings, publishes=job.publishes, shared_folder=job.shared_folder)
     return 0
 
 
 def _stop_with_the_sweep() -> None:
-    """Stop this process if the sweep is killed, so that no run is left holding the meter."""
-    os.read(sys.stdin.fileno(), 1)
+    """Interrupt this process once the sweep is gone, so that no run is left holding the meter."""
+    os.read(sys.stdin.fileno(), 1)  # returns only when the sweep's end of the pipe closes
     os.kill(os.getpid(), signal.SIGTERM)
 
 
 if __name__ == "__main__":
-    sys.exit(_fork_cells())
+    _serve(Connection(int(sys.argv[1])))

@@ -1,5 +1,8 @@
 """Forecasts a method's tasks from their plans, their image counts and the measured pace."""
 
+from dataclasses import fields
+from typing import NamedTuple
+
 import numpy as np
 
 from recil.experiments.pace import EntryPace, Pace, TaskPace
@@ -14,6 +17,14 @@ from recil.training.frozen_cache import is_worth_filling, view_count
 from recil.training.setup import Setup
 
 _POWER_LOG_BYTES_PER_S = 50
+_FIXED_SHARE_OF_A_STEP = 0.25  # what a step costs however small its batch is
+
+
+class _Needs(NamedTuple):
+    """What a part of a task's training takes."""
+
+    seconds: float
+    cache_bytes: float
 
 
 def forecast_tasks(
@@ -21,90 +32,129 @@ def forecast_tasks(
 ) -> list[TaskForecast]:
     """Forecast the tasks from number `first` on.
 
-    `depth` is the number of tasks from the last joint task to `first`, and is ignored if `first` is
-    joint. `method` is not trained: only its plans are read, and they depend on counts alone.
+    Args:
+        setup: The experiment.
+        pace: The timings, from `measure_pace`.
+        method: It is not trained. Only its plans are read, and they depend on counts alone.
+        first: The number of the first task to forecast.
+        first_task: That task, which may have become a joint one during the run.
+        depth: The number of tasks from the last joint task to `first`. Ignored if that is joint.
     """
-    val_counts = np.bincount(
-        setup.val_loader().image_set.labels, minlength=len(setup.catalog.classes)
-    )
-    initial_bytes = sum(one.nbytes for one in setup.initial_backbone.state_dict().values())
-    forecasts: list[TaskForecast] = []
+    val_labels = setup.val_loader().image_set.labels
+    val_counts = np.bincount(val_labels, minlength=len(setup.catalog.classes))
+    initial_bytes = sum(tensor.nbytes for tensor in setup.initial_backbone.state_dict().values())
+
+    forecasts = []
+    elapsed_s = 0.0
     for number in range(first, len(setup.catalog.increments)):
         task = first_task if number == first else setup.task(number)
-        depth = 0 if task.is_joint else depth
-        at = _at_depth(pace, depth)
-        train_s, cache_bytes = _training_needs(method, task, setup.training, at)
+        if task.is_joint:
+            depth = 0
+        task_pace = _pace_at_depth(pace, depth)
         declared = pace.declared[number]
-        train_s += declared.seconds
+        training = _training_needs(method, task, setup.training, task_pace)
+        train_s = training.seconds + declared.seconds
 
+        # A frozen backbone's outputs for the earlier classes' photos are cached.
+        evaluates_all = method.trains_backbone or task.is_joint or number == first
+        evaluated_labels = range(task.classes) if evaluates_all else setup.labels_brought_by(number)
+        val_images = int(val_counts[evaluated_labels].sum())
         exemplars = kept_count(task.image_counts, method.budget.quota(task.classes))
-        sees_all = method.trains_backbone or task.is_joint or number == first
-        evaluated = range(task.classes) if sees_all else setup.labels_brought_by(number)
-        val_images = int(val_counts[evaluated].sum())
-        evaluation_s = (val_images + exemplars) * at.evaluation_s + val_images * at.also_evaluated_s
-        checkpoint_bytes = at.state_bytes + exemplars * 3 * setup.settings.image_size**2
-        elapsed_s = train_s + sum(one.train_s + one.overhead_s for one in forecasts)
-        kept = 1 + min(number, setup.settings.keep_models)  # the oldest goes after the task
-        models = kept + (2 if method.trains_backbone else 3)  # the cache holds a frozen backbone
-        disk_bytes = initial_bytes + kept * checkpoint_bytes + models * at.model_bytes
+        evaluation_s = (val_images + exemplars) * task_pace.evaluation_s
+        evaluation_s += val_images * task_pace.also_evaluated_s
+        overhead_s = evaluation_s + task_pace.bookkeeping_s
+
+        saved_bytes = _saved_bytes(setup, method, number, exemplars, task_pace)
+        power_log_bytes = (elapsed_s + train_s) * _POWER_LOG_BYTES_PER_S
         forecasts.append(
             TaskForecast(
                 task=number,
                 is_joint=task.is_joint,
                 classes=task.classes,
                 train_s=train_s,
-                overhead_s=evaluation_s + at.bookkeeping_s,
-                memory_bytes=at.memory_bytes + cache_bytes + declared.working_bytes,
-                disk_bytes=disk_bytes + elapsed_s * _POWER_LOG_BYTES_PER_S,
+                overhead_s=overhead_s,
+                memory_bytes=task_pace.memory_bytes + training.cache_bytes + declared.working_bytes,
+                disk_bytes=initial_bytes + saved_bytes + power_log_bytes,
             )
         )
+        elapsed_s += train_s + overhead_s
         depth += 1
     return forecasts
 
 
-def _training_needs(
-    method: Method, task: Task, training: TrainingSetup, at: TaskPace
-) -> tuple[float, float]:
-    """Return the task's training time in seconds, and the peak size of its cache in bytes."""
-    cache_bytes, new_images = 0.0, sum(task.new_image_counts)
-    early_bytes = at.early_bytes * image_count(Data.NEW_AND_EXEMPLARS, method, task)
-    if early_bytes <= training.engine.cache_bytes:
-        seconds = new_images * at.early_s
-    else:  # they run at every step
-        passes = planned_images(method, task, training) / view_count(training)
-        seconds, early_bytes = passes * at.early_s, 0
+def _saved_bytes(
+    setup: Setup, method: Method, number: int, exemplars: int, pace: TaskPace
+) -> float:
+    """Return the peak size of the checkpoints and models in the folder during task `number`."""
+    checkpoint_bytes = pace.state_bytes + exemplars * 3 * setup.settings.image_size**2
+    checkpoints = 1 + min(number, setup.settings.keep_models)  # the oldest goes after the task
+    models = checkpoints + 2
+    if not method.trains_backbone:
+        models += 1  # the run's cache holds a frozen backbone
+    return checkpoints * checkpoint_bytes + models * pace.model_bytes
+
+
+def _training_needs(method: Method, task: Task, training: TrainingSetup, pace: TaskPace) -> _Needs:
+    """Return the task's training time, and the peak size of its cache."""
+    early = _early_stage_needs(method, task, training, pace)
+    seconds = early.seconds
+    phase_cache_bytes = 0.0
     for entry in method.plan(task):
-        pace = at.entries.get(entry.name, EntryPace())
+        entry_pace = pace.entries.get(entry.name, EntryPace())
         if isinstance(entry, FeatureStep):
-            seconds += pace.forward_s * image_count(entry.data, method, task)
-        if not isinstance(entry, Phase):
-            continue
-        images = image_count(entry.data, method, task)
-        epochs = training.scheduled(entry.schedule, images).epochs
-        timed_steps = _steps(pace.step_images or training.batch_size, training.batch_size)
-        seconds += epochs * _steps(images, training.batch_size) * pace.step_s / timed_steps
-        missing = 0.0 if pace.repeats_functions else images
-        if pace.lasting_functions:  # all but the newest have cached the exemplars already
-            missing = new_images + (images - new_images) / pace.lasting_functions
-        fits = images * pace.cached_bytes <= training.engine.cache_bytes
-        if pace.cached_bytes and fits and is_worth_filling(training, missing, epochs * images):
-            seconds += missing * view_count(training) * pace.forward_s
-            cache_bytes = max(cache_bytes, images * pace.cached_bytes)
-        else:
-            seconds += epochs * images * pace.forward_s
-    return seconds, early_bytes + cache_bytes
+            seconds += entry_pace.forward_s * image_count(entry.data, method, task)
+        elif isinstance(entry, Phase):
+            phase = _phase_needs(entry, method, task, training, entry_pace)
+            seconds += phase.seconds
+            phase_cache_bytes = max(phase_cache_bytes, phase.cache_bytes)
+    return _Needs(seconds, early.cache_bytes + phase_cache_bytes)
 
 
-def _steps(images: float, batch_size: int) -> float:
-    """Return an epoch's cost in full steps.
+def _early_stage_needs(
+    method: Method, task: Task, training: TrainingSetup, pace: TaskPace
+) -> _Needs:
+    """The frozen early stages run once per new image if they fit the cache, else at every step."""
+    cache_bytes = pace.early_bytes * image_count(Data.NEW_AND_EXEMPLARS, method, task)
+    if cache_bytes <= training.engine.cache_bytes:
+        return _Needs(sum(task.new_image_counts) * pace.early_s, cache_bytes)
+    passes = planned_images(method, task, training) / view_count(training)
+    return _Needs(passes * pace.early_s, cache_bytes=0)
 
-    A last, partial batch costs a fixed quarter of a step, plus the rest in proportion to its size.
-    """
-    full, rest = divmod(images, batch_size)
-    return full + (0.25 + 0.75 * rest / batch_size if rest else 0)
+
+def _phase_needs(
+    phase: Phase, method: Method, task: Task, training: TrainingSetup, pace: EntryPace
+) -> _Needs:
+    images = image_count(phase.data, method, task)
+    epochs = training.scheduled(phase.schedule, images).epochs
+    timed_steps = _full_steps(pace.step_images or training.batch_size, training.batch_size)
+    steps_s = epochs * _full_steps(images, training.batch_size) * pace.step_s / timed_steps
+
+    # The frozen functions run once for each view of an image if they are cached, else every epoch.
+    uncached_images = _uncached_images(images, sum(task.new_image_counts), pace)
+    cache_bytes = images * pace.cached_bytes
+    fits = 0 < cache_bytes <= training.engine.cache_bytes
+    if fits and is_worth_filling(training, uncached_images, epochs * images):
+        fill_s = uncached_images * view_count(training) * pace.forward_s
+        return _Needs(steps_s + fill_s, cache_bytes)
+    return _Needs(steps_s + epochs * images * pace.forward_s, cache_bytes=0)
 
 
-def _at_depth(pace: Pace, depth: int) -> TaskPace:
+def _uncached_images(images: int, new_images: int, pace: EntryPace) -> float:
+    """Return how many of a phase's images are not yet cached, averaged over its functions."""
+    if pace.lasting_functions:  # all but the newest have cached the exemplars already
+        return new_images + (images - new_images) / pace.lasting_functions
+    return 0 if pace.repeats_functions else images
+
+
+def _full_steps(images: float, batch_size: int) -> float:
+    """Return an epoch's cost in full steps. A last, partial batch counts as a fraction."""
+    steps, rest = divmod(images, batch_size)
+    if rest:
+        steps += _FIXED_SHARE_OF_A_STEP + (1 - _FIXED_SHARE_OF_A_STEP) * rest / batch_size
+    return steps
+
+
+def _pace_at_depth(pace: Pace, depth: int) -> TaskPace:
     """Return the pace at `depth`, interpolated between the measured depths.
 
     The interpolation is linear, because DER's costs grow linearly with depth.
@@ -114,16 +164,25 @@ def _at_depth(pace: Pace, depth: int) -> TaskPace:
     deepest = max(pace.by_depth)
     if not min(pace.by_depth) < depth < deepest:
         return pace.by_depth[deepest]
-    below = max(sampled for sampled in pace.by_depth if sampled < depth)
-    low, high = pace.by_depth[below], pace.by_depth[deepest]
+
+    below = max(measured for measured in pace.by_depth if measured < depth)
     share = (depth - below) / (deepest - below)
+    low = pace.by_depth[below]
+    high = pace.by_depth[deepest]
+    entries = {}
+    for name, low_entry in low.entries.items():
+        high_entry = high.entries.get(name, low_entry)
+        entries[name] = EntryPace(**_interpolated_numbers(low_entry, high_entry, share))
+    return TaskPace(entries, **_interpolated_numbers(low, high, share))
 
-    def between(low: object, high: object) -> dict[str, float]:
-        pairs = ((name, value, getattr(high, name)) for name, value in vars(low).items())
-        return {name: a + share * (b - a) for name, a, b in pairs if name != "entries"}
 
-    entries = {
-        name: EntryPace(**between(entry, high.entries.get(name, entry)))
-        for name, entry in low.entries.items()
-    }
-    return TaskPace(entries, **between(low, high))
+def _interpolated_numbers(
+    low: EntryPace | TaskPace, high: EntryPace | TaskPace, share: float
+) -> dict[str, float]:
+    numbers = {}
+    for field in fields(low):
+        if field.name != "entries":
+            start = getattr(low, field.name)
+            end = getattr(high, field.name)
+            numbers[field.name] = start + share * (end - start)
+    return numbers

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 
-from recil.experiments.extractors import Extractors
+from recil.experiments.extractors import ExtractorForms
 from recil.experiments.flop_count import EntryFlops, count_task_flops
 from recil.experiments.scorer import MethodScorer
 from recil.inference.candidate import Candidate
@@ -44,7 +44,7 @@ class MethodLearner:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         self._photo_sets: PhotoSets | None = None
-        self._extractors: Extractors | None = None
+        self._extractors: ExtractorForms | None = None
 
     @property
     def takes_gradient_steps(self) -> bool:
@@ -81,8 +81,8 @@ class MethodLearner:
             loader = setup.val_loader()
             ids = loader.ids_of(range(task.classes))
         costs = count_task_flops(self.method, task, loader, None if task.new_classes else ids)
-        if not (self._extractors and self._extractors.is_lasting):
-            self._extractors = Extractors(setup, self.method, RunCache(run.folder), loader, ids)
+        if not (self._extractors and self._extractors.is_reusable):
+            self._extractors = ExtractorForms(setup, self.method, RunCache(run.folder), loader, ids)
         setup.training.engine.place(self.method, setup.device)
         return costs
 
@@ -122,7 +122,7 @@ class MethodLearner:
 
     def store_caches(self) -> None:
         if self._extractors:
-            self._extractors.store_memos()
+            self._extractors.store_outputs()
 
     @cached_property
     def _loader(self) -> ImageLoader:
@@ -146,7 +146,7 @@ class MethodLearner:
         return nullcontext(backbone)
 
     def _deploy_precision(
-        self, task: Task, extractors: Extractors, scorer: MethodScorer
+        self, task: Task, extractors: ExtractorForms, scorer: MethodScorer
     ) -> Precision:
         asked = self._setup.settings.deploy_precision
         if asked == "fp32":
@@ -155,7 +155,7 @@ class MethodLearner:
             return in_int8(extractors.fp32, extractors.calibration_images)
 
         def accuracy_with(int8: Graph | None) -> float:
-            return scorer.accuracy(extractors.reader(self.method, int8))
+            return scorer.accuracy(extractors.runner(self.method, int8))
 
         return in_the_better(extractors.fp32, extractors.calibration_images, accuracy_with)
 
@@ -205,10 +205,10 @@ class FrozenBackboneLearner(MethodLearner):
         int8 = self._feature_precision().int8
         if int8:
             _round_random_layer(self.method)
-        return self._extractors.faster(self.method, self._loader, int8, backbone)
+        return self._extractors.fastest_backbone(self.method, self._loader, int8, backbone)
 
     def _deploy_precision(
-        self, task: Task, extractors: Extractors, scorer: MethodScorer
+        self, task: Task, extractors: ExtractorForms, scorer: MethodScorer
     ) -> Precision:
         if task.is_joint and self._setup.settings.deploy_precision == "auto":
             return self._try_int8(task, extractors, scorer)
@@ -217,14 +217,14 @@ class FrozenBackboneLearner(MethodLearner):
             _round_random_layer(self.method)
         return precision
 
-    def _try_int8(self, task: Task, extractors: Extractors, scorer: MethodScorer) -> Precision:
+    def _try_int8(self, task: Task, extractors: ExtractorForms, scorer: MethodScorer) -> Precision:
         """Fit a second head to the int8 features, and go on with it if int8 is the better."""
         methods: dict[Graph | None, Method] = {None: self.method}
 
         def accuracy_with(int8: Graph | None) -> float:
             if int8:
                 methods[int8] = self._fitted_to(int8, task, extractors)
-            return scorer.accuracy(extractors.reader(methods[int8], int8))
+            return scorer.accuracy(extractors.runner(methods[int8], int8))
 
         chosen = in_the_better(extractors.fp32, extractors.calibration_images, accuracy_with)
         if chosen.int8:
@@ -232,11 +232,11 @@ class FrozenBackboneLearner(MethodLearner):
             self._precision = Precision(chosen.int8, {}, [])
         return chosen
 
-    def _fitted_to(self, int8: Graph, task: Task, extractors: Extractors) -> Method:
+    def _fitted_to(self, int8: Graph, task: Task, extractors: ExtractorForms) -> Method:
         method = self._setup.new_method()
         _round_random_layer(method)
         method.network.backbone.load_state_dict(self.method.network.backbone.state_dict())
-        in_int8_form = partial(extractors.faster, method, self._loader, int8)
+        in_int8_form = partial(extractors.fastest_backbone, method, self._loader, int8)
         fit_head(method, task, self._setup.training, self._loader, in_int8_form)
         return method
 

@@ -9,20 +9,23 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
-from recil.experiments.extractors import Extractors
+from recil.experiments.extractors import ExtractorForms
 from recil.experiments.flop_count import count_task_flops
-from recil.experiments.reader import Reader
+from recil.experiments.network_runner import NetworkRunner
 from recil.host import home_folder, peak_memory_bytes
 from recil.inference.candidate import CHECKED_PHOTOS
 from recil.inference.export import export_and_measure
 from recil.inference.extractor import Extractor
 from recil.learning.method import Method
-from recil.learning.plan import FeatureStep, Lifetime, Phase, Plan
+from recil.learning.plan import FeatureStep, Lifetime, Objective, Phase, Plan
 from recil.learning.task import Task
 from recil.runs.forecast import Stopwatch
 from recil.training import graphs
@@ -34,10 +37,10 @@ from recil.training.loader import ImageLoader
 from recil.training.loop import Trainer
 from recil.training.setup import Setup
 
-_BRIEF_S = 0.02
-_MATRIX_SIDE = 256
+_BRIEF_TIMING_S = 0.02
 # Work that takes little of a run is timed for only this share of the time given to a training step.
 _MINOR_SHARE = 0.15
+_MATRIX_SIDE = 256
 
 
 @dataclass(frozen=True)
@@ -54,9 +57,11 @@ class EntryPace:
 
 @dataclass(frozen=True)
 class TaskPace:
+    """The measured costs of a task at one depth."""
+
     entries: Mapping[str, EntryPace]  # by name
     evaluation_s: float  # per image, through the deployed network
-    also_evaluated_s: float
+    also_evaluated_s: float  # per image, through the method's other networks, such as a teacher
     memory_bytes: float
     # Of caching the frozen early stages' output, per image with all its augmented views:
     early_s: float = 0
@@ -77,7 +82,7 @@ class StepCosts:
 
 @dataclass(frozen=True)
 class Pace:
-    by_depth: Mapping[int, TaskPace]
+    by_depth: Mapping[int, TaskPace]  # only a few depths are timed
     declared: Sequence[StepCosts]  # by task
 
 
@@ -87,32 +92,35 @@ def measure_pace(setup: Setup, stopwatch: Stopwatch | None = None, first: int = 
     With a `stopwatch`, the measurement is thorough enough for a forecast. Without one, it is brief
     and only good enough for a progress bar.
     """
-    watch = stopwatch or Stopwatch(gpu_of(setup.device), _BRIEF_S)
+    is_thorough = stopwatch is not None
+    stopwatch = stopwatch or Stopwatch(gpu_of(setup.device), _BRIEF_TIMING_S)
     loader = setup.val_loader()  # since old training photos may be gone
-    numbers = range(len(setup.catalog.increments))
-    tasks = [replace(setup.task(number), revision=None) for number in numbers]
-    depths, flops_per_s = _depths_to_time(tasks, first), _flops_per_s(setup.device, watch)
-    by_depth, declared = {}, []
-    start = max(number for number in range(first + 1) if tasks[number].is_joint)
+    task_count = len(setup.catalog.increments)
+    tasks = [replace(setup.task(number), revision=None) for number in range(task_count)]
+    depths_to_time = _depths_to_time(tasks, first)
+    flops_per_s = _flops_per_s(setup.device, stopwatch)
+    last_joint = max(number for number in range(first + 1) if tasks[number].is_joint)
+
+    by_depth = {}
+    declared = []
     for number, task in enumerate(tasks):
-        if number < start or not task.new_classes:
+        if number < last_joint or not task.new_classes:
             declared.append(StepCosts())
             continue
         if task.is_joint:
             method = setup.new_method()
-        if stopwatch and number in depths:
-            counting_s = watch.repeatedly(partial(count_task_flops, method, task, loader), share=0)
+        timer = _TaskTimer(setup, method, task, loader, stopwatch)
+        is_timed = number in depths_to_time
+
+        # Counting FLOPs grows a copy of the method, so it is timed before the method has grown.
+        counting_s = timer.time_flop_counting() if is_timed and is_thorough else 0
         method.grow(task)
-        declared.append(_declared(method.plan(task), flops_per_s))
-        if number not in depths:
-            continue
-        _forget_peak_memory(setup.device)
-        setup.training.engine.place(method, setup.device)
-        with setup.training.engine.heap():
-            pace = _task_pace(setup, method, task, loader, watch)
-        if stopwatch:
-            pace = _with_bookkeeping(pace, method, task.classes, loader, watch, counting_s)
-        by_depth[depths[number]] = pace
+        declared.append(_declared_costs(method.plan(task), flops_per_s))
+        if is_timed:
+            pace = timer.time_training()
+            if is_thorough:
+                pace = timer.add_bookkeeping(pace, counting_s)
+            by_depth[depths_to_time[number]] = pace
     return Pace(by_depth, declared)
 
 
@@ -121,142 +129,194 @@ def _depths_to_time(tasks: Sequence[Task], first: int) -> dict[int, int]:
 
     These are the first three tasks and the last of the longest stretch between joint tasks.
     """
-    starts = [number for number, task in enumerate(tasks) if task.is_joint]
-    stretches = map(range, starts, [*starts[1:], len(tasks)])
-    stretch = max((one for one in stretches if one.stop > first), key=len)
-    timed = (*stretch[:3], stretch[-1])
-    return {number: number - stretch.start for number in timed if number >= first}
+    joint_numbers = [number for number, task in enumerate(tasks) if task.is_joint]
+    bounds = pairwise([*joint_numbers, len(tasks)])
+    stretches = [range(start, stop) for start, stop in bounds if stop > first]
+    longest = max(stretches, key=len)
+    timed = [*longest[:3], longest[-1]]
+    return {number: number - longest.start for number in timed if number >= first}
 
 
-def _flops_per_s(device: torch.device, watch: Stopwatch) -> float:
+def _flops_per_s(device: torch.device, stopwatch: Stopwatch) -> float:
     """Return the speed of an fp64 matrix product, the typical work of steps without gradients."""
     matrix = torch.ones(_MATRIX_SIDE, _MATRIX_SIDE, dtype=torch.float64, device=device)
-    return 2 * _MATRIX_SIDE**3 / watch.repeatedly(lambda: matrix @ matrix, _MINOR_SHARE)
+    product_s = stopwatch.repeatedly(lambda: matrix @ matrix, _MINOR_SHARE)
+    return 2 * _MATRIX_SIDE**3 / product_s
 
 
-def _declared(plan: Plan, flops_per_s: float) -> StepCosts:
+def _declared_costs(plan: Plan, flops_per_s: float) -> StepCosts:
     flops = sum(entry.flops() for entry in plan if not isinstance(entry, Phase))
-    sizes_bytes = [entry.working_bytes() for entry in plan if isinstance(entry, FeatureStep)]
-    return StepCosts(flops / flops_per_s, max(sizes_bytes, default=0))
+    working_bytes = [entry.working_bytes() for entry in plan if isinstance(entry, FeatureStep)]
+    return StepCosts(flops / flops_per_s, max(working_bytes, default=0))
 
 
-def _task_pace(
-    setup: Setup, method: Method, task: Task, loader: ImageLoader, watch: Stopwatch
-) -> TaskPace:
-    ids = _repeated(loader.ids_of(range(task.classes)), loader.plain_batch_size)
-    cache = _cache_of_inputs(setup, method, loader, ids)
-    extractors = Extractors(setup, method, None, loader, ids)
-
-    def each_s(work: Callable[[], object]) -> float:
-        return watch.repeatedly(work, _MINOR_SHARE if method.trains_backbone else 1) / len(ids)
-
-    def reading_s(reader: Reader) -> float:
-        return each_s(lambda: reader.read(loader, ids))
-
-    evaluation_s, early_s = reading_s(extractors.reader()), 0.0
-    if EARLY_STAGES in cache.names:  # otherwise, the entries' own times include them
-        fill = partial(_cache_of_inputs, setup, method, loader, ids[:1])
-        early_s = watch.repeatedly(fill, _MINOR_SHARE) / cache.fill_size
-    entries: dict[str, EntryPace] = {}
-    seen_functions: set[str] = set()
-    memory_bytes = _memory_bytes(loader.device)
-    for entry in method.plan(task):
-        if isinstance(entry, Phase):
-            pace, names, memory_bytes = _phase_pace(setup, method, task, entry, loader, watch)
-            entries[entry.name] = replace(pace, repeats_functions=names <= seen_functions)
-            seen_functions |= names
-        elif isinstance(entry, FeatureStep):
-            with extractors.faster(method, loader, None, entry.backbone()) as backbone:
-                forward_s = each_s(partial(cache.pooled, backbone, ids))
-            entries[entry.name] = EntryPace(forward_s=forward_s)
-    others_s = sum(reading_s(Reader(Extractor(one))) for one in method.also_evaluated().values())
-    early_bytes = cache.size_bytes / len(ids.unique())
-    return TaskPace(entries, evaluation_s, others_s, memory_bytes, early_s, early_bytes)
+class _TimedPhase(NamedTuple):
+    pace: EntryPace
+    lasting_names: set[str]  # of the frozen functions that stay cached after it
+    memory_bytes: int
 
 
-def _phase_pace(
-    setup: Setup, method: Method, task: Task, phase: Phase, loader: ImageLoader, watch: Stopwatch
-) -> tuple[EntryPace, set[str], int]:
-    """Return a phase's pace, the names of cached functions that outlive it, and peak memory."""
-    training, objective = setup.training, phase.bind(task)
-    batch_size = min(training.batch_size, max(2, image_count(phase.data, method, task)))
-    ids = _repeated(loader.ids_of(task.new_labels), batch_size)
-    cache, pace = _cache_of_inputs(setup, method, loader, ids), EntryPace()
-    inputs_bytes = cache.size_bytes
-    cache.prepare(objective.frozen, ids, uses=math.inf)
-    if cached := {name: one for name, one in objective.frozen.items() if name in cache.names}:
-        fill_s = watch.repeatedly(
-            lambda: [[*cache.computed(one, ids[:1])] for one in cached.values()], _MINOR_SHARE, 0
+@dataclass(frozen=True)
+class _TaskTimer:
+    """Times the parts of one task, on a few of the loader's images."""
+
+    setup: Setup
+    method: Method
+    task: Task
+    loader: ImageLoader
+    stopwatch: Stopwatch
+
+    def time_flop_counting(self) -> float:
+        count = partial(count_task_flops, self.method, self.task, self.loader)
+        return self.stopwatch.repeatedly(count, share=0)
+
+    def time_training(self) -> TaskPace:
+        """Time the evaluation and each entry of the plan. The method must have grown."""
+        engine = self.setup.training.engine
+        _reset_peak_memory(self.setup.device)
+        engine.place(self.method, self.setup.device)
+        with engine.heap():
+            return self._task_pace()
+
+    def add_bookkeeping(self, pace: TaskPace, counting_s: float) -> TaskPace:
+        """Export and save the method, and return `pace` with the time and sizes of that."""
+        loader = self.loader
+        all_ids = torch.arange(len(loader.image_set.labels))
+        pixels = loader.pixels(_cycled(all_ids, CHECKED_PHOTOS))
+        with TemporaryDirectory(dir=home_folder("")) as folder:
+            model_file = Path(folder, "model.onnx")
+            state_file = Path(folder, "state")
+
+            def export() -> None:
+                with suppress(Exception):  # the task itself will name the cause
+                    extractor = Extractor(self.method.network)
+                    parts = extractor.parts(loader.size_px, range(self.task.classes))
+                    export_and_measure(parts, 0, {}, pixels.numpy(), None, model_file)
+
+            export_s = self.stopwatch.once(export)
+            saving_s = self.stopwatch.once(lambda: save_tensors(state_file, self.method.state()))
+            return replace(
+                pace,
+                memory_bytes=max(pace.memory_bytes, _peak_memory_bytes(loader.device)),
+                bookkeeping_s=counting_s + export_s + saving_s,
+                state_bytes=state_file.stat().st_size,
+                model_bytes=model_file.stat().st_size if model_file.exists() else 0,
+            )
+
+    def _task_pace(self) -> TaskPace:
+        method = self.method
+        loader = self.loader
+        ids = _cycled(loader.ids_of(range(self.task.classes)), loader.plain_batch_size)
+        cache = self._cache_with_inputs(ids)
+        extractors = ExtractorForms(self.setup, method, run_cache=None, loader=loader, ids=ids)
+
+        evaluation_s = self._evaluation_s(extractors.uncached_runner(), ids)
+        early_s = 0.0
+        if EARLY_STAGES in cache.names:  # otherwise, the entries' own times include them
+            fill = partial(self._cache_with_inputs, ids[:1])
+            early_s = self.stopwatch.repeatedly(fill, _MINOR_SHARE) / cache.fill_size
+
+        entries = {}
+        cached_names: set[str] = set()
+        memory_bytes = _peak_memory_bytes(loader.device)
+        for entry in method.plan(self.task):
+            if isinstance(entry, Phase):
+                timed = self._time_phase(entry)
+                is_repeated = bool(timed.lasting_names) and timed.lasting_names <= cached_names
+                entries[entry.name] = replace(timed.pace, repeats_functions=is_repeated)
+                cached_names |= timed.lasting_names
+                memory_bytes = timed.memory_bytes
+            elif isinstance(entry, FeatureStep):
+                with extractors.fastest_backbone(method, loader, None, entry.backbone()) as fastest:
+                    forward_s = self._forward_s(partial(cache.pooled, fastest, ids), len(ids))
+                entries[entry.name] = EntryPace(forward_s=forward_s)
+
+        also_evaluated_s = 0.0
+        for network in method.also_evaluated().values():
+            also_evaluated_s += self._evaluation_s(NetworkRunner(Extractor(network)), ids)
+
+        return TaskPace(
+            entries,
+            evaluation_s=evaluation_s,
+            also_evaluated_s=also_evaluated_s,
+            memory_bytes=memory_bytes,
+            early_s=early_s,
+            early_bytes=cache.size_bytes / len(ids.unique()),
         )
-        pace = EntryPace(
-            forward_s=fill_s / (cache.fill_size * view_count(training)),
+
+    def _time_phase(self, phase: Phase) -> _TimedPhase:
+        training = self.setup.training
+        objective = phase.bind(self.task)
+        images = image_count(phase.data, self.method, self.task)
+        batch_size = min(training.batch_size, max(2, images))
+        ids = _cycled(self.loader.ids_of(self.task.new_labels), batch_size)
+        cache = self._cache_with_inputs(ids)
+        caching_pace = self._time_caching(objective, cache, ids)
+
+        trainer = Trainer(
+            self.method,
+            objective,
+            phase.schedule,
+            training,
+            self.loader,
+            cache,
+            full_batches=math.inf,
+        )
+        warm_up = graphs.WARM_UP_STEPS + 1 if training.engine.with_graphs else 2
+        step_s = self.stopwatch.repeatedly(lambda: trainer.step(ids), warm_up=warm_up)
+        memory_bytes = _peak_memory_bytes(self.loader.device)
+        trainer.close()
+        cache.end_phase()
+
+        pace = replace(caching_pace, step_s=step_s, step_images=batch_size)
+        return _TimedPhase(pace, set(cache.names) - {EARLY_STAGES}, memory_bytes)
+
+    def _time_caching(self, objective: Objective, cache: FrozenCache, ids: Tensor) -> EntryPace:
+        """Cache the objective's frozen functions for `ids`, and return what that takes."""
+        inputs_bytes = cache.size_bytes
+        cache.prepare(objective.frozen, ids, uses=math.inf)
+        functions = [function for name, function in objective.frozen.items() if name in cache.names]
+        if not functions:
+            return EntryPace()
+
+        def compute_again() -> None:
+            for function in functions:
+                list(cache.computed(function, ids[:1]))
+
+        fill_s = self.stopwatch.repeatedly(compute_again, _MINOR_SHARE, warm_up=0)
+        lifetimes = [function.lifetime for function in functions]
+        return EntryPace(
+            forward_s=fill_s / (cache.fill_size * view_count(self.setup.training)),
             cached_bytes=(cache.size_bytes - inputs_bytes) / len(ids.unique()),
-            lasting_functions=sum(
-                one.lifetime is Lifetime.UNTIL_JOINT_UPDATE for one in cached.values()
-            ),
-        )
-    trainer = Trainer(
-        method, objective, phase.schedule, training, loader, cache, full_batches=math.inf
-    )
-    warm_up = graphs.WARM_UP_STEPS + 1 if training.engine.with_graphs else 2
-    step_s = watch.repeatedly(lambda: trainer.step(ids), warm_up=warm_up)
-    memory_bytes = _memory_bytes(loader.device)
-    trainer.close()
-    cache.end_phase()
-    return (
-        replace(pace, step_s=step_s, step_images=batch_size),
-        {*cache.names} - {EARLY_STAGES} or {phase.name},
-        memory_bytes,
-    )
-
-
-def _cache_of_inputs(
-    setup: Setup, method: Method, loader: ImageLoader, ids: torch.Tensor
-) -> FrozenCache:
-    cache = FrozenCache(setup.training, loader, method.early_stages)
-    cache.prepare_inputs(ids)
-    return cache
-
-
-def _with_bookkeeping(
-    pace: TaskPace,
-    method: Method,
-    classes: int,
-    loader: ImageLoader,
-    watch: Stopwatch,
-    counting_s: float,
-) -> TaskPace:
-    pixels = loader.pixels(_repeated(torch.arange(len(loader.image_set.labels)), CHECKED_PHOTOS))
-    with TemporaryDirectory(dir=home_folder("")) as folder:
-        model, state = Path(folder, "model.onnx"), Path(folder, "state")
-
-        def export() -> None:
-            with suppress(Exception):  # the task itself will name the cause
-                parts = Extractor(method.network).parts(loader.size_px, range(classes))
-                export_and_measure(parts, 0, {}, pixels.numpy(), None, model)
-
-        export_s = watch.once(export)
-        saving_s = watch.once(lambda: save_tensors(state, method.state()))
-        return replace(
-            pace,
-            memory_bytes=max(pace.memory_bytes, _memory_bytes(loader.device)),
-            bookkeeping_s=counting_s + export_s + saving_s,
-            state_bytes=state.stat().st_size,
-            model_bytes=model.stat().st_size if model.exists() else 0,
+            lasting_functions=lifetimes.count(Lifetime.UNTIL_JOINT_UPDATE),
         )
 
+    def _evaluation_s(self, runner: NetworkRunner, ids: Tensor) -> float:
+        return self._forward_s(partial(runner.run, self.loader, ids), len(ids))
 
-def _repeated(ids: torch.Tensor, count: int) -> torch.Tensor:
+    def _forward_s(self, forward: Callable[[], object], images: int) -> float:
+        """Return the seconds per image of a forward pass, which is a frozen method's main work."""
+        share = _MINOR_SHARE if self.method.trains_backbone else 1
+        return self.stopwatch.repeatedly(forward, share) / images
+
+    def _cache_with_inputs(self, ids: Tensor) -> FrozenCache:
+        cache = FrozenCache(self.setup.training, self.loader, self.method.early_stages)
+        cache.prepare_inputs(ids)
+        return cache
+
+
+def _cycled(ids: Tensor, count: int) -> Tensor:
+    """Return exactly `count` ids, repeating them if they are fewer."""
     return ids[torch.arange(count) % len(ids)]
 
 
-def _forget_peak_memory(device: torch.device) -> None:
+def _reset_peak_memory(device: torch.device) -> None:
     if device.type == "cuda":
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats(device)
 
 
-def _memory_bytes(device: torch.device) -> int:
+def _peak_memory_bytes(device: torch.device) -> int:
     """Return the peak memory use so far: the GPU's on CUDA, otherwise this process's."""
     if device.type == "cuda":
         return torch.cuda.max_memory_reserved(device)

@@ -1,7 +1,5 @@
 """Runs a method's network over the photos that judge it, and fits its novelty score."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,8 +7,8 @@ from torch import Tensor
 from recil import metric
 from recil.data.disturbances import disturbed
 from recil.data.framing import framing_of
-from recil.experiments.extractors import Extractors
-from recil.experiments.reader import Reader
+from recil.experiments.extractors import ExtractorForms
+from recil.experiments.network_runner import NetworkRunner
 from recil.inference.candidate import CHECKED_PHOTOS, RELIT_PHOTOS, Candidate
 from recil.inference.export import Parts, export_failure
 from recil.inference.extractor import Extracted, Extractor, output_and_depths
@@ -18,113 +16,175 @@ from recil.inference.precision import Precision, evenly_spaced
 from recil.inference.scored_photos import ModelOutputs, PhotoSets, ScoredPhotos
 from recil.learning.method import Method
 from recil.models.discriminant import Floats, Sums
+from recil.models.graph import Graph
 from recil.models.heads import NearestMeanHead
 from recil.models.layers import AllDepths
 from recil.models.novelty import NOVELTY_SHRINKAGE, Novelty
 from recil.training.loader import ImageLoader
 from recil.training.setup import Setup
 
-_PHOTOS_A_CLASS = 20
+_NOVELTY_PHOTOS_PER_CLASS = 20
 
 
 class MethodScorer:
-    def __init__(self, setup: Setup, train: ImageLoader, sets: PhotoSets, number: int) -> None:
-        self._setup, self._train, self._labels = setup, train, setup.answered_labels(number)
-        self._names = [setup.catalog.classes[label] for label in self._labels]
-        self._sets = sets.of_classes(self._names)
-        self._val = setup.loader(self._sets.validation.photos, setup.rows)
+    """Scores a method after task `number`, on the classes that its model answers by then."""
 
-    def accuracy(self, reader: Reader) -> float:
-        return self._outputs(reader, self._sets.validation, None).accuracy(self._names)
+    def __init__(
+        self, setup: Setup, train_loader: ImageLoader, photo_sets: PhotoSets, number: int
+    ) -> None:
+        self._setup = setup
+        self._labels = setup.answered_labels(number)
+        self._class_names = [setup.catalog.classes[label] for label in self._labels]
+        self._photo_sets = photo_sets.of_classes(self._class_names)
+        self._train_loader = train_loader
+        self._val_loader = setup.loader(self._photo_sets.validation.photos, setup.rows)
+
+    def accuracy(self, runner: NetworkRunner) -> float:
+        """Return the top-1 accuracy on the validation photos."""
+        outputs = self._outputs(runner, self._photo_sets.validation, novelty=None)
+        return outputs.accuracy(self._class_names)
 
     @torch.no_grad()
     def candidate(
-        self, method: Method, extractors: Extractors, precision: Precision, has_grown: bool
+        self, method: Method, extractors: ExtractorForms, precision: Precision, has_grown: bool
     ) -> Candidate:
         """Return the method's model. A teacher is scored only if it `has_grown` in this task."""
-        setup, reader = self._setup, extractors.reader(method.eval(), precision.int8)
-        novelty = self._novelty(method, reader) if setup.settings.unknown else None
-        validated = self._outputs(reader, self._sets.validation, novelty)
-        if novelty and {*self._names} & {*setup.catalog.one_session}:
-            validated = validated._replace(novelty_if_disturbed=self._relit(method, novelty))
-        tested, for_threshold = (
-            self._outputs(reader, one, novelty) if one.photos else None for one in self._sets[1:3]
-        )
-        is_exported = extractors.is_lasting or setup.settings.deploy_precision != "fp32"
-        graph = precision.int8 or (extractors.fp32 if is_exported else None)
-        try:
-            exported = reader.extractor.parts(self._train.size_px, self._labels, graph)
-            parts: Parts | str = exported._replace(novelty=novelty)
-        except Exception as error:  # each architecture fails in its own way
-            parts = export_failure(error)
-        ids = torch.tensor(evenly_spaced(CHECKED_PHOTOS, len(validated.logits)))
-        check = self._val.pixels(ids).numpy(), self._answered(reader.logits_on_cpu(self._val, ids))
-        others = dict(self._other_logits(method, reader, has_grown))
-        one_session = setup.catalog.one_session
+        setup = self._setup
+        sets = self._photo_sets
+        method.eval()
+        runner = extractors.runner(method, precision.int8)
+        novelty = self._fit_novelty(method, runner) if setup.settings.unknown else None
+
+        validated = self._outputs(runner, sets.validation, novelty)
+        one_session_classes = setup.catalog.one_session
+        if novelty and any(name in one_session_classes for name in self._class_names):
+            scores = self._novelty_in_other_light(method, novelty)
+            validated = validated._replace(novelty_if_disturbed=scores)
+        tested = self._outputs_if_any(runner, sets.test, novelty)
+        for_threshold = self._outputs_if_any(runner, sets.for_threshold, novelty)
+
+        graph = precision.int8
+        if not graph and (extractors.is_reusable or setup.settings.deploy_precision != "fp32"):
+            graph = extractors.fp32  # it has been exported already, or will be needed again
+        parts = self._export(runner, graph, novelty)
+
+        check_ids = torch.tensor(evenly_spaced(CHECKED_PHOTOS, len(validated.logits)))
+        check_pixels = self._val_loader.pixels(check_ids).numpy()
+        check_logits = self._of_answered_classes(runner.logits_on_cpu(self._val_loader, check_ids))
+
         return Candidate(
-            parts, precision, validated, tested, for_threshold, check, one_session, others
+            parts=parts,
+            precision=precision,
+            validated=validated,
+            tested=tested,
+            for_threshold=for_threshold,
+            check=(check_pixels, check_logits),
+            one_session=one_session_classes,
+            other_logits=self._other_logits(method, runner, has_grown),
         )
 
-    def _read(self, reader: Reader, scored: ScoredPhotos) -> Extracted:
+    def _run(self, runner: NetworkRunner, scored: ScoredPhotos) -> Extracted:
         loader = self._setup.loader(scored.photos, scored.rows)
-        return reader.read(loader, torch.arange(len(scored.photos)))
+        return runner.run(loader, torch.arange(len(scored.photos)))
 
-    def _answered(self, logits: Tensor) -> Floats:
+    def _of_answered_classes(self, logits: Tensor) -> Floats:
         return logits.cpu()[:, self._labels].numpy()
 
     def _outputs(
-        self, reader: Reader, scored: ScoredPhotos, novelty: Novelty | None
+        self, runner: NetworkRunner, scored: ScoredPhotos, novelty: Novelty | None
     ) -> ModelOutputs:
-        logits, _, depths = self._read(reader, scored)
-        if novelty is None or depths is None:
-            return ModelOutputs(scored, self._answered(logits))
-        rows, labels = depths.cpu().numpy(), scored.labels_among(self._names)
-        scores = novelty.scores(rows), novelty.scores_if_unlearned(rows, labels)
+        extracted = self._run(runner, scored)
+        logits = self._of_answered_classes(extracted.logits)
+        if novelty is None or extracted.depths is None:
+            return ModelOutputs(scored, logits)
+
+        features = extracted.depths.cpu().numpy()
+        labels = scored.labels_among(self._class_names)
         return ModelOutputs(
-            scored.with_series(novelty.features(rows)), self._answered(logits), *scores
+            scored.with_series(novelty.features(features)),
+            logits,
+            novelty=novelty.scores(features),
+            novelty_if_unlearned=novelty.scores_if_unlearned(features, labels),
         )
 
-    def _relit(self, method: Method, novelty: Novelty) -> Floats:
-        """Return the novelty of some validation photos in other light."""
-        photos, framing = self._sets.validation.photos, framing_of(self._setup.settings)
-        scores = []
-        for at in evenly_spaced(RELIT_PHOTOS, len(photos)):
-            (pixels,) = self._val.pixels(torch.tensor([at])).numpy()
-            relit = torch.tensor(disturbed(pixels, "light", str(photos[at].digest), framing))
-            _, depths = output_and_depths(method.network, self._val.normalised(relit[None]))
-            scores.append(novelty.scores(torch.cat(depths, 1).float().cpu().numpy()))
-        return np.concatenate(scores)
+    def _outputs_if_any(
+        self, runner: NetworkRunner, scored: ScoredPhotos, novelty: Novelty | None
+    ) -> ModelOutputs | None:
+        return self._outputs(runner, scored, novelty) if scored.photos else None
+
+    def _export(
+        self, runner: NetworkRunner, graph: Graph | None, novelty: Novelty | None
+    ) -> Parts | str:
+        """Return the parts of the model's file, or why it cannot be exported."""
+        try:
+            parts = runner.extractor.parts(self._train_loader.size_px, self._labels, graph)
+        except Exception as error:  # each architecture fails in its own way
+            return export_failure(error)
+        return parts._replace(novelty=novelty)
 
     def _other_logits(
-        self, method: Method, reader: Reader, has_grown: bool
-    ) -> Iterator[tuple[str, Floats]]:
-        validation = self._sets.validation
+        self, method: Method, runner: NetworkRunner, has_grown: bool
+    ) -> dict[str, Floats]:
+        """Return other classifiers' logits for the validation photos, by their accuracy's key."""
+        logits_by_key = {}
         if method.exemplars:
-            pooled = self._read(reader, validation).pooled
-            means = NearestMeanHead(pooled.shape[1], len(method.exemplars))
-            of_exemplars = reader.read(self._train, method.exemplar_ids).pooled
-            means.fit(of_exemplars.split([*map(len, method.exemplars)]))
-            yield metric.ACCURACY_NME, self._answered(means(pooled))
-        for name, other in method.also_evaluated().items() if has_grown else ():
-            logits = self._read(Reader(Extractor(other)), validation).logits
-            yield f"accuracy/{name}", self._answered(logits)
+            logits_by_key[metric.ACCURACY_NME] = self._nearest_mean_logits(method, runner)
+        if has_grown:
+            for name, network in method.also_evaluated().items():
+                other_runner = NetworkRunner(Extractor(network))
+                logits = self._run(other_runner, self._photo_sets.validation).logits
+                logits_by_key[f"accuracy/{name}"] = self._of_answered_classes(logits)
+        return logits_by_key
 
-    def _novelty(self, method: Method, reader: Reader) -> Novelty:
-        own = method.class_statistics() if isinstance(method.network.backbone, AllDepths) else None
-        sums = own.as_sums() if own else self._sums_of_a_sample(method, reader)
+    def _nearest_mean_logits(self, method: Method, runner: NetworkRunner) -> Floats:
+        val_features = self._run(runner, self._photo_sets.validation).pooled
+        head = NearestMeanHead(val_features.shape[1], len(method.exemplars))
+        exemplar_features = runner.run(self._train_loader, method.exemplar_ids).pooled
+        class_sizes = [len(ids) for ids in method.exemplars]
+        head.fit(exemplar_features.split(class_sizes))
+        return self._of_answered_classes(head(val_features))
+
+    def _fit_novelty(self, method: Method, runner: NetworkRunner) -> Novelty:
+        """Fit the score to the method's own class statistics, or else to a sample of photos."""
+        has_all_depths = isinstance(method.network.backbone, AllDepths)
+        statistics = method.class_statistics() if has_all_depths else None
+        sums = statistics.as_sums() if statistics else self._sums_of_a_sample(method, runner)
         return Novelty(sums.solve(NOVELTY_SHRINKAGE).whitened)
 
-    def _sums_of_a_sample(self, method: Method, reader: Reader) -> Sums:
-        """Sum a few photos of each class: exemplars, or else training or validation photos."""
-        parts = output_and_depths(method.network, self._val.images(torch.arange(1)))[1]
-        rows = []
-        for label in self._labels:
-            own, loader = range(label, label + 1), self._train
-            ids = method.exemplars[label] if method.exemplars else loader.present_ids_of(own)
-            if not len(ids):
-                loader, ids = self._val, self._val.ids_of(own)
-            depths = reader.read(loader, ids[evenly_spaced(_PHOTOS_A_CLASS, len(ids))]).depths
-            assert depths is not None
-            rows.append(depths.cpu().numpy())
-        places = np.repeat(np.arange(len(rows)), [*map(len, rows)])
-        return Sums.of(np.concatenate(rows), places, len(rows), [part.shape[1] for part in parts])
+    def _sums_of_a_sample(self, method: Method, runner: NetworkRunner) -> Sums:
+        first_image = self._val_loader.images(torch.arange(1))
+        _, features_by_depth = output_and_depths(method.network, first_image)
+        widths = [features.shape[1] for features in features_by_depth]
+
+        by_class = [self._sample_features(method, runner, label) for label in self._labels]
+        class_sizes = [len(features) for features in by_class]
+        class_indices = np.repeat(np.arange(len(by_class)), class_sizes)
+        return Sums.of(np.concatenate(by_class), class_indices, len(by_class), widths)
+
+    def _sample_features(self, method: Method, runner: NetworkRunner, label: int) -> Floats:
+        """Return the novelty features of some exemplars, or else training or validation photos."""
+        labels = range(label, label + 1)
+        loader = self._train_loader
+        ids = method.exemplars[label] if method.exemplars else loader.present_ids_of(labels)
+        if not len(ids):
+            loader = self._val_loader
+            ids = loader.ids_of(labels)
+
+        sample_ids = ids[evenly_spaced(_NOVELTY_PHOTOS_PER_CLASS, len(ids))]
+        features = runner.run(loader, sample_ids).depths
+        assert features is not None
+        return features.cpu().numpy()
+
+    def _novelty_in_other_light(self, method: Method, novelty: Novelty) -> Floats:
+        """Return the novelty scores of some validation photos, with their lighting changed."""
+        photos = self._photo_sets.validation.photos
+        framing = framing_of(self._setup.settings)
+        scores = []
+        for index in evenly_spaced(RELIT_PHOTOS, len(photos)):
+            (pixels,) = self._val_loader.pixels(torch.tensor([index])).numpy()
+            changed_pixels = disturbed(pixels, "light", str(photos[index].digest), framing)
+            images = self._val_loader.normalised(torch.tensor(changed_pixels)[None])
+            _, features_by_depth = output_and_depths(method.network, images)
+            features = torch.cat(features_by_depth, dim=1).float().cpu().numpy()
+            scores.append(novelty.scores(features))
+        return np.concatenate(scores)

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,27 +27,41 @@ from recil.training.history import Epoch
 from recil.training.loader import ImageLoader
 from recil.training.loop import Work, train
 
-_RNG_STATE = "dice"
+# In a shared phase's file: the tensor beside the weights, and the entry in its metadata.
+_RNG_STATE = "rng_state"
+_RECORD = "record"
 
 
-class Trained(SharedCost):
-    """One run's training phase, as it was metered there."""
+class SharedPhase(SharedCost):
+    """The record of a training phase, as it was metered in the run that trained it."""
 
     images: int
     early_passes: int
     epochs: list[Epoch]
 
 
+class _UnsavedPhase(NamedTuple):
+    path: Path
+    tensors: dict[str, Tensor]
+    window: Window
+    work: Work
+
+
 class SharedTraining:
     """Stands in for `train` in task 0, whose one phase depends on nothing that a run has learned.
+
+    If another cell has stored the same phase in `folder`, its weights are loaded. Otherwise the
+    phase is trained, and `store` saves it once the metered window has ended.
 
     Only the built-in methods take part, since nothing is known of what another's loss reads.
     """
 
     def __init__(self, folder: Path, results: Results, metering: Metering) -> None:
-        self._folder, self._results, self._metering = folder, results, metering
-        self.taken_over: Trained | None = None
-        self._own: tuple[Path, dict[str, Tensor], Window, Work] | None = None
+        self._folder = folder
+        self._results = results
+        self._metering = metering
+        self._unsaved: _UnsavedPhase | None = None
+        self.taken_over: SharedPhase | None = None  # if the weights were loaded
 
     def __call__(
         self,
@@ -59,46 +74,48 @@ class SharedTraining:
         ids: Tensor,
         advance: Callable[[int], None],
     ) -> Work:
-        if (
-            self._results.typed_settings.method not in BUILT_IN_METHODS
-            or not method.trains_backbone
-        ):
+        is_built_in = self._results.typed_settings.method in BUILT_IN_METHODS
+        if not (is_built_in and method.trains_backbone):
             return train(method, objective, schedule, training, loader, cache, ids, advance)
-        # By their order, since DER wraps the same backbone under another name.
-        state = {str(at): one for at, one in enumerate(objective.model.state_dict().values())}
-        path = self._folder / self._key(objective, schedule, training, loader, ids)
+
+        # Named by their order, since DER wraps the same backbone under another name.
+        tensors = objective.model.state_dict().values()
+        weights = {str(index): tensor for index, tensor in enumerate(tensors)}
+        path = self._folder / f"{self._key(objective, schedule, training, loader, ids)}.safetensors"
         if path.exists():
-            stored, metadata = load_tensors(path)
-            torch.set_rng_state(stored.pop(_RNG_STATE))
-            for name, tensor in state.items():
-                tensor.copy_(stored[name])
-            self.taken_over = taken = Trained.model_validate_json(metadata["trained"])
-            advance(taken.images)
-            cache.early_passes += taken.early_passes
-            return Work(taken.images, {}, taken.epochs)
-        start_s, passes_before = self._metering.mark(), cache.early_passes
+            phase = _load_phase(path, weights)
+            self.taken_over = phase
+            advance(phase.images)
+            cache.early_passes += phase.early_passes
+            return Work(phase.images, {}, phase.epochs)
+
+        early_passes_before = cache.early_passes
+        start_s = self._metering.mark()
         work = train(method, objective, schedule, training, loader, cache, ids, advance)
         window = Window(start_s, self._metering.mark())
-        work = work._replace(early_passes=cache.early_passes - passes_before)
-        tensors = {name: one.to("cpu", copy=True) for name, one in state.items()}
-        self._own = path, tensors | {_RNG_STATE: torch.get_rng_state()}, window, work
+        work = work._replace(early_passes=cache.early_passes - early_passes_before)
+
+        snapshot = {name: tensor.to("cpu", copy=True) for name, tensor in weights.items()}
+        snapshot[_RNG_STATE] = torch.get_rng_state()
+        self._unsaved = _UnsavedPhase(path, snapshot, window, work)
         return work
 
     def store(self) -> None:
-        """Store the training for later cells, if this one has done it."""
-        if self._own:
-            path, tensors, window, work = self._own
-            metrics, flags = self._metering.measurements(window)
-            own = Trained(
-                run=self._results.name,
-                metrics=metrics,
-                flags=flags,
-                images=work.images,
-                early_passes=work.early_passes,
-                epochs=[*work.epochs],
-            )
-            with suppress(RecilError):  # the next cell then trains by itself
-                save_tensors(path, tensors, {"trained": own.model_dump_json()})
+        """Store the phase for later cells, if this one has trained it."""
+        unsaved = self._unsaved
+        if unsaved is None:
+            return
+        metrics, flags = self._metering.measurements(unsaved.window)
+        phase = SharedPhase(
+            run=self._results.name,
+            metrics=metrics,
+            flags=flags,
+            images=unsaved.work.images,
+            early_passes=unsaved.work.early_passes,
+            epochs=list(unsaved.work.epochs),
+        )
+        with suppress(RecilError):  # the next cell then trains by itself
+            save_tensors(unsaved.path, unsaved.tensors, {_RECORD: phase.model_dump_json()})
 
     def _key(
         self,
@@ -109,24 +126,39 @@ class SharedTraining:
         ids: Tensor,
     ) -> str:
         """Return a digest of all that the phase's result, and the meaning of its cost, rest on."""
-        settings, origin = self._results.settings, self._metering.origin
-        is_plain = isinstance(objective.model, Classifier) and objective == classifying(
-            objective.model
-        )
-        facts = [
-            None if is_plain else [settings["method"], settings["method_settings"]],
-            [settings["backbone"], settings["method_settings"]["frozen_stages"]],
-            [repr(schedule), repr(training), source_digest(), str(loader.device)],
-            [torch.get_num_threads(), origin and [origin.source, origin.meter, origin.host]],
-        ]
-        digest = hashlib.sha256(json.dumps(facts).encode())
-        tensors = [
-            torch.get_rng_state(),
-            loader.labels(ids),
-            *objective.model.state_dict().values(),
-        ]
-        for tensor in tensors:
+        settings = self._results.settings
+        conditions = {
+            "backbone": settings["backbone"],
+            "frozen_stages": settings["method_settings"]["frozen_stages"],
+            "schedule": repr(schedule),
+            "training": repr(training),
+            "framing": repr(framing_of(self._results.typed_settings)),
+            "code": source_digest(),
+            "device": str(loader.device),
+            "threads": torch.get_num_threads(),
+        }
+        if not _is_plain_classification(objective):  # the loss is the method's own
+            conditions["method"] = [settings["method"], settings["method_settings"]]
+        if origin := self._metering.origin:
+            conditions["meter"] = [origin.source, origin.meter, origin.host]
+
+        digest = hashlib.sha256(json.dumps(conditions).encode())
+        initial_weights = objective.model.state_dict().values()
+        for tensor in (torch.get_rng_state(), loader.labels(ids), *initial_weights):
             digest.update(tensor.cpu().contiguous().numpy().data)
-        digest.update(loader.image_set.rows[ids.numpy()].data)  # rows stay while a sweep runs
-        digest.update(repr(framing_of(self._results.typed_settings)).encode())
-        return f"{digest.hexdigest()}.safetensors"
+        # The photos, by their rows in the pixel store, which do not move while a sweep runs.
+        digest.update(loader.image_set.rows[ids.numpy()].data)
+        return digest.hexdigest()
+
+
+def _is_plain_classification(objective: Objective) -> bool:
+    return isinstance(objective.model, Classifier) and objective == classifying(objective.model)
+
+
+def _load_phase(path: Path, weights: dict[str, Tensor]) -> SharedPhase:
+    """Set `weights` and the random state to what the stored phase has left, and return it."""
+    stored, metadata = load_tensors(path)
+    torch.set_rng_state(stored[_RNG_STATE])
+    for name, tensor in weights.items():
+        tensor.copy_(stored[name])
+    return SharedPhase.model_validate_json(metadata[_RECORD])

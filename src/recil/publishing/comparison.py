@@ -12,16 +12,22 @@ from recil.runs.tracking.collect import collect_runs
 
 
 def compare_runs(names: Sequence[str | Path], settings: CompareSettings) -> Report:
-    """Compare the named runs, write the report, and log it to MLflow if asked."""
+    """Compare the named runs, and write the report.
+
+    It goes to MLflow if `settings.log` says so, and by default only under `mlflow run`.
+    """
     runs = collect_runs(names)
     name = unique_name("compare")
-    report = report_on(runs, settings, settings.out or default_folder(name, "reports"))
+    folder = settings.out or default_folder(name, "reports")
+    report = report_on(runs, settings, folder)
+
     is_under_mlflow_run = "MLFLOW_RUN_ID" in os.environ
-    if settings.log or (settings.log is None and is_under_mlflow_run):
-        with published_study(name, report.folder) as study:
-            publish_report(report, study)
+    publishes = is_under_mlflow_run if settings.log is None else settings.log
+    if publishes:
+        with published_study(name, report.folder) as publisher:
+            publish_report(report, publisher)
     return report
 
 
-def publish_report(report: Report, study: StudyPublisher) -> None:
-    study.publish(report.comparison.runs, report.folder, report.files, finding=report.finding)
+def publish_report(report: Report, publisher: StudyPublisher) -> None:
+    publisher.publish(report.comparison.runs, report.folder, report.files, finding=report.finding)

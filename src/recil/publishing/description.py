@@ -9,19 +9,27 @@ if TYPE_CHECKING:
     from mlflow.entities import Run as MlflowRun
 
 _DESCRIPTION_TAG = "mlflow.note.content"
-_OURS_TAG = "recil.description_sha256"
-_LONGEST_TEXT = 2500  # escaping can double it, and a tag holds 5,000 characters
+# The digest of the description that recil wrote. Any other description is the user's.
+_DIGEST_TAG = "recil.description_sha256"
+LONGEST_TAG = 5000  # characters
 
 
-def describe(client: "MlflowClient", published: "MlflowRun", text: str) -> None:
-    tags = published.data.tags
-    if (present := tags.get(_DESCRIPTION_TAG)) and _digest(present) != tags.get(_OURS_TAG):
+def set_description(client: "MlflowClient", mlflow_run: "MlflowRun", text: str) -> None:
+    tags = mlflow_run.data.tags
+    present = tags.get(_DESCRIPTION_TAG)
+    if present and _digest(present) != tags.get(_DIGEST_TAG):
         return
-    # MLflow shows a description as Markdown, and the text may have users' names in it.
-    markdown = re.sub(r"[\\`*_\[\]#|~!]", r"\\\g<0>", text[:_LONGEST_TEXT])
-    markdown = markdown.replace("&", "&amp;").replace("<", "&lt;")[: 2 * _LONGEST_TEXT]
-    client.set_tag(published.info.run_id, _DESCRIPTION_TAG, markdown)
-    client.set_tag(published.info.run_id, _OURS_TAG, _digest(markdown))
+
+    escaped = _escape_markdown(text[: LONGEST_TAG // 2])  # escaping can double the length
+    markdown = escaped[:LONGEST_TAG]
+    client.set_tag(mlflow_run.info.run_id, _DESCRIPTION_TAG, markdown)
+    client.set_tag(mlflow_run.info.run_id, _DIGEST_TAG, _digest(markdown))
+
+
+def _escape_markdown(text: str) -> str:
+    """MLflow shows a description as Markdown, and the text may contain users' class names."""
+    escaped = re.sub(r"[\\`*_\[\]#|~!]", r"\\\g<0>", text)
+    return escaped.replace("&", "&amp;").replace("<", "&lt;")
 
 
 def _digest(text: str) -> str:

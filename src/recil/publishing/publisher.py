@@ -1,6 +1,9 @@
 """Keeps MLflow up to date with a run, without ever delaying the run for long.
 
-This module imports MLflow only when it is needed, since training works without it.
+Each request runs in the background, and the run waits for it up to a time-out. An upload sends
+whatever MLflow lacks, so the next one makes up for any that fails or is skipped.
+
+MLflow is imported only when it is needed, since training works without it.
 """
 
 import shlex
@@ -21,14 +24,73 @@ if TYPE_CHECKING:
     from recil.publishing.upload import Uploaded
 
 _CHECK_TIMEOUT_S = 5
-# Wait this long for an upload, so that it does not run during the next task's metered window.
+# A healthy store takes less, so its upload does not run during the next task's metered window.
 _TASK_TIMEOUT_S = 2
 _LAST_TIMEOUT_S = 30
 _SLOWEST_UPLOAD_BYTES_PER_S = 1e6
-# `docker stop` allows 10 s in all.
-_INTERRUPTED_TIMEOUT_S = 3
-_PUBLISHED = "published"
+_INTERRUPTED_TIMEOUT_S = 3  # `docker stop` allows 10 s in all
+
+_TOO_SLOW = "It is slow to answer."
+_PUBLISHED = "published"  # an entry in the run's cache, whose key is the state last uploaded
+
 Result = TypeVar("Result")
+
+
+class Publisher:
+    """Uploads one run as it proceeds, with one upload at a time."""
+
+    def __init__(self) -> None:
+        self._upload: Future[Uploaded] | None = None  # the latest
+        self._is_behind = False
+
+    def publish(self, run: Run) -> None:
+        """Upload the run's progress, and wait briefly for that. Warn when MLflow falls behind."""
+        if not self._can_publish(run):
+            return
+        fault = self._try_upload(run, _TASK_TIMEOUT_S)
+        if fault and not self._is_behind:
+            log.warning(f"MLflow is behind, and the upload will be retried: {fault}")
+        self._is_behind = fault is not None
+
+    def close(self, run: Run) -> None:
+        """Publish the run's final state, or tell the user how to do that later."""
+        if not self._can_publish(run):
+            return
+        timeout_s = _last_timeout_s(run)
+        deadline_s = time.monotonic() + timeout_s
+        if self._upload:
+            wait([self._upload], timeout_s)
+
+        fault = self._try_upload(run, deadline_s - time.monotonic())
+        self._is_behind = fault is not None
+        if fault:
+            log.warning(
+                f"MLflow does not have all of the run: {fault} The folder does. "
+                f"Publish the rest with: recil sync {shlex.quote(str(run.folder))}"
+            )
+        else:
+            _mark_published(run)
+
+    def add_to_closed(self, run: Run) -> None:
+        """Publish the little that was recorded after `close`, if that has reached the store."""
+        if self._is_behind or not self._can_publish(run):
+            return
+        fault = self._try_upload(run, _INTERRUPTED_TIMEOUT_S)
+        if fault is None:
+            _mark_published(run)
+
+    def _can_publish(self, run: Run) -> bool:
+        return bool(run.results.mlflow) and mlflow_is_installed()
+
+    def _try_upload(self, run: Run, timeout_s: float) -> str | None:
+        """Upload the run. Return None if that succeeds within the time-out, and else the reason."""
+        if earlier := self._upload:
+            if not earlier.done():
+                return _TOO_SLOW
+            _collect(earlier, run)  # it may have succeeded after its time-out
+        self._upload = _start_upload(run)
+        wait([self._upload], timeout_s)
+        return _collect(self._upload, run)
 
 
 def new_link() -> Link | None:
@@ -46,14 +108,13 @@ def new_link() -> Link | None:
 
 def store_fault(link: Link) -> RecilError | None:
     """Return why the store is unusable, or None. Raise `InputError` if waiting would not help."""
-    from recil.runs.tracking.store import Store, StoreError
+    from recil.runs.tracking.store import Store, StoreError  # loads MLflow
 
     uri = link["tracking_uri"]
+    timeout_s = None if sqlite_file(uri) else _CHECK_TIMEOUT_S  # a new database takes seconds
+    check = in_background(lambda: Store(link).experiment_id())
     try:
-        # SQLite has no time-out, since creating a new database takes seconds.
-        in_background(lambda: Store(link).experiment_id()).result(
-            None if sqlite_file(uri) else _CHECK_TIMEOUT_S
-        )
+        check.result(timeout_s)
     except TimeoutError:
         return StoreError(
             f"The MLflow store {uri} did not answer within {_CHECK_TIMEOUT_S} s.",
@@ -64,104 +125,13 @@ def store_fault(link: Link) -> RecilError | None:
     return None
 
 
-class Publisher:
-    def __init__(self) -> None:
-        self._upload: Future[Uploaded] | None = None
-        self._is_prompt = True  # whether the last upload succeeded within the time-out
-
-    def publish(self, run: Run) -> None:
-        """Start an upload, and wait briefly for it unless the last one was slow or failed."""
-        if not self._can_publish(run) or (self._upload and not self._upload.done()):
-            return
-        if self._upload:
-            self._note_outcome(run)
-        if not self._is_prompt:
-            self._start(run, timeout_s=0)
-        elif fault := self._start(run, _TASK_TIMEOUT_S):
-            log.warning(f"MLflow is behind, and the upload will be retried: {fault}")
-
-    def close(self, run: Run) -> None:
-        """Publish the run's final state, or tell the user how to do that later."""
-        if not self._can_publish(run):
-            return
-        if run.results.status == "interrupted":
-            timeout_s: float = _INTERRUPTED_TIMEOUT_S
-        else:
-            # The model is uploaded twice: as an artifact, and as an MLflow model.
-            files = [run.folder / name for name in (MODEL, MODEL, POWER_LOG)]
-            size_bytes = sum(path.stat().st_size for path in files if path.exists())
-            timeout_s = _LAST_TIMEOUT_S + size_bytes / _SLOWEST_UPLOAD_BYTES_PER_S
-        deadline_s = time.monotonic() + timeout_s
-        if self._upload:
-            wait([self._upload], timeout_s)
-        if self._upload is None or self._upload.done():
-            fault = self._start(run, deadline_s - time.monotonic())
-        else:
-            fault = self._note_outcome(run)
-        if fault:
-            log.warning(
-                f"MLflow does not have all of the run: {fault} The folder does. "
-                f"Publish the rest with: recil sync {shlex.quote(str(run.folder))}"
-            )
-        else:
-            RunCache(run.folder).put(_PUBLISHED, _state(run), b"")
-
-    def add_to_closed(self, run: Run) -> None:
-        """Publish the little that was recorded after `close`, if that has reached the store."""
-        upload = self._upload
-        is_closed = upload and upload.done() and not upload.exception()
-        if is_closed and not self._start(run, _INTERRUPTED_TIMEOUT_S):
-            RunCache(run.folder).put(_PUBLISHED, _state(run), b"")
-
-    def _can_publish(self, run: Run) -> bool:
-        return bool(run.results.mlflow) and mlflow_is_installed()
-
-    def _start(self, run: Run, timeout_s: float) -> str | None:
-        from recil.publishing.upload import upload
-        from recil.runs.tracking.store import Store
-
-        snapshot = Run(run.folder, run.results.model_copy(deep=True))
-
-        def timed_upload() -> "Uploaded":
-            started_s, self._is_prompt = time.monotonic(), False
-            uploaded = upload(Store(snapshot.results.mlflow or {}), snapshot)
-            self._is_prompt = time.monotonic() - started_s < _TASK_TIMEOUT_S
-            return uploaded
-
-        self._upload = in_background(timed_upload)
-        wait([self._upload], timeout_s)
-        return self._note_outcome(run)
-
-    def _note_outcome(self, run: Run) -> str | None:
-        """Store MLflow's run id if the upload has succeeded. Otherwise return the reason."""
-        assert self._upload and run.results.mlflow
-        if not self._upload.done():
-            return "It is slow to answer."
-        if error := self._upload.exception():
-            return error.cause if isinstance(error, RecilError) else repr(error)
-        link, own_id, *_ = self._upload.result()
-        if (link, own_id) != (run.results.mlflow, run.results.id):
-            if own_id != run.results.id:
-                log.warning(f"{run.folder} is a copy, so it gets the MLflow run {link['run_id']}")
-            run.results.mlflow, run.results.id = link, own_id
-            run.save()
-        return None
-
-
-def _state(run: Run) -> str:
-    """Return text that changes with the record's file, even by a restore, and with a database."""
-    database = sqlite_file((run.results.mlflow or {}).get("tracking_uri", ""))
-    files = (run.folder / RESULTS, *filter(None, [database]))
-    return repr([run.folder, *map(fingerprint, files)])
-
-
 def is_published(run: Run) -> bool:
     """Return whether the run was last uploaded as it is now, without loading MLflow."""
-    return RunCache(run.folder).get(_PUBLISHED, _state(run)) is not None
+    return RunCache(run.folder).get(_PUBLISHED, _state_key(run)) is not None
 
 
 def in_background(work: Callable[[], Result]) -> "Future[Result]":
-    """Run `work` on a daemon thread, since an executor's threads would keep the process alive."""
+    """Run `work` on a daemon thread. Python would wait at exit for an executor's stuck thread."""
     future: Future[Result] = Future()
 
     def run() -> None:
@@ -172,3 +142,54 @@ def in_background(work: Callable[[], Result]) -> "Future[Result]":
 
     threading.Thread(target=run, daemon=True).start()
     return future
+
+
+def _start_upload(run: Run) -> "Future[Uploaded]":
+    from recil.publishing.upload import upload  # loads MLflow
+    from recil.runs.tracking.store import Store
+
+    snapshot = Run(run.folder, run.results.model_copy(deep=True))  # the run goes on meanwhile
+    link = snapshot.results.mlflow or {}
+    return in_background(lambda: upload(Store(link), snapshot))
+
+
+def _collect(upload: "Future[Uploaded]", run: Run) -> str | None:
+    """Store MLflow's run id if the upload has succeeded. Otherwise return the reason."""
+    if not upload.done():
+        return _TOO_SLOW
+    if error := upload.exception():
+        return error.cause if isinstance(error, RecilError) else repr(error)
+
+    uploaded = upload.result()
+    results = run.results
+    is_copy = uploaded.id != results.id
+    if is_copy:
+        log.warning(f"{run.folder} is a copy, so it gets the MLflow run {uploaded.link['run_id']}")
+    if is_copy or uploaded.link != results.mlflow:
+        results.mlflow = uploaded.link
+        results.id = uploaded.id
+        run.save()
+    return None
+
+
+def _last_timeout_s(run: Run) -> float:
+    """Return how long to wait for a stopped run's upload, which includes its large files."""
+    if run.results.status == "interrupted":
+        return _INTERRUPTED_TIMEOUT_S
+    # The model is uploaded twice: as an artifact, and as an MLflow model.
+    files = [run.folder / MODEL, run.folder / MODEL, run.folder / POWER_LOG]
+    size_bytes = sum(path.stat().st_size for path in files if path.exists())
+    return _LAST_TIMEOUT_S + size_bytes / _SLOWEST_UPLOAD_BYTES_PER_S
+
+
+def _mark_published(run: Run) -> None:
+    RunCache(run.folder).put(_PUBLISHED, _state_key(run), b"")
+
+
+def _state_key(run: Run) -> str:
+    """Return text that changes whenever `results.json` or the SQLite store is written."""
+    state = [run.folder, fingerprint(run.folder / RESULTS)]
+    link = run.results.mlflow or {}
+    if database := sqlite_file(link.get("tracking_uri", "")):
+        state.append(fingerprint(database))
+    return repr(state)

@@ -6,8 +6,7 @@ name. That is why the imports are relative.
 
 import base64
 from collections import defaultdict
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +15,21 @@ import pandas as pd
 from ..inference.predictor import ModelPredictor
 from ..models.onnx_runner import ONNX_RUNTIME, Model
 
-PHOTO, ITEM, MIN_SCORE = "photo", "item", "min_score"
-CLASS, SCORE, ERROR = "class", "score", "error"
+# The columns of a request, and its parameter.
+PHOTO = "photo"
+ITEM = "item"
+MIN_SCORE = "min_score"
+# The columns of a reply.
+CLASS = "class"
+SCORE = "score"
+ERROR = "error"
+
 CONFIG = {"threads": 1, "runtime": ONNX_RUNTIME}
 
 
 class Served:
+    """A deployed model with the interface of MLflow's `pyfunc` flavour."""
+
     def __init__(self, model: Model) -> None:
         self._model = model
 
@@ -33,28 +41,43 @@ class Served:
         Rows with the same `item` show one part, and all get its answer. A photo that cannot be
         read has an empty class, and the reason as its `error`.
         """
-        predictor = ModelPredictor(lambda: self._model, 1, (params or {}).get(MIN_SCORE, 0))
-        items = enumerate(photos[ITEM] if ITEM in photos else [None] * len(photos))
-        keys = [(row,) if pd.isna(item) or item == "" else item for row, item in items]
-        views = defaultdict(list)
-        for key, photo in zip(keys, photos[PHOTO], strict=True):
-            views[key].append(_content(photo))
-        answers = {key: predictor.predict_together(own) for key, own in views.items()}
-        rows = [
-            (one.answer or "", one.top[0].score if one.top else 0.0, one.fault or "")
-            for one in map(answers.__getitem__, keys)
-        ]
-        return pd.DataFrame(rows, columns=[CLASS, SCORE, ERROR])
+        min_score = (params or {}).get(MIN_SCORE, 0)
+        predictor = ModelPredictor(lambda: self._model, 1, min_score)
+
+        items = _item_of_each_row(photos)
+        views_by_item = defaultdict(list)
+        for item, photo in zip(items, photos[PHOTO], strict=True):
+            views_by_item[item].append(_file_content(photo))
+
+        replies = {}
+        for item, views in views_by_item.items():
+            prediction = predictor.predict_together(views)
+            score = prediction.top[0].score if prediction.top else 0.0
+            replies[item] = (prediction.answer or "", score, prediction.fault or "")
+        return pd.DataFrame([replies[item] for item in items], columns=[CLASS, SCORE, ERROR])
 
 
-def _content(photo: str | bytes) -> bytes:
+def _item_of_each_row(photos: pd.DataFrame) -> list[Hashable]:
+    """Return a key for each row's item. A row that names none is an item of its own."""
+    names = photos[ITEM] if ITEM in photos else [None] * len(photos)
+    items = []
+    for row, name in enumerate(names):
+        is_unnamed = pd.isna(name) or name == ""
+        items.append(("row", row) if is_unnamed else name)
+    return items
+
+
+def _file_content(photo: str | bytes) -> bytes:
     """Undo base64, which MLflow passes on as text or as bytes, depending on the request's form."""
     content = photo.encode() if isinstance(photo, str) else photo
-    with suppress(ValueError):
-        return base64.b64decode(b"".join(content.split()), validate=True)
-    return content
+    without_whitespace = b"".join(content.split())
+    try:
+        return base64.b64decode(without_whitespace, validate=True)
+    except ValueError:
+        return content
 
 
 def _load_pyfunc(path: str, model_config: Mapping[str, Any] = CONFIG) -> Served:
     """Load the model. MLflow looks this function up by its name."""
-    return Served(Model(Path(path), int(model_config["threads"]), model_config["runtime"]))
+    model = Model(Path(path), int(model_config["threads"]), model_config["runtime"])
+    return Served(model)

@@ -2,31 +2,28 @@
 
 import hashlib
 import json
-import math
 import os
-import re
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Param, RunTag
 from mlflow.entities import Run as MlflowRun
 
 from recil import metric
 from recil.config.validation import flatten
 from recil.errors import InputError
 from recil.host import host_name
-from recil.publishing.evidence import log_evidence, store_view
+from recil.publishing.metrics import log_new_tasks, new_job_points
 from recil.publishing.model import log_model
+from recil.publishing.pages import fill_run_page, store_table_view
 from recil.reports.wording import why_too_high
 from recil.runs import folder
 from recil.runs.folder import Run
 from recil.runs.link import FOLDER_TAG, MLFLOW_STATUS, STATUS_TAG, Link, local_folder
-from recil.runs.results import JobRecord, PhaseRecord, Results, TaskRecord
+from recil.runs.results import Results
 from recil.runs.tracking.store import Store
 from recil.runs.versions import is_model_of
 
@@ -44,15 +41,18 @@ _ARTIFACTS = (
 _UPLOADED_TAG = "recil.uploaded"
 # Holds a digest of the jobs that MLflow has. A job is recorded after its artifacts are uploaded.
 _JOBS_TAG = "recil.jobs"
-# They tell the run's own folder, once it has moved, from a copy.
-_HOST_TAG, _INODE_TAG = "recil.folder_host", "recil.folder_inode"
+# These two tell a run folder that has been moved from a copy of it.
+_HOST_TAG = "recil.folder_host"
+_INODE_TAG = "recil.folder_inode"
 
 
 class Uploaded(NamedTuple):
+    """Where a run is in MLflow, and what an upload has added there."""
+
     link: Link
-    id: str  # the run's from now on. A copied folder gets one of its own
-    tasks: int
-    artifacts: bool
+    id: str  # the run's id from now on. A copied folder gets a new one
+    tasks: int  # how many were new
+    artifacts: bool  # whether they were sent
 
 
 def upload(store: Store, run: Run) -> Uploaded:
@@ -61,163 +61,116 @@ def upload(store: Store, run: Run) -> Uploaded:
     Artifacts are sent only once the run has stopped, and the summary only once it has finished.
     """
     with store.explaining():
-        client, own_id, name = store.client, run.results.id, run.results.name
-        published = store.own_run(own_id, name)
-        if _is_copy(run, published.data.tags):
-            own_id = _digest(f"{own_id} {host_name()} {run.folder}", 32)
-            published = store.own_run(own_id, f"{name}-copy")
-        link = {**store.link, "run_id": published.info.run_id}
-        run = Run(run.folder, run.results.model_copy(update={"mlflow": link, "id": own_id}))
-        tasks = _upload_metrics(client, published, run)
-        return Uploaded(link, own_id, tasks, _upload_files(client, published, run))
+        mlflow_run, recil_id = _mlflow_run_for(store, run)
+        link = {**store.link, "run_id": mlflow_run.info.run_id}
+        linked_results = run.results.model_copy(update={"mlflow": link, "id": recil_id})
+        linked_run = Run(run.folder, linked_results)
+
+        _log_parameters_and_tags(store.client, mlflow_run, linked_run)
+        new_tasks = log_new_tasks(store.client, mlflow_run, linked_run)
+        has_sent_artifacts = _log_status_and_files(store.client, mlflow_run, linked_run)
+    return Uploaded(link, recil_id, new_tasks, has_sent_artifacts)
+
+
+def _mlflow_run_for(store: Store, run: Run) -> tuple[MlflowRun, str]:
+    """Return the folder's MLflow run and its id in recil. A copy gets a new one of each."""
+    results = run.results
+    mlflow_run = store.own_run(results.id, results.name)
+    if not _is_copy(run, mlflow_run.data.tags):
+        return mlflow_run, results.id
+    copy_id = _digest(f"{results.id} {host_name()} {run.folder}", length=32)
+    return store.own_run(copy_id, f"{results.name}-copy"), copy_id
 
 
 def _is_copy(run: Run, tags: Mapping[str, str]) -> bool:
     """Return whether the MLflow run with these tags may still belong to another folder."""
     if FOLDER_TAG not in tags:
         return False
-    owner, inode = Path(tags[FOLDER_TAG]), tags.get(_INODE_TAG)
+    original = Path(tags[FOLDER_TAG])
     with suppress(InputError, OSError):
-        if not owner.samefile(run.folder) and Run.open(owner).results.id == run.results.id:
+        if not original.samefile(run.folder) and Run.open(original).results.id == run.results.id:
             return True
-    if inode == str(run.folder.stat().st_ino):
+
+    is_moved = tags.get(_INODE_TAG) == str(run.folder.stat().st_ino)
+    if is_moved:
         return False
-    # From another host or a container, the original cannot be seen. At its path, this is a backup.
-    is_elsewhere = tags.get(_HOST_TAG, host_name()) != host_name()
-    return is_elsewhere or (owner != run.folder and "RECIL_CONTAINER" in os.environ)
+
+    # The original is gone, unless it is merely out of sight: on another host, or outside this
+    # container. In a container, a folder at the original's path is a restored backup.
+    is_on_another_host = tags.get(_HOST_TAG, host_name()) != host_name()
+    may_be_outside_container = "RECIL_CONTAINER" in os.environ and original != run.folder
+    return is_on_another_host or may_be_outside_container
 
 
-def _upload_metrics(client: MlflowClient, published: MlflowRun, run: Run) -> int:
-    """Upload the parameters, tags and metrics, and return how many tasks were new."""
-    results, run_id, known = run.results, published.info.run_id, published.data
+def _log_parameters_and_tags(client: MlflowClient, mlflow_run: MlflowRun, run: Run) -> None:
+    logged = mlflow_run.data
     # MLflow refuses to change a parameter, but a resumed run may have another data path.
-    parameters = [one for one in _parameters(results) if one.key not in known.params]
-    tags = [tag for tag in _tags(run) if known.tags.get(tag.key) != tag.value]
+    parameters = [
+        Param(name, value)
+        for name, value in _parameters(run.results).items()
+        if name not in logged.params
+    ]
+    tags = [
+        RunTag(name, value) for name, value in _tags(run).items() if logged.tags.get(name) != value
+    ]
     if parameters or tags:
-        client.log_batch(run_id, params=parameters, tags=tags)
-    # MLflow cannot delete a point, so the step of an undone task is logged again.
-    points = client.get_metric_history(run_id, metric.DATA_CLASSES)
-    logged_ms = dict(sorted((point.step, point.timestamp) for point in points))
-    tasks = [task for task in results.tasks if logged_ms.get(task.task, 0) < _ms(task.started)]
-    for task in tasks:
-        client.log_batch(run_id, metrics=_epoch_points(results, task))
-        if (answers := run.answers_file(task.task)).exists():
-            client.log_artifact(run_id, str(answers), folder.ANSWERS)
-        # These go last, since they mark the task as logged.
-        client.log_batch(run_id, metrics=_points(task.metrics, _ended_ms(task), task.task))
-    if results.status == "finished":
-        latest = client.get_run(run_id).data.metrics if tasks else known.metrics
-        if summary := _summary(results, latest, max([len(results.tasks) - 1, *logged_ms])):
-            client.log_batch(run_id, metrics=summary)
-    return len(tasks)
+        client.log_batch(mlflow_run.info.run_id, params=parameters, tags=tags)
 
 
-def _upload_files(client: MlflowClient, published: MlflowRun, run: Run) -> bool:
-    """Upload the status, the jobs and the artifacts, and return whether those had changed."""
-    results, run_id, tags = run.results, published.info.run_id, published.data.tags
-    digest = _digest(results.model_dump_json(exclude={"jobs", "summary"}))
-    of_jobs = _digest(results.model_dump_json(include={"jobs"}))
-    has_changed = results.status != "running" and tags.get(_UPLOADED_TAG) != digest
-    has_new_jobs = bool(results.jobs) and tags.get(_JOBS_TAG) != of_jobs
-    if published.info.status != MLFLOW_STATUS[results.status] or has_changed:
-        client.set_terminated(run_id, MLFLOW_STATUS[results.status])
+def _log_status_and_files(client: MlflowClient, mlflow_run: MlflowRun, run: Run) -> bool:
+    """Log the status, the jobs and the artifacts. Return whether the artifacts were out of date."""
+    results = run.results
+    run_id = mlflow_run.info.run_id
+    tags = mlflow_run.data.tags
+    results_digest = _digest(results.model_dump_json(exclude={"jobs", "summary"}))
+    jobs_digest = _digest(results.model_dump_json(include={"jobs"}))
+    has_changed = results.status != "running" and tags.get(_UPLOADED_TAG) != results_digest
+    has_new_jobs = bool(results.jobs) and tags.get(_JOBS_TAG) != jobs_digest
+
+    status = MLFLOW_STATUS[results.status]
+    if has_changed or mlflow_run.info.status != status:
+        client.set_terminated(run_id, status)
     if has_changed or has_new_jobs:
         client.log_text(run_id, results.as_json(), folder.RESULTS)
     if has_new_jobs:
-        logged_ms = {one.timestamp for one in client.get_metric_history(run_id, metric.JOB_TIME_S)}
-        jobs = [job for job in results.jobs if _ms(job.started) not in logged_ms]
-        client.log_batch(run_id, metrics=_job_points(jobs), tags=[RunTag(_JOBS_TAG, of_jobs)])
-    if not has_changed:
-        return False
-    log_evidence(client, published, run)
-    store_view(client, published.info.experiment_id)
-    # A damaged model must not replace the good copy that MLflow has.
-    deployed = results.deployed_task
-    has_model = deployed and is_model_of(deployed, run.folder / folder.MODEL)
+        points = new_job_points(client, run_id, results.jobs)
+        client.log_batch(run_id, metrics=points, tags=[RunTag(_JOBS_TAG, jobs_digest)])
+    if has_changed:
+        fill_run_page(client, mlflow_run, run)
+        store_table_view(client, mlflow_run.info.experiment_id)
+        _log_artifacts(client, mlflow_run, run)
+        client.set_tag(run_id, _UPLOADED_TAG, results_digest)
+    return has_changed
+
+
+def _log_artifacts(client: MlflowClient, mlflow_run: MlflowRun, run: Run) -> None:
+    deployed = run.results.deployed_task
+    is_model_intact = deployed is not None and is_model_of(deployed, run.folder / folder.MODEL)
     for name in _ARTIFACTS:
-        if (run.folder / name).exists() and (has_model or name != folder.MODEL):
-            client.log_artifact(run_id, str(run.folder / name))
-    if deployed and has_model and results.status == "finished":
-        log_model(client, published, run, deployed)
-    if artifacts := local_folder(published.info.artifact_uri):
-        for draft in artifacts.rglob(".artifact.uploading.*"):  # of an upload that was killed
+        if name == folder.MODEL and not is_model_intact:
+            continue  # a damaged model must not replace the good copy that MLflow has
+        if (run.folder / name).exists():
+            client.log_artifact(mlflow_run.info.run_id, str(run.folder / name))
+    if deployed and is_model_intact and run.results.status == "finished":
+        log_model(client, mlflow_run, run, deployed)
+
+    if artifact_folder := local_folder(mlflow_run.info.artifact_uri):
+        for draft in artifact_folder.rglob(".artifact.uploading.*"):  # left by a killed upload
             draft.unlink()
-    client.set_tag(run_id, _UPLOADED_TAG, digest)
-    return True
 
 
-def _digest(text: str, length: int = 16) -> str:
-    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:length]
+def _parameters(results: Results) -> dict[str, str]:
+    """Return the run's settings as MLflow parameters, with the prefix `settings.`.
 
-
-def _summary(results: Results, published: Mapping[str, float], step: int) -> list[Metric]:
-    """Return the summary and `unknown/` metrics that differ from MLflow's, as the latest points.
-
-    A metric that the run no longer has is overwritten with NaN.
+    Without it they would clash with the unchangeable parameters that `mlflow run` has logged.
     """
-    known = {key for key, value in published.items() if not math.isnan(value)}
-    voided = {key: math.nan for key in known if key.startswith(("summary/", "unknown/"))}
-    last = results.tasks[-1]
-    refittable = {key: value for key, value in last.metrics.items() if key.startswith("unknown/")}
-    changed = {
-        key: value
-        for key, value in (voided | results.summary | refittable).items()
-        if published.get(key) != value
-    }
-    return _points(changed, _ms(datetime.now(UTC)) if voided else _ended_ms(last), step)
+    settings = flatten(results.settings, "settings.")
+    return {name: _as_text(value) for name, value in settings if value is not None}
 
 
-def _job_points(jobs: Sequence[JobRecord]) -> list[Metric]:
-    """Return each job's metrics at the step of its last task. One that finished none has none."""
-    finished = [job for job in jobs if job.tasks]
-    return [
-        one for job in finished for one in _points(job.metrics, _ms(job.started), job.tasks[-1])
-    ]
-
-
-def _epoch_points(results: Results, task: TaskRecord) -> list[Metric]:
-    """Return the task's training curves. The step counts a phase's epochs across all tasks."""
-    epochs_before: Counter[str] = Counter()
-    points = []
-    for one in results.tasks[: task.task + 1]:
-        for phase in one.phases:
-            if one is task:
-                points += [
-                    Metric(key, value, _ended_ms(task), epochs_before[phase.name] + epoch)
-                    for key, values in _curves(phase).items()
-                    for epoch, value in enumerate(values)
-                ]
-            epochs_before[phase.name] += phase.epochs
-    return points
-
-
-def _curves(phase: PhaseRecord) -> dict[str, list[float]]:
-    curves = {f"loss_{term}": values for term, values in phase.losses.items()}
-    curves |= {"loss_total": phase.total_loss, "accuracy": phase.accuracy}
-    return {f"train/{_as_key(phase.name)}/{_as_key(name)}": one for name, one in curves.items()}
-
-
-def _as_key(name: str) -> str:
-    """Replace the characters that MLflow refuses, which a user's method may have in its names."""
-    return re.sub(r"[^\w-]+", "_", name)[:100] or "_"
-
-
-def _points(metrics: Mapping[str, float], time_ms: int, step: int) -> list[Metric]:
-    return [Metric(key, value, time_ms, step) for key, value in metrics.items()]
-
-
-def _ended_ms(task: TaskRecord) -> int:
-    """Return when the task ended. With this fixed timestamp, MLflow ignores a repeated point."""
-    return round(1000 * (task.started.timestamp() + task.window_s))
-
-
-def _ms(moment: datetime) -> int:
-    return int(1000 * moment.timestamp())
-
-
-def _tags(run: Run) -> list[RunTag]:
+def _tags(run: Run) -> dict[str, str]:
     results = run.results
-    tags = {
+    tags: dict[str, object] = {
         FOLDER_TAG: run.folder,
         _HOST_TAG: host_name(),
         _INODE_TAG: run.folder.stat().st_ino,
@@ -227,27 +180,24 @@ def _tags(run: Run) -> list[RunTag]:
         "recil.backbone_licence": results.backbone_licence or "unknown",
         "recil.flagged_tasks": sum(bool(task.flags) for task in results.tasks),
         "recil.diagnosed_tasks": sum(bool(task.diagnosis) for task in results.tasks),
-        **{f"recil.{name}": value for name, value in results.environment.items()},
     }
+    for name, value in results.environment.items():
+        tags[f"recil.{name}"] = value
     if deployed := results.deployed_task:
         tags["recil.deployed_task"] = deployed.task
-        tags |= {f"recil.recipe.{name}": value for name, value in deployed.recipe.items()}
-    if undone := [lost.task for lost in results.lost_work if lost.undone]:
-        tags["recil.undone_tasks"] = undone
+        for name, value in deployed.recipe.items():
+            tags[f"recil.recipe.{name}"] = value
+    if undone_tasks := [lost.task for lost in results.lost_work if lost.undone]:
+        tags["recil.undone_tasks"] = undone_tasks
     if results.tasks:
         tags["recil.energy_source"] = results.energy_source or "none"
         tags["recil.upper_bound"] = bool(why_too_high(results.tasks[-1], metric.ACCURACY_TOP1))
-    return [RunTag(name, _text(value)) for name, value in tags.items()]
+    return {name: _as_text(value) for name, value in tags.items()}
 
 
-def _parameters(results: Results) -> list[Param]:
-    """Return the run's settings as MLflow parameters, with the prefix `settings.`.
-
-    Without it they would clash with the unchangeable parameters that `mlflow run` has logged.
-    """
-    named = flatten(results.settings, "settings.")
-    return [Param(name, _text(value)) for name, value in named if value is not None]
-
-
-def _text(value: Any) -> str:
+def _as_text(value: Any) -> str:
     return json.dumps(value) if isinstance(value, bool | list) else str(value)
+
+
+def _digest(text: str, length: int = 16) -> str:
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:length]

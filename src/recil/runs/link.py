@@ -1,7 +1,7 @@
 """A link says where in MLflow a run is published. Nothing here contacts a store.
 
 A link has `tracking_uri`, `experiment_id` or `experiment_name`, and `run_id` once that is known. It
-is stored in `results.json`.
+is stored in `results.json`, so its URI never has a password.
 """
 
 import os
@@ -21,23 +21,18 @@ ID_TAG = "recil.id"
 # Only runs that learn tasks have this tag. The MLflow runs of studies and baselines do not.
 STATUS_TAG = "recil.status"
 PARENT_TAG = "mlflow.parentRunId"
+
 MLFLOW_STATUS = {
     "running": "RUNNING",
     "finished": "FINISHED",
     "interrupted": "KILLED",
     "failed": "FAILED",
 }
+
 _SQLITE = "sqlite:///"
+_USER_AND_PASSWORD = re.compile(r"://(?P<user>[^/:@]*):[^/]*@")
 # As in password=x, or in ODBC's connection string, which is one escaped parameter.
-_SECRET = r"(passw(or)?d|pwd|secret|token)\w*(=|%3D)"
-
-
-def local_folder(artifact_uri: str) -> Path | None:
-    """Return the folder that an artifact location names, or None if a server or cloud has it."""
-    address = urlsplit(artifact_uri)
-    if address.scheme == "file":
-        return Path(unquote(address.path))
-    return None if address.scheme else absolute(artifact_uri)
+_SECRET_PARAMETER = re.compile(r"(passw(or)?d|pwd|secret|token)\w*(=|%3D)", re.IGNORECASE)
 
 
 def mlflow_is_installed() -> bool:
@@ -59,33 +54,6 @@ def environment_link() -> Link:
     return link
 
 
-def environment_uri() -> str:
-    return anchored(os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}mlflow.db")
-
-
-def anchored(uri: str) -> str:
-    """Return `uri`, with its path made absolute if it names an SQLite file."""
-    database = sqlite_file(uri)
-    return f"{_SQLITE}{database}" if database else uri
-
-
-def sqlite_file(uri: str) -> Path | None:
-    return absolute(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else None
-
-
-def without_password(uri: str) -> str:
-    """Return `uri` without its secrets, whether they follow the user's name or are parameters."""
-    address, _, query = re.sub(r"(://[^/:@]*):[^/]*@", r"\1@", uri).partition("?")
-    kept = [one for one in query.split("&") if one and not re.search(_SECRET, one, re.IGNORECASE)]
-    return f"{address}?{'&'.join(kept)}" if kept else address
-
-
-def usable_uri(link: Link) -> str:
-    """Return the link's tracking URI, with the password if the environment has this store's."""
-    ours = environment_uri()
-    return ours if without_password(ours) == link["tracking_uri"] else link["tracking_uri"]
-
-
 def link_for_stored_run(stored: Link | None, warns: bool = True) -> Link:
     """Return the stored link, or the environment's if there is none or its database is gone."""
     if stored:
@@ -96,4 +64,59 @@ def link_for_stored_run(stored: Link | None, warns: bool = True) -> Link:
             log.warning(
                 f"the run's MLflow store {database} is gone, so all of it is published anew"
             )
-    return {key: value for key, value in environment_link().items() if key != "run_id"}
+    link = environment_link()
+    link.pop("run_id", None)  # that is the MLflow run of this command, not of the stored run
+    return link
+
+
+def run_id_of(link: Link | None) -> str | None:
+    """Return the id of the MLflow run that a link names, if there is a link and it names one."""
+    return link.get("run_id") if link else None
+
+
+def environment_uri() -> str:
+    """Return MLFLOW_TRACKING_URI with its password, or else mlflow.db in the current folder."""
+    return anchored(os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}mlflow.db")
+
+
+def usable_uri(link: Link) -> str:
+    """Return the link's tracking URI, with the password if the environment has this store's."""
+    uri_with_password = environment_uri()
+    if without_password(uri_with_password) == link["tracking_uri"]:
+        return uri_with_password
+    return link["tracking_uri"]
+
+
+def without_password(uri: str) -> str:
+    """Return `uri` without its secrets, whether they follow the user's name or are parameters."""
+    uri = _USER_AND_PASSWORD.sub(r"://\g<user>@", uri)
+    address, _, query = uri.partition("?")
+    public_parameters = [
+        parameter
+        for parameter in query.split("&")
+        if parameter and not _SECRET_PARAMETER.search(parameter)
+    ]
+    if public_parameters:
+        return f"{address}?{'&'.join(public_parameters)}"
+    return address
+
+
+def anchored(uri: str) -> str:
+    """Return `uri`, with its path made absolute if it names an SQLite file."""
+    database = sqlite_file(uri)
+    return f"{_SQLITE}{database}" if database else uri
+
+
+def sqlite_file(uri: str) -> Path | None:
+    """Return the database that a tracking URI names, or None if the store is not SQLite."""
+    return absolute(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else None
+
+
+def local_folder(artifact_uri: str) -> Path | None:
+    """Return the folder that an artifact location names, or None if a server or cloud has it."""
+    address = urlsplit(artifact_uri)
+    if address.scheme == "file":
+        return Path(unquote(address.path))
+    if address.scheme:
+        return None
+    return absolute(artifact_uri)

@@ -1,17 +1,18 @@
 """Runs each cell in its own process, so that a crash or lack of memory ends only that cell.
 
-The cells are forked from one process, which imports the libraries for all of them. A cell sends
-its log records back, and stops when that process's standard input closes.
+A fork server, `recil.cli.cell`, imports the libraries once and forks a process for each cell.
+The one in `multiprocessing` does not suit a library call. It runs the caller's main script again
+in each child, and it outlives the sweep with the environment of the first call.
 """
 
+import logging
 import os
 import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
-from logging import getLogger
+from contextlib import closing, contextmanager, suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
@@ -27,92 +28,149 @@ from recil.studies.cells import Cell, CellOutcome
 from recil.training.device import choose_device, gpu_of
 
 _LAST_RECORDS_TIMEOUT_S = 5
+_ERROR_PREFIX = "recil: "  # with which the command prints the cause of an error
 
 
 class CellJob(BaseModel):
+    """What a cell's process is to do."""
+
     settings: RunRequest
     publishes: bool
-    shared: Path | None
-    log_levels: dict[str, int]
+    shared_folder: Path | None
+    log_levels: dict[str, int]  # by the logger's name
 
 
-def run_locally(cells: Sequence[Cell], folder: Path, shared: Path | None) -> Iterator[CellOutcome]:
-    """Run the cells in turn, locally. Yield each as it ends, with the cause if it failed."""
+def run_locally(
+    cells: Sequence[Cell], folder: Path, shared_folder: Path | None
+) -> Iterator[CellOutcome]:
+    """Run the cells one after another on this machine, and yield each one's outcome."""
     # A faulty meter or device would fail every cell, so report it once, before the first.
     for meter, device in {(cell.settings.meter, cell.settings.device) for cell in cells}:
-        with opened_meter(meter, gpu_of(choose_device(device)), "a sweep"):
+        gpu = gpu_of(choose_device(device))
+        with opened_meter(meter, gpu, "a sweep"):
             pass
+
     with closing(CellProcesses()) as processes:
         for number, cell in enumerate(cells, start=1):
             result_log.info(f"Cell {number} of {len(cells)}: {cell.title}")
             settings = cell.settings.model_copy(update={"out": folder / cell.name})
-            yield CellOutcome(cell, processes.run(settings, publishes=True, shared=shared))
+            fault = processes.run(settings, publishes=True, shared_folder=shared_folder)
+            yield CellOutcome(cell, fault)
 
 
 class CellProcesses:
-    def __init__(self) -> None:
-        self._parent: tuple[subprocess.Popen[bytes], Connection] | None = None
+    """Runs cells, one at a time. It starts the fork server when needed, and again if that dies."""
 
-    def run(self, settings: RunRequest, publishes: bool, shared: Path | None = None) -> str | None:
+    def __init__(self) -> None:
+        self._server: _ForkServer | None = None
+
+    def run(
+        self, settings: RunRequest, publishes: bool, shared_folder: Path | None = None
+    ) -> str | None:
         """Start the run in `settings.out`, or resume it. Return why it failed, if it did."""
-        levels = {one.name: one.getEffectiveLevel() for one in (log, result_log, progress_log)}
-        job = CellJob(settings=settings, publishes=publishes, shared=shared, log_levels=levels)
-        process, orders = self._parent = self._parent or _start_parent()
-        ours, theirs = Pipe()
-        # In a thread, so that an interruption cannot cut a record in two.
-        relay = threading.Thread(target=_relay, args=[ours], daemon=True)
-        relay.start()
-        with TemporaryFile("w+", encoding="utf-8", errors="backslashreplace") as error_output:
-            try:
-                with theirs:
-                    orders.send_bytes(job.model_dump_json().encode())
-                    for descriptor in (theirs.fileno(), error_output.fileno()):
-                        send_handle(orders, descriptor, process.pid)
-                status = int(orders.recv_bytes())
-            except BaseException as error:
-                self.close()  # lets an interrupted run save itself
-                if not isinstance(error, EOFError | OSError):
-                    raise
-                status = process.returncode or 1
-            finally:
-                relay.join(_LAST_RECORDS_TIMEOUT_S)
-            error_output.seek(0)
-            stderr = error_output.read().strip()
+        loggers = (log, result_log, progress_log)
+        job = CellJob(
+            settings=settings,
+            publishes=publishes,
+            shared_folder=shared_folder,
+            log_levels={logger.name: logger.getEffectiveLevel() for logger in loggers},
+        )
+        if self._server is None or not self._server.is_running:
+            self._server = _ForkServer()
+
+        with TemporaryFile("w+", encoding="utf-8", errors="backslashreplace") as stderr_file:
+            with _relaying_logs() as log_pipe:
+                exit_status = self._server.run_cell(job, log_pipe.fileno(), stderr_file.fileno())
+            stderr_file.seek(0)
+            stderr = stderr_file.read().strip()
+
         if stderr:
             log.warning(f"the cell's process wrote:\n{stderr}")
-        return _cause(status, stderr) if status else None
+        return _cause_of_failure(exit_status, stderr) if exit_status else None
 
     def close(self) -> None:
-        if self._parent:
-            (process, orders), self._parent = self._parent, None
-            orders.close()
-            process.communicate()
+        if self._server:
+            self._server.stop()
 
 
-def _start_parent() -> "tuple[subprocess.Popen[bytes], Connection]":
-    ours, theirs = Pipe()
-    with theirs:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "recil.cli.cell", str(theirs.fileno())],
-            stdin=subprocess.PIPE,
-            pass_fds=[theirs.fileno()],
-            # Under `mlflow run`, that MLflow run belongs to the sweep, not to the cell.
-            env={name: value for name, value in os.environ.items() if name != "MLFLOW_RUN_ID"},
-        )
-    return process, ours
+class _ForkServer:
+    """The sweep's side of the fork server.
+
+    For each cell, the server receives the job and two file descriptors, and replies with the exit
+    status. Nothing is written to its standard input: a cell stops when that closes, which also
+    happens if the sweep is killed.
+    """
+
+    def __init__(self) -> None:
+        environment = dict(os.environ)
+        environment.pop("MLFLOW_RUN_ID", None)  # under `mlflow run`, that run is the sweep's
+
+        self._connection, server_end = Pipe()
+        with server_end:
+            # With -P, no file in the current folder can shadow a library.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "recil.cli.cell", str(server_end.fileno())],
+                stdin=subprocess.PIPE,
+                pass_fds=[server_end.fileno()],
+                env=environment,
+            )
+
+    @property
+    def is_running(self) -> bool:
+        return not self._connection.closed
+
+    def run_cell(self, job: CellJob, log_fd: int, stderr_fd: int) -> int:
+        """Have a cell forked, and return its exit status, or minus the signal that ended it."""
+        try:
+            self._connection.send_bytes(job.model_dump_json().encode())
+            send_handle(self._connection, log_fd, self._process.pid)
+            send_handle(self._connection, stderr_fd, self._process.pid)
+            return self._connection.recv()
+        except (EOFError, OSError):  # the server has died
+            self.stop()
+            return self._process.returncode or 1
+        except BaseException:  # as on Ctrl-C: the run saves itself while its log is still shown
+            self.stop()
+            raise
+
+    def stop(self) -> None:
+        """Interrupt the running cell, if there is one, and wait until the server has ended."""
+        if self.is_running:
+            self._connection.close()
+            self._process.communicate()  # closes its standard input
 
 
-def _relay(connection: Connection) -> None:
-    with connection, suppress(EOFError, OSError):
-        while True:
-            record = connection.recv()
-            getLogger(record.name).handle(record)
+@contextmanager
+def _relaying_logs() -> Iterator[Connection]:
+    """Yield a pipe. The log records sent into it are handled as if they had been logged here."""
+    receiver, sender = Pipe(duplex=False)
+
+    def relay() -> None:
+        with receiver, suppress(EOFError, OSError):
+            while True:
+                record = receiver.recv()
+                logging.getLogger(record.name).handle(record)
+
+    # In a thread, so that an interruption cannot cut a record in two.
+    thread = threading.Thread(target=relay, daemon=True)
+    thread.start()
+    try:
+        yield sender
+    finally:
+        sender.close()
+        thread.join(_LAST_RECORDS_TIMEOUT_S)
 
 
-def _cause(status: int, stderr: str) -> str:
-    if status < 0:
-        guess = ", as happens when memory runs out" if -status == signal.SIGKILL else ""
-        return f"Its process was ended by {signal.Signals(-status).name}{guess}."
-    lines = stderr.splitlines() or [f"Its process ended with status {status}."]
-    ours = [line.removeprefix("recil: ") for line in lines if line.startswith("recil: ")]
-    return (ours or lines)[-1]
+def _cause_of_failure(exit_status: int, stderr: str) -> str:
+    if exit_status == -signal.SIGKILL:
+        return "Its process was ended by SIGKILL, as happens when memory runs out."
+    if exit_status < 0:
+        return f"Its process was ended by {signal.Signals(-exit_status).name}."
+
+    lines = stderr.splitlines()
+    for line in reversed(lines):
+        if line.startswith(_ERROR_PREFIX):
+            return line.removeprefix(_ERROR_PREFIX)
+    if lines:
+        return lines[-1]  # of a traceback, this names the exception
+    return f"Its process ended with status {exit_status}."

@@ -1,1 +1,1 @@
-"""Publishes run folders to MLflow. No other package imports MLflow."""
+"""Connects to an MLflow store, and finds the runs that users name there or on disk."""

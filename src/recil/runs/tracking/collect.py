@@ -1,6 +1,5 @@
 """Finds the runs that users name: run folders, folders of them, run ids and experiments."""
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -8,11 +7,10 @@ from typing import TYPE_CHECKING
 
 from recil.errors import InputError, suggest
 from recil.files import absolute
-from recil.host import home_folder
 from recil.logs import log
 from recil.runs.folder import ANSWERS, RESULTS, SPLIT, Run
 from recil.runs.link import FOLDER_TAG, ID_TAG, PARENT_TAG, STATUS_TAG, environment_link
-from recil.runs.tracking.lookup import RUN_ID, existing_store, run_in_home
+from recil.runs.tracking.lookup import download_folder, existing_store, is_run_id, run_in_home
 
 if TYPE_CHECKING:
     from mlflow.entities import Run as MlflowRun
@@ -27,36 +25,21 @@ def collect_runs(names: Sequence[str | Path]) -> list[Run]:
     """
     if not names:
         link = environment_link()
-        name = link.get("experiment_id") or link["experiment_name"]
-        return _require_any(name, list(_published(name)))
-    found = [run for name in names for run in _require_any(name, _named(name))]
-    # If there are two copies of a run, keep the one with more finished tasks.
-    by_id = {run.results.id: run for run in found}
-    return list((by_id | {one.results.id: one for one in sorted(found, key=_progress)}).values())
+        experiment = link.get("experiment_id") or link["experiment_name"]
+        return _require_any(experiment, _runs_in_mlflow(experiment))
 
-
-def _progress(run: Run) -> int:
-    return len(run.results.tasks)
-
-
-def _require_any(name: str | Path, found: list[Run]) -> list[Run]:
-    if not found:
-        raise InputError(f"{name} holds no run.", "Name run folders, run ids or an experiment.")
-    return found
-
-
-def _named(name: str | Path) -> list[Run]:
-    path = absolute(name)
-    if path.is_file() or (path / RESULTS).exists():
-        return [Run.open(path.parent if path.name == RESULTS else path)]
-    if in_folder := list(runs_in(path)):
-        return in_folder
-    if re.fullmatch(RUN_ID, str(name)) and (run := run_in_home(str(name))):
-        return [run]
-    return list(_published(str(name)))
+    by_id: dict[str, Run] = {}
+    for name in names:
+        for run in _require_any(name, _runs_named(name)):
+            # Of two copies of a run, keep the one with more finished tasks.
+            rival = by_id.get(run.results.id)
+            if rival is None or len(run.results.tasks) >= len(rival.results.tasks):
+                by_id[run.results.id] = run
+    return list(by_id.values())
 
 
 def runs_in(folder: Path) -> Iterator[Run]:
+    """Yield the runs at any depth under `folder`. One that cannot be read causes a warning."""
     for path in sorted(folder.rglob(RESULTS)):
         try:
             yield Run.open(path.parent)
@@ -64,51 +47,82 @@ def runs_in(folder: Path) -> Iterator[Run]:
             log.warning(f"a run is left out: {error.cause}")
 
 
-def _published(name: str) -> Iterator[Run]:
-    if (store := existing_store()) is None:
-        raise _unknown(name, [])
+def _require_any(name: str | Path, runs: list[Run]) -> list[Run]:
+    if not runs:
+        raise InputError(f"{name} holds no run.", "Name run folders, run ids or an experiment.")
+    return runs
+
+
+def _runs_named(name: str | Path) -> list[Run]:
+    path = absolute(name)
+    if path.is_file() or (path / RESULTS).exists():
+        folder = path.parent if path.name == RESULTS else path
+        return [Run.open(folder)]
+    if runs := list(runs_in(path)):
+        return runs
+    if is_run_id(name) and (run := run_in_home(str(name))):
+        return [run]
+    return _runs_in_mlflow(str(name))
+
+
+def _runs_in_mlflow(name: str) -> list[Run]:
+    store = existing_store()
+    if store is None:
+        raise _unknown_name_error(name, experiments=[])
+    runs = []
     with store.explaining():
-        for run in _mlflow_runs(store, name):
+        for mlflow_run in _search_mlflow(store, name):
             try:
-                yield _opened(store, run)
+                runs.append(_open_or_download(store, mlflow_run))
             except InputError as error:
-                log.warning(f"{run.info.run_name} is left out: {error.cause}")
+                log.warning(f"{mlflow_run.info.run_name} is left out: {error.cause}")
+    return runs
 
 
-def _mlflow_runs(store: "Store", name: str) -> "list[MlflowRun]":
-    """Return the MLflow runs that `name` means: a run id, a study's id, or an experiment.
+def _search_mlflow(store: "Store", name: str) -> "list[MlflowRun]":
+    """Return the MLflow runs that `name` means, oldest first.
 
-    An experiment may be given by its name or its id.
+    It is the id of a run or of a study, or the name or id of an experiment.
     """
-    if re.fullmatch(RUN_ID, name) and (run := store.find_run(name)):
-        if STATUS_TAG in run.data.tags:
-            return [run]
-        found = store.all_runs(run.info.experiment_id, f"tags.{PARENT_TAG} = '{name}'")
-    else:
-        experiments = {one.name: one.experiment_id for one in store.client.search_experiments()}
-        if name not in (*experiments, *experiments.values()):
-            raise _unknown(name, list(experiments))
-        found = store.all_runs(experiments.get(name, name))
-    return [run for run in reversed(found) if STATUS_TAG in run.data.tags]
+    named_run = store.find_run(name) if is_run_id(name) else None
+    if named_run is None:
+        newest_first = store.all_runs(_experiment_id(store, name))
+    elif STATUS_TAG in named_run.data.tags:
+        return [named_run]
+    else:  # a study
+        newest_first = store.all_runs(named_run.info.experiment_id, f"tags.{PARENT_TAG} = '{name}'")
+    return [run for run in reversed(newest_first) if STATUS_TAG in run.data.tags]
 
 
-def _opened(store: "Store", published: "MlflowRun") -> Run:
+def _experiment_id(store: "Store", name_or_id: str) -> str:
+    experiments = store.client.search_experiments()
+    ids_by_name = {experiment.name: experiment.experiment_id for experiment in experiments}
+    if name_or_id in ids_by_name:
+        return ids_by_name[name_or_id]
+    if name_or_id in ids_by_name.values():
+        return name_or_id
+    raise _unknown_name_error(name_or_id, experiments=list(ids_by_name))
+
+
+def _open_or_download(store: "Store", mlflow_run: "MlflowRun") -> Run:
     """Open an MLflow run's own folder if possible, and else a copy of MLflow's record of it."""
+    tags = mlflow_run.data.tags
     with suppress(InputError):
-        run = Run.open(Path(published.data.tags[FOLDER_TAG]))
-        if run.results.id == published.data.tags[ID_TAG]:
+        run = Run.open(Path(tags[FOLDER_TAG]))
+        if run.results.id == tags[ID_TAG]:
             return run
-    run_id = published.info.run_id
-    artifacts = {file.path for file in store.client.list_artifacts(run_id)}
-    if RESULTS not in artifacts or not re.fullmatch(RUN_ID, run_id):
+
+    run_id = mlflow_run.info.run_id
+    artifacts = {artifact.path for artifact in store.client.list_artifacts(run_id)}
+    if RESULTS not in artifacts or not is_run_id(run_id):  # the id becomes part of a path
         raise InputError(f"Its folder is not here, and MLflow has no {RESULTS} of it.", "")
-    copy = home_folder(f"downloads/runs/{run_id}")
+    copy = download_folder(run_id)
     for name in artifacts & {RESULTS, SPLIT, ANSWERS}:
         store.client.download_artifacts(run_id, name, str(copy))
     return Run.open(copy)
 
 
-def _unknown(name: str, experiments: Sequence[str]) -> InputError:
+def _unknown_name_error(name: str, experiments: Sequence[str]) -> InputError:
     uri = environment_link()["tracking_uri"]
     return InputError(
         f"{name} is neither a folder with runs, nor a run or experiment in {uri}.",
