@@ -4,8 +4,7 @@ import os
 import secrets
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager, suppress
-from itertools import pairwise
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -16,8 +15,16 @@ from tests.support.commands import BIN, plug_sim, refusing_url
 from tests.support.runs import SMALL, history
 
 pytestmark = pytest.mark.cluster
-HEAD = "127.0.0.1:6390"
-NODE = ["--block", "--node-ip-address=127.0.0.1", "--object-store-memory=200000000"]
+
+HEAD_PORT = 6390
+HEAD_ADDRESS = f"127.0.0.1:{HEAD_PORT}"
+NODE_OPTIONS = [
+    "--block",
+    "--node-ip-address=127.0.0.1",
+    "--object-store-memory=200000000",
+    "--num-cpus=1",
+]
+TIMEOUT_S = 300
 
 
 @pytest.fixture(autouse=True)
@@ -38,19 +45,25 @@ def kill_tree(process):
 
 
 def wait_until(condition):
-    deadline_s = time.monotonic() + 300
+    deadline_s = time.monotonic() + TIMEOUT_S
     while not condition():
         assert time.monotonic() < deadline_s
         time.sleep(0.2)
 
 
 @contextmanager
-def node(name, plug_url, *arguments):
-    own = {"RECIL_HOME": str(Path(name).absolute()), "RECIL_HOST": name, "RECIL_METER": plug_url}
-    command = [BIN / "ray", "start", *NODE, "--num-cpus=1", *arguments]
+def node(name, plug_url, *options):
+    """Yield the process of a running node, whose RECIL_HOME is the folder `name`."""
+    command = [BIN / "ray", "start", *NODE_OPTIONS, *options]
+    environment = {
+        **os.environ,
+        "RECIL_HOME": str(Path(name).absolute()),
+        "RECIL_HOST": name,
+        "RECIL_METER": plug_url,
+        "PYTHONUNBUFFERED": "1",
+    }
     log = Path(f"{name}.log")
     with log.open("w") as output:
-        environment = {**os.environ, **own, "PYTHONUNBUFFERED": "1"}
         process = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
     try:
         wait_until(lambda: process.poll() is not None or "Ray runtime started" in log.read_text())
@@ -63,19 +76,22 @@ def node(name, plug_url, *arguments):
 
 @contextmanager
 def two_nodes(head_plug, worker_plug):
-    """Yields the second."""
-    head = ["--head", f"--port={HEAD.partition(':')[2]}", "--include-dashboard=false"]
-    with node("head", head_plug, *head), node("worker", worker_plug, f"--address={HEAD}") as worker:
+    """Start a head and a worker, and yield the worker's process."""
+    with (
+        node("head", head_plug, "--head", f"--port={HEAD_PORT}", "--include-dashboard=false"),
+        node("worker", worker_plug, f"--address={HEAD_ADDRESS}") as worker,
+    ):
         yield worker
 
 
 @contextmanager
-def sweeping(photos, seeds, **others):
+def sweeping(photos, seeds, **changes):
+    """Yield the process of a `recil sweep` on the cluster."""
     options = {**SMALL, "data": photos, "increments": "2,2,2", "baseline_watts": 60, "seed": seeds}
-    options |= others
+    options |= changes
     del options["meter"]
     words = [f"--{name}={value}" for name, value in options.items()]
-    command = [BIN / "recil", "sweep", "custom", *words, f"--ray={HEAD}", "--out=sweep"]
+    command = [BIN / "recil", "sweep", "custom", *words, f"--ray={HEAD_ADDRESS}", "--out=sweep"]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as process:
@@ -86,25 +102,35 @@ def sweeping(photos, seeds, **others):
 
 
 def finished_runs():
+    """Return the sweep's runs in the order in which they started."""
     runs = [Run.open(path.parent) for path in Path("sweep").glob("*/results.json")]
     assert all(run.results.is_complete for run in runs)
     return sorted(runs, key=lambda run: run.results.tasks[0].started)
 
 
+def tasks_stored_on_nodes():
+    folders = [path.parent for path in Path().glob("*/cells/*/results.json")]
+    return [task for folder in folders for task in Run.open(folder).results.tasks]
+
+
 @pytest.mark.publishes
 def test_a_sweep_finishes_although_a_node_is_killed(photos):
-    with ExitStack() as stack:
-        worker = stack.enter_context(two_nodes(*(stack.enter_context(plug_sim()) for _ in "ab")))
-        sweep = stack.enter_context(sweeping(photos, "1,2,3,4"))
-        seen = set()
+    with (
+        plug_sim() as head_plug,
+        plug_sim() as worker_plug,
+        two_nodes(head_plug, worker_plug) as worker,
+        sweeping(photos, "1,2,3,4") as sweep,
+    ):
+        workers_cells = set()
 
         def worker_is_in_its_second_cell():
-            seen.update(Path("worker/cells").glob("*/results.json"))
-            return len(seen) == 2 or sweep.poll() is not None
+            workers_cells.update(Path("worker/cells").glob("*/results.json"))
+            return len(workers_cells) == 2 or sweep.poll() is not None
 
         wait_until(worker_is_in_its_second_cell)
         kill_tree(worker)
-        output, _ = sweep.communicate(timeout=300)
+        output, _ = sweep.communicate(timeout=TIMEOUT_S)
+
     assert sweep.returncode == 0, output
     assert "lost node" in output
     runs = finished_runs()
@@ -118,38 +144,39 @@ def test_a_sweep_finishes_although_a_node_is_killed(photos):
 
 def test_nodes_that_share_a_plug_take_turns(photos):
     with plug_sim() as plug, two_nodes(plug, plug), sweeping(photos, "1,2") as sweep:
-        output, _ = sweep.communicate(timeout=300)
+        output, _ = sweep.communicate(timeout=TIMEOUT_S)
+
     assert sweep.returncode == 0, output
-    ((first, second),) = pairwise(run.results.tasks for run in finished_runs())
-    assert first[-1].started < second[0].started
+    first, second = finished_runs()
+    assert first.results.tasks[-1].started < second.results.tasks[0].started
 
 
 def test_a_node_whose_plug_is_dead_is_left_out(photos):
     with (
-        refusing_url() as dead,
+        refusing_url() as dead_plug,
         plug_sim() as plug,
-        two_nodes(plug, dead),
+        two_nodes(plug, dead_plug),
         sweeping(photos, "1") as sweep,
     ):
-        output, _ = sweep.communicate(timeout=300)
+        output, _ = sweep.communicate(timeout=TIMEOUT_S)
+
     assert sweep.returncode == 0, output
     assert "is left out" in output
-    assert [run.results.tasks[0].energy.host for run in finished_runs()] == ["head"]
+    (run,) = finished_runs()
+    assert run.results.tasks[0].energy.host == "head"
 
 
 def test_a_stopped_sweep_goes_on_with_the_cell_that_a_node_had_begun(photos):
-    def learned_tasks():
-        folders = [path.parent for path in Path().glob("*/cells/*/results.json")]
-        return [task for folder in folders for task in Run.open(folder).results.tasks]
-
-    with plug_sim() as first, plug_sim() as second, two_nodes(first, second):
+    with plug_sim() as head_plug, plug_sim() as worker_plug, two_nodes(head_plug, worker_plug):
         with sweeping(photos, "1", epoch_scale=1) as sweep:
-            wait_until(learned_tasks)
+            wait_until(tasks_stored_on_nodes)
             sweep.terminate()
             sweep.communicate(timeout=60)
-        begun = learned_tasks()[0]
+        first_task = tasks_stored_on_nodes()[0]
         with sweeping(photos, "1", epoch_scale=1) as sweep:
-            output, _ = sweep.communicate(timeout=300)
+            output, _ = sweep.communicate(timeout=TIMEOUT_S)
+
     assert sweep.returncode == 0, output
     (run,) = finished_runs()
-    assert (run.results.tasks[0].started, learned_tasks()) == (begun.started, [])
+    assert run.results.tasks[0].started == first_task.started
+    assert tasks_stored_on_nodes() == []

@@ -1,9 +1,11 @@
 import csv
+from pathlib import Path
 
 import pytest
 from mlflow import MlflowClient
 
 from recil.errors import InputError
+from recil.reports.terminal.studies import print_context_matrix
 from recil.studies.contexts import study_contexts
 from tests.support.photos import COLOURS, write_photo
 from tests.support.runs import SMALL
@@ -22,33 +24,38 @@ def data(tmp_path):
 
 
 @pytest.mark.publishes
-def test_the_matrix_its_energy_and_its_mlflow_run(data):
+def test_the_matrix_its_energy_and_its_mlflow_run(data, capsys):
     matrix = study_contexts({**OPTIONS, "meter": "estimate", "baseline_watts": 0})
+
     with (matrix.folder / "contexts.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
-    assert [(row["trained_on"], row["day"], row["night"]) for row in rows] == [
-        ("day", "100.0", "0.0"),
-        ("night", "0.0", "100.0"),
-    ]
+    assert [row["trained_on"] for row in rows] == ["day", "night"]
+    assert [row["day"] for row in rows] == ["100.0", "0.0"]
+    assert [row["night"] for row in rows] == ["0.0", "100.0"]
     for row, run in zip(rows, matrix.runs.values(), strict=True):
         assert float(row["energy_net_kwh"]) == run.results.tasks[0].metrics["energy/net_kwh"]
-        assert (row["energy_source"], run.results.settings["method"]) == ("estimate", "joint")
+        assert row["energy_source"] == "estimate"
+        assert run.results.settings["method"] == "joint"
 
     client = MlflowClient()
-    (parent,) = {
-        client.get_parent_run(r.results.mlflow["run_id"]).info.run_id for r in matrix.runs.values()
-    }
-    assert [file.path for file in client.list_artifacts(parent)] == ["contexts.csv", "contexts.png"]
-    assert client.get_run(parent).data.metrics["trained_on/night/night"] == 100
-    assert client.get_run(parent).info.status == "FINISHED"
+    parent = client.get_parent_run(matrix.runs["day"].results.mlflow["run_id"])
+    night_parent = client.get_parent_run(matrix.runs["night"].results.mlflow["run_id"])
+    assert night_parent.info.run_id == parent.info.run_id
+    artifacts = [file.path for file in client.list_artifacts(parent.info.run_id)]
+    assert artifacts == ["contexts.csv", "contexts.png"]
+    assert parent.data.metrics["trained_on/night/night"] == 100
+    assert parent.info.status == "FINISHED"
+
+    print_context_matrix(matrix)
+    assert "top-1 accuracy on each context" in capsys.readouterr().out
 
 
-def test_a_class_that_lacks_a_context_is_named_before_any_training(data, tmp_path):
+def test_a_class_that_lacks_a_context_is_named_before_any_training(data):
     for photo in data.glob("part1/n*"):
         photo.unlink()
     with pytest.raises(InputError, match="in the context 'night': part1"):
         study_contexts({**OPTIONS, "out": "study"})
-    assert not (tmp_path / "study").exists()
+    assert not Path("study").exists()
 
 
 def test_data_without_contexts_is_refused(photos):

@@ -5,6 +5,17 @@ import pytest
 from recil.errors import InputError
 from recil.studies.grid import read_grid
 
+GRID_FILE = """
+data: [a, b]
+seed: 1, 2
+lr: 0.5
+price-per-kwh: 0.3
+grid:
+  joint_update: [none, [1, 2]]
+  method_settings:
+    main: {epochs: [5, 9]}
+"""
+
 
 def test_commas_give_several_values_unless_one_value_has_commas():
     grid = read_grid({"method": "podnet, der", "seed": [1, 2], "increments": "10,5", "lr": "0.1"})
@@ -33,10 +44,7 @@ def test_a_folder_with_a_comma_in_its_name_is_one_value(tmp_path):
 
 def test_a_files_paths_start_at_its_folder_and_options_override_it(tmp_path):
     Path("study").mkdir()
-    Path("study/grid.yaml").write_text(
-        "data: [a, b]\nseed: 1, 2\nlr: 0.5\nprice-per-kwh: 0.3\n"
-        "grid:\n  joint_update: [none, [1, 2]]\n  method_settings:\n    main: {epochs: [5, 9]}\n"
-    )
+    Path("study/grid.yaml").write_text(GRID_FILE)
     grid = read_grid({"config": "study/grid.yaml", "seed": "7", "lr": "1,2"})
     assert grid.axes == {
         "joint_update": ["none", ["1", "2"]],
@@ -44,11 +52,12 @@ def test_a_files_paths_start_at_its_folder_and_options_override_it(tmp_path):
         "data": [f"{tmp_path}/study/a", f"{tmp_path}/study/b"],
         "lr": ["1", "2"],
     }
-    assert (grid.fixed["seed"], grid.settings.price_per_kwh) == ("7", 0.3)
+    assert grid.fixed["seed"] == "7"
+    assert grid.settings.price_per_kwh == 0.3
 
 
 @pytest.mark.parametrize(
-    ("options", "words"),
+    ("options", "message"),
     [
         ({"grid": "1,2"}, "names no setting"),
         ({"grid": "seed="}, "no value for 'seed'"),
@@ -57,6 +66,6 @@ def test_a_files_paths_start_at_its_folder_and_options_override_it(tmp_path):
         ({"grid": "seed=1,2", "seed": "3"}, "both in the grid and beside it"),
     ],
 )
-def test_a_grid_that_cannot_be_read_is_refused(options, words):
-    with pytest.raises(InputError, match=words):
+def test_a_grid_that_cannot_be_read_is_refused(options, message):
+    with pytest.raises(InputError, match=message):
         read_grid(options)

@@ -6,43 +6,57 @@ import recil
 from tests.support.fake_plug import FakePlug
 from tests.support.runs import SMALL, series, weights
 
-METHODS = "replay,icarl,wa,der,joint"
+pytestmark = pytest.mark.slow
+
+JOULES_PER_KWH = 3.6e6
+IDLE_W = 50
 
 
-def swept(photos, out, **options):
-    sweep = recil.sweep(**SMALL | {"data": photos, "increments": "3,3", "out": out} | options)
+def runs_of_sweep(photos, out, **options):
+    sweep = recil.sweep(**{**SMALL, "data": photos, "increments": "3,3", "out": out, **options})
     assert not sweep.faults
     return sweep.runs
 
 
-@pytest.mark.slow
+def shared_with(run):
+    return run.results.tasks[0].shared_with
+
+
 def test_sharing_changes_no_weight_and_no_count_of_flops(photos):
-    options = {"method": METHODS, "augment": "shift", "method_settings": "frozen_stages=1"}
-    shared, alone = (swept(photos, str(share), share=share, **options) for share in (True, False))
-    first = shared[0].results.name
-    assert [run.results.tasks[0].shared_with for run in shared] == [None] + [first] * 4
-    assert not any(run.results.tasks[0].shared_with for run in alone)
-    for one, other in zip(shared, alone, strict=True):
-        assert weights(one) == weights(other)
-        for key in ("accuracy/top1", "flops/train"):
-            assert series(one, key) == series(other, key)
+    options = {
+        "method": "replay,icarl,wa,der,joint",
+        "augment": "shift",
+        "method_settings": "frozen_stages=1",
+    }
+    shared_runs = runs_of_sweep(photos, "shared", share=True, **options)
+    separate_runs = runs_of_sweep(photos, "separate", share=False, **options)
+
+    first, *later = shared_runs
+    assert shared_with(first) is None
+    assert [shared_with(run) for run in later] == [first.results.name] * 4
+    assert not any(shared_with(run) for run in separate_runs)
+    for shared, separate in zip(shared_runs, separate_runs, strict=True):
+        assert weights(shared) == weights(separate)
+        assert series(shared, "accuracy/top1") == series(separate, "accuracy/top1")
+        assert series(shared, "flops/train") == series(separate, "flops/train")
 
 
-@pytest.mark.slow
 def test_only_the_same_training_is_shared_and_each_cell_is_charged_for_it(photos):
     with FakePlug(2) as plug:
-        metered = {"meter": plug.url, "baseline_watts": 50, "epoch_scale": 0.2}
-        runs = swept(photos, "sweep", method="replay,podnet,wa", seed=[1, 2], **metered)
-    tasks = {
-        (one.results.typed_settings.method, one.results.typed_settings.seed): one.results
-        for one in runs
-    }
-    assert {
-        key: one.tasks[0].shared_with for key, one in tasks.items() if one.tasks[0].shared_with
-    } == {("wa", seed): tasks["replay", seed].name for seed in (1, 2)}
-    own, taken = (tasks[method, 1].tasks[0].metrics for method in ("replay", "wa"))
-    assert 0.5 * own["time/train_s"] < taken["time/shared_s"] < taken["time/train_s"]
-    net_w = plug.watts(0) - 50
-    for time_s, kwh in (("train_s", "net_kwh"), ("shared_s", "shared_kwh")):
-        joules = taken[f"energy/{kwh}"] * 3.6e6
-        assert joules == pytest.approx(net_w * taken[f"time/{time_s}"], rel=0.05)
+        options = {"meter": plug.url, "baseline_watts": IDLE_W, "epoch_scale": 0.2}
+        all_runs = runs_of_sweep(photos, "sweep", method="replay,podnet,wa", seed=[1, 2], **options)
+    runs = {(run.results.settings["method"], run.results.settings["seed"]): run for run in all_runs}
+
+    for seed in (1, 2):
+        assert shared_with(runs["replay", seed]) is None
+        assert shared_with(runs["podnet", seed]) is None
+        assert shared_with(runs["wa", seed]) == runs["replay", seed].results.name
+
+    trained = runs["replay", 1].results.tasks[0].metrics
+    charged = runs["wa", 1].results.tasks[0].metrics
+    assert 0.5 * trained["time/train_s"] < charged["time/shared_s"] < charged["time/train_s"]
+    net_w = plug.watts(0) - IDLE_W
+    net_joules = charged["energy/net_kwh"] * JOULES_PER_KWH
+    shared_joules = charged["energy/shared_kwh"] * JOULES_PER_KWH
+    assert net_joules == pytest.approx(net_w * charged["time/train_s"], rel=0.05)
+    assert shared_joules == pytest.approx(net_w * charged["time/shared_s"], rel=0.05)

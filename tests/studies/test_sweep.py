@@ -1,18 +1,28 @@
+import json
+import os
 import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 from mlflow import MlflowClient
 
 import recil
 from recil.errors import InputError
+from recil.runs.folder import Run
 from recil.studies.cells import checked_cells
 from recil.studies.grid import read_grid
 from tests.support.photos import write_photo
 from tests.support.runs import SMALL, series, small_run
 
 # It dies as if memory had run out, in task 1, until the file `mended` exists.
-FRAGILE = """
+FRAGILE_METHOD = """
 import os, signal
 from pathlib import Path
 from recil.methods.finetune import Finetune
@@ -25,60 +35,153 @@ class Fragile(Finetune):
         return super().plan(task)
 """
 
+# In task 1, it describes its process in the current folder, and waits to be stopped.
+STUCK_METHOD = """
+import json, os, time
+from pathlib import Path
+from recil.methods.finetune import Finetune
 
-def cells(photos, **options):
-    return checked_cells(read_grid({**SMALL, "data": photos, "increments": "3,3", **options}))
+class Stuck(Finetune):
+    def plan(self, task):
+        if any(Path("sweep").glob("*/checkpoints/task-000*")):
+            Path("draft").write_text(json.dumps({"pid": os.getpid(), "environment": {**os.environ}}))
+            Path("draft").rename("cell.json")
+            time.sleep(600)
+        return super().plan(task)
+"""
+
+SCRIPT_WITHOUT_MAIN_GUARD = """
+import json, os, signal, sys
+import recil
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
+os.environ["SET_BY_THE_SCRIPT"] = "yes"
+recil.sweep("custom", **json.loads(sys.argv[1]))
+"""
+
+
+def sweep_options(photos, **changes):
+    return {**SMALL, "data": str(photos), "increments": "3,3", "out": "sweep", **changes}
+
+
+def cells_of(photos, **changes):
+    return checked_cells(read_grid(sweep_options(photos, **changes)))
+
+
+def wait_until(condition):
+    deadline_s = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline_s
+        time.sleep(0.1)
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 @pytest.mark.publishes
 @pytest.mark.slow
 def test_a_killed_cell_costs_no_other_and_a_second_call_finishes_it(photos):
-    Path("fragile.py").write_text(FRAGILE)
-    options = {**SMALL, "data": photos, "increments": "3,3", "out": "sweep"}
-    options["method"] = "fragile.py:Fragile,finetune"
+    Path("fragile.py").write_text(FRAGILE_METHOD)
+    options = sweep_options(photos, method="fragile.py:Fragile,finetune")
+    client = MlflowClient()
+
     first = recil.sweep("custom", **options)
     (fault,) = first.faults.values()
-    (survivor,) = first.runs
     assert "SIGKILL" in fault
     assert fault in first.report.page.read_text(encoding="utf-8")
-    client = MlflowClient()
-    first_parent = client.get_parent_run(survivor.results.mlflow["run_id"]).info
-    assert first_parent.status == "FAILED"
-    begun = first.cells[0].stored_in(first.folder).results
+    (survivor,) = first.runs
+    first_parent = client.get_parent_run(survivor.results.mlflow["run_id"])
+    assert first_parent.info.status == "FAILED"
+    killed = first.cells[0].stored_in(first.folder)
 
     Path("mended").touch()
     second = recil.sweep("custom", **options)
+    assert not second.faults
     resumed, skipped = second.runs
-    assert (second.faults, skipped.results) == ({}, survivor.results)
-    assert (resumed.results.id, resumed.results.tasks[0]) == (begun.id, begun.tasks[0])
-    alone = small_run(photos, "3,3", method="finetune")
-    assert series(resumed, "accuracy/top1") == series(alone, "accuracy/top1")
-    published = client.get_parent_run(resumed.results.mlflow["run_id"])
-    parent = published.info
-    assert (parent.status, parent.run_id) == ("FINISHED", first_parent.run_id)
-    assert published.data.tags["mlflow.note.content"].replace("\\", "") == second.report.finding
+    assert skipped.results == survivor.results
+    assert resumed.results.id == killed.results.id
+    assert resumed.results.tasks[0] == killed.results.tasks[0]
+    unbroken = small_run(photos, "3,3", method="finetune")
+    assert series(resumed, "accuracy/top1") == series(unbroken, "accuracy/top1")
+
+    parent = client.get_parent_run(resumed.results.mlflow["run_id"])
+    assert parent.info.run_id == first_parent.info.run_id
+    assert parent.info.status == "FINISHED"
+    assert parent.data.tags["mlflow.note.content"].replace("\\", "") == second.report.finding
+    assert "report.html" in [file.path for file in client.list_artifacts(parent.info.run_id)]
     assert client.get_run(survivor.results.mlflow["run_id"]).info.run_name == "finetune s1"
-    assert "report.html" in [file.path for file in client.list_artifacts(parent.run_id)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", ["Ctrl-C", "kill -9"])
+def test_the_cell_of_a_stopped_script_saves_itself_and_ends(stop, photos, monkeypatch):
+    Path("stuck.py").write_text(STUCK_METHOD)
+    Path("script.py").write_text(SCRIPT_WITHOUT_MAIN_GUARD)
+    monkeypatch.setenv("MLFLOW_RUN_ID", MlflowClient().create_run("0").info.run_id)
+    options = sweep_options(photos, method="stuck.py:Stuck")
+    command = [sys.executable, "script.py", json.dumps(options)]
+
+    with subprocess.Popen(command, start_new_session=True) as script:
+        try:
+            wait_until(lambda: Path("cell.json").exists() or script.poll() is not None)
+            cell = json.loads(Path("cell.json").read_text())
+            server_pid = psutil.Process(cell["pid"]).ppid()
+            if stop == "Ctrl-C":
+                os.killpg(script.pid, signal.SIGINT)
+            else:
+                script.kill()
+            script.wait(300)
+            wait_until(lambda: has_ended(cell["pid"]) and has_ended(server_pid))
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(script.pid, signal.SIGKILL)
+
+    (results_file,) = Path("sweep").glob("*/results.json")
+    results = Run.open(results_file.parent).results
+    assert results.status == "interrupted"
+    assert len(results.tasks) == 1
+    assert cell["environment"]["SET_BY_THE_SCRIPT"] == "yes"
+    assert "MLFLOW_RUN_ID" not in cell["environment"]
 
 
 def test_a_setting_that_a_method_ignores_does_not_multiply_its_runs(photos):
     grid = "spatial_weight=1,2,joint_update=none,1"
-    found = cells(photos, method="podnet,replay,joint", memory_per_class=[2, 3], grid=grid)
-    methods = [cell.settings.method for cell in found]
-    assert [methods.count(name) for name in ("podnet", "replay", "joint")] == [8, 4, 1]
-    weights = {(one.settings.method, *one.settings.method_settings.values()) for one in found}
-    assert weights == {("podnet", "1"), ("podnet", "2"), ("replay",), ("joint",)}
+    cells = cells_of(photos, method="podnet,replay,joint", memory_per_class=[2, 3], grid=grid)
+
+    cell_counts = Counter(cell.settings.method for cell in cells)
+    assert cell_counts == {"podnet": 8, "replay": 4, "joint": 1}
+    given = {(cell.settings.method, *cell.settings.method_settings.values()) for cell in cells}
+    assert given == {("podnet", "1"), ("podnet", "2"), ("replay",), ("joint",)}
 
 
-def test_a_cell_is_another_with_other_photos_but_not_with_another_meter(photos):
+def test_a_cells_name_changes_with_its_photos_but_not_with_its_meter(photos):
     data = shutil.copytree(photos, Path("copy"))
-    (before,), (metered,) = cells(data), cells(data, meter="estimate")
+    (original,) = cells_of(data)
+    (with_meter,) = cells_of(data, meter="estimate")
+    assert with_meter.name == original.name
+
     write_photo(data / "a/new.png")
-    assert before.name == metered.name != cells(data)[0].name
+    (with_new_photo,) = cells_of(data)
+    assert with_new_photo.name != original.name
+
+
+def test_a_cell_keeps_the_name_of_an_earlier_release_unless_its_defaults_have_changed():
+    def cell_name(**options):
+        (cell,) = checked_cells(read_grid({"data": "demo", "increments": "2,2", **options}))
+        return cell.name
+
+    # As the release of format 1 named them.
+    assert cell_name(profile="paper") == "podnet-s1-2054eff5"
+    assert cell_name(profile="quick", method="der") == "der-s1-bd502099"
+    assert cell_name(profile="practical") != "podnet-s1-4005f466"
 
 
 @pytest.mark.parametrize(
-    ("options", "words"),
+    ("changes", "message"),
     [
         ({"method": "podnet,dre"}, "no method 'dre'"),
         ({"grid": "spatial_wieght=1,2"}, "Did you mean spatial_weight"),
@@ -88,18 +191,7 @@ def test_a_cell_is_another_with_other_photos_but_not_with_another_meter(photos):
         ({"ray": "auto", "meter": "http://127.0.0.1:1"}, "RECIL_METER on each node"),
     ],
 )
-def test_a_fault_in_any_cell_is_named_before_the_first_runs(photos, options, words):
-    with pytest.raises(InputError, match=words):
-        recil.sweep(**{**SMALL, "data": photos, "increments": "3,3", "out": "sweep", **options})
+def test_a_fault_in_any_cell_is_named_before_the_first_runs(photos, changes, message):
+    with pytest.raises(InputError, match=message):
+        recil.sweep(**sweep_options(photos, **changes))
     assert not Path("sweep").exists()
-
-
-def test_a_cell_is_another_under_another_recipe_and_the_same_under_an_unchanged_one():
-    def name(**options):
-        (cell,) = checked_cells(read_grid({"data": "demo", "increments": "2,2", **options}))
-        return cell.name
-
-    # As the release of format 1 named them.
-    assert name(profile="paper") == "podnet-s1-2054eff5"
-    assert name(profile="quick", method="der") == "der-s1-bd502099"
-    assert name(profile="practical") != "podnet-s1-4005f466"
