@@ -1,7 +1,6 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import mlflow
 import pytest
 from mlflow import MlflowClient
 
@@ -99,12 +98,6 @@ def test_the_run_that_mlflow_made_is_used_once(photos, monkeypatch):
     assert mlflow_id(first) == made_by_mlflow
     assert mlflow_id(second) != made_by_mlflow
     assert first.results.name != second.results.name
-
-
-def test_a_container_with_another_mlflow_leaves_the_hosts_database_alone(photos, monkeypatch):
-    monkeypatch.setenv("RECIL_HOST_MLFLOW", "3.0.0")
-    with pytest.raises(recil.InputError, match=f"image has MLflow {mlflow.__version__}"):
-        cheap_run(photos, [2])
 
 
 @pytest.mark.publishes

@@ -44,7 +44,8 @@ from recil.methods.finetune import Finetune
 class Stuck(Finetune):
     def plan(self, task):
         if any(Path("sweep").glob("*/checkpoints/task-000*")):
-            Path("draft").write_text(json.dumps({"pid": os.getpid(), "environment": {**os.environ}}))
+            facts = {"pid": os.getpid(), "environment": dict(os.environ)}
+            Path("draft").write_text(json.dumps(facts))
             Path("draft").rename("cell.json")
             time.sleep(600)
         return super().plan(task)
