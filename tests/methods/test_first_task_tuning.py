@@ -75,8 +75,9 @@ def test_a_joint_update_tunes_again_and_is_scored_on_the_new_features(photos):
 
     answers = load_answers(run.answers_file(2), "validation")
     assert answers
-    for answer in answers:
-        (prediction,) = recil.predict(run.folder, photos / answer.file)
+    files = [photos / answer.file for answer in answers]
+    predictions = recil.predict(run.folder, *files)
+    for answer, prediction in zip(answers, predictions, strict=True):
         assert prediction.top[0].score == pytest.approx(answer.score, abs=1e-3)
 
 

@@ -154,7 +154,7 @@ def _discriminative_directions(centres: Tensor, pooled_by_class: Sequence[Tensor
 
     whitened = whiten(centres)
     without_shared = whitened - whitened @ shared_direction.T * shared_direction
-    # Whitened a second time, since the rows are applied to features that are not whitened.
+    # Whiten a second time, since the rows are applied to features that are not whitened.
     return F.normalize(whiten(without_shared))
 
 
