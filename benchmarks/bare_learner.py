@@ -15,45 +15,70 @@ import onnx
 import onnxruntime
 from PIL import Image, ImageOps
 
-backbone, state, photos = map(Path, sys.argv[1:4])
-options = onnxruntime.SessionOptions()
-options.intra_op_num_threads = 1
-session = onnxruntime.InferenceSession(backbone, options)
-size_px = session.get_inputs()[0].shape[-1]
 
-
-def features_of(path):
+def extract_features(session, path, size_px):
     photo = Image.open(path)
-    photo.draft(None, (2 * size_px,) * 2)
-    square = ImageOps.pad(photo.convert("RGB"), (size_px,) * 2, Image.Resampling.BILINEAR, "grey")
+    photo.draft(None, (2 * size_px, 2 * size_px))
+    square = ImageOps.pad(
+        photo.convert("RGB"), (size_px, size_px), Image.Resampling.BILINEAR, "grey"
+    )
     image = (np.asarray(square, np.float32) / 255 - 0.45) / 0.225
-    return session.run(None, {"images": image.transpose(2, 0, 1)[None]})[0][0]
+    batch = image.transpose(2, 0, 1)[None]
+    return session.run(None, {"images": batch})[0][0]
 
 
-state.mkdir(exist_ok=True)
-known = {}
-if (state / "features.npy").exists():
-    files = json.loads((state / "files.json").read_text())
-    known = dict(zip(files, np.load(state / "features.npy"), strict=True))
-paths = sorted(photos.glob("*/*"))
-rows = np.stack([known[str(one)] if str(one) in known else features_of(one) for one in paths])
-np.save(state / "features.npy", rows)
-(state / "files.json").write_text(json.dumps([*map(str, paths)]))
+def read_cache(state_folder):
+    """Return the features of the photos seen before, by path."""
+    if not (state_folder / "features.npy").exists():
+        return {}
+    files = json.loads((state_folder / "files.json").read_text())
+    return dict(zip(files, np.load(state_folder / "features.npy"), strict=True))
 
-classes, labels = np.unique([path.parent.name for path in paths], return_inverse=True)
-means = np.stack([rows[labels == label].mean(0) for label in range(len(classes))])
-within = (rows - means[labels]).astype(np.float64)
-covariance = within.T @ within / len(rows)
-covariance += 0.1 * covariance.trace() / len(covariance) * np.eye(len(covariance))
-weight = np.linalg.solve(covariance, means.T).astype(np.float32)
-model = onnx.load(backbone)
-model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "weight"))
-model.graph.node.append(onnx.helper.make_node("MatMul", ["pooled", "weight"], ["logits"]))
-onnx.save(model, state / "model.onnx")
 
-if "--mlflow" in sys.argv:
-    import mlflow
+def features_of(session, paths, state_folder):
+    """Return a row of features for each photo, and cache them for the next run."""
+    size_px = session.get_inputs()[0].shape[-1]
+    cached = read_cache(state_folder)
+    features = np.stack(
+        [
+            cached[str(path)] if str(path) in cached else extract_features(session, path, size_px)
+            for path in paths
+        ]
+    )
+    np.save(state_folder / "features.npy", features)
+    (state_folder / "files.json").write_text(json.dumps([str(path) for path in paths]))
+    return features
 
-    with mlflow.start_run():
-        mlflow.log_metric("classes", len(classes))
-        mlflow.log_artifact(str(state / "model.onnx"))
+
+def main(backbone_file, state_folder, photos, with_mlflow):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(backbone_file, options)
+
+    state_folder.mkdir(exist_ok=True)
+    paths = sorted(photos.glob("*/*"))
+    features = features_of(session, paths, state_folder)
+
+    classes, labels = np.unique([path.parent.name for path in paths], return_inverse=True)
+    means = np.stack([features[labels == label].mean(0) for label in range(len(classes))])
+    centred = (features - means[labels]).astype(np.float64)
+    covariance = centred.T @ centred / len(features)
+    covariance += 0.1 * covariance.trace() / len(covariance) * np.eye(len(covariance))
+    weight = np.linalg.solve(covariance, means.T).astype(np.float32)
+
+    model = onnx.load(backbone_file)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "weight"))
+    model.graph.node.append(onnx.helper.make_node("MatMul", ["pooled", "weight"], ["logits"]))
+    onnx.save(model, state_folder / "model.onnx")
+
+    if with_mlflow:
+        import mlflow  # here, since the time of importing it is part of what is compared
+
+        with mlflow.start_run():
+            mlflow.log_metric("classes", len(classes))
+            mlflow.log_artifact(str(state_folder / "model.onnx"))
+
+
+if __name__ == "__main__":
+    backbone_file, state_folder, photos = sys.argv[1:4]
+    main(Path(backbone_file), Path(state_folder), Path(photos), with_mlflow="--mlflow" in sys.argv)

@@ -1,4 +1,4 @@
-"""Runs Python in a process of its own, and measures that."""
+"""Runs Python in a subprocess, and measures its time and memory."""
 
 import os
 import subprocess
@@ -6,36 +6,41 @@ import sys
 import time
 from typing import NamedTuple
 
-# A small parent of its own, since a child's peak memory starts at that of its parent.
-_MEASURING = """
+# The command gets a small parent process, since a child's peak memory starts at its parent's.
+_MEASURING_PARENT = """
 import resource, subprocess, sys
 status = subprocess.call(sys.argv[1:])
-used = resource.getrusage(resource.RUSAGE_CHILDREN)
-print("", used.ru_utime + used.ru_stime, used.ru_maxrss, file=sys.stderr)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print("", usage.ru_utime + usage.ru_stime, usage.ru_maxrss, file=sys.stderr)
 sys.exit(status)
 """
 
 
-class Finished(NamedTuple):
+class MeasuredCommand(NamedTuple):
     wall_s: float
     cpu_s: float
     output: str
     peak_mb: float
 
 
-def python(*arguments, environment=None):
+def run_python(*arguments, environment=None):
+    """Run Python, which must succeed. `environment` holds additional variables."""
     started_s = time.perf_counter()
-    done = subprocess.run(
-        [sys.executable, "-c", _MEASURING, sys.executable, *map(str, arguments)],
+    process = subprocess.run(
+        [sys.executable, "-c", _MEASURING_PARENT, sys.executable, *map(str, arguments)],
         env=os.environ | (environment or {}),
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
     )
-    assert done.returncode == 0, done.stderr
-    cpu_s, peak_kb = map(float, done.stderr.split()[-2:])
-    return Finished(time.perf_counter() - started_s, cpu_s, done.stdout, peak_kb / 1024)
+    wall_s = time.perf_counter() - started_s
+    assert process.returncode == 0, process.stderr
+
+    cpu_s, peak_kb = process.stderr.split()[-2:]
+    return MeasuredCommand(
+        wall_s=wall_s, cpu_s=float(cpu_s), output=process.stdout, peak_mb=float(peak_kb) / 1024
+    )
 
 
-def recil_command(*arguments, environment=None):
-    return python("-m", "recil", *arguments, environment=environment)
+def run_recil(*arguments, environment=None):
+    return run_python("-m", "recil", *arguments, environment=environment)

@@ -16,17 +16,18 @@ def pytest_addoption(parser):
 
 @pytest.fixture(scope="session", autouse=True)
 def downloads(tmp_path_factory):
-    """The user's own downloads. Everything else that recil stores goes to temporary folders."""
-    own, folder = home_folder("downloads"), tmp_path_factory.mktemp("session")
+    """The user's downloads folder. Everything else that recil stores goes to temporary folders."""
+    user_downloads = home_folder("downloads")
+    folder = tmp_path_factory.mktemp("session")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
         patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
-        use_home(patch, folder, own)
-        yield own
+        use_home(patch, folder, user_downloads)
+        yield user_downloads
 
 
 @pytest.fixture(autouse=True)
-def own_home(tmp_path, monkeypatch, downloads):
+def temporary_home(tmp_path, monkeypatch, downloads):
     use_home(monkeypatch, tmp_path, downloads)
 
 
@@ -38,7 +39,10 @@ def use_home(patch, folder, downloads):
 
 @pytest.fixture(scope="session")
 def real_photos(request):
-    return request.config.getoption("--photos") or pytest.skip("it needs --photos")
+    folder = request.config.getoption("--photos")
+    if not folder:
+        pytest.skip("it needs --photos")
+    return folder
 
 
 @pytest.fixture(scope="session")
@@ -54,7 +58,7 @@ def first_release(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def photos(tmp_path_factory):
-    """The folder of a kind of photo."""
+    """A function that returns the protocol's photos for a key of `PHOTO_KINDS`, as a folder."""
     return cache(lambda kind: write_photos(tmp_path_factory.mktemp("photos"), kind))
 
 
@@ -65,12 +69,13 @@ def image_set(photos, tmp_path_factory):
 
 @pytest.fixture
 def rate(benchmark):
-    """Times `work`, which returns how many units it did, and notes its units a second."""
+    """A function that times `work` and records its rate. `work` returns how many units it did."""
 
     def measure(name, work, unit="images", **rounds):
         count = benchmark.pedantic(work, **rounds)
-        per_s = benchmark.extra_info[f"{unit}/s"] = count / benchmark.stats["mean"]
-        FIGURES[name] = (per_s, f"{unit}/s")
+        units_per_s = count / benchmark.stats["mean"]
+        benchmark.extra_info[f"{unit}/s"] = units_per_s
+        FIGURES[name] = (units_per_s, f"{unit}/s")
 
     return measure
 

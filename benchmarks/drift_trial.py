@@ -21,9 +21,10 @@ from recil.runs.folder import Run
 from recil.station.answer_log import AnswerLog
 from recil.station.drift import WINDOW, Drift, Normal
 from recil.station.settings import ServeSettings
-from recil.station.station import Station
+from recil.station.station import StationService
 
-ORDERS, MOST_DISTURBED = 20, 120
+ORDERS = 20
+MAX_DISTURBED_PHOTOS = 120
 
 
 def dimmed(photo, gain):
@@ -42,45 +43,70 @@ CAMERAS = {
 }
 
 
-def seen_by(station, paths, camera=lambda photo: photo):
-    model, _, portraits = station.current()
+def observe(station, paths, camera=lambda photo: photo):
+    """Return what the drift detector is told about each photo, as `camera` would take it."""
+    model, _, class_summaries = station.current()
+    observations = []
     for path in paths:
-        camera(Image.open(path).convert("RGB")).save(content := io.BytesIO(), "JPEG", quality=95)
-        prediction, decoded, _ = station.look(model, [content.getvalue()])
-        taken_for = portraits.get(prediction.top[0].name)
-        yield appearance_of(decoded.square), taken_for, prediction.is_unknown
+        jpeg = io.BytesIO()
+        camera(Image.open(path).convert("RGB")).save(jpeg, "JPEG", quality=95)
+        prediction, decoded, _ = station.look(model, [jpeg.getvalue()])
+        class_summary = class_summaries.get(prediction.top[0].name)
+        observations.append((appearance_of(decoded.square), class_summary, prediction.is_unknown))
+    return observations
 
 
-def first_alarm(station, photos):
-    """Return the number of photos up to the first alarm, and its causes."""
-    drift = Drift(Normal())
-    drift.follow([*station.current().portraits.values()])
-    for number, photo in enumerate(photos, 1):
-        drift.add(*photo)
-        if causes := drift.causes():
+def first_alarm(station, observations):
+    """Return the number of photos up to the first alarm and its causes, or None without one."""
+    _, _, class_summaries = station.current()
+    detector = Drift(Normal())
+    detector.follow(list(class_summaries.values()))
+    for number, observation in enumerate(observations, 1):
+        detector.add(*observation)
+        causes = detector.causes()
+        if causes:
             return number, "+".join(causes)
     return None
 
 
-def main(folder, photos):
-    complete_class_summaries(Run.open(folder))
-    station = Station(folder, ServeSettings(), AnswerLog(":memory:", 1), 1)
+def shuffled(items, seed):
+    return random.Random(seed).sample(items, len(items))
+
+
+def describe_detection(station, orders, disturbed):
+    """Say how often and how soon an alarm comes when disturbed photos follow undisturbed ones."""
+    delays = []
+    cause_counts = Counter()
+    for seed, order in enumerate(orders):
+        alarm = first_alarm(station, order[:WINDOW] + shuffled(disturbed, seed))
+        if alarm:
+            photo_count, causes = alarm
+            delays.append(photo_count - WINDOW)
+            cause_counts[causes] += 1
+
+    text = f"{len(delays)} of {ORDERS}"
+    if delays:
+        text += f", after {median(delays):g} photos, at most {max(delays)}"
+    return f"{text}; {dict(cause_counts)}"
+
+
+def main(run_folder, photos):
+    complete_class_summaries(Run.open(run_folder))
+    station = StationService(
+        run_folder, ServeSettings(), AnswerLog(":memory:", cap_mb=1), workers=1
+    )
     paths = sorted(photos.glob("*/*"))
-    plain = [*seen_by(station, paths)]
-    orders = [random.Random(seed).sample(plain, len(plain)) for seed in range(ORDERS)]
-    alarms = [alarm for order in orders if (alarm := first_alarm(station, order))]
-    print(f"undisturbed, {len(plain)} photos: {len(alarms)} of {ORDERS} orders raise an alarm")
-    print(f"undisturbed, class after class: {first_alarm(station, plain)}")
-    some = random.Random(0).sample(paths, min(MOST_DISTURBED, len(paths)))
+
+    undisturbed = observe(station, paths)
+    orders = [shuffled(undisturbed, seed) for seed in range(ORDERS)]
+    alarms = sum(first_alarm(station, order) is not None for order in orders)
+    print(f"undisturbed, {len(undisturbed)} photos: {alarms} of {ORDERS} orders raise an alarm")
+    print(f"undisturbed, class after class: {first_alarm(station, undisturbed)}")
+
+    sample = random.Random(0).sample(paths, min(MAX_DISTURBED_PHOTOS, len(paths)))
     for name, camera in CAMERAS.items():
-        after, delays, causes = [*seen_by(station, some, camera)], [], Counter()
-        for seed, order in enumerate(orders):
-            stream = order[:WINDOW] + random.Random(seed).sample(after, len(after))
-            if alarm := first_alarm(station, stream):
-                delays.append(alarm[0] - WINDOW)
-                causes[alarm[1]] += 1
-        soon = f", after {median(delays):g} photos, at most {max(delays)}" if delays else ""
-        print(f"{name}: {len(delays)} of {ORDERS}{soon}; {dict(causes)}")
+        disturbed = observe(station, sample, camera)
+        print(f"{name}: {describe_detection(station, orders, disturbed)}")
 
 
 if __name__ == "__main__":

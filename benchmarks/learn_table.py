@@ -30,12 +30,17 @@ HEADINGS = (
 
 
 def accuracy_on(classes, predictions):
-    truths = [(Path(one.file).parent.name, one.answer) for one in predictions]
-    return 100 * fmean(truth == answer for truth, answer in truths if truth in classes)
+    """Return the accuracy, in percent, on the photos of these classes."""
+    hits = []
+    for prediction in predictions:
+        true_class = Path(prediction.file).parent.name
+        if true_class in classes:
+            hits.append(prediction.answer == true_class)
+    return 100 * fmean(hits)
 
 
-def row(data, candidate, **options):
-    backbone, size_px, *own = candidate.split("@")
+def measure_row(data, candidate, **options):
+    backbone, size_px, *method_settings = candidate.split("@")
     with redirect_stdout(stderr):
         run = recil.learn(
             data,
@@ -43,24 +48,26 @@ def row(data, candidate, **options):
             image_size=size_px,
             unknown=False,
             validation="split",
-            method_settings=",".join(own) or None,
+            method_settings=",".join(method_settings) or None,
             **options,
         )
-    summary, last = run.results.summary, run.results.tasks[-1].metrics
+
+    summary = run.results.summary
+    metrics = run.results.tasks[-1].metrics
     classes = sorted(folder.name for folder in (data / "val").iterdir())
     predictions = recil.predict(run.folder, data / "val")
     return (
         f"`{backbone}`",
         size_px,
-        "".join(f"`{setting}`" for setting in own),
-        f"{last['accuracy/top1']:.1f}",
+        "".join(f"`{setting}`" for setting in method_settings),
+        f"{metrics['accuracy/top1']:.1f}",
         f"{accuracy_on(classes[::2], predictions):.1f}",
         f"{accuracy_on(classes[1::2], predictions):.1f}",
         f"{summary['summary/flops_train'] / 1e12:.2f}",
         f"{1000 * summary['summary/energy_net_kwh']:.2f}",
-        f"{last['model/latency_ms']:.1f}",
+        f"{metrics['model/latency_ms']:.1f}",
         f"{summary['summary/inference_j']:.2f}",
-        f"{last['model/onnx_mb']:.0f}",
+        f"{metrics['model/onnx_mb']:.0f}",
     )
 
 
@@ -68,13 +75,20 @@ def print_row(cells):
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
-if __name__ == "__main__":
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("candidates", nargs="+")
     parser.add_argument("--meter", default="auto")
     arguments = parser.parse_args()
+
     print_row(HEADINGS)
     print_row(["---"] * len(HEADINGS))
     for candidate in arguments.candidates:
-        print_row(row(arguments.data, candidate, meter=arguments.meter, inference_seconds=5))
+        print_row(
+            measure_row(arguments.data, candidate, meter=arguments.meter, inference_seconds=5)
+        )
+
+
+if __name__ == "__main__":
+    main()

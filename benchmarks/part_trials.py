@@ -25,30 +25,44 @@ CONDITIONS = {
 }
 
 
-def scored(predictor, val, change):
-    by_class = [
-        [predictor.predict(change(Image.open(path).convert("RGB"))) for path in folder.iterdir()]
-        for folder in val
-    ]
-    pairs = zip(val, by_class, strict=True)
-    accuracy = fmean(fmean(one.top[0].name == folder.name for one in own) for folder, own in pairs)
-    refused = fmean(one.is_unknown for own in by_class for one in own)
-    return f"{100 * accuracy:.1f} ({100 * refused:.0f})"
+def score(predictor, class_folders, condition):
+    """Return a table cell: the accuracy, and the share of photos called unknown, in percent."""
+    recalls = []
+    is_unknown = []
+    for folder in class_folders:
+        hits = []
+        for path in folder.iterdir():
+            prediction = predictor.predict(condition(Image.open(path).convert("RGB")))
+            hits.append(prediction.top[0].name == folder.name)
+            is_unknown.append(prediction.is_unknown)
+        recalls.append(fmean(hits))
+    return f"{100 * fmean(recalls):.1f} ({100 * fmean(is_unknown):.0f})"
 
 
-if __name__ == "__main__":
+def print_trial(photos, effort):
+    with TemporaryDirectory() as out:
+        results = recil.learn(photos / "train", effort=effort, meter="none", out=out).results
+        predictor = recil.Predictor(out)
+        class_folders = sorted((photos / "val").iterdir())
+        cells = [score(predictor, class_folders, condition) for condition in CONDITIONS.values()]
+
+    for candidate in results.tried:
+        print(candidate, flush=True)
+    pooling = results.tasks[0].recipe["pooling"]
+    cpu_s = sum(job.metrics["job/cpu_s"] for job in results.jobs)
+    print(f"| `{photos.name}` | `{pooling}` | {' | '.join(cells)} | {cpu_s:.0f} |", flush=True)
+
+
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", type=Path, nargs="+")
     parser.add_argument("--effort")
-    given = parser.parse_args()
+    arguments = parser.parse_args()
+
     print("| Set | Pooling |", " | ".join(CONDITIONS), "| CPU s |")
-    for photos in given.sets:
-        with TemporaryDirectory() as out:
-            run = recil.learn(photos / "train", effort=given.effort, meter="none", out=out)
-            predictor, val = recil.Predictor(out), sorted((photos / "val").iterdir())
-            cells = [scored(predictor, val, change) for change in CONDITIONS.values()]
-        pooling = run.results.tasks[0].recipe["pooling"]
-        for one in run.results.tried:
-            print(one, flush=True)
-        cells.append(f"{sum(job.metrics['job/cpu_s'] for job in run.results.jobs):.0f}")
-        print(f"| `{photos.name}` | `{pooling}` |", " | ".join(cells), "|", flush=True)
+    for photos in arguments.sets:
+        print_trial(photos, arguments.effort)
+
+
+if __name__ == "__main__":
+    main()

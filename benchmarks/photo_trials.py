@@ -16,24 +16,28 @@ import recil
 from tests.support import exports
 from tests.support.deep_photos import write_deep
 
-EVERY_NTH_CLASS, PHOTOS_EACH = 5, 16
+EVERY_NTH_CLASS = 5
+PHOTOS_PER_CLASS = 16
 
 
-def some_shots(data):
-    return [
-        exports.Shot(path, (folder.name,), split)
-        for split in ("train", "val")
-        for folder in sorted((data / split).iterdir())[::EVERY_NTH_CLASS]
-        for path in sorted(folder.iterdir())[:PHOTOS_EACH]
-    ]
+def sample_shots(data):
+    shots = []
+    for split in ("train", "val"):
+        for folder in sorted((data / split).iterdir())[::EVERY_NTH_CLASS]:
+            for path in sorted(folder.iterdir())[:PHOTOS_PER_CLASS]:
+                shots.append(exports.Shot(path, (folder.name,), split))
+    return shots
 
 
-def with_own_names(shots, folder):
-    """Return the shots under names that no two share, which a table of bare names needs."""
+def with_unique_names(shots, folder):
+    """Link the shots into `folder` under unique names, which a table without folders needs."""
     folder.mkdir()
+    renamed = []
     for number, shot in enumerate(shots):
-        (link := folder / f"{number:04}{shot.path.suffix}").symlink_to(shot.path.resolve())
-        yield shot._replace(path=link)
+        link = folder / f"{number:04}{shot.path.suffix}"
+        link.symlink_to(shot.path.resolve())
+        renamed.append(shot._replace(path=link))
+    return renamed
 
 
 def write_at_depth(shots, root, bits, suffix):
@@ -44,34 +48,40 @@ def write_at_depth(shots, root, bits, suffix):
 
 
 def forms(data, scratch):
-    shots = list(with_own_names(some_shots(data), scratch / "originals"))
+    """Learn the same photos from each kind of label table, and at each bit depth."""
+    shots = with_unique_names(sample_shots(data), scratch / "originals")
     roots = []
     for write in (exports.folders, *exports.TABLE_FORMS):
-        write(shots, root := scratch / write.__name__)
+        root = scratch / write.__name__
+        write(shots, root)
         roots.append(root)
     for bits in (10, 12, 14):
         for suffix in (".png", ".tif"):
-            write_at_depth(shots, root := scratch / f"{bits}-bit{suffix}", bits, suffix)
+            root = scratch / f"{bits}-bit{suffix}"
+            write_at_depth(shots, root, bits, suffix)
             roots.append(root)
+
     for root in roots:
         task = recil.learn(root, meter="none", validation="split").results.tasks[-1]
         print(root.name, len(task.classes), "classes", task.metrics["accuracy/top1"], flush=True)
 
 
-def turn(source, target, degrees):
-    """Turn a photo, and fill its corners with its own mirror image, so that no edge shows."""
+def write_rotated(source, target, degrees):
+    """Rotate a photo, and fill its corners with its own mirror image, so that no edge shows."""
     pixels = np.asarray(Image.open(source).convert("RGB"))
     height, width = pixels.shape[:2]
-    wide = Image.fromarray(np.pad(pixels, ((height,) * 2, (width,) * 2, (0, 0)), "reflect"))
-    turned = wide.rotate(degrees, Image.Resampling.BICUBIC)
+    padded = np.pad(pixels, ((height, height), (width, width), (0, 0)), "reflect")
+    rotated = Image.fromarray(padded).rotate(degrees, Image.Resampling.BICUBIC)
     target.parent.mkdir(parents=True, exist_ok=True)
-    turned.crop((width, height, 2 * width, 2 * height)).save(target, quality=95)
+    rotated.crop((width, height, 2 * width, 2 * height)).save(target, quality=95)
 
 
 def angles(data, scratch):
+    """Test on randomly rotated photos, with and without rotations in training."""
     rng = np.random.default_rng(0)
     for path in sorted((data / "val").glob("*/*")):
-        turn(path, scratch / path.relative_to(data), rng.uniform(0, 360))
+        write_rotated(path, scratch / path.relative_to(data), rng.uniform(0, 360))
+
     for options in (
         {},
         {"augment": "rotate", "method_settings": "rotations=3"},
@@ -83,10 +93,16 @@ def angles(data, scratch):
         print(options, {key: metrics[key] for key in keys}, flush=True)
 
 
-if __name__ == "__main__":
+def main():
+    trials = {"forms": forms, "angles": angles}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("trial", choices=["forms", "angles"])
+    parser.add_argument("trial", choices=trials)
     arguments = parser.parse_args()
-    with TemporaryDirectory() as name:
-        {"forms": forms, "angles": angles}[arguments.trial](arguments.data, Path(name))
+
+    with TemporaryDirectory() as scratch:
+        trials[arguments.trial](arguments.data, Path(scratch))
+
+
+if __name__ == "__main__":
+    main()

@@ -6,12 +6,17 @@ from PIL import Image
 from recil.data.decoding import Framing
 from recil.data.demo import DemoSource
 
-SIZE_PX, BATCH_SIZE, EPOCHS, LR = 224, 16, 32, 0.01
+SIZE_PX = 224
+BATCH_SIZE = 16
+EPOCHS = 32
+LR = 0.01
+
 # One exemplar of each old class, and one new class: two batches an epoch.
-OLD_CLASSES, NEW_IMAGES = 16, 16
+OLD_CLASSES = 16
+NEW_IMAGES = 16
 IMAGE_COUNTS = (1,) * OLD_CLASSES + (NEW_IMAGES,)
 
-# Sides, and the noise that gives a JPEG the weight of a photo.
+# The width and height, and the standard deviation of noise that gives a JPEG a photo's file size.
 PHOTO_KINDS = {
     "small": ((256, 256), 4),
     "12 MP, 1 MB": ((4000, 3000), 3),
@@ -20,28 +25,32 @@ PHOTO_KINDS = {
 
 
 def write_photos(folder, kind):
-    """The demo's drawn parts, as `LABEL/SHOT.jpg`."""
-    sides, noise = PHOTO_KINDS[kind]
-    demo, rng = DemoSource(), np.random.default_rng(0)
+    """Write the demo's drawn parts as `LABEL/SHOT.jpg`. `kind` is a key of `PHOTO_KINDS`."""
+    (width, height), noise_std = PHOTO_KINDS[kind]
+    noise = np.random.default_rng(0).normal(0, noise_std, (height, width, 1)).astype(np.float32)
+    demo = DemoSource()
     parts = list(dict.fromkeys(file.partition("/")[0] for file in demo.files()))
-    grain = rng.normal(0, noise, (sides[1], sides[0], 1)).astype(np.float32)
+
     for label, count in enumerate(IMAGE_COUNTS):
-        (folder / f"{label:02}").mkdir()
+        class_folder = folder / f"{label:02}"
+        class_folder.mkdir()
         for shot in range(count):
-            drawn = demo.load(f"{parts[label]}/cluttered/{shot}", Framing(256)).square.resize(sides)
-            photo = Image.fromarray((np.asarray(drawn) + grain).clip(0, 255).astype(np.uint8))
-            photo.save(folder / f"{label:02}/{shot:02}.jpg", quality=85)
+            drawing = demo.load(f"{parts[label]}/cluttered/{shot}", Framing(256)).square
+            pixels = np.asarray(drawing.resize((width, height))) + noise
+            photo = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+            photo.save(class_folder / f"{shot:02}.jpg", quality=85)
     return folder
 
 
 def write_plain_classes(folder, labels, train, val):
-    """Small photos of one colour a class, under noise, for benchmarks that judge no accuracy."""
+    """Write small noisy photos, one colour for each class. `train` and `val` are counts a class."""
     for label in labels:
         rng = np.random.default_rng(label)
         colour = rng.integers(40, 215, 3)
         for split, count in (("train", train), ("val", val)):
-            (own := folder / split / f"{label:03}").mkdir(parents=True)
+            class_folder = folder / split / f"{label:03}"
+            class_folder.mkdir(parents=True)
             for shot in range(count):
                 pixels = (colour + rng.integers(-40, 40, (16, 16, 3))).astype(np.uint8)
-                Image.fromarray(pixels).resize((128, 128)).save(own / f"{shot}.jpg")
+                Image.fromarray(pixels).resize((128, 128)).save(class_folder / f"{shot}.jpg")
     return folder

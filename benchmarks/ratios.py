@@ -1,4 +1,4 @@
-"""The figures of one sitting, and their ratios, as Markdown."""
+"""Collects the figures of one benchmark session, and reports them and their ratios as Markdown."""
 
 import torch
 
@@ -9,7 +9,7 @@ from recil.training.engine import has_bf16
 FIGURES = {}  # a value and its unit, by name
 
 _LARGE = "12 MP, 1 MB"
-# A figure, the one that it is divided by, and the least ratio aimed for.
+# The numerator's name, the denominator's name, and the lowest ratio aimed for, if there is one.
 _RATIOS = [
     ("podnet, fast fp32", "podnet, reference", 1.4),
     ("podnet, fast bf16", "podnet, reference", 3),
@@ -73,16 +73,27 @@ _RATIOS = [
 ]
 
 
+def _describe_target(ratio, target):
+    if target is None:
+        return ""
+    if ratio < target:
+        return f"{target:.2g}, missed"
+    return f"{target:.2g}"
+
+
 def report():
+    """Yield the lines of two tables: all figures, and each ratio whose two figures were taken."""
     bf16 = "with" if has_bf16(DEVICE) else "without"
     threads = torch.get_num_threads()
     yield f"\nOn {DEVICE}, {bf16} bf16, {threads} threads, torch {torch.__version__}"
+
     yield from ("", "| Benchmark | Figure |", "|---|---|")
     for name, (value, unit) in FIGURES.items():
         yield f"| {name} | {value:.4g} {unit} |"
+
     yield from ("", "| This | Over that | Ratio | Target |", "|---|---|---|---|")
-    for this, that, target in _RATIOS:
-        if this in FIGURES and that in FIGURES:
-            ratio = FIGURES[this][0] / FIGURES[that][0]
-            verdict = f"{target:.2g}{', missed' * (ratio < target)}" if target else ""
-            yield f"| {this} | {that} | {ratio:.2f} | {verdict} |"
+    for numerator, denominator, target in _RATIOS:
+        if numerator in FIGURES and denominator in FIGURES:
+            ratio = FIGURES[numerator][0] / FIGURES[denominator][0]
+            verdict = _describe_target(ratio, target)
+            yield f"| {numerator} | {denominator} | {ratio:.2f} | {verdict} |"

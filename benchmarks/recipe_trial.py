@@ -30,27 +30,41 @@ SCHEDULES = {
 GRID = ["lr_factor=1,3", "least_steps=400,1200", "most_epochs=240", "frozen_statistics=true,false"]
 
 
+def class_and_background(file):
+    return file.parent, file.stem.partition("_")[0]
+
+
 def write_folds(photos, folder):
-    files = sorted(photos.glob("*/*.jpg"))
-    for _, run in groupby(files, lambda file: (file.parent, file.stem.partition("_")[0])):
-        run = list(run)
-        for (place, file), fold in product(enumerate(run), range(FOLDS)):
-            split = "val" if place * FOLDS // len(run) == fold else "train"
-            (own := folder / str(fold) / split / file.parent.name).mkdir(
-                parents=True, exist_ok=True
-            )
-            shutil.copy(file, own)
+    """Copy the photos to `FOLD/SPLIT/CLASS` in `folder`."""
+    for _, group in groupby(sorted(photos.glob("*/*.jpg")), class_and_background):
+        files = list(group)
+        for index, file in enumerate(files):
+            held_out_fold = index * FOLDS // len(files)
+            for fold in range(FOLDS):
+                split = "val" if fold == held_out_fold else "train"
+                class_folder = folder / str(fold) / split / file.parent.name
+                class_folder.mkdir(parents=True, exist_ok=True)
+                shutil.copy(file, class_folder)
 
 
-def figures_of(data, method, values, image_size):
+def run_fold(fold_folder, method, values, image_size):
     """Return the last and the average accuracy, the lowest on new classes, TFLOP and findings."""
-    changes = {
-        f"{one}.{name}": value for one in SCHEDULES[method] for name, value in values.items()
-    }
+    method_settings = {}
+    for schedule in SCHEDULES[method]:
+        for name, value in values.items():
+            method_settings[f"{schedule}.{name}"] = value
+
     with TemporaryDirectory() as out:
-        options = {"method": method, "method_settings": changes, "seed": int(data.name) + 1}
-        options |= PROTOCOL | {"image_size": image_size}
-        results = recil.run("custom", data=data, out=out, **options).results
+        results = recil.run(
+            "custom",
+            data=fold_folder,
+            out=out,
+            method=method,
+            method_settings=method_settings,
+            seed=int(fold_folder.name) + 1,
+            image_size=image_size,
+            **PROTOCOL,
+        ).results
     return (
         results.summary[metric.SUMMARY_ACCURACY_LAST],
         results.summary[metric.SUMMARY_ACCURACY_AVG],
@@ -60,29 +74,40 @@ def figures_of(data, method, values, image_size):
     )
 
 
-if __name__ == "__main__":
+def grid_points(axes):
+    """Return every combination of values. `axes` maps a setting to its comma-separated values."""
+    choices = [values.split(",") for values in axes.values()]
+    return [dict(zip(axes, point, strict=True)) for point in product(*choices)]
+
+
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
     parser.add_argument("--grid", nargs="+", default=GRID)
     parser.add_argument("--image-size", type=int, default=128)
     parser.add_argument("--workers", type=int, default=1)
-    given = parser.parse_args()
-    axes = dict(axis.split("=") for axis in given.grid)
-    points = product(*(values.split(",") for values in axes.values()))
-    trials = list(product([dict(zip(axes, point, strict=True)) for point in points], SCHEDULES))
+    arguments = parser.parse_args()
+    axes = dict(axis.split("=") for axis in arguments.grid)
+
     with (
-        TemporaryDirectory() as name,
-        ProcessPoolExecutor(given.workers, get_context("spawn")) as pool,
+        TemporaryDirectory() as scratch,
+        ProcessPoolExecutor(arguments.workers, get_context("spawn")) as pool,
     ):
-        write_folds(given.photos, Path(name))
-        folds = sorted(Path(name).iterdir())
-        jobs = [
-            [pool.submit(figures_of, fold, method, values, given.image_size) for fold in folds]
-            for values, method in trials
-        ]
-        print("| Method |", " | ".join(axes), "| Last | Average | Lowest new | TFLOP | Findings |")
-        for (values, method), own in zip(trials, jobs, strict=True):
-            means = [
-                f"{fmean(one):.1f}" for one in zip(*(job.result() for job in own), strict=True)
+        write_folds(arguments.photos, Path(scratch))
+        folds = sorted(Path(scratch).iterdir())
+        trials = []
+        for values, method in product(grid_points(axes), SCHEDULES):
+            jobs = [
+                pool.submit(run_fold, fold, method, values, arguments.image_size) for fold in folds
             ]
+            trials.append((method, values, jobs))
+
+        print("| Method |", " | ".join(axes), "| Last | Average | Lowest new | TFLOP | Findings |")
+        for method, values, jobs in trials:
+            figures_by_fold = [job.result() for job in jobs]
+            means = [f"{fmean(column):.1f}" for column in zip(*figures_by_fold, strict=True)]
             print("|", " | ".join([method, *values.values(), *means]), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -12,12 +12,14 @@ from recil.energy.origin import EnergyOrigin
 from recil.energy.power_log import PowerLog, csv_line
 from recil.energy.sampler import sampling
 from recil.energy.shelly import ShellyMeter
-from recil.reports.plots import plot_power
+from recil.reports.plots.power import plot_power
 from recil.runs.results import Results, TaskRecord
 from tests.support.commands import plug_sim
 
 SAMPLING_S = 30
-SIX_DAYS_S, TASKS, START_S = 6 * 86_400, 26, 1.7e9
+SIX_DAYS_S = 6 * 86_400
+TASKS = 26
+START_S = 1.7e9
 
 
 def test_sampling_a_plug(tmp_path):
@@ -26,18 +28,21 @@ def test_sampling_a_plug(tmp_path):
         sampling(ShellyMeter(url)) as sampler,
         sampler.writing_to(tmp_path / "power.csv"),
     ):
-        cpu_s = time.process_time()
+        started_cpu_s = time.process_time()
         time.sleep(SAMPLING_S)
-        percent = 100 * (time.process_time() - cpu_s) / SAMPLING_S
+        percent = 100 * (time.process_time() - started_cpu_s) / SAMPLING_S
     assert len(sampler.between(0, np.inf).times_s) >= SAMPLING_S - 1
     FIGURES["sampling a plug at 1 Hz"] = (percent, "% of a core")
 
 
 def test_a_log_of_six_days(tmp_path, benchmark):
     power_w = np.random.default_rng(0).normal(200, 10, SIX_DAYS_S)
+    counter_j = power_w.cumsum()
     with (tmp_path / "power.csv").open("w") as file:
-        for second, reading in enumerate(zip(power_w, power_w.cumsum(), strict=True)):
-            file.write(csv_line(START_S + second, Reading(*reading, second)))
+        for second in range(SIX_DAYS_S):
+            reading = Reading(power_w[second], counter_j[second], uptime_s=second)
+            file.write(csv_line(START_S + second, reading))
+
     origin = EnergyOrigin(
         source="simulated", meter="", host="", baseline_w=60, baseline_measured=None
     )
@@ -57,7 +62,11 @@ def test_a_log_of_six_days(tmp_path, benchmark):
     def read_integrate_and_plot():
         log = PowerLog.read(tmp_path / "power.csv")
         plot_power(results, origin, log, tmp_path / "power.png")
-        return sum(integrate(log, s, s + task_s, by_counter=False).joules for s in starts_s)
+        return sum(
+            integrate(log, start_s, start_s + task_s, by_counter=False).joules
+            for start_s in starts_s
+        )
 
-    assert abs(benchmark.pedantic(read_integrate_and_plot) / power_w.sum() - 1) < 1e-4
+    energy_j = benchmark.pedantic(read_integrate_and_plot)
+    assert abs(energy_j / power_w.sum() - 1) < 1e-4
     FIGURES["reading, integrating and plotting six days at 1 Hz"] = (benchmark.stats["mean"], "s")

@@ -22,24 +22,31 @@ BACKBONES = {
     "ResNet-18": "resnet18",
     "ViT-S/16": "timm:vit_small_patch16_224",
 }
-WAYS = ["torch", "channels-last", "ONNX Runtime", "int8"] + ["bf16"] * has_bf16(DEVICE)
+WAYS = ["torch", "channels-last", "ONNX Runtime", "int8"]
+if has_bf16(DEVICE):
+    WAYS.append("bf16")
 
 
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("name", BACKBONES)
 def test_a_frozen_forward_pass(name, way, image_set, rate):
-    backbone = AllDepths(build_backbone(BACKBONES[name], False, SIZE_PX))
+    backbone = AllDepths(build_backbone(BACKBONES[name], pretrained=False, size_px=SIZE_PX))
     engine = Engine(is_fast=way != "torch", in_bf16=True)
     engine.place(backbone, DEVICE)
     normalise = Normalise(backbone.mean, backbone.std, engine.memory_format)
-    loader, ids = ImageLoader(image_set, normalise, DEVICE), torch.arange(32).repeat(2)
+    loader = ImageLoader(image_set, normalise, DEVICE)
+    ids = torch.arange(32).repeat(2)
+
     context = nullcontext()
     if way == "bf16":
         backbone = in_bf16(backbone, engine, loader)
-    if way in ("ONNX Runtime", "int8"):
+    elif way in ("ONNX Runtime", "int8"):
         graph = Extractor(Classifier(backbone, torch.nn.Identity())).export(SIZE_PX)
-        graph = quantised(graph, loader.images(ids[:8]).numpy()) if way == "int8" else graph
-        backbone, context = as_graph(graph), loader.sharing_cores()
+        if way == "int8":
+            graph = quantised(graph, loader.images(ids[:8]).numpy())
+        backbone = as_graph(graph)
+        context = loader.sharing_cores()
+
     with context, engine.heap():
         rate(
             f"frozen {name}, {way}",

@@ -16,7 +16,7 @@ from benchmarks.protocol import SIZE_PX
 from benchmarks.ratios import FIGURES
 from recil.config.settings import PhotoSettings
 from recil.data.reading import read_data
-from recil.data.sources import FolderSource
+from recil.data.source import FolderSource
 
 KINDS = ["12 MP, 1 MB", "12 MP, 4 MB"]
 SCAN_AND_DECODE = """
@@ -25,10 +25,12 @@ from recil.config.resolve import resolve_settings
 from recil.data.catalog import build_catalog
 from recil.data.ingestion import ingest
 
-settings, started_s = resolve_settings("custom", {"data": sys.argv[1]}), time.perf_counter()
+settings = resolve_settings("custom", {"data": sys.argv[1]})
+started_s = time.perf_counter()
 ingest(build_catalog(settings), settings)
 status = open("/proc/self/status").read().split()
-print(time.perf_counter() - started_s, int(status[status.index("VmHWM:") + 1]) * 1024 / 1e6)
+peak_kb = int(status[status.index("VmHWM:") + 1])
+print(time.perf_counter() - started_s, peak_kb * 1024 / 1e6)
 """
 
 
@@ -48,25 +50,29 @@ def test_a_full_decode_and_resize(kind, photos, rate):
 @pytest.mark.parametrize("cores", ["one core", "all cores"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_ingestion(kind, cores, photos, tmp_path, rate, request):
-    folder, allowed = photos(kind), os.sched_getaffinity(0)
+    folder = photos(kind)
+    allowed_cores = os.sched_getaffinity(0)
     if cores == "one core":
-        request.addfinalizer(lambda: os.sched_setaffinity(0, allowed))
-        os.sched_setaffinity(0, {min(allowed)})
-    rate(
-        f"ingestion, {kind}, {cores}",
-        lambda: len(ingest(folder, Path(mkdtemp(dir=tmp_path))).rows),
-        rounds=4,
-    )
+        request.addfinalizer(lambda: os.sched_setaffinity(0, allowed_cores))
+        os.sched_setaffinity(0, {min(allowed_cores)})
+
+    def ingest_into_empty_store():
+        store_folder = Path(mkdtemp(dir=tmp_path))
+        return len(ingest(folder, store_folder).rows)
+
+    rate(f"ingestion, {kind}, {cores}", ingest_into_empty_store, rounds=4)
 
 
 @pytest.mark.parametrize("count", [1000, 10_000])
 def test_scanning_splitting_and_decoding_a_data_set(count, tmp_path):
-    """In a process of its own, whose peak memory is then this work's."""
+    """It runs in a subprocess, so that the peak memory is that of this work alone."""
     rng = np.random.default_rng(0)
     for number in range(count):
         path = tmp_path / f"data/{number % 20}/{number}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(rng.integers(0, 256, (12, 16, 3), np.uint8)).resize((320, 240)).save(path)
+        pixels = rng.integers(0, 256, (12, 16, 3), np.uint8)
+        Image.fromarray(pixels).resize((320, 240)).save(path)
+
     printed = subprocess.check_output([sys.executable, "-c", SCAN_AND_DECODE, tmp_path / "data"])
     seconds, peak_mb = map(float, printed.split())
     FIGURES[f"scanning and decoding {count:,} photos"] = (seconds, f"s, at most {peak_mb:.0f} MB")
@@ -78,6 +84,7 @@ def test_reading_a_table_of_labels(count, tmp_path, benchmark):
     files = [f"images/{number // 100}/{number % 100}.jpg" for number in range(count)]
     rows = [f"/srv/{file},part {number % 50}" for number, file in enumerate(files)]
     (tmp_path / "labels.csv").write_text("\n".join(["file,class", *rows]))
+
     work = partial(read_data, FolderSource(tmp_path), [*files, "labels.csv"], PhotoSettings())
     assert len(benchmark.pedantic(work, rounds=3).photos) == count
     FIGURES[f"a table of {count:,} rows"] = (benchmark.stats["median"], "s")

@@ -12,7 +12,8 @@ from recil.training.engine import has_bf16
 
 STEPS = 8
 BARE_STEPS = ["bare step", "bare step with a teacher", "bare step, channels-last"]
-BARE_STEPS += ["bare step, channels-last, bf16"] * has_bf16(DEVICE)
+if has_bf16(DEVICE):
+    BARE_STEPS.append("bare step, channels-last, bf16")
 
 
 def test_a_large_matrix_product(rate):
@@ -24,19 +25,18 @@ def test_a_large_matrix_product(rate):
         finish_queued_work(DEVICE)
         return 2 * side**3 / 1e9
 
-    rate("matrix product, fp32", multiply, "GFLOP", rounds=5, warmup_rounds=1)
+    rate("matrix product, fp32", multiply, unit="GFLOP", rounds=5, warmup_rounds=1)
 
 
 @pytest.mark.parametrize("name", BARE_STEPS)
 def test_a_bare_step(name, rate):
     is_tuned = "channels-last" in name
     layout = torch.channels_last if is_tuned else torch.contiguous_format
-    student, teacher = (
-        resnet18(num_classes=len(IMAGE_COUNTS)).to(DEVICE, memory_format=layout) for _ in range(2)
-    )
+    student = resnet18(num_classes=len(IMAGE_COUNTS)).to(DEVICE, memory_format=layout)
+    teacher = resnet18(num_classes=len(IMAGE_COUNTS)).to(DEVICE, memory_format=layout)
     teacher.eval()
     optimiser = torch.optim.SGD(
-        student.parameters(), LR, 0.9, weight_decay=5e-4, fused=is_tuned or None
+        student.parameters(), LR, momentum=0.9, weight_decay=5e-4, fused=True if is_tuned else None
     )
     images = torch.randn(BATCH_SIZE, 3, SIZE_PX, SIZE_PX).to(DEVICE, memory_format=layout)
     labels = torch.arange(BATCH_SIZE, device=DEVICE)
@@ -47,7 +47,7 @@ def test_a_bare_step(name, rate):
                 with torch.no_grad():
                     teacher(images)
             optimiser.zero_grad()
-            with torch.autocast(DEVICE.type, torch.bfloat16, "bf16" in name):
+            with torch.autocast(DEVICE.type, torch.bfloat16, enabled="bf16" in name):
                 loss = F.cross_entropy(student(images), labels)
             loss.backward()
             optimiser.step()

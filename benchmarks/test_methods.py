@@ -6,18 +6,21 @@ from benchmarks.learner import DEFAULT_FAST, ENGINES, Learner
 from recil.config.presets import BUILT_IN_METHODS
 
 # With the stem of its original, POD-AANet would take four times as long.
-CHANGES = {"pod-aanet": {"small_stem": False}}
-CASES = [("podnet", engine) for engine in ENGINES] + [
-    (name, engine)
-    for name in BUILT_IN_METHODS
-    if name != "podnet"
-    for engine in ("reference", DEFAULT_FAST)
-]
+SETTING_CHANGES = {"pod-aanet": {"small_stem": False}}
 
 
-@pytest.mark.parametrize(("name", "engine"), CASES)
+def methods_and_engines():
+    """PODNet runs under every engine, and the other methods under two."""
+    cases = [("podnet", engine) for engine in ENGINES]
+    for name in BUILT_IN_METHODS:
+        if name != "podnet":
+            cases += [(name, "reference"), (name, DEFAULT_FAST)]
+    return cases
+
+
+@pytest.mark.parametrize(("name", "engine"), methods_and_engines())
 def test_a_task(name, engine, image_set, rate):
-    learner = Learner(name, engine, **CHANGES.get(name, {}))
+    learner = Learner(name, engine, **SETTING_CHANGES.get(name, {}))
     rate(f"{name}, {engine}", lambda: learner.learn(image_set))
 
 

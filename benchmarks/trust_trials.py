@@ -8,8 +8,9 @@ Each set has `train` and `val` folders. FOLDER keeps the runs, which the trials 
 import argparse
 import io
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -47,203 +48,300 @@ CHANGES = {
 
 
 def recompressed(photo, quality):
-    photo.save(content := io.BytesIO(), "JPEG", quality=quality)
-    return Image.open(content)
+    jpeg = io.BytesIO()
+    photo.save(jpeg, "JPEG", quality=quality)
+    return Image.open(jpeg)
 
 
-def learned(photos, runs, without_every=0):
+def learned_run(photos, runs, without_every=0):
     """Return the run on a set's training photos, which may lack every nth class."""
     out = runs.absolute() / f"{photos.name}-{without_every}"
     if out.exists():
         return Run.open(out)
-    names = sorted(one.name for one in (photos / "train").iterdir())
-    kept = [one for at, one in enumerate(names, 1) if not without_every or at % without_every]
+
+    names = sorted(folder.name for folder in (photos / "train").iterdir())
+    if without_every:
+        names = [name for number, name in enumerate(names, 1) if number % without_every]
     runs.mkdir(exist_ok=True)
-    (order := out.with_suffix(".txt")).write_text("\n".join(kept))
-    return recil.learn(photos / "train", class_order=order, meter="none", out=out)
+    class_order = out.with_suffix(".txt")
+    class_order.write_text("\n".join(names))
+    return recil.learn(photos / "train", class_order=class_order, meter="none", out=out)
 
 
 def stored_examples(run):
-    catalog, recipe = read_split(run), recipe_of(run.results.tasks[0], run.results.typed_settings)
-    features, _ = read_checkpoint(run.checkpoint_file(0), catalog, [])
+    """Return the run's catalog, and a function that gives the stored examples of some photos."""
+    catalog = read_split(run)
+    recipe = recipe_of(run.results.tasks[0], run.results.typed_settings)
+    features, _ = read_checkpoint(run.checkpoint_file(0), catalog, part_widths=[])
     return catalog, lambda photos: features.examples(photos, catalog.classes, recipe)
+
+
+def stored_series(run, catalog, examples):
+    """Return the training photos with their bursts, and the number of each photo's series."""
+    settings = run.results.typed_settings
+    framing = framing_of(settings)
+    stored, _ = decode_photos(open_source(settings.data, "auto"), catalog.train, framing)
+    rows = rows_of(stored)
+    bursts = stored_bursts(catalog.train, open_store(framing), rows)
+    scored = ScoredPhotos(catalog.train, rows, *bursts)
+    return scored, np.array(cross_validate_by_series(scored, examples).scored.bursts)
+
+
+def cross_validate_by_series(scored, examples):
+    """Return the outputs of `learn`'s cross-validation. A photo without a fold gets zeros."""
+    features = examples.features[:, 0]
+    standardised = (features - features.mean(0)) / (features.std(0) + 1e-6)
+    scored = scored.with_series(standardised, WIDEST_SERIES)
+    folds = np.array(assign_folds(scored.photos, scored.bursts, "session").numbers)
+    logits = np.zeros((len(features), examples.classes))
+    logits[folds >= 0] = cross_validated(examples, scored, folds, copies=None).logits
+    return ModelOutputs(scored, logits)
 
 
 def sessions_of(answers):
     """Return a key for each photo: its minute, or else its burst, or else its run of ten files."""
-    times_s = [time_of(Photo(one.file, one.truth, None, None)) for one in answers]
-    if not any(map(math.isnan, times_s)):
-        return [f"{one.truth} {at // 60}" for one, at in zip(answers, times_s, strict=True)]
-    if 2 * len({one.burst for one in answers}) < len(answers):
-        return [one.burst for one in answers]
-    return [at // 10 for at in range(len(answers))]
+    times_s = [time_of(Photo(answer.file, answer.truth, None, None)) for answer in answers]
+    if not any(math.isnan(time_s) for time_s in times_s):
+        return [
+            f"{answer.truth} {time_s // 60}"
+            for answer, time_s in zip(answers, times_s, strict=True)
+        ]
+
+    bursts = [answer.burst for answer in answers]
+    if 2 * len(set(bursts)) < len(answers):
+        return bursts
+    return [index // 10 for index in range(len(answers))]
 
 
-def promises(photos, runs, _):
-    answers = recil.evaluate(learned(photos, runs).folder, photos / "val").all_answers
-    sessions = np.unique(sessions_of(answers), return_inverse=True)[1]
-    for target in (1, 5, 10):
-        broken, shares, best = 0, [], []
-        for seed in range(200):
-            order = np.random.default_rng(seed).permutation(1 + sessions.max())
-            is_fitted = order[sessions] < 2 / 3 * len(order)
-            fitted, tested = (
-                [one for one, own in zip(answers, is_fitted, strict=True) if own == side]
-                for side in (True, False)
-            )
-            promise = fit_promise(fitted, fitted, target, None)
-            outcome = outcome_of(tested, promise)
-            broken += outcome.wrong > target
-            shares += [outcome.automated] if promise.is_kept else []
-            named = sorted(
-                (one for one in tested if not one.is_unknown), key=lambda one: -one.score
-            )
-            errors = np.cumsum([not one.is_right for one in named]) / np.arange(1, 1 + len(named))
-            best.append(
-                100 * (1 + np.flatnonzero(errors <= target / 100).max(initial=-1)) / len(tested)
-            )
+def automated_in_hindsight(answers, max_error):
+    """Return the percentage that the best threshold for these very answers would automate."""
+    named = [answer for answer in answers if not answer.is_unknown]
+    named.sort(key=lambda answer: -answer.score)
+    mistakes = np.cumsum([not answer.is_right for answer in named])
+    error_rates = mistakes / np.arange(1, 1 + len(named))
+    last_accepted = np.flatnonzero(error_rates <= max_error / 100).max(initial=-1)
+    return 100 * (1 + last_accepted) / len(answers)
+
+
+def promises(photos, runs):
+    """Fit an error threshold on two thirds of the sessions, and test it on the others."""
+    answers = recil.evaluate(learned_run(photos, runs).folder, photos / "val").all_answers
+    session_keys, sessions = np.unique(sessions_of(answers), return_inverse=True)
+    session_count = len(session_keys)
+    split_count = 200
+
+    for max_error in (1, 5, 10):
+        broken = 0
+        automated = []
+        in_hindsight = []
+        for seed in range(split_count):
+            order = np.random.default_rng(seed).permutation(session_count)
+            is_fitted = order[sessions] < 2 / 3 * session_count
+            fitted = list(compress(answers, is_fitted))
+            tested = list(compress(answers, ~is_fitted))
+
+            threshold = fit_promise(items=fitted, photos=fitted, max_error=max_error, doubt=None)
+            automation = outcome_of(tested, threshold)
+            if automation.wrong > max_error:
+                broken += 1
+            if threshold.is_kept:
+                automated.append(automation.automated)
+            in_hindsight.append(automated_in_hindsight(tested, max_error))
+
+        refused = split_count - len(automated)
         yield (
-            f"{target}%, {len(order)} sessions: refused {100 - len(shares) / 2:.1f}%, broken "
-            f"{broken / 2:.1f}%, automated {np.mean(shares or [0]):.0f}% where certified, "
-            f"{np.mean(best):.0f}% in hindsight"
+            f"{max_error}%, {session_count} sessions: refused {refused / split_count:.1%}, "
+            f"broken {broken / split_count:.1%}, "
+            f"automated {np.mean(automated or [0]):.0f}% where certified, "
+            f"{np.mean(in_hindsight):.0f}% in hindsight"
         )
 
 
-def stored_series(run, catalog, examples):
-    """Return the training photos with their bursts, and the number of each one's series."""
-    framing, source = (
-        framing_of(run.results.typed_settings),
-        open_source(run.results.typed_settings.data, "auto"),
-    )
-    rows = rows_of(decode_photos(source, catalog.train, framing)[0])
-    bursts = stored_bursts(catalog.train, open_store(framing), rows)
-    scored = ScoredPhotos(catalog.train, rows, *bursts)
-    return scored, np.array(by_series(scored, examples).scored.bursts)
+def nearest_classes(examples):
+    """Return each class's most similar other class, by the cosine of the whitened means."""
+    whitening, means, _ = examples.fit.head.whitened
+    directions = (means - means.mean(0)) @ whitening
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    similarities = directions @ directions.T
+    np.fill_diagonal(similarities, -np.inf)
+    return similarities.argmax(1)
 
 
-def by_series(scored, examples):
-    """Return the outputs of `learn`'s cross-validation. A photo without a fold gets zeros."""
-    rows = examples.features[:, 0]
-    scored = scored.with_series((rows - rows.mean(0)) / (rows.std(0) + 1e-6), WIDEST_SERIES)
-    folds = np.array(assign_folds(scored.photos, scored.bursts, "session").numbers)
-    logits = np.zeros((len(rows), examples.classes))
-    logits[folds >= 0] = cross_validated(examples, scored, folds, None).logits
-    return ModelOutputs(scored, logits)
+def misfile_groups(examples, groups, candidates, seed):
+    """Choose groups among the candidates that hold 3% of the photos.
+
+    Returns a mask of the chosen photos, and for every photo its group's random wrong label.
+    """
+    rng = np.random.default_rng(seed)
+    sizes = np.bincount(groups)
+    order = rng.permutation(candidates)
+    label_shifts = rng.integers(1, examples.classes, len(sizes))
+    group_count = 1 + np.searchsorted(sizes[order].cumsum(), round(0.03 * len(groups)))
+    is_misfiled = np.isin(groups, order[:group_count])
+    return is_misfiled, (examples.labels + label_shifts[groups]) % examples.classes
 
 
-def misfiles(photos, runs, _):
-    run = learned(photos, runs)
+def misfiles(photos, runs):
+    """Give 3% of the photos a wrong label, and count how many the list of suspects finds."""
+    run = learned_run(photos, runs)
     catalog, examples_of = stored_examples(run)
     clean = examples_of(catalog.train)
     scored, series = stored_series(run, catalog, clean)
-    whitening, means, _ = clean.fit.head.whitened
-    offsets = (means - means.mean(0)) @ whitening
-    offsets /= np.linalg.norm(offsets, axis=1, keepdims=True)
-    nearest = (offsets @ offsets.T - 9 * np.eye(clean.classes)).argmax(1)
+    nearest_labels = nearest_classes(clean)[clean.labels]
 
-    def listed(labels):
-        filed = zip(catalog.train, labels, strict=True)
-        moved = [replace(one, class_name=catalog.classes[label]) for one, label in filed]
+    def suspects_with(labels):
+        relabelled = [
+            replace(photo, class_name=catalog.classes[label])
+            for photo, label in zip(catalog.train, labels, strict=True)
+        ]
         examples = replace(clean, labels=labels)
-        by_fold = by_series(scored._replace(photos=moved), examples).logits
-        return [*likely_classes(logits_left_out(examples), by_fold, labels)]
+        by_fold = cross_validate_by_series(scored._replace(photos=relabelled), examples).logits
+        return list(likely_classes(logits_left_out(examples), by_fold, labels))
 
-    yield f"clean: {len(listed(clean.labels))} of {len(series)} photos are named"
-    for unit, groups in (("photos", np.arange(len(series))), ("series", series)):
-        sizes = np.bincount(groups)
-        usable = np.flatnonzero(sizes == 1 if unit == "photos" else (sizes >= 3) & (sizes <= 12))
-        for kind in ("at random", "into the nearest class") if len(usable) else ():
-            figures = []
-            for dice in map(np.random.default_rng, SEEDS):
-                order, steps = dice.permutation(usable), dice.integers(1, clean.classes, len(sizes))
-                count = 1 + np.searchsorted(sizes[order].cumsum(), round(0.03 * len(groups)))
-                is_moved = np.isin(groups, order[:count])
-                at_random = (clean.labels + steps[groups]) % clean.classes
-                others = at_random if kind == "at random" else nearest[clean.labels]
-                rows, moved = listed(np.where(is_moved, others, clean.labels)), is_moved.sum()
-                figures.append([is_moved[rows[: 2 * moved]].sum() / moved, len(rows) / moved])
-            found, length = np.mean(figures, 0)
-            yield f"{unit} {kind}: {found:.0%} in twice as many rows, of {length:.1f} times"
+    def describe_detection(groups, candidates, destination):
+        recalls = []
+        list_lengths = []  # as multiples of the number of misfiled photos
+        for seed in SEEDS:
+            is_misfiled, random_labels = misfile_groups(clean, groups, candidates, seed)
+            wrong_labels = random_labels if destination == "at random" else nearest_labels
+            suspects = suspects_with(np.where(is_misfiled, wrong_labels, clean.labels))
+            misfiled_count = is_misfiled.sum()
+            recalls.append(is_misfiled[suspects[: 2 * misfiled_count]].sum() / misfiled_count)
+            list_lengths.append(len(suspects) / misfiled_count)
+        return f"{np.mean(recalls):.0%} in twice as many rows, of {np.mean(list_lengths):.1f} times"
+
+    yield f"clean: {len(suspects_with(clean.labels))} of {len(series)} photos are named"
+
+    photo_numbers = np.arange(len(series))
+    series_sizes = np.bincount(series)
+    medium_series = np.flatnonzero((series_sizes >= 3) & (series_sizes <= 12))
+    for unit, groups, candidates in (
+        ("photos", photo_numbers, photo_numbers),
+        ("series", series, medium_series),
+    ):
+        if len(candidates) == 0:
+            continue
+        for destination in ("at random", "into the nearest class"):
+            yield f"{unit} {destination}: {describe_detection(groups, candidates, destination)}"
 
 
-def copies(photos, runs, _):
-    run, originals = learned(photos, runs).folder, sorted(photos.glob("train/*/*"))
-    seen = recil.evaluate(run, photos / "val").seen
-    yield f"val: {len(seen)} are called copies {[*seen.items()][:3]}"
-    originals = originals[3 :: len(originals) // 100]
+def copies(photos, runs):
+    """Count the new photos, and the edited training photos, that `evaluate` calls copies."""
+    run_folder = learned_run(photos, runs).folder
+    false_copies = recil.evaluate(run_folder, photos / "val").seen
+    yield f"val: {len(false_copies)} are called copies {list(false_copies.items())[:3]}"
+
+    training_photos = sorted(photos.glob("train/*/*"))
+    originals = training_photos[3 :: len(training_photos) // 100]
     for name, change in CHANGES.items():
         with TemporaryDirectory() as folder:
             for number, path in enumerate(originals):
-                (own := Path(folder, path.parent.name)).mkdir(exist_ok=True)
-                change(Image.open(path).convert("RGB")).save(own / f"{number}.jpg", quality=90)
-            yield f"{name}: {len(recil.evaluate(run, folder).seen) / len(originals):.0%}"
+                class_folder = Path(folder, path.parent.name)
+                class_folder.mkdir(exist_ok=True)
+                changed = change(Image.open(path).convert("RGB"))
+                changed.save(class_folder / f"{number}.jpg", quality=90)
+            found = recil.evaluate(run_folder, folder).seen
+        yield f"{name}: {len(found) / len(originals):.0%}"
 
 
-def intervals(photos, runs, _):
-    run = learned(photos, runs)
+def intervals(photos, runs):
+    """Hold out a quarter of the series, and see if the reported interval covers their accuracy."""
+    run = learned_run(photos, runs)
     catalog, examples_of = stored_examples(run)
-    whole, trials = examples_of(catalog.train), []
-    (every, series), features = stored_series(run, catalog, whole), whole.features[:, 0]
-    for dice in map(np.random.default_rng, range(40)):
-        is_out = (dice.random(1 + series.max()) < 0.25)[series]
-        scored = every.where(~is_out)
-        if len({one.class_name for one in scored.photos}) < whole.classes:
+    all_examples = examples_of(catalog.train)
+    all_scored, series = stored_series(run, catalog, all_examples)
+    features = all_examples.features[:, 0]
+
+    trials = []
+    for seed in range(40):
+        is_series_held_out = np.random.default_rng(seed).random(1 + series.max()) < 0.25
+        is_held_out = is_series_held_out[series]
+        scored = all_scored.where(~is_held_out)
+        if len({photo.class_name for photo in scored.photos}) < all_examples.classes:
             continue
         examples = examples_of(scored.photos)
-        reported = accuracy_of(by_series(scored, examples).answers(catalog.classes))
-        hits = examples.fit.head.logits(features[is_out]).argmax(1) == whole.labels[is_out]
+        reported = accuracy_of(cross_validate_by_series(scored, examples).answers(catalog.classes))
+        predicted = examples.fit.head.logits(features[is_held_out]).argmax(1)
+        hits = predicted == all_examples.labels[is_held_out]
         trials.append([*reported.interval, 100 * hits.mean()])
+
     low, high, held_out = np.transpose(trials)
     for name, truth in (("each trial's", held_out), ("their mean", held_out.mean())):
-        yield f"covers {name}: {np.mean((low <= truth) & (truth <= high)):.0%} of {len(low)} trials"
+        coverage = np.mean((low <= truth) & (truth <= high))
+        yield f"covers {name}: {coverage:.0%} of {len(low)} trials"
     yield f"the mean interval is {low.mean():.1f} to {high.mean():.1f}"
     yield f"held out: {held_out.mean():.1f} ± {held_out.std():.1f}"
 
 
 def unknown(photos, runs, foreign):
-    whole, lacking = learned(photos, runs), learned(photos, runs, without_every=4)
-    text = f"known: {recil.evaluate(whole.folder, photos / 'val').known_refused:.1f}% refused"
-    others = recil.predict(whole.folder, *sorted(foreign.glob("*/*"))[::7])
-    yield f"{text}; foreign: {np.mean([one.is_unknown for one in others]):.1%} of {len(others)}"
-    card, metrics = recil.evaluate(lacking.folder, photos / "val"), lacking.results.tasks[0].metrics
-    mean, low, high = (metrics[f"unknown/lookalikes_{one}"] for one in ("refused", "low", "high"))
-    by_class = [
-        100 * np.mean([one.is_unknown for one in card.unknown_answers if one.truth == name])
-        for name in {one.truth for one in card.unknown_answers}
-    ]
+    """Count the photos called unknown: of known classes, of another set, of unlearned classes."""
+    full_run = learned_run(photos, runs)
+    partial_run = learned_run(photos, runs, without_every=4)
+
+    known_refused = recil.evaluate(full_run.folder, photos / "val").known_refused
+    predictions = recil.predict(full_run.folder, *sorted(foreign.glob("*/*"))[::7])
+    foreign_refused = np.mean([prediction.is_unknown for prediction in predictions])
     yield (
-        f"unlearned: {card.unknown_refused:.0f}% ({min(by_class):.0f} to {max(by_class):.0f}%), "
-        f"estimated {mean:.0f}% ({low:.0f} to {high:.0f}%), which holds for "
-        f"{sum(low <= one <= high for one in by_class)} of {len(by_class)} classes"
+        f"known: {known_refused:.1f}% refused; foreign: {foreign_refused:.1%} of {len(predictions)}"
+    )
+
+    scorecard = recil.evaluate(partial_run.folder, photos / "val")
+    refusals_by_class = defaultdict(list)
+    for answer in scorecard.unknown_answers:
+        refusals_by_class[answer.truth].append(answer.is_unknown)
+    percentages = [100 * np.mean(refusals) for refusals in refusals_by_class.values()]
+
+    metrics = partial_run.results.tasks[0].metrics
+    estimate = metrics["unknown/lookalikes_refused"]
+    low = metrics["unknown/lookalikes_low"]
+    high = metrics["unknown/lookalikes_high"]
+    covered = sum(low <= percentage <= high for percentage in percentages)
+    yield (
+        f"unlearned: {scorecard.unknown_refused:.0f}% "
+        f"({min(percentages):.0f} to {max(percentages):.0f}%), "
+        f"estimated {estimate:.0f}% ({low:.0f} to {high:.0f}%), "
+        f"which holds for {covered} of {len(percentages)} classes"
     )
 
 
-def review(photos, runs, _):
-    class_of = {path.read_bytes(): path.parent.name for path in photos.glob("val/*/*")}
-    for without_every in (0, 4):
+def review(photos, runs):
+    """Measure how pure the groups of photos are that `predict --review` makes."""
+    class_by_content = {path.read_bytes(): path.parent.name for path in photos.glob("val/*/*")}
+    for title, without_every in (("all classes", 0), ("without every fourth class", 4)):
+        run_folder = learned_run(photos, runs, without_every).folder
         with TemporaryDirectory() as folder:
-            run = learned(photos, runs, without_every).folder
-            recil.predict(run, photos / "val", review=folder, min_score=0.9)
+            recil.predict(run_folder, photos / "val", review=folder, min_score=0.9)
             groups = [
-                Counter(class_of[path.read_bytes()] for path in group.iterdir())
+                Counter(class_by_content[path.read_bytes()] for path in group.iterdir())
                 for group in Path(folder).glob("group-*")
             ]
-            single = len([*Path(folder).glob("others/*")])
-        grouped, pure = sum(map(Counter.total, groups)), sum(max(one.values()) for one in groups)
+            single = len(list(Path(folder).glob("others/*")))
+
+        grouped = sum(class_counts.total() for class_counts in groups)
+        of_main_class = sum(max(class_counts.values()) for class_counts in groups)
         yield (
-            f"{'without every fourth class' if without_every else 'all classes'}: {pure} of "
-            f"{grouped} photos in {len(groups)} groups are of the main class, {single} stay single"
+            f"{title}: {of_main_class} of {grouped} photos in {len(groups)} groups "
+            f"are of the main class, {single} stay single"
         )
 
 
-if __name__ == "__main__":
-    trials = {one.__name__: one for one in (promises, misfiles, copies, intervals, unknown, review)}
+def main():
+    trials = {
+        trial.__name__: trial for trial in (promises, misfiles, copies, intervals, unknown, review)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trial", choices=trials)
     parser.add_argument("sets", type=Path, nargs="+")
     parser.add_argument("--runs", type=Path, required=True)
     parser.add_argument("--foreign", type=Path, help="class folders of unrelated photos")
-    given = parser.parse_args()
-    for photos in given.sets:
-        for line in trials[given.trial](photos, given.runs, given.foreign):
-            print(given.trial, photos.name, line, sep=" | ", flush=True)
+    arguments = parser.parse_args()
+
+    trial = trials[arguments.trial]
+    options = {"foreign": arguments.foreign} if trial is unknown else {}
+    for photos in arguments.sets:
+        for line in trial(photos, arguments.runs, **options):
+            print(arguments.trial, photos.name, line, sep=" | ", flush=True)
+
+
+if __name__ == "__main__":
+    main()
