@@ -19,7 +19,7 @@ from recil.data.appearance import appearance_of
 from recil.runs.class_summaries import complete_class_summaries
 from recil.runs.folder import Run
 from recil.station.answer_log import AnswerLog
-from recil.station.drift import WINDOW, Drift, Normal
+from recil.station.drift import WINDOW, AcceptedDrift, DriftDetector
 from recil.station.settings import ServeSettings
 from recil.station.station import StationService
 
@@ -59,7 +59,7 @@ def observe(station, paths, camera=lambda photo: photo):
 def first_alarm(station, observations):
     """Return the number of photos up to the first alarm and its causes, or None without one."""
     _, _, class_summaries = station.current()
-    detector = Drift(Normal())
+    detector = DriftDetector(AcceptedDrift())
     detector.follow(list(class_summaries.values()))
     for number, observation in enumerate(observations, 1):
         detector.add(*observation)

@@ -145,8 +145,8 @@ def report(title, trial, *arguments):
     # Publishing would be most of the time, and changes no finding.
     with (
         TemporaryDirectory() as scratch,
-        patch("recil.classifier.pipeline.new_link", lambda: None),
-        patch("recil.recording.recovery.relink"),
+        patch("recil.classifier.pipeline.link_for_new_run", lambda: None),
+        patch("recil.recording.recovery.restore_link"),
     ):
         for name, findings in trial(*arguments, Path(scratch)):
             outcome = "HELD" if findings else "deployed"

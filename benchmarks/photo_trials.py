@@ -14,7 +14,7 @@ from PIL import Image
 
 import recil
 from tests.support import exports
-from tests.support.deep_photos import write_deep
+from tests.support.deep_photos import write_16_bit
 
 EVERY_NTH_CLASS = 5
 PHOTOS_PER_CLASS = 16
@@ -44,7 +44,7 @@ def write_at_depth(shots, root, bits, suffix):
     for shot in shots:
         values = np.asarray(Image.open(shot.path).convert("RGB")) / 255 * (2**bits - 1)
         target = root / shot.split / shot.classes[0] / f"{shot.path.stem}{suffix}"
-        write_deep(target, values.round().astype(np.uint16))
+        write_16_bit(target, values.round().astype(np.uint16))
 
 
 def forms(data, scratch):

@@ -8,9 +8,9 @@ import torch
 from benchmarks.learner import DEVICE
 from benchmarks.protocol import SIZE_PX
 from recil.inference.extractor import Extractor
+from recil.models.all_depths import AllDepths
 from recil.models.backbone import Classifier
 from recil.models.build import build_backbone
-from recil.models.layers import AllDepths
 from recil.models.normalise import Normalise
 from recil.models.quantise import quantised
 from recil.training.engine import Engine, has_bf16

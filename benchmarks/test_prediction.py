@@ -21,7 +21,7 @@ from benchmarks.ratios import FIGURES
 from recil.data.decoding import Framing, decode
 from recil.host import in_parallel, usable_cores
 from recil.models.onnx_runner import Model
-from recil.publishing.served import Served
+from recil.publishing.served import ServedModel
 
 RESNET = {"backbone": "resnet18", "image_size": 224, "unknown": False}
 MODELS = {
@@ -126,7 +126,7 @@ def test_a_prediction(model_file, classes, first_release, tmp_path):
 def test_one_photo_a_second(model_file, photos, caller, kind):
     photo = photos(kind) / "00/00.jpg"
     onnx_file = model_file("learn")
-    mlflow_model = Served(Model(onnx_file))
+    mlflow_model = ServedModel(Model(onnx_file))
     request = pd.DataFrame({"photo": [photo.read_bytes()]})
     if caller == "recil.predict":
         predict = partial(recil.predict, onnx_file.parent, photo)

@@ -10,7 +10,7 @@ import recil
 from benchmarks.commands import run_python, run_recil
 from benchmarks.learner import DEVICE
 from benchmarks.ratios import FIGURES
-from recil.config.presets import RECOMMENDED
+from recil.config.presets import LEARN_DEFAULTS
 from recil.models.build import build_backbone
 from recil.training.engine import has_bf16
 
@@ -32,7 +32,7 @@ def test_time_to_accuracy_of_learn(name, real_photos, tmp_path):
     if name == "learn":
         try:
             build_backbone(
-                RECOMMENDED["backbone"], pretrained=True, size_px=RECOMMENDED["image_size"]
+                LEARN_DEFAULTS["backbone"], pretrained=True, size_px=LEARN_DEFAULTS["image_size"]
             )
         except recil.InputError as error:
             pytest.skip(error.cause)

@@ -18,20 +18,20 @@ import numpy as np
 from PIL import Image, ImageOps
 
 import recil
-from recil.classifier.cross_validation import cross_validated
+from recil.classifier.cross_validation import cross_validate
 from recil.classifier.features import read_checkpoint
 from recil.classifier.fit import logits_left_out
 from recil.classifier.misfiles import likely_classes
-from recil.classifier.search_features import recipe_of
+from recil.classifier.recipe import recipe_of
 from recil.data.bursts import stored_bursts
 from recil.data.folds import assign_folds
 from recil.data.framing import framing_of
 from recil.data.photo import Photo
 from recil.data.pixel_store import decode_photos, open_store, rows_of
-from recil.data.series import WIDEST_SERIES
+from recil.data.series import MAX_SERIES_DISTANCE
 from recil.data.sessions import time_of
-from recil.data.sources import open_source
-from recil.inference.risk_control import fit_promise, outcome_of
+from recil.data.source_lookup import open_source
+from recil.inference.risk_control import automation_of, fit_error_threshold
 from recil.inference.scored_photos import ModelOutputs, ScoredPhotos
 from recil.runs.answers import accuracy_of
 from recil.runs.folder import Run
@@ -91,10 +91,10 @@ def cross_validate_by_series(scored, examples):
     """Return the outputs of `learn`'s cross-validation. A photo without a fold gets zeros."""
     features = examples.features[:, 0]
     standardised = (features - features.mean(0)) / (features.std(0) + 1e-6)
-    scored = scored.with_series(standardised, WIDEST_SERIES)
+    scored = scored.with_series(standardised, MAX_SERIES_DISTANCE)
     folds = np.array(assign_folds(scored.photos, scored.bursts, "session").numbers)
     logits = np.zeros((len(features), examples.classes))
-    logits[folds >= 0] = cross_validated(examples, scored, folds, copies=None).logits
+    logits[folds >= 0] = cross_validate(examples, scored, folds, copies=None).logits
     return ModelOutputs(scored, logits)
 
 
@@ -140,11 +140,13 @@ def promises(photos, runs):
             fitted = list(compress(answers, is_fitted))
             tested = list(compress(answers, ~is_fitted))
 
-            threshold = fit_promise(items=fitted, photos=fitted, max_error=max_error, doubt=None)
-            automation = outcome_of(tested, threshold)
+            threshold = fit_error_threshold(
+                items=fitted, photos=fitted, max_error=max_error, doubt=None
+            )
+            automation = automation_of(tested, threshold)
             if automation.wrong > max_error:
                 broken += 1
-            if threshold.is_kept:
+            if threshold.meets_target:
                 automated.append(automation.automated)
             in_hindsight.append(automated_in_hindsight(tested, max_error))
 

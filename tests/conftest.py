@@ -31,6 +31,7 @@ def session_folder(tmp_path_factory):
         # One store for all, since making one takes seconds.
         patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
         patch.setattr("recil.recording.recovery.can_plot", lambda: False)
+        patch.setattr(os, "fsync", lambda descriptor: None)  # it matters only in a power cut
         yield folder
 
 

@@ -11,7 +11,7 @@ import pytest
 import timm
 from safetensors.torch import save_file
 
-from recil.runs.link import environment_link, usable_uri
+from recil.runs.link import environment_link, uri_with_secrets
 from tests.support.commands import CHECKOUT
 from tests.support.station import shoot
 from tests.support.weights import as_downloaded
@@ -46,7 +46,7 @@ def test_telemetry_is_off_before_any_library_is_imported():
 def test_a_store_is_used_with_its_password_and_recorded_without(uri, stored, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
     assert environment_link()["tracking_uri"] == stored
-    assert usable_uri(environment_link()) == uri
+    assert uri_with_secrets(environment_link()) == uri
 
 
 EVERYTHING = '''

@@ -130,7 +130,7 @@ def suggest(mistyped: str, known: Iterable[str], otherwise: str | None = None) -
     return otherwise or f"Choose from: {', '.join(names)}."
 
 
-def name_some(names: Sequence[str], most: int = 5) -> str:
+def list_some(names: Sequence[str], most: int = 5) -> str:
     """Join the first `most` names with commas, and say how many more there are."""
     text = ", ".join(names[:most])
     if len(names) > most:

@@ -21,7 +21,6 @@ from recil.files import absolute
 
 # Docker masks /sys/class/powercap, so a container is given the host's under this prefix.
 HOST_SYS_IN_CONTAINER = Path("/host-sys")
-PLAIN_VARIABLE = "RECIL_STARTED_BY_MLFLOW"
 _CPUS = Path("/sys/devices/system/cpu")
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _NVIDIA_VENDOR = "0x10de"

@@ -26,7 +26,7 @@ def fitting_unit(value: float, units: Mapping[str, float]) -> tuple[str, float]:
     return smallest_first[0]
 
 
-def one_unit(values: Iterable[float], units: Mapping[str, float]) -> Callable[[float], str]:
+def column_formatter(values: Iterable[float], units: Mapping[str, float]) -> Callable[[float], str]:
     """Return a function that formats each of a column's `values` in the same unit."""
     nonzero = [value for value in values if math.isfinite(value) and value != 0]
     smallest = min(nonzero, default=0)

@@ -6,8 +6,8 @@ import pytest
 from recil.classifier.features import LearnedFeatures
 from recil.classifier.fit import TrainingExamples
 from recil.classifier.prepared_search import is_part_small
+from recil.classifier.recipe import Recipe
 from recil.classifier.recipe_search import RecipeSearch
-from recil.classifier.search_features import Recipe
 
 LABELS = np.arange(120) % 2
 FOLDS = np.arange(120) // 24

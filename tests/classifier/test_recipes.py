@@ -13,7 +13,7 @@ from recil.cli.main import main
 from recil.config.presets import FIXED_RECIPE
 from recil.runner import best_model
 from tests.support.runs import own_flags, small_learn, small_run
-from tests.support.station import DATA, RUN, shoot, start_line, update
+from tests.support.station import DATA, RUN, shoot, start_classifier, update
 
 UNDISTURBED = "pooling=mean,ignore_light=false,ignore_frame=false,ignore_angle=false"
 
@@ -109,7 +109,7 @@ def test_noise_is_still_unknown(copy_of):
 
 
 def test_the_choice_is_printed_and_kept_by_updates_and_a_given_setting_stays(logged):
-    first = start_line(effort="normal", method_settings="shrinkage=0.2").results.tasks[0]
+    first = start_classifier(effort="normal", method_settings="shrinkage=0.2").results.tasks[0]
     assert "recipes: the model looks at the part (pooling=part), ignores light, frame" in logged()
     assert first.recipe["shrinkage"] == 0.2
 
@@ -135,7 +135,7 @@ def test_the_choice_is_printed_and_kept_by_updates_and_a_given_setting_stays(log
     ids=["int8", "increments"],
 )
 def test_a_search_goes_with_int8_and_with_increments(options, precision):
-    run = start_line(effort="normal", **options)
+    run = start_classifier(effort="normal", **options)
     last = run.results.tasks[-1]
     assert last.precision == precision
     assert last.metrics["accuracy/top1"] == 100

@@ -8,9 +8,9 @@ import pytest
 from PIL import Image, ImageDraw, ImageOps
 
 from recil.data.bursts import Bursts, find_bursts
-from recil.data.copies import changed_copies, links_by_name
+from recil.data.copies import find_changed_copies, links_by_name
 from recil.data.folds import assign_folds
-from recil.data.likeness import (
+from recil.data.near_duplicates import (
     has_fixed_camera,
     near_duplicate_links,
     near_duplicates,
@@ -109,7 +109,7 @@ def test_a_plain_part_under_a_fixed_camera_is_neither_copied_nor_one_burst(angle
     # By their pixels alone, most test photos are near-duplicates.
     matched = {match.first for match in near_duplicates(test_thumbnails, train_thumbnails)}
     assert len(matched) > 10
-    assert changed_copies(test_photos, test_thumbnails, train_photos, train_thumbnails) == {}
+    assert find_changed_copies(test_photos, test_thumbnails, train_photos, train_thumbnails) == {}
     assert len(set(burst_numbers(train_photos, train_images))) > 45
 
 

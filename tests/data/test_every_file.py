@@ -10,7 +10,15 @@ from tests.support import exports
 from tests.support.exports import Shot
 from tests.support.photos import write_photo
 from tests.support.runs import small_learn
-from tests.support.station import DATA, RUN, answers, deployed_classes, shoot, start_line, update
+from tests.support.station import (
+    DATA,
+    RUN,
+    answers,
+    deployed_classes,
+    shoot,
+    start_classifier,
+    update,
+)
 from tests.support.tables import read_labels
 
 IN_FOLDERS = ["x/1.png", "x/2.png", "y/3.png", "y/4.png"]
@@ -23,7 +31,7 @@ def convert(path, suffix, image_format, mode="RGB"):
 
 
 def test_what_pillow_reads_is_learned_and_answered_and_the_rest_is_named(logged):
-    start_line("ab")
+    start_classifier("ab")
     for path in shoot("c", range(10), colour=(128, 128, 128)):
         convert(path, ".pgm", "PPM", mode="L")
     assert update().classes == ["c"]
@@ -52,7 +60,7 @@ def test_bins_and_masks_are_no_classes(file, named):
 
 
 def test_recils_own_output_in_the_data_is_no_class(logged):
-    start_line("ab")
+    start_classifier("ab")
     unknown_photos = shoot("e", range(4), folder="new")
     recil.predict(RUN / "model.onnx", *unknown_photos, review=DATA / "review")
     shoot("a", range(50, 54), folder="later")
@@ -84,7 +92,7 @@ def test_no_class_may_be_called_unsure():
 
 
 def test_a_very_long_name_gets_a_shortened_copy_for_review():
-    start_line("ab")
+    start_classifier("ab")
     long_name = 125 * "ä" + ".png"
     photos = [Path(folder, long_name) for folder in "12"]
     for seed, path in enumerate(photos):

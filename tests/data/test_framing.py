@@ -12,7 +12,7 @@ import recil
 from recil.data.decoding import Framing, UnusablePhotoError, decode
 from recil.publishing.served import _load_pyfunc
 from tests.support.catalogs import decoded_catalog
-from tests.support.deep_photos import write_deep
+from tests.support.deep_photos import write_16_bit
 from tests.support.deployment import manuals_script
 from tests.support.photos import COLOURS
 from tests.support.runs import SMALL, series, small_run, weights
@@ -34,7 +34,7 @@ def square_of(path, size_px=16, **framing):
 
 def write_uniform(name, levels, tags=()):
     """Write a 16-bit photo of one colour, with a channel for each of `levels`."""
-    write_deep(Path(name), np.full((16, 16, len(levels)), levels, np.uint16), tags)
+    write_16_bit(Path(name), np.full((16, 16, len(levels)), levels, np.uint16), tags)
 
 
 @pytest.fixture
@@ -86,7 +86,7 @@ def test_a_region_is_of_the_upright_photo_and_keeps_a_jpegs_detail():
 def test_a_deep_photo_gives_the_pixels_of_its_upper_8_bits(bits, channels, suffix):
     values = np.random.default_rng(0).integers(0, 2**bits, (16, 16, channels), np.uint16)
     path = Path(f"deep{suffix}")
-    write_deep(path, values)
+    write_16_bit(path, values)
     assert (square_of(path, bit_depth=bits) == values >> (bits - 8)).all()
     assert decode_file(path).used_bits == bits
 
@@ -95,7 +95,7 @@ def test_highlights_beyond_the_depth_are_white_and_a_deeper_photo_is_refused():
     values = np.full((16, 16, 4), (1600, 1600, 1600, 65535), np.uint16)
     values[0, :, :3] = 5000  # overexposed
     values[1, :, 3] = 0  # transparent
-    write_deep(Path("glare.png"), values)
+    write_16_bit(Path("glare.png"), values)
 
     assert square_of("glare.png", bit_depth=12)[:3, 0, 0].tolist() == [255, 255, 100]
     with pytest.raises(UnusablePhotoError, match="more than the 10 bits"):
@@ -136,7 +136,7 @@ def write_classes(folder, names, bits=8, suffix=".png"):
             if bits == 8:
                 Image.fromarray(levels.astype(np.uint8)).save(path)
             else:
-                write_deep(path, levels << (bits - 8))
+                write_16_bit(path, levels << (bits - 8))
 
 
 @pytest.mark.parametrize(("bits", "suffix"), [(10, ".tif"), (12, ".png"), (14, ".zip.tif")])
@@ -202,7 +202,7 @@ def test_the_framing_is_in_the_model_and_holds_wherever_it_is_used():
         for shot in range(10):
             values = np.full((60, 80, 3), COLOURS[shot % 6]) + shot
             values[:15, 40:] = np.array(COLOURS[label]) + shot
-            write_deep(Path("data", name, f"{shot}.png"), values << 4)
+            write_16_bit(Path("data", name, f"{shot}.png"), values << 4)
     region = "0.5,0,1,0.25"
     run = small_run("data", [2], fit="pad", region=region, bit_depth=12, method="layer-lda")
     model = run.folder / "model.onnx"

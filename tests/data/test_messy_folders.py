@@ -14,7 +14,7 @@ from PIL import ExifTags, Image
 
 import recil
 from recil.data.decoding import Framing, decode
-from recil.data.sources import open_source
+from recil.data.source_lookup import open_source
 from tests.support.catalogs import decoded_catalog
 from tests.support.deep_photos import png_chunk
 from tests.support.photos import write_photo, write_photos

@@ -19,7 +19,7 @@ from recil.energy.integration import integrate
 from recil.energy.meter import MeterError
 from recil.energy.power_log import PowerLog
 from recil.energy.simulator import SimulatedPlug
-from recil.energy.sources import meaning_of
+from recil.energy.sources import describe_source
 from recil.energy.utilisation import CpuTime
 from recil.errors import InputError
 from tests.support.fake_meters import FAKES, SECRET, FakeHomeAssistant, FakeRedfish, FakeTasmota
@@ -309,13 +309,13 @@ def test_a_plug_in_with_steps_of_a_watt_hour_reads_150_w_for_15_s(monkeypatch):
             log.append(second, meter.read())
     assert integrate(log, 0, 15, meter.has_exact_counter).joules == 150 * 15
     assert meter.source == "steps"
-    assert meaning_of("steps") == "measured in steps"
+    assert describe_source("steps") == "measured in steps"
 
 
 def test_a_meter_that_is_not_installed():
     with FakePlug(1) as plug, pytest.raises(InputError, match="Did you mean tasmota"):
         open_url(f"tasmta+{plug.url}")
-    assert meaning_of("gone") == "from the meter gone"
+    assert describe_source("gone") == "from the meter gone"
 
 
 @contextmanager

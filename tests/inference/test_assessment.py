@@ -18,7 +18,7 @@ from recil.inference.candidate import Candidate
 from recil.inference.precision import in_fp32
 from recil.inference.scored_photos import ModelOutputs, ScoredPhotos
 from recil.runs.folder import Run
-from tests.support.results import made_up
+from tests.support.results import made_up_results
 
 CLASSES = ["a", "b", "c"]
 
@@ -46,7 +46,7 @@ def assess_last_task(truths, answers, contexts, increments, other_logits=None):
     )
     catalog = Catalog(NoSource(), CLASSES, increments, [], photos)
     inputs = Inputs(resolve_settings("custom", {"bit_depth": 8}), catalog, {})
-    run = Run(Path(), made_up([1], [1]))
+    run = Run(Path(), made_up_results([1], [1]))
     return assess(candidate, inputs, run, number=len(increments) - 1, is_joint=False).result
 
 

@@ -15,7 +15,7 @@ from recil.models.onnx_runner import Model
 from recil.runs.error_threshold import Automation
 from tests.support.deployment import manuals_script, mlflow_answers, model_uri
 from tests.support.runs import small_learn, small_run
-from tests.support.station import COLOUR_OF, DATA, RUN, answers, shoot, start_line, update
+from tests.support.station import COLOUR_OF, DATA, RUN, answers, shoot, start_classifier, update
 
 BETWEEN_A_AND_B = (130, 120, 40)
 WITH_LIMIT = {"unknown": False, "max_error": 10}
@@ -42,7 +42,7 @@ def limit_in_the_file():
 
 @pytest.mark.publishes
 def test_every_caller_leaves_the_same_photos_to_a_person():
-    run = start_line("ab", 30, **WITH_LIMIT)
+    run = start_classifier("ab", 30, **WITH_LIMIT)
     (clear,) = shoot("a", [500], folder="line")
     ambiguous = shoot_ambiguous(2)
     paths = [clear, *ambiguous]
@@ -81,7 +81,7 @@ def test_too_few_photos_automate_nothing_and_say_how_many_it_takes(capsys):
 
 
 def test_without_a_limit_the_usual_ones_are_shown_and_none_is_in_the_model():
-    (task,) = start_line("ab", 30, unknown=False).results.tasks
+    (task,) = start_classifier("ab", 30, unknown=False).results.tasks
     assert task.metrics["promise/automated_at_1"] == 0
     assert task.metrics["promise/automated_at_5"] == 100
     assert task.error_threshold is None
@@ -89,7 +89,7 @@ def test_without_a_limit_the_usual_ones_are_shown_and_none_is_in_the_model():
 
 
 def test_a_refit_certifies_and_updates_keep_that_while_the_photos_cover_every_class(capsys):
-    start_line("ab", unknown=False)
+    start_classifier("ab", unknown=False)
     later = shoot_another_day()
     model_before = (RUN / "model.onnx").read_bytes()
     with pytest.raises(recil.InputError, match=r"left as it was.*about 2\d0 more photos"):
@@ -135,7 +135,7 @@ def test_photos_from_a_training_session_certify_nothing():
 
 
 def test_an_unlearned_part_that_gets_a_name_is_an_error_and_cannot_stop_the_line():
-    start_line("ab", threshold_photos=shoot_another_day(), **WITH_LIMIT)
+    start_classifier("ab", threshold_photos=shoot_another_day(), **WITH_LIMIT)
     like_a = (224, 31, 31)
     shoot("f", range(20), like_a, folder="later")
     scorecard = recil.evaluate(RUN, "later")
@@ -150,17 +150,17 @@ def test_an_unlearned_part_that_gets_a_name_is_an_error_and_cannot_stop_the_line
 
 
 def test_an_update_that_costs_much_automation_is_held_back_with_its_cause():
-    start_line("ab", 20, threshold_photos=shoot_another_day(photos=60), **WITH_LIMIT)
+    start_classifier("ab", 20, threshold_photos=shoot_another_day(photos=60), **WITH_LIMIT)
     shoot("b", range(40, 43), COLOUR_OF["a"])
     less_automated = Automation(automated=60, wrong=0)
-    with patch("recil.inference.risk_control.outcome_of", return_value=less_automated):
+    with patch("recil.inference.risk_control.automation_of", return_value=less_automated):
         (finding,) = update().run.results.tasks[-1].findings
     assert finding.text == "it would automate 60.0% of the photos, and not 100.0%"
     assert re.match(r"New photos seem misfiled \(\d\): b/b4", finding.cause)
 
 
 def test_a_limit_is_never_lost_in_silence(caplog):
-    start_line("ab", unknown=False)
+    start_classifier("ab", unknown=False)
     assert update(max_error=1).is_held_back
 
     # Undoing the update that was held back leaves the limit that a refit has set meanwhile.
@@ -180,7 +180,7 @@ def test_a_limit_is_never_lost_in_silence(caplog):
 
 
 def test_threshold_photos_that_updates_could_not_read_are_named():
-    start_line("ab", threshold_photos=shoot_another_day(), **WITH_LIMIT)
+    start_classifier("ab", threshold_photos=shoot_another_day(), **WITH_LIMIT)
     Path("later/a/cut.png").write_bytes(b"\x89PNG")
     with pytest.raises(recil.InputError, match="would stop at bad photos"):
         recil.evaluate(RUN, "later", refit=True, skip_unreadable=True)

@@ -16,7 +16,7 @@ from recil.reports.wording import why_too_high
 from recil.runs.answers import TEST, VALIDATION, load_answers
 from tests.support.outputs import Page
 from tests.support.photos import COLOURS, write_photo, write_photos, write_scene
-from tests.support.results import made_up
+from tests.support.results import made_up_results
 from tests.support.runs import series, small_run, weights
 
 
@@ -103,7 +103,7 @@ def test_inspect_says_that_the_accuracy_of_one_session_may_be_too_high(photos):
 
 @pytest.mark.parametrize(("test_accuracy", "is_doubted"), [(70, True), (99.5, False)])
 def test_an_accuracy_that_the_test_photos_exceed_is_not_called_too_high(test_accuracy, is_doubted):
-    (task,) = made_up(accuracies=[79], kwh=[1]).tasks
+    (task,) = made_up_results(accuracies=[79], kwh=[1]).tasks
     task.one_session_classes = 2
     task.metrics["accuracy/test"] = test_accuracy
     assert bool(why_too_high(task, "accuracy/top1")) == is_doubted

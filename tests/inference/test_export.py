@@ -74,7 +74,7 @@ class ShiftedClassifier(Classifier):
 def test_a_network_is_scored_by_its_own_forward_as_it_is_exported():
     extractor = Extractor(ShiftedClassifier(MeanColour(), nn.Identity()))
     red_green_blue = torch.eye(3)[:, :, None, None]
-    logits = extractor.reading(extractor(red_green_blue)).logits
+    logits = extractor.apply_head(extractor(red_green_blue)).logits
     assert logits.argmax(1).tolist() == [1, 2, 0]
 
 

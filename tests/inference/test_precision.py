@@ -13,7 +13,7 @@ import torch
 import recil
 from recil.data.decoding import Framing
 from recil.experiments.scorer import MethodScorer
-from recil.inference.precision import in_the_better
+from recil.inference.precision import choose_precision
 from recil.inference.predictor import decode_file
 from recil.models.backbone import IMAGENET_MEAN, IMAGENET_STD
 from recil.models.graph import Graph
@@ -126,7 +126,7 @@ def test_auto_keeps_int8_only_if_it_is_faster_and_loses_under_a_point(
     int8 = Mock(speed_up_over=lambda *_: speed_up)
     accuracies = {None: fp32_accuracy, int8: int8_accuracy}
     with patch("recil.models.quantise.quantised", return_value=int8):
-        choice = in_the_better(fp32=Mock(), images=None, accuracy_with=accuracies.get)
+        choice = choose_precision(fp32=Mock(), images=None, accuracy_with=accuracies.get)
     assert choice.int8 is (int8 if chooses_int8 else None)
 
 

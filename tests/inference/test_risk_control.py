@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recil.inference.risk_control import RiskCurve, error_bound, fit_promise, outcome_of
+from recil.inference.risk_control import RiskCurve, automation_of, error_bound, fit_error_threshold
 from recil.runs.answers import Answer
 
 
@@ -29,7 +29,7 @@ def make_answers(scores, wrong=(), bursts=None, unknown=(), views=1):
 
 
 def fit(answers, max_error):
-    return fit_promise(items=answers, photos=answers, max_error=max_error, doubt=None)
+    return fit_error_threshold(items=answers, photos=answers, max_error=max_error, doubt=None)
 
 
 def equal_bursts(photos, burst_size):
@@ -45,7 +45,7 @@ def test_the_bound_by_hand():
 def test_one_percent_takes_299_right_answers():
     assert math.ceil(math.log(0.05) / math.log(0.99)) == 299
     assert fit(make_answers([0.999] * 299), max_error=1).automated == 100
-    assert not fit(make_answers([0.999] * 298), max_error=1).is_kept
+    assert not fit(make_answers([0.999] * 298), max_error=1).meets_target
 
 
 def test_with_too_few_answers_it_says_how_many_are_missing():
@@ -70,14 +70,14 @@ def test_more_photos_are_no_remedy_for_sure_mistakes():
 def test_a_burst_counts_once():
     in_300_bursts = make_answers([0.999] * 600, bursts=equal_bursts(600, 2))
     in_200_bursts = make_answers([0.999] * 600, bursts=equal_bursts(600, 3))
-    assert fit(in_300_bursts, max_error=1).is_kept
-    assert not fit(in_200_bursts, max_error=1).is_kept
+    assert fit(in_300_bursts, max_error=1).meets_target
+    assert not fit(in_200_bursts, max_error=1).meets_target
 
 
 def test_a_long_burst_of_mistakes_is_not_hidden_by_counting_once():
     bursts = list(range(60)) + [60] * 40
     answers = make_answers([0.99] * 100, wrong=range(60, 100), bursts=bursts)
-    assert not fit(answers, max_error=10).is_kept
+    assert not fit(answers, max_error=10).meets_target
 
 
 def test_the_threshold_stops_above_the_mistakes_and_ignores_what_is_unknown():
@@ -86,13 +86,13 @@ def test_the_threshold_stops_above_the_mistakes_and_ignores_what_is_unknown():
     threshold = fit(answers, max_error=5)
     assert 0.6 < threshold.min_score <= 0.9
     assert threshold.automated == 100 * 118 / 140
-    assert outcome_of(answers, threshold).wrong == 0
+    assert automation_of(answers, threshold).wrong == 0
 
 
 def test_several_views_do_not_lend_their_threshold_to_single_photos():
     items = make_answers([0.99] * 80, views=3) + make_answers([0.99] * 20)
     photos = make_answers([0.99] * 260, wrong=range(60))
-    threshold = fit_promise(items, photos, max_error=5, doubt=None)
+    threshold = fit_error_threshold(items, photos, max_error=5, doubt=None)
     assert threshold.min_score is None
     assert threshold.automated == 80
     assert "a single photo is always unsure" in threshold.share
@@ -105,9 +105,9 @@ def test_the_forecast_of_photos_comes_true_for_an_overconfident_model():
         return make_answers(scores, wrong)
 
     threshold = fit(overconfident_answers(500), max_error=1)
-    assert not threshold.is_kept
+    assert not threshold.meets_target
     enough_photos = round(1.2 * (500 + threshold.more_photos))
-    assert fit(overconfident_answers(enough_photos), max_error=1).is_kept
+    assert fit(overconfident_answers(enough_photos), max_error=1).meets_target
 
 
 @pytest.mark.parametrize("overconfidence", [1, 3])
@@ -133,4 +133,4 @@ def test_the_automatic_answers_keep_the_limit_on_their_own_photos(rows):
     scores, is_wrong = zip(*rows, strict=True)
     answers = make_answers(scores, wrong=np.flatnonzero(is_wrong).tolist())
     for max_error in (20, 50):
-        assert outcome_of(answers, fit(answers, max_error)).wrong <= max_error
+        assert automation_of(answers, fit(answers, max_error)).wrong <= max_error

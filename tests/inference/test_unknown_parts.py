@@ -11,7 +11,7 @@ import pytest
 from PIL import ExifTags, Image
 
 import recil
-from recil.models.discriminant import Whitened
+from recil.models.discriminant import WhitenedClasses
 from recil.models.novelty import Novelty, fit_threshold
 from recil.models.onnx_runner import Model
 from tests.support.deployment import manuals_script, mlflow_answers, model_uri
@@ -39,7 +39,7 @@ def test_the_score_by_hand():
     """The means are (±1, 0) after centring. A photo at (3, 4) is 20 from one, squared."""
     means = np.array([[0.0, 5], [2, 5]])
     photo_counts = np.array([125, 125])
-    novelty = Novelty(Whitened(np.eye(2), means, photo_counts))
+    novelty = Novelty(WhitenedClasses(np.eye(2), means, photo_counts))
     (score,) = novelty.scores(np.array([[4.0, 9]]))
     assert float(score) == pytest.approx(np.log(20 / (1 + 1 / 125) / 2) / 2, abs=1e-5)
 

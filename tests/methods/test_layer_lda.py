@@ -5,8 +5,8 @@ import transformers
 
 import recil
 from recil.learning import Task
+from recil.models.all_depths import AllDepths
 from recil.models.build import build_backbone
-from recil.models.layers import AllDepths
 from recil.models.views import Zoomed
 from tests.methods.test_frozen_backbones import COUNTS, learned
 from tests.support.learning import learn, new_method

@@ -3,7 +3,7 @@ import torch
 import torchvision
 from safetensors.torch import save_file
 
-from recil.config.presets import RECOMMENDED
+from recil.config.presets import LEARN_DEFAULTS
 from recil.errors import InputError
 from recil.models.build import build_backbone
 from tests.support.weights import as_downloaded
@@ -69,7 +69,7 @@ def test_refusals(name, pretrained, message):
 
 
 def test_the_default_backbone_has_its_published_size_and_stages():
-    backbone = build_backbone(RECOMMENDED["backbone"], pretrained=False, size_px=64).eval()
+    backbone = build_backbone(LEARN_DEFAULTS["backbone"], pretrained=False, size_px=64).eval()
     features = backbone(torch.randn(2, 3, 64, 64))
     channels_and_sides = [feature_map.shape[1:3] for feature_map in features.maps]
     assert channels_and_sides == [(24, 16), (40, 8), (112, 4), (960, 2)]

@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 
 from recil.inference.extractor import Extractor
+from recil.models.all_depths import AllDepths
 from recil.models.backbone import Backbone, Classifier, Features
-from recil.models.layers import AllDepths
 from recil.models.normalise import Normalise
 from recil.models.resnet import tiny
 

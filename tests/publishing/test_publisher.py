@@ -6,7 +6,7 @@ from mlflow import MlflowClient
 
 import recil
 from recil.publishing import publisher, upload
-from recil.publishing.publisher import new_link
+from recil.publishing.publisher import link_for_new_run
 from recil.runs.link import environment_link
 from recil.runs.tracking.store import Store
 from tests.support.runs import around_tasks, history, series, small_run
@@ -80,7 +80,7 @@ def test_an_upload_ends_before_the_next_task_is_metered(photos, monkeypatch):
     def slow_upload(store, run):
         time.sleep(0.2)
         events.append("uploaded")
-        return upload.Uploaded(store.link, run.results.id, tasks=0, artifacts=False)
+        return upload.UploadResult(store.link, run.results.id, tasks=0, artifacts=False)
 
     monkeypatch.setattr(upload, "upload", slow_upload)
     monkeypatch.setattr(publisher, "_TASK_TIMEOUT_S", 120)
@@ -121,7 +121,7 @@ def test_a_deleted_experiment_is_explained(monkeypatch):
     client.delete_experiment(client.create_experiment("gone"))
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "gone")
     with pytest.raises(recil.InputError, match="experiments restore"):
-        new_link()
+        link_for_new_run()
 
 
 @pytest.mark.publishes

@@ -19,14 +19,14 @@ from recil.runs.results import TaskResult
 from tests.support.fake_plug import FakePlug
 from tests.support.metering import files_containing, speed_up_sampling, wait_for_reading
 from tests.support.power_curves import SineCurve
-from tests.support.results import made_up
+from tests.support.results import made_up_results
 from tests.support.runs import around_tasks, series, small_run
 
 
 @contextmanager
 def recorder_with(plug, task_count):
     """Yield the recorder of a new run that is metered by `plug`."""
-    run = Run(Path("run").absolute(), made_up([], [], increments=[2] * task_count))
+    run = Run(Path("run").absolute(), made_up_results([], [], increments=[2] * task_count))
     run.folder.mkdir()
     settings = JobSettings(meter=plug.url, baseline_watts=60)
     with (

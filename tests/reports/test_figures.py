@@ -9,12 +9,12 @@ from recil.reports.plots.curves import draw_curves
 from recil.runs.folder import CURVES_PLOT, POWER_PLOT, TRAINING_PLOT, Run
 from recil.runs.results import PhaseRecord
 from tests.support.outputs import is_drawn_figure
-from tests.support.results import NOW, made_up
+from tests.support.results import NOW, made_up_results
 
 
 def run_with_a_doubtful_last_task():
     """Return results whose last task lacks some validation photos, and any measurable energy."""
-    results = made_up([80, 70, 60], [1, 1, 1])
+    results = made_up_results([80, 70, 60], [1, 1, 1])
     metrics = results.tasks[-1].metrics
     metrics["accuracy/partial"] = metrics.pop("accuracy/top1")
     metrics["energy/net_kwh"] = -0.001
@@ -27,7 +27,7 @@ def legend_labels(figure):
 
 
 def test_the_curves_say_why_the_accuracy_stops_and_which_energy_is_noise():
-    usual_labels = legend_labels(draw_curves(made_up([80, 70, 60], [1, 1, 1])))
+    usual_labels = legend_labels(draw_curves(made_up_results([80, 70, 60], [1, 1, 1])))
     labels = legend_labels(draw_curves(run_with_a_doubtful_last_task()))
     assert labels - usual_labels == {
         "the classes that still have validation photos",

@@ -12,7 +12,7 @@ from recil.data.decoding import Framing, framed
 from recil.energy.meter import Meter, MeterError, Reading
 from recil.runs.class_summaries import ClassSummary
 from recil.station.answer_log import AnswerLog, ReviewedCheck
-from recil.station.drift import Drift, Normal
+from recil.station.drift import AcceptedDrift, DriftDetector
 from recil.station.power import PowerMonitor
 from recil.station.spot_checks import judge_checks
 from tests.support.photos import write_scene
@@ -124,7 +124,7 @@ def test_drift_names_its_cause_after_thirty_photos_until_it_is_accepted(cause, c
     usual = Appearance(brightness=100, sharpness=0.5, shape=4 / 3)
     changed = usual._replace(**change)
     old_class = ClassSummary(of_photos="", usual=usual, shapes=[1.33], jpeg_base64="")
-    drift = Drift(Normal())
+    drift = DriftDetector(AcceptedDrift())
     drift.follow([old_class])
 
     for photo in [usual] * 50 + [changed] * 29:
@@ -136,7 +136,7 @@ def test_drift_names_its_cause_after_thirty_photos_until_it_is_accepted(cause, c
     accepted = drift.accept()
     assert drift.causes() == []
 
-    restarted = Drift(accepted)
+    restarted = DriftDetector(accepted)
     restarted.follow([old_class])
     add_photos(restarted, 40, changed, old_class, is_unknown=True)
     assert restarted.causes() == ["unknown"]

@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import recil
 from tests.support.commands import BIN
 from tests.support.serving import encoded, serving, shots, until
-from tests.support.station import COLOUR_OF, DATA, shoot, start_line, update
+from tests.support.station import COLOUR_OF, DATA, shoot, start_classifier, update
 
 RED = COLOUR_OF["a"]
 GREEN = COLOUR_OF["b"]
@@ -248,7 +248,7 @@ def test_after_a_rollback_the_later_photos_are_listed_and_announced_if_they_come
 
 
 def test_a_misfile_is_corrected_without_touching_the_data():
-    start_line(photos=20)
+    start_classifier(photos=20)
     (misfiled,) = shoot("a", [77], GREEN)
     (unusual,) = shoot("c", [77], RED)
     run = update(gate=False).run.folder

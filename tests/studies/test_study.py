@@ -18,7 +18,7 @@ from recil.runs.answers import accuracy_of_count
 from recil.runs.forecast import Forecast, TaskForecast
 from recil.studies.design import scaled_increments, sweeps_for
 from tests.support.photos import write_photo, write_photos
-from tests.support.results import in_no_folder, made_up
+from tests.support.results import made_up_results, runs_without_folder
 from tests.support.runs import SMALL
 
 OPTIONS = {name: value for name, value in SMALL.items() if name != "memory_per_class"}
@@ -30,19 +30,19 @@ def compared(*all_results):
         for task in results.tasks:
             accuracy = accuracy_of_count(task.metrics["accuracy/top1"], 1000)
             task.metrics |= accuracy.as_metrics("accuracy/top1")
-    return compare_results(in_no_folder(all_results), CostSettings())
+    return compare_results(runs_without_folder(all_results), CostSettings())
 
 
 @pytest.fixture
 def comparisons():
     constant = compared(
-        made_up([95, 95, 95], [1, 2, 3], method="joint"),
-        made_up([60, 60, 60], [1, 1, 2], method="der"),
-        made_up([80, 80, 80], [1, 0.5, 0.5], method="podnet"),
+        made_up_results([95, 95, 95], [1, 2, 3], method="joint"),
+        made_up_results([60, 60, 60], [1, 1, 2], method="der"),
+        made_up_results([80, 80, 80], [1, 0.5, 0.5], method="podnet"),
     )
     update = compared(
-        made_up([60, 60, 60], [1, 1, 2], method="der"),
-        made_up([60, 90, 90], [1, 2, 1], method="der", updates=[1]),
+        made_up_results([60, 60, 60], [1, 1, 2], method="der"),
+        made_up_results([60, 90, 90], [1, 2, 1], method="der", updates=[1]),
     )
     return {"constant": constant, "update": update}
 

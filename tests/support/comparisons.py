@@ -6,15 +6,15 @@ from recil.cli.main import overview
 from recil.config.comparison import CostSettings, PlanSettings
 from recil.reports.compare.comparison import compare_results
 from recil.reports.plan.plan import make_plan
-from tests.support.results import in_no_folder
+from tests.support.results import runs_without_folder
 
 
 def comparison_of(all_results, **settings):
-    return compare_results(in_no_folder(all_results), CostSettings(**settings))
+    return compare_results(runs_without_folder(all_results), CostSettings(**settings))
 
 
 def plan_of(all_results, **settings):
-    return make_plan(in_no_folder(all_results), PlanSettings(**settings))
+    return make_plan(runs_without_folder(all_results), PlanSettings(**settings))
 
 
 def parse_command(command):

@@ -12,7 +12,7 @@ _TIFF_HEADER_BYTES = 8
 _TIFF_LONG = 4  # the type of a tag's value
 
 
-def write_deep(path, values, tags=()):
+def write_16_bit(path, values, tags=()):
     """Write height × width × channels of uint16 as the suffix says: .png, .tif or .zip.tif.
 
     `tags` are added to a TIFF's own, or replace them.

@@ -12,7 +12,7 @@ from recil.runs.summary import summarise
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 
 
-def made_up(
+def made_up_results(
     accuracies,
     kwh,
     *,
@@ -109,6 +109,6 @@ def stored(results, folder):
     return folder
 
 
-def in_no_folder(all_results):
+def runs_without_folder(all_results):
     """Return runs of which only `results.json` is known."""
     return [Run(Path("absent"), results) for results in all_results]

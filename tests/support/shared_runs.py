@@ -1,6 +1,5 @@
 """Ways to spare a test the work that another has done."""
 
-import os
 import shutil
 from contextlib import chdir
 from pathlib import Path
@@ -18,12 +17,6 @@ def shared_exports(own_folder, session_folder):
     shared.mkdir(exist_ok=True)
     home().mkdir(exist_ok=True)
     (home() / "cache").symlink_to(shared)
-
-
-@pytest.fixture
-def no_fsync(monkeypatch):
-    """Do not wait for the disk. That matters only in a power cut."""
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 
 @pytest.fixture(scope="session")

@@ -26,7 +26,7 @@ def shoot(name, shots, colour=None, folder=DATA):
     return paths
 
 
-def start_line(names="abc", photos=10, **options):
+def start_classifier(names="abc", photos=10, **options):
     """Photograph these classes, and `learn` them as the run."""
     for name in names:
         shoot(name, range(photos))

@@ -13,7 +13,7 @@ from recil.errors import InputError
 from recil.recording.conditions import describe_environment
 from recil.runs.folder import Run
 from recil.studies import process
-from recil.training import graphs
+from recil.training import cuda_graphs
 from recil.training.device import choose_device, gpu_of, start_device
 from tests.support.fake_gpu import FakeGpus, failing
 from tests.support.fake_plug import FakePlug
@@ -179,7 +179,7 @@ def test_no_graph_is_made_where_a_short_batch_would_not_fit_beside_it(free_gb, h
         memory_reserved=lambda device: 4e9,
         memory_allocated=lambda device: 1e9,
     )
-    assert graphs._has_room_for_two_steps(torch.device("cuda", 0)) == has_room
+    assert cuda_graphs._has_room_for_two_steps(torch.device("cuda", 0)) == has_room
 
 
 def run_out_of_gpu_memory(number):

@@ -7,7 +7,7 @@ import torch
 import recil
 from recil.config.resolve import resolve_settings
 from recil.learning import Task
-from recil.training import engine, graphs
+from recil.training import cuda_graphs, engine
 from tests.support.learning import FAST, ONE_EPOCH, learn, new_method
 from tests.support.runs import series, small_run
 
@@ -44,8 +44,8 @@ def test_bf16_learns_the_same_classes_for_the_same_flops(photos):
 @pytest.fixture
 def graphs_on_the_cpu(monkeypatch):
     """Let even a short phase on the CPU try to capture a graph."""
-    monkeypatch.setattr(graphs, "_on_a_side_stream", lambda work, device: work())
-    monkeypatch.setattr(graphs, "LEAST_STEPS", 10)
+    monkeypatch.setattr(cuda_graphs, "_on_a_side_stream", lambda work, device: work())
+    monkeypatch.setattr(cuda_graphs, "LEAST_STEPS", 10)
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def count_replay(graphs_on_the_cpu, monkeypatch):
     Return a mock that each replay calls.
     """
     count_replay = Mock()
-    real_capture = graphs.GraphedBackward._capture
+    real_capture = cuda_graphs.GraphedBackward._capture
 
     def capture(backward, batch):
         parameters = backward._parameters
@@ -74,10 +74,10 @@ def count_replay(graphs_on_the_cpu, monkeypatch):
 
             return replay
 
-        monkeypatch.setattr(graphs, "_captured", captured)
+        monkeypatch.setattr(cuda_graphs, "_captured", captured)
         real_capture(backward, batch)
 
-    monkeypatch.setattr(graphs.GraphedBackward, "_capture", capture)
+    monkeypatch.setattr(cuda_graphs.GraphedBackward, "_capture", capture)
     return count_replay
 
 
@@ -94,14 +94,14 @@ def test_replayed_steps_train_the_same_weights(count_replay):
     tasks = [Task(0, (5, 5)), Task(2, (5, 5, 6))]  # each epoch has two full batches and a short one
     eager = state_after(tasks, with_graphs=False)
     graphed = state_after(tasks, with_graphs=True)
-    assert count_replay.call_count == len(tasks) * (5 * 2 - graphs.WARM_UP_STEPS)
+    assert count_replay.call_count == len(tasks) * (5 * 2 - cuda_graphs.WARM_UP_STEPS)
     torch.testing.assert_close(graphed, eager, rtol=0, atol=0)
 
 
 def test_a_capture_that_fails_is_a_warning_and_changes_no_weight(
     graphs_on_the_cpu, monkeypatch, logged
 ):
-    monkeypatch.setattr(graphs, "_captured", Mock(side_effect=RuntimeError("not capturable")))
+    monkeypatch.setattr(cuda_graphs, "_captured", Mock(side_effect=RuntimeError("not capturable")))
     tasks = [Task(0, (5, 5))]
     eager = state_after(tasks, with_graphs=False)
     after_failure = state_after(tasks, with_graphs=True)

@@ -7,7 +7,15 @@ from PIL import Image
 
 from recil.cli.main import main
 from tests.support.photos import write_scene
-from tests.support.station import COLOUR_OF, DATA, RUN, deployed_classes, shoot, start_line, update
+from tests.support.station import (
+    COLOUR_OF,
+    DATA,
+    RUN,
+    deployed_classes,
+    shoot,
+    start_classifier,
+    update,
+)
 
 UPDATE = ["update", "run", "--settle-seconds", "0"]
 
@@ -22,7 +30,7 @@ def held_back_findings():
 
 
 def test_a_good_update_is_deployed_and_its_change_is_printed(copy_of, capsys):
-    copy_of(start_line)
+    copy_of(start_classifier)
     shoot("a", range(50, 55))
     shoot("d", range(10))
     assert main(UPDATE) == 0
@@ -32,7 +40,7 @@ def test_a_good_update_is_deployed_and_its_change_is_printed(copy_of, capsys):
 def test_misfiled_photos_are_named_as_the_cause_until_they_are_removed(capsys):
     other_side_of_a = COLOUR_OF["d"]
     shoot("a", range(20, 35), other_side_of_a)
-    start_line()
+    start_classifier()
     misfiled = shoot("b", range(50, 150), other_side_of_a)
     assert "Most new photos of b look like a" in held_back_findings()["class_worse"].cause
     assert main(UPDATE) == 1
@@ -46,7 +54,7 @@ def test_misfiled_photos_are_named_as_the_cause_until_they_are_removed(capsys):
 def test_test_photos_alone_can_hold_a_model_back():
     a_in_other_light = (220, 80, 40)
     shoot("a", range(80, 100), a_in_other_light, folder="test")
-    first = start_line(test="test").results.tasks[0]
+    first = start_classifier(test="test").results.tasks[0]
     assert first.metrics["accuracy/test"] == 100
     shoot("b", range(50, 60), a_in_other_light)
     assert "same 20 test photos" in held_back_findings()["class_worse"].text
@@ -54,7 +62,7 @@ def test_test_photos_alone_can_hold_a_model_back():
 
 @pytest.mark.parametrize("level", [255, 90])
 def test_a_blank_class_is_found_in_spite_of_its_padding(level, copy_of):
-    copy_of(start_line)
+    copy_of(start_classifier)
     (DATA / "x").mkdir()
     for shot in range(10):
         photo = Image.new("RGB", (80, 60), (level, level, level))
@@ -64,7 +72,7 @@ def test_a_blank_class_is_found_in_spite_of_its_padding(level, copy_of):
 
 
 def test_identical_black_frames_fail_both_the_gate_and_a_floor(copy_of):
-    copy_of(start_line)
+    copy_of(start_classifier)
     (DATA / "x").mkdir()
     for shot in range(5):
         Image.new("RGB", (24, 20)).save(DATA / f"x/{shot}.png")
@@ -73,7 +81,7 @@ def test_identical_black_frames_fail_both_the_gate_and_a_floor(copy_of):
 
 
 def test_a_name_that_differs_only_in_case(copy_of):
-    copy_of(start_line)
+    copy_of(start_classifier)
     update(rename="a=Banana")
     shoot("banana", range(10), COLOUR_OF["d"])
     assert "banana and Banana differ only in case" in held_back_findings()["duplicate"].text
@@ -81,7 +89,7 @@ def test_a_name_that_differs_only_in_case(copy_of):
 
 @pytest.mark.parametrize("name", ["b", "x"], ids=["known", "new"])
 def test_exact_copies_in_a_second_class(name, copy_of):
-    copy_of(start_line)
+    copy_of(start_classifier)
     shoot(name, range(20, 30), COLOUR_OF["d"])
     for shot in range(4):
         shutil.copy(DATA / f"a/a{shot}.png", DATA / name)
@@ -89,7 +97,7 @@ def test_exact_copies_in_a_second_class(name, copy_of):
 
 
 def test_a_second_class_of_the_same_part_is_deployed_only_without_the_gate():
-    start_line(photos=30)
+    start_classifier(photos=30)
     shoot("x", range(30), COLOUR_OF["a"])
     assert "cannot tell x from a" in held_back_findings()["duplicate"].text
     assert update(min_accuracy=1).is_held_back
@@ -98,7 +106,7 @@ def test_a_second_class_of_the_same_part_is_deployed_only_without_the_gate():
 
 
 def test_a_class_that_is_not_learned():
-    start_line("abcdef", photos=20)
+    start_classifier("abcdef", photos=20)
     for shot, colour in enumerate(3 * "abcdef"):
         shoot("x", [shot], COLOUR_OF[colour])
     write_scene(DATA / "x/stray.png", 1)

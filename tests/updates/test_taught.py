@@ -20,7 +20,7 @@ from tests.support.station import (
     deployed_classes,
     files,
     shoot,
-    start_line,
+    start_classifier,
     update,
 )
 
@@ -44,7 +44,7 @@ def answers_for_new_photos(colours):
 
 
 def test_a_taught_part_is_learned_at_once_and_the_data_stays_as_it_is(copy_of):
-    copy_of(start_line)
+    copy_of(start_classifier)
     data_before = contents(DATA)
     name = '../M6/20: "zinc" 100%'
     teach(name, shots(COLOUR_OF["d"], 6))
@@ -64,7 +64,7 @@ def test_any_name_gives_one_visible_folder(name):
 
 
 def test_a_taught_photo_corrects_the_datas_label(copy_of):
-    copy_of(start_line)
+    copy_of(start_classifier)
     (misfiled,) = shoot("a", [77], COLOUR_OF["b"])
     update()
     (taught_file,) = teach("b", [misfiled.read_bytes()])
@@ -78,7 +78,7 @@ def test_a_taught_photo_corrects_the_datas_label(copy_of):
 
 
 def test_a_copy_without_the_data_forgets_nothing_when_it_is_taught(copy_of):
-    summary_before = read_class_summaries(copy_of(start_line))["a"]
+    summary_before = read_class_summaries(copy_of(start_classifier))["a"]
     shutil.rmtree(DATA)
     teach("a", shots(COLOUR_OF["a"], 1))
     teach("d", shots(COLOUR_OF["d"], 6))
@@ -91,7 +91,7 @@ def test_a_copy_without_the_data_forgets_nothing_when_it_is_taught(copy_of):
 
 
 def test_a_part_goes_with_its_last_taught_photo_and_can_be_taught_again(copy_of):
-    copy_of(start_line)
+    copy_of(start_classifier)
     taught_files = teach("blot", shots(COLOUR_OF["d"], 6))
     recil.update(RUN)
     for file in taught_files:
@@ -105,7 +105,7 @@ def test_a_part_goes_with_its_last_taught_photo_and_can_be_taught_again(copy_of)
 
 
 def test_removed_taught_photos_are_unlearned_even_if_the_datas_are_kept():
-    start_line(deleted="keep")
+    start_classifier(deleted="keep")
     taught_files = teach("a", shots(COLOUR_OF["a"], 15))
     recil.update(RUN)
     for file in taught_files:

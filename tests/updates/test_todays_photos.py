@@ -27,8 +27,8 @@ from tests.support.station import (
     answers,
     files,
     shoot,
+    start_classifier,
     start_experiment,
-    start_line,
     update,
 )
 
@@ -38,7 +38,7 @@ UPDATE = ["update", "run", "--settle-seconds", "0"]
 @pytest.fixture
 def learned_abc(copy_of):
     """A run of `learn` on ten photos each of a, b and c."""
-    return copy_of(start_line)
+    return copy_of(start_classifier)
 
 
 def assert_same_as_a_fresh_run():
@@ -253,7 +253,7 @@ def test_the_datas_own_split_is_never_trained_on_and_may_change():
 
 
 def test_a_gradient_method_holds_a_tenth_out_and_names_what_it_cannot_unlearn(logged):
-    start_line(method="replay")
+    start_classifier(method="replay")
     assert len(files("val")) == 3
     (DATA / files("train")[0]).unlink()
     for _ in ("with its task", "with nothing new"):
@@ -329,7 +329,7 @@ def test_an_update_and_a_second_learn_import_no_torch(learned_abc):
 
 
 def test_a_joint_update_after_a_retirement():
-    start_line(effort="normal")
+    start_classifier(effort="normal")
     update(retire="c")
     assert update(joint_update="now").is_joint
     assert recil.Predictor(RUN).classes == ["a", "b"]

@@ -17,7 +17,7 @@ import recil
 from recil.cli.main import main
 from recil.runs.folder import Run
 from recil.runs.link import local_folder
-from tests.support.station import DATA, RUN, deployed_classes, shoot, start_line, update
+from tests.support.station import DATA, RUN, deployed_classes, shoot, start_classifier, update
 
 
 def learn_one_by_one(names):
@@ -44,7 +44,7 @@ def served_answer(model_uri, path):
 
 
 def test_undo_goes_back_as_far_as_models_are_kept():
-    start_line("ab", keep_models=3)
+    start_classifier("ab", keep_models=3)
     learn_one_by_one("cde")
     kept = sorted(path.name for path in RUN.glob("checkpoints/task-*.onnx"))
     assert kept == ["task-001.onnx", "task-002.onnx", "task-003.onnx"]
@@ -59,7 +59,7 @@ def test_undo_goes_back_as_far_as_models_are_kept():
 
 @pytest.mark.publishes
 def test_a_rollback_holds_in_the_folder_and_in_mlflow_until_the_photos_change(capsys):
-    start_line("ab")
+    start_classifier("ab")
     learn_one_by_one("cd")
     run_id = mlflow_run_id()
     for expected in ("abc", "ab"):
@@ -83,7 +83,7 @@ def test_a_rollback_holds_in_the_folder_and_in_mlflow_until_the_photos_change(ca
 
 
 def test_a_saved_model_that_is_copied_back_stays(copy_of):
-    copy_of(start_line)
+    copy_of(start_classifier)
     saved = (RUN / "model.onnx").read_bytes()
     learn_one_by_one("d")
     (RUN / "model.onnx").write_bytes(saved)
@@ -92,9 +92,9 @@ def test_a_saved_model_that_is_copied_back_stays(copy_of):
 
 
 def test_another_runs_model_is_refused(copy_of):
-    copy_of(start_line, "ab")
+    copy_of(start_classifier, "ab")
     RUN.rename("other")
-    copy_of(start_line)
+    copy_of(start_classifier)
     shutil.copy("other/model.onnx", RUN)
     with pytest.raises(recil.InputError, match="a model that the run does not have"):
         update()
@@ -102,7 +102,7 @@ def test_another_runs_model_is_refused(copy_of):
 
 @pytest.mark.publishes
 def test_a_copy_gets_an_mlflow_run_of_its_own_and_mlflow_follows_a_restored_backup():
-    start_line()
+    start_classifier()
     run_id = mlflow_run_id()
     shutil.copytree(RUN, "trial")
     shutil.copytree(RUN, "backup")
@@ -121,7 +121,7 @@ def test_a_copy_gets_an_mlflow_run_of_its_own_and_mlflow_follows_a_restored_back
 
 @pytest.mark.publishes
 def test_mlflow_keeps_few_models_but_every_registered_one():
-    start_line("ab", keep_models=2)
+    start_classifier("ab", keep_models=2)
     run_id = mlflow_run_id()
     registered_name = f"parts-{run_id}"
     mlflow.register_model(f"runs:/{run_id}/model", registered_name)
@@ -140,7 +140,7 @@ def test_mlflow_keeps_few_models_but_every_registered_one():
 
 @pytest.mark.publishes
 def test_mlflow_catches_up_after_an_undo_or_an_upload_was_killed():
-    start_line("ab")
+    start_classifier("ab")
     learn_one_by_one("c")
     with patch("recil.updates.rollback.record_stop", side_effect=KeyboardInterrupt):
         assert main(["update", "run", "--undo"]) == 130
@@ -154,7 +154,7 @@ def test_mlflow_catches_up_after_an_undo_or_an_upload_was_killed():
 
 
 def test_a_predictor_follows_updates_and_rollbacks_and_loses_no_call(copy_of):
-    copy_of(start_line, "ab")
+    copy_of(start_classifier, "ab")
     predictor = recil.Predictor(RUN)
     photo = DATA / "a/a0.png"
     stop = threading.Event()
@@ -184,7 +184,7 @@ def test_a_predictor_follows_updates_and_rollbacks_and_loses_no_call(copy_of):
 
 
 def test_a_predictor_takes_paths_bytes_arrays_and_images(copy_of):
-    copy_of(start_line)
+    copy_of(start_classifier)
     predictor = recil.Predictor(RUN)
     path = DATA / "b/b0.png"
     (expected,) = recil.predict(RUN, path)

@@ -9,10 +9,10 @@ from recil.config.settings import Settings
 from recil.errors import InputError
 from recil.inference.export import export_failure
 from recil.inference.extractor import Extractor
+from recil.models.all_depths import AllDepths
 from recil.models.backbone import Classifier
 from recil.models.flops import spent_flops
 from recil.models.graph import Graph
-from recil.models.layers import AllDepths
 from recil.runs.folder import Run
 from recil.training.checkpoint import as_safetensors
 from recil.training.setup import initial_backbone

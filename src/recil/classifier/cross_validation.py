@@ -9,7 +9,7 @@ import numpy as np
 from recil.classifier.embedder import Embedder
 from recil.classifier.features import read_checkpoint
 from recil.classifier.fit import Integers, TrainingExamples
-from recil.classifier.search_features import recipe_of
+from recil.classifier.recipe import recipe_of
 from recil.data.folds import NEVER_HELD_OUT
 from recil.data.photo import Photo
 from recil.errors import InputError
@@ -28,7 +28,7 @@ class DisturbedCopies(NamedTuple):
     features: Sequence[Floats]  # for each disturbance, a row for each copy
 
 
-def cross_validated(
+def cross_validate(
     examples: TrainingExamples,
     scored: ScoredPhotos,
     folds: Integers,

@@ -7,7 +7,7 @@ from safetensors.numpy import load, save
 from scipy.ndimage import affine_transform
 
 from recil.classifier.features import FeaturesByDigest, LearnedFeatures, sample_to_disturb
-from recil.classifier.search_features import Recipe
+from recil.classifier.recipe import Recipe
 from recil.data.disturbances import Pixels, disturbed
 from recil.data.framing import framing_of
 from recil.data.inputs import Inputs

@@ -16,11 +16,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from recil.classifier.fit import Integers, TrainingExamples
-from recil.classifier.search_features import Recipe
+from recil.classifier.recipe import Recipe
 from recil.data.catalog import Catalog
 from recil.data.photo import Photo, by_class
 from recil.files import write_file
-from recil.models.discriminant import Floats, Solution
+from recil.models.discriminant import DiscriminantSolution, Floats
 from recil.models.graph import INT8_EXTRACTOR, STATE, Graph
 
 # Each photo's features are views × width. The first view is the photo as it is.
@@ -94,7 +94,7 @@ def write_checkpoint(
     catalog: Catalog,
     class_count: int,
     learned: LearnedFeatures,
-    head: Solution,
+    head: DiscriminantSolution,
     int8: Graph | None,
 ) -> None:
     """Store the features in the order of the split, under the names that `LayerLda` uses."""

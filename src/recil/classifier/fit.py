@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from recil.models.discriminant import Floats, Solution, Sums
+from recil.models.discriminant import DiscriminantSolution, DiscriminantSums, Floats
 from recil.models.novelty import NOVELTY_SHRINKAGE, Novelty
 
 Integers = NDArray[np.int64]
@@ -24,12 +24,12 @@ _DISTURBANCE_SHARE = 0.5
 class Fit:
     """The head and the novelty score that follow from some sums. Each is solved on first use."""
 
-    sums: Sums
+    sums: DiscriminantSums
     shrinkage: float
     views: int  # of each photo
 
     @cached_property
-    def head(self) -> Solution:
+    def head(self) -> DiscriminantSolution:
         return self.sums.solve(self.shrinkage, self.views)
 
     @cached_property
@@ -73,7 +73,7 @@ class TrainingExamples:
             if not in_fold.all():
                 yield in_fold, self.fit_without(in_fold)
 
-    def _sums(self, is_included: Mask) -> Sums:
+    def _sums(self, is_included: Mask) -> DiscriminantSums:
         _, views, width = self.features.shape
         rows = self.features[is_included].reshape(-1, width)
         labels = self.labels[is_included].repeat(views)
@@ -82,7 +82,7 @@ class TrainingExamples:
             weight = (_DISTURBANCE_SHARE * degrees_of_freedom / len(self.disturbed)) ** 0.5
             shifts = [weight * shift[is_included[self.disturbed]] for shift in self.shifts]
             rows = np.concatenate([rows, *shifts])
-        return Sums.of(rows, labels, self.classes, self.part_widths, self.dtype)
+        return DiscriminantSums.of(rows, labels, self.classes, self.part_widths, self.dtype)
 
 
 def fold_numbers(folds: Integers) -> Integers:
@@ -135,7 +135,9 @@ def logits_left_out(examples: TrainingExamples) -> Floats:
     return class_scales * projections / np.sqrt(squared_lengths.clip(min=1e-12))
 
 
-def reorder_head(head: Solution, classes: Sequence[str], wanted: Sequence[str]) -> Solution:
+def reorder_head(
+    head: DiscriminantSolution, classes: Sequence[str], wanted: Sequence[str]
+) -> DiscriminantSolution:
     """Return the head with a row for each `wanted` class. One that it lacks is never answered."""
     weight = np.pad(head.weight, ((0, 1), (0, 0)))
     bias = np.append(head.bias, np.float32(-np.inf))

@@ -14,8 +14,8 @@ from recil.classifier.features import LearnedFeatures, read_checkpoint, write_ch
 from recil.classifier.fit import Integers, TrainingExamples, reorder_head
 from recil.classifier.misfiles import Misfiles, find_misfiles
 from recil.classifier.prepared_search import ChosenRecipe, PreparedSearch
+from recil.classifier.recipe import Recipe, recipe_of, starting_recipe
 from recil.classifier.scorer import FitScorer
-from recil.classifier.search_features import Recipe, recipe_of, starting_recipe
 from recil.config.presets import DEFAULT_ROTATIONS
 from recil.config.settings import ClassifierSettings
 from recil.config.validation import validate
@@ -30,15 +30,15 @@ from recil.host import release_freed_memory
 from recil.inference.candidate import Candidate
 from recil.inference.precision import (
     CALIBRATION_PHOTOS,
-    Precision,
-    as_in_joint_task,
+    PrecisionChoice,
+    choose_precision,
     in_fp32,
     in_int8,
-    in_the_better,
+    precision_of_joint_task,
 )
 from recil.inference.scored_photos import ScoredPhotos, photo_sets
 from recil.logs import Progress, log
-from recil.models.discriminant import Floats, Solution, analysis_flops
+from recil.models.discriminant import DiscriminantSolution, Floats, analysis_flops
 from recil.models.graph import Graph
 from recil.runs.cache import RunCache
 from recil.runs.folder import Run
@@ -64,7 +64,7 @@ class ClassifierTask:
 
 class ValidatedModel(NamedTuple):
     candidate: Candidate
-    head: Solution
+    head: DiscriminantSolution
     misfiles: Misfiles
     folds: Integers  # of the training photos; empty unless they are cross-validated
 
@@ -236,7 +236,7 @@ class ClassifierLearner:
         widths = self._graphs.load(self.recipe.pooling).facts["part_widths"]
         catalog = read_split(run, last.task)
         learned, int8 = read_checkpoint(run.checkpoint_file(last.task), catalog, widths)
-        self._set_precision(as_in_joint_task(int8, self._settings), learned)
+        self._set_precision(precision_of_joint_task(int8, self._settings), learned)
 
     def _examples(self, embedder: Embedder, task: ClassifierTask) -> TrainingExamples:
         return embedder.learned.examples(task.photos, task.sorted_classes, self.recipe)
@@ -273,7 +273,9 @@ class ClassifierLearner:
             bursts=bursts,
         )
 
-    def _set_precision(self, precision: Precision, learned: LearnedFeatures | None = None) -> None:
+    def _set_precision(
+        self, precision: PrecisionChoice, learned: LearnedFeatures | None = None
+    ) -> None:
         """Take features from this precision's graph from now on, in addition to those `learned`."""
         self._precision = precision
         fp32 = self._graphs.load(self.recipe.pooling)
@@ -303,7 +305,9 @@ class ClassifierLearner:
             return task.scorer.accuracy(embedder, self._examples(embedder, task))
 
         fp32 = self._graphs.load(self.recipe.pooling)
-        self._precision = in_the_better(fp32, self._calibration_images(task.photos), accuracy_with)
+        self._precision = choose_precision(
+            fp32, self._calibration_images(task.photos), accuracy_with
+        )
         self.embedder = tried[self._precision.int8]
 
 

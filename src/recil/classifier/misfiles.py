@@ -20,7 +20,7 @@ from recil.data.layout import as_text
 from recil.data.photo import Photo
 from recil.inference.calibration import fit_temperature
 from recil.inference.scored_photos import ScoredPhotos
-from recil.models.discriminant import Floats, Solution
+from recil.models.discriminant import DiscriminantSolution, Floats
 from recil.runs.results import Misfile
 
 # Another class must be this many times as likely. docs/measurements.md has the trial.
@@ -112,7 +112,7 @@ def _temperature_despite_misfiles(logits: Floats, labels: Integers) -> float:
     return spread * math.exp(best.x)
 
 
-def _directions(features: Floats, head: Solution) -> Floats:
+def _directions(features: Floats, head: DiscriminantSolution) -> Floats:
     """Return the features as unit vectors in the head's whitened space."""
     whitening, means, _ = head.whitened
     whitened = (features - means.mean(0)) @ whitening

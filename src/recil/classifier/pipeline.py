@@ -12,13 +12,13 @@ from threadpoolctl import threadpool_limits
 from recil.classifier.backbone_graph import BackboneGraphs
 from recil.classifier.forecast import forecast_classifier
 from recil.classifier.learner import ClassifierLearner, given_method_settings
-from recil.classifier.search_features import starting_recipe
+from recil.classifier.recipe import starting_recipe
 from recil.config.settings import ClassifierSettings
 from recil.data.inputs import Inputs, decode_inputs, list_photos, warn_unless_pretrained
 from recil.host import Gpu, usable_cores
 from recil.inference.assessment import assess
 from recil.logs import Progress, log, reporting_progress
-from recil.publishing.publisher import new_link
+from recil.publishing.publisher import link_for_new_run
 from recil.recording.conditions import describe_environment
 from recil.recording.energy_of_use import measure_inference
 from recil.recording.job import metered_job
@@ -26,7 +26,7 @@ from recil.recording.new_run import InitialWeights, new_run
 from recil.recording.recorder import Recorder, recording
 from recil.recording.task_files import LearnedTask, save_evidence
 from recil.reports.task_messages import log_start
-from recil.runs.error_threshold import USUAL_TARGETS
+from recil.runs.error_threshold import USUAL_ERROR_LIMITS
 from recil.runs.folder import Run, require_unused
 from recil.runs.forecast import Stopwatch, TaskForecast
 from recil.runs.results import TaskHook
@@ -46,7 +46,7 @@ def learn_classifier(
         if settings.out:
             require_unused(settings.out)
         pipeline = ClassifierPipeline.for_new_run(settings)
-        link = new_link() if publishes else None
+        link = link_for_new_run() if publishes else None
         inputs = pipeline.inputs
         environment = pipeline.environment()
         with new_run("classifier", inputs, pipeline.initial_weights(), environment, link) as run:
@@ -125,7 +125,7 @@ class ClassifierPipeline:
             run,
             number,
             is_joint,
-            USUAL_TARGETS,
+            USUAL_ERROR_LIMITS,
             model.misfiles.accuracy_by_class,
         )
         result = assessment.result

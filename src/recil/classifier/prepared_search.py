@@ -12,8 +12,8 @@ from recil.classifier.backbone_graph import BackboneGraphs
 from recil.classifier.embedder import Embedder
 from recil.classifier.features import LearnedFeatures, labels_of
 from recil.classifier.fit import Integers, Mask, TrainingExamples
+from recil.classifier.recipe import Recipe, given_recipe
 from recil.classifier.recipe_search import RecipeSearch
-from recil.classifier.search_features import Recipe, given_recipe
 from recil.data.inputs import Inputs
 from recil.data.photo import Photo
 from recil.errors import InputError

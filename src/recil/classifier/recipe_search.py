@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import softmax
 
 from recil.classifier.fit import Integers, Mask, TrainingExamples, fold_numbers
-from recil.classifier.search_features import Recipe
+from recil.classifier.recipe import Recipe
 from recil.inference.calibration import fit_temperature
 from recil.models.discriminant import Floats, analysis_flops
 

@@ -5,18 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recil.classifier.cross_validation import DisturbedCopies, cross_validated
+from recil.classifier.cross_validation import DisturbedCopies, cross_validate
 from recil.classifier.embedder import Embedder
 from recil.classifier.fit import Integers, TrainingExamples, reorder_head
 from recil.classifier.prepared_search import ChosenRecipe
 from recil.data.folds import NEVER_HELD_OUT, assign_folds
 from recil.data.inputs import Inputs
 from recil.data.photo import Photo
-from recil.data.series import WIDEST_SERIES
+from recil.data.series import MAX_SERIES_DISTANCE
 from recil.errors import InputError
 from recil.inference.candidate import CHECKED_PHOTOS, RELIT_PHOTOS, Candidate
-from recil.inference.export import Parts, linear_graph
-from recil.inference.precision import Precision
+from recil.inference.export import ModelParts, linear_graph
+from recil.inference.precision import PrecisionChoice
 from recil.inference.scored_photos import ModelOutputs, PhotoSets, ScoredPhotos
 from recil.models.discriminant import Floats
 
@@ -67,7 +67,7 @@ class FitScorer:
             return self
         features = examples.plain_features
         standardised = (features - features.mean(0)) / (features.std(0) + 1e-6)
-        validation = self._sets.validation.with_series(standardised, WIDEST_SERIES)
+        validation = self._sets.validation.with_series(standardised, MAX_SERIES_DISTANCE)
         sets = self._sets._replace(validation=validation)
         return FitScorer(self._inputs, self._photos, sets, self._classes)
 
@@ -75,7 +75,7 @@ class FitScorer:
         self,
         embedder: Embedder,
         examples: TrainingExamples,
-        precision: Precision,
+        precision: PrecisionChoice,
         answered: Sequence[str],
         chosen: ChosenRecipe | None,
     ) -> ScoredFit:
@@ -114,7 +114,7 @@ class FitScorer:
         pixels = embedder.sample_pixels(self._photos, CHECKED_PHOTOS)
         expected_logits = head.logits(graph(embedder.normalise(pixels))[0])
         candidate = Candidate(
-            parts=Parts(mean, std, graph, head_graph, head_flops, novelty),
+            parts=ModelParts(mean, std, graph, head_graph, head_flops, novelty),
             precision=precision,
             validated=reordered(validated),
             tested=tested,
@@ -130,7 +130,7 @@ class FitScorer:
         scored = self._sets.validation
         if self._is_cross_validated:
             copies = self._disturbed_copies(embedder, examples) if with_novelty else None
-            return cross_validated(examples, scored, self._folds, copies)
+            return cross_validate(examples, scored, self._folds, copies)
 
         outputs = self._held_out_outputs(embedder, examples, scored, with_novelty)
         if with_novelty and (relit := self._relit_copies(embedder).features):

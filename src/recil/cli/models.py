@@ -14,7 +14,7 @@ from recil.config.commands import (
     InspectSettings,
     PredictSettings,
 )
-from recil.errors import InputError, name_some
+from recil.errors import InputError, list_some
 from recil.station.settings import ServeSettings
 
 
@@ -101,7 +101,7 @@ def predict(run: str, images: Sequence[str], format: str, **options: Any) -> Non
     if unreadable := [prediction for prediction in predictions if prediction.fault]:
         faults = [f"{prediction.file} ({prediction.fault})" for prediction in unreadable]
         raise InputError(
-            f"These photos cannot be decoded ({len(faults):,}): {name_some(faults)}.",
+            f"These photos cannot be decoded ({len(faults):,}): {list_some(faults)}.",
             "Replace or remove them. The others have their answers.",
         )
 

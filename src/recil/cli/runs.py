@@ -7,7 +7,7 @@ import click
 import recil
 from recil.cli.parsing import CONFIG, RUN, TEXT, command, completing, options_of, switch
 from recil.config.commands import RollbackSettings, UpdateSettings
-from recil.config.presets import RECOMMENDED
+from recil.config.presets import LEARN_DEFAULTS
 from recil.config.settings import ResumeSettings, RunRequest
 from recil.config.values import Experiment
 from recil.errors import InputError
@@ -39,7 +39,7 @@ def run(**options: Any) -> None:
 @command(
     click.Argument(["photos"], required=False, metavar="[DATA]", type=TEXT),
     CONFIG,
-    *options_of(RunRequest, defaults={**RECOMMENDED, "data": None, "effort": "normal"}),
+    *options_of(RunRequest, defaults={**LEARN_DEFAULTS, "data": None, "effort": "normal"}),
     example="recil learn photos --out line1",
 )
 def learn(photos: str | None, data: str | None, **options: Any) -> None:

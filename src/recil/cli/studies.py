@@ -10,7 +10,12 @@ import click
 
 import recil
 from recil.cli.parsing import CONFIG, RUNS, Option, command, options_of
-from recil.config.comparison import DECIDED_BY_A_STUDY, CompareSettings, PlanSettings, SweepSettings
+from recil.config.comparison import (
+    SETTINGS_SET_BY_STUDY,
+    CompareSettings,
+    PlanSettings,
+    SweepSettings,
+)
 from recil.config.paths import comma_separated
 from recil.config.settings import RunRequest
 
@@ -53,7 +58,7 @@ def sweep(typed_experiment: str | None, experiment: str | None, **options: Any) 
 
 @command(
     CONFIG,
-    *options_of(RunRequest, without=(*SweepSettings.model_fields, *DECIDED_BY_A_STUDY)),
+    *options_of(RunRequest, without=(*SweepSettings.model_fields, *SETTINGS_SET_BY_STUDY)),
     *options_of(SweepSettings),
     example="recil study --data photos --seed 1,2,3 --out study",
 )

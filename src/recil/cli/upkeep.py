@@ -35,14 +35,14 @@ def doctor(experiment: str | None, test_gpu: bool | None, **options: Any) -> int
     """
     settings = resolve_settings(experiment, options)
     from recil.container.launcher import describe_image
-    from recil.doctor.checks import examine, examine_gpu
-    from recil.reports.terminal.upkeep import print_findings
+    from recil.doctor.checks import run_checks, run_gpu_checks
+    from recil.reports.terminal.upkeep import print_check_results
 
     if test_gpu:
         log.setLevel(logging.ERROR)  # the runs' own lines would bury the findings
         result_log.setLevel(logging.ERROR)
-    findings = examine_gpu(settings) if test_gpu else examine(settings, describe_image)
-    return 1 if print_findings(findings) else 0
+    findings = run_gpu_checks(settings) if test_gpu else run_checks(settings, describe_image)
+    return 1 if print_check_results(findings) else 0
 
 
 @command(*options_of(CalibrateSettings), example="recil calibrate --meter http://PLUG_ADDRESS")
@@ -108,20 +108,20 @@ def cache(empty: bool | None) -> None:
     """
     from recil.data.pixel_cap import empty_stores
     from recil.host import home
-    from recil.reports.terminal.upkeep import print_stores
+    from recil.reports.terminal.upkeep import print_pixel_caches
     from recil.runs.folder import CACHE
 
     if empty:
         empty_stores()
         shutil.rmtree(home() / CACHE, ignore_errors=True)  # the exported backbones
-    print_stores()
+    print_pixel_caches()
 
 
 @command(*options_of(BaselineSettings), example="recil baseline --meter http://PLUG_ADDRESS")
 def baseline(**options: Any) -> None:
     """Measure the idle power, and store it for this host and meter for 24 hours."""
     settings = resolve_options(BaselineSettings, options)
-    from recil.energy.metering import measure_idle_power
+    from recil.energy.baseline import measure_idle_power
     from recil.training.device import choose_device, gpu_of
 
     idle = measure_idle_power(settings, gpu_of(choose_device(settings.device)))

@@ -234,7 +234,7 @@ class UpdateSettings(ResumeSettings):
     gate: bool = Field(
         default=True,
         title="The gate",
-        description="hold back a model that is plainly worse than the deployed one, or whose new "
+        description="hold back a model that is clearly worse than the deployed one, or whose new "
         "class is not learned, is blank or duplicates another",
     )
     min_accuracy: float | None = Field(
@@ -242,13 +242,13 @@ class UpdateSettings(ResumeSettings):
         ge=1,
         le=100,
         description="the top-1 accuracy, in percent, that a new model must have; it must not have "
-        "plainly missed a new class or lost an old one either",
+        "clearly missed a new class or lost an old one either",
     )
     min_class_accuracy: float | None = Field(
         default=None,
         ge=0,
         le=100,
-        description="the accuracy that no class may be plainly below",
+        description="the accuracy that no class may be clearly below",
     )
     deploy_precision: DeployPrecision | None = Field(
         default=None,
@@ -282,7 +282,7 @@ class UpdateSettings(ResumeSettings):
     )
 
     @property
-    def has_floor(self) -> bool:
+    def has_min_accuracy(self) -> bool:
         """Whether a new model must reach a minimum accuracy, overall or in each class."""
         return bool(self.min_accuracy or self.min_class_accuracy)
 

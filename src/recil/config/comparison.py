@@ -9,7 +9,7 @@ from recil.config.values import AbsolutePath
 from recil.errors import InputError
 
 # The run settings that a study chooses for each of its runs, so that the user cannot give them.
-DECIDED_BY_A_STUDY = (
+SETTINGS_SET_BY_STUDY = (
     "experiment",
     "method",
     "increments",

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from recil.config.presets import OWN_BACKBONES
+from recil.config.presets import BUILT_IN_BACKBONES
 from recil.config.settings import RunRequest
 from recil.files import absolute
 
@@ -57,7 +57,7 @@ def method_name(method: str) -> str:
     return method.rpartition(":")[2]
 
 
-def is_page(out: str | Path) -> bool:
+def is_html_file(out: str | Path) -> bool:
     """Return whether `recil inspect` treats this `--out` as an HTML file, not as a folder."""
     return Path(out).suffix.lower() in (".html", ".htm")
 
@@ -75,7 +75,7 @@ def _weights_folder(backbone: str, folder: Path) -> Path | None:
         name = backbone.partition(":")[2]
         is_path = name.startswith((".", "~", "/"))
         return absolute(name, folder) if is_path else None
-    if not backbone or backbone.lower() in OWN_BACKBONES:
+    if not backbone or backbone.lower() in BUILT_IN_BACKBONES:
         return None
     path = absolute(backbone, folder)
     return path if "/" in backbone or path.is_dir() else None

@@ -56,7 +56,7 @@ PROFILE_OF_DATA = {"demo": "quick", "invar100": "paper"}
 # --- `recil learn` ---
 
 # Its defaults. docs/measurements.md has the trial behind the choice.
-RECOMMENDED: dict[str, Any] = {
+LEARN_DEFAULTS: dict[str, Any] = {
     "profile": "practical",
     "method": "layer-lda",
     "validation": "cross",
@@ -89,7 +89,7 @@ LARGER_MODELS_IF_CLOSER: list[dict[str, Any]] = [
 # --- Built-in backbones and methods ---
 
 BACKBONES_WITHOUT_WEIGHTS = ("tiny", "resnet32")
-OWN_BACKBONES = ("resnet18", *BACKBONES_WITHOUT_WEIGHTS)
+BUILT_IN_BACKBONES = ("resnet18", *BACKBONES_WITHOUT_WEIGHTS)
 
 # Methods are given as MODULE:CLASS in recil.methods, so that settings can be checked without
 # importing torch. Those with a frozen backbone default to pretrained weights.

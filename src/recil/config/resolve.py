@@ -85,12 +85,12 @@ def options_for_learn(profile: str) -> dict[str, Any]:
     return options
 
 
-def stands_for_learn(settings: Settings) -> bool:
+def has_learn_options(settings: Settings) -> bool:
     """Return whether `settings` include all of `options_for_learn`."""
     return options_for_learn(settings.profile).items() <= vars(settings).items()
 
 
-def overriding(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+def merge_settings(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings `base` with `changes` applied.
 
     Either exemplar budget in `changes` replaces both in `base`. A method's settings are merged one
@@ -117,7 +117,7 @@ def method_settings_of(values: Mapping[str, Any]) -> dict[str, Any]:
     return dict(flatten(parsed.method_settings))
 
 
-def require_thresholds(given: Collection[str], settings: Settings) -> None:
+def refuse_unused_threshold_options(given: Collection[str], settings: Settings) -> None:
     """Refuse the `given` options if they are about a threshold that the model is not to have."""
     if settings.unknown:
         return
@@ -139,7 +139,7 @@ def _user_values(options: Mapping[str, Any]) -> dict[str, Any]:
     values = {}
     if data := os.environ.get("RECIL_DATA"):
         values["data"] = data
-    values.update(overriding(from_file, given))
+    values.update(merge_settings(from_file, given))
     return anchor_paths(values, Path.cwd())
 
 
@@ -172,7 +172,7 @@ def _refuse_conflicts(requested: RunRequest) -> None:
         raise InputError("--effort applies only to layer-lda, without tune.", "Leave it out.")
     if requested.sequence and requested.experiment != "exp2":
         raise InputError("Only exp2 has a choice of sequence.", "Leave --sequence out.")
-    require_thresholds(requested.model_fields_set, requested)
+    refuse_unused_threshold_options(requested.model_fields_set, requested)
     if requested.context and requested.train_context:
         raise InputError("--context and --train-context conflict.", "Give either one, not both.")
     if requested.memory_per_class and requested.memory_total:
@@ -183,7 +183,7 @@ def _refuse_conflicts(requested: RunRequest) -> None:
 
 def _learn_defaults(profile: object) -> dict[str, Any]:
     """Return the defaults of `recil learn`. `profile` is as the user wrote it, or None."""
-    defaults = dict(presets.RECOMMENDED)
+    defaults = dict(presets.LEARN_DEFAULTS)
     if str(profile).strip().lower() == "quick":
         for name in presets.PROFILES["quick"]:  # it keeps its tiny network, and downloads nothing
             defaults.pop(name, None)

@@ -209,7 +209,7 @@ class Settings(PhotoSettings, JobSettings):
     split: Annotated[SplitUnit, TASKS] = Field(
         default="photo",
         description="what to hold out for validation if the data has no split: single photos, "
-        "each group of near-identical shots, or whole sessions where a class has several",
+        "each group of near-duplicates, or whole sessions where a class has several",
     )
     skip_unreadable: Annotated[bool, CHANGEABLE] = Field(
         default=False,
@@ -317,9 +317,9 @@ class Settings(PhotoSettings, JobSettings):
     @property
     def is_order_free(self) -> bool:
         """Whether learning class by class gives the same model as retraining on all photos."""
-        return self.method in ORDER_FREE_METHODS and not self.has_switch("tune")
+        return self.method in ORDER_FREE_METHODS and not self.is_method_flag_on("tune")
 
-    def has_switch(self, name: str) -> bool:
+    def is_method_flag_on(self, name: str) -> bool:
         """Return whether a boolean method setting is on. It may still be text, as it was typed."""
         given = {key.lower(): value for key, value in self.method_settings.items()}
         try:
@@ -419,9 +419,9 @@ class RunRequest(ExperimentSettings, ClassifierSettings):
     @property
     def kind(self) -> Kind:
         """`classifier` for an untuned Layer LDA with an option that only the closed form has."""
-        if self.method != CLOSED_FORM_METHOD or self.has_switch("tune"):
+        if self.method != CLOSED_FORM_METHOD or self.is_method_flag_on("tune"):
             return "experiment"
-        ignores_disturbance = any(self.has_switch(f"ignore_{name}") for name in DISTURBANCES)
+        ignores_disturbance = any(self.is_method_flag_on(f"ignore_{name}") for name in DISTURBANCES)
         if self.validation == "cross" or self.effort or ignores_disturbance:
             return "classifier"
         return "experiment"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from recil.config.paths import comma_separated, is_page, named_paths
+from recil.config.paths import comma_separated, is_html_file, named_paths
 from recil.config.resolve import resolve_learning
 from recil.config.settings_file import read_settings_file
 from recil.data.folder_walk import is_folder, walk
@@ -66,7 +66,7 @@ def needs_of(line: CommandLine, experiment_id: str | None = None) -> Needs:
     if "tracking_uri" in options:
         stores.append({**stores[0], "tracking_uri": options["tracking_uri"]})
     if out := options.pop("out", None):
-        is_a_page = line.name == "inspect" and is_page(out)
+        is_a_page = line.name == "inspect" and is_html_file(out)
         writable.append(absolute(out).parent if is_a_page else absolute(out))
     if review := options.pop("review", None):
         writable.append(absolute(review))

@@ -6,17 +6,17 @@ from dataclasses import replace
 
 from recil.data.catalog import Catalog
 from recil.data.photo import Photo
-from recil.data.pixel_store import Stored
-from recil.errors import name_some
+from recil.data.pixel_store import StoredPhoto
+from recil.errors import list_some
 
-FEWEST_TO_LEARN = 10
+MIN_TRAINING_PHOTOS = 10
 # Even if all of 4 photos are right, the class's 95% interval reaches down to a half.
-FEWEST_TO_JUDGE = 5
+MIN_VALIDATION_PHOTOS = 5
 # 12-bit values in a 16-bit file stay below this grey level.
 _NEARLY_BLACK = 16
 
 
-def audit(catalog: Catalog, stored: Mapping[str, Stored]) -> Catalog:
+def audit(catalog: Catalog, stored: Mapping[str, StoredPhoto]) -> Catalog:
     """Return the catalog with warnings about such photos, and flags on classes with duplicates."""
     in_use = [photo for photo in catalog.photos if photo.class_name not in catalog.retired]
     decoded = [photo for photo in in_use if photo.file in stored]
@@ -29,19 +29,19 @@ def audit(catalog: Catalog, stored: Mapping[str, Stored]) -> Catalog:
     ):
         if groups := _duplicates_differing_in(attribute, decoded):
             names = [" = ".join(photo.file for photo in group[:4]) for group in groups]
-            warnings.append(f"{finding} ({len(groups):,}): {name_some(names, most=20)}. {remedy}")
+            warnings.append(f"{finding} ({len(groups):,}): {list_some(names, most=20)}. {remedy}")
             flags[finding] = sorted({photo.class_name for group in groups for photo in group})
 
     dark = [photo.file for photo in decoded if stored[photo.file].brightest < _NEARLY_BLACK]
     if dark:
         warnings.append(
-            f"photos are nearly black ({len(dark):,}): {name_some(dark)}. "
+            f"photos are nearly black ({len(dark):,}): {list_some(dark)}. "
             "If they hold 10 or 12 bits in a 16-bit file, a new run needs that --bit-depth."
         )
 
     for shortage, classes in small_classes(in_use).items():
         warnings.append(
-            f"classes have {shortage} ({len(classes):,}): {name_some(classes, most=20)}. Add more."
+            f"classes have {shortage} ({len(classes):,}): {list_some(classes, most=20)}. Add more."
         )
     return replace(catalog, warnings=warnings, doubts=flags)
 
@@ -50,8 +50,8 @@ def small_classes(photos: Sequence[Photo]) -> dict[str, list[str]]:
     """Return the classes with too few photos, each with its count, keyed by what they lack."""
     by_shortage = {}
     for split, fewest, problem in (
-        ("train", FEWEST_TO_LEARN, "training photos, too few to learn well"),
-        ("val", FEWEST_TO_JUDGE, "validation photos, too few to judge"),
+        ("train", MIN_TRAINING_PHOTOS, "training photos, too few to learn well"),
+        ("val", MIN_VALIDATION_PHOTOS, "validation photos, too few to judge"),
     ):
         counts = Counter(photo.class_name for photo in photos if photo.split == split)
         small = sorted((count, name) for name, count in counts.items() if count < fewest)

@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 from recil.data.copies import links_by_name, links_by_pixels
 from recil.data.disturbances import Pixels
-from recil.data.likeness import has_fixed_camera, thumbnails_of
 from recil.data.links import Link, group_numbers
+from recil.data.near_duplicates import has_fixed_camera, thumbnails_of
 from recil.data.photo import Photo, indices_by_class, views_of_items
 from recil.data.pixel_store import PixelStore, pixels_digest
 
 _LONGEST_PAUSE_S = 2
 
 # A cache: a digest of a class's photos -> the links among them, and whether the camera is fixed.
-KnownBursts = MutableMapping[str, tuple[list[Link], bool]]
+BurstCache = MutableMapping[str, tuple[list[Link], bool]]
 
 
 class Bursts(NamedTuple):
@@ -29,7 +29,7 @@ class Bursts(NamedTuple):
 def find_bursts(
     photos: Sequence[Photo],
     thumbnails: Callable[[Sequence[Photo]], Pixels],
-    known: KnownBursts | None = None,
+    known: BurstCache | None = None,
 ) -> Bursts:
     """Number the bursts among photos of any classes.
 
@@ -61,7 +61,7 @@ def stored_bursts(
     photos: Sequence[Photo],
     store: PixelStore,
     rows: Mapping[str, int],
-    known: KnownBursts | None = None,
+    known: BurstCache | None = None,
 ) -> Bursts:
     """Number the bursts of photos in a pixel store. `rows` has each file's row there."""
 

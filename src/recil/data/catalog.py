@@ -13,9 +13,9 @@ from recil.data.layout import Layout, as_text
 from recil.data.photo import Photo, Split, by_class, views_of_items
 from recil.data.reading import check_single_class, read_data
 from recil.data.source import Source
-from recil.data.sources import open_source
+from recil.data.source_lookup import open_source
 from recil.data.split import assign_splits
-from recil.errors import InputError, name_some, suggest
+from recil.errors import InputError, list_some, suggest
 
 AnySettings = TypeVar("AnySettings", bound=Settings)
 
@@ -61,7 +61,7 @@ class Catalog:
         val = by_class(self.val)
         return [name for name in self.classes if not (train[name] and val[name])]
 
-    def settled(self, settings: AnySettings) -> AnySettings:
+    def with_bit_depth(self, settings: AnySettings) -> AnySettings:
         """Resolve `--bit-depth auto`, so that the run records its depth and keeps it."""
         if settings.bit_depth != "auto":
             return settings
@@ -77,7 +77,7 @@ class Catalog:
         if not incomplete:
             return
         if self.is_cross_validated:
-            faults = [f"These classes lack two photos or items: {name_some(incomplete, most=20)}."]
+            faults = [f"These classes lack two photos or items: {list_some(incomplete, most=20)}."]
         else:
             faults = self._missing_from(self.train, "training", train_context)
             faults += self._missing_from(self.val, "validation", val_context)
@@ -93,7 +93,7 @@ class Catalog:
         if not missing:
             return []
         where = f" in the context '{context}'" if context else ""
-        return [f"These classes have no {purpose} photo{where}: {name_some(missing, most=20)}."]
+        return [f"These classes have no {purpose} photo{where}: {list_some(missing, most=20)}."]
 
 
 def build_catalog(settings: Settings) -> Catalog:
@@ -122,7 +122,7 @@ def build_catalog(settings: Settings) -> Catalog:
     notes = [
         _describe_size(catalog, len(members), how_split),
         f"{layout.origin}.",
-        f"Classes: {name_some(classes)}",
+        f"Classes: {list_some(classes)}",
         *_describe_contexts(layout.photos, has_context_map=bool(settings.context_map)),
     ]
     return replace(
@@ -152,7 +152,7 @@ def split_catalog(
     warnings = []
     flags = {}
     if split.one_burst:
-        names = name_some(split.one_burst, most=20)
+        names = list_some(split.one_burst, most=20)
         warnings.append(f"{_ONE_BURST}: {names}. Photograph it in other poses.")
         flags[_ONE_BURST] = split.one_burst
 
@@ -220,5 +220,5 @@ def _describe_contexts(photos: list[Photo], has_context_map: bool) -> list[str]:
     listed = ", ".join(f"{context} {count:,}" for context, count in sorted(counts.items()))
     notes = [f"Contexts: {listed or 'none'}"]
     if unmatched := [photo.file for photo in photos if not photo.context]:
-        notes.append(f"In no context ({len(unmatched):,}): {name_some(unmatched)}")
+        notes.append(f"In no context ({len(unmatched):,}): {list_some(unmatched)}")
     return notes

@@ -8,7 +8,7 @@ from unicodedata import normalize
 
 import numpy as np
 
-from recil.errors import InputError, name_some, suggest
+from recil.errors import InputError, list_some, suggest
 
 
 def order_classes(names: Collection[str], class_order: str, seed: int) -> list[str]:
@@ -44,9 +44,9 @@ def _read_order(path: Path, known: list[str]) -> list[str]:
         raise InputError(f"{path} names no class.", "Write one class name per line.")
     if unknown := [name for name in order if name not in known]:
         raise InputError(
-            f"{path} names classes that the data does not have: {name_some(unknown)}.",
+            f"{path} names classes that the data does not have: {list_some(unknown)}.",
             suggest(unknown[0], known, "Write one class folder's name per line, and nothing else."),
         )
     if repeated := [name for name, count in Counter(order).items() if count > 1]:
-        raise InputError(f"{path} repeats {name_some(repeated)}.", "Name each class once.")
+        raise InputError(f"{path} repeats {list_some(repeated)}.", "Name each class once.")
     return order

@@ -6,8 +6,8 @@ from functools import cache
 from pathlib import PurePosixPath
 
 from recil.data.disturbances import Pixels
-from recil.data.likeness import has_fixed_camera, near_duplicate_links, near_duplicates
 from recil.data.links import Link, group_numbers, links_between_equals
+from recil.data.near_duplicates import has_fixed_camera, near_duplicate_links, near_duplicates
 from recil.data.photo import Photo
 from recil.data.sessions import in_order_of_capture, time_of
 
@@ -44,7 +44,7 @@ def links_by_pixels(photos: Sequence[Photo], thumbnails: Pixels, is_fixed: bool)
     return links + list(links_between_equals(digests))
 
 
-def changed_copies(
+def find_changed_copies(
     photos: Sequence[Photo], thumbnails: Pixels, others: Sequence[Photo], other_thumbnails: Pixels
 ) -> dict[Photo, tuple[Photo, float]]:
     """Map each near-duplicate of one of `others` to the closest, with a similarity from 0 to 1."""

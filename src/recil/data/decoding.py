@@ -72,7 +72,7 @@ class Framing(NamedTuple):
     region: tuple[float, float, float, float] | None = None  # left, top, right, bottom; 0 to 1
 
     @classmethod
-    def described_by(cls, preprocessing: Mapping[str, Any]) -> "Framing":
+    def from_metadata(cls, preprocessing: Mapping[str, Any]) -> "Framing":
         """Read a model's metadata, in which older models have only the size."""
         given = {name: preprocessing[name] for name in cls._fields if name in preprocessing}
         region = given.get("region")

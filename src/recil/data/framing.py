@@ -16,7 +16,7 @@ _SUFFIXES_WITH_16_BITS = (".png", ".tif", ".tiff")
 def framing_of(settings: PhotoSettings) -> Framing:
     """Return the settings' framing. A `bit_depth` that is still `auto` counts as 16."""
     depth = FULL_DEPTH if settings.bit_depth == "auto" else settings.bit_depth
-    return Framing.described_by(
+    return Framing.from_metadata(
         {
             "size_px": settings.image_size,
             "fit": settings.fit,
@@ -47,7 +47,7 @@ def find_bit_depth(
     return depth, [warning]
 
 
-def darker_than_learned(used_bits: Iterable[int], bit_depth: int) -> list[str]:
+def bit_depth_warnings(used_bits: Iterable[int], bit_depth: int) -> list[str]:
     """Return a warning if 16-bit photos seem to come from a camera with fewer bits than learned."""
     most_bits = max(used_bits, default=0)
     if most_bits == 0 or most_bits > bit_depth - 2:

@@ -6,16 +6,16 @@ from pathlib import Path
 
 from recil.config.settings import LabelSettings, Settings
 from recil.data.catalog import Catalog
-from recil.data.copies import changed_copies, links_by_name
+from recil.data.copies import find_changed_copies, links_by_name
 from recil.data.disturbances import Pixels
-from recil.data.framing import darker_than_learned, framing_of
-from recil.data.ingestion import left_out_as_unreadable
+from recil.data.framing import bit_depth_warnings, framing_of
+from recil.data.ingestion import skip_or_refuse_unreadable
 from recil.data.labelled import LabelledPhotos, read_labelled
-from recil.data.likeness import thumbnails_of
+from recil.data.near_duplicates import thumbnails_of
 from recil.data.photo import Photo, by_class, indices_by_class
 from recil.data.pixel_store import PixelStore, decode_photos, open_store, rows_of, with_digests
-from recil.data.sessions import from_the_sessions_of, taken_together_with
-from recil.errors import InputError, name_some
+from recil.data.sessions import photos_in_same_sessions, photos_taken_near
+from recil.errors import InputError, list_some
 
 # Up to this share of the photos may be from training's sessions without counting as a leak.
 _TOLERATED_SHARE = 0.02
@@ -66,9 +66,9 @@ def load_held_out(
 
     framing = framing_of(settings)
     stored, faults = decode_photos(source, wanted, framing)
-    warnings += left_out_as_unreadable(faults, settings.skip_unreadable)
+    warnings += skip_or_refuse_unreadable(faults, settings.skip_unreadable)
     used_bits = [entry.used_bits for entry in stored.values()]
-    warnings += darker_than_learned(used_bits, framing.bit_depth)
+    warnings += bit_depth_warnings(used_bits, framing.bit_depth)
     photos = with_digests(wanted, stored)
     if not photos:
         raise InputError(f"No photo of {folder} can be decoded.", "Name other photos.")
@@ -90,8 +90,8 @@ def load_held_out(
 def shares_sessions(photos: Sequence[Photo], seen: Collection[str], train: Sequence[Photo]) -> bool:
     """Return whether more than a few photos are copies of training photos, or of their sessions."""
     shared = set(seen)
-    shared.update(photo.file for photo in from_the_sessions_of(train, photos))
-    shared.update(photo.file for photo in taken_together_with(train, photos))
+    shared.update(photo.file for photo in photos_in_same_sessions(train, photos))
+    shared.update(photo.file for photo in photos_taken_near(train, photos))
     return len(shared) > _TOLERATED_SHARE * len(photos)
 
 
@@ -111,12 +111,12 @@ def seen_in_training(
     if pairs := [f"{file} = {original}" for file, original in seen.items()]:
         warnings.append(
             f"photos also occur in training or its session, so their accuracy is too high "
-            f"({len(pairs):,}): {name_some(pairs, most=20)}. Take them out of the test photos."
+            f"({len(pairs):,}): {list_some(pairs, most=20)}. Take them out of the test photos."
         )
     if others := [file for file in copies if file not in seen]:
         warnings.append(
             f"photos are also the run's validation photos ({len(others):,}): "
-            f"{name_some(others, most=3)}"
+            f"{list_some(others, most=3)}"
         )
     return seen, warnings
 
@@ -141,7 +141,7 @@ def find_copies(
         decoded = [photo for photo in used_by_class[name] if photo.file in rows]
         if decoded:
             decoded_thumbnails = thumbnails_of(store.read(rows[photo.file]) for photo in decoded)
-            copies = changed_copies(members, thumbnails[indices], decoded, decoded_thumbnails)
+            copies = find_changed_copies(members, thumbnails[indices], decoded, decoded_thumbnails)
             for photo, (original, _) in copies.items():
                 originals[photo.file] = original
 
@@ -192,10 +192,10 @@ def _coverage_warnings(
 ) -> list[str]:
     warnings = []
     if unscored:
-        warnings.append(f"test photos of unlearned classes are not scored: {name_some(unscored)}")
+        warnings.append(f"test photos of unlearned classes are not scored: {list_some(unscored)}")
     tested = {photo.class_name for photo in photos}
     if untested := [name for name in classes if name not in tested]:
         warnings.append(
-            f"classes have no test photo ({len(untested):,}): {name_some(untested, most=20)}"
+            f"classes have no test photo ({len(untested):,}): {list_some(untested, most=20)}"
         )
     return warnings

@@ -14,7 +14,7 @@ from recil.data.held_out import HeldOut, load_held_out, read_held_out
 from recil.data.ingestion import ingest
 from recil.data.invar100 import fetch_data
 from recil.data.photo import Photo
-from recil.errors import InputError, name_some
+from recil.errors import InputError, list_some
 from recil.logs import log
 from recil.models.onnx_runner import UNKNOWN, UNSURE
 
@@ -76,12 +76,12 @@ def list_photos(settings: AnySettings) -> tuple[AnySettings, Catalog]:
     """Return a new run's checked catalog, and the settings with what the photos decide."""
     fetch_data(settings.data)
     catalog = build_catalog(settings)
-    settings = catalog.settled(settings)
+    settings = catalog.with_bit_depth(settings)
     for note in catalog.notes:
         log.info(note)
 
     check_joint_updates(settings, len(catalog.increments))
-    check_unknown(settings, catalog)
+    check_reserved_class_names(settings, catalog)
     for folder in (settings.test, settings.threshold_photos):
         if folder:
             read_held_out(Path(folder), settings, catalog)  # refuses a bad one before any decoding
@@ -118,11 +118,11 @@ def with_test_photos(inputs: AnyInputs) -> AnyInputs:
     if (settings.unknown or settings.error_target) and settings.threshold_photos:
         threshold_photos = load_held_out("threshold_photos", settings, inputs.catalog, inputs.rows)
         if seen := list(threshold_photos.seen):
-            log.warning(f"threshold photos that occur in training are left out: {name_some(seen)}")
+            log.warning(f"threshold photos that occur in training are left out: {list_some(seen)}")
     return replace(inputs, test=test, threshold_photos=threshold_photos)
 
 
-def check_unknown(settings: Settings, catalog: Catalog) -> None:
+def check_reserved_class_names(settings: Settings, catalog: Catalog) -> None:
     """Refuse a class whose name is one of the model's answers for doubt."""
     if settings.unknown and UNKNOWN in catalog.active_classes:
         raise InputError(

@@ -30,8 +30,8 @@ from recil.data.layout import (
 from recil.data.photo import Photo
 from recil.data.reading import read_tables
 from recil.data.source import Source
-from recil.data.sources import open_source
-from recil.errors import InputError, name_some, suggest
+from recil.data.source_lookup import open_source
+from recil.errors import InputError, list_some, suggest
 
 _IN_OTHER_SPLIT = "in other parts of its own split"
 
@@ -70,7 +70,7 @@ def read_labelled(
     for reason, left_out in layout.left_out.items():
         warnings.append(
             f"left out of {as_text(source.name)}, {reason} ({len(left_out):,}): "
-            f"{name_some(left_out, most=3)}"
+            f"{list_some(left_out, most=3)}"
         )
     warnings += _warn_of_misspelt_classes(photos, classes)
     return LabelledPhotos(source, photos, warnings)
@@ -164,9 +164,9 @@ def _class_level(path: Path, photo_folders: Sequence[list[str]], classes: set[st
 def _require_learned_class(path: Path, found: set[str], classes: Collection[str]) -> None:
     if found.isdisjoint(classes):
         names = sorted(found)
-        remedy = f"Name its folders as the model's classes: {name_some(list(classes))}."
+        remedy = f"Name its folders as the model's classes: {list_some(list(classes))}."
         raise InputError(
-            f"{path} has photos of none of the model's classes, only of {name_some(names)}.",
+            f"{path} has photos of none of the model's classes, only of {list_some(names)}.",
             suggest(names[0], classes, remedy),
         )
 
@@ -186,6 +186,6 @@ def _warn_of_misspelt_classes(photos: Sequence[Photo], classes: Collection[str])
     if not guesses:
         return []
     return [
-        f"folders count as unlearned classes: {name_some(guesses)}. "
+        f"folders count as unlearned classes: {list_some(guesses)}. "
         "Rename them if they are the same classes."
     ]

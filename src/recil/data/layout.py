@@ -17,7 +17,7 @@ from recil.data.decoding import IMAGE_SUFFIXES
 from recil.data.folder_walk import RECYCLE_BIN, is_output_marker, is_system_name
 from recil.data.photo import Photo, Split
 from recil.data.sessions import names_a_session
-from recil.errors import InputError, name_some
+from recil.errors import InputError, list_some
 
 # Reasons to leave out a file
 NOT_A_PHOTO = "not in a known image format"
@@ -59,7 +59,7 @@ class Layout:
     def warnings(self) -> list[str]:
         warnings = self.doubts + left_out_warnings(self.left_out)
         if empty := self.empty_folders:
-            warnings.append(f"folders hold no photo ({len(empty):,}): {name_some(empty, most=20)}")
+            warnings.append(f"folders hold no photo ({len(empty):,}): {list_some(empty, most=20)}")
         return warnings
 
     def leave_out(self, file: str, reason: str) -> None:
@@ -152,7 +152,7 @@ def without_leftovers(files: Sequence[str]) -> tuple[list[str], dict[str, list[s
 
 def left_out_warnings(left_out: Mapping[str, Sequence[str]]) -> list[str]:
     return [
-        f"left out, {reason} ({len(files):,}): {name_some(files)}"
+        f"left out, {reason} ({len(files):,}): {list_some(files)}"
         for reason, files in left_out.items()
     ]
 
@@ -327,8 +327,8 @@ def _guess_class_level(folders: _Folders, contexts: ContextNames, wrappers: int)
     share_one_parent = len({parent for parent, _ in pairs}) == 1
     if len(inner) > len(outer) and (inner_names_repeat or share_one_parent):
         raise InputError(
-            f"Cannot tell whether the classes are {name_some(sorted(outer))}, "
-            f"or the folders inside them: {name_some(sorted(inner))}.",
+            f"Cannot tell whether the classes are {list_some(sorted(outer))}, "
+            f"or the folders inside them: {list_some(sorted(inner))}.",
             f"Give --class-depth {wrappers + 1} or {wrappers + 2}, "
             "or name the folders that are contexts: --context-map NAME=FOLDER,NAME=FOLDER.",
         )
@@ -354,7 +354,7 @@ def _describe_levels(
             "sessions": [name for name in all_names if names_a_session(name)],
             "ignored": _unexplained_names_at(folders, level, contexts),
         }
-        roles = [f"{role} ({name_some(names, most=3)})" for role, names in by_role.items() if names]
+        roles = [f"{role} ({list_some(names, most=3)})" for role, names in by_role.items() if names]
         clauses.append(f"those at depth {wrappers + level + 1} are {' or '.join(roles)}")
     return "; ".join(clauses)
 
@@ -368,8 +368,8 @@ def _warn_of_merged_subfolders(
     depth = wrappers + class_level + 1
     classes = sorted(_names_at(folders, class_level))
     return [
-        f"the classes are taken to be {name_some(classes, most=3)}, each with all folders inside "
-        f"it. If those are the classes ({name_some(subfolders, most=6)}), give --class-depth "
+        f"the classes are taken to be {list_some(classes, most=3)}, each with all folders inside "
+        f"it. If those are the classes ({list_some(subfolders, most=6)}), give --class-depth "
         f"{depth + 1}; if not, --class-depth {depth} silences this."
     ]
 
@@ -387,6 +387,6 @@ def _warn_of_merged_namesakes(
     if not repeated:
         return []
     return [
-        f"folders of the same name are one class, wherever they lie: {name_some(repeated)}. "
+        f"folders of the same name are one class, wherever they lie: {list_some(repeated)}. "
         "If they are different parts, give them different names."
     ]

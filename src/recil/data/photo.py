@@ -47,7 +47,7 @@ def views_of_items(photos: Iterable[Photo]) -> list[list[int]]:
     return list(views.values())
 
 
-def with_items_whole(photos: Sequence[Photo], known: Iterable[Photo] = ()) -> list[Photo]:
+def keep_items_together(photos: Sequence[Photo], known: Iterable[Photo] = ()) -> list[Photo]:
     """Put all views of an item into the split of its first, or of one that is `known` already."""
     split_of_item: dict[tuple[str, str | None], Split | None] = {}
     for photo in [*known, *photos]:

@@ -24,7 +24,7 @@ from recil.data.decoding import Decoded, Framing
 from recil.data.photo import Photo
 from recil.data.source import Source
 from recil.data.store_files import FORGOTTEN, StoreFiles, StoreIndex, StoreWriter
-from recil.data.store_files import Stored as Stored
+from recil.data.store_files import StoredPhoto as StoredPhoto
 from recil.errors import InputError, reason_for, writing_to
 from recil.host import home_folder, in_parallel, usable_cores
 from recil.logs import reporting_progress
@@ -57,7 +57,7 @@ class PixelStore:
         files: Sequence[str],
         advance: Callable[[int], None],
         verifies: bool = True,
-    ) -> tuple[dict[str, Stored], dict[str, str]]:
+    ) -> tuple[dict[str, StoredPhoto], dict[str, str]]:
         """Decode the files that are not stored yet.
 
         Args:
@@ -109,7 +109,7 @@ class PixelStore:
             self._files.mark_as_used(rows, time.time())
         return rows
 
-    def find(self, source: Source, files: Sequence[str]) -> dict[str, Stored]:
+    def find(self, source: Source, files: Sequence[str]) -> dict[str, StoredPhoto]:
         """Return those of the files that are stored already, under the names that they have now."""
         file_keys, _ = _file_keys(source, files)
         return _look_up(file_keys, self._files.read_index())
@@ -156,7 +156,7 @@ class PixelStore:
         except Exception as error:  # each decoder and archive format raises its own type
             return reason_for(error)
 
-    def _is_intact(self, stored: Stored) -> bool:
+    def _is_intact(self, stored: StoredPhoto) -> bool:
         return pixels_digest(self._files.read_square(stored.row)).hex() == stored.digest
 
     def _require_space(self, photo_count: int) -> None:
@@ -177,25 +177,25 @@ def open_store(framing: Framing) -> PixelStore:
 
 def decode_photos(
     source: Source, photos: Sequence[Photo], framing: Framing, verifies: bool = True
-) -> tuple[dict[str, Stored], dict[str, str]]:
+) -> tuple[dict[str, StoredPhoto], dict[str, str]]:
     """Decode photos into the store, and report the progress. See `PixelStore.add`."""
     files = [photo.file for photo in photos]
     with reporting_progress("Decoding photos", len(files)) as progress:
         return open_store(framing).add(source, files, progress.advance, verifies)
 
 
-def with_digests(photos: Sequence[Photo], stored: Mapping[str, Stored]) -> list[Photo]:
+def with_digests(photos: Sequence[Photo], stored: Mapping[str, StoredPhoto]) -> list[Photo]:
     """Return the photos that are in `stored`, each with its digest and its capture time."""
     return [as_stored(photo, stored[photo.file]) for photo in photos if photo.file in stored]
 
 
-def as_stored(photo: Photo, stored: Stored) -> Photo:
+def as_stored(photo: Photo, stored: StoredPhoto) -> Photo:
     """Return the photo with the digest and the capture time that decoding has found."""
     taken_s = None if math.isnan(stored.taken_s) else stored.taken_s
     return replace(photo, digest=stored.digest, taken_s=taken_s)
 
 
-def rows_of(stored: Mapping[str, Stored]) -> dict[str, int]:
+def rows_of(stored: Mapping[str, StoredPhoto]) -> dict[str, int]:
     return {file: entry.row for file, entry in stored.items()}
 
 
@@ -224,18 +224,20 @@ def _file_keys(source: Source, files: Sequence[str]) -> tuple[dict[str, bytes], 
     return keys, faults
 
 
-def _look_up(file_keys: Mapping[str, bytes], index: StoreIndex) -> dict[str, Stored]:
+def _look_up(file_keys: Mapping[str, bytes], index: StoreIndex) -> dict[str, StoredPhoto]:
     return {file: index.by_file[key] for file, key in file_keys.items() if key in index.by_file}
 
 
-def _write(writer: StoreWriter, index: StoreIndex, content: _Content, file_key: bytes) -> Stored:
+def _write(
+    writer: StoreWriter, index: StoreIndex, content: _Content, file_key: bytes
+) -> StoredPhoto:
     """Store a photo, or only the key of the file that has it now. Known content keeps its row."""
     if content.decoded:
         known = index.by_content.get(content.key)
         row = known.row if known else writer.new_row()
         pixels = content.decoded.square.tobytes()
         writer.write_square(row, pixels)
-        index.by_content[content.key] = Stored(
+        index.by_content[content.key] = StoredPhoto(
             row=row,
             digest=pixels_digest(pixels).hex(),
             taken_s=content.decoded.taken_s,

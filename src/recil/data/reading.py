@@ -29,7 +29,7 @@ from recil.data.layout import (
 from recil.data.photo import Photo
 from recil.data.sessions import names_a_session
 from recil.data.source import Source
-from recil.errors import InputError, name_some
+from recil.errors import InputError, list_some
 
 # Folders that say what kind of files they hold, and not what those show.
 _GENERIC_FOLDER = (
@@ -154,7 +154,7 @@ def check_single_class(layout: Layout, source: Source, is_named: bool, is_counte
             "right."
         )
         if label_files:
-            cause += f" No labels were found in {name_some(label_files, most=3)}."
+            cause += f" No labels were found in {list_some(label_files, most=3)}."
         raise InputError(
             cause,
             "Put each class's photos into a folder of its own, or give --labels a table of files "
@@ -295,7 +295,7 @@ def _repetition_note(layout: Layout, tables: Sequence[LabelTable]) -> str:
             missing += files
     note = f"{tables[0].name} only repeats the class folders."
     if missing:
-        note += f" It names missing photos ({len(missing):,}): {name_some(missing)}."
+        note += f" It names missing photos ({len(missing):,}): {list_some(missing)}."
     return f"{note} To use only the photos that it names, give it to --labels."
 
 

@@ -17,8 +17,8 @@ from recil.data.links import Link, group_numbers, links_between_equals
 from recil.data.photo import Photo, indices_by_class
 
 # The largest mean cosine distance within a series, for standardised and for whitened features.
-WIDEST_SERIES = 0.5
-WIDEST_SERIES_IF_WHITENED = 0.6
+MAX_SERIES_DISTANCE = 0.5
+MAX_WHITENED_SERIES_DISTANCE = 0.6
 _MOST_AT_ONCE = 2000  # clustering needs memory for each pair
 
 Item = TypeVar("Item")
@@ -46,7 +46,7 @@ def grouped_for_review(
     photos: Sequence[Item], features: Sequence[NDArray[Any]]
 ) -> list[list[Item]]:
     """Group photos by a model's whitened features, so that one label will mostly fit a group."""
-    clusters = _cluster(np.array(features), WIDEST_SERIES_IF_WHITENED)
+    clusters = _cluster(np.array(features), MAX_WHITENED_SERIES_DISTANCE)
     groups = defaultdict(list)
     for photo, cluster in zip(photos, clusters, strict=True):
         groups[cluster].append(photo)

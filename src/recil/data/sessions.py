@@ -18,7 +18,7 @@ from pathlib import PurePosixPath
 from recil.data.class_order import natural_sort_key
 from recil.data.photo import Photo
 
-HOW_TO_GET_A_REAL_FIGURE = (
+ONE_SESSION_REMEDY = (
     "For a real figure, photograph the parts on another day, and give that folder to "
     "`recil evaluate` or --test."
 )
@@ -56,7 +56,7 @@ def find_sessions(photos: Sequence[Photo]) -> list[Session]:
     return _sessions_by_time(unnamed) + named_sessions
 
 
-def from_the_sessions_of(known: Sequence[Photo], photos: Sequence[Photo]) -> list[Photo]:
+def photos_in_same_sessions(known: Sequence[Photo], photos: Sequence[Photo]) -> list[Photo]:
     """Return those of `photos` whose times or names put them into a session of `known` ones."""
     # Every known photo has a split, so taking it from the others tells the two apart.
     originals = {replace(photo, split=None): photo for photo in photos}
@@ -67,7 +67,7 @@ def from_the_sessions_of(known: Sequence[Photo], photos: Sequence[Photo]) -> lis
     return shared
 
 
-def taken_together_with(known: Sequence[Photo], photos: Sequence[Photo]) -> list[Photo]:
+def photos_taken_near(known: Sequence[Photo], photos: Sequence[Photo]) -> list[Photo]:
     """Return those of `photos` that were taken shortly before or after a `known` one."""
     known_times_s = [time_s for time_s in map(time_of, known) if not math.isnan(time_s)]
     known_times_s = [-math.inf, *sorted(known_times_s)]

@@ -13,9 +13,9 @@ from typing import NamedTuple
 from recil.data.bursts import stored_bursts
 from recil.data.decoding import Framing
 from recil.data.layout import as_text
-from recil.data.likeness import thumbnail_framing
-from recil.data.photo import Photo, by_class, views_of_items, with_items_whole
-from recil.data.pixel_store import PixelStore, Stored, open_store, rows_of, with_digests
+from recil.data.near_duplicates import thumbnail_framing
+from recil.data.photo import Photo, by_class, keep_items_together, views_of_items
+from recil.data.pixel_store import PixelStore, StoredPhoto, open_store, rows_of, with_digests
 from recil.data.sessions import Session, find_sessions
 from recil.data.source import Source
 from recil.logs import reporting_progress
@@ -76,7 +76,7 @@ def assign_splits(
     ]
     one_session = [] if source.synthetic else [name for name in members if name not in held_out]
     how = _describe(len(held_out), bool(rest), bursts, unit, share)
-    return SplitResult(with_items_whole(assigned), how, one_session, one_burst)
+    return SplitResult(keep_items_together(assigned), how, one_session, one_burst)
 
 
 def split_photos(
@@ -137,7 +137,7 @@ def _describe(
 
 def _decode_thumbnails(
     photos: list[Photo], source: Source, framing: Framing
-) -> tuple[PixelStore, dict[str, Stored]]:
+) -> tuple[PixelStore, dict[str, StoredPhoto]]:
     store = open_store(thumbnail_framing(framing))
     with reporting_progress("Looking for sessions and bursts", len(photos)) as progress:
         stored, _ = store.add(source, [photo.file for photo in photos], progress.advance)

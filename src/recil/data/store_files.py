@@ -36,7 +36,7 @@ FORGOTTEN = -1
 _SQUARES_SUFFIX = ".squares"
 
 
-class Stored(NamedTuple):
+class StoredPhoto(NamedTuple):
     """Where a decoded photo lies in its store, and what decoding found out about it."""
 
     row: int
@@ -47,8 +47,8 @@ class Stored(NamedTuple):
 
 
 class StoreIndex(NamedTuple):
-    by_content: dict[bytes, Stored]
-    by_file: dict[bytes, Stored]  # finds an unchanged file without reading it
+    by_content: dict[bytes, StoredPhoto]
+    by_file: dict[bytes, StoredPhoto]  # finds an unchanged file without reading it
 
 
 class StoreWriter:
@@ -71,7 +71,7 @@ class StoreWriter:
         self._squares.write(content)
         self._squares.flush()  # the threads that are still decoding may read it
 
-    def write_record(self, stored: Stored, content_key: bytes, file_key: bytes) -> None:
+    def write_record(self, stored: StoredPhoto, content_key: bytes, file_key: bytes) -> None:
         record = np.zeros((), RECORD)
         record["content_key"] = content_key
         record["file_key"] = file_key
@@ -137,7 +137,7 @@ class StoreFiles:
             content_key, file_key, digest, taken_s, brightest, used_bits, checksum, _ = fields
             start = row * RECORD.itemsize
             if zlib.crc32(raw[start : start + _CHECKED_BYTES]) == checksum:
-                stored = Stored(row, digest.hex(), taken_s, brightest, used_bits)
+                stored = StoredPhoto(row, digest.hex(), taken_s, brightest, used_bits)
                 index.by_content[content_key] = stored
                 index.by_file[file_key] = stored
         return index

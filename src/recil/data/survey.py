@@ -15,10 +15,10 @@ from recil.data.catalog import Catalog
 from recil.data.framing import framing_of
 from recil.data.layout import SEVERAL_LABELS, Layout
 from recil.data.photo import Photo, Split, by_class
-from recil.data.pixel_store import Stored, as_stored, decode_photos
+from recil.data.pixel_store import StoredPhoto, as_stored, decode_photos
 from recil.data.reading import read_data
 from recil.data.taught import is_taught
-from recil.errors import InputError, name_some
+from recil.errors import InputError, list_some
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Survey:
     """What a run's data holds now, matched with what the run knows."""
 
     known: Catalog  # the run's catalog, with each photo under its current file name
-    stored: Mapping[str, Stored]  # every file that is present and can be decoded
+    stored: Mapping[str, StoredPhoto]  # every file that is present and can be decoded
     faults: Mapping[str, str]  # file -> why it cannot be decoded
     renamed: Mapping[str, str]  # new folder name -> the known class whose photos it holds
     found: list[Photo]  # every photo of the data, under its class's name
@@ -116,7 +116,7 @@ def _require_one_label(known: Catalog, layout: Layout) -> None:
     if disputed:
         raise InputError(
             f"{layout.origin}, where learned photos now have several labels "
-            f"({len(disputed):,}): {name_some(disputed)}.",
+            f"({len(disputed):,}): {list_some(disputed)}.",
             "Give each photo one row. If a table is an old copy, remove it, or name the right one "
             "with --labels.",
         )
@@ -128,7 +128,7 @@ def _require_same_layout(known: Catalog, files: Sequence[str], layout: Layout) -
     left_out = set(files) - read
     if hidden := [photo.file for photo in known.photos if photo.file in left_out]:
         raise InputError(
-            f"{name_some(sorted(read), most=2)} follow another layout than the run's photos, "
+            f"{list_some(sorted(read), most=2)} follow another layout than the run's photos, "
             f"such as {min(hidden)}.",
             "Arrange the new folders like the old ones.",
         )

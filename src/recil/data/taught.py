@@ -81,7 +81,7 @@ class TaughtPhotos:
         return f"{_PREFIX}{path.parent.name}/{path.name}"
 
 
-class WithTaught(Source):
+class SourceWithTaught(Source):
     """Reads a run's taught photos as well as its data. It lists only the data's files."""
 
     def __init__(self, data: Source, taught: TaughtPhotos) -> None:

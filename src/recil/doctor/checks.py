@@ -21,10 +21,10 @@ from recil.doctor.gpu_trial import check_gpu
 from recil.energy.baseline import stored_baseline
 from recil.energy.estimate import stored_calibration
 from recil.energy.meter import Meter, MeterError
-from recil.energy.sources import locking_meter, meaning_of, open_meter
+from recil.energy.sources import describe_source, locking_meter, open_meter
 from recil.errors import InputError, RecilError
 from recil.host import free_bytes, home_folder
-from recil.publishing.publisher import store_fault
+from recil.publishing.publisher import check_store
 from recil.reports.check_result import CheckResult
 from recil.runs.folder import require_unused
 from recil.runs.link import environment_link, mlflow_is_installed, sqlite_file
@@ -41,7 +41,9 @@ _AMPLE_FREE_BYTES = 5e9
 ImageCheck = Callable[[bool], str]
 
 
-def examine(settings: RunRequest, describe_image: ImageCheck) -> Iterator[tuple[str, CheckResult]]:
+def run_checks(
+    settings: RunRequest, describe_image: ImageCheck
+) -> Iterator[tuple[str, CheckResult]]:
     """Check all that a run needs, and yield each result with its topic as soon as it is known."""
     yield from _run_check("device", _check_device(settings))
     yield from _run_check("docker", _check_docker(settings, describe_image))
@@ -51,7 +53,7 @@ def examine(settings: RunRequest, describe_image: ImageCheck) -> Iterator[tuple[
     yield from _run_check("disk", _check_disk(settings))
 
 
-def examine_gpu(settings: RunRequest) -> Iterator[tuple[str, CheckResult]]:
+def run_gpu_checks(settings: RunRequest) -> Iterator[tuple[str, CheckResult]]:
     """Test the GPU with small runs, and yield each result with its topic."""
     return _run_check("gpu", check_gpu(settings.device))
 
@@ -97,7 +99,7 @@ def _check_meter(settings: RunRequest) -> Iterator[CheckResult]:
     with closing(meter), locking_meter(meter, "recil doctor", warn=warnings.append):
         reading = _describe_reading(meter)
 
-    text = f"{meter.source} ({meaning_of(meter.source)}): {reading}"
+    text = f"{meter.source} ({describe_source(meter.source)}): {reading}"
     baseline = stored_baseline(meter)
     if baseline:
         text += f", and a stored baseline of {baseline.watts:.1f} W"
@@ -140,7 +142,7 @@ def _check_store() -> Iterator[CheckResult]:
         )
     if database and not database.exists():
         yield CheckResult("ok", f"{database} will be made by the first run")
-    elif fault := store_fault(link):
+    elif fault := check_store(link):
         # A run does not need its server, since it can be uploaded later.
         yield CheckResult("fault" if database else "warning", fault.cause, fault.remedy)
     else:
@@ -169,7 +171,7 @@ def _check_data(settings: RunRequest) -> Iterator[CheckResult]:
 
 def _check_photos(settings: RunRequest) -> Iterator[CheckResult]:
     catalog = build_catalog(settings)
-    settings = catalog.settled(settings)
+    settings = catalog.with_bit_depth(settings)
     check_joint_updates(settings, len(catalog.increments))
     if find_method(settings.method).keeps_exemplars:
         check_memory(settings, len(catalog.classes))

@@ -23,14 +23,11 @@ from pydantic import BaseModel
 from recil import metric
 from recil.config.settings import JobSettings
 from recil.energy import clock
-from recil.energy.baseline import Baseline
-from recil.energy.baseline import baseline_for as baseline_for
-from recil.energy.baseline import measure_idle_power as measure_idle_power
+from recil.energy.baseline import Baseline, baseline_for
 from recil.energy.integration import Integral
 from recil.energy.meter import Meter
 from recil.energy.origin import EnergyOrigin, noise_w
 from recil.energy.sampler import PowerSampler
-from recil.energy.sources import opened_meter as opened_meter
 from recil.energy.utilisation import watch_utilisation
 from recil.host import Gpu, host_name
 from recil.logs import log
@@ -44,8 +41,8 @@ _MAX_STALE_SHARE = 0.05
 # A task may take hours, so check after this long that the plug is the right one.
 _EARLY_CHECK_S = 60
 
-NO_RISE = "power hardly rose above the idle baseline: is the meter on this machine?"
-FEW_READINGS = f"energy rests on fewer than {_MIN_READINGS} readings: the task is short"
+NO_POWER_RISE_FLAG = "power hardly rose above the idle baseline: is the meter on this machine?"
+FEW_READINGS_FLAG = f"energy rests on fewer than {_MIN_READINGS} readings: the task is short"
 _GPU_NOT_COVERED = "energy leaves out the GPU, which did the training"
 _CLOCK_JUMPED = "the host slept or its clock was set: time and energy cover the time awake"
 
@@ -179,8 +176,8 @@ class Metering:
 
     def _warn_unless_power_rose(self, window: Window) -> None:
         so_far = Window(window.start_s, end_s=clock.now_s())
-        if NO_RISE in self.measurements(so_far).flags:
-            log.warning(NO_RISE)
+        if NO_POWER_RISE_FLAG in self.measurements(so_far).flags:
+            log.warning(NO_POWER_RISE_FLAG)
 
 
 @contextmanager
@@ -244,13 +241,13 @@ def energy_metrics(
     if coverage < 1:
         flags.append(f"energy is extrapolated: readings cover {coverage:.2%} of the task")
     if integral.readings < _MIN_READINGS:
-        flags.append(FEW_READINGS)
+        flags.append(FEW_READINGS_FLAG)
     if rise_w <= noise_w(baseline_w, baseline_noise_w):
-        flags.append(NO_RISE)
+        flags.append(NO_POWER_RISE_FLAG)
     return Measurement(metrics, flags)
 
 
-def doubts_metering(flag: str) -> bool:
+def is_metering_flag(flag: str) -> bool:
     """Return whether a flag concerns a window's energy or time, and not its photos or model."""
     return bool(re.search(r"\b(energy|power|programs?)\b", flag))
 
@@ -284,6 +281,8 @@ def _add_shared_cost(measurement: Measurement, shared: SharedCost) -> Measuremen
         metrics[metric.ENERGY_MEAN_W] = gross_j / metrics[metric.TIME_TRAIN_S]
 
     # This run's window is short, but that is no reason for doubt: it is a small part of the total.
-    flags = [flag for flag in measurement.flags if flag not in (NO_RISE, FEW_READINGS)]
+    flags = [
+        flag for flag in measurement.flags if flag not in (NO_POWER_RISE_FLAG, FEW_READINGS_FLAG)
+    ]
     distinct_flags = list(dict.fromkeys(shared.flags + flags))
     return Measurement(metrics, distinct_flags)

@@ -49,7 +49,7 @@ def opened_meter(name: str, gpu: Gpu | None, purpose: str) -> Iterator[Meter | N
         yield None
         return
     with closing(meter), locking_meter(meter, purpose):
-        log.info(f"Energy: {meter.source} ({meaning_of(meter.source)})")
+        log.info(f"Energy: {meter.source} ({describe_source(meter.source)})")
         if meter.caveat:
             log.warning(str(meter.caveat))
         yield meter
@@ -107,7 +107,7 @@ def locking_meter(
         yield
 
 
-def meaning_of(source: str) -> str:
+def describe_source(source: str) -> str:
     """Return what a source measures, in words that can follow "Energy is"."""
     if source in _MEANINGS:
         return _MEANINGS[source]

@@ -9,7 +9,7 @@ from recil import metric
 from recil.config.settings import ExperimentSettings
 from recil.runs.results import PhaseRecord
 from recil.training.history import Epoch
-from recil.training.loop import Work
+from recil.training.loop import EntryWork
 from recil.units import counted, percent
 
 _LEAST_TRAINING_ACCURACY = 70
@@ -19,7 +19,7 @@ _LEAST_GAP_PHOTOS = 4
 _SIGNIFICANT_DIGITS = 4
 
 
-def phase_records(done: Sequence[Work]) -> list[PhaseRecord]:
+def phase_records(done: Sequence[EntryWork]) -> list[PhaseRecord]:
     """Return the losses and accuracies of each training phase in a task's work, by epoch."""
     return [_phase_record(work.phase, work.epochs) for work in done if work.epochs]
 

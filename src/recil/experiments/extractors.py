@@ -22,7 +22,7 @@ from recil.runs.cache import RunCache
 from recil.training.frozen_forward import as_graph, gains_from_bf16, in_bf16, replaced
 from recil.training.loader import ImageLoader
 from recil.training.method_lookup import source_sha256
-from recil.training.setup import Setup
+from recil.training.setup import ExperimentSetup
 
 _CHECKED_PHOTOS = 3
 _GRAPH_ENTRY = "extractor"  # in the run's cache
@@ -43,7 +43,7 @@ class ExtractorForms:
 
     def __init__(
         self,
-        setup: Setup,
+        setup: ExperimentSetup,
         method: Method,
         run_cache: RunCache | None,
         loader: ImageLoader,

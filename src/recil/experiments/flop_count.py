@@ -14,7 +14,7 @@ from recil.learning.task import Task
 from recil.models.flops import spent_flops
 from recil.training.execute import entries
 from recil.training.loader import ImageLoader
-from recil.training.loop import Work, prepare_modules
+from recil.training.loop import EntryWork, prepare_modules
 
 _BATCH_SIZE = 2  # the smallest that batch normalisation accepts
 
@@ -54,7 +54,7 @@ def count_task_flops(
     return costs
 
 
-def total_flops(costs: Sequence[EntryFlops], done: Sequence[Work]) -> int:
+def total_flops(costs: Sequence[EntryFlops], done: Sequence[EntryWork]) -> int:
     """Return a task's FLOPs, from each entry's costs and the images that it has processed."""
     flops = 0
     for cost, work in zip(costs, done, strict=True):

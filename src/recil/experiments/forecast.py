@@ -14,7 +14,7 @@ from recil.runs.forecast import TaskForecast
 from recil.training.engine import TrainingSetup
 from recil.training.execute import image_count, planned_images
 from recil.training.frozen_cache import is_worth_filling, view_count
-from recil.training.setup import Setup
+from recil.training.setup import ExperimentSetup
 
 _POWER_LOG_BYTES_PER_S = 50
 _FIXED_SHARE_OF_A_STEP = 0.25  # what a step costs however small its batch is
@@ -28,7 +28,7 @@ class _Needs(NamedTuple):
 
 
 def forecast_tasks(
-    setup: Setup, pace: Pace, method: Method, first: int, first_task: Task, depth: int
+    setup: ExperimentSetup, pace: Pace, method: Method, first: int, first_task: Task, depth: int
 ) -> list[TaskForecast]:
     """Forecast the tasks from number `first` on.
 
@@ -83,7 +83,7 @@ def forecast_tasks(
 
 
 def _saved_bytes(
-    setup: Setup, method: Method, number: int, exemplars: int, pace: TaskPace
+    setup: ExperimentSetup, method: Method, number: int, exemplars: int, pace: TaskPace
 ) -> float:
     """Return the peak size of the checkpoints and models in the folder during task `number`."""
     checkpoint_bytes = pace.state_bytes + exemplars * 3 * setup.settings.image_size**2

@@ -9,7 +9,13 @@ from recil.experiments.extractors import ExtractorForms
 from recil.experiments.flop_count import EntryFlops, count_task_flops
 from recil.experiments.scorer import MethodScorer
 from recil.inference.candidate import Candidate
-from recil.inference.precision import Precision, as_in_joint_task, in_fp32, in_int8, in_the_better
+from recil.inference.precision import (
+    PrecisionChoice,
+    choose_precision,
+    in_fp32,
+    in_int8,
+    precision_of_joint_task,
+)
 from recil.inference.scored_photos import PhotoSets, photo_sets
 from recil.learning.frozen_method import FrozenBackboneMethod
 from recil.learning.method import Method
@@ -22,14 +28,14 @@ from recil.models.int8_layer import Int8Layer
 from recil.runs.cache import RunCache
 from recil.runs.folder import Run
 from recil.training.checkpoint import Checkpoint
-from recil.training.execute import Train, fit_head, learn_task, phases_of, refill
+from recil.training.execute import Train, fit_head, learn_task, phases_of, refill_cache
 from recil.training.frozen_cache import FrozenCache
 from recil.training.loader import ImageLoader
-from recil.training.loop import Work
-from recil.training.setup import Setup, seed_task
+from recil.training.loop import EntryWork
+from recil.training.setup import ExperimentSetup, seed_task
 
 
-def learner_for(setup: Setup) -> "MethodLearner":
+def learner_for(setup: ExperimentSetup) -> "MethodLearner":
     if issubclass(setup.method_type, FrozenBackboneMethod):
         return FrozenBackboneLearner(setup)
     return MethodLearner(setup)
@@ -41,7 +47,7 @@ class MethodLearner:
     method: Method
     increments: list[int]  # the new classes of each task since the last joint one
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: ExperimentSetup) -> None:
         self._setup = setup
         self._photo_sets: PhotoSets | None = None
         self._extractors: ExtractorForms | None = None
@@ -86,7 +92,9 @@ class MethodLearner:
         setup.training.engine.place(self.method, setup.device)
         return costs
 
-    def train(self, number: int, task: Task, progress: Progress, train_phase: Train) -> list[Work]:
+    def train(
+        self, number: int, task: Task, progress: Progress, train_phase: Train
+    ) -> list[EntryWork]:
         """Carry out the method's plan. This is all that the task's window holds."""
         setup = self._setup
         seed_task(setup.settings.seed, number)
@@ -140,14 +148,14 @@ class MethodLearner:
         self._continue_with(setup.restored_method(checkpoint), checkpoint.increments)
         if not (setup.revision and setup.revision.changes_images):  # that gives them other ids
             last_task = Task(sum(self.increments[:-1]), setup.task(number - 1).image_counts)
-            refill(self._cache, checkpoint.cached, self.method, last_task)
+            refill_cache(self._cache, checkpoint.cached, self.method, last_task)
 
     def _fastest_form(self, backbone: Backbone) -> AbstractContextManager[Backbone]:
         return nullcontext(backbone)
 
     def _deploy_precision(
         self, task: Task, extractors: ExtractorForms, scorer: MethodScorer
-    ) -> Precision:
+    ) -> PrecisionChoice:
         asked = self._setup.settings.deploy_precision
         if asked == "fp32":
             return in_fp32()
@@ -157,7 +165,7 @@ class MethodLearner:
         def accuracy_with(int8: Graph | None) -> float:
             return scorer.accuracy(extractors.runner(self.method, int8))
 
-        return in_the_better(extractors.fp32, extractors.calibration_images, accuracy_with)
+        return choose_precision(extractors.fp32, extractors.calibration_images, accuracy_with)
 
 
 class FrozenBackboneLearner(MethodLearner):
@@ -167,7 +175,7 @@ class FrozenBackboneLearner(MethodLearner):
     task, and lasts until the next one.
     """
 
-    _precision: Precision | None = None  # until the backbone is final
+    _precision: PrecisionChoice | None = None  # until the backbone is final
 
     @property
     def takes_gradient_steps(self) -> bool:
@@ -190,9 +198,9 @@ class FrozenBackboneLearner(MethodLearner):
 
     def _restore(self, checkpoint: Checkpoint, number: int) -> None:
         super()._restore(checkpoint, number)
-        self._precision = as_in_joint_task(checkpoint.int8_extractor, self._setup.settings)
+        self._precision = precision_of_joint_task(checkpoint.int8_extractor, self._setup.settings)
 
-    def _feature_precision(self) -> Precision:
+    def _feature_precision(self) -> PrecisionChoice:
         if self._precision is None:
             self._precision = in_fp32()
             if self._extractors and self._setup.settings.deploy_precision == "int8":
@@ -209,7 +217,7 @@ class FrozenBackboneLearner(MethodLearner):
 
     def _deploy_precision(
         self, task: Task, extractors: ExtractorForms, scorer: MethodScorer
-    ) -> Precision:
+    ) -> PrecisionChoice:
         if task.is_joint and self._setup.settings.deploy_precision == "auto":
             return self._try_int8(task, extractors, scorer)
         precision = self._feature_precision()
@@ -217,7 +225,9 @@ class FrozenBackboneLearner(MethodLearner):
             _round_random_layer(self.method)
         return precision
 
-    def _try_int8(self, task: Task, extractors: ExtractorForms, scorer: MethodScorer) -> Precision:
+    def _try_int8(
+        self, task: Task, extractors: ExtractorForms, scorer: MethodScorer
+    ) -> PrecisionChoice:
         """Fit a second head to the int8 features, and go on with it if int8 is the better."""
         methods: dict[Graph | None, Method] = {None: self.method}
 
@@ -226,10 +236,10 @@ class FrozenBackboneLearner(MethodLearner):
                 methods[int8] = self._fitted_to(int8, task, extractors)
             return scorer.accuracy(extractors.runner(methods[int8], int8))
 
-        chosen = in_the_better(extractors.fp32, extractors.calibration_images, accuracy_with)
+        chosen = choose_precision(extractors.fp32, extractors.calibration_images, accuracy_with)
         if chosen.int8:
             self._continue_with(methods[chosen.int8], self.increments)
-            self._precision = Precision(chosen.int8, {}, [])
+            self._precision = PrecisionChoice(chosen.int8, {}, [])
         return chosen
 
     def _fitted_to(self, int8: Graph, task: Task, extractors: ExtractorForms) -> Method:

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from recil.inference.extractor import Extracted, Extractor
+from recil.inference.extractor import Extractor, ExtractorOutputs
 from recil.models.graph import Graph
 from recil.training.frozen_forward import run_graph
 from recil.training.loader import ImageLoader
@@ -86,14 +86,14 @@ class NetworkRunner:
         self._cache = cache
 
     @torch.no_grad()
-    def run(self, loader: ImageLoader, ids: Tensor) -> Extracted:
+    def run(self, loader: ImageLoader, ids: Tensor) -> ExtractorOutputs:
         """Return the logits and features of the loader's photos `ids`."""
         self.extractor.eval()
         if self._cache:
             outputs = self._cache.outputs(loader, ids, partial(self._extract, loader))
         else:
             outputs = self._extract(loader, ids)
-        return self.extractor.reading(outputs)
+        return self.extractor.apply_head(outputs)
 
     @torch.no_grad()
     def logits_on_cpu(self, loader: ImageLoader, ids: Tensor) -> Tensor:
@@ -103,7 +103,7 @@ class NetworkRunner:
         extractor = self.extractor.on_cpu()
         forward = self._forward_of(extractor)
         outputs = forward(loader.images(ids).cpu())
-        return extractor.reading(outputs).logits
+        return extractor.apply_head(outputs).logits
 
     def _extract(self, loader: ImageLoader, ids: Tensor) -> list[Tensor]:
         with loader.sharing_cores() if self._graph else nullcontext():

@@ -28,14 +28,14 @@ from recil.learning.method import Method
 from recil.learning.plan import FeatureStep, Lifetime, Objective, Phase, Plan
 from recil.learning.task import Task
 from recil.runs.forecast import Stopwatch
-from recil.training import graphs
+from recil.training import cuda_graphs
 from recil.training.checkpoint import save_tensors
 from recil.training.device import gpu_of
 from recil.training.execute import image_count
 from recil.training.frozen_cache import EARLY_STAGES, FrozenCache, view_count
 from recil.training.loader import ImageLoader
 from recil.training.loop import Trainer
-from recil.training.setup import Setup
+from recil.training.setup import ExperimentSetup
 
 _BRIEF_TIMING_S = 0.02
 # Work that takes little of a run is timed for only this share of the time given to a training step.
@@ -86,7 +86,9 @@ class Pace:
     declared: Sequence[StepCosts]  # by task
 
 
-def measure_pace(setup: Setup, stopwatch: Stopwatch | None = None, first: int = 0) -> Pace:
+def measure_pace(
+    setup: ExperimentSetup, stopwatch: Stopwatch | None = None, first: int = 0
+) -> Pace:
     """Measure the pace of the tasks from number `first` on.
 
     With a `stopwatch`, the measurement is thorough enough for a forecast. Without one, it is brief
@@ -160,7 +162,7 @@ class _TimedPhase(NamedTuple):
 class _TaskTimer:
     """Times the parts of one task, on a few of the loader's images."""
 
-    setup: Setup
+    setup: ExperimentSetup
     method: Method
     task: Task
     loader: ImageLoader
@@ -262,7 +264,7 @@ class _TaskTimer:
             cache,
             full_batches=math.inf,
         )
-        warm_up = graphs.WARM_UP_STEPS + 1 if training.engine.with_graphs else 2
+        warm_up = cuda_graphs.WARM_UP_STEPS + 1 if training.engine.with_graphs else 2
         step_s = self.stopwatch.repeatedly(lambda: trainer.step(ids), warm_up=warm_up)
         memory_bytes = _peak_memory_bytes(self.loader.device)
         trainer.close()

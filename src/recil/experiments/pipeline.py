@@ -18,7 +18,7 @@ from recil.host import Gpu
 from recil.inference.assessment import assess
 from recil.learning.task import Task
 from recil.logs import Progress, log, reporting_progress
-from recil.publishing.publisher import new_link
+from recil.publishing.publisher import link_for_new_run
 from recil.recording.conditions import describe_environment
 from recil.recording.energy_of_use import measure_inference
 from recil.recording.job import metered_job
@@ -35,7 +35,7 @@ from recil.training.engine import has_bf16
 from recil.training.execute import planned_images
 from recil.training.loop import train
 from recil.training.method_lookup import source_sha256
-from recil.training.setup import Setup, set_up, stored_setup
+from recil.training.setup import ExperimentSetup, set_up, stored_setup
 
 
 def run_experiment(
@@ -57,7 +57,7 @@ def run_experiment(
         if settings.out:
             require_unused(settings.out)
         pipeline = ExperimentPipeline.for_new_run(settings, shared_folder)
-        link = new_link() if publishes else None
+        link = link_for_new_run() if publishes else None
         job.start_gpu()
         pipeline.rehearse()
         setup = pipeline.inputs
@@ -72,7 +72,7 @@ def run_experiment(
 class ExperimentPipeline:
     """Takes a method through the tasks of `inputs`, from where its run has stopped."""
 
-    def __init__(self, inputs: Setup, shared_folder: Path | None = None) -> None:
+    def __init__(self, inputs: ExperimentSetup, shared_folder: Path | None = None) -> None:
         settings = inputs.settings
         self.inputs = inputs
         self.gpu: Gpu | None = gpu_of(inputs.device)
@@ -198,7 +198,7 @@ class ExperimentPipeline:
         return ahead[0].train_s, images, ahead[0].overhead_s
 
 
-def _initial_weights(setup: Setup) -> InitialWeights:
+def _initial_weights(setup: ExperimentSetup) -> InitialWeights:
     backbone = setup.initial_backbone
     content = as_safetensors(backbone.state_dict(), backbone.description)
     return InitialWeights(content, backbone.licence)

@@ -10,18 +10,18 @@ from recil.data.framing import framing_of
 from recil.experiments.extractors import ExtractorForms
 from recil.experiments.network_runner import NetworkRunner
 from recil.inference.candidate import CHECKED_PHOTOS, RELIT_PHOTOS, Candidate
-from recil.inference.export import Parts, export_failure
-from recil.inference.extractor import Extracted, Extractor, output_and_depths
-from recil.inference.precision import Precision, evenly_spaced
+from recil.inference.export import ModelParts, export_failure
+from recil.inference.extractor import Extractor, ExtractorOutputs, output_and_depths
+from recil.inference.precision import PrecisionChoice, evenly_spaced
 from recil.inference.scored_photos import ModelOutputs, PhotoSets, ScoredPhotos
 from recil.learning.method import Method
-from recil.models.discriminant import Floats, Sums
+from recil.models.all_depths import AllDepths
+from recil.models.discriminant import DiscriminantSums, Floats
 from recil.models.graph import Graph
 from recil.models.heads import NearestMeanHead
-from recil.models.layers import AllDepths
 from recil.models.novelty import NOVELTY_SHRINKAGE, Novelty
 from recil.training.loader import ImageLoader
-from recil.training.setup import Setup
+from recil.training.setup import ExperimentSetup
 
 _NOVELTY_PHOTOS_PER_CLASS = 20
 
@@ -30,7 +30,7 @@ class MethodScorer:
     """Scores a method after task `number`, on the classes that its model answers by then."""
 
     def __init__(
-        self, setup: Setup, train_loader: ImageLoader, photo_sets: PhotoSets, number: int
+        self, setup: ExperimentSetup, train_loader: ImageLoader, photo_sets: PhotoSets, number: int
     ) -> None:
         self._setup = setup
         self._labels = setup.answered_labels(number)
@@ -46,7 +46,11 @@ class MethodScorer:
 
     @torch.no_grad()
     def candidate(
-        self, method: Method, extractors: ExtractorForms, precision: Precision, has_grown: bool
+        self,
+        method: Method,
+        extractors: ExtractorForms,
+        precision: PrecisionChoice,
+        has_grown: bool,
     ) -> Candidate:
         """Return the method's model. A teacher is scored only if it `has_grown` in this task."""
         setup = self._setup
@@ -83,7 +87,7 @@ class MethodScorer:
             other_logits=self._other_logits(method, runner, has_grown),
         )
 
-    def _run(self, runner: NetworkRunner, scored: ScoredPhotos) -> Extracted:
+    def _run(self, runner: NetworkRunner, scored: ScoredPhotos) -> ExtractorOutputs:
         loader = self._setup.loader(scored.photos, scored.rows)
         return runner.run(loader, torch.arange(len(scored.photos)))
 
@@ -114,7 +118,7 @@ class MethodScorer:
 
     def _export(
         self, runner: NetworkRunner, graph: Graph | None, novelty: Novelty | None
-    ) -> Parts | str:
+    ) -> ModelParts | str:
         """Return the parts of the model's file, or why it cannot be exported."""
         try:
             parts = runner.extractor.parts(self._train_loader.size_px, self._labels, graph)
@@ -151,7 +155,7 @@ class MethodScorer:
         sums = statistics.as_sums() if statistics else self._sums_of_a_sample(method, runner)
         return Novelty(sums.solve(NOVELTY_SHRINKAGE).whitened)
 
-    def _sums_of_a_sample(self, method: Method, runner: NetworkRunner) -> Sums:
+    def _sums_of_a_sample(self, method: Method, runner: NetworkRunner) -> DiscriminantSums:
         first_image = self._val_loader.images(torch.arange(1))
         _, features_by_depth = output_and_depths(method.network, first_image)
         widths = [features.shape[1] for features in features_by_depth]
@@ -159,7 +163,7 @@ class MethodScorer:
         by_class = [self._sample_features(method, runner, label) for label in self._labels]
         class_sizes = [len(features) for features in by_class]
         class_indices = np.repeat(np.arange(len(by_class)), class_sizes)
-        return Sums.of(np.concatenate(by_class), class_indices, len(by_class), widths)
+        return DiscriminantSums.of(np.concatenate(by_class), class_indices, len(by_class), widths)
 
     def _sample_features(self, method: Method, runner: NetworkRunner, label: int) -> Floats:
         """Return the novelty features of some exemplars, or else training or validation photos."""

@@ -25,7 +25,7 @@ from recil.training.engine import TrainingSetup
 from recil.training.frozen_cache import FrozenCache
 from recil.training.history import Epoch
 from recil.training.loader import ImageLoader
-from recil.training.loop import Work, train
+from recil.training.loop import EntryWork, train
 
 # In a shared phase's file: the tensor beside the weights, and the entry in its metadata.
 _RNG_STATE = "rng_state"
@@ -44,7 +44,7 @@ class _UnsavedPhase(NamedTuple):
     path: Path
     tensors: dict[str, Tensor]
     window: Window
-    work: Work
+    work: EntryWork
 
 
 class SharedTraining:
@@ -73,7 +73,7 @@ class SharedTraining:
         cache: FrozenCache,
         ids: Tensor,
         advance: Callable[[int], None],
-    ) -> Work:
+    ) -> EntryWork:
         is_built_in = self._results.typed_settings.method in BUILT_IN_METHODS
         if not (is_built_in and method.trains_backbone):
             return train(method, objective, schedule, training, loader, cache, ids, advance)
@@ -87,7 +87,7 @@ class SharedTraining:
             self.taken_over = phase
             advance(phase.images)
             cache.early_passes += phase.early_passes
-            return Work(phase.images, {}, phase.epochs)
+            return EntryWork(phase.images, {}, phase.epochs)
 
         early_passes_before = cache.early_passes
         start_s = self._metering.mark()

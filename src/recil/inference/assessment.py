@@ -18,7 +18,7 @@ from recil.inference.calibration import ModelCalibration, calibrate
 from recil.inference.candidate import Candidate
 from recil.inference.export import export_and_measure
 from recil.inference.needs import find_needs
-from recil.inference.risk_control import outcome_of
+from recil.inference.risk_control import automation_of
 from recil.inference.scored_photos import ModelOutputs
 from recil.models.graph import TOLERATED_DEVIATION
 from recil.models.onnx_runner import Model
@@ -82,7 +82,7 @@ def assess(
         test_answers = calibration.answers(exported.by_item())
         metrics |= accuracy_of(test_answers).as_metrics(metric.ACCURACY_TEST)
         for threshold in calibration.error_thresholds:
-            threshold.tested = outcome_of(test_answers, threshold)
+            threshold.tested = automation_of(test_answers, threshold)
     metrics |= error_threshold_metrics(
         calibration.error_thresholds, is_in_the_model=bool(settings.error_target)
     )

@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 from recil import metric
 from recil.data.inputs import Inputs
 from recil.inference.candidate import Candidate
-from recil.inference.risk_control import fit_promise, why_not_certified
+from recil.inference.risk_control import fit_error_threshold, why_not_certified
 from recil.inference.scored_photos import ModelOutputs
 from recil.models.discriminant import Floats
 from recil.models.novelty import fit_threshold
@@ -174,7 +174,7 @@ def _fit_error_thresholds(
         calibration.answers(validated),
         lacking_classes,
     )
-    return [fit_promise(item_answers, photo_answers, limit, doubt) for limit in limits]
+    return [fit_error_threshold(item_answers, photo_answers, limit, doubt) for limit in limits]
 
 
 def _fill_in(

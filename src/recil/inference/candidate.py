@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from recil.inference.export import Parts
-from recil.inference.precision import Precision
+from recil.inference.export import ModelParts
+from recil.inference.precision import PrecisionChoice
 from recil.inference.scored_photos import ModelOutputs
 from recil.models.discriminant import Floats
 
@@ -19,8 +19,8 @@ RELIT_PHOTOS = 100  # scored in simulated other light, if there are no photos fr
 class Candidate:
     """A task's model before it is calibrated, with its outputs for the held-out photos."""
 
-    parts: Parts | str  # or why it cannot be exported
-    precision: Precision
+    parts: ModelParts | str  # or why it cannot be exported
+    precision: PrecisionChoice
     validated: ModelOutputs
     tested: ModelOutputs | None  # None if the run has no test photos
     for_threshold: ModelOutputs | None  # None if it has no threshold photos

@@ -12,15 +12,15 @@ from recil.config.commands import EvaluateSettings
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog
 from recil.data.decoding import Framing
-from recil.data.framing import darker_than_learned, framing_of
+from recil.data.framing import bit_depth_warnings, framing_of
 from recil.data.held_out import find_copies, seen_in_training, shares_sessions
-from recil.data.ingestion import left_out_as_unreadable
+from recil.data.ingestion import skip_or_refuse_unreadable
 from recil.data.labelled import read_labelled
 from recil.data.layout import as_text
 from recil.data.pixel_cap import using_pixels
-from recil.data.pixel_store import Stored, as_stored, decode_photos, open_store, rows_of
+from recil.data.pixel_store import StoredPhoto, as_stored, decode_photos, open_store, rows_of
 from recil.data.source import Source
-from recil.errors import InputError, name_some
+from recil.errors import InputError, list_some
 from recil.files import absolute
 from recil.host import usable_cores
 from recil.inference.deployed import Deployment, find_model
@@ -75,14 +75,14 @@ def evaluate_model(name: str | Path, photos: str | Path, settings: EvaluateSetti
     warnings += label_warnings
 
     results, faults = run_inference(model, source, labelled)
-    warnings += left_out_as_unreadable(faults, settings.skip_unreadable)
-    framing = Framing.described_by(model.preprocessing)
-    warnings += darker_than_learned((result.used_bits for result in results), framing.bit_depth)
+    warnings += skip_or_refuse_unreadable(faults, settings.skip_unreadable)
+    framing = Framing.from_metadata(model.preprocessing)
+    warnings += bit_depth_warnings((result.used_bits for result in results), framing.bit_depth)
 
     scored = score_photos(model, results)
     untested = _untested_classes(model, scored, photos)
     if untested:
-        warnings.append(f"classes have no photo here ({len(untested):,}): {name_some(untested)}")
+        warnings.append(f"classes have no photo here ({len(untested):,}): {list_some(untested)}")
     overlap = _training_overlap(run, split, results, untested)
     warnings += overlap.warnings
 
@@ -198,7 +198,7 @@ def _training_overlap(
 
     framing = framing_of(run.results.typed_settings)
     store = open_store(framing)
-    stored: dict[str, Stored] = {}
+    stored: dict[str, StoredPhoto] = {}
     with suppress(InputError):
         stored, _ = decode_photos(source_of(run), split.photos, framing)
 

@@ -30,7 +30,7 @@ _EXTRACTOR_PREFIX = "extractor/"
 _UNREACHABLE_SCORE = 2.0  # as a threshold, it makes every answer unsure
 
 
-class Parts(NamedTuple):
+class ModelParts(NamedTuple):
     """The parts of a model that maps uint8 pixels to a logit for each class."""
 
     mean: Sequence[float]  # of the extractor's normalisation
@@ -58,7 +58,7 @@ def linear_graph(weight: Floats, bias: Floats) -> onnx.GraphProto:
 
 
 def export_and_measure(
-    parts: Parts,
+    parts: ModelParts,
     threshold: float,
     metadata: Mapping[str, str],
     pixels: NDArray[np.uint8],
@@ -105,7 +105,7 @@ def export_failure(error: Exception) -> str:
 
 
 def export(
-    parts: Parts,
+    parts: ModelParts,
     size_px: int,
     novelty_threshold: float,
     metadata: Mapping[str, str],
@@ -133,7 +133,7 @@ def export(
     onnx.save(model, path)
 
 
-def _prepend_normalisation(graph: onnx.GraphProto, parts: Parts, size_px: int) -> None:
+def _prepend_normalisation(graph: onnx.GraphProto, parts: ModelParts, size_px: int) -> None:
     """Make the graph take uint8 pixels in place of normalised images."""
     nodes = [
         helper.make_node("Cast", [INPUT], ["floats"], to=TensorProto.FLOAT),

@@ -15,26 +15,26 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from recil.inference.export import OUTPUT, Parts
+from recil.inference.export import OUTPUT, ModelParts
+from recil.models.all_depths import AllDepths
 from recil.models.backbone import Classifier, Features, Output, means_of_maps
 from recil.models.branches import Branches
 from recil.models.flops import inference_flops
 from recil.models.graph import (
+    CUSTOM_LOGITS,
     DEPTHS,
     IMAGES,
-    OWN_LOGITS,
     POOLED,
     TOLERATED_DEVIATION,
     Graph,
     deviation,
 )
-from recil.models.layers import AllDepths
 from recil.training.frozen_forward import run_graph
 
 _OPSET = 17
 
 
-class Extracted(NamedTuple):
+class ExtractorOutputs(NamedTuple):
     """A network's outputs for some photos, with one row for each."""
 
     logits: Tensor
@@ -56,7 +56,7 @@ class Extractor(nn.Module):
         if with_depths:
             self.outputs.append(DEPTHS)
         if not network.is_plain:
-            self.outputs.append(OWN_LOGITS)
+            self.outputs.append(CUSTOM_LOGITS)
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         network = self.network
@@ -70,16 +70,16 @@ class Extractor(nn.Module):
         else:
             output = network(images)
         tensors[POOLED] = output.pooled
-        tensors[OWN_LOGITS] = output.logits
+        tensors[CUSTOM_LOGITS] = output.logits
         return tuple(tensors[name] for name in self.outputs)
 
     @torch.no_grad()
-    def reading(self, extracted: Sequence[Tensor]) -> Extracted:
+    def apply_head(self, extracted: Sequence[Tensor]) -> ExtractorOutputs:
         """Apply the head to the outputs of this module, or of its graph."""
         tensors = dict(zip(self.outputs, extracted, strict=True))
         pooled = tensors[POOLED]
-        logits = tensors[OWN_LOGITS] if OWN_LOGITS in tensors else self.network.head(pooled)
-        return Extracted(logits, pooled, tensors.get(DEPTHS))
+        logits = tensors[CUSTOM_LOGITS] if CUSTOM_LOGITS in tensors else self.network.head(pooled)
+        return ExtractorOutputs(logits, pooled, tensors.get(DEPTHS))
 
     def on_cpu(self) -> Self:
         """Return a copy to export, or to check an export with. A GPU is too imprecise for that."""
@@ -99,7 +99,7 @@ class Extractor(nn.Module):
         deviations = [deviation(exported.numpy(), expected.numpy()) for exported, expected in pairs]
         return max(deviations) <= TOLERATED_DEVIATION
 
-    def parts(self, size_px: int, labels: Sequence[int], graph: Graph | None = None) -> Parts:
+    def parts(self, size_px: int, labels: Sequence[int], graph: Graph | None = None) -> ModelParts:
         """Return the model that answers `labels`. `graph` is this module's, if it is exported."""
         graph = graph or self.export(size_px)
         if self.network.is_plain:
@@ -107,12 +107,12 @@ class Extractor(nn.Module):
             input_name = POOLED
         else:
             head = _ActiveClassesHead(None, labels)
-            input_name = OWN_LOGITS
+            input_name = CUSTOM_LOGITS
 
         extracted = run_graph(graph, _blank_images(size_px))
         features = extracted[self.outputs.index(input_name)]
         traced_head = _trace(head, {input_name: features}, [OUTPUT])
-        return Parts(
+        return ModelParts(
             mean=self.network.backbone.mean,
             std=self.network.backbone.std,
             extractor=graph,

@@ -25,7 +25,7 @@ def frame_shape(square: Pixels) -> float:
     return width / height
 
 
-def warn_of_other_frames(run: Run, shapes: Iterable[float]) -> None:
+def warn_of_unusual_frame_shapes(run: Run, shapes: Iterable[float]) -> None:
     """Warn of unusual `shapes`. They are read only if the deployed model may be misled by them."""
     if not _depends_on_frame_shape(run):
         return

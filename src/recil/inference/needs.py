@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import mode
 
-from recil.data.audit import FEWEST_TO_LEARN
+from recil.data.audit import MIN_TRAINING_PHOTOS
 from recil.data.photo import Photo, by_class
-from recil.errors import name_some
+from recil.errors import list_some
 from recil.runs.answers import Answer, answers_by_class
 from recil.runs.results import Need
 
@@ -50,12 +50,12 @@ def _need_from_coverage(
     photos: Sequence[Photo], is_validated: bool, contexts: set[str]
 ) -> Need | None:
     """Return what one class lacks, however accurate it is."""
-    if len(photos) < FEWEST_TO_LEARN:
+    if len(photos) < MIN_TRAINING_PHOTOS:
         return Need(code="more", text=f"in more poses, since it has only {len(photos)} photos")
     if not is_validated:
         return Need(code="more", text="in more poses, since no photo of it could be checked")
     if lacking := sorted(contexts.difference(photo.context for photo in photos)):
-        return Need(code="context", text=f"in {name_some(lacking, 3)}, where it has no photo")
+        return Need(code="context", text=f"in {list_some(lacking, 3)}, where it has no photo")
     return None
 
 

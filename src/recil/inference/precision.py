@@ -17,7 +17,7 @@ _LEAST_SPEED_UP = 1.1  # a smaller gain could be the noise of timing
 _TOO_MANY_LOST_POINTS = 1 - 1e-9  # a loss of exactly one point counts, whatever the rounding
 
 
-class Precision(NamedTuple):
+class PrecisionChoice(NamedTuple):
     """The choice of a model's precision, with the metrics and flags that arose in making it."""
 
     int8: Graph | None  # the quantised extractor, or None if the model stays in fp32
@@ -25,27 +25,27 @@ class Precision(NamedTuple):
     flags: list[str]
 
 
-def in_fp32(cause: str | None = None) -> Precision:
+def in_fp32(cause: str | None = None) -> PrecisionChoice:
     """Keep the model in fp32. If int8 was wanted, `cause` says why that is not possible."""
     flags = [f"the model is in fp32, since {cause}"] if cause else []
-    return Precision(None, metrics={}, flags=flags)
+    return PrecisionChoice(None, metrics={}, flags=flags)
 
 
-def in_int8(fp32: Graph | None, images: Floats) -> Precision:
+def in_int8(fp32: Graph | None, images: Floats) -> PrecisionChoice:
     """Quantise the extractor, with each activation's range taken from `images`."""
     from recil.models.quantise import quantised  # ONNX Runtime's tools are slow to import
 
     if fp32 is None:
         return in_fp32("its backbone cannot be exported faithfully")
     try:
-        return Precision(quantised(fp32, images), metrics={}, flags=[])
+        return PrecisionChoice(quantised(fp32, images), metrics={}, flags=[])
     except Exception as error:  # each architecture fails in its own way
         return in_fp32(f"it cannot be quantised: {reason_for(error)}")
 
 
-def in_the_better(
+def choose_precision(
     fp32: Graph | None, images: Floats, accuracy_with: Callable[[Graph | None], float]
-) -> Precision:
+) -> PrecisionChoice:
     """Choose int8 if it is faster here, and loses under a point of validation accuracy.
 
     `accuracy_with` returns the accuracy in percent with an int8 extractor, or in fp32 for None.
@@ -57,21 +57,21 @@ def in_the_better(
     speed_up = quantised.int8.speed_up_over(fp32, images)
     metrics = {metric.INT8_SPEED_UP: speed_up}
     if speed_up < _LEAST_SPEED_UP:
-        return Precision(None, metrics, flags=[])
+        return PrecisionChoice(None, metrics, flags=[])
 
     lost_points = accuracy_with(None) - accuracy_with(quantised.int8)
     metrics[metric.INT8_LOST_POINTS] = lost_points
     chosen = quantised.int8 if lost_points < _TOO_MANY_LOST_POINTS else None
-    return Precision(chosen, metrics, flags=[])
+    return PrecisionChoice(chosen, metrics, flags=[])
 
 
-def as_in_joint_task(int8: bytes, settings: Settings) -> Precision:
+def precision_of_joint_task(int8: bytes, settings: Settings) -> PrecisionChoice:
     """Go on with the last joint task's extractor, since the head is fitted to its features.
 
     `int8` is that task's quantised graph. It is empty if the task stayed in fp32.
     """
     if int8:
-        return Precision(Graph(int8), metrics={}, flags=[])
+        return PrecisionChoice(Graph(int8), metrics={}, flags=[])
     if settings.deploy_precision == "int8":
         return in_fp32("its last joint task could not be quantised (try --joint-update now)")
     return in_fp32()

@@ -8,13 +8,13 @@ import numpy as np
 
 from recil.config.commands import PredictSettings
 from recil.data.decoding import Framing
-from recil.data.framing import darker_than_learned
+from recil.data.framing import bit_depth_warnings
 from recil.data.layout import as_text
-from recil.data.sources import find_photos
+from recil.data.source_lookup import find_photos
 from recil.host import in_parallel, usable_cores
 from recil.inference.deployed import Deployment, find_model
-from recil.inference.frames import frame_shape, warn_of_other_frames
-from recil.inference.predictor import Look, ModelPredictor, Prediction, decode_file
+from recil.inference.frames import frame_shape, warn_of_unusual_frame_shapes
+from recil.inference.predictor import ModelPredictor, Prediction, PredictionDetails, decode_file
 from recil.inference.review import DoubtfulPhoto, check_review_folder, copy_for_review
 from recil.logs import log
 
@@ -52,9 +52,9 @@ def predict_with(
             doubtful_photos += [DoubtfulPhoto(path, nearest, verdict.features) for path in files]
 
     if deployment.run:
-        warn_of_other_frames(deployment.run, unknown_shapes)
-    learned_bit_depth = Framing.described_by(model.preprocessing).bit_depth
-    for warning in darker_than_learned(used_bits, learned_bit_depth):
+        warn_of_unusual_frame_shapes(deployment.run, unknown_shapes)
+    learned_bit_depth = Framing.from_metadata(model.preprocessing).bit_depth
+    for warning in bit_depth_warnings(used_bits, learned_bit_depth):
         log.warning(warning)
     if settings.review:
         copy_for_review(doubtful_photos, settings.review)
@@ -63,10 +63,10 @@ def predict_with(
 
 def _classify(
     predictor: ModelPredictor, paths: Sequence[Path], workers: int, together: bool
-) -> Iterator[tuple[Sequence[Path], Look]]:
+) -> Iterator[tuple[Sequence[Path], PredictionDetails]]:
     """Yield each result with the files that it is for: one, or all if they are `together`."""
 
-    def classify_file(path: Path) -> Look:
+    def classify_file(path: Path) -> PredictionDetails:
         return predictor.look(partial(decode_file, path), as_text(str(path)))
 
     looks = in_parallel(classify_file, paths, workers)

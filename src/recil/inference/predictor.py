@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ..data.decoding import Decoded, Framing, decode, decode_loaded
-from ..models.onnx_runner import UNKNOWN, UNSURE, Model, Verdict
+from ..models.onnx_runner import UNKNOWN, UNSURE, Model, ModelOutput
 
 AnyPhoto = str | os.PathLike[str] | bytes | bytearray | NDArray[Any] | Image.Image
 
@@ -99,12 +99,12 @@ class Prediction:
         return row
 
 
-class Look(NamedTuple):
+class PredictionDetails(NamedTuple):
     """A prediction, with the decoded photo and the model's raw outputs, unless it is unreadable."""
 
     prediction: Prediction
     decoded: Decoded | None = None
-    verdict: Verdict | None = None
+    verdict: ModelOutput | None = None
 
 
 class ModelPredictor:
@@ -151,17 +151,17 @@ class ModelPredictor:
             return Prediction("", fault="no photo was given")
         return pinned.joined(looks).prediction
 
-    def look(self, load: Callable[[Framing], Decoded], file: str = "") -> Look:
+    def look(self, load: Callable[[Framing], Decoded], file: str = "") -> PredictionDetails:
         """Classify the photo that `load` decodes, and keep the pixels and the raw outputs."""
         model = self._current_model()
         try:
-            decoded = load(Framing.described_by(model.preprocessing))
+            decoded = load(Framing.from_metadata(model.preprocessing))
         except Exception as error:  # each decoder and archive format raises its own type
-            return Look(Prediction(file, fault=_reason_for(error)))
+            return PredictionDetails(Prediction(file, fault=_reason_for(error)))
         verdict = model.judge(np.asarray(decoded.square))
-        return Look(self._prediction(model, verdict, file), decoded, verdict)
+        return PredictionDetails(self._prediction(model, verdict, file), decoded, verdict)
 
-    def joined(self, looks: Sequence[Look]) -> Look:
+    def joined(self, looks: Sequence[PredictionDetails]) -> PredictionDetails:
         """Return one result for several views of a part. It has the first view's pixels."""
         verdicts = []
         for look in looks:
@@ -172,9 +172,9 @@ class ModelPredictor:
         model = self._current_model()
         verdict = model.together(verdicts)
         files = ", ".join(look.prediction.file for look in looks if look.prediction.file)
-        return Look(self._prediction(model, verdict, files), looks[0].decoded, verdict)
+        return PredictionDetails(self._prediction(model, verdict, files), looks[0].decoded, verdict)
 
-    def _prediction(self, model: Model, verdict: Verdict, file: str) -> Prediction:
+    def _prediction(self, model: Model, verdict: ModelOutput, file: str) -> Prediction:
         best_labels = np.argsort(-verdict.scores, kind="stable")[: self._top]
         top = [Guess(model.classes[label], float(verdict.scores[label])) for label in best_labels]
         return Prediction(

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaincinv
 
-from recil.errors import name_some
+from recil.errors import list_some
 from recil.runs.answers import SCORE_DIGITS, Answer
-from recil.runs.error_threshold import USUAL_TARGETS, Automation, ErrorThreshold
+from recil.runs.error_threshold import USUAL_ERROR_LIMITS, Automation, ErrorThreshold
 
 Floats = NDArray[np.float64]
 
@@ -146,7 +146,7 @@ def error_bound(wrong: Floats, trials: Floats) -> Floats:
     return 100 * betaincinv(wrong + 1, np.maximum(trials - wrong, 1e-9), _CONFIDENCE)
 
 
-def fit_promise(
+def fit_error_threshold(
     items: Sequence[Answer], photos: Sequence[Answer], max_error: float, doubt: str | None
 ) -> ErrorThreshold:
     """Fit the threshold for single photos, and the one for several views of a part.
@@ -168,9 +168,9 @@ def fit_promise(
         bursts=len({item.burst for item in items}),
         doubt=doubt,
     )
-    threshold.automated = outcome_of(items, threshold).automated
+    threshold.automated = automation_of(items, threshold).automated
 
-    if not threshold.is_kept:
+    if not threshold.meets_target:
         curve = RiskCurve.of(items)
         threshold.least_error = curve.next_possible_limit(above=max_error)
         if growth := curve.growth_for(max_error):
@@ -183,11 +183,11 @@ def fit_error_thresholds(
     items: Sequence[Answer], photos: Sequence[Answer], max_error: float | None, doubt: str | None
 ) -> list[ErrorThreshold]:
     """Return the threshold for `max_error`, or else one for each of the usual limits."""
-    limits = [max_error] if max_error else USUAL_TARGETS
-    return [fit_promise(items, photos, limit, doubt) for limit in limits]
+    limits = [max_error] if max_error else USUAL_ERROR_LIMITS
+    return [fit_error_threshold(items, photos, limit, doubt) for limit in limits]
 
 
-def outcome_of(answers: Sequence[Answer], threshold: ErrorThreshold | None = None) -> Automation:
+def automation_of(answers: Sequence[Answer], threshold: ErrorThreshold | None = None) -> Automation:
     """Return how many of the answers are automatic under a threshold, or under none."""
     automatic = [answer for answer in answers if not answer.is_unknown]
     if threshold:
@@ -205,5 +205,5 @@ def why_not_certified(shares_sessions: bool, lacking_classes: Sequence[str]) -> 
     if shares_sessions:
         return "some of them are from the training's sessions"
     if lacking_classes:
-        return f"no photo from another session shows {name_some(lacking_classes, 3)}"
+        return f"no photo from another session shows {list_some(lacking_classes, 3)}"
     return None

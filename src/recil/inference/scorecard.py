@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.stats import mannwhitneyu
 
-from recil.inference.risk_control import fit_error_thresholds, outcome_of
+from recil.inference.risk_control import automation_of, fit_error_thresholds
 from recil.inference.scoring import ScoredAnswer
 from recil.models.novelty import fit_threshold
 from recil.runs.accuracy import Accuracy
@@ -231,7 +231,7 @@ class Scorecard:
         for item in self.scored:
             is_unsure = item.is_unsure or item.answer.score < self.min_score
             answers.append(item.answer._replace(is_unknown=item.answer.is_unknown or is_unsure))
-        return outcome_of(answers)
+        return automation_of(answers)
 
     # As text and as JSON
 

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import softmax
 
-from recil.data.bursts import Bursts, KnownBursts, stored_bursts
+from recil.data.bursts import BurstCache, Bursts, stored_bursts
 from recil.data.framing import framing_of
 from recil.data.inputs import Inputs
 from recil.data.photo import Photo, views_of_items
 from recil.data.pixel_store import open_store
-from recil.data.series import WIDEST_SERIES_IF_WHITENED, with_series
+from recil.data.series import MAX_WHITENED_SERIES_DISTANCE, with_series
 from recil.models.discriminant import Floats
 from recil.runs.answers import SCORE_DIGITS, Answer
 from recil.runs.cache import RunCache
@@ -29,7 +29,7 @@ class ScoredPhotos(NamedTuple):
     hand_held: Sequence[str] = ()  # as in `Bursts`
 
     def with_series(
-        self, features: Floats, widest: float = WIDEST_SERIES_IF_WHITENED
+        self, features: Floats, widest: float = MAX_WHITENED_SERIES_DISTANCE
     ) -> "ScoredPhotos":
         """Join the bursts that the photos' `features` show to be one series of shots."""
         bursts = Bursts(list(self.bursts), list(self.hand_held))
@@ -134,7 +134,7 @@ class PhotoSets(NamedTuple):
 def photo_sets(inputs: Inputs, validation: Sequence[Photo], cache: RunCache) -> PhotoSets:
     """Find the bursts in each set. The cache has those of the classes that have not changed."""
     # Writes go to the first mapping, so the cache keeps only the entries that are still in use.
-    bursts_in_use: KnownBursts = {}
+    bursts_in_use: BurstCache = {}
     cached_bursts = json.loads(cache.get("bursts", "") or "{}")
     known_bursts = ChainMap(bursts_in_use, cached_bursts)
     store = open_store(framing_of(inputs.settings))

@@ -10,15 +10,15 @@ import numpy as np
 
 from recil.data.bursts import find_bursts
 from recil.data.disturbances import Pixels
-from recil.data.likeness import thumbnails_of
+from recil.data.near_duplicates import thumbnails_of
 from recil.data.photo import Photo, by_class, views_of_items
 from recil.data.pixel_store import pixels_digest
-from recil.data.series import WIDEST_SERIES_IF_WHITENED, with_series
+from recil.data.series import MAX_WHITENED_SERIES_DISTANCE, with_series
 from recil.data.source import Source
 from recil.host import in_parallel, usable_cores
 from recil.inference.predictor import ModelPredictor
 from recil.logs import reporting_progress
-from recil.models.onnx_runner import Model, Verdict
+from recil.models.onnx_runner import Model, ModelOutput
 from recil.runs.answers import Answer
 
 
@@ -26,7 +26,7 @@ class ImageResult(NamedTuple):
     """A model's outputs for one photo. Only a thumbnail of the pixels is kept, to save memory."""
 
     photo: Photo
-    verdict: Verdict
+    verdict: ModelOutput
     thumbnail: Pixels
     used_bits: int  # as in `Decoded`
 
@@ -114,12 +114,12 @@ def _burst_numbers(model: Model, results: Sequence[ImageResult]) -> Sequence[int
     bursts = find_bursts(photos, stack_thumbnails)
     if results and model.threshold is not None:  # only such a model has whitened features
         features = np.stack([result.verdict.features for result in results])
-        bursts = with_series(bursts, photos, features, WIDEST_SERIES_IF_WHITENED)
+        bursts = with_series(bursts, photos, features, MAX_WHITENED_SERIES_DISTANCE)
     return bursts.numbers
 
 
 def _score(
-    model: Model, photo: Photo, verdict: Verdict, burst: int, view_count: int = 1
+    model: Model, photo: Photo, verdict: ModelOutput, burst: int, view_count: int = 1
 ) -> ScoredAnswer:
     ranking = [model.classes[label] for label in np.argsort(-verdict.scores, kind="stable")]
     answer = Answer(

@@ -78,6 +78,7 @@ from recil.learning.schedule import (
 )
 from recil.learning.task import Revision, Task
 from recil.models.aanet import StableAndPlastic, adapt_resnet, trainable_parameters
+from recil.models.all_depths import AllDepths
 from recil.models.backbone import Backbone, Classifier, Features, Output
 from recil.models.branches import Branches
 from recil.models.heads import (
@@ -87,7 +88,6 @@ from recil.models.heads import (
     RandomFeatureHead,
     linear_head,
 )
-from recil.models.layers import AllDepths
 from recil.models.resnet import ResNet
 from recil.models.views import Zoomed
 

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from recil.models.discriminant import Floats, Sums, analysis_flops
+from recil.models.discriminant import DiscriminantSums, Floats, analysis_flops
 
 
 class Discriminant(nn.Module):
@@ -72,9 +72,9 @@ class Discriminant(nn.Module):
         whitened = self.as_sums().solve(shrinkage).whitened
         return tuple(self._as_tensor(array).double() for array in whitened)
 
-    def as_sums(self) -> Sums:
+    def as_sums(self) -> DiscriminantSums:
         """Return the sums as NumPy arrays."""
-        return Sums(
+        return DiscriminantSums(
             part_widths=self.part_widths,
             counts=self.counts.cpu().numpy(),
             sums=self.sums.cpu().numpy(),

@@ -21,7 +21,7 @@ _TINY = 1e-12
 _ROWS_PER_CHUNK = 2048
 
 
-class Whitened(NamedTuple):
+class WhitenedClasses(NamedTuple):
     """The classes that have rows, and the matrix that whitens their shared covariance."""
 
     whitening: Floats  # width × width; it multiplies a row from the right
@@ -29,19 +29,19 @@ class Whitened(NamedTuple):
     counts: Floats  # the number of rows in each class
 
 
-class Solution(NamedTuple):
+class DiscriminantSolution(NamedTuple):
     """A linear head. A class without rows has a bias of minus infinity."""
 
     weight: Floats  # classes × width
     bias: Floats
-    whitened: Whitened
+    whitened: WhitenedClasses
 
     def logits(self, rows: Floats) -> Floats:
         return rows @ self.weight.T + self.bias
 
 
 @dataclass(frozen=True)
-class Sums:
+class DiscriminantSums:
     """The sufficient statistics of linear discriminant analysis.
 
     They are in fp64 by default, since a covariance is a small difference of large sums.
@@ -94,7 +94,7 @@ class Sums:
             disturbance_squares=self.disturbance_squares - other.disturbance_squares,
         )
 
-    def solve(self, shrinkage: float, rows_per_photo: int = 1) -> Solution:
+    def solve(self, shrinkage: float, rows_per_photo: int = 1) -> DiscriminantSolution:
         """Return the head that predicts the class whose mean has the highest cosine to a row.
 
         Both are first centred, and whitened by the within-class covariance.
@@ -134,10 +134,10 @@ class Sums:
         weight[has_rows] = offsets @ whitening.T / lengths[:, None]
         bias = np.where(has_rows, -weight @ centre, -np.inf)
 
-        whitened = Whitened(
+        whitened = WhitenedClasses(
             whitening.astype(np.float32), means.astype(np.float32), counts.astype(np.float32)
         )
-        return Solution(weight.astype(np.float32), bias.astype(np.float32), whitened)
+        return DiscriminantSolution(weight.astype(np.float32), bias.astype(np.float32), whitened)
 
     def _part_scales(self, mean_squares: Floats) -> Floats:
         """Return a factor for each column that gives every part a root mean square length of 1."""

@@ -27,7 +27,7 @@ if TYPE_CHECKING:  # onnx_runner must import it first, to switch its telemetry o
 IMAGES = "images"
 POOLED = "pooled"
 DEPTHS = "depths"
-OWN_LOGITS = "own_logits"  # of a network whose logits are not `head(pooled)`
+CUSTOM_LOGITS = "own_logits"  # of a network whose logits are not `head(pooled)`
 
 # In a checkpoint: the prefix of a method's tensors, and the name of its quantised extractor.
 STATE = "state."

@@ -11,7 +11,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from recil.errors import InputError, name_some
+from recil.errors import InputError, list_some
 from recil.models.backbone import (
     Backbone,
     Depths,
@@ -120,7 +120,7 @@ def _load_model(folder: Path, pretrained: bool) -> Any:
         missing = sorted(key for key in report["missing_keys"] if "mask_token" not in key)
         if missing:
             raise InputError(
-                f"The weights in {folder} lack {name_some(missing)}.", "Choose another --backbone."
+                f"The weights in {folder} lack {list_some(missing)}.", "Choose another --backbone."
             )
     else:
         model = transformers.AutoModel.from_config(config, **options)

@@ -12,7 +12,7 @@ import onnx
 from numpy.typing import ArrayLike, NDArray
 from onnx import numpy_helper
 
-from recil.models.discriminant import Floats, Whitened
+from recil.models.discriminant import Floats, WhitenedClasses
 
 NOVELTY_SHRINKAGE = 0.1
 # The distance's weight is this over the number of photos: many photos make the angle reliable.
@@ -54,7 +54,7 @@ novelty (float[batch, width] depths) => (float[batch] novelty, float[batch, widt
 class Novelty:
     """Scores photos by their features from all depths (photos × width). Higher is more novel."""
 
-    def __init__(self, classes: Whitened) -> None:
+    def __init__(self, classes: WhitenedClasses) -> None:
         whitening, means, counts = classes
         self._classes = classes
         self._whitening = whitening
@@ -109,7 +109,7 @@ class Novelty:
         scores = np.empty(len(depths), np.float32)
         for fold in np.unique(photo_folds):
             is_kept = class_folds != fold
-            without_fold = Novelty(Whitened(whitening, means[is_kept], counts[is_kept]))
+            without_fold = Novelty(WhitenedClasses(whitening, means[is_kept], counts[is_kept]))
             in_fold = photo_folds == fold
             scores[in_fold] = without_fold.scores(depths[in_fold])
         return scores

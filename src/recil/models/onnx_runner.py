@@ -30,7 +30,7 @@ OPENVINO = "openvino"
 _Forward = Callable[[NDArray[Any]], list[NDArray[Any]]]
 
 
-class Verdict(NamedTuple):
+class ModelOutput(NamedTuple):
     """Everything that a model computes for one photo, or for several views of one part."""
 
     scores: NDArray[np.float64]  # of each class; they sum to 1
@@ -79,13 +79,13 @@ class Model:
         batches = self._forward(pixels[None])
         return batches[self._output_names.index("logits")][0]
 
-    def judge(self, pixels: NDArray[np.uint8]) -> Verdict:
+    def judge(self, pixels: NDArray[np.uint8]) -> ModelOutput:
         """Return the scores and flags of one square photo."""
         batches = self._forward(pixels[None])
         outputs = {name: batch[0] for name, batch in zip(self._output_names, batches, strict=True)}
         logits = outputs["logits"]
         odds = np.exp((logits.astype(float) - logits.max()) / self._temperature)
-        return Verdict(
+        return ModelOutput(
             scores=odds / odds.sum(),
             novelty=_optional_float(outputs.get("novelty")),
             is_unknown=bool(outputs.get(UNKNOWN, False)),
@@ -93,7 +93,7 @@ class Model:
             is_unsure=bool(outputs.get(UNSURE, False)),
         )
 
-    def together(self, verdicts: Sequence[Verdict]) -> Verdict:
+    def together(self, verdicts: Sequence[ModelOutput]) -> ModelOutput:
         """Combine the verdicts on several views of one part, by their mean logits and novelty."""
         if len(verdicts) == 1:
             return verdicts[0]
@@ -109,7 +109,7 @@ class Model:
             novelty = float(np.mean([verdict.novelty or 0 for verdict in verdicts]))
             is_unknown = novelty > self.threshold
 
-        return Verdict(
+        return ModelOutput(
             scores=scores,
             novelty=novelty,
             is_unknown=is_unknown,

@@ -31,7 +31,7 @@ class PhotoMask(NamedTuple):
     columns: Tensor  # batch × 1 × 1 × size_px
 
 
-class Window(NamedTuple):
+class CropWindow(NamedTuple):
     """A square of half an image's side, as two matrices that select its rows and its columns."""
 
     rows: Tensor  # each is batch × 1 × size_px / 2 × size_px
@@ -116,7 +116,7 @@ def overview(images: Tensor) -> Tensor:
     return _resized(images, max(_LEAST_OVERVIEW_PX, int(images.shape[-1]) // 3))
 
 
-def close_up_window(weights: Tensor, mask: PhotoMask) -> Window:
+def close_up_window(weights: Tensor, mask: PhotoMask) -> CropWindow:
     """Return the window around the weights' centre of mass, moved so that it stays in the photo."""
     size_px = int(mask.rows.shape[2])
     positions = _cell_positions(weights)
@@ -133,16 +133,16 @@ def close_up_window(weights: Tensor, mask: PhotoMask) -> Window:
 
     row_positions = positions[:, None]
     height, width = _photo_sides(mask)
-    return Window(rows=selection(row_positions, height), columns=selection(positions, width))
+    return CropWindow(rows=selection(row_positions, height), columns=selection(positions, width))
 
 
-def close_up(images: Tensor, window: Window) -> Tensor:
+def close_up(images: Tensor, window: CropWindow) -> Tensor:
     """Crop each image to its window."""
     crops = window.rows @ images @ window.columns.transpose(2, 3)
     return _resized(crops, max(_LEAST_CLOSE_UP_PX, int(images.shape[-1]) // 2))
 
 
-def paste_into_window(weights: Tensor, window: Window) -> Tensor:
+def paste_into_window(weights: Tensor, window: CropWindow) -> Tensor:
     """Return a close-up's weights at their place in the whole image, with zeros around them."""
     resized = _resized(weights, window.rows.shape[2])
     return window.rows.transpose(2, 3) @ resized @ window.columns

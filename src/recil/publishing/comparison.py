@@ -6,7 +6,7 @@ from pathlib import Path
 
 from recil.config.comparison import CompareSettings
 from recil.publishing.study import StudyPublisher, published_study
-from recil.reports.compare.compare import Report, report_on
+from recil.reports.compare.compare import Report, write_report
 from recil.runs.folder import default_folder, unique_name
 from recil.runs.tracking.collect import collect_runs
 
@@ -19,7 +19,7 @@ def compare_runs(names: Sequence[str | Path], settings: CompareSettings) -> Repo
     runs = collect_runs(names)
     name = unique_name("compare")
     folder = settings.out or default_folder(name, "reports")
-    report = report_on(runs, settings, folder)
+    report = write_report(runs, settings, folder)
 
     is_under_mlflow_run = "MLFLOW_RUN_ID" in os.environ
     publishes = is_under_mlflow_run if settings.log is None else settings.log

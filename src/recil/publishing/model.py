@@ -4,7 +4,6 @@ Each deployed model is logged separately, so an update never changes a registere
 """
 
 import logging
-import os
 import shutil
 import warnings
 from collections.abc import Sequence
@@ -20,7 +19,7 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-from recil.host import PLAIN_VARIABLE
+from recil.host import is_on_host
 from recil.runs.folder import MODEL, Run
 from recil.runs.link import local_folder
 from recil.runs.results import TaskRecord
@@ -49,7 +48,8 @@ logging.getLogger("mlflow.utils.environment").setLevel(logging.ERROR)  # uv inst
 
 def log_model(client: MlflowClient, published: MlflowRun, run: Run, deployed: TaskRecord) -> None:
     """Log the deployed model to the MLflow run `published`, unless it was the last one logged."""
-    if PLAIN_VARIABLE in os.environ and local_folder(published.info.artifact_uri):
+    artifacts = local_folder(published.info.artifact_uri)
+    if artifacts and not is_on_host(artifacts.parents[1]):
         return  # MLflow has mounted the run's artifacts, but not the folder of its models
     if published.data.tags.get(_DIGEST_TAG) != deployed.sha256["model"]:
         _log_new_model(client, published, run, deployed)

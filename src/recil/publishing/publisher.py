@@ -21,7 +21,7 @@ from recil.runs.folder import MODEL, POWER_LOG, RESULTS, Run
 from recil.runs.link import Link, environment_link, mlflow_is_installed, sqlite_file
 
 if TYPE_CHECKING:
-    from recil.publishing.upload import Uploaded
+    from recil.publishing.upload import UploadResult
 
 _CHECK_TIMEOUT_S = 5
 # A healthy store takes less, so its upload does not run during the next task's metered window.
@@ -40,7 +40,7 @@ class Publisher:
     """Uploads one run as it proceeds, with one upload at a time."""
 
     def __init__(self) -> None:
-        self._upload: Future[Uploaded] | None = None  # the latest
+        self._upload: Future[UploadResult] | None = None  # the latest
         self._is_behind = False
 
     def publish(self, run: Run) -> None:
@@ -71,7 +71,7 @@ class Publisher:
         else:
             _mark_published(run)
 
-    def add_to_closed(self, run: Run) -> None:
+    def publish_job_record(self, run: Run) -> None:
         """Publish the little that was recorded after `close`, if that has reached the store."""
         if self._is_behind or not self._can_publish(run):
             return
@@ -93,20 +93,20 @@ class Publisher:
         return _collect(self._upload, run)
 
 
-def new_link() -> Link | None:
+def link_for_new_run() -> Link | None:
     """Return where to publish a new run. An unreachable server only causes a warning."""
     if not mlflow_is_installed():
         log.warning("MLflow is not installed, so the results go to the folder only")
         return None
     link = environment_link()
-    if fault := store_fault(link):
+    if fault := check_store(link):
         if sqlite_file(link["tracking_uri"]):
             raise InputError(fault.cause, fault.remedy)
         log.warning(f"{fault.cause} The run goes on, and is published when the store is back.")
     return link
 
 
-def store_fault(link: Link) -> RecilError | None:
+def check_store(link: Link) -> RecilError | None:
     """Return why the store is unusable, or None. Raise `InputError` if waiting would not help."""
     from recil.runs.tracking.store import Store, StoreError  # loads MLflow
 
@@ -144,7 +144,7 @@ def in_background(work: Callable[[], Result]) -> "Future[Result]":
     return future
 
 
-def _start_upload(run: Run) -> "Future[Uploaded]":
+def _start_upload(run: Run) -> "Future[UploadResult]":
     from recil.publishing.upload import upload  # loads MLflow
     from recil.runs.tracking.store import Store
 
@@ -153,7 +153,7 @@ def _start_upload(run: Run) -> "Future[Uploaded]":
     return in_background(lambda: upload(Store(link), snapshot))
 
 
-def _collect(upload: "Future[Uploaded]", run: Run) -> str | None:
+def _collect(upload: "Future[UploadResult]", run: Run) -> str | None:
     """Store MLflow's run id if the upload has succeeded. Otherwise return the reason."""
     if not upload.done():
         return _TOO_SLOW

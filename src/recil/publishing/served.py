@@ -27,7 +27,7 @@ ERROR = "error"
 CONFIG = {"threads": 1, "runtime": ONNX_RUNTIME}
 
 
-class Served:
+class ServedModel:
     """A deployed model with the interface of MLflow's `pyfunc` flavour."""
 
     def __init__(self, model: Model) -> None:
@@ -77,7 +77,7 @@ def _file_content(photo: str | bytes) -> bytes:
         return content
 
 
-def _load_pyfunc(path: str, model_config: Mapping[str, Any] = CONFIG) -> Served:
+def _load_pyfunc(path: str, model_config: Mapping[str, Any] = CONFIG) -> ServedModel:
     """Load the model. MLflow looks this function up by its name."""
     model = Model(Path(path), int(model_config["threads"]), model_config["runtime"])
-    return Served(model)
+    return ServedModel(model)

@@ -13,7 +13,7 @@ from uuid import uuid4
 from recil.errors import RecilError
 from recil.logs import log
 from recil.publishing.description import LONGEST_TAG, set_description
-from recil.publishing.publisher import in_background, new_link
+from recil.publishing.publisher import in_background, link_for_new_run
 from recil.runs.folder import Run
 from recil.runs.link import (
     FOLDER_TAG,
@@ -143,7 +143,7 @@ def published_study(
     name: str, folder: Path, earlier_runs: Sequence[Run] = ()
 ) -> Iterator[StudyPublisher]:
     """Publish a study during the block. With `earlier_runs` of it, it continues their parent."""
-    publisher = StudyPublisher(new_link(), name)
+    publisher = StudyPublisher(link_for_new_run(), name)
     if earlier_runs:
         publisher.continue_parent_of(earlier_runs)
     publisher.start(folder)
@@ -155,7 +155,7 @@ def published_study(
     publisher.close(publisher.status)
 
 
-def relink(run: Run) -> None:
+def restore_link(run: Run) -> None:
     """Link a stored run to its own MLflow run, wherever the command was started.
 
     The empty MLflow run that `mlflow run -e resume` creates is nested under that one.

@@ -46,7 +46,7 @@ _HOST_TAG = "recil.folder_host"
 _INODE_TAG = "recil.folder_inode"
 
 
-class Uploaded(NamedTuple):
+class UploadResult(NamedTuple):
     """Where a run is in MLflow, and what an upload has added there."""
 
     link: Link
@@ -55,7 +55,7 @@ class Uploaded(NamedTuple):
     artifacts: bool  # whether they were sent
 
 
-def upload(store: Store, run: Run) -> Uploaded:
+def upload(store: Store, run: Run) -> UploadResult:
     """Upload what MLflow lacks of the run.
 
     Artifacts are sent only once the run has stopped, and the summary only once it has finished.
@@ -69,7 +69,7 @@ def upload(store: Store, run: Run) -> Uploaded:
         _log_parameters_and_tags(store.client, mlflow_run, linked_run)
         new_tasks = log_new_tasks(store.client, mlflow_run, linked_run)
         has_sent_artifacts = _log_status_and_files(store.client, mlflow_run, linked_run)
-    return Uploaded(link, recil_id, new_tasks, has_sent_artifacts)
+    return UploadResult(link, recil_id, new_tasks, has_sent_artifacts)
 
 
 def _mlflow_run_for(store: Store, run: Run) -> tuple[MlflowRun, str]:

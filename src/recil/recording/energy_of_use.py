@@ -14,14 +14,14 @@ from recil.data.inputs import Inputs
 from recil.data.photo import Photo
 from recil.data.pixel_store import open_store
 from recil.energy.clock import now_s
-from recil.energy.metering import Metering
-from recil.energy.window import JOULES_PER_KWH, NO_RISE
+from recil.energy.metering import NO_POWER_RISE_FLAG, Metering
 from recil.inference.predictor import ModelPredictor
 from recil.logs import log
 from recil.models.onnx_runner import Model
 from recil.recording.recorder import Recorder
 from recil.runs.folder import MODEL, Run
 from recil.runs.results import InferenceRecord
+from recil.units import JOULES_PER_KWH
 
 _PHOTOS = 64
 # Meters lag, so the predictions start this long before the metered window opens.
@@ -117,7 +117,7 @@ def _at_a_station(
         log.warning(f"the predictions at {rate:g} a second are not metered: {error}")
         return None
     # A waiting station is nearly idle, which says nothing against the meter.
-    window.flags = [flag for flag in window.flags if flag != NO_RISE]
+    window.flags = [flag for flag in window.flags if flag != NO_POWER_RISE_FLAG]
     return window
 
 

@@ -6,15 +6,16 @@ from datetime import UTC, datetime
 
 from recil import metric
 from recil.config.settings import JobSettings
-from recil.energy.baseline import Baseline
-from recil.energy.metering import baseline_for, opened_meter
+from recil.energy.baseline import Baseline, baseline_for
+from recil.energy.metering import energy_metrics
 from recil.energy.origin import EnergyOrigin
 from recil.energy.sampler import PowerSampler, sampling
-from recil.energy.window import JOULES_PER_KWH, energy_metrics
+from recil.energy.sources import opened_meter
 from recil.host import Gpu
 from recil.recording.job_start import Usage, take_job_start
 from recil.runs.net_energy import net_kwh
 from recil.runs.results import JobRecord, Results
+from recil.units import JOULES_PER_KWH
 
 
 class Job:

@@ -182,7 +182,7 @@ def recording(run: Run, job: Job, flags: Sequence[str] = ()) -> Iterator[Recorde
         publisher.close(ended)
         ended.results.jobs.append(job.record(ended.results, first_task, origin))
         ended.save()
-        publisher.add_to_closed(ended)
+        publisher.publish_job_record(ended)
         warn_of_findings(ended, first_task if is_addition else 0)
 
     try:

@@ -5,17 +5,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from recil.energy.integration import integrate
+from recil.energy.metering import energy_metrics
 from recil.energy.power_log import PowerLog, last_attempt_s
-from recil.energy.window import energy_metrics
 from recil.errors import InputError, can_plot, reason_for, writing_to
 from recil.logs import log
 from recil.publishing.publisher import Publisher, is_published
-from recil.publishing.study import relink
+from recil.publishing.study import restore_link
 from recil.reports.photo_lists import write_photo_lists
 from recil.runs.folder import POWER_LOG, SPARE_RESULTS, Run, claimed
 from recil.runs.migration import needs_migration
 from recil.runs.results import Attempt, LostWork, Status
-from recil.runs.versions import commit, follow_record, open_claimed
+from recil.runs.versions import align_files_with_results, commit, open_claimed
 
 
 @contextmanager
@@ -50,7 +50,7 @@ def save_and_deploy(run: Run) -> None:
 
 def publish(run: Run) -> None:
     """Bring MLflow up to date with a run that is not being recorded."""
-    relink(run)
+    restore_link(run)
     if not is_published(run):  # asking MLflow would take seconds
         Publisher().close(run)
 
@@ -70,7 +70,7 @@ def record_stop(run: Run, status: Status, stopped_s: float | None) -> None:
             results.lost_work.append(_lost_work(attempt, stopped_s, power_log))
     results.attempt = None
     results.status = "finished" if results.is_complete else status
-    follow_record(run)
+    align_files_with_results(run)
     try:
         renew_plots(run)  # before saving, so that a run marked as stopped has its plots
     finally:

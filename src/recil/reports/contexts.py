@@ -7,7 +7,7 @@ from pathlib import Path
 from matplotlib.axes import Axes
 
 from recil import metric
-from recil.energy.sources import meaning_of
+from recil.energy.sources import describe_source
 from recil.reports.plot_style import BLUE, new_figure, save
 from recil.reports.tables import write_csv
 from recil.runs.folder import Run
@@ -107,7 +107,7 @@ def _draw_costs(axes: Axes, matrix: ContextMatrix) -> None:
     source = runs[0].energy_source
     if source and all(metric.SUMMARY_ENERGY_NET_KWH in run.summary for run in runs):
         costs = [1000 * run.summary[metric.SUMMARY_ENERGY_NET_KWH] for run in runs]
-        axes.set(title="Net energy, Wh", xlabel=meaning_of(source))
+        axes.set(title="Net energy, Wh", xlabel=describe_source(source))
     else:
         costs = [run.summary[metric.SUMMARY_TIME_TRAIN_S] for run in runs]
         axes.set(title="Training time, s")

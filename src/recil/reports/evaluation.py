@@ -15,8 +15,8 @@ from recil.data.source import Source
 from recil.errors import can_plot, writing_to
 from recil.inference.risk_control import RiskCurve, error_bound
 from recil.inference.scorecard import PAGE, Scorecard
-from recil.reports.page import embedded_figure, picture_of, write_page
-from recil.reports.plot_style import BLUE, GREY, ORANGE, add_legend, new_figure, tidy
+from recil.reports.page import embedded_figure, embedded_thumbnail, write_page
+from recil.reports.plot_style import BLUE, GREY, ORANGE, add_legend, new_figure, style_axes
 from recil.reports.tables import Table, write_csv
 from recil.runs.accuracy import Accuracy
 from recil.runs.answers import SCORE_DIGITS, Answer, accuracy_of, answers_by_class
@@ -50,7 +50,7 @@ def write_results(scorecard: Scorecard, source: Source, framing: Framing) -> Non
             matrix_classes=_matrix_classes(scorecard),
             matrix_counts=_count_pairs(scorecard.answers),
             mistakes=_mistakes_to_show(scorecard),
-            picture=partial(picture_of, source, framing),
+            picture=partial(embedded_thumbnail, source, framing),
             automation_figure=embedded_figure(draw_automation(scorecard)) if can_plot() else None,
             min_score_table=_min_score_table(scorecard),
             novelty_table=_novelty_table(scorecard),
@@ -186,7 +186,7 @@ def draw_automation(scorecard: Scorecard) -> Figure:
     lines = {"on these photos": error_line, "at most, at 95% confidence": bound_line}
     for threshold in scorecard.promises:
         axes.axhline(threshold.max_error, color=GREY, lw=0.8)
-        if threshold.is_kept:
+        if threshold.meets_target:
             (point,) = axes.plot(threshold.automated, threshold.max_error, "o", color=ORANGE)
             lines["the most that keeps a limit"] = point
 
@@ -194,6 +194,6 @@ def draw_automation(scorecard: Scorecard) -> Figure:
     highest = np.max([*errors[-1:], *limits])  # the curve is empty if every answer is unknown
     axes.set(xlabel="photos that are answered automatically, %", ylabel="wrong among those, %")
     axes.set(xlim=(0, 101), ylim=(-0.02 * highest, 1.5 * highest))
-    tidy(axes)
+    style_axes(axes)
     add_legend(figure, list(lines.values()), list(lines), columns=2)
     return figure

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from recil.data.folder_walk import OUTPUT_LISTING
-from recil.errors import InputError, name_some, writing_to
+from recil.errors import InputError, list_some, writing_to
 
 
 def claim_for_output(
@@ -35,7 +35,7 @@ def claim_for_output(
         users_files = [name for name in files if name not in listed and (folder / name).exists()]
         if users_files:
             raise InputError(
-                f"{folder} already has {name_some(users_files)}, which recil did not write.",
+                f"{folder} already has {list_some(users_files)}, which recil did not write.",
                 "Give --out another folder.",
             )
 

@@ -23,7 +23,7 @@ _THUMBNAIL_PX = 160
 _COMMAND_OR_OPTION = re.compile(r"`([^`]+)`|(?<![\w-])(--[a-z-]+)")
 
 
-def filled(template: str, **values: object) -> str:
+def render_page(template: str, **values: object) -> str:
     """Return the HTML of a template in `reports/templates`, rendered with `values`."""
     environment = Environment(
         loader=PackageLoader("recil.reports"), autoescape=True, undefined=StrictUndefined
@@ -36,12 +36,12 @@ def filled(template: str, **values: object) -> str:
 
 def write_page(path: Path, template: str, **values: object) -> None:
     """Render a template with `values`, and replace the file at `path` with the result."""
-    html = filled(template, **values)
+    html = render_page(template, **values)
     with replacing(path) as draft:
         draft.write_text(html, encoding="utf-8", errors="backslashreplace")
 
 
-def embedded(picture: bytes, image_format: str) -> str:
+def data_url(picture: bytes, image_format: str) -> str:
     """Return the data URL of an image file's content, which is in the format "png" or "jpeg"."""
     return f"data:image/{image_format};base64,{base64.b64encode(picture).decode()}"
 
@@ -50,17 +50,17 @@ def embedded_photo(photo: Image.Image) -> str:
     """Return a photo as the data URL of a JPEG."""
     jpeg = io.BytesIO()
     photo.save(jpeg, "JPEG", quality=85)
-    return embedded(jpeg.getvalue(), "jpeg")
+    return data_url(jpeg.getvalue(), "jpeg")
 
 
 def embedded_figure(figure: "Figure") -> str:
     """Return a figure as the data URL of a PNG."""
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=160)
-    return embedded(png.getvalue(), "png")
+    return data_url(png.getvalue(), "png")
 
 
-def picture_of(source: Source, framing: Framing, file: str) -> str | None:
+def embedded_thumbnail(source: Source, framing: Framing, file: str) -> str | None:
     """Return the data URL of a photo's thumbnail, or None if the photo cannot be read."""
     thumbnail_framing = framing._replace(size_px=_THUMBNAIL_PX)
     try:

@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from recil.errors import name_some
+from recil.errors import list_some
 from recil.reports.tables import write_csv
 from recil.runs.folder import MISFILED, NEXT_PHOTOS, Run
 from recil.runs.results import Misfile, TaskRecord
@@ -56,7 +56,7 @@ def photo_lists_in_words(run: Run) -> list[str]:
 def misfiles_in_words(misfiled: list[Misfile]) -> str:
     """Name the first few photos, each with the class that it looks like."""
     names = [f"{photo.file} (looks like {photo.likely_class})" for photo in misfiled]
-    return name_some(names, _MOST_NAMED)
+    return list_some(names, _MOST_NAMED)
 
 
 def _misfiled_lines(run: Run) -> list[str]:

@@ -42,7 +42,7 @@ def new_figure(title: str, width_in: float, height_in: float) -> Figure:
     return figure
 
 
-def tidy(axes: Axes) -> None:
+def style_axes(axes: Axes) -> None:
     """Hide the top and right borders, and add faint horizontal grid lines."""
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", alpha=0.25)
@@ -82,7 +82,7 @@ def save(figure: Figure, path: Path, dpi: int | None = None) -> None:
         figure.savefig(draft, dpi=dpi or figure.dpi)
 
 
-def outlined(pixels: NDArray[np.uint8], weights: NDArray[np.float32]) -> NDArray[np.uint8]:
+def with_outline(pixels: NDArray[np.uint8], weights: NDArray[np.float32]) -> NDArray[np.uint8]:
     """Return a photo with a green line around the regions of high weight.
 
     Args:

@@ -12,11 +12,11 @@ from recil.errors import writing_to
 from recil.reports.compare.compare import Report
 from recil.reports.compare.comparison import Comparison, differing_tasks
 from recil.reports.compare.costs import Cost
-from recil.reports.compare.finding import finding
 from recil.reports.compare.gaps import Gap, accuracy_gap, cost_gap
 from recil.reports.compare.groups import RunGroup
 from recil.reports.compare.tables import overview_table
-from recil.reports.page import embedded, write_page
+from recil.reports.compare.wording import finding
+from recil.reports.page import data_url, write_page
 from recil.units import percent
 
 # The names of a study's sweeps, one for each of the paper's experiments.
@@ -126,7 +126,7 @@ def write_study_page(
             comparison=comparison,
             conclusion=finding(comparison),
             overview=overview_table(comparison),
-            picture=embedded(overview_png, "png"),
+            picture=data_url(overview_png, "png"),
             reports=reports,
         )
 
@@ -147,8 +147,8 @@ def _podnet_is_cheapest(comparisons: Comparisons) -> Iterator[_Observation]:
     comparison = comparisons[CONSTANT]
     cost = comparison.cost
     for podnet, rival in _comparable_pairs(comparison, "podnet", [*INCREMENTAL_METHODS, "joint"]):
-        podnet_total = cost.spell(comparison.total(podnet).mean)
-        rival_total = cost.spell(comparison.total(rival).mean)
+        podnet_total = cost.format_value(comparison.total(podnet).mean)
+        rival_total = cost.format_value(comparison.total(rival).mean)
         text = f"{podnet.name} against {rival.name}: {podnet_total} against {rival_total}."
         yield _Observation(cost_gap(rival, podnet, cost), text)
 
@@ -159,7 +159,8 @@ def _costs_grow(comparisons: Comparisons) -> Iterator[_Observation]:
     for group in _groups_of(comparison, ["joint", "der"]):
         first = _task_cost(group, 1, cost)
         last = _task_cost(group, -1, cost)
-        figures = f"{cost.spell(first.size)} in task 1, and {cost.spell(last.size)} in the last"
+        first_cost = cost.format_value(first.size)
+        figures = f"{first_cost} in task 1, and {cost.format_value(last.size)} in the last"
         yield _Observation(_difference(last, first), f"{group.name}: {figures}.")
 
 
@@ -195,8 +196,8 @@ def _update_lowers_ders_cost(comparisons: Comparisons) -> Iterator[_Observation]
         with_update = _task_cost(updated, last_update + 1, cost)
         without_update = _task_cost(plain, last_update + 1, cost)
         text = (
-            f"The task after it takes {cost.spell(with_update.size)}, "
-            f"against {cost.spell(without_update.size)} without it."
+            f"The task after it takes {cost.format_value(with_update.size)}, "
+            f"against {cost.format_value(without_update.size)} without it."
         )
         yield _Observation(_difference(without_update, with_update), text)
 

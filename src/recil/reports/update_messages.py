@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from recil import metric
-from recil.data.audit import FEWEST_TO_JUDGE
+from recil.data.audit import MIN_VALIDATION_PHOTOS
 from recil.data.catalog import Catalog
 from recil.data.photo import Photo
 from recil.data.survey import Survey
 from recil.data.taught import is_taught
-from recil.errors import name_some
+from recil.errors import list_some
 from recil.logs import log, result_log
 from recil.reports.wording import changes_by_kind, in_brief, photo_noun, with_counts
 from recil.runs.accuracy import Accuracy
@@ -33,7 +33,7 @@ def how_to_retire(names: Sequence[str]) -> str:
 def by_class_in_words(photos: Sequence[Photo]) -> str:
     """Return a text such as "bolt (3), nut (1)"."""
     counts = Counter(photo.class_name for photo in photos)
-    return name_some(with_counts(counts), _MOST_NAMES)
+    return list_some(with_counts(counts), _MOST_NAMES)
 
 
 def right_answers_in_words(accuracy_by_class: Mapping[str, Accuracy]) -> str:
@@ -42,7 +42,7 @@ def right_answers_in_words(accuracy_by_class: Mapping[str, Accuracy]) -> str:
     for name, accuracy in accuracy_by_class.items():
         right = round(accuracy.accuracy * accuracy.photos / 100)
         counts.append(f"{name} ({right} of {accuracy.photos} right)")
-    return name_some(counts, most=10)
+    return list_some(counts, most=10)
 
 
 def log_survey(
@@ -74,7 +74,7 @@ def _log_missing_data(survey: Survey) -> None:
         result_log.info("The data is not here, so only the taught photos can have changed.")
     elif vanished := survey.vanished:
         log.warning(
-            f"the data has no photo of {name_some(vanished, _MOST_NAMES)}, which the model still "
+            f"the data has no photo of {list_some(vanished, _MOST_NAMES)}, which the model still "
             f"answers. {how_to_retire(vanished)}"
         )
 
@@ -90,7 +90,7 @@ def _log_special_folders(run: Run, survey: Survey) -> None:
     found = {photo.class_name for photo in survey.found}
     if ignored := sorted(found.intersection(survey.known.retired)):
         result_log.info(
-            f"Retired, so their folders are ignored (see --restore): {name_some(ignored)}"
+            f"Retired, so their folders are ignored (see --restore): {list_some(ignored)}"
         )
 
 
@@ -105,13 +105,13 @@ def _log_waiting_classes(survey: Survey, incomplete: Sequence[str]) -> None:
     if survey.unsettled:
         ages = [f"{name} ({max(age_s, 0):.0f} s ago)" for name, age_s in survey.unsettled.items()]
         log.warning(
-            f"these classes have just changed, and may still be being copied: {name_some(ages)}. "
+            f"these classes have just changed, and may still be being copied: {list_some(ages)}. "
             "Their new photos wait for a later update. To use them at once: --settle-seconds 0"
         )
     if incomplete:
         is_cross_validated = survey.known.is_cross_validated
         needed = "two photos" if is_cross_validated else "both training and validation photos"
-        names = name_some(incomplete, _MOST_NAMES)
+        names = list_some(incomplete, _MOST_NAMES)
         log.warning(f"these new classes wait until they have {needed}: {names}")
 
 
@@ -132,10 +132,10 @@ def log_intention(
         photos = f"{len(new.train):,} photos"
         if new.val:
             photos = f"{len(new.train):,} training and {len(new.val):,} validation photos"
-        classes = name_some(new.classes, _MOST_NAMES)
+        classes = list_some(new.classes, _MOST_NAMES)
         result_log.info(f"New classes ({len(new.classes)}), with {photos}: {classes}")
     for heading, names in changes_by_kind(changes).items():
-        result_log.info(f"{heading}: {name_some(names, _MOST_NAMES)}")
+        result_log.info(f"{heading}: {list_some(names, _MOST_NAMES)}")
     for warning in warnings:
         log.warning(warning)
 
@@ -145,7 +145,7 @@ def log_lingering(run: Run) -> None:
     if lingering := run.results.tasks[-1].lingering_photos:
         log.warning(
             "the network was trained on photos that have since been moved or deleted, and may "
-            f"still recall them: {name_some(with_counts(lingering), _MOST_NAMES)}. "
+            f"still recall them: {list_some(with_counts(lingering), _MOST_NAMES)}. "
             f"To unlearn them: {update_command(run, '--joint-update', 'now')}"
         )
 
@@ -159,9 +159,11 @@ def log_new_classes(task: TaskRecord) -> None:
             result_log.info(f"{name}: right on {accuracies[name].in_words(noun)}")
 
     photo_counts = {name: accuracy.photos for name, accuracy in accuracies.items()}
-    if unproven := [name for name in task.classes if photo_counts.get(name, 0) < FEWEST_TO_JUDGE]:
+    if unproven := [
+        name for name in task.classes if photo_counts.get(name, 0) < MIN_VALIDATION_PHOTOS
+    ]:
         log.warning(
-            f"too few validation photos to show that {name_some(unproven, _MOST_NAMES)} will be "
+            f"too few validation photos to show that {list_some(unproven, _MOST_NAMES)} will be "
             "recognised. Add photos, or check on new ones with `recil evaluate`"
         )
 

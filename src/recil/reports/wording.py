@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Mapping
 
 from recil import metric
-from recil.data.sessions import HOW_TO_GET_A_REAL_FIGURE, one_session_cause
-from recil.errors import name_some
+from recil.data.sessions import ONE_SESSION_REMEDY, one_session_cause
+from recil.errors import list_some
 from recil.runs.error_threshold import describe_error_thresholds
 from recil.runs.results import ClassChanges, TaskRecord, TaskResult
 from recil.units import counted, percent
@@ -54,7 +54,7 @@ def optimism_warning(task: TaskResult, key: str) -> str | None:
     if not cause:
         return None
     is_test = key == metric.ACCURACY_TEST
-    remedy = "Take those out of the test folder." if is_test else HOW_TO_GET_A_REAL_FIGURE
+    remedy = "Take those out of the test folder." if is_test else ONE_SESSION_REMEDY
     return f"The accuracy may be too high, since {cause}. {remedy}"
 
 
@@ -120,7 +120,7 @@ def task_in_words(task: TaskRecord) -> str:
     """Return a short phrase on what a task has changed."""
     changes = {"New classes": task.classes, **changes_by_kind(task.changes)}
     phrases = [
-        f"{heading.lower()}: {name_some(names, 3)}" for heading, names in changes.items() if names
+        f"{heading.lower()}: {list_some(names, 3)}" for heading, names in changes.items() if names
     ]
     if phrases:
         return "; ".join(phrases)

@@ -6,12 +6,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from recil import metric
-from recil.config.presets import LARGER_MODELS, LARGER_MODELS_IF_CLOSER, RECOMMENDED
+from recil.config.presets import LARGER_MODELS, LARGER_MODELS_IF_CLOSER, LEARN_DEFAULTS
 from recil.config.settings import RunRequest
 from recil.errors import InputError, writing_to
 from recil.host import home_folder
 from recil.logs import log
-from recil.publishing.publisher import Publisher, new_link
+from recil.publishing.publisher import Publisher, link_for_new_run
 from recil.runner.pipelines import start_run
 from recil.runs.folder import Run, claimed, default_folder, require_unused
 from recil.runs.link import Link
@@ -24,7 +24,7 @@ def learn_the_best(request: RunRequest, on_task: TaskHook | None) -> Run:
     """Learn each candidate model in a scratch folder, and keep the best one's run."""
     if request.out:
         require_unused(request.out)
-    link = new_link()
+    link = link_for_new_run()
     with TemporaryDirectory(dir=home_folder("runs")) as scratch:
         best = _learn_variant(request, {}, Path(scratch, "0"))
         runs = [best]
@@ -86,7 +86,7 @@ def _variants(request: RunRequest, first: TaskRecord) -> Iterator[dict[str, obje
         changes = {
             name: value
             for name, value in model.items()
-            if getattr(request, name) == RECOMMENDED[name]
+            if getattr(request, name) == LEARN_DEFAULTS[name]
         }
         if changes and changes not in tried:
             tried.append(changes)

@@ -7,8 +7,8 @@ from recil.config.settings import RunRequest, Settings
 from recil.data.pixel_cap import using_pixels
 from recil.energy.baseline import measure_baseline, stored_baseline
 from recil.energy.meter import Meter
-from recil.energy.metering import opened_meter
 from recil.energy.sampler import PowerSampler, sampling
+from recil.energy.sources import opened_meter
 from recil.errors import explaining_memory
 from recil.host import free_bytes, home_folder
 from recil.logs import log

@@ -13,10 +13,10 @@ from recil.data.inputs import Inputs, with_test_photos
 from recil.data.photo import Photo
 from recil.data.pixel_cap import using_pixels
 from recil.data.pixel_store import decode_photos, rows_of
-from recil.errors import InputError, explaining_memory, name_some
+from recil.errors import InputError, explaining_memory, list_some
 from recil.logs import log, result_log
 from recil.publishing.publisher import Publisher
-from recil.publishing.study import relink
+from recil.publishing.study import restore_link
 from recil.recording.conditions import changed_conditions, check_energy_source
 from recil.recording.job import metered_job
 from recil.recording.recorder import recording
@@ -43,7 +43,7 @@ def resume_run(
             repair_model(run)
         require_checkpoint(run)
         if publishes:
-            relink(run)
+            restore_link(run)
         if results.is_complete:
             result_log.info(f"{results.title} has finished all its tasks.")
             Publisher().close(run)
@@ -84,7 +84,7 @@ def _remaining_inputs(run: Run, settings: Settings) -> tuple[Inputs, list[str]]:
     changed = [photo.file for photo in needed if photo.digest not in (None, digests[photo.file])]
     if not changed:
         return Inputs(settings, catalog, rows), []
-    log.warning(f"photos have changed since the run began ({len(changed):,}): {name_some(changed)}")
+    log.warning(f"photos have changed since the run began ({len(changed):,}): {list_some(changed)}")
     train = _with_digests(catalog.train, digests)
     val = _with_digests(catalog.val, digests)
     inputs = Inputs(settings, replace(catalog, train=train, val=val), rows)

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from recil import metric
 from recil.units import counted, percent
 
-USUAL_TARGETS = (1, 5)  # the limits to report on if none is given, in percent
+USUAL_ERROR_LIMITS = (1, 5)  # the limits to report on if none is given, in percent
 
 
 class Automation(BaseModel):
@@ -65,14 +65,14 @@ class ErrorThreshold(BaseModel):
     tested: Automation | None = None
 
     @property
-    def is_kept(self) -> bool:
+    def meets_target(self) -> bool:
         """Whether the model can give any automatic answer within the limit."""
         return self.automated > 0
 
     @property
     def is_certified(self) -> bool:
         """Whether the limit holds at 95% confidence for photos from other sessions."""
-        return self.is_kept and not self.doubt
+        return self.meets_target and not self.doubt
 
     def is_sure(self, score: float, views: int) -> bool:
         """Return whether an answer for so many `views` of a part reaches its threshold."""
@@ -83,7 +83,7 @@ class ErrorThreshold(BaseModel):
     def share(self) -> str:
         """A sentence on the share of photos that is automated, or on why none is."""
         limit = f"With at most {self.max_error:g}% wrong"
-        if not self.is_kept:
+        if not self.meets_target:
             return f"{limit}, it can answer no photo by itself: {self._why_nothing_is_automated()}"
         status = "certified" if self.is_certified else "estimated"
         if self.min_score is None:
@@ -138,9 +138,9 @@ def describe_error_thresholds(thresholds: Sequence[ErrorThreshold]) -> list[str]
     lines = []
     for threshold in thresholds:
         line = threshold.share
-        if threshold.tested and threshold.is_kept:
+        if threshold.tested and threshold.meets_target:
             line += f" Of the test photos, {threshold.tested.in_words(threshold.max_error)}."
         lines.append(line)
-    if any(threshold.is_kept for threshold in thresholds):
+    if any(threshold.meets_target for threshold in thresholds):
         lines.append(thresholds[0].basis)
     return lines

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from recil.energy.clock import now_s
-from recil.energy.window import JOULES_PER_KWH, noise_w
+from recil.energy.origin import noise_w
 from recil.host import Gpu
+from recil.units import JOULES_PER_KWH
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,7 @@ def environment_uri() -> str:
     return anchored(os.environ.get("MLFLOW_TRACKING_URI") or f"{_SQLITE}mlflow.db")
 
 
-def usable_uri(link: Link) -> str:
+def uri_with_secrets(link: Link) -> str:
     """Return the link's tracking URI, with the password if the environment has this store's."""
     uri_with_password = environment_uri()
     if without_password(uri_with_password) == link["tracking_uri"]:

@@ -25,22 +25,6 @@ Tensors = dict[str, Any]
 
 # What a run did if it does not record these settings. The others have their defaults.
 _IMPLIED_SETTINGS = {"labels": "none", "zip_encoding": "cp437", "bit_depth": 16}
-# The same for a method's own settings, as `compare` spells them.
-IMPLIED_METHOD_SETTINGS = {
-    "balanced": "false",
-    "frozen_statistics": "false",
-    "imprint": "false",
-    "mixed_precision": "false",
-    "recursive": "false",
-    "tune": "false",
-    "rotations": "0",
-    "frozen_stages": "0",
-    "optimiser": "sgd",
-    "warm_up": "0.0",
-    "initial_scale": "1.0",
-    "least_steps": "0",
-    "most_epochs": "1000000",
-}
 
 
 # The record, in memory

@@ -8,10 +8,9 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from recil import metric
-from recil.energy.origin import EnergyOrigin
-from recil.energy.window import JOULES_PER_KWH, noise_w
+from recil.energy.origin import EnergyOrigin, noise_w
 from recil.runs.results import InferenceRecord, Results, TaskRecord
-from recil.units import energy
+from recil.units import JOULES_PER_KWH, energy
 
 TOO_SMALL = "too small to measure"
 

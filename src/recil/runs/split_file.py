@@ -10,8 +10,8 @@ from recil.config.settings import Settings
 from recil.data.catalog import Catalog
 from recil.data.photo import Photo, Split
 from recil.data.source import NoSource, Source
-from recil.data.sources import open_source
-from recil.data.taught import TaughtPhotos, WithTaught
+from recil.data.source_lookup import open_source
+from recil.data.taught import SourceWithTaught, TaughtPhotos
 from recil.errors import InputError
 from recil.files import absolute, write_file
 from recil.runs import migration
@@ -123,4 +123,4 @@ def source_of(run: Run, settings: Settings | None = None) -> Source:
         if not (is_missing and is_stored_path and taught.folder.is_dir()):
             raise
         data = NoSource()
-    return WithTaught(data, taught)
+    return SourceWithTaught(data, taught)

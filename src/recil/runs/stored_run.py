@@ -15,7 +15,7 @@ from recil.config.trusted_methods import require_trusted
 from recil.data.catalog import Catalog
 from recil.data.framing import framing_of
 from recil.data.invar100 import fetch_data
-from recil.data.pixel_store import Stored, open_store
+from recil.data.pixel_store import StoredPhoto, open_store
 from recil.errors import InputError
 from recil.runs.folder import Run
 from recil.runs.split_file import read_split, source_of
@@ -47,7 +47,7 @@ def stored_catalog(run: Run, settings: Settings) -> Catalog:
 
 
 def rows_of_lost_exemplars(
-    run: Run, catalog: Catalog, settings: Settings, stored: Mapping[str, Stored]
+    run: Run, catalog: Catalog, settings: Settings, stored: Mapping[str, StoredPhoto]
 ) -> dict[str, int]:
     """Restore the exemplars whose files are gone or changed, and return their rows by file.
 

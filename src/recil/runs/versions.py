@@ -36,7 +36,7 @@ def commit(run: Run) -> None:
     """Save the record, deploy the model that it names, and delete the files that are not kept."""
     _stage_model(run)
     run.save()
-    follow_record(run)
+    align_files_with_results(run)
 
 
 def _stage_model(run: Run) -> None:
@@ -52,7 +52,7 @@ def _stage_model(run: Run) -> None:
             copy_over(run.model_file(deployed.task), staged)
 
 
-def follow_record(run: Run) -> None:
+def align_files_with_results(run: Run) -> None:
     """Make the folder's other files match `results.json`."""
     last_split = run.split_file(max(0, len(run.results.tasks) - 1))
     with writing_to(run.folder):
@@ -129,7 +129,7 @@ def open_claimed(folder: Path) -> Run:
         migration.migrate_folder(folder)
         _delete_drafts(folder)
     run = Run.open(folder)
-    follow_record(run)
+    align_files_with_results(run)
     return run
 
 

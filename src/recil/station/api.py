@@ -20,7 +20,7 @@ from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartParser
 
 from recil.errors import InputError, RecilError
-from recil.reports.page import filled
+from recil.reports.page import render_page
 from recil.station import openapi
 from recil.station.jobs import JobQueue, JobStatus
 from recil.station.power import PowerMonitor
@@ -207,7 +207,7 @@ def _add_part_routes(app: FastAPI, station: StationService) -> None:
     @app.get("/parts/photo", response_class=Response, responses=openapi.JPEG_RESPONSE)
     def part_photo(name: ClassParameter) -> Response:
         """Give a small, typical photo of a class."""
-        summary = station.current().portraits.get(name)
+        summary = station.current().class_summaries.get(name)
         if not summary or not summary.jpeg:
             raise HTTPException(404, "The run has no photo of that class.")
         return Response(summary.jpeg, media_type="image/jpeg")
@@ -287,7 +287,7 @@ def _add_pages(app: FastAPI) -> None:
 
     @app.get("/docs", include_in_schema=False)
     def docs() -> Response:
-        return HTMLResponse(filled("station_api.html", spec=app.openapi()))
+        return HTMLResponse(render_page("station_api.html", spec=app.openapi()))
 
 
 def _add_error_handlers(app: FastAPI) -> None:

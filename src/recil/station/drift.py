@@ -36,7 +36,7 @@ DRIFT_ALARMS = {
 }
 
 
-class Normal(BaseModel):
+class AcceptedDrift(BaseModel):
     """The drift that an operator has accepted as normal. It is stored in the station's log."""
 
     # Ratios to the learned photos, keyed by the digest of a class's photos. A class that is taught
@@ -53,10 +53,10 @@ class _PhotoDrift(NamedTuple):
     class_digest: str
 
 
-class Drift:
+class DriftDetector:
     """Keeps the appearance of the recent photos, and names what has changed. It is thread-safe."""
 
-    def __init__(self, accepted: Normal) -> None:
+    def __init__(self, accepted: AcceptedDrift) -> None:
         self._accepted = accepted
         self._lock = threading.Lock()
         self._recent = deque[_PhotoDrift](maxlen=WINDOW)
@@ -101,7 +101,7 @@ class Drift:
             causes.append("unknown")
         return causes
 
-    def accept(self) -> Normal:
+    def accept(self) -> AcceptedDrift:
         """Accept the changes that raise an alarm now, and return all the accepted drift."""
         causes = self.causes()
         accepted = self._accepted

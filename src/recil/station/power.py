@@ -16,7 +16,7 @@ from recil.energy.baseline import Baseline, stored_baseline
 from recil.energy.clock import Poller, now_s
 from recil.energy.meter import Meter, Reading
 from recil.energy.power_log import LONGEST_GAP_S
-from recil.energy.sources import meaning_of, open_meter
+from recil.energy.sources import describe_source, open_meter
 from recil.errors import RecilError, reason_for
 from recil.host import host_name
 from recil.station.station import StationService
@@ -97,7 +97,7 @@ class PowerMonitor:
         baseline = self.baseline()
         return Energy(
             source=self._meter.source,
-            meaning=meaning_of(self._meter.source),
+            meaning=describe_source(self._meter.source),
             idle_w=baseline.watts if baseline else None,
             wh_per_1000_parts=self._wh_per_1000_parts(baseline) if baseline else None,
             parts=self._parts,

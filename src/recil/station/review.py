@@ -27,7 +27,7 @@ from recil.data.photo import Photo, by_class
 from recil.data.taught import TaughtPhotos, folder_name, is_taught
 from recil.errors import InputError, reason_for
 from recil.files import fingerprint, move_file
-from recil.inference.predictor import Look, Prediction
+from recil.inference.predictor import Prediction, PredictionDetails
 from recil.models.onnx_runner import UNKNOWN, UNSURE, Model
 from recil.runs.folder import STATION, TAUGHT
 from recil.runs.results import Misfile
@@ -71,7 +71,7 @@ class Review:
         self._taught = TaughtPhotos(station.folder / TAUGHT)
         self._lock = threading.Lock()
         # What each model makes of the waiting photos, by answer id.
-        self._look_cache = WeakKeyDictionary[Model, dict[int, Look]]()
+        self._look_cache = WeakKeyDictionary[Model, dict[int, PredictionDetails]]()
 
     def waiting_groups(self) -> list[PhotoGroup]:
         """Return the spot checks, then the refused and doubted photos, then the misfiled ones."""
@@ -173,7 +173,7 @@ class Review:
             groups.append(PhotoGroup(kind="others", photos=loners))
         return groups
 
-    def _classify_again(self, waiting: Sequence[WaitingAnswer]) -> dict[int, Look]:
+    def _classify_again(self, waiting: Sequence[WaitingAnswer]) -> dict[int, PredictionDetails]:
         """Run the deployed model on the waiting photos that it has not seen in review yet."""
         model = self._station.current().model
         cached = self._look_cache.get(model, {})
@@ -301,7 +301,7 @@ class Review:
         return None
 
     def _decode_thumbnail(self, content: bytes) -> Image.Image:
-        framing = Framing.described_by(self._station.current().model.preprocessing)
+        framing = Framing.from_metadata(self._station.current().model.preprocessing)
         framing = framing._replace(size_px=_THUMBNAIL_PX, fit="pad")
         try:
             return decode(io.BytesIO(content), framing, MAX_MEGAPIXELS * 10**6).square

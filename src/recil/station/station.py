@@ -14,14 +14,14 @@ from recil.data.catalog import Catalog
 from recil.data.decoding import decode
 from recil.errors import RecilError
 from recil.inference.deployed import Deployment
-from recil.inference.predictor import Look, ModelPredictor, Prediction
+from recil.inference.predictor import ModelPredictor, Prediction, PredictionDetails
 from recil.logs import log
 from recil.models.onnx_runner import Model
 from recil.runs.class_summaries import ClassSummary, read_class_summaries
 from recil.runs.folder import Run
 from recil.runs.split_file import read_split
 from recil.station.answer_log import AnswerLog, AnswerRow, KeepReason
-from recil.station.drift import DRIFT_ALARMS, Drift, Normal
+from recil.station.drift import DRIFT_ALARMS, AcceptedDrift, DriftDetector
 from recil.station.settings import MAX_MEGAPIXELS, ServeSettings
 from recil.station.spot_checks import LONG_WINDOW, SpotChecks, judge_checks
 
@@ -33,7 +33,7 @@ class CurrentModel(NamedTuple):
 
     model: Model
     run: Run
-    portraits: Mapping[str, ClassSummary]  # by the names that the model answers
+    class_summaries: Mapping[str, ClassSummary]  # by the names that the model answers
 
     @property
     def task(self) -> int:
@@ -68,8 +68,8 @@ class StationService:
         self._settings = settings
         self._lock = threading.Lock()
         self._catalogs = _CatalogCache(run=None, by_task={})
-        accepted_drift = Normal.model_validate(answers.note(_ACCEPTED_DRIFT_NOTE) or {})
-        self._drift = Drift(accepted_drift)
+        accepted_drift = AcceptedDrift.model_validate(answers.note(_ACCEPTED_DRIFT_NOTE) or {})
+        self._drift = DriftDetector(accepted_drift)
         self._deployment = Deployment(folder, settings.threads, settings.runtime, workers)
         self._current = self._switch_model(self._deployment.model(), Run.open(folder))
 
@@ -104,7 +104,7 @@ class StationService:
             catalogs[task] = read_split(run, task)
         return catalogs[task]
 
-    def look(self, model: Model, views: Sequence[bytes], file: str = "") -> Look:
+    def look(self, model: Model, views: Sequence[bytes], file: str = "") -> PredictionDetails:
         """Classify the encoded views of one part, without logging anything."""
         predictor = ModelPredictor(lambda: model, self._settings.top, self._settings.min_score)
         looks = []
@@ -234,6 +234,3 @@ def _lineage(run: Run, task: int) -> set[int]:
         if record.task in lineage and record.deployed_before is not None:
             lineage.add(record.deployed_before)
     return lineage
-
-
-Station = StationService  # the name that benchmarks/drift_trial.py imports

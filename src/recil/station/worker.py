@@ -16,13 +16,13 @@ import recil.updates.learning  # noqa: F401
 from recil import metric
 from recil.config.commands import RollbackSettings, UpdateSettings
 from recil.config.validation import validate
-from recil.data.audit import FEWEST_TO_LEARN
+from recil.data.audit import MIN_TRAINING_PHOTOS
 from recil.errors import RecilError, explaining_missing_packages
 from recil.logs import log, result_log
 from recil.runs.results import TaskRecord
 from recil.station.jobs import JobOutcome, JobRequest
 from recil.units import counted
-from recil.updates.request import Station
+from recil.updates.request import StationOptions
 from recil.updates.rollback import roll_back
 from recil.updates.update import update_run
 
@@ -91,7 +91,7 @@ def _update(request: JobRequest, send: SendOutcome) -> None:
         send(_task_outcome(task, request.known_classes))
 
     settings = validate(UpdateSettings, {"meter": request.meter})
-    update = update_run(request.folder, settings, send_task, Station(request.baseline))
+    update = update_run(request.folder, settings, send_task, StationOptions(request.baseline))
 
     # If a task was learned, its outcome has been sent. What follows is for the other cases.
     results = update.run.results
@@ -152,8 +152,8 @@ def _class_lines(task: TaskRecord, name: str, is_new: bool) -> list[str]:
         return []
     right = round(score.accuracy * score.photos / 100)
     lines = [f"{name}: right on {right:,} of {counted(score.photos, 'photo')} in a test."]
-    if is_new and score.photos < FEWEST_TO_LEARN and task.is_cross_validated:
-        lines.append(f"Give it at least {FEWEST_TO_LEARN} photos, from different sides.")
+    if is_new and score.photos < MIN_TRAINING_PHOTOS and task.is_cross_validated:
+        lines.append(f"Give it at least {MIN_TRAINING_PHOTOS} photos, from different sides.")
     return lines
 
 

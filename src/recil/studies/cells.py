@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 from recil.config.paths import method_name
 from recil.config.presets import BUILT_IN_METHODS, CLOSED_FORM_METHOD, LEARN
 from recil.config.resolve import (
+    has_learn_options,
+    merge_settings,
     method_settings_of,
     options_for_learn,
-    overriding,
     resolve_settings,
-    stands_for_learn,
 )
 from recil.config.settings import RunRequest
 from recil.data.catalog import Catalog, build_catalog
@@ -95,7 +95,7 @@ def checked_cells(grid: Grid) -> list[Cell]:
 
 
 def _cell_at(grid: Grid, point: Mapping[str, Any]) -> Cell:
-    requested = resolve_settings(None, overriding(grid.fixed, _run_settings_in(point)))
+    requested = resolve_settings(None, merge_settings(grid.fixed, _run_settings_in(point)))
     fixed_method_settings = method_settings_of(grid.fixed)
 
     learn_options = options_for_learn(requested.profile) if requested.method == LEARN else {}
@@ -113,7 +113,7 @@ def _cell_at(grid: Grid, point: Mapping[str, Any]) -> Cell:
     method = find_method(requested.method)
     point = {axis: value for axis, value in point.items() if _affects(axis, requested, method)}
     method_settings = {**fixed_method_settings, **_method_settings_in(point)}
-    options = overriding(grid.fixed, _run_settings_in(point)) | learn_options
+    options = merge_settings(grid.fixed, _run_settings_in(point)) | learn_options
     options["method_settings"] = {
         name: value for name, value in method_settings.items() if method.Settings.declares(name)
     }
@@ -192,13 +192,13 @@ def _identity(settings: RunRequest, method: type[Method], catalog: Catalog) -> l
     for folder in (settings.test, settings.threshold_photos):
         if folder:
             source, photos, _ = read_held_out(Path(folder), settings, catalog)
-            stored, _ = decode_photos(source, photos, framing_of(catalog.settled(settings)))
+            stored, _ = decode_photos(source, photos, framing_of(catalog.with_bit_depth(settings)))
             identity.append([(file, entry.digest) for file, entry in stored.items()])
     return identity
 
 
 def _method_label(settings: RunRequest) -> str:
-    return LEARN if stands_for_learn(settings) else method_name(settings.method)
+    return LEARN if has_learn_options(settings) else method_name(settings.method)
 
 
 def _refuse_unknown_method_settings(grid: Grid, cells: Sequence[Cell]) -> None:

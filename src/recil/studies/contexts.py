@@ -8,7 +8,7 @@ from recil.config.settings import RunRequest
 from recil.data.catalog import Catalog, build_catalog
 from recil.data.invar100 import fetch_data
 from recil.data.pixel_cap import using_pixels
-from recil.errors import InputError, name_some
+from recil.errors import InputError, list_some
 from recil.logs import log
 from recil.publishing.study import published_study
 from recil.reports.contexts import ContextMatrix, write_context_report
@@ -70,7 +70,7 @@ def _checked_contexts(settings: RunRequest, catalog: Catalog) -> list[str]:
     unvalidated = [context for context in contexts if context not in validated]
     if unvalidated:
         raise InputError(
-            f"These contexts have no validation photo: {name_some(unvalidated)}.",
+            f"These contexts have no validation photo: {list_some(unvalidated)}.",
             "Add photos of them, or leave them out of --context-map.",
         )
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from recil.config.comparison import SweepSettings
 from recil.config.paths import anchor_paths, comma_separated
-from recil.config.resolve import overriding
+from recil.config.resolve import merge_settings
 from recil.config.settings import RunRequest
 from recil.config.settings_file import read_named_values, setting_name
 from recil.config.validation import flatten, validate
@@ -57,7 +57,7 @@ def read_grid(options: Mapping[str, Any]) -> Grid:
         file_fixed, file_axes = _fixed_and_axes(read_named_values(path), path.parent)
         file_axes = {name: values for name, values in file_axes.items() if name not in fixed}
         axes = file_axes | axes
-        fixed = overriding(file_fixed, fixed)
+        fixed = merge_settings(file_fixed, fixed)
 
     cell_count = math.prod(len(values) for values in axes.values())
     if cell_count > _MOST_CELLS:

@@ -15,7 +15,7 @@ from recil.config.paths import named_paths
 from recil.config.resolve import resolve_meter
 from recil.config.settings import RunRequest
 from recil.energy.sources import open_meter
-from recil.errors import InputError, name_some
+from recil.errors import InputError, list_some
 from recil.host import home_folder, source_digest
 from recil.logs import log
 from recil.runs.folder import CACHE, RESULTS
@@ -98,7 +98,7 @@ def _check_node(all_settings: Sequence[RunRequest], sweep_source_digest: str) ->
 
     paths = {path for settings in all_settings for path in named_paths(dict(settings))}
     if missing := sorted(str(path) for path in paths if not path.exists()):
-        raise InputError(f"It lacks {name_some(missing)}.", "Put that at the same path there.")
+        raise InputError(f"It lacks {list_some(missing)}.", "Put that at the same path there.")
 
     sensors: set[str] = set()
     for meter_name, device in {(settings.meter, settings.device) for settings in all_settings}:

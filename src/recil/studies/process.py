@@ -22,7 +22,7 @@ from tempfile import TemporaryFile
 from pydantic import BaseModel
 
 from recil.config.settings import RunRequest
-from recil.energy.metering import opened_meter
+from recil.energy.sources import opened_meter
 from recil.logs import log, progress_log, result_log
 from recil.studies.cells import Cell, CellOutcome
 from recil.training.device import choose_device, gpu_of

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from recil.config.comparison import DECIDED_BY_A_STUDY
+from recil.config.comparison import SETTINGS_SET_BY_STUDY
 from recil.config.resolve import resolve_settings
 from recil.data.catalog import build_catalog
 from recil.data.invar100 import fetch_data
@@ -109,7 +109,7 @@ def run_study(options: Mapping[str, Any]) -> Study:
 
 def _refuse_settings_of_the_design(grid: Grid) -> None:
     """Refuse the settings that the study chooses, and several values of any but the seed."""
-    decided = {*grid.fixed, *grid.axes}.intersection(DECIDED_BY_A_STUDY)
+    decided = {*grid.fixed, *grid.axes}.intersection(SETTINGS_SET_BY_STUDY)
     varied = set(grid.axes) - {"seed"}
     if refused := sorted(decided | varied):
         raise InputError(

@@ -17,7 +17,7 @@ from recil.logs import log
 from recil.publishing.comparison import publish_report
 from recil.publishing.study import StudyPublisher, published_study
 from recil.recording.sync import sync_run
-from recil.reports.compare.compare import Report, report_on
+from recil.reports.compare.compare import Report, write_report
 from recil.reports.tables import write_csv
 from recil.runner.dry_run import forecast_run
 from recil.runs.folder import Run, claimed, require_unused
@@ -199,7 +199,7 @@ def _report(
         if cell.name in sweep.faults
     ]
     if runs := sweep.runs:
-        sweep.report = report_on(runs, settings, report_folder, caveats=failures)
+        sweep.report = write_report(runs, settings, report_folder, caveats=failures)
         publish_report(sweep.report, publisher)
     if failures:
         publisher.status = "failed"

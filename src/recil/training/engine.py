@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from recil.config.presets import BUILT_IN_METHODS, OWN_BACKBONES
+from recil.config.presets import BUILT_IN_BACKBONES, BUILT_IN_METHODS
 from recil.config.settings import ExperimentSettings
 from recil.config.values import Augment
 from recil.host import keeping_freed_memory
@@ -53,7 +53,7 @@ def engine_for(settings: ExperimentSettings, device: torch.device) -> Engine:
     if settings.engine == "reference":
         return Engine()
     # Third-party code may keep state in Python or wait for the GPU, and either breaks a CUDA graph.
-    suits_graphs = settings.method in BUILT_IN_METHODS and settings.backbone in OWN_BACKBONES
+    suits_graphs = settings.method in BUILT_IN_METHODS and settings.backbone in BUILT_IN_BACKBONES
     return Engine(
         is_fast=True,
         in_bf16=settings.precision == "bf16",

@@ -18,11 +18,11 @@ from recil.models.backbone import Backbone
 from recil.training.engine import TrainingSetup
 from recil.training.frozen_cache import EARLY_STAGES, FrozenCache
 from recil.training.loader import ImageLoader
-from recil.training.loop import Work, train
+from recil.training.loop import EntryWork, train
 
 # Returns a context that yields a faster form of a frozen backbone.
 Faster = Callable[[Backbone], AbstractContextManager[Backbone]]
-Train = Callable[..., Work]  # it takes the arguments of `train`
+Train = Callable[..., EntryWork]  # it takes the arguments of `train`
 
 
 def learn_task(
@@ -34,7 +34,7 @@ def learn_task(
     progress: Progress,
     faster: Faster = nullcontext,
     train: Train = train,
-) -> list[Work]:
+) -> list[EntryWork]:
     """Grow `method` for `task`, run its plan, and return the work of each entry.
 
     Args:
@@ -114,7 +114,7 @@ def planned_images(method: Method, task: Task, training: TrainingSetup) -> int:
     return total
 
 
-def refill(cache: FrozenCache, names: Collection[str], method: Method, task: Task) -> None:
+def refill_cache(cache: FrozenCache, names: Collection[str], method: Method, task: Task) -> None:
     """Recompute, after a resume, the cache entries `names` as they were when `task` ended."""
     ids = method.exemplar_ids
     if not names or len(ids) == 0:
@@ -142,7 +142,7 @@ class _EntryRunner:
     def place_method(self) -> None:
         self.training.engine.place(self.method, self.loader.device)
 
-    def run(self, entry: PlanEntry, faster: Faster) -> Work:
+    def run(self, entry: PlanEntry, faster: Faster) -> EntryWork:
         passes_before = self.cache.early_passes
         if isinstance(entry, Step):
             work = self._run_step(entry)
@@ -152,12 +152,12 @@ class _EntryRunner:
             work = self._run_phase(entry)
         return work._replace(early_passes=self.cache.early_passes - passes_before)
 
-    def _run_step(self, step: Step) -> Work:
+    def _run_step(self, step: Step) -> EntryWork:
         with torch.no_grad():
             step.run()
-        return Work(images=0, frozen={})
+        return EntryWork(images=0, frozen={})
 
-    def _run_feature_step(self, step: FeatureStep, faster: Faster) -> Work:
+    def _run_feature_step(self, step: FeatureStep, faster: Faster) -> EntryWork:
         ids_by_class = self._ids_by_class(step.data)
         ids = _concatenated(ids_by_class)
         self.cache.prepare_inputs(ids)
@@ -168,9 +168,9 @@ class _EntryRunner:
                 pooled_by_class = pooled.split([len(class_ids) for class_ids in ids_by_class])
                 classes = list(map(ClassFeatures, ids_by_class, pooled_by_class))
             step.run(classes)
-        return Work(images=len(ids), frozen={})
+        return EntryWork(images=len(ids), frozen={})
 
-    def _run_phase(self, phase: Phase) -> Work:
+    def _run_phase(self, phase: Phase) -> EntryWork:
         ids = _concatenated(self._ids_by_class(phase.data))
         self.cache.prepare_inputs(ids)
         work = self.train(

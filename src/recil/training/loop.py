@@ -14,7 +14,7 @@ from recil.learning.plan import Batch, Group, Objective, total
 from recil.learning.schedule import Schedule
 from recil.models.backbone import Classifier
 from recil.models.freezing import FrozenParameter, is_frozen
-from recil.training import graphs
+from recil.training import cuda_graphs
 from recil.training.engine import TrainingSetup
 from recil.training.frozen_cache import FrozenCache
 from recil.training.history import Epoch, History, StepMetrics, collecting_outputs, step_metrics
@@ -33,7 +33,7 @@ class DivergedError(RecilError):
         )
 
 
-class Work(NamedTuple):
+class EntryWork(NamedTuple):
     """What one entry of a plan actually processed."""
 
     images: int  # over all epochs
@@ -52,7 +52,7 @@ def train(
     cache: FrozenCache,
     ids: Tensor,
     advance: Callable[[int], None],
-) -> Work:
+) -> EntryWork:
     """Run one phase on the images `ids`, and call `advance` with the size of each batch.
 
     Raises:
@@ -88,7 +88,7 @@ def train(
         if name not in cache.names:  # it was computed in every step
             frozen_passes[name] += images_seen
     cache.end_phase()
-    return Work(images_seen, frozen_passes, history.epochs)
+    return EntryWork(images_seen, frozen_passes, history.epochs)
 
 
 class Trainer:
@@ -119,13 +119,13 @@ class Trainer:
         self.parameters = [parameter for group in self._groups for parameter in group.parameters]
         self._optimiser = _new_optimiser(self._groups, schedule, is_fused=self._engine.is_fast)
 
-        self._compute_gradients: graphs.EagerBackward
-        if self._engine.with_graphs and full_batches >= graphs.LEAST_STEPS:
-            self._compute_gradients = graphs.GraphedBackward(
+        self._compute_gradients: cuda_graphs.EagerBackward
+        if self._engine.with_graphs and full_batches >= cuda_graphs.LEAST_STEPS:
+            self._compute_gradients = cuda_graphs.GraphedBackward(
                 self._backward, self.parameters, training.batch_size
             )
         else:
-            self._compute_gradients = graphs.EagerBackward(self._backward, self.parameters)
+            self._compute_gradients = cuda_graphs.EagerBackward(self._backward, self.parameters)
 
     def set_rate(self, lr: float) -> None:
         for group, options in zip(self._groups, self._optimiser.param_groups, strict=True):

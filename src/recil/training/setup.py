@@ -33,7 +33,7 @@ from recil.training.method_lookup import find_method, method_settings_for
 
 
 @dataclass(frozen=True, kw_only=True)
-class Setup(Inputs):
+class ExperimentSetup(Inputs):
     """An experiment's inputs, with all that is needed to create its method and its loaders."""
 
     settings: ExperimentSettings
@@ -101,7 +101,7 @@ class Setup(Inputs):
         return Task(old_classes, self.image_counts[: labels.stop], revision)
 
 
-def set_up(settings: ExperimentSettings, device: torch.device) -> Setup:
+def set_up(settings: ExperimentSettings, device: torch.device) -> ExperimentSetup:
     """Check and prepare a new experiment. The slow decoding of its photos comes last."""
     method_type = find_method(settings.method)
     method_settings = method_settings_for(method_type, settings)
@@ -119,7 +119,7 @@ def set_up(settings: ExperimentSettings, device: torch.device) -> Setup:
 
     backbone = initial_backbone(settings)
     method_type(method_settings, backbone, Budget())  # raises if it cannot use the backbone
-    return Setup(
+    return ExperimentSetup(
         **vars(decode_inputs(settings, catalog)),
         device=device,
         method_type=method_type,
@@ -128,10 +128,10 @@ def set_up(settings: ExperimentSettings, device: torch.device) -> Setup:
     )
 
 
-def stored_setup(initial_weights: Path, inputs: Inputs, device: torch.device) -> Setup:
+def stored_setup(initial_weights: Path, inputs: Inputs, device: torch.device) -> ExperimentSetup:
     """Return the setup of a stored run, which began with the backbone in `initial_weights`."""
     method_type = find_method(inputs.settings.method)
-    return Setup(
+    return ExperimentSetup(
         **{field.name: getattr(inputs, field.name) for field in fields(Inputs)},
         device=device,
         method_type=method_type,

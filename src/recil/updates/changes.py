@@ -15,11 +15,11 @@ from recil.config.settings import Settings
 from recil.data.audit import audit
 from recil.data.catalog import Catalog, split_catalog
 from recil.data.class_order import order_classes
-from recil.data.ingestion import left_out_as_unreadable
+from recil.data.ingestion import skip_or_refuse_unreadable
 from recil.data.photo import Photo, by_class
 from recil.data.survey import Survey, take_survey
 from recil.data.taught import is_taught
-from recil.errors import InputError, name_some
+from recil.errors import InputError, list_some
 from recil.runs.folder import Run
 from recil.runs.results import ClassChanges
 from recil.runs.stored_run import stored_catalog
@@ -98,7 +98,7 @@ def find_changes(run: Run, asked: UpdateSettings, settings: Settings) -> Changes
     known = stored_catalog(run, settings)
     renamed = parse_renames(known, asked.rename)
     survey = take_survey(rename_classes(known, renamed), settings, asked.settle_seconds)
-    if asked.has_floor and not survey.stored:
+    if asked.has_min_accuracy and not survey.stored:
         raise InputError(
             f"{settings.data} holds no photo at all.", "Check that its disk is mounted."
         )
@@ -178,7 +178,7 @@ def require_no_mass_deletion(survey: Survey, diff: PhotoDiff) -> None:
     ]
     if depleted:
         raise InputError(
-            f"Most photos of {name_some(depleted, most=20)} are deleted. Nothing was changed.",
+            f"Most photos of {list_some(depleted, most=20)} are deleted. Nothing was changed.",
             "If they were wrong, unlearn them: --deleted forget\n"
             "If they were only archived, keep them: --deleted keep",
         )
@@ -262,7 +262,7 @@ def _nowhere_in_data(survey: Survey, photos: Sequence[Photo]) -> list[Photo]:
 
 def _unreadable_warnings(survey: Survey, photos: Sequence[Photo], may_skip: bool) -> list[str]:
     faults = {photo.file: survey.faults[photo.file] for photo in survey.gone(photos)}
-    return left_out_as_unreadable(faults, may_skip)
+    return skip_or_refuse_unreadable(faults, may_skip)
 
 
 def _without_retired_classes(catalog: Catalog) -> Catalog:

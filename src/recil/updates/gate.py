@@ -270,10 +270,10 @@ def lost_automation(
     misfiles: Sequence[Misfile] = (),
 ) -> Finding | None:
     """Fail if all photos would need a person or, for the same classes and limit, far more."""
-    if after is None or (before and not before.is_kept):
+    if after is None or (before and not before.meets_target):
         return None
     cause = _misfiles_as_cause(misfiles) if misfiles else after.share
-    if not after.is_kept:
+    if not after.meets_target:
         text = "it would answer `unsure` for every photo"
         return Finding(code="less_automated", text=text, cause=cause)
 

@@ -6,8 +6,8 @@ from recil.config.settings import ClassifierSettings
 from recil.data.framing import framing_of
 from recil.data.layout import as_text
 from recil.data.pixel_store import open_store
-from recil.energy.metering import opened_meter
-from recil.inference.frames import frame_shape, warn_of_other_frames
+from recil.energy.sources import opened_meter
+from recil.inference.frames import frame_shape, warn_of_unusual_frame_shapes
 from recil.logs import reporting_progress
 from recil.recording.conditions import changed_conditions, check_energy_source
 from recil.recording.job import metered_job
@@ -36,7 +36,7 @@ def learn_changes(
         return None
 
     catalog = task.inputs.catalog
-    flags = validation_flags(task.inputs, asked.has_floor)
+    flags = validation_flags(task.inputs, asked.has_min_accuracy)
     pipeline = stored_pipeline(run, task.inputs)
     flags += changed_conditions(results, pipeline.environment(), request.stored_settings, "updated")
     warnings = [as_text(warning) for warning in catalog.warnings]
@@ -90,7 +90,7 @@ def _warn_of_other_frames(run: Run, task: NextTask) -> None:
     store = open_store(framing_of(task.inputs.settings))
     new_photos = [*task.changes.added, *task.changes.new.photos]
     rows = (task.inputs.rows[photo.file] for photo in new_photos)
-    warn_of_other_frames(run, (frame_shape(store.read(row)) for row in rows))
+    warn_of_unusual_frame_shapes(run, (frame_shape(store.read(row)) for row in rows))
 
 
 def _forecast(

@@ -9,7 +9,7 @@ from recil.data.framing import framing_of
 from recil.data.inputs import Inputs, check_memory, with_test_photos
 from recil.data.photo import Photo, by_class
 from recil.data.pixel_store import decode_photos
-from recil.errors import InputError, name_some
+from recil.errors import InputError, list_some
 from recil.learning.frozen_method import FrozenBackboneMethod
 from recil.learning.method import Method
 from recil.learning.plan import Phase
@@ -60,7 +60,7 @@ def plan_method_task(
         _warn_of_waiting_photos(run, settings, changes, taken)
     if not (taken or is_due):
         return None
-    unlearns_exactly = has_closed_form_head and not settings.has_switch("tune")
+    unlearns_exactly = has_closed_form_head and not settings.is_method_flag_on("tune")
     lingering = {} if unlearns_exactly else _lingering_photos(run, taken)
     return NextTask(taken, False, _incremental_inputs(run, settings, taken), lingering)
 
@@ -144,7 +144,7 @@ def _check_method(method: type[Method], settings: ExperimentSettings, changes: C
     elif settings.unknown and survey.vanished and not has_own_statistics:
         raise InputError(
             f"To tell unknown parts, {settings.method} needs photos of "
-            f"{name_some(survey.vanished)}.",
+            f"{list_some(survey.vanished)}.",
             f"Put them back, or give --unknown false. {how_to_retire(survey.vanished)}",
         )
 

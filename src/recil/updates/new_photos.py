@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from recil.config.settings import Settings
 from recil.data.framing import framing_of
-from recil.data.photo import Photo, by_class, with_items_whole
+from recil.data.photo import Photo, by_class, keep_items_together
 from recil.data.pixel_store import with_digests
-from recil.data.sessions import from_the_sessions_of
+from recil.data.sessions import photos_in_same_sessions
 from recil.data.split import group_into_bursts, split_photos
 from recil.data.survey import Survey
 
@@ -36,7 +36,7 @@ def split_added_photos(survey: Survey, settings: Settings, added: list[Photo]) -
     remaining = [photo for photo in others if photo.class_name not in done]
     by_burst = _split_by_burst(survey, settings, remaining)
 
-    assigned = with_items_whole(corrections + by_session + by_burst, survey.known.photos)
+    assigned = keep_items_together(corrections + by_session + by_burst, survey.known.photos)
     return inherit_splits(survey, assigned)
 
 
@@ -66,7 +66,7 @@ def _split_by_session(survey: Survey, settings: Settings, added: list[Photo]) ->
         if validation_photos[name] and name not in survey.known.one_session:
             # The stored split may lack the capture times, which the pixel store has.
             with_times = with_digests(validation_photos[name], survey.stored)
-            held_out = {photo.file for photo in from_the_sessions_of(with_times, photos)}
+            held_out = {photo.file for photo in photos_in_same_sessions(with_times, photos)}
             assigned += _assign(photos, held_out)
     return assigned
 

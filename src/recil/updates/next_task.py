@@ -9,9 +9,9 @@ from recil.config.commands import UpdateSettings
 from recil.config.schedules import JointUpdates
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog
-from recil.data.inputs import Inputs, check_unknown
+from recil.data.inputs import Inputs, check_reserved_class_names
 from recil.data.photo import Photo, by_class
-from recil.errors import InputError, name_some
+from recil.errors import InputError, list_some
 from recil.logs import log, result_log
 from recil.reports.update_messages import by_class_in_words, how_to_retire
 from recil.runs.folder import Run
@@ -69,7 +69,7 @@ def require_most_photos(catalog: Catalog, gone: Sequence[Photo]) -> None:
     if depleted := [name for name in lost if 2 * lost[name] > had[name]]:
         raise InputError(
             "A joint update needs the old training photos, and most or all are gone of "
-            f"{name_some(depleted, most=20)}.",
+            f"{list_some(depleted, most=20)}.",
             f"{PUT_THEM_BACK} With --joint-update none, and no other --deploy-precision or "
             f"--effort, an incremental method learns without them. {how_to_retire(depleted)}",
         )
@@ -88,10 +88,10 @@ def task_inputs(
     emptied = [name for name in catalog.classes if not (trained[name] or name in catalog.retired)]
     if emptied:
         raise InputError(
-            f"All training photos of {name_some(emptied)} have been moved or deleted.",
+            f"All training photos of {list_some(emptied)} have been moved or deleted.",
             how_to_retire(emptied),
         )
-    check_unknown(settings, catalog)
+    check_reserved_class_names(settings, catalog)
     survey = changes.survey
     rows = {photo.file: survey.stored[photo.file].row for photo in survey.here(catalog.photos)}
     # The joint tasks are listed, since each update may have used another rule.
@@ -101,14 +101,14 @@ def task_inputs(
     return Inputs(settings, catalog, rows, joint_tasks=joint_tasks)
 
 
-def validation_flags(inputs: Inputs, has_floor: bool) -> list[str]:
+def validation_flags(inputs: Inputs, has_min_accuracy: bool) -> list[str]:
     """Return flags for classes that cannot be scored. Raise if all are, or a floor must hold."""
     catalog = inputs.catalog
     answered = [name for name in catalog.classes if name not in catalog.retired]
     unscored = set(replace(catalog, val=inputs.validation_photos).incomplete)
     lacking = [name for name in answered if name in unscored]
-    cause = f"no validation photo is left of {name_some(lacking, most=20)}"
-    if lacking and (has_floor or lacking == answered):
+    cause = f"no validation photo is left of {list_some(lacking, most=20)}"
+    if lacking and (has_min_accuracy or lacking == answered):
         raise InputError(
             f"The new model's accuracy could not be checked: {cause}.",
             f"Add photos, or give --data the folder that has them. {how_to_retire(lacking)}",

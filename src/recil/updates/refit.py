@@ -143,7 +143,7 @@ def _require_usable_thresholds(scorecard: Scorecard, classes: Sequence[str]) -> 
             "Take the photos that are named above out of the folder.",
         )
     error_threshold = _error_threshold(scorecard)
-    if error_threshold and not error_threshold.is_kept:
+    if error_threshold and not error_threshold.meets_target:
         raise InputError(
             f"The model is left as it was. {error_threshold.share}",
             "Add labelled photos, raise --max-error, or improve the model.",

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Station:
+class StationOptions:
     """An operator is waiting, so the update skips the idle baseline and tells MLflow last."""
 
     baseline: "Baseline | None" = None  # the idle power that the station has measured

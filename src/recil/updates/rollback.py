@@ -7,7 +7,7 @@ from recil import metric
 from recil.config.commands import RollbackSettings, UpdateSettings
 from recil.config.declared import MODEL
 from recil.config.settings import RunRequest
-from recil.errors import InputError, name_some
+from recil.errors import InputError, list_some
 from recil.logs import result_log
 from recil.recording.recovery import publish, record_stop, reopened, save_and_deploy
 from recil.reports.update_messages import log_deployment
@@ -40,7 +40,7 @@ def roll_back(folder: Path, asked: RollbackSettings) -> Run:
             number = _previous_deployable(run.results, kept)
         if number is None or number not in kept:
             wanted = "earlier model" if number is None else f"model of task {number}"
-            kept_numbers = name_some([str(task) for task in kept], most=20)
+            kept_numbers = list_some([str(task) for task in kept], most=20)
             raise InputError(
                 f"{run.results.name} has no {wanted}. Nothing was changed.",
                 f"It has those of the tasks {kept_numbers}. "
@@ -63,7 +63,7 @@ def reconsider_held_back(run: Run, asked: UpdateSettings) -> None:
     if last.is_deployable:
         return
     findings = list(last.findings) if asked.gate else []
-    if asked.has_floor:  # it replaces the floor that the task was given
+    if asked.has_min_accuracy:  # it replaces the floor that the task was given
         findings = [finding for finding in findings if finding.code != "min_accuracy"]
         findings += floor_findings(run.results.tasks[:-1], run.results.deployed, last, asked)
 
@@ -147,7 +147,7 @@ def _require_files(reverted: Run, undone: TaskRecord) -> None:
     if lacking:
         raise InputError(
             f"Task {undone.task} cannot be taken back, since the run no longer has a whole "
-            f"{name_some(lacking)}. Nothing was changed.",
+            f"{list_some(lacking)}. Nothing was changed.",
             f"It keeps the files of {results.typed_settings.keep_models} tasks "
             "(see --keep-models). To go further back, restore a copy of its folder.",
         )

@@ -6,14 +6,14 @@ from typing import Any
 
 from recil.config.commands import UpdateSettings
 from recil.config.declared import MODEL
-from recil.config.resolve import require_thresholds
+from recil.config.resolve import refuse_unused_threshold_options
 from recil.config.settings import Settings, settings_of_kind
 from recil.data.framing import framing_of
 from recil.data.pixel_cap import using_pixels
 from recil.data.pixel_store import open_store
 from recil.errors import InputError, explaining_memory
 from recil.logs import log, result_log
-from recil.publishing.study import relink
+from recil.publishing.study import restore_link
 from recil.recording.recovery import publish, reopened, save_and_deploy
 from recil.reports import update_messages
 from recil.runs.folder import Run
@@ -21,14 +21,17 @@ from recil.runs.results import TaskHook
 from recil.runs.stored_run import changed_settings
 from recil.runs.versions import repair_model, require_checkpoint
 from recil.updates.changes import find_changes
-from recil.updates.request import Station, Update, UpdateRequest
+from recil.updates.request import StationOptions, Update, UpdateRequest
 from recil.updates.rollback import reconsider_held_back, undo_last_task
 
 
 @using_pixels()
 @explaining_memory()
 def update_run(
-    folder: Path, asked: UpdateSettings, on_task: TaskHook | None, station: Station | None = None
+    folder: Path,
+    asked: UpdateSettings,
+    on_task: TaskHook | None,
+    station: StationOptions | None = None,
 ) -> Update:
     """Bring a run up to date with its photos and with the options that are `asked` for."""
     with reopened(folder) as run:
@@ -42,7 +45,7 @@ def update_run(
         if asked.undo:
             return Update(undo_last_task(run, asked))
         if station:
-            relink(run)
+            restore_link(run)
         elif not asked.dry_run:  # first, so that even a refused update leaves MLflow right
             publish(run)
 
@@ -52,7 +55,7 @@ def update_run(
             stored_settings["meter"] = run.results.settings["meter"]
         if asked.effort and "effort" not in type(settings).model_fields:
             raise InputError("--effort applies only to a run of `learn`.", "Leave it out.")
-        require_thresholds(asked.model_dump(exclude_none=True), settings)
+        refuse_unused_threshold_options(asked.model_dump(exclude_none=True), settings)
         changes = find_changes(run, asked, settings)
         update_messages.log_survey(
             run, changes.survey, changes.removed, changes.incomplete, changes.warnings

@@ -2,18 +2,18 @@
 
 import pytest
 
-from recil.energy.window import NO_RISE
+from recil.energy.metering import NO_POWER_RISE_FLAG
 from recil.errors import InputError
-from recil.reports.compare.finding import finding
 from recil.reports.compare.tables import differing_settings, group_records
+from recil.reports.compare.wording import finding
 from tests.support.comparisons import comparison_of
-from tests.support.results import made_up
+from tests.support.results import made_up_results
 
 
 def runs_of(method, accuracy_by_seed, total_kwh, **options):
     """Return a run of two tasks for each seed."""
     return [
-        made_up([accuracy] * 2, [total_kwh / 2] * 2, method=method, seed=seed, **options)
+        made_up_results([accuracy] * 2, [total_kwh / 2] * 2, method=method, seed=seed, **options)
         for seed, accuracy in enumerate(accuracy_by_seed)
     ]
 
@@ -44,7 +44,7 @@ def test_a_good_average_does_not_hide_missed_new_classes():
 def test_energy_that_never_rose_above_the_baseline_is_not_ranked():
     runs = runs_of("der", [60], 1) + runs_of("podnet", [50], 2)
     for task in runs[1].tasks:
-        task.flags = [NO_RISE]
+        task.flags = [NO_POWER_RISE_FLAG]
     comparison = comparison_of(runs)
     assert comparison.cost.name == "flops"
     assert "hardly rose" in comparison.caveats[0]
@@ -83,8 +83,8 @@ def test_labels_name_only_what_tells_a_methods_settings_apart():
 
 
 def test_areas_against_joint_training_are_over_classes():
-    joint = made_up([100, 80, 80], [1, 2, 4], increments=[2, 1, 3], method="joint")
-    podnet = made_up([100, 60, 40], [1, 1, 1], increments=[2, 1, 3])
+    joint = made_up_results([100, 80, 80], [1, 2, 4], increments=[2, 1, 3], method="joint")
+    podnet = made_up_results([100, 60, 40], [1, 1, 1], increments=[2, 1, 3])
     _, record = group_records(comparison_of([podnet, joint]))
     assert record["accuracy_area_percent_of_joint"] == pytest.approx(100 * (80 + 150) / (90 + 240))
     assert record["energy_area_percent_of_joint"] == pytest.approx(100 * 4 / (1.5 + 9))
@@ -120,8 +120,10 @@ def test_unlike_sequences_name_no_winner():
 
 def test_use_counts_each_tasks_own_model_and_can_turn_the_ranking():
     """3.6 J is a millionth of a kWh. DER's first model has half its last one's FLOPs."""
-    der = made_up([50, 50], [1, 1], method="der", prediction_j=7.2, inference_flops=[1e9, 2e9])
-    podnet = made_up([50, 50], [2, 2], prediction_j=3.6)
+    der = made_up_results(
+        [50, 50], [1, 1], method="der", prediction_j=7.2, inference_flops=[1e9, 2e9]
+    )
+    podnet = made_up_results([50, 50], [2, 2], prediction_j=3.6)
     assert labels(comparison_of([der, podnet]).front) == ["der"]
 
     with_use = comparison_of(
@@ -140,7 +142,7 @@ def test_use_is_never_taken_for_zero_where_it_was_not_measured():
 
 
 def test_an_unfinished_run_is_left_out_and_named():
-    unfinished = made_up([99], [1], increments=[2, 2], method="foster")
+    unfinished = made_up_results([99], [1], increments=[2, 2], method="foster")
     comparison = comparison_of([unfinished, *runs_of("der", [60], 4)])
     assert labels(comparison.groups) == ["der"]
     assert comparison.caveats == ["Left out, as unfinished: foster-s1-none."]
@@ -148,7 +150,7 @@ def test_an_unfinished_run_is_left_out_and_named():
 
 def test_a_method_setting_that_is_off_is_the_same_as_none():
     def run_with(seed, **schedule):
-        results = made_up([80, 70], [1, 1], seed=seed, profile="paper")
+        results = made_up_results([80, 70], [1, 1], seed=seed, profile="paper")
         results.settings["method_settings"] = {"main": {"epochs": 160, **schedule}}
         return results
 
@@ -162,8 +164,8 @@ def test_a_method_setting_that_is_off_is_the_same_as_none():
 
 
 def test_a_comparison_names_the_settings_that_were_undertrained():
-    podnet = made_up([80, 70], [1, 1], method="podnet")
-    der = made_up([80, 70], [1, 1], method="der")
+    podnet = made_up_results([80, 70], [1, 1], method="podnet")
+    der = made_up_results([80, 70], [1, 1], method="der")
     der.tasks[1].diagnosis = {"head": "it is undertrained"}
     (caveat,) = comparison_of([podnet, der]).caveats
     assert "may rank higher: der." in caveat
@@ -179,8 +181,8 @@ def test_a_comparison_names_the_settings_that_were_undertrained():
 def test_other_power_settings_are_named_but_not_unrecorded_ones(
     key, der_value, podnet_value, words
 ):
-    der = made_up([60, 60], [1, 1], method="der")
-    podnet = made_up([60, 60], [1, 1], method="podnet")
+    der = made_up_results([60, 60], [1, 1], method="der")
+    podnet = made_up_results([60, 60], [1, 1], method="podnet")
     der.environment[key] = der_value
     assert comparison_of([der, podnet]).caveats == []
 

@@ -1,11 +1,11 @@
 """A comparison's totals, their units in its tables, and the bill of a year."""
 
 from recil.reports.compare.decision import decision_for
-from recil.reports.compare.finding import bill_line, finding
 from recil.reports.compare.tables import overview_table
+from recil.reports.compare.wording import bill_line, finding
 from recil.runs.summary import summarise
 from tests.support.comparisons import comparison_of
-from tests.support.results import made_up
+from tests.support.results import made_up_results
 
 
 def column_of(table, heading):
@@ -14,7 +14,7 @@ def column_of(table, heading):
 
 
 def test_noise_below_the_baseline_lowers_no_total():
-    results = made_up([80, 80, 80], [2, 1, 1])
+    results = made_up_results([80, 80, 80], [2, 1, 1])
     results.tasks[1].metrics["energy/net_kwh"] = -0.5
     assert summarise(results)["summary/energy_net_kwh"] == 3
     comparison = comparison_of([results])
@@ -23,8 +23,8 @@ def test_noise_below_the_baseline_lowers_no_total():
 
 def test_a_total_within_the_baselines_noise_is_too_small_to_measure():
     """100 s at 5% of 60 W are 0.083 Wh."""
-    der = made_up([80], [1], method="der")
-    podnet = made_up([80], [1], method="podnet")
+    der = made_up_results([80], [1], method="der")
+    podnet = made_up_results([80], [1], method="podnet")
     der.tasks[0].metrics["energy/net_kwh"] = 0.08 / 1000
     podnet.tasks[0].metrics["energy/net_kwh"] = 0.09 / 1000
 
@@ -36,7 +36,7 @@ def test_a_total_within_the_baselines_noise_is_too_small_to_measure():
 
 
 def test_a_column_has_one_unit():
-    runs = [made_up([90], [1.53], method="der"), made_up([80], [0.037])]
+    runs = [made_up_results([90], [1.53], method="der"), made_up_results([80], [0.037])]
     table = overview_table(comparison_of(runs))
     assert column_of(table, "Training time") == ["153 s", "3.70 s"]
     assert column_of(table, "Training FLOPs") == ["1,530 GFLOP", "37.0 GFLOP"]
@@ -44,7 +44,7 @@ def test_a_column_has_one_unit():
 
 def test_a_years_cost_by_hand():
     """73 updates of 2 kWh, and 365 days of a million predictions of a millionth of a kWh."""
-    results = made_up([80, 70, 60], [9, 1, 3], prediction_j=3.6)
+    results = made_up_results([80, 70, 60], [9, 1, 3], prediction_j=3.6)
     comparison = comparison_of(
         [results], days_per_task=5, predictions_per_day=1e6, price_per_kwh=0.3
     )
@@ -55,7 +55,7 @@ def test_a_years_cost_by_hand():
 def test_the_bill_has_the_idle_workstation_and_the_wrong_answers():
     """60 W × 10 h × 365 are 219 kWh, and a tenth of 36,500 answers are wrong."""
     comparison = comparison_of(
-        [made_up([95, 90], [1, 1])],
+        [made_up_results([95, 90], [1, 1])],
         cost="flops",
         predictions_per_day=100,
         price_per_kwh=0.5,

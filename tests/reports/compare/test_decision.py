@@ -9,12 +9,12 @@ from recil.config.comparison import CostSettings
 from recil.data.catalog import Catalog
 from recil.data.photo import Photo
 from recil.reports.compare.comparison import compare_results
-from recil.reports.compare.finding import finding
 from recil.reports.compare.gaps import accuracy_gap
+from recil.reports.compare.wording import finding
 from recil.runs.answers import VALIDATION, Answer, accuracy_of, save_answers
 from recil.runs.folder import SPLIT, Run
 from recil.runs.split_file import save_split
-from tests.support.results import made_up, stored
+from tests.support.results import made_up_results, stored
 
 PHOTO_COUNT = 100
 FOLDER_NUMBERS = count()
@@ -55,7 +55,7 @@ def stored_run(
         for index in range(PHOTO_COUNT)
     ]
     accuracy = accuracy_of(answers)
-    results = made_up([accuracy.accuracy], [kwh], **options)
+    results = made_up_results([accuracy.accuracy], [kwh], **options)
     results.tasks[0].metrics |= accuracy.as_metrics("accuracy/top1")
     results.environment |= {"method_sha256": code * 64, "version": version}
     run = Run(stored(results, f"runs/{next(FOLDER_NUMBERS)}"), results)

@@ -7,15 +7,15 @@ import pytest
 
 from recil.config.comparison import CostSettings
 from recil.reports.compare.comparison import compare_results
-from recil.reports.compare.finding import finding, recommendation
+from recil.reports.compare.wording import finding, recommendation
 from tests.support.comparisons import comparison_of, parse_command, plan_of
 from tests.support.fake_plug import FakePlug
-from tests.support.results import made_up
+from tests.support.results import made_up_results
 from tests.support.runs import small_run
 
 
 def order_free_run(kwh, **options):
-    return made_up([90, 88, 86], kwh, method="layer-lda", **options)
+    return made_up_results([90, 88, 86], kwh, method="layer-lda", **options)
 
 
 def sorted_totals(comparison):
@@ -53,16 +53,16 @@ def test_other_networks_keep_their_own_energy_of_use():
     [({"cache_mb": 1}, 2, 90.5), ({"batch_size": 64}, 1, 90)],
 )
 def test_a_measured_gap_counts_only_if_the_work_differs(change, choice_count, planned_accuracy):
-    usual = made_up([90, 90], [1, 1])
-    changed = made_up([90, 90.5], [1, 1], **change)
+    usual = made_up_results([90, 90], [1, 1])
+    changed = made_up_results([90, 90.5], [1, 1], **change)
     changed.tasks[1].metrics["energy/net_kwh"] = 3
     assert len(comparison_of([usual, changed]).choices) == choice_count
     assert plan_of([usual, changed], min_accuracy=80).best.accuracies[-1] == planned_accuracy
 
 
 def test_a_win_over_undertrained_rivals_says_so_and_gives_a_command():
-    winner = made_up([90, 85], [1, 1], method="layer-lda")
-    rival = made_up([60, 50], [1, 1], method="der")
+    winner = made_up_results([90, 85], [1, 1], method="layer-lda")
+    rival = made_up_results([60, 50], [1, 1], method="der")
     rival.tasks[1].diagnosis = {"training accuracy": "the model is undertrained"}
     comparison = comparison_of([winner, rival])
     assert "But der was undertrained" in recommendation(comparison)

@@ -13,7 +13,7 @@ from recil.reports.page import _wrappable
 from recil.reports.tables import write_csv
 from recil.runs.tracking.collect import collect_runs
 from tests.support.outputs import Page, is_drawn_figure, read_csv
-from tests.support.results import made_up, stored
+from tests.support.results import made_up_results, stored
 from tests.support.runs import small_run
 
 # Names that HTML, a spreadsheet or Matplotlib would interpret.
@@ -24,7 +24,7 @@ AWKWARD_NAMES = ("<img src=x>", "=1+1", r"$\frac$")
 def report(tmp_path_factory):
     """The report on one metered run. Tests only read it."""
     folder = tmp_path_factory.mktemp("report")
-    results = made_up([80, 70, 75], [9, 1, 3], updates=[2], source="simulated")
+    results = made_up_results([80, 70, 75], [9, 1, 3], updates=[2], source="simulated")
     return recil.compare(stored(results, folder / "run"), out=folder / "report")
 
 
@@ -60,13 +60,13 @@ def test_a_report_replaces_an_earlier_one_with_all_its_figures(report):
     energy_figure = Path("report/figures/energy.png")
     assert energy_figure.exists()
 
-    unmetered = stored(made_up([80, 60], [1, 2], source=None), "unmetered")
+    unmetered = stored(made_up_results([80, 60], [1, 2], source=None), "unmetered")
     recil.compare(unmetered, out="report")
     assert not energy_figure.exists()
 
 
 def test_a_report_replaces_no_file_of_the_user():
-    run = stored(made_up([80, 60], [1, 2]), "run")
+    run = stored(made_up_results([80, 60], [1, 2]), "run")
     Path("summary.csv").write_text("mine")
     with pytest.raises(InputError, match=r"summary\.csv, which recil did not write"):
         recil.compare(run, out=".")
@@ -75,7 +75,7 @@ def test_a_report_replaces_no_file_of_the_user():
 
 def test_names_stay_text_in_a_page_that_needs_nothing_else():
     for index, name in enumerate(AWKWARD_NAMES):
-        results = made_up([80, 60 + index], [1, 2], data=f"/{name}", context=name)
+        results = made_up_results([80, 60 + index], [1, 2], data=f"/{name}", context=name)
         results.name = name
         results.tasks[1].classes = [name]
         results.tasks[1].flags = [name]

@@ -18,7 +18,7 @@ from recil.runs.folder import Run
 from recil.training.method_lookup import method_settings_for
 from tests.support.comparisons import parse_command, plan_of
 from tests.support.outputs import Page, is_drawn_figure, read_csv
-from tests.support.results import made_up, stored
+from tests.support.results import made_up_results, stored
 from tests.support.runs import series, small_run
 
 
@@ -35,7 +35,7 @@ def decaying_run(updates=(), task_count=12, **options):
             start = task
         accuracies.append(90 - task - 4 * (task - start))
         kwh.append(2.0 + task if task == start else 1.0)
-    return made_up(accuracies, kwh, updates=updates, **options)
+    return made_up_results(accuracies, kwh, updates=updates, **options)
 
 
 def runs_with_every_start():
@@ -104,7 +104,7 @@ def test_with_test_photos_a_below_rule_still_acts_on_the_validation_accuracy():
 
 
 def test_the_cheaper_method_is_chosen_until_it_cannot_hold_the_target():
-    runs = [decaying_run(), made_up([90] * 12, [9] * 12, method="joint")]
+    runs = [decaying_run(), made_up_results([90] * 12, [9] * 12, method="joint")]
     assert plan_of(runs, min_accuracy=30).best.label == "podnet"
 
     plan = plan_of(runs, min_accuracy=50)
@@ -144,8 +144,12 @@ def test_never_retrained_is_said_only_if_retraining_was_tried():
 )
 def test_no_accuracy_is_given_up_for_a_saving_within_the_noise(replay_j, flags, chosen):
     runs = [
-        made_up([90, 82.3], [1e-4] * 2, method="ranpac", pretrained=True, prediction_j=2.05),
-        made_up([90, 90], [1e-3] * 2, method="replay", image_size=230, prediction_j=replay_j),
+        made_up_results(
+            [90, 82.3], [1e-4] * 2, method="ranpac", pretrained=True, prediction_j=2.05
+        ),
+        made_up_results(
+            [90, 90], [1e-3] * 2, method="replay", image_size=230, prediction_j=replay_j
+        ),
     ]
     for run in runs:
         run.inference.seconds = 10
@@ -176,8 +180,8 @@ def test_a_target_that_cannot_be_planned_for_is_refused(target, words):
 
 
 def test_a_plan_is_printed_and_written_with_its_rules_command_and_figure(capsys):
-    stored(made_up([90, 80], [1, 1]), "runs/podnet")
-    stored(made_up([90, 70], [1, 0.5], method="der"), "runs/der")
+    stored(made_up_results([90, 80], [1, 1]), "runs/podnet")
+    stored(made_up_results([90, 70], [1, 0.5], method="der"), "runs/der")
 
     plan = recil.plan("runs", min_accuracy=60, out="plan")
     print_plan(plan)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.comparisons import plan_of
-from tests.support.results import made_up
+from tests.support.results import made_up_results
 
 TASK_COUNT = 6
 ALL_SCHEDULES = [
@@ -41,7 +41,7 @@ def random_outcomes(seed):
 def plan_from_single_updates(outcomes, **target):
     """Plan from the runs with at most one update, which measure every task after every start."""
     runs = [
-        made_up(outcome.accuracies, outcome.kwh, updates=updates)
+        made_up_results(outcome.accuracies, outcome.kwh, updates=updates)
         for updates, outcome in outcomes.items()
         if len(updates) <= 1
     ]

@@ -24,7 +24,7 @@ from recil.data.labels.table import (
     several_class_columns_error,
 )
 from recil.data.layout import SPLIT_NAMES, is_photo
-from recil.errors import InputError, name_some
+from recil.errors import InputError, list_some
 
 # Each role of a column, with patterns for its simplified heading, from the most telling on.
 _HEADINGS = {
@@ -331,7 +331,7 @@ def _find_column(table_name: str, header: Cells, role: str, among: Sequence[int]
         if role == "class":
             raise several_class_columns_error(table_name, headings)
         raise InputError(
-            f"{table_name} has several columns for the {role}: {name_some(headings)}.",
+            f"{table_name} has several columns for the {role}: {list_some(headings)}.",
             f"Give just one of them the heading `{role}`.",
         )
     return None

@@ -22,7 +22,7 @@ from recil.data.layout import (
     split_word,
 )
 from recil.data.photo import Photo, Split
-from recil.errors import InputError, name_some
+from recil.errors import InputError, list_some
 
 # Words in the name of a table's file
 _LABEL_WORDS = {"labels", "label", "classes", "annotations"}
@@ -48,8 +48,8 @@ def label_photos(
         learned: The classes that a run has already. A taxonomy's classes keep those names.
         is_for_testing: Whether a split's `test` part is held out, and not its `val` part.
     """
-    table_names = name_some([table.name for table in tables])
-    titles = name_some([table.title for table in tables])
+    table_names = list_some([table.name for table in tables])
+    titles = list_some([table.title for table in tables])
     layout = Layout(origin=f"The classes are those in {titles}")
     rows_of, missing = _match_rows(tables, finder)
     if missing:
@@ -163,7 +163,7 @@ def _match_rows(
 def _only_match(row: LabelRow, files: Sequence[str]) -> str:
     if len(files) > 1:
         raise InputError(
-            f"In {row.location}, {row.file} could be any of {name_some(sorted(files), most=3)}.",
+            f"In {row.location}, {row.file} could be any of {list_some(sorted(files), most=3)}.",
             "Give each photo its path inside the data.",
         )
     return files[0]
@@ -235,7 +235,7 @@ def _require_one_spelling(photo_classes: Iterable[set[str]], table_names: str) -
     if clashes:
         raise InputError(
             f"Classes in {table_names} differ only in case, spaces, hidden characters or a full "
-            f"stop: {name_some(sorted(clashes))}.",
+            f"stop: {list_some(sorted(clashes))}.",
             "Spell each class in one way, and give different parts clearly different names.",
         )
 
@@ -275,7 +275,7 @@ def _warn_of_two_subsets(rows_of: Mapping[str, list[LabelRow]]) -> list[str]:
         return []
     return [
         "photos in two parts of the split count in the first of train, val and test "
-        f"({len(files):,}): {name_some(files)}"
+        f"({len(files):,}): {list_some(files)}"
     ]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from recil.errors import InputError, name_some, suggest
+from recil.errors import InputError, list_some, suggest
 
 # Joins the levels of a taxonomy, until it is known which of them a class's name needs.
 LEVEL_SEPARATOR = "\x1f"
@@ -39,6 +39,6 @@ def missing_column_error(table_name: str, column: str, present: Iterable[str]) -
 
 def several_class_columns_error(table_name: str, columns: Sequence[str]) -> InputError:
     return InputError(
-        f"{table_name} has several columns for the class: {name_some(columns)}.",
+        f"{table_name} has several columns for the class: {list_some(columns)}.",
         "Say which one counts: --class-column NAME",
     )

@@ -6,12 +6,12 @@ from statistics import fmean
 
 from recil import metric
 from recil.config.comparison import CostSettings
-from recil.energy.window import JOULES_PER_KWH
 from recil.reports.compare.costs import ENERGY, energy_meaning
 from recil.reports.compare.groups import RunGroup
 from recil.runs import net_energy
 from recil.runs.net_energy import NetEnergy
 from recil.runs.results import Results
+from recil.units import JOULES_PER_KWH
 
 _DAYS_PER_YEAR = 365
 _ASSUMED_PRICE_PER_KWH = 0.25

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from recil import metric
 from recil.config.comparison import CostSettings
-from recil.errors import name_some
+from recil.errors import list_some
 from recil.reports.compare.costs import Cost, CostChoice, energy_meaning, machines
 from recil.reports.compare.evidence import TRAINING, RunEvidence
 from recil.reports.compare.groups import RunGroup, differ_in_photos
@@ -75,7 +75,7 @@ def cost_caveats(runs: Sequence[Results], choice: CostChoice, settings: CostSett
     for condition, values in _conditions(runs, cost).items():
         if len(values) > 1:
             caveats.append(
-                f"The runs had different {condition} ({name_some(sorted(values))}), "
+                f"The runs had different {condition} ({list_some(sorted(values))}), "
                 f"so a difference in {cost.title} may be due to the {condition}."
             )
     return caveats
@@ -132,7 +132,7 @@ def unfinished_caveats(runs: Sequence[Results]) -> list[str]:
     names = [run.name for run in runs if not run.is_complete]
     if not names:
         return []
-    return [f"Left out, as unfinished: {name_some(names)}."]
+    return [f"Left out, as unfinished: {list_some(names)}."]
 
 
 def diagnosis_caveats(groups: Sequence[RunGroup]) -> list[str]:
@@ -141,7 +141,7 @@ def diagnosis_caveats(groups: Sequence[RunGroup]) -> list[str]:
         return []
     return [
         "Undertrained or biased in some tasks, so other settings may rank higher: "
-        f"{name_some(labels)}. Each run's results.json has the diagnosis."
+        f"{list_some(labels)}. Each run's results.json has the diagnosis."
     ]
 
 

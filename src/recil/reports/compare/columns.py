@@ -34,7 +34,7 @@ class Column:
         format_number = self.number_format
         if not callable(format_number):
             means = [value.mean for group in groups if (value := self.value(group))]
-            format_number = units.one_unit(means, format_number)
+            format_number = units.column_formatter(means, format_number)
         return [self._cell(group, format_number) for group in groups]
 
     def _cell(self, group: RunGroup, format_number: Callable[[float], str]) -> str:

@@ -10,9 +10,9 @@ from recil.reports.compare import tables
 from recil.reports.compare.comparison import Comparison, compare_results
 from recil.reports.compare.decision import decision_for
 from recil.reports.compare.figures import Chart, available_charts, draw_figure
-from recil.reports.compare.finding import COMPARISON_RULES, finding
+from recil.reports.compare.wording import COMPARISON_RULES, finding
 from recil.reports.outputs import claim_for_output
-from recil.reports.page import embedded, write_page
+from recil.reports.page import data_url, write_page
 from recil.reports.plot_style import save
 from recil.reports.tables import write_csv
 from recil.runs.folder import Run
@@ -48,7 +48,7 @@ class Report:
         return " ".join(finding(self.comparison))
 
 
-def report_on(
+def write_report(
     runs: Sequence[Run], settings: CostSettings, folder: Path, caveats: Sequence[str] = ()
 ) -> Report:
     """Compare runs, and write the report.
@@ -97,7 +97,7 @@ def _write_page(comparison: Comparison, charts: Mapping[str, Chart], folder: Pat
     pictures = {}
     for name in charts:
         png = (folder / _FIGURES / f"{name}.png").read_bytes()
-        pictures[name] = embedded(png, "png")
+        pictures[name] = data_url(png, "png")
 
     recommendation, *reasons = finding(comparison)
     decision = decision_for(comparison)

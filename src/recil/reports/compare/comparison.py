@@ -9,7 +9,7 @@ import numpy as np
 
 from recil import metric
 from recil.config.comparison import CostSettings
-from recil.errors import InputError, name_some
+from recil.errors import InputError, list_some
 from recil.reports.compare.caveats import (
     cost_caveats,
     diagnosis_caveats,
@@ -196,7 +196,7 @@ def rankable_runs(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
     if left_out:
         cause = (
             "validation photos were gone, so a task has no accuracy on all classes: "
-            f"{name_some(left_out)}."
+            f"{list_some(left_out)}."
         )
         if not rankable:
             raise InputError(f"No run can be ranked, as {cause}", "Name other runs.")
@@ -205,7 +205,7 @@ def rankable_runs(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
     if not any(run.results.is_complete for run in rankable):
         names = [run.results.name for run in rankable]
         raise InputError(
-            f"No run has finished all its tasks: {name_some(names)}.",
+            f"No run has finished all its tasks: {list_some(names)}.",
             "Wait for one to finish, or continue one with: recil resume RUN",
         )
     return rankable, caveats

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from recil import metric, units
 from recil.config.comparison import CostSettings
-from recil.energy.sources import meaning_of
-from recil.energy.window import JOULES_PER_KWH, NO_RISE, doubts_metering
-from recil.errors import InputError, name_some
+from recil.energy.metering import NO_POWER_RISE_FLAG, is_metering_flag
+from recil.energy.sources import describe_source
+from recil.errors import InputError, list_some
 from recil.runs import net_energy
 from recil.runs.results import Results, TaskRecord
+from recil.units import JOULES_PER_KWH
 
 # The share by which a window's energy or time can differ when it is repeated.
 NOISE_SHARE = 0.05
@@ -27,7 +28,7 @@ class Cost:
     name: str  # the value of --cost
     title: str
     key: str  # the per-task metric that holds the cost of training
-    spell: Callable[[float], str]  # formats a value with its unit
+    format_value: Callable[[float], str]  # formats a value with its unit
     units: Mapping[str, float]  # the size of each unit in which it can be shown
     predictions_per_task: float = 0
 
@@ -110,7 +111,7 @@ _COST_BY_OPTION = {"auto": ENERGY, "energy": ENERGY, "time": TIME, "flops": FLOP
 
 
 def _noise_share(flags: Sequence[str]) -> float:
-    is_doubtful = any(doubts_metering(flag) for flag in flags)
+    is_doubtful = any(is_metering_flag(flag) for flag in flags)
     return FLAGGED_NOISE_SHARE if is_doubtful else NOISE_SHARE
 
 
@@ -158,7 +159,7 @@ def _missing_totals(runs: Sequence[Results], cost: Cost) -> str | None:
     if len(names) == len(runs):
         return "no run has recorded it"
     if names:
-        return f"there is no total for {name_some(names, 3)}"
+        return f"there is no total for {list_some(names, 3)}"
     return None
 
 
@@ -173,7 +174,7 @@ def _no_rise(runs: Sequence[Results], cost: Cost) -> str | None:
     """Name any runs whose net energy is noise around 0, as after a baseline on a busy machine."""
     names = [run.name for run in runs if _is_only_noise(run, cost)]
     if names:
-        return f"it is {net_energy.TOO_SMALL} in {name_some(names, 3)}, where power hardly rose"
+        return f"it is {net_energy.TOO_SMALL} in {list_some(names, 3)}, where power hardly rose"
     return None
 
 
@@ -181,7 +182,7 @@ def _is_only_noise(run: Results, cost: Cost) -> bool:
     prediction = net_energy.of_a_prediction(run.inference) if cost.predictions_per_task else None
     if prediction:
         return prediction.is_too_small
-    return all(NO_RISE in task.flags for task in run.tasks) or ENERGY.is_too_small(run)
+    return all(NO_POWER_RISE_FLAG in task.flags for task in run.tasks) or ENERGY.is_too_small(run)
 
 
 def energy_meaning(runs: Sequence[Results]) -> str:
@@ -191,7 +192,7 @@ def energy_meaning(runs: Sequence[Results]) -> str:
         return "not recorded"
     if len(sources) > 1:
         return f"from unlike sources ({', '.join(sources)})"
-    return meaning_of(sources[0])
+    return describe_source(sources[0])
 
 
 def machines(runs: Sequence[Results]) -> set[str]:

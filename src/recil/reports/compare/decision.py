@@ -6,19 +6,14 @@ from typing import NamedTuple
 from recil import metric
 from recil.data.framing import framing_of
 from recil.data.source import Source
-from recil.data.sources import open_source
+from recil.data.source_lookup import open_source
 from recil.errors import InputError
 from recil.reports.compare.bill import YearlyBill, bill_of_group
 from recil.reports.compare.caveats import main_caveat
 from recil.reports.compare.comparison import Comparison
 from recil.reports.compare.evidence import RunEvidence
-from recil.reports.compare.finding import (
-    Tile,
-    describe_bill,
-    describe_retraining,
-    one_seed_warning,
-)
-from recil.reports.page import picture_of
+from recil.reports.compare.wording import Tile, describe_bill, describe_retraining, one_seed_warning
+from recil.reports.page import embedded_thumbnail
 from recil.reports.wording import photo_noun
 from recil.runs.accuracy import Accuracy
 from recil.runs.answers import Answer, worst_first
@@ -106,6 +101,6 @@ def _most_confident_mistakes(
 
     mistakes = []
     for answer in wrong[:_MISTAKES_SHOWN_PER_CLASS]:
-        thumbnail = picture_of(source, framing, answer.file) if source else None
+        thumbnail = embedded_thumbnail(source, framing, answer.file) if source else None
         mistakes.append((answer, thumbnail))
     return mistakes

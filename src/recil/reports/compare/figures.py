@@ -23,7 +23,7 @@ from recil.reports.plot_style import (
     PERCENT_AXIS_TOP,
     add_legend,
     new_figure,
-    tidy,
+    style_axes,
     use_integer_x_ticks,
 )
 from recil.reports.wording import photo_noun
@@ -96,7 +96,7 @@ def draw_figure(comparison: Comparison, charts: Sequence[Chart]) -> Figure:
     for chart, axes in zip(charts, panels, strict=True):
         axes.set_title(fill(chart.title, _TITLE_WIDTH), fontsize=11)
         chart.draw(axes)
-        tidy(axes)
+        style_axes(axes)
 
     handles = [Line2D([], [], **style) for style in _group_styles(comparison).values()]
     drawn_marks = {line.get_gid() for axes in panels for line in axes.lines}

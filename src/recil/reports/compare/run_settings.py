@@ -11,7 +11,7 @@ from typing import Any
 
 from recil.config.declared import Trait
 from recil.config.presets import LEARN
-from recil.config.resolve import stands_for_learn
+from recil.config.resolve import has_learn_options
 from recil.config.settings import RunRequest
 from recil.config.validation import flatten
 from recil.runs.results import Results
@@ -54,7 +54,7 @@ def effective_settings(run: Results) -> dict[str, str]:
     values["increments"] = run.increments
     values["device"] = run.environment.get("device")
     values["energy_source"] = run.energy_source
-    if stands_for_learn(typed_settings):
+    if has_learn_options(typed_settings):
         values["method"] = LEARN
 
     settings = {name: _as_text(value) for name, value in flatten(values)}

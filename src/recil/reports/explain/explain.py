@@ -20,13 +20,13 @@ from recil.data.photo import Photo
 from recil.data.pixel_cap import using_pixels
 from recil.data.pixel_store import decode_photos, open_store, rows_of
 from recil.data.source import Source
-from recil.data.sources import find_photos
+from recil.data.source_lookup import find_photos
 from recil.data.survey import take_survey
 from recil.errors import InputError, explaining_memory, reason_for, writing_to
 from recil.logs import log
+from recil.models.all_depths import AllDepths
 from recil.models.backbone import Classifier
 from recil.models.heads import linear_head
-from recil.models.layers import AllDepths
 from recil.models.normalise import Normalise
 from recil.reports.explain.activation import activation_map
 from recil.reports.explain.explanation import (
@@ -51,7 +51,7 @@ from recil.runs.split_file import read_split, source_of
 from recil.runs.stored_run import changed_settings, stored_catalog
 from recil.training.checkpoint import Checkpoint
 from recil.training.device import choose_device, start_device
-from recil.training.setup import Setup, stored_setup
+from recil.training.setup import ExperimentSetup, stored_setup
 
 _MAX_PHOTOS = 100
 
@@ -133,7 +133,9 @@ def _decode_given_photos(paths: Sequence[Path], framing: Framing) -> PixelsByFil
     return pixels
 
 
-def _restore_network(setup: Setup, task: TaskRecord, checkpoint: Checkpoint) -> Classifier:
+def _restore_network(
+    setup: ExperimentSetup, task: TaskRecord, checkpoint: Checkpoint
+) -> Classifier:
     """Return the task's model as a torch network in fp32, since the maps need gradients."""
     if isinstance(setup.settings, ClassifierSettings):
         backbone = AllDepths(setup.initial_backbone, task.recipe.get("pooling", "mean"))
@@ -164,7 +166,7 @@ def _mask_retired_classes(network: Classifier, catalog: Catalog) -> None:
 
 
 def _score_validation(
-    run: Run, task: TaskRecord, setup: Setup, network: Classifier, is_optional: bool
+    run: Run, task: TaskRecord, setup: ExperimentSetup, network: Classifier, is_optional: bool
 ) -> list[_ValidationPhoto]:
     """Return the validation photos that are still in the data, with the task's answers.
 
@@ -201,7 +203,9 @@ def _score_validation(
     return validation
 
 
-def _find_validation_photos(run: Run, task: TaskRecord, setup: Setup) -> tuple[Source, list[Photo]]:
+def _find_validation_photos(
+    run: Run, task: TaskRecord, setup: ExperimentSetup
+) -> tuple[Source, list[Photo]]:
     """Return the run's data, and the task's validation photos that it still has."""
     catalog = setup.catalog
     source = stored_catalog(run, setup.settings).source
@@ -223,7 +227,9 @@ def _find_validation_photos(run: Run, task: TaskRecord, setup: Setup) -> tuple[S
 
 
 @torch.no_grad()
-def _classify(setup: Setup, network: Classifier, photo: Photo, pixels: NDArray[np.uint8]) -> Answer:
+def _classify(
+    setup: ExperimentSetup, network: Classifier, photo: Photo, pixels: NDArray[np.uint8]
+) -> Answer:
     logits = network(_as_batch(setup, pixels)).logits[0]
     score, label = logits.softmax(dim=0).max(dim=0)
     return Answer(
@@ -236,14 +242,14 @@ def _classify(setup: Setup, network: Classifier, photo: Photo, pixels: NDArray[n
     )
 
 
-def _as_batch(setup: Setup, pixels: NDArray[np.uint8]) -> torch.Tensor:
+def _as_batch(setup: ExperimentSetup, pixels: NDArray[np.uint8]) -> torch.Tensor:
     """Return one photo as a normalised batch on the network's device."""
     normalise = Normalise(setup.initial_backbone.mean, setup.initial_backbone.std)
     return normalise(torch.tensor(pixels)[None]).to(setup.device)
 
 
 def _explain_validation(
-    setup: Setup, network: Classifier, photos: Sequence[_ValidationPhoto]
+    setup: ExperimentSetup, network: Classifier, photos: Sequence[_ValidationPhoto]
 ) -> list[ExplainedPhoto]:
     store = open_store(framing_of(setup.settings))
     return [
@@ -253,7 +259,7 @@ def _explain_validation(
 
 
 def _explain_photo(
-    setup: Setup,
+    setup: ExperimentSetup,
     network: Classifier,
     file: str,
     pixels: NDArray[np.uint8],
@@ -291,7 +297,9 @@ def _pooling_weights(network: Classifier, batch: torch.Tensor) -> NDArray[np.flo
     return None if weights is None else weights[0].cpu().numpy()
 
 
-def _write_files(explanation: Explanation, run: Run, setup: Setup, max_misfiles: int) -> None:
+def _write_files(
+    explanation: Explanation, run: Run, setup: ExperimentSetup, max_misfiles: int
+) -> None:
     folder = explanation.folder
     with writing_to(folder):
         save(draw_maps(explanation), folder / MAPS_FILE)
@@ -306,7 +314,9 @@ def _write_files(explanation: Explanation, run: Run, setup: Setup, max_misfiles:
         write_csv(folder / CONFUSIONS_FILE, rows, Confusion._fields)
 
 
-def _read_misfile_photos(misfiled: Sequence[Misfile], run: Run, setup: Setup) -> PixelsByFile:
+def _read_misfile_photos(
+    misfiled: Sequence[Misfile], run: Run, setup: ExperimentSetup
+) -> PixelsByFile:
     """Return the misfiled photos and their nearest neighbours, if they are still in the data."""
     files = set()
     for misfile in misfiled:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from recil.data.disturbances import without_padding
 from recil.reports.explain.explanation import ExplainedPhoto, Explanation
-from recil.reports.plot_style import BLUE, RED, new_figure, outlined
+from recil.reports.plot_style import BLUE, RED, new_figure, with_outline
 from recil.runs.results import Misfile
 
 _PANELS_PER_PHOTO = 3  # the photo, and two maps
@@ -48,7 +48,7 @@ def _draw_explained_photo(
     if photo.attention is None:
         photo_axes.imshow(photo.pixels)
     else:
-        photo_axes.imshow(outlined(photo.pixels, photo.attention))
+        photo_axes.imshow(with_outline(photo.pixels, photo.attention))
     folder_and_name = PurePath(photo.file).parts[-2:]
     _set_caption(photo_axes, "/".join(folder_and_name))
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from recil.data.audit import small_classes
 from recil.data.class_order import order_classes
 from recil.data.photo import Photo, by_class
-from recil.data.sessions import HOW_TO_GET_A_REAL_FIGURE, one_session_cause
-from recil.errors import name_some
+from recil.data.sessions import ONE_SESSION_REMEDY, one_session_cause
+from recil.errors import list_some
 from recil.reports.inspect.class_map import ClassMap
 from recil.reports.inspect.flaws import FLAW_KINDS, Duplicate, Flaw
 from recil.reports.inspect.metadata import Metadata
@@ -104,7 +104,7 @@ class Inspection:
         if not self.one_session:
             return None
         cause = one_session_cause(len(self.one_session), len(self.classes))
-        return f"A run's accuracy may be too high, since {cause}. {HOW_TO_GET_A_REAL_FIGURE}"
+        return f"A run's accuracy may be too high, since {cause}. {ONE_SESSION_REMEDY}"
 
     @property
     def problems(self) -> list[str]:
@@ -128,7 +128,7 @@ class Inspection:
             cases_by_problem[f"Photos that are {kind}"] = files
 
         return [
-            f"{problem} ({len(cases):,}): {name_some(cases, _EXAMPLES_PER_PROBLEM)}"
+            f"{problem} ({len(cases):,}): {list_some(cases, _EXAMPLES_PER_PROBLEM)}"
             for problem, cases in cases_by_problem.items()
             if cases
         ]

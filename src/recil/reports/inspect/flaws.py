@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
-from recil.data.copies import changed_copies
+from recil.data.copies import find_changed_copies
 from recil.data.photo import Photo
 from recil.logs import reporting_progress
 
@@ -75,7 +75,7 @@ def find_duplicates(photos: Sequence[Photo], thumbnails: PixelsByFile) -> list[D
 
     val_thumbnails = np.stack([thumbnails[photo.file] for photo in val])
     train_thumbnails = np.stack([thumbnails[photo.file] for photo in train])
-    matches = changed_copies(val, val_thumbnails, train, train_thumbnails)
+    matches = find_changed_copies(val, val_thumbnails, train, train_thumbnails)
     duplicates = {
         photo: Duplicate(photo, original, likeness)
         for photo, (original, likeness) in matches.items()

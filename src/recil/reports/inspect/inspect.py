@@ -9,25 +9,25 @@ import numpy as np
 import torch
 
 from recil.config.commands import InspectSettings
-from recil.config.paths import anchor_paths, is_page
-from recil.config.presets import RECOMMENDED
+from recil.config.paths import anchor_paths, is_html_file
+from recil.config.presets import LEARN_DEFAULTS
 from recil.data.decoding import Framing
 from recil.data.framing import find_bit_depth, framing_of
 from recil.data.invar100 import fetch_data
 from recil.data.layout import as_text
-from recil.data.likeness import thumbnail_framing
+from recil.data.near_duplicates import thumbnail_framing
 from recil.data.photo import Photo, by_class
 from recil.data.pixel_cap import using_pixels
 from recil.data.pixel_store import decode_photos, open_store, with_digests
 from recil.data.reading import check_single_class, read_data
 from recil.data.source import Source
-from recil.data.sources import open_source
+from recil.data.source_lookup import open_source
 from recil.data.split import assign_splits
 from recil.errors import InputError, explaining_memory
 from recil.logs import log, reporting_progress
+from recil.models.all_depths import AllDepths
 from recil.models.backbone import Backbone
 from recil.models.build import build_backbone
-from recil.models.layers import AllDepths
 from recil.models.normalise import Normalise
 from recil.reports.inspect.class_map import MIN_CLASSES_FOR_A_MAP, ClassMap, map_classes
 from recil.reports.inspect.findings import Inspection
@@ -35,7 +35,7 @@ from recil.reports.inspect.flaws import PixelsByFile, find_duplicates, find_flaw
 from recil.reports.inspect.metadata import read_metadata
 from recil.reports.inspect.page import write_inspection_page
 from recil.reports.outputs import claim_for_output
-from recil.reports.plot_style import outlined
+from recil.reports.plot_style import with_outline
 from recil.runs.folder import default_folder, unique_name
 from recil.training.device import choose_device, start_device
 
@@ -122,7 +122,7 @@ def _load_backbone(
 def _claim_page(out: Path | None, source: Source) -> Path:
     """Return the page's path, after checking that it overwrites no file of the user's."""
     out = out or default_folder(unique_name("inspect", as_text(source.name)), "reports")
-    page = out if is_page(out) else out / _PAGE_FILE
+    page = out if is_html_file(out) else out / _PAGE_FILE
     claim_for_output(page.parent, [page.name])
     return page
 
@@ -183,7 +183,7 @@ def _sample_model_inputs(source: Source, photos: Sequence[Photo], framing: Frami
 def _outline_parts(model_inputs: PixelsByFile, settings: InspectSettings) -> PixelsByFile:
     """Draw where `learn` would look for each part, if its backbone can be loaded."""
     try:
-        backbone = build_backbone(RECOMMENDED["backbone"], True, settings.image_size)
+        backbone = build_backbone(LEARN_DEFAULTS["backbone"], True, settings.image_size)
         part_finder = AllDepths(backbone, "part").eval()
         normalise = Normalise(part_finder.mean, part_finder.std)
         batch = torch.tensor(np.stack(list(model_inputs.values())))
@@ -193,6 +193,6 @@ def _outline_parts(model_inputs: PixelsByFile, settings: InspectSettings) -> Pix
     if attention is None:
         return model_inputs
     return {
-        file: outlined(pixels, weights.numpy())
+        file: with_outline(pixels, weights.numpy())
         for (file, pixels), weights in zip(model_inputs.items(), attention, strict=True)
     }

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 from unicodedata import normalize
 
 from recil.data.labels.delimited import Lines, split_cells
-from recil.errors import InputError, name_some, reason_for
+from recil.errors import InputError, list_some, reason_for
 
 DecimalMark = Literal["point", "comma"]
 CellsByLine = Mapping[int, str]  # one column's filled cells, by their line number
@@ -176,7 +176,7 @@ def _find_columns(path: Path, header: Sequence[str]) -> dict[str, int]:
         if len(best_columns) > 1:
             headings = [header[column] for column in best_columns]
             raise InputError(
-                f"{path} has several columns for the {field}: {name_some(headings)}.",
+                f"{path} has several columns for the {field}: {list_some(headings)}.",
                 f"Call just one of them {field}.",
             )
         columns[field] = best_columns[0]

@@ -16,7 +16,7 @@ from recil.reports.inspect.findings import Inspection
 from recil.reports.inspect.flaws import FLAW_KINDS, PixelsByFile
 from recil.reports.inspect.metadata import Measure, Metadata
 from recil.reports.page import embedded_figure, embedded_photo, write_page
-from recil.reports.plot_style import BLUE, new_figure, tidy
+from recil.reports.plot_style import BLUE, new_figure, style_axes
 
 _CHART_WIDTH_INCHES = 5
 _CHART_HEIGHT_INCHES = 3.6
@@ -113,5 +113,5 @@ def _draw_histogram(measure: Measure) -> Figure:
 
     axes.set_ylabel("classes")
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
-    tidy(axes)
+    style_axes(axes)
     return figure

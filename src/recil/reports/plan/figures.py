@@ -22,7 +22,7 @@ from recil.reports.plot_style import (
     RED,
     add_legend,
     new_figure,
-    tidy,
+    style_axes,
     use_integer_x_ticks,
 )
 from recil.units import fitting_unit
@@ -103,7 +103,7 @@ def _label_task_axes(axes: Axes, plan: RetrainingPlan) -> None:
     title = accuracy_title(group.accuracy_key, may_be_too_high=bool(too_high_warning([group])))
     axes.set(title=title, xlabel="task", ylabel="%", ylim=(0, PERCENT_AXIS_TOP))
     use_integer_x_ticks(axes)
-    tidy(axes)
+    style_axes(axes)
 
 
 def _label_front_axes(axes: Axes, plan: RetrainingPlan, unit: str) -> None:
@@ -111,4 +111,4 @@ def _label_front_axes(axes: Axes, plan: RetrainingPlan, unit: str) -> None:
     if plan.cost.name == "energy":
         x_label += f"\n({energy_meaning(plan.runs)})"
     axes.set(title="Pareto front of alternatives", xlabel=x_label, ylabel="lowest accuracy, %")
-    tidy(axes)
+    style_axes(axes)

@@ -19,7 +19,7 @@ from recil.reports.compare.decision import Decision
 from recil.reports.compare.evidence import RunEvidence, read_evidence
 from recil.reports.compare.groups import RunGroup, group_runs
 from recil.reports.outputs import claim_for_output
-from recil.reports.page import embedded, write_page
+from recil.reports.page import data_url, write_page
 from recil.reports.plan import tables, wording
 from recil.reports.plan.choice import RetrainingPlan, choose_plan
 from recil.reports.plan.figures import draw_plan
@@ -149,7 +149,7 @@ def _write_page(plan: RetrainingPlan, folder: Path) -> None:
         caveats=[caveat for caveat in caveats if caveat != decision.caveat],  # shown at the top
         best_schedules=tables.best_schedules_table(plan) if schedules else None,
         commands={heading: schedule.command for heading, schedule in schedules.items()},
-        figure=embedded((folder / _PNG).read_bytes(), "png"),
+        figure=data_url((folder / _PNG).read_bytes(), "png"),
         front=tables.front_table(plan),
         notes=wording.notes(plan),
         rules=wording.PLAN_RULES,

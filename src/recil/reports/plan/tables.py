@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from recil.reports.compare.finding import format_task_numbers
+from recil.reports.compare.wording import format_task_numbers
 from recil.reports.plan.choice import RetrainingPlan
 from recil.reports.plan.schedule import Retraining
 from recil.reports.plan.wording import (

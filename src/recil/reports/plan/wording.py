@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 
 from recil.config.schedules import JointUpdates
-from recil.errors import name_some
+from recil.errors import list_some
 from recil.reports.compare.caveats import SYNTHETIC, too_high_warning, untested_warning
 from recil.reports.compare.costs import energy_meaning
-from recil.reports.compare.finding import (
+from recil.reports.compare.groups import seed_and_order
+from recil.reports.compare.wording import (
     COST_RULES,
     HOW_TO_TRY_RETRAINING,
     NO_RETRAINING_NEEDED,
@@ -19,13 +20,12 @@ from recil.reports.compare.finding import (
     price_and_co2,
     undertrained_warning,
 )
-from recil.reports.compare.groups import seed_and_order
 from recil.reports.plan.choice import RetrainingPlan
 from recil.reports.plan.schedule import Retraining
 from recil.reports.plan.segments import Segments
 from recil.reports.wording import photo_noun
 from recil.runs.net_energy import TOO_SMALL
-from recil.units import energy, one_unit, percent
+from recil.units import column_formatter, energy, percent
 
 PLAN_RULES = (
     "With `--min-accuracy`, the plan is the cheapest that reaches it at every task. Of "
@@ -177,7 +177,7 @@ def coverage_caveats(all_segments: Sequence[Segments]) -> list[str]:
     untried = [segments.group.label for segments in all_segments if segments.lacks_retraining]
     if untried:
         caveats.append(
-            f"No run of {name_some(untried)} has a joint update, so the plan cannot include one. "
+            f"No run of {list_some(untried)} has a joint update, so the plan cannot include one. "
             f"{HOW_TO_TRY_RETRAINING}"
         )
 
@@ -201,7 +201,7 @@ def coverage_caveats(all_segments: Sequence[Segments]) -> list[str]:
 def unfinished_settings_caveats(run_names: Sequence[str]) -> list[str]:
     if not run_names:
         return []
-    return [f"Left out, as no run of their setting has finished: {name_some(run_names)}."]
+    return [f"Left out, as no run of their setting has finished: {list_some(run_names)}."]
 
 
 def notes(plan: RetrainingPlan) -> list[str]:
@@ -258,7 +258,7 @@ def format_cost(plan: RetrainingPlan, schedule: Retraining) -> str:
     if is_energy and schedule.cost <= schedule.cost_noise:
         return f"an amount {TOO_SMALL}"
 
-    format_number = one_unit([other.cost for other in plan.front], plan.cost.units)
+    format_number = column_formatter([other.cost for other in plan.front], plan.cost.units)
     if schedule.has_forecasts:
         amounts = [_format_forecast(schedule.cost, schedule.cost_sd, format_number)]
     else:

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from recil import metric
-from recil.energy.sources import meaning_of
+from recil.energy.sources import describe_source
 from recil.reports.plot_style import (
     BLUE,
     GREEN,
@@ -19,7 +19,7 @@ from recil.reports.plot_style import (
     RED,
     new_figure,
     save,
-    tidy,
+    style_axes,
     use_integer_x_ticks,
 )
 from recil.reports.wording import why_too_high
@@ -51,7 +51,7 @@ def draw_curves(results: Results) -> Figure:
     _draw_bars(panels["size"], results, metric.MODEL_ONNX_MB, "ONNX model, MB")
 
     for axes in panels.values():
-        tidy(axes)
+        style_axes(axes)
         axes.set_xlabel("task")
         axes.set_xlim(-0.7, len(results.tasks) - 0.3)
         use_integer_x_ticks(axes)
@@ -104,7 +104,7 @@ def _mark_special_tasks(axes: Axes, results: Results) -> None:
 
 def _draw_energy(axes: Axes, results: Results) -> None:
     source = results.energy_source
-    meaning = meaning_of(source) if source else "not recorded"
+    meaning = describe_source(source) if source else "not recorded"
     _draw_bars(axes, results, metric.ENERGY_NET_KWH, f"Net energy, Wh\n{meaning}", scale=1000)
 
     too_small = []

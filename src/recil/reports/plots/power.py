@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from recil.energy.origin import EnergyOrigin
 from recil.energy.power_log import LONGEST_GAP_S, PowerLog, Readings
-from recil.energy.sources import meaning_of
-from recil.reports.plot_style import BLUE, GREEN, GREY, RED, new_figure, save, tidy
+from recil.energy.sources import describe_source
+from recil.reports.plot_style import BLUE, GREEN, GREY, RED, new_figure, save, style_axes
 from recil.runs.results import Results
 
 # A long log is reduced to about this many bins, which is more than the plot's width in pixels.
@@ -50,7 +50,7 @@ def plot_power(results: Results, origin: EnergyOrigin, log: PowerLog, path: Path
     unix_s, power_w = _envelope(log.between())
     idle_w = origin.baseline_w
 
-    figure = new_figure(f"{results.title}\nPower, {meaning_of(origin.source)}", 13, 4.8)
+    figure = new_figure(f"{results.title}\nPower, {describe_source(origin.source)}", 13, 4.8)
     axes = figure.subplots()
     axes.plot(time_axis.positions(unix_s), power_w, color="black", linewidth=0.9, label="power")
     axes.axhline(idle_w, color=GREY, linestyle="--", label=f"idle, {idle_w:.1f} W")
@@ -59,7 +59,7 @@ def plot_power(results: Results, origin: EnergyOrigin, log: PowerLog, path: Path
 
     axes.set(xlabel=time_axis.label, ylabel="W", xlim=(0, None))
     axes.set_ylim(0, 1.08 * max(np.nanmax(power_w), idle_w, 1))
-    tidy(axes)
+    style_axes(axes)
     figure.legend(loc="outside lower center", ncols=6, frameon=False)
     save(figure, path)
 

@@ -14,7 +14,7 @@ from recil.reports.plot_style import (
     add_chart_legend,
     new_figure,
     save,
-    tidy,
+    style_axes,
     use_integer_x_ticks,
 )
 from recil.runs.results import PhaseRecord, Results
@@ -38,7 +38,7 @@ def plot_training(results: Results, path: Path) -> None:
         _draw_losses(loss_axes, name, phases)
         _draw_accuracy(accuracy_axes, name, phases, task_count)
         for axes in (loss_axes, accuracy_axes):
-            tidy(axes)
+            style_axes(axes)
             _shade_odd_tasks(axes, task_count)
     save(figure, path)
 

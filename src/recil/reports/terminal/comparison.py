@@ -3,8 +3,8 @@
 from recil.logs import log
 from recil.reports.compare.compare import Report
 from recil.reports.compare.decision import decision_for
-from recil.reports.compare.finding import bill_line, finding
 from recil.reports.compare.tables import differing_settings, overview_table
+from recil.reports.compare.wording import bill_line, finding
 from recil.reports.plan.choice import RetrainingPlan
 from recil.reports.plan.plan import PLAN_PAGE, decision_for_plan
 from recil.reports.plan.tables import best_schedules_table, front_table, tasks_table

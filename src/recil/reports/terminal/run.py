@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Callable, Iterator
 
 from recil import metric
-from recil.energy.sources import meaning_of
+from recil.energy.sources import describe_source
 from recil.logs import log
 from recil.reports.photo_lists import photo_lists_in_words
 from recil.reports.tables import Table
@@ -25,7 +25,16 @@ from recil.runs.net_energy import TOO_SMALL
 from recil.runs.results import InferenceRecord, Results, TaskRecord, TriedModel
 from recil.runs.summary import average_accuracy
 from recil.runs.versions import kept_models
-from recil.units import ENERGY_UNITS, TIME_UNITS, duration, energy, flops, joules, one_unit, percent
+from recil.units import (
+    ENERGY_UNITS,
+    TIME_UNITS,
+    column_formatter,
+    duration,
+    energy,
+    flops,
+    joules,
+    percent,
+)
 
 _WEAKEST_CLASSES = 3
 _GOOD_ENOUGH_PERCENT = 95
@@ -135,7 +144,7 @@ def _prediction_energy(results: Results, window: InferenceRecord | None, key: st
 
 def _source_note(results: Results) -> str:
     """Return the note that follows an energy figure, and says what it covers."""
-    return f" ({meaning_of(results.energy_source)})" if results.energy_source else ""
+    return f" ({describe_source(results.energy_source)})" if results.energy_source else ""
 
 
 def _model_in_words(task: TaskRecord) -> str:
@@ -161,7 +170,7 @@ def _print_how_to_certify(run: Run) -> None:
     if threshold is None or threshold.is_certified or not last.is_deployable:
         return
     sentences = []
-    if not threshold.is_kept:
+    if not threshold.meets_target:
         sentences.append("So EVERY answer is `unsure` for now.")
         if last.misfiled:
             sentences.append("Misfiled photos count as wrong answers, so move those first.")
@@ -282,7 +291,7 @@ def print_forecast(forecast: Forecast) -> None:
         total = _forecast_energy(forecast, forecast.train_s, energy)
         say(
             f"Net energy: {total}, from {forecast.load_w:.1f} W under load "
-            f"and {forecast.idle_w:.1f} W idle ({meaning_of(forecast.energy_source)})"
+            f"and {forecast.idle_w:.1f} W idle ({describe_source(forecast.energy_source)})"
         )
     memory = _gigabytes(max(task.memory_bytes for task in forecast.tasks))
     disk = _gigabytes(forecast.disk_bytes)
@@ -295,8 +304,8 @@ def _forecast_table(forecast: Forecast) -> Table:
     tasks = forecast.tasks
     durations_s = [seconds for task in tasks for seconds in (task.train_s, task.overhead_s)]
     energies_kwh = [forecast.net_kwh(task.train_s) or 0 for task in tasks]
-    format_time = one_unit(durations_s, TIME_UNITS)
-    format_energy = one_unit(energies_kwh, ENERGY_UNITS)
+    format_time = column_formatter(durations_s, TIME_UNITS)
+    format_energy = column_formatter(energies_kwh, ENERGY_UNITS)
 
     headings = ("task", "classes", "training", "overhead", "net energy", "memory", "disk")
     rows = [

@@ -6,7 +6,7 @@ from pathlib import Path
 from recil import metric
 from recil.host import free_bytes
 from recil.reports.compare.compare import Report
-from recil.reports.compare.finding import recommendation
+from recil.reports.compare.wording import recommendation
 from recil.reports.contexts import ContextMatrix
 from recil.reports.study import PaperFinding
 from recil.reports.tables import Table

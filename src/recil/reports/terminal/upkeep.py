@@ -17,7 +17,7 @@ _COLUMN_WIDTH = 8
 _REMEDY_INDENT = " " * 2 * _COLUMN_WIDTH  # past the level and the topic
 
 
-def print_findings(findings: Iterable[tuple[str, CheckResult]]) -> bool:
+def print_check_results(findings: Iterable[tuple[str, CheckResult]]) -> bool:
     """Print each check's result with its topic as it arrives. Return whether any was a fault."""
     faults = 0
     for topic, result in findings:
@@ -35,7 +35,7 @@ def print_findings(findings: Iterable[tuple[str, CheckResult]]) -> bool:
     return faults > 0
 
 
-def print_stores() -> None:
+def print_pixel_caches() -> None:
     """Print a row for each cache of decoded photos, and their total size."""
     folder = home_folder("pixels")
     rows = []

@@ -18,7 +18,7 @@ from mlflow.exceptions import MlflowException
 
 from recil.errors import InputError, RecilError
 from recil.host import home_folder
-from recil.runs.link import ID_TAG, PARENT_TAG, Link, sqlite_file, usable_uri
+from recil.runs.link import ID_TAG, PARENT_TAG, Link, sqlite_file, uri_with_secrets
 
 _DATABASE = "sqlite|postgresql|mysql|mssql"  # how the URI of one starts
 _MADE_UP_NAME = r"[a-z]+-[a-z]+-\d+"  # MLflow's, as in bold-fox-12, unlike a user's --run-name
@@ -42,8 +42,8 @@ class Store:
         os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
         with self.explaining(), _opening_alone(link["tracking_uri"]):
             if "RECIL_CONTAINER" in os.environ and re.match(_DATABASE, link["tracking_uri"]):
-                _require_same_schema(usable_uri(link))
-            self.client = mlflow.MlflowClient(usable_uri(link))
+                _require_same_schema(uri_with_secrets(link))
+            self.client = mlflow.MlflowClient(uri_with_secrets(link))
 
     @contextmanager
     def explaining(self) -> Iterator[None]:
@@ -54,7 +54,7 @@ class Store:
             raise
         except Exception as error:  # each kind of store raises its own exception types
             public_uri = self.link["tracking_uri"]
-            reason = str(error).replace(usable_uri(self.link), public_uri).partition("\n")[0]
+            reason = str(error).replace(uri_with_secrets(self.link), public_uri).partition("\n")[0]
             if "Max retries exceeded" in reason:
                 reason = "it does not answer"
             raise StoreError(

@@ -6,9 +6,9 @@ from torch import Tensor
 
 from recil.models.backbone import Backbone, Depths, Features
 from recil.models.pooling import (
+    CropWindow,
     MapPooling,
     PhotoMask,
-    Window,
     close_up,
     close_up_window,
     maxima,
@@ -110,11 +110,11 @@ class AllDepths(Backbone):
         maps = self.inner.depths(images).maps
         return maps, self.map_pooling(salience, maps, self._photo_mask(images), power)
 
-    def _salient_maps_in(self, images: Tensor, window: Window) -> tuple[list[Tensor], Tensor]:
+    def _salient_maps_in(self, images: Tensor, window: CropWindow) -> tuple[list[Tensor], Tensor]:
         """Return the feature maps and the salience of a close-up of `window`."""
         return self._salient_maps(self.map_pooling(close_up, images, window), _CLOSE_UP_POWER)
 
-    def _find_window(self, images: Tensor) -> Window:
+    def _find_window(self, images: Tensor) -> CropWindow:
         """Find the part in a small copy of each image, and return the window around it."""
         maps = self.inner.depths(self.map_pooling(overview, images)).maps
         mask = self._photo_mask(images)

@@ -301,7 +301,7 @@ def _join_names(groups: Sequence[RunGroup]) -> str:
 def _total_cost(comparison: Comparison, group: RunGroup) -> str:
     if all(comparison.cost.is_too_small(run) for run in group.runs):
         return f"an amount {TOO_SMALL}"
-    return comparison.total(group).as_text(comparison.cost.spell)
+    return comparison.total(group).as_text(comparison.cost.format_value)
 
 
 def describe_period(cost: Cost, settings: CostSettings, task_count: int) -> str:
