@@ -146,7 +146,7 @@ def report(title, trial, *arguments):
     with (
         TemporaryDirectory() as scratch,
         patch("recil.classifier.pipeline.link_for_new_run", lambda: None),
-        patch("recil.recording.recovery.restore_link"),
+        patch("recil.recording.bookkeeping.restore_link"),
     ):
         for name, findings in trial(*arguments, Path(scratch)):
             outcome = "HELD" if findings else "deployed"

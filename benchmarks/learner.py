@@ -16,7 +16,7 @@ from recil.models.normalise import Normalise
 from recil.models.resnet import resnet18
 from recil.training.device import choose_device, finish_queued_work
 from recil.training.engine import TrainingSetup, engine_for, has_bf16
-from recil.training.execute import learn_task
+from recil.training.execute import run_plan
 from recil.training.frozen_cache import FrozenCache
 from recil.training.loader import ImageLoader
 from recil.training.method_lookup import find_method
@@ -84,7 +84,7 @@ class Learner:
         backbone = self._method.network.backbone
         normalise = Normalise(backbone.mean, backbone.std, self._training.engine.memory_format)
         loader = ImageLoader(image_set, normalise, DEVICE)
-        work_by_entry = learn_task(
+        work_by_entry = run_plan(
             method=self._method,
             task=self._task,
             training=self._training,

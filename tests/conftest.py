@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 
@@ -10,8 +11,14 @@ os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 os.environ["HF_HUB_OFFLINE"] = "1"  # read once, as the hub is imported
 # The networks here are too small to gain from threads, which crawl on a busy machine.
 os.environ["OMP_NUM_THREADS"] = "1"
+# The libraries make a million lasting objects, and looking through them again takes seconds.
+gc.set_threshold(100_000)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def isolate(patch, folder):
@@ -30,7 +37,7 @@ def session_folder(tmp_path_factory):
         isolate(patch, folder)
         # One store for all, since making one takes seconds.
         patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
-        patch.setattr("recil.recording.recovery.can_plot", lambda: False)
+        patch.setattr("recil.recording.bookkeeping.can_plot", lambda: False)
         patch.setattr(os, "fsync", lambda descriptor: None)  # it matters only in a power cut
         yield folder
 
@@ -54,7 +61,7 @@ def only_what_is_marked(request, monkeypatch):
     if "publishes" not in marks:
         monkeypatch.setattr("recil.publishing.publisher.Publisher._can_publish", lambda *_: False)
     if "plots" in marks:
-        monkeypatch.setattr("recil.recording.recovery.can_plot", lambda: True)
+        monkeypatch.setattr("recil.recording.bookkeeping.can_plot", lambda: True)
     if "rehearses" not in marks:
         monkeypatch.setattr(
             "recil.experiments.pipeline.ExperimentPipeline.rehearse", lambda _: None

@@ -101,7 +101,7 @@ def run_as_told(mlflow_run, entry_point, **given):
     """Type a command that must stop, and then the one that it prints. Return that one's words."""
     stopped = call(*mlflow_run, "-e", entry_point, *parameters(**given))
     assert stopped.returncode != 0
-    told = re.search(r"^Type: mlflow run \. (.*)", stopped.stderr, re.MULTILINE)
+    told = re.search(r"^Type: mlflow run (?:\.|PROJECT) (.*)", stopped.stderr, re.MULTILINE)
     assert told, stopped.stderr
     done = call(*mlflow_run, *shlex.split(told[1]))
     assert done.returncode == 0, done.stdout + done.stderr

@@ -341,7 +341,7 @@ def explain(
         The explanation, with the `folder` that has its pictures.
     """
     settings = resolve_options(ExplainSettings, options)
-    from recil.recording.recovery import in_current_format
+    from recil.recording.bookkeeping import in_current_format
     from recil.reports.explain.explain import explain_run
     from recil.runs.tracking.lookup import find_run
 

@@ -1,16 +1,8 @@
 """The keys of the metrics in `results.json` and in MLflow. docs/results.md has their meanings.
 
-To add a metric:
-
-1. Name its key here as `group/name`, ending in its unit if it has one: `model/latency_ms`.
-2. Put its value into the task's `metrics`, where it is computed: in the `TaskResult` that a
-   pipeline hands to `Recorder.commit` or, for time, energy and load, in `energy/metering.py`.
-   A figure for the whole run goes into `summarise`, in `runs/summary.py`.
-3. Add a row to docs/results.md.
-
-Every metric is then stored and published to MLflow without further code. Leave an unknown figure
-out, and never record it as 0 or NaN. Whatever reads the metric must allow for older runs that lack
-it. A key that has been released must not change.
+docs/contributing.md says how to add one. A key is `group/name`, and ends in its unit if it has one.
+An unknown figure is left out, and never recorded as 0 or NaN. Whatever reads a metric must allow
+for older runs that lack it. A key that has been released must not change.
 """
 
 # Of a task: accuracy, in percent

@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from mlflow import MlflowClient
 
 from recil.cli.docker import read_command_line
 from recil.cli.main import overview
@@ -49,6 +50,26 @@ def test_without_local_artifacts_the_mounts_source_decides(typed_in, source, is_
     assert found == (Path(typed_in) if is_project else None)
 
 
+@pytest.mark.parametrize(
+    ("typed_in", "folder"),
+    [
+        ("/data/recil", "/data/recil"),
+        ("/data/recil/line2", "/data/recil/line2"),
+        ("/home/ann/link/recil", "/data/recil"),
+        ("/home/ann/study", "/home/ann/study"),  # only its store lies in the project
+    ],
+)
+def test_relative_paths_start_where_the_user_has_typed(typed_in, folder):
+    assert entry_point.working_folder(Path(typed_in), Path("/data/recil")) == Path(folder)
+
+
+def test_another_user_than_root_is_refused_instead_of_running_unchecked(project, monkeypatch):
+    monkeypatch.setattr(entry_point, "read_mounts", lambda: {project: Path("/recil")})
+    monkeypatch.setattr("os.getuid", lambda: 1000)
+    with pytest.raises(SystemExit, match="Leave -A user out"):
+        entry_point.main()
+
+
 def test_the_hosts_path_replaces_the_folder_that_docker_has_made(project, tmp_path):
     (project / "MLproject").touch()
     (tmp_path / "home/recil/mlruns").mkdir(parents=True)
@@ -76,6 +97,7 @@ def container(tmp_path, monkeypatch):
     monkeypatch.setattr(checks, "has_nvidia_card", lambda: False)
     monkeypatch.setattr(checks, "is_on_host", lambda path: path.resolve().is_relative_to(tmp_path))
     monkeypatch.setenv("RECIL_HOME", "/tmp/.recil")
+    Path("MLproject").touch()
 
 
 def check(*words):
@@ -110,6 +132,28 @@ def test_a_path_outside_the_project_takes_the_backend(words, lacking, options, c
     assert remedy_for(*words, lacking=lacking) == f"Type: mlflow run . {options} --backend recil"
 
 
+def test_the_command_keeps_the_experiment_and_names_no_project_that_is_not_here(
+    container, monkeypatch
+):
+    Path("MLproject").unlink()
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", "7")
+    remedy = remedy_for("run", "exp4", "--data", "/a", lacking="/a")
+    assert remedy == "Type: mlflow run PROJECT -e exp4 -P data=/a --experiment-id 7 --backend recil"
+
+
+def test_a_run_that_is_named_by_its_id_may_lie_outside_the_project(container):
+    run = MlflowClient().create_run("0", tags={"recil.folder": "/home/ann/.recil/runs/first"})
+    assert "--backend recil" in remedy_for("resume", run.info.run_id, lacking="runs/first")
+
+
+@pytest.mark.parametrize(
+    ("address", "port"),
+    [("postgresql://ann@localhost/runs", 5432), ("tasmota+https://127.0.0.1", 443)],
+)
+def test_a_server_without_a_port_has_its_schemes(address, port):
+    assert checks._loopback_server(address)[1] == port
+
+
 def test_a_class_that_is_a_link_to_another_disk_is_not_passed_over(container):
     Path("photos").mkdir()
     Path("photos/bolt").symlink_to("/mnt/bolts/monday")
@@ -129,7 +173,9 @@ def test_nothing_trains_on_the_cpu_beside_a_gpu_that_was_not_given(container, mo
     remedy = remedy_for("run", "exp4", lacking="without the GPU")
     assert remedy == "Type: mlflow run . -e exp4 -A gpus=all"
     remedy_for("learn", "--data", "photos", "--method", "replay", lacking="the GPU")
+    remedy_for("learn", "--data", "photos", "--effort", "high", lacking="the GPU")
     check("run", "exp4", "--device", "cpu")
+    check("run", "custom", "--method", "layer-lda", "--validation", "cross")
     check("learn", "--data", "photos")  # the classifier has no use for it
 
     Path("nvidiactl").touch()

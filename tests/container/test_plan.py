@@ -61,6 +61,9 @@ def test_the_routine_gets_its_photos_and_may_write_to_its_run(elsewhere, photos)
     assert modes("update", run.folder, "--data", new) == {"run": "rw", "new": "ro"}
     assert modes("predict", run.folder, "--top", 1, new) == {"run": "rw", "new": "ro"}
     assert modes("predict", run.folder / "model.onnx", new) == {"model.onnx": "ro", "new": "ro"}
+    refit = modes("evaluate", run.folder / "model.onnx", new, "--refit")
+    assert refit == {"run": "rw", "new": "ro"}
+    assert modes("serve", run.folder, "--watch", new) == {"run": "rw", "new": "ro"}
     found = modes("inspect", new, "--metadata", elsewhere / "parts.csv", "--out", page)
     assert found == {"new": "ro", "parts.csv": "ro", "pages": "rw"}
 

@@ -20,7 +20,7 @@ def replay_run(photos, **options):
 
 @pytest.fixture(scope="module")
 def run(photos):
-    with without_publishing_or_rehearsal(), patch("recil.recording.recovery.can_plot"):
+    with without_publishing_or_rehearsal(), patch("recil.recording.bookkeeping.can_plot"):
         return replay_run(photos, joint_update=2)
 
 
@@ -87,6 +87,7 @@ def test_another_seed_gives_other_weights(run, photos):
     assert weights(replay_run(photos, joint_update=2, seed=2)) != weights(run)
 
 
+@pytest.mark.slow
 def test_finetune_forgets_what_podnet_and_joint_keep(photos):
     def old_accuracy(method, **options):
         run = small_run(photos, [3, 3], method=method, epoch_scale=0.1, **options)

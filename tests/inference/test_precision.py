@@ -204,3 +204,12 @@ def test_the_int8_layer_is_close_to_the_product_at_any_scale_of_a_row():
     exact = rows @ weight.T
     relative_errors = (Int8Layer(weight)(rows) - exact).norm(dim=1) / exact.norm(dim=1)
     assert 0.005 < relative_errors.min() < relative_errors.max() < 0.03
+
+
+def test_the_trial_of_int8_is_not_charged_to_the_classifiers_next_task(photos):
+    options = {"method": "layer-lda", "effort": "low"}
+    with with_int8_speed_up(2):
+        tried = small_run(photos, [2, 2], deploy_precision="auto", **options)
+    plain = small_run(photos, [2, 2], **options)
+    assert precisions_of(tried) == ["int8", "int8"]
+    assert series(tried, "flops/train") == series(plain, "flops/train")

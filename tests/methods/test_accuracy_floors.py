@@ -11,7 +11,7 @@ from recil.learning import Task
 from recil.learning.exemplars import Budget
 from recil.models.resnet import tiny
 from recil.training.engine import TrainingSetup
-from recil.training.execute import learn_task
+from recil.training.execute import run_plan
 from recil.training.frozen_cache import FrozenCache
 from recil.training.method_lookup import find_method
 from tests.support.learning import FAST, CountingProgress, loader_of
@@ -49,7 +49,7 @@ def learn_tasks(method_type, settings, backbone, training, loader, labels_by_tas
         if task.is_joint:
             method = method_type(settings, backbone, Budget(per_class=12))
             cache = FrozenCache(training, loader, method.early_stages)
-        learn_task(method, task, training, loader, cache, CountingProgress())
+        run_plan(method, task, training, loader, cache, CountingProgress())
         yield method
 
 

@@ -8,7 +8,7 @@ from recil.learning.task import Task
 from recil.models.backbone import Backbone, Features
 from recil.models.flops import inference_flops, spent_flops
 from recil.training.engine import Engine, TrainingSetup
-from recil.training.execute import learn_task
+from recil.training.execute import run_plan
 from recil.training.frozen_cache import FrozenCache
 from tests.support.learning import FAST, CountingProgress, new_method, noise_loader
 
@@ -45,7 +45,7 @@ def test_podnets_training_flops_by_hand(engine, teacher_passes):
     counted = []
     for task in (Task(0, (6, 6)), Task(2, (6, 6, 7))):
         costs = count_task_flops(method, task, loader)
-        work = learn_task(method, task, training, loader, cache, CountingProgress())
+        work = run_plan(method, task, training, loader, cache, CountingProgress())
         counted.append(total_flops(costs, work))
 
     herding_per_image = forward + 2 * 5  # and two picks

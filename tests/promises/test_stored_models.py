@@ -80,6 +80,7 @@ def test_a_stored_update_can_be_undone_or_rolled_back(name, line):
     assert classes_of(folder, line) == classes_of("copy", line) == "abcd"
 
 
+@pytest.mark.slow
 def test_runs_can_be_compared_evaluated_and_explained(line):
     runs = [line / "runs" / name for name in ("learn-updated", "replay-updated", "ranpac-auto")]
     assert len(recil.compare(*runs, out="report").comparison.groups) == 3
@@ -88,6 +89,7 @@ def test_runs_can_be_compared_evaluated_and_explained(line):
         assert recil.explain(run, data="photos").validation_photos > 0
 
 
+@pytest.mark.slow
 def test_a_run_is_told_of_other_frames_and_moves_to_a_recipe_that_ignores_them(line, logged):
     folder = line / "runs/learn"
     update(folder)

@@ -93,6 +93,7 @@ def test_a_stored_update_can_be_undone(name, line):
     assert classes_of(folder, line) == "abcd"
 
 
+@pytest.mark.slow
 def test_stored_runs_can_be_compared_planned_and_explained(line):
     runs = [line / "runs" / name for name in ("podnet-finished", "own-frozen-finished")]
     assert "podnet" in recil.compare(*runs, out="report").page.read_text()
@@ -100,6 +101,7 @@ def test_stored_runs_can_be_compared_planned_and_explained(line):
     assert recil.explain(runs[0], data=line / "photos", out="maps").validation_photos > 0
 
 
+@pytest.mark.slow
 def test_a_stored_baseline_is_used(line, monkeypatch):
     monkeypatch.setenv("RECIL_HOST", "station")
     (path,) = (line / "home/baselines").iterdir()

@@ -112,6 +112,7 @@ def test_a_run_of_format_1_is_served(release, name, tmp_path):
     assert reply["top"][0]["class"] == expected.top[0].name == "a"
 
 
+@pytest.mark.slow
 def test_runs_of_every_release_are_compared_with_each_other(line):
     shutil.unpack_archive(HERE / "613d44f.tar.xz", "format-1", filter="data")
     shutil.unpack_archive(HERE / "0ee7749.tar.xz", "first", filter="data")

@@ -220,6 +220,7 @@ def test_refused_photos_are_grouped_labelled_and_learned(run):
 
 
 @pytest.mark.usefixtures("without_mlflow_and_plots")
+@pytest.mark.slow
 def test_after_a_rollback_the_later_photos_are_listed_and_announced_if_they_come_back(run):
     with serving(run, "--spot-check", 100) as station:
         files = station.teach("d", shots(YELLOW, 6))
@@ -282,6 +283,7 @@ def answered_files(station):
     return sorted((row["file"], best_class(row)) for row in station.json("/answers"))
 
 
+@pytest.mark.slow
 def test_a_watched_file_is_answered_once_and_only_when_whole(run):
     camera = Path("camera")
     camera.mkdir()

@@ -9,7 +9,7 @@ from recil.models.backbone import IMAGENET_MEAN, IMAGENET_STD
 from recil.models.normalise import Normalise
 from recil.models.resnet import tiny
 from recil.training.engine import Engine, TrainingSetup
-from recil.training.execute import learn_task
+from recil.training.execute import run_plan
 from recil.training.frozen_cache import FrozenCache
 from recil.training.loader import ImageLoader
 from recil.training.method_lookup import find_method
@@ -58,7 +58,7 @@ def learn(method, task, training=ONE_EPOCH):
     """Learn `task` from random images, and return how many images were trained on."""
     loader = noise_loader(task.image_counts)
     progress = CountingProgress()
-    learn_task(method, task, training, loader, FrozenCache(training, loader), progress)
+    run_plan(method, task, training, loader, FrozenCache(training, loader), progress)
     return progress.images
 
 

@@ -54,14 +54,14 @@ def around_tasks(before=lambda number: None, after=lambda number: None):
     """Calls these inside each task's window, with the count of tasks started in the block."""
     numbers = count()
 
-    def learn(*arguments, learn_task=method_learner.learn_task):
+    def learn(*arguments, run_plan=method_learner.run_plan):
         number = next(numbers)
         before(number)
-        result = learn_task(*arguments)
+        result = run_plan(*arguments)
         after(number)
         return result
 
-    with patch.object(method_learner, "learn_task", learn):
+    with patch.object(method_learner, "run_plan", learn):
         yield
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from recil.learning import Batch, Frozen, Task
 from recil.learning.plan import total
 from recil.models.resnet import tiny
-from recil.training.execute import learn_task, phases_of
+from recil.training.execute import phases_of, run_plan
 from recil.training.frozen_cache import FrozenCache
 from recil.training.loop import prepare_modules, with_all_frozen
 from tests.support.learning import (
@@ -129,7 +129,7 @@ def test_ders_old_branches_see_only_images_that_are_new_to_them():
     cache.fill_size = 2
     for classes in range(1, 5):
         task = Task(classes - 1, counts[:classes])
-        training_work, *_ = learn_task(method, task, training, loader, cache, CountingProgress())
+        training_work, *_ = run_plan(method, task, training, loader, cache, CountingProgress())
 
     # Two views of six new images and, for the branch frozen last, of six exemplars.
     assert training_work.frozen == {"branch 0": 12, "branch 1": 12, "branch 2": 24}

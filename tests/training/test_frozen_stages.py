@@ -10,7 +10,7 @@ from recil.models.flops import spent_flops
 from recil.models.freezing import FrozenParameter, freeze_stages
 from recil.models.resnet import ResNet, tiny
 from recil.models.timm_backbone import TimmBackbone
-from recil.training.execute import learn_task
+from recil.training.execute import run_plan
 from recil.training.frozen_cache import FrozenCache
 from tests.support.learning import (
     FAST,
@@ -45,7 +45,7 @@ class Learner:
 
     def learn(self, task):
         torch.manual_seed(1)
-        self.work = learn_task(
+        self.work = run_plan(
             self.method, task, self._training, self.loader, self._cache, CountingProgress()
         )
 

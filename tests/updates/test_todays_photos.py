@@ -318,6 +318,7 @@ print("torch is imported:", "torch" in sys.modules)
 """
 
 
+@pytest.mark.slow
 def test_an_update_and_a_second_learn_import_no_torch(learned_abc):
     shoot("d", range(10))
     process = subprocess.run(

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
@@ -261,10 +262,11 @@ def test_a_fall_in_accuracy_calls_for_a_joint_update(monkeypatch):
     assert update().run.results.tasks[-1].kind == "joint"
 
 
-def test_a_poor_model_is_held_back_until_the_floor_is_lowered(run):
+def test_a_poor_model_is_held_back_until_the_floor_is_lowered(run, capsys):
     model_before = (RUN / "model.onnx").read_bytes()
     add_lookalikes_of_b("xy")
     assert main([*UPDATE, "--min-accuracy", "99"]) == 1
+    assert re.search(r"and then: +recil update \S+ --min-accuracy 99\n", capsys.readouterr().err)
     assert main([*UPDATE, "--min-accuracy", "99"]) == 1  # with nothing new
     assert main(UPDATE) == 1
     assert (RUN / "model.onnx").read_bytes() == model_before
@@ -273,6 +275,15 @@ def test_a_poor_model_is_held_back_until_the_floor_is_lowered(run):
     assert deployed_classes() == list("bcxy")
     update(undo=True)
     assert (RUN / "model.onnx").read_bytes() == model_before
+
+
+def test_a_held_back_model_that_the_user_copies_into_place_is_deployed(run):
+    add_lookalikes_of_b("xy")
+    held_back = update(min_accuracy=99).run
+    shutil.copy(held_back.model_file(1), RUN / "model.onnx")
+    after = update()
+    assert after.run.results.deployed == 1
+    assert not after.is_held_back
 
 
 @pytest.mark.publishes

@@ -94,6 +94,7 @@ class ClassifierLearner:
         classes = sorted(inputs.answered_classes(number), key=natural_sort_key)
         photos = _training_photos(inputs.catalog.train, classes)
         is_fresh = self.load(is_joint, photos)
+        self.embedder.flops = 0  # an earlier task's are not this one's
 
         is_cross_validated = inputs.catalog.is_cross_validated
         scored = photos if is_cross_validated else inputs.validation_photos
@@ -162,7 +163,6 @@ class ClassifierLearner:
         photos, views, width = examples.features.shape
         rows = photos * views + sum(len(shift) for shift in examples.shifts)
         flops = embedder.flops + analysis_flops(rows, examples.classes, width)
-        embedder.flops = 0
         head_parameters = head.weight.size + head.bias.size
         costs: dict[str, float] = {
             metric.FLOPS_TRAIN: flops,

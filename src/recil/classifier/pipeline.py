@@ -142,6 +142,9 @@ class ClassifierPipeline:
         self._learner.close()
         measure_inference(recorder, self.inputs)
 
+    def rehearse(self) -> None:
+        """Do nothing: the classifier has no training step that could fail late."""
+
     def forecast(self, first: int, stopwatch: Stopwatch) -> list[TaskForecast]:
         """Time a few passes and one solve, and forecast the tasks from number `first` on."""
         inputs = self.inputs

@@ -1,5 +1,6 @@
 """Stops a command in a container that MLflow has started without something that it needs."""
 
+import os
 import shlex
 import socket
 from collections.abc import Iterable, Sequence
@@ -12,9 +13,11 @@ from recil.errors import InputError
 from recil.files import absolute
 from recil.host import gpus_are_hidden, has_nvidia_card, home, is_on_host
 from recil.runs.link import environment_uri
+from recil.runs.tracking.lookup import find_folder
 
 _GPU_DEVICE = Path("/dev/nvidiactl")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_USUAL_PORTS = {"https": 443, "postgresql": 5432, "psycopg2": 5432, "mysql": 3306, "pymysql": 3306}
 _WRITES_TO_OTHER_RUNS = ("sweep", "study", "contexts", "resume", "update", "rollback")
 
 
@@ -26,10 +29,16 @@ def require_needs(line: CommandLine, words: Sequence[str]) -> None:
         words: The arguments of recil, from which that command is rebuilt.
     """
     resolve_meter(line.given.get("meter", "auto"))  # refuses a password, which would be repeated
-    command = ["mlflow", "run", ".", *_as_mlflow_options(words)]
+    project = "." if Path("MLproject").exists() else "PROJECT"  # MLflow does not pass its URL on
+    command = ["mlflow", "run", project, *_as_mlflow_options(words)]
+    experiment_id = os.environ.get("MLFLOW_EXPERIMENT_ID", "0")
+    if experiment_id != "0":
+        command += ["--experiment-id", experiment_id]
     # These two say what else is needed, so they must be there first.
-    first_paths = [absolute(line.given[name]) for name in ("config", "run") if name in line.given]
-    _require_paths(first_paths, command)
+    if "config" in line.given:
+        _require_paths([absolute(line.given["config"])], command)
+    if "run" in line.given:
+        _require_paths([find_folder(line.given["run"])], command)
     needs = needs_of(line)
     _require_paths(_paths_of(line, needs), command)
 
@@ -47,6 +56,8 @@ def require_needs(line: CommandLine, words: Sequence[str]) -> None:
         remedy = f"Type: {shlex.join(command)}"
         if "the GPU" in missing:
             remedy += "\nTo train on the CPU, add -P device=cpu instead."
+        if "the host's network" in missing:
+            remedy += "\nIf you have typed that, start the meter or the store on 127.0.0.1."
         raise InputError(
             f"MLflow has started the container without {' and '.join(missing)}.", remedy
         )
@@ -74,7 +85,8 @@ def _require_paths(paths: Iterable[Path], command: Sequence[str]) -> None:
 def _loopback_server(address: str) -> tuple[str, int] | None:
     try:
         url = urlsplit(address if "://" in address else f"//{address}")
-        return (url.hostname, url.port or 80) if url.hostname in _LOOPBACK else None
+        port = url.port or _USUAL_PORTS.get(url.scheme.rpartition("+")[2], 80)
+        return (url.hostname, port) if url.hostname in _LOOPBACK else None
     except ValueError:  # the settings will say what is wrong with it
         return None
 

@@ -18,8 +18,7 @@ STORE = Path("/mlflow/tmp/mlruns")  # where MLflow mounts a local store's file
 MOUNT_TABLE = Path("/proc/self/mountinfo")
 
 
-def prepare_container() -> None:
-    mounts = read_mounts()
+def prepare_container(mounts: dict[Path, Path]) -> None:
     run_id = os.environ.get("MLFLOW_RUN_ID")
     artifacts = [path for path in mounts if path.match(f"{run_id}/artifacts")]
     owner = (STORE if STORE.is_file() else PROJECT).stat()
@@ -27,18 +26,19 @@ def prepare_container() -> None:
         os.chown(artifact_folder, owner.st_uid, owner.st_gid)  # Docker has made it as root
 
     typed_in = Path(os.environ.get("PWD", PROJECT))
-    folder = project_on_host(typed_in, mounts[PROJECT], artifacts)
-    if folder and link_to_project(folder):
-        os.environ["RECIL_HOST_FOLDER"] = str(folder)
+    project = project_on_host(typed_in, mounts[PROJECT], artifacts)
+    if project and link_to_project(project):
+        os.environ["RECIL_HOST_FOLDER"] = str(project)
+        folder = working_folder(typed_in, project)
     else:
-        # Unless the user has mounted it, it is empty, so no relative path finds the wrong file.
+        project = typed_in if typed_in in mounts else PROJECT  # the user may have mounted it
         folder = typed_in
-        folder.mkdir(parents=True, exist_ok=True)
-    is_mounted = folder.is_symlink() or folder in mounts
+    # Outside the project it is empty, so that no relative path finds the wrong file.
+    folder.mkdir(parents=True, exist_ok=True)
 
-    if is_mounted:
-        give_folders_to(owner, folder / "mlruns")
-    use_store_in(folder, owner)
+    for parent in (folder, project):
+        give_folders_to(owner, parent / "mlruns")
+    use_store_in([folder, project], owner)
     if HOST_NAME.is_file():
         os.environ.setdefault("RECIL_HOST", HOST_NAME.read_text().strip())
     os.environ["PYTHONPATH"] = str(PROJECT / "src")
@@ -46,9 +46,8 @@ def prepare_container() -> None:
 
     become(owner)
     os.chdir(folder)
-    beside = folder if is_mounted else PROJECT
-    if os.access(beside, os.W_OK):
-        os.environ.setdefault("RECIL_HOME", str(beside / ".recil"))
+    if os.access(project, os.W_OK):
+        os.environ.setdefault("RECIL_HOME", str(project / ".recil"))
 
 
 def read_mounts() -> dict[Path, Path]:
@@ -66,7 +65,7 @@ def _unescaped_path(field: bytes) -> Path:
 
 
 def project_on_host(typed_in: Path, source: Path, artifacts: list[Path]) -> Path | None:
-    """Return the project's path on the host, or None if the user has typed in another folder."""
+    """Return the project's path on the host, or None if that cannot be known."""
     # MLflow mounts the artifacts at their path on the host, and the project may hold them too.
     for folder in artifacts:
         for parent in folder.parents:
@@ -74,9 +73,16 @@ def project_on_host(typed_in: Path, source: Path, artifacts: list[Path]) -> Path
             if in_project.exists() and in_project.samefile(folder):
                 return parent
     # A server keeps the artifacts. The mount's source lacks the start of the host's path.
-    if source.name and source.parts[1:][-2:] == typed_in.parts[-len(source.parts[1:][-2:]) :]:
+    last_names = source.parts[1:][-2:]
+    if last_names and typed_in.parts[-len(last_names) :] == last_names:
         return typed_in
     return None
+
+
+def working_folder(typed_in: Path, project: Path) -> Path:
+    """Return the folder in which the user has typed, by the path that it has in the container."""
+    is_link_to_project = typed_in.name == project.name and not typed_in.is_relative_to(project)
+    return project if is_link_to_project else typed_in
 
 
 def link_to_project(folder: Path) -> bool:
@@ -101,11 +107,11 @@ def give_folders_to(owner: os.stat_result, mlruns: Path) -> None:
             os.chown(folder, owner.st_uid, owner.st_gid)
 
 
-def use_store_in(folder: Path, owner: os.stat_result) -> None:
+def use_store_in(folders: list[Path], owner: os.stat_result) -> None:
     """Open the store by its path on the host if possible, so that the host sees its journal."""
     if not STORE.is_file():
         return
-    for database in folder.glob("*.db"):
+    for database in (path for folder in folders for path in folder.glob("*.db")):
         with suppress(OSError):  # a broken link
             if database.samefile(STORE):
                 os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{database}"
@@ -120,7 +126,14 @@ def become(owner: os.stat_result) -> None:
     os.setuid(owner.st_uid)
 
 
-if __name__ == "__main__":
-    if PROJECT.is_mount() and os.getuid() == 0:
-        prepare_container()
+def main() -> None:
+    mounts = read_mounts()
+    if PROJECT in mounts:
+        if os.getuid() != 0:
+            sys.exit("recil: The container becomes your user by itself.\nLeave -A user out.")
+        prepare_container(mounts)
     os.execvp(sys.argv[1], sys.argv[1:])
+
+
+if __name__ == "__main__":
+    main()

@@ -130,8 +130,9 @@ def _run_attached(container: Container, is_interactive: bool) -> int:
                 container.resize(rows, columns)
         for standard_output, standard_error in output:
             stream = sys.stdout if standard_output else sys.stderr
-            stream.buffer.write(standard_output or standard_error)
-            stream.buffer.flush()
+            with suppress(OSError):  # a closed pipe or terminal must not cut the run's saving short
+                stream.buffer.write(standard_output or standard_error)
+                stream.buffer.flush()
         return container.wait()["StatusCode"]
 
 

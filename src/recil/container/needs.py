@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from recil.config.paths import comma_separated, is_html_file, named_paths
-from recil.config.resolve import resolve_learning
+from recil.config.resolve import resolve_learning, resolve_settings
 from recil.config.settings_file import read_settings_file
 from recil.data.folder_walk import is_folder, walk
 from recil.files import absolute
@@ -18,7 +18,7 @@ from recil.runs.tracking.lookup import find_run
 
 _PHOTO_OPTIONS = ("data", "test", "threshold_photos")
 _STORED_OPTIONS = {*_PHOTO_OPTIONS, "labels", "method", "device", "meter"}
-_GPU_COMMANDS = ("run", "sweep", "study", "contexts", "baseline")
+_GPU_COMMANDS = ("sweep", "study", "contexts", "baseline")
 
 
 class CommandLine(NamedTuple):
@@ -71,6 +71,9 @@ def needs_of(line: CommandLine, experiment_id: str | None = None) -> Needs:
     if review := options.pop("review", None):
         writable.append(absolute(review))
 
+    if "refit" in given and run is None:  # it replaces the model's file
+        writable.append(absolute(given["run"]).parent)
+
     readable = _paths_in_arguments(given)
     if line.variants:
         fixed, *grid_values = line.variants
@@ -98,10 +101,15 @@ def local_stores(links: Sequence[Link]) -> list[LocalStore]:
 def _trains_in_torch(line: CommandLine, run: Run | None) -> bool:
     if line.name in ("resume", "update"):
         return run is not None and run.results.kind == "experiment"
+    if line.name not in ("run", "learn"):
+        return line.name in _GPU_COMMANDS
+    options = dict(line.given)
+    options.pop("quiet", None)
     if line.name == "learn":
-        options = {name: line.given[name] for name in line.given.keys() - {"photos", "quiet"}}
-        return resolve_learning({"data": line.given.get("photos"), **options}).kind == "experiment"
-    return line.name in _GPU_COMMANDS
+        request = resolve_learning({"data": options.pop("photos", None), **options})
+    else:
+        request = resolve_settings(options.pop("experiment"), options)
+    return request.kind == "experiment" or request.effort == "high"  # that tries fine-tuning
 
 
 def _paths_in_options(options: Mapping[str, Any]) -> list[Path]:
@@ -119,8 +127,9 @@ def _paths_in_arguments(given: Mapping[str, Any]) -> list[Path]:
     for name in (*given.get("names", ()), *comma_separated(given.get("runs", ""))):
         run = absolute(name)
         paths.append(run.parent if run.is_file() else run)
-    if given.get("run", "").endswith(".onnx"):
+    if given.get("run", "").endswith(".onnx") and "refit" not in given:
         paths.append(absolute(given["run"]))
+    paths += [absolute(given[name]) for name in ("watch", "certificate") if name in given]
     for name in (*given.get("images", ()), given.get("photos")):
         if name:
             paths += [absolute(name), *_link_targets(absolute(name))]

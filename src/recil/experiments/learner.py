@@ -28,7 +28,7 @@ from recil.models.int8_layer import Int8Layer
 from recil.runs.cache import RunCache
 from recil.runs.folder import Run
 from recil.training.checkpoint import Checkpoint
-from recil.training.execute import Train, fit_head, learn_task, phases_of, refill_cache
+from recil.training.execute import Train, fit_head, phases_of, refill_cache, run_plan
 from recil.training.frozen_cache import FrozenCache
 from recil.training.loader import ImageLoader
 from recil.training.loop import EntryWork
@@ -98,7 +98,7 @@ class MethodLearner:
         """Carry out the method's plan. This is all that the task's window holds."""
         setup = self._setup
         seed_task(setup.settings.seed, number)
-        return learn_task(
+        return run_plan(
             self.method,
             task,
             setup.training,

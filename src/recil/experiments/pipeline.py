@@ -60,9 +60,9 @@ def run_experiment(
         link = link_for_new_run() if publishes else None
         job.start_gpu()
         pipeline.rehearse()
-        setup = pipeline.inputs
+        inputs = pipeline.inputs
         environment = pipeline.environment()
-        with new_run("experiment", setup, _initial_weights(setup), environment, link) as run:
+        with new_run("experiment", inputs, _initial_weights(inputs), environment, link) as run:
             log_start(run, pipeline.computing)
             with recording(run, job) as recorder:
                 pipeline.learn_remaining_tasks(recorder, on_task)
@@ -96,7 +96,6 @@ class ExperimentPipeline:
         return cls(stored_setup(run.initial_weights_file, inputs, device))
 
     def learn_remaining_tasks(self, recorder: Recorder, on_task: TaskHook | None) -> None:
-        self.rehearse()  # a new run has done so before it made its folder
         with reporting_progress("Starting", 1) as progress:
             while not recorder.run.results.is_complete:
                 learned = self.learn_task(recorder, progress)
@@ -118,9 +117,10 @@ class ExperimentPipeline:
         flop_costs = learner.prepare(run, task)
         keeps_all_old_data = learner.keeps_all_old_data(task)
         shared = self._shared_training(recorder)
+        train_phase = shared or train
         with stage:
             with recorder.task() as window:
-                work = learner.train(number, task, progress, shared or train)
+                work = learner.train(number, task, progress, train_phase)
             progress.describe("evaluation")
             candidate = learner.evaluate(number, task)
         if shared:
@@ -148,7 +148,7 @@ class ExperimentPipeline:
 
     def rehearse(self) -> None:
         """Take a few training steps, so that a fault shows at once and progress has a pace."""
-        if self._pace is None and self._learner.takes_gradient_steps:
+        if self._learner.takes_gradient_steps:
             self._pace = measure_pace(self.inputs)
 
     def forecast(self, first: int, stopwatch: Stopwatch) -> list[TaskForecast]:

@@ -21,9 +21,9 @@ from recil.energy.metering import Metering, Window, metering
 from recil.errors import RecilError
 from recil.files import file_sha256
 from recil.publishing.publisher import Publisher
+from recil.recording.bookkeeping import record_stop, save_and_deploy
 from recil.recording.conditions import other_meter_flags
 from recil.recording.job import Job
-from recil.recording.recovery import record_stop, save_and_deploy
 from recil.reports.task_messages import log_task, warn_of_findings, warn_of_new_findings
 from recil.runs.folder import BACKBONE, POWER_LOG, Run, checkpoint_name
 from recil.runs.results import (
@@ -85,7 +85,7 @@ class Recorder:
         findings: Sequence[Finding] = (),
         run_changes: RunChanges | None = None,
     ) -> TaskRecord:
-        """Add a task to the run, deploy its model, and publish it.
+        """Add a task to the run, deploy its model unless that is held back, and publish it.
 
         The task's model and checkpoint must lie at `run.model_file` and `run.checkpoint_file`.
         Until this call they do not count, and the next command deletes them.

@@ -5,7 +5,7 @@ from pathlib import Path
 from recil.data.pixel_cap import using_pixels
 from recil.errors import InputError, missing_package_error
 from recil.logs import result_log
-from recil.recording.recovery import renew_plots, reopened
+from recil.recording.bookkeeping import renew_plots, reopened
 from recil.runs.folder import Run
 from recil.runs.link import anchored, link_for_stored_run, mlflow_is_installed, without_password
 from recil.runs.versions import repair_model, require_checkpoint, require_model

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from recil import metric
+from recil.config.commands import UpdateSettings
 from recil.data.audit import MIN_VALIDATION_PHOTOS
 from recil.data.catalog import Catalog
 from recil.data.photo import Photo
@@ -177,11 +178,13 @@ def lacks_its_limit(run: Run) -> bool:
     return deployed.error_threshold is None or deployed.error_threshold.max_error != target
 
 
-def log_deployment(run: Run, min_accuracy: float | None = None) -> None:
+def log_deployment(run: Run, asked: UpdateSettings | None = None) -> None:
     """Log which model is deployed, and why that is not the last task's, if it is not."""
+    asked = asked or UpdateSettings.model_construct()
+    min_accuracy = asked.min_accuracy
     last = run.results.tasks[-1]
     if last.held_back:
-        _warn_of_held_back_model(run, last)
+        _warn_of_held_back_model(run, last, asked)
     elif not last.is_deployable:
         log.warning(
             f"task {last.task}'s model could not be exported. Remove the cause that its flag "
@@ -207,14 +210,19 @@ def log_deployment(run: Run, min_accuracy: float | None = None) -> None:
         )
 
 
-def _warn_of_held_back_model(run: Run, task: TaskRecord) -> None:
+def _warn_of_held_back_model(run: Run, task: TaskRecord, asked: UpdateSettings) -> None:
+    floors = []  # a run does not remember them, so the next update must repeat them
+    if asked.min_accuracy is not None:
+        floors += ["--min-accuracy", f"{asked.min_accuracy:g}"]
+    if asked.min_class_accuracy is not None:
+        floors += ["--min-class-accuracy", f"{asked.min_class_accuracy:g}"]
     reasons = ", and ".join(finding.text for finding in task.findings)
     distinct_causes = dict.fromkeys(finding.cause for finding in task.findings if finding.cause)
     lines = [
         f"the model of task {task.task} is held back: {reasons}.",
         *distinct_causes,
-        "Until it is deployed, none of its changes is in effect.",
-        f"Correct or add photos, and then:  {update_command(run)}",
+        "model.onnx is unchanged. The next update builds on this task, unless you take it back.",
+        f"Correct or add photos, and then:  {update_command(run, *floors)}",
         f"To deploy it as it is:            {update_command(run, '--gate', 'false')}",
         f"To take the task back:            {update_command(run, '--undo')}",
     ]

@@ -17,10 +17,10 @@ from recil.errors import InputError, explaining_memory, list_some
 from recil.logs import log, result_log
 from recil.publishing.publisher import Publisher
 from recil.publishing.study import restore_link
+from recil.recording.bookkeeping import reopened
 from recil.recording.conditions import changed_conditions, check_energy_source
 from recil.recording.job import metered_job
 from recil.recording.recorder import recording
-from recil.recording.recovery import reopened
 from recil.reports.task_messages import warn_of_findings
 from recil.runner.pipelines import gpu_for, is_always_joint, stored_pipeline
 from recil.runs.folder import Run
@@ -58,6 +58,7 @@ def resume_run(
             pipeline = stored_pipeline(run, with_test_photos(inputs))
             flags += changed_conditions(results, pipeline.environment(), stored_settings, "resumed")
             job.start_gpu()
+            pipeline.rehearse()
             number = len(results.tasks)
             log.info(f"Resuming {results.title} at task {number}, on {pipeline.computing}")
             results.settings = stored_settings

@@ -225,7 +225,7 @@ class InferenceRecord(BaseModel):
 
 
 class JobRecord(BaseModel):
-    """One call of `run`, `resume` or `update`, from its start-up to its last upload."""
+    """One call of `run`, `learn`, `resume` or `update`, from its start-up to its last upload."""
 
     tasks: list[int]  # those that it finished
     started: AwareDatetime
@@ -270,7 +270,7 @@ class Results(BaseModel):
         lost_work: The time and energy of tasks that were interrupted, failed or were undone.
         inference: The metered predictions, back to back and without decoding.
         station: The metered predictions at --predictions-per-second, with decoding.
-        jobs: The cost of each whole call of `run`, `resume` or `update`.
+        jobs: The cost of each whole call of `run`, `learn`, `resume` or `update`.
         tried: The models among which `--effort high` has chosen.
         summary: The `summary/` metrics, such as "summary/accuracy_avg".
     """
@@ -298,6 +298,12 @@ class Results(BaseModel):
     jobs: list[JobRecord] = []
     tried: list[TriedModel] = []
     summary: dict[str, float] = {}
+
+    def deploy(self, task: TaskRecord) -> None:
+        """Name a task's model as the deployed one at the user's wish, even if it was held back."""
+        task.held_back = False
+        task.findings = []
+        self.deployed = task.task
 
     def as_json(self) -> str:
         """Return the text of `results.json`."""

@@ -32,7 +32,7 @@ from recil.runs.results import FORMAT_VERSION, Results, TaskRecord
 from recil.runs.split_file import catalog_in
 
 
-def commit(run: Run) -> None:
+def save_results(run: Run) -> None:
     """Save the record, deploy the model that it names, and delete the files that are not kept."""
     _stage_model(run)
     run.save()
@@ -170,7 +170,7 @@ def repair_model(run: Run) -> bool:
 
     if placed := _task_with_model(results, path):
         log.warning(f"{path} has been replaced by the model of task {placed.task}, which stays")
-        results.deployed = placed.task
+        results.deploy(placed)
     elif title := _title_of_foreign_model(path, deployed, results):
         raise InputError(
             f"{path} has been replaced by a model that the run does not have: {title}.",
@@ -181,7 +181,7 @@ def repair_model(run: Run) -> bool:
         log.warning(f"{path} was damaged or missing, and is restored from its copy")
     else:
         return False
-    commit(run)
+    save_results(run)
     return True
 
 

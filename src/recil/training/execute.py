@@ -25,7 +25,7 @@ Faster = Callable[[Backbone], AbstractContextManager[Backbone]]
 Train = Callable[..., EntryWork]  # it takes the arguments of `train`
 
 
-def learn_task(
+def run_plan(
     method: Method,
     task: Task,
     training: TrainingSetup,
@@ -129,7 +129,7 @@ def refill_cache(cache: FrozenCache, names: Collection[str], method: Method, tas
 
 @dataclass(frozen=True)
 class _EntryRunner:
-    """Runs the entries of one task's plan. Its fields are `learn_task`'s arguments."""
+    """Runs the entries of one task's plan. Its fields are `run_plan`'s arguments."""
 
     method: Method
     task: Task

@@ -74,7 +74,7 @@ def learn_changes(
 
     run = Run.open(run.folder)
     update_messages.log_new_classes(run.results.tasks[-1])
-    update_messages.log_deployment(run, asked.min_accuracy)
+    update_messages.log_deployment(run, asked)
     return replace(update, run=run, has_task=True)
 
 

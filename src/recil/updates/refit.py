@@ -17,7 +17,7 @@ from recil.inference.scorecard import Scorecard
 from recil.logs import log
 from recil.models.onnx_runner import UNSURE
 from recil.publishing.publisher import Publisher
-from recil.recording.recovery import save_and_deploy
+from recil.recording.bookkeeping import save_and_deploy
 from recil.reports.evaluation import FILES, write_results
 from recil.reports.outputs import claim_for_output
 from recil.runs.error_threshold import ErrorThreshold, error_threshold_metrics

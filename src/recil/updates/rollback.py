@@ -9,7 +9,7 @@ from recil.config.declared import MODEL
 from recil.config.settings import RunRequest
 from recil.errors import InputError, list_some
 from recil.logs import result_log
-from recil.recording.recovery import publish, record_stop, reopened, save_and_deploy
+from recil.recording.bookkeeping import publish, record_stop, reopened, save_and_deploy
 from recil.reports.update_messages import log_deployment
 from recil.reports.wording import task_in_words
 from recil.runs.folder import Run, checkpoint_name
@@ -69,7 +69,7 @@ def reconsider_held_back(run: Run, asked: UpdateSettings) -> None:
 
     has_failed_export = not last.held_back
     if findings or has_failed_export:
-        log_deployment(run)
+        log_deployment(run, asked)
     elif not has_model(run, last):
         raise InputError(
             f"The model of task {last.task} is damaged or missing.",
@@ -102,7 +102,7 @@ def undo_last_task(run: Run, asked: UpdateSettings) -> Run:
     result_log.info(
         f"Taking back {description}. The next update learns the photos as they are then."
     )
-    _commit(reverted)
+    _save_and_publish(reverted)
     return reverted
 
 
@@ -154,13 +154,11 @@ def _require_files(reverted: Run, undone: TaskRecord) -> None:
 
 
 def _deploy(run: Run, task: TaskRecord) -> None:
-    task.held_back = False
-    task.findings = []
-    run.results.deployed = task.task
-    _commit(run)
+    run.results.deploy(task)
+    _save_and_publish(run)
 
 
-def _commit(run: Run) -> None:
+def _save_and_publish(run: Run) -> None:
     save_and_deploy(run)
     record_stop(run, run.results.status, stopped_s=None)
     publish(run)

@@ -14,7 +14,7 @@ from recil.data.pixel_store import open_store
 from recil.errors import InputError, explaining_memory
 from recil.logs import log, result_log
 from recil.publishing.study import restore_link
-from recil.recording.recovery import publish, reopened, save_and_deploy
+from recil.recording.bookkeeping import publish, reopened, save_and_deploy
 from recil.reports import update_messages
 from recil.runs.folder import Run
 from recil.runs.results import TaskHook
@@ -92,7 +92,7 @@ def _asks_for_new_model(run: Run, asked: UpdateSettings, settings: Settings) -> 
 def _update_without_task(
     run: Run, asked: UpdateSettings, stored_settings: dict[str, Any]
 ) -> Update:
-    """Do what needs no learning: store the options that are remembered, and rerun the gate."""
+    """Do what needs no learning: store the remembered options, and reconsider a held-back model."""
     require_checkpoint(run)
     result_log.info("Nothing new to learn.")
     if asked.test not in (None, "none"):

@@ -193,6 +193,7 @@ def test_a_plan_is_printed_and_written_with_its_rules_command_and_figure(capsys)
     assert is_drawn_figure(Path("plan/plan.pdf"))
 
 
+@pytest.mark.slow
 def test_a_plan_from_real_runs_predicts_its_own_command_exactly(photos):
     options = {"method": "replay", "method_settings": {"imprint": True, "later.milestones": "[]"}}
     for update in ("none", "1", "2"):

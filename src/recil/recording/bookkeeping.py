@@ -15,7 +15,7 @@ from recil.reports.photo_lists import write_photo_lists
 from recil.runs.folder import POWER_LOG, SPARE_RESULTS, Run, claimed
 from recil.runs.migration import needs_migration
 from recil.runs.results import Attempt, LostWork, Status
-from recil.runs.versions import align_files_with_results, commit, open_claimed
+from recil.runs.versions import align_files_with_results, open_claimed, save_results
 
 
 @contextmanager
@@ -43,7 +43,7 @@ def in_current_format(run: Run) -> Run:
 
 def save_and_deploy(run: Run) -> None:
     """Save the record, deploy the model that it names, and renew the lists of photos."""
-    commit(run)
+    save_results(run)
     with writing_to(run.folder):
         write_photo_lists(run)
 
