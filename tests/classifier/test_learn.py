@@ -34,6 +34,7 @@ def test_a_file_overrides_the_defaults_and_an_option_overrides_the_file():
     assert settings.method == "ranpac"
 
 
+@pytest.mark.slow
 def test_it_ends_with_the_accuracy_and_commands_that_work(photos, capsys):
     options = ["--profile", "quick", "--image-size", "16", "--meter", "none", "--out", "my model"]
     assert main(["learn", str(photos), *options, "--inference-seconds", "0"]) == 0

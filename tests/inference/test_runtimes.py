@@ -69,6 +69,7 @@ def test_a_missing_openvino_is_named_with_its_remedy(photos):
         recil.predict(model, photos, runtime="openvino")
 
 
+@pytest.mark.slow
 def test_predictions_are_also_metered_at_the_stations_rate(photos):
     """The plug shows 20 W above idle, so each of 5 predictions a second costs 4 J."""
     with FakePlug(1, lambda _: 80) as plug:

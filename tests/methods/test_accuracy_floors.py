@@ -96,6 +96,7 @@ def check_floors(name, settings, backbone, training):
 
 
 @pytest.mark.parametrize("name", GRADIENT_METHODS)
+@pytest.mark.slow
 def test_from_scratch(name):
     training = FROM_SCRATCH
     if name == "pod-aanet":  # its residual branches start at zero

@@ -166,6 +166,7 @@ def test_a_damaged_model_never_replaces_mlflows(run):
     assert deployed_classes() == list("abcx")
 
 
+@pytest.mark.slow
 def test_a_model_of_an_earlier_release_is_exported_again_with_its_temperature():
     use_run_of_earlier_release("podnet-finished")
     (expected,) = recil.predict(RUN, "photos/a/0.png")

@@ -187,6 +187,7 @@ def idle_w(station):
 
 
 @pytest.mark.usefixtures("without_mlflow_and_plots")
+@pytest.mark.slow
 def test_refused_photos_are_grouped_labelled_and_learned(run):
     name = '<b>"M6"\\ #1/2'
     with serving(run, "--meter", "estimate", "--spot-check", 0) as station:

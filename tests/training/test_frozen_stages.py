@@ -85,6 +85,7 @@ def test_the_cache_changes_the_cost_and_not_the_weights(name):
     torch.testing.assert_close(cached.method.state(), uncached.method.state(), atol=2e-3, rtol=1e-2)
 
 
+@pytest.mark.slow
 def test_a_run_is_resumed_exactly_and_exported_whole(photos):
     options = {"method": "podnet", "method_settings": "frozen_stages=2", "unknown": True}
     whole = small_run(photos, [2, 2, 2], **options)

@@ -97,6 +97,7 @@ def test_an_edited_validation_photo_is_not_answered_from_the_cache():
     assert series(update(rename={"b": "c"}).run, "accuracy/top1") == [100, 75]
 
 
+@pytest.mark.slow
 def test_predictions_are_metered_again_only_if_the_model_costs_something_else():
     with FakePlug(1, lambda _: 160) as plug:
         first = start(meter=plug.url, baseline_watts=60, inference_seconds=0.5).results

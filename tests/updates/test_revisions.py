@@ -234,6 +234,7 @@ def test_exemplars_keep_their_photos_when_ids_shift(start):
     assert of_a[2] in files("train")
 
 
+@pytest.mark.slow
 def test_a_retired_class_blocks_nothing_and_can_come_back(start, logged):
     start("abc", "replay", increments=[2, 1])
     shutil.move(DATA / "b", ATTIC)
@@ -391,6 +392,7 @@ def last_release(tmp_path_factory):
 @pytest.mark.parametrize(
     "name", ["podnet-finished", "ranpac-updated", "simplecil-held-back", "own-frozen-finished"]
 )
+@pytest.mark.slow
 def test_a_run_of_the_last_release_can_retire_rename_and_take_corrections(name, last_release):
     shutil.copytree(last_release / "runs" / name, RUN)
     shutil.copytree(last_release / "photos", DATA)

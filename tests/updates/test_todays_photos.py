@@ -146,6 +146,7 @@ def test_after_any_history_an_update_gives_the_answers_of_a_fresh_run(seed, lear
     assert_same_as_a_fresh_run()
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_write_leaves_a_whole_model_and_the_next_update_finishes(learned_abc):
     photo = shoot("d", range(10))[0]
     snapshots = Path("snapshots")  # of the run's folder, as a kill would have left it
