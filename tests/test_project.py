@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import signal
+import socket
 import subprocess
 import tomllib
 from pathlib import Path
@@ -229,16 +230,31 @@ def test_a_user_sweeps_compares_and_updates_in_the_clone(user_folder):
     assert owners(user_folder) == {USER}
 
 
-@pytest.mark.container
-def test_from_a_git_url_the_results_reach_mlflow(user_folder, tmp_path):
-    repository = user_folder / "recil.git"
+@pytest.fixture
+def git_url(tmp_path):
+    """The project on a git server. MLflow would take a file:// URL for a folder."""
+    repository = tmp_path / "recil.git"
     copy_project(repository)
     author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for words in (["init"], ["add", "."], [*author, "commit", "-m", "The project"]):
         subprocess.run(["git", *words], cwd=repository, check=True, capture_output=True)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    options = ["--listen=127.0.0.1", f"--port={port}", f"--base-path={tmp_path}", "--export-all"]
+    # Its own program, since `git daemon` would leave that running when it is terminated.
+    programs = subprocess.check_output(["git", "--exec-path"], text=True).strip()
+    command = [Path(programs, "git-daemon"), "--verbose", *options]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as server:
+        server.stderr.readline()  # it is listening
+        yield f"git://127.0.0.1:{port}/recil.git"
+        server.terminate()
+
+
+@pytest.mark.container
+def test_from_a_git_url_the_results_reach_mlflow(user_folder, git_url):
     photos = write_photos(Path("photos"), dict.fromkeys("ab", 10))
     give_to_user(user_folder)
-    mlflow_run = as_user(*AS_IT_IS, "run", repository.as_uri())
+    mlflow_run = as_user(*AS_IT_IS, "run", git_url)
 
     done = run_project(mlflow_run, "custom", increments="2,2", **CHEAP)
 

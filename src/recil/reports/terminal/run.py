@@ -2,9 +2,11 @@
 
 import shlex
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from recil import metric
 from recil.energy.sources import describe_source
+from recil.host import is_on_host
 from recil.logs import log
 from recil.reports.photo_lists import photo_lists_in_words
 from recil.reports.tables import Table
@@ -77,6 +79,8 @@ def print_store(run: Run) -> None:
     store = run.results.mlflow["tracking_uri"]
     if store.startswith("http"):
         say(f"See it in MLflow: {store}")
+    elif not is_on_host(Path.cwd()):  # the container does not know the store's path on the host
+        say("See it in MLflow: mlflow ui")
     else:
         say(f"See it in MLflow: mlflow ui --backend-store-uri {shlex.quote(store)}")
 
