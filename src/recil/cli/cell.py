@@ -88,7 +88,7 @@ def _run_cell_and_exit(job: CellJob, log_fd: int, stderr_fd: int) -> NoReturn:
 
 
 def _start_or_resume(job: CellJob) -> int:
-    threading.Thread(target=_stop_with_the_sweep, daemon=True).start()
+    threading.Thread(target=_stop_with_the_sweep, args=[threading.get_ident()], daemon=True).start()
 
     settings = job.settings
     if settings.out and (settings.out / RESULTS).exists():
@@ -100,10 +100,11 @@ def _start_or_resume(job: CellJob) -> int:
     return 0
 
 
-def _stop_with_the_sweep() -> None:
+def _stop_with_the_sweep(main_thread_id: int) -> None:
     """Interrupt this process once the sweep is gone, so that no run is left holding the meter."""
     os.read(sys.stdin.fileno(), 1)  # returns only when the sweep's end of the pipe closes
-    os.kill(os.getpid(), signal.SIGTERM)
+    # If this thread took the signal, a sleeping main thread would not wake to handle it.
+    signal.pthread_kill(main_thread_id, signal.SIGTERM)
 
 
 if __name__ == "__main__":
