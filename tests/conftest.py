@@ -1,3 +1,4 @@
+import atexit
 import gc
 import logging
 import os
@@ -19,6 +20,7 @@ settings.load_profile("seeded")
 
 def pytest_collection_finish():
     gc.freeze()
+    atexit.register(gc.unfreeze)  # or extension modules report their objects as leaked
 
 
 def isolate(patch, folder):
