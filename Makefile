@@ -28,7 +28,7 @@ VENV = $(PYTHON) -m venv $(@D)
 INSTALL = $(@D)/bin/python -m pip install
 endif
 
-.PHONY: run study test bench lint options ui setup image wheels station-wheels station-installs test-slow test-station test-container test-cluster test-gpu
+.PHONY: run study test bench lint options ui setup image wheels station-wheels station-installs test-slow test-station test-container test-cluster test-gpu test-examples examples
 
 run: $(INSTALLED)
 	$(BIN)/recil run exp4 --data demo $(ARGS)
@@ -42,7 +42,17 @@ test: $(INSTALLED)
 	$(BIN)/pytest -p no:benchmark --numprocesses 3 --dist worksteal
 
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -p no:benchmark --numprocesses 2 --dist worksteal -m 'slow and not container'
+	$(BIN)/pytest -p no:benchmark --numprocesses 2 --dist worksteal -m 'slow and not container and not alone'
+	$(BIN)/pytest -p no:benchmark -m 'alone and not container'
+
+# Three programs of other frameworks, tracked and compared with a built-in method.
+examples: $(INSTALLED) $(AVALANCHE)
+	rm -rf examples/out && mkdir examples/out && cd examples/out && \
+		PATH="$(CURDIR)/$(BIN):$$PATH" AVALANCHE_PYTHON="$(CURDIR)/.venv-avalanche/bin/python" \
+		PYTHONPATH="$(CURDIR)/src" bash ../compare.sh
+
+test-examples: $(INSTALLED) $(AVALANCHE)
+	$(BIN)/pytest -p no:benchmark -m examples
 
 test-container: $(INSTALLED)
 	$(BIN)/pytest -m container
@@ -61,7 +71,7 @@ station-installs: .venv-station/wheel/.new .venv-station/git/.new
 	$(INSTALL) "recil-station @ git+file://$(CURDIR)@$$(git rev-parse HEAD)#subdirectory=station"
 
 test-gpu: $(INSTALLED)
-	$(BIN)/pytest -p no:benchmark -m gpu --capture=no tests/gpu
+	$(BIN)/pytest -p no:benchmark -m gpu --capture=no --durations=3 tests/gpu
 
 # Offline, since a starting Ray node probes addresses of its own.
 test-cluster: $(INSTALLED)
@@ -114,9 +124,10 @@ $(INSTALLED): pyproject.toml
 	$(INSTALL) --editable ".[dev]" $(foreach name,$(TORCH),"$(name)")
 	touch $@
 
-# The peer of the benchmarks, on the same torch. It brings many packages that recil does not want.
-$(AVALANCHE): $(INSTALLED)
+# Avalanche and CodeCarbon, which bring many packages that recil does not want, beside the light
+# distribution and the same torch. Whatever runs there takes today's src/ through PYTHONPATH.
+$(AVALANCHE): $(INSTALLED) station/pyproject.toml
 	$(VENV)
-	$(INSTALL) $(if $(TORCH_INDEX),--extra-index-url $(TORCH_INDEX)) avalanche-lib==0.6.0 setuptools \
+	$(INSTALL) $(if $(TORCH_INDEX),--extra-index-url $(TORCH_INDEX)) avalanche-lib==0.6.0 codecarbon setuptools ./station \
 		"torch==$$($(BIN)/python -c 'from importlib.metadata import version; print(version("torch"))')"
 	touch $@

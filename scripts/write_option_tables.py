@@ -12,7 +12,7 @@ HEADER = """# Options
 
 `make options` writes this page from the settings. A default is in brackets. An option is listed under the first command that takes it in this meaning, and `recil COMMAND --help` has all of a command's. So `learn` lists only its other defaults, and `study` takes those of `run` and `sweep`.
 """  # noqa: E501
-COMMANDS = "run", "learn", "update", "predict", "evaluate", "serve", "sweep", "compare", "plan"
+COMMANDS = "run learn update predict evaluate serve sweep track compare plan".split()  # noqa: SIM905
 PROFILES = "quick", "practical", "paper"
 _SET_OTHERWISE = ("profile", "data")
 

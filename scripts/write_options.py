@@ -19,6 +19,7 @@ from recil.config.commands import (
 )
 from recil.config.comparison import CompareSettings, CostSettings, PlanSettings, SweepSettings
 from recil.config.settings import ResumeSettings, RunRequest
+from recil.config.tracking import TrackSettings
 from recil.station.settings import ServeSettings
 from recil.studies.grid import NEVER_VARIED
 
@@ -90,7 +91,9 @@ def source():
     }
     data = {"data": ACCEPTED["data"]}
     cost = CostSettings.model_fields
-    sweep = {name: several(name, single) for name, single in (data | learn).items()}
+    sweep = {
+        name: several(name, single) for name, single in (data | learn).items() if name not in cost
+    }
     sweep |= {"grid": ACCEPTED["grid"], **types_of(SweepSettings, cost)}
     update = types_of(UpdateSettings, ResumeSettings.model_fields)
     return HEADER + "".join(
@@ -105,6 +108,7 @@ def source():
             typed_dict("EvaluateOptions", types_of(EvaluateSettings)),
             typed_dict("ExplainOptions", types_of(ExplainSettings)),
             typed_dict("InspectOptions", types_of(InspectSettings)),
+            typed_dict("TrackOptions", types_of(TrackSettings, ("method", "keep_models"))),
             typed_dict("CostOptions", types_of(CostSettings)),
             typed_dict("CompareOptions", types_of(CompareSettings, cost), "CostOptions"),
             typed_dict("PlanOptions", types_of(PlanSettings, cost), "CostOptions"),

@@ -40,6 +40,8 @@ def session_folder(tmp_path_factory):
         # One store for all, since making one takes seconds.
         patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
         patch.setattr("recil.recording.bookkeeping.can_plot", lambda: False)
+        # Other tests keep the machine busy, for which a baseline would wait.
+        patch.setattr("recil.energy.baseline.LoadSinceStart.busy_part", lambda _: None)
         patch.setattr(os, "fsync", lambda descriptor: None)  # it matters only in a power cut
         yield folder
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pytest
+import torch
 import yaml
 
 import recil
@@ -21,12 +22,20 @@ from tests.support.serving import serving
 from tests.support.station import COLOUR_OF, shoot
 
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+OTHER_PAGES = [CHECKOUT / "CHANGELOG.md", CHECKOUT / "examples/README.md"]
 PARTS = dict(
     zip(("bolt", "nut", "washer", "pin", "clip", "spring"), COLOUR_OF.values(), strict=True)
 )
 # What makes a command take seconds and need no download, in place of hours.
 TINY = SMALL | {"epoch_scale": 0.01}
 SMALLER = {"learn": SMALL, "run": TINY, "sweep": TINY, "inspect": {"backbone": "none"}}
+READERS_OWN_CODE = {
+    "tasks": [["cat", "dog"], ["eel"]],
+    "network": torch.nn.Linear(4, 3),
+    "images": torch.zeros(2, 4),
+    "train": lambda network, classes: None,
+    "score": lambda network: 90,
+}
 
 
 def blocks(page):
@@ -45,7 +54,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", [*PAGES, CHECKOUT / "CHANGELOG.md"], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, *OTHER_PAGES], ids=lambda page: page.name)
 def test_no_link_is_dead(page):
     for link in re.findall(r"\]\((?!https://)(.*?)\)", page.read_text()):
         file, _, anchor = link.partition("#")
@@ -102,11 +111,13 @@ def test_a_pages_commands_and_scripts_run(page, plant):
     with ExitStack() as stack:
         reader = Reader(stack)
         for kind, block in blocks(page):
+            if block.startswith("# Needs"):
+                continue
             if kind == "python":
                 Path("anchored.py").write_text(block)
                 with patch.object(recil, "learn", partial(recil.learn, **SMALL)):
-                    exec(block, {})
-            elif not block.startswith("# Needs"):
+                    exec(block, dict(READERS_OWN_CODE))
+            else:
                 for words in commands(block):
                     reader.types(words)
 

@@ -144,6 +144,7 @@ def assert_sweep_and_comparison(folder):
 
 
 @pytest.mark.slow
+@pytest.mark.alone
 @pytest.mark.parametrize(
     "mlflow_run",
     [

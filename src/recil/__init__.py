@@ -19,9 +19,15 @@ from recil.config.commands import (
     UpdateSettings,
 )
 from recil.config.comparison import CompareSettings, PlanSettings, SweepSettings
-from recil.config.resolve import resolve_learning, resolve_options, resolve_settings
+from recil.config.resolve import (
+    resolve_learning,
+    resolve_options,
+    resolve_settings,
+    resolve_tracking,
+)
 from recil.config.settings import ResumeSettings, RunRequest
 from recil.config.signatures import takes_options
+from recil.config.tracking import TrackSettings
 from recil.errors import InputError, RecilError
 from recil.recording.job_start import Usage, job_starting
 from recil.runs.results import TaskHook, TaskRecord
@@ -41,6 +47,7 @@ if TYPE_CHECKING:
     from recil.runs.forecast import Forecast
     from recil.studies.study import Study
     from recil.studies.sweep import Sweep
+    from recil.tracker.tracker import Tracker
     from recil.updates.request import Update
 
 # These libraries report their use to their makers, unless told otherwise before they are imported.
@@ -68,6 +75,7 @@ __all__ = [
     "study",
     "sweep",
     "sync",
+    "track",
     "update",
 ]
 
@@ -178,6 +186,34 @@ def study(**options: Unpack[typed.SweepOptions]) -> "Study":
     from recil.studies.study import run_study
 
     return run_study(options)
+
+
+@takes_options(TrackSettings)
+def track(method: str, **options: Unpack[typed.TrackOptions]) -> "Tracker":
+    """Start a run that your own code trains, with the same meters and record as any other.
+
+        with recil.track("my-method", out="runs/mine", data="cifar100", seed=1) as run:
+            for classes in tasks:
+                with run.task(classes):
+                    train(network, classes)
+                run.log(accuracy=score(network), model=network, example=images)
+
+    It first measures the idle power, unless that is stored or given. If your code has an MLflow
+    run open, the figures go there.
+
+    Args:
+        method: The method's name in reports and in MLflow.
+        **options: Those of `recil track`, without its patterns.
+
+    Returns:
+        The tracker, whose `task` meters a task, and whose `log` adds your figures to it.
+    """
+    settings = resolve_tracking({**options, "method": method})
+    from recil.tracker.surroundings import is_first_rank
+    from recil.tracker.tracked_run import tracked_run
+    from recil.tracker.tracker import Tracker
+
+    return Tracker(tracked_run(settings, is_command=False) if is_first_rank() else None)
 
 
 @takes_options(CompareSettings)

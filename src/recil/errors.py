@@ -103,7 +103,7 @@ def missing_package_error(package: str) -> InputError:
     """Return the error for a command that needs a package which recil-station leaves out."""
     return InputError(
         f"This needs {package}, which recil-station leaves out. A station can serve, predict, "
-        "evaluate, and update or roll back a run of `recil learn`.",
+        "evaluate, track, and update or roll back a run of `recil learn`.",
         "Do it on a machine that has the whole of recil: pip install recil",
     )
 

@@ -14,15 +14,20 @@ _LONGEST_STEM_BYTES = 200
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path to write to, which replaces `path` once it is flushed to disk."""
+def replacing(path: Path, flushes: bool = True) -> Iterator[Path]:
+    """Yield a temporary path to write to, which then replaces `path`.
+
+    Unless `flushes` is False, the file reaches the disk first, so that it outlasts a power cut.
+    """
     draft = path.with_name(f".{os.getpid()}.{path.name}")
     try:
         yield draft
-        with draft.open("rb") as file:
-            os.fsync(file.fileno())
+        if flushes:
+            with draft.open("rb") as file:
+                os.fsync(file.fileno())
         draft.replace(path)
-        _sync_folder(path.parent)
+        if flushes:
+            _sync_folder(path.parent)
     finally:
         draft.unlink(missing_ok=True)
 

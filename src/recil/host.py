@@ -8,6 +8,7 @@ import resource
 import shutil
 import socket
 import sys
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -87,10 +88,16 @@ def peak_memory_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit_bytes
 
 
-class Gpu(NamedTuple):
-    """The GPU that a job computes on, as far as its metering is concerned."""
+def cpu_time_s() -> float:
+    """Return the CPU time of this process, with that of its children that have ended."""
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
 
-    uuid: str
+
+class Gpu(NamedTuple):
+    """The GPU that a job computes on, as far as its metering is concerned. It may be several."""
+
+    uuids: tuple[str, ...]
     start: Callable[[], object]  # makes its CUDA context, which draws power from then on
     finish_queued_work: Callable[[], object]
 

@@ -83,6 +83,7 @@ SUMMARY_ENERGY_GROSS_KWH = "summary/energy_gross_kwh"
 SUMMARY_ENERGY_NET_KWH = "summary/energy_net_kwh"
 SUMMARY_ENERGY_JOBS_KWH = "summary/energy_jobs_kwh"
 SUMMARY_ENERGY_LOST_KWH = "summary/energy_lost_kwh"
+SUMMARY_CO2_G = "summary/co2_g"
 SUMMARY_FLOPS_TRAIN = "summary/flops_train"
 
 # Of a run: the cost of one prediction

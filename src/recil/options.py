@@ -10,6 +10,8 @@ from typing import Any, Literal, TypedDict
 
 class LearnOptions(TypedDict, total=False):
     config: str | Path | None
+    co2_g_per_kwh: float | None
+    country: str | None
     device: str | None
     meter: str | None
     baseline_seconds: float | None
@@ -172,7 +174,22 @@ class InspectOptions(TypedDict, total=False):
     out: str | Path | None
 
 
+class TrackOptions(TypedDict, total=False):
+    co2_g_per_kwh: float | None
+    country: str | None
+    device: str | None
+    meter: str | None
+    baseline_seconds: float | None
+    baseline_watts: float | None
+    data: str | Path | None
+    seed: int | None
+    params: str | Mapping[str, Any] | None
+    out: str | Path | None
+
+
 class CostOptions(TypedDict, total=False):
+    co2_g_per_kwh: float | None
+    country: str | None
     cost: Literal["auto", "energy", "time", "flops"] | None
     predictions_per_day: float | None
     days_per_task: float | None
@@ -180,7 +197,6 @@ class CostOptions(TypedDict, total=False):
     hours_per_day: float | None
     price_per_error: float | None
     currency: str | None
-    co2_g_per_kwh: float | None
 
 
 class CompareOptions(CostOptions, total=False):

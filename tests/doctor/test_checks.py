@@ -78,7 +78,11 @@ def test_the_gpus_report_has_the_versions_also_when_the_gpu_is_unusable(doctor, 
 
 @pytest.mark.slow
 def test_the_gpus_trial_passes_other_rounding_and_notices_a_wrong_step(tmp_path):
-    assert [result.level for result in check_training("cpu")] == ["ok"] * 3
+    reference_trial, fast_trial, graph_trial = check_training("cpu")
+    assert reference_trial.level == "ok"
+    assert fast_trial.level == "ok"
+    assert graph_trial.level == "fault"  # the CPU has compared single kernels with themselves
+    assert "no graph was replayed" in graph_trial.text
 
     options = SHORT_TRIAL | {"device": "cpu", "method": "icarl"}
     reference = trial_run(tmp_path, **options, engine="reference")

@@ -1,3 +1,4 @@
+import time
 from datetime import UTC, datetime, timedelta
 from itertools import cycle
 
@@ -7,11 +8,15 @@ from recil.energy.baseline import Baseline, measure_baseline, store_baseline, st
 from recil.energy.meter import Meter, Reading
 from recil.energy.sampler import sampling
 from recil.energy.shelly import ShellyMeter
+from recil.energy.sources import open_meter
+from recil.energy.utilisation import CpuTime, LoadSinceStart
+from recil.errors import InputError
 from recil.host import cpu_governor
 from tests.support.fake_plug import FakePlug
 from tests.support.metering import ScriptedMeter, metering_with
 
 METER = ScriptedMeter(lambda: 60)
+REAL_BUSY_PART = LoadSinceStart.busy_part  # the other tests run without it
 
 
 def measure(meter, seconds):
@@ -121,3 +126,63 @@ def test_a_baseline_is_stale_if_no_new_value_comes():
     baseline = measure(LaggingMeter(old_readings=10**9), seconds=0.3)
     assert baseline.watts == pytest.approx(150)
     assert baseline.is_stale
+
+
+@pytest.fixture
+def busy_cores(monkeypatch):
+    """A list whose one item is the number of cores that other programs keep busy from now on."""
+    cores = [0]
+    counted = {"busy_s": 0, "until_s": time.monotonic()}
+
+    def cpu_time():
+        now_s = time.monotonic()
+        counted["busy_s"] += cores[0] * (now_s - counted["until_s"])
+        counted["until_s"] = now_s
+        return CpuTime(counted["busy_s"], idle_s=0)
+
+    monkeypatch.setattr(CpuTime, "now", cpu_time)
+    monkeypatch.setattr(LoadSinceStart, "busy_part", REAL_BUSY_PART)
+    monkeypatch.setattr("recil.energy.utilisation._MIN_JUDGED_S", 0)
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    return cores
+
+
+def test_a_baseline_waits_until_the_machine_is_idle(busy_cores, caplog):
+    def watts():
+        if "Waiting up to" in caplog.text:
+            busy_cores[0] = 0
+        return 60 + 60 * busy_cores[0]
+
+    busy_cores[0] = 2
+    meter = ScriptedMeter(watts)
+    with metering_with(meter, baseline_seconds=0.5) as metered:
+        assert metered.origin.baseline_w == pytest.approx(60, abs=15)  # one old reading at most
+    assert stored_baseline(meter).watts == metered.origin.baseline_w
+
+
+def test_a_machine_that_stays_busy_gets_no_baseline(busy_cores, monkeypatch):
+    monkeypatch.setattr("recil.energy.baseline._MAX_WAIT_FOR_IDLE_S", 0.2)
+    busy_cores[0] = 2
+    meter = ScriptedMeter(lambda: 180)
+    with (
+        pytest.raises(InputError, match=r"keep the CPU busy.\n.*--baseline-watts"),
+        metering_with(meter, baseline_seconds=0.2),
+    ):
+        pass
+    assert stored_baseline(meter) is None
+
+
+@pytest.mark.parametrize(("gpu_percent", "busy_part"), [(3, None), (90, "GPU")])
+def test_a_meter_of_the_gpu_alone_waits_only_for_that(
+    gpu_percent, busy_part, busy_cores, monkeypatch
+):
+    monkeypatch.setattr("recil.energy.utilisation.gpu_busy_percent", lambda uuid: gpu_percent)
+    busy_cores[0] = 2
+    assert LoadSinceStart(["GPU-a"], counts_cpu=False).busy_part() == busy_part
+
+
+def test_the_estimate_knows_its_idle_power_even_on_a_busy_machine(busy_cores, monkeypatch):
+    monkeypatch.setattr("psutil.cpu_count", lambda: 2)
+    busy_cores[0] = 2
+    with metering_with(open_meter("estimate"), baseline_seconds=1800) as metered:
+        assert metered.origin.baseline_w == pytest.approx(10 + 2 * 0.4)

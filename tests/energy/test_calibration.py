@@ -43,7 +43,7 @@ def test_the_command_shows_stores_and_forgets_a_calibration(monkeypatch, capsys)
 def test_a_calibrated_estimate_is_another_meter_of_the_same_source():
     uncalibrated_identity = EstimateCounter().identity
     store_calibration(STATED)
-    meter = open_meter("estimate", gpu_uuid=None)
+    meter = open_meter("estimate")
     assert meter.source == "estimate"
     assert meter.identity != uncalibrated_identity
 

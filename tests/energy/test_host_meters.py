@@ -119,13 +119,13 @@ def test_the_estimate_by_hand(monkeypatch):
 def test_auto_takes_what_the_machine_has(driver, tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "RaplCounter", lambda: RaplCounter([tmp_path]))
     messages = []
-    assert sources.open_meter("auto", gpu_uuid=None, notify=messages.append).source == "estimate"
+    assert sources.open_meter("auto", notify=messages.append).source == "estimate"
     assert "no RAPL counters" in messages[0]
 
     write_zone(tmp_path, 0, "package-0", 1)
-    assert sources.open_meter("auto", gpu_uuid="GPU-b").source == "nvml+rapl"
+    assert sources.open_meter("auto", gpu_uuids=["GPU-b"]).source == "nvml+rapl"
 
 
 def test_nvml_is_refused_without_a_gpu():
     with pytest.raises(InputError, match="does not run on a GPU"):
-        sources.open_meter("nvml", gpu_uuid=None)
+        sources.open_meter("nvml")

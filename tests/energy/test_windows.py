@@ -4,11 +4,12 @@ import subprocess
 import sys
 import time
 from math import inf
+from textwrap import dedent
 
 import pytest
 
 from recil.energy.integration import Integral
-from recil.energy.metering import Metering, energy_metrics
+from recil.energy.metering import energy_metrics
 from tests.support.fake_meters import FAKES, SECRET
 from tests.support.fake_plug import FakePlug
 from tests.support.metering import ScriptedMeter, metering_with, open_url, wait_until
@@ -82,13 +83,56 @@ def test_a_plug_on_another_machine_is_noticed_before_the_window_ends(monkeypatch
     assert "is the meter on this machine" in flags_text(metered, window)
 
 
+BURN_CPU = "import time\nwhile time.process_time() < 0.3: pass"
+
+
 def test_another_programs_load_is_flagged(monkeypatch):
     monkeypatch.setattr("recil.energy.utilisation._MIN_JUDGED_S", 0)
-    burn_cpu = "import time\nwhile time.process_time() < 0.3: pass"
-    metered = Metering(gpu=None)
-    with metered.window() as window:
-        subprocess.run([sys.executable, "-c", burn_cpu], check=True)
+    # Its parent ends at once, so it is no descendant of this process.
+    as_an_orphan = ["sh", "-c", '"$@" &', "-", sys.executable, "-c", BURN_CPU]
+    with metering_with(None) as metered, metered.window() as window:
+        subprocess.run(as_an_orphan, stdout=subprocess.PIPE, check=True)
     assert "other programs" in flags_text(metered, window)
+
+
+def test_a_data_loaders_workers_are_no_other_programs():
+    stays = f"{BURN_CPU}\nprint(flush=True)\ninput()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with metering_with(None) as metered:
+        before_s = metered.utilisation.counters().own_cpu_s
+        subprocess.run([sys.executable, "-c", BURN_CPU], check=True)
+        with subprocess.Popen([sys.executable, "-c", stays], **pipes) as worker:
+            worker.stdout.readline()
+            after_s = metered.utilisation.counters().own_cpu_s
+            worker.communicate(b"\n")
+    assert after_s - before_s > 0.55
+
+
+def test_a_paused_process_is_flagged():
+    code = """
+        import os, subprocess, time
+        from recil.energy import utilisation
+
+        utilisation._PERIOD_S = 0.05
+        utilisation._MIN_PAUSE_S = 1
+        watch = utilisation.UtilisationWatch([], earlier_peak_bytes=0)
+        for script in ("sleep 1.2", "kill -STOP $PPID; sleep 1.2; kill -CONT $PPID"):
+            start = watch.counters()
+            subprocess.run(["sh", "-c", script])
+            _, flags = utilisation.utilisation_between(start, watch.counters())
+            print("was paused" in str(flags))
+    """
+    assert subprocess.check_output([sys.executable, "-c", dedent(code)]) == b"False\nTrue\n"
+
+
+def test_a_paused_child_is_flagged(monkeypatch):
+    monkeypatch.setattr("recil.energy.utilisation._PERIOD_S", 0.05)
+    monkeypatch.setattr("recil.energy.utilisation._MIN_PAUSE_S", 0.5)
+    with metering_with(None) as metered, subprocess.Popen(["sh", "-c", "kill -STOP $$"]) as child:
+        with metered.window() as window:
+            wait_until(lambda: metered.utilisation.counters().pauses)
+        child.kill()
+    assert "was paused" in flags_text(metered, window)
 
 
 @pytest.mark.parametrize("kind", ["homeassistant", "redfish"])

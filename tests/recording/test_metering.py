@@ -96,4 +96,4 @@ def test_power_below_the_baseline_is_too_small_to_measure(photos, logged, capsys
     assert capsys.readouterr().out.count("too small to measure") == 3
     assert "is the meter on this machine" in " ".join(run.results.tasks[0].flags)
     for key in ("energy_net_kwh", "energy_jobs_kwh", "inference_j"):
-        assert run.results.summary[f"summary/{key}"] == 0
+        assert f"summary/{key}" not in run.results.summary

@@ -13,7 +13,12 @@ def make_task(number, classes, accuracy, accuracy_by_task):
         classes=[],
         started="2026-01-01T00:00Z",
         energy=ORIGIN,
-        metrics={"data/classes": classes, "accuracy/top1": accuracy, "energy/net_kwh": 0.5},
+        metrics={
+            "data/classes": classes,
+            "accuracy/top1": accuracy,
+            "energy/net_kwh": 0.5,
+            "time/train_s": 10,
+        },
         accuracy_by_task=accuracy_by_task,
     )
 
@@ -42,6 +47,7 @@ def test_the_summary_by_hand(results):
         "summary/accuracy_auc": (2 * 80 + 8 * 60) / 10,
         "summary/forgetting": ((95 - 55) + 0) / 2,
         "summary/energy_net_kwh": 1.5,
+        "summary/time_train_s": 30,
     }
 
 

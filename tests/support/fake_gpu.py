@@ -56,6 +56,7 @@ class FakeGpus:
             SystemGetCudaDriverVersion=lambda: 12080,
             DeviceGetCount=lambda: 2,
             DeviceGetHandleByIndex=int,
+            DeviceGetUUID=lambda handle: f"{self.prefix}-uuid{handle}",
             DeviceGetHandleByUUID=self._handle,
             DeviceGetName=lambda handle: "GTX 1070",
             DeviceIsMigDeviceHandle=lambda handle: self.prefix == "MIG",

@@ -1,15 +1,15 @@
 """Meters windows and records tasks without training, and in fractions of a second."""
 
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from recil.config.meter_address import parse_meter
 from recil.config.settings import JobSettings
 from recil.energy.meter import Meter, Reading
-from recil.energy.metering import metering
 from recil.energy.sampler import sampling
 from recil.energy.sources import open_meter
+from recil.recording.job import Job
 
 
 class ScriptedMeter(Meter):
@@ -34,7 +34,7 @@ def speed_up_sampling(monkeypatch):
 
 def open_url(url):
     """Open a meter as `--meter URL` does."""
-    return open_meter(parse_meter(url), gpu_uuid=None)
+    return open_meter(parse_meter(url))
 
 
 @contextmanager
@@ -42,8 +42,8 @@ def metering_with(meter, **settings):
     """Yield a `Metering` of this meter. The settings may be shorter than a user's can be."""
     unchecked_settings = JobSettings.model_construct(**settings)
     with (
-        sampling(meter) as sampler,
-        metering(sampler, unchecked_settings, gpu=None, power_log=Path("power.csv")) as metered,
+        sampling(meter) if meter else nullcontext() as sampler,
+        Job(unchecked_settings, sampler, gpu=None).metering(Path("power.csv")) as metered,
     ):
         yield metered
 

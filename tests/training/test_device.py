@@ -14,7 +14,8 @@ from recil.recording.conditions import describe_environment
 from recil.runs.folder import Run
 from recil.studies import process
 from recil.training import cuda_graphs
-from recil.training.device import choose_device, gpu_of, start_device
+from recil.training.device import choose_device, gpu_of, start_device, uses_tf32
+from recil.training.loader import to_device
 from tests.support.fake_gpu import FakeGpus, failing
 from tests.support.fake_plug import FakePlug
 from tests.support.runs import SMALL, around_tasks, small_run
@@ -54,6 +55,34 @@ def test_without_a_gpu(code, unusable, monkeypatch, tmp_path):
         choose_device("cuda")
 
 
+def test_a_card_without_the_drivers_library_stops_the_run(unusable, monkeypatch, tmp_path):
+    put_card_on_the_bus(monkeypatch, tmp_path, NVIDIA)
+    unusable.in_nvml(Init=failing(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND))
+    with pytest.raises(InputError, match=r"--gpus all, or give --device cpu"):
+        choose_device("auto")
+    assert choose_device("cpu").type == "cpu"
+
+
+@pytest.mark.parametrize(("capability", "is_tf32"), [((7, 5), False), ((8, 6), True)])
+def test_tf32_is_known_from_ampere_on(capability, is_tf32, gpus):
+    gpus.in_torch(get_device_capability=lambda device: capability)
+    assert uses_tf32(torch.device("cuda", 0)) == is_tf32
+    assert not uses_tf32(torch.device("cpu"))
+
+
+def test_a_batch_is_pinned_without_an_operation_of_torchs(monkeypatch):
+    """Any of those would wake its threads."""
+    pixels = torch.randint(0, 256, (2, 4, 4, 3), dtype=torch.uint8)
+    pinned = torch.zeros_like(pixels)
+    monkeypatch.setattr(torch, "empty", lambda shape, dtype, pin_memory: pinned)
+    monkeypatch.setattr(torch.Tensor, "to", lambda tensor, device, non_blocking: tensor)
+
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        assert to_device(pixels, torch.device("cuda")) is pinned
+    assert not [event.name for event in profile.events() if "copy" in event.name]
+    assert torch.equal(pinned, pixels)
+
+
 @pytest.mark.parametrize(
     ("code", "cause"),
     [
@@ -85,7 +114,7 @@ def test_hidden_gpus_mean_the_cpu(value, unusable, monkeypatch):
 
 def test_only_the_chosen_gpu_is_woken_and_only_when_it_is_started(gpus):
     device = choose_device("cuda:1")
-    assert gpu_of(device).uuid == "GPU-uuid1"
+    assert gpu_of(device).uuids == ("GPU-uuid1",)
     assert gpus.contexts == set()
 
     set_device = Mock()
@@ -111,7 +140,7 @@ def test_a_gpu_that_does_not_compute_says_why(fault, words, gpus):
 
 def test_a_gpu_that_is_too_old_is_refused_without_a_context(gpus):
     gpus.in_torch(get_arch_list=lambda: ["sm_75", "sm_100a", "compute_120"])
-    with pytest.raises(InputError, match=r"sm_61.*sm_75.*\nInstall"):
+    with pytest.raises(InputError, match=r"sm_61.*sm_75.*\nInstall.*index cu126"):
         choose_device("auto")
     assert not gpus.contexts
 
@@ -166,10 +195,10 @@ def test_a_mig_slice_is_found_and_said_to_have_no_power(gpus):
     gpus.prefix = "MIG"
     unsupported = failing(pynvml.NVML_ERROR_NOT_SUPPORTED)
     gpus.in_nvml(DeviceGetTotalEnergyConsumption=unsupported, DeviceGetPowerUsage=unsupported)
-    uuid = gpu_of(choose_device("cuda")).uuid
+    (uuid,) = gpu_of(choose_device("cuda")).uuids
     assert gpu_power_limit_w(uuid) == 150
     with pytest.raises(InputError, match="MIG slice"):
-        open_meter("nvml", uuid)
+        open_meter("nvml", [uuid])
 
 
 @pytest.mark.parametrize(("free_gb", "has_room"), [(3.1, True), (2.9, False)])

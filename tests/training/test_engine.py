@@ -107,3 +107,31 @@ def test_a_capture_that_fails_is_a_warning_and_changes_no_weight(
     after_failure = state_after(tasks, with_graphs=True)
     assert "without a CUDA graph: not capturable" in logged()
     torch.testing.assert_close(after_failure, eager, rtol=0, atol=0)
+
+
+def fail_to_capture(work, device):
+    raise RuntimeError("not capturable")
+
+
+@pytest.mark.parametrize(
+    ("name", "stand_in", "graph_use", "is_flagged"),
+    [
+        ("_captured", lambda work, device: work, "replayed", False),
+        ("_captured", fail_to_capture, "failed", True),
+        ("_has_room_for_two_steps", lambda device: False, "no memory", True),
+        ("LEAST_STEPS", 1000, "too short", False),
+    ],
+)
+def test_the_record_says_what_has_become_of_the_graph(
+    name, stand_in, graph_use, is_flagged, graphs_on_the_cpu, photos, monkeypatch
+):
+    with_graphs = replace(FAST, with_graphs=True)
+    monkeypatch.setattr("recil.training.setup.engine_for", lambda *_: with_graphs)
+    monkeypatch.setattr(cuda_graphs, name, stand_in)
+
+    results = small_run(photos, [2], method="finetune", epoch_scale=0.05, lr=1e-4).results
+
+    (task,) = results.tasks
+    assert [phase.cuda_graph for phase in task.phases] == [graph_use]
+    assert any("CUDA graph" in flag for flag in task.flags) == is_flagged
+    assert results.environment["tf32"] is False

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from recil.config.declared import SettingsModel
+from recil.config.carbon import CarbonSettings
 from recil.config.values import AbsolutePath
 from recil.errors import InputError
 
@@ -21,7 +21,7 @@ SETTINGS_SET_BY_STUDY = (
 )
 
 
-class CostSettings(SettingsModel):
+class CostSettings(CarbonSettings):
     """The options that say what counts as a run's cost, and what it is priced at."""
 
     cost: Literal["auto", "energy", "time", "flops"] = Field(
@@ -52,11 +52,6 @@ class CostSettings(SettingsModel):
         description="add each wrong one of --predictions-per-day to it, at this price",
     )
     currency: str = Field(default="EUR", description="the currency of those prices")
-    co2_g_per_kwh: float | None = Field(
-        default=None,
-        ge=0,
-        description="also report CO2, at this rate",
-    )
 
     @model_validator(mode="after")
     def _require_predictions_for_error_price(self) -> Self:

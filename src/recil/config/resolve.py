@@ -13,6 +13,7 @@ from recil.config import presets
 from recil.config.paths import anchor_paths
 from recil.config.settings import OPTIONAL_FOLDERS, MeterSettings, RunRequest, Settings
 from recil.config.settings_file import read_settings_file
+from recil.config.tracking import TrackSettings
 from recil.config.validation import AnySettings, flatten, validate
 from recil.errors import InputError
 
@@ -62,6 +63,12 @@ def resolve_options(model: type[AnySettings], options: Mapping[str, Any]) -> Any
     if meter := getattr(settings, "meter", None):
         return settings.model_copy(update={"meter": resolve_meter(meter)})
     return settings
+
+
+def resolve_tracking(options: Mapping[str, Any]) -> TrackSettings:
+    """Return the validated options of `track`. Its `data` and `method` are names, not paths."""
+    settings = validate(TrackSettings, _without_none(options))
+    return settings.model_copy(update={"meter": resolve_meter(settings.meter)})
 
 
 def resolve_meter(name: str) -> str:

@@ -15,6 +15,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter
 
+from recil.config.carbon import CarbonSettings
 from recil.config.declared import (
     BOOKKEEPING,
     CHANGEABLE,
@@ -53,7 +54,8 @@ from recil.config.values import (
 )
 
 # An experiment trains a method in torch. A classifier is a closed-form function of its photos.
-Kind = Literal["experiment", "classifier"]
+# A tracked run is trained by the user's own code, and recil only records it.
+Kind = Literal["experiment", "classifier", "tracked"]
 
 # The changes to a photo that the classifier can learn to ignore.
 DISTURBANCES = ("light", "frame", "angle")
@@ -130,7 +132,7 @@ class MeterSettings(SettingsModel):
     )
 
 
-class JobSettings(MeterSettings):
+class JobSettings(MeterSettings, CarbonSettings):
     """The settings that say how a job is metered."""
 
     baseline_seconds: Annotated[float, BOOKKEEPING] = Field(

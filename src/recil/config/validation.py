@@ -45,7 +45,7 @@ def _input_error(details: Mapping[str, Any], model: type[BaseModel], noun: str) 
         remedy = f"Give {model.model_fields[name].description}"
     else:
         remedy = details["msg"].removeprefix("Value error, ")
-    if not remedy.endswith("."):
+    if not remedy.endswith((".", "?")):
         remedy += "."
 
     # A meter's URL may hold a password.

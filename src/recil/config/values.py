@@ -141,6 +141,8 @@ Experiment = Literal["exp1", "exp2", "exp3", "exp4", "custom"]
 IncrementsText = Annotated[str, _parsed_by(Increments.parse)]
 JointUpdatesText = Annotated[str, _parsed_by(JointUpdates.parse)]
 Augment = Literal["flip", "none", "shift", "crop", "rotate"]
+# What has become of a phase's CUDA graph. "unknown code" is a method or backbone from elsewhere.
+GraphUse = Literal["replayed", "too short", "unknown code", "no memory", "failed"]
 Effort = Annotated[Literal["low", "normal", "high"], any_case]
 Pooling = Literal["mean", "whole", "peaks", "part", "closer"]
 

@@ -28,7 +28,7 @@ from recil.publishing.publisher import check_store
 from recil.reports.check_result import CheckResult
 from recil.runs.folder import require_unused
 from recil.runs.link import environment_link, mlflow_is_installed, sqlite_file
-from recil.training.device import choose_device, gpu_uuid, start_device
+from recil.training.device import choose_device, gpu_uuids, start_device
 from recil.training.engine import has_bf16
 from recil.training.method_lookup import find_method
 
@@ -87,12 +87,12 @@ def _check_docker(settings: RunRequest, describe_image: ImageCheck) -> Iterator[
 
 def _check_meter(settings: RunRequest) -> Iterator[CheckResult]:
     try:
-        uuid = gpu_uuid(choose_device(settings.device))
+        uuids = gpu_uuids(choose_device(settings.device))
     except InputError:  # the device check has already reported it
-        uuid = None
+        uuids = ()
 
     warnings: list[str] = []
-    meter = open_meter(settings.meter, uuid, notify=warnings.append)
+    meter = open_meter(settings.meter, uuids, notify=warnings.append)
     if meter is None:
         yield CheckResult("ok", "none, so there will be no energy figures")
         return

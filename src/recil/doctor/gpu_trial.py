@@ -22,7 +22,7 @@ from recil.reports.check_result import CheckResult
 from recil.runner.pipelines import start_run
 from recil.runs.folder import Run
 from recil.runs.results import TaskHook
-from recil.training.device import choose_device, gpu_uuid, start_device
+from recil.training.device import choose_device, gpu_uuids, start_device
 from recil.version import __version__
 
 # Rounding, as with another thread count, moves the losses by up to 1%. A real fault, such as a
@@ -55,6 +55,7 @@ class _Trial(NamedTuple):
     title: str
     options: dict[str, Any]
     control_changes: dict[str, Any]  # the options in which the control run differs
+    needs_graph: bool = False
 
 
 _TRIALS = (
@@ -72,6 +73,7 @@ _TRIALS = (
         title="a CUDA graph beside single kernels",
         options=GRAPH_TRIAL,
         control_changes={"cuda_graphs": False},
+        needs_graph=True,
     ),
 )
 
@@ -87,7 +89,7 @@ def check_gpu(device_name: str) -> Iterator[CheckResult]:
         raise InputError("There is no GPU to test.", "Leave --test-gpu out.")
 
     gpu = torch.cuda.get_device_properties(device)
-    uuid = str(gpu_uuid(device))
+    (uuid,) = gpu_uuids(device)
     yield CheckResult(
         "ok",
         f"{gpu.name}, sm_{gpu.major}{gpu.minor}, {gpu.total_memory / 1e9:.0f} GB, "
@@ -110,7 +112,7 @@ def check_training(device: str) -> Iterator[CheckResult]:
                 text = f"{trial.title}: {type(error).__name__}: {reason_for(error)}"
                 yield CheckResult("fault", text, _REPORT_BUG)
             else:
-                yield _compare_runs(trial.title, run, control)
+                yield _compare_runs(trial, run, control)
 
 
 def trial_run(folder: Path, on_task: TaskHook | None = None, **options: Any) -> Run:
@@ -145,6 +147,11 @@ def loss_gap(run: Run, control: Run) -> float:
     return statistics.fmean(gaps) if gaps else 0.0
 
 
+def graph_uses(run: Run) -> set[str | None]:
+    """Return what has become of the CUDA graph in the run's phases."""
+    return {phase.cuda_graph for task in run.results.tasks for phase in task.phases}
+
+
 def _epoch_losses(run: Run) -> list[float]:
     losses = []
     for task in run.results.tasks:
@@ -153,16 +160,19 @@ def _epoch_losses(run: Run) -> list[float]:
     return losses
 
 
-def _compare_runs(title: str, run: Run, control: Run) -> CheckResult:
+def _compare_runs(trial: _Trial, run: Run, control: Run) -> CheckResult:
     gap = loss_gap(run, control)
     train_s = run.results.summary[metric.SUMMARY_TIME_TRAIN_S]
     control_train_s = control.results.summary[metric.SUMMARY_TIME_TRAIN_S]
-    text = f"{title}: losses within {gap:.2%}, {control_train_s / train_s:.2f} times as fast"
+    text = f"{trial.title}: losses within {gap:.2%}, {control_train_s / train_s:.2f} times as fast"
 
     if metric.MODEL_ONNX_MB not in run.results.tasks[-1].metrics:
         return CheckResult("fault", f"{text}, but no model was exported", _REPORT_BUG)
     if gap > MAX_LOSS_GAP:
         return CheckResult("fault", text, _REPORT_BUG)
+    if trial.needs_graph and graph_uses(run) != {"replayed"}:
+        remedy = "Please send these lines as a bug report. Meanwhile, give --cuda-graphs false."
+        return CheckResult("fault", f"{trial.title}: no graph was replayed", remedy)
     return CheckResult("ok", text)
 
 

@@ -1,6 +1,7 @@
 """The baseline: the machine's idle power, which net energy leaves out.
 
-A baseline is stored for each host and meter, and later runs reuse it for a day.
+It is taken only while no program loads the machine. It is stored for each host and meter, and
+later runs reuse it for a day.
 """
 
 import hashlib
@@ -20,6 +21,7 @@ from recil.energy.clock import now_s
 from recil.energy.meter import Meter
 from recil.energy.sampler import PowerSampler, sampling
 from recil.energy.sources import opened_meter
+from recil.energy.utilisation import LoadSinceStart
 from recil.errors import InputError
 from recil.files import replacing
 from recil.host import Gpu, cpu_governor, holds_cuda_context, home_folder, host_name
@@ -33,6 +35,7 @@ _MAX_WAIT_FOR_NEW_VALUE_S = 60
 # A value's age is only updated by a reading, so it can be off by this much.
 _AGE_RESOLUTION_S = 1
 _PROMPT_TIMEOUT_S = 60
+_MAX_WAIT_FOR_IDLE_S = 60
 # A steady baseline's spread and drift stay below the larger of these.
 _STEADY_W = 2
 _STEADY_SHARE = 0.1
@@ -94,13 +97,30 @@ class Baseline(BaseModel):
         return flags
 
 
-def baseline_for(sampler: PowerSampler, settings: JobSettings) -> Baseline | None:
-    """Return the stored baseline or a new one, or None if the settings state the idle power."""
+class BusyMachineError(InputError):
+    """The machine has not been idle for long enough to take a baseline."""
+
+
+def stated_idle_w(meter: Meter, settings: JobSettings) -> float | None:
+    """Return the idle power if it need not be measured, as the user or the meter states it."""
+    return meter.idle_w if settings.baseline_watts is None else settings.baseline_watts
+
+
+def needs_measuring(meter: Meter, settings: JobSettings) -> bool:
+    """Return whether a job must wait for a new baseline."""
+    if stated_idle_w(meter, settings) is not None:
+        return False
+    stored = stored_baseline(meter)
+    return stored is None or stored.seconds < settings.baseline_seconds
+
+
+def baseline_for(sampler: PowerSampler, settings: JobSettings, gpu: Gpu | None) -> Baseline | None:
+    """Return the stored baseline or a new one, or None if the idle power is stated."""
     log.info(_CLOSE_PROGRAMS)
-    if settings.baseline_watts is not None:
+    if stated_idle_w(sampler.meter, settings) is not None:
         return None
     seconds = settings.baseline_seconds
-    return _reusable_baseline(sampler.meter, seconds) or _take_baseline(sampler, seconds)
+    return _reusable_baseline(sampler.meter, seconds) or _take_baseline(sampler, seconds, gpu)
 
 
 def measure_idle_power(settings: BaselineSettings, gpu: Gpu | None) -> Baseline:
@@ -110,7 +130,40 @@ def measure_idle_power(settings: BaselineSettings, gpu: Gpu | None) -> Baseline:
             raise InputError("A baseline needs a meter.", "Give --meter a value other than none.")
         log.info(_CLOSE_PROGRAMS)
         with sampling(meter) as sampler:
-            return _take_baseline(sampler, settings.baseline_seconds)
+            return _take_baseline(sampler, settings.baseline_seconds, gpu)
+
+
+def measure_when_idle(sampler: PowerSampler, seconds: float, gpu: Gpu | None) -> Baseline:
+    """Measure the idle power, and start again whenever a program disturbs that.
+
+    Raises:
+        BusyMachineError: If the machine is still busy a minute after the first disturbance.
+    """
+    deadline_s = None
+    while True:
+        try:
+            return _measure_undisturbed(sampler, seconds, gpu)
+        except BusyMachineError as busy:
+            if deadline_s is None:
+                log.warning(f"{busy.cause} Waiting up to {_MAX_WAIT_FOR_IDLE_S} s for that to end.")
+                deadline_s = now_s() + _MAX_WAIT_FOR_IDLE_S
+            if now_s() >= deadline_s:
+                raise
+
+
+def _measure_undisturbed(sampler: PowerSampler, seconds: float, gpu: Gpu | None) -> Baseline:
+    load = LoadSinceStart(gpu.uuids if gpu else (), counts_cpu=sampler.meter.source != "nvml")
+    with reporting_progress("Idle baseline", seconds) as progress:
+
+        def advance(step_s: float) -> None:
+            if part := load.busy_part():
+                raise BusyMachineError(
+                    f"The idle power cannot be measured while programs keep the {part} busy.",
+                    "End them, or state the idle power with --baseline-watts.",
+                )
+            progress.advance(step_s)
+
+        return measure_baseline(sampler, seconds, advance)
 
 
 def measure_baseline(
@@ -199,13 +252,11 @@ def _reusable_baseline(meter: Meter, min_seconds: float) -> Baseline | None:
     return baseline
 
 
-def _take_baseline(sampler: PowerSampler, seconds: float) -> Baseline:
+def _take_baseline(sampler: PowerSampler, seconds: float, gpu: Gpu | None) -> Baseline:
     """Prompt the user, measure the idle power, and store it for later runs."""
-    if sampler.meter.source != "estimate":  # an estimate is too rough to be worth the wait
-        _wait_for_enter()
+    _wait_for_enter()
     log.info(f"Measuring idle power for {seconds:g} s")
-    with reporting_progress("Idle baseline", seconds) as progress:
-        baseline = measure_baseline(sampler, seconds, progress.advance)
+    baseline = measure_when_idle(sampler, seconds, gpu)
 
     if holds_cuda_context():  # from an earlier run in the same program
         baseline = baseline.model_copy(update={"with_cuda": True})

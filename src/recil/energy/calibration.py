@@ -59,7 +59,7 @@ def _stated_calibration(idle_w: float, full_load_w: float) -> PowerCalibration:
 
 def _measure_calibration(url: str, seconds: float) -> PowerCalibration:
     """Measure the power at two loads, and extend the line through them to 0% and 100% load."""
-    meter = None if url in METER_NAMES else open_meter(url, gpu_uuid=None)
+    meter = None if url in METER_NAMES else open_meter(url)
     if meter is None:
         raise InputError(f"{url} does not measure the whole machine.", _USAGE)
 

@@ -50,7 +50,7 @@ class EstimateCounter(EnergyCounter):
             self.identity += f", {stored}"
 
         calibration = stored or default_calibration()
-        self._idle_w = calibration.idle_w
+        self.idle_w: float = calibration.idle_w
         self._w_per_thread = (calibration.full_load_w - calibration.idle_w) / threads
         self._started_s = time.monotonic()
         self._busy_at_start_s = CpuTime.now().busy_s
@@ -58,7 +58,7 @@ class EstimateCounter(EnergyCounter):
     def joules(self) -> float:
         busy_s = CpuTime.now().busy_s - self._busy_at_start_s
         elapsed_s = time.monotonic() - self._started_s
-        return self._idle_w * elapsed_s + self._w_per_thread * busy_s
+        return self.idle_w * elapsed_s + self._w_per_thread * busy_s
 
 
 def default_calibration() -> PowerCalibration:

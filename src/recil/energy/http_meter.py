@@ -35,6 +35,10 @@ _MIN_POWER_W = 1
 _MAX_POWER_W = 30_000
 
 
+class NoAnswerError(InputError):
+    """The device gives no reading now. It may give one later."""
+
+
 class HttpMeter(Meter):
     """A meter that answers HTTP requests with JSON.
 
@@ -168,7 +172,7 @@ class HttpMeter(Meter):
                 remedy_for_changed_certificate(self.address),
             ) from None
         except MeterError as error:
-            raise InputError(
+            raise NoAnswerError(
                 f"No {self.title} gives readings at {self.address.origin}: {error}.",
                 f"{self.reach_advice}, or run without it: --meter estimate.",
             ) from None

@@ -8,6 +8,7 @@ from recil.host import host_name
 
 # A counter moves in steps, so its mean power over a shorter time would be noisy.
 _MIN_AVERAGING_S = 0.5
+_FIRST_AVERAGING_S = 0.1  # shorter, since it delays the start
 
 
 class Reading(NamedTuple):
@@ -58,6 +59,7 @@ class Meter(ABC):
             power is integrated, and the counter only bridges gaps in the readings.
         caveat: A limitation to show the user before a run.
         age_s: How old the value of the last reading was, in seconds, if the meter can tell.
+        idle_w: What it reads on an idle machine, if that is known without measuring.
     """
 
     source: str
@@ -65,6 +67,7 @@ class Meter(ABC):
     counter_step_j: float | None = None
     caveat: Caveat | None = None
     age_s: float = 0
+    idle_w: float | None = None
 
     @property
     def has_exact_counter(self) -> bool:
@@ -88,6 +91,7 @@ class EnergyCounter(ABC):
 
     source: str
     identity: str
+    idle_w: float | None = None  # as for a `Meter`
 
     @abstractmethod
     def joules(self) -> float:
@@ -103,13 +107,15 @@ class CounterMeter(Meter):
     counter_step_j = 0
 
     def __init__(self, *counters: EnergyCounter) -> None:
-        self.source = "+".join(counter.source for counter in counters)
+        self.source = "+".join(dict.fromkeys(counter.source for counter in counters))
         self.identity = "+".join(counter.identity for counter in counters)
+        self.idle_w = counters[0].idle_w if len(counters) == 1 else None
         self._counters = counters
         self._previous_s = time.monotonic()
         self._previous_j = self._total_j()
-        self._power_w = 0.0
-        time.sleep(_MIN_AVERAGING_S)  # so that the first reading has a power
+        time.sleep(_FIRST_AVERAGING_S)  # so that the first reading has a power
+        rise_j = max(0, self._total_j() - self._previous_j)
+        self._power_w = rise_j / (time.monotonic() - self._previous_s)
 
     @property
     def sensors(self) -> list[str]:

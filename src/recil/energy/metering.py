@@ -1,9 +1,8 @@
 """Meters tasks as in the paper's Algorithm 1: an idle baseline, then one window for each task.
 
-    with metering(sampler, settings, gpu, power_log) as meter:
-        with meter.window() as window:
-            train()
-        metrics, flags = meter.measurements(window)
+    with metering.window() as window:
+        train()
+    metrics, flags = metering.measurements(window)
 
 A *window* is a span of time whose duration, utilisation and energy are recorded. *Gross* energy is
 the integral of power over the window. The *baseline* is the machine's idle power, and *net* energy
@@ -15,21 +14,17 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from recil import metric
-from recil.config.settings import JobSettings
 from recil.energy import clock
-from recil.energy.baseline import Baseline, baseline_for
 from recil.energy.integration import Integral
-from recil.energy.meter import Meter
 from recil.energy.origin import EnergyOrigin, noise_w
 from recil.energy.sampler import PowerSampler
-from recil.energy.utilisation import watch_utilisation
-from recil.host import Gpu, host_name
+from recil.energy.utilisation import Counters, UtilisationWatch, utilisation_between
+from recil.host import Gpu
 from recil.logs import log
 from recil.units import JOULES_PER_KWH
 
@@ -44,6 +39,7 @@ _EARLY_CHECK_S = 60
 NO_POWER_RISE_FLAG = "power hardly rose above the idle baseline: is the meter on this machine?"
 FEW_READINGS_FLAG = f"energy rests on fewer than {_MIN_READINGS} readings: the task is short"
 _GPU_NOT_COVERED = "energy leaves out the GPU, which did the training"
+_NO_BASELINE = "there is no net energy, since the machine was never idle for a baseline"
 _CLOCK_JUMPED = "the host slept or its clock was set: time and energy cover the time awake"
 
 
@@ -58,7 +54,7 @@ class Measurement(NamedTuple):
             `energy/mean_w`: the mean gross power, in watts.
             `energy/coverage`: the share of the duration that has readings, from 0 to 1.
             `time/shared_s`, `energy/shared_kwh`: the part that another run has measured.
-            `system/...`: the CPU's and GPU's load in percent, and the peak memory in megabytes.
+            `system/...`: the CPU's and GPU's load in percent.
         flags: Reasons to doubt the figures.
     """
 
@@ -82,7 +78,7 @@ class SharedCost(BaseModel):
 
 @dataclass
 class Window:
-    """A metered span of time. `Metering.window` fills it in when its block ends.
+    """A metered span of time. `Metering.close_window` fills it in.
 
     Attributes:
         start_s: Its start, in Unix seconds.
@@ -103,41 +99,74 @@ class Window:
         return self.end_s - self.start_s
 
 
-@dataclass(frozen=True)
-class Metering:
-    """Measures windows. Without a meter, it records only their duration and utilisation.
+class _Opening(NamedTuple):
+    """What held as a window was opened."""
 
-    Attributes:
+    counters: Counters
+    clock_lag_s: float
+    early_check: threading.Timer
+
+
+class Metering:
+    """Measures one window at a time. Without a meter, it records only duration and utilisation.
+
+    Args:
         gpu: The GPU that does the work, if any.
+        utilisation: Watches the machine's load and the job's memory.
         sampler: The source of power readings, or None without a meter.
         origin: The meter, host and idle baseline, or None without a meter.
         baseline_flags: Reasons to doubt the baseline, which every window inherits.
     """
 
-    gpu: Gpu | None
-    sampler: PowerSampler | None = None
-    origin: EnergyOrigin | None = None
-    baseline_flags: Sequence[str] = ()
+    def __init__(
+        self,
+        gpu: Gpu | None,
+        utilisation: UtilisationWatch,
+        sampler: PowerSampler | None = None,
+        origin: EnergyOrigin | None = None,
+        baseline_flags: Sequence[str] = (),
+    ) -> None:
+        self.gpu = gpu
+        self.utilisation = utilisation
+        self.sampler = sampler
+        self.origin = origin
+        self._baseline_flags = baseline_flags
+        self._opening: _Opening | None = None
 
     @contextmanager
     def window(self) -> Iterator[Window]:
         """Meter the block, and yield its window. Pass that to `measurements` afterwards."""
-        lag_before_s = clock.lag_s()
-        with watch_utilisation(self.gpu.uuid if self.gpu else None) as utilisation:
-            window = Window(start_s=self.mark())
-            early_check = threading.Timer(_EARLY_CHECK_S, self._warn_unless_power_rose, [window])
-            early_check.daemon = True
-            early_check.start()
-            try:
-                yield window
-                window.end_s = self.mark()
-            finally:
-                early_check.cancel()
+        window = self.open_window()
+        yield window
+        self.close_window(window)
 
-        window.utilisation = utilisation.metrics
-        window.flags = utilisation.flags
-        if clock.jumped_since(lag_before_s):
+    def open_window(self, start_s: float | None = None) -> Window:
+        """Start a window now, or at the Unix time `start_s`, which has just passed."""
+        self.abandon_window()
+        marked_s = self.mark()
+        window = Window(start_s or marked_s)
+        early_check = threading.Timer(_EARLY_CHECK_S, self._warn_unless_power_rose, [window])
+        early_check.daemon = True
+        early_check.start()
+        self._opening = _Opening(self.utilisation.counters(), clock.lag_s(), early_check)
+        return window
+
+    def close_window(self, window: Window, end_s: float | None = None) -> None:
+        """End the open window now, or at the Unix time `end_s`, which has just passed."""
+        assert self._opening
+        marked_s = self.mark()
+        window.end_s = end_s or marked_s
+        counters = self.utilisation.counters()
+        window.utilisation, window.flags = utilisation_between(self._opening.counters, counters)
+        if clock.jumped_since(self._opening.clock_lag_s):
             window.flags.append(_CLOCK_JUMPED)
+        self.abandon_window()
+
+    def abandon_window(self) -> None:
+        """Stop watching the open window, if there is one."""
+        if self._opening:
+            self._opening.early_check.cancel()
+        self._opening = None
 
     def mark(self) -> float:
         """Wait for the GPU's queued work, and return the Unix time as a window's start or end."""
@@ -171,7 +200,7 @@ class Metering:
         age_s = self.sampler.max_value_age_s(window.start_s, window.end_s)
         if age_s > _MAX_STALE_SHARE * window.duration_s:
             flags.append(f"the meter is slow or stale: its power stood still for {age_s:,.0f} s")
-        flags.extend(self.baseline_flags)
+        flags.extend(self._baseline_flags)
         return Measurement(metrics, flags)
 
     def _warn_unless_power_rose(self, window: Window) -> None:
@@ -180,39 +209,8 @@ class Metering:
             log.warning(NO_POWER_RISE_FLAG)
 
 
-@contextmanager
-def metering(
-    sampler: PowerSampler | None,
-    settings: JobSettings,
-    gpu: Gpu | None,
-    power_log: Path,
-    baseline: Baseline | None = None,
-) -> Iterator[Metering]:
-    """Log power during the block, which starts once the idle baseline is known.
-
-    Args:
-        sampler: Reads the meter. With None, only time and utilisation are measured.
-        settings: They state the idle power, or say for how long to measure it.
-        gpu: The GPU that does the work, if any.
-        power_log: The CSV file to append the readings to.
-        baseline: The baseline, if the caller already has one.
-    """
-    if sampler is None:
-        yield Metering(gpu)
-        return
-
-    with sampler.writing_to(power_log):
-        baseline = baseline or baseline_for(sampler, settings)
-        yield Metering(
-            gpu=gpu,
-            sampler=sampler,
-            origin=_origin_of(sampler.meter, baseline, settings.baseline_watts),
-            baseline_flags=baseline.flags if baseline else (),
-        )
-
-
 def energy_metrics(
-    integral: Integral, duration_s: float, baseline_w: float, baseline_noise_w: float = 0
+    integral: Integral, duration_s: float, baseline_w: float | None, baseline_noise_w: float = 0
 ) -> Measurement:
     """Return a window's `energy/` metrics and their flags.
 
@@ -222,7 +220,7 @@ def energy_metrics(
     Args:
         integral: The energy that the readings in the window account for.
         duration_s: The window's whole duration, in seconds.
-        baseline_w: The idle power, in watts.
+        baseline_w: The idle power in watts. Without it, there is no net energy.
         baseline_noise_w: How far the idle power varied, in watts.
     """
     coverage = min(1.0, round(integral.covered_s / duration_s, 4))
@@ -232,16 +230,18 @@ def energy_metrics(
         return Measurement(metrics, [flag])
 
     mean_w = integral.joules / integral.covered_s
-    rise_w = mean_w - baseline_w
     metrics[metric.ENERGY_MEAN_W] = mean_w
     metrics[metric.ENERGY_GROSS_KWH] = mean_w * duration_s / JOULES_PER_KWH
-    metrics[metric.ENERGY_NET_KWH] = max(0, rise_w) * duration_s / JOULES_PER_KWH
-
     flags = []
     if coverage < 1:
         flags.append(f"energy is extrapolated: readings cover {coverage:.2%} of the task")
     if integral.readings < _MIN_READINGS:
         flags.append(FEW_READINGS_FLAG)
+    if baseline_w is None:
+        return Measurement(metrics, [*flags, _NO_BASELINE])
+
+    rise_w = mean_w - baseline_w
+    metrics[metric.ENERGY_NET_KWH] = max(0, rise_w) * duration_s / JOULES_PER_KWH
     if rise_w <= noise_w(baseline_w, baseline_noise_w):
         flags.append(NO_POWER_RISE_FLAG)
     return Measurement(metrics, flags)
@@ -250,19 +250,6 @@ def energy_metrics(
 def is_metering_flag(flag: str) -> bool:
     """Return whether a flag concerns a window's energy or time, and not its photos or model."""
     return bool(re.search(r"\b(energy|power|programs?)\b", flag))
-
-
-def _origin_of(meter: Meter, baseline: Baseline | None, stated_w: float | None) -> EnergyOrigin:
-    """Describe the meter with its measured baseline, or else with the idle power as stated."""
-    return EnergyOrigin(
-        source=meter.source,
-        meter=meter.identity,
-        host=host_name(),
-        baseline_w=baseline.watts if baseline else (stated_w or 0),
-        baseline_measured=baseline.measured if baseline else None,
-        baseline_noise_w=baseline.noise_w if baseline else 0,
-        exact_counter=meter.has_exact_counter,
-    )
 
 
 def _add_shared_cost(measurement: Measurement, shared: SharedCost) -> Measurement:

@@ -54,6 +54,17 @@ def installed_driver() -> Driver | None:
     return Driver(version, newest_cuda=(cuda // 1000, cuda % 1000 // 10), gpu_names=gpu_names)
 
 
+def installed_gpus() -> dict[str, str]:
+    """Return each GPU's name by its UUID, in the order of the bus. Without a driver, none."""
+    names_by_uuid = {}
+    with suppress(pynvml.NVMLError):
+        pynvml.nvmlInit()
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+            names_by_uuid[pynvml.nvmlDeviceGetUUID(handle)] = pynvml.nvmlDeviceGetName(handle)
+    return names_by_uuid
+
+
 def gpu_power_limit_w(uuid: str) -> float | None:
     limit_mw = _query_gpu(pynvml.nvmlDeviceGetEnforcedPowerLimit, uuid)
     return None if limit_mw is None else limit_mw / 1000

@@ -15,8 +15,8 @@ class EnergyOrigin(BaseModel):
         source: The kind of meter, such as `shelly` or `nvml+rapl`.
         meter: The identity of the device, such as its MAC address.
         host: The name of the machine.
-        baseline_w: The idle power, in watts.
-        baseline_measured: When that was measured, or None if the user stated it.
+        baseline_w: The idle power in watts, or None if the machine was never idle.
+        baseline_measured: When that was measured, or None if it was stated.
         baseline_noise_w: How far the idle power varied while it was measured, in watts.
         exact_counter: Whether energy is the rise of a counter, and not the integral of power.
     """
@@ -24,7 +24,7 @@ class EnergyOrigin(BaseModel):
     source: str
     meter: str
     host: str
-    baseline_w: float
+    baseline_w: float | None
     baseline_measured: AwareDatetime | None
     baseline_noise_w: float = 0
     exact_counter: bool = False

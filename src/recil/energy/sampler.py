@@ -1,6 +1,7 @@
 """Reads a meter in a background thread, so that training never waits for it."""
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
@@ -11,6 +12,7 @@ from recil.energy.meter import Meter
 from recil.energy.power_log import CSV_HEADER, LONGEST_GAP_S, PowerLog, Readings, csv_line
 
 PERIOD_S = 1.0
+_MAX_WAIT_FOR_READING_S = 0.5
 
 
 class PowerSampler:
@@ -53,6 +55,13 @@ class PowerSampler:
         time_s = now_s()
         self._poller.poll_now()
         return time_s
+
+    def wait_for_reading_after(self, time_s: float) -> None:
+        """Wait for the reading that `mark` has requested at a time, unless the meter is slow."""
+        while now_s() < time_s + _MAX_WAIT_FOR_READING_S:
+            if self._log.times_s and self._log.times_s[-1] >= time_s:
+                return
+            time.sleep(0.002)
 
     def integrate(self, start_s: float, end_s: float) -> Integral:
         """Return the energy between two times, from the readings received so far."""

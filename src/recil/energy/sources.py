@@ -1,14 +1,15 @@
 """Opens the meter that `--meter` names, and locks it for one job at a time."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from importlib import metadata
 
-from recil.config.meter_address import MeterAddress
+from recil.config.meter_address import METER_NAMES, MeterAddress
 from recil.energy.estimate import EstimateCounter
 from recil.energy.home_assistant import HomeAssistantMeter
-from recil.energy.http_meter import HttpMeter
+from recil.energy.http_meter import HttpMeter, NoAnswerError
 from recil.energy.meter import CounterMeter, EnergyCounter, Meter, MeterError
 from recil.energy.nvml import open_gpu_counter
 from recil.energy.rapl import RaplCounter
@@ -33,6 +34,10 @@ _MEANINGS = {
     "estimate": "estimated from CPU load, not measured",
     "simulated": "simulated, not measured",
 }
+_MAX_WAIT_FOR_METER_S = 600
+_PAUSE_BETWEEN_TRIES_S = 5
+
+_have_answered: set[str] = set()  # the meters that this process has opened, by name
 
 
 @contextmanager
@@ -44,7 +49,7 @@ def opened_meter(name: str, gpu: Gpu | None, purpose: str) -> Iterator[Meter | N
         gpu: The GPU that does the work, if any.
         purpose: What the meter is used for. Any other job that finds it locked shows this.
     """
-    meter = open_meter(name, gpu.uuid if gpu else None)
+    meter = _open_patiently(name, gpu.uuids if gpu else ())
     if meter is None:
         yield None
         return
@@ -55,14 +60,43 @@ def opened_meter(name: str, gpu: Gpu | None, purpose: str) -> Iterator[Meter | N
         yield meter
 
 
+def wait_for_meter(name: str) -> None:
+    """Return once a meter on the network answers, or raise `InputError`."""
+    if name not in METER_NAMES and (meter := _open_patiently(name, gpu_uuids=())):
+        meter.close()
+
+
+def _open_patiently(name: str, gpu_uuids: Sequence[str]) -> Meter | None:
+    """Open a meter. If it has answered this process before, wait for it to come back.
+
+    Otherwise one failure of the network would fail all remaining runs of a sweep at once.
+    """
+    deadline_s = time.monotonic() + _MAX_WAIT_FOR_METER_S
+    has_warned = False
+    while True:
+        try:
+            meter = open_meter(name, gpu_uuids)
+        except NoAnswerError as error:
+            if name not in _have_answered or time.monotonic() > deadline_s:
+                _have_answered.discard(name)
+                raise
+            if not has_warned:
+                log.warning(f"{error.cause} Waiting up to {_MAX_WAIT_FOR_METER_S} s for it.")
+                has_warned = True
+            time.sleep(_PAUSE_BETWEEN_TRIES_S)
+        else:
+            _have_answered.add(name)
+            return meter
+
+
 def open_meter(
-    name: str, gpu_uuid: str | None, notify: Callable[[str], None] = log.info
+    name: str, gpu_uuids: Sequence[str] = (), notify: Callable[[str], None] = log.info
 ) -> Meter | None:
     """Open a meter without locking it, or raise `InputError`.
 
     Args:
         name: The value of `--meter`. For `none`, None is returned.
-        gpu_uuid: The GPU that does the work, if any.
+        gpu_uuids: The GPUs that do the work.
         notify: Receives a message for each counter that `auto` cannot use.
     """
     if name == "none":
@@ -70,11 +104,11 @@ def open_meter(
     if name == "estimate":
         return CounterMeter(EstimateCounter())
     if name == "auto":
-        counters = _available_counters(gpu_uuid, notify) or [EstimateCounter()]
+        counters = _available_counters(gpu_uuids, notify) or [EstimateCounter()]
         return CounterMeter(*counters)
     if name in ("nvml", "rapl"):
         try:
-            return CounterMeter(_open_counter(name, gpu_uuid))
+            return CounterMeter(*_open_counters(name, gpu_uuids))
         except MeterError as error:
             raise InputError(
                 f"Cannot measure with {name}: {error}.",
@@ -117,23 +151,25 @@ def describe_source(source: str) -> str:
         return f"from the meter {source}"
 
 
-def _available_counters(gpu_uuid: str | None, notify: Callable[[str], None]) -> list[EnergyCounter]:
-    names = ["nvml", "rapl"] if gpu_uuid else ["rapl"]
+def _available_counters(
+    gpu_uuids: Sequence[str], notify: Callable[[str], None]
+) -> list[EnergyCounter]:
+    names = ["nvml", "rapl"] if gpu_uuids else ["rapl"]
     counters = []
     for name in names:
         try:
-            counters.append(_open_counter(name, gpu_uuid))
+            counters += _open_counters(name, gpu_uuids)
         except MeterError as error:
             notify(f"Not measuring with {name}: {error}")
     return counters
 
 
-def _open_counter(name: str, gpu_uuid: str | None) -> EnergyCounter:
+def _open_counters(name: str, gpu_uuids: Sequence[str]) -> list[EnergyCounter]:
     if name == "rapl":
-        return RaplCounter()
-    if gpu_uuid is None:
+        return [RaplCounter()]
+    if not gpu_uuids:
         raise MeterError("the training does not run on a GPU")
-    return open_gpu_counter(gpu_uuid)
+    return [open_gpu_counter(uuid) for uuid in gpu_uuids]
 
 
 def _http_meter_class(scheme: str) -> type[HttpMeter]:

@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from recil import metric
 from recil.config.settings import ExperimentSettings
 from recil.runs.results import PhaseRecord
-from recil.training.history import Epoch
 from recil.training.loop import EntryWork
 from recil.units import counted, percent
 
@@ -17,11 +16,22 @@ _LEAST_TRAINING_ACCURACY = 70
 _LEAST_GAP_POINTS = 10
 _LEAST_GAP_PHOTOS = 4
 _SIGNIFICANT_DIGITS = 4
+_GRAPH_PROBLEMS = {"failed": "could not be captured", "no memory": "did not fit into memory"}
 
 
 def phase_records(done: Sequence[EntryWork]) -> list[PhaseRecord]:
     """Return the losses and accuracies of each training phase in a task's work, by epoch."""
-    return [_phase_record(work.phase, work.epochs) for work in done if work.epochs]
+    return [_phase_record(work) for work in done if work.epochs]
+
+
+def graph_flags(phases: Sequence[PhaseRecord]) -> list[str]:
+    """Return a flag if a phase that should have had a CUDA graph has trained without one."""
+    uses = {phase.cuda_graph for phase in phases}
+    return [
+        f"a CUDA graph {problem}, so time and energy are those of single kernels"
+        for use, problem in _GRAPH_PROBLEMS.items()
+        if use in uses
+    ]
 
 
 def diagnose(
@@ -83,7 +93,8 @@ def _validation_symptoms(
     return symptoms
 
 
-def _phase_record(name: str, epochs: Sequence[Epoch]) -> PhaseRecord:
+def _phase_record(work: EntryWork) -> PhaseRecord:
+    epochs = work.epochs
     losses = {}
     for term in dict.fromkeys(term for epoch in epochs for term in epoch.losses):
         losses[term] = [_rounded(epoch.losses.get(term, 0)) for epoch in epochs]
@@ -91,7 +102,7 @@ def _phase_record(name: str, epochs: Sequence[Epoch]) -> PhaseRecord:
     accuracy = [_rounded(epoch.accuracy) for epoch in epochs if epoch.accuracy is not None]
     if len(accuracy) < len(epochs):  # a curve with gaps would not line up with the epochs
         accuracy = []
-    return PhaseRecord(name=name, losses=losses, accuracy=accuracy)
+    return PhaseRecord(name=work.phase, losses=losses, accuracy=accuracy, cuda_graph=work.graph_use)
 
 
 def _rounded(value: float) -> float:

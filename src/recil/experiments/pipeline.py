@@ -8,7 +8,7 @@ import torch
 from recil import metric
 from recil.config.settings import ExperimentSettings
 from recil.data.inputs import Inputs
-from recil.experiments.diagnosis import diagnose, phase_records
+from recil.experiments.diagnosis import diagnose, graph_flags, phase_records
 from recil.experiments.flop_count import total_flops
 from recil.experiments.forecast import forecast_tasks
 from recil.experiments.learner import learner_for
@@ -30,7 +30,7 @@ from recil.runs.folder import Run, require_unused
 from recil.runs.forecast import Stopwatch, TaskForecast
 from recil.runs.results import TaskHook
 from recil.training.checkpoint import as_safetensors
-from recil.training.device import choose_device, gpu_of
+from recil.training.device import choose_device, gpu_of, uses_tf32
 from recil.training.engine import has_bf16
 from recil.training.execute import planned_images
 from recil.training.loop import train
@@ -134,6 +134,7 @@ class ExperimentPipeline:
         result.metrics[metric.MODEL_PARAMS] = learner.parameter_count
         result.keeps_all_old_data = keeps_all_old_data
         result.phases = phase_records(work)
+        result.flags += graph_flags(result.phases)
         scored_photos = len(assessment.validation_answers)
         result.diagnosis = diagnose(result.metrics, result.phases, scored_photos, setup.settings)
 
@@ -167,6 +168,7 @@ class ExperimentPipeline:
             "torch": str(torch.__version__),
             "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
             "threads": torch.get_num_threads(),
+            "tf32": uses_tf32(device),
         }
         return describe_environment(libraries, self.gpu)
 

@@ -117,6 +117,7 @@ class Deployment:
         except InputError as error:
             self.run = None
             return _ModelFile(_read_bytes(self.place / MODEL), f"{error.cause} Using its {MODEL}.")
+        self.run.results.require_trained_by_recil()
         return _read_deployed_model(self.run)
 
     def _load(self, file: _ModelFile) -> None:

@@ -96,7 +96,12 @@ def export_and_measure(
     difference = 0 if logits is None else deviation(exported_logits, logits)
     if difference <= TOLERATED_DEVIATION:
         return metrics, []
-    return metrics, [f"the ONNX model's logits differ from the learned model's by {difference:.1%}"]
+    return metrics, [deviation_flag(difference)]
+
+
+def deviation_flag(difference: float) -> str:
+    """Return the flag for a file whose logits differ from its source's by this share."""
+    return f"the ONNX model's logits differ from the learned model's by {difference:.1%}"
 
 
 def export_failure(error: Exception) -> str:

@@ -4,14 +4,10 @@ The extractor maps images to features, and the head maps those to logits. Tasks 
 backbone thus need to export it only once.
 """
 
-import io
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from typing import NamedTuple, Self
-from unittest.mock import patch
 
-import onnx
 import torch
 from torch import Tensor, nn
 
@@ -29,9 +25,8 @@ from recil.models.graph import (
     Graph,
     deviation,
 )
+from recil.models.tracing import trace
 from recil.training.frozen_forward import run_graph
-
-_OPSET = 17
 
 
 class ExtractorOutputs(NamedTuple):
@@ -89,7 +84,7 @@ class Extractor(nn.Module):
         """Return this module as an ONNX graph, which stores its FLOPs and the other `facts`."""
         module = self.on_cpu()
         images = _blank_images(size_px)
-        model = _trace(module, {IMAGES: images}, self.outputs)
+        model = trace(module, {IMAGES: images}, self.outputs)
         return Graph.of(model, flops=inference_flops(module, images[:1]), **facts)
 
     @torch.no_grad()
@@ -111,7 +106,7 @@ class Extractor(nn.Module):
 
         extracted = run_graph(graph, _blank_images(size_px))
         features = extracted[self.outputs.index(input_name)]
-        traced_head = _trace(head, {input_name: features}, [OUTPUT])
+        traced_head = trace(head, {input_name: features}, [OUTPUT])
         return ModelParts(
             mean=self.network.backbone.mean,
             std=self.network.backbone.std,
@@ -161,27 +156,3 @@ class _ActiveClassesHead(nn.Module):
 
 def _blank_images(size_px: int) -> Tensor:
     return torch.zeros(2, 3, size_px, size_px)
-
-
-def _trace(
-    module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str]
-) -> onnx.ModelProto:
-    """Return the module as a graph that takes batches of any size."""
-    buffer = io.BytesIO()
-    # The exporter turns its log on whatever `verbose` says, and prints its whole graph there when
-    # it fails. It has no option against that.
-    keeping_log_off = patch.object(torch._C, "_jit_set_onnx_log_enabled")
-    with keeping_log_off, warnings.catch_warnings():
-        # The tracing exporter is deprecated, but several times as fast, and this runs every task.
-        warnings.simplefilter("ignore")
-        torch.onnx.export(
-            module.eval(),
-            tuple(inputs.values()),
-            buffer,  # type: ignore[arg-type]
-            input_names=list(inputs),
-            output_names=outputs,
-            dynamic_axes={name: {0: "batch"} for name in (*inputs, *outputs)},
-            opset_version=_OPSET,
-            dynamo=False,
-        )
-    return onnx.load_from_string(buffer.getvalue())

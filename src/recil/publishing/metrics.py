@@ -17,6 +17,7 @@ from recil import metric
 from recil.runs.folder import ANSWERS, Run
 from recil.runs.results import JobRecord, PhaseRecord, Results, TaskRecord
 
+_LONGEST_KEY = 250
 _LONGEST_KEY_PART = 100
 
 
@@ -30,10 +31,12 @@ def log_new_tasks(client: MlflowClient, mlflow_run: MlflowRun, run: Run) -> int:
     new_tasks = [
         task for task in results.tasks if logged_ms.get(task.task, 0) < _unix_ms(task.started)
     ]
+    if results.is_tracked and logged_ms:
+        _log_additions(client, mlflow_run, results.tasks[: max(logged_ms) + 1][-1])
     for task in new_tasks:
         _log_task(client, run_id, run, task)
 
-    if results.status == "finished":
+    if results.status == "finished" and results.tasks:
         latest_run = client.get_run(run_id) if new_tasks else mlflow_run
         last_step = max([len(results.tasks) - 1, *logged_ms])
         if points := _summary_points(results, latest_run.data.metrics, last_step):
@@ -54,7 +57,7 @@ def new_job_points(client: MlflowClient, run_id: str, jobs: Sequence[JobRecord])
 
 def _latest_timestamp_by_step(client: MlflowClient, run_id: str) -> dict[int, int]:
     latest_ms: dict[int, int] = {}
-    for point in client.get_metric_history(run_id, metric.DATA_CLASSES):  # every task has this
+    for point in client.get_metric_history(run_id, metric.TIME_TRAIN_S):  # every task has this
         latest_ms[point.step] = max(point.timestamp, latest_ms.get(point.step, 0))
     return latest_ms
 
@@ -66,6 +69,12 @@ def _log_task(client: MlflowClient, run_id: str, run: Run, task: TaskRecord) -> 
         client.log_artifact(run_id, str(answers_file), ANSWERS)
     # These go last, since they mark the task as logged.
     client.log_batch(run_id, metrics=_points(task.metrics, _ended_ms(task), step=task.task))
+
+
+def _log_additions(client: MlflowClient, mlflow_run: MlflowRun, task: TaskRecord) -> None:
+    """Log what the user has added to the latest task in MLflow. It ignores the repeated points."""
+    points = _points(task.metrics, _ended_ms(task), step=task.task)
+    client.log_batch(mlflow_run.info.run_id, metrics=points)
 
 
 def _epoch_points(results: Results, task: TaskRecord) -> list[Metric]:
@@ -92,6 +101,12 @@ def _curves(phase: PhaseRecord) -> dict[str, list[float]]:
     curves["accuracy"] = phase.accuracy
     prefix = f"train/{_as_key_part(phase.name)}"
     return {f"{prefix}/{_as_key_part(name)}": values for name, values in curves.items()}
+
+
+def as_key(name: str) -> str:
+    """Return a name that MLflow takes for a metric or a parameter. The user may have chosen it."""
+    parts = [re.sub(r"[^\w. :-]+", "_", part).strip(".") or "_" for part in name.split("/")]
+    return "/".join(parts)[:_LONGEST_KEY]
 
 
 def _as_key_part(name: str) -> str:
@@ -121,7 +136,7 @@ def _summary_points(results: Results, logged: Mapping[str, float], step: int) ->
 
 
 def _points(metrics: Mapping[str, float], time_ms: int, step: int) -> list[Metric]:
-    return [Metric(key, value, time_ms, step) for key, value in metrics.items()]
+    return [Metric(as_key(key), value, time_ms, step) for key, value in metrics.items()]
 
 
 def _ended_ms(task: TaskRecord) -> int:

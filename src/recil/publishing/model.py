@@ -53,7 +53,7 @@ def log_model(client: MlflowClient, published: MlflowRun, run: Run, deployed: Ta
         return  # MLflow has mounted the run's artifacts, but not the folder of its models
     if published.data.tags.get(_DIGEST_TAG) != deployed.sha256["model"]:
         _log_new_model(client, published, run, deployed)
-    _delete_surplus_models(client, published, keep=run.results.typed_settings.keep_models)
+    _delete_surplus_models(client, published, keep=run.results.settings["keep_models"])
 
 
 def _log_new_model(

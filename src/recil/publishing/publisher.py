@@ -11,17 +11,14 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from recil.errors import InputError, RecilError
 from recil.files import fingerprint
 from recil.logs import log
 from recil.runs.cache import RunCache
 from recil.runs.folder import MODEL, POWER_LOG, RESULTS, Run
-from recil.runs.link import Link, environment_link, mlflow_is_installed, sqlite_file
-
-if TYPE_CHECKING:
-    from recil.publishing.upload import UploadResult
+from recil.runs.link import Link, UploadResult, environment_link, mlflow_is_installed, sqlite_file
 
 _CHECK_TIMEOUT_S = 5
 # A healthy store takes less, so its upload does not run during the next task's metered window.
@@ -42,6 +39,10 @@ class Publisher:
     def __init__(self) -> None:
         self._upload: Future[UploadResult] | None = None  # the latest
         self._is_behind = False
+
+    def announce(self, run: Run) -> None:
+        """Make a run appear in MLflow before its first task."""
+        self.publish(run)
 
     def publish(self, run: Run) -> None:
         """Upload the run's progress, and wait briefly for that. Warn when MLflow falls behind."""
@@ -88,9 +89,16 @@ class Publisher:
             if not earlier.done():
                 return _TOO_SLOW
             _collect(earlier, run)  # it may have succeeded after its time-out
-        self._upload = _start_upload(run)
+        snapshot = Run(run.folder, run.results.model_copy(deep=True))  # the run goes on meanwhile
+        self._upload = self._start_upload(snapshot)
         wait([self._upload], timeout_s)
         return _collect(self._upload, run)
+
+    def _start_upload(self, run: Run) -> Future[UploadResult]:
+        from recil.publishing.upload import upload  # loads MLflow
+        from recil.runs.tracking.store import Store
+
+        return in_background(lambda: upload(Store(run.results.mlflow or {}), run))
 
 
 def link_for_new_run() -> Link | None:
@@ -130,7 +138,7 @@ def is_published(run: Run) -> bool:
     return RunCache(run.folder).get(_PUBLISHED, _state_key(run)) is not None
 
 
-def in_background(work: Callable[[], Result]) -> "Future[Result]":
+def in_background(work: Callable[[], Result]) -> Future[Result]:
     """Run `work` on a daemon thread. Python would wait at exit for an executor's stuck thread."""
     future: Future[Result] = Future()
 
@@ -144,16 +152,7 @@ def in_background(work: Callable[[], Result]) -> "Future[Result]":
     return future
 
 
-def _start_upload(run: Run) -> "Future[UploadResult]":
-    from recil.publishing.upload import upload  # loads MLflow
-    from recil.runs.tracking.store import Store
-
-    snapshot = Run(run.folder, run.results.model_copy(deep=True))  # the run goes on meanwhile
-    link = snapshot.results.mlflow or {}
-    return in_background(lambda: upload(Store(link), snapshot))
-
-
-def _collect(upload: "Future[UploadResult]", run: Run) -> str | None:
+def _collect(upload: Future[UploadResult], run: Run) -> str | None:
     """Store MLflow's run id if the upload has succeeded. Otherwise return the reason."""
     if not upload.done():
         return _TOO_SLOW

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Param, RunTag
@@ -16,13 +16,13 @@ from recil import metric
 from recil.config.validation import flatten
 from recil.errors import InputError
 from recil.host import host_name
-from recil.publishing.metrics import log_new_tasks, new_job_points
+from recil.publishing.metrics import as_key, log_new_tasks, new_job_points
 from recil.publishing.model import log_model
 from recil.publishing.pages import fill_run_page, store_table_view
 from recil.reports.wording import why_too_high
 from recil.runs import folder
 from recil.runs.folder import Run
-from recil.runs.link import FOLDER_TAG, MLFLOW_STATUS, STATUS_TAG, Link, local_folder
+from recil.runs.link import FOLDER_TAG, MLFLOW_STATUS, STATUS_TAG, UploadResult, local_folder
 from recil.runs.results import Results
 from recil.runs.tracking.store import Store
 from recil.runs.versions import is_model_of
@@ -44,15 +44,6 @@ _JOBS_TAG = "recil.jobs"
 # These two tell a run folder that has been moved from a copy of it.
 _HOST_TAG = "recil.folder_host"
 _INODE_TAG = "recil.folder_inode"
-
-
-class UploadResult(NamedTuple):
-    """Where a run is in MLflow, and what an upload has added there."""
-
-    link: Link
-    id: str  # the run's id from now on. A copied folder gets a new one
-    tasks: int  # how many were new
-    artifacts: bool  # whether they were sent
 
 
 def upload(store: Store, run: Run) -> UploadResult:
@@ -128,7 +119,8 @@ def _log_status_and_files(client: MlflowClient, mlflow_run: MlflowRun, run: Run)
     has_new_jobs = bool(results.jobs) and tags.get(_JOBS_TAG) != jobs_digest
 
     status = MLFLOW_STATUS[results.status]
-    if has_changed or mlflow_run.info.status != status:
+    is_users_run = (results.mlflow or {}).get("joined_run_id") == run_id
+    if not is_users_run and (has_changed or mlflow_run.info.status != status):
         client.set_terminated(run_id, status)
     if has_changed or has_new_jobs:
         client.log_text(run_id, results.as_json(), folder.RESULTS)
@@ -151,7 +143,8 @@ def _log_artifacts(client: MlflowClient, mlflow_run: MlflowRun, run: Run) -> Non
             continue  # a damaged model must not replace the good copy that MLflow has
         if (run.folder / name).exists():
             client.log_artifact(mlflow_run.info.run_id, str(run.folder / name))
-    if deployed and is_model_intact and run.results.status == "finished":
+    is_servable = not run.results.is_tracked  # recil does not know that model's preprocessing
+    if deployed and is_model_intact and is_servable and run.results.status == "finished":
         log_model(client, mlflow_run, run, deployed)
 
     if artifact_folder := local_folder(mlflow_run.info.artifact_uri):
@@ -165,7 +158,7 @@ def _parameters(results: Results) -> dict[str, str]:
     Without it they would clash with the unchangeable parameters that `mlflow run` has logged.
     """
     settings = flatten(results.settings, "settings.")
-    return {name: _as_text(value) for name, value in settings if value is not None}
+    return {as_key(name): _as_text(value) for name, value in settings if value is not None}
 
 
 def _tags(run: Run) -> dict[str, str]:
@@ -176,6 +169,7 @@ def _tags(run: Run) -> dict[str, str]:
         _INODE_TAG: run.folder.stat().st_ino,
         # A tag, since `mlflow run` overwrites MLflow's own status according to the exit code.
         STATUS_TAG: results.status,
+        "recil.kind": results.kind,
         "recil.synthetic_data": results.synthetic_data,
         "recil.backbone_licence": results.backbone_licence or "unknown",
         "recil.flagged_tasks": sum(bool(task.flags) for task in results.tasks),
@@ -183,6 +177,8 @@ def _tags(run: Run) -> dict[str, str]:
     }
     for name, value in results.environment.items():
         tags[f"recil.{name}"] = value
+    if results.carbon:
+        tags["recil.carbon_rate"] = results.carbon
     if deployed := results.deployed_task:
         tags["recil.deployed_task"] = deployed.task
         for name, value in deployed.recipe.items():

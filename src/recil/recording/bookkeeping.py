@@ -61,6 +61,18 @@ def record_stop(run: Run, status: Status, stopped_s: float | None) -> None:
     `stopped_s` is the Unix time of the stop. If it is None, the time is read from the power log.
     """
     results = run.results
+    record_lost_attempt(run, stopped_s)
+    results.status = "finished" if results.is_complete else status
+    align_files_with_results(run)
+    try:
+        renew_plots(run)  # before saving, so that a run marked as stopped has its plots
+    finally:
+        run.save()
+
+
+def record_lost_attempt(run: Run, stopped_s: float | None) -> None:
+    """Turn the task that has started but not finished, if there is one, into lost work."""
+    results = run.results
     if attempt := results.attempt:
         power_log = PowerLog.read(run.folder / POWER_LOG)
         if stopped_s is None and attempt.energy:
@@ -69,12 +81,6 @@ def record_stop(run: Run, status: Status, stopped_s: float | None) -> None:
         if stopped_s is None or stopped_s > attempt.started.timestamp():
             results.lost_work.append(_lost_work(attempt, stopped_s, power_log))
     results.attempt = None
-    results.status = "finished" if results.is_complete else status
-    align_files_with_results(run)
-    try:
-        renew_plots(run)  # before saving, so that a run marked as stopped has its plots
-    finally:
-        run.save()
 
 
 def renew_plots(run: Run) -> None:

@@ -29,6 +29,7 @@ _COMPARED = (
     "method_sha256",
     "cpu_governor",
     "gpu_power_limit_w",
+    "tf32",
 )
 
 
@@ -36,7 +37,7 @@ def describe_environment(libraries: Mapping[str, object], gpu: Gpu | None) -> di
     """Return the facts about this machine, with those that a pipeline states of its `libraries`."""
     power_settings = {
         "cpu_governor": cpu_governor(),
-        "gpu_power_limit_w": gpu_power_limit_w(gpu.uuid) if gpu else None,
+        "gpu_power_limit_w": gpu_power_limit_w(gpu.uuids[0]) if gpu else None,
     }
     return {
         "version": __version__,

@@ -6,21 +6,26 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple, Self
 
+from recil.host import cpu_time_s, peak_memory_bytes
+
 
 class Usage(NamedTuple):
-    """A moment, as a Unix time and as the CPU time that the process had used by then."""
+    """A moment: its Unix time, and the CPU time and the most memory that had been used by then."""
 
     unix_s: float
     cpu_s: float
+    peak_memory_bytes: int
 
     @classmethod
     def now(cls) -> Self:
-        return cls(time.time(), time.process_time())
+        return cls(time.time(), cpu_time_s(), peak_memory_bytes())
 
     @classmethod
     def at_process_start(cls) -> Self:
         """Return the process's start. Until now it has only imported, which keeps one core busy."""
-        return cls(time.time() - time.process_time(), 0)
+        now = cls.now()
+        importing_s = time.process_time()
+        return now._replace(unix_s=now.unix_s - importing_s, cpu_s=now.cpu_s - importing_s)
 
 
 _start: ContextVar[Usage | None] = ContextVar("start", default=None)

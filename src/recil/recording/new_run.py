@@ -50,6 +50,7 @@ def new_run(
         synthetic_data=inputs.catalog.source.synthetic,
         increments=inputs.catalog.increments,
         backbone_licence=weights.licence,
+        carbon=settings.carbon,
         mlflow=link,
         data_warnings=list(map(as_text, warnings)),
     )

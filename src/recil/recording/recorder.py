@@ -10,21 +10,22 @@ never calls back:
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from recil import metric
 from recil.energy import clock
-from recil.energy.metering import Metering, Window, metering
+from recil.energy.metering import Metering, Window
 from recil.errors import RecilError
 from recil.files import file_sha256
 from recil.publishing.publisher import Publisher
-from recil.recording.bookkeeping import record_stop, save_and_deploy
+from recil.recording.bookkeeping import record_lost_attempt, record_stop, save_and_deploy
 from recil.recording.conditions import other_meter_flags
 from recil.recording.job import Job
 from recil.reports.task_messages import log_task, warn_of_findings, warn_of_new_findings
+from recil.runs import net_energy
 from recil.runs.folder import BACKBONE, POWER_LOG, Run, checkpoint_name
 from recil.runs.results import (
     Attempt,
@@ -36,6 +37,8 @@ from recil.runs.results import (
     status_after,
 )
 
+_Accuracies = Sequence[float | None] | None
+
 
 class RunChanges(NamedTuple):
     """What an update changes about its run. It takes effect together with the update's task."""
@@ -46,7 +49,11 @@ class RunChanges(NamedTuple):
 
 
 class Recorder:
-    """Adds tasks to a run whose folder is locked. `recording` makes one."""
+    """Adds tasks to a run whose folder is locked. `recording` makes one.
+
+    A pipeline calls `task` and then `commit`. A caller that must not delay the next window calls
+    `note` in place of `commit`, and `amend` when it knows more.
+    """
 
     def __init__(
         self, run: Run, meter: Metering, publisher: Publisher | None, flags: Sequence[str]
@@ -57,6 +64,7 @@ class Recorder:
         self._flags = flags
         self._warned: set[str] = set()
         self._last_commit_s = time.monotonic()
+        self._noted: dict[int, tuple[Window, TaskResult]] = {}  # by the task's number
 
     @property
     def task_number(self) -> int:
@@ -65,18 +73,24 @@ class Recorder:
 
     @contextmanager
     def task(self) -> Iterator[Window]:
-        """Meter the block as the next task's training, and yield its window.
+        """Meter the block as the next task's training, and yield its window."""
+        self.begin_attempt()
+        with self.metering.window() as window:
+            yield window
 
-        The attempt is saved first. So if the task is never committed, even after a kill, its time
-        and energy are recorded as lost work.
-        """
+    def begin_attempt(self) -> None:
+        """Save that a task starts, so that its time and energy count as lost if it never ends."""
         clock.catch_up()
         started = datetime.fromtimestamp(clock.now_s(), UTC)
         origin = self.metering.origin
         self.run.results.attempt = Attempt(task=self.task_number, started=started, energy=origin)
+        self.run.save_quickly()
+
+    def lose_attempt(self) -> None:
+        """Record the task that has started as lost work, for a run that may go on without it."""
+        self.metering.abandon_window()
+        record_lost_attempt(self.run, clock.now_s())
         self.run.save()
-        with self.metering.window() as window:
-            yield window
 
     def commit(
         self,
@@ -99,57 +113,95 @@ class Recorder:
         Returns:
             A copy of the stored record.
         """
-        results = self.run.results
-        record = self._record(window, result, findings)
+        record = self._add(window, result)
+        record.held_back = bool(findings)
+        record.findings = list(findings)
         if run_changes:
-            _apply(run_changes, results, record)
-        if results.is_complete:  # the task was not planned
+            _apply(run_changes, self.run.results, record)
+        self._store(record)
+        return record.model_copy(deep=True)
+
+    def note(self, window: Window, result: TaskResult) -> None:
+        """Add a task within milliseconds, so that it outlasts a kill. Nothing is published."""
+        self._noted[self.task_number] = (window, result)
+        self._add(window, result)
+        self.run.save_quickly()
+
+    def amend(
+        self, metrics: Mapping[str, float], flags: Sequence[str], accuracy_by_task: _Accuracies
+    ) -> None:
+        """Add figures to the last task, deploy its model if it has one, and publish it."""
+        self.measure_noted_again()
+        record = self.run.results.tasks[-1]
+        record.metrics |= metrics
+        record.flags += [flag for flag in flags if flag not in record.flags]
+        record.accuracy_by_task = list(accuracy_by_task or record.accuracy_by_task)
+        self._store(record)
+
+    def measure_noted_again(self) -> None:
+        """Correct the noted tasks' energy, which had to do without a reading after their end."""
+        for number, (window, result) in self._noted.items():
+            if self.metering.sampler:
+                self.metering.sampler.wait_for_reading_after(window.end_s)
+            self._measure(self.run.results.tasks[number], window, result)
+        self._noted.clear()
+
+    def _add(self, window: Window, result: TaskResult) -> TaskRecord:
+        results = self.run.results
+        record = TaskRecord(
+            **dict(result),
+            task=self.task_number,
+            started=datetime.fromtimestamp(window.start_s, UTC),
+            energy=self.metering.origin,
+            shared_with=window.shared.run if window.shared else None,
+            deployed_before=results.deployed,
+        )
+        self._measure(record, window, result)
+        record.metrics[metric.SYSTEM_PEAK_MEMORY_MB] = self.metering.utilisation.take_peak_mb()
+        now_s = time.monotonic()
+        elapsed_s = now_s - self._last_commit_s
+        record.metrics[metric.TIME_OVERHEAD_S] = max(0, elapsed_s - record.window_s)
+        self._last_commit_s = now_s
+
+        if len(results.tasks) == len(results.increments):  # the task was not planned
             results.increments.append(len(record.classes))
         results.tasks.append(record)
-        results.checkpoint = checkpoint_name(record.task)
         results.attempt = None
+        return record
+
+    def _measure(self, record: TaskRecord, window: Window, result: TaskResult) -> None:
+        """Give a record the metrics and the flags of its window."""
+        measured, energy_flags = self.metering.measurements(window)
+        meter_flags = other_meter_flags(self.run.results, record.energy)
+        record.flags = [*energy_flags, *meter_flags, *result.flags, *self._flags]
+        record.metrics.pop(metric.ENERGY_NET_KWH, None)
+        record.metrics |= measured
+        net = net_energy.of_tasks([record])
+        if net and net.is_too_small:
+            del record.metrics[metric.ENERGY_NET_KWH]
+
+    def _store(self, record: TaskRecord) -> None:
+        """Save the run with the last task's files, and publish it."""
+        run = self.run
+        results = run.results
+        files = {
+            "model": run.model_file(record.task),
+            "checkpoint": run.checkpoint_file(record.task),
+        }
+        record.sha256 = {name: file_sha256(path) for name, path in files.items() if path.exists()}
+        if "checkpoint" in record.sha256:
+            results.checkpoint = checkpoint_name(record.task)
         if record.is_deployable:
             results.deployed = record.task
-        if (self.run.folder / BACKBONE).exists():
-            results.backbone_sha256 = file_sha256(self.run.folder / BACKBONE)
-        save_and_deploy(self.run)
+        if (run.folder / BACKBONE).exists():
+            results.backbone_sha256 = file_sha256(run.folder / BACKBONE)
+        save_and_deploy(run)
 
         log_task(record)
         if not results.is_complete:  # the end repeats them all
             self._warned |= warn_of_new_findings(record, self._warned)
         if self._publisher:
-            self._publisher.publish(self.run)
-        return record.model_copy(deep=True)
-
-    def _record(
-        self, window: Window, result: TaskResult, findings: Sequence[Finding]
-    ) -> TaskRecord:
-        number = self.task_number
-        origin = self.metering.origin
-        measured, energy_flags = self.metering.measurements(window)
-        files = {
-            "model": self.run.model_file(number),
-            "checkpoint": self.run.checkpoint_file(number),
-        }
-        record = TaskRecord(
-            **dict(result),
-            task=number,
-            started=datetime.fromtimestamp(window.start_s, UTC),
-            energy=origin,
-            shared_with=window.shared.run if window.shared else None,
-            sha256={name: file_sha256(path) for name, path in files.items() if path.exists()},
-            held_back=bool(findings),
-            findings=list(findings),
-            deployed_before=self.run.results.deployed,
-        )
-        meter_flags = other_meter_flags(self.run.results, origin)
-        record.flags = [*energy_flags, *meter_flags, *result.flags, *self._flags]
-        record.metrics |= measured
-
-        now_s = time.monotonic()
-        record.metrics[metric.TIME_OVERHEAD_S] = now_s - self._last_commit_s - record.window_s
-        self._last_commit_s = now_s
-        return record
+            self._publisher.publish(run)
 
 
 def _apply(changes: RunChanges, results: Results, record: TaskRecord) -> None:
@@ -163,15 +215,18 @@ def _apply(changes: RunChanges, results: Results, record: TaskRecord) -> None:
 
 
 @contextmanager
-def recording(run: Run, job: Job, flags: Sequence[str] = ()) -> Iterator[Recorder]:
+def recording(
+    run: Run, job: Job, flags: Sequence[str] = (), publisher: Publisher | None = None
+) -> Iterator[Recorder]:
     """Yield a recorder once the idle baseline is known, and record how the block ends.
 
     Args:
         run: A run whose folder is locked.
         job: The job whose meter measures the tasks.
         flags: Reasons to doubt every task that is recorded in the block.
+        publisher: Copies the run to MLflow. By default it does so from this process.
     """
-    publisher = Publisher()
+    publisher = publisher or Publisher()
     first_task = len(run.results.tasks)
     is_addition = run.results.is_complete  # that is brief, so it is published only at its end
     origin = None
@@ -189,9 +244,8 @@ def recording(run: Run, job: Job, flags: Sequence[str] = ()) -> Iterator[Recorde
         run.results.status = "running"
         run.save()
         if not is_addition:
-            publisher.publish(run)
-        power_log = run.folder / POWER_LOG
-        with metering(job.sampler, job.settings, job.gpu, power_log, job.baseline) as meter:
+            publisher.announce(run)
+        with job.metering(run.folder / POWER_LOG) as meter:
             origin = meter.origin
             yield Recorder(run, meter, None if is_addition else publisher, flags)
     except BaseException as error:

@@ -37,8 +37,9 @@ def sync_run(folder: Path, tracking_uri: str | None) -> Run:
         run.results.mlflow = uploaded.link
         run.results.id = uploaded.id
         run.save()
-        require_checkpoint(run)
-        require_model(run)
+        if not run.results.is_tracked:  # recil cannot make its files again, and does not need them
+            require_checkpoint(run)
+            require_model(run)
     sent = [counted(uploaded.tasks, "task")] if uploaded.tasks else []
     if uploaded.artifacts:
         sent.append("the artifacts")

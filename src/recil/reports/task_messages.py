@@ -47,10 +47,9 @@ def log_task(record: TaskRecord) -> None:
 def _task_line(record: TaskRecord) -> str:
     metrics = record.metrics
     joint_mark = "joint" if record.kind == "joint" else ""
-    columns = [
-        f"Task {record.task:>2} {joint_mark:5}",
-        f"{metrics[metric.DATA_CLASSES]:3.0f} classes",
-    ]
+    columns = [f"Task {record.task:>2} {joint_mark:5}"]
+    if metric.DATA_CLASSES in metrics:
+        columns.append(f"{metrics[metric.DATA_CLASSES]:3.0f} classes")
     for key, label in _ACCURACY_LABELS.items():
         if key in metrics:
             columns.append(f"{label} {in_brief(record, key)}")
@@ -110,7 +109,7 @@ def warn_of_findings(run: Run, first_task: int = 0) -> None:
     window_flags = [flag for window in results.use_windows for flag in window.flags]
     for flag in dict.fromkeys(window_flags):
         log.warning(f"{flag} (while metering the predictions)")
-    if not results.is_complete:
+    if not (results.is_complete or results.is_tracked):
         command = f"recil resume {shlex.quote(str(run.folder))}"
         log.warning(f"the run has stopped. To go on from task {len(results.tasks)}: {command}")
 

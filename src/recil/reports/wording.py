@@ -78,10 +78,14 @@ def in_brief(task: TaskResult, key: str) -> str:
 def headline(task: TaskResult) -> list[str]:
     """Return the lines that say how good a task's model is."""
     key = leading_key(task)
+    if key not in task.metrics:
+        return ["The model's accuracy is not known."]
     accuracy = task.accuracy(key)
     figure = accuracy.in_words(photo_noun(key, task)) if accuracy else percent(task.metrics[key])
-    classes = counted(_class_count(task), "class", "classes")
-    accuracy_line = f"The model knows {classes}, and is right on {figure}."
+    accuracy_line = f"The model is right on {figure}."
+    if class_count := _class_count(task):
+        classes = counted(class_count, "class", "classes")
+        accuracy_line = f"The model knows {classes}, and is right on {figure}."
     if warning := optimism_warning(task, key):
         accuracy_line += f" {warning}"
 
@@ -147,4 +151,4 @@ def with_counts(counts: Mapping[str, int]) -> list[str]:
 
 
 def _class_count(task: TaskResult) -> int:
-    return int(task.metrics[metric.DATA_CLASSES])
+    return int(task.metrics.get(metric.DATA_CLASSES, 0))

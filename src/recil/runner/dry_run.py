@@ -5,12 +5,12 @@ from dataclasses import replace
 from recil.config.schedules import JointUpdates
 from recil.config.settings import RunRequest, Settings
 from recil.data.pixel_cap import using_pixels
-from recil.energy.baseline import measure_baseline, stored_baseline
+from recil.energy.baseline import measure_when_idle, stated_idle_w, stored_baseline
 from recil.energy.meter import Meter
 from recil.energy.sampler import PowerSampler, sampling
 from recil.energy.sources import opened_meter
 from recil.errors import explaining_memory
-from recil.host import free_bytes, home_folder
+from recil.host import Gpu, free_bytes, home_folder
 from recil.logs import log
 from recil.recording.energy_of_use import inference_duration_s
 from recil.runner.pipelines import Pipeline, gpu_for, new_pipeline
@@ -40,7 +40,7 @@ def forecast_pipeline(pipeline: Pipeline, meter: Meter | None, first: int = 0) -
     if meter is None:
         return _without_energy(pipeline, stopwatch, first)
     with sampling(meter) as sampler:
-        idle_w, baseline_s = _idle(sampler, settings)
+        idle_w, baseline_s = _idle(sampler, settings, pipeline.gpu)
         return replace(
             _without_energy(pipeline, stopwatch, first),
             baseline_s=baseline_s,
@@ -68,14 +68,15 @@ def _without_energy(pipeline: Pipeline, stopwatch: Stopwatch, first: int) -> For
     return Forecast(tasks, memory_kind, caveats=caveats)
 
 
-def _idle(sampler: PowerSampler, settings: Settings) -> tuple[float, float]:
+def _idle(sampler: PowerSampler, settings: Settings, gpu: Gpu | None) -> tuple[float, float]:
     """Return the idle power in watts, and the seconds that the run will spend measuring it."""
-    if settings.baseline_watts is not None:
-        return settings.baseline_watts, 0
+    stated_w = stated_idle_w(sampler.meter, settings)
+    if stated_w is not None:
+        return stated_w, 0
     if stored := stored_baseline(sampler.meter):
         is_too_short = stored.seconds < settings.baseline_seconds
         return stored.watts, settings.baseline_seconds if is_too_short else 0.0
-    brief = measure_baseline(sampler, _BRIEF_BASELINE_S, lambda seconds: None)
+    brief = measure_when_idle(sampler, _BRIEF_BASELINE_S, gpu)
     return brief.watts, settings.baseline_seconds
 
 

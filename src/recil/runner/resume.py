@@ -37,6 +37,7 @@ def resume_run(
     """Learn the tasks that a stopped run has left, and return the run."""
     with reopened(folder) as run:
         results = run.results
+        results.require_trained_by_recil()
         if results.is_complete:
             require_model(run)
         else:

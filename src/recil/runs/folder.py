@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Self
 
 from recil.data.folder_walk import RUN_LOCK
-from recil.errors import InputError, reason_for
-from recil.files import is_draft, write_file
+from recil.errors import InputError, reason_for, writing_to
+from recil.files import is_draft, replacing, write_file
 from recil.host import home_folder
 from recil.locks import LockHeldError, holding
 from recil.runs import migration
@@ -97,6 +97,15 @@ class Run:
         content = self.results.as_json().encode()
         for name in (RESULTS, SPARE_RESULTS):
             write_file(self.folder / name, content)
+
+    def save_quickly(self) -> None:
+        """Save as `save` does, but do not wait for the disk.
+
+        That outlasts a kill. After a power cut, the spare copy has the state of the last `save`.
+        """
+        self.results.summary = summarise(self.results)
+        with writing_to(self.folder), replacing(self.folder / RESULTS, flushes=False) as draft:
+            draft.write_bytes(self.results.as_json().encode())
 
     @property
     def initial_weights_file(self) -> Path:

@@ -1,13 +1,15 @@
 """A link says where in MLflow a run is published. Nothing here contacts a store.
 
-A link has `tracking_uri`, `experiment_id` or `experiment_name`, and `run_id` once that is known. It
-is stored in `results.json`, so its URI never has a password.
+A link has `tracking_uri`, `experiment_id` or `experiment_name`, and `run_id` once that is known.
+`joined_run_id` names an MLflow run that the user's code has opened, and so ends itself. A link is
+stored in `results.json`, so its URI never has a password.
 """
 
 import os
 import re
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from recil.files import absolute
@@ -33,6 +35,15 @@ _SQLITE = "sqlite:///"
 _USER_AND_PASSWORD = re.compile(r"://(?P<user>[^/:@]*):[^/]*@")
 # As in password=x, or in ODBC's connection string, which is one escaped parameter.
 _SECRET_PARAMETER = re.compile(r"(passw(or)?d|pwd|secret|token)\w*(=|%3D)", re.IGNORECASE)
+
+
+class UploadResult(NamedTuple):
+    """Where a run is in MLflow, and what an upload has added there."""
+
+    link: Link
+    id: str  # the run's id from now on. A copied folder gets a new one
+    tasks: int  # how many were new
+    artifacts: bool  # whether they were sent
 
 
 def mlflow_is_installed() -> bool:

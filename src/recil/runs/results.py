@@ -8,8 +8,11 @@ from uuid import uuid4
 from pydantic import AwareDatetime, BaseModel, Field
 
 from recil import metric
+from recil.config.carbon import CarbonRate
 from recil.config.settings import SETTINGS_CLASSES, Kind, Settings
+from recil.config.values import GraphUse
 from recil.energy.origin import EnergyOrigin
+from recil.errors import InputError
 from recil.runs.accuracy import Accuracy
 from recil.runs.error_threshold import ErrorThreshold
 
@@ -32,6 +35,7 @@ class PhaseRecord(BaseModel):
     name: str
     losses: dict[str, list[float]]  # each term, as weighted in the sum
     accuracy: list[float]  # on the training batches, in percent; empty if there were no logits
+    cuda_graph: GraphUse | None = None  # None unless the run has asked for CUDA graphs on a GPU
 
     @property
     def epochs(self) -> int:
@@ -225,7 +229,7 @@ class InferenceRecord(BaseModel):
 
 
 class JobRecord(BaseModel):
-    """One call of `run`, `learn`, `resume` or `update`, from its start-up to its last upload."""
+    """One call of `run`, `learn`, `resume`, `update` or `track`, from start-up to last upload."""
 
     tasks: list[int]  # those that it finished
     started: AwareDatetime
@@ -251,14 +255,16 @@ class Results(BaseModel):
 
     Attributes:
         format_version: The version of this format.
-        kind: Whether the run is an "experiment" or a "classifier".
+        kind: "experiment", "classifier" or, if the user's own code has trained it, "tracked".
         status: "running", "finished", "interrupted" or "failed".
         name: The run's name.
         id: A random id, which stays the same if the run is moved or renamed.
         settings: All settings by name, as stored. `typed_settings` has them as attributes.
         environment: The machine and the software that the run started with.
         synthetic_data: Whether it has learned generated photos.
-        increments: The number of new classes in each task, as fitted to the data.
+        increments: The number of new classes in each task, as fitted to the data. It is 0 where
+            a tracked program does not say.
+        carbon: The CO₂ for each kilowatt-hour and the source of that, if a rate was given.
         mlflow: The store, the experiment and, once it is known, the `run_id` in MLflow.
         checkpoint: The last task's checkpoint, relative to the run folder.
         deployed: The number of the task whose model is `model.onnx`.
@@ -284,6 +290,7 @@ class Results(BaseModel):
     environment: dict[str, Any]
     synthetic_data: bool
     increments: list[int]
+    carbon: CarbonRate | None = None
     mlflow: dict[str, str] | None = None
     checkpoint: str | None = None
     deployed: int | None = None
@@ -305,6 +312,14 @@ class Results(BaseModel):
         task.findings = []
         self.deployed = task.task
 
+    def require_trained_by_recil(self) -> None:
+        """Raise `InputError` for a tracked run, whose photos and preprocessing are unknown."""
+        if self.is_tracked:
+            raise InputError(
+                f"{self.name} was trained by your own code, which recil has only measured.",
+                "Use that code to go on with it or to predict. `compare` and `sync` take the run.",
+            )
+
     def as_json(self) -> str:
         """Return the text of `results.json`."""
         return self.model_dump_json(indent=2)
@@ -316,9 +331,17 @@ class Results(BaseModel):
 
     @property
     def typed_settings(self) -> Settings:
-        """The settings, in the class of the run's kind. Any that it lacks has its default."""
+        """The settings, in the class of the run's kind. Any that it lacks has its default.
+
+        A tracked run has none of the settings that train or predict, and raises `InputError`.
+        """
+        self.require_trained_by_recil()
         settings = self.settings | {"out": None}
         return SETTINGS_CLASSES[self.kind].model_construct(**settings)
+
+    @property
+    def is_tracked(self) -> bool:
+        return self.kind == "tracked"
 
     @property
     def last_accuracy(self) -> float | None:
@@ -328,6 +351,8 @@ class Results(BaseModel):
     @property
     def is_complete(self) -> bool:
         """Whether all of the run's tasks have finished."""
+        if self.is_tracked:  # only its program knows how many there are
+            return self.status == "finished"
         return len(self.tasks) == len(self.increments)
 
     @property
@@ -340,6 +365,12 @@ class Results(BaseModel):
         """The energy source that all tasks share, or None if they differ or have none."""
         sources = {task.energy.source if task.energy else None for task in self.tasks}
         return sources.pop() if len(sources) == 1 else None
+
+    @property
+    def has_all_jobs(self) -> bool:
+        """Whether every task's job has a record. One that was killed has none."""
+        covered_tasks = {number for job in self.jobs for number in job.tasks}
+        return bool(self.tasks) and all(task.task in covered_tasks for task in self.tasks)
 
     @property
     def use_windows(self) -> list[InferenceRecord]:

@@ -7,16 +7,14 @@ from statistics import fmean
 import numpy as np
 
 from recil import metric
+from recil.runs import net_energy
 from recil.runs.accuracy import Accuracy, mean_accuracy
-from recil.runs.net_energy import net_kwh
+from recil.runs.net_energy import NetEnergy
 from recil.runs.results import Results, TaskRecord
+from recil.units import JOULES_PER_KWH
 
 # These map a key of the summary to the key of the tasks' metric that it is made from.
-_ENERGY_TOTALS = {
-    metric.SUMMARY_ENERGY_NET_KWH: metric.ENERGY_NET_KWH,
-    metric.SUMMARY_ENERGY_GROSS_KWH: metric.ENERGY_GROSS_KWH,
-}
-_OTHER_TOTALS = {
+_TOTALS = {
     metric.SUMMARY_TIME_TRAIN_S: metric.TIME_TRAIN_S,
     metric.SUMMARY_FLOPS_TRAIN: metric.FLOPS_TRAIN,
 }
@@ -34,16 +32,20 @@ _AVERAGES = {
 
 
 def summarise(results: Results) -> dict[str, float]:
-    """Return the `summary/` metrics. A figure that cannot be known is left out."""
+    """Return the `summary/` metrics. A figure that cannot be known or measured is left out."""
+    summary = {
+        key: energy.kwh * units_per_kwh
+        for key, (energy, units_per_kwh) in _net_energies(results).items()
+        if energy and not energy.is_too_small
+    }
     if not results.tasks:
-        return _lost_energy(results)
+        return summary
     return {
         **_accuracies(results.tasks),
         **_averages(results.tasks),
         **_task_totals(results),
-        **_lost_energy(results),
-        **_prediction_costs(results),
-        **_job_totals(results),
+        **summary,
+        **_other_costs(results),
     }
 
 
@@ -81,7 +83,7 @@ def _accuracies(tasks: Sequence[TaskRecord]) -> dict[str, float]:
         metric.SUMMARY_TEST_LAST: tasks[-1].metrics.get(metric.ACCURACY_TEST, math.nan),
     }
 
-    class_counts = [task.metrics[metric.DATA_CLASSES] for task in tasks]
+    class_counts = [task.metrics.get(metric.DATA_CLASSES, 0) for task in tasks]
     added_classes = class_counts[-1] - class_counts[0]
     if added_classes > 0 and class_counts == sorted(class_counts):  # none was retired
         area = float(np.trapezoid(accuracies, class_counts))
@@ -103,52 +105,40 @@ def _averages(tasks: Sequence[TaskRecord]) -> dict[str, float]:
 
 def _task_totals(results: Results) -> dict[str, float]:
     """Return the sums of what every task has. Energies from different sources are not added."""
-    keys = _ENERGY_TOTALS | _OTHER_TOTALS if results.energy_source else _OTHER_TOTALS
+    keys = dict(_TOTALS)
+    if results.energy_source:
+        keys[metric.SUMMARY_ENERGY_GROSS_KWH] = metric.ENERGY_GROSS_KWH
     return {
-        summary_key: sum(max(0, task.metrics[key]) for task in results.tasks)
+        summary_key: sum(task.metrics[key] for task in results.tasks)
         for summary_key, key in keys.items()
         if all(key in task.metrics for task in results.tasks)
     }
 
 
-def _lost_energy(results: Results) -> dict[str, float]:
-    """Return the net energy of lost and undone tasks, which no other total includes."""
-    lost_work = results.lost_work
-    origins = [task.energy for task in results.tasks] + [work.energy for work in lost_work]
-    sources = {origin.source if origin else None for origin in origins}
-    is_known = all(metric.ENERGY_NET_KWH in work.metrics for work in lost_work)
-    if not lost_work or len(sources) > 1 or not is_known:
-        return {}
-    return {metric.SUMMARY_ENERGY_LOST_KWH: sum(net_kwh(work.metrics) for work in lost_work)}
-
-
-def _prediction_costs(results: Results) -> dict[str, float]:
-    """Return the energy and the CPU time of one prediction with the last task's model."""
-    windows = {
-        metric.SUMMARY_INFERENCE_J: results.inference,
-        metric.SUMMARY_STATION_J: results.station,
+def _net_energies(results: Results) -> dict[str, tuple[NetEnergy | None, float]]:
+    """Return the energy behind each of these metrics, and how many of its units make a kWh."""
+    training = net_energy.of_tasks(results.tasks) if results.energy_source else None
+    back_to_back = net_energy.of_last_model(results, results.inference)
+    at_station = net_energy.of_last_model(results, results.station)
+    energies: dict[str, tuple[NetEnergy | None, float]] = {
+        metric.SUMMARY_ENERGY_NET_KWH: (training, 1),
+        metric.SUMMARY_ENERGY_JOBS_KWH: (net_energy.of_jobs(results), 1),
+        metric.SUMMARY_ENERGY_LOST_KWH: (net_energy.of_lost_work(results), 1),
+        metric.SUMMARY_INFERENCE_J: (back_to_back, JOULES_PER_KWH),
+        metric.SUMMARY_STATION_J: (at_station, JOULES_PER_KWH),
     }
+    if results.carbon:
+        energies[metric.SUMMARY_CO2_G] = (training, results.carbon.g_per_kwh)
+    return energies
+
+
+def _other_costs(results: Results) -> dict[str, float]:
+    """Return the time of the whole jobs, and the CPU time of a prediction at a station."""
     costs = {}
-    for key, window in windows.items():
-        if window is None or not results.holds_for_last_model(window):
-            continue
-        if window.net_j is not None and window.energy.source == results.energy_source:
-            costs[key] = max(0, window.net_j) / window.images
-        if window is results.station and window.cpu_s is not None:
-            costs[metric.SUMMARY_STATION_CPU_MS] = 1000 * window.cpu_s / window.images
+    if results.has_all_jobs:
+        times_s = [job.metrics[metric.JOB_TIME_S] for job in results.jobs]
+        costs[metric.SUMMARY_TIME_JOBS_S] = sum(times_s)
+    station = results.station
+    if station and station.cpu_s is not None and results.holds_for_last_model(station):
+        costs[metric.SUMMARY_STATION_CPU_MS] = 1000 * station.cpu_s / station.images
     return costs
-
-
-def _job_totals(results: Results) -> dict[str, float]:
-    """Return the totals of the whole jobs, unless a task's job was killed or left no record."""
-    jobs = results.jobs
-    covered_tasks = {number for job in jobs for number in job.tasks}
-    if any(task.task not in covered_tasks for task in results.tasks):
-        return {}
-
-    totals = {metric.SUMMARY_TIME_JOBS_S: sum(job.metrics[metric.JOB_TIME_S] for job in jobs)}
-    sources = {job.energy.source if job.energy else None for job in jobs}
-    if len(sources) == 1 and all(metric.JOB_NET_KWH in job.metrics for job in jobs):
-        total_kwh = sum(job.metrics[metric.JOB_NET_KWH] for job in jobs)
-        totals[metric.SUMMARY_ENERGY_JOBS_KWH] = total_kwh
-    return totals

@@ -107,7 +107,7 @@ def kept_tasks(results: Results) -> set[int]:
     if results.deployed is not None:
         kept.add(results.deployed)
 
-    keep_models = results.typed_settings.keep_models
+    keep_models = results.settings["keep_models"]
     for task in (last.deployed_before, *reversed(range(last.task))):
         if task is not None and len(kept) < keep_models:
             kept.add(task)

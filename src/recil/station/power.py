@@ -171,7 +171,7 @@ class PowerMonitor:
             self._station.clear_fault("meter")
 
     def _open_meter(self) -> None:
-        meter = open_meter(self._meter_name, gpu_uuid=None)
+        meter = open_meter(self._meter_name)
         if meter:
             self._stored_baseline = stored_baseline(meter)
             self._meter = meter

@@ -35,7 +35,15 @@ from recil.studies.grid import METHOD_PREFIX, Grid
 from recil.training.method_lookup import find_method, method_settings_for, source_sha256
 
 # Changing these reruns no finished cell, except `method_settings`, which is hashed separately.
-_NOT_HASHED = {"meter", "baseline_seconds", "baseline_watts", "keep_models", "method_settings"}
+_NOT_HASHED = {
+    "meter",
+    "baseline_seconds",
+    "baseline_watts",
+    "co2_g_per_kwh",
+    "country",
+    "keep_models",
+    "method_settings",
+}
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from recil.config.carbon import CarbonSettings
 from recil.config.comparison import SweepSettings
 from recil.config.paths import anchor_paths, comma_separated
 from recil.config.resolve import merge_settings
@@ -69,7 +70,8 @@ def read_grid(options: Mapping[str, Any]) -> Grid:
     sweep_options = {}
     for name in SweepSettings.model_fields:
         if name in fixed:
-            sweep_options[name] = fixed.pop(name)
+            is_also_for_cells = name in CarbonSettings.model_fields
+            sweep_options[name] = fixed[name] if is_also_for_cells else fixed.pop(name)
     return Grid(validate(SweepSettings, sweep_options), fixed, axes)
 
 

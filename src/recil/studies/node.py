@@ -20,7 +20,7 @@ from recil.host import home_folder, source_digest
 from recil.logs import log
 from recil.runs.folder import CACHE, RESULTS
 from recil.studies.process import CellProcesses
-from recil.training.device import choose_device, gpu_uuid
+from recil.training.device import choose_device, gpu_uuids
 
 Files = Mapping[str, bytes]  # a run folder's file contents, by relative path
 
@@ -102,7 +102,7 @@ def _check_node(all_settings: Sequence[RunRequest], sweep_source_digest: str) ->
 
     sensors: set[str] = set()
     for meter_name, device in {(settings.meter, settings.device) for settings in all_settings}:
-        meter = open_meter(resolve_meter(meter_name), gpu_uuid(choose_device(device)))
+        meter = open_meter(resolve_meter(meter_name), gpu_uuids(choose_device(device)))
         if meter:
             with closing(meter):
                 sensors.update(meter.sensors)

@@ -22,7 +22,8 @@ from tempfile import TemporaryFile
 from pydantic import BaseModel
 
 from recil.config.settings import RunRequest
-from recil.energy.sources import opened_meter
+from recil.energy.sources import opened_meter, wait_for_meter
+from recil.errors import InputError
 from recil.logs import log, progress_log, result_log
 from recil.studies.cells import Cell, CellOutcome
 from recil.training.device import choose_device, gpu_of
@@ -68,6 +69,9 @@ class CellProcesses:
         self, settings: RunRequest, publishes: bool, shared_folder: Path | None = None
     ) -> str | None:
         """Start the run in `settings.out`, or resume it. Return why it failed, if it did."""
+        with suppress(InputError):  # the cell then fails, and says why
+            wait_for_meter(settings.meter)
+
         loggers = (log, result_log, progress_log)
         job = CellJob(
             settings=settings,

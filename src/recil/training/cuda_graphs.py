@@ -9,8 +9,10 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 
+from recil.config.values import GraphUse
 from recil.learning.plan import Batch
 from recil.logs import log
+from recil.training.engine import TrainingSetup
 from recil.training.history import StepMetrics
 
 # Capturing a graph costs as much as a few dozen steps, so shorter phases go without.
@@ -23,9 +25,19 @@ Backward = Callable[[Batch], StepMetrics]
 
 
 class EagerBackward:
-    """Computes a batch's gradients without a graph, and returns its losses and accuracy."""
+    """Computes a batch's gradients without a graph, and returns its losses and accuracy.
 
-    def __init__(self, backward: Backward, parameters: Sequence[nn.Parameter]) -> None:
+    Attributes:
+        graph_use: What has become of the CUDA graph, if the run has asked for one.
+    """
+
+    def __init__(
+        self,
+        backward: Backward,
+        parameters: Sequence[nn.Parameter],
+        graph_use: GraphUse | None = None,
+    ) -> None:
+        self.graph_use = graph_use
         self._backward = backward
         self._parameters = parameters
 
@@ -51,7 +63,7 @@ class GraphedBackward(EagerBackward):
     def __init__(
         self, backward: Backward, parameters: Sequence[nn.Parameter], batch_size: int
     ) -> None:
-        super().__init__(backward, parameters)
+        super().__init__(backward, parameters, graph_use="too short")
         self._batch_size = batch_size
         self._full_batches = 0
         self._replay: Callable[[], StepMetrics] | None = None
@@ -65,7 +77,7 @@ class GraphedBackward(EagerBackward):
         self._full_batches += 1
         if self._full_batches <= WARM_UP_STEPS:
             return _on_a_side_stream(lambda: self._run_eagerly(batch), device)
-        if self._full_batches == WARM_UP_STEPS + 1 and _has_room_for_two_steps(device):
+        if self._full_batches == WARM_UP_STEPS + 1:
             self._capture(batch)
         if self._replay is None:
             return self._run_eagerly(batch)
@@ -83,6 +95,10 @@ class GraphedBackward(EagerBackward):
         return self._backward(batch)
 
     def _capture(self, batch: Batch) -> None:
+        if not _has_room_for_two_steps(batch.labels.device):
+            self.graph_use = "no memory"
+            return
+
         frozen = {}
         for name, outputs in batch.frozen.items():
             frozen[name] = [output.clone() for output in outputs]
@@ -92,8 +108,26 @@ class GraphedBackward(EagerBackward):
         self._drop_gradients()  # so that a replay overwrites them, instead of adding to them
         try:
             self._replay = _captured(lambda: self._backward(static_batch), batch.labels.device)
+            self.graph_use = "replayed"
         except RuntimeError as error:
+            self.graph_use = "failed"
             log.warning(f"training goes on without a CUDA graph: {error}")
+
+
+def backward_for(
+    backward: Backward,
+    parameters: Sequence[nn.Parameter],
+    training: TrainingSetup,
+    full_batches: float,
+) -> EagerBackward:
+    """Return the way to compute the gradients of a phase with so many steps of a whole batch."""
+    if not training.engine.with_graphs:
+        return EagerBackward(backward, parameters)
+    if not training.engine.has_known_code:
+        return EagerBackward(backward, parameters, graph_use="unknown code")
+    if full_batches < LEAST_STEPS:
+        return EagerBackward(backward, parameters, graph_use="too short")
+    return GraphedBackward(backward, parameters, training.batch_size)
 
 
 def _has_room_for_two_steps(device: torch.device) -> bool:

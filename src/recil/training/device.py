@@ -13,7 +13,7 @@ import torch
 from recil.energy.meter import MeterError
 from recil.energy.nvml import installed_driver
 from recil.errors import InputError, reason_for
-from recil.host import Gpu, gpus_are_hidden
+from recil.host import Gpu, gpus_are_hidden, has_nvidia_card
 
 _CPU_REMEDY = "or give --device cpu to train without it."
 _OLDEST_DRIVER_OF_CUDA = {12: 525, 13: 580}
@@ -64,17 +64,27 @@ def start_device(device: torch.device) -> torch.device:
 
 def gpu_of(device: torch.device) -> Gpu | None:
     """Return what the recorder, which knows no torch, needs of a GPU. For the CPU, return None."""
-    uuid = gpu_uuid(device)
-    if uuid is None:
+    uuids = gpu_uuids(device)
+    if not uuids:
         return None
-    return Gpu(uuid, partial(start_device, device), partial(finish_queued_work, device))
+    return Gpu(uuids, partial(start_device, device), partial(finish_queued_work, device))
 
 
-def gpu_uuid(device: torch.device) -> str | None:
-    """Return the GPU's UUID, by which NVML finds it. NVML and CUDA number GPUs differently."""
+def gpu_uuids(device: torch.device) -> tuple[str, ...]:
+    """Return the UUID of the device's GPU, or none for the CPU.
+
+    NVML finds a GPU by that, since NVML and CUDA number GPUs differently.
+    """
     if device.type != "cuda":
-        return None
-    return f"GPU-{torch.cuda.get_device_properties(device).uuid}"
+        return ()
+    return (f"GPU-{torch.cuda.get_device_properties(device).uuid}",)
+
+
+def uses_tf32(device: torch.device) -> bool:
+    """Return whether the device's fp32 convolutions round to TF32, as cuDNN's do from Ampere on."""
+    if device.type != "cuda":
+        return False
+    return torch.backends.cudnn.allow_tf32 and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 def finish_queued_work(device: torch.device) -> None:
@@ -94,10 +104,13 @@ def _require_kernels(device: torch.device) -> None:
 def _no_kernels_error(device: torch.device) -> InputError:
     name = torch.cuda.get_device_name(device)
     major, minor = torch.cuda.get_device_capability(device)
+    build = "a torch build for this GPU"
+    if (major, minor) < (7, 5):
+        build = "torch from PyTorch's index cu126, the last with kernels for this GPU"
     return InputError(
         f"torch {torch.__version__} cannot run on the {name} (sm_{major}{minor}). "
         f"It has kernels for {' '.join(torch.cuda.get_arch_list())}.",
-        f"Install a torch build for this GPU (docs/install.md), {_CPU_REMEDY}",
+        f"Install {build} (docs/install.md), {_CPU_REMEDY}",
     )
 
 
@@ -111,6 +124,11 @@ def _require_no_gpu() -> None:
             f"Reboot, and check that `nvidia-smi` lists the GPU, {_CPU_REMEDY}",
         ) from None
     if driver is None:
+        if has_nvidia_card():
+            raise InputError(
+                "This machine has an NVIDIA GPU, but its driver's library is missing.",
+                f"Install the driver or, in a container, add --gpus all, {_CPU_REMEDY}",
+            )
         return
 
     cause = f"torch {torch.__version__} cannot use this machine's {driver.gpu_names[0]}"

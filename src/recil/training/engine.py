@@ -27,6 +27,8 @@ class Engine:
     in_bf16: bool = False
     cache_bytes: float = 0
     with_graphs: bool = False
+    # Third-party code may keep state in Python or wait for the GPU, and either breaks a CUDA graph.
+    has_known_code: bool = True
 
     @property
     def memory_format(self) -> torch.memory_format:
@@ -52,13 +54,13 @@ def engine_for(settings: ExperimentSettings, device: torch.device) -> Engine:
     """Return the engine that the settings ask for, with the speed-ups that `device` allows."""
     if settings.engine == "reference":
         return Engine()
-    # Third-party code may keep state in Python or wait for the GPU, and either breaks a CUDA graph.
-    suits_graphs = settings.method in BUILT_IN_METHODS and settings.backbone in BUILT_IN_BACKBONES
+    is_built_in = settings.method in BUILT_IN_METHODS and settings.backbone in BUILT_IN_BACKBONES
     return Engine(
         is_fast=True,
         in_bf16=settings.precision == "bf16",
         cache_bytes=settings.cache_mb * 1e6,
-        with_graphs=settings.cuda_graphs and device.type == "cuda" and suits_graphs,
+        with_graphs=settings.cuda_graphs and device.type == "cuda",
+        has_known_code=is_built_in,
     )
 
 

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from recil.config.values import GraphUse
 from recil.errors import RecilError
 from recil.learning.method import Method
 from recil.learning.plan import Batch, Group, Objective, total
 from recil.learning.schedule import Schedule
 from recil.models.backbone import Classifier
 from recil.models.freezing import FrozenParameter, is_frozen
-from recil.training import cuda_graphs
+from recil.training.cuda_graphs import backward_for
 from recil.training.engine import TrainingSetup
 from recil.training.frozen_cache import FrozenCache
 from recil.training.history import Epoch, History, StepMetrics, collecting_outputs, step_metrics
@@ -41,6 +42,7 @@ class EntryWork(NamedTuple):
     epochs: Sequence[Epoch] = ()  # empty unless the entry is a phase
     phase: str = ""  # the phase's name
     early_passes: int = 0  # how many images the frozen early stages processed
+    graph_use: GraphUse | None = None
 
 
 def train(
@@ -82,13 +84,14 @@ def train(
 
     if not nn.utils.get_total_norm(trainer.parameters).isfinite():  # no loss follows the last step
         raise DivergedError("its last step left weights that are not finite", training)
+    graph_use = trainer.graph_use
     trainer.close()
 
     for name in frozen_passes:
         if name not in cache.names:  # it was computed in every step
             frozen_passes[name] += images_seen
     cache.end_phase()
-    return EntryWork(images_seen, frozen_passes, history.epochs)
+    return EntryWork(images_seen, frozen_passes, history.epochs, graph_use=graph_use)
 
 
 class Trainer:
@@ -119,13 +122,13 @@ class Trainer:
         self.parameters = [parameter for group in self._groups for parameter in group.parameters]
         self._optimiser = _new_optimiser(self._groups, schedule, is_fused=self._engine.is_fast)
 
-        self._compute_gradients: cuda_graphs.EagerBackward
-        if self._engine.with_graphs and full_batches >= cuda_graphs.LEAST_STEPS:
-            self._compute_gradients = cuda_graphs.GraphedBackward(
-                self._backward, self.parameters, training.batch_size
-            )
-        else:
-            self._compute_gradients = cuda_graphs.EagerBackward(self._backward, self.parameters)
+        self._compute_gradients = backward_for(
+            self._backward, self.parameters, training, full_batches
+        )
+
+    @property
+    def graph_use(self) -> GraphUse | None:
+        return self._compute_gradients.graph_use
 
     def set_rate(self, lr: float) -> None:
         for group, options in zip(self._groups, self._optimiser.param_groups, strict=True):

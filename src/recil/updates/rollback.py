@@ -34,6 +34,7 @@ _OPTIONS_THAT_UNDO_REFUSES = (
 def roll_back(folder: Path, asked: RollbackSettings) -> Run:
     """Deploy the model of the task that is asked for, or else the one before the deployed one."""
     with reopened(folder) as run:
+        run.results.require_trained_by_recil()
         kept = {task.task: task for task in kept_models(run)}
         number = asked.to
         if number is None:

@@ -35,6 +35,7 @@ def update_run(
 ) -> Update:
     """Bring a run up to date with its photos and with the options that are `asked` for."""
     with reopened(folder) as run:
+        run.results.require_trained_by_recil()
         if not run.results.is_complete:
             raise InputError(
                 f"{run.results.name} has not finished the tasks that it started with.",

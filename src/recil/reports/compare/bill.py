@@ -144,7 +144,7 @@ def _yearly_energy(
         predictions_per_day=predictions_per_day,
         predictions_kwh=predictions_kwh,
         predictions_were_metered=bool(measurements),
-        idle_w=fmean(origin.baseline_w for origin in origins),
+        idle_w=fmean(origin.baseline_w or 0 for origin in origins),
         idle_hours_per_day=24 if settings.hours_per_day is None else settings.hours_per_day,
     )
 
@@ -169,10 +169,9 @@ def _prediction_energies(runs: Sequence[Results]) -> list[NetEnergy]:
     at_station_rate = []
     back_to_back = []
     for run in runs:
-        station = net_energy.of_a_prediction(run.station)
-        if station and metric.SUMMARY_STATION_J in run.summary and not station.is_too_small:
+        station = net_energy.of_last_model(run, run.station)
+        if station and not station.is_too_small:
             at_station_rate.append(station)
-        inference = net_energy.of_a_prediction(run.inference)
-        if inference and metric.SUMMARY_INFERENCE_J in run.summary:
+        if inference := net_energy.of_last_model(run, run.inference):
             back_to_back.append(inference)
     return at_station_rate or back_to_back

@@ -13,6 +13,14 @@ from recil.runs.results import Results
 
 SYNTHETIC = "The data is synthetic, so this says nothing about real photos."
 _MAX_FLAGS_SHOWN = 3
+_UNLOGGED_FIGURES = {
+    metric.evidence_keys(metric.ACCURACY_TOP1)[0]: (
+        "the number of scored images, so a small gap in accuracy may be chance"
+    ),
+    metric.DATA_CLASSES: "the classes of each task",
+    metric.FLOPS_TRAIN: "training FLOPs",
+    metric.MODEL_ONNX_MB: "a model, and so its size and its FLOPs",
+}
 
 
 def main_caveat(
@@ -65,8 +73,8 @@ def cost_caveats(runs: Sequence[Results], choice: CostChoice, settings: CostSett
     """Return the doubts about ranking the runs by the chosen cost."""
     cost, energy_problem = choice
     caveats = []
-    if energy_problem and cost.name == "flops":
-        caveats.append(f"The runs are ranked by FLOPs instead of energy: {energy_problem}.")
+    if energy_problem and cost.name != "energy":
+        caveats.append(f"The runs are ranked by {cost.title} instead of energy: {energy_problem}.")
     elif energy_problem:
         caveats.append(f"Energy is ranked as asked, but is not comparable: {energy_problem}.")
     if settings.predictions_per_day and not cost.predictions_per_task:
@@ -88,6 +96,7 @@ def _conditions(runs: Sequence[Results], cost: Cost) -> dict[str, set[str]]:
     if cost.name == "flops":
         return conditions
 
+    conditions["settings of TF32"] = _recorded_values(runs, "tf32", "{}")
     conditions["machines"] = machines(runs)
     conditions["CPU governors"] = _recorded_values(runs, "cpu_governor", "{}")
     conditions["GPU power limits"] = _recorded_values(runs, "gpu_power_limit_w", "{:g} W")
@@ -101,6 +110,26 @@ def _conditions(runs: Sequence[Results], cost: Cost) -> dict[str, set[str]]:
 
 def _recorded_values(runs: Sequence[Results], key: str, template: str) -> set[str]:
     return {template.format(run.environment[key]) for run in runs if key in run.environment}
+
+
+def tracked_caveats(groups: Sequence[RunGroup]) -> list[str]:
+    """Return what recil cannot know about the runs that the user's own code has trained."""
+    tracked = [group for group in groups if group.is_tracked]
+    if not tracked:
+        return []
+    caveats = [
+        f"recil has only metered {list_some([group.name for group in tracked])}. It cannot check "
+        "the logged accuracy, that the images and the class order are those of the other runs, "
+        "or what the windows hold besides training."
+    ]
+
+    def is_missing(key: str, group: RunGroup) -> bool:
+        return any(key not in task.metrics for run in group.runs for task in run.tasks)
+
+    for key, consequence in _UNLOGGED_FIGURES.items():
+        if names := [group.name for group in tracked if is_missing(key, group)]:
+            caveats.append(f"Not logged for {list_some(names)}: {consequence}.")
+    return caveats
 
 
 def evidence_caveats(runs: Sequence[RunEvidence]) -> list[str]:

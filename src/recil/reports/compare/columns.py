@@ -37,12 +37,15 @@ class Column:
             format_number = units.column_formatter(means, format_number)
         return [self._cell(group, format_number) for group in groups]
 
+    def is_within_noise(self, group: RunGroup) -> bool:
+        return all(self.is_too_small(run) for run in group.runs)
+
     def _cell(self, group: RunGroup, format_number: Callable[[float], str]) -> str:
         value = self.value(group)
-        if value is None:
-            text = "–"
-        elif all(self.is_too_small(run) for run in group.runs):
+        if self.is_within_noise(group):
             text = net_energy.TOO_SMALL
+        elif value is None:
+            text = "–"
         else:
             text = value.as_text(format_number)
 
@@ -55,7 +58,9 @@ def columns_by_topic(comparison: Comparison) -> dict[str, list[Column]]:
     """Return the columns of each topic, without those for which no group has a value."""
 
     def has_values(column: Column) -> bool:
-        return any(column.value(group) for group in comparison.groups)
+        return any(
+            column.value(group) or column.is_within_noise(group) for group in comparison.groups
+        )
 
     topics = {
         "accuracy": _accuracy_columns(comparison),
@@ -108,9 +113,15 @@ def _context_columns(comparison: Comparison) -> list[Column]:
 
 
 def _cost_columns(comparison: Comparison) -> list[Column]:
-    net = _summary_column(metric.SUMMARY_ENERGY_NET_KWH, "Net energy", units.ENERGY_UNITS)
+    net = Column(
+        "energy_net_kwh",
+        "Net energy",
+        units.ENERGY_UNITS,
+        value=lambda group: group.spread(ENERGY.total),
+        is_too_small=ENERGY.is_too_small,
+    )
     return [
-        replace(net, is_too_small=ENERGY.is_too_small),
+        net,
         _summary_column(
             metric.SUMMARY_ENERGY_JOBS_KWH, "Net energy of the whole job", units.ENERGY_UNITS
         ),
@@ -146,8 +157,8 @@ def _columns_on_request(comparison: Comparison) -> list[Column]:
     if settings.price_per_kwh is not None:
         format_money = partial(units.money, currency=settings.currency)
         columns.append(column("money", "Money", format_money, per_kwh=settings.price_per_kwh))
-    if settings.co2_g_per_kwh is not None:
-        columns.append(column("co2_g", "CO₂", units.MASS_UNITS, per_kwh=settings.co2_g_per_kwh))
+    if carbon := settings.carbon:
+        columns.append(column("co2_g", "CO₂", units.MASS_UNITS, per_kwh=carbon.g_per_kwh))
     return columns
 
 
@@ -172,7 +183,7 @@ def _model_columns() -> list[Column]:
 
 
 def _prediction_is_too_small(run: Results) -> bool:
-    energy = net_energy.of_a_prediction(run.inference)
+    energy = net_energy.of_last_model(run, run.inference)
     return energy is not None and energy.is_too_small
 
 

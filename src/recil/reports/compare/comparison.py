@@ -1,13 +1,16 @@
 """Ranks groups of runs by accuracy and cost, and chooses the cheapest of the most accurate."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePath
 from statistics import fmean
 
 import numpy as np
 
 from recil import metric
+from recil.config.carbon import CarbonSettings
 from recil.config.comparison import CostSettings
 from recil.errors import InputError, list_some
 from recil.reports.compare.caveats import (
@@ -15,6 +18,7 @@ from recil.reports.compare.caveats import (
     diagnosis_caveats,
     evidence_caveats,
     flag_caveats,
+    tracked_caveats,
     training_photos_caveats,
     unfinished_caveats,
 )
@@ -143,7 +147,7 @@ class Comparison:
         candidates = [
             other
             for other in self.groups
-            if other.task_settings == group.task_settings and _is_always_joint(other)
+            if _have_same_tasks(group, other) and _is_always_joint(other)
         ]
 
         def distance(other: RunGroup) -> tuple[bool, int]:
@@ -158,6 +162,7 @@ def compare_results(runs: Sequence[Run], settings: CostSettings) -> Comparison:
     runs, left_out_caveats = rankable_runs(runs)
     evidence = read_evidence([run for run in runs if run.results.is_complete])
     finished = [run.results for run in evidence]
+    settings = _with_carbon_of(finished, settings)
     cost_choice = choose_cost(finished, settings)
     groups = sorted(group_runs(evidence), key=_rank)
 
@@ -166,6 +171,7 @@ def compare_results(runs: Sequence[Run], settings: CostSettings) -> Comparison:
     if task_differences:
         caveats.append(tasks_differ_message(task_differences))
     caveats += cost_caveats(finished, cost_choice, settings)
+    caveats += tracked_caveats(groups)
     caveats += evidence_caveats(evidence)
     if not task_differences:
         caveats += training_photos_caveats(groups)
@@ -174,6 +180,16 @@ def compare_results(runs: Sequence[Run], settings: CostSettings) -> Comparison:
     caveats += left_out_caveats
     caveats += flag_caveats(finished)
     return Comparison(groups, cost_choice.cost, settings, caveats)
+
+
+def _with_carbon_of(runs: Sequence[Results], settings: CostSettings) -> CostSettings:
+    """Return the settings with the carbon rate that all runs share, unless they have their own."""
+    if settings.carbon or len({run.carbon for run in runs}) > 1:
+        return settings
+    stored = runs[0].settings
+    return settings.model_copy(
+        update={name: stored.get(name) for name in CarbonSettings.model_fields}
+    )
 
 
 def rankable_runs(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
@@ -185,22 +201,22 @@ def rankable_runs(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
         InputError: No run is left, or none of those left has finished.
     """
     rankable = []
-    left_out = []
+    names_by_cause = defaultdict(list)
     for run in runs:
-        if all(metric.ACCURACY_TOP1 in task.metrics for task in run.results.tasks):
-            rankable.append(run)
+        results = run.results
+        has_accuracies = all(metric.ACCURACY_TOP1 in task.metrics for task in results.tasks)
+        if results.is_tracked and not (has_accuracies and results.tasks):
+            names_by_cause["a tracked task has no logged accuracy"].append(results.name)
+        elif not has_accuracies:
+            cause = "validation photos were gone, so a task has no accuracy on all classes"
+            names_by_cause[cause].append(results.name)
         else:
-            left_out.append(run.results.name)
+            rankable.append(run)
 
-    caveats = []
-    if left_out:
-        cause = (
-            "validation photos were gone, so a task has no accuracy on all classes: "
-            f"{list_some(left_out)}."
-        )
-        if not rankable:
-            raise InputError(f"No run can be ranked, as {cause}", "Name other runs.")
-        caveats.append(f"Left out, as {cause}")
+    causes = [f"{cause}: {list_some(names)}." for cause, names in names_by_cause.items()]
+    if causes and not rankable:
+        raise InputError(f"No run can be ranked, as {causes[0]}", "Name other runs.")
+    caveats = [f"Left out, as {cause}" for cause in causes]
 
     if not any(run.results.is_complete for run in rankable):
         names = [run.results.name for run in rankable]
@@ -214,6 +230,8 @@ def rankable_runs(runs: Sequence[Run]) -> tuple[list[Run], list[str]]:
 def differing_tasks(groups: Sequence[RunGroup]) -> list[str]:
     """Return the names of the settings that give the groups different tasks or scored photos."""
     names = differing_names([group.task_settings for group in groups])
+    if any(group.is_tracked for group in groups):
+        names = _differing_as_stated(groups, names)
     scored_subset = groups[0].evidence[0].scored_subset
     if differ_in_photos(groups, scored_subset):
         return names or [f"{scored_subset} photos"]
@@ -221,6 +239,17 @@ def differing_tasks(groups: Sequence[RunGroup]) -> list[str]:
         # They are known to score the same photos, whatever the folder and the way of splitting.
         return [name for name in names if name not in ("data", "split")]
     return names
+
+
+def _differing_as_stated(groups: Sequence[RunGroup], names: Sequence[str]) -> list[str]:
+    """Correct the differing `names` for tracked runs, which may say little about their tasks."""
+    data_names = {
+        PurePath(group.settings["data"]).name for group in groups if "data" in group.settings
+    }
+    differing = [name for name in names if name != "data" or len(data_names) > 1]
+    if "increments" not in names and len({len(group.increments) for group in groups}) > 1:
+        differing.append("their number of tasks")
+    return differing
 
 
 def tasks_differ_message(setting_names: Sequence[str]) -> str:
@@ -241,6 +270,12 @@ def _without_needless_retraining(groups: Sequence[RunGroup]) -> list[RunGroup]:
         for group in groups
         if not (group.retrains_needlessly and group.method in methods_with_alternative)
     ]
+
+
+def _have_same_tasks(group: RunGroup, other: RunGroup) -> bool:
+    if group.is_tracked or other.is_tracked:
+        return not differing_tasks([group, other])
+    return group.task_settings == other.task_settings
 
 
 def _is_always_joint(group: RunGroup) -> bool:

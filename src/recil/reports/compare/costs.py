@@ -14,7 +14,6 @@ from recil.energy.sources import describe_source
 from recil.errors import InputError, list_some
 from recil.runs import net_energy
 from recil.runs.results import Results, TaskRecord
-from recil.units import JOULES_PER_KWH
 
 # The share by which a window's energy or time can differ when it is repeated.
 NOISE_SHARE = 0.05
@@ -49,7 +48,7 @@ class Cost:
 
     def of_task(self, run: Results, task: TaskRecord) -> float | None:
         """Return the cost of learning a task and of using its model until the next task."""
-        training = task.metrics.get(self.key)
+        training = task_metric(task, self.key)
         if training is None or not self.predictions_per_task:
             return training
         per_prediction = self._of_a_prediction(run, task)
@@ -79,7 +78,7 @@ class Cost:
         if self.name == "flops" or total is None:
             return 0
 
-        training = task.metrics[self.key]
+        training = self.without_use.of_task(run, task) or 0
         training_noise = training * _noise_share(task.flags)
         if self.name == "energy" and (energy := net_energy.of_tasks([task])):
             training_noise = max(training_noise, energy.noise_kwh)
@@ -87,7 +86,8 @@ class Cost:
 
     def is_too_small(self, run: Results) -> bool:
         """Return whether a run's total is an energy that the idle baseline's noise could give."""
-        return self.name == "energy" and (self.total(run) or 0) <= self.noise(run)
+        total = self.total(run)
+        return self.name == "energy" and total is not None and total <= self.noise(run)
 
     def _of_a_prediction(self, run: Results, task: TaskRecord) -> float | None:
         """Return the cost of one prediction by a task's model.
@@ -97,17 +97,25 @@ class Cost:
         flops = task.metrics.get(metric.FLOPS_INFERENCE)
         if self.name == "flops" or flops is None:
             return flops
-        final_j = run.summary.get(metric.SUMMARY_INFERENCE_J)
+        final = net_energy.of_last_model(run, run.inference)
         final_flops = run.tasks[-1].metrics.get(metric.FLOPS_INFERENCE)
-        if final_j is None or not final_flops:
+        if final is None or not final_flops:
             return None
-        return final_j / JOULES_PER_KWH * flops / final_flops
+        return final.kwh * flops / final_flops
 
 
 ENERGY = Cost("energy", "net energy", metric.ENERGY_NET_KWH, units.energy, units.ENERGY_UNITS)
 TIME = Cost("time", "training time", metric.TIME_TRAIN_S, units.duration, units.TIME_UNITS)
 FLOPS = Cost("flops", "FLOPs", metric.FLOPS_TRAIN, units.flops, units.FLOP_UNITS)
 _COST_BY_OPTION = {"auto": ENERGY, "energy": ENERGY, "time": TIME, "flops": FLOPS}
+
+
+def task_metric(task: TaskRecord, key: str) -> float | None:
+    """Return a task's metric. A net energy counts here even if it was too small to be recorded."""
+    if key != metric.ENERGY_NET_KWH:
+        return task.metrics.get(key)
+    energy = net_energy.of_tasks([task])
+    return energy.kwh if energy else None
 
 
 def _noise_share(flags: Sequence[str]) -> float:
@@ -133,6 +141,8 @@ class CostChoice(NamedTuple):
 def choose_cost(runs: Sequence[Results], settings: CostSettings) -> CostChoice:
     """Return the cost that `settings` ask for. `auto` is energy if comparable, and else FLOPs.
 
+    It is time if a tracked run has not logged its FLOPs.
+
     Raises:
         InputError: A run has no total of that cost.
     """
@@ -144,6 +154,8 @@ def choose_cost(runs: Sequence[Results], settings: CostSettings) -> CostChoice:
         )
     if energy_problem and settings.cost == "auto":
         cost = FLOPS.with_use(settings)
+        if any(run.is_tracked and cost.total(run) is None for run in runs):
+            cost = TIME
 
     if missing := _missing_totals(runs, cost):
         raise InputError(
@@ -197,12 +209,15 @@ def energy_meaning(runs: Sequence[Results]) -> str:
 
 def machines(runs: Sequence[Results]) -> set[str]:
     """Return the machines that the runs trained on, each as "host (hardware)"."""
+    # A tracked run's threads are unknown, which must not make it another machine.
+    usual_threads = max(run.environment.get("threads", 0) for run in runs) if runs else 0
     found = set()
     for run in runs:
         # A resumed run may have used several hosts.
         metered_hosts = {task.energy.host for task in run.tasks if task.energy}
         device = run.environment.get("device", "cpu")
-        hardware = f"{run.environment.get('threads')} threads" if device == "cpu" else device
+        threads = run.environment.get("threads", usual_threads)
+        hardware = f"{threads} threads" if device == "cpu" and threads else device
         for host in metered_hosts or {run.environment["host"]}:
             found.add(f"{host} ({hardware})")
     return found

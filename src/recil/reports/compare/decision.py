@@ -57,7 +57,7 @@ class Decision:
         else:
             accuracy_by_class = last_task.accuracy_by_class
 
-        source = _open_scored_photos(run)
+        source = _open_scored_photos(run) if accuracy_by_class else None
         weakest = list(worst_first(accuracy_by_class).items())[:_CLASSES_SHOWN]
         return [
             WeakClass(name, accuracy, _most_confident_mistakes(run, name, source))

@@ -15,7 +15,6 @@ from recil.errors import InputError
 from recil.reports.compare.networks import pool_prediction_energy
 from recil.runs.answers import TEST, VALIDATION, Answer, load_answers
 from recil.runs.folder import Run
-from recil.runs.net_energy import net_kwh
 from recil.runs.split_file import digest_of, read_split
 from recil.runs.summary import summarise
 
@@ -54,10 +53,6 @@ class RunEvidence:
         self.split: Catalog | None = None
         with suppress(InputError):
             self.split = read_split(run)
-
-        for task in self.results.tasks:
-            if metric.ENERGY_NET_KWH in task.metrics:  # noise below the baseline counts as 0
-                task.metrics[metric.ENERGY_NET_KWH] = net_kwh(task.metrics)
 
     @property
     def was_split_by_session(self) -> bool:

@@ -27,7 +27,7 @@ from recil.reports.plot_style import (
     use_integer_x_ticks,
 )
 from recil.reports.wording import photo_noun
-from recil.units import fitting_unit
+from recil.units import MASS_UNITS, fitting_unit
 
 _Style = dict[str, Any]  # keyword arguments of a Matplotlib line
 _Series = Callable[[RunGroup], Sequence[Spread]]  # returns a group's value for each task
@@ -120,6 +120,11 @@ def _quantities(comparison: Comparison) -> dict[str, _Quantity]:
         quantities["accuracy-validation"] = overall_accuracy(metric.ACCURACY_TOP1)
 
     meaning = comparison.energy_meaning
+    if carbon := comparison.settings.carbon:
+        title = f"CO₂ of the net energy ({meaning}), summed, at {carbon}"
+        quantities["co2"] = _Quantity(
+            title, partial(_summed_energy, per_kwh=carbon.g_per_kwh), MASS_UNITS
+        )
     return quantities | {
         "accuracy-old": accuracy(metric.ACCURACY_OLD, "Accuracy on old classes"),
         "accuracy-new": accuracy(metric.ACCURACY_NEW, "Accuracy on new classes"),
@@ -147,12 +152,13 @@ def _metric_series(key: str) -> _Series:
     return lambda group: group.series(key)
 
 
-def _summed_energy(group: RunGroup) -> list[Spread]:
-    """Return the energy up to and including each task."""
+def _summed_energy(group: RunGroup, per_kwh: float = 1) -> list[Spread]:
+    """Return the energy up to and including each task, in kWh or at a rate for each kWh."""
     totals = []
     for task in range(len(group.increments)):
-        total = group.spread(partial(ENERGY.total, task_count=task + 1))
-        totals.append(total or Spread(np.nan))
+        kwh_by_seed = group.values_by_seed(partial(ENERGY.total, task_count=task + 1))
+        amounts = [kwh * per_kwh for kwh in kwh_by_seed]
+        totals.append(Spread.of(amounts) if amounts else Spread(np.nan))
     return totals
 
 
@@ -163,7 +169,8 @@ def _all_means(comparison: Comparison, quantity: _Quantity) -> list[float]:
 def _draw_curves(comparison: Comparison, quantity: _Quantity, axes: Axes) -> None:
     highest = np.nanmax(_all_means(comparison, quantity))
     unit, unit_size = fitting_unit(highest / 2, quantity.units)
-    have_same_increments = len({tuple(group.increments) for group in comparison.groups}) == 1
+    increments = {tuple(group.increments) for group in comparison.groups}
+    is_by_task = len(increments) == 1 or not all(map(any, increments))  # all 0 if unknown
     shifts = np.linspace(-1, 1, len(comparison.groups) + 2)[1:-1] * _MAX_SHIFT
     # A flag that every task has is not marked, since it singles none out. The caveats list it.
     all_flags = [set(task.flags) for run in comparison.runs for task in run.tasks]
@@ -171,7 +178,7 @@ def _draw_curves(comparison: Comparison, quantity: _Quantity, axes: Axes) -> Non
 
     for (group, style), shift in zip(_group_styles(comparison).items(), shifts, strict=True):
         points = quantity.series(group)
-        ticks = np.arange(len(points)) if have_same_increments else np.cumsum(group.increments)
+        ticks = np.arange(len(points)) if is_by_task else np.cumsum(group.increments)
         x = shift + ticks
         mean = np.array([point.mean for point in points]) / unit_size
         sd = np.array([point.sd or 0 for point in points]) / unit_size
@@ -187,7 +194,7 @@ def _draw_curves(comparison: Comparison, quantity: _Quantity, axes: Axes) -> Non
         if quantity.marks_flags and is_flagged.any():
             axes.plot(x[is_flagged], mean[is_flagged], **_FLAGGED_MARK)
 
-    axes.set(xlabel="task" if have_same_increments else "classes learned", ylabel=unit)
+    axes.set(xlabel="task" if is_by_task else "classes learned", ylabel=unit)
     top = PERCENT_AXIS_TOP if unit == "%" else 1.08 * axes.dataLim.y1
     axes.set_ylim(min(0, axes.dataLim.y0), top or 1)
     use_integer_x_ticks(axes)

@@ -116,12 +116,17 @@ def _unpaired_margin(first: RunGroup, second: RunGroup) -> float:
     """Combine how far the first's intervals reach down with how far the second's reach up."""
     down = [abs(task.interval[0] - task.accuracy) for task in _task_accuracies(first)]
     up = [abs(task.interval[1] - task.accuracy) for task in _task_accuracies(second)]
-    return math.hypot(fmean(down), fmean(up))
+    if not (down or up):
+        return 0
+    # A tracked run that has no interval was presumably scored on the other's photos.
+    return math.hypot(fmean(down or up), fmean(up or down))
 
 
 def _task_accuracies(group: RunGroup) -> list[Accuracy]:
     key = group.accuracy_key
     tasks = [task for run in group.runs for task in run.tasks]
+    if group.is_tracked:  # its accuracies may be rounded, and then say nothing of the photos
+        return [accuracy for task in tasks if (accuracy := task.accuracy(key))]
     return [task.accuracy(key) or _with_widest_interval(task, key) for task in tasks]
 
 

@@ -9,6 +9,7 @@ from statistics import fmean, stdev
 from typing import NamedTuple, Self
 
 from recil.config.presets import BUILT_IN_METHODS
+from recil.reports.compare.costs import task_metric
 from recil.reports.compare.evidence import RunEvidence
 from recil.reports.compare.run_settings import (
     SEED_AND_ORDER_SETTINGS,
@@ -83,9 +84,14 @@ class RunGroup:
         }
 
     @property
+    def is_tracked(self) -> bool:
+        """Whether the user's own code has trained its runs."""
+        return self.runs[0].is_tracked
+
+    @property
     def is_order_free(self) -> bool:
         """Whether learning task by task gives its method the same model as joint training."""
-        return self.runs[0].typed_settings.is_order_free
+        return not self.is_tracked and self.runs[0].typed_settings.is_order_free
 
     @property
     def retrains(self) -> bool:
@@ -146,7 +152,7 @@ class RunGroup:
 
     def task_metric(self, task: int, key: str) -> Spread | None:
         """Return the mean and deviation of one task's metric, or None if any run lacks it."""
-        return self.spread(lambda run: run.tasks[task].metrics.get(key))
+        return self.spread(lambda run: task_metric(run.tasks[task], key))
 
     def series(self, key: str) -> list[Spread]:
         """Return a metric's mean and deviation for each task. An unknown mean is NaN."""
@@ -162,10 +168,10 @@ class RunGroup:
         return mean_accuracy([task.accuracy(key) for run in self.runs for task in run.tasks])
 
 
-def seed_and_order(run: Results, task_count: int | None = None) -> tuple[int, tuple[str, ...]]:
+def seed_and_order(run: Results, task_count: int | None = None) -> tuple[object, tuple[str, ...]]:
     """Return a run's seed, and the class order of its first `task_count` tasks (by default all)."""
     class_order = tuple(name for task in run.tasks[:task_count] for name in task.classes)
-    return run.typed_settings.seed, class_order
+    return run.settings["seed"], class_order
 
 
 class _UnlabelledGroup(NamedTuple):
@@ -248,7 +254,7 @@ def _code_digest(run: RunEvidence) -> str:
 
 def _has_other_code(run: RunEvidence, other: RunEvidence) -> bool:
     """Return whether the file of the two runs' method was edited between them."""
-    is_built_in = run.results.typed_settings.method in BUILT_IN_METHODS
+    is_built_in = run.results.settings["method"] in BUILT_IN_METHODS
     version = run.results.environment.get("version")
     other_version = other.results.environment.get("version")
     if is_built_in and version != other_version:

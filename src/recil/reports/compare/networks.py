@@ -16,6 +16,8 @@ _SPEED_ENVIRONMENT = ("device", "threads", "torch")
 
 def have_same_network(first: Results, second: Results) -> bool:
     """Return whether the last models have one architecture, energy source and machine."""
+    if first.is_tracked or second.is_tracked:  # recil does not know its architecture
+        return False
     if _network_and_machine(first) != _network_and_machine(second):
         return False
     return _are_same_flops(

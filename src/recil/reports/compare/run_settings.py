@@ -23,7 +23,16 @@ _BOOKKEEPING_SETTINGS = RunRequest.names_with(Trait.BOOKKEEPING)
 _METHOD_PREFIX = "method_settings."
 _TUNING_SCHEDULE_PREFIXES = (f"{_METHOD_PREFIX}adapter_tuning.", f"{_METHOD_PREFIX}full_tuning.")
 # Labels and tables name these settings first, in this order.
-_NAMED_FIRST = ("method", "data", "experiment", "profile", "backbone", "engine", "joint_update")
+_NAMED_FIRST = (
+    "method",
+    "trained_by",
+    "data",
+    "experiment",
+    "profile",
+    "backbone",
+    "engine",
+    "joint_update",
+)
 
 # The value at which each of the methods' optional features is off. A run with a feature that is
 # off trains like a run without that setting, so the setting does not tell the two apart.
@@ -46,19 +55,34 @@ _OFF_VALUES = {
 
 def effective_settings(run: Results) -> dict[str, str]:
     """Return the settings that affect a run's results, with its device and its energy source."""
+    values = _stated_values(run) if run.is_tracked else _training_values(run)
+    values["trained_by"] = "user" if run.is_tracked else "recil"
+    if any(run.increments):  # a tracked program may not count its classes
+        values["increments"] = run.increments
+    values["device"] = run.environment.get("device")
+    values["energy_source"] = run.energy_source
+
+    settings = {name: _as_text(value) for name, value in flatten(values)}
+    return {name: text for name, text in settings.items() if _has_effect(name, settings)}
+
+
+def _training_values(run: Results) -> dict[str, Any]:
     typed_settings = run.typed_settings
     names = type(typed_settings).model_fields.keys() - _BOOKKEEPING_SETTINGS
     values = {name: value for name, value in run.settings.items() if name in names}
     # Only a classifier has an effort, which is what tells it from an experiment with its method.
     values.setdefault("effort", None)
-    values["increments"] = run.increments
-    values["device"] = run.environment.get("device")
-    values["energy_source"] = run.energy_source
     if has_learn_options(typed_settings):
         values["method"] = LEARN
+    return values
 
-    settings = {name: _as_text(value) for name, value in flatten(values)}
-    return {name: text for name, text in settings.items() if _has_effect(name, settings)}
+
+def _stated_values(run: Results) -> dict[str, Any]:
+    """Return what the user has stated about a tracked run."""
+    values = {name: run.settings[name] for name in ("method", "data", "seed")}
+    params = run.settings["params"]
+    values["method_settings"] = {name: params[name] for name in params if name != "seed"}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def _has_effect(name: str, settings: Mapping[str, str]) -> bool:

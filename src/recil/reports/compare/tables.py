@@ -183,7 +183,7 @@ def group_records(comparison: Comparison) -> list[dict[str, object]]:
 def _csv_cells(column: Column, group: RunGroup) -> dict[str, object]:
     """Return a column's mean and deviation, and an accuracy's interval and number of photos."""
     name = column.csv_name
-    value = column.value(group)
+    value = None if column.is_within_noise(group) else column.value(group)
     cells: dict[str, object] = {
         name: value.mean if value else None,
         f"{name}_sd": value.sd if value else None,
@@ -199,13 +199,12 @@ def task_records(comparison: Comparison) -> list[dict[str, object]]:
     records: list[dict[str, object]] = []
     for group in comparison.groups:
         for run in group.runs:
-            settings = run.typed_settings
             for task in run.tasks:
                 description = {
                     "setting": group.label,
                     "run": run.name,
-                    "data": settings.data,
-                    "seed": settings.seed,
+                    "data": run.settings["data"],
+                    "seed": run.settings["seed"],
                     "task": task.task,
                     "kind": task.kind,
                     "classes": ", ".join(task.classes),

@@ -46,7 +46,7 @@ NO_RETRAINING_NEEDED = Tile(
 
 COST_RULES = (
     "The cost is net energy if all runs have one source of it, and their power rose above idle. "
-    "Otherwise it is FLOPs. `--cost` overrides that.",
+    "Otherwise it is FLOPs, or time if a tracked run lacks those. `--cost` overrides that.",
     f"Two costs tie within their noise: {NOISE_SHARE:.0%} of each metered window, "
     f"{FLAGGED_NOISE_SHARE:.0%} of a flagged one, or the idle power's noise if that is more. "
     "FLOPs have no noise.",
@@ -278,6 +278,8 @@ def _failures_on_new_classes(comparison: Comparison) -> list[str]:
 
 def _lead(first: RunGroup, second: RunGroup) -> str:
     gap = accuracy_gap(first, second)
+    if gap.margin == 0 and (first.is_tracked or second.is_tracked):
+        return f"{gap.size:.1f} points on average"
     return f"{gap.size:.1f} points on average, where chance can give {gap.margin:.1f}"
 
 
@@ -318,8 +320,8 @@ def price_and_co2(kwh: float, settings: CostSettings) -> list[str]:
     amounts = []
     if settings.price_per_kwh is not None:
         amounts.append(money(kwh * settings.price_per_kwh, settings.currency))
-    if settings.co2_g_per_kwh is not None:
-        amounts.append(f"{mass(kwh * settings.co2_g_per_kwh)} of CO₂")
+    if carbon := settings.carbon:
+        amounts.append(f"{mass(kwh * carbon.g_per_kwh)} of CO₂")
     return amounts
 
 
@@ -355,8 +357,8 @@ def describe_bill(bill: YearlyBill) -> Tile:
         if settings.price_per_kwh is None:
             price = f"{bill.price_per_kwh} {settings.currency} a kWh"
             details.append(f"The price is assumed: {price} (--price-per-kwh).")
-        if settings.co2_g_per_kwh is not None:
-            details.append(f"That is {mass(total_kwh * settings.co2_g_per_kwh)} of CO₂.")
+        if carbon := settings.carbon:
+            details.append(f"That is {mass(total_kwh * carbon.g_per_kwh)} of CO₂, at {carbon}.")
     if bill.wrong_answers_price is not None:
         price = money(bill.wrong_answers_price, settings.currency)
         details.append(f"{bill.wrong_answers:,.0f} wrong answers, at the last accuracy: {price}.")
@@ -414,6 +416,10 @@ def describe_retraining(group: RunGroup, all_groups: Sequence[RunGroup]) -> Tile
     """Return how the chosen group retrains, and what the other groups show about that."""
     if group.is_order_free:
         return NO_RETRAINING_NEEDED
+    if group.is_tracked:
+        return Tile(
+            "Up to your code", ["recil plans retraining only for the methods that it runs."]
+        )
 
     how_to_plan = "`recil plan RUNS --min-accuracy A` finds the cheapest schedule for a target."
     later_kinds = {task.kind for run in group.runs for task in run.tasks[1:]}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from recil.config.comparison import PlanSettings
-from recil.errors import InputError, writing_to
+from recil.errors import InputError, list_some, writing_to
 from recil.reports.compare.bill import yearly_bill
 from recil.reports.compare.caveats import (
     cost_caveats,
@@ -56,7 +56,16 @@ def plan_from_runs(names: Sequence[str | Path], settings: PlanSettings) -> Retra
 
 def make_plan(runs: Sequence[Run], settings: PlanSettings) -> RetrainingPlan:
     """Return the best schedules that the runs support, with the caveats. This writes no file."""
+    tracked_names = [run.results.name for run in runs if run.results.is_tracked]
+    runs = [run for run in runs if not run.results.is_tracked]
+    if not runs:
+        raise InputError(
+            "A plan needs runs that recil has trained, and these were only tracked.",
+            "`recil compare` takes them.",
+        )
     runs, left_out_caveats = rankable_runs(runs)
+    if tracked_names:
+        left_out_caveats.append(f"Left out, as only tracked: {list_some(tracked_names)}.")
     evidence = read_evidence(runs)
     finished = [run.results for run in evidence if run.results.is_complete]
     cost_settings = settings

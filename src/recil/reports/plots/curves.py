@@ -67,7 +67,9 @@ def _draw_accuracy(axes: Axes, results: Results) -> None:
             axes.plot(_series(results, key), style, color=colour, linewidth=1, label=label)
     _mark_special_tasks(axes, results)
 
-    title = "Top-1 accuracy, %, with 95% intervals"
+    title = "Top-1 accuracy, %"
+    if results.tasks[-1].accuracy(metric.ACCURACY_TOP1):
+        title += ", with 95% intervals"
     if why_too_high(results.tasks[-1], metric.ACCURACY_TOP1):
         title += "\nValidation accuracy may be too high: its photos look like the training session"
     axes.set_title(title)
@@ -125,6 +127,7 @@ def _draw_bars(axes: Axes, results: Results, key: str, title: str, scale: float 
     axes.set_title(title)
     if not _has_metric(results, key):
         axes.set_yticks([])  # ticks around zero would suggest a measured value
+        axes.text(0.5, 0.5, "no figure", transform=axes.transAxes, ha="center", color=GREY)
 
 
 def _has_metric(results: Results, key: str) -> bool:

@@ -53,12 +53,13 @@ def plot_power(results: Results, origin: EnergyOrigin, log: PowerLog, path: Path
     figure = new_figure(f"{results.title}\nPower, {describe_source(origin.source)}", 13, 4.8)
     axes = figure.subplots()
     axes.plot(time_axis.positions(unix_s), power_w, color="black", linewidth=0.9, label="power")
-    axes.axhline(idle_w, color=GREY, linestyle="--", label=f"idle, {idle_w:.1f} W")
+    if idle_w is not None:
+        axes.axhline(idle_w, color=GREY, linestyle="--", label=f"idle, {idle_w:.1f} W")
     _shade_tasks(axes, time_axis, results)
     _shade_other_windows(axes, time_axis, results)
 
     axes.set(xlabel=time_axis.label, ylabel="W", xlim=(0, None))
-    axes.set_ylim(0, 1.08 * max(np.nanmax(power_w), idle_w, 1))
+    axes.set_ylim(0, 1.08 * max(np.nanmax(power_w), idle_w or 0, 1))
     style_axes(axes)
     figure.legend(loc="outside lower center", ncols=6, frameon=False)
     save(figure, path)

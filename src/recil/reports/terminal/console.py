@@ -28,4 +28,5 @@ def print_table(table: Table, text_columns: int = 1) -> None:
 
     # The shared console's soft wrapping would keep the cells from wrapping.
     width = console.width if console.is_terminal else _WIDTH_IN_A_FILE
-    Console(width=width, markup=False, highlight=False, emoji=False).print(rich_table)
+    plain = Console(stderr=console.stderr, width=width, markup=False, highlight=False, emoji=False)
+    plain.print(rich_table)

@@ -29,12 +29,14 @@ from recil.runs.summary import average_accuracy
 from recil.runs.versions import kept_models
 from recil.units import (
     ENERGY_UNITS,
+    JOULES_PER_KWH,
     TIME_UNITS,
     column_formatter,
     duration,
     energy,
     flops,
     joules,
+    mass,
     percent,
 )
 
@@ -72,6 +74,14 @@ def print_run(run: Run) -> None:
     print_store(run)
 
 
+def print_tracked_run(run: Run) -> None:
+    """Print the summary of a run that has at least one task, and where to find the rest."""
+    say(f"\n{run.results.title}")
+    print_table(_summary_table(run.results), text_columns=2)
+    say(f"The run folder, with results.json and the plots: {run.folder}")
+    print_store(run)
+
+
 def print_store(run: Run) -> None:
     """Print how to see the run in MLflow, if it is published."""
     if not run.results.mlflow:
@@ -92,14 +102,16 @@ def _summary_table(results: Results) -> Table:
         *_energy_rows(results),
         *_prediction_rows(results),
         ("Training time", duration(results.summary[metric.SUMMARY_TIME_TRAIN_S])),
-        ("Training work", flops(results.summary[metric.SUMMARY_FLOPS_TRAIN])),
-        ("Model", _model_in_words(results.tasks[-1])),
     ]
+    if not results.is_tracked:
+        rows.append(("Training work", flops(results.summary[metric.SUMMARY_FLOPS_TRAIN])))
+        rows.append(("Model", _model_in_words(results.tasks[-1])))
     return Table(["", ""], rows)
 
 
 def _accuracy_rows(results: Results) -> Iterator[Row]:
     last = results.tasks[-1]
+    average_percent = results.summary.get(metric.SUMMARY_ACCURACY_AVG)
     for key, name in ((metric.ACCURACY_TEST, "test accuracy"), (metric.ACCURACY_TOP1, "accuracy")):
         if key in last.metrics:
             yield f"Last {name}", in_brief(last, key)
@@ -107,6 +119,8 @@ def _accuracy_rows(results: Results) -> Iterator[Row]:
         if average and len(results.tasks) > 1:
             caveat = ", maybe too high" if why_too_high(last, key) else ""
             yield f"Average {name}", f"{percent(average.accuracy)} ({average.span}){caveat}"
+        elif results.is_tracked and key == metric.ACCURACY_TOP1 and average_percent is not None:
+            yield f"Average {name}", percent(average_percent)
     if metric.SUMMARY_FORGETTING in results.summary:
         yield "Forgetting", f"{results.summary[metric.SUMMARY_FORGETTING]:.1f} points"
 
@@ -114,35 +128,35 @@ def _accuracy_rows(results: Results) -> Iterator[Row]:
 def _energy_rows(results: Results) -> Iterator[Row]:
     summary = results.summary
     source = _source_note(results)
-    if metric.SUMMARY_ENERGY_NET_KWH in summary:
-        yield "Net energy of training", f"{net_energy.of_tasks(results.tasks)}{source}"
+    if results.energy_source and (training := net_energy.of_tasks(results.tasks)):
+        yield "Net energy of training", f"{training}{source}"
+    if results.carbon and metric.SUMMARY_CO2_G in summary:
+        yield "Its CO₂", f"{mass(summary[metric.SUMMARY_CO2_G])}, at {results.carbon}"
     if whole_job := net_energy.of_jobs(results):
         yield "Net energy of the whole job", f"{whole_job}{source}"
     if metric.SUMMARY_ENERGY_GROSS_KWH in summary:
         yield "Gross energy of training", energy(summary[metric.SUMMARY_ENERGY_GROSS_KWH]) + source
-    if metric.SUMMARY_ENERGY_LOST_KWH in summary:
-        lost_kwh = summary[metric.SUMMARY_ENERGY_LOST_KWH]
-        figure = energy(lost_kwh) if lost_kwh else TOO_SMALL
-        yield "Net energy lost or undone", figure + source
+    if lost := net_energy.of_lost_work(results):
+        yield "Net energy lost or undone", f"{lost}{source}"
 
 
 def _prediction_rows(results: Results) -> Iterator[Row]:
-    if figure := _prediction_energy(results, results.inference, metric.SUMMARY_INFERENCE_J):
+    if figure := _prediction_energy(results, results.inference):
         yield "Net energy of a prediction", figure
 
     station = results.station
     at_rate = f" at {station.images / station.seconds:.2g} a second" if station else ""
-    if figure := _prediction_energy(results, station, metric.SUMMARY_STATION_J):
+    if figure := _prediction_energy(results, station):
         yield f"Net energy of a prediction{at_rate}", figure
     if cpu_ms := results.summary.get(metric.SUMMARY_STATION_CPU_MS):
         yield f"CPU time of a prediction{at_rate}", f"{cpu_ms:.1f} ms, with decoding"
 
 
-def _prediction_energy(results: Results, window: InferenceRecord | None, key: str) -> str | None:
-    net = net_energy.of_a_prediction(window)
-    if net is None or key not in results.summary:
+def _prediction_energy(results: Results, window: InferenceRecord | None) -> str | None:
+    net = net_energy.of_last_model(results, window)
+    if net is None:
         return None
-    figure = TOO_SMALL if net.is_too_small else joules(results.summary[key])
+    figure = TOO_SMALL if net.is_too_small else joules(net.kwh * JOULES_PER_KWH)
     return figure + _source_note(results)
 
 

@@ -1,0 +1,1 @@
+"""Connects `recil.track` to other frameworks. Each module needs its framework installed."""
