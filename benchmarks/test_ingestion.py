@@ -22,7 +22,7 @@ KINDS = ["12 MP, 1 MB", "12 MP, 4 MB"]
 SCAN_AND_DECODE = """
 import sys, time
 from recil.config.resolve import resolve_settings
-from recil.data.catalog import build_catalog
+from recil.data.listing import build_catalog
 from recil.data.ingestion import ingest
 
 settings = resolve_settings("custom", {"data": sys.argv[1]})

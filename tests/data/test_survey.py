@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from recil.config.commands import UpdateSettings
 from recil.config.resolve import resolve_settings
-from recil.data.catalog import build_catalog
 from recil.data.ingestion import ingest
+from recil.data.listing import build_catalog
 from recil.errors import InputError
 from recil.updates import changes, new_photos
 from tests.support.photos import write_scene

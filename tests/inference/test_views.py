@@ -9,8 +9,8 @@ import pytest
 import recil
 from recil.cli.main import main
 from recil.config.resolve import resolve_learning
-from recil.data.catalog import build_catalog
 from recil.data.folds import assign_folds
+from recil.data.listing import build_catalog
 from recil.data.photo import Photo
 from tests.support.deployment import mlflow_answers, model_uri
 from tests.support.models import write_colour_model

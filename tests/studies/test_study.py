@@ -8,7 +8,7 @@ import recil
 from recil.config.comparison import CostSettings
 from recil.config.presets import EXP2_SEQUENCES, SEQUENCES
 from recil.config.resolve import resolve_settings
-from recil.data.catalog import build_catalog
+from recil.data.listing import build_catalog
 from recil.reports.compare.compare import Report
 from recil.reports.compare.comparison import compare_results
 from recil.reports.compare.gaps import Gap

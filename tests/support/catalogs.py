@@ -1,8 +1,8 @@
 """Builds a data set's catalog, as the start of a run does."""
 
 from recil.config.resolve import resolve_settings
-from recil.data.catalog import build_catalog
 from recil.data.ingestion import ingest
+from recil.data.listing import build_catalog
 
 
 def listed_catalog(data="data", **options):

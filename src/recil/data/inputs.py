@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, TypeVar
 
 from recil.config.schedules import JointUpdates
 from recil.config.settings import ExperimentSettings, Settings
-from recil.data.catalog import AnySettings, Catalog, build_catalog
+from recil.data.catalog import AnySettings, Catalog
 from recil.data.held_out import HeldOut, load_held_out, read_held_out
 from recil.data.ingestion import ingest
 from recil.data.invar100 import fetch_data
+from recil.data.listing import build_catalog
 from recil.data.photo import Photo
 from recil.errors import InputError, list_some
 from recil.logs import log

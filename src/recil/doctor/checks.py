@@ -12,10 +12,10 @@ import torch
 
 from recil.config.settings import RunRequest
 from recil.data import invar100
-from recil.data.catalog import build_catalog
 from recil.data.held_out import load_held_out
 from recil.data.ingestion import ingest
 from recil.data.inputs import check_joint_updates, check_memory
+from recil.data.listing import build_catalog
 from recil.data.pixel_cap import using_pixels
 from recil.doctor.gpu_trial import check_gpu
 from recil.energy.baseline import stored_baseline

@@ -15,11 +15,15 @@ from recil import metric
 from recil.options import TrackOptions
 
 
-class _Scores(NamedTuple):
-    """The answers on one experience, counted by the true label."""
+# A class is a head and a label. Only a model with a head for each task has heads other than 0.
+_Class = tuple[int, int]
 
-    right: Counter[int]
-    images: Counter[int]
+
+class _Scores(NamedTuple):
+    """The answers on one experience, counted by the true class."""
+
+    right: Counter[_Class]
+    images: Counter[_Class]
 
 
 class RecilPlugin(SupervisedPlugin):  # type: ignore[misc]
@@ -36,16 +40,15 @@ class RecilPlugin(SupervisedPlugin):  # type: ignore[misc]
         tracker: What `recil.track` has returned. Its `log` adds figures of your own to a task.
     """
 
-    supports_distributed = True
-
     def __init__(self, method: str, **options: Unpack[TrackOptions]) -> None:
         super().__init__()
+        self.supports_distributed = True
         self.tracker = recil.track(method, **options)
-        self._labels_by_task: list[set[int]] = []  # each task's new ones
+        self._classes_by_task: list[set[_Class]] = []  # each task's new ones
         self._is_open = False
-        self._has_trained = False  # in the open task
+        self._experiences_left = 0  # of the open task. An online stream cuts it into many
         self._example: tuple[Any, ...] | None = None
-        self._scores: dict[int, _Scores] = {}  # of the last evaluated stream, by experience
+        self._scores: dict[int, _Scores] = {}  # of the stream that was evaluated last
         self._stream_name = ""
 
     def close(self) -> None:
@@ -61,33 +64,35 @@ class RecilPlugin(SupervisedPlugin):  # type: ignore[misc]
 
     def before_train_dataset_adaptation(self, strategy: Any, **_: Any) -> None:
         self._end_trained_task(strategy)
-        if self._is_open:  # as in an online stream, whose experiences are parts of one
+        if self._is_open:
             return
-        experience = strategy.experience
-        whole_experience = getattr(experience, "origin_experience", None) or experience
-        labels = {int(label) for label in whole_experience.classes_in_this_experience}
-        self._labels_by_task.append(labels.difference(*self._labels_by_task))
+        self._experiences_left = getattr(strategy.experience, "sub_stream_length", None) or 1
+        experience = getattr(strategy.experience, "origin_experience", strategy.experience)
+        head = experience.task_label if _has_heads(strategy) else 0
+        classes = {(head, int(label)) for label in experience.classes_in_this_experience}
+        self._classes_by_task.append(classes.difference(*self._classes_by_task))
+
         self._scores = {}
         self._is_open = True
-        self.tracker.start_task(sorted(labels))
+        prefix = f"{head}/" if _has_heads(strategy) else ""
+        self.tracker.start_task([f"{prefix}{label}" for _, label in sorted(classes)])
 
     def before_training_iteration(self, strategy: Any, **_: Any) -> None:
         if self._example is None:
             self._example = (strategy.mb_x[:1].cpu(),)
-            if isinstance(strategy.model, MultiTaskModule):
+            if _has_heads(strategy):
                 self._example += (strategy.mb_task_id[:1].cpu(),)
 
     def after_training_exp(self, strategy: Any, **_: Any) -> None:
-        self._has_trained = getattr(strategy.experience, "is_last_subexp", True)
+        self._experiences_left -= 1
 
     def after_training(self, strategy: Any, **_: Any) -> None:
         self._end_trained_task(strategy)
 
     def _end_trained_task(self, strategy: Any) -> None:
-        if self._is_open and self._has_trained:
+        if self._is_open and self._experiences_left <= 0:
             self.tracker.end_task()
             self._is_open = False
-            self._has_trained = False
             self.tracker.log(model=strategy.model, example=self._example)
 
     # Evaluation
@@ -105,38 +110,48 @@ class RecilPlugin(SupervisedPlugin):  # type: ignore[misc]
         self._scores[strategy.experience.current_experience] = _Scores(Counter(), Counter())
 
     def after_eval_iteration(self, strategy: Any, **_: Any) -> None:
-        if self._counts_answers(strategy):
-            scores = self._scores[strategy.experience.current_experience]
-            labels = strategy.mb_y
-            scores.images.update(labels.tolist())
-            scores.right.update(labels[strategy.mb_output.argmax(1) == labels].tolist())
+        if not self._counts_answers(strategy):
+            return
+        labels = strategy.mb_y.tolist()
+        heads = strategy.mb_task_id.tolist() if _has_heads(strategy) else [0] * len(labels)
+        answers = strategy.mb_output.argmax(1).tolist()
+        scores = self._scores[strategy.experience.current_experience]
+        for head, label, answer in zip(heads, labels, answers, strict=True):
+            scores.images[head, label] += 1
+            scores.right[head, label] += answer == label
 
     def after_eval(self, strategy: Any, **_: Any) -> None:
         if self._is_open or not self._scores:
             return
-        images = sum((scores.images for scores in self._scores.values()), Counter[int]())
-        right = sum((scores.right for scores in self._scores.values()), Counter[int]())
-
-        def accuracy_on(labels: set[int]) -> float | None:
-            image_count = sum(images[label] for label in labels)
-            return (
-                100 * sum(right[label] for label in labels) / image_count if image_count else None
-            )
-
-        by_task = [accuracy_on(labels) for labels in self._labels_by_task]
-        tasks = zip(self._labels_by_task, by_task, strict=True)
-        if any(labels and accuracy is None for labels, accuracy in tasks):
+        by_task = [self._accuracy_on(classes) for classes in self._classes_by_task]
+        tasks = zip(self._classes_by_task, by_task, strict=True)
+        if any(classes and accuracy is None for classes, accuracy in tasks):
             return  # some tasks are still to be evaluated
 
-        known_labels = set[int]().union(*self._labels_by_task)
+        known = set[_Class]().union(*self._classes_by_task)
+        old_accuracy: dict[str, Any] = {
+            metric.ACCURACY_OLD: self._accuracy_on(known - self._classes_by_task[-1])
+        }
         self.tracker.log(
-            accuracy=accuracy_on(known_labels),
+            accuracy=self._accuracy_on(known),
             accuracy_by_task=by_task,
-            images=sum(images[label] for label in known_labels),
-            **{metric.ACCURACY_OLD: accuracy_on(known_labels - self._labels_by_task[-1])},
+            images=self._image_count(known),
+            **old_accuracy,
         )
 
     def _counts_answers(self, strategy: Any) -> bool:
         """Return False before a task has ended, and for the training images."""
-        is_after_task = bool(self._labels_by_task) and not self._is_open
+        is_after_task = bool(self._classes_by_task) and not self._is_open
         return is_after_task and strategy.experience.origin_stream.name != "train"
+
+    def _image_count(self, classes: set[_Class]) -> int:
+        return sum(scores.images[key] for scores in self._scores.values() for key in classes)
+
+    def _accuracy_on(self, classes: set[_Class]) -> float | None:
+        right = sum(scores.right[key] for scores in self._scores.values() for key in classes)
+        image_count = self._image_count(classes)
+        return 100 * right / image_count if image_count else None
+
+
+def _has_heads(strategy: Any) -> bool:
+    return isinstance(strategy.model, MultiTaskModule)

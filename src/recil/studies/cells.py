@@ -21,12 +21,13 @@ from recil.config.resolve import (
     resolve_settings,
 )
 from recil.config.settings import RunRequest
-from recil.data.catalog import Catalog, build_catalog
+from recil.data.catalog import Catalog
 from recil.data.decoding import FULL_DEPTH
 from recil.data.framing import framing_of
 from recil.data.held_out import read_held_out
 from recil.data.inputs import check_joint_updates, check_memory
 from recil.data.invar100 import fetch_data
+from recil.data.listing import build_catalog
 from recil.data.pixel_store import decode_photos
 from recil.errors import InputError, suggest
 from recil.learning.method import Method

@@ -5,8 +5,9 @@ from typing import Any
 
 from recil.config.resolve import resolve_settings
 from recil.config.settings import RunRequest
-from recil.data.catalog import Catalog, build_catalog
+from recil.data.catalog import Catalog
 from recil.data.invar100 import fetch_data
+from recil.data.listing import build_catalog
 from recil.data.pixel_cap import using_pixels
 from recil.errors import InputError, list_some
 from recil.logs import log

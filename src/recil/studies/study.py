@@ -8,8 +8,8 @@ from typing import Any
 
 from recil.config.comparison import SETTINGS_SET_BY_STUDY
 from recil.config.resolve import resolve_settings
-from recil.data.catalog import build_catalog
 from recil.data.invar100 import fetch_data
+from recil.data.listing import build_catalog
 from recil.data.pixel_cap import using_pixels
 from recil.errors import InputError
 from recil.host import home_folder

@@ -13,9 +13,10 @@ from typing import NamedTuple, Self
 from recil.config.commands import UpdateSettings
 from recil.config.settings import Settings
 from recil.data.audit import audit
-from recil.data.catalog import Catalog, split_catalog
+from recil.data.catalog import Catalog
 from recil.data.class_order import order_classes
 from recil.data.ingestion import skip_or_refuse_unreadable
+from recil.data.listing import split_catalog
 from recil.data.photo import Photo, by_class
 from recil.data.survey import Survey, take_survey
 from recil.data.taught import is_taught
