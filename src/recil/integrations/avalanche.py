@@ -14,7 +14,6 @@ import recil
 from recil import metric
 from recil.options import TrackOptions
 
-
 # A class is a head and a label. Only a model with a head for each task has heads other than 0.
 _Class = tuple[int, int]
 
