@@ -109,5 +109,6 @@ def test_a_stored_baseline_is_used(line, monkeypatch):
     # A baseline lasts a day, and an estimate's belongs to a number of threads.
     path.write_text(json.dumps(baseline | {"measured": datetime.now(UTC).isoformat()}))
     monkeypatch.setattr("psutil.cpu_count", lambda: int(baseline["meter"].split()[0]))
+    monkeypatch.setattr("recil.energy.baseline.stated_idle_w", lambda *_: None)  # as for a plug
     run = go_on(line / "runs/podnet-finished", line)
     assert run.results.tasks[-1].energy.baseline_w == baseline["watts"]

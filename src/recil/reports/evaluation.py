@@ -6,17 +6,12 @@ from dataclasses import replace
 from functools import partial
 from itertools import zip_longest
 
-import numpy as np
-from matplotlib.figure import Figure
-
 from recil.data.decoding import Framing
 from recil.data.layout import as_text
 from recil.data.source import Source
 from recil.errors import can_plot, writing_to
-from recil.inference.risk_control import RiskCurve, error_bound
 from recil.inference.scorecard import PAGE, Scorecard
 from recil.reports.page import embedded_figure, embedded_thumbnail, write_page
-from recil.reports.plot_style import BLUE, GREY, ORANGE, add_legend, new_figure, style_axes
 from recil.reports.tables import Table, write_csv
 from recil.runs.accuracy import Accuracy
 from recil.runs.answers import SCORE_DIGITS, Answer, accuracy_of, answers_by_class
@@ -51,7 +46,7 @@ def write_results(scorecard: Scorecard, source: Source, framing: Framing) -> Non
             matrix_counts=_count_pairs(scorecard.answers),
             mistakes=_mistakes_to_show(scorecard),
             picture=partial(embedded_thumbnail, source, framing),
-            automation_figure=embedded_figure(draw_automation(scorecard)) if can_plot() else None,
+            automation_figure=_automation_figure(scorecard) if can_plot() else None,
             min_score_table=_min_score_table(scorecard),
             novelty_table=_novelty_table(scorecard),
             unlearned_counts=_count_pairs(scorecard.unknown_answers),
@@ -171,29 +166,7 @@ def _accuracy_cell(accuracy: Accuracy) -> str:
     return f"{percent(accuracy.accuracy)}\n{accuracy.span}"
 
 
-def draw_automation(scorecard: Scorecard) -> Figure:
-    """Plot the error of the automatic answers against their share, as the threshold falls."""
-    curve = RiskCurve.of(scorecard.all_answers)
-    automated = 100 * curve.answers / len(scorecard.all_answers)
-    errors = 100 * curve.wrong_bursts / curve.bursts
-    bounds = error_bound(curve.wrong_bursts, curve.bursts)
+def _automation_figure(scorecard: Scorecard) -> str:
+    from recil.reports.plots.automation import draw_automation  # a station has no matplotlib
 
-    figure = new_figure("", 5.6, 4)
-    axes = figure.subplots()
-    marker = "o" if len(curve.scores) < 30 else ""
-    (error_line,) = axes.plot(automated, errors, color=BLUE, marker=marker)
-    (bound_line,) = axes.plot(automated, bounds, "--", color=BLUE, lw=1)
-    lines = {"on these photos": error_line, "at most, at 95% confidence": bound_line}
-    for threshold in scorecard.promises:
-        axes.axhline(threshold.max_error, color=GREY, lw=0.8)
-        if threshold.meets_target:
-            (point,) = axes.plot(threshold.automated, threshold.max_error, "o", color=ORANGE)
-            lines["the most that keeps a limit"] = point
-
-    limits = [threshold.max_error for threshold in scorecard.promises]
-    highest = np.max([*errors[-1:], *limits])  # the curve is empty if every answer is unknown
-    axes.set(xlabel="photos that are answered automatically, %", ylabel="wrong among those, %")
-    axes.set(xlim=(0, 101), ylim=(-0.02 * highest, 1.5 * highest))
-    style_axes(axes)
-    add_legend(figure, list(lines.values()), list(lines), columns=2)
-    return figure
+    return embedded_figure(draw_automation(scorecard))

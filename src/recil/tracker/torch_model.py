@@ -73,7 +73,7 @@ class _Logits(nn.Module):
         if isinstance(outputs, Mapping):
             return outputs["logits" if "logits" in outputs else next(iter(outputs))]
         if isinstance(outputs, tuple | list):
-            return getattr(outputs, "logits", outputs[0])
+            return outputs.logits if hasattr(outputs, "logits") else outputs[0]
         return outputs
 
 
