@@ -7,6 +7,7 @@ for older runs that lack it. A key that has been released must not change.
 
 # Of a task: accuracy, in percent
 ACCURACY_TOP1 = "accuracy/top1"
+ACCURACY_TOP5 = "accuracy/top5"
 ACCURACY_TEST = "accuracy/test"
 ACCURACY_OLD = "accuracy/old"
 ACCURACY_NEW = "accuracy/new"
@@ -33,6 +34,7 @@ SYSTEM_PEAK_MEMORY_MB = "system/peak_memory_mb"
 # Of a task: its data and its model
 DATA_CLASSES = "data/classes"
 MEMORY_EXEMPLARS = "memory/exemplars"
+MEMORY_TOTAL_MB = "memory/total_mb"
 FLOPS_INFERENCE = "flops/inference"
 MODEL_PARAMS = "model/params"
 MODEL_ONNX_MB = "model/onnx_mb"
@@ -71,6 +73,7 @@ SUMMARY_ACCURACY_AVG_HIGH = "summary/accuracy_avg_high"
 SUMMARY_ACCURACY_LAST = "summary/accuracy_last"
 SUMMARY_ACCURACY_AUC = "summary/accuracy_auc"
 SUMMARY_FORGETTING = "summary/forgetting"
+SUMMARY_BACKWARD_TRANSFER = "summary/backward_transfer"
 SUMMARY_TEST_AVG = "summary/test_avg"
 SUMMARY_TEST_AVG_LOW = "summary/test_avg_low"
 SUMMARY_TEST_AVG_HIGH = "summary/test_avg_high"

@@ -19,6 +19,7 @@ class LearnOptions(TypedDict, total=False):
     labels: str | Path | None
     class_column: str | None
     zip_encoding: str | None
+    data_root: str | None
     class_depth: int | None
     context_map: str | Mapping[str, Any] | None
     image_size: int | None
@@ -30,6 +31,7 @@ class LearnOptions(TypedDict, total=False):
     method_settings: str | Mapping[str, Any] | None
     profile: Literal["quick", "practical", "paper"] | None
     increments: str | int | Sequence[int] | None
+    scenario: Literal["class", "domain"] | None
     truncate: bool | None
     sequence: str | int | None
     joint_update: str | int | Sequence[int] | None
@@ -44,7 +46,7 @@ class LearnOptions(TypedDict, total=False):
     backbone: str | Path | None
     pretrained: bool | None
     resnet18_weights: Literal["a1_in1k", "tv_in1k"] | None
-    augment: Literal["flip", "none", "shift", "crop", "rotate"] | None
+    augment: Literal["flip", "none", "shift", "crop", "cifar", "rotate"] | None
     deploy_precision: Literal["fp32", "int8", "auto"] | None
     keep_models: int | None
     deleted: Literal["forget", "keep"] | None
@@ -61,6 +63,8 @@ class LearnOptions(TypedDict, total=False):
     epoch_scale: float | None
     memory_per_class: int | None
     memory_total: int | None
+    memory_mb: float | None
+    exemplars: Literal["herding", "random", "clusters"] | None
     engine: Literal["fast", "reference"] | None
     precision: Literal["auto", "fp32", "bf16"] | None
     cache_mb: float | None
@@ -73,6 +77,7 @@ class RunOptions(LearnOptions, total=False):
 
 class ResumeOptions(TypedDict, total=False):
     data: str | Path | None
+    data_root: str | None
     labels: str | Path | None
     class_column: str | None
     device: str | None
@@ -147,6 +152,7 @@ class EvaluateOptions(TypedDict, total=False):
 
 class ExplainOptions(TypedDict, total=False):
     data: str | Path | None
+    data_root: str | None
     labels: str | Path | None
     class_column: str | None
     device: str | None
@@ -159,6 +165,7 @@ class InspectOptions(TypedDict, total=False):
     labels: str | Path | None
     class_column: str | None
     zip_encoding: str | None
+    data_root: str | None
     class_depth: int | None
     context_map: str | Mapping[str, Any] | None
     image_size: int | None
@@ -221,6 +228,7 @@ class SweepOptions(CostOptions, total=False):
     labels: str | Path | Sequence[str | Path] | None
     class_column: str | Sequence[str] | None
     zip_encoding: str | Sequence[str] | None
+    data_root: str | Sequence[str] | None
     class_depth: int | Sequence[int] | str | None
     context_map: str | Mapping[str, Any] | None
     image_size: int | Sequence[int] | str | None
@@ -232,6 +240,7 @@ class SweepOptions(CostOptions, total=False):
     method_settings: str | Mapping[str, Any] | None
     profile: str | Sequence[str] | None
     increments: str | int | Sequence[int] | None
+    scenario: str | Sequence[str] | None
     truncate: bool | Sequence[bool] | str | None
     sequence: str | int | Sequence[str | int] | None
     joint_update: str | int | Sequence[int] | None
@@ -263,6 +272,8 @@ class SweepOptions(CostOptions, total=False):
     epoch_scale: float | Sequence[float] | str | None
     memory_per_class: int | Sequence[int] | str | None
     memory_total: int | Sequence[int] | str | None
+    memory_mb: float | Sequence[float] | str | None
+    exemplars: str | Sequence[str] | None
     engine: str | Sequence[str] | None
     precision: str | Sequence[str] | None
     cache_mb: float | Sequence[float] | str | None

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from recil.data import invar100
-from recil.data.invar100 import fetch_data
+from recil.data.invar100 import fetch
 from recil.errors import InputError
 from tests.support.runs import series, small_run
 
@@ -62,7 +62,7 @@ def test_a_run_downloads_once_and_reads_from_the_zip(hub, logged):
     run = small_run("invar100", [4, 2], method="simplecil")
     assert series(run, "data/classes") == [4, 6]
     assert "GB. Downloading" in logged()
-    fetch_data("invar100")
+    fetch()
     assert hub.starts == [0]
 
 
@@ -71,11 +71,11 @@ def test_a_broken_download_resumes(hub, takes_ranges, starts):
     hub.breaks_at = 5000
     hub.takes_ranges = takes_ranges
     with pytest.raises(InputError, match="Start again to resume"):
-        fetch_data("invar100")
+        fetch()
     assert not invar100.INVAR100.path.exists()
 
     hub.breaks_at = None
-    fetch_data("invar100")
+    fetch()
     assert hub.starts == starts
     assert invar100.INVAR100.path.read_bytes() == hub.content
 
@@ -83,7 +83,7 @@ def test_a_broken_download_resumes(hub, takes_ranges, starts):
 def test_a_wrong_checksum_leaves_nothing_to_use(hub):
     hub.content = hub.content[::-1]
     with pytest.raises(InputError, match="wrong checksum"):
-        fetch_data("invar100")
+        fetch()
     assert not invar100.INVAR100.path.exists()
     assert not invar100.INVAR100.partial_path.exists()
 
@@ -91,5 +91,5 @@ def test_a_wrong_checksum_leaves_nothing_to_use(hub):
 def test_a_small_disk_is_refused_before_the_download(hub, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1e9))
     with pytest.raises(InputError, match=r"needs 3\.1 GB, but .* has 1\.0 GB free"):
-        fetch_data("invar100")
+        fetch()
     assert hub.starts == []

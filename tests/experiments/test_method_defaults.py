@@ -1,12 +1,12 @@
 import pytest
 
-from recil.config.presets import BUILT_IN_METHODS, FROZEN_BACKBONE_METHODS
+from recil.config.presets import BUILT_IN_METHODS, PRETRAINED_METHODS
 from recil.config.resolve import resolve_settings
 from recil.methods.podnet import PodNet
 from recil.training.engine import TrainingSetup
 from recil.training.method_lookup import find_method, method_settings_for
 
-TRAINED_METHODS = [name for name in BUILT_IN_METHODS if name not in FROZEN_BACKBONE_METHODS]
+TRAINED_METHODS = [name for name in BUILT_IN_METHODS if name not in PRETRAINED_METHODS]
 
 
 def run_settings(**options):

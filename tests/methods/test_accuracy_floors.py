@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from recil.config.presets import BUILT_IN_METHODS
+from recil.config.presets import BUILT_IN_METHODS, PRETRAINED_METHODS
 from recil.learning import Task
 from recil.learning.exemplars import Budget
 from recil.models.resnet import tiny
@@ -16,7 +16,7 @@ from recil.training.frozen_cache import FrozenCache
 from recil.training.method_lookup import find_method
 from tests.support.learning import FAST, CountingProgress, loader_of
 
-GRADIENT_METHODS = [name for name in BUILT_IN_METHODS if find_method(name).trains_backbone]
+GRADIENT_METHODS = [name for name in BUILT_IN_METHODS if name not in PRETRAINED_METHODS]
 PHOTOS_PER_CLASS = 24
 SIZE_PX = 16
 FROM_SCRATCH = TrainingSetup(batch_size=16, lr=0.05, epoch_scale=0.06, augment="none", engine=FAST)
@@ -88,7 +88,7 @@ def check_floors(name, settings, backbone, training):
     method = next(tasks)
     old_accuracy = accuracy(method, validation, old_labels)
     new_accuracy = accuracy(method, validation, new_labels)
-    if name == "finetune":  # the lower bound keeps either the old classes or the new ones
+    if name in ("finetune", "lwf", "ewc"):  # without exemplars, the old classes or the new ones win
         assert max(old_accuracy, new_accuracy) >= 70
     else:
         assert old_accuracy >= 70
@@ -107,3 +107,7 @@ def test_from_scratch(name):
 @pytest.mark.parametrize("name", GRADIENT_METHODS)
 def test_with_the_practical_settings(name, pretrained):
     check_floors(name, find_method(name).Practical(), pretrained, PRACTICAL)
+
+
+def test_slca_keeps_both_tasks_without_exemplars(pretrained):
+    check_floors("slca", find_method("slca").Practical(), pretrained, PRACTICAL)

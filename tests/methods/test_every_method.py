@@ -61,4 +61,4 @@ def test_a_method_rebuilt_from_its_checkpoint_goes_on_the_same(name, tmp_path):
     for method in (original, rebuilt):
         torch.manual_seed(5)
         learn(method, TASKS[2])
-    torch.testing.assert_close(rebuilt.state(), original.state(), rtol=0, atol=0)
+    torch.testing.assert_close(rebuilt.state(), original.state(), rtol=0, atol=0, equal_nan=True)

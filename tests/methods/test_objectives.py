@@ -4,7 +4,7 @@ The backbone is the identity, and the one image is the feature (1, 0). So a line
 are the first column of its weights, and we set that to the logarithm of the wanted odds.
 """
 
-from math import e, log, sqrt
+from math import e, log, nan, sqrt
 
 import pytest
 import torch
@@ -15,7 +15,7 @@ from recil.learning.plan import total
 from recil.models.backbone import Backbone, Features
 from recil.models.heads import DistanceProxyHead
 from recil.models.resnet import ResNet
-from recil.training.execute import phases_of
+from recil.training.execute import phases_of, run_image_step
 from recil.training.loop import with_all_frozen
 from tests.support.learning import new_method
 
@@ -195,3 +195,101 @@ def test_fosters_student_learns_its_teachers_odds_times_the_squared_class_weight
     odds = method.network(batch.images).logits[0].exp()
     # The weights are 1 : 1 : 2/3, and act on the roots of the odds.
     assert (odds / odds[0]).tolist() == pytest.approx([1, 4, 5 * 4 / 9], rel=1e-3)
+
+
+@pytest.mark.parametrize(("all_logits", "chance"), [(False, 3 / 8), (True, 3 / 13)])
+def test_lwf(all_logits, chance):
+    task = Task(2, (5, 5, 5, 5))
+    method = second_task("lwf", task=task, all_logits=all_logits)
+    set_odds(method.network.head, [1, 4, 3, 5])
+    assert losses(method, label=2, task=task) == pytest.approx([-log(chance) + 3 * TEACHER_LOSS])
+
+
+def estimate_fisher(method, task, labels):
+    batches = [Batch(IMAGE, torch.tensor([label]), {}) for label in labels]
+    run_image_step(method.plan(task)[-1], method, batches)
+    return method.fisher["head.bias"].tolist()
+
+
+def test_ewc_averages_squared_gradients_caps_them_and_blends_the_tasks():
+    # A bias's gradient is its class's chance, minus 1 for the true class.
+    method = new_method("ewc", backbone=Identity, fisher_limit=0.3)
+    method.grow(FIRST)
+    set_odds(method.network.head, [3, 1])
+    assert estimate_fisher(method, FIRST, [0, 0]) == pytest.approx([1 / 16, 1 / 16])
+
+    method.grow(SECOND)
+    set_odds(method.network.head, [1, 6, 3])
+    expected = [(2 / 16 + 0.01) / 3, (2 / 16 + 0.3) / 3, 0.3]  # 0.36 and 0.49 are capped
+    assert estimate_fisher(method, SECOND, [2]) == pytest.approx(expected)
+
+
+def test_ewc_penalises_the_old_rows_distance_from_where_the_task_began():
+    method = second_task("ewc", all_logits=True, penalty_weight=10)
+    method.fisher = {"head.bias": torch.tensor([0.5, 0.25])}
+    objective = method.objective(SECOND)
+    method.network.head.bias.data += torch.tensor([1.0, 2, 3])
+
+    terms = objective.loss(Batch(IMAGE, torch.tensor([2]), {}))
+    assert terms["penalty"].item() == pytest.approx(10 / 2 * (0.5 * 1 + 0.25 * 4))
+
+
+def test_bic_distils_and_then_corrects_only_the_new_logit():
+    method = second_task("bic", head=lambda method: method.learner.head)
+    set_odds(method.learner.head, [1, 4, 5])
+    method.correction.scale.data.fill_(2)
+    method.correction.shift.data.fill_(log(3 / 5))  # the new class's odds become 25 · 3/5
+
+    training_loss = LABEL_LOSS / 3 + 2 * TEACHER_LOSS / 3
+    correction_loss = -log(15 / 20) + 0.1 * log(3 / 5) ** 2 / 2
+    assert losses(method, label=2) == pytest.approx([training_loss, correction_loss])
+    assert method.network(IMAGE).logits.exp().tolist() == [pytest.approx([1, 4, 15])]
+
+
+def test_derpp_matches_only_the_logits_that_were_stored():
+    method = second_task("derpp")
+    set_odds(method.network.head, [1, 4, 5])
+    method.stored_ids = torch.tensor([3, 7])
+    method.stored_logits = torch.tensor([[9, 9], [2, nan]])
+
+    # A new image, an exemplar for its logits, and one for its label.
+    batch = Batch(IMAGE.repeat(3, 1), torch.tensor([2, 0, 1]), {}, ids=torch.tensor([11, 7, 3]))
+    terms = {name: term.item() for name, term in method.objective(SECOND).loss(batch).items()}
+    expected = {"classification": -log(0.5), "stored logits": 0.1 * 4, "replay": -0.5 * log(0.4)}
+    assert terms == pytest.approx(expected)
+
+
+def test_derpp_keeps_an_exemplars_first_logits_and_drops_those_of_other_images():
+    method = second_task("derpp")
+    set_odds(method.network.head, [1, e, e**2])
+    method.stored_ids = torch.tensor([3, 7])
+    method.stored_logits = torch.tensor([[9.0, 9], [5, 6]])
+
+    method.store_logits(
+        [Batch(IMAGE.repeat(2, 1), torch.tensor([2, 1]), {}, torch.tensor([11, 7]))]
+    )
+    assert method.stored_ids.tolist() == [7, 11]
+    expected = torch.tensor([[5, 6, nan], [0, 1, 2]])
+    torch.testing.assert_close(method.stored_logits, expected, equal_nan=True)
+
+
+def test_memo_adds_an_auxiliary_loss():
+    method = new_method("memo")
+    method.grow(FIRST)
+    method.grow(SECOND)
+    for head, odds in [(method.network.head, [1, 4, 5]), (method.auxiliary_head, [1, 4])]:
+        head.weight.data.zero_()
+        head.bias.data = torch.tensor(odds).log()
+    images = torch.randn(1, 3, 32, 32)
+    assert losses(method, label=1, image=images) == pytest.approx([-log(0.4) - log(0.2)])
+
+
+def test_slca_trains_on_the_new_classes_and_aligns_on_logits_of_unit_norm():
+    task = Task(2, (5, 5, 5, 5))
+    method = second_task("slca", head=lambda method: method.learner.head, task=task)
+    set_odds(method.learner.head, [1, 1, 3, 5])
+    assert losses(method, label=2, task=task) == pytest.approx([-log(3 / 8)])
+
+    # The tasks' norms are 5 and 15, so the temperature of 0.1 undoes their mean.
+    loss = method.alignment_loss(torch.tensor([[3.0, 4, 9, 12]]), torch.tensor([2]))
+    assert loss.item() == pytest.approx(log(e**3 + e**4 + e**9 + e**12) - 9)

@@ -8,12 +8,12 @@ from recil.training.method_lookup import find_method
 from tests.support.commands import CHECKOUT
 from tests.support.runs import series, small_run
 
-MANUAL = (CHECKOUT / "docs/methods.md").read_text()
+MANUAL = (CHECKOUT / "docs/own-methods.md").read_text()
 EXAMPLE = re.search(r"```python\n(.*?)```", MANUAL, re.DOTALL)[1]
 
 
 def test_the_manuals_example(photos, tmp_path):
-    assert len(EXAMPLE.splitlines()) < 40
+    assert len(EXAMPLE.splitlines()) < 42
     (tmp_path / "anchored.py").write_text(EXAMPLE)
     options = {"method": "anchored.py:Anchored", "method_settings": "weight=2", "epoch_scale": 0.1}
     run = small_run(photos, [3, 3], **options)

@@ -16,6 +16,7 @@ from recil.training.method_lookup import find_method
 
 ONE_EPOCH = TrainingSetup(batch_size=4, lr=0.05, epoch_scale=1e-6, augment="flip")
 FAST = Engine(is_fast=True, cache_bytes=1e9)
+TRANSFORMER_METHODS = ("l2p", "ease", "inflora")
 TWO_EACH = Budget(per_class=2)
 
 
@@ -46,8 +47,17 @@ def noise_loader(image_counts, size_px=16):
     return loader_of(pixels, labels)
 
 
-def new_method(name, budget=TWO_EACH, backbone=tiny, **changes):
+def tiny_vit():
+    """Return a transformer of 4 blocks and 16 channels, for 4 patches of 8 px."""
+    from recil.models.timm_backbone import TimmBackbone  # timm takes seconds to import
+
+    sizes = {"img_size": 16, "patch_size": 8, "embed_dim": 16, "depth": 4}
+    return TimmBackbone("test_vit", pretrained=False, size_px=16, **sizes)
+
+
+def new_method(name, budget=TWO_EACH, backbone=None, **changes):
     """Return a seeded method. `backbone` builds its backbone, and `changes` are its settings."""
+    backbone = backbone or (tiny_vit if name in TRANSFORMER_METHODS else tiny)
     torch.manual_seed(0)
     method_type = find_method(name)
     settings = method_type.Settings.with_changes(changes)

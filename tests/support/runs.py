@@ -12,6 +12,7 @@ from recil.experiments import learner as method_learner
 from recil.runs.folder import Run
 from recil.training.checkpoint import Checkpoint
 from recil.training.loader import ImageLoader
+from tests.support.learning import TRANSFORMER_METHODS
 
 SMALL = {
     "profile": "quick",
@@ -27,8 +28,16 @@ SMALL = {
 }
 
 
+def backbone_options(method):
+    """Return the options of a small transformer, if the method takes no ResNet."""
+    if method not in TRANSFORMER_METHODS:
+        return {}
+    return {"backbone": "timm:test_vit", "pretrained": False}
+
+
 def small_run(data, increments, **options):
-    return recil.run("custom", **{**SMALL, "data": data, "increments": increments, **options})
+    defaults = SMALL | backbone_options(options.get("method"))
+    return recil.run("custom", **{**defaults, "data": data, "increments": increments, **options})
 
 
 def series(run, key):
@@ -37,7 +46,7 @@ def series(run, key):
 
 def weights(run):
     state = Checkpoint.load(run.folder / run.results.checkpoint).state
-    return {name: tensor.tolist() for name, tensor in state.items()}
+    return {name: tensor.nan_to_num().tolist() for name, tensor in state.items()}
 
 
 def history(run, key):

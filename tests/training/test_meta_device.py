@@ -18,7 +18,7 @@ from recil.learning import Batch, Objective, Task
 from recil.learning.plan import total
 from recil.training.execute import phases_of
 from recil.training.loop import prepare_modules, with_all_frozen
-from tests.support.learning import new_method
+from tests.support.learning import TRANSFORMER_METHODS, learn, new_method
 
 TASKS = [Task(0, (5, 5)), Task(2, (5, 5, 6)), Task(3, (5, 5, 6, 4, 4))]
 
@@ -28,6 +28,10 @@ class UnfitForGpuError(Exception):
 
 
 class RefusingWhatBreaksAGraph(TorchDispatchMode):
+    def __init__(self, allows_random):
+        super().__init__()
+        self.allows_random = allows_random
+
     def __torch_dispatch__(self, operator, types, arguments=(), options=None):
         tensors = [leaf for leaf in tree_leaves((arguments, options)) if torch.is_tensor(leaf)]
         if any(tensor.device.type == "cpu" and tensor.dim() > 0 for tensor in tensors):
@@ -38,7 +42,7 @@ class RefusingWhatBreaksAGraph(TorchDispatchMode):
             )
             if not is_by_position:
                 raise UnfitForGpuError(f"{operator} reads a tensor's values")
-        if torch.Tag.nondeterministic_seeded in operator.tags:
+        if torch.Tag.nondeterministic_seeded in operator.tags and not self.allows_random:
             raise UnfitForGpuError(f"{operator} draws random numbers")
         return operator(*arguments, **(options or {}))
 
@@ -49,12 +53,12 @@ def without_autocast(monkeypatch):
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
 
 
-def take_step(method, objective):
+def take_step(method, objective, allows_random=False):
     groups = prepare_modules(method, objective)
     images = torch.empty(4, 3, 16, 16, device="meta")
     labels = torch.empty(4, dtype=torch.int64, device="meta")
-    with RefusingWhatBreaksAGraph():
-        batch = with_all_frozen(Batch(images, labels, {}), objective)
+    with RefusingWhatBreaksAGraph(allows_random):
+        batch = with_all_frozen(Batch(images, labels, {}, ids=labels), objective)
         total(objective.loss(batch)).backward()
     parameters = [parameter for group in groups for parameter in group.parameters]
     assert any(parameter.grad is not None for parameter in parameters)
@@ -70,10 +74,11 @@ def test_each_phases_step_suits_a_gpu(name):
     method = method_with_phases(name)
     step_count = 0
     for task in TASKS[:1] if method.always_joint else TASKS:
-        method.grow(task)
+        learn(method, task)  # a loss may need what the steps leave
         on_meta = deepcopy(method).to("meta")
         for phase in phases_of(on_meta, task):
-            take_step(on_meta, phase.bind(task))
+            # A transformer has dropout, and never gets a graph.
+            take_step(on_meta, phase.bind(task), allows_random=name in TRANSFORMER_METHODS)
             step_count += 1
     assert step_count > 0
 

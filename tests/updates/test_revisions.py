@@ -16,7 +16,8 @@ from recil.config.presets import BUILT_IN_METHODS
 from recil.models.onnx_runner import Model
 from recil.training.checkpoint import Checkpoint
 from tests.promises.test_stored_runs import ARCHIVE, HERE
-from tests.support.runs import series, small_run
+from tests.support.learning import TRANSFORMER_METHODS
+from tests.support.runs import backbone_options, series, small_run
 from tests.support.shared_runs import seeds
 from tests.support.station import (
     COLOUR_OF,
@@ -196,14 +197,14 @@ def test_misclassified_photos_are_named_correctly_after_one_update(start):
 def test_every_method_takes_a_correction_a_retirement_and_a_new_name_and_goes_on(
     method, start, logged
 ):
-    start("abc", method, increments=[2, 1], unknown=True)
+    start("abc", method, increments=[2, 1], unknown=True, **backbone_options(method))
     shoot("a", range(50, 53))
     shutil.rmtree(DATA / "b")
     last = update(retire="b", rename="c=nut").run.results.tasks[-1]
     assert deployed_classes() == ["a", "nut"]
     assert last.metrics["data/classes"] == 2
     assert last.metrics["photos/top1"] == 4
-    if method == "finetune":  # it keeps no exemplars to train them with
+    if method in ("finetune", "lwf", "ewc", "slca", *TRANSFORMER_METHODS):  # they keep no exemplars
         assert "cannot learn these new photos without retraining: a (3)" in logged()
     else:
         assert last.changes.added_photos == {"a": 3}

@@ -50,8 +50,30 @@ PROFILES: dict[str, dict[str, Any]] = {
         "inference_seconds": 10,
     },
 }
+
+# --- The field's benchmarks ---
+
+# Each one's protocol. Seed 1993, the default, shuffles the classes as iCaRL and PyCIL do.
+_IMAGENET_PROTOCOL = {"class_order": "shuffled", "fit": "crop"}
+BENCHMARKS: dict[str, dict[str, Any]] = {
+    "cifar100": {"class_order": "shuffled"},
+    "cub200": _IMAGENET_PROTOCOL,
+    "imagenet-r": _IMAGENET_PROTOCOL,
+    "imagenet100": _IMAGENET_PROTOCOL,
+    "core50": {"context_map": {f"s{number}": [f"C_{number:02}_*"] for number in range(1, 12)}},
+}
+# How PyCIL trains on them. Under `paper`, these replace the values for InVar-100.
+BENCHMARK_TRAINING: dict[str, Any] = {"augment": "crop", "batch_size": 128, "baseline_seconds": 60}
+BENCHMARK_EXEMPLARS = 2000
+OWN_TRAINING: dict[str, dict[str, Any]] = {
+    "cifar100": {"augment": "cifar", "backbone": "resnet32", "image_size": 32},
+    "core50": {"augment": "flip", "image_size": 128},
+}
+# Its usual tasks are its sessions, unless the run is given increments.
+DOMAIN_BENCHMARK = "core50"
+
 # The default profile of the built-in data sets. Any other data gets `practical`.
-PROFILE_OF_DATA = {"demo": "quick", "invar100": "paper"}
+PROFILE_OF_DATA = {"demo": "quick", "invar100": "paper", **dict.fromkeys(BENCHMARKS, "paper")}
 
 # --- `recil learn` ---
 
@@ -92,11 +114,19 @@ BACKBONES_WITHOUT_WEIGHTS = ("tiny", "resnet32")
 BUILT_IN_BACKBONES = ("resnet18", *BACKBONES_WITHOUT_WEIGHTS)
 
 # Methods are given as MODULE:CLASS in recil.methods, so that settings can be checked without
-# importing torch. Those with a frozen backbone default to pretrained weights.
+# importing torch. Those that rely on pretrained weights get them by default.
 FROZEN_BACKBONE_METHODS = {
     "simplecil": "simplecil:SimpleCil",
     "ranpac": "ranpac:RanPac",
     "layer-lda": "layer_lda:LayerLda",
+    "fecam": "fecam:FeCam",
+}
+PRETRAINED_METHODS = {
+    "slca": "slca:Slca",
+    "l2p": "l2p:L2p",
+    "ease": "ease:Ease",
+    "inflora": "inflora:InfLora",
+    **FROZEN_BACKBONE_METHODS,
 }
 BUILT_IN_METHODS = {
     "podnet": "podnet:PodNet",
@@ -108,11 +138,16 @@ BUILT_IN_METHODS = {
     "replay": "replay:Replay",
     "icarl": "icarl:ICaRL",
     "wa": "wa:WeightAligning",
-    **FROZEN_BACKBONE_METHODS,
+    "lwf": "lwf:LwF",
+    "ewc": "ewc:Ewc",
+    "bic": "bic:BiC",
+    "derpp": "derpp:DerPlusPlus",
+    "memo": "memo:Memo",
+    **PRETRAINED_METHODS,
 }
 # The method that the classifier computes in closed form, without torch.
 CLOSED_FORM_METHOD = "layer-lda"
 # Unless they tune their backbone, these learn the same model whatever the order of the classes.
-ORDER_FREE_METHODS = ("simplecil", "layer-lda")
+ORDER_FREE_METHODS = ("simplecil", "layer-lda", "fecam")
 # The extra views of each photo that a frozen method learns under `--augment rotate`.
 DEFAULT_ROTATIONS = 7

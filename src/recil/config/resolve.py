@@ -17,7 +17,7 @@ from recil.config.tracking import TrackSettings
 from recil.config.validation import AnySettings, flatten, validate
 from recil.errors import InputError
 
-_EXEMPLAR_BUDGETS = ("memory_per_class", "memory_total")
+EXEMPLAR_BUDGETS = ("memory_per_class", "memory_total", "memory_mb")
 
 
 def resolve_settings(
@@ -100,12 +100,12 @@ def has_learn_options(settings: Settings) -> bool:
 def merge_settings(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings `base` with `changes` applied.
 
-    Either exemplar budget in `changes` replaces both in `base`. A method's settings are merged one
+    An exemplar budget in `changes` replaces any in `base`. A method's settings are merged one
     by one.
     """
     merged = dict(base)
-    if any(budget in changes for budget in _EXEMPLAR_BUDGETS):
-        for budget in _EXEMPLAR_BUDGETS:
+    if any(budget in changes for budget in EXEMPLAR_BUDGETS):
+        for budget in EXEMPLAR_BUDGETS:
             merged.pop(budget, None)
     merged.update(changes)
     if "method_settings" in base and "method_settings" in changes:
@@ -182,10 +182,40 @@ def _refuse_conflicts(requested: RunRequest) -> None:
     refuse_unused_threshold_options(requested.model_fields_set, requested)
     if requested.context and requested.train_context:
         raise InputError("--context and --train-context conflict.", "Give either one, not both.")
-    if requested.memory_per_class and requested.memory_total:
+    if len(_given_budgets(requested)) > 1:
         raise InputError(
-            "There are two exemplar budgets.", "Give either --memory-per-class or --memory-total."
+            "There are two exemplar budgets.",
+            "Give only one of --memory-per-class, --memory-total and --memory-mb.",
         )
+    if requested.data_root and requested.data not in presets.BENCHMARKS:
+        raise InputError(
+            f"--data-root is for the benchmarks: {', '.join(presets.BENCHMARKS)}.",
+            "Give --data one of them, or give it your folder and leave --data-root out.",
+        )
+    if requested.scenario == "domain":
+        _refuse_conflicts_with_domains(requested)
+
+
+def _refuse_conflicts_with_domains(requested: RunRequest) -> None:
+    if requested.experiment != "custom" or requested.increments:
+        raise InputError(
+            "With --scenario domain, the contexts are the tasks.",
+            "Run `custom`, without --increments.",
+        )
+    if requested.context or requested.train_context:
+        raise InputError(
+            "With --scenario domain, each context is learned in turn.",
+            "To learn only some, name those in --context-map.",
+        )
+    if requested.kind == "classifier":
+        raise InputError(
+            "`learn` and --effort fit all photos at once, so they have no domain scenario.",
+            "Use `recil run custom --method layer-lda --scenario domain`.",
+        )
+
+
+def _given_budgets(requested: RunRequest) -> list[str]:
+    return [name for name in EXEMPLAR_BUDGETS if getattr(requested, name)]
 
 
 def _learn_defaults(profile: object) -> dict[str, Any]:
@@ -198,12 +228,31 @@ def _learn_defaults(profile: object) -> dict[str, Any]:
 
 
 def _implied_defaults(requested: RunRequest) -> dict[str, Any]:
-    """Return the profile's defaults, adapted to the backbone, the method and the experiment."""
+    """Return the profile's defaults, adapted to the data, the network and the experiment."""
     defaults = dict(presets.PROFILES[requested.profile])
+    if requested.data in presets.BENCHMARKS:
+        _adapt_to_benchmark(defaults, requested)
     _adapt_to_backbone(defaults, requested)
     _adapt_to_method(defaults, requested)
     _adapt_to_experiment(defaults, requested)
     return defaults
+
+
+def _adapt_to_benchmark(defaults: dict[str, Any], requested: RunRequest) -> None:
+    defaults |= presets.BENCHMARKS[requested.data]
+    has_tasks = requested.increments or requested.experiment != "custom"
+    has_one_fit = requested.kind == "classifier" or requested.context or requested.train_context
+    if requested.data == presets.DOMAIN_BENCHMARK and not (has_tasks or has_one_fit):
+        defaults["scenario"] = "domain"
+    if requested.profile != "paper":
+        return
+
+    defaults |= presets.BENCHMARK_TRAINING
+    has_own_backbone = "backbone" in requested.model_fields_set
+    if has_own_backbone and requested.backbone not in presets.BUILT_IN_BACKBONES:
+        del defaults["batch_size"]  # as in PILOT, a pretrained network gets small batches at 224 px
+    else:
+        defaults |= presets.OWN_TRAINING.get(requested.data, {})
 
 
 def _adapt_to_backbone(defaults: dict[str, Any], requested: RunRequest) -> None:
@@ -215,7 +264,7 @@ def _adapt_to_backbone(defaults: dict[str, Any], requested: RunRequest) -> None:
     names_weights = backbone.startswith("hf:") or Path(backbone).is_absolute()
     if backbone in presets.BACKBONES_WITHOUT_WEIGHTS:
         defaults["pretrained"] = False
-    elif names_weights or requested.method in presets.FROZEN_BACKBONE_METHODS:
+    elif names_weights or requested.method in presets.PRETRAINED_METHODS:
         defaults["pretrained"] = True
 
     declines_weights = "pretrained" in given and not requested.pretrained
@@ -232,8 +281,11 @@ def _adapt_to_method(defaults: dict[str, Any], requested: RunRequest) -> None:
 
 
 def _adapt_to_experiment(defaults: dict[str, Any], requested: RunRequest) -> None:
-    if requested.memory_per_class or requested.memory_total:
+    if _given_budgets(requested):
         del defaults["memory_per_class"]
+    elif requested.data in presets.BENCHMARKS and requested.profile == "paper":
+        del defaults["memory_per_class"]
+        defaults["memory_total"] = presets.BENCHMARK_EXEMPLARS
     elif requested.experiment == "exp3":
         defaults["memory_total"] = defaults.pop("memory_per_class") * presets.EXP3_MEMORY_CLASSES
 

@@ -21,15 +21,22 @@ class Increments:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Parse text such as `10,5,5` or `40,3...`, or raise `ValueError`."""
+        """Parse text such as `10,5,5`, `40,3...` or `b50inc10`, or raise `ValueError`."""
+        if match := re.fullmatch(r"b(\d+)[ _-]?inc([1-9]\d*)", text.strip().lower()):
+            base, step = map(int, match.groups())
+            return cls((base, step) if base else (step,), repeats_last=True)
         if match := re.fullmatch(r"(\d+(?:\s*,\s*\d+)*)\s*,?\s*(\.\.\.|…)?", text.strip()):
             numbers, ellipsis = match.groups()
             steps = tuple(int(step) for step in numbers.split(","))
             if 0 not in steps:
                 return cls(steps, repeats_last=bool(ellipsis))
+            raise ValueError(
+                "Each task must add a class, as in 10,5,5. For tasks that add new photos of the "
+                "same classes, give --scenario domain in place of the increments."
+            )
         raise ValueError(
             "Give each task's new classes as whole numbers from 1, such as 10,5,5. "
-            "End with ... to repeat the last step, as in 40,3..."
+            "End with ... to repeat the last step, as in 40,3... The field's b50inc10 works too."
         )
 
     def __str__(self) -> str:

@@ -25,7 +25,12 @@ from recil.config.declared import (
     PathOr,
     SettingsModel,
 )
-from recil.config.presets import BUILT_IN_METHODS, CLOSED_FORM_METHOD, ORDER_FREE_METHODS
+from recil.config.presets import (
+    BENCHMARKS,
+    BUILT_IN_METHODS,
+    CLOSED_FORM_METHOD,
+    ORDER_FREE_METHODS,
+)
 from recil.config.validation import validate
 from recil.config.values import (
     Augment,
@@ -86,6 +91,11 @@ class LabelSettings(SettingsModel):
 class PhotoSettings(LabelSettings):
     """The settings that say what a data set's photos show, and how they become squares."""
 
+    data_root: Annotated[Text | None, PathOr(), BOOKKEEPING, CHANGEABLE] = Field(
+        default=None,
+        min_length=1,
+        description="the folder in which you have a benchmark's files, to spare its download",
+    )
     class_depth: Annotated[int | None, TASKS] = Field(
         default=None,
         ge=1,
@@ -151,11 +161,12 @@ class Settings(PhotoSettings, JobSettings):
     """The settings that every kind of run has."""
 
     experiment: Annotated[Experiment, any_case]
-    data: Annotated[Text, PathOr(("demo", "invar100")), TASKS, CHANGEABLE] = Field(
+    data: Annotated[Text, PathOr(("demo", "invar100", *BENCHMARKS)), TASKS, CHANGEABLE] = Field(
         default="demo",
         min_length=1,
         title="Data and method",
-        description="a folder or zip with a folder per class, demo or invar100; or set RECIL_DATA",
+        description="a folder or zip with a folder per class, demo, invar100, "
+        f"{', '.join(BENCHMARKS)}; or set RECIL_DATA",
     )
     test: Annotated[Text | None, _PATH_OR_NONE, BOOKKEEPING, CHANGEABLE] = Field(
         default=None,
@@ -172,13 +183,18 @@ class Settings(PhotoSettings, JobSettings):
     )
     profile: Annotated[Literal["quick", "practical", "paper"], any_case] = Field(
         description="the defaults: quick (a tiny network, to try commands; for demo), practical "
-        "(for your photos) or paper (for invar100)"
+        "(for your photos) or paper (for invar100 and the benchmarks)"
     )
 
     increments: Annotated[IncrementsText | None, TASKS] = Field(
         default=None,
         title="Tasks",
-        description="new classes per task in `custom`: 10,5,5, or 40,3... to use all classes",
+        description="new classes per task in `custom`: 10,5,5, or 40,3... to use all classes, "
+        "or b0inc10, b50inc10 and so on",
+    )
+    scenario: Annotated[Literal["class", "domain"], any_case, TASKS] = Field(
+        default="class",
+        description="what a task of `custom` adds: classes, or one context of the same classes",
     )
     truncate: Annotated[bool, BOOKKEEPING] = Field(
         default=False,
@@ -248,7 +264,8 @@ class Settings(PhotoSettings, JobSettings):
     augment: Annotated[Augment, any_case] = Field(
         default="flip",
         description="shift moves and zooms a photo, which hides a part's size; rotate turns it by "
-        "any angle; flip and crop make left- and right-handed parts look alike",
+        "any angle; flip and crop make left- and right-handed parts look alike; cifar "
+        "pads, crops, flips and changes the brightness",
     )
 
     deploy_precision: Annotated[DeployPrecision, MODEL, CHANGEABLE] = Field(
@@ -360,6 +377,15 @@ class ExperimentSettings(Settings):
         default=None,
         ge=1,
         description="exemplars (old images) in total",
+    )
+    memory_mb: float | None = Field(
+        default=None,
+        gt=0,
+        description="one budget for the exemplars and all that the method holds, its model too",
+    )
+    exemplars: Annotated[Literal["herding", "random", "clusters"], any_case] = Field(
+        default="herding",
+        description="how to choose them; clusters is k-means on a frozen DINO model's features",
     )
     engine: Annotated[Literal["fast", "reference"], any_case] = Field(
         default="reference",
@@ -520,6 +546,7 @@ class StoredRunSettings(SettingsModel):
         title="What has changed since the run",
         description="where the photos are now",
     )
+    data_root: Text | None = Field(default=None, description="where its benchmark's files are now")
     labels: Text | None = Field(
         default=None,
         min_length=1,

@@ -140,7 +140,7 @@ DeletedPhotos = Annotated[Literal["forget", "keep"], any_case]
 Experiment = Literal["exp1", "exp2", "exp3", "exp4", "custom"]
 IncrementsText = Annotated[str, _parsed_by(Increments.parse)]
 JointUpdatesText = Annotated[str, _parsed_by(JointUpdates.parse)]
-Augment = Literal["flip", "none", "shift", "crop", "rotate"]
+Augment = Literal["flip", "none", "shift", "crop", "cifar", "rotate"]
 # What has become of a phase's CUDA graph. "unknown code" is a method or backbone from elsewhere.
 GraphUse = Literal["replayed", "too short", "unknown code", "no memory", "failed"]
 Effort = Annotated[Literal["low", "normal", "high"], any_case]

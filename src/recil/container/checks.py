@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from recil.config.presets import BENCHMARKS
 from recil.config.resolve import resolve_meter
 from recil.container.needs import CommandLine, Needs, local_stores, needs_of
 from recil.errors import InputError
@@ -65,7 +66,8 @@ def require_needs(line: CommandLine, words: Sequence[str]) -> None:
 
 def _paths_of(line: CommandLine, needs: Needs) -> list[Path]:
     paths = [*needs.readable, *needs.writable]
-    if str(needs.options.get("data")).lower() == "invar100":  # too large to download each time
+    is_downloaded = str(needs.options.get("data")).lower() in ("invar100", *BENCHMARKS)
+    if is_downloaded and not needs.options.get("data_root"):  # too large to fetch each time
         paths.append(home())
     if line.name in _WRITES_TO_OTHER_RUNS:
         paths += [store.artifacts for store in local_stores(needs.stores) if store.artifacts]

@@ -1,7 +1,8 @@
 """The classes that a run learns, and their training and validation photos."""
 
 from dataclasses import dataclass, field
-from typing import TypeVar
+from functools import cached_property
+from typing import NamedTuple, TypeVar
 
 from recil.config.settings import Settings
 from recil.data.decoding import FULL_DEPTH
@@ -10,6 +11,14 @@ from recil.data.source import Source
 from recil.errors import InputError, list_some
 
 AnySettings = TypeVar("AnySettings", bound=Settings)
+
+
+class MethodLabel(NamedTuple):
+    """What a method takes for one class: a class, or a class in one context."""
+
+    class_name: str
+    context: str | None
+    task: int  # the number of the task that brings it
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,40 @@ class Catalog:
     is_from_table: bool = False  # whether a table gave the classes, and not the folders
     is_cross_validated: bool = False  # it then has no validation photos
     bit_depth: int = FULL_DEPTH  # what `--bit-depth auto` has found
+    # The context that each task brings, in a domain-incremental run.
+    contexts: list[str] = field(default_factory=list)
+
+    @cached_property
+    def method_labels(self) -> list[MethodLabel]:
+        """A method's labels, in order. It learns a class anew in each context that a task brings.
+
+        Every class-incremental method thus runs unchanged, and a class gets its labels' top logit.
+        """
+        if not self.contexts:
+            tasks = [task for task, count in enumerate(self.increments) for _ in range(count)]
+            return [
+                MethodLabel(name, None, task)
+                for name, task in zip(self.classes, tasks, strict=True)
+            ]
+        present = {(photo.class_name, photo.context) for photo in self.train}
+        return [
+            MethodLabel(name, context, task)
+            for task, context in enumerate(self.contexts)
+            for name in self.classes
+            if (name, context) in present
+        ]
+
+    def method_labels_of(self, photos: list[Photo]) -> list[int]:
+        """Return each photo's index in `method_labels`, or -1 if no task brings it."""
+        indices = {
+            (label.class_name, label.context): index
+            for index, label in enumerate(self.method_labels)
+        }
+        contexts = [photo.context if self.contexts else None for photo in photos]
+        return [
+            indices.get((photo.class_name, context), -1)
+            for photo, context in zip(photos, contexts, strict=True)
+        ]
 
     @property
     def photos(self) -> list[Photo]:

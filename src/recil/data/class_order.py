@@ -17,10 +17,14 @@ def order_classes(names: Collection[str], class_order: str, seed: int) -> list[s
     if class_order == "sorted":
         return ordered
     if class_order == "shuffled":
-        # The legacy generator's stream is frozen, so the order is the same in every NumPy.
-        permutation = np.random.RandomState(seed).permutation(len(ordered))
-        return [ordered[index] for index in permutation]
+        return shuffled(ordered, seed)
     return _read_order(Path(class_order), ordered)
+
+
+def shuffled(names: list[str], seed: int) -> list[str]:
+    # The legacy generator's stream is frozen, so the order is the same in every NumPy.
+    permutation = np.random.RandomState(seed).permutation(len(names))
+    return [names[index] for index in permutation]
 
 
 def natural_sort_key(name: str) -> tuple[list[str | int], str]:

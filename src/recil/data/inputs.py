@@ -1,6 +1,7 @@
 """Gathers and checks a run's photos, before any time or energy is spent on them."""
 
-from collections import Counter
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,9 +13,9 @@ from recil.config.settings import ExperimentSettings, Settings
 from recil.data.catalog import AnySettings, Catalog
 from recil.data.held_out import HeldOut, load_held_out, read_held_out
 from recil.data.ingestion import ingest
-from recil.data.invar100 import fetch_data
 from recil.data.listing import build_catalog
 from recil.data.photo import Photo
+from recil.data.source_lookup import fetch_data
 from recil.errors import InputError, list_some
 from recil.logs import log
 from recil.models.onnx_runner import UNKNOWN, UNSURE
@@ -43,9 +44,22 @@ class Inputs:
 
     @cached_property
     def image_counts(self) -> tuple[int, ...]:
-        """The number of training photos of each class, by label."""
-        counts = Counter(photo.class_name for photo in self.catalog.train)
-        return tuple(counts[name] for name in self.catalog.classes)
+        """The number of training photos under each of the catalog's `method_labels`."""
+        counts = Counter(self.catalog.method_labels_of(self.catalog.train))
+        return tuple(counts[label] for label in range(len(self.catalog.method_labels)))
+
+    def method_labels_brought_by(self, number: int) -> range:
+        """Return the indices of the catalog's `method_labels` that are new in a task."""
+        tasks = [label.task for label in self.catalog.method_labels]
+        return range(bisect_left(tasks, number), bisect_right(tasks, number))
+
+    def method_labels_by_class(self, number: int) -> list[list[int]]:
+        """Return the method's labels so far, for each class that the model of a task answers."""
+        by_class = defaultdict(list)
+        for index, label in enumerate(self.catalog.method_labels):
+            if label.task <= number:
+                by_class[label.class_name].append(index)
+        return [by_class[name] for name in self.answered_classes(number)]
 
     def labels_brought_by(self, number: int) -> range:
         """Return the labels of the classes that are new in a task."""
@@ -75,7 +89,7 @@ AnyInputs = TypeVar("AnyInputs", bound=Inputs)
 
 def list_photos(settings: AnySettings) -> tuple[AnySettings, Catalog]:
     """Return a new run's checked catalog, and the settings with what the photos decide."""
-    fetch_data(settings.data)
+    fetch_data(settings.data, settings)
     catalog = build_catalog(settings)
     settings = catalog.with_bit_depth(settings)
     for note in catalog.notes:

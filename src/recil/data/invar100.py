@@ -116,10 +116,10 @@ def _append_rest(archive: Archive, advance: Callable[[int], None]) -> None:
         )
 
 
-def fetch_data(data: str) -> None:
-    """Download InVar-100, if `data` names it and it is not there yet."""
+def fetch() -> None:
+    """Download InVar-100, unless it is there."""
     archive = INVAR100
-    if data != "invar100" or archive.path.exists():
+    if archive.path.exists():
         return
     log.info(
         f"InVar-100 (CC BY 4.0) is {archive.size_bytes / 1e9:.1f} GB. "

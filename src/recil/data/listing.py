@@ -7,12 +7,13 @@ from recil.config.schedules import Increments
 from recil.config.settings import Settings
 from recil.data.catalog import Catalog
 from recil.data.class_order import order_classes
+from recil.data.domains import by_context
 from recil.data.framing import find_bit_depth, framing_of
 from recil.data.layout import Layout, as_text
 from recil.data.photo import Photo, Split, by_class
 from recil.data.reading import check_single_class, read_data
 from recil.data.source import Source
-from recil.data.source_lookup import open_source
+from recil.data.source_lookup import open_data
 from recil.data.split import assign_splits
 from recil.errors import InputError, list_some, suggest
 
@@ -21,7 +22,7 @@ _ONE_BURST = "a class has only one burst, so it is validated on near-copies of i
 
 def build_catalog(settings: Settings) -> Catalog:
     """List a new run's photos, order their classes into tasks, and split them."""
-    source = open_source(settings.data, settings.zip_encoding)
+    source = open_data(settings.data, settings)
     layout = _read_photos(source, settings)
     members = by_class(layout.photos)
 
@@ -37,6 +38,9 @@ def build_catalog(settings: Settings) -> Catalog:
     bit_depth, depth_warnings = find_bit_depth(source, photos, settings)
     settings = settings.model_copy(update={"bit_depth": bit_depth})
     catalog, how_split = split_catalog(source, classes, photos, settings)
+    catalog = replace(catalog, increments=increments)
+    if settings.scenario == "domain":
+        catalog = by_context(catalog, settings)
     try:
         catalog.require_every_class(train_context, settings.context)
     except InputError as error:  # the photos may be there, and have been left out
@@ -48,9 +52,10 @@ def build_catalog(settings: Settings) -> Catalog:
         f"Classes: {list_some(classes)}",
         *_describe_contexts(layout.photos, has_context_map=bool(settings.context_map)),
     ]
+    if catalog.contexts:
+        notes.append(f"Tasks: {list_some(catalog.contexts, most=20)}")
     return replace(
         catalog,
-        increments=increments,
         notes=notes,
         warnings=layout.warnings + depth_warnings + catalog.warnings,
         is_from_table=layout.is_from_table,

@@ -1,10 +1,11 @@
-"""Finds the photos behind a name that the user gives: a path, `demo` or `invar100`."""
+"""Finds the photos behind a name that the user gives: a path, or a built-in data set."""
 
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from recil.data import invar100
+from recil.config.settings import PhotoSettings
+from recil.data import benchmarks, invar100
 from recil.data.decoding import IMAGE_SUFFIXES
 from recil.data.demo import DemoSource
 from recil.data.layout import NOT_A_PHOTO, is_photo, left_out_warnings, without_leftovers
@@ -13,8 +14,23 @@ from recil.errors import InputError
 from recil.logs import log
 
 
-def open_source(data: str, zip_encoding: str = "auto") -> Source:
+def fetch_data(data: str, settings: PhotoSettings) -> None:
+    """Download the data set that `data` names, if it is not there yet."""
+    if data == "invar100":
+        invar100.fetch()
+    elif benchmarks.is_to_be_downloaded(data, settings.data_root):
+        benchmarks.download_benchmark(data)
+
+
+def open_data(data: str, settings: PhotoSettings) -> Source:
     """Open the value of --data."""
+    if data in benchmarks.SOURCES:
+        return benchmarks.open_benchmark(data, settings.data_root)
+    return open_source(data, settings.zip_encoding)
+
+
+def open_source(data: str, zip_encoding: str = "auto") -> Source:
+    """Open a folder, a zip, `demo` or `invar100`."""
     if data == "demo":
         return DemoSource()
     path = invar100.INVAR100.path if data == "invar100" else Path(data)

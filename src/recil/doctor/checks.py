@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from recil.config.settings import RunRequest
-from recil.data import invar100
+from recil.data import benchmarks, invar100
 from recil.data.held_out import load_held_out
 from recil.data.ingestion import ingest
 from recil.data.inputs import check_joint_updates, check_memory
@@ -165,6 +165,9 @@ def _check_data(settings: RunRequest) -> Iterator[CheckResult]:
         download_gb = archive.missing_bytes / 1e9
         yield CheckResult("ok", f"InVar-100 will be downloaded: {download_gb:.1f} GB")
         return
+    if benchmarks.is_to_be_downloaded(settings.data, settings.data_root):
+        yield CheckResult("ok", f"{settings.data} will be downloaded to {home_folder('downloads')}")
+        return
     with using_pixels():
         yield from _check_photos(settings)
 
@@ -174,7 +177,7 @@ def _check_photos(settings: RunRequest) -> Iterator[CheckResult]:
     settings = catalog.with_bit_depth(settings)
     check_joint_updates(settings, len(catalog.increments))
     if find_method(settings.method).keeps_exemplars:
-        check_memory(settings, len(catalog.classes))
+        check_memory(settings, len(catalog.method_labels))
 
     catalog, rows = ingest(catalog, settings)
     for note in catalog.notes:

@@ -8,7 +8,7 @@ import numpy as np
 from recil.experiments.pace import EntryPace, Pace, TaskPace
 from recil.learning.exemplars import kept_count
 from recil.learning.method import Method
-from recil.learning.plan import Data, FeatureStep, Phase
+from recil.learning.plan import Data, FeatureStep, ImageStep, Phase
 from recil.learning.task import Task
 from recil.runs.forecast import TaskForecast
 from recil.training.engine import TrainingSetup
@@ -57,7 +57,8 @@ def forecast_tasks(
 
         # A frozen backbone's outputs for the earlier classes' photos are cached.
         evaluates_all = method.trains_backbone or task.is_joint or number == first
-        evaluated_labels = range(task.classes) if evaluates_all else setup.labels_brought_by(number)
+        new_labels = setup.labels_brought_by(number)
+        evaluated_labels = range(new_labels.stop) if evaluates_all else new_labels
         val_images = int(val_counts[evaluated_labels].sum())
         exemplars = kept_count(task.image_counts, method.budget.quota(task.classes))
         evaluation_s = (val_images + exemplars) * task_pace.evaluation_s
@@ -101,7 +102,7 @@ def _training_needs(method: Method, task: Task, training: TrainingSetup, pace: T
     phase_cache_bytes = 0.0
     for entry in method.plan(task):
         entry_pace = pace.entries.get(entry.name, EntryPace())
-        if isinstance(entry, FeatureStep):
+        if isinstance(entry, FeatureStep | ImageStep):
             seconds += entry_pace.forward_s * image_count(entry.data, method, task)
         elif isinstance(entry, Phase):
             phase = _phase_needs(entry, method, task, training, entry_pace)

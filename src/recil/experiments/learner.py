@@ -32,6 +32,7 @@ from recil.training.execute import Train, fit_head, phases_of, refill_cache, run
 from recil.training.frozen_cache import FrozenCache
 from recil.training.loader import ImageLoader
 from recil.training.loop import EntryWork
+from recil.training.memory import held_bytes, photo_bytes
 from recil.training.setup import ExperimentSetup, seed_task
 
 
@@ -84,7 +85,7 @@ class MethodLearner:
         loader = self._loader
         ids = loader.present_ids_of(range(task.classes))
         if not len(ids):  # the training photos are gone
-            loader = setup.val_loader()
+            loader = setup.stand_in_loader(task.image_counts)
             ids = loader.ids_of(range(task.classes))
         costs = count_task_flops(self.method, task, loader, None if task.new_classes else ids)
         if not (self._extractors and self._extractors.is_reusable):
@@ -128,6 +129,12 @@ class MethodLearner:
             task.image_counts,
         )
 
+    def memory_mb(self, task: Task) -> float:
+        """Return the size of all that the method keeps, with the photos that it will need again."""
+        method = self.method
+        photos = sum(task.image_counts) if method.always_joint else len(method.exemplar_ids)
+        return (held_bytes(method) + photos * photo_bytes(self._setup.settings)) / 1e6
+
     def store_caches(self) -> None:
         if self._extractors:
             self._extractors.store_outputs()
@@ -135,7 +142,7 @@ class MethodLearner:
     @cached_property
     def _loader(self) -> ImageLoader:
         """The training photos. Loading them wakes the GPU, which must wait for the baseline."""
-        return self._setup.loader(self._setup.catalog.train, self._setup.rows)
+        return self._setup.train_loader()
 
     def _continue_with(self, method: Method, increments: Sequence[int]) -> None:
         self.method = method

@@ -25,13 +25,13 @@ from recil.inference.candidate import CHECKED_PHOTOS
 from recil.inference.export import export_and_measure
 from recil.inference.extractor import Extractor
 from recil.learning.method import Method
-from recil.learning.plan import FeatureStep, Lifetime, Objective, Phase, Plan
+from recil.learning.plan import FeatureStep, ImageStep, Lifetime, Objective, Phase, Plan
 from recil.learning.task import Task
 from recil.runs.forecast import Stopwatch
 from recil.training import cuda_graphs
 from recil.training.checkpoint import save_tensors
 from recil.training.device import gpu_of
-from recil.training.execute import image_count
+from recil.training.execute import image_count, plain_batch, run_image_step
 from recil.training.frozen_cache import EARLY_STAGES, FrozenCache, view_count
 from recil.training.loader import ImageLoader
 from recil.training.loop import Trainer
@@ -49,7 +49,7 @@ class EntryPace:
 
     step_images: float = 0  # a full batch, or all the phase's images if they are fewer
     step_s: float = 0  # for those, with frozen outputs cached if the engine caches
-    forward_s: float = 0  # per image: in a feature step, or through all cached frozen functions
+    forward_s: float = 0  # per image: in a step, or through all cached frozen functions
     cached_bytes: float = 0  # per image, for all its augmented views
     lasting_functions: float = 0  # how many of the cached functions outlive the task
     repeats_functions: float = 0  # 1 if an earlier phase of the task has cached them
@@ -96,9 +96,8 @@ def measure_pace(
     """
     is_thorough = stopwatch is not None
     stopwatch = stopwatch or Stopwatch(gpu_of(setup.device), _BRIEF_TIMING_S)
-    loader = setup.val_loader()  # since old training photos may be gone
-    task_count = len(setup.catalog.increments)
-    tasks = [replace(setup.task(number), revision=None) for number in range(task_count)]
+    loader = setup.stand_in_loader(setup.image_counts)  # since old training photos may be gone
+    tasks = setup.tasks
     depths_to_time = _depths_to_time(tasks, first)
     flops_per_s = _flops_per_s(setup.device, stopwatch)
     last_joint = max(number for number in range(first + 1) if tasks[number].is_joint)
@@ -123,6 +122,8 @@ def measure_pace(
             if is_thorough:
                 pace = timer.add_bookkeeping(pace, counting_s)
             by_depth[depths_to_time[number]] = pace
+        else:
+            timer.run_image_steps()
     return Pace(by_depth, declared)
 
 
@@ -180,6 +181,13 @@ class _TaskTimer:
         with engine.heap():
             return self._task_pace()
 
+    def run_image_steps(self) -> None:
+        """Run them on two images, since the next task's loss may need what they leave."""
+        self.setup.training.engine.place(self.method, self.setup.device)
+        for entry in self.method.plan(self.task):
+            if isinstance(entry, ImageStep):
+                self._image_step(entry, images=2)()
+
     def add_bookkeeping(self, pace: TaskPace, counting_s: float) -> TaskPace:
         """Export and save the method, and return `pace` with the time and sizes of that."""
         loader = self.loader
@@ -192,7 +200,9 @@ class _TaskTimer:
             def export() -> None:
                 with suppress(Exception):  # the task itself will name the cause
                     extractor = Extractor(self.method.network)
-                    parts = extractor.parts(loader.size_px, range(self.task.classes))
+                    parts = extractor.parts(
+                        loader.size_px, [[label] for label in range(self.task.classes)]
+                    )
                     export_and_measure(parts, 0, {}, pixels.numpy(), None, model_file)
 
             export_s = self.stopwatch.once(export)
@@ -230,8 +240,13 @@ class _TaskTimer:
                 memory_bytes = timed.memory_bytes
             elif isinstance(entry, FeatureStep):
                 with extractors.fastest_backbone(method, loader, None, entry.backbone()) as fastest:
-                    forward_s = self._forward_s(partial(cache.pooled, fastest, ids), len(ids))
+                    pooled_by = loader.pooled if entry.needs_images else cache.pooled
+                    forward_s = self._forward_s(partial(pooled_by, fastest, ids), len(ids))
                 entries[entry.name] = EntryPace(forward_s=forward_s)
+            elif isinstance(entry, ImageStep):
+                images = self.setup.training.batch_size
+                step_s = self._forward_s(self._image_step(entry, images), images)
+                entries[entry.name] = EntryPace(forward_s=step_s)
 
         also_evaluated_s = 0.0
         for network in method.also_evaluated().values():
@@ -246,12 +261,17 @@ class _TaskTimer:
             early_bytes=cache.size_bytes / len(ids.unique()),
         )
 
+    def _image_step(self, step: ImageStep, images: int) -> Callable[[], None]:
+        ids = _cycled(self.loader.ids_of(self.task.new_labels), images)
+        batch = plain_batch(ids, self.loader, self._cache_with_inputs(ids))
+        return partial(run_image_step, step, self.method, [batch])
+
     def _time_phase(self, phase: Phase) -> _TimedPhase:
         training = self.setup.training
         objective = phase.bind(self.task)
         images = image_count(phase.data, self.method, self.task)
         batch_size = min(training.batch_size, max(2, images))
-        ids = _cycled(self.loader.ids_of(self.task.new_labels), batch_size)
+        ids = _cycled(self.loader.ids_of(self.task.new_labels), batch_size * (1 + phase.replays))
         cache = self._cache_with_inputs(ids)
         caching_pace = self._time_caching(objective, cache, ids)
 
@@ -259,7 +279,7 @@ class _TaskTimer:
             self.method,
             objective,
             phase.schedule,
-            training,
+            replace(training, batch_size=len(ids)),
             self.loader,
             cache,
             full_batches=math.inf,

@@ -1,11 +1,13 @@
 """Runs an experiment: for each task, train a method, evaluate it, export it and record it."""
 
+import math
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 
 from recil import metric
+from recil.config.presets import BUILT_IN_METHODS
 from recil.config.settings import ExperimentSettings
 from recil.data.inputs import Inputs
 from recil.experiments.diagnosis import diagnose, graph_flags, phase_records
@@ -13,6 +15,7 @@ from recil.experiments.flop_count import total_flops
 from recil.experiments.forecast import forecast_tasks
 from recil.experiments.learner import learner_for
 from recil.experiments.pace import Pace, measure_pace
+from recil.experiments.resumability import require_resumable
 from recil.experiments.sharing import SharedTraining
 from recil.host import Gpu
 from recil.inference.assessment import assess
@@ -131,6 +134,9 @@ class ExperimentPipeline:
         result = assessment.result
         result.metrics[metric.FLOPS_TRAIN] = total_flops(flop_costs, work)
         result.metrics[metric.MEMORY_EXEMPLARS] = len(learner.method.exemplar_ids)
+        result.metrics[metric.MEMORY_TOTAL_MB] = learner.memory_mb(task)
+        if result.metrics[metric.MEMORY_TOTAL_MB] > (setup.settings.memory_mb or math.inf):
+            result.flags.append("the method holds more than --memory-mb")
         result.metrics[metric.MODEL_PARAMS] = learner.parameter_count
         result.keeps_all_old_data = keeps_all_old_data
         result.phases = phase_records(work)
@@ -149,6 +155,8 @@ class ExperimentPipeline:
 
     def rehearse(self) -> None:
         """Take a few training steps, so that a fault shows at once and progress has a pace."""
+        if self.inputs.settings.method not in BUILT_IN_METHODS:
+            require_resumable(self.inputs)
         if self._learner.takes_gradient_steps:
             self._pace = measure_pace(self.inputs)
 

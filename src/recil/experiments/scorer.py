@@ -19,6 +19,7 @@ from recil.models.all_depths import AllDepths
 from recil.models.discriminant import DiscriminantSums, Floats
 from recil.models.graph import Graph
 from recil.models.heads import NearestMeanHead
+from recil.models.merged_labels import class_logits
 from recil.models.novelty import NOVELTY_SHRINKAGE, Novelty
 from recil.training.loader import ImageLoader
 from recil.training.setup import ExperimentSetup
@@ -33,8 +34,8 @@ class MethodScorer:
         self, setup: ExperimentSetup, train_loader: ImageLoader, photo_sets: PhotoSets, number: int
     ) -> None:
         self._setup = setup
-        self._labels = setup.answered_labels(number)
-        self._class_names = [setup.catalog.classes[label] for label in self._labels]
+        self._labels_by_class = setup.method_labels_by_class(number)
+        self._class_names = setup.answered_classes(number)
         self._photo_sets = photo_sets.of_classes(self._class_names)
         self._train_loader = train_loader
         self._val_loader = setup.loader(self._photo_sets.validation.photos, setup.rows)
@@ -92,7 +93,7 @@ class MethodScorer:
         return runner.run(loader, torch.arange(len(scored.photos)))
 
     def _of_answered_classes(self, logits: Tensor) -> Floats:
-        return logits.cpu()[:, self._labels].numpy()
+        return class_logits(logits.cpu(), self._labels_by_class).numpy()
 
     def _outputs(
         self, runner: NetworkRunner, scored: ScoredPhotos, novelty: Novelty | None
@@ -121,7 +122,7 @@ class MethodScorer:
     ) -> ModelParts | str:
         """Return the parts of the model's file, or why it cannot be exported."""
         try:
-            parts = runner.extractor.parts(self._train_loader.size_px, self._labels, graph)
+            parts = runner.extractor.parts(self._train_loader.size_px, self._labels_by_class, graph)
         except Exception as error:  # each architecture fails in its own way
             return export_failure(error)
         return parts._replace(novelty=novelty)
@@ -160,7 +161,10 @@ class MethodScorer:
         _, features_by_depth = output_and_depths(method.network, first_image)
         widths = [features.shape[1] for features in features_by_depth]
 
-        by_class = [self._sample_features(method, runner, label) for label in self._labels]
+        by_class = [
+            np.concatenate([self._sample_features(method, runner, label) for label in labels])
+            for labels in self._labels_by_class
+        ]
         class_sizes = [len(features) for features in by_class]
         class_indices = np.repeat(np.arange(len(by_class)), class_sizes)
         return DiscriminantSums.of(np.concatenate(by_class), class_indices, len(by_class), widths)
@@ -172,7 +176,9 @@ class MethodScorer:
         ids = method.exemplars[label] if method.exemplars else loader.present_ids_of(labels)
         if not len(ids):
             loader = self._val_loader
-            ids = loader.ids_of(labels)
+            catalog = self._setup.catalog
+            class_label = catalog.classes.index(catalog.method_labels[label].class_name)
+            ids = loader.ids_of(range(class_label, class_label + 1))
 
         sample_ids = ids[evenly_spaced(_NOVELTY_PHOTOS_PER_CLASS, len(ids))]
         features = runner.run(loader, sample_ids).depths

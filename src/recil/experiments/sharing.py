@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -73,6 +73,7 @@ class SharedTraining:
         cache: FrozenCache,
         ids: Tensor,
         advance: Callable[[int], None],
+        replayed: Sequence[Tensor] = (),  # task 0 has no exemplars
     ) -> EntryWork:
         is_built_in = self._results.typed_settings.method in BUILT_IN_METHODS
         if not (is_built_in and method.trains_backbone):
@@ -129,7 +130,7 @@ class SharedTraining:
         settings = self._results.settings
         conditions = {
             "backbone": settings["backbone"],
-            "frozen_stages": settings["method_settings"]["frozen_stages"],
+            "frozen_stages": settings["method_settings"].get("frozen_stages"),
             "schedule": repr(schedule),
             "training": repr(training),
             "framing": repr(framing_of(self._results.typed_settings)),

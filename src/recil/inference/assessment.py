@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +28,8 @@ from recil.runs.answers import Answer, accuracy_by_class, accuracy_of
 from recil.runs.error_threshold import error_threshold_metrics
 from recil.runs.folder import Run
 from recil.runs.results import Results, TaskResult
+
+_TOP = 5
 
 
 class Assessment(NamedTuple):
@@ -61,9 +64,6 @@ def assess(
     classes = inputs.answered_classes(number)
     answered = set(classes)
     new_classes = inputs.classes_brought_by(number)
-    classes_by_task = [
-        set(inputs.classes_brought_by(task)) & answered for task in range(number + 1)
-    ]
 
     calibration = calibrate(candidate, inputs, classes, trial_limits)
     metrics = {metric.DATA_CLASSES: len(classes), **calibration.novelty_metrics}
@@ -74,7 +74,12 @@ def assess(
     metrics |= export_metrics
 
     validation_answers = calibration.answers(candidate.validated.by_item())
-    metrics |= _validation_metrics(candidate, validation_answers, classes, classes_by_task[-1])
+    accuracy_on = partial(_accuracy_on_tasks, candidate, validation_answers, inputs, answered)
+    old_and_new = {
+        metric.ACCURACY_OLD: accuracy_on(range(number)),
+        metric.ACCURACY_NEW: accuracy_on([number]),
+    }
+    metrics |= _validation_metrics(candidate, validation_answers, classes, old_and_new)
 
     test_answers = []
     if candidate.tested:
@@ -89,7 +94,7 @@ def assess(
 
     catalog = inputs.catalog
     data_flags = [flag for flag, names in catalog.doubts.items() if set(names) & set(new_classes)]
-    task_accuracies = [_accuracy_on(validation_answers, names) for names in classes_by_task]
+    task_accuracies = [accuracy_on([task]) for task in range(number + 1)]
     seen_files = inputs.test.seen if inputs.test else {}
     photos = [photo for photo in catalog.photos if photo.class_name in answered]
     result = TaskResult(
@@ -150,18 +155,20 @@ def _export(
 
 
 def _validation_metrics(
-    candidate: Candidate, answers: Sequence[Answer], classes: Sequence[str], new_classes: set[str]
+    candidate: Candidate,
+    answers: Sequence[Answer],
+    classes: Sequence[str],
+    old_and_new: Mapping[str, Accuracy | None],
 ) -> dict[str, float]:
     """Return each validation accuracy that is known, with its evidence."""
-    accuracies = {
-        metric.ACCURACY_TOP1: _accuracy_on(answers, set(classes)),
-        metric.ACCURACY_OLD: _accuracy_on(answers, set(classes) - new_classes),
-        metric.ACCURACY_NEW: _accuracy_on(answers, new_classes),
-    }
+    accuracies = {metric.ACCURACY_TOP1: _accuracy_on(answers, set(classes)), **old_and_new}
     if accuracies[metric.ACCURACY_TOP1] is None:
         accuracies[metric.ACCURACY_PARTIAL] = accuracy_of(answers)
     else:
-        photos = candidate.validated.by_item().scored.photos
+        validated = candidate.validated.by_item()
+        photos = validated.scored.photos
+        if len(classes) > _TOP:
+            accuracies[metric.ACCURACY_TOP5] = _top5_accuracy(validated, answers, classes)
         for context, accuracy_there in _accuracy_by_context(answers, photos).items():
             accuracies[metric.ACCURACY_CONTEXT + context] = accuracy_there
         for key, logits in candidate.other_logits.items():
@@ -173,6 +180,39 @@ def _validation_metrics(
         if accuracy:
             metrics.update(accuracy.as_metrics(key))
     return metrics
+
+
+def _top5_accuracy(
+    outputs: ModelOutputs, answers: Sequence[Answer], classes: Sequence[str]
+) -> Accuracy | None:
+    """Return how often the true class is among the five with the highest logits."""
+    best = np.argpartition(-outputs.logits, _TOP - 1, axis=1)[:, :_TOP]
+    hits = (best == outputs.scored.labels_among(classes)[:, None]).any(1)
+    return accuracy_of(
+        [
+            answer._replace(answer=answer.truth) if is_hit else answer
+            for answer, is_hit in zip(answers, hits, strict=True)
+        ]
+    )
+
+
+def _accuracy_on_tasks(
+    candidate: Candidate,
+    answers: Sequence[Answer],
+    inputs: Inputs,
+    answered: set[str],
+    tasks: Sequence[int],
+) -> Accuracy | None:
+    """Return the accuracy on what some tasks have brought: their classes, or their contexts."""
+    if not inputs.catalog.contexts:
+        classes = {name for task in tasks for name in inputs.classes_brought_by(task)}
+        return _accuracy_on(answers, classes & answered)
+    contexts = {inputs.catalog.contexts[task] for task in tasks}
+    photos = candidate.validated.by_item().scored.photos
+    selected = [
+        answer for answer, photo in zip(answers, photos, strict=True) if photo.context in contexts
+    ]
+    return accuracy_of(selected) if selected else None
 
 
 def _accuracy_on(answers: Sequence[Answer], classes: set[str]) -> Accuracy | None:

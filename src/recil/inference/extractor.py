@@ -25,6 +25,7 @@ from recil.models.graph import (
     Graph,
     deviation,
 )
+from recil.models.merged_labels import class_logits
 from recil.models.tracing import trace
 from recil.training.frozen_forward import run_graph
 
@@ -94,14 +95,16 @@ class Extractor(nn.Module):
         deviations = [deviation(exported.numpy(), expected.numpy()) for exported, expected in pairs]
         return max(deviations) <= TOLERATED_DEVIATION
 
-    def parts(self, size_px: int, labels: Sequence[int], graph: Graph | None = None) -> ModelParts:
-        """Return the model that answers `labels`. `graph` is this module's, if it is exported."""
+    def parts(
+        self, size_px: int, labels_by_class: Sequence[Sequence[int]], graph: Graph | None = None
+    ) -> ModelParts:
+        """Return the model that answers these classes. `graph` is this module's, if exported."""
         graph = graph or self.export(size_px)
         if self.network.is_plain:
-            head = _ActiveClassesHead(deepcopy(self.network.head).cpu(), labels)
+            head = _ActiveClassesHead(deepcopy(self.network.head).cpu(), labels_by_class)
             input_name = POOLED
         else:
-            head = _ActiveClassesHead(None, labels)
+            head = _ActiveClassesHead(None, labels_by_class)
             input_name = CUSTOM_LOGITS
 
         extracted = run_graph(graph, _blank_images(size_px))
@@ -140,18 +143,16 @@ def output_and_depths(network: Classifier, images: Tensor) -> tuple[Output, list
 
 
 class _ActiveClassesHead(nn.Module):
-    """A head without the logits of retired classes. If `head` is None, its input is the logits."""
+    """A head that gives the answered classes' logits. Without a `head`, its input is the logits."""
 
-    def __init__(self, head: nn.Module | None, labels: Sequence[int]) -> None:
+    def __init__(self, head: nn.Module | None, labels_by_class: Sequence[Sequence[int]]) -> None:
         super().__init__()
         self.head = head
-        self.labels = labels
+        self.labels_by_class = labels_by_class
 
     def forward(self, features: Tensor) -> Tensor:
         logits = features if self.head is None else self.head(features)
-        if len(self.labels) == logits.shape[1]:
-            return logits
-        return logits[:, self.labels]
+        return class_logits(logits, self.labels_by_class)
 
 
 def _blank_images(size_px: int) -> Tensor:

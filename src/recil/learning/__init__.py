@@ -1,18 +1,20 @@
 """Everything needed to write a method: base classes, phases, steps, losses and networks.
 
 A method is a subclass of `Method`. For each `Task` it grows its modules, and then returns a `Plan`,
-which recil runs, meters and scores. docs/methods.md has a complete example.
+which recil runs, meters and scores. docs/own-methods.md has examples.
 
     Base classes  `Method`, `LinearHeadMethod`, `FrozenBackboneMethod`
-    Settings      `MethodSettings`, `GradientSettings`, `Schedule`, `short_adamw`
-    Plans         `Phase`, `Step`, `FeatureStep`, `Data`
-    Objectives    `Objective`, `Batch`, `Frozen`, `Group`, `classifying`, `distilling`
-    Losses        `distillation`, `nca`, `pod_losses`, `balancing_weights`
+    Settings      `MethodSettings`, `GradientSettings`, `Schedule`, `short_adamw`, `shortened`
+    Plans         `Phase`, `Step`, `FeatureStep`, `ImageStep`, `Data`
+    Objectives    `Objective`, `Batch`, `Frozen`, `Group`, `classifying`, `classifying_new`,
+                  `distilling`
+    Losses        `distillation`, `nca`, `pod_losses`, `balancing_weights`, `NewClassesOnly`
     Networks      `Classifier`, `Backbone`, `linear_head` and the other heads
+    Transformers  `Transformer`, `TransformerBlock`, `Adapter`, `all_of`
     Closed forms  `Discriminant`, `Ridge`, `RecursiveRidge`
 
 Type aliases:
-    Plan: A sequence of `Phase`, `Step` and `FeatureStep` entries, which run in order.
+    Plan: A sequence of `Phase`, `Step`, `FeatureStep` and `ImageStep` entries, which run in order.
     Loss: A scalar tensor, or a mapping of names to scalar tensors. Training minimises their sum,
         and logs each under its name.
     OptionalSchedule: The type of a setting that is a `Schedule`, or None if it is set to `none`.
@@ -42,7 +44,9 @@ from recil.learning.imprinting import (
 )
 from recil.learning.linear_method import LinearHeadMethod, alignment, rebalancing
 from recil.learning.losses import (
+    NewClassesOnly,
     balancing_weights,
+    classifying_new,
     distillation,
     distilling,
     nca,
@@ -57,6 +61,7 @@ from recil.learning.plan import (
     FeatureStep,
     Frozen,
     Group,
+    ImageStep,
     Lifetime,
     Loss,
     Objective,
@@ -64,6 +69,7 @@ from recil.learning.plan import (
     Plan,
     Step,
     classifying,
+    total,
 )
 from recil.learning.recursive_ridge import RecursiveRidge
 from recil.learning.ridge import Ridge
@@ -75,9 +81,11 @@ from recil.learning.schedule import (
     OptionalSchedule,
     Schedule,
     short_adamw,
+    shortened,
 )
 from recil.learning.task import Revision, Task
 from recil.models.aanet import StableAndPlastic, adapt_resnet, trainable_parameters
+from recil.models.adapters import Adapter
 from recil.models.all_depths import AllDepths
 from recil.models.backbone import Backbone, Classifier, Features, Output
 from recil.models.branches import Branches
@@ -89,6 +97,7 @@ from recil.models.heads import (
     linear_head,
 )
 from recil.models.resnet import ResNet
+from recil.models.transformer import Transformer, TransformerBlock, all_of
 from recil.models.views import Zoomed
 
 __all__ = [
@@ -96,6 +105,7 @@ __all__ = [
     "PRACTICAL_FIRST_TASK",
     "PRACTICAL_LATER_TASK",
     "STANDARD_FIRST_TASK",
+    "Adapter",
     "AllDepths",
     "Backbone",
     "Batch",
@@ -112,6 +122,7 @@ __all__ = [
     "FrozenBackboneMethod",
     "GradientSettings",
     "Group",
+    "ImageStep",
     "InputError",
     "Lifetime",
     "LinearHeadMethod",
@@ -119,6 +130,7 @@ __all__ = [
     "Method",
     "MethodSettings",
     "NearestMeanHead",
+    "NewClassesOnly",
     "Objective",
     "OptionalSchedule",
     "Output",
@@ -134,11 +146,15 @@ __all__ = [
     "StableAndPlastic",
     "Step",
     "Task",
+    "Transformer",
+    "TransformerBlock",
     "Zoomed",
     "adapt_resnet",
     "alignment",
+    "all_of",
     "balancing_weights",
     "classifying",
+    "classifying_new",
     "distillation",
     "distilling",
     "imprinting_linear",
@@ -151,5 +167,7 @@ __all__ = [
     "rebalancing",
     "rebalancing_proxies",
     "short_adamw",
+    "shortened",
+    "total",
     "trainable_parameters",
 ]

@@ -5,7 +5,6 @@ from abc import abstractmethod
 from pydantic import Field
 from torch import nn
 
-from recil.learning.exemplars import Budget
 from recil.learning.imprinting import imprinting_proxies
 from recil.learning.method import Method, MethodSettings
 from recil.learning.plan import FeatureStep, Group, Objective, Phase, Plan, classifying
@@ -46,11 +45,7 @@ class FrozenBackboneMethod(Method):
     settings: Settings
     keeps_exemplars = False
     trains_backbone = False
-
-    def __init__(self, settings: MethodSettings, backbone: Backbone, budget: Budget) -> None:
-        super().__init__(settings, backbone, budget)
-        if self.settings.tune:
-            self.state_names = (*self.state_names, "tuned")
+    transient = ("tuning_head", "learner")
 
     @abstractmethod
     def build_network(self, backbone: Backbone) -> Classifier:

@@ -5,11 +5,39 @@ from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from recil.learning.plan import Batch, Frozen, Loss, Objective
 from recil.learning.task import Task
 from recil.models.backbone import Classifier, Features, Output
+
+
+class NewClassesOnly(nn.Module):
+    """Sets the old classes' logits to −∞, so that a loss compares the new classes alone.
+
+    Give it as the objective's `head` too, and the training accuracy does the same. With one new
+    class the cross-entropy is zero, so such a task teaches nothing.
+
+    Args:
+        task: The current task.
+    """
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.old_classes = task.old_classes
+
+    def forward(self, logits: Tensor) -> Tensor:
+        return F.pad(logits[:, self.old_classes :], (self.old_classes, 0), value=-math.inf)
+
+
+def classifying_new(network: Classifier, task: Task) -> Objective:
+    """Return the objective that trains all of `network` by cross-entropy on the new classes."""
+    new_only = NewClassesOnly(task)
+
+    def loss(batch: Batch) -> Tensor:
+        return F.cross_entropy(new_only(network(batch.images).logits), batch.labels)
+
+    return Objective(network, loss, head=new_only)
 
 
 def distillation(

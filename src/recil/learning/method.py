@@ -1,6 +1,6 @@
 """The base class of every method. A method plans each task, and the training loop runs the plan."""
 
-from abc import ABC, abstractmethod
+from abc import ABCMeta, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any, ClassVar, Self
@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 from recil.config.declared import SettingsModel
 from recil.config.validation import validate
+from recil.learning.contents import tensors_in
 from recil.learning.discriminant import Discriminant
-from recil.learning.exemplars import Budget, herd, herding_flops
+from recil.learning.exemplars import Budget
 from recil.learning.plan import (
     ClassFeatures,
     Data,
@@ -24,12 +25,14 @@ from recil.learning.plan import (
     classifying,
 )
 from recil.learning.schedule import short_adamw
+from recil.learning.state import attribute_state, load_state, weights_by_path
 from recil.learning.task import Revision, Task
 from recil.models.backbone import Backbone, Classifier
 from recil.models.freezing import freeze_stages
 from recil.models.heads import linear_head
 
 _CORRECTING_SCHEDULE = short_adamw(3)
+_STORED_BY_THE_RUN = ("settings", "budget", "exemplars", "_initial_weight", "_initial_names")
 
 
 class MethodSettings(SettingsModel):
@@ -84,13 +87,21 @@ class GradientSettings(MethodSettings):
     frozen_stages: NonNegativeInt = 0
 
 
-class Method(nn.Module, ABC):
+class _ListingOwnMembers(ABCMeta):
+    """Keeps a thousand lines about `nn.Module` out of `help(Method)`."""
+
+    def __dir__(cls) -> list[str]:
+        return [name for name in super().__dir__() if name not in vars(nn.Module)] + ["__init__"]
+
+
+class Method(nn.Module, metaclass=_ListingOwnMembers):
     """The base class of a class-incremental learning method.
 
     A subclass must implement `plan`, and often overrides `build` and `grow`. recil calls `build`
     once, and then `grow` and `plan` for each task. An instance lasts from one joint task to the
     next: each joint update creates a new one. Modules held as attributes are moved to the training
-    device automatically.
+    device automatically. A checkpoint saves all that the method holds: modules, and attributes such
+    as tensors, arrays, numbers, and lists or dicts of them.
 
     Args:
         settings: An instance of the class's `Settings`.
@@ -105,8 +116,8 @@ class Method(nn.Module, ABC):
         always_joint: Whether each task starts afresh, on all data so far.
         trains_backbone: False if the backbone never changes outside joint tasks. The validation
             features are then cached.
-        state_names: The attributes, each a module, that a checkpoint saves. All other state is
-            lost on a resume. A teacher that `grow` copies from one of them need not be listed.
+        transient: The attributes that `grow` sets anew for each task, such as a teacher. They are
+            neither saved nor counted as memory.
         network: The model to evaluate and deploy.
         exemplars: For each label, a tensor with the ids of its exemplars, best first.
         budget: `budget.quota(classes)` is the most exemplars that one class may keep.
@@ -117,7 +128,7 @@ class Method(nn.Module, ABC):
     keeps_exemplars: ClassVar[bool] = True
     always_joint: ClassVar[bool] = False
     trains_backbone: ClassVar[bool] = True
-    state_names: tuple[str, ...] = ("network",)
+    transient: ClassVar[tuple[str, ...]] = ()
 
     network: Classifier
 
@@ -127,10 +138,20 @@ class Method(nn.Module, ABC):
         self.budget = budget if self.keeps_exemplars else Budget()
         self.exemplars: list[Tensor] = []
 
-        backbone = deepcopy(backbone)
-        self.network = self.build(backbone)
+        own_backbone = deepcopy(backbone)
+        self.network = self.build(own_backbone)
         frozen_stages = settings.frozen_stages if isinstance(settings, GradientSettings) else 0
-        self.early_stages = freeze_stages(backbone, frozen_stages)
+        self.early_stages = freeze_stages(own_backbone, frozen_stages)
+
+        # The run stores the initial weights once, so a checkpoint leaves out those that still hold.
+        initial_weights = weights_by_path(backbone)
+        self._initial_weight = lambda name: initial_weights[name]  # a copy shares a function
+        names = {tensor: name for name, tensor in weights_by_path(own_backbone).items()}
+        self._initial_names = {}
+        for path, tensor in weights_by_path(self, self._unsaved).items():
+            name = names.get(tensor, "")
+            if name in initial_weights and torch.equal(tensor, initial_weights[name]):
+                self._initial_names[path] = name
 
     # What a method overrides to learn new classes
 
@@ -168,6 +189,10 @@ class Method(nn.Module, ABC):
         The novelty score is then fitted to all training images, instead of a few of each class.
         """
         return None
+
+    def bytes_beside_exemplar(self, classes: int) -> int:
+        """Return what the method stores with each exemplar's pixels, for `--memory-mb`."""
+        return 0
 
     # What a method overrides to learn changes to old classes
 
@@ -215,24 +240,28 @@ class Method(nn.Module, ABC):
     ) -> FeatureStep:
         """Return a step that picks the new classes' exemplars and trims the old classes'.
 
+        It picks as the run's `--exemplars` says, which is by herding unless given.
+
         Args:
             task: The current task.
             quota: The most exemplars that a class keeps. By default, its share of the budget.
-            by: Returns the backbone whose features decide. By default, the network's.
+            by: Returns the backbone whose features herding uses. By default, the network's.
         """
         if quota is None:
             quota = self.budget.quota(task.classes)
-        backbone = by or (lambda: self.network.backbone)
+        selection = self.budget.selection
+        backbone = selection.backbone or by or (lambda: self.network.backbone)
 
         def pick_exemplars(new_classes: list[ClassFeatures]) -> None:
             old = [ids[:quota] for ids in self.exemplars[: task.old_classes]]
-            new = [ids[herd(pooled, quota)] for ids, pooled in new_classes]
+            new = [ids[selection.pick(pooled, quota)] for ids, pooled in new_classes]
             self.exemplars = old + new
 
         def flops() -> int:
-            return herding_flops(task.new_image_counts, quota, backbone().width)
+            return selection.flops(task.new_image_counts, quota, backbone().width)
 
-        return FeatureStep("herding", backbone, pick_exemplars, flops)
+        is_foreign = selection.backbone is not None
+        return FeatureStep(selection.name, backbone, pick_exemplars, flops, needs_images=is_foreign)
 
     @property
     def exemplar_ids(self) -> Tensor:
@@ -242,8 +271,17 @@ class Method(nn.Module, ABC):
     # Checkpoints
 
     def state(self) -> dict[str, Tensor]:
-        """Return the tensors of the modules in `state_names`, by their state-dict names."""
-        return self._state_modules().state_dict()
+        """Return all that the method has learned, as tensors by name."""
+        changed_weights = {
+            path: tensor.detach()
+            for path, tensor in weights_by_path(self, self._unsaved).items()
+            if not self._is_initial(path, tensor)
+        }
+        return changed_weights | attribute_state(self, self._unsaved)
+
+    def lasting_tensors(self) -> dict[str, Any]:
+        """Return each tensor and array that the method keeps between tasks, by its path."""
+        return tensors_in(self, self._unsaved)
 
     def restore(
         self, increments: Sequence[int], image_counts: Sequence[int], state: Mapping[str, Tensor]
@@ -255,12 +293,18 @@ class Method(nn.Module, ABC):
             image_counts: The number of training images of each class.
             state: What `state` returned after the last of those tasks.
         """
+        device = next(self.parameters()).device
         old_classes = 0
         for new_classes in increments:
             classes = old_classes + new_classes
             self.grow(Task(old_classes, tuple(image_counts[:classes])))
             old_classes = classes
-        self._state_modules().load_state_dict(state)
+        load_state(self.to(device), state)
 
-    def _state_modules(self) -> nn.ModuleDict:
-        return nn.ModuleDict({name: self.get_submodule(name) for name in self.state_names})
+    @property
+    def _unsaved(self) -> tuple[str, ...]:
+        return (*self.transient, *_STORED_BY_THE_RUN)
+
+    def _is_initial(self, path: str, tensor: Tensor) -> bool:
+        name = self._initial_names.get(path)
+        return name is not None and torch.equal(tensor.cpu(), self._initial_weight(name).cpu())

@@ -4,7 +4,7 @@ A plan is made from the task's counts alone. Its entries get their models throug
 the training loop calls as each entry starts.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import reduce
@@ -36,6 +36,29 @@ class Data(Enum):
     NEW_AND_EXEMPLARS = auto()
     EXEMPLARS = auto()
     ADDED = auto()
+
+    def split(self, per_class: int) -> tuple["Subset", "Subset"]:
+        """Return the images to train on, and `per_class` held-out ones of each class.
+
+        A class holds out at most half of its images.
+        """
+        return Subset(self, per_class, is_held_out=False), Subset(self, per_class, is_held_out=True)
+
+
+@dataclass(frozen=True)
+class Subset:
+    """One of the two parts that `Data.split` returns. It can stand wherever a `Data` can."""
+
+    whole: Data
+    per_class: int
+    is_held_out: bool
+
+    def of(self, ids: Tensor) -> Tensor:
+        """Return this part of one class's ids. The held-out ones are evenly spaced."""
+        count = min(self.per_class, len(ids) // 2)
+        positions = (2 * torch.arange(count) + 1) * len(ids) // (2 * max(count, 1))
+        is_held_out = torch.isin(torch.arange(len(ids)), positions)
+        return ids[is_held_out == self.is_held_out]
 
 
 class Lifetime(Enum):
@@ -75,19 +98,28 @@ class Frozen:
         return self.reduce(self.module(images))
 
 
-class Batch(NamedTuple):
+@dataclass(frozen=True)
+class Batch:
     """The input of a loss. All its tensors are on the training device.
+
+    It unpacks as `images, labels, frozen`.
 
     Attributes:
         images: Normalised, augmented images, batch × 3 × height × width. Under `frozen_stages`
             they may be those stages' output, which the backbone accepts in place of images.
         labels: Each image's label, as int64.
         frozen: The outputs of each of the objective's `Frozen` functions for these images, by name.
+        ids: Each image's id, as `Method.exemplars` holds them. An id stays the same from task to
+            task, unless an update changes old classes' images.
     """
 
     images: Tensor
     labels: Tensor
     frozen: Mapping[str, Sequence[Tensor]]
+    ids: Tensor = field(default_factory=lambda: torch.empty(0, dtype=torch.int64))
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.images, self.labels, self.frozen))
 
 
 @dataclass(frozen=True)
@@ -119,6 +151,10 @@ class Objective:
         gradient_limit: If given, each gradient value is clipped to ± this.
         head: The module whose output (batch × classes) gives the training accuracy. By default,
             the head of `model`, or else that of the method's network.
+        after_backward: Called without gradients before each step of the optimiser. It may change
+            the parameters' `grad`.
+        optimiser: Builds the optimiser from torch's parameter groups, in place of the one that the
+            schedule names. The schedule still sets the learning rate and the weight decay.
     """
 
     model: nn.Module
@@ -128,6 +164,8 @@ class Objective:
     eval_modules: Sequence[nn.Module] = ()
     gradient_limit: float | None = None
     head: nn.Module | None = None
+    after_backward: Callable[[], object] | None = None
+    optimiser: Callable[[list[dict[str, Any]]], torch.optim.Optimizer] | None = None
 
 
 @dataclass(frozen=True)
@@ -139,12 +177,15 @@ class Phase:
         schedule: Its epochs, optimiser and learning rate.
         bind: Returns the objective for a task. It is called when the phase starts.
         data: The images to train on.
+        replays: How many random batches of the old classes' exemplars follow each batch of `data`.
+            All have the same size, so `chunk(1 + replays)` parts them.
     """
 
     name: str
     schedule: Schedule
     bind: Callable[[Task], Objective]
-    data: Data = Data.NEW_AND_EXEMPLARS
+    data: Data | Subset = Data.NEW_AND_EXEMPLARS
+    replays: int = 0
 
 
 @dataclass(frozen=True)
@@ -153,7 +194,7 @@ class Step:
 
     Args:
         name: Its name in the progress bar.
-        run: Does the work. It must not change any tensor's shape, which is left to `Method.grow`.
+        run: Does the work. It must not create a module, which is left to `Method.grow`.
         flops: Returns the FLOPs of `run`.
     """
 
@@ -186,17 +227,41 @@ class FeatureStep:
         flops: Returns the FLOPs of `run`. recil counts the backbone's forward passes itself.
         data: The images whose features are computed.
         working_bytes: Returns the peak memory of `run`, for the forecast.
+        needs_images: Whether `backbone` is another network than the method's, and so cannot take
+            the output of the stages that `frozen_stages` has split off.
     """
 
     name: str
     backbone: Callable[[], Backbone]
     run: Callable[[list[ClassFeatures]], None]
     flops: Callable[[], int] = lambda: 0
-    data: Data = Data.NEW
+    data: Data | Subset = Data.NEW
     working_bytes: Callable[[], int] = lambda: 0
+    needs_images: bool = False
 
 
-PlanEntry = Phase | Step | FeatureStep
+@dataclass(frozen=True)
+class ImageStep:
+    """An entry of a plan that makes its own passes over images, with or without gradients.
+
+    recil also runs it on a copy of the method and a few images, to count its FLOPs and to time it.
+
+    Args:
+        name: Its name in the progress bar.
+        run: Does the work, with the method in eval mode and in fp32. It gets shuffled batches of
+            the run's batch size, without augmentation, and may go through them once.
+        flops: Returns the FLOPs of what recil does not count, such as a decomposition. It counts
+            convolutions, matrix products and attention.
+        data: The images of the batches.
+    """
+
+    name: str
+    run: Callable[[Iterable[Batch]], None]
+    flops: Callable[[], int] = lambda: 0
+    data: Data | Subset = Data.NEW
+
+
+PlanEntry = Phase | Step | FeatureStep | ImageStep
 Plan = Sequence[PlanEntry]
 
 

@@ -1,17 +1,30 @@
 """A phase's training schedule: its epochs, optimiser and learning rate."""
 
 import math
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt
+import torch
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
 from recil.config.declared import SettingsModel
 from recil.config.presets import PROFILES
 from recil.config.values import any_case
 
-# The run's --lr is meant for SGD. AdamW normalises its steps, so it needs a lower learning rate.
-_SHARE_OF_MAIN_LR = {"sgd": 1, "adamw": 0.01}
+# L-BFGS needs a closure, and SparseAdam needs sparse gradients.
+OPTIMISERS = {
+    name.lower(): value
+    for name, value in vars(torch.optim).items()
+    if isinstance(value, type) and name not in ("Optimizer", "LBFGS", "SparseAdam")
+}
+# The run's --lr is meant for SGD. The others normalise their steps, and so need a lower rate.
+_ADAPTIVE_SHARE_OF_MAIN_LR = 0.01
 _MOST_PRACTICAL_EPOCHS = 12
+
+
+def _require_optimiser(name: str) -> str:
+    if name not in OPTIMISERS:
+        raise ValueError(f"Give one of torch's optimisers: {', '.join(sorted(OPTIMISERS))}.")
+    return name
 
 
 def _parse_milestones(value: object) -> object:
@@ -42,11 +55,11 @@ class Schedule(SettingsModel):
         milestones: The epochs at which the learning rate falls tenfold. If None, it falls along a
             cosine to zero. If empty, it is constant.
         lr: The initial learning rate. If None, the run's `--lr` for SGD, and a hundredth of that
-            for AdamW.
+            for any other optimiser.
         lr_factor: Multiplies the learning rate, if `lr` is None.
         weight_decay: The optimiser's weight decay.
-        momentum: SGD's momentum, or AdamW's first beta.
-        optimiser: `sgd` or `adamw`.
+        momentum: SGD's momentum, or Adam's first beta.
+        optimiser: The name of an optimiser in `torch.optim`, such as `sgd`, `adam` or `adamw`.
         warm_up: The share of all steps during which the learning rate rises from zero.
         frozen_statistics: Whether batch normalisation keeps its running statistics, which a task's
             few classes would skew.
@@ -60,7 +73,7 @@ class Schedule(SettingsModel):
     lr_factor: float = Field(default=1, gt=0)
     weight_decay: float = Field(default=5e-4, ge=0)
     momentum: float = Field(default=0.9, ge=0, lt=1)
-    optimiser: Annotated[Literal["sgd", "adamw"], any_case] = "sgd"
+    optimiser: Annotated[str, any_case, AfterValidator(_require_optimiser)] = "sgd"
     warm_up: float = Field(default=0, ge=0, lt=1)
     frozen_statistics: bool = False
 
@@ -94,7 +107,8 @@ class Schedule(SettingsModel):
         """
         lr = self.lr
         if lr is None:
-            lr = self.lr_factor * main_lr * _SHARE_OF_MAIN_LR[self.optimiser]
+            share = 1 if self.optimiser == "sgd" else _ADAPTIVE_SHARE_OF_MAIN_LR
+            lr = self.lr_factor * main_lr * share
 
         if self.warm_up:
             lr *= min(1, epoch / (self.warm_up * self.epochs))
@@ -126,6 +140,15 @@ def short_adamw(epochs: int, lr: float | None = None) -> Schedule:
         warm_up=0.15,
         frozen_statistics=True,
     )
+
+
+def shortened(published: Schedule) -> Schedule:
+    """Return a schedule with its own optimiser and rate, but as short as `PRACTICAL_EXPANSION`."""
+    changes = PRACTICAL_EXPANSION.model_dump(include={"epochs", "least_steps", "most_epochs"})
+    if published.milestones:
+        factor = PRACTICAL_EXPANSION.epochs / published.epochs
+        changes["milestones"] = tuple(round(factor * epoch) for epoch in published.milestones)
+    return published.model_copy(update=changes)
 
 
 def _practical_schedule(epochs: int, least_steps: int) -> Schedule:

@@ -48,6 +48,7 @@ class Der(LinearHeadMethod):
         later: Schedule = PRACTICAL_EXPANSION
 
     settings: Settings
+    transient = ("auxiliary_head",)
 
     def build(self, backbone: Backbone) -> Classifier:
         self.branches = [backbone]

@@ -59,6 +59,7 @@ class Foster(LinearHeadMethod):
         compression_beta: float = Field(default=0, ge=0, lt=1)
 
     settings: Settings
+    transient = ("previous", "new_branch", "boosted", "branch_head")
 
     def grow(self, task: Task) -> None:
         """Build `boosted`, the two-branch teacher, and make `network` the student.

@@ -40,7 +40,7 @@ class ICaRL(LinearHeadMethod):
         later: Schedule = PRACTICAL_LATER_TASK
 
     settings: Settings
-    state_names = ("network", "linear_head")
+    transient = ("teacher",)
 
     def build(self, backbone: Backbone) -> Classifier:
         # The learner shares the backbone. Its linear head is used for training, and not deployed.

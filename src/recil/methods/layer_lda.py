@@ -36,7 +36,6 @@ class LayerLda(FrozenBackboneMethod):
         pass
 
     settings: Settings
-    state_names = ("head", "discriminant", "learned")
 
     def build_network(self, backbone: Backbone) -> Classifier:
         if self.settings.ignored:

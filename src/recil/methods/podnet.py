@@ -58,6 +58,7 @@ class PodNet(Method):
         finetune: Schedule = short_adamw(1, lr=3e-5)
 
     settings: Settings
+    transient = ("teacher",)
 
     def build(self, backbone: Backbone) -> Classifier:
         backbone.drop_final_relu()

@@ -38,7 +38,6 @@ class RanPac(FrozenBackboneMethod):
         recursive: bool = True
 
     settings: Settings
-    state_names = ("head", "regression")
 
     def build_network(self, backbone: Backbone) -> Classifier:
         width = self.settings.random_features

@@ -22,7 +22,6 @@ from recil.learning import (
 
 class SimpleCil(FrozenBackboneMethod):
     Practical = FrozenBackboneMethod.Practical
-    state_names = ("head", "lengths")
 
     def build_network(self, backbone: Backbone) -> Classifier:
         self.head = NearestMeanHead(backbone.width, classes=0)

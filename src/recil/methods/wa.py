@@ -32,6 +32,7 @@ class WeightAligning(LinearHeadMethod):
         later: Schedule = PRACTICAL_LATER_TASK
 
     settings: Settings
+    transient = ("teacher",)
 
     def grow(self, task: Task) -> None:
         self.teacher = deepcopy(self.network)

@@ -5,33 +5,45 @@ from typing import Any
 from torch import Tensor, nn
 
 from recil.models.backbone import Backbone
+from recil.models.transformer import TransformerBlock, blocks_of
 
 # PILOT, backbone/vit_adapter.py
 _BOTTLENECK_WIDTH = 64
 _DROPOUT = 0.1
 _SCALE = 0.1
-# What timm and transformers call the normalisation in front of a block's MLP.
-_MLP_NORM_NAMES = ("norm2", "layernorm_after", "layer_norm2")
 
 
 class Adapter(nn.Module):
-    """An adapter that attaches to a block by hooks, leaving its code and weights unchanged."""
+    """A bottleneck for `TransformerBlock.beside_mlp`. Its output is zero until it is trained.
 
-    def __init__(self, block: nn.Module, mlp_norm: nn.LayerNorm) -> None:
+    Args:
+        width: The length of a token.
+        bottleneck_width: The width of its hidden layer.
+    """
+
+    def __init__(self, width: int, bottleneck_width: int = _BOTTLENECK_WIDTH) -> None:
         super().__init__()
-        (width,) = mlp_norm.normalized_shape
-        up = nn.Linear(_BOTTLENECK_WIDTH, width)
-        nn.init.zeros_(up.weight)  # so that a new adapter changes nothing
+        up = nn.Linear(bottleneck_width, width)
+        nn.init.zeros_(up.weight)
         nn.init.zeros_(up.bias)
-        down = nn.Linear(width, _BOTTLENECK_WIDTH)
+        down = nn.Linear(width, bottleneck_width)
         self.branch = nn.Sequential(down, nn.ReLU(), nn.Dropout(_DROPOUT), up)
 
+    def forward(self, tokens: Tensor) -> Tensor:
+        return _SCALE * self.branch(tokens)
+
+
+class _LastingAdapter(Adapter):
+    """An adapter that stays on its block, also in a copy, and even if that works on windows."""
+
+    def __init__(self, block: TransformerBlock) -> None:
+        super().__init__(block.width)
         self._pending: list[Tensor] = []  # the branch's output, between the two hooks
-        mlp_norm.register_forward_pre_hook(self._run_branch)
-        block.register_forward_hook(self._add_to_output)
+        block.mlp_norm.register_forward_pre_hook(self._run_branch)
+        block.module.register_forward_hook(self._add_to_output)
 
     def _run_branch(self, _norm: nn.Module, inputs: tuple[Tensor]) -> None:
-        self._pending = [_SCALE * self.branch(inputs[0])]
+        self._pending = [self(inputs[0])]
 
     def _add_to_output(self, _block: nn.Module, _inputs: object, output: Any) -> Any:
         change = self._pending.pop()
@@ -43,13 +55,6 @@ class Adapter(nn.Module):
 
 def add_adapters(backbone: Backbone) -> nn.ModuleList:
     """Give each transformer block an adapter, and return them. Other networks get none."""
-    adapters = nn.ModuleList()
-    for block in backbone.modules():
-        for name, child in block.named_children():
-            if name not in _MLP_NORM_NAMES or not isinstance(child, nn.LayerNorm):
-                continue
-            # timm's LayerNorm2d works on feature maps, not on tokens.
-            if "2d" not in type(child).__name__:
-                adapters.append(Adapter(block, child))
+    adapters = nn.ModuleList(_LastingAdapter(block) for block in blocks_of(backbone))
     backbone.add_module("adapters", adapters)
     return adapters

@@ -116,6 +116,12 @@ class ResNet(Backbone):
         stem = [self.conv1, self.bn1, nn.ReLU(inplace=True), self.maxpool]
         return nn.Sequential(*stem, *self.stages[:stages])
 
+    def pop_stage(self) -> nn.Sequential:
+        """Remove the last stage, and return it. `width` stays that of its output."""
+        last = self.stages[-1]
+        delattr(self, f"layer{len(self.stages)}")
+        return last
+
     def stages_done(self, inputs: Tensor) -> int:
         """Return how many stages `inputs` have passed: none if they are RGB images."""
         return 0 if inputs.shape[1] == self.conv1.in_channels else self._early_stages

@@ -98,8 +98,13 @@ def _needed_photos(run: Run, catalog: Catalog, settings: Settings) -> list[Photo
     joint_updates = JointUpdates.parse(settings.joint_update)
     if joint_updates.may_be_due(remaining) or is_always_joint(settings):
         return catalog.photos
-    learned = {name for task in run.results.tasks for name in task.classes}
-    return [photo for photo in catalog.train if photo.class_name not in learned] + catalog.val
+    labels = catalog.method_labels_of(catalog.train)
+    unlearned = [
+        photo
+        for photo, label in zip(catalog.train, labels, strict=True)
+        if catalog.method_labels[label].task in remaining
+    ]
+    return unlearned + catalog.val
 
 
 def _with_digests(photos: Sequence[Photo], digests: Mapping[str, str]) -> list[Photo]:

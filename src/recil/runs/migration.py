@@ -146,6 +146,7 @@ def current_split(split: JsonObject, increments: list[int], is_synthetic: bool) 
         "doubts": {},
         "retired": {},
         "former_names": {},
+        "contexts": [],
     }
     if "one_session" not in split:
         defaults["one_session"] = _one_session_classes(split, is_synthetic)

@@ -101,7 +101,8 @@ class TaskResult(BaseModel):
             Accuracies are in percent, and other keys end in their unit.
         flags: Reasons to doubt the metrics.
         accuracy_by_task: The accuracy in percent on the classes that task 0, 1, ... introduced.
-            It is None where one of those classes has no validation photo.
+            It is None where one of those classes has no validation photo. In a domain-incremental
+            run, it is the accuracy in each task's context.
         accuracy_by_class: Each class's accuracy on the validation photos.
         test_accuracy_by_class: The same on the test photos.
         one_session_classes: How many classes were validated on photos from their training
@@ -342,6 +343,11 @@ class Results(BaseModel):
     @property
     def is_tracked(self) -> bool:
         return self.kind == "tracked"
+
+    @property
+    def is_domain_incremental(self) -> bool:
+        """Whether each task brings a context, and not classes."""
+        return self.settings.get("scenario") == "domain"
 
     @property
     def last_accuracy(self) -> float | None:

@@ -10,7 +10,7 @@ from recil.config.settings import Settings
 from recil.data.catalog import Catalog
 from recil.data.photo import Photo, Split
 from recil.data.source import NoSource, Source
-from recil.data.source_lookup import open_source
+from recil.data.source_lookup import open_data
 from recil.data.taught import SourceWithTaught, TaughtPhotos
 from recil.errors import InputError
 from recil.files import absolute, write_file
@@ -28,6 +28,7 @@ _FIELDS = (
     "former_names",
     "is_from_table",
     "is_cross_validated",
+    "contexts",
 )
 
 
@@ -99,6 +100,7 @@ def catalog_in(path: Path, results: Results, tasks: int) -> Catalog | None:
 def _catalog_of_first_tasks(stored: dict[str, Any], task_count: int) -> Catalog:
     fields = {name: stored[name] for name in _FIELDS}
     fields["increments"] = stored["increments"][:task_count]
+    fields["contexts"] = stored["contexts"][:task_count]
     fields["classes"] = stored["classes"][: sum(fields["increments"])]
 
     classes = set(fields["classes"])
@@ -116,7 +118,7 @@ def source_of(run: Run, settings: Settings | None = None) -> Source:
     settings = settings or run.results.typed_settings
     taught = TaughtPhotos(run.folder / TAUGHT)
     try:
-        data = open_source(settings.data, settings.zip_encoding)
+        data = open_data(settings.data, settings)
     except InputError:
         is_missing = not absolute(settings.data).exists()
         is_stored_path = settings.data == run.results.typed_settings.data

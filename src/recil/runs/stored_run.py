@@ -14,8 +14,8 @@ from recil.config.settings import OPTIONAL_FOLDERS, Settings, StoredRunSettings
 from recil.config.trusted_methods import require_trusted
 from recil.data.catalog import Catalog
 from recil.data.framing import framing_of
-from recil.data.invar100 import fetch_data
 from recil.data.pixel_store import StoredPhoto, open_store
+from recil.data.source_lookup import fetch_data
 from recil.errors import InputError
 from recil.runs.folder import Run
 from recil.runs.split_file import read_split, source_of
@@ -42,7 +42,7 @@ def changed_settings(run: Run, changes: StoredRunSettings) -> dict[str, Any]:
 
 def stored_catalog(run: Run, settings: Settings) -> Catalog:
     """Return the run's catalog, with the source from which its photos can be read."""
-    fetch_data(settings.data)
+    fetch_data(settings.data, settings)
     return replace(read_split(run), source=source_of(run, settings))
 
 

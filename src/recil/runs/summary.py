@@ -1,10 +1,11 @@
 """Summarises a run in a few numbers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 import numpy as np
+from numpy.typing import NDArray
 
 from recil import metric
 from recil.runs import net_energy
@@ -41,7 +42,7 @@ def summarise(results: Results) -> dict[str, float]:
     if not results.tasks:
         return summary
     return {
-        **_accuracies(results.tasks),
+        **_accuracies(results),
         **_averages(results.tasks),
         **_task_totals(results),
         **summary,
@@ -62,21 +63,38 @@ def forgetting(
     `accuracy_by_task[t][j]` is the accuracy, after task t, on the classes that task j introduced.
     With `skips_unknown`, a missing accuracy means that those classes were retired then.
     """
-    drops = []
+    drops = [history.max() - history[-1] for history in _histories(accuracy_by_task, skips_unknown)]
+    return fmean(drops) if drops else math.nan
+
+
+def backward_transfer(
+    accuracy_by_task: Sequence[Sequence[float | None]], skips_unknown: bool = False
+) -> float:
+    """Return the mean change of an earlier task's accuracy since it was learned, or NaN if unknown.
+
+    The arguments are those of `forgetting`.
+    """
+    changes = [history[-1] - history[0] for history in _histories(accuracy_by_task, skips_unknown)]
+    return fmean(changes) if changes else math.nan
+
+
+def _histories(
+    accuracy_by_task: Sequence[Sequence[float | None]], skips_unknown: bool
+) -> Iterator[NDArray[np.float64]]:
+    """Yield, for each task but the last, its accuracy after it and after each later task."""
     for task in range(len(accuracy_by_task) - 1):
         if accuracy_by_task[task][task] is None:  # it introduced no class
             continue
         history = np.array([later[task] for later in accuracy_by_task[task:]], dtype=float)
-        if skips_unknown:
-            if np.isnan(history[-1]):
-                continue
-            history = history[~np.isnan(history)]
-        drops.append(history.max() - history[-1])
-    return fmean(drops) if drops else math.nan
+        if not skips_unknown:
+            yield history
+        elif not np.isnan(history[-1]):
+            yield history[~np.isnan(history)]
 
 
-def _accuracies(tasks: Sequence[TaskRecord]) -> dict[str, float]:
+def _accuracies(results: Results) -> dict[str, float]:
     """Return the last accuracies, the area under the accuracy curve, and the forgetting."""
+    tasks = results.tasks
     accuracies = [task.metrics.get(metric.ACCURACY_TOP1, math.nan) for task in tasks]
     summary = {
         metric.SUMMARY_ACCURACY_LAST: accuracies[-1],
@@ -88,10 +106,12 @@ def _accuracies(tasks: Sequence[TaskRecord]) -> dict[str, float]:
     if added_classes > 0 and class_counts == sorted(class_counts):  # none was retired
         area = float(np.trapezoid(accuracies, class_counts))
         summary[metric.SUMMARY_ACCURACY_AUC] = area / added_classes
-    if max(class_counts) > class_counts[0]:
+    if max(class_counts) > class_counts[0] or results.is_domain_incremental:
         accuracy_matrix = [task.accuracy_by_task for task in tasks]
         are_all_known = not np.isnan(accuracies).any()
         summary[metric.SUMMARY_FORGETTING] = forgetting(accuracy_matrix, are_all_known)
+        transfer = backward_transfer(accuracy_matrix, are_all_known)
+        summary[metric.SUMMARY_BACKWARD_TRANSFER] = transfer
     return {key: value for key, value in summary.items() if not math.isnan(value)}
 
 

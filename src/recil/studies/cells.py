@@ -26,9 +26,9 @@ from recil.data.decoding import FULL_DEPTH
 from recil.data.framing import framing_of
 from recil.data.held_out import read_held_out
 from recil.data.inputs import check_joint_updates, check_memory
-from recil.data.invar100 import fetch_data
 from recil.data.listing import build_catalog
 from recil.data.pixel_store import decode_photos
+from recil.data.source_lookup import fetch_data
 from recil.errors import InputError, suggest
 from recil.learning.method import Method
 from recil.runs.folder import RESULTS, Run
@@ -152,7 +152,7 @@ def _affects(axis: str, settings: RunRequest, method: type[Method]) -> bool:
         return method.Settings.declares(_short_name(axis))
     if axis == "joint_update":
         return not method.always_joint and not settings.is_order_free
-    if axis in ("memory_per_class", "memory_total"):
+    if axis in ("memory_per_class", "memory_total", "exemplars"):
         return method.keeps_exemplars
     if axis == "effort":
         return settings.method == CLOSED_FORM_METHOD
@@ -162,11 +162,11 @@ def _affects(axis: str, settings: RunRequest, method: type[Method]) -> bool:
 
 
 def _checked_catalog(settings: RunRequest, method: type[Method]) -> Catalog:
-    fetch_data(settings.data)
+    fetch_data(settings.data, settings)
     catalog = build_catalog(settings)
     check_joint_updates(settings, len(catalog.increments))
     if method.keeps_exemplars:
-        check_memory(settings, len(catalog.classes))
+        check_memory(settings, len(catalog.method_labels))
     return catalog
 
 

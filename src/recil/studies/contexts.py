@@ -6,9 +6,9 @@ from typing import Any
 from recil.config.resolve import resolve_settings
 from recil.config.settings import RunRequest
 from recil.data.catalog import Catalog
-from recil.data.invar100 import fetch_data
 from recil.data.listing import build_catalog
 from recil.data.pixel_cap import using_pixels
+from recil.data.source_lookup import fetch_data
 from recil.errors import InputError, list_some
 from recil.logs import log
 from recil.publishing.study import published_study
@@ -25,7 +25,7 @@ def study_contexts(options: Mapping[str, Any]) -> ContextMatrix:
     """
     settings = resolve_settings("custom", options, method="joint")
     _refuse_unsupported(settings)
-    fetch_data(settings.data)
+    fetch_data(settings.data, settings)
     catalog = build_catalog(settings)
     contexts = _checked_contexts(settings, catalog)
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from recil.config.comparison import SETTINGS_SET_BY_STUDY
 from recil.config.resolve import resolve_settings
-from recil.data.invar100 import fetch_data
 from recil.data.listing import build_catalog
 from recil.data.pixel_cap import using_pixels
+from recil.data.source_lookup import fetch_data
 from recil.errors import InputError
 from recil.host import home_folder
 from recil.logs import result_log
@@ -85,7 +85,7 @@ def run_study(options: Mapping[str, Any]) -> Study:
     grid = read_grid(given)
     _refuse_settings_of_the_design(grid)
     settings = resolve_settings("custom", grid.fixed)
-    fetch_data(settings.data)
+    fetch_data(settings.data, settings)
 
     folder = grid.settings.out or home_folder("runs") / f"study-{Path(settings.data).name[:40]}"
     design = sweeps_for(settings, build_catalog(settings))

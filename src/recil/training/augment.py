@@ -8,7 +8,7 @@ from torch import Tensor
 
 from recil.config.values import Augment
 from recil.models.views import rotate
-from recil.training.loader import to_device
+from recil.training.loader import ImageLoader, to_device
 
 # The defaults of torchvision's RandomResizedCrop, which the paper's code uses.
 _CROP_AREA_RANGE = (0.08, 1.0)
@@ -16,7 +16,18 @@ _CROP_LOG_ASPECT = math.log(4 / 3)
 # For `shift`, as shares of the image's side.
 _SHIFT_SIDE_RANGE = (0.6, 1.1)
 _MOST_SHIFT = 0.1
+# For `cifar`, as in PyCIL: 4 of 32 pixels, and a factor on the brightness.
+_CIFAR_PADDING = 1 / 8
+_CIFAR_BRIGHTNESS = 63 / 255
 _WITHOUT_FLIPS = ("none", "shift", "rotate")
+
+
+def augmented(ids: Tensor, loader: ImageLoader, augmentation: Augment) -> tuple[Tensor, Tensor]:
+    """Load the images `ids`, and return what `augment` does."""
+    pixels = loader.pixels(ids)
+    if augmentation == "cifar":  # its black padding and its brightness precede the normalisation
+        pixels = _random_brightness(_padded_crop(pixels))
+    return augment(loader.normalised(pixels), augmentation)
 
 
 def augment(images: Tensor, augmentation: Augment) -> tuple[Tensor, Tensor]:
@@ -41,6 +52,21 @@ def draw_flips(count: int, augmentation: Augment) -> Tensor:
     if augmentation in _WITHOUT_FLIPS:
         return torch.zeros(count, dtype=torch.bool)
     return torch.rand(count) < 0.5
+
+
+def _padded_crop(pixels: Tensor) -> Tensor:
+    """Move each image, which is height × width × RGB, by whole pixels, and fill up with black."""
+    count, side, _, _ = pixels.shape
+    padding = round(_CIFAR_PADDING * side)
+    padded = F.pad(pixels, (0, 0, padding, padding, padding, padding))
+    windows = padded.unfold(1, side, 1).unfold(2, side, 1)
+    top, left = torch.randint(2 * padding + 1, (2, count))
+    return windows[torch.arange(count), top, left].permute(0, 2, 3, 1).contiguous()
+
+
+def _random_brightness(pixels: Tensor) -> Tensor:
+    factors = 1 + torch.empty(len(pixels), 1, 1, 1).uniform_(-_CIFAR_BRIGHTNESS, _CIFAR_BRIGHTNESS)
+    return (factors * pixels).clamp(max=255).byte()
 
 
 def _random_crop(images: Tensor) -> Tensor:

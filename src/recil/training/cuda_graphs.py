@@ -102,7 +102,7 @@ class GraphedBackward(EagerBackward):
         frozen = {}
         for name, outputs in batch.frozen.items():
             frozen[name] = [output.clone() for output in outputs]
-        static_batch = Batch(batch.images.clone(), batch.labels.clone(), frozen)
+        static_batch = Batch(batch.images.clone(), batch.labels.clone(), frozen, batch.ids.clone())
         self._static_inputs = _tensors(static_batch)
 
         self._drop_gradients()  # so that a replay overwrites them, instead of adding to them
@@ -143,7 +143,7 @@ def _has_room_for_two_steps(device: torch.device) -> bool:
 
 
 def _tensors(batch: Batch) -> list[Tensor]:
-    tensors = [batch.images, batch.labels]
+    tensors = [batch.images, batch.labels, batch.ids]
     for outputs in batch.frozen.values():
         tensors.extend(outputs)
     return tensors

@@ -1,7 +1,7 @@
 """Runs a task's plan, and tells beforehand how many images it will train on."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import accumulate, zip_longest
@@ -9,15 +9,25 @@ from itertools import accumulate, zip_longest
 import torch
 from torch import Tensor
 
-from recil.learning.exemplars import kept_count
 from recil.learning.method import Method
-from recil.learning.plan import ClassFeatures, Data, FeatureStep, Phase, PlanEntry, Step
+from recil.learning.plan import (
+    Batch,
+    ClassFeatures,
+    Data,
+    FeatureStep,
+    ImageStep,
+    Phase,
+    PlanEntry,
+    Step,
+    Subset,
+)
 from recil.learning.task import Revision, Task
 from recil.logs import Progress
 from recil.models.backbone import Backbone
+from recil.models.freezing import FrozenParameter
 from recil.training.engine import TrainingSetup
 from recil.training.frozen_cache import EARLY_STAGES, FrozenCache
-from recil.training.loader import ImageLoader
+from recil.training.loader import ImageLoader, to_device
 from recil.training.loop import EntryWork, train
 
 # Returns a context that yields a faster form of a frozen backbone.
@@ -94,15 +104,22 @@ def phases_of(method: Method, task: Task) -> list[Phase]:
     return [entry for entry in method.plan(task) if isinstance(entry, Phase)]
 
 
-def image_count(data: Data, method: Method, task: Task) -> int:
+def image_count(data: Data | Subset, method: Method, task: Task) -> int:
     """Return how many images `data` will select, from the task's counts alone."""
-    quota = method.budget.quota(task.old_classes)
-    if data is Data.EXEMPLARS:
-        return kept_count(task.image_counts, quota)
-    new_images = sum(task.new_image_counts)
+    return sum(_counts_by_class(data, method, task))
+
+
+def _counts_by_class(data: Data | Subset, method: Method, task: Task) -> Sequence[int]:
+    if isinstance(data, Subset):
+        whole_counts = _counts_by_class(data.whole, method, task)
+        return [len(data.of(torch.arange(count))) for count in whole_counts]
     if data is Data.NEW:
-        return new_images
-    return new_images + kept_count(task.image_counts[: task.old_classes], quota)
+        return task.new_image_counts
+    quota = method.budget.quota(task.old_classes)
+    exemplar_counts = [min(count, quota) for count in task.image_counts]
+    if data is Data.EXEMPLARS:
+        return exemplar_counts
+    return [*exemplar_counts[: task.old_classes], *task.new_image_counts]
 
 
 def planned_images(method: Method, task: Task, training: TrainingSetup) -> int:
@@ -110,8 +127,22 @@ def planned_images(method: Method, task: Task, training: TrainingSetup) -> int:
     total = 0
     for phase in phases_of(method, task):
         images = image_count(phase.data, method, task)
-        total += training.scheduled(phase.schedule, images).epochs * images
+        total += training.scheduled(phase.schedule, images).epochs * images * (1 + phase.replays)
     return total
+
+
+def run_image_step(step: ImageStep, method: Method, batches: Iterable[Batch]) -> None:
+    """Run the step in eval mode, with gradients for all parameters but the frozen stages'."""
+    method.eval()
+    for parameter in method.parameters():
+        parameter.requires_grad_(not isinstance(parameter, FrozenParameter))
+    step.run(batches)
+    method.zero_grad()
+
+
+def plain_batch(ids: Tensor, loader: ImageLoader, cache: FrozenCache) -> Batch:
+    """Return the images `ids` in fp32, without augmentation."""
+    return Batch(cache.inputs(ids).float(), loader.labels(ids), {}, to_device(ids, loader.device))
 
 
 def refill_cache(cache: FrozenCache, names: Collection[str], method: Method, task: Task) -> None:
@@ -148,6 +179,8 @@ class _EntryRunner:
             work = self._run_step(entry)
         elif isinstance(entry, FeatureStep):
             work = self._run_feature_step(entry, faster)
+        elif isinstance(entry, ImageStep):
+            work = self._run_image_step(entry)
         else:
             work = self._run_phase(entry)
         return work._replace(early_passes=self.cache.early_passes - passes_before)
@@ -161,18 +194,30 @@ class _EntryRunner:
         ids_by_class = self._ids_by_class(step.data)
         ids = _concatenated(ids_by_class)
         self.cache.prepare_inputs(ids)
+        pooled_by = self.loader.pooled if step.needs_images else self.cache.pooled
         with torch.no_grad(), faster(step.backbone()) as backbone:
             classes = []
             if ids_by_class:
-                pooled = self.cache.pooled(backbone, ids)
+                pooled = pooled_by(backbone, ids)
                 pooled_by_class = pooled.split([len(class_ids) for class_ids in ids_by_class])
                 classes = list(map(ClassFeatures, ids_by_class, pooled_by_class))
             step.run(classes)
         return EntryWork(images=len(ids), frozen={})
 
+    def _run_image_step(self, step: ImageStep) -> EntryWork:
+        ids = _concatenated(self._ids_by_class(step.data))
+        self.cache.prepare_inputs(ids)
+        ids_by_batch = ids[torch.randperm(len(ids))].split(self.training.batch_size)
+        batches = (plain_batch(batch_ids, self.loader, self.cache) for batch_ids in ids_by_batch)
+        run_image_step(step, self.method, batches)
+        return EntryWork(images=len(ids), frozen={})
+
     def _run_phase(self, phase: Phase) -> EntryWork:
         ids = _concatenated(self._ids_by_class(phase.data))
-        self.cache.prepare_inputs(ids)
+        if len(ids) == 0:  # no class has an image to hold out
+            return EntryWork(images=0, frozen={})
+        replayed = [_concatenated(self.method.exemplars[: self.task.old_classes])] * phase.replays
+        self.cache.prepare_inputs(torch.cat([ids, *replayed]))
         work = self.train(
             self.method,
             phase.bind(self.task),
@@ -182,10 +227,13 @@ class _EntryRunner:
             self.cache,
             ids,
             self.progress.advance,
+            replayed,
         )
         return work._replace(phase=phase.name)
 
-    def _ids_by_class(self, data: Data) -> list[Tensor]:
+    def _ids_by_class(self, data: Data | Subset) -> list[Tensor]:
+        if isinstance(data, Subset):
+            return [data.of(ids) for ids in self._ids_by_class(data.whole)]
         if data is Data.EXEMPLARS:
             return self.method.exemplars
         if data is Data.ADDED:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from recil.learning.plan import Frozen, Lifetime
-from recil.training.augment import augment, draw_flips
+from recil.training.augment import augmented, draw_flips
 from recil.training.engine import TrainingSetup
 from recil.training.loader import ImageLoader, to_device
 
@@ -134,7 +134,7 @@ class FrozenCache:
         if EARLY_STAGES in self._cached:
             flipped = draw_flips(len(ids), self._training.augment)
             return self._cached_inputs(ids, flipped), flipped
-        images, flipped = augment(self._loader.images(ids), self._training.augment)
+        images, flipped = augmented(ids, self._loader, self._training.augment)
         return self._run_early_stages(images), flipped
 
     def pooled(self, backbone: nn.Module, ids: Tensor) -> Tensor:

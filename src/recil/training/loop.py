@@ -1,9 +1,10 @@
 """The training loop that every method uses."""
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,14 +13,14 @@ from recil.config.values import GraphUse
 from recil.errors import RecilError
 from recil.learning.method import Method
 from recil.learning.plan import Batch, Group, Objective, total
-from recil.learning.schedule import Schedule
+from recil.learning.schedule import OPTIMISERS, Schedule
 from recil.models.backbone import Classifier
 from recil.models.freezing import FrozenParameter, is_frozen
 from recil.training.cuda_graphs import backward_for
 from recil.training.engine import TrainingSetup
 from recil.training.frozen_cache import FrozenCache
 from recil.training.history import Epoch, History, StepMetrics, collecting_outputs, step_metrics
-from recil.training.loader import ImageLoader
+from recil.training.loader import ImageLoader, to_device
 
 
 class DivergedError(RecilError):
@@ -43,6 +44,7 @@ class EntryWork(NamedTuple):
     phase: str = ""  # the phase's name
     early_passes: int = 0  # how many images the frozen early stages processed
     graph_use: GraphUse | None = None
+    steps: int = 0  # of the optimiser
 
 
 def train(
@@ -54,21 +56,30 @@ def train(
     cache: FrozenCache,
     ids: Tensor,
     advance: Callable[[int], None],
+    replayed: Sequence[Tensor] = (),
 ) -> EntryWork:
     """Run one phase on the images `ids`, and call `advance` with the size of each batch.
+
+    Each batch is followed by as many random images from each of the sets of ids in `replayed`.
 
     Raises:
         DivergedError: If the loss or the weights stop being finite.
     """
     schedule = training.scheduled(schedule, len(ids))
-    frozen_passes = cache.prepare(objective.frozen, ids, uses=schedule.epochs * len(ids))
+    parts = 1 + len(replayed)
+    uses = schedule.epochs * len(ids) * parts
+    frozen_passes = cache.prepare(objective.frozen, torch.cat([ids, *replayed]), uses)
     full_batches = schedule.epochs * (len(ids) // training.batch_size)
-    trainer = Trainer(method, objective, schedule, training, loader, cache, full_batches)
+    with_replays = replace(training, batch_size=training.batch_size * parts)
+    trainer = Trainer(method, objective, schedule, with_replays, loader, cache, full_batches)
 
     history = History()
     images_seen = 0
+    steps = 0
     for epoch in range(schedule.epochs):
         batches = _shuffled_batches(ids, training.batch_size)
+        batches = [_with_replays(batch_ids, replayed) for batch_ids in batches]
+        steps += len(batches)
         for step, batch_ids in enumerate(batches):
             # Use the middle of the step, so that neither the first nor the last has a rate of 0.
             epochs_done = epoch + (step + 0.5) / len(batches)
@@ -91,7 +102,7 @@ def train(
         if name not in cache.names:  # it was computed in every step
             frozen_passes[name] += images_seen
     cache.end_phase()
-    return EntryWork(images_seen, frozen_passes, history.epochs, graph_use=graph_use)
+    return EntryWork(images_seen, frozen_passes, history.epochs, graph_use=graph_use, steps=steps)
 
 
 class Trainer:
@@ -120,7 +131,8 @@ class Trainer:
         if schedule.frozen_statistics:
             _freeze_statistics(objective.model)
         self.parameters = [parameter for group in self._groups for parameter in group.parameters]
-        self._optimiser = _new_optimiser(self._groups, schedule, is_fused=self._engine.is_fast)
+        self._optimiser = _new_optimiser(objective, self._groups, schedule, self._engine.is_fast)
+        self.set_rate(0)
 
         self._compute_gradients = backward_for(
             self._backward, self.parameters, training, full_batches
@@ -139,9 +151,12 @@ class Trainer:
         images, flipped = self._cache.augmented(ids)
         images = images.contiguous(memory_format=self._engine.memory_format)
         cached = self._cache.look_up(self._objective.frozen, ids, flipped)
-        batch = Batch(images, self._loader.labels(ids), cached)
+        batch = Batch(images, self._loader.labels(ids), cached, to_device(ids, images.device))
 
         metrics = self._compute_gradients(batch)
+        if self._objective.after_backward:
+            with torch.no_grad():
+                self._objective.after_backward()
         if self._objective.gradient_limit:
             nn.utils.clip_grad_value_(self.parameters, self._objective.gradient_limit)
         self._optimiser.step()
@@ -193,7 +208,7 @@ def with_all_frozen(batch: Batch, objective: Objective) -> Batch:
         name: batch.frozen[name] if name in batch.frozen else function(batch.images)
         for name, function in objective.frozen.items()
     }
-    return batch._replace(frozen=frozen)
+    return replace(batch, frozen=frozen)
 
 
 def _without_frozen_stages(group: Group) -> Group:
@@ -210,16 +225,23 @@ def _freeze_statistics(model: nn.Module) -> None:
 
 
 def _new_optimiser(
-    groups: list[Group], schedule: Schedule, is_fused: bool
+    objective: Objective, groups: list[Group], schedule: Schedule, is_fused: bool
 ) -> torch.optim.Optimizer:
-    options = [
+    torch_groups: list[dict[str, Any]] = [
         {"params": group.parameters, "weight_decay": schedule.weight_decay * group.decay_factor}
         for group in groups
     ]
-    fused = True if is_fused else None  # False would also turn off torch's default, `foreach`
-    if schedule.optimiser == "adamw":
-        return torch.optim.AdamW(options, lr=0, betas=(schedule.momentum, 0.999), fused=fused)
-    return torch.optim.SGD(options, lr=0, momentum=schedule.momentum, fused=fused)
+    if objective.optimiser:
+        return objective.optimiser(torch_groups)
+
+    options = {
+        "momentum": schedule.momentum,
+        "betas": (schedule.momentum, 0.999),
+        "fused": is_fused or None,  # False would also turn off torch's default, `foreach`
+    }
+    optimiser_type = OPTIMISERS[schedule.optimiser]
+    accepted = options.keys() & inspect.signature(optimiser_type).parameters
+    return optimiser_type(torch_groups, **{name: options[name] for name in accepted})
 
 
 def _scoring_head(method: Method, objective: Objective) -> nn.Module | None:
@@ -233,6 +255,13 @@ def _scoring_head(method: Method, objective: Objective) -> nn.Module | None:
         if isinstance(network, Classifier):
             return network.head
     return None
+
+
+def _with_replays(batch_ids: Tensor, replayed: Sequence[Tensor]) -> Tensor:
+    """Append as many random ids from each set. One repeats only if its set is too small."""
+    positions = torch.arange(len(batch_ids))
+    drawn = [ids[torch.randperm(len(ids))[positions % len(ids)]] for ids in replayed]
+    return torch.cat([batch_ids, *drawn])
 
 
 def _shuffled_batches(ids: Tensor, batch_size: int) -> list[Tensor]:

@@ -33,7 +33,7 @@ def find_method(name: str) -> type[Method]:
     if not _is_method(found) or inspect.isabstract(found):
         raise InputError(
             f"{name} is not a method.",
-            "Derive it from recil.learning.Method, and give it a plan(). See docs/methods.md.",
+            "Derive it from recil.learning.Method, and give it a plan(). See docs/own-methods.md.",
         )
     return found
 

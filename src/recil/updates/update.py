@@ -36,6 +36,11 @@ def update_run(
     """Bring a run up to date with its photos and with the options that are `asked` for."""
     with reopened(folder) as run:
         run.results.require_trained_by_recil()
+        if run.results.is_domain_incremental:
+            raise InputError(
+                f"{run.results.name} is domain-incremental, and an update adds no context.",
+                "Start a new run with the further contexts.",
+            )
         if not run.results.is_complete:
             raise InputError(
                 f"{run.results.name} has not finished the tasks that it started with.",

@@ -17,6 +17,7 @@ from recil.models.branches import Branches
 from recil.models.heads import NearestMeanHead
 from recil.reports.explain.activation import activation_map
 from recil.reports.explain.explanation import Confusion, choose_photos_to_show, find_confusions
+from tests.support.learning import TRANSFORMER_METHODS
 from tests.support.outputs import read_csv
 from tests.support.runs import series, small_run
 
@@ -94,10 +95,15 @@ def test_without_mistakes_the_least_confident_photos_are_shown():
     assert choose_photos_to_show("abc", "abc", [0.9, 0.5, 0.7], count=2) == [1, 2]
 
 
+CONVOLUTIONAL_METHODS = [name for name in BUILT_IN_METHODS if name not in TRANSFORMER_METHODS]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "backbone", "technique"),
     [
-        *[(method, "tiny", "class activation") for method in BUILT_IN_METHODS],
+        *[(method, "tiny", "class activation") for method in CONVOLUTIONAL_METHODS],
+        *[(method, "timm:test_vit", "occlusion") for method in TRANSFORMER_METHODS],
         ("der", "timm:test_vit", "occlusion"),
     ],
 )

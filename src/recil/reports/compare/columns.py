@@ -95,10 +95,14 @@ def _accuracy_columns(comparison: Comparison) -> list[Column]:
     return [
         *test_columns,
         *validation_columns,
-        _last_accuracy_column(metric.ACCURACY_OLD, "Last, old classes"),
-        _last_accuracy_column(metric.ACCURACY_NEW, "Last, new classes"),
+        _last_accuracy_column(metric.ACCURACY_TOP5, "Last, top-5"),
+        _last_accuracy_column(metric.ACCURACY_OLD, f"Last, old {comparison.tasks_bring}"),
+        _last_accuracy_column(metric.ACCURACY_NEW, f"Last, new {comparison.tasks_bring}"),
         _summary_column(metric.SUMMARY_ACCURACY_AUC, "Area under the curve", units.percent),
         _summary_column(metric.SUMMARY_FORGETTING, "Forgetting, points", "{:.1f}".format),
+        _summary_column(
+            metric.SUMMARY_BACKWARD_TRANSFER, "Backward transfer, points", "{:.1f}".format
+        ),
         *_context_columns(comparison),
     ]
 
@@ -176,6 +180,7 @@ def _model_columns() -> list[Column]:
     )
     return [
         _last_task_column(metric.MODEL_ONNX_MB, "ONNX model", {"MB": 1}),
+        _last_task_column(metric.MEMORY_TOTAL_MB, "Memory, with exemplars", {"MB": 1}),
         _last_task_column(metric.FLOPS_INFERENCE, "FLOPs per prediction", units.FLOP_UNITS),
         _last_task_column(metric.MODEL_LATENCY_MS, "Latency", {"ms": 1}),
         replace(per_prediction, is_too_small=_prediction_is_too_small),

@@ -4,12 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from matplotlib.figure import Figure
+
 from recil.config.comparison import CostSettings
 from recil.errors import writing_to
 from recil.reports.compare import tables
 from recil.reports.compare.comparison import Comparison, compare_results
 from recil.reports.compare.decision import decision_for
-from recil.reports.compare.figures import Chart, available_charts, draw_figure
+from recil.reports.compare.figures import available_charts, draw_figure
+from recil.reports.compare.matrices import MATRIX_COLUMNS, draw_matrices, matrix_records
 from recil.reports.compare.wording import COMPARISON_RULES, finding
 from recil.reports.outputs import claim_for_output
 from recil.reports.page import data_url, write_page
@@ -20,7 +23,9 @@ from recil.runs.folder import Run
 _PAGE = "report.html"
 _SUMMARY_CSV = "summary.csv"
 _TASKS_CSV = "tasks.csv"
+_MATRIX_CSV = "matrix.csv"
 _FIGURES = "figures"
+_MATRIX = "matrix"
 
 
 @dataclass(frozen=True)
@@ -69,33 +74,36 @@ def write_report(
         charts[comparison.cost.name],
         charts["front"],
     ]
-    files = [_PAGE, _SUMMARY_CSV, _TASKS_CSV]
-    for name in charts_by_figure:
+    figures = {name: draw_figure(comparison, shown) for name, shown in charts_by_figure.items()}
+    titles = {name: chart.title for name, chart in charts.items()}
+    if matrices := draw_matrices(comparison):
+        figures[_MATRIX] = matrices
+        titles[_MATRIX] = "Accuracy matrix"
+    files = [_PAGE, _SUMMARY_CSV, _TASKS_CSV, _MATRIX_CSV]
+    for name in figures:
         files += [f"{_FIGURES}/{name}.png", f"{_FIGURES}/{name}.pdf"]
 
     claim_for_output(folder, files, clear_subfolder=_FIGURES)
     with writing_to(folder):
         write_csv(folder / _SUMMARY_CSV, tables.group_records(comparison))
         write_csv(folder / _TASKS_CSV, tables.task_records(comparison))
-        _write_figures(comparison, charts_by_figure, folder / _FIGURES)
-        _write_page(comparison, charts, folder)
+        write_csv(folder / _MATRIX_CSV, matrix_records(comparison), MATRIX_COLUMNS)
+        _write_figures(figures, folder / _FIGURES)
+        _write_page(comparison, titles, folder)
     return Report(folder, comparison, files)
 
 
-def _write_figures(
-    comparison: Comparison, charts_by_figure: Mapping[str, Sequence[Chart]], folder: Path
-) -> None:
+def _write_figures(figures: Mapping[str, Figure], folder: Path) -> None:
     folder.mkdir(exist_ok=True)
-    for name, charts in charts_by_figure.items():
-        figure = draw_figure(comparison, charts)
+    for name, figure in figures.items():
         save(figure, folder / f"{name}.png", dpi=160)
         save(figure, folder / f"{name}.pdf")
 
 
-def _write_page(comparison: Comparison, charts: Mapping[str, Chart], folder: Path) -> None:
-    """Write the page, which embeds the PNG files that were written of `charts`."""
+def _write_page(comparison: Comparison, titles: Mapping[str, str], folder: Path) -> None:
+    """Write the page, which embeds the PNG files of the figures in `titles`."""
     pictures = {}
-    for name in charts:
+    for name in titles:
         png = (folder / _FIGURES / f"{name}.png").read_bytes()
         pictures[name] = data_url(png, "png")
 
@@ -112,7 +120,7 @@ def _write_page(comparison: Comparison, charts: Mapping[str, Chart], folder: Pat
         decision=decision,
         reasons=reasons,
         rules=COMPARISON_RULES,
-        charts=charts,
+        titles=titles,
         pictures=pictures,
         overview=tables.overview_table(comparison),
         bills=tables.bills_table(comparison),

@@ -124,6 +124,11 @@ class Comparison:
         """Return whether `group` costs more than `other`, beyond the noise of measuring."""
         return cost_gap(group, other, self.cost).is_clear
 
+    @property
+    def tasks_bring(self) -> str:
+        """The plural noun for what each task adds."""
+        return "contexts" if all(run.is_domain_incremental for run in self.runs) else "classes"
+
     def area_against_joint(self, group: RunGroup, key: str) -> float | None:
         """Return the area under a metric's curve as a percentage of that of joint training.
 
@@ -284,5 +289,4 @@ def _is_always_joint(group: RunGroup) -> bool:
 
 def _area_under_curve(group: RunGroup, key: str) -> float:
     means = [point.mean for point in group.series(key)]
-    classes_learned = np.cumsum(group.increments)
-    return float(np.trapezoid(means, classes_learned))
+    return float(np.trapezoid(means, group.learned_counts))

@@ -126,8 +126,8 @@ def _quantities(comparison: Comparison) -> dict[str, _Quantity]:
             title, partial(_summed_energy, per_kwh=carbon.g_per_kwh), MASS_UNITS
         )
     return quantities | {
-        "accuracy-old": accuracy(metric.ACCURACY_OLD, "Accuracy on old classes"),
-        "accuracy-new": accuracy(metric.ACCURACY_NEW, "Accuracy on new classes"),
+        "accuracy-old": accuracy(metric.ACCURACY_OLD, f"Accuracy on old {comparison.tasks_bring}"),
+        "accuracy-new": accuracy(metric.ACCURACY_NEW, f"Accuracy on new {comparison.tasks_bring}"),
         "energy": _Quantity(
             f"Net energy per task ({meaning})",
             _metric_series(ENERGY.key),
@@ -140,6 +140,9 @@ def _quantities(comparison: Comparison) -> dict[str, _Quantity]:
         ),
         "flops": _Quantity("Training FLOPs per task", _metric_series(FLOPS.key), FLOPS.units),
         "size": _Quantity("ONNX model size", _metric_series(metric.MODEL_ONNX_MB), {"MB": 1.0}),
+        "memory": _Quantity(
+            "Memory, with exemplars", _metric_series(metric.MEMORY_TOTAL_MB), {"MB": 1.0}
+        ),
     }
 
 

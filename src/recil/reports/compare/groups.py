@@ -8,6 +8,9 @@ from itertools import combinations
 from statistics import fmean, stdev
 from typing import NamedTuple, Self
 
+import numpy as np
+from numpy.typing import NDArray
+
 from recil.config.presets import BUILT_IN_METHODS
 from recil.reports.compare.costs import task_metric
 from recil.reports.compare.evidence import RunEvidence
@@ -73,6 +76,12 @@ class RunGroup:
     def increments(self) -> list[int]:
         """The number of new classes in each task."""
         return self.runs[0].increments
+
+    @property
+    def learned_counts(self) -> NDArray[np.int64]:
+        """The number of classes after each task. Each context of a class counts as one."""
+        classes = np.cumsum(self.increments)
+        return np.cumsum(classes) if self.runs[0].is_domain_incremental else classes
 
     @property
     def task_settings(self) -> dict[str, str]:

@@ -69,7 +69,8 @@ def effective_settings(run: Results) -> dict[str, str]:
 def _training_values(run: Results) -> dict[str, Any]:
     typed_settings = run.typed_settings
     names = type(typed_settings).model_fields.keys() - _BOOKKEEPING_SETTINGS
-    values = {name: value for name, value in run.settings.items() if name in names}
+    # A setting that is newer than the run has its default.
+    values = {name: getattr(typed_settings, name) for name in sorted(names)}
     # Only a classifier has an effort, which is what tells it from an experiment with its method.
     values.setdefault("effort", None)
     if has_learn_options(typed_settings):

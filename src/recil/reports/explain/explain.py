@@ -27,6 +27,7 @@ from recil.logs import log
 from recil.models.all_depths import AllDepths
 from recil.models.backbone import Classifier
 from recil.models.heads import linear_head
+from recil.models.merged_labels import class_logits
 from recil.models.normalise import Normalise
 from recil.reports.explain.activation import activation_map
 from recil.reports.explain.explanation import (
@@ -146,6 +147,11 @@ def _restore_network(
         network = Classifier(backbone, head).to(setup.device)
     else:
         network = setup.restored_method(checkpoint).network
+    if setup.catalog.contexts:
+        labels_by_class = setup.method_labels_by_class(task.task)
+        network.head.register_forward_hook(
+            lambda _, __, logits: class_logits(logits, labels_by_class)
+        )
     _mask_retired_classes(network, setup.catalog)
     return network.eval()
 

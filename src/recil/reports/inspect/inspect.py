@@ -13,7 +13,6 @@ from recil.config.paths import anchor_paths, is_html_file
 from recil.config.presets import LEARN_DEFAULTS
 from recil.data.decoding import Framing
 from recil.data.framing import find_bit_depth, framing_of
-from recil.data.invar100 import fetch_data
 from recil.data.layout import as_text
 from recil.data.near_duplicates import thumbnail_framing
 from recil.data.photo import Photo, by_class
@@ -21,7 +20,7 @@ from recil.data.pixel_cap import using_pixels
 from recil.data.pixel_store import decode_photos, open_store, with_digests
 from recil.data.reading import check_single_class, read_data
 from recil.data.source import Source
-from recil.data.source_lookup import open_source
+from recil.data.source_lookup import fetch_data, open_data
 from recil.data.split import assign_splits
 from recil.errors import InputError, explaining_memory
 from recil.logs import log, reporting_progress
@@ -57,8 +56,8 @@ def inspect_data(name: str | Path, settings: InspectSettings) -> Inspection:
     metadata = read_metadata(settings.metadata, settings.decimal) if settings.metadata else None
 
     data = anchor_paths({"data": name}, Path.cwd())["data"]
-    fetch_data(data)
-    source = open_source(data, settings.zip_encoding)
+    fetch_data(data, settings)
+    source = open_data(data, settings)
     layout = read_data(source, source.files(), settings)
     layout.require_photos(data)
     check_single_class(layout, source, is_named=bool(settings.class_depth), is_counted=False)

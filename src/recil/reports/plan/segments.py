@@ -152,7 +152,7 @@ def _with_forecasts(measured: Segments) -> Segments:
     """Return the segments with a forecast in place of each value that was not measured."""
     group = measured.group
     finished_runs = [run for run in group.runs if run.is_complete]
-    class_counts = np.cumsum(group.increments)
+    class_counts = group.learned_counts
     exemplar_counts = np.array(
         [task.metrics[metric.MEMORY_EXEMPLARS] for task in finished_runs[0].tasks]
     )
