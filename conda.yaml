@@ -41,6 +41,7 @@ dependencies:
       - threadpoolctl>=3.1
       - timm>=1.0.26
       - torch>=2.9,<2.17
+      - torchvision>=0.24
       - transformers>=5
       - uvicorn>=0.35
       - watchfiles>=1

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from benchmarks.protocol import BATCH_SIZE, EPOCHS, IMAGE_COUNTS, LR, OLD_CLASSES, SIZE_PX
+from recil.config.presets import BUILT_IN_METHODS
 from recil.config.resolve import resolve_settings
 from recil.data.decoding import Framing
 from recil.data.image_set import ImageSet
@@ -29,6 +30,14 @@ ENGINES = {
 if has_bf16(DEVICE):
     ENGINES["fast bf16"] = {"engine": "fast", "precision": "bf16"}
 DEFAULT_FAST = list(ENGINES)[-1]
+
+
+# The others need a transformer, or what an earlier task's steps leave. `priced_table` times them.
+TIMED_METHODS = [
+    name
+    for name in BUILT_IN_METHODS
+    if name not in ("ewc", "derpp", "slca", "l2p", "ease", "inflora")
+]
 
 
 def ingest(photos, store_folder):

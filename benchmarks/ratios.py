@@ -2,8 +2,7 @@
 
 import torch
 
-from benchmarks.learner import DEFAULT_FAST, DEVICE
-from recil.config.presets import BUILT_IN_METHODS
+from benchmarks.learner import DEFAULT_FAST, DEVICE, TIMED_METHODS
 from recil.training.engine import has_bf16
 
 FIGURES = {}  # a value and its unit, by name
@@ -29,7 +28,7 @@ _RATIOS = [
     ),
     *(
         (f"{name}, {DEFAULT_FAST}", f"{name}, reference", None)
-        for name in BUILT_IN_METHODS
+        for name in TIMED_METHODS
         if name != "podnet"
     ),
     ("RanPAC of 0ee7749", "learn", 5),

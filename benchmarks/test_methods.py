@@ -2,8 +2,7 @@
 
 import pytest
 
-from benchmarks.learner import DEFAULT_FAST, ENGINES, Learner
-from recil.config.presets import BUILT_IN_METHODS
+from benchmarks.learner import DEFAULT_FAST, ENGINES, TIMED_METHODS, Learner
 
 # With the stem of its original, POD-AANet would take four times as long.
 SETTING_CHANGES = {"pod-aanet": {"small_stem": False}}
@@ -12,7 +11,7 @@ SETTING_CHANGES = {"pod-aanet": {"small_stem": False}}
 def methods_and_engines():
     """PODNet runs under every engine, and the other methods under two."""
     cases = [("podnet", engine) for engine in ENGINES]
-    for name in BUILT_IN_METHODS:
+    for name in TIMED_METHODS:
         if name != "podnet":
             cases += [(name, "reference"), (name, DEFAULT_FAST)]
     return cases

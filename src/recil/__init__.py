@@ -254,7 +254,7 @@ def inspect(data: str | Path, **options: Unpack[typed.InspectOptions]) -> "Inspe
     """Look for flaws in a data set, and write a page about it.
 
     Args:
-        data: A folder or zip of class folders, `demo` or `invar100`.
+        data: A folder or zip of class folders, `demo`, `invar100` or a benchmark's name.
         **options: Those of `recil inspect`.
 
     Returns:

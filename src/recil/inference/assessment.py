@@ -24,7 +24,7 @@ from recil.inference.scored_photos import ModelOutputs
 from recil.models.graph import TOLERATED_DEVIATION
 from recil.models.onnx_runner import Model
 from recil.runs.accuracy import Accuracy
-from recil.runs.answers import Answer, accuracy_by_class, accuracy_of
+from recil.runs.answers import Answer, accuracy_by_class, accuracy_of, accuracy_of_hits
 from recil.runs.error_threshold import error_threshold_metrics
 from recil.runs.folder import Run
 from recil.runs.results import Results, TaskResult
@@ -168,7 +168,7 @@ def _validation_metrics(
         validated = candidate.validated.by_item()
         photos = validated.scored.photos
         if len(classes) > _TOP:
-            accuracies[metric.ACCURACY_TOP5] = _top5_accuracy(validated, answers, classes)
+            accuracies[metric.ACCURACY_TOP5] = _top5_accuracy(validated, classes)
         for context, accuracy_there in _accuracy_by_context(answers, photos).items():
             accuracies[metric.ACCURACY_CONTEXT + context] = accuracy_there
         for key, logits in candidate.other_logits.items():
@@ -182,18 +182,11 @@ def _validation_metrics(
     return metrics
 
 
-def _top5_accuracy(
-    outputs: ModelOutputs, answers: Sequence[Answer], classes: Sequence[str]
-) -> Accuracy | None:
+def _top5_accuracy(outputs: ModelOutputs, classes: Sequence[str]) -> Accuracy:
     """Return how often the true class is among the five with the highest logits."""
-    best = np.argpartition(-outputs.logits, _TOP - 1, axis=1)[:, :_TOP]
+    best = np.argsort(-outputs.logits, axis=1, kind="stable")[:, :_TOP]
     hits = (best == outputs.scored.labels_among(classes)[:, None]).any(1)
-    return accuracy_of(
-        [
-            answer._replace(answer=answer.truth) if is_hit else answer
-            for answer, is_hit in zip(answers, hits, strict=True)
-        ]
-    )
+    return accuracy_of_hits(hits.tolist(), outputs.scored.bursts)
 
 
 def _accuracy_on_tasks(
