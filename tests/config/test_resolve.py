@@ -87,7 +87,7 @@ def test_a_bad_file_is_explained(tmp_path, text, message):
     [
         ({"increments": "3,2"}, "Run `custom`"),
         ({"sequence": "2"}, "Only exp2"),
-        ({"memory_total": 10, "memory_per_class": 1}, "either"),
+        ({"memory_total": 10, "memory_per_class": 1}, "only one of"),
         ({"lr": "nan"}, "'lr' cannot be"),
         ({"device": "gpu"}, "cuda:N"),
         ({"meter": "plug"}, "nvml, rapl"),

@@ -30,7 +30,7 @@ def write_bursts(class_name, rng, bursts, shots):
     folder.mkdir(parents=True)
     for burst in range(bursts):
         scene = random_scene(rng)
-        for shot, (x, y) in enumerate(rng.integers(0, 10, (shots, 2))):
+        for shot, (x, y) in enumerate(rng.integers(0, 10, (shots, 2)).tolist()):
             shifted = scene.crop((x, y, x + 130, y + 130))
             darker = shifted.point(lambda level, gain=1 - shot / 30: level * gain)
             darker.save(folder / f"{burst}-{shot}.jpg")

@@ -9,7 +9,7 @@ from PIL import Image
 import recil
 from recil.runs.summary import backward_transfer
 from tests.support.outputs import read_csv
-from tests.support.photos import write_photos
+from tests.support.photos import write_photo
 from tests.support.runs import series, small_run
 
 # Its answer is the same for every photo: the earlier a class, the higher its logit.
@@ -38,9 +38,10 @@ def test_backward_transfer_counts_from_when_a_task_was_learned():
 
 
 def test_a_fixed_ranking_of_eight_classes():
-    photos = write_photos(Path("photos"), dict.fromkeys("abcdefgh", 5))
+    for index in range(40):
+        write_photo(Path(f"photos/{index // 5}/{index}.png"), seed=index)
     Path("ranking.py").write_text(FIXED_RANKING)
-    run = small_run(photos, [2, 3, 3], method="ranking.py:Ranking")
+    run = small_run("photos", [2, 3, 3], method="ranking.py:Ranking")
     assert series(run, "accuracy/top5") == [None, None, pytest.approx(100 * 5 / 8)]
     assert run.results.summary["summary/backward_transfer"] == 0
 

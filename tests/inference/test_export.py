@@ -24,7 +24,7 @@ def export(network, classes=("a", "b"), size_px=16):
     images = Normalise(IMAGENET_MEAN, IMAGENET_STD)(pixels)
     logits = network.eval()(images).logits.detach()
     return export_and_measure(
-        Extractor(network).parts(size_px, labels=range(len(classes))),
+        Extractor(network).parts(size_px, [[label] for label in range(len(classes))]),
         threshold=0,
         metadata={"classes": json.dumps(list(classes))},
         pixels=pixels.numpy(),

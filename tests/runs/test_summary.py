@@ -46,6 +46,7 @@ def test_the_summary_by_hand(results):
         "summary/accuracy_last": 50,
         "summary/accuracy_auc": (2 * 80 + 8 * 60) / 10,
         "summary/forgetting": ((95 - 55) + 0) / 2,
+        "summary/backward_transfer": ((55 - 90) + (70 - 60)) / 2,
         "summary/energy_net_kwh": 1.5,
         "summary/time_train_s": 30,
     }

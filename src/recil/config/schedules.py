@@ -31,7 +31,7 @@ class Increments:
             if 0 not in steps:
                 return cls(steps, repeats_last=bool(ellipsis))
             raise ValueError(
-                "Each task must add a class, as in 10,5,5. For tasks that add new photos of the "
+                "Each task must add classes, such as 10,5,5. For tasks that add new photos of the "
                 "same classes, give --scenario domain in place of the increments."
             )
         raise ValueError(

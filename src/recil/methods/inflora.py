@@ -21,8 +21,7 @@ from recil.learning import (
     Classifier,
     Group,
     ImageStep,
-    Method,
-    MethodSettings,
+    LinearHeadMethod,
     NewClassesOnly,
     Objective,
     Phase,
@@ -54,8 +53,8 @@ class LowRankUpdate(nn.Module):
         return F.linear(F.linear(tokens, self.down), up)
 
 
-class InfLora(Method):
-    class Settings(MethodSettings):  # the authors' configs/cifar100_inflora.json
+class InfLora(LinearHeadMethod):
+    class Settings(LinearHeadMethod.Settings):  # the authors' configs/cifar100_inflora.json
         training: Schedule = _TRAINING
         rank: PositiveInt = 10
         # The share of a task's inputs that later tasks must avoid. It nears 1 over `tasks` tasks.
@@ -63,6 +62,7 @@ class InfLora(Method):
         tasks: PositiveInt = 10
 
     class Practical(Settings):
+        imprint: bool = True
         training: Schedule = shortened(_TRAINING)
 
     settings: Settings
@@ -87,6 +87,7 @@ class InfLora(Method):
         cubes = sum(block.width**3 for block in self.transformer.blocks)
         squares = sum(block.width**2 for block in self.transformer.blocks)
         return [
+            *self.imprinting(),
             ImageStep("choosing directions", self.aim, lambda: _SVD_FLOPS_PER_CUBE * cubes),
             Phase("training", self.settings.training, self.objective),
             Step("merging", self.merge, lambda: 4 * self.settings.rank * squares),

@@ -19,9 +19,8 @@ from recil.learning import (
     Frozen,
     Group,
     InputError,
+    LinearHeadMethod,
     Loss,
-    Method,
-    MethodSettings,
     NewClassesOnly,
     Objective,
     Phase,
@@ -68,8 +67,8 @@ class PromptPool(Backbone):
         return Features(prompts.mean(1), features.maps)
 
 
-class L2p(Method):
-    class Settings(MethodSettings):  # the authors' configs/cifar100_l2p.py
+class L2p(LinearHeadMethod):
+    class Settings(LinearHeadMethod.Settings):  # the authors' configs/cifar100_l2p.py
         training: Schedule = _TRAINING
         pool_size: PositiveInt = 10
         prompt_length: PositiveInt = 10
@@ -78,6 +77,7 @@ class L2p(Method):
         gradient_norm_limit: PositiveFloat = 1
 
     class Practical(Settings):
+        imprint: bool = True
         training: Schedule = shortened(_TRAINING)
 
     settings: Settings
@@ -96,7 +96,7 @@ class L2p(Method):
         return super().build(self.pool)
 
     def plan(self, task: Task) -> Plan:
-        return [Phase("training", self.settings.training, self.objective)]
+        return [*self.imprinting(), Phase("training", self.settings.training, self.objective)]
 
     def objective(self, task: Task) -> Objective:
         pool = self.pool

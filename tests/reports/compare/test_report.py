@@ -140,7 +140,7 @@ def test_runs_are_found_by_folder_id_and_experiment_and_the_report_is_logged(pho
     assert newest.data.tags["recil.finding"] == report.finding
     assert "report.html" in [file.path for file in client.list_artifacts(newest.info.run_id)]
     logged_figures = {file.path for file in client.list_artifacts(newest.info.run_id, "figures")}
-    assert logged_figures == set(report.files) - {"report.html", "summary.csv", "tasks.csv"}
+    assert logged_figures == {file for file in report.files if file.startswith("figures/")}
 
     shutil.rmtree("runs")  # as for a colleague who shares only the store
     assert ids_found_by("line 4") == both_ids

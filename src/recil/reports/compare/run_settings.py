@@ -46,6 +46,7 @@ _OFF_VALUES = {
     "mixed_precision": "false",
     "most_epochs": "1000000",
     "optimiser": "sgd",
+    "rebalance": "false",
     "recursive": "false",
     "rotations": "0",
     "tune": "false",
