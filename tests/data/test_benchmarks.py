@@ -119,7 +119,7 @@ def test_it_is_downloaded_once_or_read_from_the_users_folder(
     catalog = catalog_of(name)
     assert len(catalog.train) == train_photos
     assert len(catalog.val) == val_photos
-    assert catalog.warnings == []
+    assert len(catalog.warnings) == (name == "core50")  # its tasks' sessions are not validated
 
     archive.unlink()
     assert catalog_of(name).photos == catalog.photos

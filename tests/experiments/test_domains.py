@@ -8,10 +8,15 @@ import torch
 from PIL import Image
 
 import recil
+from recil.data.contexts import ContextNames
+from recil.data.layout import context_in_path
 from recil.errors import InputError
 from recil.models.merged_labels import class_logits
+from recil.reports.compare.run_settings import effective_settings
+from recil.studies.cells import checked_cells
+from recil.studies.grid import read_grid
 from tests.support.outputs import read_csv
-from tests.support.runs import interrupted_run, own_flags, series, small_run, weights
+from tests.support.runs import SMALL, interrupted_run, own_flags, series, small_run, weights
 
 DOMAINS = {"scenario": "domain", "context_map": "night=night_*,day=day_*"}
 # No colour of one context says anything about the other.
@@ -89,3 +94,19 @@ def test_it_keeps_exemplars_of_each_context_and_resumes_without_the_old_photos(d
 def test_a_run_that_cannot_be_domain_incremental_is_explained(data, options, message):
     with pytest.raises(InputError, match=message):
         small_run(data, **{"increments": None, **options})
+
+
+def test_another_order_of_the_contexts_is_another_setting(data):
+    options = {**SMALL, **DOMAINS, "data": data, "method": "simplecil"}
+    reversed_order = options | {"context_map": "day=day_*,night=night_*"}
+    names = {checked_cells(read_grid(given))[0].name for given in (options, reversed_order)}
+    assert len(names) == 2
+
+    runs = [recil.run("custom", **given) for given in (options, reversed_order)]
+    scenarios = [effective_settings(run.results)["scenario"] for run in runs]
+    assert scenarios == ["night,day", "day,night"]
+
+
+def test_a_file_may_start_with_the_letters_of_its_class():
+    contexts = ContextNames({"lab": ["cam1_*"]})
+    assert context_in_path("c/cam1_3.jpg", "c", [], contexts) == "lab"

@@ -1,14 +1,20 @@
 """Memory in bytes, one budget for all methods, and the ways to choose exemplars."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 import torch
 
+import recil
+from recil.config.resolve import resolve_settings
 from recil.errors import InputError
 from recil.learning.exemplars import pick_from_clusters
 from recil.models.resnet import tiny
+from recil.runner.pipelines import start_run
 from recil.training.selection import selection_for
 from tests.support.learning import tiny_vit
-from tests.support.runs import own_flags, series, small_run
+from tests.support.runs import SMALL, backbone_options, own_flags, series, small_run
 
 BACKBONE_BYTES = sum(tensor.nbytes for tensor in tiny().state_dict().values())
 PHOTO_BYTES = 16 * 16 * 3
@@ -97,3 +103,23 @@ def test_each_selection_is_charged_the_passes_of_its_own_network(photos, small_d
     # For 16 photos: 5 tokens through 4 blocks, each with 10 matrices of 16 × 16 or more.
     assert flops["clusters"] - flops["random"] > 16 * 2 * 5 * 4 * 10 * 16**2
     assert flops["herding"] > flops["random"]
+
+
+def test_a_joint_update_makes_room_under_the_budget(photos):
+    data = shutil.copytree(photos, "data", ignore=shutil.ignore_patterns("[e-f]"))
+    options = {"memory_mb": 2.5 * BACKBONE_BYTES / 1e6, "memory_per_class": None}
+    small_run(data, [2, 2], method="der", epoch_scale=0.001, out="run", **options)
+    shutil.copytree(photos / "e", "data/e")
+    with pytest.raises(InputError, match="--joint-update"):
+        recil.update("run", settle_seconds=0)
+    recil.update("run", joint_update="now", gate=False, settle_seconds=0)
+    assert recil.explain("run", count=1).photos
+
+
+def test_a_shared_first_task_is_charged_its_frozen_passes(photos):
+    given = SMALL | backbone_options("l2p") | {"data": photos, "method": "l2p", "increments": "2"}
+    settings = resolve_settings("custom", given)
+    Path("shared").mkdir()
+    first, second = (start_run(settings, shared_folder=Path("shared")) for _ in range(2))
+    assert second.results.tasks[0].shared_with == first.results.name
+    assert series(second, "flops/train") == series(first, "flops/train")

@@ -293,3 +293,9 @@ def test_slca_trains_on_the_new_classes_and_aligns_on_logits_of_unit_norm():
     # The tasks' norms are 5 and 15, so the temperature of 0.1 undoes their mean.
     loss = method.alignment_loss(torch.tensor([[3.0, 4, 9, 12]]), torch.tensor([2]))
     assert loss.item() == pytest.approx(log(e**3 + e**4 + e**9 + e**12) - 9)
+
+
+def test_bic_holds_out_a_tenth_of_the_exemplars_that_there_are():
+    method = new_method("bic", Budget(total=2000))
+    _, correction = phases_of(method, Task(2, (30, 30, 30)))
+    assert correction.data.per_class == 3

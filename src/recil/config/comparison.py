@@ -16,6 +16,8 @@ SETTINGS_SET_BY_STUDY = (
     "sequence",
     "joint_update",
     "memory_total",
+    "memory_mb",
+    "scenario",
     "context",
     "train_context",
 )

@@ -17,7 +17,7 @@ from recil.runs.link import Link, environment_link, link_for_stored_run, local_f
 from recil.runs.tracking.lookup import find_run
 
 _PHOTO_OPTIONS = ("data", "test", "threshold_photos")
-_STORED_OPTIONS = {*_PHOTO_OPTIONS, "labels", "method", "device", "meter"}
+_STORED_OPTIONS = {*_PHOTO_OPTIONS, "data_root", "labels", "method", "device", "meter"}
 _GPU_COMMANDS = ("sweep", "study", "contexts", "baseline")
 
 

@@ -6,7 +6,7 @@ from recil.config.settings import Settings
 from recil.data.catalog import Catalog
 from recil.data.class_order import natural_sort_key, shuffled
 from recil.data.photo import Photo
-from recil.errors import InputError
+from recil.errors import InputError, list_some
 
 
 def by_context(catalog: Catalog, settings: Settings) -> Catalog:
@@ -27,11 +27,19 @@ def by_context(catalog: Catalog, settings: Settings) -> Catalog:
         task = contexts.index(str(photo.context))
         first_task[photo.class_name] = min(first_task[photo.class_name], task)
     first_tasks = list(first_task.values())
+    validated = {photo.context for photo in catalog.val}
+    warnings = list(catalog.warnings)
+    if unvalidated := [context for context in contexts if context not in validated]:
+        warnings.append(
+            "the accuracy matrix and forgetting leave out the contexts that have no validation "
+            f"photo: {list_some(unvalidated)}"
+        )
     return replace(
         catalog,
         classes=sorted(catalog.classes, key=lambda name: first_task[name]),
         increments=[first_tasks.count(task) for task in range(len(contexts))],
         contexts=contexts,
+        warnings=warnings,
         train=train,
         val=_with_context(catalog.val),
     )

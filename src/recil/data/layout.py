@@ -163,8 +163,10 @@ def context_in_path(
     """Return the context that a photo's folders, besides its class's, or its own name give."""
     # In white-bread/white-bread_1.jpg, `white` is part of the class's name.
     name = as_text(file).rpartition("/")[2]
-    after_class = name.removeprefix(class_name).lstrip("_- ")
-    return contexts.find(*other_folders, after_class)
+    after_class = name.removeprefix(class_name)
+    # In c/cam1_3.jpg, the name only happens to start like the class's.
+    whole = [name] if after_class[:1].isalpha() else []
+    return contexts.find(*other_folders, *whole, after_class.lstrip("_- "))
 
 
 def has_own_split(files: Iterable[str]) -> bool:

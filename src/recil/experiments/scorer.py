@@ -152,7 +152,8 @@ class MethodScorer:
     def _fit_novelty(self, method: Method, runner: NetworkRunner) -> Novelty:
         """Fit the score to the method's own class statistics, or else to a sample of photos."""
         has_all_depths = isinstance(method.network.backbone, AllDepths)
-        statistics = method.class_statistics() if has_all_depths else None
+        is_by_class = not self._setup.catalog.contexts
+        statistics = method.class_statistics() if has_all_depths and is_by_class else None
         sums = statistics.as_sums() if statistics else self._sums_of_a_sample(method, runner)
         return Novelty(sums.solve(NOVELTY_SHRINKAGE).whitened)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from recil.config.presets import BUILT_IN_METHODS
@@ -38,6 +39,8 @@ class SharedPhase(SharedCost):
     images: int
     early_passes: int
     epochs: list[Epoch]
+    frozen: dict[str, int] = Field(default_factory=dict)
+    steps: int = 0
 
 
 class _UnsavedPhase(NamedTuple):
@@ -88,7 +91,7 @@ class SharedTraining:
             self.taken_over = phase
             advance(phase.images)
             cache.early_passes += phase.early_passes
-            return EntryWork(phase.images, {}, phase.epochs)
+            return EntryWork(phase.images, phase.frozen, phase.epochs, steps=phase.steps)
 
         early_passes_before = cache.early_passes
         start_s = self._metering.mark()
@@ -114,6 +117,8 @@ class SharedTraining:
             images=unsaved.work.images,
             early_passes=unsaved.work.early_passes,
             epochs=list(unsaved.work.epochs),
+            frozen=unsaved.work.frozen,
+            steps=unsaved.work.steps,
         )
         with suppress(RecilError):  # the next cell then trains by itself
             save_tensors(unsaved.path, unsaved.tensors, {_RECORD: phase.model_dump_json()})

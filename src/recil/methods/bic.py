@@ -5,6 +5,7 @@ corrected model. PyCIL keeps a correction for every task.
 """
 
 from copy import deepcopy
+from statistics import fmean
 
 import torch
 import torch.nn.functional as F
@@ -86,7 +87,9 @@ class BiC(LinearHeadMethod):
             training = Phase("training", settings.first, self.objective)
             return [*self.imprinting(self.learner), training, self.herding(task)]
 
-        per_class = max(1, int(settings.held_out_share * self.budget.quota(task.old_classes)))
+        quota = self.budget.quota(task.old_classes)
+        exemplars = fmean(min(count, quota) for count in task.image_counts[: task.old_classes])
+        per_class = max(1, int(settings.held_out_share * exemplars))
         trained, held_out = Data.NEW_AND_EXEMPLARS.split(per_class)
         return [
             *self.imprinting(self.learner),

@@ -81,9 +81,11 @@ class FeCam(FrozenBackboneMethod):
         width = self.network.backbone.width
 
         def fit(new_classes: list[ClassFeatures]) -> None:
-            for label, (_, pooled) in zip(task.new_labels, new_classes, strict=True):
+            distances = list(self.head)[task.old_classes :]
+            for distance, (_, pooled) in zip(distances, new_classes, strict=True):
+                assert isinstance(distance, Mahalanobis)
                 one_row_per_view = F.normalize(pooled.reshape(-1, width))
-                self.head[label].fit(one_row_per_view, self.settings.shrinkage)
+                distance.fit(one_row_per_view, self.settings.shrinkage)
 
         def flops() -> int:  # of the singular value decompositions
             return sum(6 * rows * width * min(rows, width) for rows in self._row_counts(task))

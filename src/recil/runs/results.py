@@ -350,6 +350,11 @@ class Results(BaseModel):
         return self.settings.get("scenario") == "domain"
 
     @property
+    def joint_tasks(self) -> list[int]:
+        """The numbers of the finished tasks that learned all photos so far."""
+        return [task.task for task in self.tasks if task.kind == "joint"]
+
+    @property
     def last_accuracy(self) -> float | None:
         """The last task's top-1 accuracy in percent, or None if there is none."""
         return self.tasks[-1].metrics.get(metric.ACCURACY_TOP1) if self.tasks else None

@@ -196,6 +196,8 @@ def _identity(settings: RunRequest, method: type[Method], catalog: Catalog) -> l
     ]
     if catalog.is_from_table:
         identity.append([(photo.class_name, photo.context) for photo in catalog.photos])
+    if catalog.contexts:  # the settings' digest ignores their order
+        identity.append(catalog.contexts)
     if catalog.bit_depth < FULL_DEPTH:
         identity.append(catalog.bit_depth)
     for folder in (settings.test, settings.threshold_photos):

@@ -26,7 +26,8 @@ SweepOptionsByName = dict[str, dict[str, Any]]
 
 def sweeps_for(settings: RunRequest, catalog: Catalog) -> SweepOptionsByName:
     """Return the options of each sweep that a study of this data runs, in order."""
-    contexts = sorted({photo.context for photo in catalog.val if photo.context})
+    validated = {photo.context for photo in catalog.val if photo.context}
+    contexts = sorted(validated.intersection(photo.context for photo in catalog.train))
     sweeps = _paper_sweeps(contexts) if settings.data == "invar100" else _scaled_sweeps(catalog)
     if len(contexts) > 1:
         sweeps[CONTEXTS] = {"method": "joint", "grid": {"train_context": contexts}}

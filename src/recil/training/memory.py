@@ -43,6 +43,7 @@ def exemplars_within(
         raise InputError(
             f"{settings.method} needs {least_bytes / 1e6:,.2f} MB{with_exemplars}, "
             f"and --memory-mb is {memory_mb:g}.",
-            "Raise it, or choose a smaller --backbone.",
+            "Start with a higher one or a smaller --backbone, or shrink a method that grows "
+            "with a --joint-update.",
         )
     return int((memory_mb * 1e6 - largest_bytes) // exemplar_bytes)

@@ -90,7 +90,7 @@ def _verify_pixels(inputs: Inputs, changes: Changes) -> None:
 
 
 def _restored_method(run: Run, settings: ExperimentSettings, changes: Changes) -> Method:
-    inputs = Inputs(settings, changes.survey.known, rows={})
+    inputs = Inputs(settings, changes.survey.known, rows={}, joint_tasks=run.results.joint_tasks)
     setup = stored_setup(run.initial_weights_file, inputs, choose_device("cpu"))
     return setup.restored_method(Checkpoint.load(run.folder / str(run.results.checkpoint)))
 

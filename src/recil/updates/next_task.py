@@ -95,7 +95,7 @@ def task_inputs(
     survey = changes.survey
     rows = {photo.file: survey.stored[photo.file].row for photo in survey.here(catalog.photos)}
     # The joint tasks are listed, since each update may have used another rule.
-    joint_tasks = [task.task for task in run.results.tasks if task.kind == "joint"]
+    joint_tasks = run.results.joint_tasks
     if is_joint:
         joint_tasks.append(len(run.results.tasks))
     return Inputs(settings, catalog, rows, joint_tasks=joint_tasks)

@@ -72,6 +72,8 @@ def _training_values(run: Results) -> dict[str, Any]:
     names = type(typed_settings).model_fields.keys() - _BOOKKEEPING_SETTINGS
     # A setting that is newer than the run has its default.
     values = {name: getattr(typed_settings, name) for name in sorted(names)}
+    if run.is_domain_incremental and typed_settings.context_map:  # its order is that of the tasks
+        values["scenario"] = list(typed_settings.context_map)
     # Only a classifier has an effort, which is what tells it from an experiment with its method.
     values.setdefault("effort", None)
     if has_learn_options(typed_settings):

@@ -75,7 +75,8 @@ def explain_run(run: Run, images: Sequence[str | Path], options: ExplainSettings
     is_last_task = task is run.results.tasks[-1]
     catalog = read_split(run, None if is_last_task else task.task)
     device = start_device(choose_device(settings.device))
-    setup = stored_setup(run.initial_weights_file, Inputs(settings, catalog, {}), device)
+    inputs = Inputs(settings, catalog, rows={}, joint_tasks=run.results.joint_tasks)
+    setup = stored_setup(run.initial_weights_file, inputs, device)
     network = _restore_network(setup, task, Checkpoint.load(run.checkpoint_file(task.task)))
 
     folder = options.out or default_folder(unique_name("explain", run.results.name), "reports")
