@@ -8,7 +8,6 @@ goes on where it was. The methods then run in recil's own loop, on a backbone th
 
 import argparse
 from pathlib import Path
-from statistics import fmean
 
 import numpy as np
 import torch
@@ -31,8 +30,13 @@ from recil.training.method_lookup import find_method
 BACKBONE = "timm:vit_base_patch16_224.augreg_in21k"
 SIZE_PX = 224
 CPU = torch.device("cpu")
-METHODS = ["simplecil", "ranpac", "fecam", "layer-lda"]
-CLASSES_PER_TASK = 10
+METHODS = [
+    ("simplecil", {}),
+    ("fecam", {}),
+    ("fecam", {"shrinkage": 100}),
+    ("layer-lda", {}),
+    ("ranpac", {}),
+]
 PHOTOS_PER_FILE = 10
 LAST_CLASS_TOKEN = -2  # among a transformer's depths; it is also the pooled feature
 
@@ -89,22 +93,18 @@ def loader_of(rows, labels):
     return ImageLoader(images, Normalise((0, 0, 0), (1 / 255,) * 3), CPU)
 
 
-def accuracies(name, backbone, train, test):
-    """Return the accuracy after each task, with the method's published settings."""
+def last_accuracy(name, changes, backbone, train, test):
+    """Return the accuracy on all classes. A closed form ends alike however tasks divide them."""
     torch.manual_seed(1)
     method_type = find_method(name)
-    method = method_type(method_type.Settings(), backbone, Budget())
+    method = method_type(method_type.Settings.with_changes(changes), backbone, Budget())
     training = TrainingSetup(batch_size=16, lr=0.1, epoch_scale=1, augment="none")
-    image_counts = np.bincount(train.image_set.labels).tolist()
+    task = Task(0, tuple(np.bincount(train.image_set.labels).tolist()))
+    run_plan(method, task, training, train, FrozenCache(training, train), Progress(name, 1))
 
-    by_task = []
-    for old_classes in range(0, len(image_counts), CLASSES_PER_TASK):
-        task = Task(old_classes, tuple(image_counts[: old_classes + CLASSES_PER_TASK]))
-        run_plan(method, task, training, train, FrozenCache(training, train), Progress(name, 1))
-        ids = test.ids_of(range(task.classes))
-        (logits,) = test.apply(lambda images: [method.eval().network(images).logits], ids)
-        by_task.append(100 * (logits.argmax(1) == test.labels(ids)).float().mean().item())
-    return by_task
+    ids = test.ids_of(range(task.classes))
+    (logits,) = test.apply(lambda images: [method.eval().network(images).logits], ids)
+    return 100 * (logits.argmax(1) == test.labels(ids)).float().mean().item()
 
 
 def main():
@@ -129,9 +129,9 @@ def main():
     train = loader_of(np.arange(len(train_labels)), train_labels)
     test = loader_of(len(train_labels) + np.arange(len(test_labels)), test_labels)
     print(f"{len(train_labels):,} training and {len(test_labels):,} test photos")
-    for name in METHODS:
-        by_task = accuracies(name, backbone, train, test)
-        print(f"| `{name}` | {by_task[-1]:.1f} | {fmean(by_task):.1f} |", flush=True)
+    for name, changes in METHODS:
+        accuracy = last_accuracy(name, changes, backbone, train, test)
+        print(f"| `{name}` {changes or ''} | {accuracy:.1f} |", flush=True)
 
 
 if __name__ == "__main__":
