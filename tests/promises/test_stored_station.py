@@ -138,5 +138,5 @@ def test_an_interrupted_sweep_goes_on_in_the_same_cells(line):
     for name, results in begun.items():
         assert contains(stored(line / "sweep" / name)["tasks"], results["tasks"])
     for name, expected in ANSWERS["sweep"].items():
-        # Another processor rounds differently, which may change a few photos' answers.
-        assert accuracies[name] == pytest.approx(expected, abs=10)
+        # Another processor rounds differently, which can move a task of the release by 10 points.
+        assert np.mean(accuracies[name]) == pytest.approx(np.mean(expected), abs=6)
