@@ -30,7 +30,7 @@ def _format_option(*formats: str) -> Option:
 def inspect(**options: Any) -> None:
     """Write a page about a data set: counts, look-alikes, duplicates and blur.
 
-    DATA is a folder or zip of class folders, demo or invar100.
+    DATA is a folder or zip of class folders, demo, invar100 or a benchmark.
     """
     from recil.reports.terminal.console import say
 
