@@ -15,6 +15,7 @@ export MLFLOW_DISABLE_TELEMETRY ?= true
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 AVALANCHE := .venv-avalanche/.installed
+OLDEST_MLFLOW := .venv-oldest-mlflow/.installed
 # Runs a command in a network namespace with no route out.
 OFFLINE := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' -
 IMAGE := recil.invalid/build-me-with-make-image
@@ -28,7 +29,7 @@ VENV = $(PYTHON) -m venv $(@D)
 INSTALL = $(@D)/bin/python -m pip install
 endif
 
-.PHONY: run study test bench lint options ui setup image wheels station-wheels station-installs test-slow test-station test-container test-cluster test-gpu test-examples examples
+.PHONY: run study test bench lint options ui setup image wheels station-wheels station-installs test-slow test-ui test-station test-container test-cluster test-gpu test-examples examples
 
 run: $(INSTALLED)
 	$(BIN)/recil run exp4 --data demo $(ARGS)
@@ -53,6 +54,9 @@ examples: $(INSTALLED) $(AVALANCHE)
 
 test-examples: $(INSTALLED) $(AVALANCHE)
 	$(BIN)/pytest -p no:benchmark -m examples
+
+test-ui: $(INSTALLED) $(OLDEST_MLFLOW)
+	$(OFFLINE) $(BIN)/pytest -p no:benchmark -m ui
 
 test-container: $(INSTALLED)
 	$(BIN)/pytest -m container
@@ -93,10 +97,7 @@ options: $(INSTALLED)
 	$(BIN)/python scripts/write_option_tables.py
 
 ui: $(INSTALLED)
-	@echo 'The runs, with their accuracy and energy:' \
-		'http://127.0.0.1:5000/#/experiments/0/runs?workflowType=machine_learning&viewStateShareKey=recil'
-	MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false $(BIN)/mlflow ui --workers 1 \
-		--backend-store-uri "$${MLFLOW_TRACKING_URI:-sqlite:///mlflow.db}" $(ARGS)
+	$(BIN)/recil ui $(ARGS)
 
 image:
 	docker build --network host --tag $(IMAGE) $(if $(BASE),--build-arg BASE="$(BASE)") \
@@ -122,6 +123,12 @@ $(INSTALLED): pyproject.toml
 	$(VENV)
 	$(if $(TORCH_INDEX),$(INSTALL) --index-url $(TORCH_INDEX) $(foreach name,$(TORCH),"$(name)"))
 	$(INSTALL) --editable ".[dev]" $(foreach name,$(TORCH),"$(name)")
+	touch $@
+
+# The oldest MLflow that pyproject.toml accepts. On PYTHONPATH, it hides the one in .venv.
+$(OLDEST_MLFLOW): $(INSTALLED)
+	rm -rf $(@D)
+	$(subst $(@D)/bin,$(BIN),$(INSTALL)) --target $(@D) mlflow==3.7.0 "sqlalchemy<2.1"
 	touch $@
 
 # Avalanche and CodeCarbon, which bring many packages that recil does not want, beside the light

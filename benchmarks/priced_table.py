@@ -15,16 +15,8 @@ from matplotlib.patches import Patch
 import recil
 from recil import metric
 from recil.data.class_order import order_classes
-from recil.reports.plot_style import (
-    BLUE,
-    GREEN,
-    GREY,
-    ORANGE,
-    add_legend,
-    new_figure,
-    save,
-    style_axes,
-)
+from recil.reports.colours import BLUE, GREEN, GREY, ORANGE
+from recil.reports.plot_style import add_legend, new_figure, save, style_axes
 from recil.runs.folder import Run
 
 CLASSES = 20

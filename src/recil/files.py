@@ -71,6 +71,15 @@ def copy_over(source: Path, target: Path) -> None:
         shutil.copyfile(source, draft)
 
 
+def share_content(source: Path, copy: Path) -> None:
+    """Let `copy` use the disk blocks of `source`, if their file system can.
+
+    Both files have the same content, and neither may be changed in place from then on.
+    """
+    with suppress(OSError), replacing(copy, flushes=False) as draft:
+        draft.hardlink_to(source)
+
+
 def fingerprint(path: Path) -> tuple[int, ...]:
     """Return numbers that change whenever the file does, or none if it is missing."""
     try:

@@ -15,6 +15,7 @@ ACCURACY_PARTIAL = "accuracy/partial"
 ACCURACY_NME = "accuracy/nme"
 ACCURACY_TEACHER = "accuracy/teacher"
 ACCURACY_CONTEXT = "accuracy/context/"  # a prefix, which a context's name follows
+FORGETTING = "forgetting/points"
 
 # Of a task: its cost
 TIME_TRAIN_S = "time/train_s"
@@ -59,6 +60,9 @@ UNKNOWN_TEST_REFUSED = "unknown/test_refused"
 UNKNOWN_LOOKALIKES_REFUSED = "unknown/lookalikes_refused"
 UNKNOWN_LOOKALIKES_LOW = "unknown/lookalikes_low"
 UNKNOWN_LOOKALIKES_HIGH = "unknown/lookalikes_high"
+
+# In MLflow only, where the step is the second since the first reading
+POWER_W = "power/meter_w"
 
 # Of a job, which is one whole command
 JOB_TIME_S = "job/time_s"

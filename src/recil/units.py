@@ -26,21 +26,30 @@ def fitting_unit(value: float, units: Mapping[str, float]) -> tuple[str, float]:
     return smallest_first[0]
 
 
-def column_formatter(values: Iterable[float], units: Mapping[str, float]) -> Callable[[float], str]:
-    """Return a function that formats each of a column's `values` in the same unit."""
+def column_unit(values: Iterable[float], units: Mapping[str, float]) -> tuple[str, float]:
+    """Return the name and size of the unit that suits all of a column's `values`."""
     nonzero = [value for value in values if math.isfinite(value) and value != 0]
     smallest = min(nonzero, default=0)
     largest = max(nonzero, default=0)
     # The unit suits the smallest value ("3.35 s", not "0.0558 min"), unless the largest would then
     # be hard to read ("3.33 h", not "12,000 s").
-    unit, size = fitting_unit(max(smallest, largest / 150), units)
+    return fitting_unit(max(smallest, largest / 150), units)
+
+
+def column_formatter(values: Iterable[float], units: Mapping[str, float]) -> Callable[[float], str]:
+    """Return a function that formats each of a column's `values` in the same unit."""
+    unit, size = column_unit(values, units)
     return lambda value: f"{significant(value / size)} {unit}"
 
 
 def significant(value: float) -> str:
     """Format a number with three significant digits or all its whole ones, and no exponent."""
-    decimals = max(0, 2 - _exponent(value)) if value else 0
-    return f"{value:,.{decimals}f}"
+    return f"{value:,.{significant_decimals(value)}f}"
+
+
+def significant_decimals(value: float) -> int:
+    """Return the number of decimals that gives a number three significant digits."""
+    return max(0, 2 - _exponent(value)) if value else 0
 
 
 def energy(kwh: float) -> str:

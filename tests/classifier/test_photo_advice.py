@@ -10,7 +10,7 @@ from recil.classifier.fit import TrainingExamples, logits_left_out
 from recil.classifier.misfiles import likely_classes
 from recil.data.photo import Photo
 from recil.inference.needs import find_needs
-from recil.reports.terminal.run import print_photo_advice
+from recil.reports.terminal.run import print_model
 from recil.runs.answers import Answer
 from tests.support.runs import small_learn
 from tests.support.station import COLOUR_OF, DATA, RUN, shoot, start_classifier, update
@@ -49,7 +49,7 @@ def test_a_series_that_is_misfiled_as_a_whole_is_found_only_by_its_fold():
 
 def test_misfiled_photos_are_named_drawn_and_forgotten_once_moved(capsys):
     (stray,) = shoot("a", [77], COLOUR_OF["b"])
-    print_photo_advice(start_classifier(photos=20))
+    print_model(start_classifier(photos=20))
     assert "a/a77.png (looks like b)" in capsys.readouterr().out
     assert read_table("misfiled.csv") == [MISFILED_HEADINGS, ["a/a77.png", "a", "b"]]
 

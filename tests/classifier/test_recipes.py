@@ -164,7 +164,7 @@ def test_high_effort_keeps_a_larger_model_only_if_it_is_better(photos, capsys, m
     assert main(["learn", str(photos), *options, "--effort", "high"]) == 0
 
     lines = capsys.readouterr().out.splitlines()
-    rows = [line for line in lines if " px, " in line and "|" in line]
+    rows = [line for line in lines if " px, " in line and "%" in line]
     assert ["chosen" in row for row in rows] == [False, True, False, False]
     assert "tuned" in rows[-1]
     results = recil.update("best").run.results

@@ -171,7 +171,7 @@ def test_results_go_to_the_output_and_the_rest_to_the_error_stream(start, photos
     )
     printed = capsys.readouterr()
     assert printed.out.startswith("Task  0 joint")
-    assert "Last accuracy" in printed.out
+    assert "Accuracy" in printed.out
     assert "Warning" not in printed.out
     assert "Warning: simplecil relies on a pretrained backbone" in printed.err
     assert ("48 training and 12 validation photos" in printed.err) == ("quiet" not in start)

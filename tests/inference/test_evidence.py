@@ -73,7 +73,7 @@ def test_each_printed_accuracy_of_one_session_may_be_too_high(untested, capsys):
     assert series(untested, "accuracy/top1") == [100, 100]
     print_run(untested)
     lines = [line for line in capsys.readouterr().out.splitlines() if "100.0%" in line]
-    assert len(lines) == 3  # the last accuracy, the average, and the sentence on the model
+    assert len(lines) == 1
     assert all("too high" in line for line in lines)
 
 
@@ -121,7 +121,7 @@ def test_whole_sessions_give_no_such_warning_and_new_photos_keep_them_apart(caps
     run = frozen_run("data", [2], split="session")
     print_run(run)
     printed = capsys.readouterr().out
-    assert "Last accuracy" in printed
+    assert "Accuracy" in printed
     assert "too high" not in printed
 
     for day in (1, 2, 3):

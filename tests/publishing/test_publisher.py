@@ -53,7 +53,7 @@ def test_mlflow_has_what_the_run_folder_has(photos):
         "next-photos.csv",
     }
     experiment = client.get_experiment(mlflow_run.info.experiment_id)
-    assert "summary/energy_net_kwh" in experiment.tags["mlflow.sharedViewState.recil"]
+    assert "summary/energy_net_kwh" in experiment.tags["mlflow.sharedViewState.recil-my-photos"]
 
 
 @pytest.mark.publishes

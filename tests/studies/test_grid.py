@@ -19,7 +19,7 @@ grid:
 
 def test_commas_give_several_values_unless_one_value_has_commas():
     grid = read_grid({"method": "podnet, der", "seed": [1, 2], "increments": "10,5", "lr": "0.1"})
-    assert grid.fixed == {"increments": "10,5", "lr": "0.1"}
+    assert grid.fixed == {"increments": "10,5", "lr": "0.1", "keep_models": 1}
     assert [tuple(point.values()) for point in grid.points()] == [
         ("podnet", 1),
         ("podnet", 2),
@@ -39,7 +39,7 @@ def test_grid_takes_any_setting_and_a_methods_own():
 
 def test_a_folder_with_a_comma_in_its_name_is_one_value(tmp_path):
     (tmp_path / "bolts, old").mkdir()
-    assert read_grid({"data": "bolts, old"}).fixed == {"data": f"{tmp_path}/bolts, old"}
+    assert read_grid({"data": "bolts, old"}).fixed["data"] == f"{tmp_path}/bolts, old"
 
 
 def test_a_files_paths_start_at_its_folder_and_options_override_it(tmp_path):

@@ -196,3 +196,26 @@ def test_a_fault_in_any_cell_is_named_before_the_first_runs(photos, changes, mes
     with pytest.raises(InputError, match=message):
         recil.sweep(**sweep_options(photos, **changes))
     assert not Path("sweep").exists()
+
+
+@pytest.mark.slow
+def test_a_repeated_sweep_runs_again_once_a_photo_is_overwritten(photos, logged):
+    data = shutil.copytree(photos, "data")
+
+    def cell_folder():
+        options = SMALL | {"data": data, "increments": "2,2", "method": "simplecil"}
+        (run,) = recil.sweep("custom", out="sweep", **options).runs
+        return run.folder
+
+    first = cell_folder()
+    photo = next(Path(data, "a").iterdir())
+    photo.touch()
+    assert cell_folder() == first
+    assert "photos have changed" not in logged()
+
+    write_photo(photo, (1, 2, 3), seed=99)
+    second = cell_folder()
+    assert second != first
+    assert "photos have changed" in logged()
+    assert cell_folder() == second
+    assert "1 finished earlier" in logged()

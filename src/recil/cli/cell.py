@@ -34,6 +34,8 @@ _PRELOADED = (
     "recil.experiments.pipeline",
     "recil.reports.plots",
     "recil.publishing.upload",
+    "mlflow.pyfunc",
+    "mlflow.store.tracking.sqlalchemy_store",
     "fvcore.nn",
     "torch._dynamo",
     "torch.onnx",

@@ -16,13 +16,14 @@ from recil.cli.parsing import CONTEXT_SETTINGS, QUIET, with_switch_values
 from recil.cli.runs import learn, resume, rollback, run, update
 from recil.cli.studies import compare, contexts, plan, study, sweep
 from recil.cli.track import track
+from recil.cli.ui import ui
 from recil.cli.upkeep import baseline, cache, calibrate, doctor, plug_sim, sync
 from recil.host import is_on_host
 from recil.version import __version__
 
 _COMMANDS = {
     "I have photos": (inspect, learn, evaluate, predict, serve, explain, update, rollback),
-    "I compare methods": (run, track, sweep, study, compare, plan, contexts),
+    "I compare methods": (run, track, sweep, study, ui, compare, plan, contexts),
     "Set-up and recovery": (doctor, baseline, calibrate, plug_sim, docker, resume, sync, cache),
 }
 _COMPLETION_VARIABLE = "_RECIL_COMPLETE"

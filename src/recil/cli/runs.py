@@ -50,11 +50,12 @@ def learn(photos: str | None, data: str | None, **options: Any) -> None:
     if photos and data:
         raise InputError(f"The data is named twice: {photos} and {data}.", "Leave --data out.")
     outcome = recil.learn(photos or data, **options)
-    from recil.reports.terminal.run import print_model, print_outcome
+    from recil.reports.terminal.run import print_forecast, print_model
     from recil.runs.forecast import Forecast
 
-    print_outcome(outcome)
-    if not isinstance(outcome, Forecast):
+    if isinstance(outcome, Forecast):
+        print_forecast(outcome)
+    else:
         print_model(outcome)
 
 
@@ -79,11 +80,12 @@ def update(**options: Any) -> int:
     """
     done = recil.update(**options)
     if done.forecast or done.has_task:
-        from recil.reports.terminal.run import print_outcome, print_photo_advice
+        from recil.reports.terminal.run import print_forecast, print_model
 
-        print_outcome(done.forecast or done.run)
-        if done.has_task:
-            print_photo_advice(done.run)
+        if done.forecast:
+            print_forecast(done.forecast)
+        else:
+            print_model(done.run)
     return 1 if done.is_held_back else 0
 
 

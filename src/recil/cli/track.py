@@ -33,9 +33,9 @@ def track(words: Sequence[str], **options: Any) -> int:
     try:
         exit_status, run = track_command(words, settings, patterns)
         if run and run.results.tasks:
-            from recil.reports.terminal.run import print_tracked_run
+            from recil.reports.terminal.run import print_run
 
-            print_tracked_run(run)
+            print_run(run)
     finally:
         console.stderr = False
     return exit_status

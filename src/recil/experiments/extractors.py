@@ -8,6 +8,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from recil.config.presets import BUILT_IN_METHODS
 from recil.data.framing import framing_of
 from recil.data.pixel_store import open_store
 from recil.experiments.network_runner import ExtractorCache, NetworkRunner
@@ -15,6 +16,7 @@ from recil.inference.extractor import Extractor
 from recil.inference.precision import CALIBRATION_PHOTOS, evenly_spaced
 from recil.learning.frozen_method import FrozenBackboneMethod
 from recil.learning.method import Method
+from recil.logs import log
 from recil.models.backbone import Backbone
 from recil.models.discriminant import Floats
 from recil.models.graph import Graph
@@ -25,7 +27,7 @@ from recil.training.method_lookup import source_sha256
 from recil.training.setup import ExperimentSetup
 
 _CHECKED_PHOTOS = 3
-_GRAPH_ENTRY = "extractor"  # in the run's cache
+_KEY_CHARACTERS_IN_NAMES = 16
 
 
 class ExtractorForms:
@@ -36,7 +38,8 @@ class ExtractorForms:
     Args:
         setup: The experiment.
         method: The method whose network has the extractor.
-        run_cache: Where an extractor that never changes is kept for the run's later jobs.
+        run_cache: Where an extractor that never changes is kept, with its outputs: for the run's
+            later jobs, or for the other cells of a sweep.
         loader: The photos on which an export is checked and calibrated.
         ids: Those of the loader's photos that may be used for that.
     """
@@ -62,13 +65,15 @@ class ExtractorForms:
     @cached_property
     def fp32(self) -> Graph | None:
         """The exported extractor, or None if it cannot be exported faithfully."""
-        if self._run_cache and (content := self._run_cache.get(_GRAPH_ENTRY, self._fp32_key)):
+        if self._run_cache and (content := self._run_cache.get(*self._graph_entry)):
             return Graph(content)
+        if self.is_reusable:
+            log.info(f"Exporting {self._setup.settings.backbone} to ONNX")
         with suppress(Exception):  # the task's own export will name the cause
             graph = self._extractor.export(self._loader.size_px)
             if self._extractor.is_matched_by(graph, self._sample_images(_CHECKED_PHOTOS)):
                 if self._run_cache:
-                    self._run_cache.put(_GRAPH_ENTRY, self._fp32_key, graph.content)
+                    self._run_cache.put(*self._graph_entry, graph.content)
                 return graph
         return None
 
@@ -127,20 +132,39 @@ class ExtractorForms:
     def _fp32_if_faster(self) -> Graph | None:
         return self.fp32 if self._is_closed_form and self._setup.device.type == "cpu" else None
 
+    @property
+    def _graph_entry(self) -> tuple[str, str]:
+        return self._entry("extractor", self._fp32_key)
+
     def _outputs_entry(self, int8: Graph | None) -> tuple[str, str]:
-        """Return the name and the key of the photos' outputs in the run's cache."""
         if int8:
-            return "features-int8", int8.sha256
-        return "features-fp32", self._fp32_key
+            return self._entry("features-int8", int8.sha256)
+        return self._entry("features-fp32", self._fp32_key)
+
+    def _entry(self, kind: str, key: str) -> tuple[str, str]:
+        """Return an entry's name and key. Only a shared cache holds several of a kind."""
+        if self._run_cache and self._run_cache.is_shared:
+            return f"{kind}-{key[:_KEY_CHARACTERS_IN_NAMES]}", key
+        return kind, key
 
     @cached_property
     def _fp32_key(self) -> str:
         """A digest of all that the fp32 extractor's outputs depend on."""
         setup = self._setup
-        method_digest = source_sha256(setup.method_type)
-        conditions = (method_digest, torch.__version__, setup.has_depths, setup.device.type)
+        backbone = self._extractor.network.backbone
+        # A user's method may have changed the backbone in ways that its description omits.
+        is_built_in = setup.settings.method in BUILT_IN_METHODS
+        conditions = (
+            repr(backbone),
+            getattr(backbone, "pooling", None),
+            None if is_built_in else source_sha256(setup.method_type),
+            self._loader.size_px,
+            setup.has_depths,
+            setup.device.type,
+            torch.__version__,
+        )
         digest = hashlib.sha256(repr(conditions).encode())
-        for tensor in self._extractor.network.backbone.state_dict().values():
+        for tensor in backbone.state_dict().values():
             digest.update(tensor.cpu().contiguous().numpy().data)
         return digest.hexdigest()
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
+from pathlib import Path
 
 from recil.experiments.extractors import ExtractorForms
 from recil.experiments.flop_count import EntryFlops, count_task_flops
@@ -36,10 +37,11 @@ from recil.training.memory import held_bytes, photo_bytes
 from recil.training.setup import ExperimentSetup, seed_task
 
 
-def learner_for(setup: ExperimentSetup) -> "MethodLearner":
+def learner_for(setup: ExperimentSetup, shared_folder: Path | None) -> "MethodLearner":
+    """Return the learner. Those with one `shared_folder` share a frozen backbone's work."""
     if issubclass(setup.method_type, FrozenBackboneMethod):
-        return FrozenBackboneLearner(setup)
-    return MethodLearner(setup)
+        return FrozenBackboneLearner(setup, shared_folder)
+    return MethodLearner(setup, shared_folder)
 
 
 class MethodLearner:
@@ -48,8 +50,9 @@ class MethodLearner:
     method: Method
     increments: list[int]  # the new classes of each task since the last joint one
 
-    def __init__(self, setup: ExperimentSetup) -> None:
+    def __init__(self, setup: ExperimentSetup, shared_folder: Path | None) -> None:
         self._setup = setup
+        self._shared_cache = RunCache(shared_folder, is_shared=True) if shared_folder else None
         self._photo_sets: PhotoSets | None = None
         self._extractors: ExtractorForms | None = None
 
@@ -75,7 +78,7 @@ class MethodLearner:
         elif is_first_of_job:
             self._restore(Checkpoint.load(run.checkpoint_file(number - 1)), number)
         if is_first_of_job:
-            self._photo_sets = photo_sets(setup, setup.validation_photos, RunCache(run.folder))
+            self._photo_sets = photo_sets(setup, setup.validation_photos, self._cache_of(run))
 
     def prepare(self, run: Run, task: Task) -> list[EntryFlops]:
         """Do what must not be metered, and return the FLOPs of each entry of the task's plan."""
@@ -89,7 +92,7 @@ class MethodLearner:
             ids = loader.ids_of(range(task.classes))
         costs = count_task_flops(self.method, task, loader, None if task.new_classes else ids)
         if not (self._extractors and self._extractors.is_reusable):
-            self._extractors = ExtractorForms(setup, self.method, RunCache(run.folder), loader, ids)
+            self._extractors = ExtractorForms(setup, self.method, self._cache_of(run), loader, ids)
         setup.training.engine.place(self.method, setup.device)
         return costs
 
@@ -143,6 +146,9 @@ class MethodLearner:
     def _loader(self) -> ImageLoader:
         """The training photos. Loading them wakes the GPU, which must wait for the baseline."""
         return self._setup.train_loader()
+
+    def _cache_of(self, run: Run) -> RunCache:
+        return self._shared_cache or RunCache(run.folder)
 
     def _continue_with(self, method: Method, increments: Sequence[int]) -> None:
         self.method = method

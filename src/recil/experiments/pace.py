@@ -38,6 +38,7 @@ from recil.training.loop import Trainer
 from recil.training.setup import ExperimentSetup
 
 _BRIEF_TIMING_S = 0.02
+_TIMED_ONCE_ABOVE_S = 0.15
 # Work that takes little of a run is timed for only this share of the time given to a training step.
 _MINOR_SHARE = 0.15
 _MATRIX_SIDE = 256
@@ -95,7 +96,7 @@ def measure_pace(
     and only good enough for a progress bar.
     """
     is_thorough = stopwatch is not None
-    stopwatch = stopwatch or Stopwatch(gpu_of(setup.device), _BRIEF_TIMING_S)
+    stopwatch = stopwatch or Stopwatch(gpu_of(setup.device), _BRIEF_TIMING_S, _TIMED_ONCE_ABOVE_S)
     loader = setup.stand_in_loader(setup.image_counts)  # since old training photos may be gone
     tasks = setup.tasks
     depths_to_time = _depths_to_time(tasks, first)

@@ -16,7 +16,7 @@ from recil.experiments.forecast import forecast_tasks
 from recil.experiments.learner import learner_for
 from recil.experiments.pace import Pace, measure_pace
 from recil.experiments.resumability import require_resumable
-from recil.experiments.sharing import SharedTraining
+from recil.experiments.sharing import SharedTraining, share_initial_weights
 from recil.host import Gpu
 from recil.inference.assessment import assess
 from recil.learning.task import Task
@@ -53,7 +53,8 @@ def run_experiment(
         settings: The experiment's settings.
         on_task: Called with each task's record, once that is saved.
         publishes: Whether the run goes to MLflow.
-        shared_folder: Runs that have the same one train an identical first task only once.
+        shared_folder: Runs that have the same one train an identical first task only once, and
+            export a frozen backbone and run it over the validation photos only once.
     """
     gpu = gpu_of(choose_device(settings.device))
     with metered_job(settings, gpu, f"a run of {settings.experiment}") as job:
@@ -66,6 +67,8 @@ def run_experiment(
         inputs = pipeline.inputs
         environment = pipeline.environment()
         with new_run("experiment", inputs, _initial_weights(inputs), environment, link) as run:
+            if shared_folder:
+                share_initial_weights(run, shared_folder)
             log_start(run, pipeline.computing)
             with recording(run, job) as recorder:
                 pipeline.learn_remaining_tasks(recorder, on_task)
@@ -80,7 +83,7 @@ class ExperimentPipeline:
         self.inputs = inputs
         self.gpu: Gpu | None = gpu_of(inputs.device)
         self.computing = f"{inputs.device}, {settings.engine} engine, {settings.precision}"
-        self._learner = learner_for(inputs)
+        self._learner = learner_for(inputs, shared_folder)
         self._shared_folder = shared_folder
         self._pace: Pace | None = None
         if settings.precision == "bf16" and not has_bf16(inputs.device):
@@ -117,6 +120,7 @@ class ExperimentPipeline:
 
         learner.load(run, number, task)
         stage = progress.stage(*self._plan_progress(number, task, progress))
+        progress.describe("preparing")
         flop_costs = learner.prepare(run, task)
         keeps_all_old_data = learner.keeps_all_old_data(task)
         shared = self._shared_training(recorder)
@@ -130,6 +134,7 @@ class ExperimentPipeline:
             shared.store()
             window.shared = shared.taken_over
 
+        progress.describe("export")
         assessment = assess(candidate, setup, run, number, task.is_joint)
         result = assessment.result
         result.metrics[metric.FLOPS_TRAIN] = total_flops(flop_costs, work)
@@ -158,6 +163,7 @@ class ExperimentPipeline:
         if self.inputs.settings.method not in BUILT_IN_METHODS:
             require_resumable(self.inputs)
         if self._learner.takes_gradient_steps:
+            log.info("Timing a few training steps")
             self._pace = measure_pace(self.inputs)
 
     def forecast(self, first: int, stopwatch: Stopwatch) -> list[TaskForecast]:

@@ -1,4 +1,7 @@
-"""Lets a sweep's cells train an identical first task once, and charges each what that took."""
+"""Lets a sweep's cells share their initial weights, and train an identical first task once.
+
+Each cell is charged what that training took.
+"""
 
 import hashlib
 import json
@@ -15,11 +18,13 @@ from recil.config.presets import BUILT_IN_METHODS
 from recil.data.framing import framing_of
 from recil.energy.metering import Metering, SharedCost, Window
 from recil.errors import RecilError
+from recil.files import file_sha256, share_content
 from recil.host import source_digest
 from recil.learning.method import Method
 from recil.learning.plan import Objective, classifying
 from recil.learning.schedule import Schedule
 from recil.models.backbone import Classifier
+from recil.runs.folder import Run
 from recil.runs.results import Results
 from recil.training.checkpoint import load_tensors, save_tensors
 from recil.training.engine import TrainingSetup
@@ -155,6 +160,18 @@ class SharedTraining:
         # The photos, by their rows in the pixel store, which do not move while a sweep runs.
         digest.update(loader.image_set.rows[ids.numpy()].data)
         return digest.hexdigest()
+
+
+def share_initial_weights(run: Run, folder: Path) -> None:
+    """Let the run's initial weights take no space, if another cell has the same."""
+    path = run.initial_weights_file
+    shared = folder / f"initial-{file_sha256(path)}"
+    with suppress(OSError):
+        folder.mkdir(exist_ok=True)
+    if shared.exists():
+        share_content(shared, path)
+    else:
+        share_content(path, shared)
 
 
 def _is_plain_classification(objective: Objective) -> bool:

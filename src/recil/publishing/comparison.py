@@ -6,7 +6,8 @@ from pathlib import Path
 
 from recil.config.comparison import CompareSettings
 from recil.publishing.study import StudyPublisher, published_study
-from recil.reports.compare.compare import Report, write_report
+from recil.reports.compare.compare import OVERVIEW_PNG, Report, write_report
+from recil.reports.compare.tables import overview_table
 from recil.runs.folder import default_folder, unique_name
 from recil.runs.tracking.collect import collect_runs
 
@@ -30,4 +31,19 @@ def compare_runs(names: Sequence[str | Path], settings: CompareSettings) -> Repo
 
 
 def publish_report(report: Report, publisher: StudyPublisher) -> None:
-    publisher.publish(report.comparison.runs, report.folder, report.files, finding=report.finding)
+    """Publish the files, the verdict with its table and figure, and the choice's summary."""
+    comparison = report.comparison
+    metrics = {}
+    if chosen := comparison.recommended:
+        for key in chosen.runs[0].summary:
+            if spread := chosen.summary(key):
+                metrics[key.replace("summary/", "choice/")] = spread.mean
+    publisher.publish(
+        comparison.runs,
+        report.folder,
+        report.files,
+        metrics,
+        report.finding,
+        overview_table(comparison),
+        OVERVIEW_PNG,
+    )

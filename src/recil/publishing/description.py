@@ -1,36 +1,45 @@
 """Sets an MLflow run's description, unless the user has written one."""
 
-import hashlib
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
+
+from recil.publishing.owned import digest_of, is_users
+from recil.reports.tables import Table
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities import Run as MlflowRun
 
 _DESCRIPTION_TAG = "mlflow.note.content"
-# The digest of the description that recil wrote. Any other description is the user's.
 _DIGEST_TAG = "recil.description_sha256"
 LONGEST_TAG = 5000  # characters
 
 
-def set_description(client: "MlflowClient", mlflow_run: "MlflowRun", text: str) -> None:
+def set_description(client: "MlflowClient", mlflow_run: "MlflowRun", blocks: Sequence[str]) -> None:
+    """Describe a run by as many of the blocks of Markdown as fit."""
     tags = mlflow_run.data.tags
-    present = tags.get(_DESCRIPTION_TAG)
-    if present and _digest(present) != tags.get(_DIGEST_TAG):
+    if is_users(tags.get(_DESCRIPTION_TAG), tags.get(_DIGEST_TAG)):
         return
 
-    escaped = _escape_markdown(text[: LONGEST_TAG // 2])  # escaping can double the length
-    markdown = escaped[:LONGEST_TAG]
+    markdown = blocks[0][:LONGEST_TAG]
+    for block in blocks[1:]:
+        if len(longer := f"{markdown}\n\n{block}") <= LONGEST_TAG:
+            markdown = longer
     client.set_tag(mlflow_run.info.run_id, _DESCRIPTION_TAG, markdown)
-    client.set_tag(mlflow_run.info.run_id, _DIGEST_TAG, _digest(markdown))
+    client.set_tag(mlflow_run.info.run_id, _DIGEST_TAG, digest_of(markdown))
 
 
-def _escape_markdown(text: str) -> str:
-    """MLflow shows a description as Markdown, and the text may contain users' class names."""
+def as_markdown(text: str) -> str:
+    """Return Markdown that shows `text` as it is. It may contain users' class names."""
     escaped = re.sub(r"[\\`*_\[\]#|~!]", r"\\\g<0>", text)
     return escaped.replace("&", "&amp;").replace("<", "&lt;")
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+def markdown_table(table: Table) -> str:
+    def line(cells: Sequence[str]) -> str:
+        first_lines = [as_markdown(cell.partition("\n")[0]) for cell in cells]
+        return f"| {' | '.join(first_lines)} |"
+
+    rule = line(["---"] * len(table.headings))
+    return "\n".join([line(table.headings), rule, *map(line, table.rows)])

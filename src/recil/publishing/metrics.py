@@ -1,4 +1,4 @@
-"""Logs the metrics that MLflow lacks of a run: its tasks, training curves, summary and jobs.
+"""Logs the metrics that MLflow lacks of a run: its tasks, curves, summary, jobs and power.
 
 A point's timestamp comes from the run's record. So it shows whether MLflow has the point already.
 """
@@ -9,16 +9,27 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
+import numpy as np
 from mlflow import MlflowClient
 from mlflow.entities import Metric
 from mlflow.entities import Run as MlflowRun
 
 from recil import metric
-from recil.runs.folder import ANSWERS, Run
+from recil.energy.power_log import PowerLog
+from recil.runs.folder import ANSWERS, POWER_LOG, Run
 from recil.runs.results import JobRecord, PhaseRecord, Results, TaskRecord
 
 _LONGEST_KEY = 250
 _LONGEST_KEY_PART = 100
+_MOST_POWER_POINTS = 500  # in one upload
+_MODEL_KEYS = (
+    metric.ACCURACY_TOP1,
+    metric.ACCURACY_TEST,
+    metric.DATA_CLASSES,
+    metric.FLOPS_INFERENCE,
+    metric.MODEL_ONNX_MB,
+    metric.MODEL_LATENCY_MS,
+)
 
 
 def log_new_tasks(client: MlflowClient, mlflow_run: MlflowRun, run: Run) -> int:
@@ -53,6 +64,36 @@ def new_job_points(client: MlflowClient, run_id: str, jobs: Sequence[JobRecord])
         if job.tasks and started_ms not in logged_ms:
             points += _points(job.metrics, started_ms, step=job.tasks[-1])
     return points
+
+
+def log_power(client: MlflowClient, run_id: str, run: Run) -> None:
+    """Log the meter's readings that MLflow lacks, as means over a second or more."""
+    readings = PowerLog.read(run.folder / POWER_LOG).between()
+    if not len(readings.times_s):
+        return
+    seconds = (readings.times_s - readings.times_s[0]).astype(int)
+    logged = client.get_metric_history(run_id, metric.POWER_W)
+    is_new = readings.times_s * 1000 >= max((point.timestamp + 1 for point in logged), default=0)
+    if not is_new.any():
+        return
+
+    seconds_per_point = math.ceil(len(np.unique(seconds[is_new])) / _MOST_POWER_POINTS)
+    steps = seconds - seconds % seconds_per_point
+    points = []
+    for step in np.unique(steps[is_new]).tolist():
+        is_inside = is_new & (steps == step)
+        last_ms = int(1000 * readings.times_s[is_inside][-1])
+        points.append(Metric(metric.POWER_W, readings.power_w[is_inside].mean(), last_ms, step))
+    client.log_batch(run_id, metrics=points)
+
+
+def model_points(task: TaskRecord, model_id: str) -> list[Metric]:
+    """Return those of a task's points that describe its model, linked to the logged model."""
+    return [
+        Metric(key, task.metrics[key], _ended_ms(task), task.task, model_id=model_id)
+        for key in _MODEL_KEYS
+        if key in task.metrics
+    ]
 
 
 def _latest_timestamp_by_step(client: MlflowClient, run_id: str) -> dict[int, int]:

@@ -19,12 +19,15 @@ from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
+from recil.files import share_content
 from recil.host import is_on_host
+from recil.publishing.metrics import model_points
+from recil.reports.compare.run_settings import method_label
 from recil.runs.folder import MODEL, Run
 from recil.runs.link import local_folder
 from recil.runs.results import TaskRecord
 
-_MODEL_NAME = "model"
+_MODEL_NAME = "model"  # `runs:/RUN_ID/model` finds it by this name
 _URI_TAG = "recil.model_uri"
 _DIGEST_TAG = "recil.model_sha256"
 _VERSIONS_TAG = "mlflow.modelVersions"
@@ -64,12 +67,22 @@ def _log_new_model(
         "recil.task": str(deployed.task),
         "recil.synthetic_data": str(run.results.synthetic_data).lower(),
     }
+    parameters = {"method": method_label(run.results), "task": str(deployed.task)}
     with TemporaryDirectory() as scratch:
         model_folder = _save_mlflow_model(run.folder / MODEL, Path(scratch))
         model = client.create_logged_model(
-            mlflow_run.info.experiment_id, name=_MODEL_NAME, source_run_id=run_id, tags=tags
+            mlflow_run.info.experiment_id,
+            name=_MODEL_NAME,
+            source_run_id=run_id,
+            tags=tags,
+            params=parameters,
         )
         client.log_model_artifacts(model.model_id, str(model_folder))
+    run_files = local_folder(mlflow_run.info.artifact_uri)
+    model_files = local_folder(model.artifact_location)
+    if run_files and model_files:
+        share_content(run_files / MODEL, model_files / "data" / MODEL)
+    client.log_batch(run_id, metrics=model_points(deployed, model.model_id))
     client.finalize_logged_model(model.model_id, _READY)
 
     # `runs:/ID/model` means the model with the highest step, so the step must rise after an undo.

@@ -1,4 +1,4 @@
-"""Logs what MLflow's pages show of a run: its data sets, headline, classes and table columns."""
+"""Logs what MLflow's pages show of a run: its data sets, its summary and its classes."""
 
 import json
 
@@ -6,9 +6,9 @@ from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag
 from mlflow.entities import Run as MlflowRun
 
-from recil import metric
 from recil.data.layout import as_text
-from recil.publishing.description import set_description
+from recil.publishing.description import as_markdown, markdown_table, set_description
+from recil.reports.run_summary import details_of, summary_table
 from recil.reports.wording import headline
 from recil.runs.answers import TEST, VALIDATION, load_answers, worst_first
 from recil.runs.folder import SPLIT, Run
@@ -19,33 +19,21 @@ _CLASS_TABLE = "classes.json"
 _CLASS_COLUMNS = ("class", "photos_from", "photos", "accuracy", "interval_low", "interval_high")
 _TABLES_TAG = "mlflow.loggedArtifacts"  # lists the artifacts that MLflow shows as tables
 
-_VIEW_TAG = "mlflow.sharedViewState.recil"
-_VIEW_COLUMNS = (
-    f"metrics.`{metric.SUMMARY_TEST_LAST}`",
-    f"metrics.`{metric.SUMMARY_ACCURACY_LAST}`",
-    f"metrics.`{metric.SUMMARY_ENERGY_NET_KWH}`",
-    f"metrics.`{metric.SUMMARY_TIME_TRAIN_S}`",
-    "tags.`recil.upper_bound`",
-    "tags.`recil.energy_source`",
-)
-
 
 def fill_run_page(client: MlflowClient, mlflow_run: MlflowRun, run: Run) -> None:
-    """Log the run's data sets, its headline as the description, and its table of classes."""
+    """Log the run's data sets, its summary as the description, and its table of classes."""
     results = run.results
     if (run.folder / SPLIT).exists():
         client.log_inputs(mlflow_run.info.run_id, _data_sets(run))
     if results.tasks:
-        sentences = headline(results.deployed_task or results.tasks[-1])
-        set_description(client, mlflow_run, " ".join(sentences))
+        task = results.deployed_task or results.tasks[-1]
+        blocks = [
+            as_markdown(" ".join(headline(task))),
+            markdown_table(summary_table(results)),
+            *map(as_markdown, details_of(results, task)),
+        ]
+        set_description(client, mlflow_run, blocks)
         _log_class_table(client, mlflow_run, results.tasks[-1])
-
-
-def store_table_view(client: MlflowClient, experiment_id: str) -> None:
-    """Store the view that `?viewStateShareKey=recil` names, as a link cannot name columns."""
-    if _VIEW_TAG not in client.get_experiment(experiment_id).tags:
-        view = json.dumps({"selectedColumns": _VIEW_COLUMNS})
-        client.set_experiment_tag(experiment_id, _VIEW_TAG, view)
 
 
 def _data_sets(run: Run) -> list[DatasetInput]:

@@ -12,8 +12,9 @@ from uuid import uuid4
 
 from recil.errors import RecilError
 from recil.logs import log
-from recil.publishing.description import LONGEST_TAG, set_description
+from recil.publishing.description import LONGEST_TAG, as_markdown, markdown_table, set_description
 from recil.publishing.publisher import in_background, link_for_new_run
+from recil.reports.tables import Table
 from recil.runs.folder import Run
 from recil.runs.link import (
     FOLDER_TAG,
@@ -46,6 +47,7 @@ class StudyPublisher:
         self._link = link
         self._name = name
         self._id = uuid4().hex
+        self._has_failed = False
         self.status: Status = "finished"  # the final status, unless an exception is raised
 
     def continue_parent_of(self, runs: Sequence[Run]) -> None:
@@ -100,8 +102,14 @@ class StudyPublisher:
         files: Sequence[str],
         metrics: Mapping[str, float] | None = None,
         finding: str | None = None,
+        table: Table | None = None,
+        figure: str | None = None,
     ) -> None:
-        """Publish the study's results about `runs`. `files` are paths relative to `folder`."""
+        """Publish the study's results about `runs`.
+
+        `files` are paths relative to `folder`. The description shows the `finding`, the `table`,
+        and the one of those files that `figure` names.
+        """
         sources = sorted({run.energy_source or "none" for run in runs})
         is_synthetic = any(run.synthetic_data for run in runs)
 
@@ -110,7 +118,12 @@ class StudyPublisher:
             client.set_tag(run_id, "recil.synthetic_data", str(is_synthetic).lower())
             if finding:
                 client.set_tag(run_id, "recil.finding", finding[:LONGEST_TAG])
-                set_description(client, client.get_run(run_id), finding)
+                blocks = [as_markdown(finding)]
+                if table:
+                    blocks.append(markdown_table(table))
+                if figure:
+                    blocks.append(f"![The results](get-artifact?path={figure}&run_uuid={run_id})")
+                set_description(client, client.get_run(run_id), blocks)
             for key, value in (metrics or {}).items():
                 client.log_metric(run_id, key, value)
             for name in files:
@@ -135,7 +148,9 @@ class StudyPublisher:
         try:
             _ask_store(self._link, send_to, timeout_s)
         except (RecilError, TimeoutError):
-            log.warning("the study's results could not be sent to MLflow. Its folder has them.")
+            if not self._has_failed:
+                log.warning("the study's results could not be sent to MLflow. Its folder has them.")
+            self._has_failed = True
 
 
 @contextmanager

@@ -16,9 +16,11 @@ from recil import metric
 from recil.config.validation import flatten
 from recil.errors import InputError
 from recil.host import host_name
-from recil.publishing.metrics import as_key, log_new_tasks, new_job_points
+from recil.publishing.metrics import as_key, log_new_tasks, log_power, new_job_points
 from recil.publishing.model import log_model
-from recil.publishing.pages import fill_run_page, store_table_view
+from recil.publishing.pages import fill_run_page
+from recil.publishing.views import SOURCE_TAG, data_label, label_run, store_view, view_route
+from recil.reports.compare.run_settings import method_label
 from recil.reports.wording import why_too_high
 from recil.runs import folder
 from recil.runs.folder import Run
@@ -53,11 +55,16 @@ def upload(store: Store, run: Run) -> UploadResult:
     """
     with store.explaining():
         mlflow_run, recil_id = _mlflow_run_for(store, run)
-        link = {**store.link, "run_id": mlflow_run.info.run_id}
+        data = data_label(run.results.settings["data"])
+        route = view_route(mlflow_run.info.experiment_id, data)
+        link = {**store.link, "run_id": mlflow_run.info.run_id, "route": route}
         linked_results = run.results.model_copy(update={"mlflow": link, "id": recil_id})
         linked_run = Run(run.folder, linked_results)
 
         _log_parameters_and_tags(store.client, mlflow_run, linked_run)
+        label_run(store.client, mlflow_run, method_label(run.results), data)
+        sources = [run.results.energy_source or "none"]
+        store_view(store.client, mlflow_run.info.experiment_id, data, sources)
         new_tasks = log_new_tasks(store.client, mlflow_run, linked_run)
         has_sent_artifacts = _log_status_and_files(store.client, mlflow_run, linked_run)
     return UploadResult(link, recil_id, new_tasks, has_sent_artifacts)
@@ -129,7 +136,7 @@ def _log_status_and_files(client: MlflowClient, mlflow_run: MlflowRun, run: Run)
         client.log_batch(run_id, metrics=points, tags=[RunTag(_JOBS_TAG, jobs_digest)])
     if has_changed:
         fill_run_page(client, mlflow_run, run)
-        store_table_view(client, mlflow_run.info.experiment_id)
+        log_power(client, run_id, run)
         _log_artifacts(client, mlflow_run, run)
         client.set_tag(run_id, _UPLOADED_TAG, results_digest)
     return has_changed
@@ -138,6 +145,10 @@ def _log_status_and_files(client: MlflowClient, mlflow_run: MlflowRun, run: Run)
 def _log_artifacts(client: MlflowClient, mlflow_run: MlflowRun, run: Run) -> None:
     deployed = run.results.deployed_task
     is_model_intact = deployed is not None and is_model_of(deployed, run.folder / folder.MODEL)
+    artifact_folder = local_folder(mlflow_run.info.artifact_uri)
+    if artifact_folder and is_model_intact:
+        # A logged model shares this file, which an older MLflow would overwrite in place.
+        (artifact_folder / folder.MODEL).unlink(missing_ok=True)
     for name in _ARTIFACTS:
         if name == folder.MODEL and not is_model_intact:
             continue  # a damaged model must not replace the good copy that MLflow has
@@ -147,7 +158,7 @@ def _log_artifacts(client: MlflowClient, mlflow_run: MlflowRun, run: Run) -> Non
     if deployed and is_model_intact and is_servable and run.results.status == "finished":
         log_model(client, mlflow_run, run, deployed)
 
-    if artifact_folder := local_folder(mlflow_run.info.artifact_uri):
+    if artifact_folder:
         for draft in artifact_folder.rglob(".artifact.uploading.*"):  # left by a killed upload
             draft.unlink()
 
@@ -186,7 +197,7 @@ def _tags(run: Run) -> dict[str, str]:
     if undone_tasks := [lost.task for lost in results.lost_work if lost.undone]:
         tags["recil.undone_tasks"] = undone_tasks
     if results.tasks:
-        tags["recil.energy_source"] = results.energy_source or "none"
+        tags[SOURCE_TAG] = results.energy_source or "none"
         tags["recil.upper_bound"] = bool(why_too_high(results.tasks[-1], metric.ACCURACY_TOP1))
     return {name: _as_text(value) for name, value in tags.items()}
 

@@ -24,7 +24,7 @@ from recil.publishing.publisher import Publisher
 from recil.recording.bookkeeping import record_lost_attempt, record_stop, save_and_deploy
 from recil.recording.conditions import other_meter_flags
 from recil.recording.job import Job
-from recil.reports.task_messages import log_task, warn_of_findings, warn_of_new_findings
+from recil.reports.task_messages import log_task, warn_of_ending, warn_of_new_findings
 from recil.runs import net_energy
 from recil.runs.folder import BACKBONE, POWER_LOG, Run, checkpoint_name
 from recil.runs.results import (
@@ -36,6 +36,7 @@ from recil.runs.results import (
     TaskResult,
     status_after,
 )
+from recil.runs.summary import summarise
 
 _Accuracies = Sequence[float | None] | None
 
@@ -191,15 +192,18 @@ class Recorder:
         record.sha256 = {name: file_sha256(path) for name, path in files.items() if path.exists()}
         if "checkpoint" in record.sha256:
             results.checkpoint = checkpoint_name(record.task)
-        if record.is_deployable:
+        has_new_model = record.is_deployable and "model" in record.sha256
+        if has_new_model:
             results.deployed = record.task
         if (run.folder / BACKBONE).exists():
             results.backbone_sha256 = file_sha256(run.folder / BACKBONE)
-        save_and_deploy(run)
+        # So far, this is the run's forgetting too.
+        if (points := summarise(results).get(metric.SUMMARY_FORGETTING)) is not None:
+            record.metrics[metric.FORGETTING] = points
+        save_and_deploy(run, has_new_model)
 
         log_task(record)
-        if not results.is_complete:  # the end repeats them all
-            self._warned |= warn_of_new_findings(record, self._warned)
+        self._warned |= warn_of_new_findings(record, self._warned)
         if self._publisher:
             self._publisher.publish(run)
 
@@ -238,7 +242,7 @@ def recording(
         ended.results.jobs.append(job.record(ended.results, first_task, origin))
         ended.save()
         publisher.publish_job_record(ended)
-        warn_of_findings(ended, first_task if is_addition else 0)
+        warn_of_ending(ended)
 
     try:
         run.results.status = "running"

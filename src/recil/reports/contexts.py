@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 
 from recil import metric
 from recil.energy.sources import describe_source
-from recil.reports.plot_style import BLUE, new_figure, save
+from recil.reports.colours import BLUE
+from recil.reports.plot_style import new_figure, save
 from recil.reports.tables import write_csv
 from recil.runs.folder import Run
 

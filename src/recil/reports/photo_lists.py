@@ -1,6 +1,5 @@
 """Lists the photos that seem misfiled and those to take next, as CSV tables and in words."""
 
-import shlex
 from pathlib import Path
 
 from recil.errors import list_some
@@ -67,21 +66,12 @@ def _misfiled_lines(run: Run) -> list[str]:
     reported_files = {photo.file for photo in reported_before or ()}
     new_first = sorted(task.misfiled, key=lambda photo: photo.file in reported_files)
     photos = counted(len(task.misfiled), "photo")
-    return [
-        f"{photos} may lie in the wrong class: {misfiles_in_words(new_first)}",
-        f"  All are in {MISFILED}. To see them: recil explain {shlex.quote(str(run.folder))}",
-    ]
+    return [f"{photos} may lie in the wrong class ({MISFILED}): {misfiles_in_words(new_first)}"]
 
 
 def _next_photos_lines(task: TaskRecord) -> list[str]:
     if not task.needs:
         return []
-    lines = ["Photograph next:"]
-    for name, need in list(task.needs.items())[:_MOST_NAMED]:
-        lines.append(f"  {name}, {need.text}")
-    with_enough = len(task.accuracy_by_class.keys() - task.needs)
-    class_count = with_enough + len(task.needs)
-    lines.append(
-        f"  {with_enough:,} of {class_count:,} classes have enough. All are in {NEXT_PHOTOS}."
-    )
-    return lines
+    name, need = next(iter(task.needs.items()))
+    classes = counted(len(task.needs), "class", "classes")
+    return [f"More photos would help {classes} ({NEXT_PHOTOS}), most of all {name}: {need.text}"]

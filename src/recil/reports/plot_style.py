@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -14,19 +15,12 @@ from scipy.ndimage import binary_dilation
 
 from recil.files import replacing
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-BLUE = "#0072B2"
-ORANGE = "#E69F00"
-GREEN = "#009E73"
-RED = "#D55E00"
-PURPLE = "#CC79A7"
-SKY_BLUE = "#56B4E9"
-BLACK = "#000000"
-GREY = "#777777"
-
-# 7 colours and 8 markers have no common factor, so cycling both gives 56 distinct lines.
-LINE_COLOURS = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY_BLUE, BLACK)
 MARKERS = "osD^vP<>"
+
+# The widths of a column and of the text in CVPR's and ICCV's format, and the size of small text.
+COLUMN_IN = 3.25
+PAGE_IN = 6.875
+PAPER_TEXT_PT = 7
 
 # The top of an axis in percent, with room for a marker at 100.
 PERCENT_AXIS_TOP = 102
@@ -48,17 +42,34 @@ def style_axes(axes: Axes) -> None:
     axes.grid(axis="y", alpha=0.25)
 
 
+def use_paper_text(axes: Axes) -> None:
+    """Give a chart's text the size that it needs when the figure is printed unscaled."""
+    axes.tick_params(labelsize=PAPER_TEXT_PT, length=2, pad=2)
+    axes.title.set(fontsize=PAPER_TEXT_PT, parse_math=False)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.label.set_fontsize(PAPER_TEXT_PT + 1)
+
+
 def use_integer_x_ticks(axes: Axes) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
 def add_legend(
-    figure: Figure, handles: Sequence[Artist], labels: Sequence[str], columns: int
+    figure: Figure,
+    handles: Sequence[Artist],
+    labels: Sequence[str],
+    columns: int,
+    size_pt: float | None = None,
 ) -> None:
     """Add a legend below a figure's charts, with its labels shown verbatim."""
     placeholders = [" "] * len(labels)
     legend = figure.legend(
-        handles, placeholders, loc="outside lower center", ncols=columns, frameon=False
+        handles,
+        placeholders,
+        loc="outside lower center",
+        ncols=columns,
+        frameon=False,
+        fontsize=size_pt,
     )
     _set_labels_verbatim(legend, labels)
 
@@ -78,8 +89,10 @@ def _set_labels_verbatim(legend: Legend, labels: Sequence[str]) -> None:
 
 def save(figure: Figure, path: Path, dpi: int | None = None) -> None:
     """Write a figure in the format of the path's suffix, replacing any earlier file."""
-    with replacing(path) as draft:
+    # Matplotlib's default is Type 3 fonts, which publishers reject. Type 42 is TrueType.
+    with rc_context({"pdf.fonttype": 42}), replacing(path) as draft:
         figure.savefig(draft, dpi=dpi or figure.dpi)
+    figure.set_layout_engine("none")  # a second format keeps the layout, which takes long to find
 
 
 def with_outline(pixels: NDArray[np.uint8], weights: NDArray[np.float32]) -> NDArray[np.uint8]:

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from recil import metric
 from recil.config.settings import RunRequest
 from recil.errors import writing_to
-from recil.reports.compare.compare import Report
+from recil.reports.compare.compare import OVERVIEW_PNG, Report
 from recil.reports.compare.comparison import Comparison, differing_tasks
 from recil.reports.compare.costs import Cost
 from recil.reports.compare.gaps import Gap, accuracy_gap, cost_gap
@@ -114,7 +114,7 @@ def write_study_page(
     """
     comparison = main_report.comparison
     with writing_to(path.parent):
-        overview_png = (main_report.folder / "figures/overview.png").read_bytes()
+        overview_png = (main_report.folder / OVERVIEW_PNG).read_bytes()
         write_page(
             path,
             "study.html",

@@ -1,8 +1,7 @@
 """The messages that a run logs about its tasks."""
 
 import shlex
-from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container
 
 from recil import metric
 from recil.config.settings import DiscriminantSettings
@@ -100,39 +99,13 @@ def warn_of_new_findings(record: TaskRecord, warned: Container[str]) -> set[str]
     return set(warnings)
 
 
-def warn_of_findings(run: Run, first_task: int = 0) -> None:
-    """Log each flag and symptom of a stopped run once, naming the tasks that had it."""
+def warn_of_ending(run: Run) -> None:
+    """Log the doubts about a stopped run's metered predictions, and how to go on with it."""
     results = run.results
-    _warn_of_flags(results.tasks[first_task:])
-    _warn_of_symptoms(results.tasks[first_task:])
-
     window_flags = [flag for window in results.use_windows for flag in window.flags]
-    for flag in dict.fromkeys(window_flags):
+    task_flags = {flag for task in results.tasks for flag in task.flags}
+    for flag in dict.fromkeys(flag for flag in window_flags if flag not in task_flags):
         log.warning(f"{flag} (while metering the predictions)")
     if not (results.is_complete or results.is_tracked):
         command = f"recil resume {shlex.quote(str(run.folder))}"
         log.warning(f"the run has stopped. To go on from task {len(results.tasks)}: {command}")
-
-
-def _warn_of_flags(tasks: Sequence[TaskRecord]) -> None:
-    tasks_by_flag = defaultdict(list)
-    for task in tasks:
-        for flag in task.flags:
-            tasks_by_flag[flag].append(task)
-    for flag, flagged in tasks_by_flag.items():
-        log.warning(f"{flag} (task {_numbers_of(flagged)})")
-
-
-def _warn_of_symptoms(tasks: Sequence[TaskRecord]) -> None:
-    """Log each symptom with the explanation from the last task that had it."""
-    tasks_by_symptom = defaultdict(list)
-    for task in tasks:
-        for symptom in task.diagnosis:
-            tasks_by_symptom[symptom].append(task)
-    for symptom, (*earlier, last) in tasks_by_symptom.items():
-        also = f" (also task {_numbers_of(earlier)})" if earlier else ""
-        log.warning(f"task {last.task}{also}: {last.diagnosis[symptom]}")
-
-
-def _numbers_of(tasks: Sequence[TaskRecord]) -> str:
-    return ", ".join(str(task.task) for task in tasks)

@@ -86,13 +86,14 @@ def headline(task: TaskResult) -> list[str]:
     if class_count := _class_count(task):
         classes = counted(class_count, "class", "classes")
         accuracy_line = f"The model knows {classes}, and is right on {figure}."
-    if warning := optimism_warning(task, key):
-        accuracy_line += f" {warning}"
+    return [*describe_error_thresholds(task.promises), accuracy_line, *accuracy_doubts(task)]
 
-    lines = [*describe_error_thresholds(task.promises), accuracy_line]
-    if warning := coverage_warning(task, key):
-        lines.append(warning)
-    return lines
+
+def accuracy_doubts(task: TaskResult) -> list[str]:
+    """Return the sentences that give reasons to doubt a task's accuracy."""
+    key = leading_key(task)
+    doubts = [optimism_warning(task, key), coverage_warning(task, key)]
+    return [doubt for doubt in doubts if doubt]
 
 
 def refusal_in_words(task: TaskResult, is_on_validation: bool) -> list[str]:

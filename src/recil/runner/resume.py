@@ -21,7 +21,7 @@ from recil.recording.bookkeeping import reopened
 from recil.recording.conditions import changed_conditions, check_energy_source
 from recil.recording.job import metered_job
 from recil.recording.recorder import recording
-from recil.reports.task_messages import warn_of_findings
+from recil.reports.task_messages import warn_of_ending
 from recil.runner.pipelines import gpu_for, is_always_joint, stored_pipeline
 from recil.runs.folder import Run
 from recil.runs.results import TaskHook
@@ -48,7 +48,7 @@ def resume_run(
         if results.is_complete:
             result_log.info(f"{results.title} has finished all its tasks.")
             Publisher().close(run)
-            warn_of_findings(run)
+            warn_of_ending(run)
             return run
 
         stored_settings = changed_settings(run, changes)

@@ -18,7 +18,8 @@ class RunCache:
     it is damaged, has another key, or was written by another release.
     """
 
-    def __init__(self, run_folder: Path) -> None:
+    def __init__(self, run_folder: Path, is_shared: bool = False) -> None:
+        self.is_shared = is_shared  # by the cells of a sweep, in a folder of the sweep's
         self._folder = run_folder / CACHE
         self._source_digest = source_digest()
 

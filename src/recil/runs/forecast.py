@@ -1,5 +1,6 @@
 """The result of a dry run, and the stopwatch that times its steps."""
 
+import math
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -88,9 +89,15 @@ class Forecast:
 
 
 class Stopwatch:
-    """Times small pieces of work, each for about `seconds_each` seconds."""
+    """Times small pieces of work, each for about `seconds_each` seconds.
 
-    def __init__(self, gpu: Gpu | None, seconds_each: float) -> None:
+    Work whose first call takes over `once_above_s` is not called again, which is only a rough time.
+    """
+
+    def __init__(
+        self, gpu: Gpu | None, seconds_each: float, once_above_s: float = math.inf
+    ) -> None:
+        self._once_above_s = math.inf if gpu else once_above_s  # a GPU's first call is far slower
         self._finish_queued_work = gpu.finish_queued_work if gpu else lambda: None
         # Calls are queued together, so that a GPU is timed as in a run: without waiting for each.
         self._calls_at_once = 8 if gpu else 1
@@ -117,7 +124,8 @@ class Stopwatch:
             return [work() for _ in range(self._calls_at_once)]
 
         for _ in range(warm_up):
-            work()
+            if (duration_s := self.once(work)) > self._once_above_s:
+                return duration_s
 
         start_s = now_s()
         durations_s: list[float] = []

@@ -1,8 +1,9 @@
 """A link says where in MLflow a run is published. Nothing here contacts a store.
 
-A link has `tracking_uri`, `experiment_id` or `experiment_name`, and `run_id` once that is known.
-`joined_run_id` names an MLflow run that the user's code has opened, and so ends itself. A link is
-stored in `results.json`, so its URI never has a password.
+A link has `tracking_uri`, and `experiment_id` or `experiment_name`. After an upload it has
+`run_id`, and the `route` at which MLflow's UI compares the run with others. `joined_run_id` names
+an MLflow run that the user's code has opened, and so ends itself. A link is stored in
+`results.json`, so its URI never has a password.
 """
 
 import os
@@ -23,6 +24,9 @@ ID_TAG = "recil.id"
 # Only runs that learn tasks have this tag. The MLflow runs of studies and baselines do not.
 STATUS_TAG = "recil.status"
 PARENT_TAG = "mlflow.parentRunId"
+
+UI_PORT = 5000  # MLflow's default
+CHARTS = "&compareRunsMode=CHART"  # after a route, it shows charts in place of the table
 
 MLFLOW_STATUS = {
     "running": "RUNNING",

@@ -32,33 +32,36 @@ from recil.runs.results import FORMAT_VERSION, Results, TaskRecord
 from recil.runs.split_file import catalog_in
 
 
-def save_results(run: Run) -> None:
-    """Save the record, deploy the model that it names, and delete the files that are not kept."""
-    _stage_model(run)
-    run.save()
-    align_files_with_results(run)
+def save_results(run: Run, has_new_model: bool = False) -> None:
+    """Save the record, deploy the model that it names, and delete the files that are not kept.
 
-
-def _stage_model(run: Run) -> None:
-    """Copy the model that is to be deployed, so that deploying it takes only a rename."""
+    `has_new_model` says that this model has just been written and hashed, and so needs no check.
+    """
     deployed = run.results.deployed_task
     staged = run.folder / STAGED_MODEL
-    if deployed is None:
-        return
-    if is_model_of(deployed, staged) or is_model_of(deployed, run.folder / MODEL):
-        return
-    if has_model(run, deployed):
-        with writing_to(run.folder):
+    with writing_to(run.folder):
+        # The model is copied first, so that deploying it takes only a rename.
+        if deployed and (has_new_model or _is_waiting(run, deployed)):
             copy_over(run.model_file(deployed.task), staged)
+        run.save()
+        if has_new_model:
+            staged.replace(run.folder / MODEL)
+            _align_other_files(run)
+        else:
+            align_files_with_results(run)
+
+
+def _is_waiting(run: Run, deployed: TaskRecord) -> bool:
+    """Return whether the model to deploy is intact, and is neither in place nor staged."""
+    places = (run.folder / STAGED_MODEL, run.folder / MODEL)
+    return not any(is_model_of(deployed, path) for path in places) and has_model(run, deployed)
 
 
 def align_files_with_results(run: Run) -> None:
     """Make the folder's other files match `results.json`."""
-    last_split = run.split_file(max(0, len(run.results.tasks) - 1))
     with writing_to(run.folder):
         _deploy_staged_model(run)
-        _align_split_copies(run, last_split)
-        _delete_unkept_files(run, last_split)
+        _align_other_files(run)
 
 
 def _deploy_staged_model(run: Run) -> None:
@@ -70,6 +73,12 @@ def _deploy_staged_model(run: Run) -> None:
     staged.unlink(missing_ok=True)
     if deployed and not has_model(run, deployed) and is_model_of(deployed, model):
         copy_over(model, run.model_file(deployed.task))
+
+
+def _align_other_files(run: Run) -> None:
+    last_split = run.split_file(max(0, len(run.results.tasks) - 1))
+    _align_split_copies(run, last_split)
+    _delete_unkept_files(run, last_split)
 
 
 def _align_split_copies(run: Run, last_split: Path) -> None:

@@ -7,7 +7,7 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,6 +32,7 @@ from recil.data.source_lookup import fetch_data
 from recil.errors import InputError, suggest
 from recil.learning.method import Method
 from recil.runs.folder import RESULTS, Run
+from recil.runs.split_file import digest_of, read_split
 from recil.studies.grid import METHOD_PREFIX, Grid
 from recil.training.method_lookup import find_method, method_settings_for, source_sha256
 
@@ -55,11 +56,13 @@ class Cell:
         name: The name of its folder, which changes only if the settings or the photos do.
         point: Its value on each axis of the grid that affects its method.
         settings: The settings of its run.
+        catalog: Its photos, which are not decoded yet.
     """
 
     name: str
     point: Mapping[str, Any]
     settings: RunRequest
+    catalog: Catalog = field(repr=False, compare=False)
 
     @property
     def title(self) -> str:
@@ -103,6 +106,24 @@ def checked_cells(grid: Grid) -> list[Cell]:
     return cells
 
 
+def for_todays_photos(cell: Cell, sweep_folder: Path) -> Cell:
+    """Return the cell, under another name if its stored run has learned other pixels.
+
+    A cell's name covers only the photos' names, since their pixels take long to read.
+    """
+    run = cell.stored_in(sweep_folder)
+    if run is None or run.results.synthetic_data:  # each machine draws those with its own rounding
+        return cell
+    framing = framing_of(cell.catalog.with_bit_depth(cell.settings))
+    stored, _ = decode_photos(cell.catalog.source, cell.catalog.photos, framing, verifies=False)
+    digests = {file: entry.digest for file, entry in stored.items()}
+    photos = read_split(run).photos
+    if all(photo.digest in (None, digests.get(photo.file)) for photo in photos):
+        return cell
+    todays_digest = digest_of(f"{file} {digest}" for file, digest in digests.items())
+    return replace(cell, name=f"{cell.name}-{todays_digest[:8]}")
+
+
 def _cell_at(grid: Grid, point: Mapping[str, Any]) -> Cell:
     requested = resolve_settings(None, merge_settings(grid.fixed, _run_settings_in(point)))
     fixed_method_settings = method_settings_of(grid.fixed)
@@ -129,7 +150,7 @@ def _cell_at(grid: Grid, point: Mapping[str, Any]) -> Cell:
     settings = resolve_settings(None, options)
 
     catalog = _checked_catalog(settings, method)
-    return Cell(_folder_name(settings, method, catalog), point, settings)
+    return Cell(_folder_name(settings, method, catalog), point, settings, catalog)
 
 
 def _run_settings_in(point: Mapping[str, Any]) -> dict[str, Any]:

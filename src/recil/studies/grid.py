@@ -24,6 +24,8 @@ NEVER_VARIED = ("meter", "config", "method_settings", *SweepSettings.model_field
 # A single value of these may contain commas, so only the `grid` option can give them several.
 _WITH_COMMAS = ("increments", "joint_update", "method_settings", "context_map", "region")
 _MOST_CELLS = 10_000
+# Nobody rolls a cell back, and its earlier models would take most of a sweep's disk.
+_DEFAULTS = {"keep_models": 1}
 
 # The text up to the next comma that is not in brackets.
 _GRID_ITEM = r"(?:\[[^\]]*\]|[^,])+"
@@ -72,7 +74,7 @@ def read_grid(options: Mapping[str, Any]) -> Grid:
         if name in fixed:
             is_also_for_cells = name in CarbonSettings.model_fields
             sweep_options[name] = fixed[name] if is_also_for_cells else fixed.pop(name)
-    return Grid(validate(SweepSettings, sweep_options), fixed, axes)
+    return Grid(validate(SweepSettings, sweep_options), _DEFAULTS | fixed, axes)
 
 
 def _fixed_and_axes(options: Mapping[str, Any], folder: Path) -> tuple[dict[str, Any], Axes]:

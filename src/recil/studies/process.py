@@ -64,6 +64,7 @@ class CellProcesses:
 
     def __init__(self) -> None:
         self._server: _ForkServer | None = None
+        self._messages: set[str] = set()  # cells on the same photos would repeat each other's
 
     def run(
         self, settings: RunRequest, publishes: bool, shared_folder: Path | None = None
@@ -83,7 +84,7 @@ class CellProcesses:
             self._server = _ForkServer()
 
         with TemporaryFile("w+", encoding="utf-8", errors="backslashreplace") as stderr_file:
-            with _relaying_logs() as log_pipe:
+            with _relaying_logs(self._messages) as log_pipe:
                 exit_status = self._server.run_cell(job, log_pipe.fileno(), stderr_file.fileno())
             stderr_file.seek(0)
             stderr = stderr_file.read().strip()
@@ -145,15 +146,21 @@ class _ForkServer:
 
 
 @contextmanager
-def _relaying_logs() -> Iterator[Connection]:
-    """Yield a pipe. The log records sent into it are handled as if they had been logged here."""
+def _relaying_logs(messages: set[str]) -> Iterator[Connection]:
+    """Yield a pipe. The log records sent into it are handled as if they had been logged here.
+
+    Apart from results and progress, one is dropped if it is among the earlier `messages`.
+    """
     receiver, sender = Pipe(duplex=False)
 
     def relay() -> None:
         with receiver, suppress(EOFError, OSError):
             while True:
                 record = receiver.recv()
-                logging.getLogger(record.name).handle(record)
+                if record.getMessage() not in messages:
+                    logging.getLogger(record.name).handle(record)
+                if record.name == log.name:
+                    messages.add(record.getMessage())
 
     # In a thread, so that an interruption cannot cut a record in two.
     thread = threading.Thread(target=relay, daemon=True)

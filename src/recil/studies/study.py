@@ -22,9 +22,6 @@ from recil.studies.design import SweepOptionsByName, sweeps_for
 from recil.studies.grid import Grid, read_grid
 from recil.studies.sweep import SHARED_FOLDER, Sweep, run_sweep
 
-# Nobody rolls a study's runs back, and their earlier models would take most of its disk.
-_DEFAULTS = {"keep_models": 1}
-
 
 @dataclass(frozen=True)
 class Study:
@@ -89,9 +86,7 @@ def run_study(options: Mapping[str, Any]) -> Study:
 
     folder = grid.settings.out or home_folder("runs") / f"study-{Path(settings.data).name[:40]}"
     design = sweeps_for(settings, build_catalog(settings))
-    sweep_options = {
-        name: _DEFAULTS | designed | given | {"out": folder} for name, designed in design.items()
-    }
+    sweep_options = {name: designed | given | {"out": folder} for name, designed in design.items()}
     study = Study(folder, _run_sweeps(sweep_options))
     shutil.rmtree(folder / SHARED_FOLDER, ignore_errors=True)
 

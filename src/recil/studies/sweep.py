@@ -24,7 +24,7 @@ from recil.runs.folder import Run, claimed, require_unused
 from recil.runs.forecast import Forecast
 from recil.runs.link import mlflow_is_installed
 from recil.runs.tracking.collect import runs_in
-from recil.studies.cells import Cell, CellOutcome, checked_cells
+from recil.studies.cells import Cell, CellOutcome, checked_cells, for_todays_photos
 from recil.studies.grid import Grid, read_grid
 from recil.studies.process import run_locally
 from recil.units import counted
@@ -98,8 +98,10 @@ def run_sweep(
     if not is_continued:
         require_unused(folder)
 
-    sweep = Sweep(folder, cells)
-    remaining = [cell for cell in cells if not sweep.finished(cell)]
+    sweep = Sweep(folder, [for_todays_photos(cell, folder) for cell in cells])
+    remaining = [cell for cell in sweep.cells if not sweep.finished(cell)]
+    if any(cell not in cells for cell in remaining):
+        log.warning("photos have changed since this sweep ran, so its cells run again")
     _log_start(sweep, finished_count=len(cells) - len(remaining))
     if grid.settings.dry_run:
         for cell in remaining:

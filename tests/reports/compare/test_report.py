@@ -28,20 +28,18 @@ def report(tmp_path_factory):
     return recil.compare(stored(results, folder / "run"), out=folder / "report")
 
 
-@pytest.mark.parametrize(
-    "words",
-    [
+def test_the_page_leads_with_the_results_and_ends_with_the_bill(report):
+    in_order = [
         "podnet ends at 75.0%",
-        "104 kWh, 26.07 EUR",
-        "The price is assumed",
-        "60 W for 24 hours a day would add 526 kWh",
-        "Retrained at task 2",
         "Keep in mind: Energy is simulated, not measured. For a real bill, give --meter a",
-    ],
-)
-def test_the_page_opens_with_the_decision(report, words):
-    opening, _ = Page(report.page).text.split("Why", maxsplit=1)
-    assert words in opening
+        "Forgetting, points",
+        "The accuracy matrix",
+        "104 kWh, 26.07 EUR",
+        "60 W for 24 hours a day would add 526 kWh",
+        "The price is assumed",
+        "Retrained at task 2",
+    ]
+    assert sorted(in_order, key=Page(report.page).text.index) == in_order
 
 
 def test_the_page_states_the_rules(report):

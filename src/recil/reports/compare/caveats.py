@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from recil import metric
 from recil.config.comparison import CostSettings
 from recil.errors import list_some
-from recil.reports.compare.costs import Cost, CostChoice, energy_meaning, machines
+from recil.reports.compare.cost_choice import CostChoice
+from recil.reports.compare.costs import Cost, energy_meaning, machines
 from recil.reports.compare.evidence import TRAINING, RunEvidence
 from recil.reports.compare.groups import RunGroup, differ_in_photos
 from recil.reports.wording import coverage_warning, optimism_warning, photo_noun

@@ -8,10 +8,12 @@ from matplotlib.figure import Figure
 
 from recil.config.comparison import CostSettings
 from recil.errors import writing_to
+from recil.files import write_file
 from recil.reports.compare import tables
 from recil.reports.compare.comparison import Comparison, compare_results
 from recil.reports.compare.decision import decision_for
 from recil.reports.compare.figures import available_charts, draw_figure
+from recil.reports.compare.latex import latex_table
 from recil.reports.compare.matrices import MATRIX_COLUMNS, draw_matrices, matrix_records
 from recil.reports.compare.wording import COMPARISON_RULES, finding
 from recil.reports.outputs import claim_for_output
@@ -24,8 +26,11 @@ _PAGE = "report.html"
 _SUMMARY_CSV = "summary.csv"
 _TASKS_CSV = "tasks.csv"
 _MATRIX_CSV = "matrix.csv"
+_TABLE_TEX = "table.tex"
 _FIGURES = "figures"
 _MATRIX = "matrix"
+OVERVIEW_PNG = f"{_FIGURES}/overview.png"
+_PNG_DPI = 240
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class Report:
     """A comparison of runs, and the files that were written about it.
 
     Attributes:
-        folder: The folder that holds the page, the CSV tables and the figures.
+        folder: The folder that holds the page, the CSV tables, `table.tex` and the figures.
         comparison: The runs, grouped by setting and ranked.
         files: The paths of the written files, relative to `folder`.
     """
@@ -79,7 +84,7 @@ def write_report(
     if matrices := draw_matrices(comparison):
         figures[_MATRIX] = matrices
         titles[_MATRIX] = "Accuracy matrix"
-    files = [_PAGE, _SUMMARY_CSV, _TASKS_CSV, _MATRIX_CSV]
+    files = [_PAGE, _SUMMARY_CSV, _TASKS_CSV, _MATRIX_CSV, _TABLE_TEX]
     for name in figures:
         files += [f"{_FIGURES}/{name}.png", f"{_FIGURES}/{name}.pdf"]
 
@@ -88,6 +93,7 @@ def write_report(
         write_csv(folder / _SUMMARY_CSV, tables.group_records(comparison))
         write_csv(folder / _TASKS_CSV, tables.task_records(comparison))
         write_csv(folder / _MATRIX_CSV, matrix_records(comparison), MATRIX_COLUMNS)
+        write_file(folder / _TABLE_TEX, latex_table(comparison).encode(errors="replace"))
         _write_figures(figures, folder / _FIGURES)
         _write_page(comparison, titles, folder)
     return Report(folder, comparison, files)
@@ -96,7 +102,7 @@ def write_report(
 def _write_figures(figures: Mapping[str, Figure], folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     for name, figure in figures.items():
-        save(figure, folder / f"{name}.png", dpi=160)
+        save(figure, folder / f"{name}.png", dpi=_PNG_DPI)
         save(figure, folder / f"{name}.pdf")
 
 
@@ -109,7 +115,7 @@ def _write_page(comparison: Comparison, titles: Mapping[str, str], folder: Path)
 
     recommendation, *reasons = finding(comparison)
     decision = decision_for(comparison)
-    if decision:  # which shows its caveat itself
+    if decision:  # its caveat stands under the recommendation
         reasons = [sentence for sentence in reasons if sentence != decision.caveat]
 
     write_page(

@@ -22,7 +22,8 @@ from recil.reports.compare.caveats import (
     training_photos_caveats,
     unfinished_caveats,
 )
-from recil.reports.compare.costs import ENERGY, FLOPS, Cost, choose_cost, energy_meaning
+from recil.reports.compare.cost_choice import choose_cost
+from recil.reports.compare.costs import ENERGY, FLOPS, Cost, energy_meaning
 from recil.reports.compare.evidence import read_evidence
 from recil.reports.compare.gaps import accuracy_gap, cost_gap, pareto_front
 from recil.reports.compare.groups import RunGroup, Spread, differ_in_photos, group_runs
@@ -82,13 +83,7 @@ class Comparison:
     @cached_property
     def leaders(self) -> list[RunGroup]:
         """The most accurate group, and those that tie with it."""
-        best, *others = self.groups
-        leaders = [best]
-        for group in others:
-            gap = accuracy_gap(best, group)
-            if gap.size <= min(gap.margin, WIDEST_TIE_POINTS):
-                leaders.append(group)
-        return leaders
+        return _leaders_among(self.groups)
 
     @cached_property
     def choices(self) -> list[RunGroup]:
@@ -109,12 +104,16 @@ class Comparison:
 
     @cached_property
     def front(self) -> list[RunGroup]:
-        """The groups on the Pareto front of cost and average accuracy, the cheapest first."""
-        return pareto_front(
-            self.groups,
-            cost_of=lambda group: self.total(group).mean,
-            merit_of=lambda group: group.accuracy.mean,
-        )
+        """The groups on the Pareto front of cost and average accuracy, the cheapest first.
+
+        The choices are always among them, since only chance or noise tells those apart.
+        """
+
+        def cost_of(group: RunGroup) -> float:
+            return self.total(group).mean
+
+        unbeaten = pareto_front(self.groups, cost_of, merit_of=lambda group: group.accuracy.mean)
+        return sorted(dict.fromkeys([*unbeaten, *self.choices]), key=cost_of)
 
     def total(self, group: RunGroup) -> Spread:
         """Return a group's total of the cost that is ranked. Every compared run has one."""
@@ -168,11 +167,12 @@ def compare_results(runs: Sequence[Run], settings: CostSettings) -> Comparison:
     evidence = read_evidence([run for run in runs if run.results.is_complete])
     finished = [run.results for run in evidence]
     settings = _with_carbon_of(finished, settings)
-    cost_choice = choose_cost(finished, settings)
     groups = sorted(group_runs(evidence), key=_rank)
+    task_differences = differing_tasks(groups)
+    contenders = [] if task_differences else _leaders_among(groups)
+    cost_choice = choose_cost(finished, contenders, settings)
 
     caveats = []
-    task_differences = differing_tasks(groups)
     if task_differences:
         caveats.append(tasks_differ_message(task_differences))
     caveats += cost_caveats(finished, cost_choice, settings)
@@ -185,6 +185,16 @@ def compare_results(runs: Sequence[Run], settings: CostSettings) -> Comparison:
     caveats += left_out_caveats
     caveats += flag_caveats(finished)
     return Comparison(groups, cost_choice.cost, settings, caveats)
+
+
+def _leaders_among(groups: Sequence[RunGroup]) -> list[RunGroup]:
+    best, *others = groups
+    leaders = [best]
+    for group in others:
+        gap = accuracy_gap(best, group)
+        if gap.size <= min(gap.margin, WIDEST_TIE_POINTS):
+            leaders.append(group)
+    return leaders
 
 
 def _with_carbon_of(runs: Sequence[Results], settings: CostSettings) -> CostSettings:

@@ -1,17 +1,15 @@
-"""The costs that can rank runs (net energy, time and FLOPs), their noise, and the choice of one.
+"""The costs that can rank runs (net energy, time and FLOPs), and their noise.
 
 A cost covers training, and optionally *use*: the predictions that are made between two tasks.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from recil import metric, units
 from recil.config.comparison import CostSettings
-from recil.energy.metering import NO_POWER_RISE_FLAG, is_metering_flag
+from recil.energy.metering import is_metering_flag
 from recil.energy.sources import describe_source
-from recil.errors import InputError, list_some
 from recil.runs import net_energy
 from recil.runs.results import Results, TaskRecord
 
@@ -107,7 +105,6 @@ class Cost:
 ENERGY = Cost("energy", "net energy", metric.ENERGY_NET_KWH, units.energy, units.ENERGY_UNITS)
 TIME = Cost("time", "training time", metric.TIME_TRAIN_S, units.duration, units.TIME_UNITS)
 FLOPS = Cost("flops", "FLOPs", metric.FLOPS_TRAIN, units.flops, units.FLOP_UNITS)
-_COST_BY_OPTION = {"auto": ENERGY, "energy": ENERGY, "time": TIME, "flops": FLOPS}
 
 
 def task_metric(task: TaskRecord, key: str) -> float | None:
@@ -129,72 +126,6 @@ def _prediction_noise_share(run: Results) -> float:
     if run.inference is None or energy is None or not energy.kwh:
         return 0
     return max(_noise_share(run.inference.flags), energy.noise_kwh / energy.kwh)
-
-
-class CostChoice(NamedTuple):
-    """The cost to rank by. If energy was wanted, `energy_problem` may say why it is unfit."""
-
-    cost: Cost
-    energy_problem: str | None
-
-
-def choose_cost(runs: Sequence[Results], settings: CostSettings) -> CostChoice:
-    """Return the cost that `settings` ask for. `auto` is energy if comparable, and else FLOPs.
-
-    It is time if a tracked run has not logged its FLOPs.
-
-    Raises:
-        InputError: A run has no total of that cost.
-    """
-    cost = _COST_BY_OPTION[settings.cost].with_use(settings)
-    energy_problem = None
-    if cost.name == "energy":
-        energy_problem = (
-            _missing_totals(runs, ENERGY) or _mixed_sources(runs) or _no_rise(runs, cost)
-        )
-    if energy_problem and settings.cost == "auto":
-        cost = FLOPS.with_use(settings)
-        if any(run.is_tracked and cost.total(run) is None for run in runs):
-            cost = TIME
-
-    if missing := _missing_totals(runs, cost):
-        raise InputError(
-            f"Cannot rank by {cost.title}: {missing}.",
-            "Leave those runs out, or give --cost flops or --cost time. "
-            "A prediction's energy is known only if a run had a meter and --inference-seconds > 0.",
-        )
-    return CostChoice(cost, energy_problem)
-
-
-def _missing_totals(runs: Sequence[Results], cost: Cost) -> str | None:
-    names = [run.name for run in runs if cost.total(run) is None]
-    if len(names) == len(runs):
-        return "no run has recorded it"
-    if names:
-        return f"there is no total for {list_some(names, 3)}"
-    return None
-
-
-def _mixed_sources(runs: Sequence[Results]) -> str | None:
-    sources = sorted({str(run.energy_source) for run in runs})
-    if len(sources) > 1:
-        return f"it comes from unlike sources ({', '.join(sources)})"
-    return None
-
-
-def _no_rise(runs: Sequence[Results], cost: Cost) -> str | None:
-    """Name any runs whose net energy is noise around 0, as after a baseline on a busy machine."""
-    names = [run.name for run in runs if _is_only_noise(run, cost)]
-    if names:
-        return f"it is {net_energy.TOO_SMALL} in {list_some(names, 3)}, where power hardly rose"
-    return None
-
-
-def _is_only_noise(run: Results, cost: Cost) -> bool:
-    prediction = net_energy.of_a_prediction(run.inference) if cost.predictions_per_task else None
-    if prediction:
-        return prediction.is_too_small
-    return all(NO_POWER_RISE_FLAG in task.flags for task in run.tasks) or ENERGY.is_too_small(run)
 
 
 def energy_meaning(runs: Sequence[Results]) -> str:

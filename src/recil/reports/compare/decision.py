@@ -1,4 +1,4 @@
-"""Gathers what tops a report or a plan: the choice's yearly bill, its retraining and its risks."""
+"""Gathers what a report or a plan says of its choice: its yearly bill, retraining and risks."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -1,8 +1,11 @@
-"""Draws a comparison's charts: a line for each setting, with a band for its spread."""
+"""Draws a comparison's charts: a line for each setting, with a band for its spread.
 
+A single chart is as wide as a column of a two-column paper, and its text has a caption's size.
+"""
+
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import cycle
 from textwrap import fill
 from typing import Any, NamedTuple
 
@@ -13,20 +16,23 @@ from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
 from recil import metric
+from recil.reports.colours import GREY, colour_of
 from recil.reports.compare.comparison import Comparison
 from recil.reports.compare.costs import ENERGY, FLOPS, TIME
 from recil.reports.compare.groups import RunGroup, Spread
+from recil.reports.compare.run_settings import method_label
 from recil.reports.plot_style import (
-    GREY,
-    LINE_COLOURS,
+    COLUMN_IN,
     MARKERS,
+    PAGE_IN,
+    PAPER_TEXT_PT,
     PERCENT_AXIS_TOP,
     add_legend,
     new_figure,
     style_axes,
     use_integer_x_ticks,
+    use_paper_text,
 )
-from recil.reports.wording import photo_noun
 from recil.units import MASS_UNITS, fitting_unit
 
 _Style = dict[str, Any]  # keyword arguments of a Matplotlib line
@@ -36,7 +42,8 @@ _Series = Callable[[RunGroup], Sequence[Spread]]  # returns a group's value for 
 _RETRAINED_MARK: _Style = {
     "gid": "retrained on all data",
     "marker": "o",
-    "markersize": 11,
+    "markersize": 7,
+    "markeredgewidth": 0.7,
     "fillstyle": "none",
     "color": GREY,
     "linestyle": "",
@@ -44,111 +51,121 @@ _RETRAINED_MARK: _Style = {
 _FLAGGED_MARK: _Style = {
     "gid": "flagged",
     "marker": "x",
-    "markersize": 5,
+    "markersize": 3.5,
+    "markeredgewidth": 0.7,
     "color": "black",
     "linestyle": "",
 }
-_FRONT_POINT: _Style = {"markersize": 9, "linestyle": "", "clip_on": False, "zorder": 3}
+_FRONT_POINT: _Style = {"markersize": 5, "linestyle": "", "clip_on": False, "zorder": 3}
 
-# Curves are shifted sideways by up to this share of a task, so that equal ones stay visible.
-_MAX_SHIFT = 0.15
-_TITLE_WIDTH = 52  # in characters
-_LEGEND_CHARACTERS_PER_INCH = 11
+_LINE_STYLES = ("-", "--", ":", "-.")  # they tell the settings of one method apart
+
+_CHART_HEIGHT_IN = 2.5
+_LEGEND_ROW_IN = 0.15
+_CHARACTERS_PER_INCH = 18
+_MOST_TICKS = 10
 
 
 class Chart(NamedTuple):
     title: str
     draw: Callable[[Axes], None]
+    note: str = ""  # what a reader must know about its figures, shown above it
 
 
 class _Quantity(NamedTuple):
     """What a chart shows for each task."""
 
-    title: str
+    label: str
     series: _Series
     units: Mapping[str, float]
+    note: str = ""
     marks_flags: bool = False
 
 
 def available_charts(comparison: Comparison) -> dict[str, Chart]:
     """Return the charts for which some setting has data, keyed by the stem of their files."""
     title = f"Pareto front of accuracy and {comparison.cost.title}"
-    if comparison.cost.name == "energy":
-        title += f" ({comparison.energy_meaning})"
-    charts = {"front": Chart(title, partial(_draw_front, comparison))}
+    note = _energy_note(comparison) if comparison.cost.name == "energy" else ""
+    charts = {"front": Chart(title, partial(_draw_front, comparison), note)}
 
     for name, quantity in _quantities(comparison).items():
         if np.isfinite(_all_means(comparison, quantity)).any():
-            charts[name] = Chart(quantity.title, partial(_draw_curves, comparison, quantity))
+            draw = partial(_draw_curves, comparison, quantity)
+            charts[name] = Chart(quantity.label, draw, quantity.note)
     return charts
 
 
 def draw_figure(comparison: Comparison, charts: Sequence[Chart]) -> Figure:
-    """Draw charts side by side, above one shared legend."""
-    labels = [group.label for group in comparison.groups]
-    width_in = 1.2 + 4.4 * len(charts)
-    entry_characters = max(12, *map(len, labels)) + 6  # a label, with room for its line
-    legend_columns = max(1, int(width_in * _LEGEND_CHARACTERS_PER_INCH / entry_characters))
-    height_in = 3.9 + 0.22 * (len(labels) + 2) / legend_columns
-    figure = new_figure("Synthetic data" if comparison.is_synthetic else "", width_in, height_in)
+    """Draw one chart in a column's width, or several across the page, above one legend."""
+    width_in = COLUMN_IN if len(charts) == 1 else PAGE_IN
+    figure = new_figure("", width_in, _CHART_HEIGHT_IN)
+    line_characters = int(width_in * _CHARACTERS_PER_INCH)
 
     (panels,) = figure.subplots(1, len(charts), squeeze=False)
     for chart, axes in zip(charts, panels, strict=True):
-        axes.set_title(fill(chart.title, _TITLE_WIDTH), fontsize=11)
+        notes = ["Synthetic data." if comparison.is_synthetic else "", chart.note]
+        axes.set_title(fill(" ".join(notes).strip(), line_characters // len(charts) - 8))
         chart.draw(axes)
         style_axes(axes)
+        use_paper_text(axes)
 
-    handles = [Line2D([], [], **style) for style in _group_styles(comparison).values()]
+    styles = _group_styles(comparison)
+    handles = [Line2D([], [], **style) for style in styles.values()]
+    labels = [fill(group.label, line_characters - 8) for group in styles]
     drawn_marks = {line.get_gid() for axes in panels for line in axes.lines}
     for mark in (_RETRAINED_MARK, _FLAGGED_MARK):
         if mark["gid"] in drawn_marks:
             handles.append(Line2D([], [], **mark))
             labels.append(mark["gid"])
-    add_legend(figure, handles, labels, legend_columns)
+
+    entry_characters = max(map(len, labels)) + 8  # a label, with room for its line
+    columns = max(1, line_characters // entry_characters)
+    rows = -(-sum(label.count("\n") + 1 for label in labels) // columns)
+    figure.set_figheight(_CHART_HEIGHT_IN + _LEGEND_ROW_IN * rows)
+    add_legend(figure, handles, labels, columns, PAPER_TEXT_PT)
     return figure
 
 
 def _quantities(comparison: Comparison) -> dict[str, _Quantity]:
-    def accuracy(key: str, title: str) -> _Quantity:
-        return _Quantity(title, _metric_series(key), {"%": 1.0})
+    def accuracy(key: str, label: str) -> _Quantity:
+        note = "The accuracy may be too high." if comparison.may_be_too_high(key) else ""
+        return _Quantity(label, _metric_series(key), {"%": 1.0}, note)
 
-    def overall_accuracy(key: str) -> _Quantity:
-        return accuracy(key, accuracy_title(key, comparison.may_be_too_high(key)))
+    key = comparison.accuracy_key
+    quantities = {"accuracy": accuracy(key, accuracy_label(key))}
+    if key == metric.ACCURACY_TEST:
+        label = accuracy_label(metric.ACCURACY_TOP1)
+        quantities["accuracy-validation"] = accuracy(metric.ACCURACY_TOP1, label)
 
-    quantities = {"accuracy": overall_accuracy(comparison.accuracy_key)}
-    if comparison.accuracy_key == metric.ACCURACY_TEST:
-        quantities["accuracy-validation"] = overall_accuracy(metric.ACCURACY_TOP1)
-
-    meaning = comparison.energy_meaning
+    note = _energy_note(comparison)
     if carbon := comparison.settings.carbon:
-        title = f"CO₂ of the net energy ({meaning}), summed, at {carbon}"
-        quantities["co2"] = _Quantity(
-            title, partial(_summed_energy, per_kwh=carbon.g_per_kwh), MASS_UNITS
-        )
+        series = partial(_summed_energy, per_kwh=carbon.g_per_kwh)
+        quantities["co2"] = _Quantity("CO₂ so far", series, MASS_UNITS, f"{note} At {carbon}.")
+    brought = comparison.tasks_bring
     return quantities | {
-        "accuracy-old": accuracy(metric.ACCURACY_OLD, f"Accuracy on old {comparison.tasks_bring}"),
-        "accuracy-new": accuracy(metric.ACCURACY_NEW, f"Accuracy on new {comparison.tasks_bring}"),
+        "accuracy-old": accuracy(metric.ACCURACY_OLD, f"accuracy on old {brought}"),
+        "accuracy-new": accuracy(metric.ACCURACY_NEW, f"accuracy on new {brought}"),
         "energy": _Quantity(
-            f"Net energy per task ({meaning})",
-            _metric_series(ENERGY.key),
-            ENERGY.units,
-            marks_flags=True,
+            "net energy of the task", _metric_series(ENERGY.key), ENERGY.units, note, True
         ),
-        "energy-summed": _Quantity(f"Net energy, summed ({meaning})", _summed_energy, ENERGY.units),
+        "energy-summed": _Quantity("net energy so far", _summed_energy, ENERGY.units, note),
         "time": _Quantity(
-            "Training time per task", _metric_series(TIME.key), TIME.units, marks_flags=True
+            "training time of the task", _metric_series(TIME.key), TIME.units, marks_flags=True
         ),
-        "flops": _Quantity("Training FLOPs per task", _metric_series(FLOPS.key), FLOPS.units),
-        "size": _Quantity("ONNX model size", _metric_series(metric.MODEL_ONNX_MB), {"MB": 1.0}),
+        "flops": _Quantity("training of the task", _metric_series(FLOPS.key), FLOPS.units),
+        "size": _Quantity("ONNX model", _metric_series(metric.MODEL_ONNX_MB), {"MB": 1.0}),
         "memory": _Quantity(
-            "Memory, with exemplars", _metric_series(metric.MEMORY_TOTAL_MB), {"MB": 1.0}
+            "memory with exemplars", _metric_series(metric.MEMORY_TOTAL_MB), {"MB": 1.0}
         ),
     }
 
 
-def accuracy_title(key: str, may_be_too_high: bool) -> str:
-    title = f"Accuracy on the {photo_noun(key)}s"
-    return f"{title}, maybe too high" if may_be_too_high else title
+def accuracy_label(key: str) -> str:
+    return "test accuracy" if key == metric.ACCURACY_TEST else "validation accuracy"
+
+
+def _energy_note(comparison: Comparison) -> str:
+    return f"Energy is {comparison.energy_meaning}."
 
 
 def _metric_series(key: str) -> _Series:
@@ -172,17 +189,14 @@ def _all_means(comparison: Comparison, quantity: _Quantity) -> list[float]:
 def _draw_curves(comparison: Comparison, quantity: _Quantity, axes: Axes) -> None:
     highest = np.nanmax(_all_means(comparison, quantity))
     unit, unit_size = fitting_unit(highest / 2, quantity.units)
-    increments = {tuple(group.increments) for group in comparison.groups}
-    is_by_task = len(increments) == 1 or not all(map(any, increments))  # all 0 if unknown
-    shifts = np.linspace(-1, 1, len(comparison.groups) + 2)[1:-1] * _MAX_SHIFT
+    x_label, x_by_group = _x_axis(comparison)
     # A flag that every task has is not marked, since it singles none out. The caveats list it.
     all_flags = [set(task.flags) for run in comparison.runs for task in run.tasks]
     common_flags = set.intersection(*all_flags)
 
-    for (group, style), shift in zip(_group_styles(comparison).items(), shifts, strict=True):
+    for group, style in _group_styles(comparison).items():
         points = quantity.series(group)
-        ticks = np.arange(len(points)) if is_by_task else np.cumsum(group.increments)
-        x = shift + ticks
+        x = x_by_group[group]
         mean = np.array([point.mean for point in points]) / unit_size
         sd = np.array([point.sd or 0 for point in points]) / unit_size
         axes.plot(x, mean, clip_on=False, **style)
@@ -197,10 +211,24 @@ def _draw_curves(comparison: Comparison, quantity: _Quantity, axes: Axes) -> Non
         if quantity.marks_flags and is_flagged.any():
             axes.plot(x[is_flagged], mean[is_flagged], **_FLAGGED_MARK)
 
-    axes.set(xlabel="task" if is_by_task else "classes learned", ylabel=unit)
+    axes.set(xlabel=x_label, ylabel=f"{quantity.label}, {unit}")
     top = PERCENT_AXIS_TOP if unit == "%" else 1.08 * axes.dataLim.y1
     axes.set_ylim(min(0, axes.dataLim.y0), top or 1)
     use_integer_x_ticks(axes)
+    ticks = np.unique(np.concatenate(list(x_by_group.values())))
+    if len(ticks) <= _MOST_TICKS and (np.diff(ticks) >= np.ptp(ticks) / (2 * _MOST_TICKS)).all():
+        axes.set_xticks(ticks)
+
+
+def _x_axis(comparison: Comparison) -> tuple[str, dict[RunGroup, NDArray[np.float64]]]:
+    """Return the x axis's label, and each group's values: its classes, if every task adds some."""
+    classes = {
+        group: np.array([point.mean for point in group.series(metric.DATA_CLASSES)])
+        for group in comparison.groups
+    }
+    if all((np.diff(counts, prepend=0) > 0).all() for counts in classes.values()):
+        return "number of classes", classes
+    return "task", {group: np.arange(len(counts), dtype=float) for group, counts in classes.items()}
 
 
 def _joint_tasks(group: RunGroup) -> NDArray[np.bool_]:
@@ -220,8 +248,10 @@ def _draw_front(comparison: Comparison, axes: Axes) -> None:
     unit, unit_size = fitting_unit(highest, comparison.cost.units)
 
     front_costs = [comparison.total(group).mean / unit_size for group in comparison.front]
-    front_accuracies = [group.accuracy.mean for group in comparison.front]
-    axes.step(front_costs, front_accuracies, where="post", color=GREY, linestyle="--", linewidth=1)
+    front_accuracies = np.maximum.accumulate([group.accuracy.mean for group in comparison.front])
+    axes.step(
+        front_costs, front_accuracies, where="post", color=GREY, linestyle="--", linewidth=0.7
+    )
     for group, style in _group_styles(comparison).items():
         total = comparison.total(group)
         axes.errorbar(
@@ -232,8 +262,8 @@ def _draw_front(comparison: Comparison, axes: Axes) -> None:
             **(style | _FRONT_POINT),
         )
 
-    subset = "test" if comparison.accuracy_key == metric.ACCURACY_TEST else "validation"
-    axes.set(xlabel=f"{comparison.cost.title}, {unit}", ylabel=f"average {subset} accuracy, %")
+    y_label = f"average {accuracy_label(comparison.accuracy_key)}, %"
+    axes.set(xlabel=f"{comparison.cost.title}, {unit}", ylabel=y_label)
     axes.margins(0.1)
     # The x axis includes 0, while `margins` is relative to the range of the data alone.
     right = axes.dataLim.x1 or 1
@@ -241,7 +271,19 @@ def _draw_front(comparison: Comparison, axes: Axes) -> None:
 
 
 def _group_styles(comparison: Comparison) -> dict[RunGroup, _Style]:
-    return {
-        group: {"color": colour, "marker": marker, "markersize": 4, "linewidth": 1.6}
-        for group, colour, marker in zip(comparison.groups, cycle(LINE_COLOURS), cycle(MARKERS))
-    }
+    """Return each group's style. Markers are hollow, so that equal curves stay visible."""
+    styles = {}
+    lines_by_colour: Counter[str] = Counter()
+    for position, group in enumerate(comparison.groups):
+        colour = colour_of(method_label(group.runs[0]))
+        styles[group] = {
+            "color": colour,
+            "linestyle": _LINE_STYLES[lines_by_colour[colour] % len(_LINE_STYLES)],
+            "linewidth": 1,
+            "marker": MARKERS[position % len(MARKERS)],
+            "markersize": 3,
+            "markeredgewidth": 0.7,
+            "markerfacecolor": "none",
+        }
+        lines_by_colour[colour] += 1
+    return styles

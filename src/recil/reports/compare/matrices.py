@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 
 from recil.reports.compare.comparison import Comparison
 from recil.reports.compare.groups import RunGroup
-from recil.reports.plot_style import new_figure
+from recil.reports.plot_style import COLUMN_IN, PAGE_IN, PAPER_TEXT_PT, new_figure, use_paper_text
 
 MATRIX_COLUMNS = ("setting", "run", "seed", "after_task", "on_task", "accuracy")
 
 _PANELS_PER_ROW = 4
-_PANEL_IN = 2.9
-_TITLE_WIDTH = 32  # in characters
-_MOST_TASKS_WITH_NUMBERS = 10
+_COLOUR_BAR_IN = 0.7
+_TITLE_WIDTH = 24  # in characters
+_MOST_TASKS_WITH_NUMBERS = 6
 
 
 def matrix_records(comparison: Comparison) -> list[dict[str, object]]:
@@ -51,14 +51,18 @@ def draw_matrices(comparison: Comparison) -> Figure | None:
 
     columns = min(len(matrices), _PANELS_PER_ROW)
     rows = math.ceil(len(matrices) / columns)
-    title = "Accuracy matrix" + (" (synthetic data)" if comparison.is_synthetic else "")
-    figure = new_figure(title, 1 + columns * _PANEL_IN, 0.4 + rows * _PANEL_IN)
+    width_in = COLUMN_IN if columns == 1 else PAGE_IN
+    panel_in = min((width_in - _COLOUR_BAR_IN) / columns, COLUMN_IN - _COLOUR_BAR_IN)
+    figure = new_figure("", width_in, rows * (panel_in + 0.25))
     for position, (label, cells) in enumerate(matrices.items(), start=1):
         axes = figure.add_subplot(rows, columns, position)
-        axes.set_title(fill(label, _TITLE_WIDTH), fontsize=10, parse_math=False)
+        axes.set_title(fill(label, _TITLE_WIDTH))
         axes.set(xlabel=f"on the {comparison.tasks_bring} of task", ylabel="after task")
         image = _draw_matrix(cells, axes)
-    figure.colorbar(image, ax=figure.axes, label="validation accuracy, %", shrink=0.8 / rows)
+        use_paper_text(axes)
+    data = "\n(synthetic data)" if comparison.is_synthetic else ""
+    label = f"validation accuracy, %{data}"
+    use_paper_text(figure.colorbar(image, ax=figure.axes, label=label, shrink=0.8 / rows).ax)
     return figure
 
 
@@ -80,5 +84,6 @@ def _draw_matrix(cells: NDArray[np.float64], axes: Axes) -> AxesImage:
         for row, column in np.argwhere(np.isfinite(cells)):
             accuracy = cells[row, column]
             colour = "black" if accuracy > 55 else "white"
-            axes.text(column, row, f"{accuracy:.0f}", c=colour, size=7, ha="center", va="center")
+            text = axes.text(column, row, f"{accuracy:.0f}", ha="center", va="center")
+            text.set(color=colour, fontsize=PAPER_TEXT_PT - 1)
     return image

@@ -10,6 +10,7 @@ from pathlib import PurePath
 from typing import Any
 
 from recil.config.declared import Trait
+from recil.config.paths import method_name
 from recil.config.presets import LEARN
 from recil.config.resolve import has_learn_options
 from recil.config.settings import RunRequest
@@ -65,6 +66,13 @@ def effective_settings(run: Results) -> dict[str, str]:
 
     settings = {name: _as_text(value) for name, value in flatten(values)}
     return {name: text for name, text in settings.items() if _has_effect(name, settings)}
+
+
+def method_label(run: Results) -> str:
+    """Return the short name of a run's method. It is `learn` for the model that `learn` deploys."""
+    if not run.is_tracked and has_learn_options(run.typed_settings):
+        return LEARN
+    return run.settings["method"] if run.is_tracked else method_name(run.settings["method"])
 
 
 def _training_values(run: Results) -> dict[str, Any]:

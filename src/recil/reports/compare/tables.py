@@ -20,7 +20,8 @@ from recil.runs.results import Results
 from recil.units import money
 
 # The overview's columns besides the accuracies, by their names in the CSV file.
-_OVERVIEW_COSTS = (
+_OVERVIEW_FIGURES = (
+    "forgetting",
     "energy_net_kwh",
     "energy_with_use_kwh",
     "money",
@@ -34,9 +35,9 @@ _OVERVIEW_COSTS = (
 def overview_table(comparison: Comparison) -> Table:
     """Return each setting's accuracy and main costs, and whether it is on the Pareto front."""
     if comparison.accuracy_key == metric.ACCURACY_TEST:
-        names = ("test_avg", "test_last", *_OVERVIEW_COSTS)
+        names = ("test_avg", "test_last", *_OVERVIEW_FIGURES)
     else:
-        names = ("accuracy_avg", "accuracy_last", *_OVERVIEW_COSTS)
+        names = ("accuracy_avg", "accuracy_last", *_OVERVIEW_FIGURES)
     columns = [column for column in all_columns(comparison) if column.csv_name in names]
     table = _table_of(comparison.groups, columns)
 

@@ -17,6 +17,7 @@ from recil.reports.compare.bill import YearlyBill, YearlyEnergy
 from recil.reports.compare.caveats import SYNTHETIC, too_high_warning, untested_warning
 from recil.reports.compare.commands import commands_for_longer_training
 from recil.reports.compare.comparison import WIDEST_TIE_POINTS, Comparison
+from recil.reports.compare.cost_choice import VISIBLE_GAP_SHARE
 from recil.reports.compare.costs import FLAGGED_NOISE_SHARE, NOISE_SHARE, Cost
 from recil.reports.compare.gaps import accuracy_gap
 from recil.reports.compare.groups import RunGroup
@@ -47,6 +48,8 @@ NO_RETRAINING_NEEDED = Tile(
 COST_RULES = (
     "The cost is net energy if all runs have one source of it, and their power rose above idle. "
     "Otherwise it is FLOPs, or time if a tracked run lacks those. `--cost` overrides that.",
+    f"It is FLOPs too if energy is too noisy: if its noise exceeds {VISIBLE_GAP_SHARE:.0%}, and "
+    "hides the gap between two settings that are accurate enough and whose FLOPs differ by more.",
     f"Two costs tie within their noise: {NOISE_SHARE:.0%} of each metered window, "
     f"{FLAGGED_NOISE_SHARE:.0%} of a flagged one, or the idle power's noise if that is more. "
     "FLOPs have no noise.",

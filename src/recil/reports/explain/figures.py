@@ -11,8 +11,9 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from recil.data.disturbances import without_padding
+from recil.reports.colours import BLUE, RED
 from recil.reports.explain.explanation import ExplainedPhoto, Explanation
-from recil.reports.plot_style import BLUE, RED, new_figure, with_outline
+from recil.reports.plot_style import new_figure, with_outline
 from recil.runs.results import Misfile
 
 _PANELS_PER_PHOTO = 3  # the photo, and two maps

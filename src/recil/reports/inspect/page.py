@@ -11,12 +11,13 @@ from PIL import Image
 from recil.config.commands import InspectSettings
 from recil.data.photo import Photo
 from recil.errors import writing_to
+from recil.reports.colours import BLUE
 from recil.reports.inspect.class_map import lay_out_map
 from recil.reports.inspect.findings import Inspection
 from recil.reports.inspect.flaws import FLAW_KINDS, PixelsByFile
 from recil.reports.inspect.metadata import Measure, Metadata
 from recil.reports.page import embedded_figure, embedded_photo, write_page
-from recil.reports.plot_style import BLUE, new_figure, style_axes
+from recil.reports.plot_style import new_figure, style_axes
 
 _CHART_WIDTH_INCHES = 5
 _CHART_HEIGHT_INCHES = 3.6

@@ -7,19 +7,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from recil.reports.colours import BLUE, GREY, ORANGE, RED
 from recil.reports.compare.caveats import too_high_warning
 from recil.reports.compare.costs import energy_meaning
-from recil.reports.compare.figures import accuracy_title
+from recil.reports.compare.figures import accuracy_label
 from recil.reports.plan.choice import RetrainingPlan
 from recil.reports.plan.schedule import Retraining
 from recil.reports.plan.wording import best_schedules
 from recil.reports.plot_style import (
-    BLUE,
-    GREY,
     MARKERS,
-    ORANGE,
     PERCENT_AXIS_TOP,
-    RED,
     add_legend,
     new_figure,
     style_axes,
@@ -100,8 +97,9 @@ def _draw_front(axes: Axes, plan: RetrainingPlan, unit_size: float) -> _LegendEn
 
 def _label_task_axes(axes: Axes, plan: RetrainingPlan) -> None:
     group = plan.recommended.group
-    title = accuracy_title(group.accuracy_key, may_be_too_high=bool(too_high_warning([group])))
-    axes.set(title=title, xlabel="task", ylabel="%", ylim=(0, PERCENT_AXIS_TOP))
+    title = "Accuracy by task" + (", maybe too high" if too_high_warning([group]) else "")
+    y_label = f"{accuracy_label(group.accuracy_key)}, %"
+    axes.set(title=title, xlabel="task", ylabel=y_label, ylim=(0, PERCENT_AXIS_TOP))
     use_integer_x_ticks(axes)
     style_axes(axes)
 

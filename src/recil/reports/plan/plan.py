@@ -14,7 +14,8 @@ from recil.reports.compare.caveats import (
     training_photos_caveats,
 )
 from recil.reports.compare.comparison import differing_tasks, rankable_runs, tasks_differ_message
-from recil.reports.compare.costs import ENERGY, choose_cost
+from recil.reports.compare.cost_choice import choose_cost
+from recil.reports.compare.costs import ENERGY
 from recil.reports.compare.decision import Decision
 from recil.reports.compare.evidence import RunEvidence, read_evidence
 from recil.reports.compare.groups import RunGroup, group_runs
@@ -71,7 +72,7 @@ def make_plan(runs: Sequence[Run], settings: PlanSettings) -> RetrainingPlan:
     cost_settings = settings
     if settings.budget_kwh:  # so that `auto` cannot fall back on FLOPs
         cost_settings = settings.model_copy(update={"cost": "energy"})
-    cost_choice = choose_cost(finished, cost_settings)
+    cost_choice = choose_cost(finished, _accurate_enough(evidence, settings), cost_settings)
 
     groups, unusable_names = _usable_groups(evidence)
     if task_differences := differing_tasks(groups):
@@ -91,6 +92,17 @@ def make_plan(runs: Sequence[Run], settings: PlanSettings) -> RetrainingPlan:
         *flag_caveats([run for group in groups for run in group.runs]),
     ]
     return choose_plan(all_segments, cost_choice.cost, settings, caveats)
+
+
+def _accurate_enough(runs: Sequence[RunEvidence], settings: PlanSettings) -> list[RunGroup]:
+    """Return the settings and schedules whose finished runs have met the target at every task."""
+    groups = group_runs([run for run in runs if run.results.is_complete])
+    target = settings.min_accuracy or 0
+    return [
+        group
+        for group in groups
+        if all(point.mean >= target for point in group.series(group.accuracy_key))
+    ]
 
 
 def _usable_groups(runs: Sequence[RunEvidence]) -> tuple[list[RunGroup], list[str]]:
@@ -140,8 +152,9 @@ def _write_plan(plan: RetrainingPlan, folder: Path) -> None:
     claim_for_output(folder, [PLAN_PAGE, _CSV, _PNG, _PDF])
     with writing_to(folder):
         write_csv(folder / _CSV, wording.plan_records(plan))
-        save(draw_plan(plan), folder / _PNG)
-        save(draw_plan(plan), folder / _PDF)
+        figure = draw_plan(plan)
+        save(figure, folder / _PNG)
+        save(figure, folder / _PDF)
         _write_page(plan, folder)
 
 

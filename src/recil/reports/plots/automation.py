@@ -5,7 +5,8 @@ from matplotlib.figure import Figure
 
 from recil.inference.risk_control import RiskCurve, error_bound
 from recil.inference.scorecard import Scorecard
-from recil.reports.plot_style import BLUE, GREY, ORANGE, add_legend, new_figure, style_axes
+from recil.reports.colours import BLUE, GREY, ORANGE
+from recil.reports.plot_style import add_legend, new_figure, style_axes
 
 
 def draw_automation(scorecard: Scorecard) -> Figure:

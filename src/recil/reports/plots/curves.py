@@ -9,14 +9,9 @@ from matplotlib.figure import Figure
 
 from recil import metric
 from recil.energy.sources import describe_source
+from recil.reports.colours import BLUE, GREEN, GREY, ORANGE, PURPLE, RED
 from recil.reports.plot_style import (
-    BLUE,
-    GREEN,
-    GREY,
-    ORANGE,
     PERCENT_AXIS_TOP,
-    PURPLE,
-    RED,
     new_figure,
     save,
     style_axes,

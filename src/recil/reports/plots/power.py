@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from recil.energy.origin import EnergyOrigin
 from recil.energy.power_log import LONGEST_GAP_S, PowerLog, Readings
 from recil.energy.sources import describe_source
-from recil.reports.plot_style import BLUE, GREEN, GREY, RED, new_figure, save, style_axes
+from recil.reports.colours import BLUE, GREEN, GREY, RED
+from recil.reports.plot_style import new_figure, save, style_axes
 from recil.runs.results import Results
 
 # A long log is reduced to about this many bins, which is more than the plot's width in pixels.

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from matplotlib.axes import Axes
 
+from recil.reports.colours import BLUE, LINE_COLOURS
 from recil.reports.plot_style import (
-    BLUE,
-    LINE_COLOURS,
     PERCENT_AXIS_TOP,
     add_chart_legend,
     new_figure,

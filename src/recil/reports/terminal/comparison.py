@@ -1,31 +1,46 @@
 """Prints a comparison or a plan. Caveats go to the log, as warnings."""
 
+from collections.abc import Sequence
+
 from recil.logs import log
+from recil.reports.compare.caveats import too_high_warning
 from recil.reports.compare.compare import Report
-from recil.reports.compare.decision import decision_for
-from recil.reports.compare.tables import differing_settings, overview_table
-from recil.reports.compare.wording import bill_line, finding
+from recil.reports.compare.tables import overview_table
+from recil.reports.compare.wording import bill_line, recommendation
 from recil.reports.plan.choice import RetrainingPlan
 from recil.reports.plan.plan import PLAN_PAGE, decision_for_plan
 from recil.reports.plan.tables import best_schedules_table, front_table, tasks_table
 from recil.reports.plan.wording import accuracy_warnings, best_schedules, notes, verdict
+from recil.reports.tables import Table
 from recil.reports.terminal.console import print_table, say
+from recil.units import counted
+
+_CAVEATS_SHOWN = 3
 
 
 def print_report(report: Report) -> None:
-    """Print the overview of the settings, the conclusion, and where the page is."""
+    """Print the overview of the settings, the verdict, and where the page with the rest is."""
     comparison = report.comparison
+    overview = overview_table(comparison)
+    rows = [[cell.partition("\n")[0] for cell in row] for row in overview.rows]  # no intervals
     say(f"\n{comparison.title}")
-    print_table(overview_table(comparison))
-    if names := differing_settings(comparison):
-        say(f"The runs differ in: {', '.join(names)}")
+    print_table(Table(overview.headings, rows))
 
-    say("\n" + "\n".join(finding(comparison)))
-    if decision := decision_for(comparison):
-        say(bill_line(decision.bill))
-    for caveat in comparison.caveats:
+    say(recommendation(comparison))
+    if warning := too_high_warning(comparison.groups):
+        say(warning)
+    if any(run.energy_source for run in comparison.runs):
+        say(f"Energy is {comparison.energy_meaning}.")
+    _warn_of(comparison.caveats)
+    say(f"Next, read the reasons, the figures and the bill: {report.page}")
+
+
+def _warn_of(caveats: Sequence[str]) -> None:
+    """Log the first caveats, which are the gravest."""
+    for caveat in caveats[:_CAVEATS_SHOWN]:
         log.warning(caveat)
-    say(f"Report (its CSV tables and figures are in the same folder): {report.page}")
+    if further := caveats[_CAVEATS_SHOWN:]:
+        log.warning(f"the page has {counted(len(further), 'further caveat')}")
 
 
 def print_plan(plan: RetrainingPlan) -> None:

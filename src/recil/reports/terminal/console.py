@@ -1,6 +1,5 @@
 """Prints results to the standard output."""
 
-from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
@@ -18,8 +17,7 @@ def say(text: str) -> None:
 
 def print_table(table: Table, text_columns: int = 1) -> None:
     """Print a table with its first `text_columns` aligned left. Cells wrap in a narrow terminal."""
-    borders = box.ROUNDED if console.is_terminal else box.ASCII2
-    rich_table = RichTable(box=borders, show_header=any(table.headings))
+    rich_table = RichTable(box=None, pad_edge=False, show_header=any(table.headings))
     for index, heading in enumerate(table.headings):
         is_text = index < text_columns
         rich_table.add_column(heading, justify="left" if is_text else "right", overflow="fold")
@@ -29,4 +27,7 @@ def print_table(table: Table, text_columns: int = 1) -> None:
     # The shared console's soft wrapping would keep the cells from wrapping.
     width = console.width if console.is_terminal else _WIDTH_IN_A_FILE
     plain = Console(stderr=console.stderr, width=width, markup=False, highlight=False, emoji=False)
-    plain.print(rich_table)
+    with plain.capture() as capture:
+        plain.print(rich_table)
+    for line in capture.get().splitlines():
+        print(line.rstrip(), file=plain.file)

@@ -1,7 +1,8 @@
 """Prints a run: its summary and what to do next, its kept models, or its forecast."""
 
+import os
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 from recil import metric
@@ -9,42 +10,37 @@ from recil.energy.sources import describe_source
 from recil.host import is_on_host
 from recil.logs import log
 from recil.reports.photo_lists import photo_lists_in_words
+from recil.reports.run_summary import source_note, summary_table
 from recil.reports.tables import Table
 from recil.reports.terminal.console import print_table, say
 from recil.reports.wording import (
-    headline,
+    accuracy_doubts,
     in_brief,
     leading_key,
-    refusal_in_words,
     task_in_words,
-    why_too_high,
 )
-from recil.runs import net_energy
-from recil.runs.answers import worst_first
-from recil.runs.folder import MODEL, Run
+from recil.runs.error_threshold import describe_error_thresholds
+from recil.runs.folder import Run
 from recil.runs.forecast import Forecast
+from recil.runs.link import CHARTS, UI_PORT
 from recil.runs.net_energy import TOO_SMALL
-from recil.runs.results import InferenceRecord, Results, TaskRecord, TriedModel
-from recil.runs.summary import average_accuracy
+from recil.runs.results import Results, TriedModel
 from recil.runs.versions import kept_models
 from recil.units import (
     ENERGY_UNITS,
-    JOULES_PER_KWH,
     TIME_UNITS,
     column_formatter,
+    counted,
     duration,
     energy,
-    flops,
     joules,
-    mass,
     percent,
 )
 
-_WEAKEST_CLASSES = 3
 _GOOD_ENOUGH_PERCENT = 95
 
 
-Row = tuple[str, str]  # a label and its value
+# A run's result: about ten lines, of which the last is the one thing to do next
 
 
 def print_outcome(outcome: Run | Forecast) -> None:
@@ -55,173 +51,89 @@ def print_outcome(outcome: Run | Forecast) -> None:
         print_run(outcome)
 
 
-# A run's summary
-
-
 def print_run(run: Run) -> None:
-    """Print the run's summary, and where to find the rest."""
+    """Print the result of a run that has at least one task, and how to compare it."""
+    _print_result(run)
+    if step := _how_to_certify(run):
+        say(step)
+    else:
+        print_store(run)
+
+
+def print_model(run: Run) -> None:
+    """Print the result of `learn` or `update`, with advice on the photos and on the model."""
     results = run.results
+    _print_result(run)
+    if results.tried:
+        _print_tried_models(results)
+    for line in photo_lists_in_words(run) + _how_to_improve(results):
+        say(line)
+
     last = results.tasks[-1]
-    say(f"\n{results.title}")
-    print_table(_summary_table(results), text_columns=2)
-
-    lines = headline(last) + _weakest_classes(last)
-    lines += refusal_in_words(last, is_on_validation=not results.typed_settings.threshold_photos)
-    say("\n".join(lines))
-    _print_how_to_certify(run)
-
-    say(f"The run folder, with results.json, the model and the plots: {run.folder}")
-    print_store(run)
-
-
-def print_tracked_run(run: Run) -> None:
-    """Print the summary of a run that has at least one task, and where to find the rest."""
-    say(f"\n{run.results.title}")
-    print_table(_summary_table(run.results), text_columns=2)
-    say(f"The run folder, with results.json and the plots: {run.folder}")
-    print_store(run)
+    folder = shlex.quote(str(run.folder))
+    if last.held_back:
+        return  # the gate's message has said what to do
+    if not last.is_deployable:
+        say("It could not be exported, for the reason above. Try another --backbone.")
+    elif not last.error_threshold:
+        command = f"recil evaluate {folder} ANOTHER_DAY --max-error 5 --refit"
+        say(f"Next, limit its wrong answers, with labelled photos from another day: {command}")
+    else:
+        say(_how_to_certify(run) or f"Next, classify photos: recil predict {folder} PHOTOS")
 
 
 def print_store(run: Run) -> None:
-    """Print how to see the run in MLflow, if it is published."""
-    if not run.results.mlflow:
+    """Print how to compare the run with others in MLflow, if it is published."""
+    link = run.results.mlflow
+    if not link:
         return
-    store = run.results.mlflow["tracking_uri"]
+    store = link["tracking_uri"]
+    charts = link["route"] + CHARTS if "route" in link else ""
     if store.startswith("http"):
-        say(f"See it in MLflow: {store}")
-    elif not is_on_host(Path.cwd()):  # the container does not know the store's path on the host
-        say("See it in MLflow: mlflow ui")
+        step = f"{store.rstrip('/')}/{charts}"
+    elif "RECIL_CONTAINER" in os.environ:  # the host has MLflow, but may not have recil
+        # The container knows the store's path on the host only if it has the user's folder.
+        option = f" --backend-store-uri {shlex.quote(store)}" if is_on_host(Path.cwd()) else ""
+        step = f"run `mlflow ui{option}`, and open http://127.0.0.1:{UI_PORT}/{charts}"
     else:
-        say(f"See it in MLflow: mlflow ui --backend-store-uri {shlex.quote(store)}")
+        step = f"recil ui {shlex.quote(str(run.folder))}"
+    say(f"Next, compare in MLflow: {step}")
 
 
-def _summary_table(results: Results) -> Table:
-    rows = [
-        ("Tasks", f"{len(results.tasks)} of {len(results.increments)}, {results.status}"),
-        *_accuracy_rows(results),
-        *_energy_rows(results),
-        *_prediction_rows(results),
-        ("Training time", duration(results.summary[metric.SUMMARY_TIME_TRAIN_S])),
-    ]
-    if not results.is_tracked:
-        rows.append(("Training work", flops(results.summary[metric.SUMMARY_FLOPS_TRAIN])))
-        rows.append(("Model", _model_in_words(results.tasks[-1])))
-    return Table(["", ""], rows)
-
-
-def _accuracy_rows(results: Results) -> Iterator[Row]:
+def _print_result(run: Run) -> None:
+    results = run.results
     last = results.tasks[-1]
-    average_percent = results.summary.get(metric.SUMMARY_ACCURACY_AVG)
-    for key, name in ((metric.ACCURACY_TEST, "test accuracy"), (metric.ACCURACY_TOP1, "accuracy")):
-        if key in last.metrics:
-            yield f"Last {name}", in_brief(last, key)
-        average = average_accuracy(results.tasks, key)
-        if average and len(results.tasks) > 1:
-            caveat = ", maybe too high" if why_too_high(last, key) else ""
-            yield f"Average {name}", f"{percent(average.accuracy)} ({average.span}){caveat}"
-        elif results.is_tracked and key == metric.ACCURACY_TOP1 and average_percent is not None:
-            yield f"Average {name}", percent(average_percent)
-    if metric.SUMMARY_FORGETTING in results.summary:
-        yield "Forgetting", f"{results.summary[metric.SUMMARY_FORGETTING]:.1f} points"
+    tasks = counted(len(results.tasks), "task")
+    if class_count := int(last.metrics.get(metric.DATA_CLASSES, 0)):
+        tasks = f"{counted(class_count, 'class', 'classes')} in {tasks}"
+    say(f"\n{results.title}: {tasks}, {results.status}")
+    summary = summary_table(results)
+    print_table(Table(summary.headings, [*summary.rows, ("Folder", str(run.folder))]), 2)
+    for line in accuracy_doubts(last):
+        say(line)
+    if last.error_threshold:
+        say(" ".join(describe_error_thresholds([last.error_threshold])))
 
 
-def _energy_rows(results: Results) -> Iterator[Row]:
-    summary = results.summary
-    source = _source_note(results)
-    if results.energy_source and (training := net_energy.of_tasks(results.tasks)):
-        yield "Net energy of training", f"{training}{source}"
-    if results.carbon and metric.SUMMARY_CO2_G in summary:
-        yield "Its CO₂", f"{mass(summary[metric.SUMMARY_CO2_G])}, at {results.carbon}"
-    if whole_job := net_energy.of_jobs(results):
-        yield "Net energy of the whole job", f"{whole_job}{source}"
-    if metric.SUMMARY_ENERGY_GROSS_KWH in summary:
-        yield "Gross energy of training", energy(summary[metric.SUMMARY_ENERGY_GROSS_KWH]) + source
-    if lost := net_energy.of_lost_work(results):
-        yield "Net energy lost or undone", f"{lost}{source}"
-
-
-def _prediction_rows(results: Results) -> Iterator[Row]:
-    if figure := _prediction_energy(results, results.inference):
-        yield "Net energy of a prediction", figure
-
-    station = results.station
-    at_rate = f" at {station.images / station.seconds:.2g} a second" if station else ""
-    if figure := _prediction_energy(results, station):
-        yield f"Net energy of a prediction{at_rate}", figure
-    if cpu_ms := results.summary.get(metric.SUMMARY_STATION_CPU_MS):
-        yield f"CPU time of a prediction{at_rate}", f"{cpu_ms:.1f} ms, with decoding"
-
-
-def _prediction_energy(results: Results, window: InferenceRecord | None) -> str | None:
-    net = net_energy.of_last_model(results, window)
-    if net is None:
-        return None
-    figure = TOO_SMALL if net.is_too_small else joules(net.kwh * JOULES_PER_KWH)
-    return figure + _source_note(results)
-
-
-def _source_note(results: Results) -> str:
-    """Return the note that follows an energy figure, and says what it covers."""
-    return f" ({describe_source(results.energy_source)})" if results.energy_source else ""
-
-
-def _model_in_words(task: TaskRecord) -> str:
-    size_mb = task.metrics.get(metric.MODEL_ONNX_MB)
-    text = "not exported" if size_mb is None else f"{size_mb:.1f} MB in {task.precision}"
-    if metric.FLOPS_INFERENCE in task.metrics:
-        text += f", {flops(task.metrics[metric.FLOPS_INFERENCE])} an image"
-    return text
-
-
-def _weakest_classes(task: TaskRecord) -> list[str]:
-    """Return a line that names the weakest classes, or none if no class has a mistake."""
-    ranked = worst_first(task.test_accuracy_by_class or task.accuracy_by_class)
-    weakest = list(ranked.items())[:_WEAKEST_CLASSES]
-    named = [f"{name} {accuracy.brief()}" for name, accuracy in weakest if accuracy.accuracy < 100]
-    return [f"Its weakest classes: {'; '.join(named)}"] if named else []
-
-
-def _print_how_to_certify(run: Run) -> None:
-    """Print the command that certifies the model's error threshold, if that is only estimated."""
+def _how_to_certify(run: Run) -> str | None:
+    """Return the command that certifies the model's error threshold, if that is only estimated."""
     last = run.results.tasks[-1]
     threshold = last.error_threshold
     if threshold is None or threshold.is_certified or not last.is_deployable:
-        return
+        return None
     sentences = []
     if not threshold.meets_target:
-        sentences.append("So EVERY answer is `unsure` for now.")
+        sentences.append("EVERY answer is `unsure` for now.")
         if last.misfiled:
             sentences.append("Misfiled photos count as wrong answers, so move those first.")
     folder = shlex.quote(str(run.folder))
     command = f"recil evaluate {folder} PHOTOS --max-error {threshold.max_error:g} --refit"
-    sentences.append(f"To certify the limit on labelled photos from another day: {command}")
-    say(" ".join(sentences))
-
-
-# What to do with a model
-
-
-def print_model(run: Run) -> None:
-    """Print how to improve the model that `recil learn` made, and the commands to run next."""
-    say("")
-    print_photo_advice(run)
-    if run.results.tried:
-        _print_tried_models(run.results)
-    _print_how_to_improve(run.results)
-    if run.results.tasks[-1].is_deployable:
-        _print_how_to_use(run)
-    else:
-        say("It could not be exported, for the reason above. Try another --backbone.")
-
-
-def print_photo_advice(run: Run) -> None:
-    """Print which photos seem misfiled, and which to take next."""
-    for line in photo_lists_in_words(run):
-        say(line)
+    sentences.append(f"Next, certify the limit on labelled photos from another day: {command}")
+    return " ".join(sentences)
 
 
 def _print_tried_models(results: Results) -> None:
-    headings = ["Model", "", "Accuracy", "A prediction", f"Its net energy{_source_note(results)}"]
+    headings = ["Model", "", "Accuracy", "A prediction", f"Its net energy{source_note(results)}"]
     rows = [_tried_model_row(model) for model in results.tried]
     print_table(Table(headings, rows), text_columns=2)
 
@@ -237,30 +149,19 @@ def _tried_model_row(model: TriedModel) -> list[str]:
     ]
 
 
-def _print_how_to_improve(results: Results) -> None:
+def _how_to_improve(results: Results) -> list[str]:
     settings = results.typed_settings
     last = results.tasks[-1]
+    if last.by_update:  # this was said when the run was made
+        return []
+    lines = []
     if settings.validation == "cross" and results.kind == "experiment":
-        say("This method cannot cross-validate, so it has not learned the validation photos.")
+        lines.append("This method cannot cross-validate, so it has not learned all photos.")
     if not settings.pretrained:
-        say("To do better, use a pretrained backbone: leave out --profile quick.")
+        lines.append("To do better, use a pretrained backbone: leave out --profile quick.")
     elif last.metrics[leading_key(last)] < _GOOD_ENOUGH_PERCENT:
-        say("docs/learn.md has further ways to do better.")
-
-
-def _print_how_to_use(run: Run) -> None:
-    last = run.results.tasks[-1]
-    folder = shlex.quote(str(run.folder))
-    if not last.error_threshold:
-        command = f"recil evaluate {folder} ANOTHER_DAY --max-error 5 --refit"
-        say(f"It has no limit on its wrong answers yet. To certify one: {command}")
-    say(f"The model is {run.folder / MODEL}")
-    latency_ms = last.metrics[metric.MODEL_LATENCY_MS]
-    say(f"A prediction takes {latency_ms:.1f} ms on one core of this machine.")
-    say(f"\nTo classify photos:          recil predict {folder} PHOTOS")
-    say(f"To score it on new photos:   recil evaluate {folder} LABELLED_PHOTOS")
-    say(f"To see what it confuses:     recil explain {folder}")
-    say(f"To learn what has changed:   recil update {folder}")
+        lines.append("docs/learn.md has further ways to do better.")
+    return lines
 
 
 # The kept models

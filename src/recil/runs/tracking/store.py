@@ -9,9 +9,6 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 import mlflow
-import sqlalchemy
-from alembic.migration import MigrationContext
-from alembic.script import ScriptDirectory
 from filelock import FileLock
 from mlflow.entities import Run as MlflowRun
 from mlflow.exceptions import MlflowException
@@ -134,6 +131,11 @@ def _require_same_schema(uri: str) -> None:
 
     A newer MLflow in the image would migrate it, and the host's could then no longer open it.
     """
+    # Imported here, since with an older MLflow, importing Alembic logs a line for each plug-in.
+    import sqlalchemy
+    from alembic.migration import MigrationContext
+    from alembic.script import ScriptDirectory
+
     engine = sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool)
     with engine.connect() as connection:
         stored = MigrationContext.configure(connection).get_current_revision()

@@ -1,0 +1,13 @@
+"""Tells what recil has written in MLflow from what a user has, which is never overwritten."""
+
+import hashlib
+
+
+def digest_of(text: str) -> str:
+    """Return the digest that recil stores beside a text that it writes."""
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def is_users(text: str | None, stored_digest: str | None) -> bool:
+    """Return whether there is a text, and it is not the one that recil has written."""
+    return bool(text) and digest_of(str(text)) != stored_digest

@@ -1,0 +1,45 @@
+"""A frozen backbone is exported, run over the validation photos and stored as seldom as can be."""
+
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+from mlflow import MlflowClient
+
+import recil
+from recil.config.resolve import resolve_settings
+from recil.experiments.network_runner import NetworkRunner
+from recil.inference.extractor import Extractor
+from recil.runner.pipelines import start_run
+from tests.support.runs import SMALL, small_run
+
+
+def test_cells_share_the_export_the_validation_features_and_the_weights(photos, monkeypatch):
+    def cell(method, out, shared_folder):
+        options = SMALL | {"data": photos, "increments": "3,3", "method": method, "out": out}
+        return start_run(resolve_settings("custom", options), shared_folder=shared_folder)
+
+    alone = cell("ranpac", "alone", None)
+    first = cell("simplecil", "first", Path("shared"))
+    monkeypatch.delattr(Extractor, "export")
+    monkeypatch.setattr(NetworkRunner, "_extract", lambda *_: pytest.fail())
+    second = cell("ranpac", "second", Path("shared"))
+
+    assert second.results.deployed == 1
+    assert second.answers_file(1).read_text() == alone.answers_file(1).read_text()
+    assert second.initial_weights_file.samefile(first.initial_weights_file)
+
+
+@pytest.mark.publishes
+def test_a_local_store_has_a_model_once_and_an_update_leaves_the_earlier_one_whole(photos):
+    run = small_run(photos, [2], method="simplecil")
+    client = MlflowClient()
+    published = client.get_run(run.results.mlflow["run_id"])
+    (output,) = published.outputs.model_outputs
+    location = client.get_logged_model(output.model_id).artifact_location
+    logged = Path(urlsplit(location).path, "data/model.onnx")
+    assert logged.samefile(Path(urlsplit(published.info.artifact_uri).path, "model.onnx"))
+
+    content = (run.folder / "model.onnx").read_bytes()
+    assert recil.update(run.folder, settle_seconds=0).has_task
+    assert logged.read_bytes() == content
