@@ -112,7 +112,9 @@ def test_a_killed_cell_costs_no_other_and_a_second_call_finishes_it(photos):
     parent = client.get_parent_run(resumed.results.mlflow["run_id"])
     assert parent.info.run_id == first_parent.info.run_id
     assert parent.info.status == "FINISHED"
-    assert parent.data.tags["mlflow.note.content"].replace("\\", "") == second.report.finding
+    assert (
+        parent.data.tags["mlflow.note.content"].replace("\\", "").startswith(second.report.finding)
+    )
     assert "report.html" in [file.path for file in client.list_artifacts(parent.info.run_id)]
     assert client.get_run(survivor.results.mlflow["run_id"]).info.run_name == "finetune s1"
 

@@ -43,6 +43,7 @@ def sweep(typed_experiment: str | None, experiment: str | None, **options: Any) 
     result = recil.sweep(typed_experiment or experiment, **options)
 
     from recil.reports.terminal.comparison import print_report
+    from recil.reports.terminal.run import print_store
     from recil.reports.terminal.studies import print_sweep_forecast
 
     if result.forecasts:
@@ -51,6 +52,7 @@ def sweep(typed_experiment: str | None, experiment: str | None, **options: Any) 
         print_sweep_forecast(titled, result.folder)
     if result.report:
         print_report(result.report)
+        print_store(result.runs[0])
     return 1 if result.faults else 0
 
 

@@ -10,7 +10,17 @@ from recil.runs import net_energy
 from recil.runs.answers import worst_first
 from recil.runs.net_energy import TOO_SMALL
 from recil.runs.results import InferenceRecord, Results, TaskRecord
-from recil.units import JOULES_PER_KWH, counted, duration, energy, flops, joules, mass, percent
+from recil.units import (
+    JOULES_PER_KWH,
+    counted,
+    duration,
+    energy,
+    flops,
+    joules,
+    mass,
+    percent,
+    significant,
+)
 
 _WEAKEST_CLASSES = 3
 
@@ -96,7 +106,7 @@ def _model_rows(results: Results) -> Iterator[_Row]:
     if metric.FLOPS_INFERENCE in last.metrics:
         costs.append(flops(last.metrics[metric.FLOPS_INFERENCE]))
     if metric.MODEL_LATENCY_MS in last.metrics:
-        costs.append(f"{last.metrics[metric.MODEL_LATENCY_MS]:.1f} ms on one core")
+        costs.append(f"{significant(last.metrics[metric.MODEL_LATENCY_MS])} ms on one core")
     costs += _prediction_energy(results, results.inference)
     if costs:
         yield "A prediction", ", ".join(costs)

@@ -32,7 +32,7 @@ def print_report(report: Report) -> None:
     if any(run.energy_source for run in comparison.runs):
         say(f"Energy is {comparison.energy_meaning}.")
     _warn_of(comparison.caveats)
-    say(f"Next, read the reasons, the figures and the bill: {report.page}")
+    say(f"The report, with the reasons, the figures and the bill: {report.page}")
 
 
 def _warn_of(caveats: Sequence[str]) -> None:
