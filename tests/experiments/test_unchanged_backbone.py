@@ -13,6 +13,36 @@ from recil.inference.extractor import Extractor
 from recil.runner.pipelines import start_run
 from tests.support.runs import SMALL, small_run
 
+POWERED_METHOD = """
+from recil.methods.simplecil import SimpleCil
+
+class Powered(SimpleCil):
+    class Settings(SimpleCil.Settings):
+        power: float = 1
+
+    def build_network(self, backbone):
+        power = self.settings.power
+        backbone.register_forward_hook(
+            lambda _, images, output: output._replace(pooled=output.pooled.abs() ** power)
+        )
+        return super().build_network(backbone)
+"""
+
+
+def test_cells_whose_own_method_changes_the_backbone_share_nothing_of_it(photos):
+    Path("own.py").write_text(POWERED_METHOD)
+
+    def answers(power, out, shared_folder):
+        options = SMALL | {"data": photos, "increments": "6", "method": "own.py:Powered"}
+        options |= {"method_settings": {"power": power}, "out": out}
+        run = start_run(resolve_settings("custom", options), shared_folder=shared_folder)
+        return run.answers_file(0).read_text()
+
+    first = answers(1, "first", Path("shared"))
+    second = answers(3, "second", Path("shared"))
+    assert second != first
+    assert second == answers(3, "alone", None)
+
 
 def test_cells_share_the_export_the_validation_features_and_the_weights(photos, monkeypatch):
     def cell(method, out, shared_folder):

@@ -117,3 +117,9 @@ def test_a_comparisons_run_has_the_verdict_the_table_and_the_choices_figures(cli
     assert "| podnet | 55.0% | 50.0% |" in description
     assert "figures/overview.png" in description
     assert parent.data.metrics["choice/energy_net_kwh"] == 4
+
+
+def test_ui_creates_no_experiment_for_a_mistyped_name(client, monkeypatch):
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "mistyped")
+    assert main(["ui"]) == 2
+    assert client.get_experiment_by_name("mistyped") is None

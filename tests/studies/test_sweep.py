@@ -219,5 +219,6 @@ def test_a_repeated_sweep_runs_again_once_a_photo_is_overwritten(photos, logged)
     second = cell_folder()
     assert second != first
     assert "photos have changed" in logged()
+    shutil.rmtree(first)
     assert cell_folder() == second
     assert "1 finished earlier" in logged()

@@ -1,6 +1,7 @@
 """The command that shows the runs in MLflow: `ui`."""
 
 import os
+import shlex
 import webbrowser
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,7 +13,7 @@ from pydantic import Field
 from recil.cli.parsing import TEXT, command, options_of
 from recil.config.declared import SettingsModel
 from recil.config.resolve import resolve_options
-from recil.errors import missing_package_error
+from recil.errors import InputError, missing_package_error
 from recil.runs.link import CHARTS, UI_PORT, environment_link, mlflow_is_installed
 
 
@@ -38,7 +39,11 @@ def ui(run: str | None, **options: Any) -> int:
     from recil.publishing.ui import comparison_routes, serving_ui  # loads MLflow
     from recil.runs.tracking.lookup import find_run
 
-    link = (find_run(run).results.mlflow if run else None) or environment_link()
+    link = find_run(run).results.mlflow if run else environment_link()
+    if not link:
+        raise InputError(
+            f"{run} is not in MLflow.", f"Publish it: recil sync {shlex.quote(str(run))}"
+        )
     routes = comparison_routes(link)
     if link["tracking_uri"].startswith("http"):  # that server has a UI of its own
         _show(link["tracking_uri"].rstrip("/"), routes, settings.open)

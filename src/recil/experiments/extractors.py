@@ -152,12 +152,19 @@ class ExtractorForms:
         """A digest of all that the fp32 extractor's outputs depend on."""
         setup = self._setup
         backbone = self._extractor.network.backbone
-        # A user's method may have changed the backbone in ways that its description omits.
+        # Any other method may have changed the backbone in ways that its description omits.
         is_built_in = setup.settings.method in BUILT_IN_METHODS
+        is_unchanged = is_built_in and repr(backbone) == repr(setup.initial_backbone)
+        method = (
+            source_sha256(setup.method_type),
+            setup.method_type.__qualname__,
+            setup.method_settings.model_dump_json(),
+        )
         conditions = (
             repr(backbone),
-            getattr(backbone, "pooling", None),
-            None if is_built_in else source_sha256(setup.method_type),
+            backbone.mean,
+            backbone.std,
+            None if is_unchanged else method,
             self._loader.size_px,
             setup.has_depths,
             setup.device.type,

@@ -41,7 +41,10 @@ def comparison_routes(link: Link) -> dict[str, str]:
         raise _no_runs_error(link)
     store = Store(link)
     with store.explaining():
-        experiment_id = store.experiment_id()
+        name = link.get("experiment_name")
+        if name and store.client.get_experiment_by_name(name) is None:
+            raise _no_runs_error(link)
+        experiment_id = store.experiment_id()  # which would create a missing one
         runs = store.all_runs(experiment_id, f"tags.`{STATUS_TAG}` != ''")
         runs.sort(key=lambda run: run.info.run_id != link.get("run_id"))
 

@@ -19,7 +19,14 @@ from recil.host import host_name
 from recil.publishing.metrics import as_key, log_new_tasks, log_power, new_job_points
 from recil.publishing.model import log_model
 from recil.publishing.pages import fill_run_page
-from recil.publishing.views import SOURCE_TAG, data_label, label_run, store_view, view_route
+from recil.publishing.views import (
+    DATA_TAG,
+    SOURCE_TAG,
+    data_label,
+    label_run,
+    store_view,
+    view_route,
+)
 from recil.reports.compare.run_settings import method_label
 from recil.reports.wording import why_too_high
 from recil.runs import folder
@@ -55,7 +62,8 @@ def upload(store: Store, run: Run) -> UploadResult:
     """
     with store.explaining():
         mlflow_run, recil_id = _mlflow_run_for(store, run)
-        data = data_label(run.results.settings["data"])
+        # A run stays in its view if its photos move.
+        data = mlflow_run.data.tags.get(DATA_TAG) or data_label(run.results.settings["data"])
         route = view_route(mlflow_run.info.experiment_id, data)
         link = {**store.link, "run_id": mlflow_run.info.run_id, "route": route}
         linked_results = run.results.model_copy(update={"mlflow": link, "id": recil_id})

@@ -144,7 +144,9 @@ class Recorder:
         for number, (window, result) in self._noted.items():
             if self.metering.sampler:
                 self.metering.sampler.wait_for_reading_after(window.end_s)
-            self._measure(self.run.results.tasks[number], window, result)
+            record = self.run.results.tasks[number]
+            self._measure(record, window, result)
+            self._warned |= warn_of_new_findings(record, self._warned)
         self._noted.clear()
 
     def _add(self, window: Window, result: TaskResult) -> TaskRecord:

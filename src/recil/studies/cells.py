@@ -112,13 +112,16 @@ def for_todays_photos(cell: Cell, sweep_folder: Path) -> Cell:
     A cell's name covers only the photos' names, since their pixels take long to read.
     """
     run = cell.stored_in(sweep_folder)
-    if run is None or run.results.synthetic_data:  # each machine draws those with its own rounding
+    has_run_again = any(sweep_folder.glob(f"{cell.name}-*"))
+    # Each machine draws synthetic photos with its own rounding.
+    if not (run or has_run_again) or cell.catalog.source.synthetic:
         return cell
     framing = framing_of(cell.catalog.with_bit_depth(cell.settings))
     stored, _ = decode_photos(cell.catalog.source, cell.catalog.photos, framing, verifies=False)
     digests = {file: entry.digest for file, entry in stored.items()}
-    photos = read_split(run).photos
-    if all(photo.digest in (None, digests.get(photo.file)) for photo in photos):
+    if run and all(
+        photo.digest in (None, digests.get(photo.file)) for photo in read_split(run).photos
+    ):
         return cell
     todays_digest = digest_of(f"{file} {digest}" for file, digest in digests.items())
     return replace(cell, name=f"{cell.name}-{todays_digest[:8]}")

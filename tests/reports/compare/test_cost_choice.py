@@ -3,6 +3,7 @@
 import pytest
 
 from recil.energy.metering import FEW_READINGS_FLAG
+from recil.errors import InputError
 from recil.reports.compare.wording import recommendation
 from tests.support.comparisons import comparison_of, plan_of
 from tests.support.results import made_up_results
@@ -50,3 +51,9 @@ def test_noise_among_settings_that_cannot_be_chosen_does_not_matter(rank):
 
 def test_noisy_energy_still_ranks_a_gap_beyond_its_noise():
     assert comparison_of([run_of("der", 50, 3), run_of("icarl", 74, 1)]).cost.name == "energy"
+
+
+def test_predictions_that_were_not_metered_are_an_error_with_a_remedy():
+    runs = [made_up_results([80], [1], image_size=size_px) for size_px in (64, 128)]
+    with pytest.raises(InputError, match="Cannot rank by"):
+        comparison_of(runs, predictions_per_day=100)

@@ -98,7 +98,7 @@ def _is_only_noise(run: Results, cost: Cost) -> bool:
 
 def _too_noisy(contenders: Sequence[RunGroup], energy: Cost, flops: Cost) -> str | None:
     """Name two contenders whose FLOPs differ clearly, if noise hides which uses less energy."""
-    if not contenders:
+    if not contenders or any(math.isnan(_mean_total(group, energy)) for group in contenders):
         return None
     cheapest = min(contenders, key=lambda group: _mean_total(group, energy))
     for group in contenders:
