@@ -9,6 +9,7 @@ import pytest
 import recil
 from recil.cli.main import main
 from recil.config.resolve import resolve_learning, resolve_settings
+from tests.support.photos import write_photos
 from tests.support.station import answers
 
 
@@ -35,17 +36,18 @@ def test_a_file_overrides_the_defaults_and_an_option_overrides_the_file():
 
 
 @pytest.mark.slow
-def test_it_ends_with_the_accuracy_and_commands_that_work(photos, capsys):
+def test_it_ends_with_the_accuracy_and_a_next_step_that_works(photos, capsys):
     options = ["--profile", "quick", "--image-size", "16", "--meter", "none", "--out", "my model"]
     assert main(["learn", str(photos), *options, "--inference-seconds", "0"]) == 0
     printed = capsys.readouterr().out
-    assert "knows 6 classes, and is right on 100.0% of 60 cross-validated photos (95%" in printed
+    assert "6 classes in 1 task" in printed
+    assert "Accuracy, cross-validated  100.0% (94.0–100.0%, 60 photos)" in printed
+    assert len(printed.partition("\n\n")[2].splitlines()) <= 12
 
-    commands = [shlex.split(line.partition(" recil ")[2]) for line in printed.splitlines()[-4:]]
-    assert [command[0] for command in commands] == ["predict", "evaluate", "explain", "update"]
-    for command in commands:
-        filled_in = [str(photos) if word.endswith("PHOTOS") else word for word in command]
-        assert main(filled_in) == 0
+    next_step = shlex.split(printed.splitlines()[-1].partition(" recil ")[2])
+    assert next_step[0] == "evaluate"
+    another_day = write_photos(Path("another-day"), dict.fromkeys("abcdef", 30))
+    assert main([str(another_day) if word == "ANOTHER_DAY" else word for word in next_step]) == 0
     assert set(answers(photos / "c", run="my model")) == {"c"}
 
 

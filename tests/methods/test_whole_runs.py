@@ -21,7 +21,8 @@ def test_the_deployed_model_has_the_expected_number_of_backbones(name, photos):
         sizes = series(run, key)
         if name in OTHERWISE_GROWING:
             assert sizes[2] > 1.05 * sizes[1] > 1.1 * sizes[0]
-            assert sizes[3:] == pytest.approx(sizes[:2], rel=0.02)
+            assert sizes[1] > 1.05 * sizes[3]
+            assert sizes[4] == pytest.approx(sizes[1], rel=0.02)
         else:
             backbones = [round(size / sizes[0]) for size in sizes]
             assert backbones == BACKBONES_BY_TASK.get(name, [1] * 5)

@@ -59,9 +59,10 @@ def source_note(results: Results) -> str:
 def _accuracy_rows(results: Results) -> Iterator[_Row]:
     last = results.tasks[-1]
     summary = results.summary
+    validated = "Accuracy, cross-validated" if last.is_cross_validated else "Accuracy"
     for key, average_key, label in (
         (metric.ACCURACY_TEST, metric.SUMMARY_TEST_AVG, "Test accuracy"),
-        (metric.ACCURACY_TOP1, metric.SUMMARY_ACCURACY_AVG, "Accuracy"),
+        (metric.ACCURACY_TOP1, metric.SUMMARY_ACCURACY_AVG, validated),
         (metric.ACCURACY_PARTIAL, None, "Accuracy where photos are left"),
     ):
         if key not in last.metrics:
