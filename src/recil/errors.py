@@ -11,12 +11,15 @@ _OUT_OF_MEMORY = ("OutOfMemoryError", "out of memory", "_ALLOC_FAILED", "can't a
 
 # The packages that recil depends on, but its small distribution recil-station does not.
 _NOT_IN_STATION = (
+    "alembic",
+    "docker",
     "fvcore",
     "huggingface_hub",
     "matplotlib",
     "mlflow",
     "pandas",
     "sklearn",
+    "sqlalchemy",
     "timm",
     "torch",
     "torchvision",

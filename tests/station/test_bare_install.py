@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import recil
+from recil.errors import InputError, explaining_missing_packages
 from tests.support.runs import history
 from tests.support.serving import serving, shots
 from tests.support.station import COLOUR_OF, shoot
@@ -42,6 +43,16 @@ def test_the_station_needs_only_what_recil_needs():
     station = read_project(ROOT / "station")
     assert set(station["dependencies"]) < set(full["dependencies"])
     assert station["requires-python"] == full["requires-python"]
+
+
+def test_each_package_that_the_station_lacks_is_explained():
+    left_out = set(read_project(ROOT)["dependencies"])
+    left_out -= set(read_project(ROOT / "station")["dependencies"])
+    for requirement in left_out:
+        distribution = requirement.partition(">")[0]
+        module = {"scikit-learn": "sklearn"}.get(distribution, distribution.replace("-", "_"))
+        with pytest.raises(InputError, match="pip install recil"), explaining_missing_packages():
+            raise ModuleNotFoundError(name=module)
 
 
 @pytest.mark.publishes
