@@ -27,7 +27,7 @@ from recil.training.method_lookup import source_sha256
 from recil.training.setup import ExperimentSetup
 
 _CHECKED_PHOTOS = 3
-_KEY_CHARACTERS_IN_NAMES = 16
+_GRAPH_ENTRY = "extractor"  # in the run's cache
 
 
 class ExtractorForms:
@@ -65,7 +65,7 @@ class ExtractorForms:
     @cached_property
     def fp32(self) -> Graph | None:
         """The exported extractor, or None if it cannot be exported faithfully."""
-        if self._run_cache and (content := self._run_cache.get(*self._graph_entry)):
+        if self._run_cache and (content := self._run_cache.get(_GRAPH_ENTRY, self._fp32_key)):
             return Graph(content)
         if self.is_reusable:
             log.info(f"Exporting {self._setup.settings.backbone} to ONNX")
@@ -73,7 +73,7 @@ class ExtractorForms:
             graph = self._extractor.export(self._loader.size_px)
             if self._extractor.is_matched_by(graph, self._sample_images(_CHECKED_PHOTOS)):
                 if self._run_cache:
-                    self._run_cache.put(*self._graph_entry, graph.content)
+                    self._run_cache.put(_GRAPH_ENTRY, self._fp32_key, graph.content)
                 return graph
         return None
 
@@ -132,20 +132,11 @@ class ExtractorForms:
     def _fp32_if_faster(self) -> Graph | None:
         return self.fp32 if self._is_closed_form and self._setup.device.type == "cpu" else None
 
-    @property
-    def _graph_entry(self) -> tuple[str, str]:
-        return self._entry("extractor", self._fp32_key)
-
     def _outputs_entry(self, int8: Graph | None) -> tuple[str, str]:
+        """Return the name and the key of the photos' outputs in the run's cache."""
         if int8:
-            return self._entry("features-int8", int8.sha256)
-        return self._entry("features-fp32", self._fp32_key)
-
-    def _entry(self, kind: str, key: str) -> tuple[str, str]:
-        """Return an entry's name and key. Only a shared cache holds several of a kind."""
-        if self._run_cache and self._run_cache.is_shared:
-            return f"{kind}-{key[:_KEY_CHARACTERS_IN_NAMES]}", key
-        return kind, key
+            return "features-int8", int8.sha256
+        return "features-fp32", self._fp32_key
 
     @cached_property
     def _fp32_key(self) -> str:

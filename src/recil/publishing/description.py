@@ -38,8 +38,7 @@ def as_markdown(text: str) -> str:
 
 def markdown_table(table: Table) -> str:
     def line(cells: Sequence[str]) -> str:
-        first_lines = [as_markdown(cell.partition("\n")[0]) for cell in cells]
-        return f"| {' | '.join(first_lines)} |"
+        return f"| {' | '.join(map(as_markdown, cells))} |"
 
     rule = line(["---"] * len(table.headings))
-    return "\n".join([line(table.headings), rule, *map(line, table.rows)])
+    return "\n".join([line(table.headings), rule, *map(line, table.first_lines().rows)])

@@ -3,9 +3,9 @@
 import hashlib
 
 
-def digest_of(text: str) -> str:
-    """Return the digest that recil stores beside a text that it writes."""
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+def digest_of(text: str, length: int = 16) -> str:
+    """Return the digest by which recil recognises a text that it has sent to MLflow."""
+    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:length]
 
 
 def is_users(text: str | None, stored_digest: str | None) -> bool:

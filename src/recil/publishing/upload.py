@@ -1,6 +1,5 @@
 """Uploads the parts of a run folder that MLflow lacks. Repeating an upload adds nothing."""
 
-import hashlib
 import json
 import os
 from collections.abc import Mapping
@@ -18,6 +17,7 @@ from recil.errors import InputError
 from recil.host import host_name
 from recil.publishing.metrics import as_key, log_new_tasks, log_power, new_job_points
 from recil.publishing.model import log_model
+from recil.publishing.owned import digest_of
 from recil.publishing.pages import fill_run_page
 from recil.publishing.views import (
     DATA_TAG,
@@ -84,7 +84,7 @@ def _mlflow_run_for(store: Store, run: Run) -> tuple[MlflowRun, str]:
     mlflow_run = store.own_run(results.id, results.name)
     if not _is_copy(run, mlflow_run.data.tags):
         return mlflow_run, results.id
-    copy_id = _digest(f"{results.id} {host_name()} {run.folder}", length=32)
+    copy_id = digest_of(f"{results.id} {host_name()} {run.folder}", length=32)
     return store.own_run(copy_id, f"{results.name}-copy"), copy_id
 
 
@@ -128,8 +128,8 @@ def _log_status_and_files(client: MlflowClient, mlflow_run: MlflowRun, run: Run)
     results = run.results
     run_id = mlflow_run.info.run_id
     tags = mlflow_run.data.tags
-    results_digest = _digest(results.model_dump_json(exclude={"jobs", "summary"}))
-    jobs_digest = _digest(results.model_dump_json(include={"jobs"}))
+    results_digest = digest_of(results.model_dump_json(exclude={"jobs", "summary"}))
+    jobs_digest = digest_of(results.model_dump_json(include={"jobs"}))
     has_changed = results.status != "running" and tags.get(_UPLOADED_TAG) != results_digest
     has_new_jobs = bool(results.jobs) and tags.get(_JOBS_TAG) != jobs_digest
 
@@ -212,7 +212,3 @@ def _tags(run: Run) -> dict[str, str]:
 
 def _as_text(value: Any) -> str:
     return json.dumps(value) if isinstance(value, bool | list) else str(value)
-
-
-def _digest(text: str, length: int = 16) -> str:
-    return hashlib.sha256(text.encode(errors="surrogateescape")).hexdigest()[:length]

@@ -20,6 +20,11 @@ class Table(NamedTuple):
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]
 
+    def first_lines(self) -> "Table":
+        """Return the table without what stands below a cell's figure, such as its interval."""
+        rows = [[cell.partition("\n")[0] for cell in row] for row in self.rows]
+        return Table(self.headings, rows)
+
 
 def write_csv(path: Path, rows: Rows, columns: Sequence[str] = ()) -> None:
     """Write rows to a CSV file. `columns` defaults to all the rows' keys."""

@@ -11,7 +11,6 @@ from recil.reports.plan.choice import RetrainingPlan
 from recil.reports.plan.plan import PLAN_PAGE, decision_for_plan
 from recil.reports.plan.tables import best_schedules_table, front_table, tasks_table
 from recil.reports.plan.wording import accuracy_warnings, best_schedules, notes, verdict
-from recil.reports.tables import Table
 from recil.reports.terminal.console import print_table, say
 from recil.units import counted
 
@@ -21,10 +20,8 @@ _CAVEATS_SHOWN = 3
 def print_report(report: Report) -> None:
     """Print the overview of the settings, the verdict, and where the page with the rest is."""
     comparison = report.comparison
-    overview = overview_table(comparison)
-    rows = [[cell.partition("\n")[0] for cell in row] for row in overview.rows]  # no intervals
     say(f"\n{comparison.title}")
-    print_table(Table(overview.headings, rows))
+    print_table(overview_table(comparison).first_lines())
 
     say(recommendation(comparison))
     if warning := too_high_warning(comparison.groups):
