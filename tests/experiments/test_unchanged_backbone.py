@@ -73,3 +73,19 @@ def test_a_local_store_has_a_model_once_and_an_update_leaves_the_earlier_one_who
     content = (run.folder / "model.onnx").read_bytes()
     assert recil.update(run.folder, settle_seconds=0).has_task
     assert logged.read_bytes() == content
+
+
+def size_of(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def test_a_further_task_stores_no_further_backbone(photos):
+    options = {"method": "simplecil", "backbone": "resnet18", "pretrained": False}
+    two_tasks = small_run(photos, [3, 3], keep_models=2, out="two", **options)
+    model_bytes = (two_tasks.folder / "model.onnx").stat().st_size
+    assert model_bytes > 40e6
+    # The initial weights, and the backbone once for torch and once for ONNX.
+    assert size_of(two_tasks.folder / "checkpoints") < 3.2 * model_bytes
+
+    recil.rollback(two_tasks.folder)
+    assert recil.Predictor(two_tasks.folder).classes == ["a", "b", "c"]

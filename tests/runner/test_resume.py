@@ -155,7 +155,7 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(unbroken, photos):
     assert Run.open(Path("run")).results.status == "failed"
     names = [path.name for path in Path("run/checkpoints").iterdir()]
     stems = {name.partition(".")[0] for name in names if "spare" not in name}
-    assert stems == {"initial", "portraits", "task-000", "task-001"}
+    assert stems == {"initial", "portraits", "shared", "task-000", "task-001"}
     assert weights(recil.resume("run")) == weights(unbroken)
 
 

@@ -15,6 +15,7 @@ import recil
 from recil.cli.main import main
 from recil.errors import InputError
 from recil.runs.folder import Run
+from recil.runs.shared_files import whole_model
 from tests.support.commands import call
 from tests.support.fake_plug import FakePlug
 from tests.support.photos import COLOURS, write_photo
@@ -280,7 +281,7 @@ def test_a_poor_model_is_held_back_until_the_floor_is_lowered(run, capsys):
 def test_a_held_back_model_that_the_user_copies_into_place_is_deployed(run):
     add_lookalikes_of_b("xy")
     held_back = update(min_accuracy=99).run
-    shutil.copy(held_back.model_file(1), RUN / "model.onnx")
+    (RUN / "model.onnx").write_bytes(whole_model(held_back.model_file(1)))
     after = update()
     assert after.run.results.deployed == 1
     assert not after.is_held_back

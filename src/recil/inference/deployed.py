@@ -16,7 +16,7 @@ from recil.models.onnx_runner import ONNX_RUNTIME, OPENVINO, Model
 from recil.runs.folder import MODEL, RESULTS, STAGED_MODEL, Run
 from recil.runs.results import TaskRecord
 from recil.runs.tracking.lookup import download_model, find_folder
-from recil.runs.versions import lost_model_error
+from recil.runs.versions import lost_model_error, model_of
 
 
 class Predictor(ModelPredictor):
@@ -172,8 +172,7 @@ def _read_deployed_model(run: Run) -> _ModelFile:
         if task.sha256.get("model") == digest:
             return of_task(task, content)
 
-    content = _read_bytes(run.model_file(deployed.task))
-    if _sha256(content) == deployed.sha256["model"]:
+    if content := model_of(run, deployed):
         return _ModelFile(content, f"{model_file} is not the run's, so its copy is used")
     return _ModelFile(None)
 

@@ -41,9 +41,9 @@ def in_current_format(run: Run) -> Run:
     return run
 
 
-def save_and_deploy(run: Run, has_new_model: bool = False) -> None:
+def save_and_deploy(run: Run) -> None:
     """Save the record, deploy the model that it names, and renew the lists of photos."""
-    save_results(run, has_new_model)
+    save_results(run)
     with writing_to(run.folder):
         write_photo_lists(run)
 

@@ -18,15 +18,16 @@ from typing import Any, NamedTuple
 from recil import metric
 from recil.energy import clock
 from recil.energy.metering import Metering, Window
-from recil.errors import RecilError
+from recil.errors import RecilError, writing_to
 from recil.files import file_sha256
 from recil.publishing.publisher import Publisher
-from recil.recording.bookkeeping import record_lost_attempt, record_stop, save_and_deploy
+from recil.recording.bookkeeping import record_lost_attempt, record_stop
 from recil.recording.conditions import other_meter_flags
 from recil.recording.job import Job
+from recil.reports.photo_lists import write_photo_lists
 from recil.reports.task_messages import log_task, warn_of_ending, warn_of_new_findings
 from recil.runs import net_energy
-from recil.runs.folder import BACKBONE, POWER_LOG, Run, checkpoint_name
+from recil.runs.folder import BACKBONE, POWER_LOG, Run
 from recil.runs.results import (
     Attempt,
     Finding,
@@ -37,6 +38,7 @@ from recil.runs.results import (
     status_after,
 )
 from recil.runs.summary import summarise
+from recil.runs.versions import save_new_task
 
 _Accuracies = Sequence[float | None] | None
 
@@ -187,22 +189,14 @@ class Recorder:
         """Save the run with the last task's files, and publish it."""
         run = self.run
         results = run.results
-        files = {
-            "model": run.model_file(record.task),
-            "checkpoint": run.checkpoint_file(record.task),
-        }
-        record.sha256 = {name: file_sha256(path) for name, path in files.items() if path.exists()}
-        if "checkpoint" in record.sha256:
-            results.checkpoint = checkpoint_name(record.task)
-        has_new_model = record.is_deployable and "model" in record.sha256
-        if has_new_model:
-            results.deployed = record.task
         if (run.folder / BACKBONE).exists():
             results.backbone_sha256 = file_sha256(run.folder / BACKBONE)
         # So far, this is the run's forgetting too.
         if (points := summarise(results).get(metric.SUMMARY_FORGETTING)) is not None:
             record.metrics[metric.FORGETTING] = points
-        save_and_deploy(run, has_new_model)
+        save_new_task(run)
+        with writing_to(run.folder):
+            write_photo_lists(run)
 
         log_task(record)
         self._warned |= warn_of_new_findings(record, self._warned)

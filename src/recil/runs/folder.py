@@ -121,7 +121,7 @@ class Run:
         return self.folder / checkpoint_name(task)
 
     def model_file(self, task: int) -> Path:
-        """Return the path of a task's own model. `model.onnx` is a copy of one of these."""
+        """Return the path of a task's own model, whose weights lie in files beside it."""
         return self.checkpoint_file(task).with_suffix(".onnx")
 
     def split_file(self, task: int) -> Path:

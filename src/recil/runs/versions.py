@@ -1,10 +1,11 @@
 """Keeps the files of a run's last tasks, and deploys the one that `results.json` names.
 
-A task's own files never change. `model.onnx` and `split.json` are copies that follow the record, so
+A task's own files keep their content. `model.onnx` and `split.json` follow the record, so
 whoever next claims the folder can complete what a crash has cut short.
 """
 
 import filecmp
+import hashlib
 import json
 import re
 import shlex
@@ -13,10 +14,10 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 
 from recil.errors import InputError, writing_to
-from recil.files import copy_over, file_sha256, is_draft
+from recil.files import copy_over, file_sha256, is_draft, write_file
 from recil.logs import log
 from recil.models.onnx_runner import Model
-from recil.runs import migration
+from recil.runs import migration, shared_files
 from recil.runs.folder import (
     ANSWERS,
     CACHE,
@@ -27,34 +28,53 @@ from recil.runs.folder import (
     SPLIT,
     STAGED_MODEL,
     Run,
+    checkpoint_name,
 )
 from recil.runs.results import FORMAT_VERSION, Results, TaskRecord
 from recil.runs.split_file import catalog_in
 
 
-def save_results(run: Run, has_new_model: bool = False) -> None:
-    """Save the record, deploy the model that it names, and delete the files that are not kept.
-
-    `has_new_model` says that this model has just been written and hashed, and so needs no check.
-    """
+def save_results(run: Run) -> None:
+    """Save the record, deploy the model that it names, and delete the files that are not kept."""
     deployed = run.results.deployed_task
     staged = run.folder / STAGED_MODEL
     with writing_to(run.folder):
         # The model is copied first, so that deploying it takes only a rename.
-        if deployed and (has_new_model or _is_waiting(run, deployed)):
-            copy_over(run.model_file(deployed.task), staged)
+        if deployed and not _is_in_place(run, deployed) and (model := model_of(run, deployed)):
+            write_file(staged, model)
         run.save()
-        if has_new_model:
+        align_files_with_results(run)
+
+
+def save_new_task(run: Run) -> None:
+    """Do what `save_results` does, when the last task's files have just been written."""
+    results = run.results
+    task = results.tasks[-1]
+    model_file = run.model_file(task.task)
+    checkpoint_file = run.checkpoint_file(task.task)
+    staged = run.folder / STAGED_MODEL
+    if checkpoint_file.exists():
+        task.sha256["checkpoint"] = file_sha256(checkpoint_file)
+        results.checkpoint = checkpoint_name(task.task)
+    model = shared_files.whole_model(model_file)
+    if model:
+        task.sha256["model"] = hashlib.sha256(model).hexdigest()
+    if not (model and task.is_deployable):
+        save_results(run)
+    else:
+        results.deployed = task.task
+        with writing_to(run.folder):
+            write_file(staged, model)
+            run.save()
             staged.replace(run.folder / MODEL)
             _align_other_files(run)
-        else:
-            align_files_with_results(run)
+    if model:
+        shared_files.share_weights(model_file)
 
 
-def _is_waiting(run: Run, deployed: TaskRecord) -> bool:
-    """Return whether the model to deploy is intact, and is neither in place nor staged."""
-    places = (run.folder / STAGED_MODEL, run.folder / MODEL)
-    return not any(is_model_of(deployed, path) for path in places) and has_model(run, deployed)
+def _is_in_place(run: Run, deployed: TaskRecord) -> bool:
+    """Return whether the model to deploy is deployed or staged already."""
+    return any(is_model_of(deployed, run.folder / name) for name in (STAGED_MODEL, MODEL))
 
 
 def align_files_with_results(run: Run) -> None:
@@ -73,6 +93,7 @@ def _deploy_staged_model(run: Run) -> None:
     staged.unlink(missing_ok=True)
     if deployed and not has_model(run, deployed) and is_model_of(deployed, model):
         copy_over(model, run.model_file(deployed.task))
+        shared_files.share_weights(run.model_file(deployed.task))
 
 
 def _align_other_files(run: Run) -> None:
@@ -101,6 +122,12 @@ def _delete_unkept_files(run: Run, last_split: Path) -> None:
     for path in (run.folder / ANSWERS).glob("task-*"):
         if _task_number_in(path) >= len(run.results.tasks):
             path.unlink()
+
+    # A damaged checkpoint may still be restored from a backup, and then needs its shared files.
+    last_tasks = [task for task in run.results.tasks[-1:] if "checkpoint" in task.sha256]
+    if all(_is_checkpoint_of(task, run.checkpoint_file(task.task)) for task in last_tasks):
+        folder = run.folder / CHECKPOINTS
+        shared_files.delete_unused(folder, folder.glob("task-*"))
 
 
 def kept_tasks(results: Results) -> set[int]:
@@ -231,7 +258,7 @@ def require_checkpoint(run: Run) -> None:
     if tasks and not has_checkpoint(run, tasks[-1]):
         raise InputError(
             f"The checkpoint {run.checkpoint_file(tasks[-1].task)} is damaged or missing.",
-            "Restore it from a backup. A finished run can also retrain on all photos: "
+            "Restore its folder from a backup. A finished run can also retrain on all photos: "
             f"recil update {shlex.quote(str(run.folder))} --joint-update now",
         )
     try:
@@ -249,14 +276,26 @@ def is_model_of(task: TaskRecord, path: Path) -> bool:
     return path.is_file() and file_sha256(path) == task.sha256.get("model")
 
 
+def model_of(run: Run, task: TaskRecord) -> bytes | None:
+    """Return the model in the task's own files, if those are there and intact."""
+    model = shared_files.whole_model(run.model_file(task.task))
+    is_intact = model and hashlib.sha256(model).hexdigest() == task.sha256.get("model")
+    return model if is_intact else None
+
+
 def has_model(run: Run, task: TaskRecord) -> bool:
-    """Return whether the task's own model file is there and intact."""
-    return is_model_of(task, run.model_file(task.task))
+    return model_of(run, task) is not None
 
 
 def has_checkpoint(run: Run, task: TaskRecord) -> bool:
-    """Return whether the task's checkpoint is there and intact."""
+    """Return whether all files of the task's checkpoint are there and intact."""
     path = run.checkpoint_file(task.task)
+    if not _is_checkpoint_of(task, path):
+        return False
+    return all(map(shared_files.is_intact, shared_files.files_of_checkpoint(path)[1:]))
+
+
+def _is_checkpoint_of(task: TaskRecord, path: Path) -> bool:
     return path.is_file() and file_sha256(path) == task.sha256.get("checkpoint")
 
 

@@ -8,11 +8,12 @@ from typing import Self
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import load_file, save
 
 from recil.errors import InputError
 from recil.files import write_file
 from recil.models.graph import INT8_EXTRACTOR, STATE
+from recil.runs.shared_files import LEAST_SHARED_BYTES, SHARED, files_of_checkpoint, share
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,9 @@ class Checkpoint:
             "cached": json.dumps(list(self.cached)),
             "image_counts": json.dumps(list(self.image_counts)),
         }
+        large = [name for name, tensor in tensors.items() if tensor.nbytes >= LEAST_SHARED_BYTES]
+        contents = (as_safetensors({name: tensors.pop(name)}, None) for name in large)
+        metadata[SHARED] = json.dumps([share(content, path) for content in contents])
         save_tensors(path, tensors, metadata)
 
     @classmethod
@@ -81,10 +85,12 @@ def as_safetensors(tensors: Mapping[str, torch.Tensor], metadata: dict[str, str]
 
 
 def load_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
-    """Return the tensors of a safetensors file and its metadata."""
+    """Return the tensors of a safetensors file, with any that it shares, and its metadata."""
     try:
+        tensors = {}
+        for part in files_of_checkpoint(path):
+            tensors |= load_file(part)
         with safe_open(path, "pt") as file:
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             return tensors, file.metadata() or {}
     except (OSError, SafetensorError) as error:
         raise InputError(

@@ -23,7 +23,7 @@ from recil.runs.error_threshold import ErrorThreshold
 from recil.runs.folder import Run
 from recil.runs.results import Misfile, TaskRecord, TaskResult
 from recil.runs.split_file import read_split
-from recil.runs.versions import has_model
+from recil.runs.versions import model_of
 
 _SAMPLED_PHOTOS = 30
 
@@ -183,6 +183,5 @@ class _DeployedModel:
 
     @cached_property
     def _model(self) -> Model | None:
-        if not has_model(self._run, self._task):
-            return None
-        return Model(self._run.model_file(self._task.task))
+        content = model_of(self._run, self._task)
+        return Model(content) if content else None
