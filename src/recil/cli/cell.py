@@ -3,7 +3,6 @@
 It is not a command for users. `recil.studies.process` starts it, and describes the protocol.
 """
 
-import atexit
 import gc
 import logging
 import os
@@ -70,11 +69,11 @@ def _serve(sweep: Connection) -> None:
 
 
 def _preload_libraries() -> None:
+    gc.set_threshold(100_000)  # as in every command
     for name in _PRELOADED:
         with suppress(ImportError):  # a run says what it lacks, or does without
             import_module(name)
     gc.freeze()  # a cell's garbage collector would otherwise touch, and so copy, all their memory
-    atexit.register(gc.unfreeze)  # or Triton reports that its objects have leaked
 
 
 def _run_cell_and_exit(job: CellJob, log_fd: int, stderr_fd: int) -> NoReturn:
@@ -86,7 +85,14 @@ def _run_cell_and_exit(job: CellJob, log_fd: int, stderr_fd: int) -> NoReturn:
     log.addHandler(QueueHandler(log_queue))
     log.propagate = False
 
-    sys.exit(exit_status_of(partial(_start_or_resume, job), Usage.now()))
+    _exit_at_once(exit_status_of(partial(_start_or_resume, job), Usage.now()))
+
+
+def _exit_at_once(status: int) -> NoReturn:
+    """End the process without unloading its libraries, which takes longer than a small cell."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
 
 
 def _start_or_resume(job: CellJob) -> int:
@@ -111,3 +117,4 @@ def _stop_with_the_sweep(main_thread_id: int) -> None:
 
 if __name__ == "__main__":
     _serve(Connection(int(sys.argv[1])))
+    _exit_at_once(0)

@@ -18,6 +18,7 @@ from recil.config.comparison import (
 )
 from recil.config.paths import comma_separated
 from recil.config.settings import RunRequest
+from recil.files import absolute
 
 
 @command(
@@ -91,16 +92,19 @@ def compare(names: Sequence[str], runs: str | None, **options: Any) -> None:
 
 
 @command(*RUNS, *options_of(PlanSettings), example="recil plan study --min-accuracy 85")
-def plan(names: Sequence[str], runs: str | None, **options: Any) -> int:
+def plan(names: Sequence[str], runs: str | None, out: str | None, **options: Any) -> int:
     """Find the method and the retraining schedule that meet a target.
 
     RUN is a run's folder or MLflow id, a folder of runs, or an MLflow experiment's name or id.
     Without any, it takes the current experiment. The exit status is 1 if no schedule meets it.
     """
+    from recil.reports.plan.plan import PLAN_PAGE
     from recil.reports.terminal.comparison import print_plan
+    from recil.runs.folder import default_folder, unique_name
 
-    retraining_plan = recil.plan(*names, *comma_separated(runs or ""), **options)
-    print_plan(retraining_plan)
+    folder = absolute(out or default_folder(unique_name("plan"), "reports"))
+    retraining_plan = recil.plan(*names, *comma_separated(runs or ""), out=folder, **options)
+    print_plan(retraining_plan, folder / PLAN_PAGE)
     return 0 if retraining_plan.best else 1
 
 

@@ -117,7 +117,7 @@ class InspectSettings(PhotoSettings):
     """The options of `recil inspect`."""
 
     image_size: int = Field(
-        default=224,
+        default=192,
         ge=32,
         le=2048,
         title="From a photo to a square",

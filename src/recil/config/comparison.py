@@ -105,7 +105,7 @@ class PlanSettings(CostSettings):
     out: AbsolutePath | None = Field(
         default=None,
         title="Output",
-        description="a folder for the plan's page, CSV table and figure",
+        description="the folder for the plan's page, CSV table and figure",
     )
 
 

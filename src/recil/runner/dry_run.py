@@ -6,6 +6,7 @@ from recil.config.schedules import JointUpdates
 from recil.config.settings import RunRequest, Settings
 from recil.data.pixel_cap import using_pixels
 from recil.energy.baseline import measure_when_idle, stated_idle_w, stored_baseline
+from recil.energy.http_meter import HttpMeter
 from recil.energy.meter import Meter
 from recil.energy.sampler import PowerSampler, sampling
 from recil.energy.sources import opened_meter
@@ -17,7 +18,9 @@ from recil.runner.pipelines import Pipeline, gpu_for, new_pipeline
 from recil.runs.folder import require_unused
 from recil.runs.forecast import Forecast, Stopwatch
 
-_SECONDS_EACH = 3  # long enough for a smart plug to give a few readings of each phase
+# For how long each phase is timed. A plug needs longer, to give a few readings of it.
+_SECONDS_EACH = 0.4
+_SECONDS_EACH_WITH_A_PLUG = 3
 _BRIEF_BASELINE_S = 3
 
 
@@ -35,7 +38,8 @@ def forecast_run(request: RunRequest) -> Forecast:
 def forecast_pipeline(pipeline: Pipeline, meter: Meter | None, first: int = 0) -> Forecast:
     """Forecast the tasks from number `first` on."""
     settings = pipeline.inputs.settings
-    stopwatch = Stopwatch(pipeline.gpu, _SECONDS_EACH)
+    has_plug = isinstance(meter, HttpMeter)
+    stopwatch = Stopwatch(pipeline.gpu, _SECONDS_EACH_WITH_A_PLUG if has_plug else _SECONDS_EACH)
     log.info(f"Timing a few steps on {pipeline.computing}")
     if meter is None:
         return _without_energy(pipeline, stopwatch, first)

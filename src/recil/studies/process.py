@@ -12,7 +12,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import send_handle
@@ -42,7 +42,7 @@ class CellJob(BaseModel):
 
 
 def run_locally(
-    cells: Sequence[Cell], folder: Path, shared_folder: Path | None
+    processes: "CellProcesses", cells: Sequence[Cell], folder: Path, shared_folder: Path | None
 ) -> Iterator[CellOutcome]:
     """Run the cells one after another on this machine, and yield each one's outcome."""
     # A faulty meter or device would fail every cell, so report it once, before the first.
@@ -51,12 +51,11 @@ def run_locally(
         with opened_meter(meter, gpu, "a sweep"):
             pass
 
-    with closing(CellProcesses()) as processes:
-        for number, cell in enumerate(cells, start=1):
-            result_log.info(f"Cell {number} of {len(cells)}: {cell.title}")
-            settings = cell.settings.model_copy(update={"out": folder / cell.name})
-            fault = processes.run(settings, publishes=True, shared_folder=shared_folder)
-            yield CellOutcome(cell, fault)
+    for number, cell in enumerate(cells, start=1):
+        result_log.info(f"Cell {number} of {len(cells)}: {cell.title}")
+        settings = cell.settings.model_copy(update={"out": folder / cell.name})
+        fault = processes.run(settings, publishes=True, shared_folder=shared_folder)
+        yield CellOutcome(cell, fault)
 
 
 class CellProcesses:
@@ -65,6 +64,12 @@ class CellProcesses:
     def __init__(self) -> None:
         self._server: _ForkServer | None = None
         self._messages: set[str] = set()  # cells on the same photos would repeat each other's
+
+    def start_server(self) -> "_ForkServer":
+        """Return the server. A new one imports its libraries while the caller goes on."""
+        if self._server is None or not self._server.is_running:
+            self._server = _ForkServer()
+        return self._server
 
     def run(
         self, settings: RunRequest, publishes: bool, shared_folder: Path | None = None
@@ -80,12 +85,11 @@ class CellProcesses:
             shared_folder=shared_folder,
             log_levels={logger.name: logger.getEffectiveLevel() for logger in loggers},
         )
-        if self._server is None or not self._server.is_running:
-            self._server = _ForkServer()
+        server = self.start_server()
 
         with TemporaryFile("w+", encoding="utf-8", errors="backslashreplace") as stderr_file:
             with _relaying_logs(self._messages) as log_pipe:
-                exit_status = self._server.run_cell(job, log_pipe.fileno(), stderr_file.fileno())
+                exit_status = server.run_cell(job, log_pipe.fileno(), stderr_file.fileno())
             stderr_file.seek(0)
             stderr = stderr_file.read().strip()
 

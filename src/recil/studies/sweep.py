@@ -3,6 +3,7 @@
 import re
 import shutil
 from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -26,7 +27,7 @@ from recil.runs.link import mlflow_is_installed
 from recil.runs.tracking.collect import runs_in
 from recil.studies.cells import Cell, CellOutcome, checked_cells, for_todays_photos
 from recil.studies.grid import Grid, read_grid
-from recil.studies.process import run_locally
+from recil.studies.process import CellProcesses, run_locally
 from recil.units import counted
 
 # The subfolder with the first tasks that several cells have in common, while the sweep runs.
@@ -112,11 +113,15 @@ def run_sweep(
     log.info("If it is interrupted, the same command goes on from there.")
     suffix = f"-{name_in_study}" if name_in_study else ""
     earlier_runs = list(runs_in(folder))
-    with claimed(folder), published_study(folder.name, folder, earlier_runs) as publisher:
-        _run_cells(sweep, remaining, grid.settings, publisher, table_name=f"cells{suffix}.csv")
-        if not name_in_study:  # a study's later sweeps still need it
-            shutil.rmtree(folder / SHARED_FOLDER, ignore_errors=True)
-        _report(sweep, grid.settings, publisher, report_folder=folder / f"report{suffix}")
+    with claimed(folder), closing(CellProcesses()) as processes:
+        if remaining and not grid.settings.ray:
+            processes.start_server()  # so that it loads while this process opens MLflow's store
+        with published_study(folder.name, folder, earlier_runs) as publisher:
+            outcomes = _outcomes(processes, remaining, folder, grid.settings)
+            _record_cells(sweep, outcomes, publisher, table_name=f"cells{suffix}.csv")
+            if not name_in_study:  # a study's later sweeps still need it
+                shutil.rmtree(folder / SHARED_FOLDER, ignore_errors=True)
+            _report(sweep, grid.settings, publisher, report_folder=folder / f"report{suffix}")
     return sweep
 
 
@@ -148,20 +153,16 @@ def _log_start(sweep: Sweep, finished_count: int) -> None:
     log.info(f"A sweep of {size}. Its folder: {sweep.folder}")
 
 
-def _run_cells(
-    sweep: Sweep,
-    remaining: Sequence[Cell],
-    settings: SweepSettings,
-    publisher: StudyPublisher,
-    table_name: str,
+def _record_cells(
+    sweep: Sweep, outcomes: Iterator[CellOutcome], publisher: StudyPublisher, table_name: str
 ) -> None:
-    """Run the `remaining` cells, and bring the table and MLflow up to date after each."""
+    """Bring the table and MLflow up to date now, and after each of the `outcomes`."""
     sweep.save(table_name)
     for cell in sweep.cells:
         if run := sweep.finished(cell):
             _publish_cell(run, cell, publisher)
 
-    for cell, fault in _outcomes(remaining, sweep.folder, settings):
+    for cell, fault in outcomes:
         if fault:
             sweep.faults[cell.name] = fault
             log.warning(f"{cell.title} failed: {fault}")
@@ -171,14 +172,14 @@ def _run_cells(
 
 
 def _outcomes(
-    cells: Sequence[Cell], folder: Path, settings: SweepSettings
+    processes: CellProcesses, cells: Sequence[Cell], folder: Path, settings: SweepSettings
 ) -> Iterator[CellOutcome]:
     if settings.ray and cells:
         from recil.studies.cluster import run_on_cluster  # Ray is optional
 
         return run_on_cluster(cells, folder, settings.ray)
     shared_folder = folder / SHARED_FOLDER if settings.share else None
-    return run_locally(cells, folder, shared_folder)
+    return run_locally(processes, cells, folder, shared_folder)
 
 
 def _publish_cell(run: Run, cell: Cell, publisher: StudyPublisher) -> None:

@@ -184,9 +184,12 @@ def test_a_plan_is_printed_and_written_with_its_rules_command_and_figure(capsys)
     stored(made_up_results([90, 70], [1, 0.5], method="der"), "runs/der")
 
     plan = recil.plan("runs", min_accuracy=60, out="plan")
-    print_plan(plan)
+    print_plan(plan, Path("plan/plan.html"))
 
-    assert "best of several on the validation photos" in capsys.readouterr().out
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) <= 10
+    assert lines[-1] == f"Next, run it: {plan.best_rule.command}"
+    assert "best of several on the validation photos" in Page(Path("plan/plan.html")).text
     assert "the cheapest that reaches it" in Page(Path("plan/plan.html")).text
     assert read_csv(Path("plan/plan.csv"))[0]["command"] == plan.best_rule.command
     assert is_drawn_figure(Path("plan/plan.png"))

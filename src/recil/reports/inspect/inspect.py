@@ -37,6 +37,7 @@ from recil.reports.outputs import claim_for_output
 from recil.reports.plot_style import with_outline
 from recil.runs.folder import default_folder, unique_name
 from recil.training.device import choose_device, start_device
+from recil.training.engine import has_bf16
 
 _PAGE_FILE = "inspection.html"
 _BATCH_SIZE = 16
@@ -165,8 +166,10 @@ def _class_map(
         for start in range(0, len(sample), _BATCH_SIZE):
             batch = np.stack([pixels[photo.file] for photo in sample[start : start + _BATCH_SIZE]])
             images = normalise(torch.from_numpy(batch)).to(device)
-            pooled = backbone(images).pooled
-            features.append(pooled.to("cpu", copy=True))  # a view would keep all of a ViT's tokens
+            with torch.autocast(device.type, torch.bfloat16, enabled=has_bf16(device)):
+                pooled = backbone(images).pooled
+            # A copy, since a view would keep all of a transformer's tokens.
+            features.append(pooled.to("cpu", torch.float32, copy=True))
             progress.advance(len(batch))
     return map_classes(sample, torch.cat(features).numpy())
 

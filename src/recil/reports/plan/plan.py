@@ -170,6 +170,7 @@ def _write_page(plan: RetrainingPlan, folder: Path) -> None:
         decision=decision,
         caveats=[caveat for caveat in caveats if caveat != decision.caveat],  # shown at the top
         best_schedules=tables.best_schedules_table(plan) if schedules else None,
+        tasks=tables.tasks_table(plan) if schedules else None,
         commands={heading: schedule.command for heading, schedule in schedules.items()},
         figure=data_url((folder / _PNG).read_bytes(), "png"),
         front=tables.front_table(plan),

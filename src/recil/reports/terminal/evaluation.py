@@ -9,13 +9,12 @@ from recil.reports.tables import Table
 from recil.reports.terminal.console import print_table, say
 from recil.units import counted, percent
 
-_MOST_ROWS = 20
+_MOST_ROWS = 5
 
 
 def _print_summary(scorecard: Scorecard) -> None:
     _print_weakest_classes(scorecard)
     say("\n".join([*scorecard.automation, scorecard.headline]))
-    say(f"Top-5: {scorecard.top5.brief()}")
     _print_refusals(scorecard)
     say(f"The page (its CSV tables are in the same folder): {scorecard.page}")
 

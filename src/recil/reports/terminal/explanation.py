@@ -13,7 +13,7 @@ from recil.reports.tables import Table
 from recil.reports.terminal.console import print_table, say
 from recil.units import counted
 
-_MAX_PRINTED_PAIRS = 10
+_MAX_PRINTED_PAIRS = 5
 
 
 def print_explanation(explanation: Explanation) -> None:
