@@ -18,10 +18,11 @@ import numpy as np
 from PIL import Image, ImageOps
 
 import recil
-from recil.classifier.cross_validation import cross_validate
-from recil.classifier.features import read_checkpoint
+from recil.classifier.cascade import Weighing
+from recil.classifier.checkpoint import read_checkpoint
 from recil.classifier.fit import logits_left_out
-from recil.classifier.misfiles import likely_classes
+from recil.classifier.held_out import HeldOut
+from recil.classifier.misfiles import likely_classes, rivals_by_fold, rivals_left_out
 from recil.classifier.recipe import recipe_of
 from recil.data.bursts import stored_bursts
 from recil.data.folds import assign_folds
@@ -69,11 +70,11 @@ def learned_run(photos, runs, without_every=0):
 
 
 def stored_examples(run):
-    """Return the run's catalog, and a function that gives the stored examples of some photos."""
+    """Return the run's catalog, and what gives some photos' examples for the first network."""
     catalog = read_split(run)
     recipe = recipe_of(run.results.tasks[0], run.results.typed_settings)
-    features, _ = read_checkpoint(run.checkpoint_file(0), catalog, part_widths=[])
-    return catalog, lambda photos: features.examples(photos, catalog.classes, recipe)
+    features, _ = read_checkpoint(run.checkpoint_file(0), catalog)
+    return catalog, lambda photos: features.examples(photos, catalog.classes, recipe)[0]
 
 
 def stored_series(run, catalog, examples):
@@ -84,18 +85,21 @@ def stored_series(run, catalog, examples):
     rows = rows_of(stored)
     bursts = stored_bursts(catalog.train, open_store(framing), rows)
     scored = ScoredPhotos(catalog.train, rows, *bursts)
-    return scored, np.array(cross_validate_by_series(scored, examples).scored.bursts)
+    return scored, np.array(with_series(scored, examples).bursts)
+
+
+def with_series(scored, examples):
+    features = examples.plain_features
+    standardised = (features - features.mean(0)) / (features.std(0) + 1e-6)
+    return scored.with_series(standardised, MAX_SERIES_DISTANCE)
 
 
 def cross_validate_by_series(scored, examples):
-    """Return the outputs of `learn`'s cross-validation. A photo without a fold gets zeros."""
-    features = examples.features[:, 0]
-    standardised = (features - features.mean(0)) / (features.std(0) + 1e-6)
-    scored = scored.with_series(standardised, MAX_SERIES_DISTANCE)
+    """Return the outputs of `learn`'s cross-validation, and each photo's fold."""
+    scored = with_series(scored, examples)
     folds = np.array(assign_folds(scored.photos, scored.bursts, "session").numbers)
-    logits = np.zeros((len(features), examples.classes))
-    logits[folds >= 0] = cross_validate(examples, scored, folds, copies=None).logits
-    return ModelOutputs(scored, logits)
+    logits = HeldOut.cross_validated([examples], folds).logits(Weighing())
+    return ModelOutputs(scored.where(folds >= 0), logits), folds
 
 
 def sessions_of(answers):
@@ -161,9 +165,7 @@ def promises(photos, runs):
 
 def nearest_classes(examples):
     """Return each class's most similar other class, by the cosine of the whitened means."""
-    whitening, means, _ = examples.fit.head.whitened
-    directions = (means - means.mean(0)) @ whitening
-    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    directions = examples.head.means.directions
     similarities = directions @ directions.T
     np.fill_diagonal(similarities, -np.inf)
     return similarities.argmax(1)
@@ -197,8 +199,9 @@ def misfiles(photos, runs):
             for photo, label in zip(catalog.train, labels, strict=True)
         ]
         examples = replace(clean, labels=labels)
-        by_fold = cross_validate_by_series(scored._replace(photos=relabelled), examples).logits
-        return list(likely_classes(logits_left_out(examples), by_fold, labels))
+        outputs, folds = cross_validate_by_series(scored._replace(photos=relabelled), examples)
+        left_out = rivals_left_out(logits_left_out(examples), labels)
+        return list(likely_classes(left_out, rivals_by_fold(outputs.logits, labels, folds), labels))
 
     def describe_detection(groups, candidates, destination):
         recalls = []
@@ -262,8 +265,10 @@ def intervals(photos, runs):
         if len({photo.class_name for photo in scored.photos}) < all_examples.classes:
             continue
         examples = examples_of(scored.photos)
-        reported = accuracy_of(cross_validate_by_series(scored, examples).answers(catalog.classes))
-        predicted = examples.fit.head.logits(features[is_held_out]).argmax(1)
+        outputs, _ = cross_validate_by_series(scored, examples)
+        reported = accuracy_of(outputs.judge(catalog.classes).answers)
+        whitening, means = examples.head
+        predicted = means.opinion(whitening(features[is_held_out])).logits.argmax(1)
         hits = predicted == all_examples.labels[is_held_out]
         trials.append([*reported.interval, 100 * hits.mean()])
 

@@ -377,11 +377,12 @@ def explain(
         The explanation, with the `folder` that has its pictures.
     """
     settings = resolve_options(ExplainSettings, options)
+    from recil.classifier.checkpoint import stored_solution
     from recil.recording.bookkeeping import in_current_format
     from recil.reports.explain.explain import explain_run
     from recil.runs.tracking.lookup import find_run
 
-    return explain_run(in_current_format(find_run(run)), images, settings)
+    return explain_run(in_current_format(find_run(run)), images, settings, stored_solution)
 
 
 @takes_options(ResumeSettings)
@@ -435,14 +436,11 @@ def __dir__() -> list[str]:
 
 def _start(request: RunRequest, on_task: TaskHook | None) -> "Run | Forecast":
     with job_starting(Usage.now()):
-        from recil.runner.best_model import learn_the_best
         from recil.runner.dry_run import forecast_run
         from recil.runner.pipelines import start_run
 
         if request.dry_run:
             return forecast_run(request)
-        if request.effort == "high" and request.kind == "classifier":
-            return learn_the_best(request, on_task)
         return start_run(request, on_task)
 
 

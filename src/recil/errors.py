@@ -74,6 +74,10 @@ def explaining_memory() -> Iterator[None]:
     """Turn a lack of memory in the block into an error that names the settings to lower."""
     try:
         yield
+    except MemoryError:
+        raise RecilError(
+            "The machine ran out of memory.", "End other programs on it, or use a larger one."
+        ) from None
     except RuntimeError as error:
         if not any(words in repr(error) for words in _OUT_OF_MEMORY):
             raise

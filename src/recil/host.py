@@ -24,6 +24,7 @@ from recil.files import absolute
 HOST_SYS_IN_CONTAINER = Path("/host-sys")
 _CPUS = Path("/sys/devices/system/cpu")
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
+_CONTAINER_MEMORY = Path("/sys/fs/cgroup/memory.max")
 _NVIDIA_VENDOR = "0x10de"
 _DISPLAY_CLASS = "0x03"
 
@@ -81,6 +82,17 @@ def host_name() -> str:
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def memory_limit_bytes() -> int:
+    """Return the machine's memory, or what a container or `ulimit -v` allows if that is less."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if address_space != resource.RLIM_INFINITY:
+        limits.append(address_space)
+    with suppress(OSError, ValueError):  # without a limit, the file says `max`
+        limits.append(int(_CONTAINER_MEMORY.read_text()))
+    return min(limits)
 
 
 def peak_memory_bytes() -> int:

@@ -42,8 +42,11 @@ MODEL_ONNX_MB = "model/onnx_mb"
 MODEL_LATENCY_MS = "model/latency_ms"
 INT8_LOST_POINTS = "int8/lost_points"
 INT8_SPEED_UP = "int8/speed_up"
-SEARCH_ACCURACY = "search/accuracy"
-SEARCH_RECIPES = "search/recipes"
+
+# Of a task whose model has a second opinion. The figures above are then those of the mix.
+MODEL_DOUBTFUL_PERCENT = "model/doubtful_percent"
+FLOPS_INFERENCE_WORST = "flops/inference_worst"
+MODEL_LATENCY_WORST_MS = "model/latency_worst_ms"
 
 # Of a task: the threshold that limits wrong answers (--max-error)
 PROMISE_MAX_ERROR = "promise/max_error"

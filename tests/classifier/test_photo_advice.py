@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 import recil
+from recil.classifier.cascade import Weighing
 from recil.classifier.fit import TrainingExamples, logits_left_out
-from recil.classifier.misfiles import likely_classes
+from recil.classifier.held_out import HeldOut
+from recil.classifier.misfiles import likely_classes, rivals_by_fold, rivals_left_out
 from recil.data.photo import Photo
 from recil.inference.needs import find_needs
 from recil.reports.terminal.run import print_model
@@ -29,13 +31,14 @@ def test_leaving_one_out_agrees_with_fitting_without_it():
     class_means = 0.5 * rng.normal(size=(6, 60))
     rows = class_means[labels] + rng.normal(size=(120, 60))
     examples = TrainingExamples(rows[:, None], labels, classes=6, part_widths=[60], shrinkage=0.1)
-    fits = examples.fits_without_each(folds=np.arange(120))
-    refitted = np.concatenate([fit.head.logits(rows[in_fold]) for in_fold, fit in fits])
+    everyone = np.arange(120)
+    refitted = HeldOut.cross_validated([examples], folds=everyone).logits(Weighing())[everyone]
+    learned = HeldOut.of_unlearned([examples], [rows]).logits(Weighing())[everyone]
 
     def error_of(logits):
         return (logits - refitted).std(1).mean()  # a shift of all of a photo's logits is no error
 
-    assert error_of(logits_left_out(examples)) < error_of(examples.fit.head.logits(rows)) / 10
+    assert error_of(logits_left_out(examples)[everyone]) < error_of(learned) / 10
 
 
 def test_a_series_that_is_misfiled_as_a_whole_is_found_only_by_its_fold():
@@ -43,8 +46,10 @@ def test_a_series_that_is_misfiled_as_a_whole_is_found_only_by_its_fold():
     left_out = np.eye(2)[labels] + np.random.default_rng(0).normal(0, 0.05, (200, 2))
     by_fold = left_out.copy()
     by_fold[[0, 2]] = [0, 1.5]
-    assert likely_classes(left_out, None, labels) == {}
-    assert likely_classes(left_out, by_fold, labels) == {0: 1, 2: 1}
+    rivals = rivals_left_out(left_out, labels)
+    fold_rivals = rivals_by_fold(by_fold, labels, folds=np.arange(200) % 5)
+    assert likely_classes(rivals, None, labels) == {}
+    assert likely_classes(rivals, fold_rivals, labels) == {0: 1, 2: 1}
 
 
 def test_misfiled_photos_are_named_drawn_and_forgotten_once_moved(capsys):

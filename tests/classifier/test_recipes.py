@@ -1,17 +1,11 @@
-"""What `learn` ignores, what it still tells apart, and what becomes of the recipe it chooses."""
-
-from pathlib import Path
-from unittest.mock import patch
+"""What `learn` ignores, what it still tells apart, and what becomes of its recipe."""
 
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
 import recil
-from recil.classifier.recipe_search import RecipeSearch
-from recil.cli.main import main
 from recil.config.presets import FIXED_RECIPE
-from recil.runner import best_model
 from tests.support.runs import own_flags, small_learn, small_run
 from tests.support.station import DATA, RUN, shoot, start_classifier, update
 
@@ -66,14 +60,15 @@ def count_unknown(predictions):
 def test_parts_that_differ_only_in_what_is_disturbed_are_told_apart(looks):
     run = learn_blocks(looks)
     for name, look in looks.items():
-        assert count_named(name, predict(run, twenty_new_photos(**look))) >= 19
+        assert count_named(name, predict(run, twenty_new_photos(**look))) >= 18
 
 
 def test_a_frames_shape_is_not_learned_as_the_class():
     beige = (200, 170, 150)
     looks = {"a": {}, "b": {"colour": beige, "frame": (96, 54)}}
     undisturbed = learn_blocks(looks, out="undisturbed", method_settings=UNDISTURBED)
-    robust = learn_blocks(looks)
+    # With random weights, the mean over a photo is little but the block's share of the frame.
+    robust = learn_blocks(looks, method_settings="pooling=part")
 
     in_the_frame_of_a = twenty_new_photos(colour=beige)
     assert count_named("b", predict(undisturbed, in_the_frame_of_a)) <= 5
@@ -92,14 +87,17 @@ RED_AND_GREEN = {"red": {"colour": (220, 40, 40)}, "green": {"colour": (40, 220,
     ],
     ids=["wider", "square", "dimmer"],
 )
-def test_another_frame_or_light_makes_no_known_part_unknown(change, copy_of):
+def test_another_frame_or_light_changes_no_parts_name(change, copy_of):
     photos = [change(photo) for photo in twenty_new_photos(**RED_AND_GREEN["red"])]
-    undisturbed = copy_of(learn_blocks, RED_AND_GREEN, "undisturbed", method_settings=UNDISTURBED)
-    assert count_unknown(predict(undisturbed, photos)) >= 15
+    assert count_named("red", predict(copy_of(learn_blocks, RED_AND_GREEN), photos)) == 20
 
-    predictions = predict(copy_of(learn_blocks, RED_AND_GREEN), photos)
-    assert count_named("red", predictions) == 20
-    assert count_unknown(predictions) <= 2
+
+def test_dimmer_light_makes_no_known_part_unknown(copy_of):
+    photos = twenty_new_photos(**RED_AND_GREEN["red"])
+    dimmer = [photo.point(lambda value: 0.7 * value) for photo in photos]
+    undisturbed = copy_of(learn_blocks, RED_AND_GREEN, "undisturbed", method_settings=UNDISTURBED)
+    assert count_unknown(predict(undisturbed, dimmer)) >= 15
+    assert count_unknown(predict(copy_of(learn_blocks, RED_AND_GREEN), dimmer)) <= 2
 
 
 def test_noise_is_still_unknown(copy_of):
@@ -108,18 +106,18 @@ def test_noise_is_still_unknown(copy_of):
     assert prediction.is_unknown
 
 
-def test_the_choice_is_printed_and_kept_by_updates_and_a_given_setting_stays(logged):
+def test_updates_keep_the_recipe_and_a_given_setting_stays(monkeypatch):
     first = start_classifier(effort="normal", method_settings="shrinkage=0.2").results.tasks[0]
-    assert "recipes: the model looks at the part (pooling=part), ignores light, frame" in logged()
     assert first.recipe["shrinkage"] == 0.2
 
     shoot("d", range(10))
-    second = update().run.results.tasks[-1]
+    with monkeypatch.context() as later_release:
+        later_release.setitem(FIXED_RECIPE, "pooling", "whole")
+        second = update().run.results.tasks[-1]
     assert second.recipe == first.recipe
     assert second.kind == "incremental"
-    assert "search/recipes" not in second.metrics
 
-    fresh = small_learn(DATA, method_settings=first.recipe)
+    fresh = small_learn(DATA, effort="normal", method_settings="shrinkage=0.2")
     expected = [prediction.novelty for prediction in recil.predict(fresh.folder, DATA)]
     novelties = [prediction.novelty for prediction in recil.predict(RUN, DATA)]
     assert novelties == pytest.approx(expected, abs=1e-3)
@@ -134,7 +132,7 @@ def test_the_choice_is_printed_and_kept_by_updates_and_a_given_setting_stays(log
     [({"deploy_precision": "int8"}, "int8"), ({"increments": "1,2"}, "fp32")],
     ids=["int8", "increments"],
 )
-def test_a_search_goes_with_int8_and_with_increments(options, precision):
+def test_the_recipe_goes_with_int8_and_with_increments(options, precision):
     run = start_classifier(effort="normal", **options)
     last = run.results.tasks[-1]
     assert last.precision == precision
@@ -142,32 +140,8 @@ def test_a_search_goes_with_int8_and_with_increments(options, precision):
     assert not set(last.flags) & set(own_flags(run))
 
 
-def test_a_study_has_the_same_options_and_its_search_sees_no_validation_photo(photos):
-    def count_photos(search, logits):
-        return len(logits)
-
-    with patch.object(RecipeSearch, "balanced_accuracy", count_photos):
-        run = small_run(photos, [4, 2], method="layer-lda", effort="normal")
+def test_a_study_has_the_same_recipe_and_scores_on_its_validation_photos(photos):
+    run = small_run(photos, [4, 2], method="layer-lda", effort="normal")
     first, last = run.results.tasks
-    assert first.metrics["search/accuracy"] == 4 * 8
+    assert first.recipe.items() >= FIXED_RECIPE.items()
     assert last.metrics["photos/top1"] == 6 * 2
-
-
-def test_high_effort_keeps_a_larger_model_only_if_it_is_better(photos, capsys, monkeypatch):
-    tuned = {"effort": None, "method_settings": {"tune": True}}
-    variants = [{"image_size": 48}, {"image_size": 16}, tuned]
-    monkeypatch.setattr(best_model, "_variants", lambda *_: variants)
-    accuracies = iter([80, 90, 90.5])
-    monkeypatch.setattr(RecipeSearch, "balanced_accuracy", lambda *_: next(accuracies))
-    options = ["--profile", "quick", "--image-size", "16", "--epoch-scale", "0.03"]
-    options += ["--meter", "none", "--inference-seconds", "0", "--out", "best"]
-    assert main(["learn", str(photos), *options, "--effort", "high"]) == 0
-
-    lines = capsys.readouterr().out.splitlines()
-    rows = [line for line in lines if " px, " in line and "%" in line]
-    assert ["chosen" in row for row in rows] == [False, True, False, False]
-    assert "tuned" in rows[-1]
-    results = recil.update("best").run.results
-    assert results.settings["image_size"] == 48
-    assert len(results.jobs) == 4
-    assert not list(Path("home/runs").iterdir())

@@ -173,7 +173,7 @@ def test_nothing_trains_on_the_cpu_beside_a_gpu_that_was_not_given(container, mo
     remedy = remedy_for("run", "exp4", lacking="without the GPU")
     assert remedy == "Type: mlflow run . -e exp4 -A gpus=all"
     remedy_for("learn", "--data", "photos", "--method", "replay", lacking="the GPU")
-    remedy_for("learn", "--data", "photos", "--effort", "high", lacking="the GPU")
+    check("learn", "--data", "photos", "--effort", "high")
     check("run", "exp4", "--device", "cpu")
     check("run", "custom", "--method", "layer-lda", "--validation", "cross")
     check("learn", "--data", "photos")  # the classifier has no use for it

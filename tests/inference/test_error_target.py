@@ -54,7 +54,7 @@ def test_every_caller_leaves_the_same_photos_to_a_person():
 
     predictor = recil.Predictor(RUN)
     assert predictor.predict_together(ambiguous).answer == "unsure"
-    assert predictor.predict_together([clear, clear]).answer == "a"
+    assert predictor.predict_together([clear, clear]).answer == "unsure"  # never tested together
 
     assert mlflow_answers(mlflow.pyfunc.load_model(model_uri(run)), paths) == expected
     description = mlflow.get_run(run.results.mlflow["run_id"]).data.tags["mlflow.note.content"]

@@ -134,3 +134,46 @@ def test_the_automatic_answers_keep_the_limit_on_their_own_photos(rows):
     answers = make_answers(scores, wrong=np.flatnonzero(is_wrong).tolist())
     for max_error in (20, 50):
         assert automation_of(answers, fit(answers, max_error)).wrong <= max_error
+
+
+def test_single_photos_do_not_lend_their_threshold_to_several_views():
+    """A third of the parts are wrong from their views together, though each view is doubtful."""
+    singles = make_answers([0.99] * 200)
+    together = make_answers([0.99] * 60, wrong=range(20), bursts=range(200, 260), views=3)
+    their_views = make_answers([0.4] * 180, range(60), bursts=[200 + n // 3 for n in range(180)])
+    threshold = fit_error_threshold(singles + together, singles + their_views, 5, doubt=None)
+
+    assert threshold.is_certified
+    assert threshold.is_sure(0.99, views=1)
+    assert not threshold.is_sure(1, views=3)
+    assert automation_of(singles + together, threshold).wrong == 0
+    assert "always unsure" in threshold.basis
+
+
+def test_views_that_were_never_tried_together_are_unsure():
+    assert not fit(make_answers([0.99] * 100), max_error=5).is_sure(1, views=2)
+
+
+def draw_bursts(rng, share_right, share_wrong):
+    """Return 100 bursts: single right photos, and those shares of bursts of 20 shots."""
+    kinds = rng.choice(3, 100, p=[1 - share_right - share_wrong, share_right, share_wrong])
+    bursts = np.repeat(np.arange(100), np.where(kinds == 0, 1, 20))
+    wrong = set(np.flatnonzero(kinds[bursts] == 2).tolist())
+    return make_answers([0.99] * len(bursts), wrong, bursts.tolist())
+
+
+def test_rare_long_bursts_of_mistakes_count_as_all_their_answers():
+    """Of the bursts 1% are wrong, but of the answers 20 in 195."""
+    rng = np.random.default_rng(0)
+    thresholds = [fit(draw_bursts(rng, 0.04, 0.01), max_error=5) for _ in range(200)]
+    assert sum(threshold.is_certified for threshold in thresholds) <= 0.05 * 200
+
+
+def test_a_certificate_from_photos_without_bursts_says_that_it_covers_none():
+    """In 37% of the draws no long burst occurs, and no test could know of them."""
+    rng = np.random.default_rng(0)
+    thresholds = [fit(draw_bursts(rng, 0, 0.01), max_error=5) for _ in range(200)]
+    certified = [threshold for threshold in thresholds if threshold.is_certified]
+    assert len(certified) == pytest.approx(200 * 0.99**100, abs=15)
+    for threshold in certified:
+        assert "no more than 1 photo of one scene" in threshold.basis

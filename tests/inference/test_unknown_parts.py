@@ -11,7 +11,7 @@ import pytest
 from PIL import ExifTags, Image
 
 import recil
-from recil.models.discriminant import WhitenedClasses
+from recil.models.discriminant import DiscriminantSolution
 from recil.models.novelty import Novelty, fit_threshold
 from recil.models.onnx_runner import Model
 from tests.support.deployment import manuals_script, mlflow_answers, model_uri
@@ -36,12 +36,13 @@ def line_photos():
 
 
 def test_the_score_by_hand():
-    """The means are (±1, 0) after centring. A photo at (3, 4) is 20 from one, squared."""
-    means = np.array([[0.0, 5], [2, 5]])
-    photo_counts = np.array([125, 125])
-    novelty = Novelty(WhitenedClasses(np.eye(2), means, photo_counts))
-    (score,) = novelty.scores(np.array([[4.0, 9]]))
-    assert float(score) == pytest.approx(np.log(20 / (1 + 1 / 125) / 2) / 2, abs=1e-5)
+    """A photo at (3, 4) has a radius of 5. It goes 3/2 of the way to one mean, and 1 to another."""
+    offsets = np.array([[2.0, 0], [0, 4], [-2, -4]])
+    solution = DiscriminantSolution(np.array([1.0, 5]), np.eye(2), offsets, np.ones(3), np.ones(3))
+    (score,) = Novelty(solution).scores(np.array([[4.0, 9]]))
+    best = 1.5 / 5**1.5
+    margin = 0.5 / 5**1.5
+    assert float(score) == pytest.approx(-np.log(best + margin), abs=1e-5)
 
 
 @pytest.mark.parametrize(("photos", "percent"), [(200, 5), (19, 5), (8, 5), (200, 20)])
@@ -65,7 +66,7 @@ def test_learn_refuses_foreign_photos_and_few_known_ones(run, line_photos):
 
 def test_learn_records_what_it_expects_to_refuse(run):
     metrics = run.results.tasks[-1].metrics
-    assert metrics["unknown/known_refused"] < 5  # its disturbed copies leave room for another day
+    assert metrics["unknown/known_refused"] == pytest.approx(5, abs=0.5)  # as --refuse-known says
     assert metrics["unknown/lookalikes_low"] == 100
     assert metrics["unknown/lookalikes_refused"] == 100
     assert metrics["unknown/lookalikes_high"] == 100

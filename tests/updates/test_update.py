@@ -15,7 +15,7 @@ import recil
 from recil.cli.main import main
 from recil.errors import InputError
 from recil.runs.folder import Run
-from recil.runs.shared_files import whole_model
+from recil.shared_files import whole_model
 from tests.support.commands import call
 from tests.support.fake_plug import FakePlug
 from tests.support.photos import COLOURS, write_photo

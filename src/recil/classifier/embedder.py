@@ -6,7 +6,12 @@ import numpy as np
 from safetensors.numpy import load, save
 from scipy.ndimage import affine_transform
 
-from recil.classifier.features import FeaturesByDigest, LearnedFeatures, sample_to_disturb
+from recil.classifier.features import (
+    FeaturesByDigest,
+    LearnedFeatures,
+    part_widths_of,
+    sample_to_disturb,
+)
 from recil.classifier.recipe import Recipe
 from recil.data.disturbances import Pixels, disturbed
 from recil.data.framing import framing_of
@@ -15,8 +20,8 @@ from recil.data.photo import Photo
 from recil.data.pixel_store import open_store
 from recil.host import in_parallel, usable_cores
 from recil.inference.precision import evenly_spaced
-from recil.models.discriminant import Floats
 from recil.models.graph import Graph, normalised
+from recil.models.rows import Floats
 
 
 class Embedder:
@@ -29,7 +34,7 @@ class Embedder:
     def __init__(self, graph: Graph, inputs: Inputs, recipe: Recipe) -> None:
         self.graph = graph
         self.recipe = recipe
-        self.learned = LearnedFeatures(graph.facts["part_widths"])
+        self.learned = LearnedFeatures(part_widths_of(graph))
         self.flops = 0  # spent on training photos
         self._store_rows = inputs.rows
         self._framing = framing_of(inputs.settings)
@@ -46,11 +51,12 @@ class Embedder:
 
     def learn(self, photos: Sequence[Photo], advance: Callable[[int], None]) -> None:
         """Add what is missing of the training photos' features to `learned`."""
+        facts = self.graph.facts
 
         def add(known: FeaturesByDigest, missing: list[Photo], computed: Iterator[Floats]) -> None:
             for photo, views in zip(missing, computed, strict=True):
                 known[photo.digest] = views
-                self.flops += len(views) * self.graph.facts["training_flops"]
+                self.flops += len(views) * (facts["training_flops"] + facts.get("second_flops", 0))
                 advance(1)
 
         missing = _without_features(photos, self.learned.plain)
@@ -70,17 +76,6 @@ class Embedder:
         known = self._scored | self.learned.plain
         return np.stack([known[photo.digest][0] for photo in photos])
 
-    def relit_features(self, photos: Sequence[Photo]) -> Floats:
-        """Return a row for each photo in other light."""
-        keys = [f"{photo.digest} relit" for photo in photos]
-        missing = {
-            key: photo for key, photo in zip(keys, photos, strict=True) if key not in self._scored
-        }
-        computed = self._embed(list(missing.values()), self._store_rows, disturbance="light")
-        self._scored.update(zip(missing, computed, strict=True))
-        self._requested.update(keys)
-        return np.stack([self._scored[key][0] for key in keys])
-
     def sample_pixels(self, photos: Sequence[Photo], count: int) -> Pixels:
         """Return up to `count` of the photos, or noise if all of them are gone."""
         rows = [self._store_rows[photo.file] for photo in photos if photo.file in self._store_rows]
@@ -88,6 +83,14 @@ class Embedder:
             size_px = self._framing.size_px
             return np.random.default_rng(0).integers(0, 256, (2, size_px, size_px, 3), np.uint8)
         return np.stack([self._store.read(rows[i]) for i in evenly_spaced(count, len(rows))])
+
+    def features_of(self, pixels: Pixels) -> Floats:
+        """Return a row for each image, with all networks' features side by side."""
+        outputs = self.graph(self.normalise(pixels))
+        return np.concatenate(outputs[: len(self.learned.part_widths)], 1)
+
+    def by_network(self, features: Floats) -> list[Floats]:
+        return [features[:, columns] for columns in self.learned.columns]
 
     def normalise(self, pixels: Pixels) -> Floats:
         """Return the photos as the graph takes them."""
@@ -108,7 +111,7 @@ class Embedder:
         copies = self.learned.disturbed.setdefault(disturbance, {})
         present = [photo for photo in photos if photo.file in self._store_rows]
         with_copy = [photo for photo in photos if photo.digest in copies]
-        sample = sample_to_disturb(present + with_copy)
+        sample = sample_to_disturb(present + with_copy, self.recipe)
         return _without_features([photo for photo in present if photo.digest in sample], copies)
 
     def _embed(
@@ -126,7 +129,7 @@ class Embedder:
             if disturbance:
                 pixels = disturbed(pixels, disturbance, str(photo.digest), self._framing)
             views = _views_of(pixels, self.recipe) if all_views else [pixels]
-            return self.graph(self.normalise(np.stack(views)))[0]
+            return self.features_of(np.stack(views))
 
         return in_parallel(embed, photos, usable_cores())
 

@@ -4,28 +4,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from recil import metric
 from recil.classifier.backbone_graph import BackboneGraphs, store_graph
-from recil.classifier.cross_validation import cross_validate_deployed
+from recil.classifier.checkpoint import read_checkpoint, write_checkpoint
+from recil.classifier.deployed_answers import FoldByDigest, deployed_answers, remember_folds
 from recil.classifier.embedder import Embedder
-from recil.classifier.features import LearnedFeatures, read_checkpoint, write_checkpoint
-from recil.classifier.fit import Integers, TrainingExamples, reorder_head
-from recil.classifier.misfiles import Misfiles, find_misfiles
-from recil.classifier.prepared_search import ChosenRecipe, PreparedSearch
-from recil.classifier.recipe import Recipe, recipe_of, starting_recipe
-from recil.classifier.scorer import FitScorer
+from recil.classifier.features import LearnedFeatures, part_widths_of
+from recil.classifier.misfiles import Misfiles, find_misfiles, rivals_by_fold
+from recil.classifier.recipe import recipe_for, recipe_of
+from recil.classifier.scorer import Examples, FitScorer, ScoredFit
 from recil.config.presets import DEFAULT_ROTATIONS
-from recil.config.settings import ClassifierSettings
+from recil.config.settings import ClassifierSettings, DiscriminantSettings
 from recil.config.validation import validate
-from recil.data.bursts import stored_bursts
 from recil.data.class_order import natural_sort_key
-from recil.data.folds import NEVER_HELD_OUT, assign_folds
 from recil.data.framing import framing_of
 from recil.data.inputs import Inputs
 from recil.data.photo import Photo
-from recil.data.pixel_store import decode_photos, open_store
+from recil.data.pixel_store import decode_photos
 from recil.host import release_freed_memory
 from recil.inference.candidate import Candidate
 from recil.inference.precision import (
@@ -38,8 +33,9 @@ from recil.inference.precision import (
 )
 from recil.inference.scored_photos import ScoredPhotos, photo_sets
 from recil.logs import Progress, log
-from recil.models.discriminant import DiscriminantSolution, Floats, analysis_flops
+from recil.models.discriminant import analysis_flops
 from recil.models.graph import Graph
+from recil.models.rows import Floats
 from recil.runs.cache import RunCache
 from recil.runs.folder import Run
 from recil.runs.split_file import read_split
@@ -57,20 +53,18 @@ class ClassifierTask:
     sorted_classes: list[str]
     held_out: ScoredPhotos | None  # None if the photos are cross-validated
     scorer: FitScorer
-    search: PreparedSearch | None
     is_fresh: bool  # whether it starts from the pixels, and not from stored features
-    backbone_passes: int  # an estimate, for the progress bar
+    backbone_passes: int  # for the progress bar
 
 
 class ValidatedModel(NamedTuple):
     candidate: Candidate
-    head: DiscriminantSolution
     misfiles: Misfiles
-    folds: Integers  # of the training photos; empty unless they are cross-validated
+    fold_of: FoldByDigest  # empty unless the training photos are cross-validated
 
 
 class ClassifierLearner:
-    """A task calls `prepare`, `search_recipe`, `embed`, `fit`, `validate` and `save`."""
+    """A task calls `prepare`, `embed`, `fit`, `validate` and `save`."""
 
     embedder: Embedder
 
@@ -81,12 +75,7 @@ class ClassifierLearner:
         self._graphs = graphs
         self._stored_run = stored_run  # until its features have been loaded
         self._precision = in_fp32()
-        self.recipe = starting_recipe(self._settings)
-
-    @property
-    def searches(self) -> bool:
-        """Whether a task that starts from the pixels chooses its recipe."""
-        return self._settings.effort in ("normal", "high")
+        self.recipe = recipe_for(self._settings)
 
     def prepare(self, run: Run, number: int, is_joint: bool) -> ClassifierTask:
         """Do what must not be metered: load, export, and check the pixels."""
@@ -102,12 +91,8 @@ class ClassifierLearner:
         held_out = None if is_cross_validated else sets.validation
         scorer = FitScorer(inputs, photos, sets, classes)
 
-        search = None
-        if is_fresh and self.searches:
-            search = self._prepare_search(photos, classes, sets.validation)
-        if is_fresh and not search:
+        if is_fresh:
             self._quantise_if_asked(photos)
-        passes = self._verify_pixels(photos)
 
         return ClassifierTask(
             number=number,
@@ -115,9 +100,8 @@ class ClassifierLearner:
             sorted_classes=classes,
             held_out=held_out,
             scorer=scorer,
-            search=search,
             is_fresh=is_fresh,
-            backbone_passes=2 * passes if search else passes,
+            backbone_passes=self._verify_pixels(photos),
         )
 
     def load(self, is_joint: bool, photos: Sequence[Photo]) -> bool:
@@ -125,8 +109,8 @@ class ClassifierLearner:
         stored_run = self._stored_run
         self._stored_run = None
         if is_joint and all(photo.file in self._inputs.rows for photo in photos):
-            recipe = starting_recipe(self._settings)
-            pooling = self._graphs.load(recipe.pooling).facts["pooling"]
+            recipe = recipe_for(self._settings)
+            pooling = self._graphs.load(recipe).facts["pooling"]
             self.recipe = recipe.model_copy(update={"pooling": pooling})
             self._set_precision(in_fp32())
             return True
@@ -136,51 +120,34 @@ class ClassifierLearner:
             self._restore(stored_run)
         return False
 
-    def search_recipe(self, task: ClassifierTask, progress: Progress) -> ChosenRecipe | None:
-        """Choose the recipe by cross-validation, if the task has a search."""
-        if task.search is None:
-            return None
-        chosen = task.search.run(progress.advance)
-        self.recipe = chosen.recipe
-        self._set_precision(in_fp32(), chosen.features)
-        self._quantise_if_asked(task.photos)
-        return chosen
-
     def embed(self, task: ClassifierTask, progress: Progress) -> None:
         """Compute the features of those training photos that have none yet."""
         self.embedder.learn(task.photos, progress.advance)
 
-    def fit(self, task: ClassifierTask) -> TrainingExamples:
-        """Solve the discriminant, and return the examples that hold the solution."""
+    def fit(self, task: ClassifierTask) -> Examples:
+        """Solve each network's discriminant, and return the examples that hold the solutions."""
         examples = self._examples(self.embedder, task)
-        _ = examples.fit.head  # it is solved on first use, which must be within the window
+        for network in examples:
+            _ = network.head  # it is solved on first use, which must be within the window
         return examples
 
-    def costs(self, examples: TrainingExamples, chosen: ChosenRecipe | None) -> dict[str, float]:
+    def costs(self, examples: Examples) -> dict[str, float]:
         """Return the metrics of the work that the task has done, and of the model's size."""
-        embedder = self.embedder
-        head = examples.fit.head
-        photos, views, width = examples.features.shape
-        rows = photos * views + sum(len(shift) for shift in examples.shifts)
-        flops = embedder.flops + analysis_flops(rows, examples.classes, width)
-        head_parameters = head.weight.size + head.bias.size
-        costs: dict[str, float] = {
+        facts = self.embedder.graph.facts
+        flops = self.embedder.flops
+        parameters = facts["parameters"] + facts.get("second_parameters", 0)
+        for network in examples:
+            photos, views, width = network.features.shape
+            rows = photos * views + sum(len(shift) for shift in network.shifts)
+            flops += analysis_flops(rows, network.classes, width)
+            parameters += network.head.size
+        return {
             metric.FLOPS_TRAIN: flops,
             metric.MEMORY_EXEMPLARS: 0,
-            metric.MODEL_PARAMS: embedder.graph.facts["parameters"] + head_parameters,
+            metric.MODEL_PARAMS: parameters,
         }
-        if chosen:
-            costs[metric.FLOPS_TRAIN] += chosen.flops
-            costs |= chosen.metrics
-        return costs
 
-    def validate(
-        self,
-        run: Run,
-        task: ClassifierTask,
-        examples: TrainingExamples,
-        chosen: ChosenRecipe | None,
-    ) -> ValidatedModel:
+    def validate(self, run: Run, task: ClassifierTask, examples: Examples) -> ValidatedModel:
         """Choose the precision to deploy, score the fit, and look for misfiled photos."""
         if task.is_fresh and self._settings.deploy_precision == "auto":
             self._try_int8(task)
@@ -191,19 +158,14 @@ class ClassifierLearner:
 
         answered = self._inputs.answered_classes(task.number)
         scorer = task.scorer.keeping_series_whole(examples)
-        scored = scorer.score(embedder, examples, self._precision, answered, chosen)
-        misfiles = find_misfiles(
-            examples,
-            task.photos,
-            task.sorted_classes,
-            embedder=embedder,
-            held_out=task.held_out,
-            logits_by_fold=scored.logits_by_fold,
-        )
+        scored = scorer.score(embedder, examples, self._precision, answered)
+        misfiles = self._find_misfiles(task, examples, scored)
 
         cache.put(_SCORED_FEATURES, embedder.graph.sha256, embedder.dump_scored())
         self._precision = self._precision._replace(metrics={})  # they were of this task's trial
-        return ValidatedModel(scored.candidate, examples.fit.head, misfiles, scored.folds)
+        digests = (photo.digest for photo in task.photos)
+        fold_of = dict(zip(digests, scored.folds.tolist(), strict=False))
+        return ValidatedModel(scored.candidate, misfiles, fold_of)
 
     def deployed_answers(
         self, run: Run, task: ClassifierTask, model: ValidatedModel
@@ -211,17 +173,19 @@ class ClassifierLearner:
         """Return the deployed model's answers under the new model's folds, for an update's gate."""
         if not self._inputs.joint_tasks or any(photo.item for photo in task.photos):
             return {}
-        return cross_validate_deployed(run, task.photos, model.folds, self.embedder)
+        return deployed_answers(run, model.fold_of, self.embedder.learned.part_widths[:1])
 
     def save(self, run: Run, task: ClassifierTask, model: ValidatedModel) -> None:
-        """Write the backbone's graph and the task's checkpoint."""
-        catalog = self._inputs.catalog
-        class_count = self._inputs.labels_brought_by(task.number).stop
-        head = reorder_head(model.head, task.sorted_classes, catalog.classes[:class_count])
-        store_graph(run, self._graphs.load(self.recipe.pooling))
-        path = run.checkpoint_file(task.number)
-        learned = self.embedder.learned
-        write_checkpoint(path, catalog, class_count, learned, head, self._precision.int8)
+        """Write the networks' graph and the task's checkpoint."""
+        store_graph(run, self._graphs.load(self.recipe))
+        write_checkpoint(
+            run.checkpoint_file(task.number),
+            self._inputs.catalog,
+            self._inputs.labels_brought_by(task.number).stop,
+            self.embedder.learned,
+            self._precision.int8,
+        )
+        remember_folds(run, task.number, model.fold_of)
 
     def close(self) -> None:
         """Make room for the plots and for MLflow, which take as much memory as learning does."""
@@ -233,13 +197,30 @@ class ClassifierLearner:
     def _restore(self, run: Run) -> None:
         last = run.results.tasks[-1]
         self.recipe = recipe_of(last, self._settings)
-        widths = self._graphs.load(self.recipe.pooling).facts["part_widths"]
+        widths = part_widths_of(self._graphs.load(self.recipe))
         catalog = read_split(run, last.task)
         learned, int8 = read_checkpoint(run.checkpoint_file(last.task), catalog, widths)
         self._set_precision(precision_of_joint_task(int8, self._settings), learned)
 
-    def _examples(self, embedder: Embedder, task: ClassifierTask) -> TrainingExamples:
+    def _examples(self, embedder: Embedder, task: ClassifierTask) -> Examples:
         return embedder.learned.examples(task.photos, task.sorted_classes, self.recipe)
+
+    def _find_misfiles(
+        self, task: ClassifierTask, examples: Examples, scored: ScoredFit
+    ) -> Misfiles:
+        first = examples[0]
+        photos = task.photos
+        features = first.plain_features[:0]
+        by_fold = None
+        if task.held_out is None:
+            by_fold = rivals_by_fold(scored.logits, first.labels, scored.folds)
+        else:
+            photos = [*photos, *task.held_out.photos]
+            rows = self.embedder.plain_features(task.held_out.photos, task.held_out.rows)
+            features = self.embedder.by_network(rows)[0]
+        return find_misfiles(
+            first, photos, task.sorted_classes, validation_features=features, by_fold=by_fold
+        )
 
     def _verify_pixels(self, photos: Sequence[Photo]) -> int:
         """Verify the pixels that are about to be read. Return the number of passes that are due."""
@@ -249,36 +230,12 @@ class ClassifierLearner:
         decode_photos(inputs.catalog.source, to_read, framing_of(inputs.settings))
         return len(passes)
 
-    def _prepare_search(
-        self, photos: Sequence[Photo], classes: list[str], scored: ScoredPhotos
-    ) -> PreparedSearch | None:
-        """Return the search for a recipe, or None if the photos are too few for one."""
-        inputs = self._inputs
-        if len(classes) < 2:
-            return None
-        bursts = scored.bursts
-        if not inputs.catalog.is_cross_validated:  # the search must not see the validation photos
-            store = open_store(framing_of(inputs.settings))
-            bursts = stored_bursts(photos, store, inputs.rows).numbers
-        folds = np.array(assign_folds(photos, bursts, inputs.settings.split).numbers)
-        if len(set(folds) - {NEVER_HELD_OUT}) < 2:
-            return None
-        return PreparedSearch(
-            inputs,
-            self._graphs,
-            self.recipe,
-            photos=photos,
-            classes=classes,
-            folds=folds,
-            bursts=bursts,
-        )
-
     def _set_precision(
         self, precision: PrecisionChoice, learned: LearnedFeatures | None = None
     ) -> None:
         """Take features from this precision's graph from now on, in addition to those `learned`."""
         self._precision = precision
-        fp32 = self._graphs.load(self.recipe.pooling)
+        fp32 = self._graphs.load(self.recipe)
         graph = precision.int8 or fp32
         graph.facts = fp32.facts  # a stored int8 graph need not state them
         self.embedder = Embedder(graph, self._inputs, self.recipe)
@@ -287,7 +244,7 @@ class ClassifierLearner:
 
     def _quantise_if_asked(self, photos: Sequence[Photo]) -> None:
         if self._settings.deploy_precision == "int8":
-            fp32 = self._graphs.load(self.recipe.pooling)
+            fp32 = self._graphs.load(self.recipe)
             self._set_precision(in_int8(fp32, self._calibration_images(photos)))
 
     def _calibration_images(self, photos: Sequence[Photo]) -> Floats:
@@ -304,7 +261,7 @@ class ClassifierLearner:
             embedder.learn(task.photos, lambda passes: None)
             return task.scorer.accuracy(embedder, self._examples(embedder, task))
 
-        fp32 = self._graphs.load(self.recipe.pooling)
+        fp32 = self._graphs.load(self.recipe)
         self._precision = choose_precision(
             fp32, self._calibration_images(task.photos), accuracy_with
         )
@@ -327,11 +284,13 @@ def _training_photos(photos: Sequence[Photo], classes: Sequence[str]) -> list[Ph
 def given_method_settings(settings: ClassifierSettings) -> dict[str, Any]:
     """Return the method settings that were given and matter here. The rest may be chosen."""
     given = {name.lower(): value for name, value in settings.method_settings.items()}
-    relevant = {name: value for name, value in given.items() if name in Recipe.model_fields}
+    names = DiscriminantSettings.model_fields
+    relevant = {name: value for name, value in given.items() if name in names}
     if relevant != given:  # those of tuning have no effect, but a mistyped name must be refused
         from recil.training.method_lookup import find_method  # it loads torch
 
         find_method(settings.method).Settings.with_changes(given)
     if settings.augment == "rotate":
         relevant.setdefault("rotations", DEFAULT_ROTATIONS)
-    return validate(Recipe, relevant, noun="method setting").model_dump(exclude_unset=True)
+    validated = validate(DiscriminantSettings, relevant, noun="method setting")
+    return validated.model_dump(exclude_unset=True)

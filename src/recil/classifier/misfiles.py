@@ -6,21 +6,22 @@ cross-validation, which leaves the series out together, and has a stricter thres
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 
-from recil.classifier.embedder import Embedder
-from recil.classifier.fit import Integers, TrainingExamples, logits_left_out
+from recil.classifier.fit import TrainingExamples, logits_left_out
+from recil.data.folds import NEVER_HELD_OUT
 from recil.data.layout import as_text
 from recil.data.photo import Photo
 from recil.inference.calibration import fit_temperature
-from recil.inference.scored_photos import ScoredPhotos
-from recil.models.discriminant import DiscriminantSolution, Floats
+from recil.models.rows import ComputedRows, Floats, Integers, Rows, in_chunks, sample_of_rows
 from recil.runs.results import Misfile
 
 # Another class must be this many times as likely. docs/measurements.md has the trial.
@@ -29,6 +30,9 @@ _MIN_ODDS_BY_FOLD = 50
 _ASSUMED_MISFILED_SHARE = 0.03
 _MIN_PHOTOS_IN_CLASS = 4
 _NEAREST_PHOTOS = 3
+# Every task's record holds the list. `explain` draws its first photos beside their nearest ones.
+_MOST_LISTED = 500
+_MOST_WITH_NEAREST = 100
 
 
 class Misfiles(NamedTuple):
@@ -36,63 +40,91 @@ class Misfiles(NamedTuple):
     accuracy_by_class: dict[str, float]  # in percent, with one training photo left out at a time
 
 
+class Rivals(NamedTuple):
+    """Each photo's best class, and the log odds of that against the class it is filed under."""
+
+    labels: Integers
+    log_odds: Floats
+
+
 def find_misfiles(
     examples: TrainingExamples,
     photos: Sequence[Photo],
     classes: Sequence[str],
     *,
-    embedder: Embedder,
-    held_out: ScoredPhotos | None,
-    logits_by_fold: Floats | None,
+    validation_features: Floats,
+    by_fold: Rivals | None,
 ) -> Misfiles:
-    """Check the training `photos`, and the validation photos if some are `held_out`.
+    """Check the training photos, and any validation photos, with the first network.
 
-    `logits_by_fold` are the training photos' cross-validated logits, if there are any.
+    Args:
+        photos: Those of the `examples`, followed by those of the `validation_features`.
+        by_fold: The result of `rivals_by_fold`, if the photos are cross-validated.
     """
     if examples.features.shape[1] > 1:  # a photo's other views would vouch for it
         examples = replace(examples, features=examples.features[:, :1])
-    head = examples.fit.head
-    features = examples.plain_features
-    labels = examples.labels
-    logits = logits_left_out(examples)
-    accuracies = 100 * np.bincount(labels, logits.argmax(1) == labels) / np.bincount(labels)
+    whitening, means = examples.head
+    label_of = {name: label for label, name in enumerate(classes)}
+    labels = np.array([label_of[photo.class_name] for photo in photos])
 
-    if held_out and held_out.photos:
-        held_out_features = embedder.plain_features(held_out.photos, held_out.rows)
-        photos = [*photos, *held_out.photos]
-        features = np.concatenate([features, held_out_features])
-        labels = np.append(labels, held_out.labels_among(classes))
-        logits = np.concatenate([logits, head.logits(held_out_features)])
+    validation_logits = ComputedRows(
+        len(validation_features),
+        lambda rows: means.opinion(whitening(validation_features[rows])).logits,
+    )
+    left_out = rivals_left_out(_stacked(logits_left_out(examples), validation_logits), labels)
+    is_right = left_out.labels[: len(examples.labels)] == examples.labels
+    accuracies = 100 * np.bincount(examples.labels, is_right) / np.bincount(examples.labels)
 
-    misfiles = []
-    if suspects := likely_classes(logits, logits_by_fold, labels):
-        misfiles = _describe(suspects, photos, classes, labels, _directions(features, head))
+    features = _stacked(examples.plain_features, validation_features)
+    whitened = ComputedRows(len(features), lambda rows: whitening(features[rows]))
+    suspects = likely_classes(left_out, by_fold, labels)
+    misfiles = _describe(suspects, photos, classes, labels, whitened)
     return Misfiles(misfiles, dict(zip(classes, accuracies.tolist(), strict=True)))
 
 
-def likely_classes(left_out: Floats, by_fold: Floats | None, labels: Integers) -> dict[int, int]:
-    """Map the index of each suspect photo, the worst first, to the label of its likely class.
+def rivals_left_out(logits: Rows, labels: Integers) -> Rivals:
+    """Return the rivals by each photo's logits under the fit to all other photos."""
+    return _rivals(logits, labels, _temperature_despite_misfiles)
 
-    Args:
-        left_out: Each photo's logits under the fit to all other photos.
-        by_fold: Each photo's logits under the fit to the other folds, or zeros if it has no fold.
-        labels: The classes under which the photos are filed.
-    """
-    if left_out.shape[1] < 2 or not 0 < left_out.std() < np.inf:
-        return {}
-    tests = [(left_out / _temperature_despite_misfiles(left_out, labels), _MIN_ODDS)]
-    if by_fold is not None and by_fold.any():
-        has_fold = by_fold.any(1)
-        temperature = fit_temperature(by_fold[has_fold], labels[has_fold])
-        tests.append((by_fold / temperature, _MIN_ODDS_BY_FOLD))
+
+def rivals_by_fold(logits: Rows, labels: Integers, folds: Integers) -> Rivals:
+    """Return the rivals of all photos, from the cross-validated logits of those with a fold."""
+    has_fold = folds != NEVER_HELD_OUT
+    rivals = Rivals(labels.copy(), np.zeros(len(labels)))
+    rivals.labels[has_fold], rivals.log_odds[has_fold] = _rivals(
+        logits, labels[has_fold], fit_temperature
+    )
+    return rivals
+
+
+def _rivals(
+    logits: Rows, labels: Integers, temperature_of: Callable[[Floats, Integers], float]
+) -> Rivals:
+    best_labels = np.empty_like(labels)
+    leads = np.empty(len(labels))
+    for rows in in_chunks(len(labels)):
+        chunk = logits[rows]
+        best_labels[rows] = chunk.argmax(1)
+        leads[rows] = chunk.max(1) - chunk[np.arange(len(rows)), labels[rows]]
+    if leads.max() > 0:
+        sample = sample_of_rows(len(labels), chunk.shape[1])
+        leads /= temperature_of(logits[sample], labels[sample])
+    return Rivals(best_labels, leads)
+
+
+def likely_classes(left_out: Rivals, by_fold: Rivals | None, labels: Integers) -> dict[int, int]:
+    """Map the index of each suspect photo, the worst first, to the label of its likely class."""
+    tests = [(left_out, _MIN_ODDS)]
+    if by_fold:
+        tests.append((by_fold, _MIN_ODDS_BY_FOLD))
 
     is_in_large_class = np.bincount(labels)[labels] >= _MIN_PHOTOS_IN_CLASS
     suspects: dict[int, int] = {}
-    for logits, min_odds in tests:
-        log_odds = logits.max(1) - logits[np.arange(len(labels)), labels]
-        for index in np.argsort(-log_odds, kind="stable").tolist():
-            if is_in_large_class[index] and log_odds[index] > math.log(min_odds):
-                suspects.setdefault(index, int(logits[index].argmax()))
+    for rivals, min_odds in tests:
+        is_suspect = is_in_large_class & (rivals.log_odds > math.log(min_odds))
+        worst_first = np.argsort(-rivals.log_odds, kind="stable")
+        for index in worst_first[is_suspect[worst_first]].tolist():
+            suspects.setdefault(index, int(rivals.labels[index]))
     return suspects
 
 
@@ -112,11 +144,14 @@ def _temperature_despite_misfiles(logits: Floats, labels: Integers) -> float:
     return spread * math.exp(best.x)
 
 
-def _directions(features: Floats, head: DiscriminantSolution) -> Floats:
-    """Return the features as unit vectors in the head's whitened space."""
-    whitening, means, _ = head.whitened
-    whitened = (features - means.mean(0)) @ whitening
-    return whitened / np.linalg.norm(whitened, axis=1, keepdims=True).clip(min=1e-12)
+def _stacked(upper: Rows, lower: Rows) -> Rows:
+    """Return one matrix on top of another. Its rows must be asked for in rising order."""
+
+    def compute(rows: Integers) -> Floats:
+        is_upper = rows < len(upper)
+        return np.concatenate([upper[rows[is_upper]], lower[rows[~is_upper] - len(upper)]])
+
+    return ComputedRows(len(upper) + len(lower), compute)
 
 
 def _describe(
@@ -124,25 +159,34 @@ def _describe(
     photos: Sequence[Photo],
     classes: Sequence[str],
     labels: Integers,
-    directions: Floats,
+    whitened: Rows,
 ) -> list[Misfile]:
     """Name each suspect, with the most similar photos of its class and of its likely class."""
     is_trusted = ~np.isin(np.arange(len(photos)), list(suspects))
 
-    def nearest_files(suspect: int, label: int) -> list[str]:
+    @cache
+    def trusted_members(label: int) -> tuple[Integers, Floats]:
         members = np.flatnonzero(is_trusted & (labels == label))
-        order = np.argsort(-directions[members] @ directions[suspect], kind="stable")
-        nearest = members[order[:_NEAREST_PHOTOS]].tolist()
-        return [as_text(photos[index].file) for index in nearest]
+        rows = whitened[members]
+        return members, rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-12)
 
-    misfiles = []
-    for suspect, likely_label in suspects.items():
-        both_labels = (labels[suspect], likely_label)
+    def nearest_files(suspect_row: Floats, label: int) -> list[str]:
+        members, directions = trusted_members(label)
+        order = np.argsort(-directions @ suspect_row, kind="stable")
+        return [as_text(photos[index].file) for index in members[order[:_NEAREST_PHOTOS]]]
+
+    misfiles: list[Misfile] = []
+    for suspect, likely_label in islice(suspects.items(), _MOST_LISTED):
+        nearest = {}
+        if len(misfiles) < _MOST_WITH_NEAREST:
+            (row,) = whitened[np.array([suspect])]
+            both_labels = (int(labels[suspect]), likely_label)
+            nearest = {classes[label]: nearest_files(row, label) for label in both_labels}
         misfile = Misfile(
             file=as_text(photos[suspect].file),
             class_name=photos[suspect].class_name,
             likely_class=classes[likely_label],
-            nearest={classes[label]: nearest_files(suspect, label) for label in both_labels},
+            nearest=nearest,
         )
         misfiles.append(misfile)
     return misfiles

@@ -10,9 +10,10 @@ from typing import Any, Self
 from threadpoolctl import threadpool_limits
 
 from recil.classifier.backbone_graph import BackboneGraphs
-from recil.classifier.forecast import forecast_classifier
+from recil.classifier.features import part_widths_of
+from recil.classifier.forecast import forecast_classifier, require_memory
 from recil.classifier.learner import ClassifierLearner, given_method_settings
-from recil.classifier.recipe import starting_recipe
+from recil.classifier.recipe import recipe_for
 from recil.config.settings import ClassifierSettings
 from recil.data.inputs import Inputs, decode_inputs, list_photos, warn_unless_pretrained
 from recil.host import Gpu, usable_cores
@@ -79,7 +80,9 @@ class ClassifierPipeline:
         settings, catalog = list_photos(settings)
         warn_unless_pretrained(settings)
         graphs = BackboneGraphs(settings)
-        graphs.load(starting_recipe(settings).pooling)  # refuses a backbone before any decoding
+        recipe = recipe_for(settings)
+        # A backbone or a size that cannot work is refused before any decoding.
+        require_memory(catalog, recipe, part_widths_of(graphs.load(recipe)))
         return cls(decode_inputs(settings, catalog), graphs, None)
 
     @classmethod
@@ -111,12 +114,11 @@ class ClassifierPipeline:
             task = learner.prepare(run, number, is_joint)
             with progress.stage(0.9, task.backbone_passes, 0.1):
                 with recorder.task() as window:
-                    chosen = learner.search_recipe(task, progress)
                     learner.embed(task, progress)
                     examples = learner.fit(task)
                 progress.describe("evaluation")
-                costs = learner.costs(examples, chosen)
-                model = learner.validate(run, task, examples, chosen)
+                costs = learner.costs(examples)
+                model = learner.validate(run, task, examples)
             deployed_answers = learner.deployed_answers(run, task, model)
 
         assessment = assess(
@@ -149,9 +151,8 @@ class ClassifierPipeline:
         """Time a few passes and one solve, and forecast the tasks from number `first` on."""
         inputs = self.inputs
         learner = self._learner
-        is_fresh = learner.load(inputs.is_joint(first), inputs.catalog.train)
-        searches = is_fresh and learner.searches
-        return forecast_classifier(inputs, learner.embedder, first, searches, stopwatch)
+        learner.load(inputs.is_joint(first), inputs.catalog.train)
+        return forecast_classifier(inputs, learner.embedder, first, stopwatch)
 
     def environment(self) -> dict[str, Any]:
         """Return the facts about the machine and the libraries that may affect the results."""

@@ -5,27 +5,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recil.classifier.cross_validation import DisturbedCopies, cross_validate
+from recil.classifier.cascade import Weighing, margins_of
 from recil.classifier.embedder import Embedder
-from recil.classifier.fit import Integers, TrainingExamples, reorder_head
-from recil.classifier.prepared_search import ChosenRecipe
+from recil.classifier.fit import TrainingExamples
+from recil.classifier.held_out import HeldOut
+from recil.classifier.model_graph import ClassifierParts
+from recil.data.disturbances import Pixels
 from recil.data.folds import NEVER_HELD_OUT, assign_folds
 from recil.data.inputs import Inputs
 from recil.data.photo import Photo
 from recil.data.series import MAX_SERIES_DISTANCE
 from recil.errors import InputError
-from recil.inference.candidate import CHECKED_PHOTOS, RELIT_PHOTOS, Candidate
-from recil.inference.export import ModelParts, linear_graph
+from recil.inference.candidate import CHECKED_PHOTOS, Candidate, noise_like
 from recil.inference.precision import PrecisionChoice
 from recil.inference.scored_photos import ModelOutputs, PhotoSets, ScoredPhotos
-from recil.models.discriminant import Floats
+from recil.models.rows import ComputedRows, Floats, Integers, Rows
+
+Examples = Sequence[TrainingExamples]  # for each network
 
 
 class ScoredFit(NamedTuple):
     candidate: Candidate
     folds: Integers  # of the training photos; empty unless they are cross-validated
-    # Their cross-validated logits, if any. A photo that is never held out has zeros.
-    logits_by_fold: Floats | None
+    # The logits of the validation photos, or of the training photos that have a fold.
+    logits: Rows
 
 
 class FitScorer:
@@ -56,17 +59,23 @@ class FitScorer:
             self._folds = np.array(folds.numbers)
             self._one_session = [] if inputs.catalog.source.synthetic else folds.one_session
 
-    def accuracy(self, embedder: Embedder, examples: TrainingExamples) -> float:
+    def accuracy(self, embedder: Embedder, examples: Examples) -> float:
         """Return the validation accuracy in percent."""
-        outputs = self._validation_outputs(embedder, examples, with_novelty=False)
-        return outputs.accuracy(self._classes)
+        scored, held_out = self._validation(embedder, examples)
+        logits = held_out.logits(held_out.weighing(embedder.recipe.second_opinion))
+        return ModelOutputs(scored, logits).accuracy(self._classes)
 
-    def keeping_series_whole(self, examples: TrainingExamples) -> "FitScorer":
+    def keeping_series_whole(self, examples: Examples) -> "FitScorer":
         """Return a scorer whose folds also keep together the photos with very similar features."""
         if not self._is_cross_validated:
             return self
-        features = examples.plain_features
-        standardised = (features - features.mean(0)) / (features.std(0) + 1e-6)
+        features = examples[0].plain_features
+        mean = features.mean(0)
+        squares = np.einsum("ij,ij->j", features, features, dtype=float) / len(features)
+        deviations = np.sqrt((squares - np.square(mean, dtype=float)).clip(min=0)) + 1e-6
+        standardised = ComputedRows(
+            len(features), lambda rows: (features[rows] - mean) / deviations
+        )
         validation = self._sets.validation.with_series(standardised, MAX_SERIES_DISTANCE)
         sets = self._sets._replace(validation=validation)
         return FitScorer(self._inputs, self._photos, sets, self._classes)
@@ -74,105 +83,82 @@ class FitScorer:
     def score(
         self,
         embedder: Embedder,
-        examples: TrainingExamples,
+        examples: Examples,
         precision: PrecisionChoice,
         answered: Sequence[str],
-        chosen: ChosenRecipe | None,
     ) -> ScoredFit:
         """Return the model with its outputs. Their logits are in the order of `answered`."""
         with_novelty = self._inputs.settings.unknown
-        validated = self._validation_outputs(embedder, examples, with_novelty)
-        has_fold = self._folds != NEVER_HELD_OUT
-        if chosen and not precision.int8:  # the rivals' features are in fp32
-            for in_fold, logits in chosen.rival_logits(self._folds):
-                validated.logits[in_fold[has_fold]] = logits
-        logits_by_fold = None
-        if self._is_cross_validated:
-            logits_by_fold = np.zeros((len(self._folds), examples.classes))
-            logits_by_fold[has_fold] = validated.logits
+        place_of = {name: place for place, name in enumerate(self._classes)}
+        order = np.array([place_of[name] for name in answered])
 
-        order = [self._classes.index(name) for name in answered]
+        def outputs_of(scored: ScoredPhotos, held_out: HeldOut) -> ModelOutputs:
+            logits = held_out.logits(weighing)
+            in_order = ComputedRows(len(logits), lambda rows: logits[rows].take(order, 1))
+            novelty, is_doubtful = held_out.doubts(weighing)
+            return ModelOutputs(
+                scored, in_order, novelty if with_novelty else None, is_doubtful=is_doubtful
+            )
 
-        def reordered(outputs: ModelOutputs) -> ModelOutputs:
-            return outputs._replace(logits=outputs.logits[:, order])
-
-        def outputs_for(scored: ScoredPhotos) -> ModelOutputs | None:
+        def outputs_if_any(scored: ScoredPhotos) -> ModelOutputs | None:
             if not scored.photos:
                 return None
-            return reordered(self._held_out_outputs(embedder, examples, scored, with_novelty))
+            return outputs_of(*self._unlearned(embedder, examples, scored))
 
-        tested = outputs_for(self._sets.test)
-        for_threshold = outputs_for(self._sets.for_threshold)
+        scored, held_out = self._validation(embedder, examples)
+        weighing = held_out.weighing(embedder.recipe.second_opinion)
+        validated = outputs_of(scored, held_out)
+        if with_novelty:
+            scores = held_out.novelty_if_unlearned(weighing, scored.labels_among(self._classes))
+            validated = validated._replace(novelty_if_unlearned=scores)
+        tested = outputs_if_any(self._sets.test)
+        for_threshold = outputs_if_any(self._sets.for_threshold)
 
-        graph = embedder.graph
-        head = reorder_head(examples.fit.head, self._classes, answered)
-        head_graph = linear_graph(head.weight, head.bias)
-        head_flops = 2 * head.weight.size
-        novelty = examples.fit.novelty if with_novelty else None
-        mean = graph.facts["mean"]
-        std = graph.facts["std"]
-        pixels = embedder.sample_pixels(self._photos, CHECKED_PHOTOS)
-        expected_logits = head.logits(graph(embedder.normalise(pixels))[0])
+        # Photos from another day, if there are any, show best how often the model will doubt.
+        is_doubtful = (tested or for_threshold or validated).is_doubtful
+        parts = ClassifierParts(
+            networks=embedder.graph,
+            whitenings=[network.head.whitening for network in examples],
+            cascade=weighing.cascade([network.head.means for network in examples]),
+            class_order=order,
+            with_novelty=with_novelty,
+            doubtful_percent=100 * float(np.mean(is_doubtful)),
+        )
         candidate = Candidate(
-            parts=ModelParts(mean, std, graph, head_graph, head_flops, novelty),
+            parts=parts,
             precision=precision,
-            validated=reordered(validated),
+            validated=validated,
             tested=tested,
             for_threshold=for_threshold,
-            check=(pixels, expected_logits),
+            check=self._check(embedder, examples, weighing, order),
             one_session=self._one_session,
         )
-        return ScoredFit(candidate, self._folds, logits_by_fold)
+        return ScoredFit(candidate, self._folds, held_out.logits(weighing))
 
-    def _validation_outputs(
-        self, embedder: Embedder, examples: TrainingExamples, with_novelty: bool
-    ) -> ModelOutputs:
+    def _validation(self, embedder: Embedder, examples: Examples) -> tuple[ScoredPhotos, HeldOut]:
         scored = self._sets.validation
-        if self._is_cross_validated:
-            copies = self._disturbed_copies(embedder, examples) if with_novelty else None
-            return cross_validate(examples, scored, self._folds, copies)
+        if not self._is_cross_validated:
+            return self._unlearned(embedder, examples, scored)
+        with_fold = scored.where(self._folds != NEVER_HELD_OUT)
+        return with_fold, HeldOut.cross_validated(examples, self._folds)
 
-        outputs = self._held_out_outputs(embedder, examples, scored, with_novelty)
-        if with_novelty and (relit := self._relit_copies(embedder).features):
-            return outputs._replace(novelty_if_disturbed=examples.fit.novelty.scores(relit[0]))
-        return outputs
-
-    def _held_out_outputs(
-        self,
-        embedder: Embedder,
-        examples: TrainingExamples,
-        scored: ScoredPhotos,
-        with_novelty: bool,
-    ) -> ModelOutputs:
-        fit = examples.fit
+    def _unlearned(
+        self, embedder: Embedder, examples: Examples, scored: ScoredPhotos
+    ) -> tuple[ScoredPhotos, HeldOut]:
         features = embedder.plain_features(scored.photos, scored.rows)
-        logits = fit.head.logits(features)
-        if not with_novelty:
-            return ModelOutputs(scored, logits)
-        labels = scored.labels_among(self._classes)
-        return ModelOutputs(
-            scored.with_series(fit.novelty.features(features)),
-            logits,
-            novelty=fit.novelty.scores(features),
-            novelty_if_unlearned=fit.novelty.scores_if_unlearned(features, labels),
-        )
+        held_out = HeldOut.of_unlearned(examples, embedder.by_network(features))
+        if self._inputs.settings.unknown:
+            scored = scored.with_series(held_out.whitened[0])
+        return scored, held_out
 
-    def _disturbed_copies(self, embedder: Embedder, examples: TrainingExamples) -> DisturbedCopies:
-        """Return the copies that the fit has used, or else relit ones."""
-        if not examples.shifts:
-            return self._relit_copies(embedder)
-        originals = examples.features[examples.disturbed, 0]
-        return DisturbedCopies(examples.disturbed, [originals + shift for shift in examples.shifts])
-
-    def _relit_copies(self, embedder: Embedder) -> DisturbedCopies:
-        """Return some validation photos in other light, unless other sessions show what that does.
-
-        They are chosen by their digests, so that an update needs few new ones.
-        """
-        photos = self._sets.validation.photos
-        present = [index for index, photo in enumerate(photos) if photo.file in self._inputs.rows]
-        if not (present and self._one_session):
-            return DisturbedCopies(np.empty(0, np.int64), [])
-        chosen = sorted(present, key=lambda index: str(photos[index].digest))[:RELIT_PHOTOS]
-        features = embedder.relit_features([photos[index] for index in chosen])
-        return DisturbedCopies(np.array(chosen, np.int64), [features])
+    def _check(
+        self, embedder: Embedder, examples: Examples, weighing: Weighing, order: Integers
+    ) -> tuple[Pixels, Floats]:
+        """Return some images from the clearest to the most doubtful, and their logits."""
+        pixels = embedder.sample_pixels(self._photos, CHECKED_PHOTOS - 1)
+        pixels = np.stack([*pixels, noise_like(pixels[0])])
+        features = embedder.by_network(embedder.features_of(pixels))
+        held_out = HeldOut.of_unlearned(examples, features)
+        margins = margins_of(examples[0].head.means.opinion(held_out.whitened[0]))
+        clearest_first = np.argsort(-margins)
+        return pixels[clearest_first], held_out.logits(weighing)[clearest_first].take(order, 1)

@@ -257,7 +257,7 @@ class UpdateSettings(ResumeSettings):
     )
     effort: Effort | None = Field(
         default=None,
-        description="choose the recipe of a `learn` run again, with this effort",
+        description="learn all photos of a `learn` run again, with this effort",
     )
     keep_models: KeptModels | None = Field(
         default=None,

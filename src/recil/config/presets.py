@@ -90,23 +90,19 @@ LEARN_DEFAULTS: dict[str, Any] = {
 }
 # In a sweep, this value of --method stands for those defaults.
 LEARN = "learn"
-# The method settings of `--effort low`.
+# The recipe of every --effort. docs/measurements.md has the trial behind it.
 FIXED_RECIPE = {
-    "pooling": "whole",
+    "pooling": "both",
     "ignore_light": True,
     "ignore_frame": True,
     "ignore_angle": True,
+    "disturbed_photos": 100,
 }
-# The sizes and backbones that `--effort high` tries as well.
-LARGER_MODELS: list[dict[str, Any]] = [
-    {"image_size": 384},
-    {"backbone": "timm:convnext_tiny.fb_in22k"},
-]
-# The pooling `closer` sees only half of each side, so a larger image adds detail at little cost.
-LARGER_MODELS_IF_CLOSER: list[dict[str, Any]] = [
-    {"image_size": 384},
-    {"image_size": 384, "backbone": "timm:convnext_tiny.fb_in22k"},
-]
+# The second opinion of each --effort that has one.
+SECOND_OPINIONS: dict[str, dict[str, Any]] = {
+    "normal": {"network": "vit_small_patch14_dinov2.lvd142m", "size_px": 140, "percent": 30},
+    "high": {"network": "vit_base_patch14_dinov2.lvd142m", "size_px": 168, "percent": 100},
+}
 
 # --- Built-in backbones and methods ---
 

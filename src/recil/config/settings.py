@@ -412,9 +412,9 @@ class ClassifierSettings(Settings):
 
     effort: Annotated[Effort | None, MODEL, CHANGEABLE] = Field(
         default=None,
-        title="The search for a recipe",
-        description="for layer-lda: low has one fixed recipe, normal chooses one by "
-        "cross-validation, and high also tries larger sizes, backbones and tuning",
+        title="The classifier's networks",
+        description="for layer-lda: low has one small network, normal asks a second about "
+        "doubtful photos, and high asks a larger second about every photo",
     )
 
     @property

@@ -144,7 +144,7 @@ Augment = Literal["flip", "none", "shift", "crop", "cifar", "rotate"]
 # What has become of a phase's CUDA graph. "unknown code" is a method or backbone from elsewhere.
 GraphUse = Literal["replayed", "too short", "unknown code", "no memory", "failed"]
 Effort = Annotated[Literal["low", "normal", "high"], any_case]
-Pooling = Literal["mean", "whole", "peaks", "part", "closer"]
+Pooling = Literal["mean", "whole", "peaks", "part", "both", "closer"]
 
 # The deployed model
 DeployPrecision = Annotated[Literal["fp32", "int8", "auto"], any_case]

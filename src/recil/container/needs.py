@@ -109,7 +109,7 @@ def _trains_in_torch(line: CommandLine, run: Run | None) -> bool:
         request = resolve_learning({"data": options.pop("photos", None), **options})
     else:
         request = resolve_settings(options.pop("experiment"), options)
-    return request.kind == "experiment" or request.effort == "high"  # that tries fine-tuning
+    return request.kind == "experiment"
 
 
 def _paths_in_options(options: Mapping[str, Any]) -> list[Path]:

@@ -15,6 +15,7 @@ from scipy.spatial.distance import squareform
 from recil.data.bursts import Bursts
 from recil.data.links import Link, group_numbers, links_between_equals
 from recil.data.photo import Photo, indices_by_class
+from recil.models.rows import Rows
 
 # The largest mean cosine distance within a series, for standardised and for whitened features.
 MAX_SERIES_DISTANCE = 0.5
@@ -25,7 +26,7 @@ Item = TypeVar("Item")
 
 
 def with_series(
-    bursts: Bursts, photos: Sequence[Photo], features: NDArray[Any], max_distance: float
+    bursts: Bursts, photos: Sequence[Photo], features: Rows, max_distance: float
 ) -> Bursts:
     """Join the bursts of each series, in the classes whose camera is hand-held.
 
@@ -37,7 +38,7 @@ def with_series(
         indices = class_indices.get(name, [])
         for start in range(0, len(indices) - 1, _MOST_AT_ONCE):
             batch = indices[start : start + _MOST_AT_ONCE]
-            for first, second in _links_within_series(features[batch], max_distance):
+            for first, second in _links_within_series(features[np.array(batch)], max_distance):
                 links.append((batch[first], batch[second]))
     return Bursts(group_numbers(len(photos), links), bursts.hand_held)
 

@@ -18,8 +18,8 @@ from recil.learning.frozen_method import FrozenBackboneMethod
 from recil.learning.method import Method
 from recil.logs import log
 from recil.models.backbone import Backbone
-from recil.models.discriminant import Floats
 from recil.models.graph import Graph
+from recil.models.rows import Floats
 from recil.runs.cache import RunCache
 from recil.training.frozen_forward import as_graph, gains_from_bf16, in_bf16, replaced
 from recil.training.loader import ImageLoader

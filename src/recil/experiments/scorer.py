@@ -16,11 +16,12 @@ from recil.inference.precision import PrecisionChoice, evenly_spaced
 from recil.inference.scored_photos import ModelOutputs, PhotoSets, ScoredPhotos
 from recil.learning.method import Method
 from recil.models.all_depths import AllDepths
-from recil.models.discriminant import DiscriminantSums, Floats
+from recil.models.discriminant import DiscriminantSums
 from recil.models.graph import Graph
 from recil.models.heads import NearestMeanHead
 from recil.models.merged_labels import class_logits
 from recil.models.novelty import NOVELTY_SHRINKAGE, Novelty
+from recil.models.rows import Floats
 from recil.training.loader import ImageLoader
 from recil.training.setup import ExperimentSetup
 
@@ -155,7 +156,7 @@ class MethodScorer:
         is_by_class = not self._setup.catalog.contexts
         statistics = method.class_statistics() if has_all_depths and is_by_class else None
         sums = statistics.as_sums() if statistics else self._sums_of_a_sample(method, runner)
-        return Novelty(sums.solve(NOVELTY_SHRINKAGE).whitened)
+        return Novelty(sums.solve(NOVELTY_SHRINKAGE).without_empty_classes())
 
     def _sums_of_a_sample(self, method: Method, runner: NetworkRunner) -> DiscriminantSums:
         first_image = self._val_loader.images(torch.arange(1))

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,16 +20,15 @@ from recil.inference.candidate import Candidate
 from recil.inference.export import export_and_measure
 from recil.inference.needs import find_needs
 from recil.inference.risk_control import automation_of
-from recil.inference.scored_photos import ModelOutputs
+from recil.inference.scored_photos import TOP, Judgement, ModelOutputs
 from recil.models.graph import TOLERATED_DEVIATION
 from recil.models.onnx_runner import Model
+from recil.models.rows import ComputedRows, Floats, Integers
 from recil.runs.accuracy import Accuracy
 from recil.runs.answers import Answer, accuracy_by_class, accuracy_of, accuracy_of_hits
 from recil.runs.error_threshold import error_threshold_metrics
 from recil.runs.folder import Run
 from recil.runs.results import Results, TaskResult
-
-_TOP = 5
 
 
 class Assessment(NamedTuple):
@@ -73,13 +72,13 @@ def assess(
     export_metrics, export_flags = _export(candidate, calibration, settings, metadata, model_file)
     metrics |= export_metrics
 
-    validation_answers = calibration.answers(candidate.validated.by_item())
+    validation_answers = calibration.validated.answers
     accuracy_on = partial(_accuracy_on_tasks, candidate, validation_answers, inputs, answered)
     old_and_new = {
         metric.ACCURACY_OLD: accuracy_on(range(number)),
         metric.ACCURACY_NEW: accuracy_on([number]),
     }
-    metrics |= _validation_metrics(candidate, validation_answers, classes, old_and_new)
+    metrics |= _validation_metrics(candidate, calibration.validated, classes, old_and_new)
 
     test_answers = []
     if candidate.tested:
@@ -156,37 +155,32 @@ def _export(
 
 def _validation_metrics(
     candidate: Candidate,
-    answers: Sequence[Answer],
+    judgement: Judgement,
     classes: Sequence[str],
     old_and_new: Mapping[str, Accuracy | None],
 ) -> dict[str, float]:
     """Return each validation accuracy that is known, with its evidence."""
+    answers = judgement.answers
     accuracies = {metric.ACCURACY_TOP1: _accuracy_on(answers, set(classes)), **old_and_new}
     if accuracies[metric.ACCURACY_TOP1] is None:
         accuracies[metric.ACCURACY_PARTIAL] = accuracy_of(answers)
     else:
         validated = candidate.validated.by_item()
         photos = validated.scored.photos
-        if len(classes) > _TOP:
-            accuracies[metric.ACCURACY_TOP5] = _top5_accuracy(validated, classes)
+        if len(classes) > TOP:
+            hits = judgement.is_in_top.tolist()
+            accuracies[metric.ACCURACY_TOP5] = accuracy_of_hits(hits, validated.scored.bursts)
         for context, accuracy_there in _accuracy_by_context(answers, photos).items():
             accuracies[metric.ACCURACY_CONTEXT + context] = accuracy_there
         for key, logits in candidate.other_logits.items():
             outputs = candidate.validated._replace(logits=logits)
-            accuracies[key] = accuracy_of(outputs.by_item().answers(classes))
+            accuracies[key] = accuracy_of(outputs.by_item().judge(classes).answers)
 
     metrics = {}
     for key, accuracy in accuracies.items():
         if accuracy:
             metrics.update(accuracy.as_metrics(key))
     return metrics
-
-
-def _top5_accuracy(outputs: ModelOutputs, classes: Sequence[str]) -> Accuracy:
-    """Return how often the true class is among the five with the highest logits."""
-    best = np.argsort(-outputs.logits, axis=1, kind="stable")[:, :_TOP]
-    hits = (best == outputs.scored.labels_among(classes)[:, None]).any(1)
-    return accuracy_of_hits(hits.tolist(), outputs.scored.bursts)
 
 
 def _accuracy_on_tasks(
@@ -231,16 +225,20 @@ def _as_exported(
 
     A faithful export differs by rounding alone, so only the close calls are run again.
     """
-    logits = tested.logits.copy()
-    best_two = np.sort(logits)[:, -2:]
-    margins = best_two[:, -1] - best_two[:, 0]
-    tolerance = 2 * TOLERATED_DEVIATION * max(1, np.abs(logits).max()) if is_faithful else np.inf
-    close_calls = np.flatnonzero(margins <= tolerance).tolist()
+    if not model_file.exists():
+        return tested
+    open_model = cache(partial(Model, model_file))
+    store = open_store(framing_of(inputs.settings))
 
-    if close_calls and model_file.exists():
-        model = Model(model_file)
-        store = open_store(framing_of(inputs.settings))
-        for index in close_calls:
-            photo = tested.scored.photos[index]
-            logits[index] = model.logits(store.read(tested.scored.rows[photo.file]))
-    return tested._replace(logits=logits)
+    def compute(rows: Integers) -> Floats:
+        logits = tested.logits[rows]
+        best_two = np.sort(logits)[:, -2:]
+        margins = best_two[:, -1] - best_two[:, 0]
+        largest = max(1, np.abs(logits).max())
+        tolerance = 2 * TOLERATED_DEVIATION * largest if is_faithful else np.inf
+        for index in np.flatnonzero(margins <= tolerance):
+            photo = tested.scored.photos[rows[index]]
+            logits[index] = open_model().logits(store.read(tested.scored.rows[photo.file]))
+        return logits
+
+    return tested._replace(logits=ComputedRows(len(tested.logits), compute))

@@ -1,6 +1,6 @@
 """Fits a model's temperature, and the thresholds beyond which it leaves a photo to a person."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,27 +12,28 @@ from recil import metric
 from recil.data.inputs import Inputs
 from recil.inference.candidate import Candidate
 from recil.inference.risk_control import fit_error_threshold, why_not_certified
-from recil.inference.scored_photos import ModelOutputs
-from recil.models.discriminant import Floats
+from recil.inference.scored_photos import Judgement, ModelOutputs
 from recil.models.novelty import fit_threshold
+from recil.models.rows import Floats, sample_of_rows
 from recil.runs.answers import Answer
 from recil.runs.error_threshold import ErrorThreshold
 
 
 class ModelCalibration(NamedTuple):
-    """All that turns a model's logits and novelty scores into answers."""
+    """All that turns a model's logits and novelty scores into answers, and its validated ones."""
 
     classes: Sequence[str]  # in the order of the logits
     temperature: float
     novelty_metrics: dict[str, float]  # empty if the model does not answer `unknown`
     error_thresholds: list[ErrorThreshold]
+    validated: Judgement  # by item
 
     @property
     def novelty_threshold(self) -> float:
-        return self.novelty_metrics.get(metric.UNKNOWN_THRESHOLD, np.inf)
+        return _novelty_threshold(self.novelty_metrics)
 
     def answers(self, outputs: ModelOutputs) -> list[Answer]:
-        return outputs.answers(self.classes, self.temperature, self.novelty_threshold)
+        return outputs.judge(self.classes, self.temperature, self.novelty_threshold).answers
 
 
 def calibrate(
@@ -46,15 +47,19 @@ def calibrate(
     settings = inputs.settings
     validated = candidate.validated
     labels = validated.scored.labels_among(classes)
-    calibration = ModelCalibration(
-        classes=classes,
-        temperature=fit_temperature(validated.logits.astype(float), labels),
-        novelty_metrics=_novelty_metrics(candidate, classes, settings.refuse_known),
-        error_thresholds=[],
-    )
+    sample = sample_of_rows(len(labels), len(classes))
+    temperature = fit_temperature(validated.logits[sample].astype(float), labels[sample])
+    novelty_metrics = _novelty_metrics(candidate, classes, settings.refuse_known)
+    judgement = validated.by_item().judge(classes, temperature, _novelty_threshold(novelty_metrics))
+    calibration = ModelCalibration(classes, temperature, novelty_metrics, [], judgement)
+
     limits = [settings.error_target] if settings.error_target else trial_limits
     error_thresholds = _fit_error_thresholds(candidate, inputs, calibration, limits)
     return calibration._replace(error_thresholds=error_thresholds)
+
+
+def _novelty_threshold(novelty_metrics: Mapping[str, float]) -> float:
+    return novelty_metrics.get(metric.UNKNOWN_THRESHOLD, np.inf)
 
 
 def fit_temperature(logits: Floats, labels: NDArray[np.int64]) -> float:
@@ -106,7 +111,9 @@ def _novelty_metrics(
 
     lookalikes = validated.novelty_if_unlearned
     if lookalikes is not None:
-        labels = validated.scored.labels_among(classes)
+        is_tried = ~np.isnan(lookalikes)
+        lookalikes = lookalikes[is_tried]
+        labels = validated.scored.labels_among(classes)[is_tried]
         by_class = [percent_refused(lookalikes[labels == label]) for label in np.unique(labels)]
         metrics[metric.UNKNOWN_LOOKALIKES_REFUSED] = percent_refused(lookalikes)
         metrics[metric.UNKNOWN_LOOKALIKES_LOW] = min(by_class)
@@ -127,6 +134,7 @@ def _allow_for_disturbances(
 ) -> float:
     """Raise a novelty threshold to accept the disturbed photos, which stand in for another day.
 
+    Only a network that has not learned to ignore the light has such photos.
     If it now refuses a share p of the unlearned look-alikes, it rises at most halfway to the score
     that refuses only p². So a model that refuses them all goes on doing that, and one that refuses
     few has little to lose.
@@ -164,14 +172,16 @@ def _fit_error_thresholds(
     if held_out and inputs.threshold_photos:
         doubt = why_not_certified(inputs.threshold_photos.shares_sessions, sorted(lacking_classes))
 
+    validated_items = calibration.validated.answers
+    has_several_views = len(validated_items) < len(validated.scored.photos)
     item_answers = _fill_in(
         calibration.answers(held_out.by_item()) if held_out else [],
-        calibration.answers(validated.by_item()),
+        validated_items,
         lacking_classes,
     )
     photo_answers = _fill_in(
         calibration.answers(held_out) if held_out else [],
-        calibration.answers(validated),
+        calibration.answers(validated) if has_several_views else validated_items,
         lacking_classes,
     )
     return [fit_error_threshold(item_answers, photo_answers, limit, doubt) for limit in limits]

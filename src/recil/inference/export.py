@@ -6,8 +6,9 @@ each answer is `unknown` or `unsure`.
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import onnx
@@ -17,10 +18,10 @@ from onnx import TensorProto, compose, helper, numpy_helper
 from recil import metric
 from recil.errors import reason_for
 from recil.files import replacing
-from recil.models.discriminant import Floats
-from recil.models.graph import IMAGES, POOLED, TOLERATED_DEVIATION, Graph, deviation, median_ms
+from recil.models.graph import TOLERATED_DEVIATION, Graph, deviation, median_ms
 from recil.models.novelty import Novelty
 from recil.models.onnx_runner import UNKNOWN, UNSURE, open_session
+from recil.models.rows import Floats
 from recil.runs.error_threshold import ErrorThreshold
 
 INPUT = "pixels"
@@ -30,8 +31,36 @@ _EXTRACTOR_PREFIX = "extractor/"
 _UNREACHABLE_SCORE = 2.0  # as a threshold, it makes every answer unsure
 
 
+class SecondOpinionCost(NamedTuple):
+    flops: int  # of one doubtful photo, beyond those of any other
+    percent: float  # of the held-out photos that are doubtful
+
+    def mixed(self, clear_cost: float, doubtful_cost: float) -> float:
+        """Return the mean cost of a photo."""
+        return clear_cost + (doubtful_cost - clear_cost) * self.percent / 100
+
+
+class Exportable(Protocol):
+    """A model from normalised images to a logit for each class, and perhaps a novelty score."""
+
+    @property
+    def mean(self) -> Sequence[float]: ...
+
+    @property
+    def std(self) -> Sequence[float]: ...
+
+    @property
+    def flops(self) -> int:
+        """The FLOPs of one prediction, without a second opinion."""
+
+    @property
+    def second_opinion(self) -> SecondOpinionCost | None: ...
+
+    def joined(self) -> onnx.ModelProto: ...
+
+
 class ModelParts(NamedTuple):
-    """The parts of a model that maps uint8 pixels to a logit for each class."""
+    """A network that has been exported in parts."""
 
     mean: Sequence[float]  # of the extractor's normalisation
     std: Sequence[float]
@@ -39,26 +68,25 @@ class ModelParts(NamedTuple):
     head: onnx.GraphProto  # its input has the name of one of the extractor's outputs
     head_flops: int
     novelty: Novelty | None = None
+    second_opinion: None = None
 
     @property
     def flops(self) -> int:
-        """The FLOPs of one prediction."""
         novelty_flops = self.novelty.flops if self.novelty else 0
         return self.extractor.facts["flops"] + self.head_flops + novelty_flops
 
-
-def linear_graph(weight: Floats, bias: Floats) -> onnx.GraphProto:
-    """Return a linear head. `weight` has a row for each class."""
-    class_count, feature_count = weight.shape
-    features = helper.make_tensor_value_info(POOLED, TensorProto.FLOAT, ["batch", feature_count])
-    logits = helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, ["batch", class_count])
-    node = helper.make_node("Gemm", [POOLED, "weight", "bias"], [OUTPUT], transB=1)
-    constants = [numpy_helper.from_array(weight, "weight"), numpy_helper.from_array(bias, "bias")]
-    return helper.make_graph([node], "head", [features], [logits], constants)
+    def joined(self) -> onnx.ModelProto:
+        model = onnx.load_from_string(self.extractor.content)
+        graph = compose.add_prefix(model, _EXTRACTOR_PREFIX, inplace=True).graph
+        del graph.output[:]
+        _append_part(graph, self.head, "head/")
+        if self.novelty:
+            _append_part(graph, self.novelty.graph(), "novelty/")
+        return model
 
 
 def export_and_measure(
-    parts: ModelParts,
+    parts: Exportable,
     threshold: float,
     metadata: Mapping[str, str],
     pixels: NDArray[np.uint8],
@@ -72,7 +100,8 @@ def export_and_measure(
         parts: The model.
         threshold: The novelty score above which it answers `unknown`, if it has such a score.
         metadata: What the file states about itself, such as its classes.
-        pixels: Some photos to run the file on, as batch x height x width x RGB.
+        pixels: Some photos to run the file on, as batch x height x width x RGB. If the model has a
+            second opinion, the first photo is clear and the last one doubtful.
         logits: What the file should give for them, or None to leave that unchecked.
         path: The file. It stays as it was if the export fails.
         target: The threshold below which it answers `unsure`, if it is to have one.
@@ -80,23 +109,41 @@ def export_and_measure(
     Returns:
         The metrics and the flags. A failure is a flag, and raises nothing.
     """
-    metrics: dict[str, float] = {metric.FLOPS_INFERENCE: parts.flops}
+    second_opinion = parts.second_opinion
+    metrics = _flops_metrics(parts)
+    timed_photos = [pixels[:1], pixels[-1:]] if second_opinion else [pixels[:1]]
     size_px = pixels.shape[1]
     try:
         with replacing(path) as draft:
             export(parts, size_px, threshold, metadata, draft, target)
             session = open_session(draft)
             (exported_logits,) = session.run([OUTPUT], {INPUT: pixels})
-            (latency_ms,) = median_ms([lambda: session.run(None, {INPUT: pixels[:1]})])
+            predictions = [partial(session.run, None, {INPUT: photo}) for photo in timed_photos]
+            latencies_ms = median_ms(predictions)
     except Exception as error:  # a failure, such as ONNX's 2 GB limit, must not lose the task
         return metrics, [export_failure(error)]
     metrics[metric.MODEL_ONNX_MB] = path.stat().st_size / 1e6
-    metrics[metric.MODEL_LATENCY_MS] = latency_ms
+    metrics[metric.MODEL_LATENCY_MS] = latencies_ms[0]
+    if second_opinion:
+        metrics[metric.MODEL_LATENCY_MS] = second_opinion.mixed(*latencies_ms)
+        metrics[metric.MODEL_LATENCY_WORST_MS] = max(latencies_ms)
 
     difference = 0 if logits is None else deviation(exported_logits, logits)
     if difference <= TOLERATED_DEVIATION:
         return metrics, []
     return metrics, [deviation_flag(difference)]
+
+
+def _flops_metrics(parts: Exportable) -> dict[str, float]:
+    second_opinion = parts.second_opinion
+    if second_opinion is None:
+        return {metric.FLOPS_INFERENCE: parts.flops}
+    most_flops = parts.flops + second_opinion.flops
+    return {
+        metric.FLOPS_INFERENCE: round(second_opinion.mixed(parts.flops, most_flops)),
+        metric.FLOPS_INFERENCE_WORST: most_flops,
+        metric.MODEL_DOUBTFUL_PERCENT: second_opinion.percent,
+    }
 
 
 def deviation_flag(difference: float) -> str:
@@ -110,7 +157,7 @@ def export_failure(error: Exception) -> str:
 
 
 def export(
-    parts: ModelParts,
+    parts: Exportable,
     size_px: int,
     novelty_threshold: float,
     metadata: Mapping[str, str],
@@ -118,14 +165,10 @@ def export(
     error_threshold: ErrorThreshold | None = None,
 ) -> None:
     """Join a model's parts into one graph, and write that to `path`."""
-    model = onnx.load_from_string(parts.extractor.content)
-    graph = compose.add_prefix(model, _EXTRACTOR_PREFIX, inplace=True).graph
-    graph.name = "recil"
-    del graph.output[:]
-    _prepend_normalisation(graph, parts, size_px)
-    _append_part(graph, parts.head, "head/")
-    if parts.novelty:
-        _append_part(graph, parts.novelty.graph(), "novelty/")
+    model = parts.joined()
+    model.graph.name = "recil"
+    _prepend_normalisation(model.graph, parts, size_px)
+    has_novelty = any(output.name == "novelty" for output in model.graph.output)
 
     preprocessing = {
         "size_px": size_px,
@@ -134,17 +177,17 @@ def export(
         "in_the_model": {"mean": parts.mean, "std": parts.std},
     }
     helper.set_model_props(model, {**metadata, "preprocessing": json.dumps(preprocessing)})
-    set_thresholds(model, novelty_threshold if parts.novelty else None, error_threshold)
+    set_thresholds(model, novelty_threshold if has_novelty else None, error_threshold)
     onnx.save(model, path)
 
 
-def _prepend_normalisation(graph: onnx.GraphProto, parts: ModelParts, size_px: int) -> None:
+def _prepend_normalisation(graph: onnx.GraphProto, parts: Exportable, size_px: int) -> None:
     """Make the graph take uint8 pixels in place of normalised images."""
     nodes = [
         helper.make_node("Cast", [INPUT], ["floats"], to=TensorProto.FLOAT),
         helper.make_node("Sub", ["floats", "mean"], ["centred"]),
         helper.make_node("Div", ["centred", "std"], ["scaled"]),
-        helper.make_node("Transpose", ["scaled"], [_EXTRACTOR_PREFIX + IMAGES], perm=[0, 3, 1, 2]),
+        helper.make_node("Transpose", ["scaled"], [graph.input[0].name], perm=[0, 3, 1, 2]),
     ]
     for node in reversed(nodes):
         graph.node.insert(0, node)

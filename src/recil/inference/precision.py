@@ -8,8 +8,8 @@ import numpy as np
 from recil import metric
 from recil.config.settings import Settings
 from recil.errors import reason_for
-from recil.models.discriminant import Floats
 from recil.models.graph import Graph
+from recil.models.rows import Floats
 
 CALIBRATION_PHOTOS = 64  # on which the activations' ranges are measured
 

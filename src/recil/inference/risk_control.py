@@ -1,11 +1,14 @@
 """Finds the threshold that automates the most answers while few enough of them are wrong.
 
 It tests thresholds in a fixed order, each with an exact binomial bound, and stops at the first that
-fails (Angelopoulos et al. 2021, "Learn then Test"). A burst of near-duplicate photos is one trial,
-and its error is the wrong share of its automatic answers.
+fails (Angelopoulos et al. 2021, "Learn then Test").
+
+Every photo is an answer, but the near-duplicates of a burst are right or wrong together. So the
+trials are Kish's effective sample size, which is less than the bursts if those differ in length.
 """
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -24,39 +27,16 @@ _ROUND_LIMITS_PERCENT = (0.1, 0.2, 0.5, 1, 2, 3, 5, 10, 20, 30, 50)
 # A forecast of the photos that a limit needs tries these multiples of the present ones.
 _GROWTH_FACTORS = np.geomspace(1.05, 1e4, 190)
 _MOST_FORECAST_THRESHOLDS = 100
-_LEAST_FORECAST_SHARE = 0.2  # of the bursts, since a few sure answers may be right by luck
-
-
-class _BurstTally(NamedTuple):
-    """The sums over those answers of one burst that reach a threshold."""
-
-    answers: int = 0
-    wrong: int = 0
-    expected_wrong: float = 0
-
-    def adding(self, answer: Answer) -> "_BurstTally":
-        return _BurstTally(
-            answers=self.answers + 1,
-            wrong=self.wrong + (0 if answer.is_right else 1),
-            expected_wrong=self.expected_wrong + (1 - answer.score),
-        )
-
-    @property
-    def error(self) -> float:
-        return self.wrong / max(1, self.answers)
-
-    @property
-    def expected_error(self) -> float:
-        return self.expected_wrong / max(1, self.answers)
+_LEAST_FORECAST_SHARE = 0.2  # of the trials, since a few sure answers may be right by luck
 
 
 class RiskCurve(NamedTuple):
     """Each score as a threshold, the highest first, with counts of the answers that reach it."""
 
     scores: Floats
-    bursts: Floats  # how many bursts have such an answer
-    wrong_bursts: Floats  # the sum of those bursts' errors
-    expected_wrong_bursts: Floats  # the same, as the scores alone predict it
+    trials: Floats
+    wrong_trials: Floats
+    expected_wrong_trials: Floats  # as the scores alone predict it
     answers: Floats
     wrong_answers: Floats
 
@@ -66,22 +46,32 @@ class RiskCurve(NamedTuple):
         named = [answer for answer in answers if not answer.is_unknown]
         named.sort(key=lambda answer: -answer.score)
 
-        tallies: dict[int, _BurstTally] = {}
-        wrong_bursts = 0.0
-        expected_wrong_bursts = 0.0
+        lengths: Counter[int] = Counter()  # of each burst, so far
+        mistakes: Counter[int] = Counter()
+        squared_lengths = 0
         wrong_answers = 0
+        wrong_bursts = 0.0  # the sum of each burst's wrong share
+        expected_wrong = 0.0
         counts_by_score = {}  # of the answers with one score, the last has the full counts
         for answer_count, answer in enumerate(named, 1):
-            before = tallies.get(answer.burst, _BurstTally())
-            after = before.adding(answer)
-            tallies[answer.burst] = after
-            wrong_bursts += after.error - before.error
-            expected_wrong_bursts += after.expected_error - before.expected_error
-            wrong_answers += after.wrong - before.wrong
-            counts_by_score[round(answer.score, SCORE_DIGITS)] = (
-                len(tallies),
-                max(0.0, wrong_bursts),  # rounding can take a sum below 0
-                max(0.0, expected_wrong_bursts),
+            burst = answer.burst
+            wrong_bursts -= mistakes[burst] / max(1, lengths[burst])
+            squared_lengths += 2 * lengths[burst] + 1
+            lengths[burst] += 1
+            mistakes[burst] += not answer.is_right
+            wrong_bursts += mistakes[burst] / lengths[burst]
+            wrong_answers += not answer.is_right
+            expected_wrong += 1 - answer.score
+
+            trials = answer_count**2 / squared_lengths
+            # Long bursts that happen to be right must not hide the short ones that are wrong.
+            error = max(wrong_answers / answer_count, wrong_bursts / len(lengths))
+            expected_error = expected_wrong / answer_count
+            score = round(answer.score, SCORE_DIGITS)
+            counts_by_score[score] = (
+                trials,
+                trials * error,
+                trials * expected_error,
                 answer_count,
                 wrong_answers,
             )
@@ -94,10 +84,8 @@ class RiskCurve(NamedTuple):
         """Return the lowest threshold that keeps the error within `max_error` percent, if any."""
         if not len(self.scores):
             return None
-        first = int(_likeliest_to_pass(self.expected_wrong_bursts, self.bursts, max_error))
-        fails = error_bound(self.wrong_bursts[first:], self.bursts[first:]) > max_error
-        # A long burst of mistakes counts only once in that bound, so the answers are counted too.
-        fails |= 100 * self.wrong_answers[first:] > max_error * self.answers[first:]
+        first = int(_likeliest_to_pass(self.expected_wrong_trials, self.trials, max_error))
+        fails = error_bound(self.wrong_trials[first:], self.trials[first:]) > max_error
         passed = int(fails.argmax()) if fails.any() else len(fails)
         if not passed:
             return None
@@ -113,32 +101,32 @@ class RiskCurve(NamedTuple):
 
     def growth_for(self, max_error: float) -> float | None:
         """Return how many times as many photos like these would give a threshold, if any would."""
-        has_enough_bursts = self.bursts >= _LEAST_FORECAST_SHARE * self.bursts.max(initial=0)
-        candidates = np.flatnonzero(has_enough_bursts)
+        has_enough_trials = self.trials >= _LEAST_FORECAST_SHARE * self.trials.max(initial=0)
+        candidates = np.flatnonzero(has_enough_trials)
         if not len(candidates):
             return None
         step = 1 + len(candidates) // _MOST_FORECAST_THRESHOLDS
         candidates = candidates[::-step]
 
         # These have a row for each factor, and a column for each candidate.
-        bursts = np.outer(_GROWTH_FACTORS, self.bursts[candidates])
-        wrong = np.outer(_GROWTH_FACTORS, self.wrong_bursts[candidates])
-        expected_wrong = np.outer(_GROWTH_FACTORS, self.expected_wrong_bursts[candidates])
+        trials = np.outer(_GROWTH_FACTORS, self.trials[candidates])
+        wrong = np.outer(_GROWTH_FACTORS, self.wrong_trials[candidates])
+        expected_wrong = np.outer(_GROWTH_FACTORS, self.expected_wrong_trials[candidates])
 
         rows = np.arange(len(_GROWTH_FACTORS))
-        columns = _likeliest_to_pass(expected_wrong, bursts, max_error)
-        passes = error_bound(wrong[rows, columns], bursts[rows, columns]) <= max_error
+        columns = _likeliest_to_pass(expected_wrong, trials, max_error)
+        passes = error_bound(wrong[rows, columns], trials[rows, columns]) <= max_error
         return float(_GROWTH_FACTORS[passes.argmax()]) if passes.any() else None
 
 
 def _likeliest_to_pass(
-    expected_wrong: Floats, bursts: Floats, max_error: float
+    expected_wrong: Floats, trials: Floats, max_error: float
 ) -> NDArray[np.intp]:
     """Return the index of the threshold to test first, which must be chosen without the labels."""
-    # With fewer bursts than this, a test fails even if there is no mistake.
-    fewest_bursts = math.log(1 - _CONFIDENCE) / math.log(1 - max_error / 100)
-    penalty = np.where(bursts < fewest_bursts, 100, 0)
-    return (error_bound(expected_wrong, bursts) + penalty).argmin(-1)
+    # With fewer trials than this, a test fails even if there is no mistake.
+    fewest_trials = math.log(1 - _CONFIDENCE) / math.log(1 - max_error / 100)
+    penalty = np.where(trials < fewest_trials, 100, 0)
+    return (error_bound(expected_wrong, trials) + penalty).argmin(-1)
 
 
 def error_bound(wrong: Floats, trials: Floats) -> Floats:
@@ -150,6 +138,8 @@ def fit_error_threshold(
     items: Sequence[Answer], photos: Sequence[Answer], max_error: float, doubt: str | None
 ) -> ErrorThreshold:
     """Fit the threshold for single photos, and the one for several views of a part.
+
+    Neither stands in for the other. A mean over views can be sure of what no single photo is.
 
     Args:
         items: One answer for each item, from all its views together.
@@ -163,9 +153,10 @@ def fit_error_threshold(
     threshold = ErrorThreshold(
         max_error=max_error,
         min_score=min_score,
-        min_score_together=min_score_together or min_score,
+        min_score_together=min_score_together,
         photos=len(items),
         bursts=len({item.burst for item in items}),
+        longest_burst=max(Counter(photo.burst for photo in photos).values(), default=1),
         doubt=doubt,
     )
     threshold.automated = automation_of(items, threshold).automated

@@ -3,11 +3,11 @@
 import json
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import softmax
 
 from recil.data.bursts import BurstCache, Bursts, stored_bursts
 from recil.data.framing import framing_of
@@ -15,9 +15,11 @@ from recil.data.inputs import Inputs
 from recil.data.photo import Photo, views_of_items
 from recil.data.pixel_store import open_store
 from recil.data.series import MAX_WHITENED_SERIES_DISTANCE, with_series
-from recil.models.discriminant import Floats
+from recil.models.rows import ComputedRows, Floats, Integers, Mask, Rows, in_chunks
 from recil.runs.answers import SCORE_DIGITS, Answer
 from recil.runs.cache import RunCache
+
+TOP = 5
 
 
 class ScoredPhotos(NamedTuple):
@@ -29,7 +31,7 @@ class ScoredPhotos(NamedTuple):
     hand_held: Sequence[str] = ()  # as in `Bursts`
 
     def with_series(
-        self, features: Floats, widest: float = MAX_WHITENED_SERIES_DISTANCE
+        self, features: Rows, widest: float = MAX_WHITENED_SERIES_DISTANCE
     ) -> "ScoredPhotos":
         """Join the bursts that the photos' `features` show to be one series of shots."""
         bursts = Bursts(list(self.bursts), list(self.hand_held))
@@ -54,21 +56,35 @@ class ScoredPhotos(NamedTuple):
         return np.array([labels.get(photo.class_name, -1) for photo in self.photos], np.int64)
 
 
+class Judgement(NamedTuple):
+    """A model's answers for some photos."""
+
+    answers: list[Answer]
+    is_in_top: Mask  # whether the true class is among the `TOP` highest logits
+
+
 class ModelOutputs(NamedTuple):
     """A model's outputs for photos that it has not learned, with one row for each."""
 
     scored: ScoredPhotos
-    logits: Floats  # of the classes that it answers
+    logits: Rows  # of the classes that it answers
     novelty: Floats | None = None
-    novelty_if_unlearned: Floats | None = None  # under a model without the photo's class
-    novelty_if_disturbed: Floats | None = None  # of some photos, in other light, frames and angles
+    # Under a model without the photo's class. It is NaN for a photo that was not tried.
+    novelty_if_unlearned: Floats | None = None
+    novelty_if_disturbed: Floats | None = None  # of some photos, in other light
     views: Sequence[int] = ()  # the number of photos behind each row, if that is not always 1
+    is_doubtful: Mask | bool = False  # whether the photo has had a second opinion
 
     def by_item(self) -> "ModelOutputs":
         """Return one row for each item: the mean over its views, under its first photo."""
         items = views_of_items(self.scored.photos)
         if len(items) == len(self.scored.photos):
             return self
+
+        def mean_logits(indices: Integers) -> Floats:
+            counts = np.array([len(items[index]) for index in indices])
+            logits = self.logits[np.concatenate([items[index] for index in indices])]
+            return np.add.reduceat(logits, counts.cumsum() - counts) / counts[:, None]
 
         is_first_view = np.zeros(len(self.scored.photos), bool)
         is_first_view[[views[0] for views in items]] = True
@@ -77,33 +93,41 @@ class ModelOutputs(NamedTuple):
             novelty = np.array([self.novelty[views].mean() for views in items])
         return ModelOutputs(
             scored=self.scored.where(is_first_view),
-            logits=np.stack([self.logits[views].mean(0) for views in items]),
+            logits=ComputedRows(len(items), mean_logits),
             novelty=novelty,
             views=[len(views) for views in items],
         )
 
     def accuracy(self, names: Sequence[str]) -> float:
         """Return the top-1 accuracy in percent. `names` are the classes of the logits."""
-        return 100 * float(np.mean(self.logits.argmax(1) == self.scored.labels_among(names)))
+        return 100 * fmean(answer.is_right for answer in self.judge(names).answers)
 
-    def answers(
+    def judge(
         self, names: Sequence[str], temperature: float = 1, most_novelty: float = np.inf
-    ) -> list[Answer]:
+    ) -> Judgement:
         """Return the answer for each row. One whose novelty exceeds `most_novelty` is unknown."""
-        labels = self.logits.argmax(1)
-        probabilities = softmax(self.logits.astype(float) / temperature, 1)
-        scores = probabilities.max(1).round(SCORE_DIGITS)
+        truths = self.scored.labels_among(names)
+        labels = np.empty_like(truths)
+        scores = np.empty(len(truths))
+        is_in_top = np.empty(len(truths), bool)
+        for rows in in_chunks(len(truths)):
+            logits = self.logits[rows]
+            labels[rows] = logits.argmax(1)
+            odds = np.exp((logits - logits.max(1, keepdims=True)) / temperature)
+            scores[rows] = 1 / odds.sum(1, dtype=float)
+            is_in_top[rows] = _ranks(logits, truths[rows]) < TOP
+
         views = self.views or [1] * len(scores)
         if self.novelty is None:
             is_unknown = np.zeros(len(scores), bool)
         else:
             is_unknown = self.novelty > most_novelty
-        return [
+        answers = [
             Answer(
                 file=photo.file,
                 truth=photo.class_name,
                 answer=names[labels[row]],
-                score=float(scores[row]),
+                score=round(float(scores[row]), SCORE_DIGITS),
                 burst=self.scored.bursts[row],
                 digest=photo.digest,
                 is_unknown=bool(is_unknown[row]),
@@ -111,6 +135,14 @@ class ModelOutputs(NamedTuple):
             )
             for row, photo in enumerate(self.scored.photos)
         ]
+        return Judgement(answers, is_in_top)
+
+
+def _ranks(logits: Floats, labels: Integers) -> Integers:
+    """Return how many classes come before each row's label. Of equals, the earlier one does."""
+    of_label = logits[np.arange(len(labels)), labels][:, None]
+    is_earlier = np.arange(logits.shape[1]) < labels[:, None]
+    return np.count_nonzero((logits > of_label) | (is_earlier & (logits == of_label)), axis=1)
 
 
 class PhotoSets(NamedTuple):

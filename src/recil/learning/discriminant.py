@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from recil.models.discriminant import DiscriminantSums, Floats, analysis_flops
+from recil.models.discriminant import DiscriminantSums, analysis_flops
+from recil.models.rows import Floats
 
 
 class Discriminant(nn.Module):
@@ -69,8 +70,10 @@ class Discriminant(nn.Module):
 
         Classes without rows are left out. `shrinkage` is as in `solve`.
         """
-        whitened = self.as_sums().solve(shrinkage).whitened
-        return tuple(self._as_tensor(array).double() for array in whitened)
+        matrix = self._as_tensor(self.as_sums().solve(shrinkage).whitening).double()
+        has_rows = self.counts > 0
+        counts = self.counts[has_rows]
+        return matrix, self.sums[has_rows] / counts[:, None], counts
 
     def as_sums(self) -> DiscriminantSums:
         """Return the sums as NumPy arrays."""

@@ -9,6 +9,8 @@ from recil.models.pooling import (
     CropWindow,
     MapPooling,
     PhotoMask,
+    box_around,
+    box_of_photo,
     close_up,
     close_up_window,
     maxima,
@@ -18,6 +20,7 @@ from recil.models.pooling import (
     paste_into_window,
     photo_mask,
     salience,
+    unit_vectors,
     weighted_means,
 )
 
@@ -40,8 +43,8 @@ class AllDepths(Backbone):
             - `whole`: its mean without the padding.
             - `peaks`: `whole`, and also its maximum.
             - `part`: its mean over the patches near the centre that stand out.
-            - `closer`: the same, in a second pass on a close-up of those patches.
-            - `all`: `peaks` followed by `part`, so that a search needs only one pass.
+            - `both`: `part`, and also the last map's mean without the padding.
+            - `closer`: `part`, in a second pass on a close-up of those patches.
 
     Attributes:
         part_widths: The length of each concatenated vector. Their sum is `width`.
@@ -77,15 +80,25 @@ class AllDepths(Backbone):
 
         maps = self.inner.depths(images).maps
         mask = self._photo_mask(images)
-        parts = []
-        if self.pooling != "part":
-            parts += self.map_pooling(means, maps, mask)
-        if self.pooling in ("peaks", "all"):
-            parts += self.map_pooling(maxima, maps, mask)
-        if self.pooling in ("part", "all"):
+        if self.pooling in ("whole", "peaks"):
+            parts = self.map_pooling(means, maps, mask)
+        else:
             weights = self.map_pooling(salience, maps, mask, _PART_POWER)
-            parts += self.map_pooling(weighted_means, maps, weights)
+            parts = self.map_pooling(weighted_means, maps, weights)
+        if self.pooling == "peaks":
+            parts += self.map_pooling(maxima, maps, mask)
+        if self.pooling == "both":
+            (last_mean,) = self.map_pooling(means, maps[-1:], mask)
+            parts.append(self.map_pooling(unit_vectors, last_mean))
         return Depths(parts, maps)
+
+    def part_boxes(self, images: Tensor, maps: list[Tensor]) -> Tensor:
+        """Return the box around each image's part, or its whole photo if `maps` cannot tell."""
+        mask = self._photo_mask(images)
+        if len(maps) < _LEAST_MAPS:
+            return self.map_pooling(box_of_photo, mask)
+        weights = self.map_pooling(salience, maps, mask, _PART_POWER)
+        return self.map_pooling(box_around, weights, mask)
 
     @torch.no_grad()
     def attention(self, images: Tensor) -> Tensor | None:
@@ -93,7 +106,7 @@ class AllDepths(Backbone):
 
         Return None if the pooling weighs all pixels alike.
         """
-        if self.pooling == "part":
+        if self.pooling in ("part", "both"):
             _, weights = self._salient_maps(images, _PART_POWER)
             return F.interpolate(weights, images.shape[-1], mode="bilinear")[:, 0]
         if self.pooling == "closer":

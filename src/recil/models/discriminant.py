@@ -5,14 +5,14 @@ rows, not on their order or on how they were batched.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
-from scipy.linalg import cholesky, get_lapack_funcs
+from scipy.linalg import cholesky, get_blas_funcs, get_lapack_funcs
 
-Floats = NDArray[np.floating[Any]]
+from recil.models.rows import Floats, Integers
 
 # At least this share of a class mean's squared length counts as signal, however noisy the mean.
 _LEAST_SIGNAL_SHARE = 0.1
@@ -21,30 +21,41 @@ _TINY = 1e-12
 _ROWS_PER_CHUNK = 2048
 
 
-class WhitenedClasses(NamedTuple):
-    """The classes that have rows, and the matrix that whitens their shared covariance."""
+@dataclass(frozen=True)
+class DiscriminantSolution:
+    """The whitening and the classes' means, which together make a linear head."""
 
-    whitening: Floats  # width × width; it multiplies a row from the right
-    means: Floats  # classes × width, before whitening
+    centre: Floats  # the mean of the classes' means
+    whitening: Floats  # width × width and upper triangular; it multiplies a row from the right
+    offsets: Floats  # the centred, whitened means: classes × width, with zeros for an empty class
+    signal_lengths: Floats  # of the offsets, as they would be without sampling noise
     counts: Floats  # the number of rows in each class
 
+    def without_empty_classes(self) -> Self:
+        has_rows = self.counts > 0
+        return replace(
+            self,
+            offsets=self.offsets[has_rows],
+            signal_lengths=self.signal_lengths[has_rows],
+            counts=self.counts[has_rows],
+        )
 
-class DiscriminantSolution(NamedTuple):
-    """A linear head. A class without rows has a bias of minus infinity."""
+    @cached_property
+    def weight(self) -> Floats:
+        """The linear head's matrix, classes × width."""
+        return self.offsets @ self.whitening.T / self.signal_lengths[:, None]
 
-    weight: Floats  # classes × width
-    bias: Floats
-    whitened: WhitenedClasses
-
-    def logits(self, rows: Floats) -> Floats:
-        return rows @ self.weight.T + self.bias
+    @property
+    def bias(self) -> Floats:
+        """The linear head's bias, which is minus infinity for an empty class."""
+        return np.where(self.counts > 0, -self.weight @ self.centre, np.float32(-np.inf))
 
 
 @dataclass(frozen=True)
 class DiscriminantSums:
     """The sufficient statistics of linear discriminant analysis.
 
-    They are in fp64 by default, since a covariance is a small difference of large sums.
+    They are in fp64, since a covariance is a small difference of large sums.
 
     They may include disturbances: rows without a label, each of which is the change that a
     disturbance such as other light makes to a photo's features. These add only to the within-class
@@ -61,28 +72,30 @@ class DiscriminantSums:
     def of(
         cls,
         rows: Floats,
-        labels: NDArray[np.int64],
+        labels: Integers,
         classes: int,
         part_widths: Sequence[int],
-        dtype: DTypeLike = np.float64,
+        disturbances: Floats | None = None,
     ) -> Self:
-        """Sum the rows. If there are more rows than `labels`, the last ones are disturbances."""
         width = sum(part_widths)
-        sums = np.zeros((classes, width), dtype)
-        products = np.zeros((width, width), dtype)
-        for start in range(0, len(rows), _ROWS_PER_CHUNK):
-            chunk = rows[start : start + _ROWS_PER_CHUNK].astype(dtype)
-            for label, row in zip(labels[start:], chunk, strict=False):
-                sums[label] += row
-            products += chunk.T @ chunk
+        sums = np.zeros((classes, width))
+        for label, row in zip(labels, rows, strict=True):
+            sums[label] += row
 
-        disturbances = rows[len(labels) :]
+        if disturbances is None:
+            disturbances = rows[:0]
+        products = np.zeros((width, width))
+        for matrix in (rows, disturbances):
+            for start in range(0, len(matrix), _ROWS_PER_CHUNK):
+                chunk = matrix[start : start + _ROWS_PER_CHUNK].astype(float)
+                products += chunk.T @ chunk
+
         return cls(
             part_widths=part_widths,
-            counts=np.bincount(labels, minlength=classes).astype(dtype),
+            counts=np.bincount(labels, minlength=classes).astype(float),
             sums=sums,
             products=products,
-            disturbance_squares=np.square(disturbances, dtype=dtype).sum(0),
+            disturbance_squares=np.square(disturbances, dtype=float).sum(0),
         )
 
     def __sub__(self, other: Self) -> Self:
@@ -105,39 +118,42 @@ class DiscriminantSums:
         """
         has_rows = self.counts > 0
         counts = self.counts[has_rows]
-        means = self.sums[has_rows] / counts[:, None]
-        centre = means.mean(0)  # unweighted, so that a large class does not dominate
+        divisors = np.where(has_rows, self.counts, np.inf)[:, None]
+        means = self.sums / divisors
+        centre = means.sum(0) / len(counts)  # unweighted, so that a large class does not dominate
+        centred_means = (means - centre).astype(np.float32)
+        centred_means[~has_rows] = 0
+
+        # The matrices are large, so they are changed in place.
+        means *= np.sqrt(self.counts)[:, None]
+        scatter = self.products - means.T @ means
+        del means
 
         # Scale each part to the same size, so that shrinkage treats them alike.
-        scatter = self.products - self.sums[has_rows].T @ means
         within_squares = scatter.diagonal() - self.disturbance_squares
-        between_squares = counts @ np.square(means - centre)
+        between_squares = self.counts.astype(np.float32) @ np.square(centred_means)
         scales = self._part_scales((within_squares + between_squares) / counts.sum())
         undisturbed_share = within_squares @ scales**2 / (scatter.diagonal() @ scales**2 + _TINY)
 
-        # The matrix is large, so it is changed in place.
         covariance = scatter
         covariance *= scales / max(1, counts.sum() - len(counts))
         covariance *= scales[:, None]
         whitening, training_spread = _shrunk_inverse_root(covariance, shrinkage)
         whitening *= scales[:, None]
+        whitening = whitening.astype(np.float32)
 
-        offsets = (means - centre) @ whitening
-        lengths = self._lengths_without_noise(
-            offsets,
+        offsets = _times_triangular(centred_means, whitening)
+        signal_lengths = np.ones(len(offsets), np.float32)
+        signal_lengths[has_rows] = self._lengths_without_noise(
+            np.vecdot(offsets, offsets)[has_rows],
             photo_counts=counts / rows_per_photo,
             training_spread=training_spread,
             undisturbed_share=float(undisturbed_share),
             shrinkage=shrinkage,
         )
-        weight = np.zeros_like(self.sums)
-        weight[has_rows] = offsets @ whitening.T / lengths[:, None]
-        bias = np.where(has_rows, -weight @ centre, -np.inf)
-
-        whitened = WhitenedClasses(
-            whitening.astype(np.float32), means.astype(np.float32), counts.astype(np.float32)
+        return DiscriminantSolution(
+            centre.astype(np.float32), whitening, offsets, signal_lengths, self.counts
         )
-        return DiscriminantSolution(weight.astype(np.float32), bias.astype(np.float32), whitened)
 
     def _part_scales(self, mean_squares: Floats) -> Floats:
         """Return a factor for each column that gives every part a root mean square length of 1."""
@@ -147,7 +163,7 @@ class DiscriminantSums:
 
     def _lengths_without_noise(
         self,
-        offsets: Floats,
+        squared_lengths: Floats,
         photo_counts: Floats,
         training_spread: float,
         undisturbed_share: float,
@@ -173,7 +189,6 @@ class DiscriminantSums:
         # The centre is the mean of the means, so it shares a part of each one's noise.
         variances = unseen_spread / photo_counts
         noise = variances * (1 - 2 / classes) + variances.sum() / classes**2
-        squared_lengths = np.square(offsets).sum(1)
         signal = np.maximum(squared_lengths - noise, least_signal_share * squared_lengths)
         return np.sqrt(signal.clip(min=_TINY))
 
@@ -181,6 +196,12 @@ class DiscriminantSums:
 def analysis_flops(new_rows: int, classes: int, width: int) -> int:
     """Return the FLOPs of adding rows and solving, with the textbook count for the inverse."""
     return (2 * new_rows + 4 * classes + width) * width**2
+
+
+def _times_triangular(rows: Floats, upper: Floats) -> Floats:
+    """Return `rows @ upper` with half the work. This overwrites `rows`."""
+    multiply = get_blas_funcs("trmm", [upper])
+    return multiply(1, upper.T, rows.T, lower=True, overwrite_b=True).T
 
 
 def _shrunk_inverse_root(covariance: Floats, shrinkage: float) -> tuple[Floats, float]:

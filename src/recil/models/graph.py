@@ -17,8 +17,8 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 
-from recil.models.discriminant import Floats
 from recil.models.onnx_runner import open_session
+from recil.models.rows import Floats
 
 if TYPE_CHECKING:  # onnx_runner must import it first, to switch its telemetry off
     from onnxruntime import InferenceSession
@@ -27,6 +27,8 @@ if TYPE_CHECKING:  # onnx_runner must import it first, to switch its telemetry o
 IMAGES = "images"
 POOLED = "pooled"
 DEPTHS = "depths"
+BOXES = "boxes"  # around the parts
+SECOND = "second_"  # starts each name in the network of a second opinion
 CUSTOM_LOGITS = "own_logits"  # of a network whose logits are not `head(pooled)`
 
 # In a checkpoint: the prefix of a method's tensors, and the name of its quantised extractor.

@@ -38,6 +38,7 @@ class ModelOutput(NamedTuple):
     is_unknown: bool
     features: NDArray[np.float32]  # similar for photos that the model finds similar
     is_unsure: bool  # by the model's own threshold
+    is_doubtful: bool = False  # whether it has asked its second network
 
 
 class Model:
@@ -91,6 +92,7 @@ class Model:
             is_unknown=bool(outputs.get(UNKNOWN, False)),
             features=outputs.get("features", logits - logits.mean()),
             is_unsure=bool(outputs.get(UNSURE, False)),
+            is_doubtful=bool(outputs.get("doubtful", False)),
         )
 
     def together(self, verdicts: Sequence[ModelOutput]) -> ModelOutput:

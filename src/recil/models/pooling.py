@@ -22,6 +22,10 @@ _TINY = 1e-12
 _CENTRE_STD = 0.3
 _LEAST_OVERVIEW_PX = 128
 _LEAST_CLOSE_UP_PX = 160
+# A part's box spans so many standard deviations of its salience, and at least a share of a side.
+_BOX_DEVIATIONS = 5
+_LEAST_BOX_SIDE = 0.35
+_BOX_CENTRE_STD = 0.35
 
 
 class PhotoMask(NamedTuple):
@@ -80,12 +84,14 @@ def maxima(maps: list[Tensor], mask: PhotoMask) -> list[Tensor]:
 
 def weighted_means(maps: list[Tensor], weights: Tensor) -> list[Tensor]:
     """Return each feature map's mean under `weights`, as a unit vector."""
-    pooled = []
-    for feature_map in maps:
-        mean = _weighted_mean(feature_map, _resized_like(weights, feature_map))
-        length = (mean.square().sum(1, keepdim=True) + _TINY).sqrt()
-        pooled.append(mean / length)
-    return pooled
+    return [
+        unit_vectors(_weighted_mean(feature_map, _resized_like(weights, feature_map)))
+        for feature_map in maps
+    ]
+
+
+def unit_vectors(rows: Tensor) -> Tensor:
+    return rows / (rows.square().sum(1, keepdim=True) + _TINY).sqrt()
 
 
 def salience(maps: list[Tensor], mask: PhotoMask, power: int) -> Tensor:
@@ -100,14 +106,75 @@ def salience(maps: list[Tensor], mask: PhotoMask, power: int) -> Tensor:
 
     coverage = _coverage(middle_map, mask)
     mean_patch = _weighted_mean(patches, coverage)[..., None, None]
-    rarity = (patches - mean_patch).square().sum(1, keepdim=True)
+    unlikeness = (patches - mean_patch).square().sum(1, keepdim=True)
     activation = _resized_like(last_map.square().sum(1, keepdim=True), middle_map)
-    weights = (rarity * activation + _TINY).sqrt() * coverage
+    weights = (unlikeness * activation + _TINY).sqrt() * coverage
 
     positions = _cell_positions(middle_map)
     height, width = _photo_sides(mask)
     squared_distances = (positions[:, None] / height).square() + (positions / width).square()
     weights = weights * torch.exp(-(squared_distances / (2 * _CENTRE_STD**2)).clamp(max=30))
+    return (weights / weights.amax((2, 3), keepdim=True)) ** power
+
+
+def box_around(weights: Tensor, mask: PhotoMask) -> Tensor:
+    """Return the square around the weights, cut off at the photo's edges, as in `box_of_photo`."""
+    positions = _cell_positions(weights)
+    shares = weights / weights.sum((2, 3), keepdim=True)
+    peaked = shares.square() / shares.square().sum((2, 3), keepdim=True)
+    row_positions = positions[:, None]
+    row = (peaked * row_positions).sum((2, 3), keepdim=True)
+    column = (peaked * positions).sum((2, 3), keepdim=True)
+    squared_distances = (row_positions - row).square() + (positions - column).square()
+    deviation = ((shares * squared_distances).sum((2, 3), keepdim=True) / 2).sqrt()
+    square_side = (_BOX_DEVIATIONS * deviation).clamp(min=_LEAST_BOX_SIDE)
+
+    box = []
+    for centre, photo_side in zip((row, column), _photo_sides(mask), strict=True):
+        side = torch.minimum(square_side, photo_side)
+        most_shift = (photo_side - side) / 2
+        box += [torch.minimum(torch.maximum(centre, -most_shift), most_shift), side]
+    return _in_pixels(box, mask)
+
+
+def box_of_photo(mask: PhotoMask) -> Tensor:
+    """Return the photo's box in pixels: its middle's row and its height, then column and width.
+
+    The middle is measured from that of the square.
+    """
+    height, width = _photo_sides(mask)
+    return _in_pixels([0 * height, height, 0 * width, width], mask)
+
+
+def _in_pixels(box: list[Tensor], mask: PhotoMask) -> Tensor:
+    """Round a box, so that a processor's own rounding seldom changes what it shows."""
+    size_px = int(mask.rows.shape[2])
+    return (size_px * torch.cat(box, 1).flatten(1)).round()
+
+
+def cut_out(images: Tensor, boxes: Tensor, size_px: int) -> Tensor:
+    """Return each image's box, resized to a square bilinearly and with antialiasing."""
+    image_px = int(images.shape[-1])
+    steps = images.new_tensor((np.arange(size_px)[:, None] + 0.5) / size_px - 0.5)
+    pixel_positions = images.new_tensor(np.arange(image_px) + 0.5 - image_px / 2)
+
+    def resampling(middle: Tensor, side: Tensor) -> Tensor:
+        distances = (middle + side * steps - pixel_positions).abs()
+        weights = (1 - distances / (side / size_px).clamp(min=1)).relu()
+        return weights / (weights.sum(3, keepdim=True) + _TINY)
+
+    row, height, column, width = boxes[:, :, None, None].split(1, 1)
+    return resampling(row, height) @ images @ resampling(column, width).transpose(2, 3)
+
+
+def rarity(feature_map: Tensor, power: int) -> Tensor:
+    """Return a weight from 0 to 1 for each patch that is unlike the others and near the centre."""
+    patches = unit_vectors(feature_map)
+    distances = (patches - patches.mean((2, 3), keepdim=True)).square().sum(1, keepdim=True)
+    weights = F.avg_pool2d(distances + _TINY, 3, stride=1, padding=1, count_include_pad=False)
+    positions = _cell_positions(feature_map)
+    squared_distances = positions[:, None].square() + positions.square()
+    weights = weights * torch.exp(-squared_distances / (2 * _BOX_CENTRE_STD**2))
     return (weights / weights.amax((2, 3), keepdim=True)) ** power
 
 

@@ -12,11 +12,12 @@ from onnxruntime.quantization import (
     CalibrationDataReader,
     QuantType,
     quant_pre_process,
+    quantize_dynamic,
     quantize_static,
 )
 
-from recil.models.discriminant import Floats
-from recil.models.graph import IMAGES, Graph
+from recil.models.graph import IMAGES, SECOND, Graph
+from recil.models.rows import Floats
 
 # Average pooling is left out, so that the head gets features that are not rounded once more.
 _CONVNET_OPERATORS = ("Conv", "MatMul", "Gemm", "Add", "Mul", "MaxPool", "Relu", "Clip")
@@ -36,7 +37,8 @@ class _CalibrationImages(CalibrationDataReader):  # type: ignore[misc]
 def quantised(graph: Graph, images: Floats) -> Graph:
     """Return the graph in int8, with each activation's range taken from `images`."""
     model = onnx.load_from_string(graph.content)
-    is_transformer = any(node.op_type == "LayerNormalization" for node in model.graph.node)
+    first_nodes = [node for node in model.graph.node if not node.name.startswith(SECOND)]
+    is_transformer = any(node.op_type == "LayerNormalization" for node in first_nodes)
     operators = _TRANSFORMER_OPERATORS if is_transformer else _CONVNET_OPERATORS
 
     with TemporaryDirectory() as folder, _without_root_logging():
@@ -49,7 +51,7 @@ def quantised(graph: Graph, images: Floats) -> Graph:
             int8_path,
             _CalibrationImages(images),
             op_types_to_quantize=list(operators),
-            nodes_to_exclude=_map_pooling_nodes(onnx.load(folded_path)),
+            nodes_to_exclude=_nodes_to_leave(onnx.load(folded_path)),
             per_channel=True,
             # With 8-bit weights, sums overflow on a CPU without VNNI, and its answers differ.
             reduce_range=True,
@@ -60,9 +62,25 @@ def quantised(graph: Graph, images: Floats) -> Graph:
         return Graph.of(onnx.load(int8_path), **graph.facts)
 
 
-def _map_pooling_nodes(model: onnx.ModelProto) -> list[str]:
-    """Return the names of the nodes that were exported from `AllDepths.map_pooling`."""
-    return [node.name for node in model.graph.node if "map_pooling" in node.name]
+def dynamically_quantised(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Return a transformer in int8. It takes each activation's range anew from each photo."""
+    with TemporaryDirectory() as folder, _without_root_logging():
+        path = Path(folder, "int8.onnx")
+        quantize_dynamic(
+            model,
+            path,
+            op_types_to_quantize=["MatMul"],
+            per_channel=True,
+            reduce_range=True,
+            extra_options={"MatMulConstBOnly": True},
+        )
+        return onnx.load(path)
+
+
+def _nodes_to_leave(model: onnx.ModelProto) -> list[str]:
+    """Return the nodes of `AllDepths.map_pooling`, and those of a second opinion."""
+    names = [node.name for node in model.graph.node]
+    return [name for name in names if "map_pooling" in name or SECOND in name]
 
 
 @contextmanager

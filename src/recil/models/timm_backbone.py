@@ -71,7 +71,7 @@ class TimmBackbone(Backbone):
         return summaries_of_tokens(joined, self.model.num_prefix_tokens)
 
 
-def by_name(name: str, pretrained: bool, size_px: int) -> Backbone:
+def by_name(name: str, pretrained: bool, size_px: int) -> TimmBackbone:
     """Build one of timm's own models, and download its weights if it is to be pretrained."""
     if not timm.is_model(name):
         raise InputError(

@@ -4,17 +4,22 @@ import math
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime
-from functools import partial
 from itertools import cycle
+
+from PIL import Image
 
 from recil import metric
 from recil.config.settings import Settings
+from recil.data.decoding import Decoded, Framing
+from recil.data.disturbances import Pixels
 from recil.data.framing import framing_of
 from recil.data.inputs import Inputs
 from recil.data.photo import Photo
 from recil.data.pixel_store import open_store
 from recil.energy.clock import now_s
 from recil.energy.metering import NO_POWER_RISE_FLAG, Metering
+from recil.inference.candidate import noise_like
+from recil.inference.precision import evenly_spaced
 from recil.inference.predictor import ModelPredictor
 from recil.logs import log
 from recil.models.onnx_runner import Model
@@ -73,9 +78,8 @@ def measure_inference(recorder: Recorder, inputs: Inputs) -> None:
 
 
 def _back_to_back(inputs: Inputs, run: Run, metering: Metering) -> InferenceRecord:
-    store = open_store(framing_of(inputs.settings))
     model = Model(run.folder / MODEL)
-    photos = cycle([store.read(inputs.rows[photo.file]) for photo in _some_photos(inputs)])
+    photos = cycle([pixels for _, pixels in _real_mix(inputs, run, model)])
 
     def predict_for(seconds: float) -> int:
         end_s = now_s() + seconds
@@ -93,14 +97,19 @@ def _at_a_station(
     inputs: Inputs, run: Run, metering: Metering, rate: float
 ) -> InferenceRecord | None:
     model = Model(run.folder / MODEL)
-    photos = cycle(_some_photos(inputs))
+    photos = cycle(_real_mix(inputs, run, model))
     predictor = ModelPredictor(lambda: model)
+
+    def load_next(framing: Framing) -> Decoded:
+        photo, pixels = next(photos)
+        decoded = inputs.catalog.source.load(photo.file, framing)
+        return decoded._replace(square=Image.fromarray(pixels))
 
     def predict(count: int) -> int:
         start_s = now_s()
         done = 0
         while now_s() < start_s + count / rate and done < count:  # the rate may be out of reach
-            look = predictor.look(partial(inputs.catalog.source.load, next(photos).file))
+            look = predictor.look(load_next)
             if look.prediction.fault:
                 raise OSError(look.prediction.fault)
             done += 1
@@ -121,10 +130,24 @@ def _at_a_station(
     return window
 
 
-def _some_photos(inputs: Inputs) -> list[Photo]:
-    if inputs.validation_photos:
-        return inputs.validation_photos[:_PHOTOS]
-    return [photo for photo in inputs.catalog.train if photo.file in inputs.rows][:_PHOTOS]
+def _real_mix(inputs: Inputs, run: Run, model: Model) -> list[tuple[Photo, Pixels]]:
+    """Return some photos with pixels to predict on, of which as many are doubtful as in use.
+
+    A model seldom doubts its training photos. Noise takes the place of some, and costs the same as
+    any doubtful photo.
+    """
+    present = [photo for photo in inputs.catalog.train if photo.file in inputs.rows]
+    photos = inputs.validation_photos or present
+    photos = [photos[index] for index in evenly_spaced(_PHOTOS, len(photos))]
+    store = open_store(framing_of(inputs.settings))
+    pixels = [store.read(inputs.rows[photo.file]) for photo in photos]
+
+    if percent := run.results.tasks[-1].metrics.get(metric.MODEL_DOUBTFUL_PERCENT):
+        clear = [index for index, photo in enumerate(pixels) if not model.judge(photo).is_doubtful]
+        surplus = len(clear) - round(len(photos) * (1 - percent / 100))
+        for place in evenly_spaced(max(0, surplus), len(clear)):
+            pixels[clear[place]] = noise_like(pixels[0])
+    return list(zip(photos, pixels, strict=True))
 
 
 def _station_predictions(settings: Settings, rate: float) -> int:

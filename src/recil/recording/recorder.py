@@ -19,7 +19,6 @@ from recil import metric
 from recil.energy import clock
 from recil.energy.metering import Metering, Window
 from recil.errors import RecilError, writing_to
-from recil.files import file_sha256
 from recil.publishing.publisher import Publisher
 from recil.recording.bookkeeping import record_lost_attempt, record_stop
 from recil.recording.conditions import other_meter_flags
@@ -27,7 +26,7 @@ from recil.recording.job import Job
 from recil.reports.photo_lists import write_photo_lists
 from recil.reports.task_messages import log_task, warn_of_ending, warn_of_new_findings
 from recil.runs import net_energy
-from recil.runs.folder import BACKBONE, POWER_LOG, Run
+from recil.runs.folder import POWER_LOG, Run
 from recil.runs.results import (
     Attempt,
     Finding,
@@ -189,8 +188,6 @@ class Recorder:
         """Save the run with the last task's files, and publish it."""
         run = self.run
         results = run.results
-        if (run.folder / BACKBONE).exists():
-            results.backbone_sha256 = file_sha256(run.folder / BACKBONE)
         # So far, this is the run's forgetting too.
         if (points := summarise(results).get(metric.SUMMARY_FORGETTING)) is not None:
             record.metrics[metric.FORGETTING] = points

@@ -111,6 +111,8 @@ def _model_rows(results: Results) -> Iterator[_Row]:
     costs += _prediction_energy(results, results.inference)
     if costs:
         yield "A prediction", ", ".join(costs)
+    if metric.MODEL_LATENCY_WORST_MS in last.metrics:
+        yield "At worst", _worst_case_in_words(results)
 
     if station := results.station:
         costs = _prediction_energy(results, station)
@@ -118,6 +120,19 @@ def _model_rows(results: Results) -> Iterator[_Row]:
             costs.insert(0, f"{cpu_ms:.1f} ms of CPU time with decoding")
         if costs:
             yield f"At {station.images / station.seconds:.2g} a second", ", ".join(costs)
+
+
+def _worst_case_in_words(results: Results) -> str:
+    """Return the costs of a photo with a second opinion. Its energy is scaled by the latency."""
+    metrics = results.tasks[-1].metrics
+    worst_ms = metrics[metric.MODEL_LATENCY_WORST_MS]
+    costs = [flops(metrics[metric.FLOPS_INFERENCE_WORST]), f"{significant(worst_ms)} ms"]
+    net = net_energy.of_last_model(results, results.inference)
+    if net and not net.is_too_small:
+        ratio = worst_ms / metrics[metric.MODEL_LATENCY_MS]
+        costs.append(f"about {joules(ratio * net.kwh * JOULES_PER_KWH)}")
+    share = f"{metrics[metric.MODEL_DOUBTFUL_PERCENT]:.0f}%"
+    return f"{', '.join(costs)}, for the {share} of photos that get a second opinion"
 
 
 def _prediction_energy(results: Results, window: InferenceRecord | None) -> list[str]:

@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Container
 
 from recil import metric
-from recil.config.settings import DiscriminantSettings
 from recil.logs import log, result_log
 from recil.reports.wording import in_brief
 from recil.runs import net_energy
@@ -17,27 +16,17 @@ _ACCURACY_LABELS = {
     metric.ACCURACY_TOP1: "top-1",
     metric.ACCURACY_PARTIAL: "top-1 unknown; where photos are left,",
 }
-_POOLING_IN_WORDS = {
-    "mean": "the mean over the square",
-    "whole": "the whole photo",
-    "peaks": "the whole photo and its strongest details",
-    "part": "the part",
-    "closer": "the part, in a second and closer look",
-}
 
 
 def log_start(run: Run, computing: str) -> None:
     """Log a new run's name and folder. `computing` describes the device that it trains on."""
     tasks = counted(len(run.results.increments), "task")
     log.info(f"Run {run.results.title}: {tasks} on {computing}")
-    if run.results.settings.get("effort") != "high":  # its best run is moved afterwards
-        log.info(f"Its folder: {run.folder}")
+    log.info(f"Its folder: {run.folder}")
 
 
 def log_task(record: TaskRecord) -> None:
     """Log a finished task's figures, and the choices that were made in it."""
-    if metric.SEARCH_RECIPES in record.metrics:
-        result_log.info(_recipe_line(record))
     result_log.info(_task_line(record))
     if metric.INT8_SPEED_UP in record.metrics:
         result_log.info(_precision_line(record))
@@ -65,17 +54,6 @@ def _energy_column(record: TaskRecord, source: str) -> str:
     if net.is_too_small:
         return f"net energy {net}, {source}"
     return f"{net!s:>10} net, {source}"
-
-
-def _recipe_line(record: TaskRecord) -> str:
-    """Return the hyperparameters that a classifier's search has chosen."""
-    tried = record.metrics[metric.SEARCH_RECIPES]
-    recipe = DiscriminantSettings(**record.recipe)
-    ignored = ", ".join(recipe.ignored) or "nothing"
-    return (
-        f"Chosen among {tried:.0f} recipes: the model looks at {_POOLING_IN_WORDS[recipe.pooling]} "
-        f"(pooling={recipe.pooling}), ignores {ignored}, and has shrinkage={recipe.shrinkage:g}."
-    )
 
 
 def _precision_line(record: TaskRecord) -> str:

@@ -43,10 +43,12 @@ class ErrorThreshold(BaseModel):
         max_error: The limit on wrong answers, in percent of the automatic ones.
         min_score: The threshold for a single photo. If none keeps the limit, it is None, and
             every single photo is `unsure`.
-        min_score_together: The same for several views of one part.
+        min_score_together: The same for several views of one part. It is None as well if the
+            photos include no such views.
         automated: The percentage of the photos that get an automatic answer.
         photos: The number of photos that it was fitted on.
         bursts: The number of bursts that those photos form.
+        longest_burst: The most photos in one of those bursts, if that is known.
         doubt: A clause on why it is only estimated, or None if it is certified.
         more_photos: If there is no threshold, about how many more photos may give one.
         least_error: If there is no threshold, the next round limit that these photos allow.
@@ -59,6 +61,7 @@ class ErrorThreshold(BaseModel):
     automated: float = 0
     photos: int
     bursts: int
+    longest_burst: int | None = None
     doubt: str | None = None
     more_photos: int | None = None
     least_error: float | None = None
@@ -105,11 +108,16 @@ class ErrorThreshold(BaseModel):
         photos = f"{counted(self.photos, 'photo')} in {counted(self.bursts, 'burst')}"
         if self.doubt:
             return f"That rests on {photos}. It is not certified, since {self.doubt}."
-        return (
-            f"That holds at 95% confidence, counting a burst once, for photos like these "
-            f"({photos}). They must be from other sessions than the training's, which recil can "
-            "check only by their names and capture times."
+        if self.longest_burst:
+            photos += f", and no more than {counted(self.longest_burst, 'photo')} of one scene"
+        text = (
+            f"That holds at 95% confidence for photos like these ({photos}). They must be from "
+            "other sessions than the training's, which recil can check only by their names and "
+            "capture times."
         )
+        if self.min_score_together is None:
+            text += " Several views together are always unsure, until such items pass the test too."
+        return text
 
 
 def error_threshold_metrics(

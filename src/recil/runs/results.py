@@ -116,7 +116,7 @@ class TaskResult(BaseModel):
         keeps_all_old_data: In an experiment, whether every old training image was an exemplar.
         phases: In an experiment, the training curves.
         diagnosis: In an experiment, why the model is poor and what to change, by symptom.
-        recipe: For a classifier, the settings of its closed-form method, as given or chosen.
+        recipe: For a classifier, the settings of its closed-form method and its second opinion.
         misfiled: For a classifier, the photos that may be in the wrong class, the likeliest first.
         changes: For an update, what changed about the known classes.
         lingering_photos: For an update, how many photos of each class were taken out, but still
@@ -239,7 +239,7 @@ class JobRecord(BaseModel):
 
 
 class TriedModel(BaseModel):
-    """One of the models among which `--effort high` has chosen."""
+    """One of the models among which `--effort high` chose, in a run of format 2."""
 
     backbone: str
     image_size: int
@@ -278,7 +278,7 @@ class Results(BaseModel):
         inference: The metered predictions, back to back and without decoding.
         station: The metered predictions at --predictions-per-second, with decoding.
         jobs: The cost of each whole call of `run`, `learn`, `resume` or `update`.
-        tried: The models among which `--effort high` has chosen.
+        tried: In a run of format 2, the models among which `--effort high` chose.
         summary: The `summary/` metrics, such as "summary/accuracy_avg".
     """
 

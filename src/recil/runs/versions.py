@@ -13,13 +13,15 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
+from recil import shared_files
 from recil.errors import InputError, writing_to
 from recil.files import copy_over, file_sha256, is_draft, write_file
 from recil.logs import log
 from recil.models.onnx_runner import Model
-from recil.runs import migration, shared_files
+from recil.runs import migration
 from recil.runs.folder import (
     ANSWERS,
+    BACKBONE,
     CACHE,
     CHECKPOINTS,
     MODEL,
@@ -127,7 +129,7 @@ def _delete_unkept_files(run: Run, last_split: Path) -> None:
     last_tasks = [task for task in run.results.tasks[-1:] if "checkpoint" in task.sha256]
     if all(_is_checkpoint_of(task, run.checkpoint_file(task.task)) for task in last_tasks):
         folder = run.folder / CHECKPOINTS
-        shared_files.delete_unused(folder, folder.glob("task-*"))
+        shared_files.delete_unused(folder, [*folder.glob("task-*"), *run.folder.glob(BACKBONE)])
 
 
 def kept_tasks(results: Results) -> set[int]:
@@ -254,13 +256,8 @@ def lost_model_error(run: Run) -> InputError:
 
 def require_checkpoint(run: Run) -> None:
     """Raise `InputError` unless the checkpoints that the next task needs are intact."""
-    tasks = run.results.tasks
-    if tasks and not has_checkpoint(run, tasks[-1]):
-        raise InputError(
-            f"The checkpoint {run.checkpoint_file(tasks[-1].task)} is damaged or missing.",
-            "Restore its folder from a backup. A finished run can also retrain on all photos: "
-            f"recil update {shlex.quote(str(run.folder))} --joint-update now",
-        )
+    if run.results.tasks:
+        require_checkpoint_of(run, run.results.tasks[-1])
     try:
         with safe_open(run.initial_weights_file, "np"):  # this checks the file's length
             pass
@@ -269,6 +266,15 @@ def require_checkpoint(run: Run) -> None:
             f"The initial weights {run.initial_weights_file} are damaged or missing.",
             "Restore them from a backup, or copy them from a new run with the same settings.",
         ) from None
+
+
+def require_checkpoint_of(run: Run, task: TaskRecord) -> None:
+    if not has_checkpoint(run, task):
+        raise InputError(
+            f"The checkpoint {run.checkpoint_file(task.task)} is damaged or missing.",
+            "Restore its folder from a backup. A finished run can also retrain on all photos: "
+            f"recil update {shlex.quote(str(run.folder))} --joint-update now",
+        )
 
 
 def is_model_of(task: TaskRecord, path: Path) -> bool:

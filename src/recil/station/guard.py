@@ -201,7 +201,7 @@ class HeaderLimitProtocol(HttpToolsProtocol):
         self._cancel_deadline()
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         super().data_received(data)
         if self._header_bytes is not None:
             self._header_bytes += len(data)

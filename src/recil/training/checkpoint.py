@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save
 from recil.errors import InputError
 from recil.files import write_file
 from recil.models.graph import INT8_EXTRACTOR, STATE
-from recil.runs.shared_files import LEAST_SHARED_BYTES, SHARED, files_of_checkpoint, share
+from recil.shared_files import LEAST_SHARED_BYTES, SHARED, files_of_checkpoint, share
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def as_safetensors(tensors: Mapping[str, torch.Tensor], metadata: dict[str, str]
 def load_tensors(path: Path) -> tuple[dict[str, torch.Tensor], dict[str, str]]:
     """Return the tensors of a safetensors file, with any that it shares, and its metadata."""
     try:
-        tensors = {}
+        tensors: dict[str, torch.Tensor] = {}
         for part in files_of_checkpoint(path):
             tensors |= load_file(part)
         with safe_open(path, "pt") as file:

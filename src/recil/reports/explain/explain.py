@@ -1,6 +1,6 @@
 """Runs `recil explain`: it restores a run's last model, maps some photos, and writes the files."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -26,9 +26,11 @@ from recil.errors import InputError, explaining_memory, reason_for, writing_to
 from recil.logs import log
 from recil.models.all_depths import AllDepths
 from recil.models.backbone import Classifier
+from recil.models.discriminant import DiscriminantSolution
 from recil.models.heads import linear_head
 from recil.models.merged_labels import class_logits
 from recil.models.normalise import Normalise
+from recil.models.onnx_runner import Model
 from recil.reports.explain.activation import activation_map
 from recil.reports.explain.explanation import (
     CONFUSIONS_FILE,
@@ -50,6 +52,7 @@ from recil.runs.folder import Run, default_folder, unique_name
 from recil.runs.results import Misfile, TaskRecord
 from recil.runs.split_file import read_split, source_of
 from recil.runs.stored_run import changed_settings, stored_catalog
+from recil.runs.versions import model_of, require_checkpoint_of
 from recil.training.checkpoint import Checkpoint
 from recil.training.device import choose_device, start_device
 from recil.training.setup import ExperimentSetup, stored_setup
@@ -57,6 +60,8 @@ from recil.training.setup import ExperimentSetup, stored_setup
 _MAX_PHOTOS = 100
 
 PixelsByFile = dict[str, NDArray[np.uint8]]
+# Gives the head of a classifier's task, from the widths of its features' parts.
+SolutionOf = Callable[[Run, TaskRecord, list[int]], DiscriminantSolution]
 
 
 class _ValidationPhoto(NamedTuple):
@@ -66,7 +71,9 @@ class _ValidationPhoto(NamedTuple):
 
 @using_pixels()
 @explaining_memory()
-def explain_run(run: Run, images: Sequence[str | Path], options: ExplainSettings) -> Explanation:
+def explain_run(
+    run: Run, images: Sequence[str | Path], options: ExplainSettings, solution_of: SolutionOf
+) -> Explanation:
     """Explain a run's last model on `images`, or else on its misclassified validation photos."""
     task = _task_to_explain(run)
     settings = settings_of_kind(run.results.kind, changed_settings(run, options))
@@ -77,7 +84,7 @@ def explain_run(run: Run, images: Sequence[str | Path], options: ExplainSettings
     device = start_device(choose_device(settings.device))
     inputs = Inputs(settings, catalog, rows={}, joint_tasks=run.results.joint_tasks)
     setup = stored_setup(run.initial_weights_file, inputs, device)
-    network = _restore_network(setup, task, Checkpoint.load(run.checkpoint_file(task.task)))
+    network = _restore_network(run, setup, task, solution_of)
 
     folder = options.out or default_folder(unique_name("explain", run.results.name), "reports")
     claim_for_output(folder, [MAPS_FILE, CONFUSIONS_FILE, MISFILES_FILE])
@@ -86,9 +93,7 @@ def explain_run(run: Run, images: Sequence[str | Path], options: ExplainSettings
     truths = [photo.result.truth for photo in validation]
     answers = [photo.result.answer for photo in validation]
     if given_photos:
-        photos = [
-            _explain_photo(setup, network, file, pixels) for file, pixels in given_photos.items()
-        ]
+        photos = _explain_given(setup, network, given_photos, model_of(run, task))
     else:
         scores = [photo.result.score for photo in validation]
         chosen = choose_photos_to_show(truths, answers, scores, options.count)
@@ -136,18 +141,23 @@ def _decode_given_photos(paths: Sequence[Path], framing: Framing) -> PixelsByFil
 
 
 def _restore_network(
-    setup: ExperimentSetup, task: TaskRecord, checkpoint: Checkpoint
+    run: Run, setup: ExperimentSetup, task: TaskRecord, solution_of: SolutionOf
 ) -> Classifier:
-    """Return the task's model as a torch network in fp32, since the maps need gradients."""
+    """Return the task's model as a torch network in fp32, since the maps need gradients.
+
+    Of a classifier with a second opinion, that is the first network.
+    """
     if isinstance(setup.settings, ClassifierSettings):
         backbone = AllDepths(setup.initial_backbone, task.recipe.get("pooling", "mean"))
-        head = linear_head(backbone.width, sum(checkpoint.increments))
+        require_checkpoint_of(run, task)
+        solution = solution_of(run, task, backbone.part_widths)
+        head = linear_head(backbone.width, len(solution.weight))
         head.load_state_dict(
-            {"weight": checkpoint.state["head.weight"], "bias": checkpoint.state["head.bias"]}
+            {"weight": torch.tensor(solution.weight), "bias": torch.tensor(solution.bias)}
         )
         network = Classifier(backbone, head).to(setup.device)
     else:
-        network = setup.restored_method(checkpoint).network
+        network = setup.restored_method(Checkpoint.load(run.checkpoint_file(task.task))).network
     if setup.catalog.contexts:
         labels_by_class = setup.method_labels_by_class(task.task)
         network.head.register_forward_hook(
@@ -255,6 +265,22 @@ def _as_batch(setup: ExperimentSetup, pixels: NDArray[np.uint8]) -> torch.Tensor
     return normalise(torch.tensor(pixels)[None]).to(setup.device)
 
 
+def _explain_given(
+    setup: ExperimentSetup, network: Classifier, photos: PixelsByFile, exported: bytes | None
+) -> list[ExplainedPhoto]:
+    """Explain the answers of the exported model, which a second opinion may have changed."""
+    model = Model(exported) if exported else None
+    classes = setup.catalog.classes
+    explained = []
+    for file, pixels in photos.items():
+        ranking = None
+        if model:
+            best_two = np.argsort(-model.logits(pixels), kind="stable")[:2]
+            ranking = [classes.index(model.classes[label]) for label in best_two]
+        explained.append(_explain_photo(setup, network, file, pixels, ranking=ranking))
+    return explained
+
+
 def _explain_validation(
     setup: ExperimentSetup, network: Classifier, photos: Sequence[_ValidationPhoto]
 ) -> list[ExplainedPhoto]:
@@ -271,6 +297,7 @@ def _explain_photo(
     file: str,
     pixels: NDArray[np.uint8],
     result: Answer | None = None,
+    ranking: Sequence[int] | None = None,
 ) -> ExplainedPhoto:
     """Map a photo's predicted class, and its true class if that differs, or else the runner-up."""
     classes = setup.catalog.classes
@@ -279,7 +306,10 @@ def _explain_photo(
         labels = {"answer": classes.index(result.answer), "truth": classes.index(result.truth)}
     else:
         with torch.no_grad():
-            ranking = network(batch).logits[0].argsort(descending=True).tolist()
+            ranking = ranking or network(batch).logits[0].argsort(descending=True).tolist()
+        if result:
+            answer = classes.index(result.answer)
+            ranking = [answer, *(label for label in ranking if label != answer)]
         labels = dict(zip(["answer", "runner-up"], ranking, strict=False))
 
     activations = {role: activation_map(network, batch[0], label) for role, label in labels.items()}

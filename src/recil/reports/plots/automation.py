@@ -13,8 +13,8 @@ def draw_automation(scorecard: Scorecard) -> Figure:
     """Plot the error of the automatic answers against their share, as the threshold falls."""
     curve = RiskCurve.of(scorecard.all_answers)
     automated = 100 * curve.answers / len(scorecard.all_answers)
-    errors = 100 * curve.wrong_bursts / curve.bursts
-    bounds = error_bound(curve.wrong_bursts, curve.bursts)
+    errors = 100 * curve.wrong_answers / curve.answers
+    bounds = error_bound(curve.wrong_trials, curve.trials)
 
     figure = new_figure("", 5.6, 4)
     axes = figure.subplots()

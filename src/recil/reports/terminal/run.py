@@ -10,7 +10,7 @@ from recil.energy.sources import describe_source
 from recil.host import is_on_host
 from recil.logs import log
 from recil.reports.photo_lists import photo_lists_in_words
-from recil.reports.run_summary import source_note, summary_table
+from recil.reports.run_summary import summary_table
 from recil.reports.tables import Table
 from recil.reports.terminal.console import print_table, say
 from recil.reports.wording import (
@@ -24,7 +24,7 @@ from recil.runs.folder import Run
 from recil.runs.forecast import Forecast
 from recil.runs.link import CHARTS, UI_PORT
 from recil.runs.net_energy import TOO_SMALL
-from recil.runs.results import Results, TriedModel
+from recil.runs.results import Results
 from recil.runs.versions import kept_models
 from recil.units import (
     ENERGY_UNITS,
@@ -33,8 +33,6 @@ from recil.units import (
     counted,
     duration,
     energy,
-    joules,
-    percent,
 )
 
 _GOOD_ENOUGH_PERCENT = 95
@@ -64,8 +62,6 @@ def print_model(run: Run) -> None:
     """Print the result of `learn` or `update`, with advice on the photos and on the model."""
     results = run.results
     _print_result(run)
-    if results.tried:
-        _print_tried_models(results)
     for line in photo_lists_in_words(run) + _how_to_improve(results):
         say(line)
 
@@ -130,23 +126,6 @@ def _how_to_certify(run: Run) -> str | None:
     command = f"recil evaluate {folder} PHOTOS --max-error {threshold.max_error:g} --refit"
     sentences.append(f"Next, certify the limit on labelled photos from another day: {command}")
     return " ".join(sentences)
-
-
-def _print_tried_models(results: Results) -> None:
-    headings = ["Model", "", "Accuracy", "A prediction", f"Its net energy{source_note(results)}"]
-    rows = [_tried_model_row(model) for model in results.tried]
-    print_table(Table(headings, rows), text_columns=2)
-
-
-def _tried_model_row(model: TriedModel) -> list[str]:
-    variant = "tuned" if model.is_tuned else f"pooling={model.pooling}"
-    return [
-        f"{model.backbone}, {model.image_size} px, {variant}",
-        "chosen" if model.is_chosen else "",
-        percent(model.accuracy),
-        f"{model.latency_ms:.1f} ms" if model.latency_ms else "unknown",
-        joules(model.inference_j) if model.inference_j else "unknown",
-    ]
 
 
 def _how_to_improve(results: Results) -> list[str]:

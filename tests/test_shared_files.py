@@ -7,7 +7,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from recil.runs.shared_files import delete_unused, share_weights, whole_model
+from recil.shared_files import delete_unused, share_weights, whole_model
 
 BACKBONE = np.arange(20_000, dtype=np.float32)
 
