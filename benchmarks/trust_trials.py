@@ -95,11 +95,10 @@ def with_series(scored, examples):
 
 
 def cross_validate_by_series(scored, examples):
-    """Return the outputs of `learn`'s cross-validation, and each photo's fold."""
+    """Return the photos that `learn` cross-validates, their `HeldOut`, and each photo's fold."""
     scored = with_series(scored, examples)
     folds = np.array(assign_folds(scored.photos, scored.bursts, "session").numbers)
-    logits = HeldOut.cross_validated([examples], folds).logits(Weighing())
-    return ModelOutputs(scored.where(folds >= 0), logits), folds
+    return scored.where(folds >= 0), HeldOut.cross_validated([examples], folds), folds
 
 
 def sessions_of(answers):
@@ -199,9 +198,11 @@ def misfiles(photos, runs):
             for photo, label in zip(catalog.train, labels, strict=True)
         ]
         examples = replace(clean, labels=labels)
-        outputs, folds = cross_validate_by_series(scored._replace(photos=relabelled), examples)
-        left_out = rivals_left_out(logits_left_out(examples), labels)
-        return list(likely_classes(left_out, rivals_by_fold(outputs.logits, labels, folds), labels))
+        _, held_out, folds = cross_validate_by_series(scored._replace(photos=relabelled), examples)
+        outcomes = held_out.outcomes(Weighing(), labels[folds >= 0])
+        by_fold = rivals_by_fold(outcomes, held_out.logits(Weighing()), labels, folds)
+        left_out = rivals_left_out(logits_left_out(examples), labels, by_fold)
+        return list(likely_classes(left_out, by_fold, labels))
 
     def describe_detection(groups, candidates, destination):
         recalls = []
@@ -265,7 +266,8 @@ def intervals(photos, runs):
         if len({photo.class_name for photo in scored.photos}) < all_examples.classes:
             continue
         examples = examples_of(scored.photos)
-        outputs, _ = cross_validate_by_series(scored, examples)
+        validated, held_out, _ = cross_validate_by_series(scored, examples)
+        outputs = ModelOutputs(validated, held_out.logits(Weighing()))
         reported = accuracy_of(outputs.judge(catalog.classes).answers)
         whitening, means = examples.head
         predicted = means.opinion(whitening(features[is_held_out])).logits.argmax(1)

@@ -29,7 +29,7 @@ def test_no_step_holds_a_score_for_each_photo_and_class():
     tracemalloc.start()
     try:
         held_out = HeldOut.cross_validated([examples], np.arange(len(labels)) % 5)
-        held_out.doubts(Weighing())
+        held_out.outcomes(Weighing(), labels)
         held_out.novelty_if_unlearned(Weighing(), labels)
         rivals_left_out(logits_left_out(examples), labels)
         outputs = ModelOutputs(scored, held_out.logits(Weighing()))

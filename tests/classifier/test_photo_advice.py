@@ -8,7 +8,7 @@ import numpy as np
 import recil
 from recil.classifier.cascade import Weighing
 from recil.classifier.fit import TrainingExamples, logits_left_out
-from recil.classifier.held_out import HeldOut
+from recil.classifier.held_out import HeldOut, Outcomes, leads_over
 from recil.classifier.misfiles import likely_classes, rivals_by_fold, rivals_left_out
 from recil.data.photo import Photo
 from recil.inference.needs import find_needs
@@ -47,7 +47,8 @@ def test_a_series_that_is_misfiled_as_a_whole_is_found_only_by_its_fold():
     by_fold = left_out.copy()
     by_fold[[0, 2]] = [0, 1.5]
     rivals = rivals_left_out(left_out, labels)
-    fold_rivals = rivals_by_fold(by_fold, labels, folds=np.arange(200) % 5)
+    outcomes = Outcomes(None, None, by_fold.argmax(1), leads_over(labels, by_fold))
+    fold_rivals = rivals_by_fold(outcomes, by_fold, labels, folds=np.arange(200) % 5)
     assert likely_classes(rivals, None, labels) == {}
     assert likely_classes(rivals, fold_rivals, labels) == {0: 1, 2: 1}
 

@@ -172,3 +172,10 @@ def test_the_first_network_can_be_quantised_too():
     assert task.precision == "int8"
     assert not set(task.flags) & set(own_flags(run))
     assert task.metrics["accuracy/top1"] == 100
+
+
+def test_numpy_uses_the_values_that_the_file_has_in_half_precision():
+    offsets = np.random.default_rng(0).normal(size=(50, 30)).astype(np.float32)
+    directions = ClassMeans.of(offsets, np.ones(50)).directions
+    assert directions == pytest.approx(directions.astype(np.float16).astype(np.float32), abs=1e-7)
+    assert directions == pytest.approx(offsets / np.linalg.norm(offsets, axis=1)[:, None], rel=5e-4)

@@ -23,6 +23,8 @@ from recil.runs.versions import has_checkpoint
 FoldByDigest = Mapping[str | None, int]
 
 _FOLDS = "folds"  # an entry in the run's cache, whose key is the digest of their task's checkpoint
+# In a large catalogue, every update moves a few photos into another series, and so another fold.
+_NEGLIGIBLE_SHARE = 0.002
 
 
 def remember_folds(run: Run, number: int, fold_of: FoldByDigest) -> None:
@@ -52,7 +54,10 @@ def deployed_answers(
 
 def _had_the_same_folds(run: Run, task: TaskRecord, fold_of: FoldByDigest) -> bool:
     stored = RunCache(run.folder).get(_FOLDS, task.sha256.get("checkpoint", ""))
-    return stored is not None and json.loads(stored).items() <= fold_of.items()
+    if stored is None:
+        return False
+    earlier = json.loads(stored).items()
+    return len(earlier - fold_of.items()) <= _NEGLIGIBLE_SHARE * len(earlier)
 
 
 def _cross_validate(

@@ -18,11 +18,13 @@ from recil.models.rows import ComputedRows, Floats, Integers, Mask, Rows, in_chu
 from recil.models.whitened_head import ClassMeans, Opinion
 
 
-class Doubts(NamedTuple):
-    """How each photo fares, whatever its class."""
+class Outcomes(NamedTuple):
+    """How each photo fares."""
 
     novelty: Floats
     is_doubtful: Mask
+    best_labels: Integers
+    leads: Floats  # of the highest logit over that of the photo's own class
 
 
 @dataclass(frozen=True)
@@ -85,14 +87,17 @@ class HeldOut:
 
         return ComputedRows(len(self.folds), compute)
 
-    def doubts(self, weighing: Weighing) -> Doubts:
-        doubts = Doubts(np.empty(len(self.folds), np.float32), np.empty(len(self.folds), bool))
+    def outcomes(self, weighing: Weighing, labels: Integers) -> Outcomes:
+        dtypes = (np.float32, bool, np.int64, np.float32)
+        outcomes = Outcomes(*(np.empty(len(labels), dtype) for dtype in dtypes))
         for fold, cascade in self._cascades(weighing):
             for indices in _chunks_of(self.folds == fold):
-                verdicts = cascade.judge(self._rows(indices))
-                doubts.novelty[indices] = novelty_of(verdicts.affinities)
-                doubts.is_doubtful[indices] = verdicts.is_doubtful
-        return doubts
+                logits, affinities, is_doubtful = cascade.judge(self._rows(indices))
+                outcomes.novelty[indices] = novelty_of(affinities)
+                outcomes.is_doubtful[indices] = is_doubtful
+                outcomes.best_labels[indices] = logits.argmax(1)
+                outcomes.leads[indices] = leads_over(labels[indices], logits)
+        return outcomes
 
     def novelty_if_unlearned(self, weighing: Weighing, labels: Integers) -> Floats | None:
         """Return the novelty of a sample of the photos without their classes, and NaN for the rest.
@@ -119,6 +124,11 @@ class HeldOut:
 
     def _rows(self, indices: Integers) -> list[Floats]:
         return [whitened[indices] for whitened in self.whitened]
+
+
+def leads_over(labels: Integers, logits: Floats) -> Floats:
+    """Return by how much each row's highest logit exceeds that of its label."""
+    return logits.max(1) - logits[np.arange(len(labels)), labels]
 
 
 def _chunks_of(mask: Mask) -> Iterator[Integers]:

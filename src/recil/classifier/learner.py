@@ -213,7 +213,7 @@ class ClassifierLearner:
         features = first.plain_features[:0]
         by_fold = None
         if task.held_out is None:
-            by_fold = rivals_by_fold(scored.logits, first.labels, scored.folds)
+            by_fold = rivals_by_fold(scored.outcomes, scored.logits, first.labels, scored.folds)
         else:
             photos = [*photos, *task.held_out.photos]
             rows = self.embedder.plain_features(task.held_out.photos, task.held_out.rows)

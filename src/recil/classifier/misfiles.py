@@ -17,6 +17,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 
 from recil.classifier.fit import TrainingExamples, logits_left_out
+from recil.classifier.held_out import Outcomes, leads_over
 from recil.data.folds import NEVER_HELD_OUT
 from recil.data.layout import as_text
 from recil.data.photo import Photo
@@ -30,6 +31,7 @@ _MIN_ODDS_BY_FOLD = 50
 _ASSUMED_MISFILED_SHARE = 0.03
 _MIN_PHOTOS_IN_CLASS = 4
 _NEAREST_PHOTOS = 3
+_UNTESTED = -1  # as a label
 # Every task's record holds the list. `explain` draws its first photos beside their nearest ones.
 _MOST_LISTED = 500
 _MOST_WITH_NEAREST = 100
@@ -71,7 +73,9 @@ def find_misfiles(
         len(validation_features),
         lambda rows: means.opinion(whitening(validation_features[rows])).logits,
     )
-    left_out = rivals_left_out(_stacked(logits_left_out(examples), validation_logits), labels)
+    left_out = rivals_left_out(
+        _stacked(logits_left_out(examples), validation_logits), labels, by_fold
+    )
     is_right = left_out.labels[: len(examples.labels)] == examples.labels
     accuracies = 100 * np.bincount(examples.labels, is_right) / np.bincount(examples.labels)
 
@@ -82,34 +86,43 @@ def find_misfiles(
     return Misfiles(misfiles, dict(zip(classes, accuracies.tolist(), strict=True)))
 
 
-def rivals_left_out(logits: Rows, labels: Integers) -> Rivals:
-    """Return the rivals by each photo's logits under the fit to all other photos."""
-    return _rivals(logits, labels, _temperature_despite_misfiles)
+def rivals_left_out(logits: Rows, labels: Integers, by_fold: Rivals | None = None) -> Rivals:
+    """Return the rivals by each photo's logits under the fit to all other photos.
 
-
-def rivals_by_fold(logits: Rows, labels: Integers, folds: Integers) -> Rivals:
-    """Return the rivals of all photos, from the cross-validated logits of those with a fold."""
-    has_fold = folds != NEVER_HELD_OUT
+    A photo that has been recognised without its whole fold needs no further test.
+    """
     rivals = Rivals(labels.copy(), np.zeros(len(labels)))
-    rivals.labels[has_fold], rivals.log_odds[has_fold] = _rivals(
-        logits, labels[has_fold], fit_temperature
-    )
+    doubted = np.flatnonzero(by_fold.labels != labels) if by_fold else np.arange(len(labels))
+    for chunk in in_chunks(len(doubted)):
+        rows = doubted[chunk]
+        chunk_logits = logits[rows]
+        rivals.labels[rows] = chunk_logits.argmax(1)
+        rivals.log_odds[rows] = leads_over(labels[rows], chunk_logits)
+    return _calibrated(rivals, logits, labels, _temperature_despite_misfiles)
+
+
+def rivals_by_fold(outcomes: Outcomes, logits: Rows, labels: Integers, folds: Integers) -> Rivals:
+    """Return the rivals of all photos, from the cross-validation of those that have a fold."""
+    has_fold = folds != NEVER_HELD_OUT
+    found = Rivals(outcomes.best_labels, outcomes.leads)
+    found = _calibrated(found, logits, labels[has_fold], fit_temperature)
+    rivals = Rivals(np.full_like(labels, _UNTESTED), np.zeros(len(labels)))
+    rivals.labels[has_fold] = found.labels
+    rivals.log_odds[has_fold] = found.log_odds
     return rivals
 
 
-def _rivals(
-    logits: Rows, labels: Integers, temperature_of: Callable[[Floats, Integers], float]
+def _calibrated(
+    rivals: Rivals,
+    logits: Rows,
+    labels: Integers,
+    temperature_of: Callable[[Floats, Integers], float],
 ) -> Rivals:
-    best_labels = np.empty_like(labels)
-    leads = np.empty(len(labels))
-    for rows in in_chunks(len(labels)):
-        chunk = logits[rows]
-        best_labels[rows] = chunk.argmax(1)
-        leads[rows] = chunk.max(1) - chunk[np.arange(len(rows)), labels[rows]]
-    if leads.max() > 0:
-        sample = sample_of_rows(len(labels), chunk.shape[1])
-        leads /= temperature_of(logits[sample], labels[sample])
-    return Rivals(best_labels, leads)
+    if not rivals.log_odds.any():
+        return rivals
+    sample = sample_of_rows(len(labels), 1 + labels.max())
+    temperature = temperature_of(logits[sample], labels[sample])
+    return rivals._replace(log_odds=rivals.log_odds / temperature)
 
 
 def likely_classes(left_out: Rivals, by_fold: Rivals | None, labels: Integers) -> dict[int, int]:

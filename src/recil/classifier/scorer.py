@@ -8,7 +8,7 @@ import numpy as np
 from recil.classifier.cascade import Weighing, margins_of
 from recil.classifier.embedder import Embedder
 from recil.classifier.fit import TrainingExamples
-from recil.classifier.held_out import HeldOut
+from recil.classifier.held_out import HeldOut, Outcomes
 from recil.classifier.model_graph import ClassifierParts
 from recil.data.disturbances import Pixels
 from recil.data.folds import NEVER_HELD_OUT, assign_folds
@@ -27,8 +27,9 @@ Examples = Sequence[TrainingExamples]  # for each network
 class ScoredFit(NamedTuple):
     candidate: Candidate
     folds: Integers  # of the training photos; empty unless they are cross-validated
-    # The logits of the validation photos, or of the training photos that have a fold.
+    # Of the validation photos, or of the training photos that have a fold:
     logits: Rows
+    outcomes: Outcomes
 
 
 class FitScorer:
@@ -92,24 +93,26 @@ class FitScorer:
         place_of = {name: place for place, name in enumerate(self._classes)}
         order = np.array([place_of[name] for name in answered])
 
-        def outputs_of(scored: ScoredPhotos, held_out: HeldOut) -> ModelOutputs:
+        def outputs_of(scored: ScoredPhotos, held_out: HeldOut, outcomes: Outcomes) -> ModelOutputs:
             logits = held_out.logits(weighing)
             in_order = ComputedRows(len(logits), lambda rows: logits[rows].take(order, 1))
-            novelty, is_doubtful = held_out.doubts(weighing)
-            return ModelOutputs(
-                scored, in_order, novelty if with_novelty else None, is_doubtful=is_doubtful
-            )
+            novelty = outcomes.novelty if with_novelty else None
+            return ModelOutputs(scored, in_order, novelty, is_doubtful=outcomes.is_doubtful)
 
         def outputs_if_any(scored: ScoredPhotos) -> ModelOutputs | None:
             if not scored.photos:
                 return None
-            return outputs_of(*self._unlearned(embedder, examples, scored))
+            scored, held_out = self._unlearned(embedder, examples, scored)
+            labels = scored.labels_among(self._classes)
+            return outputs_of(scored, held_out, held_out.outcomes(weighing, labels))
 
         scored, held_out = self._validation(embedder, examples)
         weighing = held_out.weighing(embedder.recipe.second_opinion)
-        validated = outputs_of(scored, held_out)
+        labels = scored.labels_among(self._classes)
+        outcomes = held_out.outcomes(weighing, labels)
+        validated = outputs_of(scored, held_out, outcomes)
         if with_novelty:
-            scores = held_out.novelty_if_unlearned(weighing, scored.labels_among(self._classes))
+            scores = held_out.novelty_if_unlearned(weighing, labels)
             validated = validated._replace(novelty_if_unlearned=scores)
         tested = outputs_if_any(self._sets.test)
         for_threshold = outputs_if_any(self._sets.for_threshold)
@@ -133,7 +136,7 @@ class FitScorer:
             check=self._check(embedder, examples, weighing, order),
             one_session=self._one_session,
         )
-        return ScoredFit(candidate, self._folds, held_out.logits(weighing))
+        return ScoredFit(candidate, self._folds, held_out.logits(weighing), outcomes)
 
     def _validation(self, embedder: Embedder, examples: Examples) -> tuple[ScoredPhotos, HeldOut]:
         scored = self._sets.validation

@@ -56,6 +56,7 @@ class _PatchProjection(nn.Module):
         super().__init__()
         self.patch_px = convolution.kernel_size[0]
         self.weight = nn.Parameter(convolution.weight.flatten(1).T.contiguous())
+        assert convolution.bias is not None
         self.bias = convolution.bias
 
     def forward(self, images: Tensor) -> Tensor:

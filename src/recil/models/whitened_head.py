@@ -195,4 +195,7 @@ class WhitenedHead(NamedTuple):
 
 
 def _in_half_precision(matrix: Floats) -> Floats:
-    return matrix.astype(np.float16).astype(np.float32)
+    """Round to the 10 bits of half precision. NumPy's own conversion takes ten times as long."""
+    bits = constant(matrix).view(np.uint32) + np.uint32(1 << 12)
+    bits &= np.uint32(0xFFFFE000)
+    return bits.view(np.float32)
