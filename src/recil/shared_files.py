@@ -78,7 +78,7 @@ def whole_model(model_file: Path) -> bytes | None:
 
 def delete_unused(folder: Path, task_files: Iterable[Path]) -> None:
     """Delete the shared files under `folder` that none of the tasks' files refers to."""
-    unused = set((folder / SHARED).glob("*"))
+    unused = {path for path in (folder / SHARED).glob("*") if path.is_file()}
     for task_file in task_files if unused else ():
         names = _REFERENCE.findall(task_file.read_bytes())
         unused.difference_update(folder / name.decode() for name in names)

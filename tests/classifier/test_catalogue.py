@@ -13,6 +13,7 @@ from recil.classifier.held_out import HeldOut
 from recil.classifier.misfiles import rivals_left_out
 from recil.data.photo import Photo
 from recil.inference.scored_photos import ModelOutputs, ScoredPhotos
+from recil.models.rows import sample_of_rows
 from tests.support.runs import small_learn
 from tests.support.station import DATA, RUN, shoot, start_classifier, update
 
@@ -79,3 +80,8 @@ def test_a_job_that_cannot_fit_is_refused_before_any_photo_is_decoded(photos, mo
     monkeypatch.setattr("recil.classifier.pipeline.decode_inputs", pytest.fail)
     with pytest.raises(recil.InputError, match=r"60 photos of 6 classes .* there are 0\.1 GB"):
         small_learn(photos, out="run")
+
+
+def test_a_large_catalogues_sample_has_all_of_a_classs_photos_in_equal_shares():
+    places_in_class = sample_of_rows(count=2000 * 10, width=2000) % 10
+    assert np.bincount(places_in_class) == pytest.approx(np.full(10, 50), abs=20)

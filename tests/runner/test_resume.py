@@ -159,7 +159,19 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(unbroken, photos):
     assert weights(recil.resume("run")) == weights(unbroken)
 
 
-def test_it_outlives_moves_old_training_photos_and_new_arrivals(unbroken, photos_copy, tmp_path):
+def test_a_classifier_with_several_tasks_resumes_to_the_same_model(photos):
+    options = {"method": "layer-lda", "effort": "low"}
+    interrupted_run(photos, "2,2,2", at_task=1, **options)
+    resumed = recil.resume("run")
+    unbroken = small_run(photos, "2,2,2", **options)
+    assert resumed.answers_file(2).read_text() == unbroken.answers_file(2).read_text()
+
+
+@pytest.mark.parametrize("least_shared_bytes", [2**16, 1000])
+def test_it_outlives_moves_old_training_photos_and_new_arrivals(
+    least_shared_bytes, unbroken, photos_copy, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("recil.training.checkpoint.LEAST_SHARED_BYTES", least_shared_bytes)
     run = interrupted_run(photos_copy, at_task=2, **REPLAY)
     for photo in read_split(run).train:
         if photo.class_name in "abc":

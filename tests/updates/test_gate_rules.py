@@ -153,6 +153,7 @@ def automating(percent, max_error=5):
         automated=percent,
         photos=100,
         bursts=100,
+        longest_burst=1,
     )
 
 

@@ -134,7 +134,7 @@ def _allow_for_disturbances(
 ) -> float:
     """Raise a novelty threshold to accept the disturbed photos, which stand in for another day.
 
-    Only a network that has not learned to ignore the light has such photos.
+    Only an experiment has such photos, since the classifier learns to ignore the light.
     If it now refuses a share p of the unlearned look-alikes, it rises at most halfway to the score
     that refuses only p². So a model that refuses them all goes on doing that, and one that refuses
     few has little to lose.

@@ -46,6 +46,7 @@ def in_chunks(count: int) -> Iterator[Integers]:
 
 
 def sample_of_rows(count: int, width: int) -> Integers:
-    """Return the indices of all rows of a small matrix, or of evenly spaced rows of a large one."""
+    """Return the indices of all rows of a small matrix, or of a seeded sample of a large one's."""
     size = min(count, max(_LEAST_SAMPLED_ROWS, _SAMPLED_NUMBERS // width))
-    return np.arange(size) * count // size
+    # Evenly spaced rows could all be the first photos of their classes.
+    return np.sort(np.random.default_rng(0).choice(count, size, replace=False))

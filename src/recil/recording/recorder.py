@@ -187,9 +187,8 @@ class Recorder:
     def _store(self, record: TaskRecord) -> None:
         """Save the run with the last task's files, and publish it."""
         run = self.run
-        results = run.results
         # So far, this is the run's forgetting too.
-        if (points := summarise(results).get(metric.SUMMARY_FORGETTING)) is not None:
+        if (points := summarise(run.results).get(metric.SUMMARY_FORGETTING)) is not None:
             record.metrics[metric.FORGETTING] = points
         save_new_task(run)
         with writing_to(run.folder):

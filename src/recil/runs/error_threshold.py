@@ -110,6 +110,8 @@ class ErrorThreshold(BaseModel):
             return f"That rests on {photos}. It is not certified, since {self.doubt}."
         if self.longest_burst:
             photos += f", and no more than {counted(self.longest_burst, 'photo')} of one scene"
+        else:
+            photos += ", each of which counts as one answer"
         text = (
             f"That holds at 95% confidence for photos like these ({photos}). They must be from "
             "other sessions than the training's, which recil can check only by their names and "

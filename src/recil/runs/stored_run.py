@@ -19,6 +19,7 @@ from recil.data.source_lookup import fetch_data
 from recil.errors import InputError
 from recil.runs.folder import Run
 from recil.runs.split_file import read_split, source_of
+from recil.shared_files import files_of_checkpoint
 
 
 def changed_settings(run: Run, changes: StoredRunSettings) -> dict[str, Any]:
@@ -53,11 +54,15 @@ def rows_of_lost_exemplars(
 
     Their pixels are copied from the checkpoint into the pixel store.
     """
-    if not run.results.checkpoint:
+    if not run.results.checkpoint or run.results.kind == "classifier":
         return {}
-    with safe_open(run.folder / run.results.checkpoint, "np") as checkpoint:
+    path = run.folder / run.results.checkpoint
+    with safe_open(path, "np") as checkpoint:
         ids_by_class = json.loads(checkpoint.metadata()["exemplars"])
-        exemplar_pixels = checkpoint.get_tensor("exemplar_pixels")
+    for part in files_of_checkpoint(path):
+        with safe_open(part, "np") as file:
+            if "exemplar_pixels" in file.keys():  # noqa: SIM118
+                exemplar_pixels = file.get_tensor("exemplar_pixels")
 
     exemplars = [catalog.train[photo_id] for photo_id in chain.from_iterable(ids_by_class)]
     lost_pixels = {

@@ -126,8 +126,13 @@ def _delete_unkept_files(run: Run, last_split: Path) -> None:
             path.unlink()
 
     # A damaged checkpoint may still be restored from a backup, and then needs its shared files.
-    last_tasks = [task for task in run.results.tasks[-1:] if "checkpoint" in task.sha256]
-    if all(_is_checkpoint_of(task, run.checkpoint_file(task.task)) for task in last_tasks):
+    needed = [
+        task
+        for task in run.results.tasks
+        if run.checkpoint_file(task.task).exists()
+        or (task is run.results.tasks[-1] and "checkpoint" in task.sha256)
+    ]
+    if all(_is_checkpoint_of(task, run.checkpoint_file(task.task)) for task in needed):
         folder = run.folder / CHECKPOINTS
         shared_files.delete_unused(folder, [*folder.glob("task-*"), *run.folder.glob(BACKBONE)])
 

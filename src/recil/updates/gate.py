@@ -279,6 +279,8 @@ def lost_automation(
 
     if before is None or before.max_error != after.max_error or has_new_classes:
         return None
+    if before.longest_burst is None:  # it was fitted with a looser bound, which counted bursts
+        return None
     if after.automated >= _MIN_KEPT_AUTOMATION * before.automated:
         return None
     now = percent(after.automated)
