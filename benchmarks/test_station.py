@@ -157,6 +157,7 @@ def test_teaching(run, new_parts):
             FIGURES[name] = (time.perf_counter() - started_s, "s")
 
             until(lambda: len(process_tree(station.process)) == 1)  # the update's process has ended
+        FIGURES["memory after teaching, serve"] = (memory_mb(station.process), "MB")
 
 
 def test_memory(run, jpegs):

@@ -64,7 +64,7 @@ def test_a_deleted_photos_features_go_with_the_last_task_that_had_them():
     assert not with_the_photo.exists()
 
 
-def test_the_deployed_model_is_cross_validated_again_only_if_its_photos_change_their_folds():
+def test_the_deployed_model_is_cross_validated_again_only_if_its_classes_change():
     start_classifier(effort="low")
     with patch.object(HeldOut, "cross_validated", wraps=HeldOut.cross_validated) as spy:
         shoot("d", range(10))

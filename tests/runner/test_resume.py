@@ -161,7 +161,12 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(unbroken, photos):
 
 def test_a_classifier_with_several_tasks_resumes_to_the_same_model(photos):
     options = {"method": "layer-lda", "effort": "low"}
-    interrupted_run(photos, "2,2,2", at_task=1, **options)
+
+    def interrupt(task):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        small_run(photos, "2,2,2", out="run", on_task=interrupt, **options)
     resumed = recil.resume("run")
     unbroken = small_run(photos, "2,2,2", **options)
     assert resumed.answers_file(2).read_text() == unbroken.answers_file(2).read_text()

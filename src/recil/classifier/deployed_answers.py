@@ -1,7 +1,7 @@
 """Cross-validates the deployed model under an update's folds, so that the gate can compare them."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 
 import numpy as np
@@ -12,6 +12,7 @@ from recil.classifier.fit import TrainingExamples
 from recil.classifier.held_out import HeldOut
 from recil.classifier.recipe import recipe_of
 from recil.data.folds import NEVER_HELD_OUT
+from recil.data.photo import Photo
 from recil.errors import InputError
 from recil.files import file_sha256
 from recil.models.rows import Integers, in_chunks
@@ -23,8 +24,8 @@ from recil.runs.versions import has_checkpoint
 FoldByDigest = Mapping[str | None, int]
 
 _FOLDS = "folds"  # an entry in the run's cache, whose key is the digest of their task's checkpoint
-# In a large catalogue, every update moves a few photos into another series, and so another fold.
-_NEGLIGIBLE_SHARE = 0.002
+# A new class moves a few photos of others into another series, and so into another fold.
+_MOST_UNCOMPARED_SHARE = 0.1
 
 
 def remember_folds(run: Run, number: int, fold_of: FoldByDigest) -> None:
@@ -33,31 +34,39 @@ def remember_folds(run: Run, number: int, fold_of: FoldByDigest) -> None:
 
 
 def deployed_answers(
-    run: Run, fold_of: FoldByDigest, part_widths: PartWidths
-) -> dict[str | None, str]:
-    """Return the deployed model's answer by the photo's digest.
+    run: Run,
+    deployed: TaskRecord,
+    photos: Sequence[Photo],
+    fold_of: FoldByDigest,
+    part_widths: PartWidths,
+) -> Mapping[str | None, str | None]:
+    """Return what replaces the deployed model's stored answers, by the photo's digest.
 
-    If that is empty, the gate uses the answers that were stored with the model.
+    None means that the photo cannot be compared.
 
     Args:
-        fold_of: The new model's folds, which are empty if the run is not cross-validated.
+        photos: The new model's training photos.
+        fold_of: Their folds, which are empty if the run is not cross-validated.
         part_widths: As in `read_checkpoint`.
     """
-    deployed = run.results.deployed_task
-    if not (fold_of and deployed) or _had_the_same_folds(run, deployed, fold_of):
+    if not fold_of:
         return {}
+    stored = RunCache(run.folder).get(_FOLDS, deployed.sha256.get("checkpoint", ""))
+    earlier: FoldByDigest = json.loads(stored or "{}")
+    if earlier and _has_only_new_classes(photos, earlier.keys()):
+        refolded = [digest for digest in earlier if earlier[digest] != fold_of[digest]]
+        if len(refolded) <= _MOST_UNCOMPARED_SHARE * len(earlier):
+            return dict.fromkeys(refolded)
     if has_checkpoint(run, deployed):
         with suppress(InputError):  # its split is lost
             return _cross_validate(run, deployed, fold_of, part_widths)
     return {}
 
 
-def _had_the_same_folds(run: Run, task: TaskRecord, fold_of: FoldByDigest) -> bool:
-    stored = RunCache(run.folder).get(_FOLDS, task.sha256.get("checkpoint", ""))
-    if stored is None:
-        return False
-    earlier = json.loads(stored).items()
-    return len(earlier - fold_of.items()) <= _NEGLIGIBLE_SHARE * len(earlier)
+def _has_only_new_classes(photos: Sequence[Photo], earlier: Set[str | None]) -> bool:
+    """Return whether the classes of the `earlier` photos have neither gained nor lost any."""
+    classes = {photo.class_name for photo in photos if photo.digest in earlier}
+    return earlier == {photo.digest for photo in photos if photo.class_name in classes}
 
 
 def _cross_validate(
@@ -66,7 +75,7 @@ def _cross_validate(
     photos, classes, examples = stored_examples(run, task, part_widths)
     folds = _fill_missing_folds([fold_of.get(photo.digest) for photo in photos], examples[0])
     has_fits = len(set(folds)) > 1
-    if not has_fits or sum(examples[0].part_widths) != examples[0].features.shape[2]:
+    if not has_fits:
         return {}
 
     held_out = HeldOut.cross_validated(examples, folds)

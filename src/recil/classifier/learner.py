@@ -1,6 +1,6 @@
 """Holds the classifier's recipe and features from task to task, and has the stages of a task."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -169,11 +169,15 @@ class ClassifierLearner:
 
     def deployed_answers(
         self, run: Run, task: ClassifierTask, model: ValidatedModel
-    ) -> dict[str | None, str]:
+    ) -> Mapping[str | None, str | None]:
         """Return the deployed model's answers under the new model's folds, for an update's gate."""
         if not self._inputs.joint_tasks or any(photo.item for photo in task.photos):
             return {}
-        return deployed_answers(run, model.fold_of, self.embedder.learned.part_widths[:1])
+        deployed = run.results.deployed_task
+        if deployed is None or recipe_of(deployed, self._settings).pooling != self.recipe.pooling:
+            return {}
+        first_widths = self.embedder.learned.part_widths[:1]
+        return deployed_answers(run, deployed, task.photos, model.fold_of, first_widths)
 
     def save(self, run: Run, task: ClassifierTask, model: ValidatedModel) -> None:
         """Write the networks' graph and the task's checkpoint."""

@@ -10,6 +10,7 @@ from recil.config.settings import PredictorSettings
 from recil.config.validation import validate
 from recil.errors import InputError, reason_for
 from recil.files import absolute, fingerprint
+from recil.host import release_freed_memory
 from recil.inference.predictor import ModelPredictor
 from recil.logs import log
 from recil.models.onnx_runner import ONNX_RUNTIME, OPENVINO, Model
@@ -103,6 +104,8 @@ class Deployment:
                 if self._fingerprints() == fingerprints:
                     self._load(file)
                     self._loaded_fingerprints = fingerprints
+                del file
+                release_freed_memory()  # loading takes several times what the model then needs
             return self._model
 
     def _fingerprints(self) -> list[object]:

@@ -18,6 +18,8 @@ from recil.models.rows import Floats, Integers
 _LEAST_SIGNAL_SHARE = 0.1
 _LEAST_SIGNAL_SHARE_IF_DISTURBED = 0.4
 _TINY = 1e-12
+# With less, the covariance may be too ill-conditioned for single precision.
+_LEAST_SHRINKAGE_IN_FP32 = 0.05
 _ROWS_PER_CHUNK = 2048
 
 
@@ -65,7 +67,7 @@ class DiscriminantSums:
     part_widths: Sequence[int]
     counts: Floats  # the number of rows in each class
     sums: Floats  # the sum of each class's rows: classes × width
-    products: Floats  # the sum of each row's outer product with itself
+    products: Floats  # the sum of each row's outer product with itself; only its upper triangle
     disturbance_squares: Floats | float = 0  # the disturbances' part of the diagonal of `products`
 
     @classmethod
@@ -87,8 +89,7 @@ class DiscriminantSums:
         products = np.zeros((width, width))
         for matrix in (rows, disturbances):
             for start in range(0, len(matrix), _ROWS_PER_CHUNK):
-                chunk = matrix[start : start + _ROWS_PER_CHUNK].astype(float)
-                products += chunk.T @ chunk
+                _add_products(products, matrix[start : start + _ROWS_PER_CHUNK].astype(float))
 
         return cls(
             part_widths=part_widths,
@@ -126,7 +127,8 @@ class DiscriminantSums:
 
         # The matrices are large, so they are changed in place.
         means *= np.sqrt(self.counts)[:, None]
-        scatter = self.products - means.T @ means
+        scatter = np.array(self.products, order="C")
+        _add_products(scatter, means, factor=-1)
         del means
 
         # Scale each part to the same size, so that shrinkage treats them alike.
@@ -135,12 +137,15 @@ class DiscriminantSums:
         scales = self._part_scales((within_squares + between_squares) / counts.sum())
         undisturbed_share = within_squares @ scales**2 / (scatter.diagonal() @ scales**2 + _TINY)
 
-        covariance = scatter
-        covariance *= scales / max(1, counts.sum() - len(counts))
+        dtype = np.float32 if shrinkage >= _LEAST_SHRINKAGE_IN_FP32 else np.float64
+        covariance = scatter.astype(dtype)
+        del scatter
+        covariance *= (scales / max(1, counts.sum() - len(counts))).astype(dtype)
+        scales = scales.astype(dtype)
         covariance *= scales[:, None]
         whitening, training_spread = _shrunk_inverse_root(covariance, shrinkage)
         whitening *= scales[:, None]
-        whitening = whitening.astype(np.float32)
+        whitening = whitening.astype(np.float32, copy=False)
 
         offsets = _times_triangular(centred_means, whitening)
         signal_lengths = np.ones(len(offsets), np.float32)
@@ -198,6 +203,12 @@ def analysis_flops(new_rows: int, classes: int, width: int) -> int:
     return (2 * new_rows + 4 * classes + width) * width**2
 
 
+def _add_products(products: Floats, rows: Floats, factor: float = 1) -> None:
+    """Add the rows' outer products to the upper triangle of `products`, in place."""
+    add = get_blas_funcs("syrk", [products])
+    add(factor, rows.T, beta=1, c=products.T, lower=True, overwrite_c=True)
+
+
 def _times_triangular(rows: Floats, upper: Floats) -> Floats:
     """Return `rows @ upper` with half the work. This overwrites `rows`."""
     multiply = get_blas_funcs("trmm", [upper])
@@ -211,7 +222,7 @@ def _shrunk_inverse_root(covariance: Floats, shrinkage: float) -> tuple[Floats, 
     its class's mean, once whitened.
     """
     width = len(covariance)
-    total_variance = covariance.trace()
+    total_variance = float(covariance.trace())
     # With one photo per class the variance is 0, and this floor then leaves a scaled identity.
     added_variance = shrinkage * max(total_variance, 1e-6) / width
     covariance *= 1 - shrinkage
@@ -225,5 +236,5 @@ def _shrunk_inverse_root(covariance: Floats, shrinkage: float) -> tuple[Floats, 
 
     if shrinkage == 1:
         return whitening, total_variance / added_variance
-    added_spread = added_variance * np.vdot(whitening, whitening)
+    added_spread = added_variance * float(np.vecdot(whitening, whitening).sum(dtype=float))
     return whitening, max(0, width - added_spread) / (1 - shrinkage)

@@ -18,7 +18,8 @@ class LearnedTask(NamedTuple):
     window: Window
     assessment: Assessment
     # The deployed model's held-out answers, by digest, for photos that both models have learned.
-    deployed_answers: Mapping[str | None, str] = {}
+    # None leaves a photo out of the comparison.
+    deployed_answers: Mapping[str | None, str | None] = {}
 
 
 def save_evidence(run: Run, number: int, inputs: Inputs, assessment: Assessment) -> None:

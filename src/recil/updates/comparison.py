@@ -144,7 +144,7 @@ class _DeployedModel:
             for answer in learned.assessment.validation_answers
             if (answer.truth, answer.digest) in self._photos
         ]
-        known = self._stored_answers(VALIDATION) | dict(learned.deployed_answers)
+        known = {**self._stored_answers(VALIDATION), **learned.deployed_answers}
         return self._pairs(answers, known, self._inputs.rows)
 
     def test_pairs(self, learned: LearnedTask) -> list[AnswerPair]:
@@ -156,7 +156,7 @@ class _DeployedModel:
     def _pairs(
         self,
         new_answers: Sequence[Answer],
-        known: Mapping[str | None, str],
+        known: Mapping[str | None, str | None],
         store_rows: Mapping[str, int],
     ) -> list[AnswerPair]:
         """Pair the new model's answers with this one's, which are `known` by digest or computed."""
@@ -167,7 +167,7 @@ class _DeployedModel:
                 continue
             before = None
             if new.digest in known:
-                before = self._current_name(known[new.digest])
+                before = self._current_name(known[new.digest] or "")
             elif new.digest not in self._trained_digests and new.file in store_rows:
                 before = self.answer(store.read(store_rows[new.file]))
             if before:
