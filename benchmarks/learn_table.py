@@ -46,6 +46,7 @@ def measure_row(data, candidate, **options):
             data,
             backbone=backbone,
             image_size=size_px,
+            effort="low",
             unknown=False,
             validation="split",
             method_settings=",".join(method_settings) or None,

@@ -26,6 +26,7 @@ from recil.publishing.served import ServedModel
 RESNET = {"backbone": "resnet18", "image_size": 224, "unknown": False}
 MODELS = {
     "learn": {},
+    "learn, low effort": {"effort": "low"},
     "learn at 128 px": {"image_size": 128},
     "learn at 128 px, no unknown": {"image_size": 128, "unknown": False},
     "ResNet-18, fp32": RESNET,

@@ -62,7 +62,7 @@ def whole_model(model_file: Path) -> bytes | None:
 
     try:
         content = model_file.read_bytes()
-        if not _REFERENCE.search(content):
+        if f"{SHARED}/".encode() not in content:
             return content
         model = onnx.load_from_string(content)
         for tensor in model.graph.initializer:

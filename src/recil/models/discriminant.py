@@ -138,7 +138,7 @@ class DiscriminantSums:
         undisturbed_share = within_squares @ scales**2 / (scatter.diagonal() @ scales**2 + _TINY)
 
         dtype = np.float32 if shrinkage >= _LEAST_SHRINKAGE_IN_FP32 else np.float64
-        covariance = scatter.astype(dtype)
+        covariance: Floats = scatter.astype(dtype)
         del scatter
         covariance *= (scales / max(1, counts.sum() - len(counts))).astype(dtype)
         scales = scales.astype(dtype)

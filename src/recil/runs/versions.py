@@ -61,17 +61,17 @@ def save_new_task(run: Run) -> None:
     model = shared_files.whole_model(model_file)
     if model:
         task.sha256["model"] = hashlib.sha256(model).hexdigest()
+        shared_files.share_weights(model_file)
     if not (model and task.is_deployable):
         save_results(run)
-    else:
-        results.deployed = task.task
-        with writing_to(run.folder):
-            write_file(staged, model)
-            run.save()
-            staged.replace(run.folder / MODEL)
-            _align_other_files(run)
-    if model:
-        shared_files.share_weights(model_file)
+        return
+
+    results.deployed = task.task
+    with writing_to(run.folder):
+        write_file(staged, model)
+        run.save()
+        staged.replace(run.folder / MODEL)
+        _align_other_files(run)
 
 
 def _is_in_place(run: Run, deployed: TaskRecord) -> bool:
