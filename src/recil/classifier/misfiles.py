@@ -16,6 +16,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 
+from recil.classifier.features import labels_of
 from recil.classifier.fit import TrainingExamples, logits_left_out
 from recil.classifier.held_out import Outcomes, leads_over
 from recil.data.folds import NEVER_HELD_OUT
@@ -66,8 +67,7 @@ def find_misfiles(
     if examples.features.shape[1] > 1:  # a photo's other views would vouch for it
         examples = replace(examples, features=examples.features[:, :1])
     whitening, means = examples.head
-    label_of = {name: label for label, name in enumerate(classes)}
-    labels = np.array([label_of[photo.class_name] for photo in photos])
+    labels = labels_of(photos, classes)
 
     validation_logits = ComputedRows(
         len(validation_features),
