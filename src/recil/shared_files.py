@@ -58,12 +58,13 @@ def share_weights(model_file: Path) -> None:
 
 def whole_model(model_file: Path) -> bytes | None:
     """Return a task's model as it was exported, or None if its files cannot be read."""
-    import onnx  # slow to import
-
     try:
         content = model_file.read_bytes()
         if f"{SHARED}/".encode() not in content:
             return content
+        # Not before: loading it stalls all threads, and so the clock of `track` and the meter.
+        import onnx
+
         model = onnx.load_from_string(content)
         for tensor in model.graph.initializer:
             if tensor.external_data:

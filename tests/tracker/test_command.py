@@ -190,7 +190,19 @@ print("\\n".join(lines))
 """
 
 
+def test_no_large_library_is_loaded_while_the_program_runs():
+    """Loading one stalls the thread that times the program's lines, for tenths of a second."""
+    script = WITHOUT_MLFLOW.replace("torch=None", "torch=None, onnx=None")
+    program = shell("echo start; sleep 0.05; echo end 90")
+    command = [sys.executable, "-c", script, *words(*PATTERNS), "--", *program]
+    process = subprocess.run(command, capture_output=True, text=True)
+    assert process.returncode == 0
+    assert "onnx" not in process.stderr
+    assert stored().results.last_accuracy == 90
+
+
 @pytest.mark.slow
+@pytest.mark.alone
 @pytest.mark.parametrize(
     "program",
     [
