@@ -44,4 +44,3 @@ dependencies:
       - torchvision>=0.24
       - transformers>=5
       - uvicorn>=0.35
-      - watchfiles>=1

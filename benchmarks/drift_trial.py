@@ -19,7 +19,7 @@ from recil.data.appearance import appearance_of
 from recil.runs.class_summaries import complete_class_summaries
 from recil.runs.folder import Run
 from recil.station.answer_log import AnswerLog
-from recil.station.drift import WINDOW, AcceptedDrift, DriftDetector
+from recil.station.drift import WINDOW, DriftDetector, UsualFigures
 from recil.station.settings import ServeSettings
 from recil.station.station import StationService
 
@@ -52,15 +52,15 @@ def observe(station, paths, camera=lambda photo: photo):
         camera(Image.open(path).convert("RGB")).save(jpeg, "JPEG", quality=95)
         prediction, decoded, _ = station.look(model, [jpeg.getvalue()])
         class_summary = class_summaries.get(prediction.top[0].name)
-        observations.append((appearance_of(decoded.square), class_summary, prediction.is_unknown))
+        observations.append((appearance_of(decoded.square), class_summary, prediction))
     return observations
 
 
 def first_alarm(station, observations):
     """Return the number of photos up to the first alarm and its causes, or None without one."""
     _, _, class_summaries = station.current()
-    detector = DriftDetector(AcceptedDrift())
-    detector.follow(list(class_summaries.values()))
+    detector = DriftDetector(UsualFigures())
+    detector.follow(0, list(class_summaries.values()))
     for number, observation in enumerate(observations, 1):
         detector.add(*observation)
         causes = detector.causes()
@@ -92,9 +92,7 @@ def describe_detection(station, orders, disturbed):
 
 def main(run_folder, photos):
     complete_class_summaries(Run.open(run_folder))
-    station = StationService(
-        run_folder, ServeSettings(), AnswerLog(":memory:", cap_mb=1), workers=1
-    )
+    station = StationService(run_folder, ServeSettings(), AnswerLog(run_folder, 1000), workers=1)
     paths = sorted(photos.glob("*/*"))
 
     undisturbed = observe(station, paths)

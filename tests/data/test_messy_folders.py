@@ -119,7 +119,9 @@ def test_lossy_photos_come_out_upright_and_in_their_colours(name):
 
 
 def test_what_is_transparent_becomes_white():
-    Image.new("RGBA", (8, 8), (9, 99, 0, 0)).save("cut out.png")
+    photo = Image.new("RGBA", (8, 8), (9, 99, 0, 0))
+    photo.putpixel((0, 0), (255, 255, 255, 255))
+    photo.save("cut out.png")
     assert square_of("cut out.png").min() == 255
 
 

@@ -1,10 +1,8 @@
 """--max-error, from `learn` and `evaluate` to each way of asking the model."""
 
 import json
-import re
 import shutil
 from pathlib import Path
-from unittest.mock import patch
 
 import mlflow
 import pytest
@@ -12,10 +10,9 @@ import pytest
 import recil
 from recil.cli.main import main
 from recil.models.onnx_runner import Model
-from recil.runs.error_threshold import Automation
 from tests.support.deployment import manuals_script, mlflow_answers, model_uri
 from tests.support.runs import small_learn, small_run
-from tests.support.station import COLOUR_OF, DATA, RUN, answers, shoot, start_classifier, update
+from tests.support.station import DATA, RUN, answers, shoot, start_classifier, update
 
 BETWEEN_A_AND_B = (130, 120, 40)
 WITH_LIMIT = {"unknown": False, "max_error": 10}
@@ -144,19 +141,8 @@ def test_an_unlearned_part_that_gets_a_name_is_an_error_and_cannot_stop_the_line
     assert "over the limit of 10%" in scorecard.automation[0]
 
     shoot("a", range(10, 14))
-    findings = update().run.results.tasks[-1].findings
-    assert [finding.code for finding in findings] == ["less_automated"]
-    assert answers("later/b/b105.png") == ["b"]
-
-
-def test_an_update_that_costs_much_automation_is_held_back_with_its_cause():
-    start_classifier("ab", 20, threshold_photos=shoot_another_day(photos=60), **WITH_LIMIT)
-    shoot("b", range(40, 43), COLOUR_OF["a"])
-    less_automated = Automation(automated=60, wrong=0)
-    with patch("recil.inference.risk_control.automation_of", return_value=less_automated):
-        (finding,) = update().run.results.tasks[-1].findings
-    assert finding.text == "it would automate 60.0% of the photos, and not 100.0%"
-    assert re.match(r"New photos seem misfiled \(\d\): b/b4", finding.cause)
+    assert deployed_threshold(update().run).manual_classes == ["a"]
+    assert answers("later/b/b105.png", "later/f/f5.png") == ["b", "unsure"]
 
 
 def test_a_limit_is_never_lost_in_silence(caplog):

@@ -177,3 +177,19 @@ def test_a_certificate_from_photos_without_bursts_says_that_it_covers_none():
     assert len(certified) == pytest.approx(200 * 0.99**100, abs=15)
     for threshold in certified:
         assert "no more than 1 photo of one scene" in threshold.basis
+
+
+@pytest.mark.parametrize(
+    ("wrong_answers", "manual"), [("", []), ("x", []), ("xxy", ["x"]), ("xxxyy", ["x", "y"])]
+)
+def test_an_earlier_threshold_carries_over_without_the_classes_that_break_it(wrong_answers, manual):
+    earlier = fit(make_answers([0.9] * 100), max_error=10)
+    answers = make_answers([0.95] * (10 + len(wrong_answers)))
+    for index, name in enumerate(wrong_answers):
+        answers[index] = answers[index]._replace(answer=name)
+
+    threshold = fit_error_threshold(answers, answers, 10, doubt=None, earlier=earlier)
+    assert threshold.min_score == earlier.min_score
+    assert threshold.manual_classes == manual
+    assert threshold.meets_target
+    assert not threshold.is_certified

@@ -92,11 +92,12 @@ def test_a_certified_limit_stays_certified(line):
 
 def test_a_station_has_its_log_and_its_taught_photos(line):
     with serving(line / "runs/station", "--meter", "none") as station:
-        assert station.json("/review") == ANSWERS["station"]["review"]
-        assert station.json("/taught") == ANSWERS["station"]["taught"]
+        assert contains(station.json("/review"), ANSWERS["station"]["review"])
+        assert contains(station.json("/taught"), ANSWERS["station"]["taught"])
         reply = station.ask(shots(COLOURS[0], 1)[0])
+        ids = [int(row["id"]) for row in station.exported()]
     assert reply["answer"] == "a"
-    assert reply["id"] == 6  # the release has logged five answers
+    assert ids == [1, 2, 3, 4, 5, reply["id"]]  # the release has logged five answers
 
 
 @pytest.mark.slow

@@ -1,3 +1,4 @@
+import os
 import shutil
 from unittest.mock import patch
 
@@ -21,3 +22,14 @@ def learned(tmp_path_factory):
 def run(learned):
     """A copy of that run for one test."""
     return shutil.copytree(learned, RUN.absolute())
+
+
+@pytest.fixture
+def without_mlflow_and_plots(tmp_path, monkeypatch):
+    """Hide both packages from subprocesses, as recil-station does. That saves seconds a job."""
+    folder = tmp_path / "site"
+    folder.mkdir()
+    (folder / "sitecustomize.py").write_text(
+        "import sys\nsys.modules.update(mlflow=None, matplotlib=None)\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)

@@ -99,7 +99,6 @@ def test_with_a_full_disk_it_answers_and_confirms_only_what_it_has_stored(run):
         for photo in shots(RED, 5):
             row = station.ask(photo)
             assert row["top"][0]["class"] == "a"
-            assert row["id"] is None
         assert station.json("/health")["alarms"] == ["disk"]
         labels = {"photos": [str(answer_id) for answer_id in ids[6:]], "class": "d"}
         assert station.post("/labels", json=labels).status_code == 507
@@ -114,3 +113,4 @@ def test_with_a_full_disk_it_answers_and_confirms_only_what_it_has_stored(run):
         assert station.finish("/update")["state"] == "deployed"
         assert station.ask(photos[0])["top"][0]["class"] == "d"
         assert station.json("/health")["alarms"] == []
+        assert len(station.exported()) == 12 + 5 + 1

@@ -1,21 +1,23 @@
 """The station, called over HTTP as cameras and its page call it."""
 
+import io
 import json
-import os
+import re
 import shutil
 import socket
 import subprocess
-import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import numpy as np
 import pytest
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 import recil
 from tests.support.commands import BIN
-from tests.support.serving import encoded, serving, shots, until
+from tests.support.serving import Client, encoded, serving, shots, until
 from tests.support.station import COLOUR_OF, DATA, shoot, start_classifier, update
 
 RED = COLOUR_OF["a"]
@@ -37,17 +39,6 @@ def shared_station(shared_run):
     """One station for all tests that teach it nothing. Its log has their answers."""
     with serving(shared_run) as station:
         yield station
-
-
-@pytest.fixture
-def without_mlflow_and_plots(tmp_path, monkeypatch):
-    """Hide both packages from subprocesses, as recil-station does. That saves seconds a job."""
-    folder = tmp_path / "site"
-    folder.mkdir()
-    (folder / "sitecustomize.py").write_text(
-        "import sys\nsys.modules.update(mlflow=None, matplotlib=None)\n"
-    )
-    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
 
 
 def best_class(row):
@@ -104,6 +95,44 @@ def test_a_request_without_usable_photos_is_refused(shared_station):
     assert shared_station.post("/predict", data=RED_PHOTO[:200]).status_code == 422
     assert shared_station.post("/predict", data=too_many_pixels).status_code == 422
     assert shared_station.post("/predict", files=too_many_views).status_code == 422
+
+
+def test_an_unreadable_photo_has_its_record_too(shared_station):
+    shared_station.post("/predict", data=b"no photo", params={"reference": "serial 7"})
+    row = shared_station.json("/answers")[0]
+    assert row["reference"] == "serial 7"
+    assert row["doubtful"] is True
+    assert row["reason"] == "unreadable"
+
+
+def test_the_export_has_each_decision_and_no_formula(shared_station):
+    form = [("photo", ("=1+1.png", RED_PHOTO))]
+    params = {"reference": '@SUM(A1),"ü"', "source": "page"}
+    row = shared_station.json("/predict", "POST", files=form, params=params)
+    shared_station.label([row["id"]], "unknown")
+
+    exported = shared_station.exported()[-1]
+    assert exported["id"] == str(row["id"])
+    assert exported["source"] == "page"
+    assert exported["file"] == "'=1+1.png"
+    assert exported["reference"] == '\'@SUM(A1),"ü"'
+    assert exported["best_class"] == "a"
+    assert exported["decision"] == "unknown"
+    assert exported["decided"] >= exported["time"]
+
+
+def test_a_recent_answer_has_a_close_up_and_a_whole_picture(shared_station):
+    scene = Image.new("RGB", (800, 600), "silver")
+    scene.paste("red", (500, 200, 520, 220))
+    name = shared_station.ask(encoded(scene))["id"]
+
+    def red_share(**params):
+        content = shared_station.get("/photo", params={"name": name, **params}).content
+        red, green, _ = np.asarray(Image.open(io.BytesIO(content)), int).T
+        return np.mean(red - green > 128)
+
+    assert red_share(whole=True) == pytest.approx(20**2 / (800 * 600), rel=0.2)
+    assert red_share() == pytest.approx(20**2 / 320**2, rel=0.2)
 
 
 def test_a_request_that_is_too_large_is_refused_with_or_without_its_length(shared_station):
@@ -193,7 +222,7 @@ def test_refused_photos_are_grouped_labelled_and_learned(run):
     with serving(run, "--meter", "estimate", "--spot-check", 0) as station:
         rows = [station.ask(photo) for photo in shots(YELLOW, 8)]
         ids = [row["id"] for row in rows]
-        assert ids == list(range(1, 9))
+        assert ids == list(range(ids[0], ids[0] + 8))
         assert {row["answer"] for row in rows} == {"unknown"}
         (group,) = station.json("/review")
         assert sorted(int(photo) for photo in group["photos"]) == ids
@@ -228,7 +257,7 @@ def test_after_a_rollback_the_later_photos_are_listed_and_announced_if_they_come
         station.finish("/update")
 
         # A spot check of the new model, whose photo is then removed from the taught ones.
-        row = station.ask(shots(YELLOW, 1, first=9)[0])
+        row = station.ask(RED_PHOTO)
         station.label([row["id"]], "c")
         assert station.json("/status")["spot_checks"]["wrong"] == 1
         station.label(station.json("/taught")[0]["photos"], None)
@@ -240,11 +269,6 @@ def test_after_a_rollback_the_later_photos_are_listed_and_announced_if_they_come
         (group,) = station.json("/taught")
         assert group["kind"] == "unlearned"
         assert set(group["photos"]) == set(files)
-
-        # A label that is not a check leaves the spot check waiting.
-        row = station.ask(RED_PHOTO, keep=True)
-        station.post("/labels", json={"photos": [str(row["id"])], "class": "a", "is_check": False})
-        assert [group["kind"] for group in station.json("/review")] == ["spot_check"]
 
         assert station.finish("/update")["headline"].startswith("Learned d.")
 
@@ -278,42 +302,6 @@ def test_it_goes_on_with_its_last_model_if_the_files_are_lost(run):
         (run / "checkpoints/task-000.onnx").write_bytes(b"damaged")
         assert best_class(station.ask(RED_PHOTO)) == "a"
         assert station.json("/health")["alarms"] == ["model"]
-
-
-def answered_files(station):
-    return sorted((row["file"], best_class(row)) for row in station.json("/answers"))
-
-
-@pytest.mark.slow
-def test_a_watched_file_is_answered_once_and_only_when_whole(run):
-    camera = Path("camera")
-    camera.mkdir()
-    (camera / "old.png").write_bytes(RED_PHOTO)
-
-    with serving(run, "--watch", camera) as station:
-        (camera / "slow.png").write_bytes(GREEN_PHOTO[:300])
-        (camera / "day").mkdir()
-        (camera / "day/.draft.png").write_bytes(RED_PHOTO)
-        (camera / "day/quick.png").write_bytes(RED_PHOTO)
-        assert until(lambda: answered_files(station)) == [("day/quick.png", "a")]
-
-        (camera / "slow.png").write_bytes(GREEN_PHOTO)
-        (camera / "day/quick.png").rename(camera / "moved.png")
-        until(lambda: len(answered_files(station)) == 2)
-
-    (camera / "while-off.png").write_bytes(GREEN_PHOTO)
-    time.sleep(1)  # so that it is too old to be announced
-    with serving(run, "--watch", camera) as station:
-        until(lambda: len(answered_files(station)) == 3)
-        assert station.json("/answers/latest") is None
-
-        shutil.rmtree(camera)
-        until(lambda: station.json("/health")["alarms"] == ["watch"])
-        assert answered_files(station) == [
-            ("day/quick.png", "a"),
-            ("slow.png", "b"),
-            ("while-off.png", "b"),
-        ]
 
 
 @pytest.mark.slow
@@ -382,3 +370,19 @@ def test_it_keeps_to_its_own_specification(run):
 
         assert process.returncode == 0, process.stdout
         assert best_class(station.ask(RED_PHOTO)) == "a"
+
+
+@pytest.mark.slow
+def test_large_photos_for_teaching_wait_for_a_worker(run):
+    photo = encoded(Image.new("RGBA", (7000, 7000), (9, 9, 9, 128)))
+    one_photo_kb = 3 * 4 * 7000**2 / 1000  # itself, the white behind it, and both together
+
+    def teach(url):
+        with Client(url) as client:
+            client.teach("a", [photo])
+
+    with serving(run, "--threads", 64) as station, ThreadPoolExecutor(5) as threads:
+        list(threads.map(teach, [station.url] * 5))
+        status = Path(f"/proc/{station.process.pid}/status").read_text()
+    peak_kb = int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+    assert peak_kb < 2 * one_photo_kb

@@ -1,5 +1,6 @@
 """Starts a real station in a subprocess, on a free port of loopback, and calls it."""
 
+import csv
 import io
 import os
 import subprocess
@@ -45,6 +46,11 @@ class Client(requests.Session):
         """Label photos by their names or by their answers' ids, and return their new names."""
         labels = {"photos": [str(photo) for photo in photos], "class": class_name}
         return self.json("/labels", "POST", json=labels)
+
+    def exported(self):
+        """Return the rows of /answers.csv."""
+        text = self.get("/answers.csv").content.decode("utf-8-sig")
+        return list(csv.DictReader(io.StringIO(text, newline="")))
 
     def finish(self, path, **body):
         """Start a job, wait for it, and return its outcome."""

@@ -158,19 +158,15 @@ def automating(percent, max_error=5):
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "has_new_classes", "fails"),
+    ("before", "after", "fails"),
     [
-        (automating(90), automating(59), False, True),
-        (automating(90), automating(61), False, False),
-        (automating(90), automating(30), True, False),
-        (automating(90), automating(30, max_error=1), False, False),
-        (automating(90), automating(0), True, True),
-        (None, automating(0), False, True),
-        (automating(0), automating(0), False, False),
-        (automating(90), None, False, False),
+        (None, automating(0), True),
+        (automating(90), automating(0, max_error=1), True),
+        (automating(90), automating(30, max_error=1), False),
+        (automating(90), automating(0), False),
+        (automating(0), automating(0, max_error=1), False),
+        (automating(90), None, False),
     ],
 )
-def test_automation_may_fall_by_a_third_or_for_a_reason_but_not_to_none(
-    before, after, has_new_classes, fails
-):
-    assert bool(gate.lost_automation(before, after, has_new_classes)) == fails
+def test_only_a_new_limit_is_held_back_for_automating_nothing(before, after, fails):
+    assert bool(gate.unmet_limit(before, after)) == fails

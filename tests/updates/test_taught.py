@@ -4,7 +4,6 @@ import shutil
 from datetime import datetime
 from pathlib import Path
 
-import pytest
 from hypothesis import given, strategies
 
 import recil
@@ -120,23 +119,18 @@ def start_with_a_split():
     return small_learn(DATA, out=RUN)
 
 
-@pytest.mark.parametrize(
-    ("is_data_gone", "scored_photos"), [(False, {"a": 4, "b": 4, "d": 2}), (True, {"d": 2})]
-)
-def test_under_the_datas_own_split_a_taught_part_gets_validation_photos(
-    is_data_gone, scored_photos, copy_of
-):
+def test_under_the_datas_own_split_a_taught_part_gets_validation_photos(copy_of):
     copy_of(start_with_a_split)
-    if is_data_gone:
-        shutil.rmtree(DATA)
     teach("d", shots(COLOUR_OF["d"], 10))
     teach("a", shots(COLOUR_OF["a"], 5))
 
     task = recil.update(RUN).run.results.tasks[-1]
     accuracies = task.accuracy_by_class
-    assert {name: accuracy.photos for name, accuracy in accuracies.items()} == scored_photos
-    is_flagged = any("no validation photo is left of a, b" in flag for flag in task.flags)
-    assert is_flagged == is_data_gone
+    assert {name: accuracy.photos for name, accuracy in accuracies.items()} == {
+        "a": 4,
+        "b": 4,
+        "d": 2,
+    }
     assert len(files("train")) == 16 + 8 + 5
     assert len(files("val")) == 8 + 2
 

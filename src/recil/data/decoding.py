@@ -35,6 +35,7 @@ _SUFFIXES = {
 IMAGE_SUFFIXES = tuple(" ".join(_SUFFIXES.values()).split())
 # A phone's largest photo has 200 million pixels.
 MOST_PIXELS = 250_000_000
+_LONGEST_SIDE_PX = 1_000_000  # resizing a longer strip would take gigabytes
 # Only these are tried, whatever the suffix: some of Pillow's other decoders run external programs.
 _FORMATS = tuple(_SUFFIXES)
 # A JPEG can be decoded at 1/2, 1/4 or 1/8 size. This margin over the target keeps resizing smooth.
@@ -91,9 +92,10 @@ class Framing(NamedTuple):
             **self._asdict(),
             "before_the_model": "decode a JPEG at 1/8, 1/4 or 1/2 size, the smallest whose sides "
             "are at least jpeg_draft_px (Pillow's draft); turn upright by EXIF; of a 16-bit file, "
-            "keep the upper 8 of the lowest bit_depth bits; lay transparency on white; convert to "
-            "RGB, ignoring any colour profile; cut out the region (left, top, right and bottom, as "
-            f"shares of the sides), if there is one; {_FIT_DESCRIPTIONS[self.fit]}",
+            "keep the upper 8 of the lowest bit_depth bits; lay transparency on white, unless "
+            "all alpha is 0; convert to RGB, ignoring any colour profile; cut out the region "
+            "(left, top, right and bottom, as shares of the sides), if there is one; "
+            f"{_FIT_DESCRIPTIONS[self.fit]}",
             "jpeg_draft_px": self.draft_px,
             "resample": "bilinear, antialiased (Pillow)",
         }
@@ -194,15 +196,20 @@ def _open(file: IO[bytes], most_pixels: int = MOST_PIXELS) -> ImageFile:
         raise too_large from None
     if photo.width * photo.height > most_pixels:
         raise too_large
+    if max(photo.size) > _LONGEST_SIDE_PX:
+        raise UnusablePhotoError(f"a side is over the limit of {_LONGEST_SIDE_PX:,} pixels")
     return photo
 
 
 def _to_rgb(photo: Image.Image) -> Image.Image:
     if photo.mode in ("I", "F"):
         raise UnusablePhotoError("signed or 32-bit values, whose range is unknown")
-    if photo.has_transparency_data:  # what lies under a transparent pixel is arbitrary
-        white = Image.new("RGBA", photo.size, "white")
-        photo = Image.alpha_composite(white, photo.convert("RGBA"))
+    if photo.has_transparency_data:
+        photo = photo if photo.mode == "RGBA" else photo.convert("RGBA")
+        lowest_alpha, highest_alpha = photo.getchannel("A").getextrema()
+        # What lies under a transparent pixel is arbitrary. But some cameras leave all alpha at 0.
+        if lowest_alpha != 255 and highest_alpha != 0:
+            photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo)
     return photo if photo.mode == "RGB" else photo.convert("RGB")
 
 

@@ -67,8 +67,12 @@ class Layout:
 
     def require_photos(self, data: str) -> None:
         if not self.photos:
+            cause = f"There are no class folders with photos in {data}."
+            others = self.left_out.get(NOT_A_PHOTO, [])
+            if documents := [file for file in others if file.lower().endswith((".json", ".xml"))]:
+                cause += f" {unread_labels_note(documents)}"
             raise InputError(
-                "\n".join([f"There are no class folders with photos in {data}.", *self.warnings]),
+                "\n".join([cause, *self.warnings]),
                 f"Put each class's photos ({' '.join(IMAGE_SUFFIXES)}) into a folder of its own, "
                 "or give --labels a table of files and classes.",
             )
@@ -155,6 +159,13 @@ def left_out_warnings(left_out: Mapping[str, Sequence[str]]) -> list[str]:
         f"left out, {reason} ({len(files):,}): {list_some(files)}"
         for reason, files in left_out.items()
     ]
+
+
+def unread_labels_note(files: Sequence[str]) -> str:
+    return (
+        f"If the labels are in {list_some(files, most=3)}, they have a form that recil does not "
+        "read. Export them as CSV, with a column of files and one of classes."
+    )
 
 
 def context_in_path(

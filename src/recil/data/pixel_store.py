@@ -30,7 +30,7 @@ from recil.host import home_folder, in_parallel, usable_cores
 from recil.logs import reporting_progress
 
 # Part of every key. Increase it when a change to decoding changes the pixels.
-_DECODER_VERSION = b"2"
+_DECODER_VERSION = b"3"
 # Limits memory, since each thread holds one photo at full size.
 _MOST_THREADS = 8
 

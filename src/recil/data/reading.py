@@ -20,15 +20,18 @@ from recil.data.layout import (
     UNLABELLED,
     Layout,
     as_text,
+    context_in_path,
     is_photo,
     means_unlabelled,
     read_layout,
     read_layout_beside,
+    unread_labels_note,
     without_leftovers,
 )
 from recil.data.photo import Photo
 from recil.data.sessions import names_a_session
 from recil.data.source import Source
+from recil.data.taught import is_taught
 from recil.errors import InputError, list_some
 
 # Folders that say what kind of files they hold, and not what those show.
@@ -73,6 +76,8 @@ def read_data(
                 "Put it back, or give --labels its path.",
             )
         layout = _read_folders(source, files, settings, known)
+    if not settings.context_map and not any(photo.context for photo in known):
+        _drop_chance_contexts(layout)
     layout.doubts += notes
     layout.doubts += source.warnings
     return layout
@@ -154,13 +159,26 @@ def check_single_class(layout: Layout, source: Source, is_named: bool, is_counte
             "right."
         )
         if label_files:
-            cause += f" No labels were found in {list_some(label_files, most=3)}."
+            cause += f" {unread_labels_note(label_files)}"
         raise InputError(
             cause,
             "Put each class's photos into a folder of its own, or give --labels a table of files "
             f"and classes. If `{name}` is a class, give --class-depth {layout.class_depth}.",
         )
     layout.doubts.append(f"{name} is the only class, so its accuracy will be 100% and say nothing")
+
+
+def _drop_chance_contexts(layout: Layout) -> None:
+    """A word such as `white` at the start of a few files' names is no context."""
+    if 2 * sum(bool(photo.context) for photo in layout.photos) > len(layout.photos):
+        return
+    contexts = ContextNames({})
+    for index, photo in enumerate(layout.photos):
+        if photo.context:
+            *folders, _ = as_text(photo.file).split("/")
+            by_name = context_in_path(photo.file, photo.class_name, [], contexts)
+            if photo.context == by_name and contexts.find(*folders) != by_name:
+                layout.photos[index] = replace(photo, context=None)
 
 
 def _read_folders(
@@ -197,7 +215,8 @@ def _read_class_folders(
 ) -> Layout:
     contexts = ContextNames(settings.context_map)
     if known and not settings.class_depth:
-        return read_layout_beside(known, files, contexts)
+        in_data = [photo for photo in known if not is_taught(photo.file)]
+        return read_layout_beside(in_data, files, contexts)
     class_depth = settings.class_depth if any(map(is_photo, files)) else None
     return read_layout(files, contexts, class_depth)
 

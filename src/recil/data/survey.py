@@ -142,7 +142,7 @@ def _taught_photos(layout: Layout, known: Catalog, settings: Settings) -> list[P
     """Return the taught photos, in the run's context. They get a split if the data has its own."""
     data_photos = layout.photos or _without_taught(known.photos)
     validated_classes = {photo.class_name for photo in data_photos if photo.split == "val"}
-    known_splits = {photo.file: photo.split for photo in known.photos}
+    known_splits = {photo.file: photo.split for photo in known.photos if known.val}
 
     def split_of(photo: Photo, number_in_class: int) -> Split | None:
         if not validated_classes:

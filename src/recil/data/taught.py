@@ -4,6 +4,7 @@ A run reads them beside the user's data, which recil never writes to. A taught p
 of one in the data with the same pixels, so a label can be corrected without moving that file.
 """
 
+import glob
 import hashlib
 import os
 import re
@@ -49,6 +50,11 @@ class TaughtPhotos:
                 class_name = as_text(unquote(path.parent.name))
                 photos.append(Photo(self._name_of(path), class_name, context=None, split=None))
         return photos
+
+    def files_named(self, names: Sequence[str]) -> list[str]:
+        """Return the photos that have these file names, in whichever class they are now."""
+        paths = [path for name in names for path in self.folder.glob(f"[!.]*/{glob.escape(name)}")]
+        return [self._name_of(path) for path in paths]
 
     def path(self, file: str) -> Path:
         return self.folder / file.removeprefix(_PREFIX)

@@ -15,19 +15,21 @@ from recil.data.framing import framing_of
 from recil.data.inputs import Inputs
 from recil.data.photo import Photo
 from recil.data.pixel_store import open_store
-from recil.inference.calibration import ModelCalibration, calibrate
+from recil.inference.calibration import ModelCalibration, calibrate, fit_error_thresholds
 from recil.inference.candidate import Candidate
 from recil.inference.export import export_and_measure
 from recil.inference.needs import find_needs
 from recil.inference.risk_control import automation_of
 from recil.inference.scored_photos import TOP, Judgement, ModelOutputs
+from recil.inference.trials import classes_on_trial
 from recil.models.graph import TOLERATED_DEVIATION
 from recil.models.onnx_runner import Model
 from recil.models.rows import ComputedRows, Floats, Integers
 from recil.runs.accuracy import Accuracy
 from recil.runs.answers import Answer, accuracy_by_class, accuracy_of, accuracy_of_hits
-from recil.runs.error_threshold import error_threshold_metrics
+from recil.runs.error_threshold import ErrorThreshold, error_threshold_metrics
 from recil.runs.folder import Run
+from recil.runs.manual_classes import manual_classes
 from recil.runs.results import Results, TaskResult
 
 
@@ -64,15 +66,27 @@ def assess(
     answered = set(classes)
     new_classes = inputs.classes_brought_by(number)
 
-    calibration = calibrate(candidate, inputs, classes, trial_limits)
+    calibration = calibrate(candidate, classes, settings.refuse_known)
+    validation_answers = calibration.validated.answers
+    on_trial = classes_on_trial(run, inputs, validation_answers)
+    error_thresholds = fit_error_thresholds(
+        candidate,
+        inputs,
+        calibration,
+        limits=[settings.error_target] if settings.error_target else trial_limits,
+        manual_classes=manual_classes(on_trial),
+        earlier=_earlier_threshold(run.results, settings.error_target),
+    )
     metrics = {metric.DATA_CLASSES: len(classes), **calibration.novelty_metrics}
 
     model_file = run.model_file(number)
     metadata = _metadata(run.results, number, settings, classes, calibration.temperature)
-    export_metrics, export_flags = _export(candidate, calibration, settings, metadata, model_file)
+    in_the_model = error_thresholds[0] if settings.error_target else None
+    export_metrics, export_flags = _export(
+        candidate, calibration, in_the_model, metadata, model_file
+    )
     metrics |= export_metrics
 
-    validation_answers = calibration.validated.answers
     accuracy_on = partial(_accuracy_on_tasks, candidate, validation_answers, inputs, answered)
     old_and_new = {
         metric.ACCURACY_OLD: accuracy_on(range(number)),
@@ -85,11 +99,9 @@ def assess(
         exported = _as_exported(candidate.tested, inputs, model_file, is_faithful=not export_flags)
         test_answers = calibration.answers(exported.by_item())
         metrics |= accuracy_of(test_answers).as_metrics(metric.ACCURACY_TEST)
-        for threshold in calibration.error_thresholds:
+        for threshold in error_thresholds:
             threshold.tested = automation_of(test_answers, threshold)
-    metrics |= error_threshold_metrics(
-        calibration.error_thresholds, is_in_the_model=bool(settings.error_target)
-    )
+    metrics |= error_threshold_metrics(error_thresholds, is_in_the_model=bool(in_the_model))
 
     catalog = inputs.catalog
     data_flags = [flag for flag, names in catalog.doubts.items() if set(names) & set(new_classes)]
@@ -108,10 +120,23 @@ def assess(
         seen_test_photos=sum(answer.file in seen_files for answer in test_answers),
         is_cross_validated=catalog.is_cross_validated,
         precision="int8" if candidate.precision.int8 else "fp32",
-        promises=calibration.error_thresholds,
+        promises=error_thresholds,
+        on_trial=on_trial,
         needs=find_needs(validation_answers, photos, accuracy_left_out or {}),
     )
     return Assessment(result, validation_answers, test_answers)
+
+
+def _earlier_threshold(results: Results, max_error: float | None) -> ErrorThreshold | None:
+    """Return the last certified threshold for this limit, or else the last one that has met it."""
+    thresholds = [task.error_threshold for task in results.tasks if task.is_deployable]
+    usable = [
+        threshold
+        for threshold in thresholds
+        if threshold and threshold.max_error == max_error and threshold.meets_target
+    ]
+    certified = [threshold for threshold in usable if threshold.is_certified]
+    return (certified or usable)[-1] if usable else None
 
 
 def _metadata(
@@ -133,7 +158,7 @@ def _metadata(
 def _export(
     candidate: Candidate,
     calibration: ModelCalibration,
-    settings: Settings,
+    error_threshold: ErrorThreshold | None,
     metadata: Mapping[str, str],
     path: Path,
 ) -> tuple[dict[str, float], list[str]]:
@@ -149,7 +174,7 @@ def _export(
         pixels=pixels,
         logits=logits,
         path=path,
-        target=calibration.error_thresholds[0] if settings.error_target else None,
+        target=error_threshold,
     )
 
 

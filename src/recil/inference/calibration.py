@@ -25,7 +25,6 @@ class ModelCalibration(NamedTuple):
     classes: Sequence[str]  # in the order of the logits
     temperature: float
     novelty_metrics: dict[str, float]  # empty if the model does not answer `unknown`
-    error_thresholds: list[ErrorThreshold]
     validated: Judgement  # by item
 
     @property
@@ -37,25 +36,16 @@ class ModelCalibration(NamedTuple):
 
 
 def calibrate(
-    candidate: Candidate, inputs: Inputs, classes: Sequence[str], trial_limits: Sequence[float]
+    candidate: Candidate, classes: Sequence[str], refuse_known: float
 ) -> ModelCalibration:
-    """Fit a model's temperature, its novelty threshold and its error thresholds.
-
-    `trial_limits` are the limits on wrong answers to try, in percent, if the run has no
-    --max-error.
-    """
-    settings = inputs.settings
+    """Fit a model's temperature, and a novelty threshold that refuses `refuse_known` percent."""
     validated = candidate.validated
     labels = validated.scored.labels_among(classes)
     sample = sample_of_rows(len(labels), len(classes))
     temperature = fit_temperature(validated.logits[sample].astype(float), labels[sample])
-    novelty_metrics = _novelty_metrics(candidate, classes, settings.refuse_known)
+    novelty_metrics = _novelty_metrics(candidate, classes, refuse_known)
     judgement = validated.by_item().judge(classes, temperature, _novelty_threshold(novelty_metrics))
-    calibration = ModelCalibration(classes, temperature, novelty_metrics, [], judgement)
-
-    limits = [settings.error_target] if settings.error_target else trial_limits
-    error_thresholds = _fit_error_thresholds(candidate, inputs, calibration, limits)
-    return calibration._replace(error_thresholds=error_thresholds)
+    return ModelCalibration(classes, temperature, novelty_metrics, judgement)
 
 
 def _novelty_threshold(novelty_metrics: Mapping[str, float]) -> float:
@@ -152,12 +142,18 @@ def _allow_for_disturbances(
     return min(raised, ceiling)
 
 
-def _fit_error_thresholds(
-    candidate: Candidate, inputs: Inputs, calibration: ModelCalibration, limits: Sequence[float]
+def fit_error_thresholds(
+    candidate: Candidate,
+    inputs: Inputs,
+    calibration: ModelCalibration,
+    limits: Sequence[float],
+    manual_classes: Collection[str],
+    earlier: ErrorThreshold | None,
 ) -> list[ErrorThreshold]:
-    """Fit a threshold for each limit on the threshold photos.
+    """Fit a threshold for each limit on the threshold photos, as `fit_error_threshold` does.
 
     Validation photos fill in for the classes that have none, but they cannot certify anything.
+    They also fill in where threshold photos have been learned, which are mostly the hard ones.
     """
     if not limits:
         return []
@@ -170,7 +166,12 @@ def _fit_error_thresholds(
 
     doubt: str | None = "they are the run's own, and not from another day"
     if held_out and inputs.threshold_photos:
-        doubt = why_not_certified(inputs.threshold_photos.shares_sessions, sorted(lacking_classes))
+        photos = inputs.threshold_photos
+        doubt = why_not_certified(photos.shares_sessions, sorted(lacking_classes))
+        if doubt:
+            lacking_classes |= {
+                photo.class_name for photo in photos.photos if photo.file in photos.seen
+            }
 
     validated_items = calibration.validated.answers
     has_several_views = len(validated_items) < len(validated.scored.photos)
@@ -184,7 +185,10 @@ def _fit_error_thresholds(
         calibration.answers(validated) if has_several_views else validated_items,
         lacking_classes,
     )
-    return [fit_error_threshold(item_answers, photo_answers, limit, doubt) for limit in limits]
+    return [
+        fit_error_threshold(item_answers, photo_answers, limit, doubt, manual_classes, earlier)
+        for limit in limits
+    ]
 
 
 def _fill_in(

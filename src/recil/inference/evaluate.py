@@ -99,6 +99,7 @@ def evaluate_model(name: str | Path, photos: str | Path, settings: EvaluateSetti
         promised_error=model.max_error,
         max_error=max_error,
         doubt=overlap.doubt,
+        manual_classes=_still_manual(run, model, untested),
     )
     if refused_percent is not None:
         scorecard = replace(scorecard, threshold=scorecard.threshold_for(refused_percent))
@@ -183,6 +184,13 @@ def _untested_classes(
         cause = f"No photo of a learned class in {photos} can be decoded."
         raise InputError(cause, "Replace them.")
     return [name for name in model.classes if name not in tested]
+
+
+def _still_manual(run: Run | None, model: Model, untested: Sequence[str]) -> list[str]:
+    """Return the model's manual classes, unless these photos test them all in place of a trial."""
+    deployed = run.results.deployed_task if run else None
+    manual = list(deployed.manual_classes) if deployed else model.manual_classes
+    return [] if set(manual).isdisjoint(untested) else manual
 
 
 def _training_overlap(

@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from onnx import TensorProto, compose, helper, numpy_helper
 
 from recil import metric
@@ -230,7 +230,10 @@ def set_thresholds(
     if target:
         min_score = _or_unreachable(target.min_score)
         temperature = float(metadata.get("temperature", 1))
-        _set_unsure_output(model.graph, min_score, temperature)
+        manual = set(target.manual_classes)
+        is_trusted = [name not in manual for name in json.loads(metadata["classes"])]
+        _set_unsure_output(model.graph, min_score, temperature, is_trusted)
+        metadata["manual_classes"] = json.dumps(target.manual_classes)
         metadata["max_error"] = str(target.max_error)
         metadata["min_score"] = str(min_score)
         metadata["min_score_together"] = str(_or_unreachable(target.min_score_together))
@@ -246,26 +249,42 @@ def _set_unknown_output(graph: onnx.GraphProto, threshold: float) -> None:
     _set_boolean_output(graph, nodes, {"unknown_threshold": threshold})
 
 
-def _set_unsure_output(graph: onnx.GraphProto, min_score: float, temperature: float) -> None:
+def _set_unsure_output(
+    graph: onnx.GraphProto, min_score: float, temperature: float, is_trusted: Sequence[bool]
+) -> None:
+    """An answer is sure if a trusted class has both the top score and `min_score`."""
+    row_max = partial(helper.make_node, "ReduceMax", axes=[1], keepdims=0)
     nodes = [
         helper.make_node("Div", [OUTPUT, "unsure/temperature"], ["unsure/logits"]),
         helper.make_node("Softmax", ["unsure/logits"], ["unsure/scores"], axis=1),
-        helper.make_node("ReduceMax", ["unsure/scores"], ["unsure/top"], axes=[1], keepdims=0),
-        helper.make_node("Less", ["unsure/top", "min_score"], [UNSURE]),
+        row_max(["unsure/scores"], ["unsure/top"]),
+        helper.make_node("Mul", ["unsure/scores", "unsure/is_trusted"], ["unsure/trusted"]),
+        row_max(["unsure/trusted"], ["unsure/trusted_top"]),
+        helper.make_node("Max", ["unsure/top", "min_score"], ["unsure/needed"]),
+        helper.make_node("Less", ["unsure/trusted_top", "unsure/needed"], [UNSURE]),
     ]
-    _set_boolean_output(graph, nodes, {"unsure/temperature": temperature, "min_score": min_score})
+    constants: dict[str, ArrayLike] = {
+        "unsure/temperature": temperature,
+        "unsure/is_trusted": [is_trusted],
+        "min_score": min_score,
+    }
+    _set_boolean_output(graph, nodes, constants)
 
 
 def _set_boolean_output(
-    graph: onnx.GraphProto, nodes: list[onnx.NodeProto], constants: Mapping[str, float]
+    graph: onnx.GraphProto, nodes: list[onnx.NodeProto], constants: Mapping[str, ArrayLike]
 ) -> None:
-    """Add the nodes and the last one's output, unless the graph has it, and set the constants."""
+    """Add the nodes, their constants and the last node's output, in place of any namesakes."""
+    computed = {node.output[0] for node in nodes}
+    for node in [node for node in graph.node if node.output[0] in computed]:
+        graph.node.remove(node)
+    graph.node.extend(nodes)
+
+    for tensor in [tensor for tensor in graph.initializer if tensor.name in constants]:
+        graph.initializer.remove(tensor)
+    for name, value in constants.items():
+        graph.initializer.append(numpy_helper.from_array(np.array(value, np.float32), name))
+
     output_name = nodes[-1].output[0]
     if all(output.name != output_name for output in graph.output):
-        graph.node.extend(nodes)
         graph.output.append(helper.make_tensor_value_info(output_name, TensorProto.BOOL, ["batch"]))
-        graph.initializer.extend(TensorProto(name=name) for name in constants)
-    for tensor in graph.initializer:
-        if tensor.name in constants:
-            value = np.array(constants[tensor.name], np.float32)
-            tensor.CopyFrom(numpy_helper.from_array(value, tensor.name))

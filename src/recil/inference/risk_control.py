@@ -8,8 +8,8 @@ trials are Kish's effective sample size, which is less than the bursts if those 
 """
 
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -18,7 +18,7 @@ from scipy.special import betaincinv
 
 from recil.errors import list_some
 from recil.runs.answers import SCORE_DIGITS, Answer
-from recil.runs.error_threshold import USUAL_ERROR_LIMITS, Automation, ErrorThreshold
+from recil.runs.error_threshold import Automation, ErrorThreshold
 
 Floats = NDArray[np.float64]
 
@@ -135,7 +135,12 @@ def error_bound(wrong: Floats, trials: Floats) -> Floats:
 
 
 def fit_error_threshold(
-    items: Sequence[Answer], photos: Sequence[Answer], max_error: float, doubt: str | None
+    items: Sequence[Answer],
+    photos: Sequence[Answer],
+    max_error: float,
+    doubt: str | None,
+    manual_classes: Collection[str] = (),
+    earlier: ErrorThreshold | None = None,
 ) -> ErrorThreshold:
     """Fit the threshold for single photos, and the one for several views of a part.
 
@@ -146,14 +151,30 @@ def fit_error_threshold(
         photos: One answer for each photo of those items.
         max_error: The limit on wrong answers, in percent of the automatic ones.
         doubt: Why these photos cannot certify a threshold, or None if they can.
+        manual_classes: Those that are never answered automatically.
+        earlier: An earlier model's threshold for this limit. It carries over as an estimate if the
+            test fails, or if it was certified and these photos cannot certify another. Classes
+            that would break it on these photos become manual.
     """
-    min_score = RiskCurve.of(photos).lowest_score_for(max_error)
     with_several_views = [item for item in items if item.views > 1]
-    min_score_together = RiskCurve.of(with_several_views).lowest_score_for(max_error)
+    min_score = RiskCurve.of(_refusing(manual_classes, photos)).lowest_score_for(max_error)
+    together = RiskCurve.of(_refusing(manual_classes, with_several_views))
+    min_score_together = together.lowest_score_for(max_error)
+
+    manual = list(manual_classes)
+    has_failed = min_score is None and min_score_together is None
+    if earlier and (has_failed or (doubt and earlier.is_certified)):
+        min_score = earlier.min_score
+        min_score_together = earlier.min_score_together
+        for answers in (photos, with_several_views):
+            manual += _classes_over_the_limit(_refusing(manual, answers), earlier)
+        doubt = doubt or "too few of their automatic answers are right to prove it"
+
     threshold = ErrorThreshold(
         max_error=max_error,
         min_score=min_score,
         min_score_together=min_score_together,
+        manual_classes=manual,
         photos=len(items),
         bursts=len({item.burst for item in items}),
         longest_burst=max(Counter(photo.burst for photo in photos).values(), default=1),
@@ -170,12 +191,27 @@ def fit_error_threshold(
     return threshold
 
 
-def fit_error_thresholds(
-    items: Sequence[Answer], photos: Sequence[Answer], max_error: float | None, doubt: str | None
-) -> list[ErrorThreshold]:
-    """Return the threshold for `max_error`, or else one for each of the usual limits."""
-    limits = [max_error] if max_error else USUAL_ERROR_LIMITS
-    return [fit_error_threshold(items, photos, limit, doubt) for limit in limits]
+def _classes_over_the_limit(answers: Sequence[Answer], threshold: ErrorThreshold) -> list[str]:
+    """Return the fewest classes, the worst first, without which the answers keep the limit."""
+    excess: dict[str, float] = defaultdict(float)  # of wrong answers over the allowed ones
+    for answer in answers:
+        if not answer.is_unknown and threshold.is_sure(answer.score, answer.views):
+            excess[answer.answer] += 100 * (not answer.is_right) - threshold.max_error
+
+    classes = []
+    while sum(excess.values()) > 0:
+        classes.append(max(excess, key=lambda name: excess[name]))
+        del excess[classes[-1]]
+    return classes
+
+
+def _refusing(classes: Collection[str], answers: Sequence[Answer]) -> list[Answer]:
+    """Return the answers, with those that name one of `classes` marked as refused."""
+    refused = set(classes)
+    return [
+        answer._replace(is_unknown=True) if answer.answer in refused else answer
+        for answer in answers
+    ]
 
 
 def automation_of(answers: Sequence[Answer], threshold: ErrorThreshold | None = None) -> Automation:
@@ -183,7 +219,9 @@ def automation_of(answers: Sequence[Answer], threshold: ErrorThreshold | None = 
     automatic = [answer for answer in answers if not answer.is_unknown]
     if threshold:
         automatic = [
-            answer for answer in automatic if threshold.is_sure(answer.score, answer.views)
+            answer
+            for answer in _refusing(threshold.manual_classes, automatic)
+            if not answer.is_unknown and threshold.is_sure(answer.score, answer.views)
         ]
     mistakes = sum(not answer.is_right for answer in automatic)
     return Automation(

@@ -10,12 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.stats import mannwhitneyu
 
-from recil.inference.risk_control import automation_of, fit_error_thresholds
+from recil.inference.risk_control import automation_of, fit_error_threshold
 from recil.inference.scoring import ScoredAnswer
 from recil.models.novelty import fit_threshold
 from recil.runs.accuracy import Accuracy
 from recil.runs.answers import Answer, accuracy_by_class, accuracy_of, accuracy_of_hits, worst_first
-from recil.runs.error_threshold import Automation, ErrorThreshold, describe_error_thresholds
+from recil.runs.error_threshold import (
+    USUAL_ERROR_LIMITS,
+    Automation,
+    ErrorThreshold,
+    describe_error_thresholds,
+)
 
 PAGE = "evaluation.html"
 
@@ -58,6 +63,7 @@ class Scorecard:
         promised_error: The model's own limit on wrong answers, if it has one.
         max_error: The limit on wrong answers that `promises` has a threshold for, if there is one.
         doubt: Why these photos cannot certify that threshold, or None if they can.
+        manual_classes: The classes that stay `unsure` under that threshold.
     """
 
     title: str
@@ -71,6 +77,7 @@ class Scorecard:
     promised_error: float | None = None
     max_error: float | None = None
     doubt: str | None = None
+    manual_classes: Sequence[str] = ()
 
     @property
     def page(self) -> Path:
@@ -222,7 +229,13 @@ class Scorecard:
         """The error threshold that these photos give for `max_error`, or for the usual limits."""
         single_photos = [view for item in self._fitting_photos for view in item.views or [item]]
         photo_answers = [self._under_threshold(photo) for photo in single_photos]
-        return fit_error_thresholds(self.all_answers, photo_answers, self.max_error, self.doubt)
+        limits = [self.max_error] if self.max_error else USUAL_ERROR_LIMITS
+        return [
+            fit_error_threshold(
+                self.all_answers, photo_answers, limit, self.doubt, self.manual_classes
+            )
+            for limit in limits
+        ]
 
     @cached_property
     def outcome(self) -> Automation:

@@ -72,6 +72,7 @@ class Model:
         self.is_calibrated = "temperature" in metadata
         self.threshold = _optional_float(metadata.get("unknown_threshold"))
         self.max_error = _optional_float(metadata.get("max_error"))
+        self.manual_classes: list[str] = json.loads(metadata.get("manual_classes", "[]"))
         self._temperature = float(metadata.get("temperature", 1))
         self._min_score_together = float(metadata.get("min_score_together", 0))
 
@@ -111,12 +112,13 @@ class Model:
             novelty = float(np.mean([verdict.novelty or 0 for verdict in verdicts]))
             is_unknown = novelty > self.threshold
 
+        is_manual = self.classes[scores.argmax()] in self.manual_classes
         return ModelOutput(
             scores=scores,
             novelty=novelty,
             is_unknown=is_unknown,
             features=np.mean([verdict.features for verdict in verdicts], 0),
-            is_unsure=bool(scores.max() < self._min_score_together),
+            is_unsure=is_manual or bool(scores.max() < self._min_score_together),
         )
 
 

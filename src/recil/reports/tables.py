@@ -1,8 +1,9 @@
 """Tables: as text for the terminal and pages, and as CSV that is safe to open in a spreadsheet."""
 
 import csv
+import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -39,10 +40,15 @@ def write_rows(
     """Write rows as CSV. `columns` defaults to all the rows' keys; missing values stay empty."""
     if not columns:
         columns = list(dict.fromkeys(column for row in rows for column in row))
-    writer = csv.writer(file, lineterminator=line_end)
-    writer.writerow(_escape_formula(column) for column in columns)
-    for row in rows:
-        writer.writerow(_escape_formula(row.get(column)) for column in columns)
+    lines = ([row.get(column) for column in columns] for row in rows)
+    file.write(csv_lines([columns, *lines], line_end))
+
+
+def csv_lines(lines: Iterable[Sequence[object]], line_end: str = "\r\n") -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator=line_end)
+    writer.writerows(map(_escape_formula, cells) for cells in lines)
+    return text.getvalue()
 
 
 def _escape_formula(value: object) -> object:

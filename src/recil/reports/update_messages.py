@@ -20,6 +20,7 @@ from recil.runs.results import ClassChanges, TaskRecord
 from recil.units import counted
 
 _MOST_NAMES = 20
+_MOST_EXPLAINED = 3
 
 
 def update_command(run: Run, *options: str) -> str:
@@ -158,6 +159,13 @@ def log_new_classes(task: TaskRecord) -> None:
     for name in dict.fromkeys(task.classes + task.changes.restored):
         if name in accuracies:
             result_log.info(f"{name}: right on {accuracies[name].in_words(noun)}")
+
+    if manual := task.manual_classes:
+        result_log.info(
+            f"These classes go to a person for now: {list_some(list(manual), _MOST_NAMES)}"
+        )
+        for name, explanation in list(manual.items())[:_MOST_EXPLAINED]:
+            result_log.info(f"{name}: {explanation}")
 
     photo_counts = {name: accuracy.photos for name, accuracy in accuracies.items()}
     if unproven := [

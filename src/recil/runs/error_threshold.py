@@ -45,6 +45,7 @@ class ErrorThreshold(BaseModel):
             every single photo is `unsure`.
         min_score_together: The same for several views of one part. It is None as well if the
             photos include no such views.
+        manual_classes: The classes that are `unsure` at any score.
         automated: The percentage of the photos that get an automatic answer.
         photos: The number of photos that it was fitted on.
         bursts: The number of bursts that those photos form.
@@ -58,6 +59,7 @@ class ErrorThreshold(BaseModel):
     max_error: float
     min_score: float | None
     min_score_together: float | None
+    manual_classes: list[str] = []
     automated: float = 0
     photos: int
     bursts: int

@@ -32,6 +32,7 @@ ANSWERS = "answers"
 CACHE = "cache"
 TAUGHT = "taught"
 STATION = "station"
+SPOT_CHECKED = f"{STATION}/certified-task"  # the last task that spot checks have certified
 CHECKPOINTS = "checkpoints"
 INITIAL_WEIGHTS = f"{CHECKPOINTS}/initial.safetensors"
 CURVES_PLOT = "curves.png"
@@ -106,6 +107,11 @@ class Run:
         self.results.summary = summarise(self.results)
         with writing_to(self.folder), replacing(self.folder / RESULTS, flushes=False) as draft:
             draft.write_bytes(self.results.as_json().encode())
+
+    @property
+    def is_served(self) -> bool:
+        """Whether a station has been started on this folder, or on the one that it is a copy of."""
+        return (self.folder / TAUGHT).is_dir()
 
     @property
     def initial_weights_file(self) -> Path:

@@ -15,6 +15,7 @@ from recil.energy.origin import EnergyOrigin
 from recil.errors import InputError
 from recil.runs.accuracy import Accuracy
 from recil.runs.error_threshold import ErrorThreshold
+from recil.runs.manual_classes import ClassOnTrial, manual_classes
 
 FORMAT_VERSION = 3
 
@@ -112,6 +113,7 @@ class TaskResult(BaseModel):
         precision: The precision of the task's exported model.
         promises: The error threshold in the task's model or, if it has none, those that the usual
             limits on wrong answers would give.
+        on_trial: After an update, the classes that are not trusted yet.
         needs: The photos to take next, by class, the most urgent first. Other classes have enough.
         keeps_all_old_data: In an experiment, whether every old training image was an exemplar.
         phases: In an experiment, the training curves.
@@ -135,6 +137,7 @@ class TaskResult(BaseModel):
     is_cross_validated: bool = False
     precision: Literal["fp32", "int8"] = "fp32"
     promises: list[ErrorThreshold] = []
+    on_trial: dict[str, ClassOnTrial] = {}
     needs: dict[str, Need] | None = None
 
     keeps_all_old_data: bool = False
@@ -156,6 +159,11 @@ class TaskResult(BaseModel):
         """The threshold of --max-error, if the task's model has one."""
         return self.promises[0] if metric.PROMISE_MAX_ERROR in self.metrics else None
 
+    @property
+    def manual_classes(self) -> dict[str, str]:
+        """The classes that go to a person, each with why, and with what would change that."""
+        return manual_classes(self.on_trial, self.error_threshold)
+
 
 class TaskRecord(TaskResult):
     """The record of one finished task: its `metrics`, and `flags` that cast doubt on them.
@@ -171,7 +179,7 @@ class TaskRecord(TaskResult):
         by_update: Whether `recil update` added the task.
         replaced_settings: The settings that the update replaced, which an undo restores.
         held_back: Whether its model was not deployed, since it failed the update's gate.
-        findings: Why it was held back.
+        findings: Why it was held back. They stay if the user has deployed it nevertheless.
         deployed_before: The number of the task that was deployed when this one ended.
     """
 
@@ -310,7 +318,6 @@ class Results(BaseModel):
     def deploy(self, task: TaskRecord) -> None:
         """Name a task's model as the deployed one at the user's wish, even if it was held back."""
         task.held_back = False
-        task.findings = []
         self.deployed = task.task
 
     def require_trained_by_recil(self) -> None:

@@ -122,7 +122,7 @@ def source_of(run: Run, settings: Settings | None = None) -> Source:
     except InputError:
         is_missing = not absolute(settings.data).exists()
         is_stored_path = settings.data == run.results.typed_settings.data
-        if not (is_missing and is_stored_path and taught.folder.is_dir()):
+        if not (is_missing and is_stored_path and run.is_served):
             raise
         data = NoSource()
     return SourceWithTaught(data, taught)

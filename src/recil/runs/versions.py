@@ -9,6 +9,7 @@ import hashlib
 import json
 import re
 import shlex
+from contextlib import suppress
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -28,6 +29,7 @@ from recil.runs.folder import (
     RESULTS,
     SPARE_RESULTS,
     SPLIT,
+    SPOT_CHECKED,
     STAGED_MODEL,
     Run,
     checkpoint_name,
@@ -118,6 +120,7 @@ def _align_split_copies(run: Run, last_split: Path) -> None:
 
 def _delete_unkept_files(run: Run, last_split: Path) -> None:
     kept = kept_tasks(run.results)
+    kept.update(certified_tasks(run)[-1:])
     for path in (run.folder / CHECKPOINTS).glob("task-*"):
         if _task_number_in(path) not in kept and path != last_split:
             path.unlink()
@@ -155,6 +158,24 @@ def kept_tasks(results: Results) -> set[int]:
         if task is not None and len(kept) < keep_models:
             kept.add(task)
     return kept
+
+
+def certified_tasks(run: Run) -> list[int]:
+    """Return the tasks whose limit was certified: by threshold photos, or last by spot checks."""
+    spot_checked = None
+    with suppress(OSError):
+        spot_checked = (run.folder / SPOT_CHECKED).read_text()
+    return [
+        task.task
+        for task in run.results.tasks
+        if (task.is_deployable and task.error_threshold and task.error_threshold.is_certified)
+        or spot_checked == task.started.isoformat()
+    ]
+
+
+def record_spot_checked(run: Run, task: TaskRecord) -> None:
+    """Note that spot checks have certified a task, by its start, since an undo frees its number."""
+    write_file(run.folder / SPOT_CHECKED, task.started.isoformat().encode())
 
 
 def _task_number_in(path: Path) -> int:

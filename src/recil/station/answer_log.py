@@ -1,50 +1,57 @@
-"""The station's log: its answers, and the photos that wait for review, in one SQLite file.
+"""The station's log: a record of each part, people's decisions, and the photos that wait for one.
 
-The file stays under a size cap, so the oldest photos and answers make room for new ones. A photo
-leaves the log once it is labelled.
+It stays under a size cap, so the oldest photos and records make room for new ones. While its file
+cannot be written, the records wait in memory.
 """
 
 import json
+import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from recil.errors import RecilError
+from recil.station.log_file import PAGE_BYTES, LogFile
+from recil.station.record import EMPTY_RECORD, Row
 
-# An answer as JSON, in the form that /predict returns.
-AnswerRow = dict[str, Any]
 # Why a photo is kept. One that is `shown` needs no review, but the page may still label it.
 KeepReason = Literal["spot_check", "refused", "doubted", "shown"]
 
-_SCHEMA = """
-PRAGMA journal_mode = WAL;
-PRAGMA synchronous = NORMAL;
-PRAGMA journal_size_limit = 0;
-CREATE TABLE IF NOT EXISTS answers (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, time_s REAL, task INTEGER, answer TEXT,
-    is_automatic INTEGER, row TEXT
-);
-CREATE TABLE IF NOT EXISTS photos (answer_id INTEGER, reason TEXT, time_s REAL, content BLOB);
-CREATE INDEX IF NOT EXISTS photos_by_answer ON photos (answer_id, reason);
-CREATE TABLE IF NOT EXISTS spot_checks (
-    answer_id INTEGER PRIMARY KEY, task INTEGER, answer TEXT, label TEXT
-);
-CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value TEXT);
-PRAGMA user_version = 1;
-"""
-_PAGE_BYTES = 4096
-_BYTES_PER_ANSWER = 400
+_BYTES_PER_ANSWER = 500
 _MAX_JOURNAL_PAGES = 1000
+_MAX_UNSAVED = 20_000
 _ANSWERS_PER_SIZE_CHECK = 16  # an answer with photos is always checked
+_ROWS_PER_READ = 1000
+_SELECT_ROWS = "SELECT id, row, decision, decided FROM answers"
 
 # Shares of the size cap.
 _ANSWERS_SHARE = 0.2
 _DATABASE_SHARE = 0.85  # answers and photos together
 _JOURNAL_SHARE = 0.05  # SQLite's write-ahead log
+
+
+class WatchedFile(NamedTuple):
+    """What a camera's file was like when it was answered."""
+
+    folder: str
+    file: str
+    state: Sequence[Any] | None  # None once the file is gone
+
+
+class Entry(NamedTuple):
+    """A record, with all that is stored in the same transaction."""
+
+    row: Row
+    is_sure: bool  # whether the model would have answered it by itself
+    keep_reason: KeepReason | None = None
+    views: Sequence[bytes] = ()
+    watched: WatchedFile | None = None
 
 
 class WaitingAnswer(NamedTuple):
@@ -55,60 +62,86 @@ class WaitingAnswer(NamedTuple):
     answer: str
 
 
-class ReviewedCheck(NamedTuple):
-    """A spot check: what the model of `task` answered, and the label that a person gave."""
+class SureAnswer(NamedTuple):
+    """An answer that the model was sure of, and that is decided or is a spot check."""
 
+    number: int  # among all answers that it was sure of
+    time_s: float
     task: int
     answer: str
-    label: str
+    is_check: bool
+    decision: str | None
+    has_photo: bool
 
 
 class AnswerLog:
-    """The log. It is thread-safe, and each method raises `RecilError` if the disk fails."""
+    """The log. It is thread-safe. Unless it says so, a method raises `RecilError` on a fault.
 
-    def __init__(self, path: Path | Literal[":memory:"], cap_mb: float) -> None:
-        self._path = path
-        self._lock = threading.Lock()
-        self._max_pages = _DATABASE_SHARE * 1e6 * cap_mb / _PAGE_BYTES
+    Attributes:
+        file: The SQLite file.
+        fault: Why the latest records are not saved, or None if they are.
+        revision: A number that changes whenever `sure_answers` does.
+    """
+
+    def __init__(self, run_folder: Path, cap_mb: float) -> None:
+        journal_pages = min(_MAX_JOURNAL_PAGES, int(_JOURNAL_SHARE * 1e6 * cap_mb / PAGE_BYTES))
+        self.file = LogFile(run_folder, journal_pages)
+        self.fault: RecilError | None = None
+        self.revision = 0
+        self._max_pages = _DATABASE_SHARE * 1e6 * cap_mb / PAGE_BYTES
         self._max_answers = int(_ANSWERS_SHARE * 1e6 * cap_mb / _BYTES_PER_ANSWER)
-        journal_pages = min(_MAX_JOURNAL_PAGES, int(_JOURNAL_SHARE * 1e6 * cap_mb / _PAGE_BYTES))
+        self._lock = threading.RLock()
+        self._unsaved = deque[Entry](maxlen=_MAX_UNSAVED)
+        self._counted_opening = 0
+        self._stored_answers = 0
+        self._sure_answers = 0
+        # Ids start at the time in milliseconds, so that not even a new or restored log repeats one.
+        self._last_id = time.time_ns() // 10**6
+        self.save()
 
-        with self._translating_errors():
-            self._db = sqlite3.connect(path, check_same_thread=False)
-            self._db.executescript(f"PRAGMA page_size = {_PAGE_BYTES}; {_SCHEMA}")
-            self._db.execute(f"PRAGMA wal_autocheckpoint = {journal_pages}")
+    def add(self, entry: Entry) -> None:
+        """Give a record its id, and store it as soon as that is possible. This never raises."""
+        with self._lock:
+            self._last_id += 1
+            entry.row["id"] = self._last_id
+            self._unsaved.append(entry)
+            self.save()
+            if self._unsaved:
+                self._unsaved[-1] = entry._replace(keep_reason=None, views=())
 
-    def add(
-        self, row: AnswerRow, is_automatic: bool, reason: KeepReason | None, views: Sequence[bytes]
-    ) -> int:
-        """Log an answer, and return its id. Its photos are kept if there is a `reason`."""
-        time_s = time.time()
-        with self._transaction() as db:
-            answer_id = db.execute(
-                "INSERT INTO answers VALUES (NULL, ?, ?, ?, ?, ?)",
-                (time_s, row["task"], row["answer"], is_automatic, json.dumps(row)),
-            ).lastrowid
-            assert answer_id
+    def save(self) -> None:
+        """Store the records that wait in memory, or else set `fault`. This never raises."""
+        with self._lock:
+            try:
+                with self.file.transaction() as db:
+                    if self._counted_opening != self.file.openings:
+                        self._count(db)
+                    for entry in self._unsaved:
+                        self._insert(db, entry)
+            except RecilError as error:
+                self.fault = error
+                self._counted_opening = 0
+            else:
+                self.fault = None
+                self._unsaved.clear()
 
-            last_expired_id = answer_id - self._max_answers
-            if last_expired_id > 0:
-                db.execute("DELETE FROM answers WHERE id <= ?", [last_expired_id])
-                db.execute("DELETE FROM photos WHERE answer_id <= ?", [last_expired_id])
+    def latest(self, count: int, after: int = 0) -> list[Row]:
+        """Return the last `count` records with ids above `after`, the latest first. Never raise."""
+        with self._lock:
+            rows = [entry.row for entry in reversed(self._unsaved) if entry.row["id"] > after]
+            with suppress(RecilError):
+                rows += self._rows("WHERE id > ? ORDER BY id DESC LIMIT ?", after, count)
+        return rows[:count]
 
-            if reason:
-                photo_pages = sum(len(view) for view in views) / _PAGE_BYTES
-                if self._make_room(db, photo_pages):
-                    photos = [(answer_id, reason, time_s, view) for view in views]
-                    db.executemany("INSERT INTO photos VALUES (?, ?, ?, ?)", photos)
-            elif answer_id % _ANSWERS_PER_SIZE_CHECK == 0:
-                self._make_room(db, pages=0)
-        return answer_id
+    def all_after(self, after: int) -> Iterator[list[Row]]:
+        """Yield the stored records with ids above `after` in batches, the oldest first."""
+        while rows := self._rows("WHERE id > ? ORDER BY id LIMIT ?", after, _ROWS_PER_READ):
+            yield rows
+            after = rows[-1]["id"]
 
-    def latest(self, count: int, after: int = 0) -> list[AnswerRow]:
-        """Return the last `count` answers whose ids are above `after`, the latest first."""
-        query = "SELECT id, row FROM answers WHERE id > ? ORDER BY id DESC LIMIT ?"
-        rows = self._select(query, after, count)
-        return [json.loads(row) | {"id": answer_id} for answer_id, row in rows]
+    def record(self, answer_id: int) -> Row | None:
+        rows = self._rows("WHERE id = ?", answer_id)
+        return rows[0] if rows else None
 
     def count_automatic(self, last: int) -> tuple[int, int]:
         """Return how many of the `last` answers were automatic, and how many there are in all."""
@@ -118,59 +151,140 @@ class AnswerLog:
         automatic, total = self._select(query, last)[0]
         return int(automatic), total
 
+    # Review
+
     def waiting(self, limit: int) -> list[WaitingAnswer]:
-        """Return the latest answers that wait for review. At most half are spot checks."""
+        """Return the latest model's oldest spot checks, and the latest other answers that wait."""
         query = """
             SELECT DISTINCT answer_id, reason, answer FROM photos JOIN answers ON id = answer_id
-            WHERE reason IN (?, ?) ORDER BY answer_id DESC LIMIT ?"""
-        checks = self._select(query, "spot_check", None, limit // 2)
-        others = self._select(query, "refused", "doubted", limit - len(checks))
+            WHERE reason IN (?, ?) ORDER BY {} LIMIT ?"""
+        checks = self._select(query.format("task DESC, id"), "spot_check", None, limit // 2)
+        others = self._select(query.format("id DESC"), "refused", "doubted", limit - len(checks))
         return [WaitingAnswer(*row) for row in checks + others]
 
     def count_waiting(self) -> int:
         query = "SELECT COUNT(DISTINCT answer_id) FROM photos WHERE reason != 'shown'"
         return self._select(query)[0][0]
 
-    def photos(self, answer_id: int) -> list[tuple[float, bytes]]:
-        """Return the Unix time and the content of each view of an answer that is still kept."""
-        query = "SELECT time_s, content FROM photos WHERE answer_id = ? ORDER BY rowid"
-        return self._select(query, answer_id)
+    def photos(self, answer_id: int) -> list[bytes]:
+        """Return the content of each view of an answer, if those are still kept."""
+        query = "SELECT content FROM photos WHERE answer_id = ? ORDER BY rowid"
+        return [content for (content,) in self._select(query, answer_id)]
 
-    def close_review(self, answer_id: int, label: str | None) -> None:
-        """Drop an answer's photos. For a spot check, record `label` as the true class."""
-        with self._transaction() as db:
-            if label:
-                db.execute(
-                    """INSERT OR REPLACE INTO spot_checks
-                    SELECT id, task, answer, ? FROM answers JOIN photos ON id = answer_id
-                    WHERE id = ? AND reason = 'spot_check'""",
-                    (label, answer_id),
-                )
+    def decide(
+        self, answer_id: int, decision: str | None, taught_names: Iterable[str] = ()
+    ) -> None:
+        """Store a person's decision, if there is one, and drop the answer's photos."""
+        decided = now_as_text() if decision else None
+        with self._lock, self.file.transaction() as db:
+            query = "UPDATE answers SET decision = ?, decided = ? WHERE id = ?"
+            db.execute(query, (decision, decided, answer_id))
             db.execute("DELETE FROM photos WHERE answer_id = ?", [answer_id])
+            names = [(name, answer_id) for name in taught_names]
+            db.executemany("INSERT OR REPLACE INTO taught VALUES (?, ?)", names)
+            self.revision += 1
 
-    def drop_photos_unless_spot_check(self, answer_id: int) -> None:
-        with self._transaction() as db:
-            query = "DELETE FROM photos WHERE answer_id = ? AND reason != 'spot_check'"
-            db.execute(query, [answer_id])
+    def taught_names(self, answer_id: int) -> list[str]:
+        """Return the names of the taught photos that a decision on this answer has made."""
+        rows = self._select("SELECT name FROM taught WHERE answer_id = ?", answer_id)
+        return [name for (name,) in rows]
 
-    def spot_checks(self, count: int) -> list[ReviewedCheck]:
-        """Return the last `count` spot checks that were reviewed, the latest first."""
-        query = "SELECT task, answer, label FROM spot_checks ORDER BY answer_id DESC LIMIT ?"
-        return [ReviewedCheck(*row) for row in self._select(query, count)]
+    def answer_behind(self, taught_name: str) -> int | None:
+        rows = self._select("SELECT answer_id FROM taught WHERE name = ?", taught_name)
+        return rows[0][0] if rows else None
+
+    def sure_answers(self, count: int) -> list[SureAnswer]:
+        """Return the last `count` of them, the oldest first."""
+        query = """
+            SELECT sure_number, time_s, task, answer, is_check, decision,
+                EXISTS (SELECT 1 FROM photos WHERE answer_id = id)
+            FROM answers INDEXED BY evidence
+            WHERE sure_number IS NOT NULL AND (is_check OR decision IS NOT NULL)
+            ORDER BY id DESC LIMIT ?"""
+        return [SureAnswer(*row) for row in reversed(self._select(query, count))]
+
+    # What else must survive a restart
 
     def note(self, name: str) -> Any:
-        """Return the value that `set_note` has stored under `name`, or None."""
-        rows = self._select("SELECT value FROM notes WHERE name = ?", name)
-        return json.loads(rows[0][0]) if rows else None
+        """Return the value that `set_note` has stored under `name`, or None. This never raises."""
+        with suppress(RecilError):
+            for (value,) in self._select("SELECT value FROM notes WHERE name = ?", name):
+                return json.loads(value)
+        return None
 
     def set_note(self, name: str, value: Any) -> None:
-        """Store a JSON value that must survive a restart of the station."""
-        with self._transaction() as db:
+        with self.file.transaction() as db:
             db.execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", (name, json.dumps(value)))
 
+    def watched_files(self, folder: str) -> Mapping[str, Sequence[Any]]:
+        rows = self._select("SELECT file, state FROM watched WHERE folder = ?", folder)
+        return {os.fsdecode(file): json.loads(state) for file, state in rows}
+
+    def set_watched(self, files: Iterable[WatchedFile]) -> None:
+        with self.file.transaction() as db:
+            for file in files:
+                _store_watched(db, file)
+
     def close(self) -> None:
-        with self._lock:
-            self._db.close()
+        self.save()
+        self.file.close()
+
+    def _count(self, db: sqlite3.Connection) -> None:
+        """Take up the numbers of a file that has just been opened."""
+        self._stored_answers = db.execute("SELECT COUNT(*) FROM answers").fetchone()[0]
+        last_id = db.execute("SELECT IFNULL(MAX(id), 0) FROM answers").fetchone()[0]
+        self._last_id = max(self._last_id, last_id)
+        query = (
+            "SELECT sure_number FROM answers WHERE sure_number NOT NULL ORDER BY id DESC LIMIT 1"
+        )
+        (self._sure_answers,) = db.execute(query).fetchone() or (0,)
+        self._counted_opening = self.file.openings
+        self.revision += 1
+
+    def _insert(self, db: sqlite3.Connection, entry: Entry) -> None:
+        row = entry.row
+        time_s = datetime.fromisoformat(row["time"]).timestamp()
+        is_check = entry.keep_reason == "spot_check"
+        self._sure_answers += entry.is_sure
+        self._stored_answers += 1
+        self.revision += is_check
+        stored = {
+            name: value for name, value in row.items() if EMPTY_RECORD.get(name, ...) != value
+        }
+        db.execute(
+            "INSERT OR REPLACE INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL)",
+            (
+                row["id"],
+                time_s,
+                row["task"],
+                row["answer"],
+                not row["doubtful"],
+                json.dumps(stored),
+                self._sure_answers if entry.is_sure else None,
+                is_check,
+            ),
+        )
+        if entry.watched:
+            _store_watched(db, entry.watched)
+        self._drop_oldest_answers(db)
+
+        if entry.keep_reason:
+            if self._make_room(db, sum(map(len, entry.views)) / PAGE_BYTES):
+                photos = [(row["id"], entry.keep_reason, time_s, view) for view in entry.views]
+                db.executemany("INSERT INTO photos VALUES (?, ?, ?, ?)", photos)
+        elif row["id"] % _ANSWERS_PER_SIZE_CHECK == 0:
+            self._make_room(db, pages=0)
+
+    def _drop_oldest_answers(self, db: sqlite3.Connection) -> None:
+        surplus = self._stored_answers - self._max_answers
+        if surplus <= 0:
+            return
+        query = "SELECT id FROM answers ORDER BY id LIMIT 1 OFFSET ?"
+        first_kept_id = db.execute(query, [surplus]).fetchone()
+        db.execute("DELETE FROM answers WHERE id < ?", first_kept_id)
+        db.execute("DELETE FROM photos WHERE answer_id < ?", first_kept_id)
+        db.execute("DELETE FROM taught WHERE answer_id < ?", first_kept_id)
+        self._stored_answers -= surplus
 
     def _make_room(self, db: sqlite3.Connection, pages: float) -> bool:
         """Drop the oldest photos until `pages` more fit, and return whether they do."""
@@ -187,21 +301,28 @@ class AnswerLog:
                 return False
         return True
 
+    def _rows(self, condition: str, *parameters: object) -> list[Row]:
+        stored = self._select(f"{_SELECT_ROWS} {condition}", *parameters)
+        return [
+            EMPTY_RECORD
+            | json.loads(row)
+            | {"id": answer_id, "decision": decision, "decided": decided}
+            for answer_id, row, decision, decided in stored
+        ]
+
     def _select(self, query: str, *parameters: object) -> list[Any]:
-        with self._transaction() as db:
+        with self.file.transaction() as db:
             return db.execute(query, parameters).fetchall()
 
-    @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._translating_errors(), self._db:
-            yield self._db
 
-    @contextmanager
-    def _translating_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except sqlite3.DatabaseError as error:
-            raise RecilError(
-                f"The log {self._path} cannot be used: {error}.",
-                "Make room on its disk. If it is damaged, move it away, and start again.",
-            ) from None
+def now_as_text() -> str:
+    return datetime.now().astimezone().isoformat(timespec="milliseconds")
+
+
+def _store_watched(db: sqlite3.Connection, watched: WatchedFile) -> None:
+    key = (watched.folder, os.fsencode(watched.file))
+    if watched.state is None:
+        db.execute("DELETE FROM watched WHERE folder = ? AND file = ?", key)
+    else:
+        state = json.dumps(watched.state)
+        db.execute("INSERT OR REPLACE INTO watched VALUES (?, ?, ?)", (*key, state))

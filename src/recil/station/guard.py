@@ -19,7 +19,9 @@ from recil.station import settings as limits
 KEEP_ALIVE_S = 75
 # Open paths need no token, and asking paths take either. All others need the token for teaching.
 OPEN_PATHS = re.compile(r"/(health|docs|openapi\.json|page/[\w.]+)?")
-ASKING_PATHS = re.compile(r"/(predict|answers|answers/latest|parts|parts/photo|status|metrics)")
+ASKING_PATHS = re.compile(
+    r"/(predict|answers|answers/latest|answers\.csv|parts|parts/photo|status|metrics)"
+)
 
 _MIN_TOKEN_LENGTH = 16
 _VALID_TOKEN = re.compile(rf"[!-~]{{{_MIN_TOKEN_LENGTH},}}")

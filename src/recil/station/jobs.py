@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from recil.energy.baseline import Baseline
 from recil.station.power import PowerMonitor
@@ -24,12 +24,26 @@ _IDLE_WORKER_TIMEOUT_S = 600
 _REMEMBERED_JOBS = 100
 
 
+class PartChanges(BaseModel):
+    """What an update is to change besides learning the photos."""
+
+    model_config = ConfigDict(strict=True, extra="forbid")
+
+    rename: dict[str, str] = Field(default={}, description="the new name, by the present one")
+    merge: dict[str, str] = Field(
+        {}, description="the part that takes its photos, by a part's name"
+    )
+    retire: list[str] = []
+    restore: list[str] = []
+
+
 class JobRequest(BaseModel):
     """What the worker process reads from its standard input."""
 
     folder: Path
     kind: JobKind
     to: int | None = None  # the task that a rollback deploys
+    changes: PartChanges = PartChanges()
     meter: str | None = None
     baseline: Baseline | None = None
     known_classes: list[str] = []  # those that the station answers now
@@ -41,6 +55,7 @@ class JobOutcome(BaseModel):
     state: Literal["working", "deployed", "held_back", "unchanged", "failed"]
     headline: str = Field(description="for the operator")
     lines: list[str] = []
+    needs_attention: bool = Field(default=False, description="whether a part is not known well")
     for_engineer: list[str] = []
 
 
@@ -57,7 +72,7 @@ class JobQueue:
         self._executor = ThreadPoolExecutor(max_workers=1)
         self._lock = threading.RLock()
         self._outcomes: dict[int, JobOutcome] = {}
-        self._waiting_numbers: dict[tuple[JobKind, int | None], int] = {}
+        self._waiting_numbers: dict[str, int] = {}  # by the request, as JSON
         self._idle_worker: subprocess.Popen[str] | None = None
         self._idle_timer = threading.Timer(0, self._stop_idle_worker)
 
@@ -69,12 +84,12 @@ class JobQueue:
             self._idle_timer.daemon = True
             self._idle_timer.start()
 
-    def start(self, kind: JobKind, to: int | None = None) -> JobStatus:
+    def start(self, request: JobRequest) -> JobStatus:
         """Queue a job, unless the same one is still waiting for its turn."""
         with self._lock:
-            number = self._waiting_numbers.get((kind, to))
+            number = self._waiting_numbers.get(request.model_dump_json())
             if number is None:
-                number = self._enqueue(JobRequest(folder=self._station.folder, kind=kind, to=to))
+                number = self._enqueue(request)
             return JobStatus(number=number, **dict(self._outcomes[number]))
 
     def status(self, number: int) -> JobStatus | None:
@@ -89,7 +104,7 @@ class JobQueue:
     def _enqueue(self, request: JobRequest) -> int:
         number = 1 + max(self._outcomes, default=0)
         headline = "Learning…" if request.kind == "update" else "Changing the version…"
-        self._waiting_numbers[request.kind, request.to] = number
+        self._waiting_numbers[request.model_dump_json()] = number
         self._outcomes[number] = JobOutcome(state="working", headline=headline)
         self._outcomes.pop(number - _REMEMBERED_JOBS, None)
         self._executor.submit(self._run, number, request)
@@ -99,7 +114,7 @@ class JobQueue:
         outcome = JobOutcome(state="failed", headline="That did not work. Call your engineer.")
         try:
             with self._lock:
-                del self._waiting_numbers[request.kind, request.to]
+                del self._waiting_numbers[request.model_dump_json()]
                 worker = self._take_worker()
 
             request.meter = self._power.working_meter

@@ -26,14 +26,15 @@ VIEWS_REQUEST = {"requestBody": {"required": True, "content": _PHOTO_CONTENT | _
 
 # Responses that are not JSON.
 JPEG_RESPONSE: dict[int | str, dict[str, Any]] = {200: {"content": {"image/jpeg": {}}}}
+CSV_RESPONSE: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {}}}}
 TEXT_RESPONSE: dict[int | str, dict[str, Any]] = {200: {"content": {"text/plain": {}}}}
 
 # FastAPI names a schema after its class. Generated clients rely on these names instead.
 _SCHEMA_NAMES = {
-    "AnswerResponse": "Answer",
     "ErrorResponse": "Refusal",
     "JobStatus": "Job",
     "PhotoGroup": "Group",
+    "Record": "Answer",
     "ScoredClass": "Guess",
 }
 

@@ -67,7 +67,7 @@ class PowerMonitor:
     @property
     def working_meter(self) -> str:
         """The meter for an update, which must not fail because a plug is down."""
-        is_working = self._meter and "meter" not in self._station.faults
+        is_working = self._meter and "meter" not in self._station.equipment.faults
         return self._meter_name if is_working else "none"
 
     def count_part(self) -> None:
@@ -161,14 +161,14 @@ class PowerMonitor:
         except Exception as error:  # whatever a meter does, the next reading is still taken
             self._failures += 1
             if not self._meter or self._failures >= _FAILURES_FOR_AN_ALARM:
-                self._station.report_fault(
+                self._station.equipment.report(
                     "meter",
                     "The meter does not answer. Check the plug.",
                     RecilError(f"The meter fails: {reason_for(error)}", "It is tried again."),
                 )
         else:
             self._failures = 0
-            self._station.clear_fault("meter")
+            self._station.equipment.clear("meter")
 
     def _open_meter(self) -> None:
         meter = open_meter(self._meter_name)

@@ -2,7 +2,6 @@
 
 import socket
 import ssl
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -10,12 +9,11 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from recil.config.resolve import resolve_meter
-from recil.errors import InputError, RecilError, reason_for, writing_to
+from recil.errors import InputError, reason_for
 from recil.host import host_name, usable_cores
-from recil.locks import LockHeldError, holding
 from recil.logs import log, result_log
 from recil.runs.class_summaries import complete_class_summaries
-from recil.runs.folder import STATION, TAUGHT, Run
+from recil.runs.folder import Run
 from recil.station.answer_log import AnswerLog
 from recil.station.api import make_app
 from recil.station.guard import (
@@ -34,7 +32,6 @@ from recil.station.watch import FolderWatcher, check_watched_folder
 from recil.units import counted
 
 _MAX_WORKERS = 4  # each holds a photo at full size
-_MEMORY_LOG_MB = 20
 
 
 def serve_run(folder: Path, settings: ServeSettings) -> None:
@@ -48,26 +45,26 @@ def serve_run(folder: Path, settings: ServeSettings) -> None:
 
     with ExitStack() as stack:
         server_socket = stack.enter_context(_open_socket(settings))
-        _lock_station_folder(folder, stack)
+        answers = stack.enter_context(closing(AnswerLog(folder, settings.log_mb)))
         complete_class_summaries(run)
 
-        worker_count = max(1, min(_MAX_WORKERS, usable_cores() // settings.threads))
-        station = _open_station(folder, settings, worker_count)
-        stack.callback(station.answers.close)
+        workers = max(1, min(_MAX_WORKERS, usable_cores() // settings.threads))
+        station = stack.enter_context(closing(StationService(folder, settings, answers, workers)))
 
         meter_name = settings.meter or _default_meter(run)
         power = stack.enter_context(closing(PowerMonitor(meter_name, station)))
-        station.listeners.append(lambda _: power.count_part())
+        station.on_answer.append(lambda _: power.count_part())
         jobs = stack.enter_context(closing(JobQueue(station, power)))
         if settings.mqtt:
-            mqtt = stack.enter_context(closing(MqttPublisher(settings.mqtt, station)))
-            station.listeners.append(mqtt.publish)
+            mqtt = MqttPublisher(settings.mqtt, folder, station.equipment)
+            stack.enter_context(closing(mqtt))
+            station.on_answer.append(mqtt.publish_answer)
+            station.on_decision.append(mqtt.publish_decision)
 
-        workers = stack.enter_context(ThreadPoolExecutor(worker_count))
-        app = make_app(station, jobs, power, workers, is_watching=bool(settings.watch))
+        app = make_app(station, jobs, power, is_watching=bool(settings.watch))
         server = _make_server(RequestGuard(app, tokens), settings)
         if settings.watch:
-            stack.enter_context(closing(FolderWatcher(settings.watch, station, workers)))
+            stack.enter_context(closing(FolderWatcher(settings.watch, station)))
 
         _, port, *_ = server_socket.getsockname()
         _log_address(station, settings, port)
@@ -86,30 +83,6 @@ def _open_socket(settings: ServeSettings) -> socket.socket:
         ) from None
     server_socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return server_socket
-
-
-def _lock_station_folder(folder: Path, stack: ExitStack) -> None:
-    """Create the station's folders, and keep a second station out until `stack` closes."""
-    try:
-        with writing_to(folder):
-            (folder / STATION).mkdir(exist_ok=True)
-            (folder / TAUGHT).mkdir(exist_ok=True)
-            stack.enter_context(holding(folder / STATION / ".lock", "recil serve"))
-    except LockHeldError as holder:
-        raise InputError(
-            f"{folder} is already served by {holder}.", "Stop that, or serve a copy of the folder."
-        ) from None
-
-
-def _open_station(folder: Path, settings: ServeSettings, workers: int) -> StationService:
-    try:
-        answers = AnswerLog(folder / STATION / "log.sqlite3", settings.log_mb)
-    except RecilError as error:  # the production line must run, even with a full disk
-        answers = AnswerLog(":memory:", _MEMORY_LOG_MB)
-        station = StationService(folder, settings, answers, workers)
-        station.report_fault("log", "The log cannot be opened. Call your engineer.", error)
-        return station
-    return StationService(folder, settings, answers, workers)
 
 
 def _default_meter(run: Run) -> str:

@@ -35,7 +35,8 @@ class ServeSettings(PredictorSettings):
         ge=0,
         le=100,
         title="The log",
-        description="the percentage of automatic answers that a person is asked to check",
+        description="the percentage of automatic answers that a person is asked to check; ten "
+        "times as many while the limit is in doubt",
     )
     log_mb: float = Field(1000, ge=1, description="the most that unreviewed answers take on disk")
     meter: MeterName | None = Field(

@@ -1,31 +1,38 @@
-"""The station's core: it answers photos with the deployed model, logs them, and raises alarms."""
+"""The station's core: it answers photos with the deployed model, and gives each part its record."""
 
 import io
 import random
 import threading
+from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from recil.data.appearance import appearance_of
 from recil.data.catalog import Catalog
-from recil.data.decoding import decode
+from recil.data.decoding import Framing, decode
+from recil.energy.clock import Poller
 from recil.errors import RecilError
 from recil.inference.deployed import Deployment
 from recil.inference.predictor import ModelPredictor, Prediction, PredictionDetails
-from recil.logs import log
 from recil.models.onnx_runner import Model
 from recil.runs.class_summaries import ClassSummary, read_class_summaries
 from recil.runs.folder import Run
 from recil.runs.split_file import read_split
-from recil.station.answer_log import AnswerLog, AnswerRow, KeepReason
-from recil.station.drift import DRIFT_ALARMS, AcceptedDrift, DriftDetector
+from recil.station.alarms import EquipmentAlarms
+from recil.station.answer_log import AnswerLog, Entry, KeepReason, WatchedFile, now_as_text
+from recil.station.drift import DRIFT_ALARMS, DriftDetector, UsualFigures
+from recil.station.record import EMPTY_RECORD, Reason, Row, Source
 from recil.station.settings import MAX_MEGAPIXELS, ServeSettings
-from recil.station.spot_checks import LONG_WINDOW, SpotChecks, judge_checks
+from recil.station.trust import Trust, TrustKeeper
 
-_ACCEPTED_DRIFT_NOTE = "normal"
+_USUAL_FIGURES_NOTE = "normal"
+_UPKEEP_PERIOD_S = 0.25
+_RECENT_PARTS = 50
+_RECENT_MB = 32
 
 
 class CurrentModel(NamedTuple):
@@ -39,6 +46,23 @@ class CurrentModel(NamedTuple):
     def task(self) -> int:
         return int(self.model.task or 0)
 
+    @property
+    def framing(self) -> Framing:
+        return Framing.from_metadata(self.model.preprocessing)
+
+
+class Shot(NamedTuple):
+    """The photos of one part, and how they have come."""
+
+    views: Sequence[bytes]  # encoded
+    source: Source
+    file: str = ""
+    reference: str | None = None
+    keeps_photos: bool = False  # in the log, to be labelled, even if they need no review
+    is_late: bool = False  # whether the part has passed
+    may_be_incomplete: bool = False
+    watched: WatchedFile | None = None
+
 
 class _CatalogCache(NamedTuple):
     run: Run | None  # the record that the catalogs belong to
@@ -50,10 +74,12 @@ class StationService:
 
     Attributes:
         folder: The run's folder.
-        answers: The log of answers.
-        listeners: Functions that are called with each answer that is announced.
-        latest_answer: The last answer that was announced.
-        faults: The alarms about the equipment, as a sentence for the operator by code.
+        answers: The log.
+        equipment: The alarms about the equipment.
+        workers: The threads on which all photos are decoded, which bounds the memory for that.
+        on_answer: Functions that are called with each record, in the order of the ids.
+        on_decision: Functions that are called with each record that a person has just decided.
+        latest_answer: The last record that was not late.
     """
 
     def __init__(
@@ -61,28 +87,40 @@ class StationService:
     ) -> None:
         self.folder = folder
         self.answers = answers
-        self.listeners: list[Callable[[AnswerRow], None]] = []
-        self.latest_answer: AnswerRow | None = None
-        self.faults: dict[str, str] = {}
+        self.equipment = EquipmentAlarms()
+        self.workers = ThreadPoolExecutor(workers)
+        self.on_answer: list[Callable[[Row], None]] = []
+        self.on_decision: list[Callable[[Row], None]] = []
+        self.latest_answer: Row | None = None
 
         self._settings = settings
-        self._lock = threading.Lock()
+        self._model_lock = threading.Lock()
+        self._record_lock = threading.Lock()
+        self._recent_views = OrderedDict[int, Sequence[bytes]]()
         self._catalogs = _CatalogCache(run=None, by_task={})
-        accepted_drift = AcceptedDrift.model_validate(answers.note(_ACCEPTED_DRIFT_NOTE) or {})
-        self._drift = DriftDetector(accepted_drift)
+        self._trust = TrustKeeper(answers)
+        self._saved_figures = answers.note(_USUAL_FIGURES_NOTE) or {}
+        self._drift = DriftDetector(UsualFigures.model_validate(self._saved_figures))
         self._deployment = Deployment(folder, settings.threads, settings.runtime, workers)
         self._current = self._switch_model(self._deployment.model(), Run.open(folder))
+        self._upkeep = Poller(self._keep_log, _UPKEEP_PERIOD_S)
+
+    def close(self) -> None:
+        self.workers.shutdown()
+        self._upkeep.stop()
+
+    # The model
 
     def current(self) -> CurrentModel:
         """Return the deployed model, following updates and rollbacks, or else the last good one."""
-        with self._lock:
+        with self._model_lock:
             try:
                 model = self._deployment.model()
             except RecilError as error:
                 alarm = "The model's file is damaged. The last good one answers."
-                self.report_fault("model", alarm, error)
+                self.equipment.report("model", alarm, error)
                 return self._current
-            self.clear_fault("model")
+            self.equipment.clear("model")
 
             run = self._deployment.run or self._current.run
             if model is self._current.model:
@@ -104,8 +142,17 @@ class StationService:
             catalogs[task] = read_split(run, task)
         return catalogs[task]
 
+    def trust(self, current: CurrentModel | None = None) -> Trust:
+        current = current or self.current()
+        former_names = {}
+        with suppress(RecilError):
+            former_names = self.catalog().former_names
+        return self._trust.trust_in(current.model, current.run, former_names)
+
+    # Answers
+
     def look(self, model: Model, views: Sequence[bytes], file: str = "") -> PredictionDetails:
-        """Classify the encoded views of one part, without logging anything."""
+        """Classify the encoded views of one part, without logging anything. Call it on a worker."""
         predictor = ModelPredictor(lambda: model, self._settings.top, self._settings.min_score)
         looks = []
         for index, view in enumerate(views):
@@ -113,124 +160,142 @@ class StationService:
             looks.append(predictor.look(load, file if index == 0 else ""))
         return looks[0] if len(looks) == 1 else predictor.joined(looks)
 
-    def answer(
-        self,
-        views: Sequence[bytes],
-        file: str = "",
-        keep_photos: bool = False,
-        is_late: bool = False,
-    ) -> AnswerRow:
-        """Give the views of one part one answer, log it, and announce it.
+    def answer(self, shot: Shot) -> Row:
+        """Classify a part, and return its record. Call it on a worker."""
+        current = self.current()
+        return self.record(shot, current, self.look(current.model, shot.views, shot.file))
 
-        If a view cannot be decoded, the row has an `error`, and is neither logged nor announced.
+    def record(self, shot: Shot, current: CurrentModel, look: PredictionDetails) -> Row:
+        """Decide whether a person must see the part, log its record, and announce that."""
+        prediction = look.prediction
+        if look.decoded:
+            predicted_class = current.class_summaries.get(prediction.top[0].name)
+            self._drift.add(appearance_of(look.decoded.square), predicted_class, prediction)
 
-        Args:
-            views: The encoded photos.
-            file: Their name, if they have one.
-            keep_photos: Keep them in the log even if they need no review, to be labelled.
-            is_late: Do not announce the answer, since the part has passed.
-        """
-        model, _, class_summaries = self.current()
-        prediction, decoded, _ = self.look(model, views, file)
-        time = datetime.now().astimezone().isoformat(timespec="milliseconds")
-        row = prediction.as_row() | {"task": prediction.task, "time": time, "id": None}
-        if not decoded:
-            return row
+        trust = self.trust(current)
+        has_limit = bool(self._settings.min_score or current.model.max_error)
+        reason = _reason_for_doubt(prediction, shot, trust, has_limit)
+        is_sure = reason is None
+        if is_sure and prediction.answer in trust.limit.mistaken_classes:
+            reason = "manual_part"
 
-        predicted_class = class_summaries.get(prediction.top[0].name)
-        self._drift.add(appearance_of(decoded.square), predicted_class, prediction.is_unknown)
-
-        has_limit = bool(self._settings.min_score or model.max_error)
-        is_doubtful = prediction.needs_review(has_limit)
-        row["doubtful"] = is_doubtful
-        reason = self._reason_to_keep(prediction, is_doubtful, keep_photos)
-        row["id"] = self._log_answer(row, reason, views)
-        if not is_late:
-            self.announce(row)
+        row = {"id": None, **EMPTY_RECORD, **prediction.as_row()}
+        row |= {
+            "time": now_as_text(),
+            "source": shot.source,
+            "file": shot.file,
+            "reference": shot.reference,
+            "doubtful": reason is not None,
+            "reason": reason,
+            "task": current.task,
+            "late": shot.is_late,
+        }
+        if is_sure and self._draws_spot_check(trust):
+            keep_reason: KeepReason | None = "spot_check"
+        else:
+            keep_reason = _reason_to_keep(prediction, shot, is_doubtful=reason is not None)
+        self._announce(Entry(row, is_sure, keep_reason, shot.views, shot.watched))
         return row
 
-    def announce(self, row: AnswerRow) -> None:
-        """Pass an answer to the page and to the listeners."""
-        self.latest_answer = row
-        for listener in self.listeners:
-            listener(row)
+    def views_of(self, answer_id: int) -> Sequence[bytes]:
+        """Return an answer's photos, if it is recent or waits for review."""
+        return self._recent_views.get(answer_id) or self.answers.photos(answer_id)
 
-    def spot_checks(self) -> SpotChecks:
-        """Judge the latest spot checks, without those of models that were rolled back."""
-        current = self.current()
-        try:
-            checks = self.answers.spot_checks(LONG_WINDOW)
-            former_names = self.catalog().former_names
-        except RecilError:
-            checks = []
-            former_names = {}
-
-        lineage = _lineage(current.run, current.task)
-        checks = [check for check in checks if check.task in lineage]
-        return judge_checks(checks, current.task, current.model.max_error, former_names)
+    # Alarms
 
     def alarms(self) -> dict[str, str]:
         """Return a sentence for the operator for each alarm that is raised, by its code."""
         alarms = {code: DRIFT_ALARMS[code] for code in self._drift.causes()}
-        checks = self.spot_checks()
-        if checks.is_broken:
-            alarms["error"] = (
-                f"{checks.wrong} of {checks.checked} spot checks were wrong, and the limit is "
-                f"{checks.max_error:g}%. Check each part yourself, and call your engineer."
-            )
-        return alarms | self.faults
+        limit = self.trust().limit
+        if limit.state == "broken":
+            alarms["error"] = limit.explanation
+        self._report_log()
+        return alarms | self.equipment.raised()
 
-    def accept_drift(self) -> None:
-        accepted_drift = self._drift.accept()
-        self.answers.set_note(_ACCEPTED_DRIFT_NOTE, accepted_drift.model_dump())
+    def accept(self, code: str | None) -> None:
+        """End the alarm with this code if a person may, or else all alarms about drift."""
+        if code:
+            self.equipment.accept_notice(code)
+        self._drift.accept([cause for cause in self._drift.causes() if code in (None, cause)])
+        self._save_usual_figures()
 
-    def report_fault(self, code: str, alarm: str, error: RecilError) -> None:
-        """Show `alarm` to the operator until the fault is cleared, and log `error` once."""
-        if code not in self.faults:
-            log.warning(f"{error.cause} {error.remedy}")
-        self.faults[code] = alarm
+    def _draws_spot_check(self, trust: Trust) -> bool:
+        has_drift = bool(self._drift.causes())
+        return 100 * random.random() < trust.spot_check_percent(
+            self._settings.spot_check, has_drift
+        )
 
-    def clear_fault(self, code: str) -> None:
-        self.faults.pop(code, None)
+    def _announce(self, entry: Entry) -> None:
+        row = entry.row
+        with self._record_lock:
+            self.answers.add(entry)
+            if not row["error"]:
+                self._remember_views(row["id"], entry.views)
+            if not row["late"]:
+                self.latest_answer = row
+            for listener in self.on_answer:
+                listener(row)
 
-    def _reason_to_keep(
-        self, prediction: Prediction, is_doubtful: bool, keep_photos: bool
-    ) -> KeepReason | None:
-        if prediction.is_unknown or prediction.is_unsure:
-            return "refused"
-        # Drawn before the test for doubt, so that doubtful answers have the same chance.
-        if 100 * random.random() < self._settings.spot_check:
-            return "spot_check"
-        if is_doubtful:
-            return "doubted"
-        return "shown" if keep_photos else None
+    def _remember_views(self, answer_id: int, views: Sequence[bytes]) -> None:
+        """Keep the latest photos in memory, so that an operator can see and correct any answer."""
+        recent = self._recent_views
+        recent[answer_id] = views
+        while len(recent) > 1:
+            size_mb = sum(len(view) for kept in recent.values() for view in kept) / 1e6
+            if len(recent) <= _RECENT_PARTS and size_mb <= _RECENT_MB:
+                break
+            recent.popitem(last=False)
 
-    def _log_answer(
-        self, row: AnswerRow, reason: KeepReason | None, views: Sequence[bytes]
-    ) -> int | None:
-        """Return the answer's id in the log, or None if the disk has failed."""
-        is_automatic = not row["doubtful"]
-        try:
-            answer_id = self.answers.add(row, is_automatic, reason, views)
-        except RecilError as error:
-            alarm = "The disk is full or faulty. Answers are not recorded."
-            self.report_fault("disk", alarm, error)
-            return None
-        self.clear_fault("disk")
-        return answer_id
+    def _keep_log(self) -> None:
+        self.answers.save()
+        self._report_log()
+        with suppress(RecilError):
+            self._save_usual_figures()
+
+    def _report_log(self) -> None:
+        if fault := self.answers.fault:
+            alarm = "The disk is full or faulty. The latest answers are not saved yet."
+            self.equipment.report("disk", alarm, fault)
+        else:
+            self.equipment.clear("disk")
+        if self.answers.file.was_damaged:
+            self.answers.file.was_damaged = False
+            self.equipment.notify("log", "The log was damaged, and a new one has begun.")
+
+    def _save_usual_figures(self) -> None:
+        figures = self._drift.usual.model_dump()
+        if figures != self._saved_figures:
+            self.answers.set_note(_USUAL_FIGURES_NOTE, figures)
+            self._saved_figures = figures
 
     def _switch_model(self, model: Model, run: Run) -> CurrentModel:
         """Read the summaries of a new model's classes, and measure drift against them."""
         stored = read_class_summaries(run)
         class_summaries = {name: stored[name] for name in model.classes if name in stored}
-        self._drift.follow(list(class_summaries.values()))
+        self._drift.follow(int(model.task or 0), list(class_summaries.values()))
         return CurrentModel(model, run, class_summaries)
 
 
-def _lineage(run: Run, task: int) -> set[int]:
-    """Return `task`, the task that was deployed before it, and so on back to the first."""
-    lineage = {task}
-    for record in reversed(run.results.tasks):
-        if record.task in lineage and record.deployed_before is not None:
-            lineage.add(record.deployed_before)
-    return lineage
+def _reason_for_doubt(
+    prediction: Prediction, shot: Shot, trust: Trust, has_limit: bool
+) -> Reason | None:
+    """Return why the model cannot answer a photo by itself, or None if it can."""
+    if prediction.fault:
+        return "unreadable"
+    if shot.may_be_incomplete:
+        return "incomplete"
+    if prediction.is_unknown:
+        return "unknown"
+    if prediction.top[0].name in trust.manual_in_model:
+        return "manual_part"
+    return "unsure" if prediction.needs_review(has_limit) else None
+
+
+def _reason_to_keep(prediction: Prediction, shot: Shot, is_doubtful: bool) -> KeepReason | None:
+    if prediction.fault:
+        return None
+    if prediction.is_unknown or prediction.is_unsure:
+        return "refused"
+    if is_doubtful:
+        return "doubted"
+    return "shown" if shot.keeps_photos else None

@@ -14,15 +14,17 @@ from recil.errors import RecilError
 from recil.reports.wording import leading_key, task_in_words, why_too_high
 from recil.runs.folder import Run
 from recil.runs.results import TaskRecord
-from recil.station.answer_log import AnswerRow
+from recil.runs.versions import certified_tasks
+from recil.station.alarms import EQUIPMENT_CODES
 from recil.station.drift import DRIFT_ALARMS
+from recil.station.limit import LimitState
 from recil.station.power import Energy, PowerMonitor
+from recil.station.record import Row
 from recil.station.review import Review
-from recil.station.spot_checks import SpotChecks
 from recil.station.station import StationService
 
 _COUNTED_ANSWERS = 1000
-_ALARM_CODES = (*DRIFT_ALARMS, "error", "disk", "log", "meter", "model", "mqtt", "watch")
+_ALARM_CODES = (*DRIFT_ALARMS, "error", *EQUIPMENT_CODES)
 
 
 class Version(BaseModel):
@@ -32,7 +34,20 @@ class Version(BaseModel):
     accuracy: float = Field(description="in percent, on the photos that the run had for checking")
     may_be_too_high: bool
     changes: str
-    is_held_back: bool
+    is_held_back: bool = Field(description="whether it has failed the gate, even if it is in use")
+    is_certified: bool
+
+
+class SpotChecks(BaseModel):
+    checked: int = Field(description="of the model that answers")
+    wrong: int
+    max_error: float | None = Field(description="the model's limit, in percent")
+    is_broken: bool
+
+
+class Limit(BaseModel):
+    state: LimitState
+    explanation: str
 
 
 class Status(BaseModel):
@@ -47,6 +62,10 @@ class Status(BaseModel):
     unlearned: int = Field(
         default=0, description="photos that were taught or removed since the last update"
     )
+    limit: Limit
+    manual_parts: dict[str, str] = Field(
+        description="those that go to a person, each with why, and with what would change that"
+    )
     spot_checks: SpotChecks
     energy: Energy | None
     versions: list[Version]
@@ -57,11 +76,20 @@ class Status(BaseModel):
 def status_of(station: StationService, review: Review, power: PowerMonitor) -> Status:
     """Return the station's status. Counts that cannot be read from the disk stay at 0."""
     current = station.current()
+    trust = station.trust(current)
+    limit = trust.limit
     status = Status(
         name=current.run.folder.name,
         task=current.task,
         alarms=station.alarms(),
-        spot_checks=station.spot_checks(),
+        limit=Limit(state=limit.state, explanation=limit.explanation),
+        manual_parts=trust.manual_parts,
+        spot_checks=SpotChecks(
+            checked=limit.checked,
+            wrong=limit.wrong,
+            max_error=limit.max_error,
+            is_broken=limit.state == "broken",
+        ),
         energy=power.energy(),
         versions=_versions(current.run),
     )
@@ -74,14 +102,15 @@ def status_of(station: StationService, review: Review, power: PowerMonitor) -> S
 
 def _versions(run: Run) -> list[Version]:
     """Return the tasks whose models the run still has, the latest first."""
+    certified = certified_tasks(run)
     return [
-        _version(task)
+        _version(task, is_certified=task.task in certified)
         for task in reversed(run.results.tasks)
         if run.model_file(task.task).exists() or task is run.results.deployed_task
     ]
 
 
-def _version(task: TaskRecord) -> Version:
+def _version(task: TaskRecord, is_certified: bool) -> Version:
     accuracy_key = leading_key(task)
     return Version(
         task=task.task,
@@ -90,7 +119,8 @@ def _version(task: TaskRecord) -> Version:
         accuracy=task.metrics[accuracy_key],
         may_be_too_high=bool(why_too_high(task, accuracy_key)),
         changes=task_in_words(task),
-        is_held_back=task.held_back,
+        is_held_back=bool(task.findings),
+        is_certified=is_certified,
     )
 
 
@@ -112,7 +142,7 @@ class PrometheusMetrics(Collector):
         ProcessCollector(registry=self.registry)
         self.registry.register(self)
 
-    def count_answer(self, row: AnswerRow) -> None:
+    def count_answer(self, row: Row) -> None:
         if row["answer"] is not None:
             self._answers.labels(row["answer"]).inc()
 
@@ -132,6 +162,8 @@ def _status_gauges(status: Status) -> Iterator[GaugeMetricFamily]:
         ("recil_spot_checks_checked", "The latest spot checks that were reviewed", checks.checked),
         ("recil_spot_checks_wrong", "Those of them that were wrong", checks.wrong),
         ("recil_max_error_percent", "The model's limit on wrong answers", checks.max_error),
+        ("recil_limit_certified", "1 while that is certified", status.limit.state == "certified"),
+        ("recil_manual_parts", "Parts that go to a person", len(status.manual_parts)),
     ]
     for name, description, value in figures:
         if value is not None:

@@ -1,50 +1,28 @@
-"""Answers each photo that a camera drops into a folder, once the file is complete.
+"""Gives each photo that a camera drops into a folder one record, in the order of their arrival.
 
-A file counts as complete once it has not changed for a moment and can be decoded. The files stay
-as they are. Those that arrive while the station is off are logged at its start, but not announced.
+A file is complete once it has not changed for a moment, can be decoded, and does not end in zeros.
+The files stay as they are. One thread looks at the folder, and another answers, so that a slow
+answer cannot make the station overlook a photo.
 """
 
 import threading
 import time
-from concurrent.futures import Executor
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
-import watchfiles
-
-from recil.data.folder_walk import is_system_name, walk
-from recil.data.layout import as_text, is_photo
+from recil.data.layout import as_text
 from recil.errors import InputError, RecilError, reason_for
-from recil.files import fingerprint
+from recil.inference.predictor import Prediction, PredictionDetails
 from recil.logs import log
 from recil.runs.folder import Run
-from recil.station.settings import MAX_REQUEST_MB
-from recil.station.station import StationService
+from recil.station.answered_files import AnsweredFile, AnsweredFiles
+from recil.station.arrivals import GIVE_UP_S, Arrival, ArrivalQueue
+from recil.station.folder_scanner import FileState, FolderScanner
+from recil.station.station import Shot, StationService
 
-_SETTLE_S = 0.3  # how long a file must stay unchanged before it is read
-_GIVE_UP_S = 30  # after so long, a file that cannot be decoded is reported
-_LATE_S = 1  # a file that is older when the watching starts is not announced
-_RETRY_S = 2
-_TICK_MS = 100
-_REMEMBERED_FILES = 10_000
-
-
-class _FileState(NamedTuple):
-    inode: int
-    size: int
-    modified_ns: int
-    changed_ns: int  # also changes when the file is renamed, or gets a new owner or mode
-
-    @property
-    def content_key(self) -> tuple[int, int, int]:
-        """Identifies the photo, wherever it is moved."""
-        return self.inode, self.size, self.modified_ns
-
-
-class _PendingFile(NamedTuple):
-    state: _FileState
-    unchanged_since_s: float  # on the monotonic clock
+_LOOK_PERIOD_S = 0.1
+_LATE_S = 3  # an answer that takes longer is not announced
+_USUAL_ZERO_TAIL_BYTES = 64
 
 
 def check_watched_folder(folder: Path, run: Run) -> None:
@@ -63,143 +41,152 @@ def check_watched_folder(folder: Path, run: Run) -> None:
 
 
 class FolderWatcher:
-    """Watches a folder and its subfolders on a thread, from its creation until `close`."""
+    """Watches a folder and its subfolders, from its creation until `close`."""
 
-    def __init__(self, folder: Path, station: StationService, workers: Executor) -> None:
+    def __init__(self, folder: Path, station: StationService) -> None:
         self._folder = folder
         self._station = station
-        self._workers = workers
-        self._pending: dict[Path, _PendingFile] = {}
-        self._late_files: set[Path] = set()
-        self._tried_contents: dict[tuple[int, int, int], None] = {}  # a set, the oldest first
-
-        self._progress_note = f"watched until, in {folder}"
-        self._answered_until_ns: int = station.answers.note(self._progress_note) or time.time_ns()
-        self._save_progress()
-
+        self._scanner = FolderScanner(folder)
+        self._queue = ArrivalQueue(folder)
+        self._answered = AnsweredFiles(folder, station.answers)
+        self._is_loaded = False
+        self._mount: tuple[int, int] | None = None  # None while the folder is not watched
+        self._has_looked = threading.Event()
         self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._run, daemon=True)
-        self._thread.start()
+
+        self._look()  # so that all that arrives from now on counts as new
+        self._threads = [
+            threading.Thread(target=work, daemon=True)
+            for work in (self._keep_looking, self._keep_answering)
+        ]
+        for thread in self._threads:
+            thread.start()
 
     def close(self) -> None:
         self._stop.set()
-        self._thread.join()
+        self._has_looked.set()
+        for thread in self._threads:
+            thread.join()
 
-    def _run(self) -> None:
-        while not self._stop.is_set():
-            try:
-                self._watch()
-            except (OSError, RuntimeError) as error:
-                self._station.report_fault(
-                    "watch",
-                    "The camera's folder cannot be read.",
-                    RecilError(f"Cannot watch {self._folder}: {reason_for(error)}.", "Check it."),
-                )
-                self._stop.wait(_RETRY_S)
+    # Looking
 
-    def _watch(self) -> None:
-        """Follow the folder until it is replaced, as by a new mount."""
-        identity = self._folder_identity()
-        ticks = watchfiles.watch(
-            self._folder,
-            watch_filter=None,
-            debounce=_TICK_MS,
-            step=_TICK_MS,
-            rust_timeout=_TICK_MS,
-            yield_on_timeout=True,
-            stop_event=self._stop,
-        )
-        for tick, changes in enumerate(ticks):
-            if tick == 0:  # only now, so that no file falls between the listing and the watching
-                self._catch_up()
-                self._station.clear_fault("watch")
-            for change, path in changes:
-                if change is not watchfiles.Change.modified or is_photo(path):
-                    self._add_pending(Path(path))
-            self._answer_complete_files()
-            if self._folder_identity() != identity:
-                return
+    def _keep_looking(self) -> None:
+        while not self._stop.wait(_LOOK_PERIOD_S):
+            self._look()
+            self._has_looked.set()
 
-    def _folder_identity(self) -> tuple[int, int]:
-        status = self._folder.stat()
-        return status.st_dev, status.st_ino
+    def _look(self) -> None:
+        looked_s = time.monotonic()
+        try:
+            status = self._folder.stat()
+            changes = self._scanner.changes()
+        except OSError as error:
+            self._mount = None
+            self._report(self._folder, error)
+            return
+        if not self._is_loaded:
+            self._answered.load(self._scanner.files)
+            self._is_loaded = True
 
-    def _catch_up(self) -> None:
-        """Find the photos that have arrived while the folder was not watched."""
-        self._add_pending(self._folder, changed_after_ns=self._answered_until_ns)
-        late_before_ns = time.time_ns() - _LATE_S * 10**9
-        self._late_files = {
-            path
-            for path, pending in self._pending.items()
-            if pending.state.changed_ns < late_before_ns
+        mount = (status.st_dev, status.st_ino)
+        news: dict[str, FileState | None] = {
+            file: state
+            for file, state in changes.items()
+            if not (state and self._answered.is_unchanged(file, state))
         }
+        self._queue.add(news, looked_s, were_unwatched=mount != self._mount)
+        self._mount = mount
 
-    def _add_pending(self, path: Path, changed_after_ns: int = 0) -> None:
-        """Queue a photo, or all photos in a folder, the oldest first."""
-        if any(is_system_name(part) for part in path.relative_to(self._folder).parts):
+        if unreadable := self._scanner.unreadable:
+            subfolder = min(unreadable)
+            self._report(self._folder / subfolder, unreadable[subfolder])
+        else:
+            self._station.equipment.clear("watch")
+
+    def _report(self, folder: Path, error: OSError) -> None:
+        cause = f"The camera's folder {as_text(str(folder))} cannot be read: {reason_for(error)}."
+        self._station.equipment.report("watch", cause, RecilError(cause, "It is tried again."))
+
+    # Answering
+
+    def _keep_answering(self) -> None:
+        while not self._stop.is_set():
+            if arrival := self._queue.next():
+                self._try(arrival)
+            else:
+                self._has_looked.wait()
+                self._has_looked.clear()
+            if self._is_loaded:
+                self._answered.keep_stored(self._scanner.files)
+
+    def _try(self, arrival: Arrival) -> None:
+        """Give a photo its record, unless it has one, or is incomplete and may yet be completed."""
+        content = arrival.content
+        if content is None and not arrival.is_final:
+            content = self._queue.read(arrival.file)
+        found = AnsweredFile.of(arrival.state, content or b"")
+        if content and self._answered.has(arrival.file, found):
+            if self._queue.remove(arrival):
+                with suppress(RecilError):
+                    self._station.answers.set_watched([self._answered.add(arrival.file, found)])
             return
 
-        files = [Path(entry) for _, entry in walk(path)] if path.is_dir() else [path]
-        states = {}
-        for file in files:
-            if is_photo(file.name) and file.is_file() and (state := _file_state(file)):
-                states[file] = state
+        name = as_text(arrival.file)
+        current = self._station.current()
+        if content is None:
+            fault = (
+                "it was gone before it could be read" if arrival.is_final else "it cannot be opened"
+            )
+            look = PredictionDetails(Prediction(name, fault=fault))
+        else:
+            look = self._station.workers.submit(
+                self._station.look, current.model, [content]
+            ).result()
 
-        for file in sorted(states, key=lambda file: states[file].changed_ns):
-            state = states[file]
-            if state.changed_ns > changed_after_ns and not self._has_tried(state):
-                self._pending.setdefault(file, _PendingFile(state, time.monotonic()))
+        has_gap = self._ends_in_a_gap(found)
+        may_be_completed = not arrival.is_final and time.monotonic() - arrival.changed_s < GIVE_UP_S
+        if (look.prediction.fault or has_gap) and may_be_completed:
+            arrival.tried_s = time.monotonic()
+            return
+        if not self._queue.remove(arrival):
+            return
+        was_a_draft = content is not None and arrival.was_overwritten_early
+        if was_a_draft and (look.prediction.fault or has_gap):
+            return
 
-    def _answer_complete_files(self) -> None:
-        for path, pending in list(self._pending.items()):
-            if self._stop.is_set():
-                return
-            unchanged_s = time.monotonic() - pending.unchanged_since_s
-            state = _file_state(path)
-            if not state:
-                del self._pending[path]
-            elif state != pending.state:
-                self._pending[path] = _PendingFile(state, time.monotonic())
-            elif unchanged_s > _GIVE_UP_S:
-                self._answer(path, state, is_last_try=True)
-            elif unchanged_s > _SETTLE_S and not self._has_tried(state):
-                self._answer(path, state, is_last_try=False)
+        is_delayed = time.monotonic() - arrival.changed_s > _LATE_S
+        self._warn_of_losses(arrival, look.prediction.fault, is_delayed)
+        shot = Shot(
+            views=[content or b""],
+            source="watch",
+            file=name,
+            is_late=arrival.was_unwatched or is_delayed,
+            may_be_incomplete=has_gap or was_a_draft,
+            watched=self._answered.add(arrival.file, found),
+        )
+        self._station.record(shot, current, look)
 
-    def _answer(self, path: Path, state: _FileState, is_last_try: bool) -> None:
-        """Answer a file. If it cannot be decoded, it stays pending until its last try."""
-        name = as_text(str(path.relative_to(self._folder)))
-        content = b""
-        with suppress(OSError), path.open("rb") as file:
-            content = file.read(MAX_REQUEST_MB * 10**6)
+    def _ends_in_a_gap(self, found: AnsweredFile) -> bool:
+        """Return whether a file seems to have its full size, but not yet all of its content.
 
-        is_late = path in self._late_files
-        row = self._workers.submit(self._station.answer, [content], name, is_late=is_late).result()
-        self._mark_as_tried(state)
-        if row["error"]:
-            if not is_last_try:
-                return
-            log.warning(f"{path} cannot be read: {row['error']}")
-            self._station.announce(row)
+        A camera whose photos have a black edge may end each of them in zeros.
+        """
+        latest = self._answered.latest
+        usual_bytes = latest.zero_tail_bytes if latest else 0
+        return found.zero_tail_bytes > 2 * usual_bytes + _USUAL_ZERO_TAIL_BYTES
 
-        del self._pending[path]
-        self._late_files.discard(path)
-        self._answered_until_ns = max(self._answered_until_ns, state.changed_ns)
-        self._save_progress()
-
-    def _has_tried(self, state: _FileState) -> bool:
-        return state.content_key in self._tried_contents
-
-    def _mark_as_tried(self, state: _FileState) -> None:
-        self._tried_contents[state.content_key] = None
-        if len(self._tried_contents) > _REMEMBERED_FILES:
-            oldest = next(iter(self._tried_contents))
-            del self._tried_contents[oldest]
-
-    def _save_progress(self) -> None:
-        with suppress(RecilError):  # the station has an alarm for its disk
-            self._station.answers.set_note(self._progress_note, self._answered_until_ns)
-
-
-def _file_state(path: Path) -> _FileState | None:
-    numbers = fingerprint(path)
-    return _FileState(*numbers) if numbers else None
+    def _warn_of_losses(self, arrival: Arrival, fault: str | None, is_delayed: bool) -> None:
+        name = as_text(arrival.file)
+        if fault:
+            alarm = f"The camera's photo {name} has no answer: {fault}."
+        elif arrival.was_overwritten_early:
+            alarm = f"The camera overwrites {name} too quickly, so photos may be missed."
+        elif arrival.was_unwatched and arrival.file in self._answered:
+            alarm = f"{name} was overwritten while it was not watched, so photos may be missed."
+        elif is_delayed and not arrival.was_unwatched:
+            alarm = "The camera's photos were answered too late for the machines."
+        else:
+            return
+        if self._station.equipment.raised().get("missed") != alarm:
+            log.warning(alarm)
+        self._station.equipment.notify("missed", alarm)

@@ -7,35 +7,27 @@ import gc
 import logging
 import os
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 
 # An update would import these itself. Here they load before the request arrives.
 import recil.classifier.pipeline
 import recil.updates.learning  # noqa: F401
-from recil import metric
 from recil.config.commands import RollbackSettings, UpdateSettings
 from recil.config.validation import validate
-from recil.data.audit import MIN_TRAINING_PHOTOS
 from recil.errors import RecilError, explaining_missing_packages
 from recil.logs import log, result_log
+from recil.runs.folder import Run
 from recil.runs.results import TaskRecord
 from recil.station.jobs import JobOutcome, JobRequest
-from recil.units import counted
+from recil.station.outcomes import failure_outcome, task_outcome
+from recil.station.parts import move_photos
 from recil.updates.request import StationOptions
 from recil.updates.rollback import roll_back
 from recil.updates.update import update_run
 
 # Sends an outcome to the station. Only the first call has an effect.
 SendOutcome = Callable[[JobOutcome], None]
-
-# What an operator can do about each finding of the gate, by its code.
-_REMEDIES = {
-    "blank": "Check the camera and the light. Remove those photos, and take new ones.",
-    "duplicate": "If it is the same part, move the photos to the name that it already has.",
-    "not_learned": "Check that all its photos show the same part, and add more.",
-}
-_DEFAULT_REMEDY = "Check the photos that are not learned yet. Move or remove any that are wrong."
 
 
 def main() -> None:
@@ -53,9 +45,7 @@ def main() -> None:
             run_job(JobRequest.model_validate_json(request_json), send)
     except RecilError as error:
         log.warning(str(error))
-        headline = "That did not work. Your photos are kept. Try again, or call your engineer."
-        details = [error.cause, error.remedy]
-        send(JobOutcome(state="failed", headline=headline, for_engineer=details))
+        send(failure_outcome(error))
 
 
 def _reserve_stdout() -> SendOutcome:
@@ -88,9 +78,18 @@ def _roll_back(request: JobRequest, send: SendOutcome) -> None:
 
 def _update(request: JobRequest, send: SendOutcome) -> None:
     def send_task(task: TaskRecord) -> None:
-        send(_task_outcome(task, request.known_classes))
+        send(task_outcome(task, request.known_classes))
 
-    settings = validate(UpdateSettings, {"meter": request.meter})
+    changes = request.changes
+    for name, into in changes.merge.items():
+        move_photos(Run.open(request.folder), name, into)
+    options = {
+        "meter": request.meter,
+        "rename": list(changes.rename.items()),
+        "retire": [*changes.retire, *changes.merge],
+        "restore": changes.restore,
+    }
+    settings = validate(UpdateSettings, options)
     update = update_run(request.folder, settings, send_task, StationOptions(request.baseline))
 
     # If a task was learned, its outcome has been sent. What follows is for the other cases.
@@ -108,57 +107,6 @@ def _update(request: JobRequest, send: SendOutcome) -> None:
     else:
         advice = "A new part needs at least two different photos."
     send(JobOutcome(state="unchanged", headline="There was nothing new to learn.", lines=[advice]))
-
-
-def _task_outcome(task: TaskRecord, known_classes: Collection[str]) -> JobOutcome:
-    """Describe a task to an operator, whose station has answered `known_classes` so far."""
-    if task.is_deployable:
-        return _deployed_outcome(task, known_classes)
-    return _held_back_outcome(task)
-
-
-def _held_back_outcome(task: TaskRecord) -> JobOutcome:
-    reasons = [f"{finding.text[0].upper()}{finding.text[1:]}." for finding in task.findings]
-    remedies = [_REMEDIES.get(finding.code, _DEFAULT_REMEDY) for finding in task.findings]
-    causes = [finding.cause for finding in task.findings if finding.cause]
-    return JobOutcome(
-        state="held_back",
-        headline="Not learned. The station goes on as before.",
-        lines=reasons + _without_repeats(remedies),
-        for_engineer=causes + task.flags,
-    )
-
-
-def _deployed_outcome(task: TaskRecord, known_classes: Collection[str]) -> JobOutcome:
-    # After a rollback, classes of earlier tasks are new to the station too.
-    classes = _without_repeats([*task.classes, *task.accuracy_by_class])
-    new_classes = [name for name in classes if name not in known_classes]
-
-    lines = []
-    for name in _without_repeats([*new_classes, *task.changes.added_photos]):
-        lines += _class_lines(task, name, is_new=name in new_classes)
-    lines += [f"{name} is no longer answered." for name in task.changes.retired]
-
-    learned = ", ".join(new_classes) if new_classes else "the changes"
-    parts = counted(int(task.metrics[metric.DATA_CLASSES]), "part")
-    headline = f"Learned {learned}. The station knows {parts}."
-    return JobOutcome(state="deployed", headline=headline, lines=lines)
-
-
-def _class_lines(task: TaskRecord, name: str, is_new: bool) -> list[str]:
-    """Say how well a class is recognised, and ask for more photos if a new one has few."""
-    score = task.accuracy_by_class.get(name)
-    if not score:
-        return []
-    right = round(score.accuracy * score.photos / 100)
-    lines = [f"{name}: right on {right:,} of {counted(score.photos, 'photo')} in a test."]
-    if is_new and score.photos < MIN_TRAINING_PHOTOS and task.is_cross_validated:
-        lines.append(f"Give it at least {MIN_TRAINING_PHOTOS} photos, from different sides.")
-    return lines
-
-
-def _without_repeats(texts: list[str]) -> list[str]:
-    return list(dict.fromkeys(texts))
 
 
 if __name__ == "__main__":

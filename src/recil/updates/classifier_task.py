@@ -1,8 +1,13 @@
 """Plans the update of a classifier, which can take every change exactly."""
 
+from dataclasses import replace
+
 from recil.config.commands import UpdateSettings
 from recil.config.settings import ClassifierSettings
+from recil.data.catalog import Catalog
 from recil.data.inputs import with_test_photos
+from recil.data.photo import by_class
+from recil.data.taught import is_taught
 from recil.errors import InputError
 from recil.reports.update_messages import by_class_in_words
 from recil.runs.folder import Run
@@ -42,8 +47,19 @@ def plan_classifier_task(
         warn_of_unlearning(gone)
         catalog = changes.catalog(needs_pixels=True)
 
+    has_data = not all(map(is_taught, changes.survey.stored))
+    if run.is_served and not has_data:
+        catalog = _cross_validated(catalog)
     inputs = task_inputs(run, settings, changes, catalog, is_joint)
     return NextTask(changes, is_joint, with_test_photos(inputs))
+
+
+def _cross_validated(catalog: Catalog) -> Catalog:
+    """Do without the data's validation photos. The run has features only of its training photos."""
+    taught = [replace(photo, split="train") for photo in catalog.val if is_taught(photo.file)]
+    members = by_class([*catalog.train, *taught])
+    train = [photo for name in catalog.classes for photo in members[name]]
+    return replace(catalog, train=train, val=[], is_cross_validated=True)
 
 
 def _has_usable_features(run: Run, settings: ClassifierSettings) -> bool:

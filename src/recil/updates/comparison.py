@@ -1,9 +1,7 @@
 """Sets an update's new model beside the deployed one, and gathers all that the gate looks at."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 from recil import metric
@@ -13,17 +11,14 @@ from recil.data.inputs import Inputs
 from recil.data.layout import as_text
 from recil.data.photo import Photo, by_class
 from recil.data.pixel_store import open_store
-from recil.errors import InputError
 from recil.inference.precision import evenly_spaced
-from recil.models.onnx_runner import Model
+from recil.inference.predecessor import Predecessor
 from recil.recording.task_files import LearnedTask
 from recil.reports.wording import photo_noun
 from recil.runs.answers import TEST, VALIDATION, Answer, load_answers
 from recil.runs.error_threshold import ErrorThreshold
 from recil.runs.folder import Run
 from recil.runs.results import Misfile, TaskRecord, TaskResult
-from recil.runs.split_file import read_split
-from recil.runs.versions import model_of
 
 _SAMPLED_PHOTOS = 30
 
@@ -77,7 +72,7 @@ class ModelComparison:
 def compare_with_deployed(
     run: Run, deployed_task: TaskRecord, learned: LearnedTask, inputs: Inputs
 ) -> ModelComparison:
-    deployed = _DeployedModel(run, deployed_task, inputs)
+    deployed = Predecessor(run, deployed_task, inputs.catalog)
     result = learned.assessment.result
     catalog = inputs.catalog
     photos = [photo for photo in catalog.photos if photo.class_name not in catalog.retired]
@@ -98,8 +93,10 @@ def compare_with_deployed(
         deployed_classes=deployed.classes,
         deployed_threshold=deployed_task.error_threshold,
         answer_pairs={
-            photo_noun(metric.ACCURACY_TOP1, result): deployed.validation_pairs(learned),
-            photo_noun(metric.ACCURACY_TEST): deployed.test_pairs(learned),
+            photo_noun(metric.ACCURACY_TOP1, result): _validation_pairs(
+                run, deployed, learned, inputs
+            ),
+            photo_noun(metric.ACCURACY_TEST): _test_pairs(run, deployed, learned, inputs),
         },
         photos=dict(by_class(photos)),
         added_photos=added,
@@ -108,80 +105,51 @@ def compare_with_deployed(
     )
 
 
-class _DeployedModel:
-    """What the deployed model has learned and answers, under the names that classes have today."""
+def _validation_pairs(
+    run: Run, deployed: Predecessor, learned: LearnedTask, inputs: Inputs
+) -> list[AnswerPair]:
+    # New photos are left out, since a model that has learned misfiled ones seems better.
+    answers = [
+        answer
+        for answer in learned.assessment.validation_answers
+        if (answer.truth, answer.digest) in deployed.photos
+    ]
+    known = {**_stored_answers(run, deployed.task, VALIDATION), **learned.deployed_answers}
+    return _pairs(deployed, answers, known, inputs, inputs.rows)
 
-    def __init__(self, run: Run, task: TaskRecord, inputs: Inputs) -> None:
-        self._run = run
-        self._task = task
-        self._inputs = inputs
-        catalog = read_split(run)
-        with suppress(InputError):  # without its own split, the last one is the best guess
-            catalog = read_split(run, task.task)
-        self.classes = {
-            self._current_name(name) for name in catalog.classes if name not in catalog.retired
-        }
-        self._photos = {
-            (self._current_name(photo.class_name), photo.digest) for photo in catalog.photos
-        }
-        self._trained_digests = {photo.digest for photo in catalog.train}
 
-    def has(self, photo: Photo) -> bool:
-        """Return whether it was trained or validated on this photo, under this class."""
-        return photo.class_name in self.classes and (photo.class_name, photo.digest) in self._photos
+def _test_pairs(
+    run: Run, deployed: Predecessor, learned: LearnedTask, inputs: Inputs
+) -> list[AnswerPair]:
+    if not inputs.test:
+        return []
+    known = _stored_answers(run, deployed.task, TEST)
+    return _pairs(deployed, learned.assessment.test_answers, known, inputs, inputs.test.rows)
 
-    def answer(self, pixels: Pixels) -> str | None:
-        """Return the class of a photo, or None if the model's file is lost."""
-        model = self._model
-        if model is None:
-            return None
-        return self._current_name(model.classes[model.logits(pixels).argmax()])
 
-    def validation_pairs(self, learned: LearnedTask) -> list[AnswerPair]:
-        # New photos are left out, since a model that has learned misfiled ones seems better.
-        answers = [
-            answer
-            for answer in learned.assessment.validation_answers
-            if (answer.truth, answer.digest) in self._photos
-        ]
-        known = {**self._stored_answers(VALIDATION), **learned.deployed_answers}
-        return self._pairs(answers, known, self._inputs.rows)
+def _pairs(
+    deployed: Predecessor,
+    new_answers: Sequence[Answer],
+    known: Mapping[str | None, str | None],
+    inputs: Inputs,
+    store_rows: Mapping[str, int],
+) -> list[AnswerPair]:
+    """Pair the new model's answers with the deployed one's: `known` by digest, or computed."""
+    store = open_store(framing_of(inputs.settings))
+    pairs = []
+    for new in new_answers:
+        if new.truth not in deployed.classes:
+            continue
+        before = None
+        if new.digest in known:
+            before = deployed.current_name(known[new.digest] or "")
+        elif new.digest not in deployed.trained_digests and new.file in store_rows:
+            before = deployed.answer(store.read(store_rows[new.file]))
+        if before:
+            pairs.append(AnswerPair(new.truth, before, new.answer))
+    return pairs
 
-    def test_pairs(self, learned: LearnedTask) -> list[AnswerPair]:
-        test = self._inputs.test
-        if not test:
-            return []
-        return self._pairs(learned.assessment.test_answers, self._stored_answers(TEST), test.rows)
 
-    def _pairs(
-        self,
-        new_answers: Sequence[Answer],
-        known: Mapping[str | None, str | None],
-        store_rows: Mapping[str, int],
-    ) -> list[AnswerPair]:
-        """Pair the new model's answers with this one's, which are `known` by digest or computed."""
-        store = open_store(framing_of(self._inputs.settings))
-        pairs = []
-        for new in new_answers:
-            if new.truth not in self.classes:
-                continue
-            before = None
-            if new.digest in known:
-                before = self._current_name(known[new.digest] or "")
-            elif new.digest not in self._trained_digests and new.file in store_rows:
-                before = self.answer(store.read(store_rows[new.file]))
-            if before:
-                pairs.append(AnswerPair(new.truth, before, new.answer))
-        return pairs
-
-    def _stored_answers(self, photo_set: str) -> dict[str | None, str]:
-        answers = load_answers(self._run.answers_file(self._task.task), photo_set)
-        return {answer.digest: answer.answer for answer in answers if answer.digest}
-
-    def _current_name(self, name: str) -> str:
-        return self._inputs.catalog.former_names.get(name, name)
-
-    @cached_property
-    def _model(self) -> Model | None:
-        content = model_of(self._run, self._task)
-        return Model(content) if content else None
+def _stored_answers(run: Run, task: TaskRecord, photo_set: str) -> dict[str | None, str]:
+    answers = load_answers(run.answers_file(task.task), photo_set)
+    return {answer.digest: answer.answer for answer in answers if answer.digest}

@@ -4,7 +4,10 @@ Each rule is a function of values, and a model that fails any of them is held ba
 
     A class that has gained photos:  blank_class, exact_copies, twin_class, unlearned_class
     Photos that both models answer:  is_class_worse, is_worse_overall
-    The limit of --max-error:        lost_automation
+    The limit of --max-error:        unmet_limit
+
+A class on trial goes to a person, with the classes that it is taken for. So it is no reason to hold
+a model back that such a class is hard to recognise, or takes answers from an older one.
 
 `floors.py` has the accuracies that a user may ask for in addition, and `comparison.py` gathers what
 the rules look at. docs/measurements.md has the trial behind the thresholds.
@@ -48,7 +51,6 @@ _MIN_CONFUSED_PHOTOS = 6
 _MIN_CONFUSED_SHARE = 0.4
 _UNLEARNED_SHARE = 0.4  # of the other classes' mean accuracy
 _UNLEARNED_P_VALUE = 0.05
-_MIN_KEPT_AUTOMATION = 2 / 3
 
 
 def find_reasons_to_hold_back(
@@ -70,14 +72,7 @@ def gate_findings(comparison: ModelComparison) -> list[Finding]:
     """Apply all rules."""
     findings = [_flaw_of_class(comparison, name) for name in comparison.added_photos]
     findings += _losses(comparison)
-    findings.append(
-        lost_automation(
-            before=comparison.deployed_threshold,
-            after=comparison.result.error_threshold,
-            has_new_classes=bool(comparison.result.classes),
-            misfiles=comparison.new_misfiles,
-        )
-    )
+    findings.append(unmet_limit(comparison.deployed_threshold, comparison.result.error_threshold))
     return [finding for finding in findings if finding]
 
 
@@ -92,11 +87,14 @@ def _flaw_of_class(comparison: ModelComparison, name: str) -> Finding | None:
     if not is_mostly_new:
         return exact_copies(name, added, photos)
     is_new_name = name not in comparison.deployed_classes
+    is_on_trial = name in comparison.result.on_trial
+    answers = [] if is_on_trial else comparison.validation_answers
+    accuracies = {} if is_on_trial else comparison.result.accuracy_by_class
     return (
         blank_class(name, comparison.pixels_of_added(name))
         or exact_copies(name, added, photos)
-        or twin_class(name, photos.keys(), comparison.validation_answers, is_new_name)
-        or unlearned_class(name, comparison.result.accuracy_by_class)
+        or twin_class(name, photos.keys(), answers, is_new_name)
+        or unlearned_class(name, accuracies)
     )
 
 
@@ -187,12 +185,14 @@ def unlearned_class(name: str, accuracy_by_class: Mapping[str, Accuracy]) -> Fin
 def _losses(comparison: ModelComparison) -> list[Finding]:
     """Return each class that has got worse, once. Only if there is none, judge the whole."""
     old_classes = comparison.deployed_classes
+    new_on_trial = comparison.result.on_trial.keys() - set(old_classes)
     findings = []
     worse_classes = set()
     for noun, pairs in comparison.answer_pairs.items():
         pairs_by_class = defaultdict(list)
         for pair in pairs:
-            pairs_by_class[pair.truth].append(pair)
+            if pair.after not in new_on_trial:
+                pairs_by_class[pair.truth].append(pair)
 
         for name, class_pairs in pairs_by_class.items():
             if name in worse_classes:
@@ -263,29 +263,14 @@ def _worst_confusion(pairs: Sequence[AnswerPair]) -> tuple[str, str]:
 # The rule for a model with a limit on wrong answers
 
 
-def lost_automation(
-    before: ErrorThreshold | None,
-    after: ErrorThreshold | None,
-    has_new_classes: bool,
-    misfiles: Sequence[Misfile] = (),
-) -> Finding | None:
-    """Fail if all photos would need a person or, for the same classes and limit, far more."""
-    if after is None or (before and not before.meets_target):
+def unmet_limit(before: ErrorThreshold | None, after: ErrorThreshold | None) -> Finding | None:
+    """Fail if a limit is new, and would leave all photos to a person."""
+    if after is None or after.meets_target:
         return None
-    cause = _misfiles_as_cause(misfiles) if misfiles else after.share
-    if not after.meets_target:
-        text = "it would answer `unsure` for every photo"
-        return Finding(code="less_automated", text=text, cause=cause)
-
-    if before is None or before.max_error != after.max_error or has_new_classes:
+    if before and (before.max_error == after.max_error or not before.meets_target):
         return None
-    if before.longest_burst is None:  # it was fitted with a looser bound, which counted bursts
-        return None
-    if after.automated >= _MIN_KEPT_AUTOMATION * before.automated:
-        return None
-    now = percent(after.automated)
-    text = f"it would automate {now} of the photos, and not {percent(before.automated)}"
-    return Finding(code="less_automated", text=text, cause=cause)
+    text = "it would answer `unsure` for every photo"
+    return Finding(code="less_automated", text=text, cause=after.share)
 
 
 # What the user is told. Nothing below decides anything.

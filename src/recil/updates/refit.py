@@ -104,6 +104,8 @@ def _record_thresholds(task: TaskRecord, scorecard: Scorecard) -> None:
         if not key.startswith(_OUTDATED_METRIC_PREFIXES)
     }
     has_error_threshold = _error_threshold(scorecard) is not None
+    if has_error_threshold and not scorecard.manual_classes:
+        task.on_trial = {}
     task.metrics |= error_threshold_metrics(task.promises, is_in_the_model=has_error_threshold)
     if scorecard.threshold is not None:
         task.metrics[metric.UNKNOWN_THRESHOLD] = scorecard.threshold

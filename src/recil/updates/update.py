@@ -8,6 +8,7 @@ from recil.config.commands import UpdateSettings
 from recil.config.declared import MODEL
 from recil.config.resolve import refuse_unused_threshold_options
 from recil.config.settings import Settings, settings_of_kind
+from recil.data.catalog import AnySettings
 from recil.data.framing import framing_of
 from recil.data.pixel_cap import using_pixels
 from recil.data.pixel_store import open_store
@@ -73,6 +74,8 @@ def update_run(
             # Imported here, so that an update with nothing to learn is over at once.
             from recil.updates.learning import learn_changes
 
+            if run.is_served:
+                settings = _without_absent_folders(settings, asked)
             baseline = station.baseline if station else None
             request = UpdateRequest(asked, settings, stored_settings, baseline)
             update = learn_changes(run, request, changes, is_due, on_task)
@@ -82,6 +85,17 @@ def update_run(
             update = _update_without_task(run, asked, stored_settings)
         update_messages.log_lingering(update.run)
         return update
+
+
+def _without_absent_folders(settings: AnySettings, asked: UpdateSettings) -> AnySettings:
+    """Leave out the remembered photos that a station's copy of the run lacks, for this update."""
+    absent: dict[str, None] = {}
+    for name in ("test", "threshold_photos"):
+        folder = getattr(settings, name)
+        if folder and not getattr(asked, name) and not Path(folder).exists():
+            log.warning(f"{folder} is not here, so the new model is not checked on its photos")
+            absent[name] = None
+    return settings.model_copy(update=absent)
 
 
 def _asks_for_new_model(run: Run, asked: UpdateSettings, settings: Settings) -> bool:

@@ -90,6 +90,9 @@ def read_records(
 ) -> LabelTable:
     """Read JSON objects as rows, such as those of JSON Lines or of Label Studio's JSON_MIN."""
     header = list(dict.fromkeys(key for record in records for key in record))
+    has_class_key = any(re.fullmatch(_ANY_CLASS_HEADING, _simplify(key)) for key in header)
+    if len(records) == 1 and not has_class_key and column not in header:
+        return LabelTable(name, [])  # facts about one photo, as cameras and albums store them
     lines = {}
     for number, record in enumerate(records, 1):
         lines[number] = [_as_cell(record.get(key)) for key in header]

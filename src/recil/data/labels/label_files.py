@@ -25,6 +25,7 @@ _UNREAD_FORMATS = {
 _SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xml", ".txt", *_UNREAD_FORMATS)
 _FORMATS = "a table of files and classes, Label Studio's JSON or CVAT's annotations.xml"
 _LABEL_STEMS = ("labels", "metadata", "annotations", "_classes")
+_NAMES_FILE = "synsets.txt"  # as in ImageNet's format, which Datumaro and CVAT export
 _SPLIT_STEM = re.compile(f"({'|'.join(SPLIT_NAMES)})([_-]labels)?")
 _ANY_IMAGE_SUFFIX = "|".join(re.escape(suffix) for suffix in IMAGE_SUFFIXES)
 # A line that has more than a photo's name.
@@ -48,6 +49,8 @@ def read_named_table(
     table = _read_table(path.name, content, finder, column)
     if not table.rows:
         raise InputError(f"{path} has no photo with a class.", f"Give --labels {_FORMATS}.")
+    if (names_file := path.with_name(_NAMES_FILE)).is_file():
+        table = _with_class_names(table, names_file.read_bytes())
     if isinstance(source, FolderSource) and source.root in path.parent.parents:
         return table._replace(folder=f"{path.parent.relative_to(source.root).as_posix()}/")
     return table
@@ -70,8 +73,33 @@ def find_tables(
         table = _read_table(as_text(file), content, finder, column)
         if table.rows:
             folder = file[: file.rfind("/") + 1]
+            if folder + _NAMES_FILE in files:
+                table = _with_class_names(table, source.read(folder + _NAMES_FILE))
             tables.append(table._replace(folder=folder))
     return tables
+
+
+def _with_class_names(table: LabelTable, content: bytes) -> LabelTable:
+    """If all labels are numbers, replace each by that line of a file of names, counted from 0."""
+    numbers = {word for row in table.rows for label in row.classes for word in label.split()}
+    if not all(map(str.isdecimal, numbers)):
+        return table
+    try:
+        names = [line.strip() for line in content.decode("utf-8-sig").splitlines()]
+    except UnicodeError:
+        raise InputError(f"{_NAMES_FILE} is not UTF-8 text.", "Save it as UTF-8.") from None
+    for number in sorted(map(int, numbers)):
+        if number >= len(names) or not names[number]:
+            raise InputError(
+                f"{table.name} has the label {number}, for which {_NAMES_FILE} has no name.",
+                "Give that file one name on each line, starting with that of label 0.",
+            )
+
+    rows = []
+    for row in table.rows:
+        classes = [names[int(word)] for label in row.classes for word in label.split()]
+        rows.append(row._replace(classes=tuple(classes)))
+    return table._replace(rows=rows, is_guess=False)
 
 
 def _candidates(files: list[str]) -> list[str]:
@@ -79,7 +107,8 @@ def _candidates(files: list[str]) -> list[str]:
     photo_stems = {file.rpartition(".")[0] for file in files if is_photo(file)}
     candidates = []
     for file in filter(may_hold_labels, files):
-        is_sidecar = file.rpartition(".")[0] in photo_stems
+        stems = [file[: dot.start()] for dot in re.finditer(r"\.(?=[^/]*$)", file)]
+        is_sidecar = stems[-1] in photo_stems or any(map(is_photo, stems))
         # A contest's sample submission has placeholders for labels.
         is_submission = "submission" in file.rpartition("/")[2].lower()
         if not is_sidecar and not is_submission:

@@ -185,7 +185,7 @@ def _words_in_name(table: LabelTable) -> set[str]:
 def _classes_by_file(
     rows_of: Mapping[str, list[LabelRow]], learned: Collection[str]
 ) -> dict[str, set[str]]:
-    """Return each photo's distinct classes. `a;b` is two, if both also occur alone."""
+    """Return each photo's classes. `a;b` and `0 1` are two, if those also occur alone."""
     labels_of = {}
     for file, rows in rows_of.items():
         labels = [label for row in rows for label in row.classes]
@@ -198,7 +198,10 @@ def _classes_by_file(
         parts = set(re.split(r"\s*[,;|]\s*", label))
         if not parts.issubset(all_labels):
             parts = {label}
-        classes_of_label[label] = {class_names[part] for part in parts}
+        numbers = set(label.split())
+        if all(map(str.isdecimal, numbers)) and not numbers.isdisjoint(all_labels):
+            parts = numbers
+        classes_of_label[label] = {class_names.get(part, part) for part in parts}
 
     classes_of = {}
     for file, file_labels in labels_of.items():

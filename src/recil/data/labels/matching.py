@@ -89,10 +89,14 @@ class PhotoFinder:
         return PurePosixPath(path_in(cell)).parent.name.casefold() in self._folder_names
 
     def are_most_named_in(self, json_text: str) -> bool:
-        """Return whether the strings in a JSON text name over half of the photos."""
+        """Return whether the strings in a JSON text name over half of the photos.
+
+        A key may do so without the photo's suffix.
+        """
         named = set()
-        for file_name in re.findall(r'"([^"]+\.\w+)"', json_text):
-            named.update(self.find(file_name))
+        for text, colon in re.findall(r'"((?:[^"\\]|\\.)*)"(:?)', json_text):
+            if is_photo(text) or (colon and not text.isdecimal()):
+                named.update(self.find(text))
         return len(named) > len(self._by_path) / 2
 
     def looks_like_a_photo(self, cell: str) -> bool:

@@ -1,8 +1,7 @@
-// What every screen uses: elements, requests, pictures and dialogs.
+// What every screen uses: elements, requests and pictures.
 // Names of parts and files are only ever inserted as text, never as HTML.
 
 const ERROR_SHOWN_MS = 8000;
-const JOB_POLL_MS = 150;
 
 export const find = (selector) => document.querySelector(selector);
 export const query = (values) => new URLSearchParams(values);
@@ -20,6 +19,12 @@ export function element(tag, properties = {}, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
   node.append(...children.flat().filter(Boolean));
   return node;
+}
+
+/** Returns a part's name, whose lines break between its words even if underscores join those. */
+export function partName(name) {
+  const words = name.split(/(?<=[_/])/);
+  return element("span", {}, words.flatMap((word) => [word, element("wbr")]));
 }
 
 export const hint = (text) => element("p", { className: "hint" }, text);
@@ -53,7 +58,7 @@ export function askForToken() {
   if (!find("#login").open) find("#login").showModal();
 }
 
-async function request(method, path, body = null) {
+export async function request(method, path, body = null) {
   const token = localStorage.getItem("token");
   const headers = token ? { authorization: `Bearer ${token}` } : {};
   const isBinary = body instanceof Blob || body instanceof FormData;
@@ -84,14 +89,14 @@ export async function post(path, body) {
   return response.status === 204 ? null : response.json();
 }
 
-/** Gives photos a class, and returns their new names. With null, they are set aside. */
-export async function label(photos, name, isCheck = true) {
-  const files = await post("labels", { photos, class: name, is_check: isCheck });
+export const NONE_OF_OURS = "unknown";
+
+/** Gives photos a class or NONE_OF_OURS, and returns their new names. With null, they are set aside. */
+export async function label(photos, name) {
+  const files = await post("labels", { photos, class: name });
   notifyChanged();
   return files;
 }
-
-export const prepareUpdate = () => post("update/prepare").catch(() => {});
 
 // Pictures
 
@@ -123,89 +128,19 @@ export function picture(path, isLazy = true) {
 }
 
 export const partPicture = (name, isLazy) => picture(`parts/photo?${query({ class: name })}`, isLazy);
-export const partButton = (name, action) => button([partPicture(name), name], action);
+export const partButton = (name, action) => button([partPicture(name), partName(name)], action);
 
-// Dialogs
-
-/** Lets the operator choose a part or name a new one. The result is null if they cancel. */
-export async function pickPart() {
-  const dialog = find("#picker");
-  const input = dialog.querySelector("input");
-  const names = await get("parts");
-  names.sort((first, second) => first.localeCompare(second));
-
-  return new Promise((resolve) => {
-    const choose = (name) => {
-      resolve(name);
-      dialog.close();
-    };
-    const buttons = names.map((name) => partButton(name, () => choose(name)));
-    const showMatches = () => {
-      const typed = input.value.trim();
-      const search = typed.toLowerCase();
-      const matches = buttons.filter((_, index) => names[index].toLowerCase().includes(search));
-      const isNew = typed && !names.some((name) => name.toLowerCase() === search);
-      if (isNew) matches.push(button(`New part: ${typed}`, () => choose(typed), "main"));
-      dialog.querySelector(".parts").replaceChildren(...matches);
-    };
-
-    input.value = "";
-    input.oninput = showMatches;
-    showMatches();
-    dialog.querySelector(".row button").onclick = () => dialog.close();
-    dialog.onclose = () => resolve(null);
-    dialog.showModal();
-    input.blur();  // so that a touch screen's keyboard does not cover the parts
-  });
+/** Shows the whole of a photo, until a tap. */
+export function enlarge(name) {
+  const dialog = find("#enlarged");
+  dialog.replaceChildren(picture(`photo?${query({ name, whole: true })}`, false), element("button", {}, "Close"));
+  dialog.onclick = () => dialog.close();
+  dialog.showModal();
 }
 
-export function showUnlearned() {
-  location.hash = "#teach";
-  setTimeout(() => find("#taught").scrollIntoView(), 500);
-}
-
-/** Shows an update or a rollback until it has ended, and returns its outcome. */
-export async function followJob(job, isRollback = false) {
-  showJob(job, element("progress"));
-  const outcome = await waitForJob(job);
-
-  const dialog = find("#job");
-  const paragraphs = (lines) => lines.map((line) => element("p", {}, line));
-  const seePhotos = () => {
-    dialog.close();
-    showUnlearned();
-  };
-  const hasDetails = outcome.for_engineer.length > 0;
-  const leavesUnlearnedPhotos = outcome.state === "held_back" || isRollback;
-  showJob(
-    outcome,
-    paragraphs(outcome.lines),
-    hasDetails && element("details", {}, element("summary", {}, "For your engineer"), paragraphs(outcome.for_engineer)),
-    row(
-      leavesUnlearnedPhotos && button("See the photos", seePhotos),
-      button("OK", () => dialog.close(), "main"),
-    ),
-  );
-  dispatchEvent(new Event("job-ended"));
-  notifyChanged();
-  return outcome;
-}
-
-async function waitForJob(job) {
-  try {
-    while (job.state === "working") {
-      await new Promise((resolve) => setTimeout(resolve, JOB_POLL_MS));
-      job = await get(`jobs/${job.number}`);
-    }
-    return job;
-  } catch (error) {
-    return { state: "failed", headline: error.message, lines: ["Your photos are kept."], for_engineer: [] };
-  }
-}
-
-function showJob(job, ...children) {
-  const dialog = find("#job");
-  dialog.className = job.state;
-  dialog.replaceChildren(element("h2", {}, job.headline), ...children.flat().filter(Boolean));
-  if (!dialog.open) dialog.showModal();
+/** Returns a close-up of a photo as a button, beside another that enlarges it. */
+export function photoTile(name, ariaLabel, action) {
+  const closeUp = element("button", { ariaLabel, onclick: action }, picture(`photo?${query({ name })}`));
+  const zoom = element("button", { className: "zoom", ariaLabel: "Enlarge", onclick: () => enlarge(name) });
+  return element("div", {}, closeUp, zoom);
 }

@@ -1,29 +1,39 @@
-// The screen that answers a photo, and takes a confirmation or a correction.
+// The screen that answers a photo, shows the line's answers, and takes a person's decision on either.
 
 import { addCamera, isLive } from "./camera.js";
 import {
-  button, element, find, get, hint, label, notifyChanged, partButton, pickPart, post, row, showBlob,
+  NONE_OF_OURS, button, element, enlarge, find, get, hint, label, notifyChanged, partButton, partName, picture,
+  post, query, request, row, showBlob,
 } from "./common.js";
+import { pickPart } from "./picker.js";
 import { startTeaching } from "./teach.js";
 
-const OPERATOR_RESULT_MS = 20000;  // for so long, the line's camera leaves an operator's result alone
+const OPERATOR_RESULT_MS = 20000;  // for so long, the line leaves an operator's result alone
+const LISTED_LINE_PARTS = 6;
+const REASONS = {
+  unknown: "It looks most like these.",
+  unsure: "It may be one of these.",
+  manual_part: "A person checks this part for now. Status says why.",
+  incomplete: "The photo may be incomplete.",
+};
 
 const still = addCamera(find("#identify-camera"), identify, "Choose a file");
-let shownAnswerTime;
+let latestLineId = 0;
 let lastOperatorActionMs = 0;
+
+const mayTeach = () => !document.body.classList.contains("asking");
 
 async function identify(photos) {
   showResult(hint("Looking…"));
-  if (!isLive()) {
-    showBlob(still, photos[0]);
-    still.hidden = false;
-  }
+  still.hidden = isLive();
+  still.onclick = null;
+  if (!isLive()) showBlob(still, photos[0]);
 
   const views = new FormData();
   photos.forEach((photo) => views.append("photo", photo));
   lastOperatorActionMs = Date.now();
   try {
-    showAnswer(await post("predict?keep=true", views), photos);
+    showAnswer(await post("predict?source=page&keep=true", views), mayTeach());
   } catch (error) {
     showNoAnswer(error.message);
   }
@@ -31,11 +41,13 @@ async function identify(photos) {
 }
 
 function showResult(...children) {
-  find("#result").replaceChildren(...children.filter(Boolean));
+  find("#result").replaceChildren(...children.flat().filter(Boolean));
 }
 
 function headline(text, isDoubtful) {
-  return element("p", { className: `answer ${isDoubtful ? "doubt" : ""}` }, text);
+  const node = element("p", { className: `answer ${isDoubtful ? "doubt" : ""}` }, partName(text));
+  node.classList.toggle("long", text.length > 24);
+  return node;
 }
 
 function showNoAnswer(reason) {
@@ -43,72 +55,85 @@ function showNoAnswer(reason) {
 }
 
 function answerText(answer) {
+  if (answer.error) return "No answer";
   if (answer.unknown) return "Unknown part";
-  if (answer.unsure) return "Not sure";
+  if (answer.reason === "unsure" && answer.unsure) return "Not sure";
   const best = answer.top[0].class;
   return answer.doubtful ? `Maybe ${best}` : best;
 }
 
-/** Shows an answer. `photos` are the operator's, and are missing if the line's camera has asked. */
-function showAnswer(answer, photos) {
-  shownAnswerTime = answer.time;
+/** Shows an answer. No choice is highlighted, since a person must look at the part and not at the model. */
+function showAnswer(answer, mayLabel) {
   if (answer.error) return showNoAnswer(`${answer.file}: ${answer.error}`);
 
-  // The line's answers change while a finger moves to them, so they are labelled in Review.
-  const mayLabel = answer.id && photos && !document.body.classList.contains("asking");
-  let photoNames = [String(answer.id)];
-
-  async function labelAs(name) {
+  async function decide(name) {
     if (name === null) return;
     lastOperatorActionMs = Date.now();
-    photoNames = await label(photoNames, name, false);
-    showResult(
-      headline(name),
-      element("p", {}, `Saved as ${name}.`),
-      row(button("Change that…", pickAndLabel)),
-    );
+    await label([String(answer.id)], name);
+    const text = name === NONE_OF_OURS ? "None of our parts" : name;
+    const change = button("Change that…", () => showAnswer(answer, true));
+    showResult(headline(text), element("p", {}, "Saved."), row(change));
   }
 
-  async function pickAndLabel() {
-    await labelAs(await pickPart());
+  async function teach() {
+    const name = await pickPart();
+    if (name === null) return;
+    await decide(name);
+    startTeaching(name);
   }
 
-  const children = [headline(answerText(answer), answer.doubtful)];
-  if (!photos) children.push(hint(`${answer.file}, ${new Date(answer.time).toLocaleTimeString()}`));
-
-  const guesses = answer.top.slice(0, 3).map((guess) => guess.class);
-  const guessButtons = guesses.map((name) => partButton(name, () => mayLabel && labelAs(name)));
-  if (answer.doubtful) {
-    const prompt = answer.unknown ? "It looks most like these." : "It may be one of these.";
-    children.push(
-      element("p", {}, prompt, mayLabel && " Tap the right one."),
-      element("div", { className: "parts" }, guessButtons),
-    );
-  } else if (mayLabel) {
-    children.push(
-      button("That is right", () => labelAs(guesses[0]), "main wide"),
-      element("p", {}, "If not, tap the right one."),
-      element("div", { className: "parts" }, guessButtons.slice(1)),
-    );
-  }
-
-  if (mayLabel) {
-    const isRefused = answer.unknown || answer.unsure;
-    const teach = () => startTeaching(photos, photoNames);
-    children.push(row(
-      button("Another part…", pickAndLabel),
-      isRefused && button("Teach a new part", teach, answer.unknown ? "main" : ""),
-    ));
-  }
-  showResult(...children);
+  const guesses = answer.top.slice(0, 3).map((guess) => partButton(guess.class, () => mayLabel && decide(guess.class)));
+  const origin = [answer.file, answer.reference, new Date(answer.time).toLocaleTimeString()].filter(Boolean);
+  showResult(
+    headline(answerText(answer), answer.doubtful),
+    answer.source !== "page" && hint(origin.join(", ")),
+    element("p", {}, REASONS[answer.reason], mayLabel && " Tap the part that it is."),
+    (answer.doubtful || mayLabel) && element("div", { className: "parts" }, guesses),
+    mayLabel && row(
+      button("Another part…", async () => decide(await pickPart())),
+      button("None of our parts", () => decide(NONE_OF_OURS)),
+      button("Teach a new part…", teach),
+    ),
+  );
 }
 
-/** Shows the latest answer to the line's own camera. */
-export async function followCamera() {
-  const latest = await get("answers/latest");
-  const isOperatorBusy = Date.now() - lastOperatorActionMs <= OPERATOR_RESULT_MS;
-  if (latest && latest.time !== shownAnswerTime && !isOperatorBusy) {
+async function showLinePhoto(answer) {
+  const name = String(answer.id);
+  try {
+    const response = await request("GET", `photo?${query({ name, whole: true })}`);
+    showBlob(still, await response.blob());
+    still.onclick = () => enlarge(name);
+    still.hidden = false;
+  } catch {
     still.hidden = true;
-    showAnswer(latest);
   }
+}
+
+function lineTile(answer) {
+  const hold = () => {
+    lastOperatorActionMs = Date.now();
+    showAnswer(answer, true);
+    scrollTo(0, 0);
+    return showLinePhoto(answer);
+  };
+  const closeUp = picture(`photo?${query({ name: answer.id })}`, false);
+  return button([closeUp, partName(answerText(answer))], hold, answer.doubtful ? "doubt" : "");
+}
+
+/** Shows the line's latest answers. Those change while a finger moves, so the first tap only holds one. */
+export async function followLine() {
+  if (Date.now() - lastOperatorActionMs <= OPERATOR_RESULT_MS) return;
+  const records = await get(`answers?after=${latestLineId}`);
+  const answers = records.filter((record) => record.source && record.source !== "page").slice(0, LISTED_LINE_PARTS);
+  if (!answers.length) return;
+  latestLineId = answers[0].id;
+
+  if (mayTeach()) {
+    const list = find("#line .parts");
+    list.prepend(...answers.map(lineTile));
+    [...list.children].slice(LISTED_LINE_PARTS).forEach((tile) => tile.remove());
+    find("#line").hidden = false;
+    await showLinePhoto(answers[0]);
+  }
+  if (Date.now() - lastOperatorActionMs > OPERATOR_RESULT_MS) showAnswer(answers[0], false);
 }

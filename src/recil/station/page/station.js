@@ -1,19 +1,20 @@
 // Switches between the screens, and keeps the alarms and the counts current.
 
 import { resumeCamera } from "./camera.js";
-import {
-  askForToken, button, counted, element, find, followJob, get, post, prepareUpdate, showError, showUnlearned,
-} from "./common.js";
-import { followCamera } from "./identify.js";
+import { askForToken, button, counted, element, find, get, post, showError } from "./common.js";
+import { followLine } from "./identify.js";
+import { learn, prepareUpdate, showUnlearned } from "./jobs.js";
+import { showParts } from "./parts.js";
 import { showReview } from "./review.js";
 import { showStatus } from "./status.js";
 import { showTeach } from "./teach.js";
 
 // What each screen does when it is opened.
-const SCREENS = { identify: () => {}, review: showReview, teach: showTeach, status: refresh };
-const ACCEPTABLE_ALARMS = ["darker", "brighter", "blurred", "frame"];
+const SCREENS = { identify: () => {}, review: showReview, teach: showTeach, parts: showParts, status: refresh };
+const DRIFT_ALARMS = ["darker", "brighter", "blurred", "frame", "unknown"];
+const NOTICES = ["missed", "log"];
 const STATUS_POLL_MS = 5000;
-const CAMERA_POLL_MS = 500;
+const LINE_POLL_MS = 500;
 
 let status;
 let shownAlarmsJson;
@@ -29,12 +30,12 @@ function showScreen() {
     find(`#${name}`).hidden = name !== current;
     find(`nav [href="#${name}"]`).ariaCurrent = name === current ? "page" : null;
   }
-  if (["review", "teach"].includes(current)) prepareUpdate();
+  if (["review", "teach", "parts"].includes(current)) prepareUpdate();
   return SCREENS[current]();
 }
 
-async function acceptDrift() {
-  await post("drift/accept");
+async function accept(code) {
+  await post(`drift/accept?code=${code}`);
   await refresh();
 }
 
@@ -44,8 +45,8 @@ function showAlarms(alarms) {
   shownAlarmsJson = alarmsJson;
 
   const banners = Object.entries(alarms).map(([code, text]) => {
-    const mayAccept = ACCEPTABLE_ALARMS.includes(code) && !alarms.unknown;
-    return element("div", {}, text, mayAccept && button("This is normal now", acceptDrift, "teaching"));
+    const reply = (DRIFT_ALARMS.includes(code) && "This is normal now") || (NOTICES.includes(code) && "Noted");
+    return element("div", {}, text, reply && button(reply, () => accept(code), "teaching"));
   });
   find("#alarms").replaceChildren(...banners);
 }
@@ -63,19 +64,18 @@ async function refresh() {
   find("#waiting").hidden = !status.waiting;
   find("#waiting").textContent = status.waiting;
   find("#unlearned").hidden = !status.unlearned;
-  find("#unlearned span").textContent = `Not learned yet: changes to ${counted(status.unlearned, "photo")}`;
+  find("#unlearned a").textContent = `${counted(status.unlearned, "photo")} to learn`;
 }
 
-async function pollCamera() {
-  const showsLineCamera = status?.is_watching && currentScreen() === "identify" && !document.hidden;
-  if (showsLineCamera) await followCamera().catch(() => {});
-  setTimeout(pollCamera, CAMERA_POLL_MS);
+async function pollLine() {
+  if (status && currentScreen() === "identify" && !document.hidden) await followLine().catch(() => {});
+  setTimeout(pollLine, LINE_POLL_MS);
 }
 
 find("#change-token").hidden = !localStorage.getItem("token");
 find("#change-token").onclick = askForToken;
-find("#unlearned button").onclick = showUnlearned;
-find("#unlearned .main").onclick = async () => followJob(await post("update"));
+find("#unlearned a").onclick = showUnlearned;
+find("#unlearned .main").onclick = () => learn();
 find("#login form").onsubmit = () => {
   const token = find("#token").value.replace(/[^!-~]/g, "");  // only visible ASCII characters
   localStorage.setItem("token", token);
@@ -89,11 +89,11 @@ addEventListener("unhandledrejection", (event) => {
 addEventListener("hashchange", showScreen);
 addEventListener("station-changed", refresh);
 addEventListener("job-ended", () => {
-  if (currentScreen() === "teach") showTeach();
+  if (["teach", "parts"].includes(currentScreen())) showScreen();
 });
 
 setInterval(() => {
   if (!document.hidden) refresh();
 }, STATUS_POLL_MS);
 refresh().then(showScreen).then(resumeCamera);
-pollCamera();
+pollLine();

@@ -1,6 +1,7 @@
 // The screen with the station's figures and versions.
 
-import { button, counted, element, find, followJob, hint, post } from "./common.js";
+import { button, counted, element, find, hint, partName, post, request } from "./common.js";
+import { followJob } from "./jobs.js";
 
 const NO_METER = "The station has no meter.";
 
@@ -18,12 +19,34 @@ function automationTile({ answers, automatic }) {
   return tile("Answered without a person", figure, `Of the last ${counted(answers, "part")}.`);
 }
 
-function spotCheckTile(checks) {
-  const figure = checks.checked ? percent(checks.wrong, checks.checked) : null;
-  const count = checks.checked ? `${checks.wrong} of ${counted(checks.checked, "check")}.` : "None has been reviewed yet.";
-  const limit = checks.max_error === null ? "No limit is set." : `The limit is ${checks.max_error}%.`;
-  return tile("Wrong in spot checks", figure, `${count} ${limit}`, checks.is_broken ? "broken" : "");
+function limitTile({ limit, spot_checks: checks }) {
+  const count = checks.checked ? ` ${checks.wrong} of ${counted(checks.checked, "spot check")} of this version were wrong.` : "";
+  const title = checks.max_error === null ? "Limit on wrong answers" : `Limit of ${checks.max_error}% wrong answers`;
+  return tile(title, capitalised(limit.state), limit.explanation + count, limit.state);
 }
+
+function showLimitBar({ limit, spot_checks: checks, manual_parts: manualParts }) {
+  const count = Object.keys(manualParts).length;
+  const state = checks.max_error === null ? "No limit on wrong answers" : `Limit of ${checks.max_error}%: ${limit.state}`;
+  const manual = count ? `. A person checks ${counted(count, "part")}.` : "";
+  find("#limit").textContent = state + manual;
+  find("#limit").className = limit.state;
+}
+
+function showManualParts(manualParts) {
+  const items = Object.entries(manualParts).map(([name, why]) => element("p", {}, element("strong", {}, partName(name)), `: ${why}`));
+  const list = [element("h2", {}, "Parts that go to a person"), element("div", { className: "card" }, items)];
+  find("#manual-parts").replaceChildren(...(items.length ? list : []));
+}
+
+async function exportLog() {
+  const response = await request("GET", "answers.csv");
+  const href = URL.createObjectURL(await response.blob());
+  element("a", { href, download: "answers.csv" }).click();
+  URL.revokeObjectURL(href);
+}
+
+find("#export").onclick = exportLog;
 
 function energyTile(energy) {
   const title = "Energy for 1,000 parts";
@@ -54,12 +77,13 @@ async function deploy(version, currentTask) {
 function versionCard(version, currentTask) {
   const isCurrent = version.task === currentTask;
   const heldBack = version.is_held_back ? " (did not pass the checks)" : "";
+  const certified = version.is_certified ? " (certified)" : "";
   const learned = new Date(version.learned).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
   const caveat = version.may_be_too_high ? ", and maybe less on the line" : "";
   const accuracy = `${version.accuracy.toFixed(1)}% right in its test${caveat}`;
 
   const description = element("div", {},
-    element("strong", {}, `Version ${version.task}${heldBack}`),
+    element("strong", {}, `Version ${version.task}${heldBack}${certified}`),
     element("p", {}, capitalised(version.changes)),
     hint(`${learned}. ${counted(version.classes, "part")}, ${accuracy}.`),
   );
@@ -72,9 +96,11 @@ function versionCard(version, currentTask) {
 let shownVersionsJson;
 
 export function showStatus(status) {
+  showLimitBar(status);
+  showManualParts(status.manual_parts);
   find("#figures").replaceChildren(
+    limitTile(status),
     automationTile(status),
-    spotCheckTile(status.spot_checks),
     energyTile(status.energy),
     idlePowerTile(status.energy),
   );

@@ -1,57 +1,39 @@
 // The screen on which an operator teaches a part, and corrects what was taught before.
+// Each photo is stored under its part at once, so none is lost or left over for the next part.
 
 import { addCamera } from "./camera.js";
-import { button, counted, element, find, followJob, get, label, post, query, showBlob } from "./common.js";
+import { counted, element, find, get, label, notifyChanged, partName, photoTile, post, query } from "./common.js";
+import { learn } from "./jobs.js";
+import { pickPart } from "./picker.js";
 import { labellingControls } from "./review.js";
 
 const MIN_PHOTOS_OF_A_NEW_PART = 5;
 
-const nameInput = find("#part-name");
-const tilesByPhoto = new Map();  // the photos that are not sent yet
-const answerIds = [];  // the log's ids of the photos that came from Identify
-let knownParts = [];
+let part = null;  // the name of the one that is being taught
 
-addCamera(find("#teach-camera"), addPhotos, "Choose files");
-nameInput.oninput = showCount;
-find("#teach-button").onclick = teach;
+addCamera(find("#teach-camera"), sendPhotos, "Choose files");
+find("#part-name").onclick = async () => {
+  part = (await pickPart()) ?? part;
+  await showTeach();
+};
+find("#teach-button").onclick = async () => {
+  part = null;
+  await learn();
+};
 
-function addPhotos(photos) {
-  for (const photo of photos) {
-    const image = showBlob(element("img", { alt: "" }), photo);
-    const tile = button(image, () => removePhoto(photo));
-    tile.ariaLabel = "Leave this photo out";
-    tilesByPhoto.set(photo, tile);
-    find("#shots").append(tile);
-  }
-  showCount();
-}
-
-function removePhoto(photo) {
-  tilesByPhoto.get(photo).remove();
-  tilesByPhoto.delete(photo);
-  showCount();
-}
-
-function showCount() {
-  const name = nameInput.value.trim();
-  const isKnown = knownParts.includes(name);
-  const needed = isKnown ? 1 : MIN_PHOTOS_OF_A_NEW_PART;
-  const missing = needed - tilesByPhoto.size;
-
-  const sentences = [`${counted(tilesByPhoto.size, "photo")}.`];
-  if (missing > 0) sentences.push(`Take at least ${missing} more.`);
-  else if (!name) sentences.push("The part needs a name.");
-  if (isKnown) sentences.push(`They will be added to those of ${name}.`);
-
-  find("#shot-count").textContent = sentences.join(" ");
-  find("#teach-button").disabled = !name || missing > 0;
-}
-
-/** Opens this screen with photos that were answered on Identify, under the log's `ids`. */
-export function startTeaching(photos, ids) {
-  addPhotos(photos);
-  answerIds.push(...ids);
+export function startTeaching(name) {
+  part = name;
   location.hash = "#teach";
+}
+
+async function sendPhotos(photos) {
+  const name = part;
+  try {
+    for (const photo of photos) await sendPhoto(photo, name);
+  } finally {
+    notifyChanged();
+    await showTeach();
+  }
 }
 
 async function sendPhoto(photo, name) {
@@ -62,39 +44,39 @@ async function sendPhoto(photo, name) {
   }
 }
 
-async function teach() {
-  const name = nameInput.value.trim();
-  find("#teach-button").disabled = true;
-  try {
-    for (const photo of tilesByPhoto.keys()) await sendPhoto(photo, name);
-    [...tilesByPhoto.keys()].forEach(removePhoto);
-    nameInput.value = "";
-  } finally {
-    showCount();
-  }
+async function removePhoto(photo) {
+  await label([photo], null);
+  await showTeach();
+}
 
-  const job = await post("update");
-  // Those answers need no review any more. They may have left the log already, which is no error.
-  const taughtIds = answerIds.splice(0);
-  if (taughtIds.length) label(taughtIds, null, false).catch(() => {});
-  await followJob(job);
+function showLesson(photos, isKnown) {
+  const missing = (isKnown ? 1 : MIN_PHOTOS_OF_A_NEW_PART) - photos.length;
+  const sentences = [`${counted(photos.length, "photo")}.`];
+  if (missing > 0) sentences.push(`Take at least ${missing} more.`);
+  if (isKnown) sentences.push(`They will be added to those of ${part}.`);
+
+  find("#part-name").replaceChildren(partName(part ?? "Choose or name the part…"));
+  find("#teach-camera").disabled = !part;
+  find("#shot-count").textContent = part ? sentences.join(" ") : "";
+  find("#shots").replaceChildren(...photos.map((photo) => photoTile(photo, "Remove this photo", () => removePhoto(photo))));
+  find("#teach-button").disabled = !part || missing > 0;
 }
 
 function taughtCard(group) {
   const isUnlearned = group.kind === "unlearned";
-  const summary = element("summary", {}, group.filed_as, isUnlearned && ": not learned yet");
+  const summary = element("summary", {}, partName(group.filed_as), isUnlearned && ": not learned yet");
   const card = element("details", { className: "card", open: isUnlearned }, summary);
   card.addEventListener("toggle", () => card.append(...labellingControls(group, showTeach)), { once: true });
   return card;
 }
 
 export async function showTeach() {
-  const [parts, groups] = await Promise.all([get("parts"), get("taught")]);
-  const taughtParts = groups.map((group) => group.filed_as);
-  knownParts = [...new Set([...parts, ...taughtParts])];
-  find("#part-names").replaceChildren(...knownParts.map((value) => element("option", { value })));
-  showCount();
+  const [knownParts, groups] = await Promise.all([get("parts"), get("taught")]);
+  const tidied = part?.split(/\s+/).join(" ");
+  const lesson = groups.find((group) => group.kind === "unlearned" && [part, tidied].includes(group.filed_as));
+  showLesson(lesson?.photos ?? [], knownParts.includes(part));
 
-  const heading = groups.length ? [element("h2", {}, "Taught here")] : [];
-  find("#taught").replaceChildren(...heading, ...groups.map(taughtCard));
+  const others = groups.filter((group) => group !== lesson);
+  const heading = others.length ? [element("h2", {}, "Taught here")] : [];
+  find("#taught").replaceChildren(...heading, ...others.map(taughtCard));
 }

@@ -1,0 +1,169 @@
+"""Judges from people's decisions whether the line keeps the model's limit on wrong answers.
+
+Two detectors can find the limit broken. One sees every answer that the model was sure of, and the
+other only the spot checks, which are a random sample of those. For both, an answer is right until a
+person says otherwise, so it does no harm if people report only mistakes.
+
+Only spot checks can certify the limit. They count in the order in which they were drawn, up to the
+first that still waits, so that leaving the hard ones for later proves nothing.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from recil.station.sequential import LimitProof, RiseDetector
+from recil.units import counted
+
+LimitState = Literal["none", "estimated", "certified", "broken"]
+# `unclear`: a person could not tell. `lost`: nobody can say any more, since the photo is gone.
+Outcome = Literal["right", "wrong", "unclear", "waiting", "lost"]
+
+
+class Evidence(NamedTuple):
+    """An answer that the model was sure of, and that a person has decided or is to check."""
+
+    number: int  # among all such answers, also those that nobody has looked at
+    task: int
+    answer: str
+    is_check: bool
+    outcome: Outcome
+
+
+@dataclass
+class Verdict:
+    """How the limit stands.
+
+    Attributes:
+        max_error: The model's limit in percent, if it has one.
+        checked: How many spot checks of the deployed model are decided.
+        wrong: How many of those were wrong.
+        is_spot_checked: Whether the limit is certified by spot checks.
+        is_suspicious: Whether recent mistakes point to a broken limit, without showing it yet.
+        breach: If the limit is broken, a clause with the figures that have shown it.
+        mistaken_classes: If it is broken, the classes that were answered wrongly.
+    """
+
+    state: LimitState
+    max_error: float | None
+    checked: int = 0
+    wrong: int = 0
+    is_spot_checked: bool = False
+    is_suspicious: bool = False
+    breach: str = ""
+    mistaken_classes: set[str] = field(default_factory=set)
+
+    @property
+    def explanation(self) -> str:
+        """Sentences for the operator."""
+        if self.max_error is None:
+            return "No limit on wrong answers is set. Your engineer can set one."
+        limit = f"{self.max_error:g}%"
+        if self.state == "broken":
+            return (
+                f"{self.breach}, and the limit is {limit}. The parts that were mistaken now go to "
+                "a person. Name the photos in Review, and let the station learn them."
+            )
+        if self.state == "certified":
+            basis = "spot checks on this line" if self.is_spot_checked else "test photos"
+            return f"At most {limit} of the automatic answers are wrong, as {basis} have shown."
+        return (
+            f"It is not shown yet that at most {limit} of the automatic answers are wrong. Do the "
+            "spot checks in Review, which come more often until they have shown it."
+        )
+
+
+def judge_limit(
+    evidence: Iterable[Evidence], task: int, max_error: float | None, is_certified: bool
+) -> Verdict:
+    """Go through the evidence, the oldest first, and return how the limit stands at its end.
+
+    Args:
+        evidence: That of the deployed model, after any of the models that it was built on.
+        task: The deployed model's task.
+        max_error: Its limit in percent, if it has one.
+        is_certified: Whether threshold photos have certified that limit.
+    """
+    evidence = list(evidence)
+    verdict = Verdict("none", max_error)
+    checks = [item.outcome for item in evidence if item.is_check and item.task == task]
+    verdict.wrong = checks.count("wrong")
+    verdict.checked = verdict.wrong + checks.count("right")
+    if max_error is None:
+        return verdict
+
+    judge = _Judge(max_error / 100)
+    for item in evidence:
+        judge.add(item)
+    judge.switch_to(task)
+
+    verdict.is_suspicious = judge.is_suspicious
+    if judge.breach:
+        verdict.state = "broken"
+        verdict.breach = judge.breach
+        verdict.mistaken_classes = judge.mistaken_classes
+    else:
+        verdict.is_spot_checked = judge.proof.is_complete
+        verdict.state = "certified" if is_certified or verdict.is_spot_checked else "estimated"
+    return verdict
+
+
+class _Judge:
+    """A breach lasts until spot checks that were drawn after it have certified the limit."""
+
+    def __init__(self, limit: float) -> None:
+        self.breach = ""
+        self.mistaken_classes: set[str] = set()
+        self.proof = LimitProof(limit)
+        self._limit = limit
+        self._of_answers = RiseDetector(limit)
+        self._of_checks = RiseDetector(limit)
+        self._task: int | None = None
+        self._last_number = 0
+        self._is_check_waiting = False
+
+    @property
+    def is_suspicious(self) -> bool:
+        """Spot checks are rare, so a single wrong one is reason enough to draw more."""
+        return self._of_answers.is_suspicious or self._of_checks.failures > 0
+
+    def switch_to(self, task: int) -> None:
+        if task != self._task:
+            self._task = task
+            self._start_proof()
+
+    def add(self, item: Evidence) -> None:
+        self.switch_to(item.task)
+        self._of_answers.add(has_failed=False, times=max(0, item.number - self._last_number - 1))
+        self._last_number = item.number
+        if not (self.breach or self._of_answers.trials or self._of_checks.trials):
+            self.mistaken_classes.clear()
+
+        is_wrong = item.outcome == "wrong"
+        if is_wrong:
+            self.mistaken_classes.add(item.answer)
+        self._of_answers.add(is_wrong)
+        if item.is_check:
+            self._of_checks.add(is_wrong)
+            self._add_to_proof(item.outcome)
+        self._look_for_breach()
+
+    def _add_to_proof(self, outcome: Outcome) -> None:
+        self._is_check_waiting |= outcome == "waiting"
+        if outcome == "lost" or self._is_check_waiting or self.proof.is_complete:
+            return
+        self.proof.add(has_failed=outcome != "right")
+        if self.proof.is_complete:
+            self.breach = ""
+
+    def _look_for_breach(self) -> None:
+        detectors = {"automatic answer": self._of_answers, "spot check": self._of_checks}
+        for noun, detector in detectors.items():
+            if detector.has_risen:
+                self.breach = f"{detector.failures} of {counted(detector.trials, noun)} were wrong"
+                detector.reset()
+                self._start_proof()
+
+    def _start_proof(self) -> None:
+        self.proof = LimitProof(self._limit)
+        self._is_check_waiting = False
