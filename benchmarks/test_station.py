@@ -152,7 +152,8 @@ def test_teaching(run, new_parts):
             station.teach(part.name, photos[:TAUGHT_PHOTOS])
             assert station.finish("/update")["state"] == "deployed"
             assert any(
-                station.ask(photo)["answer"] == part.name for photo in photos[TAUGHT_PHOTOS:]
+                station.ask(photo)["top"][0]["class"] == part.name
+                for photo in photos[TAUGHT_PHOTOS:]
             )
             FIGURES[name] = (time.perf_counter() - started_s, "s")
 

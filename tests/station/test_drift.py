@@ -9,7 +9,7 @@ from PIL import Image, ImageFilter, ImageOps
 
 from recil.data.appearance import Appearance, appearance_of
 from recil.data.decoding import Framing, framed
-from recil.inference.predictor import Prediction
+from recil.inference.predictor import Guess, Prediction
 from recil.runs.class_summaries import ClassSummary
 from recil.station.drift import DriftDetector, UsualFigures
 from tests.support.photos import write_scene
@@ -81,12 +81,13 @@ def test_drift_names_its_cause_after_thirty_photos_until_it_is_accepted(cause, c
     assert drift.causes() == []
 
 
-def photos_until_alarm(drift, mean_novelty, photos, seed=0):
+def photos_until_alarm(drift, mean_novelty, photos, seed=0, classes="abcdefgh"):
     """A novelty above 1.75 is unknown: 4% of the photos at a mean of 0, and 29% at 1.2."""
     rng = random.Random(seed)
     for number in range(1, photos + 1):
         novelty = rng.gauss(mean_novelty)
-        drift.add(USUAL, PART, Prediction("", novelty=novelty, is_unknown=novelty > 1.75))
+        top = [Guess(rng.choice(classes), 1)]
+        drift.add(USUAL, PART, Prediction("", top, novelty=novelty, is_unknown=novelty > 1.75))
         if drift.causes():
             return number
     return None
@@ -96,7 +97,15 @@ def photos_until_alarm(drift, mean_novelty, photos, seed=0):
 def test_a_rise_from_4_to_29_percent_unknown_is_noticed_also_after_a_restart(seed):
     drift = detector()
     assert photos_until_alarm(drift, 0, 2000, seed) is None
-    assert photos_until_alarm(restarted(drift), 1.2, 150, seed)
+    assert photos_until_alarm(restarted(drift), 1.2, 100, seed)
+
+
+def test_a_batch_of_a_part_that_is_more_novel_than_the_others_raises_no_alarm():
+    drift = detector()
+    photos_until_alarm(drift, -1, 500)
+    assert photos_until_alarm(restarted(drift), 0.5, 500, classes="a") is None
+    assert photos_until_alarm(restarted(drift), 0.5, 100)
+    assert photos_until_alarm(restarted(drift), 2, 100, classes="a")
 
 
 def test_a_station_that_always_has_29_percent_unknown_raises_no_alarm():

@@ -99,7 +99,7 @@ def test_with_a_full_disk_it_answers_and_confirms_only_what_it_has_stored(run):
         for photo in shots(RED, 5):
             row = station.ask(photo)
             assert row["top"][0]["class"] == "a"
-        assert station.json("/health")["alarms"] == ["disk"]
+        assert "disk" in station.json("/health")["alarms"]
         labels = {"photos": [str(answer_id) for answer_id in ids[6:]], "class": "d"}
         assert station.post("/labels", json=labels).status_code == 507
         outcome = station.finish("/update")

@@ -10,6 +10,7 @@ from pathlib import Path
 from queue import Queue
 
 import pytest
+import trustme
 from paho.mqtt import subscribe
 from paho.mqtt.client import CallbackAPIVersion, Client
 
@@ -207,18 +208,16 @@ def test_a_stall_raises_the_alarm_and_delays_decisions_but_no_later_answer(run):
 
 @pytest.mark.station
 def test_a_companys_certificate_is_named_as_the_cause_until_it_is_trusted(run):
-    subject = ["-subj", "/CN=broker", "-addext", "subjectAltName=IP:127.0.0.1"]
-    files = ["-keyout", "broker.key", "-out", "broker.pem"]
-    subprocess.run(
-        ["openssl", "req", "-x509", "-nodes", "-days", "1", *subject, *files], check=True
-    )
+    company = trustme.CA()
+    company.cert_pem.write_to_path("company.pem")
+    company.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path("broker.pem")
     tls_port = free_port()
-    listener = f"listener {tls_port} 127.0.0.1\ncertfile broker.pem\nkeyfile broker.key\n"
+    listener = f"listener {tls_port} 127.0.0.1\ncertfile broker.pem\nkeyfile broker.pem\n"
     options = ["--mqtt", f"mqtts://127.0.0.1:{tls_port}/line"]
     with broker(free_port(), listener) as messages:
         with serving(run, *options) as station:
             assert "certificate verify failed" in station.json("/status")["alarms"]["mqtt"]
-        with serving(run, *options, SSL_CERT_FILE="broker.pem") as station:
+        with serving(run, *options, SSL_CERT_FILE="company.pem") as station:
             assert messages.get(timeout=60) == ("line/state", "online")
         assert messages.get(timeout=60) == ("line/state", "offline")
 

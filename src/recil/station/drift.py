@@ -29,6 +29,7 @@ _FAMILIAR_SHARE = 0.9
 _MAX_UNFAMILIAR_SHARE = 0.2
 _MIN_USUAL_PHOTOS = 50
 _MAX_USUAL_PHOTOS = 500
+_BATCH_WINDOW = 6  # photos
 
 # The light of another day can be a third weaker, and the model has learned to ignore that.
 _BRIGHTNESS_FACTOR = 1.6
@@ -74,11 +75,18 @@ class _NoveltyDrift:
         self._task = task
         self._detector = RiseDetector(_MAX_UNFAMILIAR_SHARE)
         self._recent = deque[float](maxlen=_MAX_USUAL_PHOTOS)  # since all was last as usual
+        self._latest_classes = deque[str](maxlen=_BATCH_WINDOW)
         self._most_familiar = self._highest_familiar_novelty()
 
-    def add(self, novelty: float, is_unknown: bool) -> None:
+    def add(self, novelty: float, is_unknown: bool, best_class: str) -> None:
         self._recent.append(round(novelty, 3))
-        is_unfamiliar = is_unknown if self._most_familiar is None else novelty > self._most_familiar
+        is_in_a_batch = self._latest_classes.count(best_class) > _BATCH_WINDOW / 2
+        self._latest_classes.append(best_class)
+
+        is_unfamiliar = is_unknown
+        if self._most_familiar is not None:
+            # Some parts are always more novel than others, so in a batch of one it takes more.
+            is_unfamiliar = novelty > self._most_familiar and (is_unknown or not is_in_a_batch)
         # Evidence beyond the alarm is dropped, or a long drift would take as long to fade.
         if not (is_unfamiliar and self._detector.has_risen):
             self._detector.add(is_unfamiliar)
@@ -144,7 +152,7 @@ class DriftDetector:
         with self._lock:
             self._recent.append(photo_drift)
             if prediction.novelty is not None:
-                self._novelty.add(prediction.novelty, prediction.is_unknown)
+                self._novelty.add(prediction.novelty, prediction.is_unknown, prediction.top[0].name)
 
     def causes(self) -> list[str]:
         """Return the codes of the alarms that are raised, which are keys of `DRIFT_ALARMS`."""

@@ -184,10 +184,9 @@ class MqttPublisher:
             self._stop.wait(_RETRY_S)
 
     def _keep_up(self, connection: _Connection) -> None:
-        connection.send("state", "online", qos=1, retain=True)
-        connection.probe()
         self._connection = connection
         self._equipment.clear("mqtt")
+        connection.send("state", "online", qos=1, retain=True)
         self._has_tried.set()
 
         is_stopping = False
