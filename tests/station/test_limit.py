@@ -8,10 +8,10 @@ from recil.station.limit import Evidence, judge_limit
 from recil.station.sequential import LimitProof, RiseDetector
 
 
-def evidence(outcomes, is_check=True, task=0, first=1, step=1, answer="bolt"):
+def evidence(outcomes, is_check=True, task=0, first=1, step=1, answer="bolt", **more):
     numbers = range(first, first + step * len(outcomes), step)
     return [
-        Evidence(number, task, answer, is_check, outcome)
+        Evidence(number, task, answer, is_check, outcome, **more)
         for number, outcome in zip(numbers, outcomes, strict=True)
     ]
 
@@ -73,7 +73,7 @@ def test_forty_right_spot_checks_certify_it_and_confirmations_do_not():
     assert judged(evidence(["right"] * 500, is_check=False)).state == "estimated"
 
 
-@pytest.mark.parametrize("skipped", ["waiting", "unclear"])
+@pytest.mark.parametrize("skipped", ["waiting", "unclear", "lost"])
 def test_doing_only_the_easy_spot_checks_certifies_nothing(skipped):
     assert judged(evidence(["right", "right", "right", skipped] * 50)).state == "estimated"
 
@@ -95,3 +95,9 @@ def test_a_breach_outlasts_silence_and_ends_with_a_certificate():
     verdict = judged(long_ago + breach + much_later)
     assert verdict.state == "certified"
     assert verdict.mistaken_classes == set()
+
+
+@pytest.mark.parametrize(("is_taught", "state"), [(True, "estimated"), (False, "broken")])
+def test_no_test_photos_outweigh_a_breach_and_only_a_lesson_may_mend_it(is_taught, state):
+    breach = evidence(["wrong"] * 9, is_check=False, is_taught=is_taught)
+    assert judged(breach, task=1, is_certified=True).state == state

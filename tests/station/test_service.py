@@ -270,6 +270,7 @@ def test_after_a_rollback_the_later_photos_are_listed_and_announced_if_they_come
         assert group["kind"] == "unlearned"
         assert set(group["photos"]) == set(files)
 
+        station.teach("a", [RED_PHOTO])
         assert station.finish("/update")["headline"].startswith("Learned d.")
 
 

@@ -83,6 +83,14 @@ def test_a_copy_without_its_photos_is_taught_and_certified_again_by_spot_checks(
         assert status["limit"]["state"] == "certified"
         assert status["versions"][0]["is_certified"]
 
+        # Those checks say nothing about another threshold.
+        for name in "ab":
+            shoot(name, range(200, 230), folder="other")
+        recil.evaluate(certified, "other", refit=True)
+        status = station.json("/status")
+        assert status["limit"]["state"] == "estimated"
+        assert not status["versions"][0]["is_certified"]
+
 
 def test_photos_that_are_taught_as_the_wrong_part_are_no_success_and_missort_nothing(run):
     with serving(run) as station:

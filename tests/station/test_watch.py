@@ -8,6 +8,7 @@ import threading
 import time
 from contextlib import closing, contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -71,7 +72,7 @@ def test_each_new_file_is_answered_once_and_only_when_whole(run):
         assert files(records(station, 2)) == ["slow.png", "day/quick.png"]
 
         (CAMERA / "day").rename(CAMERA / "monday")
-        (CAMERA / "slow.png").chmod(0o600)
+        os.utime(CAMERA / "slow.png", (0, 0))
         (CAMERA / "old.png").rename(CAMERA / "older.png")
         assert best_classes(records(station)) == "ba"
         assert station.alarms() == {}
@@ -114,6 +115,57 @@ def test_a_camera_whose_files_all_end_in_zeros_is_doubted_only_once(run, monkeyp
             (CAMERA / f"{number}.bmp").write_bytes(with_black_edge(number))
             rows = records(station, number + 1)
     assert [row["reason"] == "incomplete" for row in rows] == [True, False]
+
+
+def test_a_file_that_is_being_written_at_the_start_gets_one_record(run):
+    with watching(run):
+        pass
+    (CAMERA / "part.png").touch()
+    with watching(run) as station:
+        (CAMERA / "part.png").write_bytes(photo("b"))
+        assert best_classes(records(station, 1)) == "b"
+
+
+def test_one_file_that_stays_incomplete_does_not_excuse_the_next(run, monkeypatch):
+    monkeypatch.setattr("recil.station.watch.GIVE_UP_S", 0.5)
+    with watching(run) as station:
+        (CAMERA / "0.bmp").write_bytes(photo("a", 0, "BMP"))
+        for number in (1, 2):
+            (CAMERA / f"{number}.bmp").write_bytes(photo("a", number, "BMP")[:500] + bytes(994))
+        rows = records(station, 3)
+    assert [row["reason"] == "incomplete" for row in rows] == [False, True, True]
+
+
+def test_a_photo_that_is_overtaken_is_late_and_raises_an_alarm(run, monkeypatch):
+    monkeypatch.setattr("recil.station.arrivals._MAX_HOLD_UP_S", 0.4)
+    with watching(run) as station:
+        (CAMERA / "1.png").write_bytes(photo("a")[:300])
+        (CAMERA / "2.png").write_bytes(photo("b"))
+        records(station, 1)
+        (CAMERA / "1.png").write_bytes(photo("a"))
+        assert [row["late"] for row in records(station, 2)] == [False, True]
+        assert "too late" in station.alarms()["missed"]
+
+
+def test_a_ring_of_names_is_followed_without_a_full_scan(run, monkeypatch):
+    monkeypatch.setattr("recil.station.folder_scanner._MIN_FULL_SCAN_PAUSE_S", 1000)
+    monkeypatch.setattr("recil.station.folder_scanner._LIVELY_FILES", 1)
+    for number in range(5):
+        (CAMERA / f"{number}.png").write_bytes(photo("a", number))
+        time.sleep(0.02)
+    with watching(run) as station:
+        for number in range(3):
+            (CAMERA / f"{number}.png").write_bytes(photo("b", number))
+        assert files(records(station, 3)) == ["0.png", "1.png", "2.png"]
+
+
+def test_a_failure_of_the_model_raises_an_alarm_and_does_not_end_the_watching(run):
+    with watching(run) as station:
+        with patch.object(station, "look", side_effect=MemoryError):
+            (CAMERA / "1.png").write_bytes(photo("a"))
+            assert "MemoryError" in until(station.alarms)["missed"]
+        (CAMERA / "2.png").write_bytes(photo("b"))
+        assert files(records(station, 1)) == ["2.png"]
 
 
 def test_files_with_one_time_of_modification_even_in_the_future_are_all_answered(run):

@@ -75,6 +75,9 @@ def test_a_lookalike_is_deployed_and_takes_only_its_twin_to_a_person():
     # The 20 threshold photos of b alone could not have shown a limit of 10%.
     assert answers(fresh("a"), fresh("f", LIKE_A), fresh("b")) == ["unsure", "unsure", "b"]
 
+    shoot("f", range(4, 40), LIKE_A)
+    assert not update().is_held_back
+
 
 def test_threshold_photos_of_a_new_class_take_the_place_of_its_trial():
     start_certified()

@@ -15,6 +15,7 @@ from recil.data.near_duplicates import thumbnails_of
 from recil.data.photo import Photo, by_class, indices_by_class
 from recil.data.pixel_store import PixelStore, decode_photos, open_store, rows_of, with_digests
 from recil.data.sessions import photos_in_same_sessions, photos_taken_near
+from recil.data.taught import is_taught
 from recil.errors import InputError, list_some
 
 # Up to this share of the photos may be from training's sessions without counting as a leak.
@@ -78,12 +79,14 @@ def load_held_out(
     thumbnails = thumbnails_of(store.read(stored[photo.file].row) for photo in photos)
     copies = find_copies(photos, thumbnails, catalog.photos, rows, store)
     seen, copy_warnings = seen_in_training(copies, catalog.one_session)
+    # Operators teach the photos that a model gets wrong, so even a few of those bias the rest.
+    has_taught_photos = any(map(is_taught, seen.values()))
     return HeldOut(
         photos=photos,
         rows=rows_of(stored),
         seen=seen,
         warnings=warnings + copy_warnings,
-        shares_sessions=shares_sessions(photos, seen, catalog.train),
+        shares_sessions=has_taught_photos or shares_sessions(photos, seen, catalog.train),
     )
 
 

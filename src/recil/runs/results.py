@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any, Literal
 from uuid import uuid4
 
@@ -180,6 +181,7 @@ class TaskRecord(TaskResult):
         replaced_settings: The settings that the update replaced, which an undo restores.
         held_back: Whether its model was not deployed, since it failed the update's gate.
         findings: Why it was held back. They stay if the user has deployed it nevertheless.
+        refitted: When `evaluate --refit` last changed its thresholds, if it has.
         deployed_before: The number of the task that was deployed when this one ended.
     """
 
@@ -192,7 +194,13 @@ class TaskRecord(TaskResult):
     replaced_settings: dict[str, Any] = {}
     held_back: bool = False
     findings: list[Finding] = []
+    refitted: AwareDatetime | None = None
     deployed_before: int | None = None
+
+    @property
+    def thresholds_fitted(self) -> datetime:
+        """The time since which its model has answered as it does now."""
+        return self.refitted or self.started
 
     @property
     def window_s(self) -> float:

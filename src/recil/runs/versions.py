@@ -169,13 +169,13 @@ def certified_tasks(run: Run) -> list[int]:
         task.task
         for task in run.results.tasks
         if (task.is_deployable and task.error_threshold and task.error_threshold.is_certified)
-        or spot_checked == task.started.isoformat()
+        or spot_checked == task.thresholds_fitted.isoformat()
     ]
 
 
 def record_spot_checked(run: Run, task: TaskRecord) -> None:
-    """Note that spot checks have certified a task, by its start, since an undo frees its number."""
-    write_file(run.folder / SPOT_CHECKED, task.started.isoformat().encode())
+    """Note that spot checks have certified a task, by a time, since an undo frees its number."""
+    write_file(run.folder / SPOT_CHECKED, task.thresholds_fitted.isoformat().encode())
 
 
 def _task_number_in(path: Path) -> int:

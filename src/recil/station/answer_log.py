@@ -72,6 +72,7 @@ class SureAnswer(NamedTuple):
     is_check: bool
     decision: str | None
     has_photo: bool
+    is_taught: bool
 
 
 class AnswerLog:
@@ -197,7 +198,8 @@ class AnswerLog:
         """Return the last `count` of them, the oldest first."""
         query = """
             SELECT sure_number, time_s, task, answer, is_check, decision,
-                EXISTS (SELECT 1 FROM photos WHERE answer_id = id)
+                EXISTS (SELECT 1 FROM photos WHERE answer_id = id),
+                EXISTS (SELECT 1 FROM taught WHERE answer_id = id)
             FROM answers INDEXED BY evidence
             WHERE sure_number IS NOT NULL AND (is_check OR decision IS NOT NULL)
             ORDER BY id DESC LIMIT ?"""
@@ -294,11 +296,14 @@ class AnswerLog:
         count_used_pages = (
             "SELECT page_count - freelist_count FROM pragma_page_count, pragma_freelist_count"
         )
-        drop_oldest = "DELETE FROM photos WHERE answer_id = (SELECT MIN(answer_id) FROM photos)"
+        find_oldest = "SELECT answer_id, reason FROM photos ORDER BY answer_id LIMIT 1"
         while db.execute(count_used_pages).fetchone()[0] + pages > self._max_pages:
-            dropped_photos = db.execute(drop_oldest).rowcount
-            if not dropped_photos:
+            oldest = db.execute(find_oldest).fetchone()
+            if not oldest:
                 return False
+            answer_id, reason = oldest
+            db.execute("DELETE FROM photos WHERE answer_id = ?", [answer_id])
+            self.revision += reason == "spot_check"
         return True
 
     def _rows(self, condition: str, *parameters: object) -> list[Row]:

@@ -1,13 +1,13 @@
 """Finds the photos that have changed in a camera's folder, by looking and not by events.
 
 That works the same on a network share. To stay cheap among many files, most looks cover only the
-folders that have changed, and the files that have changed lately.
+folders that have changed, and the newest and the oldest files.
 """
 
 import os
 import re
 import time
-from collections import OrderedDict
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,6 +37,11 @@ class FileState(NamedTuple):
         return self.inode, self.size, self.modified_ns
 
 
+class Change(NamedTuple):
+    state: FileState | None  # None if the file is gone
+    after_s: float  # when it was last known not to have happened, on the monotonic clock
+
+
 class _Listing(NamedTuple):
     state: FileState
     state_since_s: float
@@ -47,7 +52,7 @@ class FolderScanner:
     """Remembers the state of each photo below a folder, by its path within that.
 
     Attributes:
-        files: The photos, as they were at the last look.
+        files: The photos, as they were at the last look, in the order of their changes.
         unreadable: Why each subfolder that cannot be listed cannot.
     """
 
@@ -56,30 +61,35 @@ class FolderScanner:
         self.unreadable: dict[str, OSError] = {}
         self._folder = folder
         self._listings: dict[str, _Listing] = {}  # by path, with a closing slash unless empty
-        self._lively = OrderedDict[str, None]()
+        self._last_look_s = time.monotonic()
+        self._last_full_scan_s = time.monotonic()
         self._full_scan_due_s = 0.0
 
-    def changes(self) -> dict[str, FileState | None]:
-        """Return the photos that have changed since the last call, with None for those gone.
+    def changes(self) -> dict[str, Change]:
+        """Return the photos that have changed since the last call.
 
         Raises:
             OSError: If the folder itself cannot be listed.
         """
         started_s = time.monotonic()
         is_full_scan = started_s >= self._full_scan_due_s
-        candidates = set(self.files if is_full_scan else self._lively)
-        candidates |= self._added_and_removed(is_full_scan)
+        # A camera that reuses names overwrites either its latest file or its oldest.
+        likely = {*islice(self.files, _LIVELY_FILES), *islice(reversed(self.files), _LIVELY_FILES)}
+        likely |= self._added_and_removed(is_full_scan)
 
         changes = {}
-        for file in candidates:
+        for file in likely.union(self.files) if is_full_scan else likely:
             state = self._state_of(file)
             if state != self.files.get(file):
-                changes[file] = state
+                last_look_s = self._last_look_s if file in likely else self._last_full_scan_s
+                changes[file] = Change(state, last_look_s)
         self._remember(changes)
 
+        self._last_look_s = started_s
         if is_full_scan:
             pause_s = (time.monotonic() - started_s) / _FULL_SCAN_SHARE
             self._full_scan_due_s = started_s + max(pause_s, _MIN_FULL_SCAN_PAUSE_S)
+            self._last_full_scan_s = started_s
         return changes
 
     def _added_and_removed(self, is_full_scan: bool) -> set[str]:
@@ -101,9 +111,9 @@ class FolderScanner:
                 continue
             self.unreadable.pop(prefix, None)
             self._listings[prefix] = _Listing(state, since_s, photos)
-            files |= photos ^ earlier.photos if earlier else photos
-            if is_full_scan:  # a file may have failed to open once
-                files |= photos
+            files |= photos.symmetric_difference(earlier.photos if earlier else ())
+            if is_full_scan:  # a file's state may have been unreadable once
+                files |= photos - self.files.keys()
             to_visit += subfolders - self._listings.keys() - self.unreadable.keys()
         return files
 
@@ -150,13 +160,8 @@ class FolderScanner:
         except OSError:  # a share may fail for a moment
             return self.files.get(file)
 
-    def _remember(self, changes: dict[str, FileState | None]) -> None:
-        for file in sorted(changes, key=lambda file: changes[file] or ()):
-            self._lively.pop(file, None)
-            if state := changes[file]:
+    def _remember(self, changes: dict[str, Change]) -> None:
+        for file in sorted(changes, key=lambda file: changes[file].state or ()):
+            self.files.pop(file, None)
+            if state := changes[file].state:
                 self.files[file] = state
-                self._lively[file] = None
-            else:
-                del self.files[file]
-        while len(self._lively) > _LIVELY_FILES:
-            self._lively.popitem(last=False)

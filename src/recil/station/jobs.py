@@ -31,7 +31,7 @@ class PartChanges(BaseModel):
 
     rename: dict[str, str] = Field(default={}, description="the new name, by the present one")
     merge: dict[str, str] = Field(
-        {}, description="the part that takes its photos, by a part's name"
+        default={}, description="the part that takes its photos, by a part's name"
     )
     retire: list[str] = []
     restore: list[str] = []

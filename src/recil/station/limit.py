@@ -8,7 +8,7 @@ Only spot checks can certify the limit. They count in the order in which they we
 first that still waits, so that leaving the hard ones for later proves nothing.
 """
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -24,10 +24,11 @@ class Evidence(NamedTuple):
     """An answer that the model was sure of, and that a person has decided or is to check."""
 
     number: int  # among all such answers, also those that nobody has looked at
-    task: int
+    model: Hashable  # any value that tells the models apart
     answer: str
     is_check: bool
     outcome: Outcome
+    is_taught: bool = False  # whether its photo is there for the next model to learn
 
 
 @dataclass
@@ -74,19 +75,19 @@ class Verdict:
 
 
 def judge_limit(
-    evidence: Iterable[Evidence], task: int, max_error: float | None, is_certified: bool
+    evidence: Iterable[Evidence], model: Hashable, max_error: float | None, is_certified: bool
 ) -> Verdict:
     """Go through the evidence, the oldest first, and return how the limit stands at its end.
 
     Args:
         evidence: That of the deployed model, after any of the models that it was built on.
-        task: The deployed model's task.
+        model: The deployed model, as the evidence names it.
         max_error: Its limit in percent, if it has one.
         is_certified: Whether threshold photos have certified that limit.
     """
     evidence = list(evidence)
     verdict = Verdict("none", max_error)
-    checks = [item.outcome for item in evidence if item.is_check and item.task == task]
+    checks = [item.outcome for item in evidence if item.is_check and item.model == model]
     verdict.wrong = checks.count("wrong")
     verdict.checked = verdict.wrong + checks.count("right")
     if max_error is None:
@@ -95,30 +96,38 @@ def judge_limit(
     judge = _Judge(max_error / 100)
     for item in evidence:
         judge.add(item)
-    judge.switch_to(task)
+    judge.switch_to(model)
 
     verdict.is_suspicious = judge.is_suspicious
     if judge.breach:
         verdict.state = "broken"
         verdict.breach = judge.breach
-        verdict.mistaken_classes = judge.mistaken_classes
+        verdict.mistaken_classes = {mistake.answer for mistake in judge.mistakes}
     else:
         verdict.is_spot_checked = judge.proof.is_complete
-        verdict.state = "certified" if is_certified or verdict.is_spot_checked else "estimated"
+        is_proven = verdict.is_spot_checked or (is_certified and not judge.was_broken)
+        verdict.state = "certified" if is_proven else "estimated"
     return verdict
 
 
 class _Judge:
-    """A breach lasts until spot checks that were drawn after it have certified the limit."""
+    """Follows the evidence. A breach lasts until a proof that began after it, or until a lesson.
+
+    Attributes:
+        breach: While the limit is broken, a clause with the figures that have shown it.
+        was_broken: Whether there has been a breach, which outweighs any test photos.
+        mistakes: The wrong answers behind the breach, or behind the present suspicion.
+    """
 
     def __init__(self, limit: float) -> None:
         self.breach = ""
-        self.mistaken_classes: set[str] = set()
+        self.was_broken = False
+        self.mistakes: list[Evidence] = []
         self.proof = LimitProof(limit)
         self._limit = limit
         self._of_answers = RiseDetector(limit)
         self._of_checks = RiseDetector(limit)
-        self._task: int | None = None
+        self._model: Hashable = None
         self._last_number = 0
         self._is_check_waiting = False
 
@@ -127,21 +136,29 @@ class _Judge:
         """Spot checks are rare, so a single wrong one is reason enough to draw more."""
         return self._of_answers.is_suspicious or self._of_checks.failures > 0
 
-    def switch_to(self, task: int) -> None:
-        if task != self._task:
-            self._task = task
-            self._start_proof()
+    def switch_to(self, model: Hashable) -> None:
+        """Go on with the next model. It starts afresh if it has learned most of the mistakes."""
+        if model == self._model:
+            return
+        self._model = model
+        self._start_proof()
+        taught = [mistake for mistake in self.mistakes if mistake.is_taught]
+        if 2 * len(taught) > len(self.mistakes):
+            self.breach = ""
+            self._of_answers.reset()
+            self._of_checks.reset()
 
     def add(self, item: Evidence) -> None:
-        self.switch_to(item.task)
-        self._of_answers.add(has_failed=False, times=max(0, item.number - self._last_number - 1))
+        self.switch_to(item.model)
+        undecided = max(0, item.number - self._last_number - 1)
         self._last_number = item.number
-        if not (self.breach or self._of_answers.trials or self._of_checks.trials):
-            self.mistaken_classes.clear()
+        self._of_answers.add(has_failed=False, times=undecided)
+        if not (self.breach or self._of_answers.failures or self._of_checks.failures):
+            self.mistakes.clear()
 
         is_wrong = item.outcome == "wrong"
         if is_wrong:
-            self.mistaken_classes.add(item.answer)
+            self.mistakes.append(item)
         self._of_answers.add(is_wrong)
         if item.is_check:
             self._of_checks.add(is_wrong)
@@ -149,19 +166,24 @@ class _Judge:
         self._look_for_breach()
 
     def _add_to_proof(self, outcome: Outcome) -> None:
-        self._is_check_waiting |= outcome == "waiting"
-        if outcome == "lost" or self._is_check_waiting or self.proof.is_complete:
+        if self.proof.is_complete or self._is_check_waiting:
             return
-        self.proof.add(has_failed=outcome != "right")
-        if self.proof.is_complete:
-            self.breach = ""
+        if outcome == "waiting":
+            self._is_check_waiting = True
+        elif outcome == "lost":
+            self._start_proof()
+        else:
+            self.proof.add(has_failed=outcome != "right")
+            if self.proof.is_complete:
+                self.breach = ""
 
     def _look_for_breach(self) -> None:
         detectors = {"automatic answer": self._of_answers, "spot check": self._of_checks}
         for noun, detector in detectors.items():
             if detector.has_risen:
                 self.breach = f"{detector.failures} of {counted(detector.trials, noun)} were wrong"
-                detector.reset()
+                self.was_broken = True
+                detector.reset()  # so that a proof starts again for as long as the fault lasts
                 self._start_proof()
 
     def _start_proof(self) -> None:

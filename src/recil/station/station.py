@@ -175,8 +175,8 @@ class StationService:
         trust = self.trust(current)
         has_limit = bool(self._settings.min_score or current.model.max_error)
         reason = _reason_for_doubt(prediction, shot, trust, has_limit)
-        is_sure = reason is None
-        if is_sure and prediction.answer in trust.limit.mistaken_classes:
+        is_model_sure = reason is None
+        if is_model_sure and prediction.answer in trust.limit.mistaken_classes:
             reason = "manual_part"
 
         row = {"id": None, **EMPTY_RECORD, **prediction.as_row()}
@@ -190,11 +190,11 @@ class StationService:
             "task": current.task,
             "late": shot.is_late,
         }
-        if is_sure and self._draws_spot_check(trust):
+        if is_model_sure and self._draws_spot_check(trust):
             keep_reason: KeepReason | None = "spot_check"
         else:
             keep_reason = _reason_to_keep(prediction, shot, is_doubtful=reason is not None)
-        self._announce(Entry(row, is_sure, keep_reason, shot.views, shot.watched))
+        self._announce(Entry(row, is_model_sure, keep_reason, shot.views, shot.watched))
         return row
 
     def views_of(self, answer_id: int) -> Sequence[bytes]:

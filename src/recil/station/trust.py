@@ -76,39 +76,58 @@ class TrustKeeper:
         if not lineage:  # the record is of another run than the last good model
             return Trust(judge_limit([], 0, model.max_error, is_certified=False), {}, 0)
         task = lineage[0]
-        started_s = {earlier.task: earlier.started.timestamp() for earlier in lineage}
-        name_in_model = {former_names.get(name, name): name for name in model.classes}
-
-        evidence = []
-        for sure in self._sure_answers:
-            # An undo frees a task's number, so an answer must also be younger than its task.
-            if sure.task in started_s and sure.time_s >= started_s[sure.task]:
-                answer = name_in_model.get(former_names.get(sure.answer, sure.answer), sure.answer)
-                outcome = _outcome_of(sure, task.task, former_names)
-                evidence.append(Evidence(sure.number, sure.task, answer, sure.is_check, outcome))
-
+        evidence = _evidence_of(self._sure_answers, lineage, model.classes, former_names)
         is_certified = bool(task.error_threshold and task.error_threshold.is_certified)
-        limit = judge_limit(evidence, task.task, model.max_error, is_certified)
+        limit = judge_limit(evidence, task.thresholds_fitted, model.max_error, is_certified)
         if limit.is_spot_checked and self._spot_checked != task:
             with suppress(RecilError):
                 record_spot_checked(run, task)
                 self._spot_checked = task
         waiting = [
-            item for item in evidence if item.task == task.task and item.outcome == "waiting"
+            item
+            for item in evidence
+            if item.model == task.thresholds_fitted and item.outcome == "waiting"
         ]
         return Trust(limit, task.manual_classes, len(waiting))
 
 
-def _outcome_of(sure: SureAnswer, deployed_task: int, former_names: Mapping[str, str]) -> Outcome:
-    """Of earlier models' mistakes, only foreign parts count: no lesson mends those."""
-    if sure.decision is None:
-        return "waiting" if sure.has_photo else "lost"
-    if sure.decision == UNSURE:
-        return "unclear"
-    answer = former_names.get(sure.answer, sure.answer)
-    if former_names.get(sure.decision, sure.decision) == answer:
-        return "right"
-    return "wrong" if sure.task == deployed_task or sure.decision == UNKNOWN else "unclear"
+def _evidence_of(
+    sure_answers: Sequence[SureAnswer],
+    lineage: Sequence[TaskRecord],
+    classes: Sequence[str],
+    former_names: Mapping[str, str],
+) -> list[Evidence]:
+    """Return the evidence on these tasks' models, under the deployed one's names for its `classes`.
+
+    A model is named by when its thresholds were fitted, since a refit makes it another.
+    """
+    tasks = {task.task: task for task in lineage}
+    name_in_model = {former_names.get(name, name): name for name in classes}
+
+    def renamed(name: str) -> str:
+        return name_in_model.get(former_names.get(name, name), name)
+
+    evidence = []
+    for sure in sure_answers:
+        task = tasks.get(sure.task)
+        # An undo frees a task's number, so an answer must also be younger than its task.
+        if task is None or sure.time_s < task.started.timestamp():
+            continue
+        is_before_refit = sure.time_s < task.thresholds_fitted.timestamp()
+        model = task.started if is_before_refit else task.thresholds_fitted
+
+        outcome: Outcome
+        if sure.decision is None:
+            outcome = "waiting" if sure.has_photo else "lost"
+        elif sure.decision == UNSURE:
+            outcome = "unclear"
+        else:
+            outcome = "right" if renamed(sure.decision) == renamed(sure.answer) else "wrong"
+        is_taught = sure.is_taught and sure.decision != UNKNOWN
+        evidence.append(
+            Evidence(sure.number, model, renamed(sure.answer), sure.is_check, outcome, is_taught)
+        )
+    return evidence
 
 
 def _lineage(run: Run, task: int) -> list[TaskRecord]:

@@ -17,11 +17,11 @@ from recil.logs import log
 from recil.runs.folder import Run
 from recil.station.answered_files import AnsweredFile, AnsweredFiles
 from recil.station.arrivals import GIVE_UP_S, Arrival, ArrivalQueue
-from recil.station.folder_scanner import FileState, FolderScanner
-from recil.station.station import Shot, StationService
+from recil.station.folder_scanner import FolderScanner
+from recil.station.station import CurrentModel, Shot, StationService
+from recil.units import counted
 
 _LOOK_PERIOD_S = 0.1
-_LATE_S = 3  # an answer that takes longer is not announced
 _USUAL_ZERO_TAIL_BYTES = 64
 
 
@@ -64,7 +64,6 @@ class FolderWatcher:
 
     def close(self) -> None:
         self._stop.set()
-        self._has_looked.set()
         for thread in self._threads:
             thread.join()
 
@@ -72,7 +71,10 @@ class FolderWatcher:
 
     def _keep_looking(self) -> None:
         while not self._stop.wait(_LOOK_PERIOD_S):
-            self._look()
+            try:
+                self._look()
+            except Exception as error:  # such as a lack of memory, which must not end the watching
+                self._notify(f"The camera's photos may be missed: {reason_for(error)}.")
             self._has_looked.set()
 
     def _look(self) -> None:
@@ -85,14 +87,13 @@ class FolderWatcher:
             self._report(self._folder, error)
             return
         if not self._is_loaded:
-            self._answered.load(self._scanner.files)
-            self._is_loaded = True
+            self._load()
 
         mount = (status.st_dev, status.st_ino)
-        news: dict[str, FileState | None] = {
-            file: state
-            for file, state in changes.items()
-            if not (state and self._answered.is_unchanged(file, state))
+        news = {
+            file: change
+            for file, change in changes.items()
+            if not (change.state and self._answered.is_unchanged(file, change.state))
         }
         self._queue.add(news, looked_s, were_unwatched=mount != self._mount)
         self._mount = mount
@@ -103,6 +104,17 @@ class FolderWatcher:
         else:
             self._station.equipment.clear("watch")
 
+    def _load(self) -> None:
+        old_files = self._answered.load(self._scanner.files)
+        self._is_loaded = True
+        if not old_files:
+            return
+        text = f"{counted(old_files, 'photo')} from before the start will get no answer."
+        if self._station.answers.fault or self._station.alarms().get("log"):
+            self._notify(text)
+        else:
+            log.warning(f"{self._folder} is watched for the first time. {text}")
+
     def _report(self, folder: Path, error: OSError) -> None:
         cause = f"The camera's folder {as_text(str(folder))} cannot be read: {reason_for(error)}."
         self._station.equipment.report("watch", cause, RecilError(cause, "It is tried again."))
@@ -111,13 +123,19 @@ class FolderWatcher:
 
     def _keep_answering(self) -> None:
         while not self._stop.is_set():
-            if arrival := self._queue.next():
-                self._try(arrival)
-            else:
-                self._has_looked.wait()
+            arrival = self._queue.next()
+            try:
+                if arrival:
+                    self._try(arrival)
+                if self._is_loaded:
+                    self._answered.keep_stored(self._scanner.files)
+            except Exception as error:  # such as a lack of memory, which must not end the answers
+                self._notify(f"A photo of the camera may have no record: {reason_for(error)}.")
+                if arrival:
+                    self._queue.remove(arrival)
+            if not arrival:
+                self._has_looked.wait(_LOOK_PERIOD_S)
                 self._has_looked.clear()
-            if self._is_loaded:
-                self._answered.keep_stored(self._scanner.files)
 
     def _try(self, arrival: Arrival) -> None:
         """Give a photo its record, unless it has one, or is incomplete and may yet be completed."""
@@ -126,67 +144,68 @@ class FolderWatcher:
             content = self._queue.read(arrival.file)
         found = AnsweredFile.of(arrival.state, content or b"")
         if content and self._answered.has(arrival.file, found):
-            if self._queue.remove(arrival):
-                with suppress(RecilError):
-                    self._station.answers.set_watched([self._answered.add(arrival.file, found)])
+            self._pass_over(arrival, found)
             return
 
-        name = as_text(arrival.file)
         current = self._station.current()
-        if content is None:
-            fault = (
-                "it was gone before it could be read" if arrival.is_final else "it cannot be opened"
-            )
-            look = PredictionDetails(Prediction(name, fault=fault))
-        else:
-            look = self._station.workers.submit(
-                self._station.look, current.model, [content]
-            ).result()
-
-        has_gap = self._ends_in_a_gap(found)
-        may_be_completed = not arrival.is_final and time.monotonic() - arrival.changed_s < GIVE_UP_S
-        if (look.prediction.fault or has_gap) and may_be_completed:
+        look = self._classify(arrival, content, current)
+        # A camera whose photos have a black edge may end each of them in zeros.
+        most_zeros = 2 * self._answered.usual_zero_tail_bytes + _USUAL_ZERO_TAIL_BYTES
+        has_gap = found.zero_tail_bytes > most_zeros
+        is_incomplete = bool(look.prediction.fault) or has_gap
+        if (
+            is_incomplete
+            and not arrival.is_final
+            and time.monotonic() < arrival.changed_s + GIVE_UP_S
+        ):
             arrival.tried_s = time.monotonic()
             return
-        if not self._queue.remove(arrival):
-            return
-        was_a_draft = content is not None and arrival.was_overwritten_early
-        if was_a_draft and (look.prediction.fault or has_gap):
-            return
 
-        is_delayed = time.monotonic() - arrival.changed_s > _LATE_S
-        self._warn_of_losses(arrival, look.prediction.fault, is_delayed)
+        was_a_draft = content is not None and arrival.was_overwritten_early
+        if not self._queue.remove(arrival) or (was_a_draft and is_incomplete):
+            return
+        self._queue.note_answer(arrival)
+        is_delayed = arrival.is_overtaken or time.monotonic() > arrival.late_after_s
+        if loss := self._loss_at(arrival, look.prediction.fault, is_delayed):
+            self._notify(loss)
         shot = Shot(
             views=[content or b""],
             source="watch",
-            file=name,
+            file=as_text(arrival.file),
             is_late=arrival.was_unwatched or is_delayed,
             may_be_incomplete=has_gap or was_a_draft,
             watched=self._answered.add(arrival.file, found),
         )
         self._station.record(shot, current, look)
 
-    def _ends_in_a_gap(self, found: AnsweredFile) -> bool:
-        """Return whether a file seems to have its full size, but not yet all of its content.
+    def _pass_over(self, arrival: Arrival, found: AnsweredFile) -> None:
+        if self._queue.remove(arrival):
+            with suppress(RecilError):
+                self._station.answers.set_watched([self._answered.add(arrival.file, found)])
 
-        A camera whose photos have a black edge may end each of them in zeros.
-        """
-        latest = self._answered.latest
-        usual_bytes = latest.zero_tail_bytes if latest else 0
-        return found.zero_tail_bytes > 2 * usual_bytes + _USUAL_ZERO_TAIL_BYTES
+    def _classify(
+        self, arrival: Arrival, content: bytes | None, current: CurrentModel
+    ) -> PredictionDetails:
+        if content is not None:
+            station = self._station
+            return station.workers.submit(station.look, current.model, [content]).result()
+        fault = "it was gone before it could be read" if arrival.is_final else "it cannot be opened"
+        return PredictionDetails(Prediction("", fault=fault))
 
-    def _warn_of_losses(self, arrival: Arrival, fault: str | None, is_delayed: bool) -> None:
+    def _loss_at(self, arrival: Arrival, fault: str | None, is_delayed: bool) -> str | None:
+        """Return a sentence on what the line has lost with this photo, if anything."""
         name = as_text(arrival.file)
         if fault:
-            alarm = f"The camera's photo {name} has no answer: {fault}."
-        elif arrival.was_overwritten_early:
-            alarm = f"The camera overwrites {name} too quickly, so photos may be missed."
-        elif arrival.was_unwatched and arrival.file in self._answered:
-            alarm = f"{name} was overwritten while it was not watched, so photos may be missed."
-        elif is_delayed and not arrival.was_unwatched:
-            alarm = "The camera's photos were answered too late for the machines."
-        else:
-            return
+            return f"The camera's photo {name} has no answer: {fault}."
+        if arrival.was_overwritten_early:
+            return f"The camera overwrites {name} too quickly, so photos may be missed."
+        if arrival.was_unwatched and arrival.file in self._answered:
+            return f"{name} was overwritten while it was not watched, so photos may be missed."
+        if is_delayed and not arrival.was_unwatched:
+            return "Photos of the camera were answered too late for the machines."
+        return None
+
+    def _notify(self, alarm: str) -> None:
         if self._station.equipment.raised().get("missed") != alarm:
             log.warning(alarm)
         self._station.equipment.notify("missed", alarm)

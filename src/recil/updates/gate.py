@@ -7,7 +7,7 @@ Each rule is a function of values, and a model that fails any of them is held ba
     The limit of --max-error:        unmet_limit
 
 A class on trial goes to a person, with the classes that it is taken for. So it is no reason to hold
-a model back that such a class is hard to recognise, or takes answers from an older one.
+a model back that such a class is hard to recognise, or takes answers from another.
 
 `floors.py` has the accuracies that a user may ask for in addition, and `comparison.py` gathers what
 the rules look at. docs/measurements.md has the trial behind the thresholds.
@@ -185,14 +185,13 @@ def unlearned_class(name: str, accuracy_by_class: Mapping[str, Accuracy]) -> Fin
 def _losses(comparison: ModelComparison) -> list[Finding]:
     """Return each class that has got worse, once. Only if there is none, judge the whole."""
     old_classes = comparison.deployed_classes
-    new_on_trial = comparison.result.on_trial.keys() - set(old_classes)
     findings = []
     worse_classes = set()
-    for noun, pairs in comparison.answer_pairs.items():
+    for noun, all_pairs in comparison.answer_pairs.items():
+        pairs = [pair for pair in all_pairs if pair.after not in comparison.result.on_trial]
         pairs_by_class = defaultdict(list)
         for pair in pairs:
-            if pair.after not in new_on_trial:
-                pairs_by_class[pair.truth].append(pair)
+            pairs_by_class[pair.truth].append(pair)
 
         for name, class_pairs in pairs_by_class.items():
             if name in worse_classes:

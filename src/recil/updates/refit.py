@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 import onnx
@@ -97,6 +98,7 @@ def _copy_with_thresholds(scorecard: Scorecard, source: Path, target: Path) -> N
 
 
 def _record_thresholds(task: TaskRecord, scorecard: Scorecard) -> None:
+    task.refitted = datetime.now(UTC)
     task.promises = scorecard.promises
     task.metrics = {
         key: value

@@ -21,7 +21,7 @@ export function element(tag, properties = {}, ...children) {
   return node;
 }
 
-/** Returns a part's name, whose lines break between its words even if underscores join those. */
+/** Returns a text with parts' names, whose lines also break at the underscores in those. */
 export function partName(name) {
   const words = name.split(/(?<=[_/])/);
   return element("span", {}, words.flatMap((word) => [word, element("wbr")]));

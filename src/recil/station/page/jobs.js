@@ -1,6 +1,6 @@
 // Starts updates, and shows them and rollbacks until they have ended.
 
-import { button, element, find, get, notifyChanged, post, row } from "./common.js";
+import { button, element, find, get, notifyChanged, partName, post, row } from "./common.js";
 
 const JOB_POLL_MS = 150;
 
@@ -19,7 +19,7 @@ export async function followJob(job, isRollback = false) {
   const outcome = await waitForJob(job);
 
   const dialog = find("#job");
-  const paragraphs = (lines) => lines.map((line) => element("p", {}, line));
+  const paragraphs = (lines) => lines.map((line) => element("p", {}, partName(line)));
   const seePhotos = () => {
     dialog.close();
     showUnlearned();
@@ -54,6 +54,6 @@ async function waitForJob(job) {
 function showJob(job, ...children) {
   const dialog = find("#job");
   dialog.className = job.needs_attention ? "attention" : job.state;
-  dialog.replaceChildren(element("h2", {}, job.headline), ...children.flat().filter(Boolean));
+  dialog.replaceChildren(element("h2", {}, partName(job.headline)), ...children.flat().filter(Boolean));
   if (!dialog.open) dialog.showModal();
 }

@@ -30,6 +30,7 @@ function showScreen() {
     find(`#${name}`).hidden = name !== current;
     find(`nav [href="#${name}"]`).ariaCurrent = name === current ? "page" : null;
   }
+  scrollTo(0, 0);
   if (["review", "teach", "parts"].includes(current)) prepareUpdate();
   return SCREENS[current]();
 }
