@@ -1,5 +1,6 @@
 """The manual's links lead somewhere, and its commands and scripts run."""
 
+import configparser
 import re
 import shlex
 import shutil
@@ -139,3 +140,13 @@ class Reader:
             assert main([*words[1:], *added]) == 0, words
         else:
             assert words[0] in ("make", ".", "recil")
+
+
+def test_the_stations_unit_waits_for_late_shares_and_for_a_running_update():
+    (text,) = re.findall(r"```ini\n(.*?)```", (CHECKOUT / "docs/station.md").read_text(), re.S)
+    unit = configparser.ConfigParser()
+    unit.read_string(text)
+    assert unit["Unit"]["Wants"] == "network-online.target"
+    assert set(unit["Unit"]["After"].split()) == {"network-online.target", "remote-fs.target"}
+    assert unit["Unit"]["StartLimitIntervalSec"] == "0"
+    assert {"RestartSec", "TimeoutStopSec"} <= set(re.findall(r"^\w+", text, re.M))

@@ -6,7 +6,8 @@ Both multiply likelihood ratios. Unlike a binomial test, they stay valid however
 import math
 from statistics import fmean
 
-# At the limit, this gives a false alarm about once in 30,000 trials. Theory guarantees 2,000.
+# Right at the limit, false alarms are at least so many trials apart on average. In simulation, at a
+# limit of 10%, 2% of the streams of 1,000 trials have one.
 _ALARM_RATIO = 2000
 _SUSPICIOUS_RATIO = 10
 _RISE_IN_ODDS = 3  # what the alarm is most sensitive to
