@@ -24,9 +24,9 @@ from recil.station.sequential import RiseDetector
 WINDOW = 40  # how many recent photos are judged
 _MIN_CHANGED_PHOTOS = 30  # of them, for an alarm
 
-# A photo is unfamiliar if it is more novel than nine in ten usual ones, or at first if unknown.
-_FAMILIAR_SHARE = 0.9
-_MAX_UNFAMILIAR_SHARE = 0.2
+# A photo is unfamiliar if it is more novel than three in four usual ones, or at first if unknown.
+_FAMILIAR_SHARE = 0.75
+_MAX_UNFAMILIAR_SHARE = 0.4
 _MIN_USUAL_PHOTOS = 50
 _MAX_USUAL_PHOTOS = 500
 _BATCH_WINDOW = 6  # photos
