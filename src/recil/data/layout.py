@@ -163,8 +163,8 @@ def left_out_warnings(left_out: Mapping[str, Sequence[str]]) -> list[str]:
 
 def unread_labels_note(files: Sequence[str]) -> str:
     return (
-        f"If the labels are in {list_some(files, most=3)}, they have a form that recil does not "
-        "read. Export them as CSV, with a column of files and one of classes."
+        f"No labels were found in {list_some(files, most=3)}. If there are any, they have a form "
+        "that recil does not read: export them as CSV, with a column of files and one of classes."
     )
 
 
