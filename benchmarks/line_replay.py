@@ -154,6 +154,13 @@ def press_highlighted_buttons(line):
     )
 
 
+def teach_wrongly(line, photos):
+    """Teach ten shots of a part as a black profile, and send further ones."""
+    line.station.teach("f20_20_B", [reshot(line.rng.choice(photos), line.rng) for _ in range(10)])
+    print(f"  {line.lesson()['headline']}")
+    line.report("after a wrong lesson", line.run(photos, 20))
+
+
 @contextmanager
 def fresh_line(folder, seed):
     run = folder / "run"
@@ -194,6 +201,9 @@ def weeks(source, folder, seed):
         line.run(known, PARTS_A_DAY)
         counts = line.run(list(filter(is_known, on_cloth)), 500, until_alarm=["unknown"])
         line.report("the new background, before any lesson", counts)
+
+    with fresh_line(folder, seed) as line:
+        teach_wrongly(line, [photo for photo in lookalikes if photo.parent.name == "em_02"])
 
     with fresh_line(folder, seed) as line:
         line.report("week 1", line.run(known, 3 * PARTS_A_DAY))

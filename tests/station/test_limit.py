@@ -46,13 +46,16 @@ def test_at_the_limit_both_tests_err_in_at_most_5_percent_of_long_streams(limit)
 
 def test_nine_mistakes_in_a_row_break_a_limit_of_10_percent_and_eight_do_not():
     # Each multiplies the ratio by 0.25 / 0.1, and 2.5^8 < 2000 < 2.5^9.
-    assert judged(evidence(["wrong"] * 8), is_certified=True).state == "certified"
+    assert judged(evidence(["wrong"] * 2), is_certified=True).state == "certified"
+    assert judged(evidence(["wrong"] * 8), is_certified=True).state == "estimated"
     assert judged(evidence(["wrong"] * 9), is_certified=True).state == "broken"
 
 
 def test_the_alarm_gives_the_figures_that_raised_it():
     verdict = judged(evidence(["right"] * 170 + ["wrong"] * 9))
-    assert verdict.explanation.startswith("9 of 9 spot checks were wrong, and the limit is 10%")
+    assert verdict.explanation.startswith(
+        "In a run of 9 spot checks, 9 were wrong, and the limit is 10%"
+    )
 
 
 @pytest.mark.parametrize(("step", "state"), [(4, "broken"), (10, "estimated")])
@@ -63,7 +66,7 @@ def test_corrections_count_against_all_automatic_answers(step, state):
 def test_spot_checks_alone_can_break_the_limit():
     verdict = judged(evidence(["wrong", "right", "right"] * 20, step=50))
     assert verdict.state == "broken"
-    assert "spot checks were wrong" in verdict.explanation
+    assert "spot checks, " in verdict.explanation
 
 
 def test_forty_right_spot_checks_certify_it_and_confirmations_do_not():

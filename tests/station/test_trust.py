@@ -134,4 +134,12 @@ def test_parts_are_renamed_merged_retired_and_restored(run, learned):
         assert station.finish("/update", merge={"nut M6": "b"})["state"] == "deployed"
         assert station.json("/parts") == ["b", "c"]
         assert station.ask(shots(RED, 1)[0])["top"][0]["class"] == "b"
+
+        station.finish("/rollback", to=3)
+        assert (
+            "nut M6 is no longer answered." in station.finish("/update", rename={"c": "e"})["lines"]
+        )
+        (merged,) = station.json("/taught")
+        station.label(merged["photos"], "nut M6")
+        assert station.finish("/update")["headline"].startswith("Learned nut M6.")
     assert sorted(learned.parent.glob("data/*/*")) == data_before

@@ -11,7 +11,7 @@ from recil.runs.manual_classes import ClassOnTrial, manual_classes
 from recil.runs.versions import kept_models
 from tests.support.deployment import manuals_script
 from tests.support.runs import small_learn
-from tests.support.station import DATA, RUN, answers, shoot, start_classifier, update
+from tests.support.station import COLOUR_OF, DATA, RUN, answers, shoot, start_classifier, update
 
 NEW = ClassOnTrial(reason="new")
 LIKE_A = (224, 31, 31)
@@ -37,8 +37,11 @@ def test_a_trial_starts_with_unrecognised_photos_and_ends_with_8_of_10(trial, gu
 def test_what_a_class_on_trial_is_often_taken_for_is_manual_too():
     assert often_taken_for(["y", "y", "z", None, None, None, "x", "x"]) == {"x", "y"}
     explanations = manual_classes({"x": ClassOnTrial(reason="new", photos=3, taken_for=["y"])})
-    assert explanations["x"].startswith("It is new. Teach it 7 more photos")
-    assert explanations["y"] == "Photos of x are taken for it. It is trusted again with x."
+    assert explanations["x"].startswith("It is new. It becomes automatic once it is taught 7 more")
+    assert (
+        explanations["y"]
+        == "Photos of x are taken for it. It becomes automatic again once that part is."
+    )
 
 
 def start_certified(photos=20, **options):
@@ -77,6 +80,18 @@ def test_a_lookalike_is_deployed_and_takes_only_its_twin_to_a_person():
 
     shoot("f", range(4, 40), LIKE_A)
     assert not update().is_held_back
+
+
+def test_a_class_that_gets_much_worse_goes_to_a_person_and_blocks_no_update():
+    start_certified()
+    # The deployed model has learned these photos, so they do not count as a change.
+    for photo in sorted((DATA / "a").iterdir())[:5]:
+        photo.rename(DATA / "b" / photo.name)
+    shoot("b", range(50, 54), COLOUR_OF["a"])
+    task = update().run.results.tasks[-1]
+    assert not task.held_back
+    assert task.on_trial["b"].reason == "weak"
+    assert answers(fresh("a"), fresh("b")) == ["unsure", "unsure"]
 
 
 def test_threshold_photos_of_a_new_class_take_the_place_of_its_trial():

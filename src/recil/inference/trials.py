@@ -9,12 +9,14 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from statistics import fmean
 
+from recil.config.settings import Settings
 from recil.data.framing import framing_of
 from recil.data.inputs import Inputs
 from recil.data.photo import by_class
 from recil.data.pixel_store import open_store
 from recil.inference.precision import evenly_spaced
 from recil.inference.predecessor import Predecessor
+from recil.runs.accuracy import Accuracy
 from recil.runs.answers import Answer, answers_by_class
 from recil.runs.folder import Run
 from recil.runs.manual_classes import MIN_RECOGNISED_SHARE, TRIAL_PHOTOS, ClassOnTrial
@@ -24,21 +26,31 @@ Guesses = Sequence[str | None]  # for each photo a class, or None if it was `unk
 # People label the photos that a model doubts, so it misses many new photos of any class.
 _MAX_RECOGNISED_SHARE_IF_CHANGED = 0.25
 _MIN_PHOTOS_OF_A_CHANGE = 5
+_MIN_LOST_SHARE = 1 / 3
 _MIN_CONFUSED_SHARE = 0.25
+
+
+def has_trials(run: Run, settings: Settings) -> bool:
+    """Return whether there is a person who takes the answers that the model must not give."""
+    return bool(settings.error_target) or run.is_served
 
 
 def classes_on_trial(
     run: Run, inputs: Inputs, validation_answers: Sequence[Answer]
 ) -> dict[str, ClassOnTrial]:
-    """Return the trials after an update's task. There are none unless a person takes answers."""
+    """Return the trials after a task. Only an update has any."""
     deployed_task = run.results.deployed_task
     is_update = bool(inputs.joint_tasks)
-    if not (deployed_task and is_update and (inputs.settings.error_target or run.is_served)):
+    if not (deployed_task and is_update and has_trials(run, inputs.settings)):
         return {}
 
     deployed = Predecessor(run, deployed_task, inputs.catalog)
     earlier = {deployed.current_name(name): trial for name, trial in deployed_task.on_trial.items()}
     guesses = _guesses_for_new_photos(deployed, inputs, earlier)
+    accuracies = {
+        deployed.current_name(name): accuracy
+        for name, accuracy in deployed_task.accuracy_by_class.items()
+    }
     validated = answers_by_class(validation_answers)
     tested = by_class(inputs.threshold_photos.photos if inputs.threshold_photos else [])
     classes = set(inputs.catalog.active_classes)
@@ -50,6 +62,8 @@ def classes_on_trial(
         ]
         if name in deployed.classes:
             trial = next_trial(name, earlier.get(name), guesses.get(name, []))
+            if trial is None and _has_got_worse(accuracies.get(name), validated.get(name, [])):
+                trial = ClassOnTrial(reason="weak")
         elif tested[name] and _recognised_share(name, validation) >= MIN_RECOGNISED_SHARE:
             trial = None  # its threshold photos take the place of a trial
         else:
@@ -88,6 +102,12 @@ def next_trial(name: str, trial: ClassOnTrial | None, guesses: Guesses) -> Class
 def often_taken_for(guesses: Guesses) -> set[str]:
     counts = Counter(guess for guess in guesses if guess)
     return {name for name, count in counts.items() if count >= _MIN_CONFUSED_SHARE * len(guesses)}
+
+
+def _has_got_worse(before: Accuracy | None, answers: Sequence[Answer]) -> bool:
+    if before is None or len(answers) < _MIN_PHOTOS_OF_A_CHANGE:
+        return False
+    return fmean(answer.is_right for answer in answers) <= before.accuracy / 100 - _MIN_LOST_SHARE
 
 
 def _recognised_share(name: str, guesses: Guesses) -> float:

@@ -19,7 +19,7 @@ class ClassOnTrial(BaseModel):
 
     Attributes:
         reason: "new", "changed" if its latest photos were unlike the earlier ones, or "weak" if it
-            has failed a trial.
+            has got much worse or has failed a trial.
         photos: How many photos it has gained since its trial began.
         recognised: How many of those the deployed model had recognised beforehand.
         taken_for: The classes that its photos are often taken for. They are manual too.
@@ -33,8 +33,9 @@ class ClassOnTrial(BaseModel):
 
 _REASONS = {
     "new": "It is new.",
-    "changed": "Its latest photos were unlike those that it had before.",
-    "weak": "Too few of its latest photos were recognised.",
+    "changed": "Its latest photos were unlike its earlier ones. If they show another part, move "
+    "them.",
+    "weak": "Too few of its photos are recognised.",
 }
 _OVER_THE_LIMIT = "Other parts were taken for it too often in a test. Teach more photos of those."
 
@@ -48,8 +49,8 @@ def manual_classes(
     for name, trial in on_trial.items():
         missing = counted(TRIAL_PHOTOS - trial.photos, "more photo")
         explanations[name] = (
-            f"{_REASONS[trial.reason]} Teach it {missing} from the line. It is trusted once "
-            f"{MIN_RECOGNISED_SHARE:.0%} of those are recognised."
+            f"{_REASONS[trial.reason]} It becomes automatic once it is taught {missing} from the "
+            f"line, if {MIN_RECOGNISED_SHARE:.0%} of those are recognised."
         )
         for other in trial.taken_for:
             mistaken_by.setdefault(other, []).append(name)
@@ -57,7 +58,8 @@ def manual_classes(
     for name, others in mistaken_by.items():
         listed = list_some(others, most=3)
         explanations.setdefault(
-            name, f"Photos of {listed} are taken for it. It is trusted again with {listed}."
+            name,
+            f"Photos of {listed} are taken for it. It becomes automatic again once that part is.",
         )
     for name in threshold.manual_classes if threshold else ():
         explanations.setdefault(name, _OVER_THE_LIMIT)

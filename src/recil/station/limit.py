@@ -40,7 +40,7 @@ class Verdict:
         checked: How many spot checks of the deployed model are decided.
         wrong: How many of those were wrong.
         is_spot_checked: Whether the limit is certified by spot checks.
-        is_suspicious: Whether recent mistakes point to a broken limit, without showing it yet.
+        has_wrong_check: Whether a recent spot check was wrong.
         breach: If the limit is broken, a clause with the figures that have shown it.
         mistaken_classes: If it is broken, the classes that were answered wrongly.
     """
@@ -50,7 +50,7 @@ class Verdict:
     checked: int = 0
     wrong: int = 0
     is_spot_checked: bool = False
-    is_suspicious: bool = False
+    has_wrong_check: bool = False
     breach: str = ""
     mistaken_classes: set[str] = field(default_factory=set)
 
@@ -62,8 +62,9 @@ class Verdict:
         limit = f"{self.max_error:g}%"
         if self.state == "broken":
             return (
-                f"{self.breach}, and the limit is {limit}. The parts that were mistaken now go to "
-                "a person. Name the photos in Review, and let the station learn them."
+                f"{self.breach}, and the limit is {limit}. The parts that were named wrongly now "
+                "go to a person. Teach the parts that they really were. If those are none of ours, "
+                "keep them off the line, and do the spot checks in Review."
             )
         if self.state == "certified":
             basis = "spot checks on this line" if self.is_spot_checked else "test photos"
@@ -98,7 +99,7 @@ def judge_limit(
         judge.add(item)
     judge.switch_to(model)
 
-    verdict.is_suspicious = judge.is_suspicious
+    verdict.has_wrong_check = judge.has_wrong_check
     if judge.breach:
         verdict.state = "broken"
         verdict.breach = judge.breach
@@ -106,7 +107,7 @@ def judge_limit(
     else:
         verdict.is_spot_checked = judge.proof.is_complete
         is_proven = verdict.is_spot_checked or (is_certified and not judge.was_broken)
-        verdict.state = "certified" if is_proven else "estimated"
+        verdict.state = "certified" if is_proven and not judge.has_doubts else "estimated"
     return verdict
 
 
@@ -132,9 +133,13 @@ class _Judge:
         self._is_check_waiting = False
 
     @property
-    def is_suspicious(self) -> bool:
-        """Spot checks are rare, so a single wrong one is reason enough to draw more."""
-        return self._of_answers.is_suspicious or self._of_checks.failures > 0
+    def has_wrong_check(self) -> bool:
+        return self._of_checks.failures > 0
+
+    @property
+    def has_doubts(self) -> bool:
+        """Whether recent mistakes point to a broken limit, without showing it yet."""
+        return self._of_answers.is_suspicious or self._of_checks.is_suspicious
 
     def switch_to(self, model: Hashable) -> None:
         """Go on with the next model. It starts afresh if it has learned most of the mistakes."""
@@ -181,7 +186,9 @@ class _Judge:
         detectors = {"automatic answer": self._of_answers, "spot check": self._of_checks}
         for noun, detector in detectors.items():
             if detector.has_risen:
-                self.breach = f"{detector.failures} of {counted(detector.trials, noun)} were wrong"
+                self.breach = (
+                    f"In a run of {counted(detector.trials, noun)}, {detector.failures} were wrong"
+                )
                 self.was_broken = True
                 detector.reset()  # so that a proof starts again for as long as the fault lasts
                 self._start_proof()

@@ -1,13 +1,15 @@
 """Tells an operator what has come of a lesson, and how well each of its parts is known."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from recil import metric
 from recil.errors import RecilError, list_some
+from recil.runs.folder import Run
 from recil.runs.manual_classes import MIN_RECOGNISED_SHARE
 from recil.runs.results import TaskRecord
+from recil.runs.split_file import read_split
 from recil.station.jobs import JobOutcome
-from recil.units import counted
+from recil.units import counted, percent
 
 # What an operator can do about each finding of the gate, by its code.
 _REMEDIES = {
@@ -17,13 +19,19 @@ _REMEDIES = {
 }
 _DEFAULT_REMEDY = "Check the photos that are not learned yet. Move or remove any that are wrong."
 _MAX_OTHER_LINES = 3  # for parts that are neither new nor troubled
+_MIN_KEPT_AUTOMATION = 2 / 3
 
 
-def task_outcome(task: TaskRecord, known_classes: Collection[str]) -> JobOutcome:
+def task_outcome(run: Run, task: TaskRecord, known_classes: Collection[str]) -> JobOutcome:
     """Describe a task to an operator, whose station has answered `known_classes` so far."""
-    if task.is_deployable:
-        return _deployed_outcome(task, known_classes)
-    return _held_back_outcome(task)
+    if not task.is_deployable:
+        return _held_back_outcome(task)
+    catalog = read_split(run, task.task)
+    known = {catalog.former_names.get(name, name) for name in known_classes}
+    outcome = _deployed_outcome(task, catalog.active_classes, known)
+    if task.deployed_before is not None:
+        outcome.lines += _lost_automation(run.results.tasks[task.deployed_before], task)
+    return outcome
 
 
 def failure_outcome(error: RecilError) -> JobOutcome:
@@ -47,18 +55,17 @@ def _held_back_outcome(task: TaskRecord) -> JobOutcome:
     )
 
 
-def _deployed_outcome(task: TaskRecord, known_classes: Collection[str]) -> JobOutcome:
+def _deployed_outcome(task: TaskRecord, answered: Sequence[str], known: set[str]) -> JobOutcome:
     changes = task.changes
-    # After a rollback, classes of earlier tasks are new to the station too.
-    classes = _without_repeats([*task.classes, *task.accuracy_by_class])
-    known = {changes.renamed.get(name, name) for name in known_classes}
-    new_classes = [name for name in classes if name not in known]
+    new_classes = [name for name in answered if name not in known]
     taught = _without_repeats([*new_classes, *changes.added_photos])
     troubled = [name for name in taught if _is_troubled(task, name)]
+    # After a rollback, a class may also have been retired by an earlier task.
+    retired = sorted(known.difference(answered))
 
     explanations = task.manual_classes
     lines = [f"{old} is now called {new}." for old, new in changes.renamed.items()]
-    lines += [f"{name} is no longer answered." for name in changes.retired]
+    lines += [f"{name} is no longer answered." for name in retired]
     first = _without_repeats([*troubled, *new_classes])
     others = sorted(set(taught) - set(first), key=lambda name: (name not in explanations, name))
     for name in first + others[:_MAX_OTHER_LINES]:
@@ -77,6 +84,15 @@ def _deployed_outcome(task: TaskRecord, known_classes: Collection[str]) -> JobOu
     )
 
 
+def _lost_automation(earlier: TaskRecord, task: TaskRecord) -> list[str]:
+    before = earlier.error_threshold
+    after = task.error_threshold
+    if not (before and after and after.automated < _MIN_KEPT_AUTOMATION * before.automated):
+        return []
+    shares = f"{percent(after.automated)} of its test photos by itself"
+    return [f"It answers {shares}. Version {earlier.task} answered {percent(before.automated)}."]
+
+
 def _is_troubled(task: TaskRecord, name: str) -> bool:
     trial = task.on_trial.get(name)
     if trial is None:
@@ -90,9 +106,9 @@ def _class_line(task: TaskRecord, name: str, why_manual: str | None) -> str:
     """Say how well a class is recognised, and whether it goes to a person."""
     sentences = [f"{name}:"]
     trial = task.on_trial.get(name)
-    if trial and trial.reason == "changed":
-        sentences.append("Check that the new photos really show this part, and else move them.")
-    elif score := task.accuracy_by_class.get(name):
+    score = task.accuracy_by_class.get(name)
+    # Photos under a wrong name resemble each other, and so do well in the test.
+    if score and not (trial and trial.reason == "changed"):
         right = round(score.accuracy * score.photos / 100)
         sentences.append(f"Right on {right:,} of {counted(score.photos, 'photo')} in a test.")
     if trial and trial.taken_for:

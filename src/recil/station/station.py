@@ -147,7 +147,8 @@ class StationService:
         former_names = {}
         with suppress(RecilError):
             former_names = self.catalog().former_names
-        return self._trust.trust_in(current.model, current.run, former_names)
+        trust = self._trust.trust_in(current.model, current.run, former_names)
+        return trust.during_drift() if self._drift.causes() else trust
 
     # Answers
 
@@ -190,7 +191,8 @@ class StationService:
             "task": current.task,
             "late": shot.is_late,
         }
-        if is_model_sure and self._draws_spot_check(trust):
+        check_percent = trust.spot_check_percent(self._settings.spot_check)
+        if is_model_sure and 100 * random.random() < check_percent:
             keep_reason: KeepReason | None = "spot_check"
         else:
             keep_reason = _reason_to_keep(prediction, shot, is_doubtful=reason is not None)
@@ -218,12 +220,6 @@ class StationService:
             self.equipment.accept_notice(code)
         self._drift.accept([cause for cause in self._drift.causes() if code in (None, cause)])
         self._save_usual_figures()
-
-    def _draws_spot_check(self, trust: Trust) -> bool:
-        has_drift = bool(self._drift.causes())
-        return 100 * random.random() < trust.spot_check_percent(
-            self._settings.spot_check, has_drift
-        )
 
     def _announce(self, entry: Entry) -> None:
         row = entry.row

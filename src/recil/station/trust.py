@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from recil.errors import RecilError
@@ -17,8 +18,8 @@ _MAX_EVIDENCE = 5000  # the latest decisions and spot checks
 _BOOST = 10  # of the share of spot checks, while the limit is in doubt
 _MAX_BOOSTED_WAITING = 50  # so that checks do not pile up where nobody does them
 _MISTAKEN = (
-    "It was answered wrongly too often. It is trusted again once the station has learned those "
-    "photos, or spot checks have certified the limit."
+    "It was answered wrongly too often. It becomes automatic again once the station has learned "
+    "those photos, or spot checks have certified the limit."
 )
 
 
@@ -41,9 +42,15 @@ class Trust(NamedTuple):
         mistaken = dict.fromkeys(sorted(self.limit.mistaken_classes), _MISTAKEN)
         return mistaken | dict(self.manual_in_model)
 
-    def spot_check_percent(self, usual_percent: float, has_drift: bool) -> float:
+    def during_drift(self) -> "Trust":
+        """Return it without any certificate, since that holds only for the usual photos."""
+        if self.limit.state != "certified":
+            return self
+        return self._replace(limit=replace(self.limit, state="estimated"))
+
+    def spot_check_percent(self, usual_percent: float) -> float:
         limit = self.limit
-        is_in_doubt = limit.state != "certified" or limit.is_suspicious or has_drift
+        is_in_doubt = limit.state != "certified" or limit.has_wrong_check
         if limit.max_error and is_in_doubt and self.waiting_checks < _MAX_BOOSTED_WAITING:
             return _BOOST * usual_percent
         return usual_percent

@@ -72,13 +72,15 @@ def run_job(request: JobRequest, send: SendOutcome) -> None:
 def _roll_back(request: JobRequest, send: SendOutcome) -> None:
     run = roll_back(request.folder, RollbackSettings(to=request.to))
     headline = f"Version {run.results.deployed} answers now."
-    note = "Photos that were taught later come back with the next update, unless you remove them."
+    note = (
+        "Later lessons and changes to parts come back with the next lesson, unless you undo them."
+    )
     send(JobOutcome(state="deployed", headline=headline, lines=[note]))
 
 
 def _update(request: JobRequest, send: SendOutcome) -> None:
     def send_task(task: TaskRecord) -> None:
-        send(task_outcome(task, request.known_classes))
+        send(task_outcome(Run.open(request.folder), task, request.known_classes))
 
     changes = request.changes
     for name, into in changes.merge.items():

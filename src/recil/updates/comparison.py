@@ -13,6 +13,7 @@ from recil.data.photo import Photo, by_class
 from recil.data.pixel_store import open_store
 from recil.inference.precision import evenly_spaced
 from recil.inference.predecessor import Predecessor
+from recil.inference.trials import has_trials
 from recil.recording.task_files import LearnedTask
 from recil.reports.wording import photo_noun
 from recil.runs.answers import TEST, VALIDATION, Answer, load_answers
@@ -46,6 +47,7 @@ class ModelComparison:
     result: TaskResult  # of the new model
     validation_answers: Sequence[Answer]  # of the new model
     may_have_forgotten: bool  # whether it would differ if it had learned all photos at once
+    has_trials: bool  # whether weak classes go to a person
     deployed_classes: Collection[str]
     deployed_threshold: ErrorThreshold | None
     # For the validation photos and for the test photos, by the noun for such a photo.
@@ -90,6 +92,7 @@ def compare_with_deployed(
         result=result,
         validation_answers=learned.assessment.validation_answers,
         may_have_forgotten=not inputs.settings.is_order_free and result.kind != "joint",
+        has_trials=has_trials(run, inputs.settings),
         deployed_classes=deployed.classes,
         deployed_threshold=deployed_task.error_threshold,
         answer_pairs={

@@ -6,8 +6,8 @@ Each rule is a function of values, and a model that fails any of them is held ba
     Photos that both models answer:  is_class_worse, is_worse_overall
     The limit of --max-error:        unmet_limit
 
-A class on trial goes to a person, with the classes that it is taken for. So it is no reason to hold
-a model back that such a class is hard to recognise, or takes answers from another.
+In a run with trials, a class that is hard to recognise or has got worse goes to a person, with the
+classes that it is taken for. That is then no reason to hold the model back.
 
 `floors.py` has the accuracies that a user may ask for in addition, and `comparison.py` gathers what
 the rules look at. docs/measurements.md has the trial behind the thresholds.
@@ -187,10 +187,11 @@ def _losses(comparison: ModelComparison) -> list[Finding]:
     old_classes = comparison.deployed_classes
     findings = []
     worse_classes = set()
+    on_trial = comparison.result.on_trial.keys()
     for noun, all_pairs in comparison.answer_pairs.items():
-        pairs = [pair for pair in all_pairs if pair.after not in comparison.result.on_trial]
+        pairs = [pair for pair in all_pairs if on_trial.isdisjoint([pair.truth, pair.after])]
         pairs_by_class = defaultdict(list)
-        for pair in pairs:
+        for pair in [] if comparison.has_trials else pairs:
             pairs_by_class[pair.truth].append(pair)
 
         for name, class_pairs in pairs_by_class.items():

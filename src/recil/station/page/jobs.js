@@ -7,7 +7,11 @@ const JOB_POLL_MS = 150;
 export const prepareUpdate = () => post("update/prepare").catch(() => {});
 
 /** Learns the taught photos, and any changes to the parts. */
-export const learn = async (changes = {}) => followJob(await post("update", changes));
+export async function learn(changes = {}) {
+  const { limit } = await get("status");
+  if (limit.state === "certified" && !confirm("This makes a new version, whose limit may need new spot checks. Go on?")) return;
+  await followJob(await post("update", changes));
+}
 
 export function showUnlearned() {
   location.hash = "#teach";

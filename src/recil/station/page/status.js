@@ -28,7 +28,7 @@ function limitTile({ limit, spot_checks: checks }) {
 function showLimitBar({ limit, spot_checks: checks, manual_parts: manualParts }) {
   const count = Object.keys(manualParts).length;
   const state = checks.max_error === null ? "No limit on wrong answers" : `Limit of ${checks.max_error}%: ${limit.state}`;
-  const manual = count ? `. A person checks ${counted(count, "part")}.` : "";
+  const manual = count ? `. ${counted(count, "kind")} of part to check by hand.` : "";
   find("#limit").textContent = state + manual;
   find("#limit").className = limit.state;
 }
@@ -77,7 +77,7 @@ async function deploy(version, currentTask) {
 function versionCard(version, currentTask) {
   const isCurrent = version.task === currentTask;
   const heldBack = version.is_held_back ? " (did not pass the checks)" : "";
-  const certified = version.is_certified ? " (certified)" : "";
+  const certified = version.is_certified ? " (was certified)" : "";
   const learned = new Date(version.learned).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
   const caveat = version.may_be_too_high ? ", and maybe less on the line" : "";
   const accuracy = `${version.accuracy.toFixed(1)}% right in its test${caveat}`;

@@ -18,6 +18,7 @@ find("#part-name").onclick = async () => {
 };
 find("#teach-button").onclick = async () => {
   part = null;
+  await showTeach();
   await learn();
 };
 
