@@ -90,7 +90,7 @@ def test_a_class_that_gets_much_worse_goes_to_a_person_and_blocks_no_update():
     shoot("b", range(50, 54), COLOUR_OF["a"])
     task = update().run.results.tasks[-1]
     assert not task.held_back
-    assert task.on_trial["b"].reason == "weak"
+    assert task.on_trial == {"a": ClassOnTrial(reason="weak", taken_for=["b"])}
     assert answers(fresh("a"), fresh("b")) == ["unsure", "unsure"]
 
 
