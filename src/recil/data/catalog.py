@@ -94,6 +94,10 @@ class Catalog:
         val = by_class(self.val)
         return [name for name in self.classes if not (train[name] and val[name])]
 
+    def current_name(self, name: str) -> str:
+        """Return a class's name after any renaming."""
+        return self.former_names.get(name, name)
+
     def with_bit_depth(self, settings: AnySettings) -> AnySettings:
         """Resolve `--bit-depth auto`, so that the run records its depth and keeps it."""
         if settings.bit_depth != "auto":

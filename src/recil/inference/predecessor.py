@@ -26,7 +26,7 @@ class Predecessor:
     def __init__(self, run: Run, task: TaskRecord, today: Catalog) -> None:
         self.task = task
         self._run = run
-        self._former_names = today.former_names
+        self._today = today
         catalog = read_split(run)
         with suppress(InputError):  # without its own split, the last one is the best guess
             catalog = read_split(run, task.task)
@@ -55,7 +55,7 @@ class Predecessor:
         return guess.class_name if guess else None
 
     def current_name(self, name: str) -> str:
-        return self._former_names.get(name, name)
+        return self._today.current_name(name)
 
     @cached_property
     def _model(self) -> Model | None:

@@ -218,10 +218,11 @@ def automation_of(answers: Sequence[Answer], threshold: ErrorThreshold | None = 
     """Return how many of the answers are automatic under a threshold, or under none."""
     automatic = [answer for answer in answers if not answer.is_unknown]
     if threshold:
+        manual = set(threshold.manual_classes)
         automatic = [
             answer
-            for answer in _refusing(threshold.manual_classes, automatic)
-            if not answer.is_unknown and threshold.is_sure(answer.score, answer.views)
+            for answer in automatic
+            if answer.answer not in manual and threshold.is_sure(answer.score, answer.views)
         ]
     mistakes = sum(not answer.is_right for answer in automatic)
     return Automation(

@@ -42,8 +42,7 @@ def right_answers_in_words(accuracy_by_class: Mapping[str, Accuracy]) -> str:
     """Return a text such as "bolt (2 of 10 right), nut (0 of 4 right)"."""
     counts = []
     for name, accuracy in accuracy_by_class.items():
-        right = round(accuracy.accuracy * accuracy.photos / 100)
-        counts.append(f"{name} ({right} of {accuracy.photos} right)")
+        counts.append(f"{name} ({accuracy.right_photos} of {accuracy.photos} right)")
     return list_some(counts, most=10)
 
 

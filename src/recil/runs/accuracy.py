@@ -23,6 +23,11 @@ class Accuracy(BaseModel):
     photos: int
     interval: tuple[float, float]
 
+    @property
+    def right_photos(self) -> int:
+        """How many of the photos were answered rightly."""
+        return round(self.accuracy * self.photos / 100)
+
     @classmethod
     def in_metrics(cls, metrics: Mapping[str, float], key: str) -> Self | None:
         """Return the accuracy `key` of a task's metrics, or None if it has no evidence."""

@@ -27,7 +27,7 @@ def task_outcome(run: Run, task: TaskRecord, known_classes: Collection[str]) -> 
     if not task.is_deployable:
         return _held_back_outcome(task)
     catalog = read_split(run, task.task)
-    known = {catalog.former_names.get(name, name) for name in known_classes}
+    known = {catalog.current_name(name) for name in known_classes}
     outcome = _deployed_outcome(task, catalog.active_classes, known)
     if task.deployed_before is not None:
         outcome.lines += _lost_automation(run.results.tasks[task.deployed_before], task)
@@ -109,8 +109,8 @@ def _class_line(task: TaskRecord, name: str, why_manual: str | None) -> str:
     score = task.accuracy_by_class.get(name)
     # Photos under a wrong name resemble each other, and so do well in the test.
     if score and not (trial and trial.reason == "changed"):
-        right = round(score.accuracy * score.photos / 100)
-        sentences.append(f"Right on {right:,} of {counted(score.photos, 'photo')} in a test.")
+        tested = counted(score.photos, "photo")
+        sentences.append(f"Right on {score.right_photos:,} of {tested} in a test.")
     if trial and trial.taken_for:
         sentences.append(f"It looks like {list_some(trial.taken_for, most=3)}.")
     if why_manual:

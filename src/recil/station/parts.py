@@ -40,12 +40,8 @@ def list_parts(station: StationService) -> list[Part]:
     manual_parts = station.trust(current).manual_parts
     deployed = current.run.results.deployed_task
     accuracies = deployed.accuracy_by_class if deployed else {}
-    name_in_model = {catalog.former_names.get(name, name): name for name in current.model.classes}
-    taught = TaughtPhotos(station.folder / TAUGHT).photos()
-    taught_names = [
-        catalog.former_names.get(photo.class_name, photo.class_name) for photo in taught
-    ]
-    photo_counts = dict(Counter(taught_names))
+    name_in_model = {catalog.current_name(name): name for name in current.model.classes}
+    photo_counts = dict(_taught_counts(station))
     photo_counts |= Counter(photo.class_name for photo in catalog.photos)
 
     parts = []
@@ -62,7 +58,7 @@ def list_parts(station: StationService) -> list[Part]:
             why_manual=manual_parts.get(answered_as or ""),
             photos=photo_counts.get(name, 0),
             tested=accuracy.photos if accuracy else 0,
-            right=round(accuracy.accuracy * accuracy.photos / 100) if accuracy else 0,
+            right=accuracy.right_photos if accuracy else 0,
         )
         parts.append(part)
     return parts
@@ -82,14 +78,18 @@ def picture_of_part(station: StationService, name: str) -> bytes | None:
 
 def present_name(station: StationService, name: str) -> str:
     """Return a part's name after any renaming."""
-    return station.catalog().former_names.get(name, name)
+    return station.catalog().current_name(name)
 
 
 def known_names(station: StationService) -> set[str]:
+    return {*_taught_counts(station), *station.catalog().classes}
+
+
+def _taught_counts(station: StationService) -> Counter[str]:
+    """Count the taught photos by their parts' present names."""
+    catalog = station.catalog()
     taught = TaughtPhotos(station.folder / TAUGHT).photos()
-    former_names = station.catalog().former_names
-    names = {former_names.get(photo.class_name, photo.class_name) for photo in taught}
-    return names.union(station.catalog().classes)
+    return Counter(catalog.current_name(photo.class_name) for photo in taught)
 
 
 def resolve_name(station: StationService, typed: str) -> str:
@@ -139,5 +139,5 @@ def move_photos(run: Run, name: str, into: str) -> None:
     for file in in_data:
         taught.put(into, source.read(file), datetime.now())
     for photo in taught.photos():
-        if catalog.former_names.get(photo.class_name, photo.class_name) == name:
+        if catalog.current_name(photo.class_name) == name:
             taught.move(photo.file, into)

@@ -178,9 +178,7 @@ class Review:
         last_task_started = current.run.results.tasks[-1].started
         to_learn = set()
         for photo in self._taught.photos():
-            is_retired = (
-                latest.former_names.get(photo.class_name, photo.class_name) in latest.retired
-            )
+            is_retired = latest.current_name(photo.class_name) in latest.retired
             if not is_retired or self._has_changed_since(photo, last_task_started):
                 to_learn.add(photo.file)
 

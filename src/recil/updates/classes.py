@@ -139,7 +139,7 @@ def retire_classes(survey: Survey, retire: Sequence[str], restore: Sequence[str]
 
 def _current_names(known: Catalog, names: Sequence[str]) -> list[str]:
     """Return the names that these classes have today, each once."""
-    current = [known.former_names.get(name, name) for name in map(as_text, names)]
+    current = [known.current_name(name) for name in map(as_text, names)]
     return list(dict.fromkeys(current))
 
 

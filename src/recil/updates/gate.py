@@ -171,8 +171,7 @@ def unlearned_class(name: str, accuracy_by_class: Mapping[str, Accuracy]) -> Fin
     if not (accuracy and others):
         return None
     min_share_right = _UNLEARNED_SHARE * fmean(others) / 100
-    right = round(accuracy.accuracy * accuracy.photos / 100)
-    if binomial_cdf(right, accuracy.photos, min_share_right) > _UNLEARNED_P_VALUE:
+    if binomial_cdf(accuracy.right_photos, accuracy.photos, min_share_right) > _UNLEARNED_P_VALUE:
         return None
     text = f"it has not learned {right_answers_in_words({name: accuracy})}"
     cause = f"Check that the photos of {name} show one part, and add more."
@@ -191,8 +190,9 @@ def _losses(comparison: ModelComparison) -> list[Finding]:
     for noun, all_pairs in comparison.answer_pairs.items():
         pairs = [pair for pair in all_pairs if on_trial.isdisjoint([pair.truth, pair.after])]
         pairs_by_class = defaultdict(list)
-        for pair in [] if comparison.has_trials else pairs:
-            pairs_by_class[pair.truth].append(pair)
+        if not comparison.has_trials:  # with trials, a worse class goes to a person instead
+            for pair in pairs:
+                pairs_by_class[pair.truth].append(pair)
 
         for name, class_pairs in pairs_by_class.items():
             if name in worse_classes:
